@@ -1,0 +1,47 @@
+/**
+ * @file
+ * @brief The version, and the conventions that every call follows.
+ *
+ * - A call that can fail returns a kvs_error, or null on success. A failed call changes no cache
+ *   and sets any handle that it would have returned to null.
+ * - An option struct begins with `struct_size`; set it to the struct's `sizeof` and zero the rest.
+ *   Zero means default, and a null pointer to options means every default.
+ * - Descriptors and strings are borrowed for the call, tensor data until its stream has finished.
+ * - `stream` is the device's stream, or null for the default one. The CPU ignores it and finishes
+ *   its work before it returns.
+ * - A handle keeps its parents alive, so handles can be destroyed in any order.
+ */
+#ifndef KVSIFT_BASE_H_
+#define KVSIFT_BASE_H_
+
+#include <stdint.h>
+
+/** Changes when the ABI breaks. It is the number in the SONAME. */
+#define KVS_VERSION_MAJOR 0
+/** Changes when the ABI grows. */
+#define KVS_VERSION_MINOR 1
+/** Changes with fixes. */
+#define KVS_VERSION_PATCH 0
+
+/** Asks for zero in an option whose 0 means a default that is not zero. */
+#define KVS_NONE (-1)
+
+/** Marks an exported function. */
+#if defined(__GNUC__)
+#define KVS_API __attribute__((visibility("default")))
+#else
+#define KVS_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** @return The loaded library's version as "major.minor.patch", in static storage. */
+KVS_API const char* kvs_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_BASE_H_ */

@@ -1,0 +1,132 @@
+/**
+ * @file
+ * @brief A pool of pages that the layers and sequences of one model share.
+ *
+ * A page holds 64 tokens of one layer. In a layer whose format is fp8 or FibQuant, a sequence's
+ * first page and its newest pages stay in 16 bits, and the others are sealed: keys are centred on
+ * the page's mean, and keys and values are encoded. f32, f16 and bf16 are stored as they are.
+ */
+#ifndef KVSIFT_CACHE_H_
+#define KVSIFT_CACHE_H_
+
+#include "kvsift/context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Tokens in a page. */
+#define KVS_PAGE_TOKENS 64
+
+/** A pool of pages. Different threads may use different sequences of one cache at once. */
+typedef struct kvs_cache kvs_cache;
+
+/** Bits of kvs_layer::flags. */
+enum kvs_layer_flag {
+  /** The layer stores nothing and reads kvs_layer::source_layer. Its other fields are ignored. */
+  KVS_LAYER_SHARED = 1,
+  /** Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls
+   * take a null `values`. */
+  KVS_LAYER_VALUES_IN_KEYS = 2
+};
+
+/** Describes one layer. */
+typedef struct kvs_layer {
+  uint64_t struct_size; /**< `sizeof(kvs_layer)`. */
+  int64_t kv_heads;     /**< 1 to 1,024. */
+  int64_t key_dim;      /**< A multiple of 8, up to 1,024. */
+  int64_t value_dim;    /**< Likewise; `key_dim` by default. */
+  const char* keys;     /**< The keys' format (see codec.h); "fib4" by default. */
+  const char* values;   /**< The values' format; "fib4" by default. */
+  /** If not 0, a query sees this many tokens, its own included, and older pages are freed. */
+  int64_t window;
+  uint64_t flags;       /**< #kvs_layer_flag bits. */
+  int64_t source_layer; /**< With #KVS_LAYER_SHARED, the earlier layer to read. */
+} kvs_layer;
+
+/** Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`. */
+typedef struct kvs_cache_options {
+  uint64_t struct_size; /**< `sizeof(kvs_cache_options)`. */
+  /** The most that pages may take, at most 2^44. Memory is committed only as it is used. */
+  int64_t budget_bytes;
+  /** Sizes the budget to hold this many tokens in every layer, in all sequences together. */
+  int64_t max_tokens;
+  /** With `max_tokens`, how many sequences those tokens may be spread over; 16 by default. It
+   * sizes the budget and limits nothing else. */
+  int64_t max_sequences;
+  /** The type of unsealed pages and page means: "f16", the default, or "bf16". */
+  const char* recent_format;
+  /** A page is sealed once this many tokens follow it; 64 by default, or #KVS_NONE. */
+  int64_t recent_tokens;
+  /** Truncating by this many tokens loses nothing, because sealing and freeing by a window wait
+   * that long; 64 by default, or #KVS_NONE. */
+  int64_t max_rollback;
+  uint64_t seed; /**< Chooses the rotation. */
+} kvs_cache_options;
+
+/** What kvs_cache_get_usage() reports. A page that sequences share counts once. */
+typedef struct kvs_cache_usage {
+  uint64_t struct_size;   /**< Set by the caller to `sizeof(kvs_cache_usage)`. */
+  int64_t bytes_used;     /**< In pages that are held or reserved: codes, scales and means. */
+  int64_t bytes_free;     /**< The budget less `bytes_used`. */
+  int64_t unsealed_pages; /**< Held or reserved, over all layers. */
+  int64_t sealed_pages;   /**< Held or reserved, over all layers. */
+  int64_t sequences;      /**< Live sequences. */
+} kvs_cache_usage;
+
+/** What kvs_cache_get_layer_info() reports. A shared layer reports its source. */
+typedef struct kvs_layer_info {
+  uint64_t struct_size;        /**< Set by the caller to `sizeof(kvs_layer_info)`. */
+  int64_t kv_heads;            /**< As described. */
+  int64_t key_dim;             /**< As described. */
+  int64_t value_dim;           /**< As described, or its default. */
+  int64_t window;              /**< As described. */
+  int64_t unsealed_page_bytes; /**< One unsealed page, all heads. */
+  int64_t sealed_page_bytes;   /**< One sealed page, all heads; 0 if the layer never seals. */
+  /** The kernels that attend to its keys and values, such as "avx2 fib4:int8 fib4:int8". It lives
+   * as long as the cache. */
+  const char* kernel;
+} kvs_layer_info;
+
+/**
+ * Makes an empty cache.
+ * @param context The device that holds the pages.
+ * @param layers `layer_count` pointers to descriptors; the same pointer may repeat.
+ * @param layer_count 1 to 4,096.
+ * @param options Options.
+ * @param[out] cache Receives the handle; free it with kvs_cache_destroy().
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_RESOURCE_EXHAUSTED if the addresses cannot be had.
+ */
+KVS_API kvs_error* kvs_cache_create(kvs_context* context, const kvs_layer* const* layers,
+                                    int64_t layer_count, const kvs_cache_options* options,
+                                    kvs_cache** cache);
+
+/**
+ * Frees the handle. The pages go once its sequences are gone too.
+ * @param cache A cache, or null.
+ */
+KVS_API void kvs_cache_destroy(kvs_cache* cache);
+
+/**
+ * Reports how much of the budget is in use. Safe from any thread.
+ * @param cache A cache.
+ * @param[in,out] usage Filled up to its `struct_size`.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_cache_get_usage(const kvs_cache* cache, kvs_cache_usage* usage);
+
+/**
+ * Describes a layer. Safe from any thread.
+ * @param cache A cache.
+ * @param layer Counts from 0.
+ * @param[in,out] info Filled up to its `struct_size`.
+ * @return Null, #KVS_INVALID_ARGUMENT or #KVS_OUT_OF_RANGE.
+ */
+KVS_API kvs_error* kvs_cache_get_layer_info(const kvs_cache* cache, int64_t layer,
+                                            kvs_layer_info* info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_CACHE_H_ */

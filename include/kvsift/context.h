@@ -1,0 +1,91 @@
+/**
+ * @file
+ * @brief A device and its threads.
+ */
+#ifndef KVSIFT_CONTEXT_H_
+#define KVSIFT_CONTEXT_H_
+
+#include "kvsift/error.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * A device and its threads. Any number of threads may share one; a call that finds the built-in
+ * workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
+ * its own when it first needs them.
+ */
+typedef struct kvs_context kvs_context;
+
+/**
+ * One share of a call's work.
+ * @param task_data What kvsift passed to the parallel-for.
+ * @param index Which share to run.
+ */
+typedef void (*kvs_task_fn)(void* task_data, int64_t index);
+
+/**
+ * A host's parallel-for. It calls `task(task_data, i)` once for each `i` in `[0, count)`, in any
+ * order and on any threads, and returns when all have returned. Tasks never wait for each other.
+ * @param user_data kvs_context_options::parallel_for_data.
+ * @param count The number of tasks, at most kvs_context_options::threads.
+ * @param task The function to call.
+ * @param task_data Its first argument.
+ */
+typedef void (*kvs_parallel_for_fn)(void* user_data, int64_t count, kvs_task_fn task,
+                                    void* task_data);
+
+/** Options of kvs_context_create(). */
+typedef struct kvs_context_options {
+  uint64_t struct_size; /**< `sizeof(kvs_context_options)`. */
+  const char* device;   /**< "cpu", the default. */
+  /** Threads that work on a call, the caller's included: at most 1,024. By default, the processors
+   * that this process may use. */
+  int64_t threads;
+  /** One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else the
+   * fastest. */
+  const char* instruction_set;
+  kvs_parallel_for_fn parallel_for; /**< If set, kvsift starts no thread and calls this. */
+  void* parallel_for_data;          /**< Passed to `parallel_for`. */
+} kvs_context_options;
+
+/**
+ * Lists the instruction sets that this build can run on this processor, fastest first. The names
+ * are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon".
+ * @param index Counts from 0.
+ * @return A name in static storage, or null past the end.
+ */
+KVS_API const char* kvs_instruction_set(int64_t index);
+
+/**
+ * Makes a context.
+ * @param options Options, or null.
+ * @param[out] context Receives the handle; free it with kvs_context_destroy().
+ * @return Null, or #KVS_UNIMPLEMENTED for a device or instruction set that is not available.
+ */
+KVS_API kvs_error* kvs_context_create(const kvs_context_options* options, kvs_context** context);
+
+/**
+ * Frees the handle. The threads stop once its codecs and caches are gone too.
+ * @param context A context, or null.
+ */
+KVS_API void kvs_context_destroy(kvs_context* context);
+
+/**
+ * @param context A context.
+ * @return How many threads work on a call; 0 for null.
+ */
+KVS_API int64_t kvs_context_threads(const kvs_context* context);
+
+/**
+ * @param context A context.
+ * @return The instruction set that its kernels use, in static storage; "" for null.
+ */
+KVS_API const char* kvs_context_instruction_set(const kvs_context* context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_CONTEXT_H_ */

@@ -1,0 +1,51 @@
+/**
+ * @file
+ * @brief Error objects.
+ */
+#ifndef KVSIFT_ERROR_H_
+#define KVSIFT_ERROR_H_
+
+#include "kvsift/base.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Why a call failed. The caller owns it, and any thread may read it. */
+typedef struct kvs_error kvs_error;
+
+/** Kinds of failure, numbered as Abseil and gRPC number them. */
+enum kvs_code {
+  KVS_OK = 0,                  /**< No error. */
+  KVS_INVALID_ARGUMENT = 3,    /**< A shape, type, option or value breaks a rule. */
+  KVS_RESOURCE_EXHAUSTED = 8,  /**< The cache's budget or the machine's memory is used up. */
+  KVS_FAILED_PRECONDITION = 9, /**< The object's state does not allow the call. */
+  KVS_OUT_OF_RANGE = 11,       /**< A layer or position does not exist. */
+  KVS_UNIMPLEMENTED = 12,      /**< This build or processor lacks what was asked for. */
+  KVS_INTERNAL = 13            /**< A fault in kvsift. */
+};
+
+/**
+ * @param error An error, or null.
+ * @return Its #kvs_code; #KVS_OK for null.
+ */
+KVS_API int32_t kvs_error_code(const kvs_error* error);
+
+/**
+ * @param error An error, or null.
+ * @return Text that names the argument, its value and the rule; "" for null. It lives as long as
+ *     the error.
+ */
+KVS_API const char* kvs_error_message(const kvs_error* error);
+
+/**
+ * Frees an error.
+ * @param error An error, or null.
+ */
+KVS_API void kvs_error_destroy(kvs_error* error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_ERROR_H_ */

@@ -1,0 +1,17 @@
+/**
+ * @file
+ * @brief All of kvsift: attention over paged, compressed KV caches.
+ */
+#ifndef KVSIFT_KVSIFT_H_
+#define KVSIFT_KVSIFT_H_
+
+#include "kvsift/attention.h"
+#include "kvsift/base.h"
+#include "kvsift/cache.h"
+#include "kvsift/codec.h"
+#include "kvsift/context.h"
+#include "kvsift/error.h"
+#include "kvsift/sequence.h"
+#include "kvsift/tensor.h"
+
+#endif /* KVSIFT_KVSIFT_H_ */

@@ -1,0 +1,131 @@
+/**
+ * @file
+ * @brief The tokens of one request: reserving, appending, forking, truncating and reading.
+ *
+ * A batch is `count` different sequences of one cache, with `count + 1` offsets in host memory.
+ * Rows `[offsets[i], offsets[i + 1])` of a tensor belong to sequence i, so the offsets start at 0,
+ * never decrease, and end at the number of rows. With one sequence they may be null.
+ */
+#ifndef KVSIFT_SEQUENCE_H_
+#define KVSIFT_SEQUENCE_H_
+
+#include "kvsift/cache.h"
+#include "kvsift/tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * The keys and values of one request, in every layer; at most 2^31 - 1 tokens. While a call changes
+ * or forks a sequence, no other may use it. Calls that only read it may run at once.
+ */
+typedef struct kvs_sequence kvs_sequence;
+
+/**
+ * Makes an empty sequence, which holds no page.
+ * @param cache A cache.
+ * @param[out] sequence Receives the handle; free it with kvs_sequence_destroy().
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence);
+
+/**
+ * Makes a sequence with the same tokens. No page is copied until one of the two writes to it.
+ * @param sequence The sequence to copy. It keeps its reservation; the fork has none.
+ * @param[out] fork Receives the handle; free it with kvs_sequence_destroy().
+ * @return Null, or #KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the budget cannot
+ *     cover the copies that it now needs.
+ */
+KVS_API kvs_error* kvs_sequence_fork(kvs_sequence* sequence, kvs_sequence** fork);
+
+/**
+ * Frees a sequence, its reservation, and the pages that no other sequence shares.
+ * @param sequence A sequence, or null.
+ */
+KVS_API void kvs_sequence_destroy(kvs_sequence* sequence);
+
+/**
+ * Reports which positions a layer holds.
+ * @param sequence A sequence.
+ * @param layer Counts from 0.
+ * @param[out] first If not null, receives the oldest position held: 0 unless a window freed pages.
+ * @param[out] length If not null, receives the number of tokens appended and not truncated.
+ * @return Null, #KVS_INVALID_ARGUMENT or #KVS_OUT_OF_RANGE.
+ */
+KVS_API kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t layer, int64_t* first,
+                                       int64_t* length);
+
+/**
+ * Cuts every layer to at most `length` tokens, and gives up any reservation. It needs no memory.
+ *
+ * Cutting at most `max_rollback` tokens from the greatest length reached loses nothing. After a
+ * deeper cut into a sealed page, the next append reopens that page from its decoded values, so its
+ * tokens are encoded a second time.
+ *
+ * @param sequence A sequence.
+ * @param length 0 to the longest layer's length.
+ * @return Null, #KVS_OUT_OF_RANGE, or #KVS_FAILED_PRECONDITION if a window has freed tokens that
+ *     the next query would see.
+ */
+KVS_API kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length);
+
+/**
+ * Decodes a range of tokens.
+ * @param sequence A sequence.
+ * @param layer Counts from 0.
+ * @param first The first position to read.
+ * @param keys Output: `[tokens, kv_heads, key_dim]` floats, or null.
+ * @param values Output: `[tokens, kv_heads, value_dim]` floats, or null.
+ * @param stream The device's stream, or null.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for tokens that are not held.
+ */
+KVS_API kvs_error* kvs_sequence_read(const kvs_sequence* sequence, int64_t layer, int64_t first,
+                                     const kvs_tensor* keys, const kvs_tensor* values,
+                                     void* stream);
+
+/**
+ * Says what kvs_batch_reserve() would add to `bytes_used`, and changes nothing.
+ * @param sequences The batch.
+ * @param count Its size.
+ * @param tokens For each sequence, how many tokens to make room for.
+ * @param[out] bytes Receives the cost, which may be more than is free.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_batch_reserve_cost(kvs_sequence* const* sequences, int64_t count,
+                                          const int64_t* tokens, int64_t* bytes);
+
+/**
+ * Sets aside pages for every layer of every sequence, or for none. Appending up to that many
+ * tokens to each layer, in any chunks, then cannot exhaust the budget. What is left over is freed
+ * when the last of them arrives. A smaller request leaves a larger reservation as it is.
+ * @param sequences The batch.
+ * @param count Its size.
+ * @param tokens For each sequence, how many tokens to make room for.
+ * @return Null, #KVS_INVALID_ARGUMENT or #KVS_RESOURCE_EXHAUSTED.
+ */
+KVS_API kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count,
+                                     const int64_t* tokens);
+
+/**
+ * Appends tokens to one layer of every sequence, or of none, and seals the pages that are due. It
+ * reserves whatever has not been reserved. The stored bytes do not depend on the chunking.
+ * @param sequences The batch.
+ * @param count Its size.
+ * @param offsets Each sequence's rows.
+ * @param layer Counts from 0; not a shared layer.
+ * @param keys `[rows, kv_heads, key_dim]` floats.
+ * @param values `[rows, kv_heads, value_dim]` floats.
+ * @param stream The device's stream, or null.
+ * @return Null, #KVS_OUT_OF_RANGE, #KVS_RESOURCE_EXHAUSTED or #KVS_INVALID_ARGUMENT, also for a
+ *     value that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100.
+ */
+KVS_API kvs_error* kvs_batch_append(kvs_sequence* const* sequences, int64_t count,
+                                    const int64_t* offsets, int64_t layer, const kvs_tensor* keys,
+                                    const kvs_tensor* values, void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_SEQUENCE_H_ */
