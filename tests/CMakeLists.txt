@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED)
+find_package(Threads REQUIRED)
+include(GoogleTest)
+
+# These sources use only the C ABI, GoogleTest and the C and C++ libraries, so that they can be
+# cross-compiled and run in an emulator. --gtest_filter=-*Heavy* leaves out the slow tests.
+file(GLOB api_test_sources CONFIGURE_DEPENDS support/*.cc api/*_test.cc)
+add_executable(kvsift_api_tests ${api_test_sources})
+target_compile_features(kvsift_api_tests PRIVATE cxx_std_20)
+target_include_directories(kvsift_api_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(kvsift_api_tests PRIVATE kvsift::kvsift GTest::gtest_main Threads::Threads)
+
+# The loops that matter are in support/. Optimising the suites would only slow the build.
+file(GLOB suite_sources api/*_test.cc)
+set_source_files_properties(${suite_sources} PROPERTIES COMPILE_OPTIONS -O0)
+
+# The instruction sets are those of the machine that runs the tests, so list them there.
+gtest_discover_tests(kvsift_api_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                     PROPERTIES TIMEOUT 300)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/internal/CMakeLists.txt)
+  add_subdirectory(internal)
+endif()

@@ -1,0 +1,26 @@
+#include "support/context.h"
+
+#include "support/errors.h"
+
+namespace kvsift::test {
+
+Context MakeContext(const kvs_context_options& options) {
+  kvs_context* context = nullptr;
+  Must(kvs_context_create(&options, &context));
+  return Context(context);
+}
+
+Context MakeContext(int64_t threads, const char* instruction_set) {
+  auto options = Sized<kvs_context_options>();
+  options.threads = threads;
+  options.instruction_set = instruction_set;
+  return MakeContext(options);
+}
+
+std::vector<std::string> InstructionSets() {
+  std::vector<std::string> names;
+  while (const char* name = kvs_instruction_set(std::ssize(names))) names.emplace_back(name);
+  return names;
+}
+
+}  // namespace kvsift::test

@@ -1,0 +1,35 @@
+#include "support/process.h"
+
+#include <ctime>
+#include <fstream>
+#include <stdexcept>
+#include <string>
+
+namespace kvsift::test {
+namespace {
+
+int64_t StatusField(const std::string& name) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(name)) return std::stoll(line.substr(name.size()));
+  }
+  throw std::runtime_error("/proc/self/status has no " + name);
+}
+
+double Seconds(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
+
+}  // namespace
+
+int64_t ResidentBytes() { return StatusField("VmRSS:") * 1024; }
+
+int64_t ThreadCount() { return StatusField("Threads:"); }
+
+double OtherThreadsCpuSeconds() {
+  return Seconds(CLOCK_PROCESS_CPUTIME_ID) - Seconds(CLOCK_THREAD_CPUTIME_ID);
+}
+
+}  // namespace kvsift::test

@@ -1,0 +1,130 @@
+#include "support/tensor.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+namespace kvsift::test {
+namespace {
+
+constexpr uint8_t kGuardByte = 0xFF;
+// Odd counts, so that vectors are aligned to no more than their elements.
+constexpr int64_t kMarginElements = 33;
+constexpr int64_t kGapElements = 3;
+
+kvs_dtype DtypeOf(Type type) {
+  if (type == Type::kF32) return {KVS_TYPE_FLOAT, 32, 1};
+  if (type == Type::kF16) return {KVS_TYPE_FLOAT, 16, 1};
+  if (type == Type::kBf16) return {KVS_TYPE_BFLOAT, 16, 1};
+  return {KVS_TYPE_UINT, 8, 1};
+}
+
+int64_t SizeOf(Type type) { return DtypeOf(type).bits / 8; }
+
+const FloatFormat& ShortFormat(Type type) { return type == Type::kF16 ? kHalf : kBfloat; }
+
+void StoreVector(Type type, const float* values, int64_t count, uint8_t* target) {
+  if (type == Type::kF32) {
+    std::memcpy(target, values, count * sizeof(float));
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const uint32_t bits = type == Type::kBytes ? static_cast<uint32_t>(values[i])
+                                               : ShortFormat(type).Encode(values[i]);
+    std::memcpy(target + i * SizeOf(type), &bits, SizeOf(type));
+  }
+}
+
+void LoadVector(Type type, const uint8_t* source, int64_t count, float* values) {
+  if (type == Type::kF32) {
+    std::memcpy(values, source, count * sizeof(float));
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    uint32_t bits = 0;
+    std::memcpy(&bits, source + i * SizeOf(type), SizeOf(type));
+    values[i] = type == Type::kBytes ? static_cast<float>(bits) : ShortFormat(type).Decode(bits);
+  }
+}
+
+bool AllGuardBytes(const std::vector<uint8_t>& bytes) {
+  return std::ranges::all_of(bytes, [](uint8_t byte) { return byte == kGuardByte; });
+}
+
+}  // namespace
+
+Tensor::Tensor(Shape shape, Type type, Layout layout)
+    : type_(type), shape_(std::move(shape)), strides_(shape_.size()) {
+  const bool guarded = layout != Layout::kCompact;
+  std::vector<size_t> inner_to_outer(shape_.size());
+  std::iota(inner_to_outer.rbegin(), inner_to_outer.rend(), 0);
+  if (layout == Layout::kHeadMajor && shape_.size() == 3) inner_to_outer = {2, 0, 1};
+  int64_t extent = 1;
+  for (const size_t axis : inner_to_outer) {
+    strides_[axis] = extent;
+    extent = extent * shape_[axis] + (guarded ? kGapElements : 0);
+  }
+  int64_t origin = guarded ? kMarginElements : 0;
+  bytes_.assign((extent + 2 * origin) * SizeOf(type), kGuardByte);
+  if (layout == Layout::kReversedRows && shape_.size() > 1 && shape_.front() > 0) {
+    origin += (shape_.front() - 1) * strides_.front();
+    strides_.front() = -strides_.front();
+  }
+  view_ = {.data = bytes_.data(),
+           .device = {KVS_DEVICE_CPU, 0},
+           .ndim = static_cast<int32_t>(shape_.size()),
+           .dtype = DtypeOf(type),
+           .shape = shape_.data(),
+           .strides = guarded ? strides_.data() : nullptr,
+           .byte_offset = static_cast<uint64_t>(origin * SizeOf(type))};
+}
+
+Tensor::Tensor(const Array& array, Type type, Layout layout) : Tensor(array.shape, type, layout) {
+  const float* values = array.data.data();
+  for (const int64_t offset : VectorOffsets()) {
+    StoreVector(type_, values, shape_.back(), &bytes_[offset]);
+    values += shape_.back();
+  }
+}
+
+std::vector<int64_t> Tensor::VectorOffsets() const {
+  if (shape_.back() == 0) return {};
+  std::vector<int64_t> offsets = {static_cast<int64_t>(view_.byte_offset)};
+  for (size_t axis = 0; axis + 1 < shape_.size(); ++axis) {
+    const int64_t step = strides_[axis] * SizeOf(type_);
+    std::vector<int64_t> finer;
+    finer.reserve(offsets.size() * shape_[axis]);
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < shape_[axis]; ++i) finer.push_back(offset + i * step);
+    }
+    offsets = std::move(finer);
+  }
+  return offsets;
+}
+
+Array Tensor::Read() const {
+  Array array(shape_);
+  float* values = array.data.data();
+  for (const int64_t offset : VectorOffsets()) {
+    LoadVector(type_, &bytes_[offset], shape_.back(), values);
+    values += shape_.back();
+  }
+  return array;
+}
+
+bool Tensor::GuardsIntact() const {
+  std::vector<uint8_t> blanked = bytes_;
+  for (const int64_t offset : VectorOffsets()) {
+    std::fill_n(&blanked[offset], shape_.back() * SizeOf(type_), kGuardByte);
+  }
+  return AllGuardBytes(blanked);
+}
+
+bool Tensor::Unwritten() const { return AllGuardBytes(bytes_); }
+
+Array RoundedTo(Type type, const Array& array) {
+  return type == Type::kF32 ? array : array.Rounded(ShortFormat(type));
+}
+
+}  // namespace kvsift::test

@@ -1,0 +1,51 @@
+// Memory in a chosen type and layout, with the kvs_tensor that describes it.
+#ifndef KVSIFT_TESTS_SUPPORT_TENSOR_H_
+#define KVSIFT_TESTS_SUPPORT_TENSOR_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "kvsift/tensor.h"
+#include "support/array.h"
+
+namespace kvsift::test {
+
+enum class Type { kF32, kF16, kBf16, kBytes };
+
+// Compact memory is exactly as large as its elements, so that ASan sees any overrun. The other
+// layouts have guard bytes before, between and after the vectors, and use `byte_offset`.
+enum class Layout { kCompact, kPadded, kHeadMajor, kReversedRows };
+
+class Tensor {
+ public:
+  // For an output: every byte is 0xFF, which is a NaN in each float type.
+  explicit Tensor(Shape shape, Type type = Type::kF32, Layout layout = Layout::kCompact);
+  explicit Tensor(const Array& array, Type type = Type::kF32, Layout layout = Layout::kCompact);
+  Tensor(const Tensor&) = delete;
+  Tensor& operator=(const Tensor&) = delete;
+
+  // Mutable, so that a test can spoil the description.
+  kvs_tensor* get() { return &view_; }
+  std::vector<uint8_t>& bytes() { return bytes_; }
+
+  Array Read() const;
+  bool GuardsIntact() const;
+  bool Unwritten() const;
+
+ private:
+  // Where each vector starts in `bytes_`, in row-major order.
+  std::vector<int64_t> VectorOffsets() const;
+
+  Type type_;
+  Shape shape_;
+  Shape strides_;
+  std::vector<uint8_t> bytes_;
+  kvs_tensor view_{};
+};
+
+// The values that a tensor of this type would hold.
+Array RoundedTo(Type type, const Array& array);
+
+}  // namespace kvsift::test
+
+#endif  // KVSIFT_TESTS_SUPPORT_TENSOR_H_
