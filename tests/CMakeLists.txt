@@ -18,6 +18,20 @@ set_source_files_properties(${suite_sources} PROPERTIES COMPILE_OPTIONS -O0)
 gtest_discover_tests(kvsift_api_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                      PROPERTIES TIMEOUT 300)
 
+set(header_dir ${PROJECT_SOURCE_DIR}/include/kvsift)
+add_test(NAME Abi.HeadersCompileAlone
+         COMMAND ${CMAKE_COMMAND} -DHEADER_DIR=${header_dir} -DC_COMPILER=${CMAKE_C_COMPILER}
+                 -DCXX_COMPILER=${CMAKE_CXX_COMPILER}
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/api/check_headers.cmake)
+
+get_target_property(library_type kvsift TYPE)
+if(library_type STREQUAL "SHARED_LIBRARY")
+  add_test(NAME Abi.ExportsMatchTheHeaders
+           COMMAND ${CMAKE_COMMAND} -DHEADER_DIR=${header_dir} -DLIBRARY=$<TARGET_FILE:kvsift>
+                   -DNM=${CMAKE_NM} -DREADELF=${CMAKE_READELF}
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/api/check_exports.cmake)
+endif()
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/internal/CMakeLists.txt)
   add_subdirectory(internal)
 endif()
