@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS include/kvsift/base.h version REGEX "^#define KVS_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+project(kvsift VERSION ${version} LANGUAGES C CXX)
+
+include(GNUInstallDirs)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  set(developing ON)
+else()
+  set(developing OFF)
+endif()
+option(KVSIFT_BUILD_TESTS "Build the tests, which need GoogleTest" ${developing})
+option(KVSIFT_BUILD_EXAMPLES "Build the examples and the demo" ${developing})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+add_subdirectory(lib)
+add_subdirectory(src)
+
+if(KVSIFT_BUILD_TESTS)
+  enable_testing()
+  if(EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
+  add_subdirectory(tests)
+  endif()
+endif()
+if(KVSIFT_BUILD_EXAMPLES AND EXISTS ${PROJECT_SOURCE_DIR}/docs/examples/CMakeLists.txt)
+  add_subdirectory(docs/examples)
+endif()

@@ -1,0 +1,74 @@
+// What a device implements. The code above it never reads or writes device memory itself.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "backend/arguments.h"
+#include "core/status.h"
+
+namespace kvs {
+
+// Numbered as in DLPack.
+struct Device {
+  int32_t type;
+  int32_t id;
+};
+
+inline constexpr Device kHostDevice{1, 0};
+
+// A small allocation, such as a page table.
+class DeviceBuffer {
+ public:
+  virtual ~DeviceBuffer() = default;
+
+  virtual uint8_t* data() const = 0;
+  // Copies from the host, ahead of any later work. A failure is a device fault and surfaces later.
+  virtual void Upload(int64_t offset, const void* from, int64_t bytes) noexcept = 0;
+};
+
+// Fixed addresses that take memory only where they are committed.
+class AddressRange {
+ public:
+  virtual ~AddressRange() = default;
+
+  virtual uint8_t* data() const = 0;
+  virtual Status Commit(int64_t offset, int64_t bytes) = 0;
+  virtual void Decommit(int64_t offset, int64_t bytes) noexcept = 0;
+};
+
+// Every call is safe from several threads. A kernel that fails has written nothing.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual Device device() const = 0;
+  virtual int threads() const = 0;
+  virtual const char* instruction_set() const = 0;
+  virtual std::string AttentionKernelName(const LayerStorage& layer) const = 0;
+
+  virtual StatusOr<std::unique_ptr<DeviceBuffer>> Allocate(int64_t bytes) = 0;
+  virtual StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(int64_t bytes) = 0;
+  virtual StatusOr<std::unique_ptr<DeviceCodec>> Prepare(Codec codec) = 0;
+
+  // Refuse contents that break a rule. A device that cannot tell without waiting accepts them, and
+  // its kernels skip them.
+  virtual Status CheckMagnitudes(const Tensor& floats, float limit, Stream stream) = 0;
+  virtual Status CheckLogits(const Tensor& logits, Stream stream) = 0;  // Finite, or -infinity.
+  virtual Status CheckRecords(const DeviceCodec& codec, const Tensor& records, Stream stream) = 0;
+
+  // Vectors are [count, dim] floats, and records [count, record_bytes] bytes.
+  virtual Status Encode(const DeviceCodec& codec, EncodeRule rule, const Tensor& vectors,
+                        const Tensor& records, Stream stream) = 0;
+  virtual Status Decode(const DeviceCodec& codec, const Tensor& records, const Tensor& vectors,
+                        Stream stream) = 0;
+  virtual Status Rotate(const DeviceCodec& codec, bool inverse, const Tensor& vectors,
+                        const Tensor& rotated, Stream stream) = 0;
+
+  virtual Status WritePages(const WriteArgs& args, Stream stream) = 0;
+  virtual Status ReadPages(const ReadArgs& args, Stream stream) = 0;
+  virtual Status Attend(const AttentionArgs& args, Stream stream) = 0;
+};
+
+}  // namespace kvs

@@ -1,0 +1,29 @@
+#include "cache/append.h"
+
+namespace kvs {
+
+Status Append::Prepare() {
+  plans_.resize(sequences_.size());
+  const Cache::LockedPool pool(cache_);
+  for (size_t index = 0; index < plans_.size(); ++index) {
+    KVS_TRY(Chain(index).PlanAppend(*pool, rows_[index], plans_[index], writes_));
+    reservation_.Add(Chain(index), plans_[index].spares_needed, rows_[index].count);
+  }
+  KVS_TRY(reservation_.Acquire(*pool));
+  for (size_t index = 0; index < plans_.size(); ++index)
+    Chain(index).AssignTargets(plans_[index], writes_);
+  return OkStatus();
+}
+
+Status Append::Commit(const Tensor& keys, const Tensor& values, Stream stream) {
+  const WriteArgs args{&cache_.stored_layers()[layer_].storage, writes_, keys, values};
+  KVS_TRY(cache_.backend().WritePages(args, stream));
+  reservation_.Keep();
+  const Cache::LockedPool pool(cache_);
+  for (size_t index = 0; index < plans_.size(); ++index)
+    Chain(index).CommitAppend(*pool, plans_[index], writes_);
+  pool->Trim();
+  return OkStatus();
+}
+
+}  // namespace kvs

@@ -1,0 +1,39 @@
+// An append to one layer of a batch. Until Commit, the sequences read as they did before, and
+// destroying it leaves the cache as it was.
+#pragma once
+
+#include <span>
+
+#include "cache/reservation.h"
+#include "cache/sequence.h"
+
+namespace kvs {
+
+class Append {
+ public:
+  // `sequences` are different ones of `cache`, and `rows` has a range for each.
+  Append(Cache& cache, int stored_layer, std::span<Sequence* const> sequences,
+         std::span<const RowRange> rows)
+      : cache_(cache),
+        layer_(stored_layer),
+        sequences_(sequences),
+        rows_(rows),
+        reservation_(cache) {}
+
+  // Takes the pages that it needs.
+  Status Prepare();
+  Status Commit(const Tensor& keys, const Tensor& values, Stream stream);
+
+ private:
+  PageChain& Chain(size_t index) const { return sequences_[index]->chains()[layer_]; }
+
+  Cache& cache_;
+  int layer_;
+  std::span<Sequence* const> sequences_;
+  std::span<const RowRange> rows_;
+  absl::InlinedVector<AppendPlan, 1> plans_;
+  PageWrites writes_;
+  Reservation reservation_;
+};
+
+}  // namespace kvs

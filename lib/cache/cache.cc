@@ -1,0 +1,151 @@
+#include "cache/cache.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace kvs {
+namespace {
+
+Status CheckHeadDim(const char* name, int64_t dim) {
+  if (dim >= 8 && dim <= kMaxHeadDim && dim % 8 == 0) return OkStatus();
+  return Invalid("%s is %d; a head size must be a multiple of 8, from 8 to %d", name, dim,
+                 kMaxHeadDim);
+}
+
+Status CheckOptions(const CacheOptions& options) {
+  if ((options.budget_bytes == 0) == (options.max_tokens == 0)) {
+    return Invalid("budget_bytes is %d and max_tokens is %d; give exactly one of them",
+                   options.budget_bytes, options.max_tokens);
+  }
+  KVS_TRY(CheckRange("budget_bytes", options.budget_bytes, 0, kMaxBudgetBytes));
+  KVS_TRY(CheckRange("max_tokens", options.max_tokens, 0, kMaxBudgetBytes));
+  KVS_TRY(CheckRange("max_sequences", options.max_sequences, 1, kMaxTokens));
+  KVS_TRY(CheckRange("recent_tokens", options.recent_tokens, 0, kMaxTokens));
+  return CheckRange("max_rollback", options.max_rollback, 0, kMaxTokens);
+}
+
+// The most that `tokens` can take in a layer, however they are spread over `sequences`.
+int64_t BytesToHold(const Layer& layer, int64_t tokens, int64_t sequences) {
+  sequences = std::min(sequences, tokens);
+  const int64_t pages =
+      std::min(sequences + (tokens - sequences) / kPageTokens, sequences * layer.MostPages());
+  if (!layer.seals()) return layer.Bytes({pages + 1, 0});
+  // The extra page is the one that a copy or a reopening needs beside its source.
+  const int64_t unsealed = std::min(pages, sequences * (layer.MostRecentPages() + 1)) + 1;
+  // A reservation holds sealed pages while their unsealed sources still live.
+  const int64_t sealed = std::min(layer.SealEnd(tokens), sequences * (layer.MostPages() + 1));
+  return layer.Bytes({unsealed, sealed});
+}
+
+}  // namespace
+
+StatusOr<std::shared_ptr<Cache>> Cache::Make(std::shared_ptr<Backend> backend,
+                                             std::span<const LayerSpec> specs,
+                                             const CacheOptions& options) {
+  KVS_TRY(CheckOptions(options));
+  std::shared_ptr<Cache> cache(new Cache(std::move(backend)));
+  for (size_t index = 0; index < specs.size(); ++index) {
+    if (const Status status = cache->AddLayer(specs[index], options); !status.ok()) {
+      return Status(status.code(), absl::StrCat("layers[", index, "]: ", status.message()));
+    }
+  }
+  KVS_TRY(cache->MakePool(options));
+  return cache;
+}
+
+StatusOr<int> Cache::StoredIndex(int64_t layer) const {
+  if (layer >= 0 && layer < std::ssize(routes_)) return routes_[layer].stored;
+  return OutOfRange("layer is %d; the cache has layers 0 to %d", layer, routes_.size() - 1);
+}
+
+Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
+  if (spec.source) {
+    if (*spec.source < 0 || *spec.source >= std::ssize(routes_)) {
+      return Invalid("source_layer is %d; it must be an earlier layer", *spec.source);
+    }
+    routes_.push_back({routes_[*spec.source].stored, true});
+    layers_[routes_.back().stored].has_readers = true;
+    return OkStatus();
+  }
+  KVS_TRY(CheckRange("kv_heads", spec.heads, 1, kMaxHeads));
+  KVS_TRY(CheckHeadDim("key_dim", spec.key_dim));
+  KVS_TRY(CheckHeadDim("value_dim", spec.value_dim));
+  KVS_TRY(CheckRange("window", spec.window, 0, kMaxTokens));
+  if (spec.values_in_keys && spec.value_dim > spec.key_dim) {
+    return Invalid("value_dim is %d; a slice of the keys has at most key_dim = %d", spec.value_dim,
+                   spec.key_dim);
+  }
+
+  Layer layer;
+  layer.storage = {static_cast<int>(spec.heads),
+                   static_cast<int>(spec.key_dim),
+                   static_cast<int>(spec.value_dim),
+                   spec.values_in_keys,
+                   options.recent_type,
+                   {}};
+  layer.window = spec.window;
+  layer.rollback = options.max_rollback;
+  layer.seal_delay = std::max(options.recent_tokens, options.max_rollback);
+  const auto unsealed = [&](const Format& format) {
+    return format.compressed() ? Format::Of(options.recent_type) : format;
+  };
+  const auto limit = [&](const Format& format) {
+    return unsealed(format).type() == Type::kF16 ? kF16Max : kMaxEncodable;
+  };
+  const Format& values = spec.values_in_keys ? spec.keys : spec.values;
+  layer.key_limit = limit(spec.keys);
+  layer.value_limit = limit(values);
+  KVS_ASSIGN(layer.storage.kinds[0],
+             MakeKind(spec, unsealed(spec.keys), unsealed(values), options.seed));
+  if (spec.keys.compressed() || values.compressed()) {
+    KVS_ASSIGN(layer.storage.kinds[1], MakeKind(spec, spec.keys, values, options.seed));
+  }
+  layer.kernel_name = backend_->AttentionKernelName(layer.storage);
+  routes_.push_back({static_cast<int>(layers_.size()), false});
+  layers_.push_back(std::move(layer));
+  return OkStatus();
+}
+
+StatusOr<PageKind> Cache::MakeKind(const LayerSpec& spec, const Format& keys, const Format& values,
+                                   uint64_t seed) {
+  PageKind kind;
+  KVS_ASSIGN(kind.keys, CodecFor(keys, spec.key_dim, seed));
+  KVS_ASSIGN(kind.values,
+             CodecFor(values, spec.values_in_keys ? spec.key_dim : spec.value_dim, seed));
+  kind.layout = PageLayout(spec.heads, kind.keys->codec(),
+                           spec.values_in_keys ? nullptr : &kind.values->codec());
+  return kind;
+}
+
+StatusOr<const DeviceCodec*> Cache::CodecFor(const Format& format, int64_t dim, uint64_t seed) {
+  for (const auto& known : codecs_) {
+    if (known->codec().format == format && known->codec().dim == dim) return known.get();
+  }
+  KVS_ASSIGN(Codec codec, Codec::Make(format, dim, seed));
+  KVS_ASSIGN(auto prepared, backend_->Prepare(std::move(codec)));
+  return codecs_.emplace_back(std::move(prepared)).get();
+}
+
+Status Cache::MakePool(const CacheOptions& options) {
+  int64_t budget = options.budget_bytes;
+  for (const Layer& layer : layers_) {
+    if (options.max_tokens > 0)
+      budget = SaturatingAdd(budget, BytesToHold(layer, options.max_tokens, options.max_sequences));
+  }
+  if (budget > kMaxBudgetBytes) {
+    return Invalid(
+        "max_tokens is %d, which is too large: it needs more than the largest budget, %d bytes",
+        options.max_tokens, kMaxBudgetBytes);
+  }
+  pool_ = std::make_unique<PagePool>(budget);
+  for (Layer& layer : layers_) {
+    for (int kind = 0; kind <= (layer.seals() ? 1 : 0); ++kind) {
+      PageKind& pages = layer.storage.kinds[kind];
+      KVS_ASSIGN(layer.size_classes[kind],
+                 pool_->ClassFor(*backend_, pages.layout.bytes, kind == 1));
+      pages.base = pool_->base(layer.size_classes[kind]);
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace kvs

@@ -1,0 +1,76 @@
+// One layer of a cache: how its pages are stored, and when they are sealed and freed.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "backend/arguments.h"
+
+namespace kvs {
+
+inline constexpr int64_t kMaxLayers = 4096;
+inline constexpr int64_t kMaxHeads = 1024;
+inline constexpr int64_t kMaxHeadDim = 1024;
+inline constexpr int64_t kMaxTokens = (int64_t{1} << 31) - 1;
+
+struct LayerSpec {
+  int64_t heads = 0;
+  int64_t key_dim = 0;
+  int64_t value_dim = 0;
+  Format keys;
+  Format values;
+  int64_t window = 0;
+  bool values_in_keys = false;
+  std::optional<int64_t> source;  // The layer that it reads in place of pages of its own.
+};
+
+// A count for each kind of page: unsealed, then sealed.
+using PageCounts = std::array<int64_t, 2>;
+
+struct Layer {
+  bool seals() const { return storage.kinds[1].keys != nullptr; }
+  int ClassOf(PageRef page) const { return size_classes[page.sealed() ? 1 : 0]; }
+
+  int64_t Bytes(const PageCounts& pages) const {
+    return SaturatingAdd(SaturatingMul(pages[0], storage.kinds[0].layout.bytes),
+                         SaturatingMul(pages[1], storage.kinds[1].layout.bytes));
+  }
+
+  // At this length, pages from 1 up to this one are due to be sealed.
+  int64_t SealEnd(int64_t length) const {
+    return seals() ? std::max<int64_t>(length - seal_delay, 0) / kPageTokens : 0;
+  }
+
+  // The oldest page to keep once an append has raised the length from `before` to `after`.
+  int64_t OldestKept(int64_t before, int64_t after) const {
+    if (window == 0) return 0;
+    const int64_t earliest = has_readers ? std::min(after - rollback, before) : after - rollback;
+    return std::max<int64_t>(earliest - window, 0) / kPageTokens;
+  }
+
+  // The most pages that a sequence holds, however long it is.
+  int64_t MostPages() const {
+    return window == 0 || has_readers ? kMaxTokens : CeilDiv(window + rollback, kPageTokens) + 1;
+  }
+
+  // The most of them that are unsealed, leaving out a sealing layer's first page.
+  int64_t MostRecentPages() const {
+    return std::min(MostPages(),
+                    seals() ? CeilDiv(seal_delay + kPageTokens - 1, kPageTokens) : kMaxTokens);
+  }
+
+  LayerStorage storage;
+  std::array<int, 2> size_classes{};
+  int64_t window = 0;
+  int64_t rollback = 0;
+  int64_t seal_delay = 0;    // Tokens that must follow a page before it is sealed.
+  bool has_readers = false;  // Later layers attend to a chunk after this one has appended it.
+  float key_limit = 0;       // The largest magnitudes that it can store.
+  float value_limit = 0;
+  std::string kernel_name;
+};
+
+}  // namespace kvs

@@ -1,0 +1,170 @@
+#include "cache/page_chain.h"
+
+#include <algorithm>
+
+namespace kvs {
+namespace {
+
+int KindOf(PageRef page) { return page.sealed() ? 1 : 0; }
+
+int TokensInPage(int64_t length, int64_t page) {
+  return static_cast<int>(std::clamp<int64_t>(length - page * kPageTokens, 0, kPageTokens));
+}
+
+}  // namespace
+
+int64_t PageChain::FirstUnsettledPage() const {
+  int64_t page = length_ / kPageTokens;
+  while (layer_->seals() && page > std::max<int64_t>(oldest_page_, 1) && !table_[page - 1].sealed())
+    --page;
+  return page;
+}
+
+PageCounts PageChain::SparesToReserve(const PagePool& pool, int64_t tokens) const {
+  if (tokens == 0) return {};
+  const int64_t length = length_ + tokens;
+  const int64_t tail = length_ / kPageTokens;
+  const bool tail_writable =
+      tail < table_.size() && !table_[tail].sealed() && IsExclusive(pool, table_[tail]);
+  const int64_t unsettled = FirstUnsettledPage();
+  // A sealing layer's first page is never recycled, so it is counted apart.
+  const int64_t first_recent = layer_->seals() ? 1 : 0;
+  const int64_t first_page = tail < first_recent && !tail_writable ? 1 : 0;
+  const int64_t opened = CeilDiv(length, kPageTokens) - tail - (tail_writable ? 1 : 0) - first_page;
+  const int64_t sealed = layer_->SealEnd(length) - std::max<int64_t>(unsettled, 1);
+
+  // Pages of this sequence alone become spares when they are sealed or leave the window.
+  PageCounts recycled{};
+  const int64_t from = layer_->MostPages() < kMaxTokens ? oldest_page_ : unsettled;
+  for (int64_t page = std::max(from, first_recent); page < table_.size(); ++page) {
+    if (IsExclusive(pool, table_[page])) ++recycled[KindOf(table_[page])];
+  }
+  return {
+      first_page + std::max<int64_t>(std::min(opened, layer_->MostRecentPages() - recycled[0]), 0),
+      std::max<int64_t>(std::min(sealed, layer_->MostPages() + 1 - recycled[1]), 0)};
+}
+
+Status PageChain::Provide(Backend& backend, PagePool& pool, const PageCounts& wanted,
+                          int64_t tokens) {
+  for (int kind = 0; kind < 2; ++kind) {
+    const int64_t missing = std::max<int64_t>(wanted[kind] - std::ssize(spares_[kind]), 0);
+    KVS_TRY(pool.Take(layer_->size_classes[kind], missing, spares_[kind]));
+  }
+  return table_.Reserve(backend, CeilDiv(length_ + tokens, kPageTokens));
+}
+
+void PageChain::DropSpares(PagePool& pool, const PageCounts& kept) noexcept {
+  for (int kind = 0; kind < 2; ++kind) {
+    std::vector<uint32_t>& spares = spares_[kind];
+    for (; std::ssize(spares) > kept[kind]; spares.pop_back())
+      pool.Release(layer_->size_classes[kind], spares.back());
+    if (kept[kind] == 0) spares = std::vector<uint32_t>();
+  }
+}
+
+Status PageChain::PlanAppend(const PagePool& pool, RowRange rows, AppendPlan& plan,
+                             PageWrites& writes) {
+  plan.length = length_ + rows.count;
+  plan.oldest_page = oldest_page_;
+  if (rows.count == 0) return OkStatus();
+  plan.oldest_page = std::max(oldest_page_, layer_->OldestKept(length_, plan.length));
+  const int64_t end = CeilDiv(plan.length, kPageTokens);
+  const int64_t seal_end = layer_->SealEnd(plan.length);
+
+  // Refuse an absurd size before the work grows with it.
+  const int64_t first_new = std::max(table_.size(), plan.oldest_page);
+  const int64_t new_sealed = std::max<int64_t>(seal_end - std::max<int64_t>(first_new, 1), 0);
+  if (const int64_t bytes = layer_->Bytes({end - first_new - new_sealed, new_sealed});
+      bytes > pool.budget()) {
+    return pool.CheckRoom(bytes);
+  }
+
+  const auto give_up = [&](PageRef page, bool may_overwrite) {
+    if (may_overwrite && IsExclusive(pool, page))
+      return plan.reusable[KindOf(page)].push_back(page.id());
+    plan.given_up.push_back(page);
+  };
+  for (int64_t page = oldest_page_; page < std::min(plan.oldest_page, table_.size()); ++page)
+    give_up(table_[page], true);
+  PageCounts targets{};
+  for (int64_t page = std::max(FirstUnsettledPage(), plan.oldest_page); page < end; ++page) {
+    const PageRef old = table_[page];
+    const bool seal = page >= 1 && page < seal_end;
+    const int kept = TokensInPage(length_, page);
+    const int added = TokensInPage(plan.length, page) - kept;
+    if (added == 0 && !seal) continue;
+    PageWrite write{old, old, kept, added, rows.first + page * kPageTokens + kept - length_};
+    if (seal || !old.exists() || old.sealed() || !IsExclusive(pool, old)) {
+      write.target = PageRef(0, seal);
+      plan.moves.push_back({page, writes.size()});
+      ++targets[seal ? 1 : 0];
+      if (old.exists()) give_up(old, seal && !old.sealed());
+    }
+    writes.push_back(write);
+  }
+  for (int kind = 0; kind < 2; ++kind) {
+    plan.spares_needed[kind] =
+        std::max<int64_t>(targets[kind] - std::ssize(plan.reusable[kind]), 0);
+    // CommitAppend may turn freed pages into spares, and must not allocate.
+    if (reserved_length_ > plan.length) {
+      spares_[kind].reserve(spares_[kind].size() + plan.reusable[kind].size() +
+                            plan.given_up.size());
+    }
+  }
+  return OkStatus();
+}
+
+void PageChain::AssignTargets(AppendPlan& plan, PageWrites& writes) const noexcept {
+  PageCounts unused = spares();
+  for (const AppendPlan::Move& move : plan.moves) {
+    PageRef& target = writes[move.write].target;
+    const int kind = KindOf(target);
+    auto& reusable = plan.reusable[kind];
+    target = PageRef(reusable.empty() ? spares_[kind][--unused[kind]] : reusable.back(),
+                     target.sealed());
+    if (!reusable.empty()) reusable.pop_back();
+  }
+}
+
+void PageChain::CommitAppend(PagePool& pool, const AppendPlan& plan,
+                             const PageWrites& writes) noexcept {
+  length_ = plan.length;
+  oldest_page_ = plan.oldest_page;
+  table_.Resize(CeilDiv(length_, kPageTokens));
+  for (const AppendPlan::Move& move : plan.moves) table_.Set(move.page, writes[move.write].target);
+  if (!plan.moves.empty()) table_.Publish(plan.moves.front().page);
+
+  const bool reserving = reserved_tokens() > 0;
+  const auto give_up = [&](PageRef page) {
+    if (reserving && IsExclusive(pool, page)) return spares_[KindOf(page)].push_back(page.id());
+    pool.Release(layer_->ClassOf(page), page.id());
+  };
+  for (int kind = 0; kind < 2; ++kind) {
+    spares_[kind].resize(spares_[kind].size() - plan.spares_needed[kind]);
+    for (const uint32_t id : plan.reusable[kind]) give_up(PageRef(id, kind == 1));
+  }
+  for (const PageRef page : plan.given_up) give_up(page);
+  if (!reserving) DropSpares(pool, {});
+}
+
+void PageChain::Share(PagePool& pool, const PageChain& other) noexcept {
+  length_ = other.length_;
+  oldest_page_ = other.oldest_page_;
+  for (int64_t page = oldest_page_; page < table_.size(); ++page)
+    pool.Share(layer_->ClassOf(table_[page]), table_[page].id());
+}
+
+void PageChain::Truncate(PagePool& pool, int64_t length) noexcept {
+  reserved_length_ = 0;
+  DropSpares(pool, {});
+  if (length >= length_) return;
+  const int64_t pages = CeilDiv(length, kPageTokens);
+  for (int64_t page = table_.size() - 1; page >= std::max(pages, oldest_page_); --page) {
+    pool.Release(layer_->ClassOf(table_[page]), table_[page].id());
+  }
+  table_.Resize(pages);
+  length_ = length;
+  oldest_page_ = std::min(oldest_page_, pages);
+}
+
+}  // namespace kvs

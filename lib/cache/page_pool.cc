@@ -1,0 +1,119 @@
+#include "cache/page_pool.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace kvs {
+namespace {
+
+// Enough that a decoding batch reuses its unsealed pages without a system call.
+constexpr int64_t kMostIdleBytes = int64_t{4} << 20;
+constexpr int64_t kIdleShareOfUse = 64;
+
+// Calls visit(lowest id, count) for each run of descending, adjacent ids, until it returns false.
+template <class Visit>
+void ForEachRun(std::span<const uint32_t> ids, Visit visit) {
+  for (size_t begin = 0, end = 0; begin < ids.size(); begin = end) {
+    for (end = begin + 1; end < ids.size() && ids[end] + 1 == ids[end - 1];) ++end;
+    if (!visit(int64_t{ids[end - 1]}, static_cast<int64_t>(end - begin))) return;
+  }
+}
+
+void GrowCapacity(std::vector<uint32_t>& ids, size_t size) {
+  if (size > ids.capacity()) ids.reserve(std::max(size, 2 * ids.capacity()));
+}
+
+}  // namespace
+
+StatusOr<int> PagePool::ClassFor(Backend& backend, int64_t page_bytes, bool sealed) {
+  for (size_t index = 0; index < classes_.size(); ++index) {
+    if (classes_[index].page_bytes == page_bytes && classes_[index].sealed == sealed)
+      return static_cast<int>(index);
+  }
+  const int64_t pages = std::clamp<int64_t>(budget_ / page_bytes, 1, PageRef::kMaxPages);
+  KVS_ASSIGN(auto range, backend.ReserveAddresses(pages * page_bytes));
+  classes_.push_back({page_bytes, sealed, std::move(range), {}, {}});
+  return static_cast<int>(classes_.size() - 1);
+}
+
+int64_t PagePool::PagesUsed(bool sealed) const {
+  int64_t pages = 0;
+  for (const SizeClass& sizes : classes_) {
+    if (sizes.sealed == sealed) pages += std::ssize(sizes.references) - std::ssize(sizes.free);
+  }
+  return pages;
+}
+
+Status PagePool::CheckRoom(int64_t bytes) const {
+  if (bytes <= budget_ - used_) return OkStatus();
+  return Exhausted(
+      "the cache's budget is exhausted: the call needs %d more bytes, and %d of %d are free; "
+      "close sequences, or raise max_tokens or budget_bytes",
+      bytes, budget_ - used_, budget_);
+}
+
+Status PagePool::Take(int size_class, int64_t count, std::vector<uint32_t>& ids) {
+  if (count == 0) return OkStatus();
+  SizeClass& sizes = classes_[size_class];
+  const int64_t bytes = sizes.page_bytes;
+  KVS_TRY(CheckRoom(SaturatingMul(count, bytes)));
+  const size_t remaining = sizes.free.size() - std::min<size_t>(count, sizes.free.size());
+  const int64_t first_new = std::ssize(sizes.references);
+  const int64_t new_count = count - static_cast<int64_t>(sizes.free.size() - remaining);
+  if (first_new + new_count > PageRef::kMaxPages)
+    return Exhausted("a cache holds at most %d pages of one size", PageRef::kMaxPages);
+  GrowCapacity(ids, ids.size() + count);
+  GrowCapacity(sizes.references, first_new + new_count);
+  GrowCapacity(sizes.free, first_new + new_count);  // So that Release never allocates.
+
+  Status status =
+      new_count > 0 ? sizes.range->Commit(first_new * bytes, new_count * bytes) : OkStatus();
+  const size_t still_decommitted = std::min(sizes.decommitted, remaining);
+  ForEachRun(
+      std::span(sizes.free).subspan(still_decommitted, sizes.decommitted - still_decommitted),
+      [&](int64_t first, int64_t pages) {
+        if (status.ok()) status = sizes.range->Commit(first * bytes, pages * bytes);
+        return status.ok();
+      });
+  KVS_TRY(status);
+
+  // Callers take from the back of `ids`, so they get rising addresses.
+  sizes.references.resize(first_new + new_count);
+  for (int64_t id = first_new + new_count - 1; id >= first_new; --id)
+    ids.push_back(static_cast<uint32_t>(id));
+  ids.insert(ids.end(), sizes.free.begin() + static_cast<int64_t>(remaining), sizes.free.end());
+  for (const uint32_t id : std::span(ids).last(count)) sizes.references[id] = 1;
+  idle_bytes_ -=
+      static_cast<int64_t>(sizes.free.size() - std::max(remaining, sizes.decommitted)) * bytes;
+  sizes.free.resize(remaining);
+  sizes.decommitted = still_decommitted;
+  used_ += count * bytes;
+  return OkStatus();
+}
+
+void PagePool::Release(int size_class, uint32_t id) noexcept {
+  SizeClass& sizes = classes_[size_class];
+  if (--sizes.references[id] > 0) return;
+  sizes.free.push_back(id);
+  used_ -= sizes.page_bytes;
+  idle_bytes_ += sizes.page_bytes;
+}
+
+void PagePool::Trim() noexcept {
+  if (idle_bytes_ <= kMostIdleBytes + used_ / kIdleShareOfUse) return;
+  for (SizeClass& sizes : classes_) {
+    if (sizes.decommitted == sizes.free.size()) continue;
+    const auto idle = sizes.free.begin() + static_cast<int64_t>(sizes.decommitted);
+    std::sort(idle, sizes.free.end(), std::greater());
+    std::inplace_merge(sizes.free.begin(), idle, sizes.free.end(), std::greater());
+    // Whole runs, because a small page frees memory only together with its neighbours.
+    ForEachRun(sizes.free, [&](int64_t first, int64_t pages) {
+      sizes.range->Decommit(first * sizes.page_bytes, pages * sizes.page_bytes);
+      return true;
+    });
+    sizes.decommitted = sizes.free.size();
+  }
+  idle_bytes_ = 0;
+}
+
+}  // namespace kvs

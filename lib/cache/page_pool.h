@@ -1,0 +1,57 @@
+// Reference-counted pages of several sizes, under one byte budget. Not thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace kvs {
+
+class PagePool {
+ public:
+  explicit PagePool(int64_t budget) : budget_(budget) {}
+
+  // Returns the class of such pages, and makes it if it is new. Each class has addresses for the
+  // whole budget, so any mix of sizes fits and no page ever moves.
+  StatusOr<int> ClassFor(Backend& backend, int64_t page_bytes, bool sealed);
+  uint8_t* base(int size_class) const { return classes_[size_class].range->data(); }
+  int64_t page_bytes(int size_class) const { return classes_[size_class].page_bytes; }
+
+  int64_t budget() const { return budget_; }
+  int64_t bytes_used() const { return used_; }
+  int64_t PagesUsed(bool sealed) const;
+
+  Status CheckRoom(int64_t bytes) const;
+
+  // Appends `count` pages, each with one reference, to `ids`; or fails and takes none.
+  Status Take(int size_class, int64_t count, std::vector<uint32_t>& ids);
+
+  bool IsShared(int size_class, uint32_t id) const {
+    return classes_[size_class].references[id] > 1;
+  }
+  void Share(int size_class, uint32_t id) noexcept { ++classes_[size_class].references[id]; }
+  void Release(int size_class, uint32_t id) noexcept;
+
+  // Gives the memory of free pages back to the device, once there are more than a few.
+  void Trim() noexcept;
+
+ private:
+  struct SizeClass {
+    int64_t page_bytes;
+    bool sealed;
+    std::unique_ptr<AddressRange> range;
+    std::vector<uint32_t> references;  // Of every page ever taken.
+    // The free pages, taken from the back. The first `decommitted` have no memory, and descend.
+    std::vector<uint32_t> free;
+    size_t decommitted = 0;
+  };
+
+  int64_t budget_;
+  int64_t used_ = 0;
+  int64_t idle_bytes_ = 0;  // In free pages that still have memory.
+  std::vector<SizeClass> classes_;
+};
+
+}  // namespace kvs

@@ -1,0 +1,30 @@
+#include "cache/reservation.h"
+
+#include <algorithm>
+
+namespace kvs {
+
+Reservation::~Reservation() {
+  if (!acquired_) return;
+  const Cache::LockedPool pool(cache_);
+  for (const Request& request : requests_) request.chain->DropSpares(*pool, request.before);
+}
+
+void Reservation::Add(PageChain& chain, const PageCounts& spares, int64_t tokens) {
+  const PageCounts before = chain.spares();
+  const PageCounts missing{std::max<int64_t>(spares[0] - before[0], 0),
+                           std::max<int64_t>(spares[1] - before[1], 0)};
+  requests_.push_back({&chain, before, spares, tokens});
+  bytes_ = SaturatingAdd(bytes_, chain.layer().Bytes(missing));
+}
+
+Status Reservation::Acquire(PagePool& pool) {
+  KVS_TRY(pool.CheckRoom(bytes_));
+  acquired_ = true;
+  for (const Request& request : requests_) {
+    KVS_TRY(request.chain->Provide(cache_.backend(), pool, request.wanted, request.tokens));
+  }
+  return OkStatus();
+}
+
+}  // namespace kvs

@@ -1,0 +1,39 @@
+// Spare pages for many chains at once: all of them, or none.
+#pragma once
+
+#include "absl/container/inlined_vector.h"
+#include "cache/cache.h"
+#include "cache/page_chain.h"
+
+namespace kvs {
+
+// Unless kept, it gives back what it acquired when it is destroyed, which takes the pool's lock.
+class Reservation {
+ public:
+  explicit Reservation(Cache& cache) : cache_(cache) {}
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+  ~Reservation();
+
+  // Asks that `chain` have `spares` in all, and room for `tokens` more.
+  void Add(PageChain& chain, const PageCounts& spares, int64_t tokens);
+  int64_t bytes() const { return bytes_; }
+
+  Status Acquire(PagePool& pool);
+  void Keep() { acquired_ = false; }
+
+ private:
+  struct Request {
+    PageChain* chain;
+    PageCounts before;
+    PageCounts wanted;
+    int64_t tokens;
+  };
+
+  Cache& cache_;
+  absl::InlinedVector<Request, 2> requests_;
+  int64_t bytes_ = 0;
+  bool acquired_ = false;
+};
+
+}  // namespace kvs

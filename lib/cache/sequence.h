@@ -1,0 +1,35 @@
+// The pages of one request, in every layer.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "cache/cache.h"
+#include "cache/page_chain.h"
+
+namespace kvs {
+
+class Sequence {
+ public:
+  explicit Sequence(std::shared_ptr<Cache> cache);
+  Sequence(const Sequence&) = delete;
+  Sequence& operator=(const Sequence&) = delete;
+  ~Sequence();
+
+  Cache& cache() const { return *cache_; }
+  const std::shared_ptr<Cache>& shared_cache() const { return cache_; }
+  // In the order of Cache::stored_layers.
+  std::span<PageChain> chains() { return chains_; }
+  std::span<const PageChain> chains() const { return chains_; }
+
+  // `fork` is new and of the same cache.
+  Status ForkInto(Sequence& fork);
+  Status Truncate(int64_t length);
+
+ private:
+  std::shared_ptr<Cache> cache_;
+  std::vector<PageChain> chains_;
+};
+
+}  // namespace kvs

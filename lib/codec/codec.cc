@@ -1,0 +1,32 @@
+#include "codec/codec.h"
+
+#include <cmath>
+
+namespace kvs {
+
+StatusOr<Codec> Codec::Make(const Format& format, int64_t dim, uint64_t seed,
+                            const Training& training) {
+  KVS_TRY(CheckRange("dim", dim, 1, kMaxCodecDim));
+  Codec codec;
+  codec.format = format;
+  codec.dim = static_cast<int>(dim);
+  if (!format.fib()) return codec;
+  if (dim % format.block_size != 0) {
+    return Invalid("dim is %d; format %s needs a multiple of its block size k = %d, to divide it",
+                   dim, format.name(), format.block_size);
+  }
+  codec.rotation = Rotation(codec.dim, seed);
+  if (format.encoding == Encoding::kFibTrained) {
+    codec.codebook = TrainCodebook(codec.dim, format.block_size, format.codewords, training);
+    return codec;
+  }
+  codec.grid = NamedGrid(format.encoding);
+  codec.level_size =
+      static_cast<float>(1 / (codec.grid.unit * std::sqrt(static_cast<double>(dim))));
+  for (const int16_t level : codec.grid.levels) {
+    codec.codebook.push_back(static_cast<float>(level) * codec.level_size);
+  }
+  return codec;
+}
+
+}  // namespace kvs

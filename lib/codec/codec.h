@@ -1,0 +1,56 @@
+// Everything that defines one format at one vector size. Host data only; a backend runs it.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "codec/fibquant.h"
+#include "codec/format.h"
+#include "codec/named_codebooks.h"
+#include "codec/rotation.h"
+
+namespace kvs {
+
+inline constexpr int64_t kMaxCodecDim = 16384;
+inline constexpr int64_t kScaleBytes = 2;  // bf16
+
+// Above this, a norm or a scale could overflow. Vectors wholly below its inverse encode as zero.
+inline constexpr float kMaxEncodable = 0x1p100F;
+
+// With u the rotated unit vector and c its codewords.
+enum class ScaleRule : uint8_t {
+  kNorm,          // |x|
+  kUnbiased,      // |x| / (u.c)
+  kLeastSquares,  // |x| (u.c) / |c|^2
+};
+
+// How to choose codes and a scale. Decoding does not depend on it.
+struct EncodeRule {
+  ScaleRule scale = ScaleRule::kNorm;
+  bool search_gains = false;
+};
+
+// In the order tried; a later gain must have a strictly better cosine.
+inline constexpr float kGains[] = {1.0F, 0.93F, 1.07F};
+
+struct Codec {
+  static StatusOr<Codec> Make(const Format& format, int64_t dim, uint64_t seed,
+                              const Training& training = {});
+
+  int blocks() const { return dim / format.block_size; }
+  int64_t row_bytes() const { return format.RowBytes(dim); }
+  int64_t record_bytes() const { return row_bytes() + (format.fib() ? kScaleBytes : 0); }
+
+  Format format;
+  int dim = 0;
+
+  // FibQuant only.
+  Rotation rotation;
+  std::vector<float> codebook;  // [N, k]
+
+  // Named formats only: codebook = grid.levels * level_size.
+  Grid grid;
+  float level_size = 0;
+};
+
+}  // namespace kvs

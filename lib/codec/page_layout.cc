@@ -1,0 +1,22 @@
+#include "codec/page_layout.h"
+
+#include <utility>
+
+namespace kvs {
+
+PageLayout::PageLayout(int64_t heads, const Codec& key_codec, const Codec* value_codec) {
+  const auto place = [this](int64_t size) {
+    return std::exchange(head_bytes, head_bytes + RoundUp(size, 64));
+  };
+  const auto place_side = [&](const Codec& codec) {
+    SideLayout side{codec.row_bytes(), place(kPageTokens * codec.row_bytes())};
+    if (codec.format.compressed()) side.scales = place(kPageTokens * kScaleBytes);
+    return side;
+  };
+  keys = place_side(key_codec);
+  if (key_codec.format.compressed()) keys.mean = place(int64_t{2} * key_codec.dim);
+  values = value_codec != nullptr ? place_side(*value_codec) : keys;
+  bytes = heads * head_bytes;
+}
+
+}  // namespace kvs

@@ -1,0 +1,150 @@
+#include "cpu/cpu_backend.h"
+
+#include <cstring>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "core/os.h"
+#include "cpu/attention.h"
+#include "cpu/pages.h"
+#include "cpu/vectors.h"
+
+namespace kvs::cpu {
+namespace {
+
+class HostBuffer final : public DeviceBuffer {
+ public:
+  explicit HostBuffer(int64_t bytes) : data_(std::make_unique_for_overwrite<uint8_t[]>(bytes)) {}
+
+  uint8_t* data() const override { return data_.get(); }
+  void Upload(int64_t offset, const void* from, int64_t bytes) noexcept override {
+    std::memcpy(data_.get() + offset, from, bytes);
+  }
+
+ private:
+  std::unique_ptr<uint8_t[]> data_;
+};
+
+class HostRange final : public AddressRange {
+ public:
+  explicit HostRange(std::unique_ptr<os::VirtualMemory> memory) : memory_(std::move(memory)) {}
+
+  uint8_t* data() const override { return memory_->data(); }
+  Status Commit(int64_t offset, int64_t bytes) override {
+    return memory_->CommitUpTo(offset + bytes);
+  }
+  void Decommit(int64_t offset, int64_t bytes) noexcept override {
+    memory_->Discard(offset, bytes);
+  }
+
+ private:
+  std::unique_ptr<os::VirtualMemory> memory_;
+};
+
+std::string KernelName(const DeviceCodec* codec) {
+  constexpr const char* kArithmetic[] = {"f32", "int8", "int16"};
+  return absl::StrCat(codec->codec().format.name(), ":",
+                      kArithmetic[static_cast<int>(CpuCodec::Of(codec).arithmetic())]);
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(InstructionSet set, int threads, HostParallelFor parallel_for)
+      : set_(set), executor_(threads, parallel_for) {}
+
+  Device device() const override { return kHostDevice; }
+  int threads() const override { return executor_.threads(); }
+  const char* instruction_set() const override { return set_.name; }
+
+  std::string AttentionKernelName(const LayerStorage& layer) const override {
+    const PageKind& kind = layer.kinds[layer.kinds[1].keys != nullptr ? 1 : 0];
+    return absl::StrCat(set_.name, " ", KernelName(kind.keys), " ", KernelName(kind.values));
+  }
+
+  StatusOr<std::unique_ptr<DeviceBuffer>> Allocate(int64_t bytes) override {
+    return std::make_unique<HostBuffer>(bytes);
+  }
+
+  StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(int64_t bytes) override {
+    KVS_ASSIGN(auto memory, os::VirtualMemory::Reserve(bytes));
+    return std::make_unique<HostRange>(std::move(memory));
+  }
+
+  StatusOr<std::unique_ptr<DeviceCodec>> Prepare(Codec codec) override {
+    return std::make_unique<CpuCodec>(std::move(codec));
+  }
+
+  Status CheckMagnitudes(const Tensor& floats, float limit, Stream) override {
+    return cpu::CheckMagnitudes(machine(), floats, limit);
+  }
+
+  Status CheckLogits(const Tensor& logits, Stream) override { return cpu::CheckLogits(logits); }
+
+  Status CheckRecords(const DeviceCodec& codec, const Tensor& records, Stream) override {
+    return cpu::CheckRecords(codec.codec(), records);
+  }
+
+  Status Encode(const DeviceCodec& codec, EncodeRule rule, const Tensor& vectors,
+                const Tensor& records, Stream) override {
+    EncodeVectors(machine(), CpuCodec::Of(&codec), rule, vectors, records);
+    return OkStatus();
+  }
+
+  Status Decode(const DeviceCodec& codec, const Tensor& records, const Tensor& vectors,
+                Stream) override {
+    DecodeVectors(machine(), CpuCodec::Of(&codec), records, vectors);
+    return OkStatus();
+  }
+
+  Status Rotate(const DeviceCodec& codec, bool inverse, const Tensor& vectors,
+                const Tensor& rotated, Stream) override {
+    RotateVectors(machine(), codec.codec(), inverse, vectors, rotated);
+    return OkStatus();
+  }
+
+  Status WritePages(const WriteArgs& args, Stream) override {
+    cpu::WritePages(machine(), args);
+    return OkStatus();
+  }
+
+  Status ReadPages(const ReadArgs& args, Stream) override {
+    cpu::ReadPages(machine(), args);
+    return OkStatus();
+  }
+
+  Status Attend(const AttentionArgs& args, Stream) override {
+    cpu::Attend(machine(), args);
+    return OkStatus();
+  }
+
+ private:
+  Machine machine() { return {*set_.kernels, executor_}; }
+
+  InstructionSet set_;
+  Executor executor_;
+};
+
+StatusOr<InstructionSet> ChooseInstructionSet(const std::optional<std::string>& asked) {
+  const std::optional<std::string> name = asked ? asked : os::Environment("KVSIFT_ISA");
+  std::string available;
+  for (const InstructionSet& set : InstructionSets()) {
+    if (!name || *name == set.name) return set;
+    absl::StrAppend(&available, " ", set.name);
+  }
+  if (!name)
+    return absl::UnimplementedError("this processor lacks SSSE3, the least that kvsift needs");
+  return absl::UnimplementedError(absl::StrFormat(
+      "%s is \"%s\"; this processor's instruction sets are:%s",
+      asked ? "instruction_set" : "KVSIFT_ISA", absl::CEscape(name->substr(0, 60)), available));
+}
+
+}  // namespace
+
+StatusOr<std::shared_ptr<Backend>> MakeBackend(const Options& options) {
+  KVS_ASSIGN(const InstructionSet set, ChooseInstructionSet(options.instruction_set));
+  const int threads =
+      options.threads > 0 ? options.threads : std::min(os::UsableProcessors(), kMaxThreads);
+  return std::make_shared<CpuBackend>(set, threads, options.parallel_for);
+}
+
+}  // namespace kvs::cpu

@@ -1,0 +1,60 @@
+#include <array>
+
+#include "cpu/kernels.h"
+#include "hwy/targets.h"
+
+namespace kvs::cpu {
+
+// The build defines one table for each of these namespaces.
+#if HWY_ARCH_X86
+namespace avx512vnni {
+extern const Kernels kKernels;
+}
+namespace avx512 {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace ssse3 {
+extern const Kernels kKernels;
+}
+#else
+namespace neon {
+extern const Kernels kKernels;
+}
+#endif
+
+namespace {
+
+class Supported {
+ public:
+  Supported() {
+#if HWY_ARCH_X86
+    const int64_t targets = hwy::SupportedTargets();
+    if ((targets & HWY_AVX3_DL) != 0) Add({"avx512vnni", &avx512vnni::kKernels});
+    if ((targets & HWY_AVX3) != 0) Add({"avx512", &avx512::kKernels});
+    if ((targets & HWY_AVX2) != 0) Add({"avx2", &avx2::kKernels});
+    if ((targets & HWY_SSSE3) != 0) Add({"ssse3", &ssse3::kKernels});
+#else
+    Add({"neon", &neon::kKernels});  // Every 64-bit Arm processor has it.
+#endif
+  }
+
+  std::span<const InstructionSet> all() const { return {sets_.data(), count_}; }
+
+ private:
+  void Add(InstructionSet set) { sets_[count_++] = set; }
+
+  std::array<InstructionSet, 4> sets_{};
+  size_t count_ = 0;
+};
+
+}  // namespace
+
+std::span<const InstructionSet> InstructionSets() {
+  static const Supported supported;
+  return supported.all();
+}
+
+}  // namespace kvs::cpu

@@ -1,0 +1,36 @@
+// Loading any stored number type as floats.
+#pragma once
+
+#include "core/numbers.h"
+#include "cpu/simd/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+
+// fp8 is loaded through f16, whose exponent bias is 8 more, so it comes out this much too small.
+inline constexpr float kFp8Shortfall = 256;
+
+template <Type kType, class D>
+HWY_INLINE hn::Vec<D> LoadAs(D d, const uint8_t* from) {
+  const hn::Rebind<hwy::float16_t, D> halves;
+  if constexpr (kType == Type::kF32) {
+    return hn::LoadU(d, reinterpret_cast<const float*>(from));
+  } else if constexpr (kType == Type::kF16) {
+    const hn::Rebind<uint16_t, D> bits;
+    return hn::PromoteTo(
+        d, hn::BitCast(halves, hn::LoadU(bits, reinterpret_cast<const uint16_t*>(from))));
+  } else if constexpr (kType == Type::kBf16) {
+    const auto bits = hn::LoadU(hn::Rebind<uint16_t, D>(), reinterpret_cast<const uint16_t*>(from));
+    return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::Rebind<uint32_t, D>(), bits)));
+  } else {
+    const hn::Rebind<int16_t, D> words;
+    const auto bytes = hn::LoadU(hn::Rebind<int8_t, D>(), reinterpret_cast<const int8_t*>(from));
+    // Sign extension leaves a copy of the sign in the exponent's top bit.
+    const auto bits =
+        hn::AndNot(hn::Set(words, 0x4000), hn::ShiftLeft<7>(hn::PromoteTo(words, bytes)));
+    return hn::PromoteTo(d, hn::BitCast(halves, bits));
+  }
+}
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,245 @@
+// Highway for one instruction set, and the few operations that it lacks.
+//
+// The build compiles this folder once for each set, in namespace KVS_ISA. Only code between
+// HWY_BEFORE_NAMESPACE and HWY_AFTER_NAMESPACE uses the set's instructions, so inline functions
+// from other headers stay safe to share with the rest of the library.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "hwy/highway.h"
+
+#define KVS_UNROLL _Pragma("GCC unroll 32")
+#define KVS_AVX512 (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX3_DL)
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr hn::ScalableTag<float> kF32;
+inline constexpr hn::ScalableTag<int32_t> kI32;
+inline constexpr hn::ScalableTag<uint32_t> kU32;
+inline constexpr hn::ScalableTag<uint64_t> kU64;
+inline constexpr hn::ScalableTag<int16_t> kI16;
+inline constexpr hn::ScalableTag<uint16_t> kU16;
+inline constexpr hn::ScalableTag<int8_t> kI8;
+inline constexpr hn::ScalableTag<uint8_t> kU8;
+
+using Floats = hn::Vec<hn::ScalableTag<float>>;
+using Ints = hn::Vec<hn::ScalableTag<int32_t>>;
+using Words = hn::Vec<hn::ScalableTag<int16_t>>;
+using Bytes = hn::Vec<hn::ScalableTag<uint8_t>>;
+
+inline constexpr int64_t kVectorBytes = HWY_MAX_BYTES;
+inline constexpr int64_t kLanes = kVectorBytes / 4;
+inline constexpr int64_t kBlocks = kVectorBytes / 16;  // Byte shuffles stay within a 16-byte block.
+inline constexpr bool kHas32Registers = KVS_AVX512 || HWY_ARCH_ARM;
+
+template <class V>
+HWY_INLINE Bytes AsBytes(V v) {
+  return hn::BitCast(kU8, v);
+}
+template <class V>
+HWY_INLINE Words AsWords(V v) {
+  return hn::BitCast(kI16, v);
+}
+template <class V>
+HWY_INLINE Ints AsInts(V v) {
+  return hn::BitCast(kI32, v);
+}
+template <class V>
+HWY_INLINE Floats AsFloats(V v) {
+  return hn::BitCast(kF32, v);
+}
+
+HWY_INLINE Floats Splat(float value) { return hn::Set(kF32, value); }
+HWY_INLINE Floats LoadFloats(const float* from) { return hn::LoadU(kF32, from); }
+HWY_INLINE void StoreFloats(Floats v, float* to) { hn::StoreU(v, kF32, to); }
+HWY_INLINE float SumOf(Floats v) { return hn::GetLane(hn::SumOfLanes(kF32, v)); }
+HWY_INLINE float MaxOf(Floats v) { return hn::GetLane(hn::MaxOfLanes(kF32, v)); }
+
+HWY_INLINE void Prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+// Block b comes from blocks[b * step] + offset.
+HWY_INLINE Bytes LoadBlocks(const uint8_t* const* blocks, [[maybe_unused]] int64_t step,
+                            int64_t offset) {
+#if HWY_MAX_BYTES == 16
+  return hn::LoadU(kU8, blocks[0] + offset);
+#else
+  const hn::Full128<uint8_t> block;
+  const auto low = hn::Combine(hn::Full256<uint8_t>(), hn::LoadU(block, blocks[step] + offset),
+                               hn::LoadU(block, blocks[0] + offset));
+#if HWY_MAX_BYTES == 32
+  return low;
+#else
+  const __m512i three = _mm512_inserti32x4(_mm512_castsi256_si512(low.raw),
+                                           hn::LoadU(block, blocks[2 * step] + offset).raw, 2);
+  return Bytes{_mm512_inserti32x4(three, hn::LoadU(block, blocks[3 * step] + offset).raw, 3)};
+#endif
+#endif
+}
+
+// Transposes the 4 x 4 matrix of 32-bit lanes in each block.
+HWY_INLINE void TransposeBlocks(Bytes (&v)[4]) {
+  const auto low01 = hn::BitCast(kU64, hn::InterleaveLower(kI32, AsInts(v[0]), AsInts(v[1])));
+  const auto high01 = hn::BitCast(kU64, hn::InterleaveUpper(kI32, AsInts(v[0]), AsInts(v[1])));
+  const auto low23 = hn::BitCast(kU64, hn::InterleaveLower(kI32, AsInts(v[2]), AsInts(v[3])));
+  const auto high23 = hn::BitCast(kU64, hn::InterleaveUpper(kI32, AsInts(v[2]), AsInts(v[3])));
+  v[0] = AsBytes(hn::InterleaveLower(kU64, low01, low23));
+  v[1] = AsBytes(hn::InterleaveUpper(kU64, low01, low23));
+  v[2] = AsBytes(hn::InterleaveLower(kU64, high01, high23));
+  v[3] = AsBytes(hn::InterleaveUpper(kU64, high01, high23));
+}
+
+// Adds each lane's two products of 16-bit integers.
+HWY_INLINE Ints DotWords(Ints sum, Words a, Words b) {
+#if HWY_TARGET == HWY_AVX3_DL
+  // In assembly, because some Highway releases leave VNNI out of this target's features.
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+#elif HWY_TARGET == HWY_AVX3
+  return hn::Add(sum, Ints{_mm512_madd_epi16(a.raw, b.raw)});
+#elif HWY_TARGET == HWY_AVX2
+  return hn::Add(sum, Ints{_mm256_madd_epi16(a.raw, b.raw)});
+#elif HWY_ARCH_X86
+  return hn::Add(sum, Ints{_mm_madd_epi16(a.raw, b.raw)});
+#else
+  const int32x4_t low = vmull_s16(vget_low_s16(a.raw), vget_low_s16(b.raw));
+  return hn::Add(sum, Ints(vpaddq_s32(low, vmull_high_s16(a.raw, b.raw))));
+#endif
+}
+
+// Each word's two products of an unsigned and a signed byte, whose sum must fit in it.
+HWY_INLINE Words DotBytePairs(Bytes unsigned_bytes, Bytes signed_bytes) {
+#if KVS_AVX512
+  return Words{_mm512_maddubs_epi16(unsigned_bytes.raw, signed_bytes.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return Words{_mm256_maddubs_epi16(unsigned_bytes.raw, signed_bytes.raw)};
+#elif HWY_ARCH_X86
+  return Words{_mm_maddubs_epi16(unsigned_bytes.raw, signed_bytes.raw)};
+#else
+  const Words u = AsWords(unsigned_bytes);
+  const Words s = AsWords(signed_bytes);
+  const Words even =
+      hn::Mul(hn::And(u, hn::Set(kI16, 0xFF)), hn::ShiftRight<8>(hn::ShiftLeft<8>(s)));
+  const Words odd_u = AsWords(hn::ShiftRight<8>(hn::BitCast(kU16, u)));
+  return Words(vmlaq_s16(even.raw, odd_u.raw, hn::ShiftRight<8>(s).raw));
+#endif
+}
+
+// Adds each lane's two words.
+HWY_INLINE Ints AddWordPairs(Ints sum, Words words) {
+#if HWY_ARCH_X86
+  return DotWords(sum, words, hn::Set(kI16, 1));
+#else
+  return Ints(vpadalq_s16(sum.raw, words.raw));
+#endif
+}
+
+// Adds each lane's four products, under DotBytePairs's limit.
+HWY_INLINE Ints DotBytes(Ints sum, Bytes unsigned_bytes, Bytes signed_bytes) {
+#if HWY_TARGET == HWY_AVX3_DL
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
+  return sum;
+#else
+  return AddWordPairs(sum, DotBytePairs(unsigned_bytes, signed_bytes));
+#endif
+}
+
+// The widest table that costs a single instruction.
+inline constexpr int kNativeTableBits = HWY_TARGET == HWY_AVX3_DL || HWY_ARCH_ARM ? 6 : 4;
+
+// Looks up 2^kBits bytes, for kBits of 4 to 6. Indices must be in range.
+template <int kBits>
+class ByteTable {
+ public:
+  // `entries` has 64 bytes.
+  HWY_INLINE void Load(const int8_t* entries) {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(entries);
+    if constexpr (HWY_TARGET == HWY_AVX3_DL && kBits > 4) {
+      parts_[0] = hn::LoadU(kU8, bytes);
+    } else {
+      for (int64_t part = 0; part < kParts; ++part)
+        parts_[part] = hn::LoadDup128(kU8, bytes + 16 * part);
+      // x86 shuffles give 0 for a negative index, so each part holds its change from the one
+      // before.
+      for (int part = kParts - 1; part > 0 && HWY_ARCH_X86; --part) {
+        parts_[part] = hn::Xor(parts_[part], parts_[part - 1]);
+      }
+    }
+  }
+
+  HWY_INLINE Bytes operator[](Bytes index) const {
+#if HWY_TARGET == HWY_AVX3_DL
+    if constexpr (kBits > 4) return Bytes{_mm512_permutexvar_epi8(index.raw, parts_[0].raw)};
+#elif HWY_ARCH_ARM
+    if constexpr (kBits == 5) return Bytes(vqtbl2q_u8({{parts_[0].raw, parts_[1].raw}}, index.raw));
+    if constexpr (kBits == 6) {
+      return Bytes(
+          vqtbl4q_u8({{parts_[0].raw, parts_[1].raw, parts_[2].raw, parts_[3].raw}}, index.raw));
+    }
+#endif
+    Bytes result = hn::TableLookupBytes(parts_[0], index);
+    for (int part = 1; part < kParts; ++part) {
+      index = hn::Sub(index, hn::Set(kU8, 16));
+      result = hn::Xor(result, hn::TableLookupBytes(parts_[part], index));
+    }
+    return result;
+  }
+
+ private:
+  static constexpr int kParts = 1 << (kBits - 4);
+  Bytes parts_[kParts];
+};
+
+#if HWY_ARCH_X86 && !KVS_AVX512
+// Moves a bit of each byte to the top, and leaves no byte zero. Additions run on every pipe.
+template <int kBit>
+HWY_INLINE Bytes BitToSign(Bytes codes) {
+  Bytes moved = hn::Or(codes, hn::Set(kU8, 1));
+  for (int bit = kBit; bit < 7; ++bit) moved = hn::Add(moved, moved);
+  return moved;
+}
+#endif
+
+// `yes` where that bit of the code is set.
+template <int kBit>
+HWY_INLINE Bytes SelectByBit(Bytes codes, Bytes yes, Bytes no) {
+#if HWY_TARGET == HWY_AVX2
+  return Bytes{_mm256_blendv_epi8(no.raw, yes.raw, BitToSign<kBit>(codes).raw)};
+#else
+  return hn::IfThenElse(hn::TestBit(codes, hn::Set(kU8, 1 << kBit)), yes, no);
+#endif
+}
+
+template <int kBit>
+HWY_INLINE Bytes NegateByBit(Bytes codes, Bytes values) {
+#if KVS_AVX512
+  const __mmask64 negative = _mm512_test_epi8_mask(codes.raw, hn::Set(kU8, 1 << kBit).raw);
+  return Bytes{_mm512_mask_sub_epi8(values.raw, negative, hn::Zero(kU8).raw, values.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return Bytes{_mm256_sign_epi8(values.raw, BitToSign<kBit>(codes).raw)};
+#elif HWY_ARCH_X86
+  return Bytes{_mm_sign_epi8(values.raw, BitToSign<kBit>(codes).raw)};
+#else
+  return SelectByBit<kBit>(codes, hn::Sub(hn::Zero(kU8), values), values);
+#endif
+}
+
+// Tiny softmax weights make subnormal products, which cost x86 processors a hundred cycles each.
+class ScopedFlushToZero {
+ public:
+#if HWY_ARCH_X86
+  ScopedFlushToZero() : saved_(_mm_getcsr()) { _mm_setcsr(kMaskedNearestFlushing); }
+  ~ScopedFlushToZero() { _mm_setcsr(saved_); }
+
+ private:
+  static constexpr unsigned kMaskedNearestFlushing = 0x9FC0;
+  unsigned saved_;
+#endif
+};
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();

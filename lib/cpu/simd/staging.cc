@@ -1,0 +1,252 @@
+#include "cpu/simd/staging.h"
+
+#include <algorithm>
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+namespace {
+
+HWY_INLINE void PrefetchRow(const uint8_t* row, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += kCacheLine) Prefetch(row + at);
+}
+
+// Turns each block's 16 packed codes into 16 bytes.
+template <int kBits>
+class Spreader {
+ public:
+  HWY_INLINE Spreader() {
+    // A word takes the two bytes around two codes, and a multiply moves those codes to its top.
+    HWY_ALIGN uint8_t order[16];
+    HWY_ALIGN int16_t shifts[8];
+    for (int64_t word = 0; word < 8; ++word) {
+      const int64_t bit = word * 2 * kBits;
+      order[2 * word] = static_cast<uint8_t>(bit / 8);
+      order[2 * word + 1] = static_cast<uint8_t>(bit / 8 + 1);
+      shifts[word] = static_cast<int16_t>(1 << (16 - 2 * kBits - bit % 8));
+    }
+    order_ = hn::LoadDup128(kU8, order);
+    shifts_ = hn::LoadDup128(kI16, shifts);
+  }
+
+  HWY_INLINE Bytes operator()(Bytes packed) const {
+    if constexpr (kBits == 8) return packed;
+    constexpr uint16_t kMask = (1 << kBits) - 1;
+    const auto top =
+        hn::BitCast(kU16, hn::Mul(AsWords(hn::TableLookupBytes(packed, order_)), shifts_));
+    return AsBytes(hn::Or(hn::And(hn::ShiftRight<16 - 2 * kBits>(top), hn::Set(kU16, kMask)),
+                          hn::And(hn::ShiftRight<8 - kBits>(top), hn::Set(kU16, kMask << 8))));
+  }
+
+ private:
+  Bytes order_;
+  Words shifts_;
+};
+
+// Turns a vector of codes, one to a byte, into its planes of levels.
+template <Encoding kEncoding>
+class Decoder {
+ public:
+  static constexpr GridShape kShape = ShapeOf(kEncoding);
+  static constexpr bool kWords = ArithmeticOf(kEncoding) == Arithmetic::kInt16;
+  static constexpr int kPlanes = kWords ? 2 : kShape.block_size;
+
+  HWY_INLINE explicit Decoder(const CpuCodec& codec) {
+    for (int p = 0; p < kShape.block_size; ++p) tables_[p].Load(codec.planes[p].data());
+  }
+
+  HWY_INLINE void operator()(Bytes codes, Bytes (&planes)[kPlanes]) const {
+    if constexpr (kEncoding != Encoding::kFib8) {
+      // A wide table already holds the swap and the first signs.
+      const Bytes index = kLookupBits == kShape.code_bits()
+                              ? codes
+                              : hn::And(codes, hn::Set(kU8, (1 << kLookupBits) - 1));
+      for (int p = 0; p < kShape.block_size; ++p) planes[p] = tables_[p][index];
+      if constexpr (kShape.swap && kLookupBits == kShape.table_bits) {
+        const Bytes first = planes[0];
+        planes[0] = SelectByBit<kShape.table_bits>(codes, planes[1], first);
+        planes[1] = SelectByBit<kShape.table_bits>(codes, first, planes[1]);
+      }
+      ApplySigns<0>(codes, planes);
+      codes = planes[0];
+    }
+    if constexpr (kWords) {
+      planes[0] = WordLevels(hn::ShiftLeft<8>(AsWords(codes)));
+      planes[1] = WordLevels(hn::AndNot(hn::Set(kI16, 0xFF), AsWords(codes)));
+    }
+  }
+
+ private:
+  static constexpr int kLookupBits =
+      std::min({kShape.code_bits(), std::max(kShape.table_bits, kNativeTableBits), 6});
+
+  template <int kPlane>
+  static HWY_INLINE void ApplySigns(Bytes codes, Bytes (&planes)[kPlanes]) {
+    if constexpr (kShape.signs && kPlane < kShape.block_size) {
+      constexpr int kBit = kShape.sign_shift() + kPlane;
+      if constexpr (kBit >= kLookupBits) planes[kPlane] = NegateByBit<kBit>(codes, planes[kPlane]);
+      ApplySigns<kPlane + 1>(codes, planes);
+    }
+  }
+
+  // `top` has a level, or for fib8 a code, in each word's upper byte.
+  static HWY_INLINE Bytes WordLevels(Words top) {
+    if constexpr (kEncoding != Encoding::kFib8) return AsBytes(top);
+    const Words x = hn::Or(top, hn::Set(kI16, 0x80));
+    const Words square = hn::MulFixedPoint15(x, x);
+    const Words fourth = hn::MulHigh(square, square);
+    return AsBytes(
+        hn::MulHigh(x, hn::Add(hn::Set(kI16, kFib8Slope), hn::MulFixedPoint15(fourth, fourth))));
+  }
+
+  ByteTable<kLookupBits> tables_[kShape.block_size];
+};
+
+struct KeyStager {
+  const TileSide& keys;
+  const TileSide& next;
+  float* staged;
+
+  template <Encoding kEncoding>
+  void Run() const {
+    using Decode = Decoder<kEncoding>;
+    constexpr int64_t kChunkBytes = int64_t{2} * Decode::kShape.code_bits();  // 16 codes.
+    const Decode decode(*keys.codec);
+    const Spreader<Decode::kShape.code_bits()> spread;
+    const int64_t row_bytes = keys.codec->codec().row_bytes();
+    for (int64_t token = 0; token < kTileTokens; token += kLanes) {
+      for (int64_t i = 0; i < kLanes; ++i) PrefetchRow(next.rows[token + i], row_bytes);
+      float* out = staged + token;
+      for (int64_t offset = 0; offset < row_bytes; offset += kChunkBytes) {
+        Bytes codes[4];
+        for (int j = 0; j < 4; ++j) codes[j] = spread(LoadBlocks(&keys.rows[token + j], 4, offset));
+        TransposeBlocks(codes);
+        KVS_UNROLL
+        for (const Bytes& quad : codes) {
+          Bytes planes[Decode::kPlanes];
+          decode(quad, planes);
+          for (const Bytes& plane : planes) {
+            StoreFloats(
+                AsFloats(Decode::kWords ? plane : hn::Add(plane, hn::Set(kU8, kKeyByteBias))), out);
+            out += AttendBuffers::kStagedKeyStride;
+          }
+        }
+      }
+    }
+  }
+};
+
+// Afterwards each 32-bit lane holds one byte from each of the four vectors.
+HWY_INLINE void InterleaveBytes(Bytes (&v)[4]) {
+  const Words low01 = AsWords(hn::InterleaveLower(kU8, v[0], v[1]));
+  const Words high01 = AsWords(hn::InterleaveUpper(kU8, v[0], v[1]));
+  const Words low23 = AsWords(hn::InterleaveLower(kU8, v[2], v[3]));
+  const Words high23 = AsWords(hn::InterleaveUpper(kU8, v[2], v[3]));
+  v[0] = AsBytes(hn::InterleaveLower(kI16, low01, low23));
+  v[1] = AsBytes(hn::InterleaveUpper(kI16, low01, low23));
+  v[2] = AsBytes(hn::InterleaveLower(kI16, high01, high23));
+  v[3] = AsBytes(hn::InterleaveUpper(kI16, high01, high23));
+}
+
+// A vector's worth of consecutive codes, one to a byte.
+template <int kBits>
+HWY_INLINE Bytes LoadCodes(const Spreader<kBits>& spread, const uint8_t* packed) {
+  if constexpr (kBits == 8) return hn::LoadU(kU8, packed);
+  const uint8_t* blocks[kBlocks];
+  for (int64_t block = 0; block < kBlocks; ++block) blocks[block] = packed + block * 2 * kBits;
+  return spread(LoadBlocks(blocks, 1, 0));
+}
+
+struct ValueStager {
+  const TileSide& values;
+  const TileSide& next;
+  float* staged;
+  int64_t stride;
+
+  template <Encoding kEncoding>
+  void Run() const {
+    using Decode = Decoder<kEncoding>;
+    constexpr int kBits = Decode::kShape.code_bits();
+    constexpr int64_t kQuads = kTileTokens / 4;
+    const Decode decode(*values.codec);
+    const Spreader<kBits> spread;
+    const int64_t row_bytes = values.codec->codec().row_bytes();
+    const int64_t columns = PlaneColumns(values.codec->codec());
+    const int64_t plane_step = Decode::kWords ? kQuads * stride : columns;
+    // Interleaving stays within blocks. Dealing the lanes out first keeps the codes in order.
+    HWY_ALIGN int32_t dealt[kLanes];
+    for (int lane = 0; lane < kLanes; ++lane)
+      dealt[lane] = lane % 4 * static_cast<int>(kBlocks) + lane / 4;
+    const auto deal = hn::SetTableIndices(kI32, dealt);
+
+    for (int64_t quad = 0; quad < kQuads; ++quad) {
+      for (int64_t i = 0; i < 4; ++i) PrefetchRow(next.rows[quad * 4 + i], row_bytes);
+      float* out = staged + quad * stride;
+      for (int64_t column = 0; column < columns; column += kVectorBytes) {
+        Bytes codes[4];
+        for (int j = 0; j < 4; ++j) {
+          codes[j] = LoadCodes(spread, values.rows[quad + j * kQuads] + column / 8 * kBits);
+          if constexpr (kBlocks > 1)
+            codes[j] = AsBytes(hn::TableLookupLanes(AsInts(codes[j]), deal));
+        }
+        InterleaveBytes(codes);
+        KVS_UNROLL
+        for (int j = 0; j < 4; ++j) {
+          if (column + j * kLanes >= columns) break;
+          Bytes planes[Decode::kPlanes];
+          decode(codes[j], planes);
+          for (int p = 0; p < Decode::kPlanes; ++p) {
+            StoreFloats(AsFloats(planes[p]), out + p * plane_step + column + j * kLanes);
+          }
+        }
+      }
+    }
+  }
+};
+
+template <class Stager>
+void Dispatch(Encoding encoding, const Stager& stager) {
+  switch (encoding) {
+    case Encoding::kFib1:
+      return stager.template Run<Encoding::kFib1>();
+    case Encoding::kFib2:
+      return stager.template Run<Encoding::kFib2>();
+    case Encoding::kFib3:
+      return stager.template Run<Encoding::kFib3>();
+    case Encoding::kFib4:
+      return stager.template Run<Encoding::kFib4>();
+    case Encoding::kFib5:
+      return stager.template Run<Encoding::kFib5>();
+    case Encoding::kFib6:
+      return stager.template Run<Encoding::kFib6>();
+    default:
+      return stager.template Run<Encoding::kFib8>();
+  }
+}
+
+}  // namespace
+
+void StageCodedKeys(const TileSide& keys, const TileSide& next, float* staged) {
+  Dispatch(keys.encoding, KeyStager{keys, next, staged});
+}
+
+void StageCodedValues(const TileSide& values, const TileSide& next, float* staged, int64_t stride) {
+  Dispatch(values.encoding, ValueStager{values, next, staged, stride});
+}
+
+void StageFloatRows(const TileSide& side, const TileSide& next, int64_t first, int64_t dim,
+                    FloatRows out) {
+  const Format format{side.encoding};
+  const int64_t row_bytes = format.fib() ? side.codec->codec().row_bytes() : format.RowBytes(dim);
+  for (int64_t row = 0; row < out.count; ++row) {
+    PrefetchRow(next.rows[first + row], row_bytes);
+    if (format.fib()) {
+      side.codec->ExpandRow(side.rows[first + row], out.Row(row));
+    } else {
+      Widen(format.type(), side.rows[first + row], dim, out.Row(row));
+    }
+    std::fill(out.Row(row) + dim, out.Row(row) + RoundUp(dim, kLanes), 0.0F);
+  }
+}
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();

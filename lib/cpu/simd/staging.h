@@ -1,0 +1,38 @@
+// Unpacks a tile once, into the first-level cache, in the order that products.h multiplies it.
+//
+// Staged keys are [steps, 64 tokens] and staged values are [steps, columns]. An element is a float,
+// or the four bytes or two words that one lane sums. With k values a code:
+//
+//   bytes: key step j k + p holds value p of codes 4j to 4j + 3, plus kKeyByteBias;
+//          value step g holds tokens g + {0, 16, 32, 48}, and column p * PlaneColumns + c holds
+//          value p of code c.
+//   words: key step 2j + p holds codes 4j + p + {0, 2}; value step g holds tokens g + {0, 32}.
+#pragma once
+
+#include "cpu/simd/functions.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+
+// Byte products need one unsigned side, and queries are signed.
+inline constexpr int kKeyByteBias = 64;
+
+inline int64_t PlaneColumns(const Codec& codec) { return RoundUp(codec.blocks(), kLanes); }
+
+inline int64_t KeySteps(const CpuCodec& codec) {
+  const int planes = codec.arithmetic() == Arithmetic::kInt16 ? 2 : codec.codec().format.block_size;
+  return CeilDiv(codec.codec().blocks(), 4) * planes;
+}
+
+// `next` is the same side of the tile to come, which is prefetched meanwhile.
+
+void StageCodedKeys(const TileSide& keys, const TileSide& next, float* staged);
+void StageCodedValues(const TileSide& values, const TileSide& next, float* staged, int64_t stride);
+
+// Writes rows [first, first + out.count) of any format as `dim` floats, unscaled and still rotated.
+// Padding up to a whole vector is finite.
+void StageFloatRows(const TileSide& side, const TileSide& next, int64_t first, int64_t dim,
+                    FloatRows out);
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,39 @@
+// Checking, encoding, decoding and rotating the vectors of a tensor. See Backend for the contracts.
+#pragma once
+
+#include "cpu/machine.h"
+
+namespace kvs::cpu {
+
+// A page's worth of vectors as floats, and the kernels' scratch for them.
+struct VectorBuffers {
+  VectorBuffers(Arena& arena, int64_t dim)
+      : stride(RoundUp(dim + CpuCodec::kExpandSlack, kMaxLanes)),
+        floats(arena.Take<float>(kPageTokens * stride)),
+        scratch(arena.Take<float>(2 * RotateScratchFloats(dim))),
+        bytes(arena.Take<uint8_t>(4 * dim + CpuCodec::kExpandSlack)) {}
+
+  FloatRows Rows(int64_t count) const { return {floats, stride, static_cast<int>(count)}; }
+
+  int64_t stride;
+  float* floats;
+  float* scratch;
+  uint8_t* bytes;  // One row in any format.
+};
+
+// Decodes up to a page of compressed rows, with their scales, into `buffers`.
+void DecodeRows(const Kernels& kernels, const CpuCodec& codec, CodeRows in, int64_t count,
+                const VectorBuffers& buffers);
+
+Status CheckMagnitudes(Machine machine, const Tensor& floats, float limit);
+Status CheckLogits(const Tensor& logits);
+Status CheckRecords(const Codec& codec, const Tensor& records);
+
+void EncodeVectors(Machine machine, const CpuCodec& codec, EncodeRule rule, const Tensor& vectors,
+                   const Tensor& records);
+void DecodeVectors(Machine machine, const CpuCodec& codec, const Tensor& records,
+                   const Tensor& vectors);
+void RotateVectors(Machine machine, const Codec& codec, bool inverse, const Tensor& vectors,
+                   const Tensor& rotated);
+
+}  // namespace kvs::cpu

@@ -1,0 +1,116 @@
+#include "ops/attend.h"
+
+#include <cmath>
+#include <optional>
+
+#include "cache/append.h"
+
+namespace kvs {
+namespace {
+
+using Requests = absl::InlinedVector<AttentionRequest, 4>;
+
+Status CheckOptions(const AttendCall& call) {
+  if (!(std::fabs(call.scale) <= kMaxEncodable))
+    return Invalid("scale is %g; it must be finite, and at most 2^100", call.scale);
+  if (!(call.softcap >= 0 && call.softcap <= kMaxEncodable)) {
+    return Invalid("softcap is %g; it must be finite and positive, or 0 for none", call.softcap);
+  }
+  return CheckRange("splits", call.splits, 0, kMaxSplits);
+}
+
+Status CheckTensors(const AttendCall& call, const LayerStorage& layer) {
+  KVS_TRY(
+      CheckFloats(call.queries, {kAnySize, kAnySize, layer.key_dim}, "[rows, q_heads, key_dim]"));
+  const int64_t rows = call.queries.shape[0];
+  const int64_t heads = call.queries.shape[1];
+  if (heads == 0 || heads % layer.heads != 0) {
+    return Invalid("queries has %d heads; q_heads must be a positive multiple of kv_heads = %d",
+                   heads, layer.heads);
+  }
+  if (call.keys.given() || call.values.given())
+    KVS_TRY(CheckNewTokens(layer, call.keys, call.values));
+  if (call.sinks.given()) KVS_TRY(CheckTyped(call.sinks, Type::kF32, {heads}, "[q_heads]"));
+  KVS_TRY(CheckFloats(call.output, {rows, heads, layer.value_dim}, "[rows, q_heads, value_dim]"));
+  if (call.lse.given()) KVS_TRY(CheckTyped(call.lse, Type::kF32, {rows, heads}, "[rows, q_heads]"));
+  KVS_TRY(CheckOutput(call.output, {&call.queries, &call.keys, &call.values, &call.sinks}));
+  return CheckOutput(call.lse,
+                     {&call.output, &call.queries, &call.keys, &call.values, &call.sinks});
+}
+
+StatusOr<RowRanges> NewRows(const AttendCall& call) {
+  const int64_t count = std::ssize(call.batch);
+  if (!call.keys.given()) {
+    if (call.kv_offsets != nullptr) return Invalid("kv_offsets is given, but keys is null");
+    return RowRanges(count);
+  }
+  if (call.kv_offsets != nullptr) return SplitRows("kv_offsets", call.kv_offsets, count, call.keys);
+  return SplitRows("offsets", call.offsets, count, call.keys);
+}
+
+// Device tables may move when an append makes room, so this comes after.
+StatusOr<Requests> MakeRequests(const AttendCall& call, int stored, const Mask& mask,
+                                const RowRanges& queries, const RowRanges& new_rows) {
+  Requests requests;
+  for (size_t index = 0; index < call.batch.size(); ++index) {
+    const PageChain& chain = call.batch[index]->chains()[stored];
+    KVS_TRY(CheckGrowth(chain, new_rows[index].count));
+    requests.push_back(
+        {queries[index], chain.table().device_data(), chain.length(), new_rows[index]});
+    const int64_t oldest = mask.Begin(requests.back().QueryPosition(0));
+    if (queries[index].count > 0 && oldest < chain.first_position()) {
+      return Unready(
+          "the queries of sequences[%d] see position %d, but the window has freed the tokens "
+          "before %d; "
+          "pass a long chunk's keys with its queries, or raise max_rollback",
+          index, oldest, chain.first_position());
+    }
+  }
+  return requests;
+}
+
+}  // namespace
+
+Status Attend(const AttendCall& call, Stream stream) {
+  Cache& cache = call.batch[0]->cache();
+  Backend& backend = cache.backend();
+  KVS_ASSIGN(const int stored, cache.StoredIndex(call.layer));
+  const Layer& layer = cache.stored_layers()[stored];
+  KVS_TRY(CheckOptions(call));
+  KVS_TRY(CheckTensors(call, layer.storage));
+  KVS_ASSIGN(const RowRanges queries,
+             SplitRows("offsets", call.offsets, std::ssize(call.batch), call.queries));
+  KVS_ASSIGN(const RowRanges new_rows, NewRows(call));
+
+  std::optional<Append> append;
+  if (call.append && call.keys.given()) {
+    KVS_TRY(CheckAppendable(call.batch, call.layer, stored, new_rows));
+    KVS_TRY(append.emplace(cache, stored, call.batch, new_rows).Prepare());
+  }
+  const Mask mask{call.causal, layer.window};
+  KVS_ASSIGN(const Requests requests, MakeRequests(call, stored, mask, queries, new_rows));
+  KVS_TRY(backend.CheckMagnitudes(call.queries, kMaxEncodable, stream));
+  KVS_TRY(backend.CheckMagnitudes(call.keys, append ? layer.key_limit : kMaxEncodable, stream));
+  KVS_TRY(backend.CheckMagnitudes(call.values, append ? layer.value_limit : kMaxEncodable, stream));
+  KVS_TRY(backend.CheckLogits(call.sinks, stream));
+
+  const AttentionArgs args{
+      .layer = &layer.storage,
+      .requests = requests,
+      .queries = call.queries,
+      .new_keys = call.keys,
+      .new_values = layer.storage.values_in_keys ? call.keys : call.values,
+      .sinks = call.sinks,
+      .output = call.output,
+      .lse = call.lse,
+      .mask = mask,
+      .scale =
+          call.scale != 0 ? call.scale : 1 / std::sqrt(static_cast<float>(layer.storage.key_dim)),
+      .softcap = call.softcap,
+      .splits = static_cast<int>(call.splits),
+  };
+  KVS_TRY(backend.Attend(args, stream));
+  return append ? append->Commit(call.keys, call.values, stream) : OkStatus();
+}
+
+}  // namespace kvs

@@ -1,0 +1,30 @@
+// Attention over a cache. The public header gives the contract.
+#pragma once
+
+#include "ops/batch.h"
+
+namespace kvs {
+
+inline constexpr int64_t kMaxSplits = 256;
+
+struct AttendCall {
+  Batch batch;
+  const int64_t* offsets = nullptr;
+  const int64_t* kv_offsets = nullptr;
+  int64_t layer = 0;
+  Tensor queries;
+  Tensor keys;
+  Tensor values;
+  Tensor sinks;
+  Tensor output;
+  Tensor lse;
+  bool append = true;
+  bool causal = true;
+  float scale = 0;  // 0 for 1 / sqrt(key_dim).
+  float softcap = 0;
+  int64_t splits = 0;
+};
+
+Status Attend(const AttendCall& call, Stream stream);
+
+}  // namespace kvs

@@ -1,0 +1,73 @@
+#include "ops/batch.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace kvs {
+
+Status CheckDistinct(Batch batch) {
+  if (batch.size() == 1) return OkStatus();
+  absl::InlinedVector<std::pair<const Sequence*, size_t>, 16> sorted;
+  for (size_t index = 0; index < batch.size(); ++index) sorted.emplace_back(batch[index], index);
+  std::sort(sorted.begin(), sorted.end());
+  for (size_t at = 1; at < sorted.size(); ++at) {
+    if (sorted[at].first != sorted[at - 1].first) continue;
+    return Invalid(
+        "sequences[%d] and sequences[%d] are the same; a sequence cannot appear twice in a batch "
+        "that changes it",
+        sorted[at - 1].second, sorted[at].second);
+  }
+  return OkStatus();
+}
+
+Status CheckGrowth(const PageChain& chain, int64_t tokens) {
+  if (tokens <= kMaxTokens - chain.length()) return OkStatus();
+  return Invalid("%d tokens cannot follow %d: a sequence holds at most %d", tokens, chain.length(),
+                 kMaxTokens);
+}
+
+StatusOr<RowRanges> SplitRows(const char* name, const int64_t* offsets, int64_t count,
+                              const Tensor& tensor) {
+  const int64_t rows = tensor.shape[0];
+  if (offsets == nullptr) {
+    if (count == 1) return RowRanges{{0, rows}};
+    return Invalid("%s is null; a batch of %d sequences needs %d", name, count, count + 1);
+  }
+  if (offsets[0] != 0) return Invalid("%s[0] is %d; it must be 0", name, offsets[0]);
+  RowRanges ranges(count);
+  for (int64_t index = 0; index < count; ++index) {
+    if (offsets[index + 1] < offsets[index]) {
+      return Invalid("%s[%d] is %d, after %d; offsets must not decrease", name, index + 1,
+                     offsets[index + 1], offsets[index]);
+    }
+    ranges[index] = {offsets[index], offsets[index + 1] - offsets[index]};
+  }
+  if (offsets[count] != rows) {
+    return Invalid("%s[%d] is %d; the last offset must be the %d rows of %s", name, count,
+                   offsets[count], rows, tensor.name);
+  }
+  return ranges;
+}
+
+Status CheckNewTokens(const LayerStorage& layer, const Tensor& keys, const Tensor& values) {
+  KVS_TRY(CheckFloats(keys, {kAnySize, layer.heads, layer.key_dim}, "[rows, kv_heads, key_dim]"));
+  if (!layer.values_in_keys)
+    return CheckFloats(values, {keys.shape[0], layer.heads, layer.value_dim},
+                       "[rows, kv_heads, value_dim]");
+  return values.given()
+             ? Invalid("values must be null: this layer's values are a slice of its keys")
+             : OkStatus();
+}
+
+Status CheckAppendable(Batch batch, int64_t layer, int stored_layer,
+                       std::span<const RowRange> rows) {
+  if (batch[0]->cache().IsShared(layer)) {
+    return Invalid("layer %d is shared: it reads another layer's keys, so append to that one",
+                   layer);
+  }
+  for (size_t index = 0; index < batch.size(); ++index)
+    KVS_TRY(CheckGrowth(batch[index]->chains()[stored_layer], rows[index].count));
+  return CheckDistinct(batch);
+}
+
+}  // namespace kvs

@@ -1,0 +1,84 @@
+#include "ops/cache_ops.h"
+
+#include "cache/append.h"
+#include "cache/reservation.h"
+
+namespace kvs {
+namespace {
+
+Status PlanReservation(Batch batch, const int64_t* tokens, const PagePool& pool,
+                       Reservation& reservation) {
+  if (tokens == nullptr) return Invalid("tokens is null; it must have a count for each sequence");
+  KVS_TRY(CheckDistinct(batch));
+  for (size_t index = 0; index < batch.size(); ++index) {
+    if (tokens[index] < 0)
+      return Invalid("tokens[%d] is %d; it must not be negative", index, tokens[index]);
+    for (PageChain& chain : batch[index]->chains()) {
+      KVS_TRY(CheckGrowth(chain, tokens[index]));
+      if (tokens[index] <= chain.reserved_tokens()) continue;
+      reservation.Add(chain, chain.SparesToReserve(pool, tokens[index]), tokens[index]);
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<int64_t> ReserveCost(Batch batch, const int64_t* tokens) {
+  Reservation reservation(batch[0]->cache());
+  const Cache::LockedPool pool(batch[0]->cache());
+  KVS_TRY(PlanReservation(batch, tokens, *pool, reservation));
+  return reservation.bytes();
+}
+
+Status Reserve(Batch batch, const int64_t* tokens) {
+  Reservation reservation(batch[0]->cache());
+  const Cache::LockedPool pool(batch[0]->cache());
+  KVS_TRY(PlanReservation(batch, tokens, *pool, reservation));
+  KVS_TRY(reservation.Acquire(*pool));
+  reservation.Keep();
+  for (size_t index = 0; index < batch.size(); ++index) {
+    for (PageChain& chain : batch[index]->chains()) chain.MarkReserved(tokens[index]);
+  }
+  return OkStatus();
+}
+
+Status AppendTokens(Batch batch, const int64_t* offsets, int64_t layer, const Tensor& keys,
+                    const Tensor& values, Stream stream) {
+  Cache& cache = batch[0]->cache();
+  KVS_ASSIGN(const int stored, cache.StoredIndex(layer));
+  const Layer& target = cache.stored_layers()[stored];
+  KVS_TRY(CheckNewTokens(target.storage, keys, values));
+  KVS_ASSIGN(const RowRanges rows, SplitRows("offsets", offsets, std::ssize(batch), keys));
+  KVS_TRY(CheckAppendable(batch, layer, stored, rows));
+  Append append(cache, stored, batch, rows);
+  KVS_TRY(append.Prepare());
+  KVS_TRY(cache.backend().CheckMagnitudes(keys, target.key_limit, stream));
+  KVS_TRY(cache.backend().CheckMagnitudes(values, target.value_limit, stream));
+  return append.Commit(keys, values, stream);
+}
+
+Status ReadTokens(const Sequence& sequence, int64_t layer, int64_t first, const Tensor& keys,
+                  const Tensor& values, Stream stream) {
+  KVS_ASSIGN(const int stored, sequence.cache().StoredIndex(layer));
+  const PageChain& chain = sequence.chains()[stored];
+  const LayerStorage& storage = chain.layer().storage;
+  const int64_t count = keys.given() ? keys.shape[0] : values.shape[0];
+  if (keys.given())
+    KVS_TRY(
+        CheckFloats(keys, {count, storage.heads, storage.key_dim}, "[tokens, kv_heads, key_dim]"));
+  if (values.given())
+    KVS_TRY(CheckFloats(values, {count, storage.heads, storage.value_dim},
+                        "[tokens, kv_heads, value_dim]"));
+  KVS_TRY(CheckOutput(keys, {&values}));
+  KVS_TRY(CheckOutput(values, {}));
+  if (first < chain.first_position() || first > chain.length() - count) {
+    return OutOfRange("first is %d and %d tokens were asked for; layer %d holds positions [%d, %d)",
+                      first, count, layer, chain.first_position(), chain.length());
+  }
+  if (count == 0) return OkStatus();
+  return sequence.cache().backend().ReadPages(
+      {&storage, chain.table().device_data(), first, count, keys, values}, stream);
+}
+
+}  // namespace kvs

@@ -1,0 +1,23 @@
+add_library(kvsift SHARED
+  arguments.cc attention.cc cache.cc codec.cc context.cc error.cc sequence.cc)
+add_library(kvsift::kvsift ALIAS kvsift)
+target_include_directories(kvsift PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(kvsift PRIVATE kvsift_internals)
+target_compile_definitions(kvsift PRIVATE KVS_VERSION_TEXT="${PROJECT_VERSION}")
+target_link_options(kvsift PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--as-needed)
+set_target_properties(kvsift PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+if(SKBUILD)
+  # A wheel cannot hold the symbolic links of a versioned library.
+  set_target_properties(kvsift PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS kvsift LIBRARY DESTINATION kvsift)
+else()
+  set_target_properties(kvsift PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  install(TARGETS kvsift)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kvsift TYPE INCLUDE)
+endif()

@@ -1,0 +1,84 @@
+#include "arguments.h"
+#include "barrier.h"
+#include "ops/cache_ops.h"
+
+using kvs::Status;
+using kvs::StatusOr;
+using kvs::Tensor;
+
+kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence) {
+  return kvs::Create(sequence, "sequence", [&]() -> StatusOr<std::unique_ptr<kvs_sequence>> {
+    KVS_TRY(kvs::NotNull(cache, "cache"));
+    return std::make_unique<kvs_sequence>(cache->cache);
+  });
+}
+
+kvs_error* kvs_sequence_fork(kvs_sequence* sequence, kvs_sequence** fork) {
+  return kvs::Create(fork, "fork", [&]() -> StatusOr<std::unique_ptr<kvs_sequence>> {
+    KVS_TRY(kvs::NotNull(sequence, "sequence"));
+    auto made = std::make_unique<kvs_sequence>(sequence->shared_cache());
+    KVS_TRY(sequence->ForkInto(*made));
+    return made;
+  });
+}
+
+void kvs_sequence_destroy(kvs_sequence* sequence) { delete sequence; }
+
+kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t layer, int64_t* first,
+                               int64_t* length) {
+  return kvs::Guard([&]() -> Status {
+    KVS_TRY(kvs::NotNull(sequence, "sequence"));
+    KVS_ASSIGN(const int stored, sequence->cache().StoredIndex(layer));
+    if (first != nullptr) *first = sequence->chains()[stored].first_position();
+    if (length != nullptr) *length = sequence->chains()[stored].length();
+    return kvs::OkStatus();
+  });
+}
+
+kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length) {
+  return kvs::Guard([&]() -> Status {
+    KVS_TRY(kvs::NotNull(sequence, "sequence"));
+    return sequence->Truncate(length);
+  });
+}
+
+kvs_error* kvs_sequence_read(const kvs_sequence* sequence, int64_t layer, int64_t first,
+                             const kvs_tensor* keys, const kvs_tensor* values, void* stream) {
+  return kvs::Guard([&]() -> Status {
+    KVS_TRY(kvs::NotNull(sequence, "sequence"));
+    const kvs::Device device = sequence->cache().backend().device();
+    KVS_ASSIGN(const Tensor key_view, kvs::ViewOf(keys, "keys", device));
+    KVS_ASSIGN(const Tensor value_view, kvs::ViewOf(values, "values", device));
+    return kvs::ReadTokens(*sequence, layer, first, key_view, value_view, stream);
+  });
+}
+
+kvs_error* kvs_batch_reserve_cost(kvs_sequence* const* sequences, int64_t count,
+                                  const int64_t* tokens, int64_t* bytes) {
+  return kvs::Guard([&]() -> Status {
+    KVS_TRY(kvs::NotNull(bytes, "bytes"));
+    KVS_ASSIGN(const kvs::Sequences batch, kvs::SequencesOf(sequences, count));
+    KVS_ASSIGN(*bytes, batch.empty() ? StatusOr<int64_t>(0) : kvs::ReserveCost(batch, tokens));
+    return kvs::OkStatus();
+  });
+}
+
+kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count, const int64_t* tokens) {
+  return kvs::Guard([&]() -> Status {
+    KVS_ASSIGN(const kvs::Sequences batch, kvs::SequencesOf(sequences, count));
+    return batch.empty() ? kvs::OkStatus() : kvs::Reserve(batch, tokens);
+  });
+}
+
+kvs_error* kvs_batch_append(kvs_sequence* const* sequences, int64_t count, const int64_t* offsets,
+                            int64_t layer, const kvs_tensor* keys, const kvs_tensor* values,
+                            void* stream) {
+  return kvs::Guard([&]() -> Status {
+    KVS_ASSIGN(const kvs::Sequences batch, kvs::SequencesOf(sequences, count));
+    if (batch.empty()) return kvs::CheckNoRows(keys, "keys");
+    const kvs::Device device = batch[0]->cache().backend().device();
+    KVS_ASSIGN(const Tensor key_view, kvs::ViewOf(keys, "keys", device));
+    KVS_ASSIGN(const Tensor value_view, kvs::ViewOf(values, "values", device));
+    return kvs::AppendTokens(batch, offsets, layer, key_view, value_view, stream);
+  });
+}
