@@ -1,0 +1,195 @@
+"""Lends the caller's arrays to the C ABI, and makes results of the same kind.
+
+PyTorch is never imported here: whoever holds a tensor has imported it already.
+"""
+
+import functools
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kvsift import _dlpack
+from kvsift._arguments import wrong_type
+from kvsift._errors import Code, Error
+from kvsift._library import CData, lib
+
+Array: TypeAlias = Any  # A NumPy array, a PyTorch tensor, or anything with __dlpack__.
+
+FLOATS = ("float32", "float16", "bfloat16")
+BYTES = ("uint8",)
+
+# NumPy has no bfloat16 of its own; this type holds the bits of another library's.
+_BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])
+
+
+@functools.cache
+def _type_name(dtype: Any) -> str:
+    if isinstance(dtype, np.dtype):
+        return "bfloat16" if dtype == _BFLOAT16_BITS else dtype.name
+    return str(dtype).removeprefix("torch.")
+
+
+class Tensor:
+    """A NumPy array, with the `kvs_tensor*` that describes it while this object lives."""
+
+    __slots__ = ("_capsule", "array", "pointer", "type_name")
+
+    def __init__(self, array: Array, type_name: str) -> None:
+        self.array = array
+        self.type_name = type_name
+        self._capsule = self._export()
+        self.pointer: CData = _dlpack.tensor_in(self._capsule)
+
+    def _export(self) -> object:
+        if self.type_name == "bfloat16":
+            bits = self.array.view(np.uint16)
+            return _dlpack.export(_dlpack.Relabelled(bits, lib.KVS_TYPE_BFLOAT))
+        return _dlpack.export(self.array)
+
+    def empty(self, shape: tuple[int, ...], type_name: str | None = None) -> "Tensor":
+        """Makes an output of this kind of array, and by default of this type."""
+        array = allocate(shape, type_name or self.array.dtype)
+        return Tensor(array, type_name or self.type_name)
+
+    def reshaped(self, shape: tuple[int, ...]) -> "Tensor":
+        return type(self)(self.array.reshape(shape), self.type_name)
+
+    def to_float32(self) -> "Tensor":
+        if self.type_name == "bfloat16":
+            widened = self.array.view(np.uint16).astype(np.uint32) << 16
+            return Tensor(widened.view(np.float32), "float32")
+        return Tensor(self.array.astype(np.float32, copy=False), "float32")
+
+    def result(self, like: Array) -> Array:
+        """Hands this output over as the kind of array that `like` is."""
+        if isinstance(like, np.ndarray):
+            return self.array
+        if hasattr(like, "__array_namespace__"):
+            library = like.__array_namespace__()
+        else:
+            library = sys.modules.get(type(like).__module__.partition(".")[0])
+        if library is np or not hasattr(library, "from_dlpack"):
+            return self.to_float32().array if self.type_name == "bfloat16" else self.array
+        if self.type_name == "bfloat16":
+            bits = self.array.view(np.uint16)
+            return library.from_dlpack(_dlpack.Relabelled(bits, lib.KVS_TYPE_BFLOAT))
+        return library.from_dlpack(self.array)
+
+
+class _TorchTensor(Tensor):
+    """The same for a PyTorch tensor."""
+
+    __slots__ = ()
+
+    def _export(self) -> object:
+        # Ten times as fast as Tensor.__dlpack__, whose checks borrow() has made.
+        return sys.modules["torch"].to_dlpack(self.array)
+
+    def empty(self, shape: tuple[int, ...], type_name: str | None = None) -> Tensor:
+        dtype = getattr(sys.modules["torch"], type_name or self.type_name)
+        try:
+            array = self.array.new_empty(shape, dtype=dtype)
+        except RuntimeError:
+            raise _too_large(shape) from None
+        return _TorchTensor(array, type_name or self.type_name)
+
+    def to_float32(self) -> Tensor:
+        return _TorchTensor(self.array.float(), "float32")
+
+    def result(self, like: Array) -> Array:
+        return self.array
+
+
+def _too_large(shape: tuple[int, ...]) -> Error:
+    return Error(f"an array of shape {shape} does not fit in memory", Code.RESOURCE_EXHAUSTED)
+
+
+def allocate(shape: tuple[int, ...], dtype: Any) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise _too_large(shape) from None
+
+
+def borrow(name: str, array: Array, types: tuple[str, ...] = FLOATS) -> Tensor:
+    """Describes an input, which is copied only if the library cannot read it where it lies."""
+    if type(array) is np.ndarray:
+        return _borrow_numpy(name, array, types)
+    torch = sys.modules.get("torch")
+    try:
+        if torch is not None and isinstance(array, torch.Tensor):
+            return _borrow_torch(name, array, types)
+        return _borrow_numpy(name, _view_with_numpy(name, array), types)
+    except (BufferError, RuntimeError, TypeError, ValueError) as failure:
+        raise Error(f"{name} cannot be read through DLPack: {failure}") from None
+
+
+def borrow_output(name: str, array: Array) -> Tensor:
+    """Describes an array of the caller's that the library will write to."""
+    tensor = borrow(name, array)
+    if tensor.array is not array or (isinstance(array, np.ndarray) and not array.flags.writeable):
+        raise Error(
+            f"{name} must be a writable NumPy array or PyTorch tensor of {', '.join(FLOATS)}, "
+            "with a contiguous last axis"
+        )
+    return tensor
+
+
+def _converted_type(name: str, type_name: str, types: tuple[str, ...]) -> str:
+    if type_name == "float64" and "float32" in types:
+        return "float32"
+    raise Error(f"{name} has dtype {type_name}, but must be {' or '.join(types)}")
+
+
+def _borrow_numpy(name: str, array: Array, types: tuple[str, ...]) -> Tensor:
+    dtype = array.dtype
+    type_name = _type_name(dtype)
+    if type_name not in types:
+        type_name = _converted_type(name, type_name, types)
+        return _copy_numpy(array, np.dtype(type_name), type_name)
+    flags = array.flags
+    adjacent = flags.c_contiguous or array.strides[-1] == dtype.itemsize
+    if not (adjacent and flags.aligned and dtype.isnative):
+        return _copy_numpy(array, dtype.newbyteorder("="), type_name)
+    try:
+        return Tensor(array, type_name)
+    except (BufferError, TypeError):  # NumPy before 2.1 cannot export a read-only array.
+        return _copy_numpy(array, dtype, type_name)
+
+
+def _copy_numpy(array: Array, dtype: Any, type_name: str) -> Tensor:
+    copy = allocate(array.shape, dtype)
+    with np.errstate(over="ignore"):  # The library reports the infinity.
+        copy[...] = array
+    return Tensor(copy, type_name)
+
+
+def _borrow_torch(name: str, array: Array, types: tuple[str, ...]) -> Tensor:
+    if not array.is_cpu:
+        raise Error(f"{name} is on the device {array.device}, but must be on the CPU")
+    type_name = _type_name(array.dtype)
+    if type_name not in types:
+        type_name = _converted_type(name, type_name, types)
+        array = array.float()
+    if array.is_neg():  # DLPack would drop the pending negation.
+        array = array.resolve_neg()
+    if not array.is_contiguous() and array.stride(-1) != 1:
+        array = array.contiguous()
+    return _TorchTensor(array, type_name)
+
+
+def _view_with_numpy(name: str, array: Array) -> Array:
+    if isinstance(array, np.ndarray):
+        if np.ma.is_masked(array):
+            raise Error(f"{name} has masked elements, which kvsift cannot skip")
+        return np.asarray(array)
+    if not hasattr(array, "__dlpack__"):
+        raise wrong_type(name, array, "a NumPy array, a PyTorch tensor or have __dlpack__")
+    capsule = _dlpack.export(array)
+    described = _dlpack.tensor_in(capsule)
+    if described.device.type != lib.KVS_DEVICE_CPU:
+        raise Error(f"{name} is on DLPack device type {described.device.type}, not on the CPU")
+    if (described.dtype.code, described.dtype.bits) == (lib.KVS_TYPE_BFLOAT, 16):
+        return np.from_dlpack(_dlpack.Relabelled(array, lib.KVS_TYPE_UINT)).view(_BFLOAT16_BITS)
+    return np.from_dlpack(array)

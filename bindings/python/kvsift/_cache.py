@@ -1,0 +1,219 @@
+"""A pool of pages, and calls on batches of its sequences."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from kvsift import _arguments
+from kvsift._arrays import Array
+from kvsift._batch import Batch
+from kvsift._context import Context, require_own, resolve
+from kvsift._errors import Code, Error
+from kvsift._handle import Handle, create
+from kvsift._layer import Layer, describe, read_info
+from kvsift._library import CData, check, ffi, lib, new_struct
+from kvsift._sequence import Sequence
+
+Sequences: TypeAlias = list[Sequence] | tuple[Sequence, ...]
+Integers: TypeAlias = list[int] | tuple[int, ...] | range | Array
+
+_MAX_LAYERS = 4096  # The library's limit, applied before a list that long is made.
+
+
+@dataclasses.dataclass(frozen=True)
+class Usage:
+    """What a cache holds or has reserved. A page that sequences share counts once."""
+
+    bytes_used: int
+    bytes_free: int
+    unsealed_pages: int
+    sealed_pages: int
+    sequences: int
+
+
+class Cache(Handle):
+    """A pool of pages that the layers and sequences of one model share.
+
+    Args:
+        layers: A count of equal layers, or a list of Layer.
+        kv_heads, head_dim, keys, values, value_dim, window: As in Layer, for every layer that
+            does not give its own.
+        max_tokens: Sizes the budget to hold this many tokens, in all sequences together.
+        index: Must be False.
+        max_sequences: How many sequences `max_tokens` may be spread over; 16 by default.
+        budget_bytes: The budget itself, in place of `max_tokens`. Memory is committed on use.
+        recent_format: The type of unsealed pages: "f16" or "bf16".
+        recent_tokens: A page is sealed once this many tokens follow it; 64 by default.
+        max_rollback: Truncating by this many tokens loses nothing; 64 by default.
+        seed: Chooses the rotation.
+
+    Attributes:
+        layers: A LayerInfo for each layer.
+    """
+
+    def __init__(
+        self,
+        layers: int | list[Layer] | tuple[Layer, ...],
+        kv_heads: int | None = None,
+        head_dim: int | None = None,
+        max_tokens: int | None = None,
+        keys: str = "fib4",
+        values: str = "fib4",
+        index: bool = False,
+        *,
+        value_dim: int | None = None,
+        window: int | None = None,
+        max_sequences: int | None = None,
+        budget_bytes: int | None = None,
+        recent_format: str = "f16",
+        recent_tokens: int | None = None,
+        max_rollback: int | None = None,
+        seed: int = 0,
+        context: Context | None = None,
+    ) -> None:
+        if index is not False:
+            raise Error("index must be False: there is no key index", Code.UNIMPLEMENTED)
+        if not isinstance(layers, (list, tuple)):
+            layers = [Layer()] * _arguments.integer("layers", layers, 1, _MAX_LAYERS)
+        defaults = Layer(kv_heads, head_dim, keys, values, value_dim=value_dim, window=window)
+        described = [describe(layer, defaults) for layer in layers]
+
+        options = new_struct("kvs_cache_options*")
+        options.budget_bytes = _arguments.positive_option("budget_bytes", budget_bytes)
+        options.max_tokens = _arguments.positive_option("max_tokens", max_tokens)
+        options.max_sequences = _arguments.positive_option("max_sequences", max_sequences)
+        options.recent_tokens = _arguments.count_option("recent_tokens", recent_tokens)
+        options.max_rollback = _arguments.count_option("max_rollback", max_rollback)
+        options.seed = _arguments.seed_option(seed)
+        recent_name = _arguments.string("recent_format", recent_format)
+        options.recent_format = recent_name
+
+        self.context = resolve(context)
+        self._owned = create(
+            "kvs_cache",
+            lib.kvs_cache_create,
+            lib.kvs_cache_destroy,
+            self.context._pointer(),
+            ffi.new("kvs_layer*[]", [pointer for pointer, _ in described]),
+            len(described),
+            options,
+        )
+        self.layers = tuple(read_info(self._owned, layer) for layer in range(len(described)))
+
+    @property
+    def usage(self) -> Usage:
+        usage = new_struct("kvs_cache_usage*")
+        check(lib.kvs_cache_get_usage(self._pointer(), usage))
+        return Usage(*(getattr(usage, field.name) for field in dataclasses.fields(Usage)))
+
+    @property
+    def bytes_used(self) -> int:
+        return self.usage.bytes_used
+
+    @property
+    def bytes_free(self) -> int:
+        return self.usage.bytes_free
+
+    def sequence(self, *, context: Context | None = None) -> Sequence:
+        """Makes an empty sequence, which holds no page."""
+        require_own(self.context, context)
+        make, destroy = lib.kvs_sequence_create, lib.kvs_sequence_destroy
+        return Sequence(self, create("kvs_sequence", make, destroy, self._pointer()))
+
+    def reserve_cost(
+        self, sequences: Sequences, tokens: int | Integers, *, context: Context | None = None
+    ) -> int:
+        """Says what reserve() would add to `bytes_used`, and changes nothing."""
+        cost = ffi.new("int64_t*")
+        with self._locked(sequences, context) as batch:
+            counts = _token_counts(tokens, batch.size)
+            check(lib.kvs_batch_reserve_cost(batch.sequences, batch.size, counts, cost))
+        return int(cost[0])
+
+    def reserve(
+        self, sequences: Sequences, tokens: int | Integers, *, context: Context | None = None
+    ) -> None:
+        """Sets pages aside in every layer of every sequence, or of none.
+
+        `tokens` is one count for all, or one for each sequence.
+        """
+        with self._locked(sequences, context) as batch:
+            counts = _token_counts(tokens, batch.size)
+            check(lib.kvs_batch_reserve(batch.sequences, batch.size, counts))
+
+    def append(
+        self,
+        sequences: Sequences,
+        layer: int,
+        k: Array,
+        v: Array | None = None,
+        *,
+        offsets: Integers | None = None,
+        context: Context | None = None,
+    ) -> None:
+        """Appends to every sequence, or to none.
+
+        Rows `offsets[i]:offsets[i + 1]` go to sequence i. One sequence needs no offsets.
+        """
+        with self._locked(sequences, context) as batch:
+            batch.append(layer, k, v, offsets)
+
+    def attend(
+        self,
+        sequences: Sequences,
+        layer: int,
+        q: Array,
+        k: Array | None = None,
+        v: Array | None = None,
+        *,
+        offsets: Integers | None = None,
+        kv_offsets: Integers | None = None,
+        scale: float | None = None,
+        budget: None = None,
+        append: bool = True,
+        causal: bool = True,
+        softcap: float | None = None,
+        sinks: Array | None = None,
+        splits: int | None = None,
+        return_lse: bool = False,
+        out: Array | None = None,
+        context: Context | None = None,
+    ) -> Any:
+        """Sequence.attend() for a ragged batch.
+
+        Rows `offsets[i]:offsets[i + 1]` of q belong to sequence i, and so do those of k and v
+        unless `kv_offsets` gives theirs.
+        """
+        with self._locked(sequences, context) as batch:
+            return batch.attend(
+                layer, q, k, v, offsets, kv_offsets,
+                scale, budget, append, causal, softcap, sinks, splits, return_lse, out,
+            )  # fmt: skip
+
+    @contextlib.contextmanager
+    def _locked(self, sequences: Sequences, context: Context | None) -> Iterator[Batch]:
+        require_own(self.context, context)
+        self._pointer()
+        if not isinstance(sequences, (list, tuple)):
+            raise _arguments.wrong_type("sequences", sequences, "a list of kvsift.Sequence")
+        sequences = tuple(sequences)
+        for i, sequence in enumerate(sequences):
+            if not isinstance(sequence, Sequence):
+                raise _arguments.wrong_type(f"sequences[{i}]", sequence, "a kvsift.Sequence")
+            if sequence.cache is not self:
+                raise Error(f"sequences[{i}] belongs to another cache")
+        with contextlib.ExitStack() as held:
+            for sequence in sorted(set(sequences), key=id):  # One order, so no deadlock.
+                held.enter_context(sequence._lock)
+            pointers = ffi.new("kvs_sequence*[]", [sequence._pointer() for sequence in sequences])
+            yield Batch(pointers, len(sequences), self.layers)
+
+    def __repr__(self) -> str:
+        state = "closed" if self.closed else f"{self.bytes_used:,} bytes used"
+        return f"<Cache of {len(self.layers)} layers, {state}>"
+
+
+def _token_counts(tokens: Any, size: int) -> CData:
+    one_for_all = isinstance(tokens, int) or getattr(tokens, "ndim", None) == 0
+    return _arguments.integers("tokens", [tokens] * size if one_for_all else tokens, size)

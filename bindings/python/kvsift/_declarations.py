@@ -1,0 +1,190 @@
+"""The C ABI. Made by bindings/generate/python_declarations.py: do not edit."""
+
+DECLARATIONS = """
+#define KVS_VERSION_MAJOR 0
+#define KVS_VERSION_MINOR 1
+#define KVS_VERSION_PATCH 0
+#define KVS_NONE -1
+const char* kvs_version(void);
+typedef struct kvs_error kvs_error;
+enum kvs_code {
+    KVS_OK = 0,
+    KVS_INVALID_ARGUMENT = 3,
+    KVS_RESOURCE_EXHAUSTED = 8,
+    KVS_FAILED_PRECONDITION = 9,
+    KVS_OUT_OF_RANGE = 11,
+    KVS_UNIMPLEMENTED = 12,
+    KVS_INTERNAL = 13
+};
+int32_t kvs_error_code(const kvs_error* error);
+const char* kvs_error_message(const kvs_error* error);
+void kvs_error_destroy(kvs_error* error);
+typedef struct kvs_context kvs_context;
+typedef void (*kvs_task_fn)(void* task_data, int64_t index);
+typedef void (*kvs_parallel_for_fn)(void* user_data, int64_t count, kvs_task_fn task,
+    void* task_data);
+typedef struct kvs_context_options {
+    uint64_t struct_size;
+    const char* device;
+    int64_t threads;
+    const char* instruction_set;
+    kvs_parallel_for_fn parallel_for;
+    void* parallel_for_data;
+} kvs_context_options;
+const char* kvs_instruction_set(int64_t index);
+kvs_error* kvs_context_create(const kvs_context_options* options, kvs_context** context);
+void kvs_context_destroy(kvs_context* context);
+int64_t kvs_context_threads(const kvs_context* context);
+const char* kvs_context_instruction_set(const kvs_context* context);
+#define KVS_PAGE_TOKENS 64
+typedef struct kvs_cache kvs_cache;
+enum kvs_layer_flag {
+    KVS_LAYER_SHARED = 1,
+    KVS_LAYER_VALUES_IN_KEYS = 2
+};
+typedef struct kvs_layer {
+    uint64_t struct_size;
+    int64_t kv_heads;
+    int64_t key_dim;
+    int64_t value_dim;
+    const char* keys;
+    const char* values;
+    int64_t window;
+    uint64_t flags;
+    int64_t source_layer;
+} kvs_layer;
+typedef struct kvs_cache_options {
+    uint64_t struct_size;
+    int64_t budget_bytes;
+    int64_t max_tokens;
+    int64_t max_sequences;
+    const char* recent_format;
+    int64_t recent_tokens;
+    int64_t max_rollback;
+    uint64_t seed;
+} kvs_cache_options;
+typedef struct kvs_cache_usage {
+    uint64_t struct_size;
+    int64_t bytes_used;
+    int64_t bytes_free;
+    int64_t unsealed_pages;
+    int64_t sealed_pages;
+    int64_t sequences;
+} kvs_cache_usage;
+typedef struct kvs_layer_info {
+    uint64_t struct_size;
+    int64_t kv_heads;
+    int64_t key_dim;
+    int64_t value_dim;
+    int64_t window;
+    int64_t unsealed_page_bytes;
+    int64_t sealed_page_bytes;
+    const char* kernel;
+} kvs_layer_info;
+kvs_error* kvs_cache_create(kvs_context* context, const kvs_layer* const* layers,
+    int64_t layer_count, const kvs_cache_options* options,
+    kvs_cache** cache);
+void kvs_cache_destroy(kvs_cache* cache);
+kvs_error* kvs_cache_get_usage(const kvs_cache* cache, kvs_cache_usage* usage);
+kvs_error* kvs_cache_get_layer_info(const kvs_cache* cache, int64_t layer,
+    kvs_layer_info* info);
+enum kvs_device_type {
+    KVS_DEVICE_CPU = 1,
+    KVS_DEVICE_CUDA = 2,
+    KVS_DEVICE_HIP = 10
+};
+enum kvs_type_code {
+    KVS_TYPE_INT = 0,
+    KVS_TYPE_UINT = 1,
+    KVS_TYPE_FLOAT = 2,
+    KVS_TYPE_BFLOAT = 4,
+    KVS_TYPE_BOOL = 6,
+    KVS_TYPE_FLOAT8_E4M3FN = 10
+};
+typedef struct kvs_device {
+    int32_t type;
+    int32_t id;
+} kvs_device;
+typedef struct kvs_dtype {
+    uint8_t code;
+    uint8_t bits;
+    uint16_t lanes;
+} kvs_dtype;
+typedef struct kvs_tensor {
+    void* data;
+    kvs_device device;
+    int32_t ndim;
+    kvs_dtype dtype;
+    const int64_t* shape;
+    const int64_t* strides;
+    uint64_t byte_offset;
+} kvs_tensor;
+typedef struct kvs_sequence kvs_sequence;
+kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence);
+kvs_error* kvs_sequence_fork(kvs_sequence* sequence, kvs_sequence** fork);
+void kvs_sequence_destroy(kvs_sequence* sequence);
+kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t layer, int64_t* first,
+    int64_t* length);
+kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length);
+kvs_error* kvs_sequence_read(const kvs_sequence* sequence, int64_t layer, int64_t first,
+    const kvs_tensor* keys, const kvs_tensor* values,
+    void* stream);
+kvs_error* kvs_batch_reserve_cost(kvs_sequence* const* sequences, int64_t count,
+    const int64_t* tokens, int64_t* bytes);
+kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count,
+    const int64_t* tokens);
+kvs_error* kvs_batch_append(kvs_sequence* const* sequences, int64_t count,
+    const int64_t* offsets, int64_t layer, const kvs_tensor* keys,
+    const kvs_tensor* values, void* stream);
+enum kvs_attend_flag {
+    KVS_ATTEND_NO_APPEND = 1,
+    KVS_ATTEND_NOT_CAUSAL = 2
+};
+typedef struct kvs_attend_options {
+    uint64_t struct_size;
+    uint64_t flags;
+    float scale;
+    float softcap;
+    const kvs_tensor* sinks;
+    const kvs_tensor* lse;
+    const int64_t* kv_offsets;
+    int64_t splits;
+} kvs_attend_options;
+kvs_error* kvs_batch_attend(kvs_sequence* const* sequences, int64_t count,
+    const int64_t* offsets, int64_t layer,
+    const kvs_tensor* queries, const kvs_tensor* keys,
+    const kvs_tensor* values, const kvs_attend_options* options,
+    const kvs_tensor* output, void* stream);
+typedef struct kvs_codec kvs_codec;
+enum kvs_scale_rule {
+    KVS_SCALE_NORM = 0,
+    KVS_SCALE_UNBIASED = 1,
+    KVS_SCALE_LEAST_SQUARES = 2
+};
+typedef struct kvs_codec_options {
+    uint64_t struct_size;
+    uint64_t seed;
+    int32_t scale_rule;
+    int32_t search_gains;
+    int32_t restarts;
+    int32_t iterations;
+} kvs_codec_options;
+typedef struct kvs_codec_info {
+    uint64_t struct_size;
+    int64_t dim;
+    int64_t record_bytes;
+    int64_t block_size;
+    int64_t codewords;
+} kvs_codec_info;
+kvs_error* kvs_codec_create(kvs_context* context, const char* format, int64_t dim,
+    const kvs_codec_options* options, kvs_codec** codec);
+void kvs_codec_destroy(kvs_codec* codec);
+kvs_error* kvs_codec_get_info(const kvs_codec* codec, kvs_codec_info* info);
+const float* kvs_codec_codebook(const kvs_codec* codec);
+kvs_error* kvs_codec_encode(const kvs_codec* codec, const kvs_tensor* vectors,
+    const kvs_tensor* records, void* stream);
+kvs_error* kvs_codec_decode(const kvs_codec* codec, const kvs_tensor* records,
+    const kvs_tensor* vectors, void* stream);
+kvs_error* kvs_codec_rotate(const kvs_codec* codec, const kvs_tensor* vectors,
+    int32_t inverse, const kvs_tensor* rotated, void* stream);
+"""

@@ -1,0 +1,91 @@
+"""Describes the layers of a cache."""
+
+import dataclasses
+
+from kvsift import _arguments
+from kvsift._errors import Code, Error
+from kvsift._library import CData, check, lib, new_struct, to_str
+
+
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    """One layer. A field left as None takes the value given to Cache().
+
+    Attributes:
+        kv_heads: Heads of keys and values.
+        head_dim: Values in a key: a multiple of 8.
+        keys, values: Their formats.
+        value_dim: Values in a value; `head_dim` by default.
+        window: A query sees this many tokens, its own included, and older pages are freed.
+        values_in_keys: Values are the first `value_dim` channels of the keys, as in MLA.
+        shares: The layer stores nothing and reads this earlier layer.
+    """
+
+    kv_heads: int | None = None
+    head_dim: int | None = None
+    keys: str | None = None
+    values: str | None = None
+    _: dataclasses.KW_ONLY
+    value_dim: int | None = None
+    window: int | None = None
+    values_in_keys: bool = False
+    shares: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerInfo:
+    """A layer as the cache holds it. A page has all heads; `kernel` names what attends to it."""
+
+    kv_heads: int
+    head_dim: int
+    value_dim: int
+    window: int | None
+    unsealed_page_bytes: int
+    sealed_page_bytes: int
+    kernel: str
+
+
+def describe(layer: object, defaults: Layer) -> tuple[CData, object]:
+    """Returns a `kvs_layer*`, and what must outlive it."""
+    if not isinstance(layer, Layer):
+        raise _arguments.wrong_type("an entry of layers", layer, "a kvsift.Layer")
+    described = new_struct("kvs_layer*")
+    if layer.shares is not None:
+        described.flags = lib.KVS_LAYER_SHARED
+        described.source_layer = _arguments.integer("shares", layer.shares)
+        return described, None
+
+    given = {name: value for name, value in vars(layer).items() if value is not None}
+    layer = dataclasses.replace(defaults, **given)
+    if layer.kv_heads is None or layer.head_dim is None:
+        raise Error("kv_heads and head_dim must be given, to Cache() or to each Layer()")
+    formats = _arguments.string("keys", layer.keys), _arguments.string("values", layer.values)
+    described.keys, described.values = formats
+    described.kv_heads = _arguments.integer("kv_heads", layer.kv_heads, 1)
+    described.key_dim = _arguments.integer("head_dim", layer.head_dim, 1)
+    described.value_dim = _arguments.positive_option("value_dim", layer.value_dim)
+    described.window = _arguments.positive_option("window", layer.window)
+    if _arguments.boolean("values_in_keys", layer.values_in_keys):
+        described.flags = lib.KVS_LAYER_VALUES_IN_KEYS
+    return described, formats
+
+
+def read_info(cache: CData, layer: int) -> LayerInfo:
+    info = new_struct("kvs_layer_info*")
+    check(lib.kvs_cache_get_layer_info(cache, layer, info))
+    return LayerInfo(
+        info.kv_heads,
+        info.key_dim,
+        info.value_dim,
+        info.window or None,
+        info.unsealed_page_bytes,
+        info.sealed_page_bytes,
+        to_str(info.kernel),
+    )
+
+
+def index_of(layers: tuple[LayerInfo, ...], layer: object) -> int:
+    index = _arguments.integer("layer", layer)
+    if not 0 <= index < len(layers):
+        raise Error(f"layer is {index}, but the cache has {len(layers)} layers", Code.OUT_OF_RANGE)
+    return index

@@ -1,0 +1,61 @@
+"""Loads libkvsift.so, and turns its errors into exceptions."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import cffi
+
+from kvsift._declarations import DECLARATIONS
+from kvsift._errors import Code, Error
+
+CData: TypeAlias = Any  # A cffi value, whose fields are known only at run time.
+
+LIBRARY_PATH = Path(os.environ.get("KVSIFT_LIBRARY") or Path(__file__).with_name("libkvsift.so"))
+
+ffi: Any = cffi.FFI()
+ffi.cdef(DECLARATIONS)
+try:
+    lib: Any = ffi.dlopen(str(LIBRARY_PATH.absolute()))
+except OSError as failure:
+    raise ImportError(
+        f"cannot load {LIBRARY_PATH}; install kvsift with pip, or set KVSIFT_LIBRARY to a built "
+        f"libkvsift.so ({failure})"
+    ) from None
+
+NULL: CData = ffi.NULL
+PAGE_TOKENS: int = lib.KVS_PAGE_TOKENS
+
+
+def to_str(pointer: CData) -> str:
+    text: bytes = ffi.string(pointer)
+    return text.decode(errors="replace")
+
+
+def check(error: CData) -> None:
+    """Raises and frees what a C call returned, unless that is null."""
+    if error:
+        message, code = to_str(lib.kvs_error_message(error)), lib.kvs_error_code(error)
+        lib.kvs_error_destroy(error)
+        raise Error(message, Code(code))
+
+
+def new_struct(pointer_type: str) -> CData:
+    """Makes a zeroed struct whose `struct_size` is set."""
+    struct = ffi.new(pointer_type)
+    struct.struct_size = ffi.sizeof(struct[0])
+    return struct
+
+
+def _compatible_version() -> str:
+    version = to_str(lib.kvs_version())
+    major, minor, _ = map(int, version.split("."))
+    if major != lib.KVS_VERSION_MAJOR or minor < lib.KVS_VERSION_MINOR:
+        raise ImportError(
+            f"{LIBRARY_PATH} is version {version}, but this package needs "
+            f"{lib.KVS_VERSION_MAJOR}.{lib.KVS_VERSION_MINOR} or a later minor version"
+        )
+    return version
+
+
+VERSION = _compatible_version()

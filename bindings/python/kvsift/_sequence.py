@@ -1,0 +1,163 @@
+"""The tokens of one request."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvsift import _arguments
+from kvsift._arrays import Array, Tensor, allocate
+from kvsift._batch import Batch
+from kvsift._context import Context, require_own
+from kvsift._errors import Code, Error
+from kvsift._handle import Handle, create
+from kvsift._layer import index_of
+from kvsift._library import NULL, CData, check, ffi, lib
+
+if TYPE_CHECKING:
+    from kvsift._cache import Cache
+
+
+class Sequence(Handle):
+    """The keys and values of one request, in every layer. Cache.sequence() makes one.
+
+    Calls on one sequence take turns; calls on different sequences run at once.
+    """
+
+    def __init__(self, cache: "Cache", owned: CData) -> None:
+        self.cache = cache
+        self._owned = owned
+        self._lock = threading.Lock()
+        self._alone = Batch(ffi.new("kvs_sequence*[]", [owned]), 1, cache.layers)
+
+    def close(self) -> None:
+        """Frees the pages that no other sequence shares. Closing twice is harmless."""
+        with self._lock:
+            owned, self._owned = self._owned, None
+            if owned is not None:
+                ffi.release(owned)  # At once, even if a traceback still refers to the pointer.
+
+    def fork(self, *, context: Context | None = None) -> "Sequence":
+        """Makes a sequence with the same tokens. No page is copied until one of the two writes."""
+        with self._lock:
+            source = self._open(context)
+            fork = create("kvs_sequence", lib.kvs_sequence_fork, lib.kvs_sequence_destroy, source)
+        return Sequence(self.cache, fork)
+
+    def __copy__(self) -> "Sequence":
+        return self.fork()
+
+    def __deepcopy__(self, memo: object) -> "Sequence":
+        return self.fork()
+
+    def truncate(self, n: int, *, context: Context | None = None) -> None:
+        """Keeps the first `n` tokens. Cutting up to the cache's `max_rollback` loses nothing."""
+        with self._lock:
+            check(lib.kvs_sequence_truncate(self._open(context), _arguments.integer("n", n)))
+
+    def length(self, layer: int = 0, *, context: Context | None = None) -> int:
+        """Counts the tokens appended to a layer and not truncated."""
+        return self.extent(layer, context=context).stop
+
+    def extent(self, layer: int = 0, *, context: Context | None = None) -> range:
+        """Returns the positions that a layer holds: from 0, unless a window has freed pages."""
+        with self._lock:
+            return self._extent(self._open(context), index_of(self.cache.layers, layer))
+
+    def reserve(self, tokens: int, *, context: Context | None = None) -> None:
+        """Sets pages aside, so that appending this many tokens cannot exhaust the budget."""
+        self.cache.reserve([self], [tokens], context=context)
+
+    def append(
+        self, layer: int, k: Array, v: Array | None = None, *, context: Context | None = None
+    ) -> None:
+        """Appends `[tokens, kv_heads, dim]` keys and values. With `values_in_keys`, v is None."""
+        with self._lock:
+            self._open(context)
+            self._alone.append(layer, k, v, None)
+
+    def attend(
+        self,
+        layer: int,
+        q: Array,
+        k: Array | None = None,
+        v: Array | None = None,
+        *,
+        scale: float | None = None,
+        budget: None = None,
+        append: bool = True,
+        causal: bool = True,
+        softcap: float | None = None,
+        sinks: Array | None = None,
+        splits: int | None = None,
+        return_lse: bool = False,
+        out: Array | None = None,
+        context: Context | None = None,
+    ) -> Any:
+        """Attends to a layer. The last query sees the last key.
+
+        Args:
+            q: `[tokens, q_heads, head_dim]`; q_heads is a multiple of kv_heads.
+            k, v: New `[tokens, kv_heads, dim]` keys and values, which follow the cached ones.
+                They are attended exactly as given, then appended unless `append` is False.
+            scale: Multiplies each score; 1 / sqrt(head_dim) by default.
+            budget: Must be None, which attends to every token.
+            causal: If False, a query sees later keys too.
+            softcap: A score s becomes `softcap * tanh(s / softcap)`.
+            sinks: `[q_heads]` logits, each of which joins its head's denominator.
+            splits: Parts of each head's keys; by default, enough to keep every thread busy.
+            return_lse: Also returns the `[tokens, q_heads]` float32 natural log-sum-exp.
+            out: Receives the output, in place of a new array.
+
+        Returns:
+            `[tokens, q_heads, value_dim]` of q's kind and type, or that and the log-sum-exp.
+        """
+        with self._lock:
+            self._open(context)
+            return self._alone.attend(
+                layer, q, k, v, None, None,
+                scale, budget, append, causal, softcap, sinks, splits, return_lse, out,
+            )  # fmt: skip
+
+    def read(
+        self,
+        layer: int,
+        start: int | None = None,
+        stop: int | None = None,
+        *,
+        context: Context | None = None,
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Decodes keys and values, `[tokens, kv_heads, dim]`; by default, all that are held."""
+        layer = index_of(self.cache.layers, layer)
+        info = self.cache.layers[layer]
+        with self._lock:
+            pointer = self._open(context)
+            held = self._extent(pointer, layer)
+            start = held.start if start is None else _arguments.integer("start", start)
+            stop = held.stop if stop is None else _arguments.integer("stop", stop)
+            if not held.start <= start <= stop <= held.stop:
+                raise Error(
+                    f"start and stop are {start} and {stop}, but layer {layer} holds {held}",
+                    Code.OUT_OF_RANGE,
+                )
+            keys, values = (
+                Tensor(allocate((stop - start, info.kv_heads, dim), np.float32), "float32")
+                for dim in (info.head_dim, info.value_dim)
+            )
+            check(lib.kvs_sequence_read(pointer, layer, start, keys.pointer, values.pointer, NULL))
+        return keys.array, values.array
+
+    def _open(self, context: Context | None) -> CData:
+        if context is not None:
+            require_own(self.cache.context, context)
+        return self._pointer()
+
+    @staticmethod
+    def _extent(pointer: CData, layer: int) -> range:
+        bounds = ffi.new("int64_t[2]")
+        check(lib.kvs_sequence_extent(pointer, layer, bounds, bounds + 1))
+        return range(*bounds)
+
+    def __repr__(self) -> str:
+        return "<Sequence, closed>" if self.closed else f"<Sequence of {self.length()} tokens>"

@@ -1,0 +1,257 @@
+"""A transformers cache whose keys and values live in kvsift."""
+
+import copy
+import dataclasses
+import functools
+import os
+from typing import Any
+
+import torch
+import transformers
+from transformers.cache_utils import CacheLayerMixin
+
+import kvsift
+from kvsift import Code, Error, _arguments
+from kvsift.transformers._mask import Mask
+from kvsift.transformers._opaque import Opaque, unsupported
+from kvsift.transformers._rows import Rows
+
+
+@dataclasses.dataclass(eq=False)
+class NewStates(Opaque):
+    """A step's keys or values, on their way from Cache.update() to kvsift's attention."""
+
+    cache: "Cache"
+    layer: int
+    states: torch.Tensor  # [batch, kv_heads, tokens, dim]
+
+    misuse = (
+        'only kvsift can read a kvsift cache: load the model with attn_implementation="kvsift". '
+        "A model that changes its keys or values after caching them is not supported"
+    )
+
+
+class _Layer(CacheLayerMixin):
+    """Answers transformers' questions about one layer. It holds no tensor."""
+
+    is_croppable = True
+    supports_early_init = False
+
+    def __init__(self, window: int | None) -> None:
+        super().__init__()
+        self.window = window
+        self.is_sliding = window is not None
+        self.length = 0  # Padding included.
+
+    def lazy_initialization(self, *states: Any, **options: Any) -> None:
+        raise unsupported("writing to one layer of its cache; call Cache.update()")
+
+    update = lazy_initialization  # type: ignore[assignment]
+
+    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
+        return self.length + query_length, 0
+
+    def get_seq_length(self) -> int:
+        return self.length
+
+    def get_max_length(self) -> int:
+        return -1
+
+
+class Cache(transformers.Cache):
+    """Pass it as `past_key_values` to a model loaded with attn_implementation="kvsift".
+
+    Args:
+        config: The model's configuration.
+        keys, values: Their formats.
+        budget: Must be None, which attends to every token.
+        options: Those of kvsift.Cache, such as `context`, `max_tokens` or `max_rollback`. The
+            default `budget_bytes` is the machine's memory, which is committed only on use, and
+            `recent_format` follows the model's type.
+
+    Attributes:
+        pool: The kvsift.Cache, which copies of this object share.
+        sequences: A kvsift.Sequence for each row of the batch. Padding is not stored.
+    """
+
+    layers: list[Any]
+
+    def __init__(
+        self,
+        config: transformers.PreTrainedConfig,
+        keys: str = "fib4",
+        values: str = "fib4",
+        budget: None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(config, transformers.PreTrainedConfig):
+            raise _arguments.wrong_type("config", config, "a model's configuration")
+        if budget is not None:
+            raise Error("budget must be None: there is no sparse attention", Code.UNIMPLEMENTED)
+        if options.get("max_tokens") is None and options.get("budget_bytes") is None:
+            options["budget_bytes"] = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        layers = _describe_layers(config)
+        super().__init__(layers=[_Layer(layer.window) for layer in layers])
+        self._new_pool = functools.partial(
+            kvsift.Cache, layers, keys=keys, values=values, **options
+        )
+        self.pool = self._new_pool()
+        self._follows_model_type = "recent_format" not in options
+        self.sequences: list[kvsift.Sequence] = []
+        self._real: torch.Tensor | None = None  # Mask.real of the last step; never written to.
+
+    @property
+    def bytes_used(self) -> int:
+        """Bytes in the pool's pages, those of copies included."""
+        return self.pool.bytes_used
+
+    @property
+    def batch_size(self) -> int:
+        return len(self.sequences) or -1
+
+    @property
+    def is_initialized(self) -> bool:
+        return self.get_seq_length() > 0
+
+    def update(
+        self,
+        key_states: torch.Tensor,
+        value_states: torch.Tensor,
+        layer_idx: int,
+        *arguments: Any,
+        **options: Any,
+    ) -> tuple[Any, Any]:
+        """Stores nothing yet: attention reads the new tokens exactly, and then appends them."""
+        if not 0 <= layer_idx < len(self.layers):
+            raise Error(f"the model has a layer {layer_idx}, which the cache's config lacks")
+        return NewStates(self, layer_idx, key_states), NewStates(self, layer_idx, value_states)
+
+    def _attend(
+        self, layer: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: Mask, **how: Any
+    ) -> torch.Tensor:
+        """Takes [batch, heads, tokens, dim] and returns [batch, tokens, heads, dim]."""
+        batch, _, tokens, _ = q.shape
+        if layer == 0 and not self.is_initialized:
+            self._start(batch, k.dtype)
+        self._check_step(layer, batch, mask)
+        rows = Rows(batch, tokens, None if mask.real is None else mask.real[:, mask.first_query :])
+        if layer == 0:  # So that an exhausted budget stops the step before any layer has changed.
+            self.pool.reserve(self.sequences, rows.counts)
+        packed = rows.pack(q), rows.pack(k), rows.pack(v)
+        if batch == 1:  # Less overhead than a batch of one.
+            output = self.sequences[0].attend(layer, *packed, **how)
+        else:
+            output = self.pool.attend(self.sequences, layer, *packed, offsets=rows.offsets, **how)
+        self.layers[layer].length += tokens
+        self._real = mask.real
+        return rows.unpack(output)
+
+    def _start(self, batch: int, dtype: torch.dtype) -> None:
+        if self._follows_model_type and dtype == torch.bfloat16:
+            self.pool = self._new_pool(recent_format="bf16")
+            self._follows_model_type = False
+        self._replace([self.pool.sequence() for _ in range(batch)])
+
+    def _check_step(self, layer: int, batch: int, mask: Mask) -> None:
+        held = self.layers[layer]
+        if batch != len(self.sequences):
+            raise Error(
+                f"the batch has {batch} rows, but the cache has {len(self.sequences)}; "
+                "use reset() or batch_repeat_interleave()"
+            )
+        if mask.window != held.window:
+            raise Error(
+                f"layer {layer} of the model has the window {mask.window}, "
+                f"but the cache's config gives {held.window}"
+            )
+        if mask.first_query != held.length:
+            raise Error(
+                f"layer {layer} holds {held.length} tokens, but the step starts at "
+                f"{mask.first_query}; after a forward pass that stopped part-way, use reset()",
+                Code.FAILED_PRECONDITION,
+            )
+        if self._real is not mask.real:  # Otherwise an earlier layer has checked this mask.
+            stored, wanted = (_prefix(real, batch, held.length) for real in (self._real, mask.real))
+            if not torch.equal(stored, wanted):
+                raise unsupported("changing the attention_mask of tokens that are already cached")
+
+    def crop(self, tokens_to_remove: int) -> None:
+        """Removes the last -n tokens. A positive n keeps the first n."""
+        n = _arguments.integer("tokens_to_remove", tokens_to_remove)
+        length = self.get_seq_length()
+        kept = min(n, length) if n > 0 else max(length + n, 0)
+        if kept == length:
+            return
+        # Cutting forks leaves every row as it was if one of them refuses.
+        forks = [sequence.fork() for sequence in self.sequences]
+        for fork, count in zip(forks, _prefix(self._real, len(forks), kept).sum(1), strict=True):
+            fork.truncate(int(count))
+        self._replace(forks)
+        for layer in self.layers:
+            layer.length = min(layer.length, kept)
+
+    def reset(self) -> None:
+        """Frees every token."""
+        self._replace([])
+        self._real = None
+        for layer in self.layers:
+            layer.length = 0
+
+    def batch_select_indices(self, indices: torch.Tensor) -> None:
+        """Keeps these rows, in this order. A row that repeats shares its pages."""
+        if not self.is_initialized:
+            return
+        try:
+            rows = torch.arange(len(self.sequences))[indices].reshape(-1)
+        except (IndexError, TypeError) as failure:
+            raise Error(f"indices must choose rows of the batch: {failure}") from None
+        self._replace([self.sequences[row].fork() for row in rows.tolist()])
+        if self._real is not None:
+            self._real = self._real[rows]
+
+    def reorder_cache(self, beam_idx: torch.Tensor) -> None:
+        self.batch_select_indices(beam_idx)
+
+    def batch_repeat_interleave(self, repeats: int) -> None:
+        rows = torch.arange(len(self.sequences))
+        self.batch_select_indices(rows.repeat_interleave(_arguments.integer("repeats", repeats, 1)))
+
+    def _replace(self, sequences: list[kvsift.Sequence]) -> None:
+        old, self.sequences = self.sequences, sequences
+        for sequence in old:
+            sequence.close()
+
+    def __copy__(self) -> "Cache":
+        """Forks every row, so the copy shares this cache's pages and budget."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        twin.layers = [copy.copy(layer) for layer in self.layers]
+        twin.sequences = [sequence.fork() for sequence in self.sequences]
+        return twin
+
+    def __deepcopy__(self, memo: object) -> "Cache":
+        return copy.copy(self)
+
+    def __repr__(self) -> str:
+        return f"<kvsift Cache of {len(self.sequences)} x {self.get_seq_length()} tokens>"
+
+
+def _prefix(real: torch.Tensor | None, batch: int, positions: int) -> torch.Tensor:
+    return torch.ones(batch, positions, dtype=torch.bool) if real is None else real[:, :positions]
+
+
+def _describe_layers(model_config: transformers.PreTrainedConfig) -> list[kvsift.Layer]:
+    if model_config.is_encoder_decoder:
+        raise unsupported("encoder-decoder models")
+    config: Any = model_config.get_text_config(decoder=True)
+    if not hasattr(config, "num_attention_heads"):
+        raise unsupported(f"{config.model_type} models, which have no attention heads")
+    kv_heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    window = getattr(config, "sliding_window", None)
+    windows = {"full_attention": None, "sliding_attention": window}
+    default_kind = "full_attention" if window is None else "sliding_attention"
+    kinds = getattr(config, "layer_types", None) or [default_kind] * config.num_hidden_layers
+    if others := set(kinds) - set(windows):
+        raise unsupported(f"layers of type {', '.join(sorted(others))}")
+    return [kvsift.Layer(kv_heads, head_dim, window=windows[kind]) for kind in kinds]
