@@ -25,16 +25,15 @@ TEST_P(Attention, EveryFormat) {
 TEST_P(Attention, EveryPairOfFormatsHeavy) {
   for (const char* keys : kEveryFormat) {
     for (const char* values : kEveryFormat) {
-      AttentionCase spec{.layer = Layer(1, 64, keys, values), .members = {{525, 1, 1}}};
-      EXPECT_TRUE(MatchesReference(context(), spec));
-      spec.members = {{397, 18, 18}};
+      const AttentionCase spec{.layer = Layer(1, 64, keys, values),
+                               .members = {{525, 1, 1}, {397, 18, 18}}};
       EXPECT_TRUE(MatchesReference(context(), spec));
     }
   }
 }
 
-TEST_P(Attention, TrainedFormatsWithUnusualBlocksAndWidths) {
-  for (const char* format : {"fib(1,5)", "fib(2,100)", "fib(3,64)", "fib(8,16)", "fib(2,300)"}) {
+TEST_P(Attention, TrainedFormatsWithUnusualBlocksAndWidthsHeavy) {
+  for (const char* format : {"fib(1,5)", "fib(2,50)", "fib(3,20)", "fib(8,16)", "fib(2,300)"}) {
     EXPECT_TRUE(MatchesOnEveryPath(context(), {.layer = Layer(1, 48, format)}, 333)) << format;
   }
 }

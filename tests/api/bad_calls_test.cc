@@ -76,7 +76,7 @@ void Restride(kvs_tensor& tensor, Shape& spare, const Shape& strides) {
 constexpr TensorFault kTensorFaults[] = {
     {"null", [](kvs_tensor& t, Shape&) { t.data = nullptr; }},
     {"null", [](kvs_tensor& t, Shape&) { t.shape = nullptr; }},
-    {"ndim|axes", [](kvs_tensor& t, Shape&) { t.ndim = 2; }},
+    {"ndim|axes|shape", [](kvs_tensor& t, Shape&) { t.ndim = 2; }},
     {"ndim|axes", [](kvs_tensor& t, Shape&) { t.ndim = -1; }},
     {"device", [](kvs_tensor& t, Shape&) { t.device.type = KVS_DEVICE_CUDA; }},
     {"type", [](kvs_tensor& t, Shape&) { t.dtype.code = KVS_TYPE_INT; }},

@@ -5,7 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <string>
+#include <string_view>
 
 #include "support/codec.h"
 #include "support/errors.h"
@@ -54,6 +54,21 @@ double Distance(std::span<const float> a, std::span<const float> b) {
   return std::sqrt(std::max(0.0, Dot(a, a) - 2 * Dot(a, b) + Dot(b, b)));
 }
 
+// How much further than the nearest a chosen codeword may be. Named formats compare in fixed
+// point, so as to agree on every machine, with the largest level at 4,096 steps or more.
+double SearchSlack(const Codec& codec, std::string_view format) {
+  if (format.starts_with("fib(")) return 1e-6;
+  const double step = std::ranges::max(codec.Codebook().data) / 4096;
+  return step * std::sqrt(codec.info().block_size);
+}
+
+kvs_codec_options BrieflyTrained() {
+  auto options = Sized<kvs_codec_options>();
+  options.restarts = 1;
+  options.iterations = 3;
+  return options;
+}
+
 kvs_codec_options WithScale(int32_t rule, bool search_gains = false) {
   auto options = Sized<kvs_codec_options>();
   options.scale_rule = rule;
@@ -99,13 +114,14 @@ TEST_P(FibQuant, OutlierChannelsAreSpread) {
 TEST_P(FibQuant, RecordsHoldTheNearestCodewordsAndTheNorm) {
   for (const auto& [format, dim, block_size, codewords] : kGeometries) {
     SCOPED_TRACE(testing::Message() << format << " at size " << dim);
-    const Codec codec(context(), format, dim);
+    const Codec codec(context(), format, dim, BrieflyTrained());
     const auto width = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(codewords - 1)));
     ASSERT_EQ(codec.info().dim, dim);
     ASSERT_EQ(codec.info().block_size, block_size);
     ASSERT_EQ(codec.info().codewords, codewords);
     ASSERT_EQ(codec.info().record_bytes, (dim / block_size * width + 7) / 8 + 2);
 
+    const double slack = SearchSlack(codec, format);
     const Array units = UnitVectors(67, dim, random());
     const Array rotated = codec.Rotate(units);
     const Records records = codec.Encode(units.Scaled(3));
@@ -120,7 +136,7 @@ TEST_P(FibQuant, RecordsHoldTheNearestCodewordsAndTheNorm) {
           nearest = std::min(nearest, Distance(target, codec.Codeword(code)));
         }
         ASSERT_LT(record.codes[block], codewords);
-        ASSERT_LE(Distance(target, codec.Codeword(record.codes[block])), nearest + 1e-5)
+        ASSERT_LE(Distance(target, codec.Codeword(record.codes[block])), nearest + slack)
             << "row " << row << ", block " << block;
       }
     }
@@ -129,7 +145,7 @@ TEST_P(FibQuant, RecordsHoldTheNearestCodewordsAndTheNorm) {
 
 TEST_P(FibQuant, DecodingScalesAndUnrotatesTheCodewords) {
   for (const Geometry& geometry : kGeometries) {
-    const Codec codec(context(), geometry.format, geometry.dim);
+    const Codec codec(context(), geometry.format, geometry.dim, BrieflyTrained());
     const Records records = codec.Encode(Gaussian({19, geometry.dim}, random()));
     Array rotated;
     for (int64_t row = 0; row < 19; ++row) {

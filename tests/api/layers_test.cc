@@ -59,7 +59,7 @@ TEST_F(Layers, MixedLayersBehaveAsSeparateCachesWould) {
 }
 
 TEST_F(Layers, SharedLayerReadsItsSourceAndStoresNothing) {
-  const kvs_layer layer = WindowedLayer(Layer(2, 32), 250);
+  const kvs_layer layer = Layer(2, 32);
   const Cache cache(context(), {Layer(1, 8), layer, SharedLayer(1)});
   const Cache unshared(context(), {Layer(1, 8), layer});
   const Tokens tokens = GaussianTokens(layer, 500, random());
@@ -70,13 +70,31 @@ TEST_F(Layers, SharedLayerReadsItsSourceAndStoresNothing) {
   twin.Append(tokens, 1);
 
   EXPECT_EQ(cache.BytesUsed(), unshared.BytesUsed());
-  EXPECT_EQ(cache.Info(2).window, 250);
+  EXPECT_EQ(cache.Info(2).key_dim, 32);
   EXPECT_EQ(sequence.Length(2), 500);
   EXPECT_TRUE(Identical(sequence.Read(2), twin.Read(1)));
   const Array queries = Gaussian({3, 4, 32}, random());
   EXPECT_TRUE(Identical(sequence.Attend(queries, nullptr, 2).output,
                         twin.Attend(queries, nullptr, 1).output));
   EXPECT_TRUE(Invalid(sequence.TryAppend(tokens, 2), {"layer", "share"}));
+}
+
+// A reader attends after its source has appended the chunk, so the source must not yet have freed
+// what the chunk's first query sees.
+TEST_F(Layers, SharedWindowedLayerCanAttendToAWholeChunk) {
+  const kvs_layer layer = WindowedLayer(Layer(1, 16, "f32"), 100);
+  const Cache cache(context(), {layer, SharedLayer(0)});
+  const Sequence sequence = cache.NewSequence();
+  Tokens all;
+  for (const int64_t rows : {400, 1, 300, 1}) {
+    const Tokens fresh = GaussianTokens(layer, rows, random());
+    all.Extend(fresh);
+    sequence.Append(fresh);
+    const Array queries = Gaussian({rows, 2, 16}, random());
+    EXPECT_TRUE(Matches(sequence.Attend(queries, nullptr, 1),
+                        ReferenceAttention(queries, all, {.window = 100}), KernelTolerance(layer)));
+  }
+  EXPECT_GE(sequence.First(1), sequence.Length(1) - 100 - 64 - kPage);
 }
 
 TEST_F(Layers, ValuesInKeysAreASliceAndTakeNoRoom) {

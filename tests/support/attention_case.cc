@@ -69,12 +69,13 @@ void Attend(const AttentionCase& spec, const Batch& batch, Tensor& output, Tenso
                         give_values ? values.get() : nullptr, &options, output.get(), nullptr));
 }
 
-}  // namespace
-
-testing::AssertionResult MatchesReference(kvs_context* context, const AttentionCase& spec) {
+Cache CacheFor(kvs_context* context, const AttentionCase& spec) {
   kvs_cache_options options = Budget();
   options.recent_format = spec.recent_format;
-  const Cache cache(context, {spec.layer}, options);
+  return {context, {spec.layer}, options};
+}
+
+testing::AssertionResult MatchesIn(const Cache& cache, const AttentionCase& spec) {
   const Batch batch(cache, spec);
   const int64_t rows = batch.queries.rows();
   const int64_t q_heads = batch.queries.heads();
@@ -108,12 +109,19 @@ testing::AssertionResult MatchesReference(kvs_context* context, const AttentionC
   return testing::AssertionSuccess();
 }
 
+}  // namespace
+
+testing::AssertionResult MatchesReference(kvs_context* context, const AttentionCase& spec) {
+  return MatchesIn(CacheFor(context, spec), spec);
+}
+
 testing::AssertionResult MatchesOnEveryPath(kvs_context* context, AttentionCase spec,
                                             int64_t cached, int64_t chunk) {
+  const Cache cache = CacheFor(context, spec);
   for (const Member member : {Member{cached, 1, 0}, Member{cached, 1, 1}, Member{cached, chunk, 0},
                               Member{cached, chunk, chunk}}) {
     spec.members = {member};
-    if (auto result = MatchesReference(context, spec); !result) return result;
+    if (auto result = MatchesIn(cache, spec); !result) return result;
   }
   return testing::AssertionSuccess();
 }
