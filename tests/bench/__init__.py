@@ -1,0 +1,1 @@
+"""Times kvsift against its peers. Run it with `make bench`."""

@@ -1,0 +1,83 @@
+"""Times kvsift against PyTorch and ggml, and checks its speed and memory targets."""
+
+import argparse
+import dataclasses
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+
+import kvsift
+from tests.bench import machine, report
+from tests.bench.sections import codec, decode, formats, memory, prefill
+from tests.bench.workload import Bench
+
+SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
+    "decode": decode.run,
+    "pairs": formats.run_pairs,
+    "split": formats.run_split,
+    "prefill": prefill.run,
+    "codec": codec.run,
+    "memory": memory.run,
+}
+BUILD_DIR = Path(__file__).resolve().parents[2] / "build" / "bench"
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not positive")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", action="extend", choices=SECTIONS, help="the sections to run")
+    add("--tokens", nargs="+", type=positive, help="context lengths of the decode section")
+    add("--threads", type=positive, default=2, help="the targets are set for 2")
+    add("--rounds", type=positive, default=7, help="turns that each contestant takes")
+    add("--json", type=Path, default=BUILD_DIR / "results.json", help="where to write the results")
+    add("--strict", action="store_true", help="exit with 1 if a target is missed")
+    return parser.parse_args()
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    torch.set_num_threads(arguments.threads)
+    torch.manual_seed(0)
+    bench = Bench(kvsift.Context(threads=arguments.threads), arguments.rounds, BUILD_DIR)
+    if arguments.tokens:
+        bench = dataclasses.replace(bench, decode_lengths=tuple(arguments.tokens))
+    setting = {
+        "processor": machine.processor_name(),
+        "instruction_set": bench.context.instruction_set,
+        "threads": arguments.threads,
+        "last_level_cache_mib": machine.last_level_cache_bytes() / 2**20,
+        "kvsift": kvsift.__version__,
+        "torch": str(torch.__version__),
+    }
+    print(", ".join(f"{name}: {value}" for name, value in setting.items()), flush=True)
+
+    started = time.monotonic()
+    sections: dict[str, list[report.Table]] = {}
+    for name in arguments.only or SECTIONS:
+        sections[name] = []
+        for table in SECTIONS[name](bench):
+            print(f"\n{report.format_table(table)}", flush=True)
+            sections[name].append(table)
+
+    targets = [t for tables in sections.values() for table in tables for t in table.targets]
+    if targets:
+        print(f"\n{report.format_targets(targets)}")
+    arguments.json.parent.mkdir(parents=True, exist_ok=True)
+    results = {name: [table.to_json() for table in tables] for name, tables in sections.items()}
+    arguments.json.write_text(json.dumps({**setting, "sections": results}, indent=1) + "\n")
+    print(f"\nTook {time.monotonic() - started:.0f} s. Wrote {arguments.json}")
+    return int(arguments.strict and not all(target.met for target in targets))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

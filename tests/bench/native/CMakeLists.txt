@@ -1,0 +1,19 @@
+# The benchmark's C helpers, tuned for this processor. native_build.py builds one target at a time.
+cmake_minimum_required(VERSION 3.22)
+project(kvsift_bench_native C CXX)
+
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+find_package(Threads REQUIRED)
+
+add_library(read_memory MODULE read_memory.c)
+target_compile_options(read_memory PRIVATE -march=native)
+target_link_libraries(read_memory PRIVATE Threads::Threads)
+
+if(GGML_SOURCE_DIR)
+  set(BUILD_SHARED_LIBS OFF CACHE BOOL "")
+  set(GGML_NATIVE ON CACHE BOOL "")
+  set(GGML_OPENMP OFF CACHE BOOL "")  # PyTorch brings its own copy of OpenMP.
+  add_subdirectory(${GGML_SOURCE_DIR} ggml EXCLUDE_FROM_ALL)
+  add_library(ggml_attention MODULE ggml_attention.c)
+  target_link_libraries(ggml_attention PRIVATE ggml-cpu ggml-base)
+endif()

@@ -1,0 +1,1 @@
+"""Each module measures one subject, in a `run(bench)` that yields tables."""

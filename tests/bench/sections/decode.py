@@ -1,0 +1,79 @@
+"""One decode step in each format, against the dense peers and the 16-bit floor."""
+
+from collections.abc import Iterator, Mapping
+
+from tests.bench import peer_ggml, peer_torch
+from tests.bench.bandwidth import Bandwidth
+from tests.bench.native_build import UnavailableError
+from tests.bench.report import Row, Table, Target, progress
+from tests.bench.shape import LONG, LONGEST, SHORT
+from tests.bench.timing import median_milliseconds
+from tests.bench.workload import NAMED_FORMATS, Bench, Inputs, kvsift_decode
+
+_FORMATS = ("f16", "bf16", "fp8", *NAMED_FORMATS)
+_LEAST_SPEEDUPS = {
+    SHORT: {"fib4": 2.5},
+    LONG: {"fib4": 3.5, "f16": 1.5, "bf16": 1.5},
+    LONGEST: {"fib4": 3.5, "f16": 1.5, "bf16": 1.5},
+}
+
+
+def run(bench: Bench) -> Iterator[Table]:
+    bandwidth = Bandwidth(bench)
+    try:
+        ggml = peer_ggml.Ggml(bench)
+        ggml_note = f"ggml is that of llama-cpp-python {peer_ggml.VERSION}, built for this machine."
+    except UnavailableError as failure:
+        ggml = None
+        ggml_note = f"ggml was SKIPPED: {failure}"
+    for tokens in bench.decode_lengths:
+        table = _contest(bench, tokens, bandwidth, ggml)
+        table.notes.append(ggml_note)
+        yield table
+
+
+def _contest(bench: Bench, tokens: int, bandwidth: Bandwidth, ggml: peer_ggml.Ggml | None) -> Table:
+    progress(f"preparing the peers at {tokens:,} tokens")
+    inputs = Inputs.random(1, tokens)
+    peers = peer_torch.decode(inputs) | (ggml.decode(inputs) if ggml else {})
+    ours = {f"kvsift {name}": kvsift_decode(bench.context, name, inputs) for name in _FORMATS}
+    kernels = peers | ours
+    exact = peers["torch f32 folded"]
+    errors = {name: peer_torch.percent_error(calls, exact) for name, calls in kernels.items()}
+    title = f"Decode at {tokens:,} tokens"
+    times = median_milliseconds(title, kernels | bandwidth.contestants, bench.rounds)
+
+    best_peer = min(peers, key=times.__getitem__)
+    rate = bandwidth.bytes_per_millisecond(times)
+    floor = 2 * (inputs.k.numel() + inputs.v.numel()) / rate
+    rows: list[Row] = [
+        {
+            "kernel": name,
+            "ms": times[name],
+            "x best peer": times[best_peer] / times[name],
+            "x floor": floor / times[name],
+            "error %": errors[name],
+        }
+        for name in kernels
+    ]
+    rows.append({"kernel": "16-bit floor", "ms": floor, "x best peer": times[best_peer] / floor})
+    notes = [
+        f"The best peer is {best_peer}. Errors are against PyTorch in f32.",
+        f"The floor reads 16-bit K and V once at the measured {rate / 1e6:.1f} GB/s.",
+    ]
+    return Table(title, rows, _targets(tokens, times, times[best_peer]), notes)
+
+
+def _targets(tokens: int, times: Mapping[str, float], best_peer: float) -> list[Target]:
+    where = f"decode at {tokens // 1024}k"
+    targets = [
+        Target(
+            f"{name} {where}, x best peer", best_peer / times[f"kvsift {name}"], "at least", least
+        )
+        for name, least in _LEAST_SPEEDUPS.get(tokens, {}).items()
+    ]
+    if tokens in (LONG, LONGEST):
+        slowest = max(NAMED_FORMATS, key=lambda name: times[f"kvsift {name}"])
+        speedup = times["kvsift f16"] / times[f"kvsift {slowest}"]
+        targets.append(Target(f"slowest named {where} ({slowest}), x f16", speedup, "at least", 1))
+    return targets

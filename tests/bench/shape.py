@@ -1,0 +1,9 @@
+"""The standard shape, which is one layer of Llama-3-8B, and the standard context lengths."""
+
+Q_HEADS = 32
+KV_HEADS = 8
+HEAD_DIM = 128
+
+SHORT = 4096
+LONG = 32768
+LONGEST = 131072

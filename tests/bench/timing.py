@@ -1,0 +1,58 @@
+"""Times contestants in turn, so that a change in the machine's load falls on all alike."""
+
+import gc
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from tests.bench.report import progress
+
+Call: TypeAlias = Callable[[], object]
+# The same work on each of several layers, which together exceed the last-level cache.
+Contestant: TypeAlias = Sequence[Call]
+
+_TURN_SECONDS = 0.15
+_QUIET_SECONDS = 0.012  # Longer than a scheduler tick, at which running threads are charged.
+_QUIET_TIMEOUT_SECONDS = 2.0
+
+
+def wait_for_idle_workers() -> None:
+    """OpenMP's and ggml's workers spin after a call, and would take the next contestant's cores."""
+    deadline = time.monotonic() + _QUIET_TIMEOUT_SECONDS
+    while time.monotonic() < deadline:
+        used = time.process_time()
+        time.sleep(_QUIET_SECONDS)
+        if time.process_time() - used < _QUIET_SECONDS / 10:
+            return
+    raise RuntimeError("worker threads never go idle; unset OMP_WAIT_POLICY and GOMP_SPINCOUNT")
+
+
+def seconds(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def median_milliseconds(
+    label: str, contestants: Mapping[str, Contestant], rounds: int
+) -> dict[str, float]:
+    """In each turn a contestant runs layer after layer, as a model would, for at least one call."""
+    layers = {name: itertools.cycle(calls) for name, calls in contestants.items()}
+    samples: dict[str, list[float]] = {name: [] for name in contestants}
+    gc.disable()
+    try:
+        for finished in range(rounds):
+            progress(f"{label}: round {finished + 1} of {rounds}")
+            for name, calls in layers.items():
+                wait_for_idle_workers()
+                end_of_turn = time.perf_counter() + _TURN_SECONDS
+                turn = [seconds(next(calls))]
+                while time.perf_counter() < end_of_turn:
+                    turn.append(seconds(next(calls)))
+                # Cores that have just woken are slow, so the turn's first half is a warm-up.
+                samples[name].append(statistics.median(turn[len(turn) // 2 :]))
+    finally:
+        gc.enable()
+    return {name: 1e3 * statistics.median(turns) for name, turns in samples.items()}
