@@ -1,0 +1,113 @@
+"""Kinds, types and layouts of arrays."""
+
+import numpy as np
+import pytest
+import torch
+
+import kvsift
+from kvsift._arrays import borrow
+from kvsift._library import ffi
+from tests.python.reference import KERNEL_ERROR, attention, qkv, relative_error
+
+
+class Exporter:
+    """An array of some other library, known only by DLPack."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+class StandardArray(Exporter):
+    """The same, with the array API's way to make another."""
+
+    def __array_namespace__(self):
+        return type(self)
+
+    @classmethod
+    def from_dlpack(cls, source):
+        return cls(torch.from_dlpack(source))
+
+
+def attend(q, k, v, **options):
+    return kvsift.Cache(1, 2, 64, 100, "f32", "f32").sequence().attend(0, q, k, v, **options)
+
+
+def read_only(x):
+    return np.broadcast_to(x, x.shape)
+
+
+def head_major(x):
+    return np.ascontiguousarray(x.transpose(1, 0, 2)).transpose(1, 0, 2)
+
+
+def misaligned(x):
+    return np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
+
+
+IN_PLACE = {
+    "head-major": head_major,
+    "read-only": read_only,
+    "reversed": lambda x: x[::-1].copy()[::-1],
+    "torch head-major": lambda x: torch.from_numpy(head_major(x)),
+    "torch with an offset": lambda x: torch.from_numpy(np.concatenate([x, x], -1))[..., 64:],
+    "torch with a gradient": lambda x: torch.from_numpy(x).requires_grad_(),
+    "other library": Exporter,
+    "other library, read-only": lambda x: Exporter(read_only(x)),
+}
+COPIED = {
+    "float64": np.float64,
+    "column-major": np.asfortranarray,
+    "big-endian": lambda x: x.astype(">f4"),
+    "misaligned": misaligned,
+    "torch float64": lambda x: torch.from_numpy(x).double(),
+    "torch column-major": lambda x: torch.from_numpy(np.asfortranarray(x)),
+    "torch lazily negated": lambda x: torch.from_numpy(-1j * x).conj().imag,
+    "other library, column-major": lambda x: Exporter(np.asfortranarray(x)),
+}
+
+
+@pytest.mark.parametrize("layout", IN_PLACE | COPIED)
+def test_every_layout_gives_the_same_answer(layout):
+    inputs = qkv(0, 20)
+    output = np.asarray(attend(*map((IN_PLACE | COPIED)[layout], inputs)))
+    assert output.dtype == np.float32
+    assert relative_error(output, attention(*inputs)[0]) < KERNEL_ERROR["f32"]
+
+
+@pytest.mark.parametrize("layout", IN_PLACE)
+def test_acceptable_layouts_are_not_copied(layout):
+    given = IN_PLACE[layout](qkv(1, 20)[0])
+    array = given.array if isinstance(given, Exporter) else given
+    tensor = borrow("q", given)
+    address = int(ffi.cast("uintptr_t", tensor.pointer.data)) + tensor.pointer.byte_offset
+    assert address == (array.data_ptr() if torch.is_tensor(array) else array.ctypes.data)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, StandardArray], ids=["torch", "other library"])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("f32", torch.float32), ("f16", torch.half), ("bf16", torch.bfloat16)]
+)
+def test_results_have_the_querys_kind_and_type(wrap, name, dtype):
+    q, k, v = qkv(2, 20)
+    query = torch.from_numpy(q).to(dtype)
+    results = attend(wrap(query), k, v, return_lse=True)
+    assert [type(result) for result in results] == [type(wrap(query))] * 2
+    output, lse = (getattr(result, "array", result) for result in results)
+    assert (output.dtype, lse.dtype) == (dtype, torch.float32)
+    assert relative_error(output.float(), attention(query.float(), k, v)[0]) < KERNEL_ERROR[name]
+
+
+def test_numpy_float16_comes_back_as_float16():
+    assert attend(*map(np.float16, qkv(3, 2))).dtype == np.float16
+
+
+def test_bfloat16_of_an_unknown_library_comes_back_as_numpy_float32():
+    q, k, v = (torch.from_numpy(x).bfloat16() for x in qkv(4, 20))
+    output = attend(Exporter(q), Exporter(k), Exporter(v))
+    np.testing.assert_array_equal(output, attend(q, k, v).float().numpy(), strict=True)

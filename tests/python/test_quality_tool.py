@@ -1,0 +1,60 @@
+"""The quality tool's shortcuts give what decoding token by token does."""
+
+import copy
+
+import pytest
+import torch
+
+import kvsift
+from tests.python.models import cache_for, logits_in_steps, model, prompt
+from tests.python.reference import KERNEL_ERROR, attention, qkv, relative_error
+from tests.quality import experiment, methods
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("name", ["f32", "fib2"])
+def test_a_layer_at_a_time_equals_a_token_at_a_time(family, name):
+    ids, mask = prompt(330)
+    cache = cache_for(family, name)
+    stepped = logits_in_steps(model(family), ids, mask, range(310, 331), cache)[0, 310:]
+    runner = copy.deepcopy(model(family, "eager"))
+    method = methods.Uncompressed() if name == "f32" else methods.Kvsift(name, name)
+    past = experiment.prefill(runner, ids[0, :310])
+    log_probs, held = experiment.decode(runner, past, ids[0, 310:], method, seed=0)
+    # A last bit can change a code, so a compressed format is held to the kernels' bound.
+    bound = KERNEL_ERROR["f32" if name == "f32" else "fib4"]
+    assert relative_error(log_probs, stepped.log_softmax(-1)) < bound
+    assert name == "f32" or held == cache.bytes_used
+
+
+def test_the_baseline_keeps_in_16_bits_what_the_real_cache_does():
+    q, k, v = (torch.from_numpy(x) for x in qkv(0, 330))
+    rotation = methods.hadamard_rotation(64, seed=0)
+    coarse = [methods.round_blocks(x @ rotation, 4) @ rotation.T for x in (k, v)]
+    sequence = kvsift.Cache(1, 2, 64, 330).sequence()
+    sequence.append(0, k[:250], v[:250])
+    expected = []
+    for t in range(250, 330):
+        sealed = torch.zeros(330, 1, 1, dtype=torch.bool)
+        sealed[:t, 0, 0] = (torch.from_numpy(sequence.read(0)[0]) != k[:t].half()).any(dim=(1, 2))
+        seen = (c.where(sealed, x.half())[: t + 1] for c, x in zip(coarse, (k, v), strict=True))
+        expected.append(attention(q[t : t + 1], *seen)[0][0])
+        sequence.append(0, k[t : t + 1], v[t : t + 1])
+    layer = methods.LayerInputs(q[250:], k, v, scale=1 / 8)
+    output, held = methods.RotatedBlocks(4, pages=True).run(layer, seed=0)
+    assert relative_error(output, expected) < KERNEL_ERROR["f32"]
+    assert held == 2 * 2 * (192 * 36 + 138 * 128)
+
+
+def test_block_rounding():
+    block = torch.tensor([8.0, -8.0, 2.4, -2.6] + [0.0] * 28)
+    assert methods.round_blocks(block, 4)[:5].tolist() == [8, -7, 2, -3, 0]
+    assert methods.round_blocks(block, 5)[:5].tolist() == [8, -7.5, 2.5, -2.5, 0]
+    assert not methods.round_blocks(torch.zeros(32), 4).any()
+
+
+def test_measures():
+    p, q = torch.tensor([[0.6, 0.4], [0.9, 0.1]]), torch.tensor([[0.25, 0.75], [0.5, 0.5]])
+    measures = experiment.compare(p.log(), q.log(), targets=torch.tensor([0, 1]))
+    kl = (p * (p / q).log()).sum().item() / 2
+    assert measures == pytest.approx({"kl": kl, "top1": 0.5, "perplexity": 8**0.5})
