@@ -25,7 +25,7 @@ target_link_libraries(kvsift_internals PUBLIC kvsift_settings)
 function(kvsift_add_kernels name highway_target)
   add_library(kvsift_${name} OBJECT
     cpu/simd/attend.cc cpu/simd/columns.cc cpu/simd/convert.cc cpu/simd/encode.cc
-    cpu/simd/products.cc cpu/simd/staging.cc cpu/simd/table.cc)
+    cpu/simd/products.cc cpu/simd/quantise.cc cpu/simd/staging.cc cpu/simd/table.cc)
   target_link_libraries(kvsift_${name} PRIVATE kvsift_settings)
   target_compile_definitions(kvsift_${name} PRIVATE KVS_ISA=${name} HWY_COMPILE_ONLY_STATIC)
   if(highway_target)

@@ -5,10 +5,14 @@
 namespace kvs {
 namespace {
 
-Status CheckHeadDim(const char* name, int64_t dim) {
-  if (dim >= 8 && dim <= kMaxHeadDim && dim % 8 == 0) return OkStatus();
-  return Invalid("%s is %d; a head size must be a multiple of 8, from 8 to %d", name, dim,
-                 kMaxHeadDim);
+Status CheckSide(const char* dim_name, int64_t dim, const char* format_name, const Format& format) {
+  if (dim < 8 || dim > kMaxHeadDim || dim % 8 != 0) {
+    return Invalid("%s is %d; a head size must be a multiple of 8, from 8 to %d", dim_name, dim,
+                   kMaxHeadDim);
+  }
+  if (!format.fib() || dim % format.block_size == 0) return OkStatus();
+  return Invalid("%s is %s; its block size k must divide %s = %d", format_name, format.name(),
+                 dim_name, dim);
 }
 
 Status CheckOptions(const CacheOptions& options) {
@@ -67,8 +71,9 @@ Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
     return OkStatus();
   }
   KVS_TRY(CheckRange("kv_heads", spec.heads, 1, kMaxHeads));
-  KVS_TRY(CheckHeadDim("key_dim", spec.key_dim));
-  KVS_TRY(CheckHeadDim("value_dim", spec.value_dim));
+  KVS_TRY(CheckSide("key_dim", spec.key_dim, "keys", spec.keys));
+  KVS_TRY(CheckSide("value_dim", spec.value_dim, "values",
+                    spec.values_in_keys ? Format() : spec.values));
   KVS_TRY(CheckRange("window", spec.window, 0, kMaxTokens));
   if (spec.values_in_keys && spec.value_dim > spec.key_dim) {
     return Invalid("value_dim is %d; a slice of the keys has at most key_dim = %d", spec.value_dim,

@@ -12,8 +12,8 @@ StatusOr<Codec> Codec::Make(const Format& format, int64_t dim, uint64_t seed,
   codec.dim = static_cast<int>(dim);
   if (!format.fib()) return codec;
   if (dim % format.block_size != 0) {
-    return Invalid("dim is %d; format %s needs a multiple of its block size k = %d, to divide it",
-                   dim, format.name(), format.block_size);
+    return Invalid("dim is %d; the block size k = %d of %s must divide it", dim, format.block_size,
+                   format.name());
   }
   codec.rotation = Rotation(codec.dim, seed);
   if (format.encoding == Encoding::kFibTrained) {

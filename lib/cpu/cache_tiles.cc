@@ -5,26 +5,22 @@
 namespace kvs::cpu {
 namespace {
 
-void DescribePage(const uint8_t* block, const SideLayout& layout, const DeviceCodec* codec,
-                  TileSide& side) {
+TileSide PageSide(const uint8_t* block, const SideLayout& layout, const DeviceCodec* device_codec) {
   const auto part = [block](int64_t offset) {
     return offset == SideLayout::kAbsent ? nullptr : block + offset;
   };
-  side.SetRows(block + layout.rows, layout.row_bytes);
-  side.codec = &CpuCodec::Of(codec);
-  side.encoding = side.codec->encoding();
-  side.scales = part(layout.scales);
-  side.mean = part(layout.mean);
+  const CpuCodec& codec = CpuCodec::Of(device_codec);
+  return {block + layout.rows, layout.row_bytes, codec.encoding(), &codec,
+          part(layout.scales), part(layout.mean)};
 }
 
-void DescribeRows(const Tensor& tensor, int64_t first, int count, int64_t head, TileSide& side) {
-  for (int token = 0; token < kTileTokens; ++token) {
-    side.rows[token] = tensor.At(first + std::min(token, count - 1), head);
-  }
-  side.encoding = Format::Of(tensor.type).encoding;
-  side.codec = nullptr;
-  side.scales = nullptr;
-  side.mean = nullptr;
+TileSide TensorSide(const Tensor& tensor, int64_t row, int64_t head) {
+  return {tensor.At(row, head),
+          tensor.strides[0],
+          Format::Of(tensor.type).encoding,
+          nullptr,
+          nullptr,
+          nullptr};
 }
 
 }  // namespace
@@ -61,8 +57,8 @@ bool CacheTiles::NextPage(Tile& tile) {
   tile.position = page_++ * kPageTokens;
   tile.count =
       static_cast<int>(std::min<int64_t>(kPageTokens, request_.paged_tokens - tile.position));
-  DescribePage(block, kind.layout.keys, kind.keys, tile.keys);
-  DescribePage(block, kind.layout.values, kind.values, tile.values);
+  tile.keys = PageSide(block, kind.layout.keys, kind.keys);
+  tile.values = PageSide(block, kind.layout.values, kind.values);
   return true;
 }
 
@@ -71,8 +67,8 @@ bool CacheTiles::NextNewRows(Tile& tile) {
   tile.position = new_position_;
   tile.count = static_cast<int>(std::min<int64_t>(kTileTokens, end_ - new_position_));
   const int64_t row = request_.new_rows.first + new_position_ - request_.paged_tokens;
-  DescribeRows(args_.new_keys, row, tile.count, head_, tile.keys);
-  DescribeRows(args_.new_values, row, tile.count, head_, tile.values);
+  tile.keys = TensorSide(args_.new_keys, row, head_);
+  tile.values = TensorSide(args_.new_values, row, head_);
   new_position_ += tile.count;
   return true;
 }

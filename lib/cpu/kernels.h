@@ -9,7 +9,8 @@
 
 namespace kvs::cpu {
 
-// `stride` is at least the width rounded up to 4, and the padding may be overwritten.
+// Kernels may overwrite the padding up to a width of a multiple of 4 and a count of a multiple
+// of 16.
 struct FloatRows {
   float* data;
   int64_t stride;

@@ -16,17 +16,15 @@ inline constexpr int kChunkRows = 48;  // Query rows whose scores exist at once.
 
 // The keys or the values of a tile.
 struct TileSide {
-  // All 64 must be readable, and packed codes for 64 bytes past their end. Rows from Tile::count on
-  // may hold anything.
-  std::array<const uint8_t*, kTileTokens> rows;
+  const uint8_t* Row(int64_t token) const { return rows + token * stride; }
+
+  // FibQuant rows are adjacent, and all 64 are readable with 64 bytes to spare, whatever the count.
+  const uint8_t* rows;
+  int64_t stride;
   Encoding encoding;
   const CpuCodec* codec;  // Read only for FibQuant.
   const uint8_t* scales;  // [64] finite bf16, or null.
   const uint8_t* mean;    // Added to every row; or null.
-
-  void SetRows(const uint8_t* first, int64_t stride) {
-    for (int token = 0; token < kTileTokens; ++token) rows[token] = first + token * stride;
-  }
 };
 
 struct Tile {
@@ -104,17 +102,20 @@ struct AttendBuffers {
         // Each of up to four planes of codes is padded to whole vectors.
         wide_stride(OddLines(std::max(key_dim, value_dim) + 4 * kMaxLanes)),
         queries(arena.Take<float>(rows * query_stride)),
-        coded_queries(arena.Take<float>(rows * query_stride)),
+        coded_queries(arena.Take<float>(RoundUp(rows, kMaxLanes) * query_stride)),
         query_gains(arena.Take<float>(rows)),
         query_offsets(arena.Take<float>(rows)),
         lane_sums(arena.Take<float>(rows * kMaxLanes)),
-        rotated_output(arena.Take<float>(rows * wide_stride)),
+        rotated_output(arena.Take<float>(RoundUp(rows, kMaxLanes) * wide_stride)),
         scores(arena.Take<float>(int64_t{kChunkRows} * kTileTokens)),
         coded_weights(arena.Take<int32_t>(int64_t{kChunkRows} * kTileTokens / 2)),
         key_mean(arena.Take<float>(query_stride)),
         temporary(arena.Take<float>(wide_stride * 3 * kMaxLanes)),
-        staged_keys(arena.Take<float>((key_dim + 4 * kMaxLanes) * kStagedKeyStride)),
-        staged_values(arena.Take<float>(kTileTokens * wide_stride)) {}
+        staged_keys(arena.Take<float>(wide_stride * kStagedKeyStride)),
+        // A lone chunk is done with the keys by then, and sharing keeps both in the first-level
+        // cache.
+        staged_values(rows <= kChunkRows ? staged_keys
+                                         : arena.Take<float>(kTileTokens * wide_stride)) {}
 
   int64_t query_stride;
   int64_t wide_stride;

@@ -7,6 +7,7 @@
 #include "cpu/simd/columns.h"
 #include "cpu/simd/convert.h"
 #include "cpu/simd/products.h"
+#include "cpu/simd/quantise.h"
 #include "cpu/simd/softmax.h"
 #include "cpu/simd/staging.h"
 
@@ -15,8 +16,6 @@ namespace kvs::cpu::KVS_ISA {
 namespace {
 
 constexpr float kLog2E = std::numbers::log2e_v<float>;
-constexpr float kLargestSum = 0x1.fp30F;  // Of integer products, with room for rounding.
-constexpr int64_t kCodedWeightStride = kTileTokens / 2;
 
 constexpr std::array<float, kChunkRows> Filled(float value) {
   std::array<float, kChunkRows> array{};
@@ -27,46 +26,6 @@ constexpr std::array<float, kChunkRows> kZeros = Filled(0);
 constexpr std::array<float, kChunkRows> kOnes = Filled(1);
 
 bool IsRotated(const TileSide& side) { return Format{side.encoding}.fib(); }
-
-// Rounds a rotated query in place to the keys' integers, in staging.h's order.
-void QuantiseQuery(const CpuCodec& codec, float* query, float* temporary, float& gain,
-                   float& offset) {
-  const int64_t dim = codec.codec().dim;
-  const bool words = codec.arithmetic() == Arithmetic::kInt16;
-  Floats largest = Splat(1e-30F);
-  Floats total = largest;
-  for (int64_t i = 0; i < dim; i += kLanes) {
-    largest = hn::Max(largest, hn::Abs(LoadFloats(query + i)));
-    total = hn::Add(total, hn::Abs(LoadFloats(query + i)));
-  }
-  const float factor =
-      std::min((words ? 32767.0F : 127.0F) / MaxOf(largest),
-               kLargestSum / static_cast<float>(codec.largest_staged) / SumOf(total));
-  auto* rounded = reinterpret_cast<int32_t*>(temporary);
-  Ints sum = hn::Zero(kI32);
-  for (int64_t i = 0; i < dim + kMaxLanes; i += kLanes) {
-    const Ints lanes =
-        i < dim ? hn::NearestInt(hn::Mul(LoadFloats(query + i), Splat(factor))) : hn::Zero(kI32);
-    hn::StoreU(lanes, kI32, rounded + i);
-    sum = hn::Add(sum, lanes);
-  }
-  gain = codec.staged_size / factor;
-  offset = words ? 0 : -gain * kKeyByteBias * SumOf(hn::ConvertTo(kF32, sum));
-
-  const int64_t planes = words ? 2 : codec.codec().format.block_size;
-  const int64_t per_lane = words ? 2 : 4;
-  const int bits = words ? 16 : 8;
-  for (int64_t first = 0; first < dim; first += per_lane * planes) {
-    for (int64_t plane = 0; plane < planes; ++plane) {
-      uint32_t lane = 0;
-      for (int64_t i = per_lane - 1; i >= 0; --i) {
-        lane = lane << bits |
-               (LoadUnaligned<uint32_t>(rounded + first + i * planes + plane) & ((1U << bits) - 1));
-      }
-      StoreUnaligned(lane, query++);
-    }
-  }
-}
 
 class BlockAttention {
  public:
@@ -93,20 +52,11 @@ class BlockAttention {
       Chunk chunk{first, std::min<int64_t>(kChunkRows, block_.row_count - first),
                   VisibleTokens(tile, first)};
       if (chunk.tokens == 0) continue;
+      if (tile.keys.mean != nullptr) ScoreMean(chunk, mean_scores_);
       Score(tile, next, chunk);
-      // Values are staged as late as can be, since keys and values may not both fit in the cache.
+      // Only now, because a lone chunk stages values where its keys were.
       if (!values_ready_) PrepareValues(tile, next);
-      switch (ArithmeticOf(tile.values.encoding)) {
-        case Arithmetic::kFloat:
-          Weigh<Arithmetic::kFloat>(tile, chunk);
-          break;
-        case Arithmetic::kInt8:
-          Weigh<Arithmetic::kInt8>(tile, chunk);
-          break;
-        case Arithmetic::kInt16:
-          Weigh<Arithmetic::kInt16>(tile, chunk);
-          break;
-      }
+      Weigh(tile, chunk);
       Accumulate(tile, next, chunk);
     }
     values_ready_ = false;
@@ -141,14 +91,11 @@ class BlockAttention {
   }
 
   void PrefetchSmallParts(const Tile& next) const {
-    for (const uint8_t* scales : {next.keys.scales, next.values.scales}) {
-      for (int64_t at = 0; scales != nullptr && at < kTileTokens * kScaleBytes; at += kCacheLine)
-        Prefetch(scales + at);
-    }
-    for (int64_t at = 0; next.keys.mean != nullptr && at < int64_t{2} * block_.key_dim;
-         at += kCacheLine) {
-      Prefetch(next.keys.mean + at);
-    }
+    if (next.keys.scales != nullptr)
+      Prefetch(AddressOf(next.keys.scales), kTileTokens * kScaleBytes);
+    if (next.values.scales != nullptr)
+      Prefetch(AddressOf(next.values.scales), kTileTokens * kScaleBytes);
+    if (next.keys.mean != nullptr) Prefetch(AddressOf(next.keys.mean), int64_t{2} * block_.key_dim);
   }
 
   void LoadScales(const TileSide& side, int64_t dim, float* scales) const {
@@ -182,8 +129,9 @@ class BlockAttention {
     if (ReadsDirectly(keys, block_.key_dim)) return;
     if (ArithmeticOf(keys.encoding) != Arithmetic::kFloat)
       return StageCodedKeys(keys, next.keys, buffers_.staged_keys);
-    const FloatRows rows{buffers_.temporary, buffers_.wide_stride, kLanes};
     for (int64_t token = 0; token < tile.count; token += kLanes) {
+      const FloatRows rows{buffers_.temporary, buffers_.wide_stride,
+                           static_cast<int>(std::min(kLanes, tile.count - token))};
       StageFloatRows(keys, next.keys, token, block_.key_dim, rows);
       RowsToColumns(rows, block_.key_dim, buffers_.staged_keys + token,
                     AttendBuffers::kStagedKeyStride);
@@ -228,7 +176,12 @@ class BlockAttention {
                     .gain = kOnes.data(),
                     .offset = kZeros.data(),
                     .keep = nullptr};
-    if (ReadsDirectly(keys, block_.key_dim)) return MultiplyKeysDirect(product, keys, next.keys);
+    if (ReadsDirectly(keys, block_.key_dim)) {
+      if (keys.encoding != Encoding::kFp8) return MultiplyKeysDirect(product, keys, next.keys);
+      const TileSide halves =
+          StageFp8AsF16(keys, next.keys, chunk.tokens, block_.key_dim, buffers_.staged_keys);
+      return MultiplyKeysDirect(product, halves, halves);
+    }
     Operands operands = Operands::kFloats;
     if (const Arithmetic arithmetic = ArithmeticOf(keys.encoding);
         arithmetic != Arithmetic::kFloat) {
@@ -240,81 +193,56 @@ class BlockAttention {
     MultiplyStaged(operands, product, buffers_.staged_keys, AttendBuffers::kStagedKeyStride);
   }
 
-  HWY_INLINE float MeanScore(int64_t row) const {
-    const float* query = buffers_.queries + row * buffers_.query_stride;
-    Floats sum = hn::Zero(kF32);
-    for (int64_t i = 0; i < block_.key_dim; i += kLanes) {
-      sum = hn::MulAdd(LoadFloats(query + i), LoadFloats(buffers_.key_mean + i), sum);
+  // The queries' products with the keys' mean, four rows at a time.
+  void ScoreMean(const Chunk& chunk, float* scores) const {
+    for (int64_t first = 0; first < chunk.rows; first += 4) {
+      const float* queries[4];
+      Floats sums[4];
+      for (int64_t r = 0; r < 4; ++r) {
+        queries[r] = buffers_.queries + (chunk.first_row + std::min(first + r, chunk.rows - 1)) *
+                                            buffers_.query_stride;
+        sums[r] = hn::Zero(kF32);
+      }
+      for (int64_t i = 0; i < block_.key_dim; i += kLanes) {
+        const Floats mean = LoadFloats(buffers_.key_mean + i);
+        for (int r = 0; r < 4; ++r) sums[r] = hn::MulAdd(LoadFloats(queries[r] + i), mean, sums[r]);
+      }
+      hn::StoreU(JoinEach<Adding>(sums), kQuad, scores + first);
     }
-    return SumOf(sum);
   }
 
-  // Turns the chunk's products into weights in the values' arithmetic.
-  template <Arithmetic kArithmetic>
-  void Weigh(const Tile& tile, const Chunk& chunk) {
-    float mean_scores[kChunkRows];
+  // Turns the chunk's products into weights, which carry the values' scales.
+  HWY_NOINLINE void Weigh(const Tile& tile, const Chunk& chunk) {
     for (int64_t r = 0; r < chunk.rows; ++r) {
-      mean_scores[r] = tile.keys.mean != nullptr ? MeanScore(chunk.first_row + r) : 0;
+      const int64_t row = chunk.first_row + r;
+      float* scores = buffers_.scores + r * kTileTokens;
+      if (tile.keys.scales != nullptr) {
+        const Floats mean_score = Splat(tile.keys.mean != nullptr ? mean_scores_[r] : 0);
+        KVS_UNROLL
+        for (int64_t i = 0; i < kTileTokens; i += kLanes) {
+          StoreFloats(hn::MulAdd(LoadFloats(scores + i), LoadFloats(key_scales_ + i), mean_score),
+                      scores + i);
+        }
+      }
+      if (block_.softcap != 0) SoftCap(scores, block_.softcap * kLog2E);
+      const int64_t begin = block_.rows[row].begin - tile.position;
+      const int64_t end = std::min<int64_t>(block_.rows[row].end - tile.position, tile.count);
+      if (begin > 0 || end < kTileTokens) Hide(scores, begin, end);
+      keep_[r] = RaiseMaximum(scores, state_.max[row]);
     }
     for (int64_t r = 0; r < chunk.rows; ++r) {
       const int64_t row = chunk.first_row + r;
       float* scores = buffers_.scores + r * kTileTokens;
-      TileRow v;
-      Load(scores, v);
-      if (tile.keys.scales != nullptr) {
-        KVS_UNROLL
-        for (int64_t i = 0; i < kTileVectors; ++i) {
-          v[i] = hn::MulAdd(v[i], LoadFloats(key_scales_ + i * kLanes), Splat(mean_scores[r]));
-        }
-      }
-      if (block_.softcap != 0) {
-        Store(v, scores);
-        SoftCap(scores, block_.softcap * kLog2E);
-        Load(scores, v);
-      }
-      const int64_t begin = block_.rows[row].begin - tile.position;
-      const int64_t end = std::min<int64_t>(block_.rows[row].end - tile.position, tile.count);
-      if (begin > 0 || end < kTileTokens) Hide(v, begin, end);
-      keep_[r] = Exponentiate(v, state_.max[row], buffers_.lane_sums + row * kLanes);
-
-      if (tile.values.mean != nullptr) {
-        Floats sum = hn::Zero(kF32);
-        KVS_UNROLL
-        for (const Floats& weight : v) sum = hn::Add(sum, weight);
-        tile_sums_[r] = SumOf(sum);
-      }
-      if (tile.values.scales != nullptr) {
-        KVS_UNROLL
-        for (int64_t i = 0; i < kTileVectors; ++i)
-          v[i] = hn::Mul(v[i], LoadFloats(value_scales_ + i * kLanes));
-      }
-      if constexpr (kArithmetic == Arithmetic::kFloat) {
-        Store(v, scores);
-      } else {
-        const CpuCodec& codec = *tile.values.codec;
-        int32_t* packed = buffers_.coded_weights + r * kCodedWeightStride;
-        gains_[r] =
-            codec.staged_size *
-            (kArithmetic == Arithmetic::kInt8
-                 ? QuantiseWeights<4>(v, 255, packed)
-                 : QuantiseWeights<2>(
-                       v, kLargestSum / kTileTokens / static_cast<float>(codec.largest_staged),
-                       packed));
-      }
+      const Floats sum = tile.values.scales != nullptr
+                             ? Exponentiate<true>(scores, state_.max[row], value_scales_)
+                             : Exponentiate<false>(scores, state_.max[row], nullptr);
+      float* lane_sums = buffers_.lane_sums + row * kLanes;
+      StoreFloats(hn::MulAdd(LoadFloats(lane_sums), Splat(keep_[r]), sum), lane_sums);
+      if (tile.values.mean != nullptr) tile_sums_[r] = SumOf(sum);
     }
   }
 
-  static HWY_INLINE void Load(const float* from, TileRow& v) {
-    KVS_UNROLL
-    for (int64_t i = 0; i < kTileVectors; ++i) v[i] = LoadFloats(from + i * kLanes);
-  }
-
-  static HWY_INLINE void Store(const TileRow& v, float* to) {
-    KVS_UNROLL
-    for (int64_t i = 0; i < kTileVectors; ++i) StoreFloats(v[i], to + i * kLanes);
-  }
-
-  void Accumulate(const Tile& tile, const Tile& next, const Chunk& chunk) const {
+  void Accumulate(const Tile& tile, const Tile& next, const Chunk& chunk) {
     const TileSide& values = tile.values;
     const int64_t stride = IsRotated(values) ? buffers_.wide_stride : state_.stride;
     float* output = IsRotated(values) ? buffers_.rotated_output : state_.output;
@@ -332,16 +260,21 @@ class BlockAttention {
     if (const Arithmetic arithmetic = ArithmeticOf(values.encoding);
         arithmetic != Arithmetic::kFloat) {
       operands = arithmetic == Arithmetic::kInt8 ? Operands::kValueBytes : Operands::kWords;
+      QuantiseWeights(*values.codec, buffers_.scores, chunk.rows, buffers_.coded_weights, gains_);
       product.a = buffers_.coded_weights;
       product.a_stride = kCodedWeightStride;
       product.steps = kTileTokens / (arithmetic == Arithmetic::kInt8 ? 4 : 2);
       product.gain = gains_;
     }
-    if (ReadsDirectly(values, value_columns_)) {
-      MultiplyValuesDirect(product, values, next.values);
-    } else {
+    if (!ReadsDirectly(values, value_columns_)) {
       MultiplyStaged(operands, product, buffers_.staged_values,
                      AttendBuffers::OddLines(value_columns_));
+    } else if (values.encoding == Encoding::kFp8) {
+      const TileSide halves =
+          StageFp8AsF16(values, next.values, chunk.tokens, value_columns_, buffers_.staged_values);
+      MultiplyValuesDirect(product, halves, halves);
+    } else {
+      MultiplyValuesDirect(product, values, next.values);
     }
     if (values.mean != nullptr) AddValueMean(chunk, IsRotated(values));
   }
@@ -363,17 +296,9 @@ class BlockAttention {
     if (rotated_codec_ == nullptr) return;
     const Codec& codec = rotated_codec_->codec();
     const FloatRows rows{buffers_.rotated_output, buffers_.wide_stride, block_.row_count};
-    if (const int64_t k = codec.format.block_size;
-        k > 1 && rotated_codec_->arithmetic() != Arithmetic::kFloat) {
-      const int64_t columns = PlaneColumns(codec);
-      const int64_t blocks = codec.blocks();
-      for (int64_t row = 0; row < rows.count; ++row) {
-        std::copy_n(rows.Row(row), columns * k, buffers_.temporary);
-        for (int64_t plane = 0; plane < k; ++plane) {
-          for (int64_t code = 0; code < blocks; ++code)
-            rows.Row(row)[code * k + plane] = buffers_.temporary[plane * columns + code];
-        }
-      }
+    if (rotated_codec_->arithmetic() != Arithmetic::kFloat) {
+      for (int64_t row = 0; row < rows.count; ++row)
+        OrderValueColumns(codec, rows.Row(row), buffers_.temporary);
     }
     Rotate(codec.rotation, true, rows, buffers_.temporary);
     for (int64_t row = 0; row < rows.count; ++row) {
@@ -398,6 +323,7 @@ class BlockAttention {
   HWY_ALIGN float value_scales_[kTileTokens] = {};
 
   // Of the current chunk's rows.
+  float mean_scores_[kChunkRows] = {};
   float keep_[kChunkRows] = {};
   float gains_[kChunkRows] = {};
   float tile_sums_[kChunkRows] = {};

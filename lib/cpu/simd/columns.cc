@@ -70,13 +70,13 @@ void MixGroups(const Rotation& rotation, const float* from, float* to) {
 }  // namespace
 
 void RowsToColumns(FloatRows rows, int64_t dim, float* columns, int64_t stride) {
-  const uint8_t* starts[kLanes];
-  for (int lane = 0; lane < kLanes; ++lane) {
-    starts[lane] = reinterpret_cast<const uint8_t*>(rows.Row(std::min(lane, rows.count - 1)));
-  }
+  // Spare lanes get zeros, which are never slow or non-finite.
+  for (int64_t row = rows.count; row < kLanes; ++row)
+    std::fill_n(rows.Row(row), RoundUp(dim, 4), 0.0F);
   for (int64_t i = 0; i < dim; i += 4) {
     Bytes v[4];
-    for (int j = 0; j < 4; ++j) v[j] = LoadBlocks(starts + j, 4, i * 4);
+    for (int j = 0; j < 4; ++j)
+      v[j] = LoadBlocks(reinterpret_cast<const uint8_t*>(rows.Row(j) + i), 16 * rows.stride);
     TransposeBlocks(v);
     for (int j = 0; j < 4; ++j) StoreFloats(AsFloats(v[j]), columns + (i + j) * stride);
   }

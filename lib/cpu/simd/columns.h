@@ -7,8 +7,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 
-// Transposes up to kLanes rows into RoundUp(dim, 4) columns `stride` floats apart. Spare lanes
-// repeat the last row.
+// Transposes up to kLanes rows into RoundUp(dim, 4) columns `stride` floats apart.
 void RowsToColumns(FloatRows rows, int64_t dim, float* columns, int64_t stride);
 
 // Rotates `columns`, using `spare` of the same size, and returns whichever holds the result.

@@ -10,6 +10,13 @@ namespace kvs::cpu::KVS_ISA {
 // fp8 is loaded through f16, whose exponent bias is 8 more, so it comes out this much too small.
 inline constexpr float kFp8Shortfall = 256;
 
+template <class D>
+HWY_INLINE hn::Vec<D> Fp8AsF16(D words, const uint8_t* from) {
+  const auto bytes = hn::LoadU(hn::Rebind<int8_t, D>(), reinterpret_cast<const int8_t*>(from));
+  // Sign extension leaves a copy of the sign in the exponent's top bit.
+  return hn::AndNot(hn::Set(words, 0x4000), hn::ShiftLeft<7>(hn::PromoteTo(words, bytes)));
+}
+
 template <Type kType, class D>
 HWY_INLINE hn::Vec<D> LoadAs(D d, const uint8_t* from) {
   const hn::Rebind<hwy::float16_t, D> halves;
@@ -23,12 +30,7 @@ HWY_INLINE hn::Vec<D> LoadAs(D d, const uint8_t* from) {
     const auto bits = hn::LoadU(hn::Rebind<uint16_t, D>(), reinterpret_cast<const uint16_t*>(from));
     return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::Rebind<uint32_t, D>(), bits)));
   } else {
-    const hn::Rebind<int16_t, D> words;
-    const auto bytes = hn::LoadU(hn::Rebind<int8_t, D>(), reinterpret_cast<const int8_t*>(from));
-    // Sign extension leaves a copy of the sign in the exponent's top bit.
-    const auto bits =
-        hn::AndNot(hn::Set(words, 0x4000), hn::ShiftLeft<7>(hn::PromoteTo(words, bytes)));
-    return hn::PromoteTo(d, hn::BitCast(halves, bits));
+    return hn::PromoteTo(d, hn::BitCast(halves, Fp8AsF16(hn::Rebind<int16_t, D>(), from)));
   }
 }
 

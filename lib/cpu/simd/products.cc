@@ -9,74 +9,132 @@ namespace {
 // A register tile is kRows by kVectors sums.
 constexpr int kPanelVectors = kHas32Registers ? 4 : 2;
 
-// An operand policy says where B comes from and how a lane multiplies. Sums and elements travel as
-// Floats whatever they hold.
+// A policy says where B comes from, and adds kSteps steps of a register tile's products to its
+// sums.
 
-template <Operands kOperands>
-struct Staged {
-  // Integer products need registers for what they have yet to widen.
-  static constexpr int kRows = kOperands == Operands::kFloats || HWY_TARGET == HWY_AVX3_DL ? 6 : 4;
+HWY_INLINE Ints Broadcast(const float* element) {
+  return hn::Set(kI32, LoadUnaligned<int32_t>(element));
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void AddProducts(const float* const (&a)[kRows], int64_t step, Floats (&b)[kVectors],
+                            Floats (&sums)[kRows][kVectors]) {
+  for (Floats& vector : b) Pin(vector);
+  KVS_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const Floats element = Splat(a[r][step]);
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(element, b[v], sums[r][v]);
+  }
+}
+
+struct StagedFloats {
+  using Sum = Floats;
+  static constexpr int kRows = 6;
+  static constexpr int kSteps = 1;
+
+  template <int kTileRows, int kVectors>
+  HWY_INLINE void Add(const float* const (&a)[kTileRows], int64_t step, int64_t column,
+                      Sum (&sums)[kTileRows][kVectors]) const {
+    Floats loaded[kVectors];
+    for (int v = 0; v < kVectors; ++v)
+      loaded[v] = LoadFloats(b + step * stride + column + v * kLanes);
+    AddProducts(a, step, loaded, sums);
+  }
 
   const float* b;
   int64_t stride;
-
-  template <int kVectors>
-  HWY_INLINE void Load(int64_t step, int64_t column, Floats (&out)[kVectors]) const {
-    for (int v = 0; v < kVectors; ++v) out[v] = LoadFloats(b + step * stride + column + v * kLanes);
-  }
-
-  static HWY_INLINE Floats Add(Floats sum, Floats a, Floats b) {
-    if constexpr (kOperands == Operands::kFloats) return hn::MulAdd(a, b, sum);
-    if constexpr (kOperands == Operands::kWords)
-      return AsFloats(DotWords(AsInts(sum), AsWords(a), AsWords(b)));
-    if constexpr (kOperands == Operands::kKeyBytes)
-      return AsFloats(DotBytes(AsInts(sum), AsBytes(b), AsBytes(a)));
-    return AsFloats(DotBytes(AsInts(sum), AsBytes(a), AsBytes(b)));
-  }
-
-  static HWY_INLINE Floats Finish(Floats sum) {
-    return kOperands == Operands::kFloats ? sum : hn::ConvertTo(kF32, AsInts(sum));
-  }
 };
 
 template <Type kType>
-struct DirectValues : Staged<Operands::kFloats> {
+struct DirectValues {
+  using Sum = Floats;
   static constexpr int kRows = 4;
+  static constexpr int kSteps = 1;
 
-  const uint8_t* const* rows;
-  const uint8_t* const* next_rows;
-
-  template <int kVectors>
-  HWY_INLINE void Load(int64_t step, int64_t column, Floats (&out)[kVectors]) const {
+  template <int kTileRows, int kVectors>
+  HWY_INLINE void Add(const float* const (&a)[kTileRows], int64_t step, int64_t column,
+                      Sum (&sums)[kTileRows][kVectors]) const {
     constexpr int64_t kBytes = kLanes * SizeOf(kType);
-    const int64_t offset = column * SizeOf(kType);
-    for (int64_t at = 0; at < kVectors * kBytes; at += kCacheLine)
-      Prefetch(next_rows[step] + offset + at);
-    for (int v = 0; v < kVectors; ++v)
-      out[v] = LoadAs<kType>(kF32, rows[step] + offset + v * kBytes);
+    const uint8_t* row = rows + step * stride + column * SizeOf(kType);
+    Prefetch(ahead + step * ahead_per_step + column * ahead_per_column, kVectors * kBytes);
+    Floats loaded[kVectors];
+    for (int v = 0; v < kVectors; ++v) loaded[v] = LoadAs<kType>(kF32, row + v * kBytes);
+    AddProducts(a, step, loaded, sums);
   }
+
+  const uint8_t* rows;
+  int64_t stride;
+  uintptr_t ahead;
+  int64_t ahead_per_step;
+  int64_t ahead_per_column;
 };
+
+template <Operands kOperands>
+struct StagedIntegers {
+  using Sum = Ints;
+  // Without VNNI, products need registers before they are added.
+  static constexpr int kRows = HWY_TARGET == HWY_AVX3_DL ? 6 : 4;
+  static constexpr int kSteps = kOperands == Operands::kWords      ? 1
+                                : kOperands == Operands::kKeyBytes ? kKeyByteSteps
+                                                                   : kValueByteSteps;
+
+  template <int kTileRows, int kVectors>
+  HWY_INLINE void Add(const float* const (&a)[kTileRows], int64_t step, int64_t column,
+                      Sum (&sums)[kTileRows][kVectors]) const {
+    Words partial[kTileRows][kVectors];
+    KVS_UNROLL
+    for (int s = 0; s < kSteps; ++s) {
+      Bytes loaded[kVectors];
+      for (int v = 0; v < kVectors; ++v) {
+        loaded[v] = AsBytes(LoadFloats(b + (step + s) * stride + column + v * kLanes));
+        Pin(loaded[v]);
+      }
+      KVS_UNROLL
+      for (int r = 0; r < kTileRows; ++r) {
+        const Bytes element = AsBytes(Broadcast(a[r] + step + s));
+        for (int v = 0; v < kVectors; ++v) {
+          const Bytes u = kOperands == Operands::kKeyBytes ? loaded[v] : element;
+          const Bytes i = kOperands == Operands::kKeyBytes ? element : loaded[v];
+          if constexpr (kOperands == Operands::kWords) {
+            sums[r][v] = DotWords(sums[r][v], AsWords(u), AsWords(i));
+            Pin(sums[r][v]);
+          } else if constexpr (kSteps == 1) {
+            sums[r][v] = DotBytes(sums[r][v], u, i);
+          } else {
+            partial[r][v] =
+                s == 0 ? DotBytePairs(u, i) : hn::Add(partial[r][v], DotBytePairs(u, i));
+            Pin(partial[r][v]);
+            if (s == kSteps - 1) sums[r][v] = AddWordPairs(sums[r][v], partial[r][v]);
+          }
+        }
+      }
+    }
+  }
+
+  const float* b;
+  int64_t stride;
+};
+
+HWY_INLINE Floats ToFloats(Floats sum) { return sum; }
+HWY_INLINE Floats ToFloats(Ints sum) { return hn::ConvertTo(kF32, sum); }
 
 template <int kRows, int kVectors, class Policy>
 HWY_INLINE void MultiplyTile(const Policy& policy, const Product& p, int64_t row, int64_t column) {
-  Floats sums[kRows][kVectors];
+  typename Policy::Sum sums[kRows][kVectors];
   const float* a[kRows];
   KVS_UNROLL
   for (int r = 0; r < kRows; ++r) {
     a[r] = static_cast<const float*>(p.a) + (row + r) * p.a_stride;
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(kF32);
+    for (auto& sum : sums[r]) sum = hn::Zero(hn::DFromV<typename Policy::Sum>());
   }
   int64_t step = 0;
-#pragma GCC unroll 2
-  do {
-    Floats b[kVectors];
-    policy.Load(step, column, b);
-    KVS_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const Floats element = AsFloats(hn::Set(kI32, LoadUnaligned<int32_t>(a[r] + step)));
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = Policy::Add(sums[r][v], element, b[v]);
+  if constexpr (Policy::kSteps < 4 && kRows >= 4 && kVectors == kPanelVectors) {
+    for (; step + 4 <= p.steps; step += 4) {
+      KVS_UNROLL
+      for (int s = 0; s < 4; s += Policy::kSteps) policy.Add(a, step + s, column, sums);
     }
-  } while (++step < p.steps);
+  }
+  for (; step < p.steps; step += Policy::kSteps) policy.Add(a, step, column, sums);
   KVS_UNROLL
   for (int r = 0; r < kRows; ++r) {
     const Floats gain = Splat(p.gain[row + r]);
@@ -85,7 +143,7 @@ HWY_INLINE void MultiplyTile(const Policy& policy, const Product& p, int64_t row
     KVS_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       const Floats base = p.keep != nullptr ? hn::Mul(other, LoadFloats(c + v * kLanes)) : other;
-      StoreFloats(hn::MulAdd(gain, Policy::Finish(sums[r][v]), base), c + v * kLanes);
+      StoreFloats(hn::MulAdd(gain, ToFloats(sums[r][v]), base), c + v * kLanes);
     }
   }
 }
@@ -114,54 +172,43 @@ HWY_NOINLINE void Multiply(const Policy policy, const Product p, int64_t column 
   }
 }
 
-// The sums of the lanes of four vectors.
-HWY_INLINE void SumEach(const Floats* four, float* sums) {
-  Bytes v[4] = {AsBytes(four[0]), AsBytes(four[1]), AsBytes(four[2]), AsBytes(four[3])};
-  TransposeBlocks(v);
-  const Floats total =
-      hn::Add(hn::Add(AsFloats(v[0]), AsFloats(v[1])), hn::Add(AsFloats(v[2]), AsFloats(v[3])));
-#if HWY_MAX_BYTES == 16
-  StoreFloats(total, sums);
-#else
-#if HWY_MAX_BYTES == 64
-  const auto half = hn::Add(hn::LowerHalf(total), hn::UpperHalf(hn::Full256<float>(), total));
-#else
-  const Floats half = total;
-#endif
-  const hn::Full128<float> block;
-  hn::StoreU(hn::Add(hn::LowerHalf(half), hn::UpperHalf(block, half)), block, sums);
-#endif
-}
-
 // Keys are rows, so each score is a dot product along a vector, summed across lanes at the end.
 template <Type kType, int kRows>
-void DotKeys(const Product& p, int64_t row, const TileSide& keys, const TileSide& next) {
+void DotKeys(const Product p, int64_t row, const TileSide keys, const TileSide next) {
   constexpr int kTokens = kRows <= 2 || kHas32Registers ? 4 : 2;
   constexpr int kSums = (kRows * kTokens + 3) / 4 * 4;
+  constexpr int64_t kLineValues = kCacheLine / SizeOf(kType);
   const float* queries = static_cast<const float*>(p.a) + row * p.a_stride;
-  const int64_t row_bytes = p.steps * SizeOf(kType);
   for (int64_t token = 0; token < p.columns; token += kTokens) {
-    for (int t = 0; t < kTokens; ++t) {
-      for (int64_t at = 0; at < row_bytes; at += kCacheLine) Prefetch(next.rows[token + t] + at);
-    }
+    const uint8_t* rows[kTokens];
+    for (int t = 0; t < kTokens; ++t) rows[t] = keys.Row(std::min(token + t, p.columns - 1));
+    const uintptr_t ahead = AddressOf(next.rows) + token * next.stride;
     Floats sums[kSums];
     for (Floats& sum : sums) sum = hn::Zero(kF32);
-    int64_t i = 0;
-#pragma GCC unroll 2
-    do {
+    const auto add = [&](int64_t i) HWY_ATTR {
       Floats key[kTokens];
-      for (int t = 0; t < kTokens; ++t)
-        key[t] = LoadAs<kType>(kF32, keys.rows[token + t] + i * SizeOf(kType));
+      for (int t = 0; t < kTokens; ++t) key[t] = LoadAs<kType>(kF32, rows[t] + i * SizeOf(kType));
       KVS_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const Floats query = LoadFloats(queries + r * p.a_stride + i);
+        Floats query = LoadFloats(queries + r * p.a_stride + i);
+        Pin(query);
         for (int t = 0; t < kTokens; ++t)
           sums[r * kTokens + t] = hn::MulAdd(query, key[t], sums[r * kTokens + t]);
       }
-    } while ((i += kLanes) < p.steps);
+    };
+    int64_t i = 0;
+    for (; i + kLineValues <= p.steps; i += kLineValues) {
+      for (int t = 0; t < kTokens; ++t) Prefetch(ahead + t * next.stride + i * SizeOf(kType));
+      KVS_UNROLL
+      for (int64_t part = 0; part < kLineValues; part += kLanes) add(i + part);
+    }
+    for (int t = 0; t < kTokens && i < p.steps; ++t)
+      Prefetch(ahead + t * next.stride + i * SizeOf(kType));
+    for (; i < p.steps; i += kLanes) add(i);
     float scores[kSums];
     KVS_UNROLL
-    for (int at = 0; at < kSums; at += 4) SumEach(sums + at, scores + at);
+    for (int at = 0; at < kSums; at += 4)
+      hn::StoreU(JoinEach<Adding>(sums + at), kQuad, scores + at);
     for (int64_t r = 0; r < kRows; ++r) {
       std::memcpy(p.c + (row + r) * p.c_stride + token, scores + r * kTokens,
                   kTokens * sizeof(float));
@@ -180,7 +227,12 @@ void DotKeys(const Product& p, const TileSide& keys, const TileSide& next) {
 
 template <Type kType>
 void WeighValues(const Product& p, const TileSide& values, const TileSide& next) {
-  Multiply(DirectValues<kType>{{}, values.rows.data(), next.rows.data()}, p);
+  // Adjacent rows are prefetched in address order, which memory serves fastest.
+  const bool adjacent = next.stride == p.columns * SizeOf(kType);
+  Multiply(DirectValues<kType>{values.rows, values.stride, AddressOf(next.rows),
+                               adjacent ? kPanelVectors * kLanes * SizeOf(kType) : next.stride,
+                               (adjacent ? kTileTokens : 1) * SizeOf(kType)},
+           p);
 }
 
 }  // namespace
@@ -188,13 +240,13 @@ void WeighValues(const Product& p, const TileSide& values, const TileSide& next)
 void MultiplyStaged(Operands operands, const Product& product, const float* b, int64_t b_stride) {
   switch (operands) {
     case Operands::kFloats:
-      return Multiply(Staged<Operands::kFloats>{b, b_stride}, product);
+      return Multiply(StagedFloats{b, b_stride}, product);
     case Operands::kWords:
-      return Multiply(Staged<Operands::kWords>{b, b_stride}, product);
+      return Multiply(StagedIntegers<Operands::kWords>{b, b_stride}, product);
     case Operands::kKeyBytes:
-      return Multiply(Staged<Operands::kKeyBytes>{b, b_stride}, product);
+      return Multiply(StagedIntegers<Operands::kKeyBytes>{b, b_stride}, product);
     case Operands::kValueBytes:
-      return Multiply(Staged<Operands::kValueBytes>{b, b_stride}, product);
+      return Multiply(StagedIntegers<Operands::kValueBytes>{b, b_stride}, product);
   }
 }
 
@@ -204,8 +256,7 @@ void MultiplyKeysDirect(const Product& product, const TileSide& keys, const Tile
       return DotKeys<Type::kF16>(product, keys, next);
     case Encoding::kBf16:
       return DotKeys<Type::kBf16>(product, keys, next);
-    case Encoding::kFp8:
-      return DotKeys<Type::kFp8>(product, keys, next);
+
     default:
       return DotKeys<Type::kF32>(product, keys, next);
   }
@@ -217,8 +268,7 @@ void MultiplyValuesDirect(const Product& product, const TileSide& values, const 
       return WeighValues<Type::kF16>(product, values, next);
     case Encoding::kBf16:
       return WeighValues<Type::kBf16>(product, values, next);
-    case Encoding::kFp8:
-      return WeighValues<Type::kFp8>(product, values, next);
+
     default:
       return WeighValues<Type::kF32>(product, values, next);
   }

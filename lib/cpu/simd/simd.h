@@ -60,24 +60,53 @@ HWY_INLINE void StoreFloats(Floats v, float* to) { hn::StoreU(v, kF32, to); }
 HWY_INLINE float SumOf(Floats v) { return hn::GetLane(hn::SumOfLanes(kF32, v)); }
 HWY_INLINE float MaxOf(Floats v) { return hn::GetLane(hn::MaxOfLanes(kF32, v)); }
 
-HWY_INLINE void Prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+// The address is an integer because it may lie past the end of anything; prefetches never fault.
+HWY_INLINE uintptr_t AddressOf(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
-// Block b comes from blocks[b * step] + offset.
-HWY_INLINE Bytes LoadBlocks(const uint8_t* const* blocks, [[maybe_unused]] int64_t step,
-                            int64_t offset) {
+#ifndef HINT
+#define HINT 2
+#endif
+HWY_INLINE void Prefetch(uintptr_t address, int64_t bytes = 1) {
+  for (int64_t at = 0; at < bytes; at += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address + at), 0,
+                       HINT);  // NOLINT(performance-no-int-to-ptr)
+  }
+}
+
+// Keeps a vector in a register here. Otherwise compilers reload it for each use, or reorder long
+// sums until they spill.
+template <class V>
+HWY_INLINE void Pin([[maybe_unused]] V& v) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(v.raw));
+#endif
+}
+
+// Block b comes from first + b * step.
+HWY_INLINE Bytes LoadBlocks(const uint8_t* first, [[maybe_unused]] int64_t step) {
 #if HWY_MAX_BYTES == 16
-  return hn::LoadU(kU8, blocks[0] + offset);
+  return hn::LoadU(kU8, first);
 #else
   const hn::Full128<uint8_t> block;
-  const auto low = hn::Combine(hn::Full256<uint8_t>(), hn::LoadU(block, blocks[step] + offset),
-                               hn::LoadU(block, blocks[0] + offset));
+  const auto low =
+      hn::Combine(hn::Full256<uint8_t>(), hn::LoadU(block, first + step), hn::LoadU(block, first));
 #if HWY_MAX_BYTES == 32
   return low;
 #else
   const __m512i three = _mm512_inserti32x4(_mm512_castsi256_si512(low.raw),
-                                           hn::LoadU(block, blocks[2 * step] + offset).raw, 2);
-  return Bytes{_mm512_inserti32x4(three, hn::LoadU(block, blocks[3 * step] + offset).raw, 3)};
+                                           hn::LoadU(block, first + 2 * step).raw, 2);
+  return Bytes{_mm512_inserti32x4(three, hn::LoadU(block, first + 3 * step).raw, 3)};
 #endif
+#endif
+}
+
+// Each word's lower byte from `lower` and its upper byte from `upper`.
+HWY_INLINE Bytes JoinBytes(Bytes lower, Bytes upper) {
+  const Bytes upper_bytes = AsBytes(hn::Set(kU16, 0xFF00));
+#if HWY_TARGET == HWY_AVX2
+  return Bytes{_mm256_blendv_epi8(lower.raw, upper.raw, upper_bytes.raw)};
+#else
+  return hn::IfVecThenElse(upper_bytes, upper, lower);
 #endif
 }
 
@@ -91,6 +120,51 @@ HWY_INLINE void TransposeBlocks(Bytes (&v)[4]) {
   v[1] = AsBytes(hn::InterleaveUpper(kU64, low01, low23));
   v[2] = AsBytes(hn::InterleaveLower(kU64, high01, high23));
   v[3] = AsBytes(hn::InterleaveUpper(kU64, high01, high23));
+}
+
+struct Adding {
+  template <class V>
+  HWY_INLINE V operator()(V a, V b) const {
+    return hn::Add(a, b);
+  }
+};
+
+struct Maximising {
+  template <class V>
+  HWY_INLINE V operator()(V a, V b) const {
+    return hn::Max(a, b);
+  }
+};
+
+// Lane j of each block joins that block's lanes in vector j.
+template <class Join>
+HWY_INLINE Floats JoinBlocks(const Floats* four) {
+  const Join join;
+  const Floats low = join(hn::InterleaveLower(kF32, four[0], four[1]),
+                          hn::InterleaveUpper(kF32, four[0], four[1]));
+  const Floats high = join(hn::InterleaveLower(kF32, four[2], four[3]),
+                           hn::InterleaveUpper(kF32, four[2], four[3]));
+  return join(AsFloats(hn::InterleaveLower(kU64, hn::BitCast(kU64, low), hn::BitCast(kU64, high))),
+              AsFloats(hn::InterleaveUpper(kU64, hn::BitCast(kU64, low), hn::BitCast(kU64, high))));
+}
+
+inline constexpr hn::Full128<float> kQuad;
+using Quad = hn::Vec<hn::Full128<float>>;
+
+// Lane j joins all the lanes of vector j.
+template <class Join>
+HWY_INLINE Quad JoinEach(const Floats* four) {
+  const Floats blocks = JoinBlocks<Join>(four);
+#if HWY_MAX_BYTES == 16
+  return blocks;
+#else
+#if HWY_MAX_BYTES == 64
+  const auto half = Join()(hn::LowerHalf(blocks), hn::UpperHalf(hn::Full256<float>(), blocks));
+#else
+  const Floats half = blocks;
+#endif
+  return Join()(hn::LowerHalf(half), hn::UpperHalf(kQuad, half));
+#endif
 }
 
 // Adds each lane's two products of 16-bit integers.
@@ -137,6 +211,12 @@ HWY_INLINE Ints AddWordPairs(Ints sum, Words words) {
   return Ints(vpadalq_s16(sum.raw, words.raw));
 #endif
 }
+
+// Without an instruction that sums bytes into 32 bits, widening is a third of the work, so several
+// DotBytePairs are first added as words. Their operands are scaled so that the sum fits; these are
+// the most that cost next to no precision.
+inline constexpr int kKeyByteSteps = HWY_TARGET == HWY_AVX3_DL ? 1 : 2;
+inline constexpr int kValueByteSteps = HWY_TARGET == HWY_AVX3_DL ? 1 : 4;
 
 // Adds each lane's four products, under DotBytePairs's limit.
 HWY_INLINE Ints DotBytes(Ints sum, Bytes unsigned_bytes, Bytes signed_bytes) {
@@ -208,7 +288,12 @@ HWY_INLINE Bytes BitToSign(Bytes codes) {
 template <int kBit>
 HWY_INLINE Bytes SelectByBit(Bytes codes, Bytes yes, Bytes no) {
 #if HWY_TARGET == HWY_AVX2
-  return Bytes{_mm256_blendv_epi8(no.raw, yes.raw, BitToSign<kBit>(codes).raw)};
+  // In assembly, because GCC adds a comparison to the intrinsic.
+  Bytes chosen;
+  asm("vpblendvb %3, %2, %1, %0"
+      : "=x"(chosen.raw)
+      : "x"(no.raw), "x"(yes.raw), "x"(BitToSign<kBit>(codes).raw));
+  return chosen;
 #else
   return hn::IfThenElse(hn::TestBit(codes, hn::Set(kU8, 1 << kBit)), yes, no);
 #endif

@@ -1,7 +1,7 @@
-// The online softmax of one query row over one tile, whose 64 scores stay in registers.
+// The online softmax of one query row over one tileof 64 scores.
 #pragma once
 
-#include <algorithm>
+#include <utility>
 
 #include "cpu/simd/functions.h"
 #include "hwy/contrib/math/math-inl.h"
@@ -11,6 +11,11 @@ namespace kvs::cpu::KVS_ISA {
 
 inline constexpr int64_t kTileVectors = kTileTokens / kLanes;
 using TileRow = Floats[kTileVectors];
+
+HWY_INLINE void LoadRow(const float* from, TileRow& row) {
+  KVS_UNROLL
+  for (int64_t v = 0; v < kTileVectors; ++v) row[v] = LoadFloats(from + v * kLanes);
+}
 
 // 2^x for x <= 0, within 2e-7. It is exactly 1 at 0, and exactly 0 from -127 down to -infinity.
 HWY_INLINE Floats Exp2(Floats x) {
@@ -47,56 +52,40 @@ inline HWY_NOINLINE void SoftCap(float* scores, float cap) {
 }
 
 // Hides tokens outside [begin, end) by replacing their scores, which may be NaN.
-HWY_INLINE void Hide(TileRow& scores, int64_t begin, int64_t end) {
+HWY_INLINE void Hide(float* scores, int64_t begin, int64_t end) {
   const Floats first = Splat(static_cast<float>(begin));
   const Floats last = Splat(static_cast<float>(end));
   Floats token = hn::Iota(kF32, 0);
-  KVS_UNROLL
-  for (Floats& score : scores) {
-    score = hn::IfThenElse(hn::And(hn::Ge(token, first), hn::Lt(token, last)), score,
-                           Splat(-kInfinity));
-    token = hn::Add(token, Splat(kLanes));
+  for (int64_t at = 0; at < kTileTokens; at += kLanes, token = hn::Add(token, Splat(kLanes))) {
+    const auto visible = hn::And(hn::Ge(token, first), hn::Lt(token, last));
+    StoreFloats(hn::IfThenElse(visible, LoadFloats(scores + at), Splat(-kInfinity)), scores + at);
   }
 }
 
-// Turns base-2 scores into weights relative to the running maximum, and adds them to the row's lane
-// sums. Returns the factor by which earlier weights shrink. The maximum starts finite.
-HWY_INLINE float Exponentiate(TileRow& scores, float& max, float* lane_sums) {
-  float keep = 1;
-  if (const Floats largest = LargestOf(scores); !hn::AllFalse(kF32, hn::Gt(largest, Splat(max)))) {
-    const float raised = MaxOf(largest);
-    keep = hn::GetLane(Exp2(Splat(max - raised)));
-    max = raised;
-  }
+// Raises the running maximum, which starts finite, over these base-2 scores. Returns the factor by
+// which earlier weights shrink.
+HWY_INLINE float RaiseMaximum(const float* scores, float& max) {
+  TileRow row;
+  LoadRow(scores, row);
+  const Floats largest = LargestOf(row);
+  if (HWY_LIKELY(hn::AllFalse(kF32, hn::Gt(largest, Splat(max))))) return 1;
+  const float before = std::exchange(max, MaxOf(largest));
+  return hn::GetLane(Exp2(Splat(before - max)));
+}
+
+// Turns scores into weights, times `scales` if kScaled, and returns the unscaled weights' lane
+// sums.
+template <bool kScaled>
+HWY_INLINE Floats Exponentiate(float* scores, float max, const float* scales) {
   const Floats shift = Splat(max);
   Floats sum = hn::Zero(kF32);
   KVS_UNROLL
-  for (Floats& score : scores) {
-    score = Exp2(hn::Sub(score, shift));
-    sum = hn::Add(sum, score);
+  for (int64_t at = 0; at < kTileTokens; at += kLanes) {
+    const Floats weight = Exp2(hn::Sub(LoadFloats(scores + at), shift));
+    sum = hn::Add(sum, weight);
+    StoreFloats(kScaled ? hn::Mul(weight, LoadFloats(scales + at)) : weight, scores + at);
   }
-  StoreFloats(hn::MulAdd(LoadFloats(lane_sums), Splat(keep), sum), lane_sums);
-  return keep;
-}
-
-// Rounds weights to integers up to `largest`, `kPerLane` to a lane in staging.h's order. Returns
-// what 1 stands for.
-template <int kPerLane>
-HWY_INLINE float QuantiseWeights(const TileRow& weights, float largest, int32_t* packed) {
-  constexpr int64_t kVectors = kTileVectors / kPerLane;
-  const float peak = std::max(MaxOf(LargestOf(weights)), 1e-34F);
-  const Floats factor = Splat(largest / peak);
-  KVS_UNROLL
-  for (int64_t v = 0; v < kVectors; ++v) {
-    Ints lanes = hn::NearestInt(hn::Mul(weights[v + (kPerLane - 1) * kVectors], factor));
-    KVS_UNROLL
-    for (int part = kPerLane - 2; part >= 0; --part) {
-      const Ints rounded = hn::NearestInt(hn::Mul(weights[v + part * kVectors], factor));
-      lanes = hn::Or(hn::ShiftLeft<32 / kPerLane>(lanes), rounded);
-    }
-    hn::StoreU(lanes, kI32, packed + v * kLanes);
-  }
-  return peak / largest;
+  return sum;
 }
 
 }  // namespace kvs::cpu::KVS_ISA

@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
+#include "cpu/simd/convert.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
 
-HWY_INLINE void PrefetchRow(const uint8_t* row, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += kCacheLine) Prefetch(row + at);
-}
-
-// Turns each block's 16 packed codes into 16 bytes.
+// Turns each block's 16 packed codes into 16 bytes, whose bits above the code are left over.
 template <int kBits>
 class Spreader {
  public:
@@ -30,11 +28,10 @@ class Spreader {
 
   HWY_INLINE Bytes operator()(Bytes packed) const {
     if constexpr (kBits == 8) return packed;
-    constexpr uint16_t kMask = (1 << kBits) - 1;
     const auto top =
         hn::BitCast(kU16, hn::Mul(AsWords(hn::TableLookupBytes(packed, order_)), shifts_));
-    return AsBytes(hn::Or(hn::And(hn::ShiftRight<16 - 2 * kBits>(top), hn::Set(kU16, kMask)),
-                          hn::And(hn::ShiftRight<8 - kBits>(top), hn::Set(kU16, kMask << 8))));
+    return JoinBytes(AsBytes(hn::ShiftRight<16 - 2 * kBits>(top)),
+                     AsBytes(hn::ShiftRight<8 - kBits>(top)));
   }
 
  private:
@@ -57,9 +54,7 @@ class Decoder {
   HWY_INLINE void operator()(Bytes codes, Bytes (&planes)[kPlanes]) const {
     if constexpr (kEncoding != Encoding::kFib8) {
       // A wide table already holds the swap and the first signs.
-      const Bytes index = kLookupBits == kShape.code_bits()
-                              ? codes
-                              : hn::And(codes, hn::Set(kU8, (1 << kLookupBits) - 1));
+      const Bytes index = hn::And(codes, hn::Set(kU8, (1 << kLookupBits) - 1));
       for (int p = 0; p < kShape.block_size; ++p) planes[p] = tables_[p][index];
       if constexpr (kShape.swap && kLookupBits == kShape.table_bits) {
         const Bytes first = planes[0];
@@ -112,13 +107,17 @@ struct KeyStager {
     constexpr int64_t kChunkBytes = int64_t{2} * Decode::kShape.code_bits();  // 16 codes.
     const Decode decode(*keys.codec);
     const Spreader<Decode::kShape.code_bits()> spread;
-    const int64_t row_bytes = keys.codec->codec().row_bytes();
-    for (int64_t token = 0; token < kTileTokens; token += kLanes) {
-      for (int64_t i = 0; i < kLanes; ++i) PrefetchRow(next.rows[token + i], row_bytes);
-      float* out = staged + token;
-      for (int64_t offset = 0; offset < row_bytes; offset += kChunkBytes) {
+    const int64_t stride = keys.stride;
+    const uint8_t* rows = keys.rows;
+    float* first_column = staged;
+    uintptr_t ahead = AddressOf(next.rows);
+    for (int64_t token = 0; token < kTileTokens; token += kLanes, rows += kLanes * stride) {
+      float* out = first_column + token;
+      for (const uint8_t* chunk = rows; chunk < rows + stride; chunk += kChunkBytes) {
+        Prefetch(ahead, kLanes * kChunkBytes);
+        ahead += kLanes * kChunkBytes;
         Bytes codes[4];
-        for (int j = 0; j < 4; ++j) codes[j] = spread(LoadBlocks(&keys.rows[token + j], 4, offset));
+        for (int j = 0; j < 4; ++j) codes[j] = spread(LoadBlocks(chunk + j * stride, 4 * stride));
         TransposeBlocks(codes);
         KVS_UNROLL
         for (const Bytes& quad : codes) {
@@ -151,9 +150,7 @@ HWY_INLINE void InterleaveBytes(Bytes (&v)[4]) {
 template <int kBits>
 HWY_INLINE Bytes LoadCodes(const Spreader<kBits>& spread, const uint8_t* packed) {
   if constexpr (kBits == 8) return hn::LoadU(kU8, packed);
-  const uint8_t* blocks[kBlocks];
-  for (int64_t block = 0; block < kBlocks; ++block) blocks[block] = packed + block * 2 * kBits;
-  return spread(LoadBlocks(blocks, 1, 0));
+  return spread(LoadBlocks(packed, int64_t{2} * kBits));
 }
 
 struct ValueStager {
@@ -167,37 +164,48 @@ struct ValueStager {
     using Decode = Decoder<kEncoding>;
     constexpr int kBits = Decode::kShape.code_bits();
     constexpr int64_t kQuads = kTileTokens / 4;
+    constexpr int64_t kPackedBytes = kVectorBytes / 8 * kBits;
     const Decode decode(*values.codec);
     const Spreader<kBits> spread;
-    const int64_t row_bytes = values.codec->codec().row_bytes();
+    const uint8_t* const rows = values.rows;
+    const int64_t row_bytes = values.stride;
+    const int64_t out_stride = stride;
+    float* out = staged;
+    uintptr_t ahead = AddressOf(next.rows);
     const int64_t columns = PlaneColumns(values.codec->codec());
     const int64_t plane_step = Decode::kWords ? kQuads * stride : columns;
-    // Interleaving stays within blocks. Dealing the lanes out first keeps the codes in order.
+    // Interleaving shuffles a vector's codes over all four results. Dealing the last, partial
+    // vector's
+    // lanes out first keeps them in order, so that they fill no more columns than they must.
     HWY_ALIGN int32_t dealt[kLanes];
     for (int lane = 0; lane < kLanes; ++lane)
       dealt[lane] = lane % 4 * static_cast<int>(kBlocks) + lane / 4;
     const auto deal = hn::SetTableIndices(kI32, dealt);
 
-    for (int64_t quad = 0; quad < kQuads; ++quad) {
-      for (int64_t i = 0; i < 4; ++i) PrefetchRow(next.rows[quad * 4 + i], row_bytes);
-      float* out = staged + quad * stride;
-      for (int64_t column = 0; column < columns; column += kVectorBytes) {
+    for (int64_t quad = 0; quad < kQuads; ++quad, out += out_stride) {
+      const uint8_t* packed = rows + quad * row_bytes;
+      for (int64_t column = 0; column < columns; column += kVectorBytes, packed += kPackedBytes) {
+        Prefetch(ahead, 4 * kPackedBytes);
+        ahead += 4 * kPackedBytes;
         Bytes codes[4];
-        for (int j = 0; j < 4; ++j) {
-          codes[j] = LoadCodes(spread, values.rows[quad + j * kQuads] + column / 8 * kBits);
-          if constexpr (kBlocks > 1)
-            codes[j] = AsBytes(hn::TableLookupLanes(AsInts(codes[j]), deal));
-        }
-        InterleaveBytes(codes);
-        KVS_UNROLL
-        for (int j = 0; j < 4; ++j) {
-          if (column + j * kLanes >= columns) break;
-          Bytes planes[Decode::kPlanes];
-          decode(codes[j], planes);
-          for (int p = 0; p < Decode::kPlanes; ++p) {
-            StoreFloats(AsFloats(planes[p]), out + p * plane_step + column + j * kLanes);
+        for (int j = 0; j < 4; ++j) codes[j] = LoadCodes(spread, packed + j * kQuads * row_bytes);
+        const auto store = [&](int64_t vectors) HWY_ATTR {
+          InterleaveBytes(codes);
+          KVS_UNROLL
+          for (int j = 0; j < 4; ++j) {
+            if (j >= vectors) break;
+            Bytes planes[Decode::kPlanes];
+            decode(codes[j], planes);
+            for (int p = 0; p < Decode::kPlanes; ++p)
+              StoreFloats(AsFloats(planes[p]), out + p * plane_step + column + j * kLanes);
           }
+        };
+        if (column + kVectorBytes <= columns) {
+          store(4);
+          continue;
         }
+        for (Bytes& vector : codes) vector = AsBytes(hn::TableLookupLanes(AsInts(vector), deal));
+        store(std::min<int64_t>((columns - column) / kLanes, 3));
       }
     }
   }
@@ -233,16 +241,54 @@ void StageCodedValues(const TileSide& values, const TileSide& next, float* stage
   Dispatch(values.encoding, ValueStager{values, next, staged, stride});
 }
 
+void OrderValueColumns(const Codec& codec, float* row, float* temporary) {
+  const int64_t k = codec.format.block_size;
+  const int64_t blocks = codec.blocks();
+  const int64_t columns = PlaneColumns(codec);
+  std::copy_n(row, columns * k, temporary);
+  for (int64_t code = 0; code < blocks; code += 4) {
+    const int64_t first = RoundDown(code, kVectorBytes);
+    const int64_t column = first + kVectorBytes > columns
+                               ? code
+                               : first + code % 16 / 4 * kLanes + (code - first) / 16 * 4;
+    for (int64_t plane = 0; plane < k; ++plane) {
+      for (int64_t i = 0; i < 4; ++i)
+        row[(code + i) * k + plane] = temporary[plane * columns + column + i];
+    }
+  }
+}
+
+TileSide StageFp8AsF16(const TileSide& side, const TileSide& next, int64_t count, int64_t dim,
+                       float* staged) {
+  auto* out = reinterpret_cast<int16_t*>(staged);
+  const hn::Half<hn::ScalableTag<int16_t>> half;
+  for (int64_t token = 0; token < count; ++token, out += dim) {
+    const uint8_t* row = side.Row(token);
+    const uintptr_t ahead = AddressOf(next.rows) + token * next.stride;
+    int64_t i = 0;
+    for (; i + kCacheLine <= dim; i += kCacheLine) {
+      Prefetch(ahead + i);
+      KVS_UNROLL
+      for (int64_t part = 0; part < kCacheLine; part += 2 * kLanes)
+        hn::StoreU(Fp8AsF16(kI16, row + i + part), kI16, out + i + part);
+    }
+    if (i < dim) Prefetch(ahead + i);
+    for (; i < dim; i += kLanes) hn::StoreU(Fp8AsF16(half, row + i), half, out + i);
+  }
+  return {
+      reinterpret_cast<const uint8_t*>(staged), dim * 2, Encoding::kF16, nullptr, nullptr, nullptr};
+}
+
 void StageFloatRows(const TileSide& side, const TileSide& next, int64_t first, int64_t dim,
                     FloatRows out) {
   const Format format{side.encoding};
   const int64_t row_bytes = format.fib() ? side.codec->codec().row_bytes() : format.RowBytes(dim);
   for (int64_t row = 0; row < out.count; ++row) {
-    PrefetchRow(next.rows[first + row], row_bytes);
+    Prefetch(AddressOf(next.rows) + (first + row) * next.stride, row_bytes);
     if (format.fib()) {
-      side.codec->ExpandRow(side.rows[first + row], out.Row(row));
+      side.codec->ExpandRow(side.Row(first + row), out.Row(row));
     } else {
-      Widen(format.type(), side.rows[first + row], dim, out.Row(row));
+      Widen(format.type(), side.Row(first + row), dim, out.Row(row));
     }
     std::fill(out.Row(row) + dim, out.Row(row) + RoundUp(dim, kLanes), 0.0F);
   }

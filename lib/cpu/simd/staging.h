@@ -5,7 +5,7 @@
 //
 //   bytes: key step j k + p holds value p of codes 4j to 4j + 3, plus kKeyByteBias;
 //          value step g holds tokens g + {0, 16, 32, 48}, and column p * PlaneColumns + c holds
-//          value p of code c.
+//          value p of code c, though in an order that OrderValueColumns undoes.
 //   words: key step 2j + p holds codes 4j + p + {0, 2}; value step g holds tokens g + {0, 32}.
 #pragma once
 
@@ -21,13 +21,20 @@ inline int64_t PlaneColumns(const Codec& codec) { return RoundUp(codec.blocks(),
 
 inline int64_t KeySteps(const CpuCodec& codec) {
   const int planes = codec.arithmetic() == Arithmetic::kInt16 ? 2 : codec.codec().format.block_size;
-  return CeilDiv(codec.codec().blocks(), 4) * planes;
+  return RoundUp(CeilDiv(codec.codec().blocks(), 4) * planes, kKeyByteSteps);
 }
 
 // `next` is the same side of the tile to come, which is prefetched meanwhile.
 
 void StageCodedKeys(const TileSide& keys, const TileSide& next, float* staged);
 void StageCodedValues(const TileSide& values, const TileSide& next, float* staged, int64_t stride);
+
+// Puts a row of sums over coded values into the order of the rotated vector.
+void OrderValueColumns(const Codec& codec, float* row, float* temporary);
+
+// Stages `count` rows of fp8 as f16, short by kFp8Shortfall, and returns them as a side.
+TileSide StageFp8AsF16(const TileSide& side, const TileSide& next, int64_t count, int64_t dim,
+                       float* staged);
 
 // Writes rows [first, first + out.count) of any format as `dim` floats, unscaled and still rotated.
 // Padding up to a whole vector is finite.

@@ -1,0 +1,22 @@
+// Rounds queries and weights to the integers that multiply staged codes, in staging.h's order and
+// as finely as the sums of their products allow.
+#pragma once
+
+#include "cpu/simd/functions.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+
+inline constexpr int64_t kCodedWeightStride = kTileTokens / 2;
+
+// Rounds a rotated query in place. A score is then gain * product + offset.
+void QuantiseQuery(const CpuCodec& keys, float* query, float* temporary, float& gain,
+                   float& offset);
+
+// Rounds [rows, 64] weights into [rows, kCodedWeightStride]. An output is then gain * product.
+// `gains` has room for a multiple of four rows.
+void QuantiseWeights(const CpuCodec& values, const float* weights, int64_t rows, int32_t* coded,
+                     float* gains);
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();
