@@ -38,7 +38,7 @@ class _Layer(CacheLayerMixin):
     supports_early_init = False
 
     def __init__(self, window: int | None) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.window = window
         self.is_sliding = window is not None
         self.length = 0  # Padding included.
