@@ -5,7 +5,7 @@
 // A trace is "KVSTRACE", five little-endian uint32 (tokens, query_tokens, q_heads, kv_heads,
 // head_dim), then f16 Q [query_tokens, q_heads, dim], K and V [tokens, kv_heads, dim]. The queries
 // are those of the last tokens.
-#define _POSIX_C_SOURCE 200809L  // NOLINT(bugprone-reserved-identifier): for clock_gettime.
+#define _POSIX_C_SOURCE 200809L  // For clock_gettime.
 
 #include <inttypes.h>
 #include <kvsift/kvsift.h>

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <string_view>
 
 #include "support/codec.h"
@@ -88,6 +89,26 @@ TEST_P(FibQuant, NamedFormatsAreWithinAQuarterDecibelOfTheBest) {
                                      {"fib6", 32.03},
                                      {"fib8", 40.34}}) {
     EXPECT_GE(Decibels(Codec(context(), format, 64).RoundTripError(vectors)), best - 0.25)
+        << format;
+  }
+}
+
+// Attention averages values. Over a long context their errors shrink with the output, but a bias
+// that they all share does not.
+TEST_P(FibQuant, ErrorsAverageToZeroHeavy) {
+  const Array vectors = Gaussian({32768, 64}, random());
+  for (const char* format : kNamedFibFormats) {
+    const Codec codec(context(), format, 64);
+    const Array decoded = codec.Decode(codec.Encode(vectors));
+    std::vector<double> sums(64);
+    double squares = 0;
+    for (size_t i = 0; i < vectors.data.size(); ++i) {
+      const double error = decoded.data[i] - vectors.data[i];
+      sums[i % 64] += error;
+      squares += error * error;
+    }
+    // Without bias this ratio is chi-squared over its 64 degrees of freedom: 1, give or take 0.18.
+    EXPECT_LE(std::inner_product(sums.begin(), sums.end(), sums.begin(), 0.0) / squares, 1.8)
         << format;
   }
 }
