@@ -42,7 +42,7 @@ typedef struct {
 
 static void fail(const char* subject, const char* problem) {
   fprintf(stderr, "%s: %s\n", subject, problem);
-  exit(EXIT_FAILURE);
+  exit(EXIT_FAILURE);  // NOLINT(concurrency-mt-unsafe): only the main thread calls this.
 }
 
 static void check(kvs_error* error) {

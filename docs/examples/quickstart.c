@@ -10,7 +10,7 @@ static float k[kTokens][kKvHeads][kDim], v[kTokens][kKvHeads][kDim];
 static void check(kvs_error* error) {
   if (error == NULL) return;
   fprintf(stderr, "%s\n", kvs_error_message(error));
-  exit(EXIT_FAILURE);
+  abort();
 }
 
 // A view of f32 `[rows, heads, kDim]`.
