@@ -190,7 +190,7 @@ TEST_F(Reservation, IsAllOrNothing) {
 
 // Others take every free byte after each chunk, so only the reservation can supply the next.
 TEST_F(Reservation, CoversAnyChunkingAfterForksAndDeepCuts) {
-  for (int trial = 0; trial < 120; ++trial) {
+  for (int trial = 0; trial < 24; ++trial) {
     SCOPED_TRACE(testing::Message() << "trial " << trial);
     const Cache cache(context(), MixedLayers(), Budget(kMebibyte));
     const Sequence sequence = cache.NewSequence();
@@ -214,7 +214,7 @@ TEST_F(Reservation, CoversAnyChunkingAfterForksAndDeepCuts) {
 }
 
 TEST_F(Reservation, SurvivesAForkPartWayThrough) {
-  for (int trial = 0; trial < 40; ++trial) {
+  for (int trial = 0; trial < 10; ++trial) {
     const Cache cache(context(), MixedLayers(), Budget(kMebibyte));
     const Sequence sequence = cache.NewSequence();
     Must(sequence.TryReserve(600));

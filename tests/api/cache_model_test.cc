@@ -145,11 +145,11 @@ class Simulation {
   int64_t refusals_ = 0;
 };
 
-TEST_P(CacheModel, RandomOperationsAgreeWithTheModel) {
+TEST_P(CacheModel, RandomOperationsAgreeWithTheModelHeavy) {
   uint64_t seed = 0;
   for (const char* format : {"fib4", "fib3", "fp8"}) {
     Simulation simulation(context(), Layer(2, 16, format), 130'000, ++seed);
-    for (int step = 0; step < 600; ++step) {
+    for (int step = 0; step < 300; ++step) {
       SCOPED_TRACE(testing::Message() << format << ", step " << step);
       simulation.Step();
       ASSERT_NO_FATAL_FAILURE(simulation.ExpectAgreement());

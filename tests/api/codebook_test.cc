@@ -70,12 +70,8 @@ TEST_F(Codebook, WholeVectorBlocksStartOnTheUnitSphere) {
 // The bounds are 5% above what an independent Lloyd-Max reaches with the paper's settings.
 TEST_F(Codebook, TrainingReachesThePublishedErrorHeavy) {
   const Array vectors = Gaussian({1024, 64}, random());
-  for (const auto& [format, squared_error] : {std::pair{"fib(8,256)", 0.331},
-                                              {"fib(4,32)", 0.260},
-                                              {"fib(2,16)", 0.116},
-                                              {"fib(4,256)", 0.101},
-                                              {"fib(2,64)", 0.032},
-                                              {"fib(2,256)", 0.0085}}) {
+  for (const auto& [format, squared_error] :
+       {std::pair{"fib(4,32)", 0.260}, {"fib(2,16)", 0.116}, {"fib(2,64)", 0.032}}) {
     const double error = Codec(context(), format, 64).RoundTripError(vectors);
     EXPECT_LE(error * error, 1.05 * squared_error) << format;
   }

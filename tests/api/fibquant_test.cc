@@ -71,7 +71,7 @@ kvs_codec_options BrieflyTrained() {
 }
 
 kvs_codec_options WithScale(int32_t rule, bool search_gains = false) {
-  auto options = Sized<kvs_codec_options>();
+  kvs_codec_options options = BrieflyTrained();
   options.scale_rule = rule;
   options.search_gains = search_gains ? 1 : 0;
   return options;

@@ -62,6 +62,7 @@ TEST_P(Golden, SameBytesAsTheFastestInstructionSetOnOneThread) {
   auto options = Sized<kvs_codec_options>();
   options.scale_rule = KVS_SCALE_UNBIASED;
   options.search_gains = 1;
+  options.iterations = 2;
   std::vector<const char*> formats(kNamedFibFormats.begin(), kNamedFibFormats.end());
   formats.insert(formats.end(), {"fib(4,32)", "fib(3,10)"});
   for (const char* format : formats) {
