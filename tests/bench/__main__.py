@@ -44,6 +44,18 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def noting_load(tables: Iterator[report.Table]) -> Iterator[report.Table]:
+    """Marks each table during which other processes competed for the cores."""
+    began, used = time.monotonic(), machine.others_cpu_seconds()
+    for table in tables:
+        others = machine.others_cpu_seconds() - used
+        cores = others / (time.monotonic() - began)
+        if others > 0.2 and cores > 0.1:
+            table.notes.append(f"NOISY: other processes kept {cores:.1f} cores busy.")
+        yield table
+        began, used = time.monotonic(), machine.others_cpu_seconds()
+
+
 def main() -> int:
     arguments = parse_arguments()
     torch.set_num_threads(arguments.threads)
@@ -65,7 +77,7 @@ def main() -> int:
     sections: dict[str, list[report.Table]] = {}
     for name in arguments.only or SECTIONS:
         sections[name] = []
-        for table in SECTIONS[name](bench):
+        for table in noting_load(SECTIONS[name](bench)):
             print(f"\n{report.format_table(table)}", flush=True)
             sections[name].append(table)
 

@@ -1,5 +1,6 @@
 """What Linux reports about the processor and this process."""
 
+import os
 import platform
 from pathlib import Path
 
@@ -23,6 +24,12 @@ def last_level_cache_bytes() -> int:
     files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
     sizes = [int(file.read_text().strip().removesuffix("K")) * 1024 for file in files]
     return max(sizes, default=_ASSUMED_CACHE_BYTES)
+
+
+def others_cpu_seconds() -> float:
+    """Processor time that other processes have used, from an arbitrary start."""
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
 
 
 def resident_bytes() -> int:
