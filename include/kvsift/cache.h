@@ -38,10 +38,14 @@ typedef struct kvs_layer {
   int64_t value_dim;    /**< Likewise; `key_dim` by default. */
   const char* keys;     /**< The keys' format (see codec.h); "fib4" by default. */
   const char* values;   /**< The values' format; "fib4" by default. */
-  /** If not 0, a query sees this many tokens, its own included, and older pages are freed. */
+  /** If not 0, a query sees this many tokens, its own included, and older pages are freed. If other
+   * layers share this one, they are freed an append later, and `max_tokens` counts them all. */
   int64_t window;
   uint64_t flags;       /**< #kvs_layer_flag bits. */
   int64_t source_layer; /**< With #KVS_LAYER_SHARED, the earlier layer to read. */
+  /** The FibQuant format of an index over the sealed keys, which sparse attention needs; or null.
+   * With one, f32, f16 and bf16 pages are sealed too, though their tokens stay as they are. */
+  const char* index;
 } kvs_layer;
 
 /** Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`. */

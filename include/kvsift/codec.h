@@ -87,7 +87,8 @@ KVS_API kvs_error* kvs_codec_get_info(const kvs_codec* codec, kvs_codec_info* in
 KVS_API const float* kvs_codec_codebook(const kvs_codec* codec);
 
 /**
- * Encodes vectors. Named formats give the same bytes on every machine.
+ * Encodes vectors. Named formats give the same bytes on every machine; to that end they find the
+ * nearest codeword after rounding each value to about 1 / 8,192 of the largest.
  * @param codec A codec.
  * @param vectors `[count, dim]` floats.
  * @param records Output: `[count, record_bytes]` uint8.

@@ -11,7 +11,10 @@
 #include "kvsift/codec.h"
 #include "kvsift/context.h"
 #include "kvsift/error.h"
+#include "kvsift/index.h"
 #include "kvsift/sequence.h"
+#include "kvsift/sparse.h"
 #include "kvsift/tensor.h"
+#include "kvsift/top_k.h"
 
 #endif /* KVSIFT_KVSIFT_H_ */

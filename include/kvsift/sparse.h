@@ -1,0 +1,130 @@
+/**
+ * @file
+ * @brief Attention that reads only some of a cache's tokens.
+ *
+ * Both calls take the arguments of kvs_batch_attend(), and follow its rules.
+ */
+#ifndef KVSIFT_SPARSE_H_
+#define KVSIFT_SPARSE_H_
+
+#include "kvsift/attention.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The draw starts afresh in each run of this many positions, and may take one token more in each.
+ */
+#define KVS_WALK_TOKENS 4096
+
+/** A budget given as a share is never less than this many tokens. */
+#define KVS_LEAST_SHARE_TOKENS 256
+
+/** How sparse attention chooses tokens. */
+enum kvs_sparse_rule {
+  /** Draw each token with a probability p that follows its estimated weight, and divide its true
+   * weight by p. The numerator and the denominator are then unbiased. */
+  KVS_RULE_SAMPLE = 0,
+  /** Keep the largest estimated weights and renormalise, which drops the rest of the attention. */
+  KVS_RULE_TOP_K = 1
+};
+
+/** Bits of kvs_sparse_options::flags. */
+enum kvs_sparse_flag {
+  /** Go dense only when the budget covers every candidate, not whenever that would be faster. */
+  KVS_SPARSE_ALWAYS = 1
+};
+
+/** Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`. */
+typedef struct kvs_sparse_options {
+  uint64_t struct_size;  /**< `sizeof(kvs_sparse_options)`. */
+  int64_t budget_tokens; /**< How many sealed tokens each KV head reads. */
+  /** The same as a share of each sequence's tokens, new ones included: above 0 and at most 1. */
+  double budget_share;
+  /** With the layer, the KV head and the sequence's length, this decides the draw. */
+  uint64_t seed;
+  int32_t rule;   /**< A #kvs_sparse_rule. */
+  uint32_t flags; /**< #kvs_sparse_flag bits. */
+  /** Output: `[count]` bool, true for each sequence that was attended densely; or null. */
+  const kvs_tensor* dense;
+  /** Output: `[rows, q_heads]` int32, the tokens that each head read, drawn or not; or null. */
+  const kvs_tensor* tokens_read;
+  /** Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
+   * with p below 1; or null. The larger it is, the noisier the output. */
+  const kvs_tensor* sampled_share;
+  /** Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded with
+   * -1; or null. It is all -1 for a dense sequence. `capacity` must be at least the budget plus
+   * `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length. */
+  const kvs_tensor* positions;
+  /** Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
+   * `positions`. */
+  const kvs_tensor* probabilities;
+} kvs_sparse_options;
+
+/**
+ * Scans the layer's index, weighs every sealed token, draws a budget of them, and attends to those
+ * and to all unsealed and new tokens. Each KV head makes one draw for all its queries.
+ *
+ * The candidates are the sealed pages that every query of the sequence sees whole; any other
+ * visible token is attended exactly. A sequence goes dense if the budget covers its candidates, if
+ * it has more than 16 queries, or if that is faster. For one seed and instruction set, a sequence
+ * that stays sparse gets the same bits whatever the thread count and the rest of the batch.
+ *
+ * @param sequences The batch (see sequence.h).
+ * @param count Its size.
+ * @param offsets Each sequence's rows of `queries`.
+ * @param layer A layer that has a kvs_layer::index.
+ * @param queries `[rows, q_heads, key_dim]` finite floats.
+ * @param keys `[new_rows, kv_heads, key_dim]` floats, or null.
+ * @param values `[new_rows, kv_heads, value_dim]` floats, or null.
+ * @param options Options, or null. `splits` applies to dense sequences only.
+ * @param sparse The budget, and what to report.
+ * @param output Output: `[rows, q_heads, value_dim]` floats.
+ * @param stream The device's stream, or null.
+ * @return Null, an error of kvs_batch_attend(), #KVS_INVALID_ARGUMENT for a budget that is 0,
+ *     negative or NaN, or #KVS_FAILED_PRECONDITION if the layer has no index.
+ */
+KVS_API kvs_error* kvs_batch_attend_sparse(kvs_sequence* const* sequences, int64_t count,
+                                           const int64_t* offsets, int64_t layer,
+                                           const kvs_tensor* queries, const kvs_tensor* keys,
+                                           const kvs_tensor* values,
+                                           const kvs_attend_options* options,
+                                           const kvs_sparse_options* sparse,
+                                           const kvs_tensor* output, void* stream);
+
+/**
+ * Attends to the cached tokens that the caller lists, and to any new keys. It needs no index.
+ *
+ * A listed token counts once for each time that it is listed, and is seen whatever the causal mask
+ * or the window would say. New keys are masked as in kvs_batch_attend().
+ *
+ * @param sequences The batch (see sequence.h).
+ * @param count Its size.
+ * @param offsets Each sequence's rows of `queries`.
+ * @param layer Counts from 0.
+ * @param queries `[rows, q_heads, key_dim]` finite floats.
+ * @param keys `[new_rows, kv_heads, key_dim]` floats, or null.
+ * @param values `[new_rows, kv_heads, value_dim]` floats, or null.
+ * @param options Options, or null.
+ * @param positions `[rows, lists, width]` int32 or int64, in any order; -1 is padding. `lists` is
+ * 1, `kv_heads` or `q_heads`.
+ * @param bias The same shape in f32, added to the scores after any soft cap; finite or minus
+ *     infinity, except at padding, where it is not read. Or null.
+ * @param output Output: `[rows, q_heads, value_dim]` floats.
+ * @param stream The device's stream, or null.
+ * @return Null, an error of kvs_batch_attend(), or #KVS_OUT_OF_RANGE for a position that the
+ *     sequence does not hold.
+ */
+KVS_API kvs_error* kvs_batch_attend_positions(kvs_sequence* const* sequences, int64_t count,
+                                              const int64_t* offsets, int64_t layer,
+                                              const kvs_tensor* queries, const kvs_tensor* keys,
+                                              const kvs_tensor* values,
+                                              const kvs_attend_options* options,
+                                              const kvs_tensor* positions, const kvs_tensor* bias,
+                                              const kvs_tensor* output, void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_SPARSE_H_ */
