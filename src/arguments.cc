@@ -95,10 +95,10 @@ StatusOr<Sequences> SequencesOf(kvs_sequence* const* sequences, int64_t count) {
   Sequences batch;
   for (int64_t index = 0; index < count; ++index) {
     if (sequences[index] == nullptr) return Invalid("sequences[%d] is null", index);
-    if (&sequences[index]->cache() != &sequences[0]->cache()) {
+    if (&sequences[index]->sequence->cache() != &sequences[0]->sequence->cache()) {
       return Invalid("sequences[%d] belongs to another cache than sequences[0]", index);
     }
-    batch.push_back(sequences[index]);
+    batch.push_back(sequences[index]->sequence.get());
   }
   return batch;
 }

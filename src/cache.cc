@@ -28,6 +28,9 @@ StatusOr<kvs::LayerSpec> SpecOf(const kvs_layer* layer, const std::string& name)
              kvs::Format::Parse(given.keys != nullptr ? given.keys : "fib4", name + ".keys"));
   KVS_ASSIGN(spec.values,
              kvs::Format::Parse(given.values != nullptr ? given.values : "fib4", name + ".values"));
+  if (given.index != nullptr) {
+    KVS_ASSIGN(spec.index, kvs::Format::Parse(given.index, name + ".index"));
+  }
   return spec;
 }
 

@@ -30,6 +30,12 @@ kvs_error* Transform(const kvs_codec* codec, const kvs_tensor* input, const char
 
 }  // namespace
 
+StatusOr<std::unique_ptr<kvs_codec>> kvs::CodecHandle(const std::shared_ptr<Backend>& backend,
+                                                      Codec codec, EncodeRule rule) {
+  KVS_ASSIGN(auto prepared, backend->Prepare(std::move(codec)));
+  return std::make_unique<kvs_codec>(kvs_codec{{backend, std::move(prepared), rule}});
+}
+
 kvs_error* kvs_codec_create(kvs_context* context, const char* format, int64_t dim,
                             const kvs_codec_options* options, kvs_codec** codec) {
   return kvs::Create(codec, "codec", [&]() -> StatusOr<std::unique_ptr<kvs_codec>> {
@@ -41,11 +47,9 @@ kvs_error* kvs_codec_create(kvs_context* context, const char* format, int64_t di
     KVS_ASSIGN(const kvs::Training training, TrainingOf(given));
     KVS_ASSIGN(const kvs::Format parsed, kvs::Format::Parse(format, "format"));
     KVS_ASSIGN(kvs::Codec built, kvs::Codec::Make(parsed, dim, given.seed, training));
-    auto made = std::make_unique<kvs_codec>();
-    made->backend = context->backend;
-    made->rule = {static_cast<kvs::ScaleRule>(given.scale_rule), given.search_gains != 0};
-    KVS_ASSIGN(made->prepared, context->backend->Prepare(std::move(built)));
-    return made;
+    return kvs::CodecHandle(
+        context->backend, std::move(built),
+        {static_cast<kvs::ScaleRule>(given.scale_rule), given.search_gains != 0});
   });
 }
 

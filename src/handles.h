@@ -7,6 +7,7 @@
 #include "cache/sequence.h"
 #include "kvsift/kvsift.h"
 #include "ops/codec_ops.h"
+#include "ops/index_ops.h"
 
 struct kvs_context {
   std::shared_ptr<kvs::Backend> backend;
@@ -18,6 +19,22 @@ struct kvs_cache {
   std::shared_ptr<kvs::Cache> cache;
 };
 
-struct kvs_sequence : kvs::Sequence {
-  using Sequence::Sequence;
+// Shared with the views of its indexes.
+struct kvs_sequence {
+  std::shared_ptr<kvs::Sequence> sequence;
 };
+
+struct kvs_index {
+  kvs::Index index;
+};
+
+struct kvs_query {
+  kvs::Queries queries;
+};
+
+namespace kvs {
+
+StatusOr<std::unique_ptr<kvs_codec>> CodecHandle(const std::shared_ptr<Backend>& backend,
+                                                 Codec codec, EncodeRule rule);
+
+}  // namespace kvs

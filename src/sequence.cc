@@ -6,18 +6,26 @@ using kvs::Status;
 using kvs::StatusOr;
 using kvs::Tensor;
 
+namespace {
+
+std::unique_ptr<kvs_sequence> EmptySequence(const std::shared_ptr<kvs::Cache>& cache) {
+  return std::make_unique<kvs_sequence>(kvs_sequence{std::make_shared<kvs::Sequence>(cache)});
+}
+
+}  // namespace
+
 kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence) {
   return kvs::Create(sequence, "sequence", [&]() -> StatusOr<std::unique_ptr<kvs_sequence>> {
     KVS_TRY(kvs::NotNull(cache, "cache"));
-    return std::make_unique<kvs_sequence>(cache->cache);
+    return EmptySequence(cache->cache);
   });
 }
 
 kvs_error* kvs_sequence_fork(kvs_sequence* sequence, kvs_sequence** fork) {
   return kvs::Create(fork, "fork", [&]() -> StatusOr<std::unique_ptr<kvs_sequence>> {
     KVS_TRY(kvs::NotNull(sequence, "sequence"));
-    auto made = std::make_unique<kvs_sequence>(sequence->shared_cache());
-    KVS_TRY(sequence->ForkInto(*made));
+    auto made = EmptySequence(sequence->sequence->shared_cache());
+    KVS_TRY(sequence->sequence->ForkInto(*made->sequence));
     return made;
   });
 }
@@ -28,9 +36,9 @@ kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t layer, int6
                                int64_t* length) {
   return kvs::Guard([&]() -> Status {
     KVS_TRY(kvs::NotNull(sequence, "sequence"));
-    KVS_ASSIGN(const int stored, sequence->cache().StoredIndex(layer));
-    if (first != nullptr) *first = sequence->chains()[stored].first_position();
-    if (length != nullptr) *length = sequence->chains()[stored].length();
+    KVS_ASSIGN(const kvs::PageChain* chain, sequence->sequence->ChainOf(layer));
+    if (first != nullptr) *first = chain->first_position();
+    if (length != nullptr) *length = chain->length();
     return kvs::OkStatus();
   });
 }
@@ -38,7 +46,7 @@ kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t layer, int6
 kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length) {
   return kvs::Guard([&]() -> Status {
     KVS_TRY(kvs::NotNull(sequence, "sequence"));
-    return sequence->Truncate(length);
+    return sequence->sequence->Truncate(length);
   });
 }
 
@@ -46,10 +54,10 @@ kvs_error* kvs_sequence_read(const kvs_sequence* sequence, int64_t layer, int64_
                              const kvs_tensor* keys, const kvs_tensor* values, void* stream) {
   return kvs::Guard([&]() -> Status {
     KVS_TRY(kvs::NotNull(sequence, "sequence"));
-    const kvs::Device device = sequence->cache().backend().device();
+    const kvs::Device device = sequence->sequence->cache().backend().device();
     KVS_ASSIGN(const Tensor key_view, kvs::ViewOf(keys, "keys", device));
     KVS_ASSIGN(const Tensor value_view, kvs::ViewOf(values, "values", device));
-    return kvs::ReadTokens(*sequence, layer, first, key_view, value_view, stream);
+    return kvs::ReadTokens(*sequence->sequence, layer, first, key_view, value_view, stream);
   });
 }
 

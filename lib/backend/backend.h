@@ -47,6 +47,7 @@ class Backend {
   virtual int threads() const = 0;
   virtual const char* instruction_set() const = 0;
   virtual std::string AttentionKernelName(const LayerStorage& layer) const = 0;
+  virtual std::string ScanKernelName(const DeviceCodec& index) const = 0;
 
   virtual StatusOr<std::unique_ptr<DeviceBuffer>> Allocate(int64_t bytes) = 0;
   virtual StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(int64_t bytes) = 0;
@@ -57,6 +58,8 @@ class Backend {
   virtual Status CheckMagnitudes(const Tensor& floats, float limit, Stream stream) = 0;
   virtual Status CheckLogits(const Tensor& logits, Stream stream) = 0;  // Finite, or -infinity.
   virtual Status CheckRecords(const DeviceCodec& codec, const Tensor& records, Stream stream) = 0;
+  virtual Status CheckPositions(const AttentionArgs& args, Stream stream) = 0;
+  virtual Status CheckLengths(const Tensor& lengths, int64_t most, Stream stream) = 0;
 
   // Vectors are [count, dim] floats, and records [count, record_bytes] bytes.
   virtual Status Encode(const DeviceCodec& codec, EncodeRule rule, const Tensor& vectors,
@@ -69,6 +72,20 @@ class Backend {
   virtual Status WritePages(const WriteArgs& args, Stream stream) = 0;
   virtual Status ReadPages(const ReadArgs& args, Stream stream) = 0;
   virtual Status Attend(const AttentionArgs& args, Stream stream) = 0;
+  virtual Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse,
+                              Stream stream) = 0;
+
+  virtual StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(const DeviceCodec& codec,
+                                                                  const Tensor& queries,
+                                                                  bool quantise, Stream stream) = 0;
+  // Scores are [rows, q_heads, tokens] f32.
+  virtual Status ScoreIndex(const IndexView& index, const DeviceQueries& queries,
+                            const Tensor& scores, Stream stream) = 0;
+  virtual Status SearchIndex(const IndexView& index, const DeviceQueries& queries,
+                             const SearchArgs& args, Stream stream) = 0;
+  virtual Status ReadIndex(const IndexView& index, const IndexReadArgs& args, Stream stream) = 0;
+  virtual Status GramTable(const DeviceCodec& codec, const Tensor& gram, Stream stream) = 0;
+  virtual Status TopK(const TopKArgs& args, Stream stream) = 0;
 };
 
 }  // namespace kvs

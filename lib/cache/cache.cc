@@ -5,16 +5,6 @@
 namespace kvs {
 namespace {
 
-Status CheckSide(const char* dim_name, int64_t dim, const char* format_name, const Format& format) {
-  if (dim < 8 || dim > kMaxHeadDim || dim % 8 != 0) {
-    return Invalid("%s is %d; a head size must be a multiple of 8, from 8 to %d", dim_name, dim,
-                   kMaxHeadDim);
-  }
-  if (!format.fib() || dim % format.block_size == 0) return OkStatus();
-  return Invalid("%s is %s; its block size k must divide %s = %d", format_name, format.name(),
-                 dim_name, dim);
-}
-
 Status CheckOptions(const CacheOptions& options) {
   if ((options.budget_bytes == 0) == (options.max_tokens == 0)) {
     return Invalid("budget_bytes is %d and max_tokens is %d; give exactly one of them",
@@ -74,6 +64,10 @@ Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
   KVS_TRY(CheckSide("key_dim", spec.key_dim, "keys", spec.keys));
   KVS_TRY(CheckSide("value_dim", spec.value_dim, "values",
                     spec.values_in_keys ? Format() : spec.values));
+  if (spec.index) {
+    KVS_TRY(CheckIndexFormat("index", *spec.index));
+    KVS_TRY(CheckSide("key_dim", spec.key_dim, "index", *spec.index));
+  }
   KVS_TRY(CheckRange("window", spec.window, 0, kMaxTokens));
   if (spec.values_in_keys && spec.value_dim > spec.key_dim) {
     return Invalid("value_dim is %d; a slice of the keys has at most key_dim = %d", spec.value_dim,
@@ -86,6 +80,7 @@ Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
                    static_cast<int>(spec.value_dim),
                    spec.values_in_keys,
                    options.recent_type,
+                   false,
                    {}};
   layer.window = spec.window;
   layer.rollback = options.max_rollback;
@@ -100,9 +95,9 @@ Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
   layer.key_limit = limit(spec.keys);
   layer.value_limit = limit(values);
   KVS_ASSIGN(layer.storage.kinds[0],
-             MakeKind(spec, unsealed(spec.keys), unsealed(values), options.seed));
-  if (spec.keys.compressed() || values.compressed()) {
-    KVS_ASSIGN(layer.storage.kinds[1], MakeKind(spec, spec.keys, values, options.seed));
+             MakeKind(spec, unsealed(spec.keys), unsealed(values), std::nullopt, options.seed));
+  if (spec.keys.compressed() || values.compressed() || spec.index) {
+    KVS_ASSIGN(layer.storage.kinds[1], MakeKind(spec, spec.keys, values, spec.index, options.seed));
   }
   layer.kernel_name = backend_->AttentionKernelName(layer.storage);
   routes_.push_back({static_cast<int>(layers_.size()), false});
@@ -111,13 +106,17 @@ Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
 }
 
 StatusOr<PageKind> Cache::MakeKind(const LayerSpec& spec, const Format& keys, const Format& values,
-                                   uint64_t seed) {
+                                   const std::optional<Format>& index, uint64_t seed) {
   PageKind kind;
   KVS_ASSIGN(kind.keys, CodecFor(keys, spec.key_dim, seed));
   KVS_ASSIGN(kind.values,
              CodecFor(values, spec.values_in_keys ? spec.key_dim : spec.value_dim, seed));
-  kind.layout = PageLayout(spec.heads, kind.keys->codec(),
-                           spec.values_in_keys ? nullptr : &kind.values->codec());
+  if (index) {
+    KVS_ASSIGN(kind.index, CodecFor(*index, spec.key_dim, seed));
+  }
+  kind.layout = PageLayout(spec.heads, &kind.keys->codec(),
+                           spec.values_in_keys ? nullptr : &kind.values->codec(),
+                           index ? &kind.index->codec() : nullptr);
   return kind;
 }
 

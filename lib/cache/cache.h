@@ -45,6 +45,7 @@ class Cache {
                                                const CacheOptions& options);
 
   Backend& backend() const { return *backend_; }
+  const std::shared_ptr<Backend>& shared_backend() const { return backend_; }
 
   // The layers that have pages of their own.
   const std::vector<Layer>& stored_layers() const { return layers_; }
@@ -64,7 +65,7 @@ class Cache {
 
   Status AddLayer(const LayerSpec& spec, const CacheOptions& options);
   StatusOr<PageKind> MakeKind(const LayerSpec& spec, const Format& keys, const Format& values,
-                              uint64_t seed);
+                              const std::optional<Format>& index, uint64_t seed);
   StatusOr<const DeviceCodec*> CodecFor(const Format& format, int64_t dim, uint64_t seed);
   Status MakePool(const CacheOptions& options);
 

@@ -22,10 +22,15 @@ struct LayerSpec {
   int64_t value_dim = 0;
   Format keys;
   Format values;
+  std::optional<Format> index;
   int64_t window = 0;
   bool values_in_keys = false;
   std::optional<int64_t> source;  // The layer that it reads in place of pages of its own.
 };
+
+// Checks a head size, and that a format can hold vectors of it.
+Status CheckSide(const char* dim_name, int64_t dim, const char* format_name, const Format& format);
+Status CheckIndexFormat(const char* name, const Format& format);
 
 // A count for each kind of page: unsealed, then sealed.
 using PageCounts = std::array<int64_t, 2>;

@@ -20,6 +20,13 @@ int64_t PageChain::FirstUnsettledPage() const {
   return page;
 }
 
+RowRange PageChain::SealedPages() const {
+  const int64_t first = std::max<int64_t>(oldest_page_, 1);
+  int64_t end = layer_->seals() ? table_.size() : 0;
+  while (end > first && !table_[end - 1].sealed()) --end;
+  return {first, std::max<int64_t>(end - first, 0)};
+}
+
 PageCounts PageChain::SparesToReserve(const PagePool& pool, int64_t tokens) const {
   if (tokens == 0) return {};
   const int64_t length = length_ + tokens;

@@ -41,6 +41,9 @@ class PageChain {
   int64_t first_position() const { return oldest_page_ * kPageTokens; }
   int64_t reserved_tokens() const { return std::max<int64_t>(reserved_length_ - length_, 0); }
 
+  // Sealed pages are adjacent. The last may be partly truncated.
+  RowRange SealedPages() const;
+
   // Spare pages are held for tokens to come.
   PageCounts spares() const { return {std::ssize(spares_[0]), std::ssize(spares_[1])}; }
   // Enough spares to append `tokens` in any chunks.

@@ -17,6 +17,17 @@ Sequence::~Sequence() {
   --cache_->live_sequences();
 }
 
+StatusOr<const PageChain*> Sequence::ChainOf(int64_t layer) const {
+  KVS_ASSIGN(const int stored, cache_->StoredIndex(layer));
+  return &chains_[stored];
+}
+
+StatusOr<const PageChain*> Sequence::IndexedChainOf(int64_t layer) const {
+  KVS_ASSIGN(const PageChain* chain, ChainOf(layer));
+  if (chain->layer().storage.kinds[1].index != nullptr) return chain;
+  return Unready("layer %d has no index; a budget or a search needs a cache made with one", layer);
+}
+
 Status Sequence::ForkInto(Sequence& fork) {
   for (size_t layer = 0; layer < chains_.size(); ++layer) {
     KVS_TRY(fork.chains_[layer].CopyTable(cache_->backend(), chains_[layer]));

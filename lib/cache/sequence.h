@@ -23,6 +23,11 @@ class Sequence {
   std::span<PageChain> chains() { return chains_; }
   std::span<const PageChain> chains() const { return chains_; }
 
+  // The chain that holds the model's `layer`.
+  StatusOr<const PageChain*> ChainOf(int64_t layer) const;
+  // The same, if that layer has an index.
+  StatusOr<const PageChain*> IndexedChainOf(int64_t layer) const;
+
   // `fork` is new and of the same cache.
   Status ForkInto(Sequence& fork);
   Status Truncate(int64_t length);

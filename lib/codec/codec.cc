@@ -10,6 +10,7 @@ StatusOr<Codec> Codec::Make(const Format& format, int64_t dim, uint64_t seed,
   Codec codec;
   codec.format = format;
   codec.dim = static_cast<int>(dim);
+  codec.seed = seed;
   if (!format.fib()) return codec;
   if (dim % format.block_size != 0) {
     return Invalid("dim is %d; the block size k = %d of %s must divide it", dim, format.block_size,

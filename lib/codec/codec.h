@@ -30,6 +30,8 @@ struct EncodeRule {
   bool search_gains = false;
 };
 
+inline constexpr EncodeRule kIndexRule{ScaleRule::kLeastSquares, false};
+
 // In the order tried; a later gain must have a strictly better cosine.
 inline constexpr float kGains[] = {1.0F, 0.93F, 1.07F};
 
@@ -43,6 +45,7 @@ struct Codec {
 
   Format format;
   int dim = 0;
+  uint64_t seed = 0;
 
   // FibQuant only.
   Rotation rotation;

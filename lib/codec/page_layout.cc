@@ -4,7 +4,8 @@
 
 namespace kvs {
 
-PageLayout::PageLayout(int64_t heads, const Codec& key_codec, const Codec* value_codec) {
+PageLayout::PageLayout(int64_t heads, const Codec* key_codec, const Codec* value_codec,
+                       const Codec* index_codec) {
   const auto place = [this](int64_t size) {
     return std::exchange(head_bytes, head_bytes + RoundUp(size, 64));
   };
@@ -13,8 +14,14 @@ PageLayout::PageLayout(int64_t heads, const Codec& key_codec, const Codec* value
     if (codec.format.compressed()) side.scales = place(kPageTokens * kScaleBytes);
     return side;
   };
-  keys = place_side(key_codec);
-  if (key_codec.format.compressed()) keys.mean = place(int64_t{2} * key_codec.dim);
+  if (key_codec != nullptr) keys = place_side(*key_codec);
+  if (keys.scales != SideLayout::kAbsent) keys.mean = place(int64_t{2} * key_codec->dim);
+  if (index_codec != nullptr) {
+    const int64_t mean =
+        keys.mean != SideLayout::kAbsent ? keys.mean : place(int64_t{2} * index_codec->dim);
+    index = place_side(*index_codec);
+    index.mean = mean;
+  }
   values = value_codec != nullptr ? place_side(*value_codec) : keys;
   bytes = heads * head_bytes;
 }

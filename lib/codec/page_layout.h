@@ -3,9 +3,12 @@
 // A page is one block for each KV head, and a block is, in order:
 //   key rows     [64, row_bytes]
 //   key scales   [64] bf16, if keys are compressed
-//   key mean     [key_dim] in the cache's 16-bit type, padded to 64 bytes, if keys are compressed
+//   key mean     [key_dim] in the cache's 16-bit type, if keys are compressed or indexed
+//   index codes  [64, row_bytes], or [row_bytes, 64] for a small codebook, if keys are indexed
+//   index scales [64] bf16, likewise
 //   value rows   [64, row_bytes], unless values are a slice of the keys
 //   value scales [64] bf16, if values are compressed
+// Each part is padded with zeros to a multiple of 64 bytes.
 #pragma once
 
 #include <cstdint>
@@ -27,13 +30,22 @@ struct SideLayout {
   int64_t mean = kAbsent;
 };
 
+// A small codebook is scanned through a table for each block, and a vector of tokens at a time, so
+// its index holds byte j of all 64 tokens together. The limit on blocks keeps sums in 16 bits.
+inline constexpr int kMostTableCodewords = 32;
+inline bool IsScannedByTables(const Codec& index) {
+  return index.format.codewords <= kMostTableCodewords && index.blocks() <= 256;
+}
+
 struct PageLayout {
   PageLayout() = default;
-  // With null `value_codec`, the value side is the key side.
-  PageLayout(int64_t heads, const Codec& key_codec, const Codec* value_codec);
+  // Null codecs are parts that the page lacks. Without `value_codec`, values are the key side.
+  PageLayout(int64_t heads, const Codec* key_codec, const Codec* value_codec,
+             const Codec* index_codec);
 
   SideLayout keys;
   SideLayout values;
+  SideLayout index;
   int64_t head_bytes = 0;
   int64_t bytes = 0;
 };

@@ -23,6 +23,7 @@ constexpr const char* NameOf(Type type) {
   return kNames[static_cast<int>(type)];
 }
 
+constexpr bool IsIndex(Type type) { return type == Type::kI32 || type == Type::kI64; }
 constexpr bool IsFloat(Type type) { return type <= Type::kBf16; }
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -93,6 +94,14 @@ inline float FromFp8(uint8_t bits) {
 inline uint8_t ToFp8(float value) {
   const uint32_t low = NarrowMagnitude<3, 7>(std::fmin(std::fabs(value), kFp8Max));
   return static_cast<uint8_t>(std::signbit(value) ? low | 0x80 : low);
+}
+
+inline int64_t LoadIndex(Type type, const uint8_t* from) {
+  return type == Type::kI32 ? LoadUnaligned<int32_t>(from) : LoadUnaligned<int64_t>(from);
+}
+
+inline void StoreIndex(Type type, int64_t value, uint8_t* to) {
+  type == Type::kI32 ? StoreUnaligned(static_cast<int32_t>(value), to) : StoreUnaligned(value, to);
 }
 
 // `type` is a float type or fp8.

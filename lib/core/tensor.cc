@@ -127,14 +127,25 @@ Status CheckTyped(const Tensor& tensor, Type type, std::initializer_list<int64_t
   return CheckShape(tensor, shape, axes);
 }
 
-Status CheckOutput(const Tensor& output, std::initializer_list<const Tensor*> others) {
-  if (output.elements() == 0) return OkStatus();
-  if (OverlapsItself(output)) {
-    return Invalid("%s has strides that make its elements overlap", output.name);
+Status CheckIndices(const Tensor& tensor, std::initializer_list<int64_t> shape, const char* axes) {
+  if (tensor.given() && !IsIndex(tensor.type)) {
+    return Invalid("%s has type %s; it must be int32 or int64", tensor.name, NameOf(tensor.type));
   }
-  for (const Tensor* other : others) {
-    if (other->elements() > 0 && Overlap(output, *other)) {
-      return Invalid("%s overlaps %s; an output needs memory of its own", output.name, other->name);
+  return CheckShape(tensor, shape, axes);
+}
+
+Status CheckOutputs(std::initializer_list<const Tensor*> outputs,
+                    std::initializer_list<const Tensor*> inputs) {
+  for (const Tensor* output : outputs) {
+    if (output->elements() == 0) continue;
+    if (OverlapsItself(*output))
+      return Invalid("%s has strides that make its elements overlap", output->name);
+    for (const auto& others : {inputs, outputs}) {
+      for (const Tensor* other : others) {
+        if (other == output || other->elements() == 0 || !Overlap(*output, *other)) continue;
+        return Invalid("%s overlaps %s; an output needs memory of its own", output->name,
+                       other->name);
+      }
     }
   }
   return OkStatus();

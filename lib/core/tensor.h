@@ -25,7 +25,9 @@ struct Tensor {
   int64_t width() const { return shape[rank - 1]; }
   int64_t elements() const;
 
-  uint8_t* At(int64_t i, int64_t j = 0) const { return data + i * strides[0] + j * strides[1]; }
+  uint8_t* At(int64_t i, int64_t j = 0, int64_t k = 0) const {
+    return data + i * strides[0] + j * strides[1] + k * strides[2];
+  }
 
   // The last axis's vectors, counted in row-major order.
   int64_t vectors() const;
@@ -42,10 +44,12 @@ inline constexpr int64_t kAnySize = -1;
 // `axes` names the axes for the message.
 Status CheckShape(const Tensor& tensor, std::initializer_list<int64_t> shape, const char* axes);
 Status CheckFloats(const Tensor& tensor, std::initializer_list<int64_t> shape, const char* axes);
+Status CheckIndices(const Tensor& tensor, std::initializer_list<int64_t> shape, const char* axes);
 Status CheckTyped(const Tensor& tensor, Type type, std::initializer_list<int64_t> shape,
                   const char* axes);
 
-// Checks that no byte of `output`, if given, is written twice or belongs to one of `others`.
-Status CheckOutput(const Tensor& output, std::initializer_list<const Tensor*> others);
+// Checks that no byte of the outputs that are given is written twice or belongs to an input.
+Status CheckOutputs(std::initializer_list<const Tensor*> outputs,
+                    std::initializer_list<const Tensor*> inputs);
 
 }  // namespace kvs

@@ -6,7 +6,11 @@
 #include "absl/strings/str_cat.h"
 #include "core/os.h"
 #include "cpu/attention.h"
+#include "cpu/checks.h"
 #include "cpu/pages.h"
+#include "cpu/scan.h"
+#include "cpu/sparse.h"
+#include "cpu/top_k.h"
 #include "cpu/vectors.h"
 
 namespace kvs::cpu {
@@ -61,6 +65,12 @@ class CpuBackend final : public Backend {
     return absl::StrCat(set_.name, " ", KernelName(kind.keys), " ", KernelName(kind.values));
   }
 
+  std::string ScanKernelName(const DeviceCodec& index) const override {
+    return absl::StrCat(set_.name, " ",
+                        IsScannedByTables(index.codec()) ? index.codec().format.name() + ":table"
+                                                         : KernelName(&index));
+  }
+
   StatusOr<std::unique_ptr<DeviceBuffer>> Allocate(int64_t bytes) override {
     return std::make_unique<HostBuffer>(bytes);
   }
@@ -82,6 +92,14 @@ class CpuBackend final : public Backend {
 
   Status CheckRecords(const DeviceCodec& codec, const Tensor& records, Stream) override {
     return cpu::CheckRecords(codec.codec(), records);
+  }
+
+  Status CheckPositions(const AttentionArgs& args, Stream) override {
+    return cpu::CheckPositions(args);
+  }
+
+  Status CheckLengths(const Tensor& lengths, int64_t most, Stream) override {
+    return cpu::CheckLengths(lengths, most);
   }
 
   Status Encode(const DeviceCodec& codec, EncodeRule rule, const Tensor& vectors,
@@ -114,6 +132,44 @@ class CpuBackend final : public Backend {
 
   Status Attend(const AttentionArgs& args, Stream) override {
     cpu::Attend(machine(), args);
+    return OkStatus();
+  }
+
+  Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse, Stream) override {
+    cpu::AttendSparse(machine(), args, sparse);
+    return OkStatus();
+  }
+
+  StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(const DeviceCodec& codec,
+                                                          const Tensor& queries, bool quantise,
+                                                          Stream) override {
+    return cpu::PrepareQueries(machine(), CpuCodec::Of(&codec), queries, quantise);
+  }
+
+  Status ScoreIndex(const IndexView& index, const DeviceQueries& queries, const Tensor& scores,
+                    Stream) override {
+    cpu::ScoreIndex(machine(), index, queries, scores);
+    return OkStatus();
+  }
+
+  Status SearchIndex(const IndexView& index, const DeviceQueries& queries, const SearchArgs& args,
+                     Stream) override {
+    cpu::SearchIndex(machine(), index, queries, args);
+    return OkStatus();
+  }
+
+  Status ReadIndex(const IndexView& index, const IndexReadArgs& args, Stream) override {
+    cpu::ReadIndex(machine(), index, args);
+    return OkStatus();
+  }
+
+  Status GramTable(const DeviceCodec& codec, const Tensor& gram, Stream) override {
+    cpu::GramTable(machine(), codec.codec(), gram);
+    return OkStatus();
+  }
+
+  Status TopK(const TopKArgs& args, Stream) override {
+    cpu::TopK(machine(), args);
     return OkStatus();
   }
 

@@ -17,6 +17,13 @@ CpuCodec::CpuCodec(Codec made) : DeviceCodec(std::move(made)) {
   const Format& format = codec().format;
   if (!format.fib()) return;
   BuildExpansion();
+  if (format.codewords <= kMostTableCodewords) {
+    codebook_columns.resize(int64_t{format.block_size} * kMostTableCodewords);
+    for (int at = 0; at < format.codewords * format.block_size; ++at) {
+      codebook_columns[at % format.block_size * kMostTableCodewords + at / format.block_size] =
+          codec().codebook[at];
+    }
+  }
   if (format.encoding == Encoding::kFibTrained) return;
 
   const std::vector<int16_t>& levels = codec().grid.levels;
@@ -56,12 +63,12 @@ void CpuCodec::BuildScalarSearch() {
   std::iota(codes.begin(), codes.end(), 0);
   std::stable_sort(codes.begin(), codes.end(),
                    [&](int a, int b) { return grid.levels[a] < grid.levels[b]; });
-  // A value halfway between two levels takes the lower. Gathers read four bytes, hence the padding.
+  // Gathers read four bytes, hence the padding.
   nearest_scalar.resize(2 * kScalarSearchReach + 4);
   size_t rank = 0;
   for (int value = -kScalarSearchReach; value <= kScalarSearchReach; ++value) {
     while (rank + 1 < codes.size() &&
-           2 * value > (grid.levels[codes[rank]] + grid.levels[codes[rank + 1]]) * grid.widening) {
+           value >= (grid.levels[codes[rank]] + grid.levels[codes[rank + 1]]) * grid.widening) {
       ++rank;
     }
     nearest_scalar[value + kScalarSearchReach] = static_cast<uint8_t>(codes[rank]);

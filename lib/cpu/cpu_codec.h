@@ -18,8 +18,9 @@ constexpr Arithmetic ArithmeticOf(Encoding encoding) {
   return bytes ? Arithmetic::kInt8 : Arithmetic::kFloat;
 }
 
-// Values are searched for as integers, in which the largest level is near 8,192.
-inline constexpr int kScalarSearchReach = 10240;
+// Formats with k = 1 look a value up by the floor of twice its widened level, since every boundary
+// between two levels is then a whole number. None lies beyond this.
+inline constexpr int kScalarSearchReach = 20480;
 
 class CpuCodec final : public DeviceCodec {
  public:
@@ -43,7 +44,10 @@ class CpuCodec final : public DeviceCodec {
   int largest_staged = 0;  // The largest magnitude that unpacking yields,
   float staged_size = 0;   // and what 1 stands for there.
 
-  // Named formats with k = 1: the nearest code to each integer within kScalarSearchReach.
+  // Codebooks of few codewords, as [k, kMostTableCodewords], for building a scan's tables.
+  std::vector<float> codebook_columns;
+
+  // Named formats with k = 1: the code for each integer within kScalarSearchReach.
   std::vector<uint8_t> nearest_scalar;
 
  private:

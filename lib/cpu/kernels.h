@@ -4,8 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "cpu/cpu_codec.h"
-#include "cpu/tile.h"
+#include "cpu/buffers.h"
 
 namespace kvs::cpu {
 
@@ -30,6 +29,22 @@ struct CodeRows {
 // Floats of scratch that `rotate` needs; `encode` needs twice as many.
 constexpr int64_t RotateScratchFloats(int64_t dim) { return 2 * RoundUp(dim, 4) * kMaxLanes; }
 
+// A row's estimated weights over a span of tokens, relative to 2^max.
+struct SpanWeight {
+  float max;
+  float sum;
+};
+
+// Tokens whose weight makes them certain to be drawn, and the summed weight of the others.
+struct Tally {
+  int64_t certain;
+  double uncertain_weight;
+};
+
+// A probability of 1, in the fixed point that a draw adds up.
+inline constexpr int kChanceBits = 24;
+inline constexpr uint32_t kCertain = 1U << kChanceBits;
+
 struct Kernels {
   // `type` is a float type or fp8. Narrowing to f16 or fp8 saturates.
   void (*widen)(Type type, const uint8_t* from, int64_t count, float* to);
@@ -42,8 +57,31 @@ struct Kernels {
   void (*encode)(const CpuCodec& codec, EncodeRule rule, FloatRows rows, CodeRows out,
                  float* scratch);
 
-  void (*attend)(const QueryBlock& block, TileSource& source, const AttendBuffers& buffers,
-                 const PartialState& state);
+  // Writes a row of queries.plain.
+  void (*load_query)(Type type, const uint8_t* query, float scale, const QuerySet& queries,
+                     int64_t row);
+  // Fills queries.coded with the rotated rows; then turns those into what `codec` is scored with.
+  void (*rotate_queries)(const CpuCodec& codec, const QuerySet& queries, float* temporary);
+  void (*code_queries)(const CpuCodec& codec, bool tables, const QuerySet& queries,
+                       float* temporary);
+
+  // `softcap` is in base 2, or 0.
+  void (*attend)(TileSource& source, float softcap, const AttendBuffers& buffers);
+  // Writes the score of row r and position p to rows[r][p - origin]. `queries` are coded.
+  void (*score)(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
+                float* const* rows, int64_t origin);
+
+  // The steps of a draw; see sampling.cc. Counts of tokens are multiples of 64.
+  SpanWeight (*weigh_span)(float* scores, int64_t count, float softcap, uint32_t* packed);
+  void (*sum_weights)(const uint32_t* packed, int64_t row_stride, std::span<const float> factors,
+                      int64_t count, float* weights);
+  Tally (*tally)(const float* weights, int64_t count, float certain_from);
+  void (*to_chances)(const float* weights, int64_t count, float factor, uint32_t* chances);
+
+  // maxima[i] = max(maxima[i], scores[i]), passing over NaN.
+  void (*fold_maxima)(const float* scores, int64_t count, float* maxima);
+  // Lists where scores reach the threshold, and returns how many do.
+  int64_t (*find_at_least)(const float* scores, int64_t count, float threshold, int32_t* found);
 };
 
 struct InstructionSet {

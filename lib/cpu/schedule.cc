@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/tile.h"
+#include "cpu/buffers.h"
 
 namespace kvs::cpu {
 namespace {
@@ -43,8 +43,12 @@ Schedule::Schedule(const AttentionArgs& args, int threads) {
   const LayerStorage& layer = *args.layer;
   const int64_t group = args.queries.shape[1] / layer.heads;
   const int64_t width = layer.key_dim + layer.value_dim;
+  const bool listed = args.positions.given();
+  // Rows can share a block only if they share a list.
   const int64_t block_rows =
-      std::clamp<int64_t>(kBlockFloats / width / kChunkRows, 1, kMostBlockChunks) * kChunkRows;
+      listed ? std::min(group, args.queries.shape[1] / args.positions.shape[1])
+             : std::clamp<int64_t>(kBlockFloats / width / kChunkRows, 1, kMostBlockChunks) *
+                   kChunkRows;
   int64_t total_cost = 0;
   for (int64_t index = 0; index < std::ssize(args.requests); ++index) {
     const AttentionRequest& request = args.requests[index];
@@ -55,7 +59,8 @@ Schedule::Schedule(const AttentionArgs& args, int threads) {
         const int64_t begin = args.mask.Begin(request.QueryPosition(first / group));
         const int64_t end =
             args.mask.End(request.QueryPosition((first + count - 1) / group), request.tokens());
-        blocks.push_back({index, head, first, count, begin, end});
+        blocks.push_back(
+            {index, head, first, count, listed ? 0 : begin, listed ? args.positions.width() : end});
         total_cost += Cost(blocks.back());
         most_rows = std::max(most_rows, count);
       }

@@ -15,7 +15,7 @@ struct Block {
   int64_t head;
   int64_t first_row;
   int64_t rows;
-  int64_t begin;  // Its rows see no position outside [begin, end).
+  int64_t begin;  // Its rows see no position, or entry of their list, outside [begin, end).
   int64_t end;
   int64_t splits = 1;
   int64_t first_item = 0;

@@ -1,4 +1,4 @@
-// Checking, encoding, decoding and rotating the vectors of a tensor. See Backend for the contracts.
+// Encoding, decoding and rotating the vectors of a tensor. See Backend for the contracts.
 #pragma once
 
 #include "cpu/machine.h"
@@ -24,10 +24,6 @@ struct VectorBuffers {
 // Decodes up to a page of compressed rows, with their scales, into `buffers`.
 void DecodeRows(const Kernels& kernels, const CpuCodec& codec, CodeRows in, int64_t count,
                 const VectorBuffers& buffers);
-
-Status CheckMagnitudes(Machine machine, const Tensor& floats, float limit);
-Status CheckLogits(const Tensor& logits);
-Status CheckRecords(const Codec& codec, const Tensor& records);
 
 void EncodeVectors(Machine machine, const CpuCodec& codec, EncodeRule rule, const Tensor& vectors,
                    const Tensor& records);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cache/append.h"
+#include "core/random.h"
 
 namespace kvs {
 namespace {
@@ -19,23 +20,34 @@ Status CheckOptions(const AttendCall& call) {
   return CheckRange("splits", call.splits, 0, kMaxSplits);
 }
 
+Status CheckLists(const AttendCall& call, const LayerStorage& layer) {
+  const int64_t rows = call.queries.shape[0];
+  KVS_TRY(CheckIndices(call.positions, {rows, kAnySize, kAnySize}, "[rows, lists, width]"));
+  const int64_t lists = call.positions.shape[1];
+  if (lists != 1 && lists != layer.heads && lists != call.queries.shape[1]) {
+    return Invalid("positions has %d lists; it must have 1, kv_heads = %d or q_heads = %d", lists,
+                   layer.heads, call.queries.shape[1]);
+  }
+  KVS_TRY(CheckRange("the width of positions", call.positions.width(), 0, kMaxTokens));
+  if (!call.bias.given()) return OkStatus();
+  return CheckTyped(call.bias, Type::kF32, {rows, lists, call.positions.width()},
+                    "[rows, lists, width]");
+}
+
 Status CheckTensors(const AttendCall& call, const LayerStorage& layer) {
   KVS_TRY(
       CheckFloats(call.queries, {kAnySize, kAnySize, layer.key_dim}, "[rows, q_heads, key_dim]"));
   const int64_t rows = call.queries.shape[0];
   const int64_t heads = call.queries.shape[1];
-  if (heads == 0 || heads % layer.heads != 0) {
-    return Invalid("queries has %d heads; q_heads must be a positive multiple of kv_heads = %d",
-                   heads, layer.heads);
-  }
+  KVS_TRY(CheckHeadRatio("queries", heads, layer.heads));
   if (call.keys.given() || call.values.given())
     KVS_TRY(CheckNewTokens(layer, call.keys, call.values));
   if (call.sinks.given()) KVS_TRY(CheckTyped(call.sinks, Type::kF32, {heads}, "[q_heads]"));
   KVS_TRY(CheckFloats(call.output, {rows, heads, layer.value_dim}, "[rows, q_heads, value_dim]"));
   if (call.lse.given()) KVS_TRY(CheckTyped(call.lse, Type::kF32, {rows, heads}, "[rows, q_heads]"));
-  KVS_TRY(CheckOutput(call.output, {&call.queries, &call.keys, &call.values, &call.sinks}));
-  return CheckOutput(call.lse,
-                     {&call.output, &call.queries, &call.keys, &call.values, &call.sinks});
+  if (call.listed) KVS_TRY(CheckLists(call, layer));
+  return CheckOutputs({&call.output, &call.lse}, {&call.queries, &call.keys, &call.values,
+                                                  &call.sinks, &call.positions, &call.bias});
 }
 
 StatusOr<RowRanges> NewRows(const AttendCall& call) {
@@ -55,10 +67,10 @@ StatusOr<Requests> MakeRequests(const AttendCall& call, int stored, const Mask& 
   for (size_t index = 0; index < call.batch.size(); ++index) {
     const PageChain& chain = call.batch[index]->chains()[stored];
     KVS_TRY(CheckGrowth(chain, new_rows[index].count));
-    requests.push_back(
-        {queries[index], chain.table().device_data(), chain.length(), new_rows[index]});
+    requests.push_back({queries[index], chain.table().device_data(), chain.length(),
+                        new_rows[index], chain.first_position()});
     const int64_t oldest = mask.Begin(requests.back().QueryPosition(0));
-    if (queries[index].count > 0 && oldest < chain.first_position()) {
+    if (!call.listed && queries[index].count > 0 && oldest < chain.first_position()) {
       return Unready(
           "the queries of sequences[%d] see position %d, but the window has freed the tokens "
           "before %d; "
@@ -67,6 +79,18 @@ StatusOr<Requests> MakeRequests(const AttendCall& call, int stored, const Mask& 
     }
   }
   return requests;
+}
+
+Status Run(const AttendCall& call, const AttentionArgs& args, Stream stream) {
+  Backend& backend = call.batch[0]->cache().backend();
+  if (call.listed) KVS_TRY(backend.CheckPositions(args, stream));
+  if (!call.sparse) return backend.Attend(args, stream);
+  KVS_ASSIGN(const SparseRequests requests,
+             PlanSampling(*call.sparse, call.batch, call.layer, args));
+  SparseArgs sparse = call.sparse->args;
+  sparse.requests = requests;
+  sparse.seed = MixBits(MixBits(sparse.seed) + kGoldenGamma * (call.layer + 1));
+  return backend.AttendSparse(args, sparse, stream);
 }
 
 }  // namespace
@@ -108,8 +132,10 @@ Status Attend(const AttendCall& call, Stream stream) {
           call.scale != 0 ? call.scale : 1 / std::sqrt(static_cast<float>(layer.storage.key_dim)),
       .softcap = call.softcap,
       .splits = static_cast<int>(call.splits),
+      .positions = call.positions,
+      .bias = call.bias,
   };
-  KVS_TRY(backend.Attend(args, stream));
+  KVS_TRY(Run(call, args, stream));
   return append ? append->Commit(call.keys, call.values, stream) : OkStatus();
 }
 

@@ -1,7 +1,10 @@
 // Attention over a cache. The public header gives the contract.
 #pragma once
 
+#include <optional>
+
 #include "ops/batch.h"
+#include "ops/budget.h"
 
 namespace kvs {
 
@@ -23,6 +26,12 @@ struct AttendCall {
   float scale = 0;  // 0 for 1 / sqrt(key_dim).
   float softcap = 0;
   int64_t splits = 0;
+
+  // At most one of these two ways to read fewer tokens.
+  std::optional<SparseCall> sparse;
+  bool listed = false;
+  Tensor positions;
+  Tensor bias;
 };
 
 Status Attend(const AttendCall& call, Stream stream);

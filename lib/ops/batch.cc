@@ -20,6 +20,12 @@ Status CheckDistinct(Batch batch) {
   return OkStatus();
 }
 
+Status CheckHeadRatio(const char* name, int64_t q_heads, int64_t kv_heads) {
+  if (q_heads > 0 && q_heads <= kMaxQueryHeads && q_heads % kv_heads == 0) return OkStatus();
+  return Invalid("%s has %d heads; q_heads must be a positive multiple of kv_heads = %d, up to %d",
+                 name, q_heads, kv_heads, kMaxQueryHeads);
+}
+
 Status CheckGrowth(const PageChain& chain, int64_t tokens) {
   if (tokens <= kMaxTokens - chain.length()) return OkStatus();
   return Invalid("%d tokens cannot follow %d: a sequence holds at most %d", tokens, chain.length(),

@@ -8,6 +8,7 @@
 
 namespace kvs {
 
+inline constexpr int64_t kMaxQueryHeads = 65536;
 inline constexpr int64_t kMaxBatch = int64_t{1} << 24;
 
 // Not empty, and all of one cache.
@@ -15,6 +16,7 @@ using Batch = std::span<Sequence* const>;
 using RowRanges = absl::InlinedVector<RowRange, 4>;
 
 Status CheckDistinct(Batch batch);
+Status CheckHeadRatio(const char* name, int64_t q_heads, int64_t kv_heads);
 Status CheckGrowth(const PageChain& chain, int64_t tokens);
 
 // Divides the rows of `tensor` among `count` sequences. With one, `offsets` may be null.

@@ -60,8 +60,8 @@ Status AppendTokens(Batch batch, const int64_t* offsets, int64_t layer, const Te
 
 Status ReadTokens(const Sequence& sequence, int64_t layer, int64_t first, const Tensor& keys,
                   const Tensor& values, Stream stream) {
-  KVS_ASSIGN(const int stored, sequence.cache().StoredIndex(layer));
-  const PageChain& chain = sequence.chains()[stored];
+  KVS_ASSIGN(const PageChain* found, sequence.ChainOf(layer));
+  const PageChain& chain = *found;
   const LayerStorage& storage = chain.layer().storage;
   const int64_t count = keys.given() ? keys.shape[0] : values.shape[0];
   if (keys.given())
@@ -70,8 +70,7 @@ Status ReadTokens(const Sequence& sequence, int64_t layer, int64_t first, const 
   if (values.given())
     KVS_TRY(CheckFloats(values, {count, storage.heads, storage.value_dim},
                         "[tokens, kv_heads, value_dim]"));
-  KVS_TRY(CheckOutput(keys, {&values}));
-  KVS_TRY(CheckOutput(values, {}));
+  KVS_TRY(CheckOutputs({&keys, &values}, {}));
   if (first < chain.first_position() || first > chain.length() - count) {
     return OutOfRange("first is %d and %d tokens were asked for; layer %d holds positions [%d, %d)",
                       first, count, layer, chain.first_position(), chain.length());

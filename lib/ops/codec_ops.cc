@@ -21,7 +21,7 @@ Status CheckVectorShape(const Codec& codec, const Tensor& vectors, int64_t count
 Status BoundCodec::Encode(const Tensor& vectors, const Tensor& records, Stream stream) const {
   KVS_TRY(CheckVectorShape(codec(), vectors, kAnySize));
   KVS_TRY(CheckRecordShape(codec(), records, vectors.shape[0]));
-  KVS_TRY(CheckOutput(records, {&vectors}));
+  KVS_TRY(CheckOutputs({&records}, {&vectors}));
   KVS_TRY(backend->CheckMagnitudes(vectors, LargestEncodable(codec().format), stream));
   return backend->Encode(*prepared, rule, vectors, records, stream);
 }
@@ -29,7 +29,7 @@ Status BoundCodec::Encode(const Tensor& vectors, const Tensor& records, Stream s
 Status BoundCodec::Decode(const Tensor& records, const Tensor& vectors, Stream stream) const {
   KVS_TRY(CheckRecordShape(codec(), records, kAnySize));
   KVS_TRY(CheckVectorShape(codec(), vectors, records.shape[0]));
-  KVS_TRY(CheckOutput(vectors, {&records}));
+  KVS_TRY(CheckOutputs({&vectors}, {&records}));
   KVS_TRY(backend->CheckRecords(*prepared, records, stream));
   return backend->Decode(*prepared, records, vectors, stream);
 }
@@ -40,7 +40,7 @@ Status BoundCodec::Rotate(const Tensor& vectors, bool inverse, const Tensor& rot
     return Invalid("codec has format %s; only FibQuant has a rotation", codec().format.name());
   KVS_TRY(CheckVectorShape(codec(), vectors, kAnySize));
   KVS_TRY(CheckVectorShape(codec(), rotated, vectors.shape[0]));
-  KVS_TRY(CheckOutput(rotated, {&vectors}));
+  KVS_TRY(CheckOutputs({&rotated}, {&vectors}));
   KVS_TRY(backend->CheckMagnitudes(vectors, kMaxEncodable, stream));
   return backend->Rotate(*prepared, inverse, vectors, rotated, stream);
 }

@@ -13,8 +13,19 @@ void Narrow(Type type, const float* from, int64_t count, uint8_t* to);
 bool Within(Type type, const uint8_t* values, int64_t count, float limit);
 void Rotate(const Rotation& rotation, bool inverse, FloatRows rows, float* scratch);
 void Encode(const CpuCodec& codec, EncodeRule rule, FloatRows rows, CodeRows out, float* scratch);
-void Attend(const QueryBlock& block, TileSource& source, const AttendBuffers& buffers,
-            const PartialState& state);
+void LoadQuery(Type type, const uint8_t* query, float scale, const QuerySet& queries, int64_t row);
+void RotateQueries(const CpuCodec& codec, const QuerySet& queries, float* temporary);
+void CodeQueries(const CpuCodec& codec, bool tables, const QuerySet& queries, float* temporary);
+void Attend(TileSource& source, float softcap, const AttendBuffers& buffers);
+void Score(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
+           float* const* rows, int64_t origin);
+SpanWeight WeighSpan(float* scores, int64_t count, float softcap, uint32_t* packed);
+void SumWeights(const uint32_t* packed, int64_t row_stride, std::span<const float> factors,
+                int64_t count, float* weights);
+Tally TallyWeights(const float* weights, int64_t count, float certain_from);
+void ToChances(const float* weights, int64_t count, float factor, uint32_t* chances);
+void FoldMaxima(const float* scores, int64_t count, float* maxima);
+int64_t FindAtLeast(const float* scores, int64_t count, float threshold, int32_t* found);
 
 }  // namespace kvs::cpu::KVS_ISA
 HWY_AFTER_NAMESPACE();

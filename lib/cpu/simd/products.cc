@@ -174,7 +174,7 @@ HWY_NOINLINE void Multiply(const Policy policy, const Product p, int64_t column 
 
 // Keys are rows, so each score is a dot product along a vector, summed across lanes at the end.
 template <Type kType, int kRows>
-void DotKeys(const Product p, int64_t row, const TileSide keys, const TileSide next) {
+void DotKeys(const Product p, int64_t row, const TileSide keys) {
   constexpr int kTokens = kRows <= 2 || kHas32Registers ? 4 : 2;
   constexpr int kSums = (kRows * kTokens + 3) / 4 * 4;
   constexpr int64_t kLineValues = kCacheLine / SizeOf(kType);
@@ -182,7 +182,7 @@ void DotKeys(const Product p, int64_t row, const TileSide keys, const TileSide n
   for (int64_t token = 0; token < p.columns; token += kTokens) {
     const uint8_t* rows[kTokens];
     for (int t = 0; t < kTokens; ++t) rows[t] = keys.Row(std::min(token + t, p.columns - 1));
-    const uintptr_t ahead = AddressOf(next.rows) + token * next.stride;
+    const uintptr_t ahead = keys.Ahead(rows[0]);
     Floats sums[kSums];
     for (Floats& sum : sums) sum = hn::Zero(kF32);
     const auto add = [&](int64_t i) HWY_ATTR {
@@ -198,12 +198,12 @@ void DotKeys(const Product p, int64_t row, const TileSide keys, const TileSide n
     };
     int64_t i = 0;
     for (; i + kLineValues <= p.steps; i += kLineValues) {
-      for (int t = 0; t < kTokens; ++t) Prefetch(ahead + t * next.stride + i * SizeOf(kType));
+      for (int t = 0; t < kTokens; ++t) Prefetch(ahead + t * keys.stride + i * SizeOf(kType));
       KVS_UNROLL
       for (int64_t part = 0; part < kLineValues; part += kLanes) add(i + part);
     }
     for (int t = 0; t < kTokens && i < p.steps; ++t)
-      Prefetch(ahead + t * next.stride + i * SizeOf(kType));
+      Prefetch(ahead + t * keys.stride + i * SizeOf(kType));
     for (; i < p.steps; i += kLanes) add(i);
     float scores[kSums];
     KVS_UNROLL
@@ -217,20 +217,20 @@ void DotKeys(const Product p, int64_t row, const TileSide keys, const TileSide n
 }
 
 template <Type kType>
-void DotKeys(const Product& p, const TileSide& keys, const TileSide& next) {
+void DotKeys(const Product& p, const TileSide& keys) {
   int64_t row = 0;
-  for (; row + 4 <= p.rows; row += 4) DotKeys<kType, 4>(p, row, keys, next);
-  if (p.rows - row == 3) DotKeys<kType, 3>(p, row, keys, next);
-  if (p.rows - row == 2) DotKeys<kType, 2>(p, row, keys, next);
-  if (p.rows - row == 1) DotKeys<kType, 1>(p, row, keys, next);
+  for (; row + 4 <= p.rows; row += 4) DotKeys<kType, 4>(p, row, keys);
+  if (p.rows - row == 3) DotKeys<kType, 3>(p, row, keys);
+  if (p.rows - row == 2) DotKeys<kType, 2>(p, row, keys);
+  if (p.rows - row == 1) DotKeys<kType, 1>(p, row, keys);
 }
 
 template <Type kType>
-void WeighValues(const Product& p, const TileSide& values, const TileSide& next) {
+void WeighValues(const Product& p, const TileSide& values) {
   // Adjacent rows are prefetched in address order, which memory serves fastest.
-  const bool adjacent = next.stride == p.columns * SizeOf(kType);
-  Multiply(DirectValues<kType>{values.rows, values.stride, AddressOf(next.rows),
-                               adjacent ? kPanelVectors * kLanes * SizeOf(kType) : next.stride,
+  const bool adjacent = values.stride == p.columns * SizeOf(kType);
+  Multiply(DirectValues<kType>{values.rows, values.stride, values.Ahead(values.rows),
+                               adjacent ? kPanelVectors * kLanes * SizeOf(kType) : values.stride,
                                (adjacent ? kTileTokens : 1) * SizeOf(kType)},
            p);
 }
@@ -250,27 +250,27 @@ void MultiplyStaged(Operands operands, const Product& product, const float* b, i
   }
 }
 
-void MultiplyKeysDirect(const Product& product, const TileSide& keys, const TileSide& next) {
+void MultiplyKeysDirect(const Product& product, const TileSide& keys) {
   switch (keys.encoding) {
     case Encoding::kF16:
-      return DotKeys<Type::kF16>(product, keys, next);
+      return DotKeys<Type::kF16>(product, keys);
     case Encoding::kBf16:
-      return DotKeys<Type::kBf16>(product, keys, next);
+      return DotKeys<Type::kBf16>(product, keys);
 
     default:
-      return DotKeys<Type::kF32>(product, keys, next);
+      return DotKeys<Type::kF32>(product, keys);
   }
 }
 
-void MultiplyValuesDirect(const Product& product, const TileSide& values, const TileSide& next) {
+void MultiplyValuesDirect(const Product& product, const TileSide& values) {
   switch (values.encoding) {
     case Encoding::kF16:
-      return WeighValues<Type::kF16>(product, values, next);
+      return WeighValues<Type::kF16>(product, values);
     case Encoding::kBf16:
-      return WeighValues<Type::kBf16>(product, values, next);
+      return WeighValues<Type::kBf16>(product, values);
 
     default:
-      return WeighValues<Type::kF32>(product, values, next);
+      return WeighValues<Type::kF32>(product, values);
   }
 }
 

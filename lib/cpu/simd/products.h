@@ -34,9 +34,8 @@ void MultiplyStaged(Operands operands, const Product& product, const float* b, i
 // For few rows, staging a float format costs more than it saves. These two read the tile's f32, f16
 // or bf16 rows, whose size is whole vectors, and prefetch the next tile's.
 inline constexpr int64_t kMostDirectRows = 8;
-void MultiplyKeysDirect(const Product& product, const TileSide& keys,
-                        const TileSide& next);  // C = A B
-void MultiplyValuesDirect(const Product& product, const TileSide& values, const TileSide& next);
+void MultiplyKeysDirect(const Product& product, const TileSide& keys);  // C = A B
+void MultiplyValuesDirect(const Product& product, const TileSide& values);
 
 }  // namespace kvs::cpu::KVS_ISA
 HWY_AFTER_NAMESPACE();

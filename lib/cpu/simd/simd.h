@@ -61,15 +61,10 @@ HWY_INLINE float SumOf(Floats v) { return hn::GetLane(hn::SumOfLanes(kF32, v)); 
 HWY_INLINE float MaxOf(Floats v) { return hn::GetLane(hn::MaxOfLanes(kF32, v)); }
 
 // The address is an integer because it may lie past the end of anything; prefetches never fault.
-HWY_INLINE uintptr_t AddressOf(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
-
-#ifndef HINT
-#define HINT 2
-#endif
 HWY_INLINE void Prefetch(uintptr_t address, int64_t bytes = 1) {
   for (int64_t at = 0; at < bytes; at += 64) {
     __builtin_prefetch(reinterpret_cast<const void*>(address + at), 0,
-                       HINT);  // NOLINT(performance-no-int-to-ptr)
+                       2);  // NOLINT(performance-no-int-to-ptr)
   }
 }
 
@@ -108,6 +103,15 @@ HWY_INLINE Bytes JoinBytes(Bytes lower, Bytes upper) {
 #else
   return hn::IfVecThenElse(upper_bytes, upper, lower);
 #endif
+}
+
+// Interleaving within blocks leaves part j of every block in result j. After this shuffle of the
+// 32-bit lanes, those results are in order.
+HWY_INLINE auto DealOverBlocks() {
+  HWY_ALIGN int32_t dealt[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane)
+    dealt[lane] = lane % 4 * static_cast<int>(kBlocks) + lane / 4;
+  return hn::SetTableIndices(kI32, dealt);
 }
 
 // Transposes the 4 x 4 matrix of 32-bit lanes in each block.

@@ -43,12 +43,27 @@ HWY_INLINE Floats LargestOf(const TileRow& row) {
   return hn::Max(even, odd);
 }
 
-inline HWY_NOINLINE void SoftCap(float* scores, float cap) {
-  for (int64_t at = 0; at < kTileTokens; at += kLanes) {
+inline HWY_NOINLINE void SoftCap(float* scores, int64_t count, float cap) {
+  for (int64_t at = 0; at < count; at += kLanes) {
     const Floats ratio =
         hn::Clamp(hn::Div(LoadFloats(scores + at), Splat(cap)), Splat(-20), Splat(20));
     StoreFloats(hn::Mul(Splat(cap), hn::Tanh(kF32, ratio)), scores + at);
   }
+}
+
+HWY_INLINE void AddBias(float* scores, const float* bias) {
+  for (int64_t at = 0; at < kTileTokens; at += kLanes)
+    StoreFloats(hn::Add(LoadFloats(scores + at), LoadFloats(bias + at)), scores + at);
+}
+
+// The summed weights of the tokens whose bias is positive.
+HWY_INLINE float RaisedSum(const float* weights, const float* bias) {
+  Floats sum = hn::Zero(kF32);
+  for (int64_t at = 0; at < kTileTokens; at += kLanes) {
+    sum = hn::Add(sum, hn::IfThenElseZero(hn::Gt(LoadFloats(bias + at), hn::Zero(kF32)),
+                                          LoadFloats(weights + at)));
+  }
+  return SumOf(sum);
 }
 
 // Hides tokens outside [begin, end) by replacing their scores, which may be NaN.

@@ -98,7 +98,6 @@ class Decoder {
 
 struct KeyStager {
   const TileSide& keys;
-  const TileSide& next;
   float* staged;
 
   template <Encoding kEncoding>
@@ -110,7 +109,7 @@ struct KeyStager {
     const int64_t stride = keys.stride;
     const uint8_t* rows = keys.rows;
     float* first_column = staged;
-    uintptr_t ahead = AddressOf(next.rows);
+    uintptr_t ahead = keys.Ahead(rows);
     for (int64_t token = 0; token < kTileTokens; token += kLanes, rows += kLanes * stride) {
       float* out = first_column + token;
       for (const uint8_t* chunk = rows; chunk < rows + stride; chunk += kChunkBytes) {
@@ -126,7 +125,7 @@ struct KeyStager {
           for (const Bytes& plane : planes) {
             StoreFloats(
                 AsFloats(Decode::kWords ? plane : hn::Add(plane, hn::Set(kU8, kKeyByteBias))), out);
-            out += AttendBuffers::kStagedKeyStride;
+            out += ScoreBuffers::kStride;
           }
         }
       }
@@ -155,7 +154,6 @@ HWY_INLINE Bytes LoadCodes(const Spreader<kBits>& spread, const uint8_t* packed)
 
 struct ValueStager {
   const TileSide& values;
-  const TileSide& next;
   float* staged;
   int64_t stride;
 
@@ -171,16 +169,12 @@ struct ValueStager {
     const int64_t row_bytes = values.stride;
     const int64_t out_stride = stride;
     float* out = staged;
-    uintptr_t ahead = AddressOf(next.rows);
+    uintptr_t ahead = values.Ahead(rows);
     const int64_t columns = PlaneColumns(values.codec->codec());
     const int64_t plane_step = Decode::kWords ? kQuads * stride : columns;
-    // Interleaving shuffles a vector's codes over all four results. Dealing the last, partial
-    // vector's
-    // lanes out first keeps them in order, so that they fill no more columns than they must.
-    HWY_ALIGN int32_t dealt[kLanes];
-    for (int lane = 0; lane < kLanes; ++lane)
-      dealt[lane] = lane % 4 * static_cast<int>(kBlocks) + lane / 4;
-    const auto deal = hn::SetTableIndices(kI32, dealt);
+    // Only the last, partial vector is kept in order, so that it fills no more columns than it
+    // must.
+    const auto deal = DealOverBlocks();
 
     for (int64_t quad = 0; quad < kQuads; ++quad, out += out_stride) {
       const uint8_t* packed = rows + quad * row_bytes;
@@ -233,12 +227,12 @@ void Dispatch(Encoding encoding, const Stager& stager) {
 
 }  // namespace
 
-void StageCodedKeys(const TileSide& keys, const TileSide& next, float* staged) {
-  Dispatch(keys.encoding, KeyStager{keys, next, staged});
+void StageCodedKeys(const TileSide& keys, float* staged) {
+  Dispatch(keys.encoding, KeyStager{keys, staged});
 }
 
-void StageCodedValues(const TileSide& values, const TileSide& next, float* staged, int64_t stride) {
-  Dispatch(values.encoding, ValueStager{values, next, staged, stride});
+void StageCodedValues(const TileSide& values, float* staged, int64_t stride) {
+  Dispatch(values.encoding, ValueStager{values, staged, stride});
 }
 
 void OrderValueColumns(const Codec& codec, float* row, float* temporary) {
@@ -258,13 +252,12 @@ void OrderValueColumns(const Codec& codec, float* row, float* temporary) {
   }
 }
 
-TileSide StageFp8AsF16(const TileSide& side, const TileSide& next, int64_t count, int64_t dim,
-                       float* staged) {
+TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* staged) {
   auto* out = reinterpret_cast<int16_t*>(staged);
   const hn::Half<hn::ScalableTag<int16_t>> half;
   for (int64_t token = 0; token < count; ++token, out += dim) {
     const uint8_t* row = side.Row(token);
-    const uintptr_t ahead = AddressOf(next.rows) + token * next.stride;
+    const uintptr_t ahead = side.Ahead(row);
     int64_t i = 0;
     for (; i + kCacheLine <= dim; i += kCacheLine) {
       Prefetch(ahead + i);
@@ -275,16 +268,16 @@ TileSide StageFp8AsF16(const TileSide& side, const TileSide& next, int64_t count
     if (i < dim) Prefetch(ahead + i);
     for (; i < dim; i += kLanes) hn::StoreU(Fp8AsF16(half, row + i), half, out + i);
   }
-  return {
-      reinterpret_cast<const uint8_t*>(staged), dim * 2, Encoding::kF16, nullptr, nullptr, nullptr};
+  return {.rows = reinterpret_cast<const uint8_t*>(staged),
+          .stride = dim * 2,
+          .encoding = Encoding::kF16};
 }
 
-void StageFloatRows(const TileSide& side, const TileSide& next, int64_t first, int64_t dim,
-                    FloatRows out) {
+void StageFloatRows(const TileSide& side, int64_t first, int64_t dim, FloatRows out) {
   const Format format{side.encoding};
   const int64_t row_bytes = format.fib() ? side.codec->codec().row_bytes() : format.RowBytes(dim);
   for (int64_t row = 0; row < out.count; ++row) {
-    Prefetch(AddressOf(next.rows) + (first + row) * next.stride, row_bytes);
+    Prefetch(side.Ahead(side.Row(first + row)), row_bytes);
     if (format.fib()) {
       side.codec->ExpandRow(side.Row(first + row), out.Row(row));
     } else {

@@ -24,22 +24,20 @@ inline int64_t KeySteps(const CpuCodec& codec) {
   return RoundUp(CeilDiv(codec.codec().blocks(), 4) * planes, kKeyByteSteps);
 }
 
-// `next` is the same side of the tile to come, which is prefetched meanwhile.
+// Each of these prefetches the same side of a tile to come.
 
-void StageCodedKeys(const TileSide& keys, const TileSide& next, float* staged);
-void StageCodedValues(const TileSide& values, const TileSide& next, float* staged, int64_t stride);
+void StageCodedKeys(const TileSide& keys, float* staged);
+void StageCodedValues(const TileSide& values, float* staged, int64_t stride);
 
 // Puts a row of sums over coded values into the order of the rotated vector.
 void OrderValueColumns(const Codec& codec, float* row, float* temporary);
 
 // Stages `count` rows of fp8 as f16, short by kFp8Shortfall, and returns them as a side.
-TileSide StageFp8AsF16(const TileSide& side, const TileSide& next, int64_t count, int64_t dim,
-                       float* staged);
+TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* staged);
 
 // Writes rows [first, first + out.count) of any format as `dim` floats, unscaled and still rotated.
 // Padding up to a whole vector is finite.
-void StageFloatRows(const TileSide& side, const TileSide& next, int64_t first, int64_t dim,
-                    FloatRows out);
+void StageFloatRows(const TileSide& side, int64_t first, int64_t dim, FloatRows out);
 
 }  // namespace kvs::cpu::KVS_ISA
 HWY_AFTER_NAMESPACE();

@@ -3,6 +3,23 @@
 namespace kvs::cpu::KVS_ISA {
 
 extern const Kernels kKernels;
-const Kernels kKernels{Widen, Narrow, Within, Rotate, Encode, Attend};
+const Kernels kKernels{
+    .widen = Widen,
+    .narrow = Narrow,
+    .within = Within,
+    .rotate = Rotate,
+    .encode = Encode,
+    .load_query = LoadQuery,
+    .rotate_queries = RotateQueries,
+    .code_queries = CodeQueries,
+    .attend = Attend,
+    .score = Score,
+    .weigh_span = WeighSpan,
+    .sum_weights = SumWeights,
+    .tally = TallyWeights,
+    .to_chances = ToChances,
+    .fold_maxima = FoldMaxima,
+    .find_at_least = FindAtLeast,
+};
 
 }  // namespace kvs::cpu::KVS_ISA

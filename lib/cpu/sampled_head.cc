@@ -1,0 +1,201 @@
+#include "cpu/sampled_head.h"
+
+#include <atomic>
+#include <cmath>
+#include <numeric>
+
+#include "core/random.h"
+#include "cpu/cache_tiles.h"
+#include "cpu/scan.h"
+
+namespace kvs::cpu {
+
+struct SampledHead::ScanBuffers {
+  ScanBuffers(Arena& arena, const LayerStorage& layer, int64_t rows)
+      : queries(ScanQueries(arena, rows, layer.kinds[1].index->codec())),
+        scoring(arena, layer.key_dim),
+        scores(arena.Take<float>(rows * OddLines(kSpanTokens))),
+        outputs(arena.Take<float*>(rows)) {}
+
+  QuerySet queries;
+  ScoreBuffers scoring;
+  float* scores;
+  float** outputs;
+};
+
+struct SampledHead::DrawBuffers {
+  DrawBuffers(Arena& arena, const LayerStorage& layer, int64_t rows)
+      : kernel(arena, rows, layer.key_dim, layer.value_dim),
+        walk(arena),
+        gathered(ListedTiles::TakeBlock(arena, layer)),
+        merged(arena.Take<float>(layer.value_dim)) {}
+
+  AttendBuffers kernel;
+  WalkBuffers walk;
+  uint8_t* gathered;
+  float* merged;
+};
+
+SampledHead::SampledHead(const Kernels& kernels, const AttentionArgs& args,
+                         const SparseArgs& sparse, int64_t request, int64_t head)
+    : kernels_(kernels),
+      args_(args),
+      sparse_(sparse),
+      request_(args.requests[request]),
+      candidates_(sparse.requests[request]),
+      request_index_(request),
+      head_(head),
+      rows_(kernels, args, request_, head,
+            {0, request_.queries.count * (args.queries.shape[1] / args.layer->heads)}),
+      first_position_(candidates_.pages.first * kPageTokens),
+      tokens_(candidates_.pages.count * kPageTokens),
+      // Each part pays to prepare its queries, so long contexts get long parts.
+      part_tokens_(std::clamp<int64_t>(CeilDiv(tokens_, 8 * kWalkTokens), 1, 4) * kWalkTokens),
+      parts_(CeilDiv(tokens_, part_tokens_)) {}
+
+int64_t SampledHead::WorkerBytes() const {
+  return std::max({BytesFor<ScanBuffers>(*args_.layer, rows_.count()),
+                   BytesFor<DrawBuffers>(*args_.layer, rows_.count()),
+                   sparse_.top_k ? BytesFor<Selector>(candidates_.budget, tokens_) : 0});
+}
+
+void SampledHead::Bind(Arena& arena) {
+  packed_ = arena.Take<uint32_t>(spans() * rows_.count() * kSpanTokens / 2);
+  spans_ = arena.Take<SpanWeight>(spans() * rows_.count());
+  weights_ = arena.Take<float>(tokens_);
+  part_weights_ = arena.Take<double>(parts_);
+  drawn_ = arena.Take<ListedToken>(tokens_);
+  drawn_counts_ = arena.Take<int64_t>(parts_);
+  states_.emplace(arena, items() * rows_.count(), args_.layer->value_dim);
+}
+
+void SampledHead::Run(int step, int64_t item, Arena arena) {
+  if (item == parts_) {
+    if (step == 0) AttendOthers(arena);
+    if (step == 2) Choose(arena);
+    return;
+  }
+  if (step == 0) Scan(Part(item), arena);
+  if (step == 1) Weigh(item, arena);
+  if (step == 3) AttendDrawn(item, arena);
+}
+
+void SampledHead::AttendOthers(Arena arena) const {
+  const DrawBuffers buffers(arena, *args_.layer, rows_.count());
+  CacheTiles tiles(args_, request_, head_, rows_.VisibleTo(0).begin,
+                   rows_.VisibleTo(rows_.count() - 1).end, candidates_.pages);
+  rows_.Attend(tiles, buffers.kernel);
+  buffers.kernel.state.CopyTo(states_->From(parts_ * rows_.count()), rows_.count());
+}
+
+void SampledHead::Scan(RowRange part, Arena arena) const {
+  const int64_t rows = rows_.count();
+  const ScanBuffers buffers(arena, *args_.layer, rows);
+  const IndexView index{
+      args_.layer, request_.table,    request_.first_held, first_position_ + tokens_,
+      0,           args_.layer->heads};
+  const CpuCodec& codec = CpuCodec::Of(&index.codec());
+  rows_.Load(buffers.queries);
+  kernels_.rotate_queries(codec, buffers.queries, buffers.scoring.temporary);
+  kernels_.code_queries(codec, IsScannedByTables(codec.codec()), buffers.queries,
+                        buffers.scoring.temporary);
+  for (int64_t row = 0; row < rows; ++row)
+    buffers.outputs[row] = buffers.scores + row * OddLines(kSpanTokens);
+  for (int64_t first = part.first; first < part.first + part.count; first += kSpanTokens) {
+    const int64_t count = std::min(kSpanTokens, tokens_ - first);
+    const int64_t position = first_position_ + first;
+    IndexTiles tiles(index, head_, position, position + count);
+    kernels_.score(tiles, buffers.queries, buffers.scoring, buffers.outputs, position);
+    for (int64_t row = 0, at = first / kSpanTokens * rows; row < rows; ++row, ++at) {
+      spans_[at] = kernels_.weigh_span(buffers.outputs[row], count, args_.softcap * kLog2E,
+                                       packed_ + at * kSpanTokens / 2);
+    }
+  }
+}
+
+// A token's weight is the sum over the rows of its estimated share of that row's attention.
+void SampledHead::Weigh(int64_t part, Arena arena) const {
+  const int64_t rows = rows_.count();
+  const PartialState others = states_->From(parts_ * rows);
+  SpanWeight* totals = arena.Take<SpanWeight>(rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    float max = std::max(others.max[row], rows_.Sink(row));
+    for (int64_t span = 0; span < spans(); ++span)
+      max = std::max(max, spans_[span * rows + row].max);
+    float sum =
+        others.sum[row] * std::exp2(others.max[row] - max) + std::exp2(rows_.Sink(row) - max);
+    for (int64_t at = row; at < spans() * rows; at += rows)
+      sum += spans_[at].sum * std::exp2(spans_[at].max - max);
+    totals[row] = {max, sum};
+  }
+  const std::span factors(arena.Take<float>(rows), rows);
+  const RowRange range = Part(part);
+  double weight = 0;
+  for (int64_t first = range.first; first < range.first + range.count; first += kSpanTokens) {
+    const int64_t at = first / kSpanTokens * rows;
+    for (int64_t row = 0; row < rows; ++row) {
+      factors[row] = std::exp2(spans_[at + row].max - totals[row].max) / totals[row].sum;
+      weight += factors[row] * spans_[at + row].sum;
+    }
+    kernels_.sum_weights(packed_ + at * kSpanTokens / 2, kSpanTokens / 2, factors,
+                         std::min(kSpanTokens, tokens_ - first), weights_ + first);
+  }
+  part_weights_[part] = weight;
+}
+
+void SampledHead::Choose(Arena arena) {
+  const std::span weights(weights_, tokens_);
+  if (sparse_.top_k)
+    return KeepLargest(kernels_, Selector(arena, candidates_.budget, tokens_), weights,
+                       candidates_.budget);
+  factor_ =
+      SolveFactor(kernels_, weights, std::accumulate(part_weights_, part_weights_ + parts_, 0.0),
+                  candidates_.budget);
+}
+
+void SampledHead::AttendDrawn(int64_t part, Arena arena) {
+  const DrawBuffers buffers(arena, *args_.layer, rows_.count());
+  const RowRange range = Part(part);
+  const uint64_t head_seed =
+      MixBits(MixBits(sparse_.seed + kGoldenGamma * head_) + kGoldenGamma * request_.tokens());
+  ListedToken* const drawn = drawn_ + range.first;
+  ListedToken* end = drawn;
+  for (int64_t first = range.first; first < range.first + range.count; first += kWalkTokens) {
+    const std::span weights(weights_ + first, std::min(kWalkTokens, tokens_ - first));
+    const int64_t position = first_position_ + first;
+    end = sparse_.top_k ? TakeKept(kernels_, weights, position, buffers.walk, end)
+                        : Walk(kernels_, weights, position, factor_,
+                               MixBits(head_seed + kGoldenGamma * position), buffers.walk, end);
+  }
+  drawn_counts_[part] = end - drawn;
+  ListedTiles tiles(*args_.layer, request_.table, head_, {drawn, end}, buffers.gathered);
+  rows_.Attend(tiles, buffers.kernel);
+  buffers.kernel.state.CopyTo(states_->From(part * rows_.count()), rows_.count());
+  if (++std::atomic_ref(finished_) < parts_) return;
+  rows_.Merge(*states_, items(), buffers.merged, sparse_.sampled_share);
+  Report();
+}
+
+void SampledHead::Report() const {
+  const int64_t drawn = std::accumulate(drawn_counts_, drawn_counts_ + parts_, int64_t{0});
+  for (int64_t row = 0; sparse_.tokens_read.given() && row < rows_.count(); ++row) {
+    const auto [token, head] = rows_.Locate(row);
+    const Visible visible = rows_.VisibleTo(row);
+    StoreIndex(Type::kI32, visible.end - visible.begin - tokens_ + drawn,
+               sparse_.tokens_read.At(token, head));
+  }
+  if (!sparse_.positions.given()) return;
+  int64_t place = 0;
+  for (int64_t part = 0; part < parts_; ++part) {
+    for (const ListedToken& token : std::span(drawn_ + Part(part).first, drawn_counts_[part])) {
+      if (place == sparse_.positions.width()) return;
+      StoreUnaligned(token.position, sparse_.positions.At(request_index_, head_, place));
+      if (sparse_.probabilities.given())
+        StoreUnaligned(std::exp2(-token.bias),
+                       sparse_.probabilities.At(request_index_, head_, place));
+      ++place;
+    }
+  }
+}
+
+}  // namespace kvs::cpu

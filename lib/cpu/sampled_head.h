@@ -1,0 +1,73 @@
+// Sparse attention of one KV head of one request.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "cpu/draw.h"
+#include "cpu/query_rows.h"
+
+namespace kvs::cpu {
+
+// Its candidates are cut into parts by their number alone, and every sum runs in a fixed order, so
+// the result does not depend on which thread runs what.
+class SampledHead {
+ public:
+  // Each step of every item must end before the next step of any begins.
+  static constexpr int kSteps = 4;
+
+  SampledHead(const Kernels& kernels, const AttentionArgs& args, const SparseArgs& sparse,
+              int64_t request, int64_t head);
+
+  int64_t items() const { return parts_ + 1; }  // The last attends to all that is no candidate.
+  int64_t nanoseconds() const { return tokens_ * rows_.count() * 2; }
+  int64_t WorkerBytes() const;
+
+  // Takes the memory that its items share.
+  void Bind(Arena& arena);
+  void Run(int step, int64_t item, Arena arena);
+
+ private:
+  static constexpr int64_t kSpanTokens = 1024;  // Scores are weighed while in the fastest cache.
+
+  struct ScanBuffers;
+  struct DrawBuffers;
+
+  // Counted from the first candidate.
+  RowRange Part(int64_t part) const {
+    return {part * part_tokens_, std::min(part_tokens_, tokens_ - part * part_tokens_)};
+  }
+  int64_t spans() const { return CeilDiv(tokens_, kSpanTokens); }
+
+  void AttendOthers(Arena arena) const;
+  void Scan(RowRange part, Arena arena) const;
+  void Weigh(int64_t part, Arena arena) const;
+  void Choose(Arena arena);
+  void AttendDrawn(int64_t part, Arena arena);
+  void Report() const;
+
+  const Kernels& kernels_;
+  const AttentionArgs& args_;
+  const SparseArgs& sparse_;
+  const AttentionRequest& request_;
+  const SparseRequest& candidates_;
+  int64_t request_index_;
+  int64_t head_;
+  QueryRows rows_;
+  int64_t first_position_;
+  int64_t tokens_;
+  int64_t part_tokens_;
+  int64_t parts_;
+
+  uint32_t* packed_ = nullptr;       // [spans, rows, kSpanTokens / 2]: each row's weights, in bf16.
+  SpanWeight* spans_ = nullptr;      // [spans, rows]
+  float* weights_ = nullptr;         // [tokens]: summed over the rows.
+  double* part_weights_ = nullptr;   // [parts]
+  ListedToken* drawn_ = nullptr;     // [tokens]; each part fills the start of its own range.
+  int64_t* drawn_counts_ = nullptr;  // [parts]
+  std::optional<PartialState> states_;  // [items, rows]
+  float factor_ = 0;
+  int64_t finished_ = 0;
+};
+
+}  // namespace kvs::cpu

@@ -1,0 +1,21 @@
+// Scores an index with a small codebook: a query becomes one table of bytes for each block, and a
+// byte shuffle looks up a whole vector of tokens.
+#pragma once
+
+#include "cpu/simd/functions.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+
+// Turns a rotated query into its tables, in place. A score is then gain * sum + offset.
+void BuildTables(const CpuCodec& index, float* query, float* temporary, float& gain, float& offset);
+
+// Unpacks a transposed side into [blocks, 64] bytes.
+void StageTableCodes(const TileSide& index, uint8_t* staged);
+
+// Writes [queries.rows, 64] products.
+void SumTables(const CpuCodec& index, const uint8_t* staged, const QuerySet& queries,
+               float* products);
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,10 @@
+// Runs a sparse attention call. See Backend for the contract.
+#pragma once
+
+#include "cpu/machine.h"
+
+namespace kvs::cpu {
+
+void AttendSparse(Machine machine, const AttentionArgs& args, const SparseArgs& sparse);
+
+}  // namespace kvs::cpu

@@ -1,0 +1,39 @@
+// Some heads of a key set's index or of a sequence's. Copies share what they view.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cache/sequence.h"
+#include "index/key_set.h"
+
+namespace kvs {
+
+class Index {
+ public:
+  Index(std::shared_ptr<Backend> backend, std::shared_ptr<const KeySet> keys, int64_t layer);
+  // `chain` is the sequence's, and has an index.
+  Index(std::shared_ptr<const Sequence> sequence, const PageChain& chain, int64_t layer);
+
+  StatusOr<Index> SelectHead(int64_t head) const;
+
+  const std::shared_ptr<Backend>& backend() const { return backend_; }
+  int64_t layer() const { return layer_; }
+  const std::string& kernel_name() const { return kernel_name_; }
+  const Codec& codec() const { return view_.codec().codec(); }
+
+  // These hold until the sequence next changes.
+  IndexView View() const;
+  RowRange CodedTokens() const;
+  int64_t Bytes() const;
+
+ private:
+  std::shared_ptr<Backend> backend_;
+  std::shared_ptr<const void> owner_;
+  const PageChain* chain_ = nullptr;
+  IndexView view_;
+  int64_t layer_;
+  std::string kernel_name_;
+};
+
+}  // namespace kvs
