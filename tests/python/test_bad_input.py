@@ -83,7 +83,8 @@ def test_codec_calls(given, cause):
     ({"max_sequences": 0}, "max_sequences is 0"),
     ({"recent_tokens": -1}, "recent_tokens is -1"),
     ({"recent_format": "fp8"}, "recent_format"),
-    ({"index": True}, "index"),
+    ({"index": 1}, "index has type int"),
+    ({"index": "f16"}, "index"),
 )
 def test_cache(given, cause):
     with pytest.raises(kvsift.Error, match=cause):
@@ -130,7 +131,31 @@ def sequence():
     ({"sinks": [0.0]}, "sinks"),
     ({"sinks": ["high"] * 4}, "sinks must hold one number"),
     ({"splits": 0}, "splits is 0"),
-    ({"budget": 0.05}, "budget"),
+    ({"budget": 0.05}, "index"),
+    ({"budget": 0}, "budget is 0,"),
+    ({"budget": -3}, "budget is -3"),
+    ({"budget": 0.0}, "budget is 0.0"),
+    ({"budget": 512.0}, "a count is an int"),
+    ({"budget": float("nan")}, "budget is nan"),
+    ({"budget": True}, "budget has type bool"),
+    ({"budget": np.True_}, "budget has type"),
+    ({"budget": "5%"}, "budget has type str"),
+    ({"budget": 9, "rule": "best"}, "rule is 'best'"),
+    ({"budget": 9, "seed": -1}, "seed is -1"),
+    ({"budget": 9, "return_report": "all"}, "return_report is 'all'"),
+    ({"budget": 9, "positions": [1]}, "both given"),
+    ({"return_report": True}, "needs a budget"),
+    ({"bias": [0.0]}, "positions is not"),
+    ({"positions": [383]}, "383"),
+    ({"positions": [-2]}, "-2"),
+    ({"positions": np.array([2**64 - 1], np.uint64)}, "9223372036854775807"),
+    ({"positions": [1.0]}, "positions has dtype float64"),
+    ({"positions": [True]}, "positions has dtype bool"),
+    ({"positions": [[1], [1, 2], []]}, "rows of equal length"),
+    ({"positions": 3}, r"positions has shape \(\)"),
+    ({"positions": [[1], [2]]}, "positions"),
+    ({"positions": [1, 2], "bias": [0.0]}, r"bias has shape \(1,\)"),
+    ({"positions": [1], "bias": [np.nan]}, "bias"),
     ({"append": "no"}, "append has type str"),
     ({"out": np.zeros((3, 4, 64))}, "out must be a writable"),
     ({"out": np.broadcast_to(Q, Q.shape)}, "out must be a writable"),
@@ -146,6 +171,7 @@ def test_attend(sequence, given, cause):
     (lambda s: s.truncate(384), "384"),
     (lambda s: s.truncate(-1), "-1"),
     (lambda s: s.truncate(2**63), "n is 9223372036854775808"),
+    (lambda s: s.index(0), "index"),
     (lambda s: s.length(1), "layer is 1"),
     (lambda s: s.read(0, 5, 2**60), "start and stop"),
     (lambda s: s.append(0, *qkv(2, 50_000)[1:]), "budget"),
@@ -162,3 +188,33 @@ def test_attend(sequence, given, cause):
 def test_other_calls(sequence, given, cause):
     with pytest.raises(kvsift.Error, match=cause):
         given(sequence)
+
+
+@cases(
+    (lambda: kvsift.Index(K[0, 0]), r"keys has shape \(64,\)"),
+    (lambda: kvsift.Index(K, V[:2]), "values"),
+    (lambda: kvsift.Index(with_last(K, np.nan)), "finite"),
+    (lambda: kvsift.Index(K, format="f16"), "f16"),
+    (lambda: kvsift.Index(K).scores(Q[0, 0]), "multiple of kv_heads = 2"),
+    (lambda: kvsift.Index(K).scores(Q[None]), r"q has shape \(1, 3, 4, 64\)"),
+    (lambda: kvsift.Index(K).scores(with_last(Q, np.inf)), "finite"),
+    (lambda: kvsift.Index(K).scores(Q, scoring="exact"), "scoring is 'exact'"),
+    (lambda: kvsift.Index(K).scores(kvsift.Index(K).prepare(Q), scoring="gram"), "prepared for"),
+    (lambda: kvsift.Index(K).scores(kvsift.Index(K, seed=1).prepare(Q)), "seed"),
+    (lambda: kvsift.Index(K).search(Q, -1), "k is -1"),
+    (lambda: kvsift.Index(K).search(Q, 2.0), "k has type float"),
+    (lambda: kvsift.Index(K).search(Q, [1, 2]), "k must have 4 entries"),
+    (lambda: kvsift.Index(K).search(Q, [1, 2, 3, -1]), r"k\[3\] is -1"),
+    (lambda: kvsift.Index(K).search(Q, 2**60), "does not fit in memory"),
+    (lambda: kvsift.Index(K).search(Q, 1, return_values=True), "without values"),
+    (lambda: kvsift.Index(K).select_head(2), "head is 2"),
+    (lambda: kvsift.Index(K).entry(3), "have codes"),
+    (lambda: kvsift.top_k(Q, 1), r"scores has shape \(3, 4, 64\)"),
+    (lambda: kvsift.top_k(np.arange(5), 1), "scores has dtype int64"),
+    (lambda: kvsift.top_k(Q[0], -1), "k is -1"),
+    (lambda: kvsift.top_k(Q[0], 1, [1, 2]), "lengths"),
+    (lambda: kvsift.top_k(Q[0], 1, 65), "65"),
+)
+def test_index_and_top_k(given, cause):
+    with pytest.raises(kvsift.Error, match=cause):
+        given()

@@ -105,7 +105,11 @@ def test_a_crop_past_what_a_window_kept_changes_no_row():
 @pytest.mark.parametrize(
     ("family", "given", "cause"),
     [
-        ("llama", {"budget": 0.05}, "budget"),
+        ("llama", {"budget": 0}, "budget is 0"),
+        ("llama", {"budget": [0.05]}, "budget has 1 entries, but the model has 32"),
+        ("llama", {"budget": [None] * 31 + [1.5]}, r"budget\[31\] is 1.5"),
+        ("llama", {"budget": 0.05, "index": False}, "a budget needs one"),
+        ("llama", {"budget": 0.05, "rule": "best"}, "rule is 'best'"),
         ("llama", {"keys": "fib7"}, "fib7"),
         ("t5", {}, "encoder-decoder"),
         ("qwen3_next", {}, "linear_attention"),

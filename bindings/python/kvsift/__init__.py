@@ -7,24 +7,34 @@ from kvsift._cache import Cache, Usage
 from kvsift._codec import Codec
 from kvsift._context import Context, default_context, instruction_sets
 from kvsift._errors import Code, Error
-from kvsift._layer import Layer, LayerInfo
+from kvsift._index import Entries, Index
+from kvsift._layer import DEFAULT_INDEX_FORMAT, Layer, LayerInfo
 from kvsift._library import LIBRARY_PATH, PAGE_TOKENS, VERSION
+from kvsift._query import Query
 from kvsift._sequence import Sequence
+from kvsift._sparse import Report
+from kvsift._top_k import top_k
 
 __version__ = VERSION
 
 __all__ = [
+    "DEFAULT_INDEX_FORMAT",
     "LIBRARY_PATH",
     "PAGE_TOKENS",
     "Cache",
     "Code",
     "Codec",
     "Context",
+    "Entries",
     "Error",
+    "Index",
     "Layer",
     "LayerInfo",
+    "Query",
+    "Report",
     "Sequence",
     "Usage",
     "default_context",
     "instruction_sets",
+    "top_k",
 ]

@@ -5,12 +5,14 @@ In a C option 0 means "default". Here None does, so an explicit 0 is translated 
 
 import numbers
 import operator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from kvsift._errors import Error
 from kvsift._library import NULL, CData, ffi, lib
+
+Integers: TypeAlias = list[int] | tuple[int, ...] | range | Any  # Or a 1-D array.
 
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
@@ -69,6 +71,12 @@ def boolean(name: str, value: object) -> bool:
     return bool(value)
 
 
+def choice(name: str, value: object, choices: dict[str, int]) -> int:
+    if not isinstance(value, str) or value not in choices:
+        raise Error(f"{name} is {value!r}, but must be one of {list(choices)}")
+    return choices[value]
+
+
 def string(name: str, value: object) -> CData:
     """The caller keeps the result alive for as long as a struct points to it."""
     if not isinstance(value, str):
@@ -82,11 +90,19 @@ def string_option(name: str, value: object) -> CData:
     return NULL if value is None else string(name, value)
 
 
-def integers(name: str, values: Any, count: int) -> CData:
+def is_scalar(value: object) -> bool:
+    """Tells one number, for all entries, from a list or an array of them."""
+    return isinstance(value, numbers.Number) or getattr(value, "ndim", None) == 0
+
+
+def integers(
+    name: str, values: Any, count: int, why: str = "for this batch", low: int = -INT64_MAX - 1
+) -> CData:
     """Copies a list or a 1-D array of exactly `count` integers."""
     items = values.tolist() if hasattr(values, "tolist") else values
     if not isinstance(items, (list, tuple, range)):
         raise wrong_type(name, values, "a list or array of integers")
     if len(items[: count + 1]) != count:
-        raise Error(f"{name} must have {count} entries for this batch")
-    return ffi.new("int64_t[]", [integer(f"{name}[{i}]", item) for i, item in enumerate(items)])
+        raise Error(f"{name} must have {count} entries {why}")
+    checked = [integer(f"{name}[{i}]", item, low) for i, item in enumerate(items)]
+    return ffi.new("int64_t[]", checked)

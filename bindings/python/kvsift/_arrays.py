@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kvsift import _dlpack
-from kvsift._arguments import wrong_type
+from kvsift._arguments import INT64_MAX, wrong_type
 from kvsift._errors import Code, Error
 from kvsift._library import CData, lib
 
@@ -18,6 +18,9 @@ Array: TypeAlias = Any  # A NumPy array, a PyTorch tensor, or anything with __dl
 
 FLOATS = ("float32", "float16", "bfloat16")
 BYTES = ("uint8",)
+INTEGERS = ("int32", "int64")
+
+_OTHER_INTEGERS = ("int8", "int16", "uint8", "uint16", "uint32", "uint64")
 
 # NumPy has no bfloat16 of its own; this type holds the bits of another library's.
 _BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])
@@ -54,6 +57,10 @@ class Tensor:
 
     def reshaped(self, shape: tuple[int, ...]) -> "Tensor":
         return type(self)(self.array.reshape(shape), self.type_name)
+
+    def numpy(self) -> Array:
+        """Views the same memory as a NumPy array. Not for bfloat16."""
+        return self.array
 
     def to_float32(self) -> "Tensor":
         if self.type_name == "bfloat16":
@@ -94,6 +101,9 @@ class _TorchTensor(Tensor):
             raise _too_large(shape) from None
         return _TorchTensor(array, type_name or self.type_name)
 
+    def numpy(self) -> Array:
+        return self.array.detach().numpy()
+
     def to_float32(self) -> Tensor:
         return _TorchTensor(self.array.float(), "float32")
 
@@ -125,6 +135,45 @@ def borrow(name: str, array: Array, types: tuple[str, ...] = FLOATS) -> Tensor:
         raise Error(f"{name} cannot be read through DLPack: {failure}") from None
 
 
+def borrow_float32(name: str, array: Array, unit: str) -> Tensor:
+    """Describes a list or an array of floats, one for each `unit`, as float32."""
+    if isinstance(array, (list, tuple)):
+        try:
+            array = np.array(array, np.float64)
+        except (TypeError, ValueError, OverflowError):
+            raise Error(f"{name} must hold one number for each {unit}") from None
+    tensor = borrow(name, array)
+    return tensor if tensor.type_name == "float32" else tensor.to_float32()
+
+
+def borrow_integers(name: str, array: Array) -> Tensor:
+    """Describes an integer, or a list or an array of them, as int32 or int64."""
+    if isinstance(array, (list, tuple, range, int, np.integer)):
+        try:
+            array = np.array(array)
+        except (TypeError, ValueError):
+            raise Error(f"{name} must hold integers, in rows of equal length") from None
+        if array.size == 0:  # NumPy makes an empty list float64.
+            array = array.astype(np.int64)
+    tensor = borrow(name, array, INTEGERS + _OTHER_INTEGERS)
+    if tensor.type_name in INTEGERS:
+        return tensor
+    # Saturating keeps the largest uint64 from becoming -1, which means padding.
+    given = tensor.numpy()
+    if tensor.type_name == "uint64":
+        given = np.minimum(given, np.uint64(INT64_MAX))
+    return Tensor(np.array(given, np.int64, order="C"), "int64")
+
+
+def float64_view(array: Array) -> Array | None:
+    """For an array that borrow() has taken: the values that it rounded, if it did."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        return array.numpy(force=True) if array.dtype == torch.float64 else None
+    view = _view_with_numpy("array", array)
+    return view if _type_name(view.dtype) == "float64" else None
+
+
 def borrow_output(name: str, array: Array) -> Tensor:
     """Describes an array of the caller's that the library will write to."""
     tensor = borrow(name, array)
@@ -139,7 +188,8 @@ def borrow_output(name: str, array: Array) -> Tensor:
 def _converted_type(name: str, type_name: str, types: tuple[str, ...]) -> str:
     if type_name == "float64" and "float32" in types:
         return "float32"
-    raise Error(f"{name} has dtype {type_name}, but must be {' or '.join(types)}")
+    expected = "an integer type" if "int64" in types else " or ".join(types)
+    raise Error(f"{name} has dtype {type_name}, but must be {expected}")
 
 
 def _borrow_numpy(name: str, array: Array, types: tuple[str, ...]) -> Tensor:

@@ -5,13 +5,12 @@ The caller holds the lock of every sequence in the batch.
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from kvsift import _arguments
-from kvsift._arrays import Array, Tensor, borrow, borrow_output
-from kvsift._errors import Code, Error
+from kvsift._arrays import Array, Tensor, borrow, borrow_float32, borrow_output
+from kvsift._errors import Error
 from kvsift._layer import LayerInfo, index_of
 from kvsift._library import NULL, CData, check, ffi, lib
+from kvsift._sparse import Listed, Sampling
 
 _OPTIONS_POINTER = ffi.typeof("kvs_attend_options*")
 _OPTIONS_BYTES = ffi.sizeof("kvs_attend_options")
@@ -21,6 +20,7 @@ class Batch(NamedTuple):
     sequences: CData  # kvs_sequence*[size]
     size: int
     layers: tuple[LayerInfo, ...]
+    batched: bool  # Whether a report has an axis of sequences.
 
     def offsets(self, name: str, offsets: object) -> CData:
         return NULL if offsets is None else _arguments.integers(name, offsets, self.size + 1)
@@ -49,7 +49,7 @@ class Batch(NamedTuple):
         offsets: object,
         kv_offsets: object,
         scale: object,
-        budget: object,
+        chosen: Sampling | Listed | None,
         append: object,
         causal: object,
         softcap: object,
@@ -73,8 +73,6 @@ class Batch(NamedTuple):
 
         options = ffi.new(_OPTIONS_POINTER)
         options.struct_size = _OPTIONS_BYTES
-        if budget is not None:
-            raise Error("budget must be None: there is no sparse attention", Code.UNIMPLEMENTED)
         if append is not True and not _arguments.boolean("append", append):
             options.flags |= lib.KVS_ATTEND_NO_APPEND
         if causal is not True and not _arguments.boolean("causal", causal):
@@ -90,36 +88,54 @@ class Batch(NamedTuple):
             key_rows = self.offsets("kv_offsets", kv_offsets)
             options.kv_offsets = key_rows
         if sinks is not None:
-            logits = _borrow_sinks(sinks)
+            logits = borrow_float32("sinks", sinks, "query head")
             options.sinks = logits.pointer
         lse = None
         if return_lse is not False and _arguments.boolean("return_lse", return_lse):
             lse = queries.empty((shape[0], shape[1]), "float32")
             options.lse = lse.pointer
 
-        check(
-            lib.kvs_batch_attend(
-                self.sequences,
-                self.size,
-                self.offsets("offsets", offsets),
-                layer,
-                queries.pointer,
-                NULL if keys is None else keys.pointer,
-                NULL if values is None else values.pointer,
-                options,
-                output.pointer,
-                NULL,
-            )
+        inputs = (
+            self.sequences,
+            self.size,
+            self.offsets("offsets", offsets),
+            layer,
+            queries.pointer,
+            NULL if keys is None else keys.pointer,
+            NULL if values is None else values.pointer,
+            options,
         )
+        report = None
+        if chosen is None:
+            check(lib.kvs_batch_attend(*inputs, output.pointer, NULL))
+        elif isinstance(chosen, Listed):
+            positions, bias = chosen.tensors(shape[0])
+            lists = positions.pointer, NULL if bias is None else bias.pointer
+            check(lib.kvs_batch_attend_positions(*inputs, *lists, output.pointer, NULL))
+        else:
+            if chosen.wants_report:
+                chosen.add_report(queries, self.size)
+            if chosen.wants_positions:
+                tokens = self._longest(layer) + _rows(keys)
+                chosen.add_positions(queries, self.size, self.layers[layer].kv_heads, tokens)
+            check(lib.kvs_batch_attend_sparse(*inputs, chosen.options, output.pointer, NULL))
+            if chosen.wants_report:
+                report = chosen.report(q, self.batched)
+
         result = output.result(q) if out is None else out
-        return result if lse is None else (result, lse.result(q))
+        if lse is None:
+            return result if report is None else (result, report)
+        return (result, lse.result(q)) if report is None else (result, lse.result(q), report)
+
+    def _longest(self, layer: int) -> int:
+        bounds = ffi.new("int64_t[2]")
+        longest = 0
+        for sequence in self.sequences:
+            check(lib.kvs_sequence_extent(sequence, layer, bounds, bounds + 1))
+            longest = max(longest, bounds[1])
+        return longest
 
 
-def _borrow_sinks(sinks: Array) -> Tensor:
-    if isinstance(sinks, (list, tuple)):
-        try:
-            sinks = np.array(sinks, np.float64)
-        except (TypeError, ValueError, OverflowError):
-            raise Error("sinks must hold one number for each query head") from None
-    logits = borrow("sinks", sinks)
-    return logits if logits.type_name == "float32" else logits.to_float32()
+def _rows(tensor: Tensor | None) -> int:
+    """The library refuses a tensor with no axes."""
+    return 0 if tensor is None or not tensor.array.shape else int(tensor.array.shape[0])

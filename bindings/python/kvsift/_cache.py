@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from kvsift import _arguments
+from kvsift._arguments import Integers
 from kvsift._arrays import Array
 from kvsift._batch import Batch
 from kvsift._context import Context, require_own, resolve
-from kvsift._errors import Code, Error
+from kvsift._errors import Error
 from kvsift._handle import Handle, create
 from kvsift._layer import Layer, describe, read_info
 from kvsift._library import CData, check, ffi, lib, new_struct
 from kvsift._sequence import Sequence
+from kvsift._sparse import ReportRequest, selection
 
 Sequences: TypeAlias = list[Sequence] | tuple[Sequence, ...]
-Integers: TypeAlias = list[int] | tuple[int, ...] | range | Array
 
 _MAX_LAYERS = 4096  # The library's limit, applied before a list that long is made.
 
@@ -37,10 +38,9 @@ class Cache(Handle):
 
     Args:
         layers: A count of equal layers, or a list of Layer.
-        kv_heads, head_dim, keys, values, value_dim, window: As in Layer, for every layer that
-            does not give its own.
+        kv_heads, head_dim, keys, values, index, value_dim, window: As in Layer, for every layer
+            that does not give its own.
         max_tokens: Sizes the budget to hold this many tokens, in all sequences together.
-        index: Must be False.
         max_sequences: How many sequences `max_tokens` may be spread over; 16 by default.
         budget_bytes: The budget itself, in place of `max_tokens`. Memory is committed on use.
         recent_format: The type of unsealed pages: "f16" or "bf16".
@@ -60,7 +60,7 @@ class Cache(Handle):
         max_tokens: int | None = None,
         keys: str = "fib4",
         values: str = "fib4",
-        index: bool = False,
+        index: bool | str = False,
         *,
         value_dim: int | None = None,
         window: int | None = None,
@@ -72,12 +72,13 @@ class Cache(Handle):
         seed: int = 0,
         context: Context | None = None,
     ) -> None:
-        if index is not False:
-            raise Error("index must be False: there is no key index", Code.UNIMPLEMENTED)
         if not isinstance(layers, (list, tuple)):
             layers = [Layer()] * _arguments.integer("layers", layers, 1, _MAX_LAYERS)
-        defaults = Layer(kv_heads, head_dim, keys, values, value_dim=value_dim, window=window)
+        defaults = Layer(
+            kv_heads, head_dim, keys, values, index=index, value_dim=value_dim, window=window
+        )
         described = [describe(layer, defaults) for layer in layers]
+        descriptors = [pointer for pointer, _ in described]
 
         options = new_struct("kvs_cache_options*")
         options.budget_bytes = _arguments.positive_option("budget_bytes", budget_bytes)
@@ -95,11 +96,11 @@ class Cache(Handle):
             lib.kvs_cache_create,
             lib.kvs_cache_destroy,
             self.context._pointer(),
-            ffi.new("kvs_layer*[]", [pointer for pointer, _ in described]),
+            ffi.new("kvs_layer*[]", descriptors),
             len(described),
             options,
         )
-        self.layers = tuple(read_info(self._owned, layer) for layer in range(len(described)))
+        self.layers = tuple(read_info(self._owned, descriptors, i) for i in range(len(layers)))
 
     @property
     def usage(self) -> Usage:
@@ -170,13 +171,19 @@ class Cache(Handle):
         offsets: Integers | None = None,
         kv_offsets: Integers | None = None,
         scale: float | None = None,
-        budget: None = None,
+        budget: int | float | None = None,
+        seed: int = 0,
+        rule: str = "sample",
+        always_sparse: bool = False,
+        positions: Array | None = None,
+        bias: Array | None = None,
         append: bool = True,
         causal: bool = True,
         softcap: float | None = None,
         sinks: Array | None = None,
         splits: int | None = None,
         return_lse: bool = False,
+        return_report: ReportRequest = False,
         out: Array | None = None,
         context: Context | None = None,
     ) -> Any:
@@ -185,10 +192,11 @@ class Cache(Handle):
         Rows `offsets[i]:offsets[i + 1]` of q belong to sequence i, and so do those of k and v
         unless `kv_offsets` gives theirs.
         """
+        chosen = selection(budget, seed, rule, always_sparse, return_report, positions, bias)
         with self._locked(sequences, context) as batch:
             return batch.attend(
                 layer, q, k, v, offsets, kv_offsets,
-                scale, budget, append, causal, softcap, sinks, splits, return_lse, out,
+                scale, chosen, append, causal, softcap, sinks, splits, return_lse, out,
             )  # fmt: skip
 
     @contextlib.contextmanager
@@ -207,7 +215,7 @@ class Cache(Handle):
             for sequence in sorted(set(sequences), key=id):  # One order, so no deadlock.
                 held.enter_context(sequence._lock)
             pointers = ffi.new("kvs_sequence*[]", [sequence._pointer() for sequence in sequences])
-            yield Batch(pointers, len(sequences), self.layers)
+            yield Batch(pointers, len(sequences), self.layers, batched=True)
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"{self.bytes_used:,} bytes used"
@@ -215,5 +223,5 @@ class Cache(Handle):
 
 
 def _token_counts(tokens: Any, size: int) -> CData:
-    one_for_all = isinstance(tokens, int) or getattr(tokens, "ndim", None) == 0
-    return _arguments.integers("tokens", [tokens] * size if one_for_all else tokens, size)
+    counts = [tokens] * size if _arguments.is_scalar(tokens) else tokens
+    return _arguments.integers("tokens", counts, size)

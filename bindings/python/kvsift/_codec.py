@@ -49,24 +49,33 @@ class Codec(Handle):
         iterations: int | None = None,
         context: Context | None = None,
     ) -> None:
-        if not isinstance(scale_rule, str) or scale_rule not in _SCALE_RULES:
-            raise Error(f"scale_rule is {scale_rule!r}, but must be one of {list(_SCALE_RULES)}")
         options = new_struct("kvs_codec_options*")
         options.seed = _arguments.seed_option(seed)
-        options.scale_rule = _SCALE_RULES[scale_rule]
+        options.scale_rule = _arguments.choice("scale_rule", scale_rule, _SCALE_RULES)
         options.search_gains = _arguments.boolean("search_gains", search_gains)
         options.restarts = _arguments.positive_option("restarts", restarts, _arguments.INT32_MAX)
         options.iterations = _arguments.count_option("iterations", iterations, _arguments.INT32_MAX)
-        self.context = resolve(context)
-        self._owned = create(
+        context = resolve(context)
+        owned = create(
             "kvs_codec",
             lib.kvs_codec_create,
             lib.kvs_codec_destroy,
-            self.context._pointer(),
+            context._pointer(),
             _arguments.string("format", format),
             _arguments.integer("dim", dim),
             options,
         )
+        self._adopt(owned, format, context)
+
+    @classmethod
+    def _wrap(cls, owned: CData, format: str, context: Context) -> "Codec":
+        codec = cls.__new__(cls)
+        codec._adopt(owned, format, context)
+        return codec
+
+    def _adopt(self, owned: CData, format: str, context: Context) -> None:
+        self._owned = owned
+        self.context = context
         info = new_struct("kvs_codec_info*")
         check(lib.kvs_codec_get_info(self._owned, info))
         self.format = format

@@ -86,7 +86,8 @@ def require_own(own: Context, context: object) -> None:
     """Checks a method's `context=`: an object cannot move to another context."""
     if context is not None and resolve(context) is not own:
         raise Error(
-            "context is not the one that this object was made with; pass it to Cache() or Codec()"
+            "context is not the one that this object was made with; "
+            "pass it to Cache(), Codec() or Index()"
         )
 
 

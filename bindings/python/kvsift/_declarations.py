@@ -52,6 +52,7 @@ typedef struct kvs_layer {
     int64_t window;
     uint64_t flags;
     int64_t source_layer;
+    const char* index;
 } kvs_layer;
 typedef struct kvs_cache_options {
     uint64_t struct_size;
@@ -187,4 +188,96 @@ kvs_error* kvs_codec_decode(const kvs_codec* codec, const kvs_tensor* records,
     const kvs_tensor* vectors, void* stream);
 kvs_error* kvs_codec_rotate(const kvs_codec* codec, const kvs_tensor* vectors,
     int32_t inverse, const kvs_tensor* rotated, void* stream);
+typedef struct kvs_index kvs_index;
+typedef struct kvs_query kvs_query;
+enum kvs_index_flag {
+    KVS_INDEX_NO_CENTRING = 1
+};
+typedef struct kvs_index_options {
+    uint64_t struct_size;
+    const char* format;
+    const char* value_format;
+    uint64_t seed;
+    uint64_t flags;
+    int64_t layer;
+} kvs_index_options;
+typedef struct kvs_index_info {
+    uint64_t struct_size;
+    int64_t tokens;
+    int64_t heads;
+    int64_t first_head;
+    int64_t layer;
+    int64_t dim;
+    int64_t value_dim;
+    int64_t block_size;
+    int64_t codewords;
+    int64_t first_coded;
+    int64_t end_coded;
+    int64_t bytes;
+    const char* kernel;
+} kvs_index_info;
+enum kvs_scoring {
+    KVS_SCORING_UNQUANTISED = 0,
+    KVS_SCORING_GRAM = 1
+};
+kvs_error* kvs_index_create(kvs_context* context, const kvs_tensor* keys,
+    const kvs_tensor* values, const kvs_index_options* options,
+    void* stream, kvs_index** index);
+kvs_error* kvs_index_of_sequence(const kvs_sequence* sequence, int64_t layer,
+    kvs_index** index);
+kvs_error* kvs_index_select_head(const kvs_index* index, int64_t head, kvs_index** view);
+void kvs_index_destroy(kvs_index* index);
+kvs_error* kvs_index_get_info(const kvs_index* index, kvs_index_info* info);
+kvs_error* kvs_index_codec(const kvs_index* index, kvs_codec** codec);
+kvs_error* kvs_index_gram(const kvs_index* index, const kvs_tensor* gram, void* stream);
+kvs_error* kvs_index_read(const kvs_index* index, int64_t first, const kvs_tensor* codes,
+    const kvs_tensor* scales, const kvs_tensor* means, void* stream);
+kvs_error* kvs_query_create(const kvs_index* index, const kvs_tensor* queries,
+    int32_t scoring, void* stream, kvs_query** query);
+void kvs_query_destroy(kvs_query* query);
+kvs_error* kvs_index_score(const kvs_index* index, const kvs_query* query,
+    const kvs_tensor* scores, void* stream);
+kvs_error* kvs_index_search(const kvs_index* index, const kvs_query* query,
+    const int64_t* head_k, const kvs_tensor* indices,
+    const kvs_tensor* scores, const kvs_tensor* values,
+    void* stream);
+#define KVS_WALK_TOKENS 4096
+#define KVS_LEAST_SHARE_TOKENS 256
+enum kvs_sparse_rule {
+    KVS_RULE_SAMPLE = 0,
+    KVS_RULE_TOP_K = 1
+};
+enum kvs_sparse_flag {
+    KVS_SPARSE_ALWAYS = 1
+};
+typedef struct kvs_sparse_options {
+    uint64_t struct_size;
+    int64_t budget_tokens;
+    double budget_share;
+    uint64_t seed;
+    int32_t rule;
+    uint32_t flags;
+    const kvs_tensor* dense;
+    const kvs_tensor* tokens_read;
+    const kvs_tensor* sampled_share;
+    const kvs_tensor* positions;
+    const kvs_tensor* probabilities;
+} kvs_sparse_options;
+kvs_error* kvs_batch_attend_sparse(kvs_sequence* const* sequences, int64_t count,
+    const int64_t* offsets, int64_t layer,
+    const kvs_tensor* queries, const kvs_tensor* keys,
+    const kvs_tensor* values,
+    const kvs_attend_options* options,
+    const kvs_sparse_options* sparse,
+    const kvs_tensor* output, void* stream);
+kvs_error* kvs_batch_attend_positions(kvs_sequence* const* sequences, int64_t count,
+    const int64_t* offsets, int64_t layer,
+    const kvs_tensor* queries, const kvs_tensor* keys,
+    const kvs_tensor* values,
+    const kvs_attend_options* options,
+    const kvs_tensor* positions, const kvs_tensor* bias,
+    const kvs_tensor* output, void* stream);
+kvs_error* kvs_top_k(kvs_context* context, const kvs_tensor* scores,
+    const kvs_tensor* lengths, const kvs_tensor* indices,
+    const kvs_tensor* values, void* stream);
 """

@@ -4,7 +4,9 @@ import dataclasses
 
 from kvsift import _arguments
 from kvsift._errors import Code, Error
-from kvsift._library import CData, check, lib, new_struct, to_str
+from kvsift._library import NULL, CData, check, lib, new_struct, to_str
+
+DEFAULT_INDEX_FORMAT = "fib1"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +17,8 @@ class Layer:
         kv_heads: Heads of keys and values.
         head_dim: Values in a key: a multiple of 8.
         keys, values: Their formats.
+        index: The format of an index over the sealed keys, which a budget needs. True means
+            DEFAULT_INDEX_FORMAT, and False none.
         value_dim: Values in a value; `head_dim` by default.
         window: A query sees this many tokens, its own included, and older pages are freed.
         values_in_keys: Values are the first `value_dim` channels of the keys, as in MLA.
@@ -26,6 +30,7 @@ class Layer:
     keys: str | None = None
     values: str | None = None
     _: dataclasses.KW_ONLY
+    index: bool | str | None = None
     value_dim: int | None = None
     window: int | None = None
     values_in_keys: bool = False
@@ -43,6 +48,7 @@ class LayerInfo:
     unsealed_page_bytes: int
     sealed_page_bytes: int
     kernel: str
+    index: str | None
 
 
 def describe(layer: object, defaults: Layer) -> tuple[CData, object]:
@@ -59,8 +65,12 @@ def describe(layer: object, defaults: Layer) -> tuple[CData, object]:
     layer = dataclasses.replace(defaults, **given)
     if layer.kv_heads is None or layer.head_dim is None:
         raise Error("kv_heads and head_dim must be given, to Cache() or to each Layer()")
-    formats = _arguments.string("keys", layer.keys), _arguments.string("values", layer.values)
-    described.keys, described.values = formats
+    formats = (
+        _arguments.string("keys", layer.keys),
+        _arguments.string("values", layer.values),
+        _index_format(layer.index),
+    )
+    described.keys, described.values, described.index = formats
     described.kv_heads = _arguments.integer("kv_heads", layer.kv_heads, 1)
     described.key_dim = _arguments.integer("head_dim", layer.head_dim, 1)
     described.value_dim = _arguments.positive_option("value_dim", layer.value_dim)
@@ -70,7 +80,19 @@ def describe(layer: object, defaults: Layer) -> tuple[CData, object]:
     return described, formats
 
 
-def read_info(cache: CData, layer: int) -> LayerInfo:
+def _index_format(index: object) -> CData:
+    if index is None or index is False:
+        return NULL
+    if index is not True and not isinstance(index, str):
+        raise _arguments.wrong_type("index", index, "True, False or the name of a format")
+    return _arguments.string("index", DEFAULT_INDEX_FORMAT if index is True else index)
+
+
+def read_info(cache: CData, descriptors: list[CData], layer: int) -> LayerInfo:
+    """`descriptors` are those that the cache was made from."""
+    source = descriptors[layer]
+    while source.flags & lib.KVS_LAYER_SHARED:
+        source = descriptors[source.source_layer]
     info = new_struct("kvs_layer_info*")
     check(lib.kvs_cache_get_layer_info(cache, layer, info))
     return LayerInfo(
@@ -81,6 +103,7 @@ def read_info(cache: CData, layer: int) -> LayerInfo:
         info.unsealed_page_bytes,
         info.sealed_page_bytes,
         to_str(info.kernel),
+        to_str(source.index) if source.index else None,
     )
 
 

@@ -12,8 +12,10 @@ from kvsift._batch import Batch
 from kvsift._context import Context, require_own
 from kvsift._errors import Code, Error
 from kvsift._handle import Handle, create
+from kvsift._index import Index
 from kvsift._layer import index_of
 from kvsift._library import NULL, CData, check, ffi, lib
+from kvsift._sparse import ReportRequest, selection
 
 if TYPE_CHECKING:
     from kvsift._cache import Cache
@@ -29,7 +31,7 @@ class Sequence(Handle):
         self.cache = cache
         self._owned = owned
         self._lock = threading.Lock()
-        self._alone = Batch(ffi.new("kvs_sequence*[]", [owned]), 1, cache.layers)
+        self._alone = Batch(ffi.new("kvs_sequence*[]", [owned]), 1, cache.layers, batched=False)
 
     def close(self) -> None:
         """Frees the pages that no other sequence shares. Closing twice is harmless."""
@@ -85,13 +87,19 @@ class Sequence(Handle):
         v: Array | None = None,
         *,
         scale: float | None = None,
-        budget: None = None,
+        budget: int | float | None = None,
+        seed: int = 0,
+        rule: str = "sample",
+        always_sparse: bool = False,
+        positions: Array | None = None,
+        bias: Array | None = None,
         append: bool = True,
         causal: bool = True,
         softcap: float | None = None,
         sinks: Array | None = None,
         splits: int | None = None,
         return_lse: bool = False,
+        return_report: ReportRequest = False,
         out: Array | None = None,
         context: Context | None = None,
     ) -> Any:
@@ -102,23 +110,44 @@ class Sequence(Handle):
             k, v: New `[tokens, kv_heads, dim]` keys and values, which follow the cached ones.
                 They are attended exactly as given, then appended unless `append` is False.
             scale: Multiplies each score; 1 / sqrt(head_dim) by default.
-            budget: Must be None, which attends to every token.
+            budget: How many sealed tokens each KV head reads: a count (int), or a share of the
+                context (float, at most 1; never under 256 tokens). The layer needs an index. The
+                call goes dense if that is faster, or if it has more than 16 queries.
+            seed: With the layer, the head and the length, this decides the draw.
+            rule: "sample" draws a weighted sample; "top_k" keeps the largest and renormalises.
+            always_sparse: Does not go dense just because that would be faster.
+            positions: In place of a budget, the cached tokens to read, whatever the mask says; -1
+                is padding. `[width]`, `[tokens, width]` or `[tokens, lists, width]`, where lists is
+                1, kv_heads or q_heads.
+            bias: The shape of `positions`; added to their scores after any soft cap.
             causal: If False, a query sees later keys too.
             softcap: A score s becomes `softcap * tanh(s / softcap)`.
             sinks: `[q_heads]` logits, each of which joins its head's denominator.
             splits: Parts of each head's keys; by default, enough to keep every thread busy.
             return_lse: Also returns the `[tokens, q_heads]` float32 natural log-sum-exp.
+            return_report: With a budget, also returns a Report. "positions" adds the draw to it.
             out: Receives the output, in place of a new array.
 
         Returns:
-            `[tokens, q_heads, value_dim]` of q's kind and type, or that and the log-sum-exp.
+            `[tokens, q_heads, value_dim]` of q's kind and type; or a tuple of that, then the
+            log-sum-exp if asked for, then the report if asked for.
         """
+        chosen = selection(budget, seed, rule, always_sparse, return_report, positions, bias)
         with self._lock:
             self._open(context)
             return self._alone.attend(
                 layer, q, k, v, None, None,
-                scale, budget, append, causal, softcap, sinks, splits, return_lse, out,
+                scale, chosen, append, causal, softcap, sinks, splits, return_lse, out,
             )  # fmt: skip
+
+    def index(self, layer: int = 0, *, context: Context | None = None) -> Index:
+        """Makes a view of a layer's index. It follows this sequence, and keeps its pages alive."""
+        layer = index_of(self.cache.layers, layer)
+        make, destroy = lib.kvs_index_of_sequence, lib.kvs_index_destroy
+        with self._lock:
+            owned = create("kvs_index", make, destroy, self._open(context), layer)
+            format = str(self.cache.layers[layer].index)
+            return Index._view(owned, format, self.cache.context, self._lock)
 
     def read(
         self,

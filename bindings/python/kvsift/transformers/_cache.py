@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import os
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import transformers
@@ -12,9 +12,12 @@ from transformers.cache_utils import CacheLayerMixin
 
 import kvsift
 from kvsift import Code, Error, _arguments
+from kvsift._sparse import Sampling, parse_budget
 from kvsift.transformers._mask import Mask
 from kvsift.transformers._opaque import Opaque, unsupported
 from kvsift.transformers._rows import Rows
+
+Budget: TypeAlias = int | float | None
 
 
 @dataclasses.dataclass(eq=False)
@@ -64,7 +67,12 @@ class Cache(transformers.Cache):
     Args:
         config: The model's configuration.
         keys, values: Their formats.
-        budget: Must be None, which attends to every token.
+        budget: As in Sequence.attend(): a count or a share, or a list with one for each layer.
+            None attends to every token. So does a step of more than 16 tokens, such as a prefill.
+        index: The format of the index that each layer with a budget gets.
+        rule, always_sparse: As in Sequence.attend().
+        seed: Chooses the rotation and the draws.
+        keep_reports: Fills `reports`.
         options: Those of kvsift.Cache, such as `context`, `max_tokens` or `max_rollback`. The
             default `budget_bytes` is the machine's memory, which is committed only on use, and
             `recent_format` follows the model's type.
@@ -72,6 +80,7 @@ class Cache(transformers.Cache):
     Attributes:
         pool: The kvsift.Cache, which copies of this object share.
         sequences: A kvsift.Sequence for each row of the batch. Padding is not stored.
+        reports: By layer with a budget, the batch's kvsift.Report from the last step.
     """
 
     layers: list[Any]
@@ -81,23 +90,42 @@ class Cache(transformers.Cache):
         config: transformers.PreTrainedConfig,
         keys: str = "fib4",
         values: str = "fib4",
-        budget: None = None,
+        budget: Budget | list[Budget] | tuple[Budget, ...] = None,
+        *,
+        index: str = kvsift.DEFAULT_INDEX_FORMAT,
+        rule: str = "sample",
+        always_sparse: bool = False,
+        seed: int = 0,
+        keep_reports: bool = False,
         **options: Any,
     ) -> None:
         if not isinstance(config, transformers.PreTrainedConfig):
             raise _arguments.wrong_type("config", config, "a model's configuration")
-        if budget is not None:
-            raise Error("budget must be None: there is no sparse attention", Code.UNIMPLEMENTED)
         if options.get("max_tokens") is None and options.get("budget_bytes") is None:
             options["budget_bytes"] = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         layers = _describe_layers(config)
+        self._budgets = _layer_budgets(budget, len(layers))
+        self._sampling: dict[str, Any] = {
+            "seed": seed,
+            "rule": rule,
+            "always_sparse": always_sparse,
+        }
+        Sampling(1, report=False, **self._sampling)  # Refuses bad options now, not in a step.
+        self._keep_reports = _arguments.boolean("keep_reports", keep_reports)
+        if budget is not None and not index:
+            raise Error(f"index is {index!r}, but a budget needs one")
+        layers = [
+            layer if own is None else dataclasses.replace(layer, index=index)
+            for layer, own in zip(layers, self._budgets, strict=True)
+        ]
         super().__init__(layers=[_Layer(layer.window) for layer in layers])
         self._new_pool = functools.partial(
-            kvsift.Cache, layers, keys=keys, values=values, **options
+            kvsift.Cache, layers, keys=keys, values=values, seed=seed, **options
         )
         self.pool = self._new_pool()
         self._follows_model_type = "recent_format" not in options
         self.sequences: list[kvsift.Sequence] = []
+        self.reports: dict[int, kvsift.Report] = {}
         self._real: torch.Tensor | None = None  # Mask.real of the last step; never written to.
 
     @property
@@ -138,7 +166,13 @@ class Cache(transformers.Cache):
         if layer == 0:  # So that an exhausted budget stops the step before any layer has changed.
             self.pool.reserve(self.sequences, rows.counts)
         packed = rows.pack(q), rows.pack(k), rows.pack(v)
-        if batch == 1:  # Less overhead than a batch of one.
+        if self._budgets[layer] is not None:
+            how |= self._sampling | {"budget": self._budgets[layer]}
+        if self._keep_reports and "budget" in how:
+            output, self.reports[layer] = self.pool.attend(
+                self.sequences, layer, *packed, offsets=rows.offsets, return_report=True, **how
+            )
+        elif batch == 1:  # Less overhead than a batch of one.
             output = self.sequences[0].attend(layer, *packed, **how)
         else:
             output = self.pool.attend(self.sequences, layer, *packed, offsets=rows.offsets, **how)
@@ -194,6 +228,7 @@ class Cache(transformers.Cache):
         """Frees every token."""
         self._replace([])
         self._real = None
+        self.reports = {}
         for layer in self.layers:
             layer.length = 0
 
@@ -226,6 +261,7 @@ class Cache(transformers.Cache):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         twin.layers = [copy.copy(layer) for layer in self.layers]
+        twin.reports = dict(self.reports)
         twin.sequences = [sequence.fork() for sequence in self.sequences]
         return twin
 
@@ -238,6 +274,19 @@ class Cache(transformers.Cache):
 
 def _prefix(real: torch.Tensor | None, batch: int, positions: int) -> torch.Tensor:
     return torch.ones(batch, positions, dtype=torch.bool) if real is None else real[:, :positions]
+
+
+def _layer_budgets(budget: Budget | list[Budget] | tuple[Budget, ...], layers: int) -> list[Budget]:
+    if not isinstance(budget, (list, tuple)):
+        if budget is not None:
+            parse_budget("budget", budget)
+        return [budget] * layers
+    if len(budget) != layers:
+        raise Error(f"budget has {len(budget)} entries, but the model has {layers} layers")
+    for layer, own in enumerate(budget):
+        if own is not None:
+            parse_budget(f"budget[{layer}]", own)
+    return list(budget)
 
 
 def _describe_layers(model_config: transformers.PreTrainedConfig) -> list[kvsift.Layer]:
