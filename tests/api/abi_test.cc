@@ -68,6 +68,9 @@ TEST(Abi, ReleasedFieldsDoNotMove) {
   EXPECT_EQ(offsetof(kvs_cache_usage, sequences), 40U);
   EXPECT_EQ(offsetof(kvs_layer_info, kernel), 56U);
   EXPECT_EQ(offsetof(kvs_attend_options, splits), 48U);
+  EXPECT_EQ(offsetof(kvs_index_options, layer), 40U);
+  EXPECT_EQ(offsetof(kvs_index_info, kernel), 96U);
+  EXPECT_EQ(offsetof(kvs_sparse_options, probabilities), 72U);
 }
 
 }  // namespace

@@ -6,13 +6,10 @@
 #include "support/tensor.h"
 
 namespace kvsift::test {
-namespace {
 
 int64_t ValueDim(const kvs_layer& layer) {
   return layer.value_dim != 0 ? layer.value_dim : layer.key_dim;
 }
-
-}  // namespace
 
 Tokens Tokens::Rows(int64_t begin, int64_t end) const {
   return {keys.Rows(begin, end), values.Rows(begin, end)};
@@ -52,6 +49,11 @@ kvs_layer Layer(int64_t kv_heads, int64_t dim, const char* keys, const char* val
 
 kvs_layer WindowedLayer(kvs_layer layer, int64_t window) {
   layer.window = window;
+  return layer;
+}
+
+kvs_layer IndexedLayer(kvs_layer layer, const char* index) {
+  layer.index = index;
   return layer;
 }
 

@@ -25,12 +25,14 @@ struct Tokens {
   Array values;
 };
 
+int64_t ValueDim(const kvs_layer& layer);
 Tokens GaussianTokens(const kvs_layer& layer, int64_t count, Random& random);
 testing::AssertionResult Identical(const Tokens& actual, const Tokens& expected);
 
 kvs_layer Layer(int64_t kv_heads, int64_t dim, const char* keys = "fib4",
                 const char* values = nullptr);  // Null: as the keys.
 kvs_layer WindowedLayer(kvs_layer layer, int64_t window);
+kvs_layer IndexedLayer(kvs_layer layer, const char* index = "fib1");
 kvs_layer SharedLayer(int64_t source);
 kvs_cache_options Budget(int64_t bytes = int64_t{1} << 28);
 
@@ -59,9 +61,10 @@ class Sequence {
   Attended Attend(const Array& queries, const Tokens* fresh = nullptr, int64_t layer = 0,
                   kvs_attend_options options = Sized<kvs_attend_options>()) const;
 
- private:
   bool StoresValues(int64_t layer) const;
+  const kvs_layer& Described(int64_t layer) const { return layers_.at(layer); }
 
+ private:
   std::unique_ptr<kvs_sequence, Destroyer<kvs_sequence_destroy>> handle_;
   std::vector<kvs_layer> layers_;  // A shared layer is replaced by its source.
 };

@@ -16,6 +16,8 @@ Codec::Codec(kvs_context* context, const std::string& format, int64_t dim,
   Must(kvs_codec_get_info(codec, &info_));
 }
 
+Codec::Codec(kvs_codec* owned) : handle_(owned) { Must(kvs_codec_get_info(owned, &info_)); }
+
 std::span<const float> Codec::Codeword(int64_t code) const {
   return {kvs_codec_codebook(get()) + code * info_.block_size,
           static_cast<size_t>(info_.block_size)};

@@ -30,6 +30,7 @@ class Codec {
  public:
   Codec(kvs_context* context, const std::string& format, int64_t dim,
         const kvs_codec_options& options = Sized<kvs_codec_options>());
+  explicit Codec(kvs_codec* owned);
 
   kvs_codec* get() const { return handle_.get(); }
   const kvs_codec_info& info() const { return info_; }

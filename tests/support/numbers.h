@@ -3,8 +3,12 @@
 #define KVSIFT_TESTS_SUPPORT_NUMBERS_H_
 
 #include <cstdint>
+#include <limits>
 
 namespace kvsift::test {
+
+inline constexpr float kInf = std::numeric_limits<float>::infinity();
+inline constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
 // A sign bit, then an exponent, then a mantissa.
 struct FloatFormat {

@@ -36,8 +36,8 @@ double CodecError(const std::string& format) {
 
 }  // namespace
 
-Attended ReferenceAttention(const Array& queries, const Tokens& tokens,
-                            const AttentionRules& rules) {
+Attended ReferenceAttention(const Array& queries, const Tokens& tokens, const AttentionRules& rules,
+                            const Array* bias) {
   const int64_t value_dim = tokens.values.dim();
   const int64_t group = queries.heads() / tokens.keys.heads();
   const double scale = rules.scale != 0 ? rules.scale : 1 / std::sqrt(queries.dim());
@@ -51,14 +51,17 @@ Attended ReferenceAttention(const Array& queries, const Tokens& tokens,
       const std::span<const float> query = queries.Vector(row, head);
       std::vector<double> scores;
       for (int64_t token = begin; token < end; ++token) {
+        scores.push_back(bias != nullptr ? bias->Vector(row, head)[token] : 0);
+        if (scores.back() == kMinusInfinity) continue;
         const double score = scale * Dot(query, tokens.keys.Vector(token, head / group));
-        scores.push_back(rules.softcap != 0 ? rules.softcap * std::tanh(score / rules.softcap)
-                                            : score);
+        scores.back() +=
+            rules.softcap != 0 ? rules.softcap * std::tanh(score / rules.softcap) : score;
       }
       const double lse =
           LogSumExp(scores, rules.sinks.empty() ? kMinusInfinity : rules.sinks[head]);
       std::vector<double> sum(value_dim);
       for (int64_t token = begin; token < end; ++token) {
+        if (scores[token - begin] == kMinusInfinity) continue;
         const double weight = std::exp(scores[token - begin] - lse);
         const float* value = tokens.values.Vector(token, head / group).data();
         for (double& channel : sum) channel += weight * *value++;

@@ -19,8 +19,9 @@ struct AttentionRules {
 };
 
 // `queries` is `[rows, q_heads, key_dim]`; the last is at the position of the last token.
+// `bias`, if given, is `[rows, q_heads, tokens]`, and is added after any soft cap.
 Attended ReferenceAttention(const Array& queries, const Tokens& tokens,
-                            const AttentionRules& rules = {});
+                            const AttentionRules& rules = {}, const Array* bias = nullptr);
 
 // The greatest relative L2 error against the reference over the stored values, on unit Gaussian
 // inputs: 1e-5 for f32, 2e-3 for f16, 1e-2 for bf16 and fp8, and for FibQuant the lesser of 1.5%

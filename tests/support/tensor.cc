@@ -1,6 +1,7 @@
 #include "support/tensor.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <utility>
@@ -17,6 +18,9 @@ kvs_dtype DtypeOf(Type type) {
   if (type == Type::kF32) return {KVS_TYPE_FLOAT, 32, 1};
   if (type == Type::kF16) return {KVS_TYPE_FLOAT, 16, 1};
   if (type == Type::kBf16) return {KVS_TYPE_BFLOAT, 16, 1};
+  if (type == Type::kBool) return {KVS_TYPE_BOOL, 8, 1};
+  if (type == Type::kInt32) return {KVS_TYPE_INT, 32, 1};
+  if (type == Type::kInt64) return {KVS_TYPE_INT, 64, 1};
   return {KVS_TYPE_UINT, 8, 1};
 }
 
@@ -24,14 +28,27 @@ int64_t SizeOf(Type type) { return DtypeOf(type).bits / 8; }
 
 const FloatFormat& ShortFormat(Type type) { return type == Type::kF16 ? kHalf : kBfloat; }
 
+bool IsShortFloat(Type type) { return type == Type::kF16 || type == Type::kBf16; }
+
+int64_t ToBits(Type type, float value) {
+  if (!IsShortFloat(type)) return static_cast<int64_t>(value);
+  const FloatFormat& format = ShortFormat(type);
+  if (!std::isinf(value)) return format.Encode(value);
+  return (value < 0 ? format.sign_bit() : 0) | (format.largest_finite + 1);
+}
+
+float FromBits(Type type, int64_t bits) {
+  if (IsShortFloat(type)) return ShortFormat(type).Decode(static_cast<uint32_t>(bits));
+  return static_cast<float>(type == Type::kInt32 ? static_cast<int32_t>(bits) : bits);
+}
+
 void StoreVector(Type type, const float* values, int64_t count, uint8_t* target) {
   if (type == Type::kF32) {
     std::memcpy(target, values, count * sizeof(float));
     return;
   }
   for (int64_t i = 0; i < count; ++i) {
-    const uint32_t bits = type == Type::kBytes ? static_cast<uint32_t>(values[i])
-                                               : ShortFormat(type).Encode(values[i]);
+    const int64_t bits = ToBits(type, values[i]);
     std::memcpy(target + i * SizeOf(type), &bits, SizeOf(type));
   }
 }
@@ -42,9 +59,9 @@ void LoadVector(Type type, const uint8_t* source, int64_t count, float* values) 
     return;
   }
   for (int64_t i = 0; i < count; ++i) {
-    uint32_t bits = 0;
+    int64_t bits = 0;
     std::memcpy(&bits, source + i * SizeOf(type), SizeOf(type));
-    values[i] = type == Type::kBytes ? static_cast<float>(bits) : ShortFormat(type).Decode(bits);
+    values[i] = FromBits(type, bits);
   }
 }
 

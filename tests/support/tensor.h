@@ -10,7 +10,8 @@
 
 namespace kvsift::test {
 
-enum class Type { kF32, kF16, kBf16, kBytes };
+// Integers are stated as floats, which is exact up to 2^24.
+enum class Type { kF32, kF16, kBf16, kBytes, kBool, kInt32, kInt64 };
 
 // Compact memory is exactly as large as its elements, so that ASan sees any overrun. The other
 // layouts have guard bytes before, between and after the vectors, and use `byte_offset`.
