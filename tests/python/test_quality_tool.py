@@ -1,6 +1,7 @@
 """The quality tool's shortcuts give what decoding token by token does."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import torch
 import kvsift
 from tests.python.models import cache_for, logits_in_steps, model, prompt
 from tests.python.reference import KERNEL_ERROR, attention, qkv, relative_error
-from tests.quality import experiment, methods
+from tests.quality import experiment, methods, sparse_methods
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
@@ -58,3 +59,30 @@ def test_measures():
     measures = experiment.compare(p.log(), q.log(), targets=torch.tensor([0, 1]))
     kl = (p * (p / q).log()).sum().item() / 2
     assert measures == pytest.approx({"kl": kl, "top1": 0.5, "perplexity": 8**0.5})
+
+
+def test_the_exact_top_k_baseline_reads_its_budget_and_the_unsealed_tokens():
+    q, k, v = (torch.from_numpy(x) for x in qkv(0, 1040))
+    layer = methods.LayerInputs(q[1000:], k, v, scale=1 / 8)
+    output, _ = sparse_methods.ExactTopK(0.3).run(layer, seed=0)
+    for t, head in itertools.product(range(1000, 1040), range(2)):
+        group = slice(2 * head, 2 * head + 2)
+        weights = (q[t, group] @ k[: t + 1, head].T / 8).softmax(-1).sum(0)
+        end = (t // 64 - 1) * 64
+        best = 64 + weights[64:end].topk(int(0.3 * (t + 1) + 0.5)).indices
+        read = [*range(64), *best.tolist(), *range(end, t + 1)]
+        expected, _ = attention(q[None, t, group], k[read, head, None], v[read, head, None])
+        assert relative_error(output[None, t - 1000, group], expected) < KERNEL_ERROR["f32"]
+
+
+def test_a_sparse_row_uses_its_budget_and_counts_its_index():
+    q, k, v = (torch.from_numpy(x) for x in qkv(0, 1010))
+    layer = methods.LayerInputs(q[1000:], k, v, scale=1 / 8)
+    dense, dense_bytes = methods.Kvsift("fib4", "fib4").run(layer, seed=0)
+    (whole, held), (part, _) = (
+        sparse_methods.Sparse("fib4", "fib4", share, "fib1").run(layer, seed=0)
+        for share in (1.0, 0.3)
+    )
+    assert torch.equal(whole, dense)
+    assert relative_error(part, dense) > 0.1
+    assert held - dense_bytes == 13 * 64 * 2 * (8 + 2)  # Pages, tokens, heads, codes and a scale.

@@ -1,6 +1,7 @@
 """Measures every method on one workload."""
 
 import functools
+import inspect
 import statistics
 from pathlib import Path
 
@@ -64,8 +65,9 @@ class Measurement:
         return {**experiment.compare(reference[0], log_probs, targets), "bytes": held}
 
     def scores(self, method: Method, seeds: int) -> Scores:
-        """Means over the rotations of seeds 0 to seeds - 1."""
-        code = [digest(Path(methods.__file__))]
+        """Means over the rotations and draws of seeds 0 to seeds - 1."""
+        sources = {methods.__file__, inspect.getfile(type(method))}
+        code = [digest(*map(Path, sorted(sources)))]
         if isinstance(method, Kvsift):
             code += [digest(kvsift.LIBRARY_PATH), kvsift.default_context().instruction_set]
         runs = [

@@ -69,15 +69,23 @@ class Kvsift:
     def name(self) -> str:
         return f"kvsift {self.keys} / {self.values}"
 
+    def cache_options(self) -> dict:
+        return {}
+
+    def attend_options(self, seed: int) -> dict:
+        return {}
+
     def run(self, layer: LayerInputs, seed: int) -> tuple[torch.Tensor, int]:
         tokens, kv_heads, dim = layer.k.shape
         q, k, v = layer.q.numpy(), layer.k.numpy(), layer.v.numpy()
-        cache = kvsift.Cache(1, kv_heads, dim, tokens, self.keys, self.values, seed=seed)
+        formats = {"keys": self.keys, "values": self.values, **self.cache_options()}
+        cache = kvsift.Cache(1, kv_heads, dim, tokens, seed=seed, **formats)
+        options = self.attend_options(seed)
         start = layer.prefilled
         with cache, cache.sequence() as sequence:
             sequence.append(0, k[:start], v[:start])
             steps = zip(q[:, None], k[start:, None], v[start:, None], strict=True)
-            outputs = [sequence.attend(0, *step, scale=layer.scale) for step in steps]
+            outputs = [sequence.attend(0, *step, scale=layer.scale, **options) for step in steps]
             return torch.cat([torch.from_numpy(output) for output in outputs]), cache.bytes_used
 
 

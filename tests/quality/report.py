@@ -49,7 +49,7 @@ def judge(results: Results) -> list[dict]:
     return verdicts
 
 
-def _table(rows: list[list[str]]) -> str:
+def table(rows: list[list[str]]) -> str:
     """Markdown, aligned so that it reads in a terminal too."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
@@ -70,7 +70,7 @@ def format_tables(results: Results, verdicts: list[dict]) -> str:
             ]
             for method, score in scores.items()
         ]
-        tables.append(_table(rows))
+        tables.append(table(rows))
     rows = [["Method", "Baseline", "KL ratio", "At most", "Result"]]
     rows += [
         [
@@ -82,4 +82,4 @@ def format_tables(results: Results, verdicts: list[dict]) -> str:
         ]
         for verdict in verdicts
     ]
-    return "\n\n".join([*tables, _table(rows)])
+    return "\n\n".join([*tables, table(rows)])

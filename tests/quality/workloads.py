@@ -21,6 +21,11 @@ class Workload:
     tokens: int
     decoded: int = 512
 
+    @property
+    def suits_sparse(self) -> bool:
+        """In a short context, the least budget is far more than the share that was asked for."""
+        return self.tokens >= 8192
+
 
 WORKLOADS = (
     Workload("SmolLM2 prose", SMOLLM2, PROSE, 8192),

@@ -1,0 +1,1 @@
+"""The curve of quality against speed for each index format."""

@@ -1,0 +1,47 @@
+"""Draws the curve."""
+
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from tests.quality.curve.speed import THREADS, TOKENS
+
+_MARKERS = "os^"
+# Text stays text, and ids repeat, so that the file is small and changes only with its data.
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "kvsift"}
+
+
+def draw(points: list[dict], path: Path) -> None:
+    """The first point is dense attention."""
+    dense, *sparse = points
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.subplots()
+    formats = dict.fromkeys(point["index"] for point in sparse)
+    for index, marker in zip(formats, _MARKERS, strict=True):
+        own = [point for point in sparse if point["index"] == index]
+        places = [_place(point) for point in own]
+        (line,) = axes.plot(*zip(*places, strict=True), marker=marker, label=f"{index} index")
+        style = {"textcoords": "offset points", "fontsize": 8, "color": line.get_color()}
+        for point, place in zip(own, places, strict=True):
+            axes.annotate(f"{point['share']:.0%}", place, (5, 4), **style)
+    axes.axhline(_place(dense)[1], color="grey", linestyle=":", linewidth=1)
+    axes.plot(*_place(dense), "D", color="black", label="dense")
+
+    axes.set_title("Sampled attention over fib4 / fib4, by index and budget", fontsize=11)
+    axes.set_xlabel(f"Decode step of one layer (ms; {TOKENS:,} tokens, {THREADS} threads)")
+    axes.set_ylabel("KL on SmolLM2 at 8,192 tokens (millinats)")
+    axes.set(xscale="log", yscale="log")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(NullFormatter())
+    axes.grid(alpha=0.25)
+    axes.legend()
+    with matplotlib.rc_context(_SVG):
+        figure.savefig(path, metadata={"Date": None})
+
+
+def _place(point: dict) -> tuple[float, float]:
+    return point["milliseconds"], 1000 * point["mean_kl"]
