@@ -38,6 +38,9 @@ function(kvsift_add_kernels name highway_target)
   target_link_libraries(kvsift_${name} PRIVATE kvsift_settings)
   target_precompile_headers(kvsift_${name} PRIVATE <hwy/highway.h>)
   target_compile_definitions(kvsift_${name} PRIVATE KVS_ISA=${name} HWY_COMPILE_ONLY_STATIC)
+  # GCC 12 takes its own AVX-512 intrinsics for reads of uninitialised values.
+  target_compile_options(kvsift_${name} PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
   if(highway_target)
     target_compile_definitions(kvsift_${name} PRIVATE HWY_BASELINE_TARGETS=${highway_target})
   endif()

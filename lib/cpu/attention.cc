@@ -64,7 +64,7 @@ void AttendSplit(const AttentionArgs& args, const Block& block, int64_t split,
   }
   CacheTiles new_rows(args, request, block.head, request.paged_tokens, rows.VisibleTo(0).end);
   ListedTiles tiles(*args.layer, request.table, block.head,
-                    ReadList(args, rows, begin, end, buffers.listed), buffers.gathered,
+                    ReadList(args, rows, begin, end, buffers.listed), buffers.gathered, {},
                     split == 0 ? &new_rows : nullptr);
   rows.Attend(tiles, buffers.kernel);
 }

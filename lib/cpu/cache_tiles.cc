@@ -8,6 +8,10 @@ namespace {
 // An index is scanned faster than memory answers, so it is prefetched from further off.
 constexpr int64_t kIndexPagesAhead = 3;
 
+// A head's new rows lie far apart. With this many queries, a tile's products last long enough to
+// hide their fetching.
+constexpr int64_t kQueriesToQueue = 32;
+
 intptr_t Distance(const uint8_t* from, const uint8_t* to) {
   return reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from);
 }
@@ -89,6 +93,16 @@ bool CacheTiles::NextNewRows() {
            .values = TensorSide(args_.new_values, row, head_),
            .means = {}};
   new_position_ += tile_.count;
+  if (request_.queries.count < kQueriesToQueue) return true;
+  queue_.Clear();
+  for (TileSide* side : {&tile_.keys, &tile_.values}) {
+    const int64_t bytes = Format{side->encoding}.RowBytes(
+        side == &tile_.keys ? args_.layer->key_dim : args_.layer->value_dim);
+    for (int64_t token = 0; token < std::min<int64_t>(kTileTokens, end_ - new_position_); ++token)
+      queue_.Add(side->Row(kTileTokens + token), bytes);
+    side->ahead = 0;
+    side->queue = &queue_;
+  }
   return true;
 }
 

@@ -33,6 +33,7 @@ class CacheTiles final : public TileSource {
   int64_t new_position_;
   int64_t end_;
   MeanRun mean_{};
+  PrefetchQueue queue_{1};
   Tile tile_;
 };
 

@@ -36,21 +36,10 @@ void KeepLargest(const Kernels& kernels, const Selector& selector, std::span<flo
 
 ListedToken* Walk(const Kernels& kernels, std::span<const float> weights, int64_t position,
                   float factor, uint64_t seed, const WalkBuffers& buffers, ListedToken* drawn) {
-  const uint32_t* const chances = buffers.chances;
-  int32_t* const taken = buffers.taken;
-  kernels.to_chances(weights.data(), std::ssize(weights), factor, buffers.chances);
-  // The last token written to a place is the one that carries the sum past it. There is no branch.
-  uint64_t sum = seed % kCertain;
-  for (int32_t first = 0, count = static_cast<int32_t>(weights.size()); first < count; first += 8) {
-    for (int32_t token = first; token < first + 8; ++token) {
-      taken[sum >> kChanceBits] = token;
-      sum += chances[token];
-    }
-  }
-  for (const int32_t token : std::span(taken, sum >> kChanceBits)) {
-    *drawn++ = {static_cast<int32_t>(position + token),
-                std::log2(kCertain / static_cast<float>(chances[token]))};
-  }
+  const int64_t count = kernels.walk(weights.data(), std::ssize(weights), factor, seed % kCertain,
+                                     buffers.taken, buffers.biases);
+  for (int64_t i = 0; i < count; ++i)
+    *drawn++ = {static_cast<int32_t>(position + buffers.taken[i]), buffers.biases[i]};
   return drawn;
 }
 

@@ -20,16 +20,16 @@ void KeepLargest(const Kernels& kernels, const Selector& selector, std::span<flo
 
 struct WalkBuffers {
   explicit WalkBuffers(Arena& arena)
-      : chances(arena.Take<uint32_t>(kWalkTokens)), taken(arena.Take<int32_t>(kWalkTokens + 2)) {}
+      : taken(arena.Take<int32_t>(kWalkTokens + kMaxLanes)),
+        biases(arena.Take<float>(kWalkTokens + kMaxLanes)) {}
 
-  uint32_t* chances;
   int32_t* taken;
+  float* biases;
 };
 
 // These append the tokens that they choose, whose weights start at `position`, and return the end.
 
-// Adds up the chances of at most kWalkTokens from a start that `seed` gives, and takes a token each
-// time the sum passes a whole number. Its bias undoes its chance.
+// One walk over at most kWalkTokens, from a start that `seed` gives.
 ListedToken* Walk(const Kernels& kernels, std::span<const float> weights, int64_t position,
                   float factor, uint64_t seed, const WalkBuffers& buffers, ListedToken* drawn);
 // After KeepLargest.

@@ -29,6 +29,14 @@ struct CodeRows {
 // Floats of scratch that `rotate` needs; `encode` needs twice as many.
 constexpr int64_t RotateScratchFloats(int64_t dim) { return 2 * RoundUp(dim, 4) * kMaxLanes; }
 
+// The score of row r and position p goes to rows[r][p - origin].
+struct ScoreOutput {
+  float* const* rows;
+  int64_t origin;
+  float* mean_scores = nullptr;  // If set, gets [pages from origin, rows] products with the means.
+  bool rough = false;            // Allows an error of 7% of the spread, for a third less work.
+};
+
 // A row's estimated weights over a span of tokens, relative to 2^max.
 struct SpanWeight {
   float max;
@@ -42,8 +50,7 @@ struct Tally {
 };
 
 // A probability of 1, in the fixed point that a draw adds up.
-inline constexpr int kChanceBits = 24;
-inline constexpr uint32_t kCertain = 1U << kChanceBits;
+inline constexpr uint32_t kCertain = 1U << 24;
 
 struct Kernels {
   // `type` is a float type or fp8. Narrowing to f16 or fp8 saturates.
@@ -67,16 +74,23 @@ struct Kernels {
 
   // `softcap` is in base 2, or 0.
   void (*attend)(TileSource& source, float softcap, const AttendBuffers& buffers);
-  // Writes the score of row r and position p to rows[r][p - origin]. `queries` are coded.
+  // `queries` are coded.
   void (*score)(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
-                float* const* rows, int64_t origin);
+                const ScoreOutput& output);
 
-  // The steps of a draw; see sampling.cc. Counts of tokens are multiples of 64.
-  SpanWeight (*weigh_span)(float* scores, int64_t count, float softcap, uint32_t* packed);
-  void (*sum_weights)(const uint32_t* packed, int64_t row_stride, std::span<const float> factors,
+  // The steps of a draw; see sampling.cc. Counts of tokens are multiples of 64. `weigh_span` packs
+  // up to four rows into one word a token. `sum_weights` reads such arrays `stride` apart, with
+  // four factors for each, and may write over the first.
+  void (*weigh_span)(std::span<float* const> rows, int64_t count, float softcap, uint32_t* packed,
+                     SpanWeight* weights);
+  void (*sum_weights)(const uint32_t* packed, int64_t stride, std::span<const float> factors,
                       int64_t count, float* weights);
   Tally (*tally)(const float* weights, int64_t count, float certain_from);
-  void (*to_chances)(const float* weights, int64_t count, float factor, uint32_t* chances);
+  // Adds the chances min(1, factor * weight) to `start`, and takes a token each time the sum passes
+  // a whole number. Returns how many; each bias is -log2 of the chance. Both lists need kMaxLanes
+  // spare.
+  int64_t (*walk)(const float* weights, int64_t count, float factor, uint32_t start, int32_t* taken,
+                  float* biases);
 
   // maxima[i] = max(maxima[i], scores[i]), passing over NaN.
   void (*fold_maxima)(const float* scores, int64_t count, float* maxima);

@@ -15,6 +15,13 @@ struct ListedToken {
   float bias;  // In base 2.
 };
 
+// The products of pages' means with the query rows, where a scan has left them.
+struct MeanScores {
+  const float* scores = nullptr;  // [pages, rows], and 3 spare.
+  int64_t first_page = 0;
+  int64_t rows = 0;
+};
+
 class ListedTiles final : public TileSource {
  public:
   // Room for a copy of one head block.
@@ -22,26 +29,36 @@ class ListedTiles final : public TileSource {
 
   // Gives the listed tokens that are in sealed pages, then the others, then any tiles of `rest`.
   ListedTiles(const LayerStorage& layer, const PageRef* table, int64_t head,
-              std::span<const ListedToken> tokens, uint8_t* block, TileSource* rest = nullptr)
-      : layer_(layer), table_(table), head_(head), tokens_(tokens), block_(block), rest_(rest) {}
+              std::span<const ListedToken> tokens, uint8_t* block, MeanScores mean_scores,
+              TileSource* rest = nullptr);
 
   const Tile* Next() override;
 
  private:
-  void PrefetchToken(size_t index) const;
-  // Fills the tile from pages of one kind, and returns whether it found any.
-  bool Gather(const PageKind& kind, bool sealed);
+  struct Found {
+    const uint8_t* block;
+    ListedToken token;
+  };
+
+  // Finds the tokens of the tile to come, all in one kind of page, and queues their rows.
+  void FindMore();
+  void FindMoreOfKind();
+  void Gather();
 
   const LayerStorage& layer_;
   const PageRef* table_;
   int64_t head_;
   std::span<const ListedToken> tokens_;
   uint8_t* block_;
+  MeanScores mean_scores_;
   TileSource* rest_;
   size_t next_ = 0;
-  bool want_sealed_ = true;
+  bool sealed_ = true;
   bool passed_unsealed_ = false;
-  std::array<MeanRun, kTileTokens> means_{};
+  int found_count_ = 0;
+  std::array<Found, kTileTokens> found_;
+  PrefetchQueue queue_;
+  std::array<MeanRun, kTileTokens> means_;
   std::array<float, kTileTokens> bias_{};
   Tile tile_;
 };

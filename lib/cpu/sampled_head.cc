@@ -59,10 +59,24 @@ int64_t SampledHead::WorkerBytes() const {
                    sparse_.top_k ? BytesFor<Selector>(candidates_.budget, tokens_) : 0});
 }
 
+int64_t SampledHead::SharedBytes() const {
+  Arena measure;
+  SampledHead(*this).Bind(measure);
+  return measure.used();
+}
+
+void SampledHead::RunAlone(Arena arena) {
+  Bind(arena);
+  for (int step = 0; step < kSteps; ++step) {
+    for (int64_t item = 0; item < items(); ++item) Run(step, item, arena);
+  }
+}
+
 void SampledHead::Bind(Arena& arena) {
-  packed_ = arena.Take<uint32_t>(spans() * rows_.count() * kSpanTokens / 2);
+  packed_ = arena.Take<uint32_t>(CeilDiv(rows_.count(), 4) * tokens_);
   spans_ = arena.Take<SpanWeight>(spans() * rows_.count());
-  weights_ = arena.Take<float>(tokens_);
+  weights_ = reinterpret_cast<float*>(packed_);
+  mean_scores_ = arena.Take<float>(candidates_.pages.count * rows_.count() + 3);
   part_weights_ = arena.Take<double>(parts_);
   drawn_ = arena.Take<ListedToken>(tokens_);
   drawn_counts_ = arena.Take<int64_t>(parts_);
@@ -105,10 +119,12 @@ void SampledHead::Scan(RowRange part, Arena arena) const {
     const int64_t count = std::min(kSpanTokens, tokens_ - first);
     const int64_t position = first_position_ + first;
     IndexTiles tiles(index, head_, position, position + count);
-    kernels_.score(tiles, buffers.queries, buffers.scoring, buffers.outputs, position);
-    for (int64_t row = 0, at = first / kSpanTokens * rows; row < rows; ++row, ++at) {
-      spans_[at] = kernels_.weigh_span(buffers.outputs[row], count, args_.softcap * kLog2E,
-                                       packed_ + at * kSpanTokens / 2);
+    kernels_.score(tiles, buffers.queries, buffers.scoring,
+                   {buffers.outputs, position, mean_scores_ + first / kPageTokens * rows, true});
+    for (int64_t row = 0; row < rows; row += 4) {
+      kernels_.weigh_span(std::span(buffers.outputs + row, std::min<int64_t>(4, rows - row)), count,
+                          args_.softcap * kLog2E, packed_ + row / 4 * tokens_ + first,
+                          spans_ + first / kSpanTokens * rows + row);
     }
   }
 }
@@ -128,7 +144,8 @@ void SampledHead::Weigh(int64_t part, Arena arena) const {
       sum += spans_[at].sum * std::exp2(spans_[at].max - max);
     totals[row] = {max, sum};
   }
-  const std::span factors(arena.Take<float>(rows), rows);
+  const std::span factors(arena.Take<float>(RoundUp(rows, 4)), RoundUp(rows, 4));
+  std::fill(factors.begin(), factors.end(), 0.0F);
   const RowRange range = Part(part);
   double weight = 0;
   for (int64_t first = range.first; first < range.first + range.count; first += kSpanTokens) {
@@ -137,8 +154,8 @@ void SampledHead::Weigh(int64_t part, Arena arena) const {
       factors[row] = std::exp2(spans_[at + row].max - totals[row].max) / totals[row].sum;
       weight += factors[row] * spans_[at + row].sum;
     }
-    kernels_.sum_weights(packed_ + at * kSpanTokens / 2, kSpanTokens / 2, factors,
-                         std::min(kSpanTokens, tokens_ - first), weights_ + first);
+    kernels_.sum_weights(packed_ + first, tokens_, factors, std::min(kSpanTokens, tokens_ - first),
+                         weights_ + first);
   }
   part_weights_[part] = weight;
 }
@@ -168,7 +185,8 @@ void SampledHead::AttendDrawn(int64_t part, Arena arena) {
                                MixBits(head_seed + kGoldenGamma * position), buffers.walk, end);
   }
   drawn_counts_[part] = end - drawn;
-  ListedTiles tiles(*args_.layer, request_.table, head_, {drawn, end}, buffers.gathered);
+  ListedTiles tiles(*args_.layer, request_.table, head_, {drawn, end}, buffers.gathered,
+                    {mean_scores_, candidates_.pages.first, rows_.count()});
   rows_.Attend(tiles, buffers.kernel);
   buffers.kernel.state.CopyTo(states_->From(part * rows_.count()), rows_.count());
   if (++std::atomic_ref(finished_) < parts_) return;

@@ -22,10 +22,13 @@ class SampledHead {
   int64_t items() const { return parts_ + 1; }  // The last attends to all that is no candidate.
   int64_t nanoseconds() const { return tokens_ * rows_.count() * 2; }
   int64_t WorkerBytes() const;
+  int64_t SharedBytes() const;
 
   // Takes the memory that its items share.
   void Bind(Arena& arena);
   void Run(int step, int64_t item, Arena arena);
+  // Every step of every item, on this thread and in its scratch.
+  void RunAlone(Arena arena);
 
  private:
   static constexpr int64_t kSpanTokens = 1024;  // Scores are weighed while in the fastest cache.
@@ -59,12 +62,13 @@ class SampledHead {
   int64_t part_tokens_;
   int64_t parts_;
 
-  uint32_t* packed_ = nullptr;       // [spans, rows, kSpanTokens / 2]: each row's weights, in bf16.
-  SpanWeight* spans_ = nullptr;      // [spans, rows]
-  float* weights_ = nullptr;         // [tokens]: summed over the rows.
-  double* part_weights_ = nullptr;   // [parts]
-  ListedToken* drawn_ = nullptr;     // [tokens]; each part fills the start of its own range.
-  int64_t* drawn_counts_ = nullptr;  // [parts]
+  uint32_t* packed_ = nullptr;    // [quads of rows, tokens]: a byte of weight for each row.
+  float* weights_ = nullptr;      // [tokens]: summed over the rows. They replace the first quad's.
+  SpanWeight* spans_ = nullptr;   // [spans, rows]
+  float* mean_scores_ = nullptr;  // [pages, rows]
+  double* part_weights_ = nullptr;      // [parts]
+  ListedToken* drawn_ = nullptr;        // [tokens]; each part fills the start of its own range.
+  int64_t* drawn_counts_ = nullptr;     // [parts]
   std::optional<PartialState> states_;  // [items, rows]
   float factor_ = 0;
   int64_t finished_ = 0;

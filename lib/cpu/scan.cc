@@ -107,8 +107,8 @@ void ScoreQueries(Machine machine, const IndexView& index, const QuerySet& queri
     for (int64_t row = 0; row < count; ++row) buffers.outputs[row] = output(first + row);
     const int64_t begin = index.first_held + item % parts * kScanItemTokens;
     IndexTiles tiles(index, head, begin, std::min(begin + kScanItemTokens, index.tokens));
-    machine.kernels.score(tiles, queries.Slice(first, count), buffers.scoring, buffers.outputs,
-                          origin);
+    machine.kernels.score(tiles, queries.Slice(first, count), buffers.scoring,
+                          {buffers.outputs, origin});
   });
 }
 

@@ -8,8 +8,8 @@ namespace kvs::cpu {
 namespace {
 
 // A block's queries and outputs stay in the second-level cache, yet repay the unpacking of a tile.
-constexpr int64_t kBlockFloats = 80 * int64_t{1024};
-constexpr int64_t kMostBlockChunks = 8;
+constexpr int64_t kBlockFloats = 160 * int64_t{1024};
+constexpr int64_t kMostBlockChunks = 12;
 
 // Short items even out the threads, but each pays to rotate its queries and its output.
 constexpr int64_t kItemsPerThread = 8;

@@ -65,17 +65,17 @@ void ReportDense(const AttentionArgs& args, const SparseArgs& sparse,
 
 // Runs as many heads from the front as make a wave, and returns the rest.
 std::span<SampledHead> RunWave(Machine machine, std::span<SampledHead> heads) {
-  Arena measure;
+  int64_t bytes = 0;
   Workload work{0, 0, 0};
   absl::InlinedVector<int64_t, 16> item_ends;
   for (SampledHead& head : heads) {
-    if (measure.used() >= kWaveBytesPerThread * machine.executor.threads()) break;
-    head.Bind(measure);
+    if (bytes >= kWaveBytesPerThread * machine.executor.threads()) break;
+    bytes += head.SharedBytes();
     item_ends.push_back(work.items += head.items());
     work.nanoseconds += head.nanoseconds();
     work.scratch_bytes = std::max(work.scratch_bytes, head.WorkerBytes());
   }
-  const ScratchStore::Lease lease(machine.executor.scratch(), measure.used());
+  const ScratchStore::Lease lease(machine.executor.scratch(), bytes);
   Arena shared(lease.data());
   for (SampledHead& head : heads.first(item_ends.size())) head.Bind(shared);
   machine.executor.ForEachInPasses(
@@ -85,6 +85,26 @@ std::span<SampledHead> RunWave(Machine machine, std::span<SampledHead> heads) {
         head.Run(step, item - (*end - head.items()), arena);
       });
   return heads.subspan(item_ends.size());
+}
+
+// Where heads share out evenly, each thread takes whole ones: it then waits for no other, and finds
+// its own data in its own caches. The results are the same either way.
+void RunHeads(Machine machine, std::span<SampledHead> heads) {
+  Workload work{std::ssize(heads), 0, 0};
+  int64_t longest = 0;
+  for (const SampledHead& head : heads) {
+    longest = std::max(longest, head.nanoseconds());
+    work.nanoseconds += head.nanoseconds();
+    work.scratch_bytes = std::max(work.scratch_bytes, head.SharedBytes() + head.WorkerBytes());
+  }
+  const int64_t threads = machine.executor.threads();
+  const bool alike = work.nanoseconds == longest * work.items;
+  if (threads == 1 || (alike && work.items % threads == 0) ||
+      work.nanoseconds >= 8 * threads * longest) {
+    return machine.executor.ForEach(
+        work, [heads](int64_t head, Arena arena) { heads[head].RunAlone(arena); });
+  }
+  while (!heads.empty()) heads = RunWave(machine, heads);
 }
 
 }  // namespace
@@ -108,7 +128,7 @@ void AttendSparse(Machine machine, const AttentionArgs& args, const SparseArgs& 
   }
   Fill(sparse.positions, int32_t{-1});
   Fill(sparse.probabilities, 0.0F);
-  for (std::span<SampledHead> rest = heads; !rest.empty();) rest = RunWave(machine, rest);
+  RunHeads(machine, heads);
   AttentionArgs dense_args = args;
   dense_args.requests = dense_requests;
   Attend(machine, dense_args);

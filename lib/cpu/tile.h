@@ -5,6 +5,7 @@
 #include <span>
 
 #include "cpu/cpu_codec.h"
+#include "cpu/prefetch.h"
 
 namespace kvs::cpu {
 
@@ -24,6 +25,7 @@ struct TileSide {
   Encoding encoding = Encoding::kF32;
   const CpuCodec* codec = nullptr;  // Read only for FibQuant.
   const uint8_t* scales = nullptr;  // [64] finite bf16, or null.
+  PrefetchQueue* queue = nullptr;   // If set, stepped through as well.
   bool transposed = false;          // An index that IsScannedByTables.
 };
 
@@ -31,6 +33,7 @@ struct TileSide {
 struct MeanRun {
   int end;
   const uint8_t* mean;
+  const float* scores = nullptr;  // Its product with each query row, and 3 spare; or null.
 };
 
 struct Tile {

@@ -149,7 +149,8 @@ class BlockAttention {
                     .columns = value_columns_,
                     .gain = kOnes.data(),
                     .offset = nullptr,
-                    .keep = keep_};
+                    .keep = keep_,
+                    .queue = values.queue};
     if (ReadsDirectly(values, rows_, value_columns_)) {
       const bool fp8 = values.encoding == Encoding::kFp8;
       return MultiplyValuesDirect(

@@ -58,7 +58,8 @@ class ScalarSearch {
         factor_(FixedPointFactor(codec.codec(), gain)) {}
 
   HWY_INLINE Ints operator()(const float* block) const {
-    const Ints value = hn::ConvertTo(kI32, hn::Floor(ScaleWithin(block, 2 * factor_, kScalarSearchReach)));
+    const Ints value =
+        hn::ConvertTo(kI32, hn::Floor(ScaleWithin(block, 2 * factor_, kScalarSearchReach)));
     return hn::And(hn::GatherOffset(kI32, table_, value), hn::Set(kI32, 0xFF));
   }
 
@@ -88,7 +89,7 @@ class GridSearch {
     Ints x[kShape.block_size];
     Ints code = hn::Zero(kI32);
     for (int j = 0; j < kShape.block_size; ++j) {
-      x[j] = hn::NearestInt(ScaleWithin(block + j * kLanes, factor_, 32767));
+      x[j] = RoundToInts(ScaleWithin(block + j * kLanes, factor_, 32767));
       if constexpr (kShape.signs) {
         code = hn::Or(code, hn::And(hn::BroadcastSignBit(x[j]),
                                     hn::Set(kI32, 1 << (kShape.sign_shift() + j))));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/kernels.h"
+#include "cpu/prefetch.h"
 #include "cpu/simd/simd.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,12 +19,14 @@ void RotateQueries(const CpuCodec& codec, const QuerySet& queries, float* tempor
 void CodeQueries(const CpuCodec& codec, bool tables, const QuerySet& queries, float* temporary);
 void Attend(TileSource& source, float softcap, const AttendBuffers& buffers);
 void Score(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
-           float* const* rows, int64_t origin);
-SpanWeight WeighSpan(float* scores, int64_t count, float softcap, uint32_t* packed);
-void SumWeights(const uint32_t* packed, int64_t row_stride, std::span<const float> factors,
+           const ScoreOutput& output);
+void WeighSpan(std::span<float* const> rows, int64_t count, float softcap, uint32_t* packed,
+               SpanWeight* weights);
+void SumWeights(const uint32_t* packed, int64_t stride, std::span<const float> factors,
                 int64_t count, float* weights);
 Tally TallyWeights(const float* weights, int64_t count, float certain_from);
-void ToChances(const float* weights, int64_t count, float factor, uint32_t* chances);
+int64_t Walk(const float* weights, int64_t count, float factor, uint32_t start, int32_t* taken,
+             float* biases);
 void FoldMaxima(const float* scores, int64_t count, float* maxima);
 int64_t FindAtLeast(const float* scores, int64_t count, float threshold, int32_t* found);
 

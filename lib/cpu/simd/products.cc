@@ -120,6 +120,7 @@ HWY_INLINE Floats ToFloats(Ints sum) { return hn::ConvertTo(kF32, sum); }
 
 template <int kRows, int kVectors, class Policy>
 HWY_INLINE void MultiplyTile(const Policy& policy, const Product& p, int64_t row, int64_t column) {
+  if (p.queue != nullptr) p.queue->Step();
   typename Policy::Sum sums[kRows][kVectors];
   const float* a[kRows];
   KVS_UNROLL
@@ -180,6 +181,7 @@ void DotKeys(const Product p, int64_t row, const TileSide keys) {
   constexpr int64_t kLineValues = kCacheLine / SizeOf(kType);
   const float* queries = static_cast<const float*>(p.a) + row * p.a_stride;
   for (int64_t token = 0; token < p.columns; token += kTokens) {
+    if (p.queue != nullptr) p.queue->Step();
     const uint8_t* rows[kTokens];
     for (int t = 0; t < kTokens; ++t) rows[t] = keys.Row(std::min(token + t, p.columns - 1));
     const uintptr_t ahead = keys.Ahead(rows[0]);

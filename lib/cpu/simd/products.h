@@ -20,6 +20,7 @@ struct Product {
   const float* gain;
   const float* offset;
   const float* keep;
+  PrefetchQueue* queue;  // Or null.
 };
 
 enum class Operands : uint8_t {

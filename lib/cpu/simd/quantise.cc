@@ -126,7 +126,7 @@ void QuantiseQuery(const CpuCodec& keys, float* query, float* temporary, float& 
 
   Ints sum = hn::Zero(kI32);
   for (int64_t i = 0; i < size; i += kLanes) {
-    const Ints rounded = hn::NearestInt(hn::Mul(LoadFloats(temporary + i), Splat(factor)));
+    const Ints rounded = RoundToInts(hn::Mul(LoadFloats(temporary + i), Splat(factor)));
     sum = hn::Add(sum, rounded);
     const hn::Rebind<int16_t, hn::ScalableTag<float>> as_words;
     const hn::Rebind<int8_t, hn::ScalableTag<float>> as_bytes;

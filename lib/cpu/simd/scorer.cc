@@ -40,7 +40,7 @@ void Scorer::Stage(const Tile& tile) {
   if (keys.scales != nullptr) LoadScales(keys, direct, scales_);
   if (tile.means.size() == 1) Prefetch(keys.Ahead(tile.means[0].mean), int64_t{2} * queries_.dim);
   if (direct) return;
-  if (keys.transposed) return StageTableCodes(keys, reinterpret_cast<uint8_t*>(buffers_.staged));
+
   if (ArithmeticOf(keys.encoding) != Arithmetic::kFloat)
     return StageCodedKeys(keys, buffers_.staged);
   for (int64_t token = 0; token < tile.count; token += kLanes) {
@@ -51,33 +51,19 @@ void Scorer::Stage(const Tile& tile) {
   }
 }
 
-// From the unrounded queries, four at a time. A lone mean's score fills just one vector.
-template <Type kType>
-void Scorer::ScoreMeans(const Tile& tile, const QuerySet& queries) const {
-  const int64_t dim = queries.dim;
+// A lone mean's score fills just one vector.
+void Scorer::ScoreMeans(const Tile& tile, const Chunk& chunk) const {
+  const QuerySet queries = queries_.Slice(chunk.first_row, chunk.rows);
   for (int64_t first = 0; first < queries.rows; first += 4) {
-    const float* rows[4];
-    for (int64_t r = 0; r < 4; ++r)
-      rows[r] = queries.plain + std::min(first + r, queries.rows - 1) * queries.stride;
     float* out = buffers_.mean_scores + first * ScoreBuffers::kStride;
     int64_t begin = 0;
     for (const MeanRun run : tile.means) {
-      Floats even[4];
-      Floats odd[4];
-      for (int r = 0; r < 4; ++r) even[r] = odd[r] = hn::Zero(kF32);
-      const auto add = [&](int64_t i, Floats(&sums)[4]) HWY_ATTR {
-        const Floats mean = LoadAs<kType>(kF32, run.mean + i * 2);
-        for (int r = 0; r < 4; ++r) sums[r] = hn::MulAdd(LoadFloats(rows[r] + i), mean, sums[r]);
-      };
-      int64_t i = 0;
-      for (; i + kLanes < dim; i += 2 * kLanes) {
-        add(i, even);
-        add(i + kLanes, odd);
-      }
-      if (i < dim) add(i, even);
-      for (int r = 0; r < 4; ++r) even[r] = hn::Add(even[r], odd[r]);
       float scores[4];
-      hn::StoreU(JoinEach<Adding>(even), kQuad, scores);
+      if (run.scores != nullptr) {
+        std::memcpy(scores, run.scores + chunk.first_row + first, sizeof(scores));
+      } else {
+        hn::StoreU(ScoreMean(queries, first, tile.mean_type, run.mean), kQuad, scores);
+      }
       const int64_t end = tile.means.size() == 1 ? 1 : run.end;
       for (; begin < end; begin += kLanes) {
         for (int r = 0; r < 4; ++r)
@@ -91,13 +77,7 @@ void Scorer::ScoreMeans(const Tile& tile, const QuerySet& queries) const {
 void Scorer::Multiply(const Tile& tile, const Chunk& chunk) {
   const TileSide& keys = tile.keys;
   const QuerySet queries = queries_.Slice(chunk.first_row, chunk.rows);
-  if (!tile.means.empty()) {
-    tile.mean_type == Type::kF16 ? ScoreMeans<Type::kF16>(tile, queries)
-                                 : ScoreMeans<Type::kBf16>(tile, queries);
-  }
-  if (keys.transposed)
-    return SumTables(*keys.codec, reinterpret_cast<const uint8_t*>(buffers_.staged), queries,
-                     buffers_.products);
+  if (!tile.means.empty()) ScoreMeans(tile, chunk);
   Product product{.a = keys.rotated() ? queries.coded : queries.plain,
                   .a_stride = keys.rotated() ? queries.coded_stride : queries.stride,
                   .c = buffers_.products,
@@ -107,7 +87,8 @@ void Scorer::Multiply(const Tile& tile, const Chunk& chunk) {
                   .columns = chunk.tokens,
                   .gain = kOnes.data(),
                   .offset = kZeros.data(),
-                  .keep = nullptr};
+                  .keep = nullptr,
+                  .queue = keys.queue};
   if (ReadsDirectly(keys, queries_.rows, queries.dim)) {
     const bool fp8 = keys.encoding == Encoding::kFp8;
     return MultiplyKeysDirect(
@@ -124,16 +105,23 @@ void Scorer::Multiply(const Tile& tile, const Chunk& chunk) {
 }
 
 void Score(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
-           float* const* rows, int64_t origin) {
+           const ScoreOutput& output) {
   [[maybe_unused]] const ScopedFlushToZero flush;
   Scorer scorer(queries, buffers);
   while (const Tile* tile = source.Next()) {
+    if (tile->keys.transposed) {
+      ScanByTables(*tile, queries, buffers, output);
+      continue;
+    }
     scorer.Stage(*tile);
     for (int64_t first = 0; first < queries.rows; first += kChunkRows) {
       const Chunk chunk{first, std::min<int64_t>(kChunkRows, queries.rows - first), tile->count};
       scorer.Multiply(*tile, chunk);
       for (int64_t r = 0; r < chunk.rows; ++r) {
-        float* out = rows[first + r] + (tile->position - origin);
+        const int64_t offset = tile->position - output.origin;
+        if (output.mean_scores != nullptr)
+          output.mean_scores[offset / kTileTokens * queries.rows + first + r] = scorer.MeanScore(r);
+        float* out = output.rows[first + r] + offset;
         scorer.Finish(*tile, r, tile->count == kTileTokens ? out : scorer.Products(r));
         if (tile->count < kTileTokens) std::copy_n(scorer.Products(r), tile->count, out);
       }

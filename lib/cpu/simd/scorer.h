@@ -1,6 +1,7 @@
 // Scores tiles of keys in any format, for attention and for scans.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "cpu/simd/convert.h"
@@ -40,6 +41,36 @@ HWY_INLINE void LoadScales(const TileSide& side, bool direct, float* scales) {
   }
 }
 
+template <Type kType>
+HWY_INLINE Quad DotFour(const QuerySet& queries, int64_t first, const uint8_t* mean) {
+  const int64_t dim = queries.dim;
+  const float* rows[4];
+  for (int64_t r = 0; r < 4; ++r)
+    rows[r] = queries.plain + std::min(first + r, queries.rows - 1) * queries.stride;
+  Floats even[4];
+  Floats odd[4];
+  for (int r = 0; r < 4; ++r) even[r] = odd[r] = hn::Zero(kF32);
+  const auto add = [&](int64_t i, Floats(&sums)[4]) HWY_ATTR {
+    const Floats values = LoadAs<kType>(kF32, mean + i * 2);
+    for (int r = 0; r < 4; ++r) sums[r] = hn::MulAdd(LoadFloats(rows[r] + i), values, sums[r]);
+  };
+  int64_t i = 0;
+  for (; i + kLanes < dim; i += 2 * kLanes) {
+    add(i, even);
+    add(i + kLanes, odd);
+  }
+  if (i < dim) add(i, even);
+  for (int r = 0; r < 4; ++r) even[r] = hn::Add(even[r], odd[r]);
+  return JoinEach<Adding>(even);
+}
+
+// The products of a mean with four unrounded queries from `first` on. Missing ones repeat the last.
+HWY_INLINE Quad ScoreMean(const QuerySet& queries, int64_t first, Type type, const uint8_t* mean) {
+  return type == Type::kF16 ? DotFour<Type::kF16>(queries, first, mean)
+                            : DotFour<Type::kBf16>(queries, first, mean);
+}
+
+// Not for a transposed index.
 class Scorer {
  public:
   Scorer(const QuerySet& queries, const ScoreBuffers& buffers)
@@ -51,6 +82,8 @@ class Scorer {
   void Multiply(const Tile& tile, const Chunk& chunk);
 
   float* Products(int64_t row) const { return buffers_.products + row * kTileTokens; }
+
+  float MeanScore(int64_t row) const { return buffers_.mean_scores[row * ScoreBuffers::kStride]; }
 
   // Writes the 64 scores of a row of the chunk, which may replace its products.
   HWY_INLINE void Finish(const Tile& tile, int64_t row, float* scores) const {
@@ -70,8 +103,7 @@ class Scorer {
   }
 
  private:
-  template <Type kType>
-  void ScoreMeans(const Tile& tile, const QuerySet& queries) const;
+  void ScoreMeans(const Tile& tile, const Chunk& chunk) const;
 
   const QuerySet queries_;
   const ScoreBuffers buffers_;

@@ -23,9 +23,7 @@ int64_t FindAtLeast(const float* scores, int64_t count, float threshold, int32_t
     uint64_t reached = 0;
     KVS_UNROLL
     for (int64_t i = 0; i < 64; i += kLanes) {
-      uint8_t bits[8] = {};
-      hn::StoreMaskBits(kF32, hn::Ge(LoadFloats(scores + at + i), Splat(threshold)), bits);
-      reached |= (kLanes > 8 ? uint64_t{LoadUnaligned<uint16_t>(bits)} : bits[0]) << i;
+      reached |= MaskBits(hn::Ge(LoadFloats(scores + at + i), Splat(threshold))) << i;
     }
     for (; reached != 0; reached &= reached - 1)
       *next++ = static_cast<int32_t>(at + std::countr_zero(reached));

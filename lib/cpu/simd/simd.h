@@ -57,15 +57,25 @@ HWY_INLINE Floats AsFloats(V v) {
 HWY_INLINE Floats Splat(float value) { return hn::Set(kF32, value); }
 HWY_INLINE Floats LoadFloats(const float* from) { return hn::LoadU(kF32, from); }
 HWY_INLINE void StoreFloats(Floats v, float* to) { hn::StoreU(v, kF32, to); }
+// For values that fit. Highway's NearestInt also mends overflow, which costs x86 two more steps.
+HWY_INLINE Ints RoundToInts(Floats v) {
+#if KVS_AVX512
+  return Ints{_mm512_cvtps_epi32(v.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return Ints{_mm256_cvtps_epi32(v.raw)};
+#else
+  return hn::NearestInt(v);
+#endif
+}
+
 HWY_INLINE float SumOf(Floats v) { return hn::GetLane(hn::SumOfLanes(kF32, v)); }
 HWY_INLINE float MaxOf(Floats v) { return hn::GetLane(hn::MaxOfLanes(kF32, v)); }
 
-// The address is an integer because it may lie past the end of anything; prefetches never fault.
-HWY_INLINE void Prefetch(uintptr_t address, int64_t bytes = 1) {
-  for (int64_t at = 0; at < bytes; at += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address + at), 0,
-                       2);  // NOLINT(performance-no-int-to-ptr)
-  }
+// Bit i is lane i.
+HWY_INLINE uint64_t MaskBits(hn::Mask<hn::ScalableTag<float>> mask) {
+  uint8_t bits[8] = {};
+  hn::StoreMaskBits(kF32, mask, bits);
+  return kLanes > 8 ? bits[0] | uint64_t{bits[1]} << 8 : bits[0];
 }
 
 // Keeps a vector in a register here. Otherwise compilers reload it for each use, or reorder long

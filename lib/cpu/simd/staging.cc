@@ -111,6 +111,7 @@ struct KeyStager {
     float* first_column = staged;
     uintptr_t ahead = keys.Ahead(rows);
     for (int64_t token = 0; token < kTileTokens; token += kLanes, rows += kLanes * stride) {
+      if (keys.queue != nullptr) keys.queue->Step();
       float* out = first_column + token;
       for (const uint8_t* chunk = rows; chunk < rows + stride; chunk += kChunkBytes) {
         Prefetch(ahead, kLanes * kChunkBytes);
@@ -177,6 +178,7 @@ struct ValueStager {
     const auto deal = DealOverBlocks();
 
     for (int64_t quad = 0; quad < kQuads; ++quad, out += out_stride) {
+      if (values.queue != nullptr) values.queue->Step();
       const uint8_t* packed = rows + quad * row_bytes;
       for (int64_t column = 0; column < columns; column += kVectorBytes, packed += kPackedBytes) {
         Prefetch(ahead, 4 * kPackedBytes);

@@ -17,7 +17,7 @@ const Kernels kKernels{
     .weigh_span = WeighSpan,
     .sum_weights = SumWeights,
     .tally = TallyWeights,
-    .to_chances = ToChances,
+    .walk = Walk,
     .fold_maxima = FoldMaxima,
     .find_at_least = FindAtLeast,
 };

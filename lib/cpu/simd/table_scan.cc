@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/simd/scorer.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
@@ -15,79 +17,162 @@ constexpr int kVectors = kVectorBytes < kTileTokens ? 2 : 1;
 
 constexpr int TableBits(const Codec& index) { return index.format.codewords <= 16 ? 4 : 5; }
 
-// Summing bytes would need widening at every step. Instead the kernel keeps their sum modulo 256
-// and a tree of their rounded averages, which stays within 256 of it; together they give the sum
-// exactly.
-template <int kBits, int kLevels>
-HWY_INLINE void SumGroup(const int8_t* tables, const uint8_t* codes, Bytes (&average)[kVectors],
-                         Bytes (&wrapped)[kVectors]) {
-  if constexpr (kLevels == 0) {
-    ByteTable<kBits> table;
-    table.Load(tables);
-    for (int v = 0; v < kVectors; ++v) {
-      average[v] = table[hn::LoadU(kU8, codes + v * kVectorBytes)];
-      wrapped[v] = hn::Add(wrapped[v], average[v]);
-      Pin(wrapped[v]);
-    }
-  } else {
-    constexpr int64_t kHalf = 1 << (kLevels - 1);
-    Bytes second[kVectors];
-    SumGroup<kBits, kLevels - 1>(tables, codes, average, wrapped);
-    SumGroup<kBits, kLevels - 1>(tables + (kHalf << kBits), codes + kHalf * kTileTokens, second,
-                                 wrapped);
-    for (int v = 0; v < kVectors; ++v) {
-      average[v] = hn::AverageRound(average[v], second[v]);
-      Pin(average[v]);
+// Unpacks a transposed index into [blocks, 64] bytes.
+void StageCodes(const uint8_t* bytes, int64_t blocks, int bits, uint8_t* staged) {
+  const auto load = [bytes](int64_t at)
+                        HWY_ATTR { return hn::BitCast(kU16, hn::LoadU(kU8, bytes + at)); };
+  const Bytes mask = hn::Set(kU8, static_cast<uint8_t>((1 << bits) - 1));
+  int64_t block = 0;
+  for (; bits == 4 && block + 4 <= blocks; block += 4) {
+    KVS_UNROLL
+    for (int64_t at = 0; at < int64_t{2} * kTileTokens; at += kVectorBytes) {
+      const auto pair = load(block / 2 * kTileTokens + at);
+      uint8_t* even = staged + block * kTileTokens + at + RoundDown(at, kTileTokens);
+      hn::StoreU(hn::And(AsBytes(pair), mask), kU8, even);
+      hn::StoreU(hn::And(AsBytes(hn::ShiftRight<4>(pair)), mask), kU8, even + kTileTokens);
     }
   }
+  for (; block < blocks; ++block) {
+    const int64_t row = (block * bits >> 3) * kTileTokens;
+    const int shift = static_cast<int>(block * bits & 7);
+    for (int64_t token = 0; token < kTileTokens; token += kVectorBytes) {
+      Bytes codes = AsBytes(hn::ShiftRightSame(load(row + token), shift));
+      if (shift + bits > 8) {
+        const Bytes rest = AsBytes(hn::ShiftLeftSame(load(row + kTileTokens + token), 8 - shift));
+        const Bytes low_bits = hn::Set(kU8, static_cast<uint8_t>(0xFF >> shift));
+        codes = hn::Or(hn::And(low_bits, codes), hn::AndNot(low_bits, rest));
+      }
+      hn::StoreU(hn::And(codes, mask), kU8, staged + block * kTileTokens + token);
+    }
+  }
+  if (blocks % kLeastGroup != 0)
+    std::fill(staged + blocks * kTileTokens, staged + RoundUp(blocks, kLeastGroup) * kTileTokens,
+              0);
 }
 
-// Adds groups of 2^kLevels blocks while they fit. `sums` are words, in the order that interleaving
-// leaves.
-template <int kBits, int kLevels>
-HWY_INLINE void AddGroups(const int8_t* tables, const uint8_t* codes, int64_t& block,
-                          int64_t blocks, Words (&sums)[2 * kVectors]) {
-  constexpr int kGroup = 1 << kLevels;
-  const Bytes group_minus_one = AsBytes(hn::Set(kU16, 0xFF00 + kGroup));
-  for (; block + kGroup <= blocks; block += kGroup) {
+// Sums one query's table entries for kVectors vectors of tokens.
+//
+// Adding bytes would need widening at every step. Instead it keeps a tree of their rounded
+// averages, which alone is the rough sum, and their sum modulo 256, which makes that exact.
+template <int kBits, bool kExact>
+class TableSum {
+ public:
+  HWY_INLINE TableSum(const int8_t* tables, const uint8_t* codes, int64_t blocks)
+      : tables_(tables), codes_(codes) {
+    for (Words& sum : sums_) sum = hn::Zero(kI16);
+    int64_t block = 0;
+    for (; block + 32 <= blocks; block += 32) AddGroup<5>(block);
+    for (; block + 16 <= blocks; block += 16) AddGroup<4>(block);
+    for (; block < blocks; block += kLeastGroup) AddGroup<2>(block);
+  }
+
+  // Vector `v` of the 4 * kVectors.
+  HWY_INLINE Floats operator[](int64_t v) const {
+    const Words zero = hn::Zero(kI16);
+    const Words lanes = v % 2 == 0 ? hn::InterleaveLower(kI16, sums_[v / 2], zero)
+                                   : hn::InterleaveUpper(kI16, sums_[v / 2], zero);
+    return hn::ConvertTo(kF32, AsInts(lanes));
+  }
+
+ private:
+  template <int kLevels>
+  HWY_INLINE void Average(int64_t block, Bytes (&average)[kVectors],
+                          Bytes (&wrapped)[kVectors]) const {
+    if constexpr (kLevels == 0) {
+      ByteTable<kBits> table;
+      table.Load(tables_ + (block << kBits));
+      for (int v = 0; v < kVectors; ++v) {
+        average[v] = table[hn::LoadU(kU8, codes_ + block * kTileTokens + v * kVectorBytes)];
+        if constexpr (kExact) wrapped[v] = hn::Add(wrapped[v], average[v]);
+        if constexpr (kExact) Pin(wrapped[v]);
+      }
+    } else {
+      Bytes second[kVectors];
+      Average<kLevels - 1>(block, average, wrapped);
+      Average<kLevels - 1>(block + (1 << (kLevels - 1)), second, wrapped);
+      for (int v = 0; v < kVectors; ++v) {
+        average[v] = hn::AverageRound(average[v], second[v]);
+        Pin(average[v]);
+      }
+    }
+  }
+
+  template <int kLevels>
+  HWY_INLINE void AddGroup(int64_t block) {
+    constexpr int kGroup = 1 << kLevels;
+    const Bytes group_minus_one = AsBytes(hn::Set(kU16, 0xFF00 + kGroup));
+    const auto in_order = [deal = DealOverBlocks()](Bytes bytes) HWY_ATTR {
+      return kBlocks > 1 ? AsBytes(hn::TableLookupLanes(AsInts(bytes), deal)) : bytes;
+    };
     Bytes average[kVectors];
     Bytes wrapped[kVectors];
     for (Bytes& sum : wrapped) sum = hn::Zero(kU8);
-    SumGroup<kBits, kLevels>(tables + (block << kBits), codes + block * kTileTokens, average,
-                             wrapped);
+    Average<kLevels>(block, average, wrapped);
     for (int64_t v = 0; v < kVectors; ++v) {
-      const Bytes excess = hn::Sub(hn::ShiftLeft<kLevels>(average[v]), wrapped[v]);
-      sums[2 * v] = hn::Add(
-          sums[2 * v], DotBytePairs(hn::InterleaveLower(kU8, average[v], excess), group_minus_one));
-      sums[2 * v + 1] =
-          hn::Add(sums[2 * v + 1],
-                  DotBytePairs(hn::InterleaveUpper(kU8, average[v], excess), group_minus_one));
+      // Each level rounds up by a quarter on average, and by a half at most.
+      const Bytes excess = kExact
+                               ? in_order(hn::Sub(hn::ShiftLeft<kLevels>(average[v]), wrapped[v]))
+                               : hn::Set(kU8, kGroup * kLevels / 4);
+      const Bytes ordered = in_order(average[v]);
+      // A rough sum of padding and little else could fall below 0.
+      const auto add = [](Words sum, Words group) HWY_ATTR {
+        return hn::Add(sum, kExact ? group : hn::Max(group, hn::Zero(kI16)));
+      };
+      sums_[2 * v] = add(sums_[2 * v],
+                         DotBytePairs(hn::InterleaveLower(kU8, ordered, excess), group_minus_one));
+      sums_[2 * v + 1] =
+          add(sums_[2 * v + 1],
+              DotBytePairs(hn::InterleaveUpper(kU8, ordered, excess), group_minus_one));
     }
   }
-}
 
-template <int kBits>
-void SumTablesOf(int64_t blocks, const uint8_t* staged, const QuerySet& queries, float* products) {
-  for (int64_t row = 0; row < queries.rows; ++row) {
+  const int8_t* tables_;
+  const uint8_t* codes_;
+  Words sums_[2 * kVectors];
+};
+
+template <int kBits, bool kExact>
+HWY_NOINLINE void ScanTile(const Tile& tile, const QuerySet& queries, const ScoreBuffers& buffers,
+                           const ScoreOutput& output) {
+  const Codec& codec = tile.keys.codec->codec();
+  const int64_t blocks = codec.blocks();
+  const int64_t rows = queries.rows;
+  const int64_t offset = tile.position - output.origin;
+  const uint8_t* const mean = tile.means[0].mean;
+  auto* const staged = reinterpret_cast<uint8_t*>(buffers.staged);
+  // The mean, codes and scales are adjacent. Each row prefetches its share of those to come.
+  uintptr_t ahead = tile.keys.Ahead(mean);
+  const uintptr_t ahead_end = tile.keys.Ahead(tile.keys.scales) + kTileTokens * kScaleBytes;
+  const uint32_t share = static_cast<uint32_t>(ahead_end - ahead) / static_cast<uint32_t>(rows) + 1;
+  uintptr_t due = ahead;
+
+  StageCodes(tile.keys.rows, blocks, codec.format.code_bits(), staged);
+  HWY_ALIGN float scales[kTileTokens];
+  KVS_UNROLL
+  for (int64_t at = 0; at < kTileTokens; at += kLanes)
+    StoreFloats(LoadAs<Type::kBf16>(kF32, tile.keys.scales + at * kScaleBytes), scales + at);
+  float mean_scores[4];
+  for (int64_t row = 0; row < rows; ++row) {
+    for (due = std::min(due + share, ahead_end); ahead < due; ahead += kCacheLine) Prefetch(ahead);
+    if (row % 4 == 0) hn::StoreU(ScoreMean(queries, row, tile.mean_type, mean), kQuad, mean_scores);
+    if (output.mean_scores != nullptr)
+      output.mean_scores[offset / kTileTokens * rows + row] = mean_scores[row % 4];
     const auto* tables =
         reinterpret_cast<const int8_t*>(queries.coded + row * queries.coded_stride);
+    float* const out = tile.count == kTileTokens ? output.rows[row] + offset : buffers.products;
     for (int64_t token = 0; token < kTileTokens; token += kVectors * kVectorBytes) {
-      Words sums[2 * kVectors];
-      for (Words& sum : sums) sum = hn::Zero(kI16);
-      int64_t block = 0;
-      AddGroups<kBits, 5>(tables, staged + token, block, blocks, sums);
-      AddGroups<kBits, 4>(tables, staged + token, block, blocks, sums);
-      AddGroups<kBits, 2>(tables, staged + token, block, blocks, sums);
+      const TableSum<kBits, kExact> sum(tables, staged + token, blocks);
       const Floats gain = Splat(queries.gains[row]);
-      const Floats offset = Splat(queries.offsets[row]);
+      const Floats bias = Splat(queries.offsets[row]);
+      const Floats mean_score = Splat(mean_scores[row % 4]);
       KVS_UNROLL
-      for (int64_t v = 0; v < int64_t{4} * kVectors; ++v, products += kLanes) {
-        const Words zero = hn::Zero(kI16);
-        const Words lanes = v % 2 == 0 ? hn::InterleaveLower(kI16, sums[v / 2], zero)
-                                       : hn::InterleaveUpper(kI16, sums[v / 2], zero);
-        StoreFloats(hn::MulAdd(hn::ConvertTo(kF32, AsInts(lanes)), gain, offset), products);
+      for (int64_t v = 0; v < int64_t{4} * kVectors; ++v) {
+        const int64_t at = token + v * kLanes;
+        StoreFloats(hn::MulAdd(hn::MulAdd(sum[v], gain, bias), LoadFloats(scales + at), mean_score),
+                    out + at);
       }
     }
+    if (tile.count < kTileTokens) std::copy_n(out, tile.count, output.rows[row] + offset);
   }
 }
 
@@ -99,7 +184,7 @@ void BuildTables(const CpuCodec& index, float* query, float* temporary, float& g
   const int64_t k = codec.format.block_size;
   const int64_t blocks = codec.blocks();
   const int64_t entries = 1 << TableBits(codec);
-  Floats largest = Splat(1e-30F);
+  Floats largest = hn::Zero(kF32);
   for (int64_t block = 0; block < blocks; ++block) {
     for (int64_t entry = 0; entry < entries; entry += kLanes) {
       Floats sum = hn::Zero(kF32);
@@ -112,61 +197,22 @@ void BuildTables(const CpuCodec& index, float* query, float* temporary, float& g
     }
   }
   gain = MaxOf(largest) / (kTableBias - 1);
+  const Floats steps = Splat(gain > 1e-37F ? 1 / gain : 0);
   offset = -gain * kTableBias * static_cast<float>(blocks);
   auto* tables = reinterpret_cast<uint8_t*>(query);
   const hn::Rebind<uint8_t, hn::ScalableTag<float>> as_bytes;
   for (int64_t at = 0; at < blocks * entries; at += kLanes) {
-    const Floats entry = hn::MulAdd(LoadFloats(temporary + at), Splat(1 / gain), Splat(kTableBias));
-    hn::StoreU(hn::DemoteTo(as_bytes, hn::NearestInt(entry)), as_bytes, tables + at);
+    const Floats entry = hn::MulAdd(LoadFloats(temporary + at), steps, Splat(kTableBias));
+    hn::StoreU(hn::DemoteTo(as_bytes, RoundToInts(entry)), as_bytes, tables + at);
   }
   std::fill(tables + blocks * entries, tables + QuerySet::TableBytes(codec), 0);
 }
 
-void StageTableCodes(const TileSide& index, uint8_t* staged) {
-  const int bits = index.codec->codec().format.code_bits();
-  const int64_t blocks = index.codec->codec().blocks();
-  const uint8_t* const bytes = index.rows;
-  const uintptr_t ahead = index.Ahead(bytes);
-  const auto deal = DealOverBlocks();
-  const auto load = [&](int64_t at) HWY_ATTR {
-    const Ints lanes = AsInts(hn::LoadU(kU8, bytes + at));
-    return hn::BitCast(kU16, kBlocks > 1 ? hn::TableLookupLanes(lanes, deal) : lanes);
-  };
-  const Bytes mask = hn::Set(kU8, static_cast<uint8_t>((1 << bits) - 1));
-  int64_t block = 0;
-  for (; bits == 4 && block + 2 <= blocks; block += 2) {
-    const int64_t row = block / 2 * kTileTokens;
-    Prefetch(ahead + row);
-    for (int64_t token = 0; token < kTileTokens; token += kVectorBytes) {
-      const auto pair = load(row + token);
-      hn::StoreU(hn::And(AsBytes(pair), mask), kU8, staged + 2 * row + token);
-      hn::StoreU(hn::And(AsBytes(hn::ShiftRight<4>(pair)), mask), kU8,
-                 staged + 2 * row + kTileTokens + token);
-    }
-  }
-  for (; block < blocks; ++block) {
-    const int64_t row = block * bits / 8 * kTileTokens;
-    const int shift = static_cast<int>(block * bits % 8);
-    Prefetch(ahead + row);
-    for (int64_t token = 0; token < kTileTokens; token += kVectorBytes) {
-      Bytes codes = AsBytes(hn::ShiftRightSame(load(row + token), shift));
-      if (shift + bits > 8) {
-        const Bytes rest = AsBytes(hn::ShiftLeftSame(load(row + kTileTokens + token), 8 - shift));
-        codes = hn::IfVecThenElse(hn::Set(kU8, static_cast<uint8_t>(0xFF >> shift)), codes, rest);
-      }
-      hn::StoreU(hn::And(codes, mask), kU8, staged + block * kTileTokens + token);
-    }
-  }
-  if (blocks % kLeastGroup != 0)
-    std::fill(staged + blocks * kTileTokens, staged + RoundUp(blocks, kLeastGroup) * kTileTokens,
-              0);
-}
-
-void SumTables(const CpuCodec& index, const uint8_t* staged, const QuerySet& queries,
-               float* products) {
-  const int64_t blocks = RoundUp(index.codec().blocks(), kLeastGroup);
-  if (TableBits(index.codec()) == 4) return SumTablesOf<4>(blocks, staged, queries, products);
-  SumTablesOf<5>(blocks, staged, queries, products);
+void ScanByTables(const Tile& tile, const QuerySet& queries, const ScoreBuffers& buffers,
+                  const ScoreOutput& output) {
+  if (TableBits(tile.keys.codec->codec()) == 4)
+    return (output.rough ? ScanTile<4, false> : ScanTile<4, true>)(tile, queries, buffers, output);
+  (output.rough ? ScanTile<5, false> : ScanTile<5, true>)(tile, queries, buffers, output);
 }
 
 }  // namespace kvs::cpu::KVS_ISA

@@ -10,12 +10,8 @@ namespace kvs::cpu::KVS_ISA {
 // Turns a rotated query into its tables, in place. A score is then gain * sum + offset.
 void BuildTables(const CpuCodec& index, float* query, float* temporary, float& gain, float& offset);
 
-// Unpacks a transposed side into [blocks, 64] bytes.
-void StageTableCodes(const TileSide& index, uint8_t* staged);
-
-// Writes [queries.rows, 64] products.
-void SumTables(const CpuCodec& index, const uint8_t* staged, const QuerySet& queries,
-               float* products);
+void ScanByTables(const Tile& tile, const QuerySet& queries, const ScoreBuffers& buffers,
+                  const ScoreOutput& output);
 
 }  // namespace kvs::cpu::KVS_ISA
 HWY_AFTER_NAMESPACE();
