@@ -47,8 +47,10 @@ def test_a_missing_library_is_explained(tmp_path):
     assert re.search("ImportError: cannot load .*absent.so.*KVSIFT_LIBRARY", run.stderr)
 
 
-def test_the_manuals_first_example_runs():
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+def test_the_manuals_numpy_examples_run():
+    manual = (ROOT / "docs/python.md").read_text().partition("## transformers")[0]
     names = {}
-    exec(example[1], names)
-    assert names["out"].shape == (1, 32, 128)
+    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(example, names)
+    assert names["out"].shape == names["listed"].shape == (1, 32, 128)
+    assert names["indices"][0] == 42

@@ -68,7 +68,8 @@ def test_a_real_model_finds_a_pass_key_in_its_longest_context_with_a_5_percent_b
         runner.config, budget=0.05, always_sparse=True, keep_reports=True
     )
     with torch.no_grad():  # The dense prefill never sees the question.
-        runner.base_model(torch.tensor([context]), past_key_values=cache)
+        for chunk in torch.tensor([context]).split(1024, dim=1):
+            runner.base_model(chunk, past_key_values=cache)
     sealed = cache.sequences[0].index(0).coded
     assert sealed.start <= len(before) < len(before + fact) <= sealed.stop
 
