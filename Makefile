@@ -1,0 +1,77 @@
+# Each target installs what it lacks: Debian packages with apt-get, Python packages into build/venv.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+VENV ?= build/venv
+IN_TREE := PYTHONPATH=bindings/python KVSIFT_LIBRARY=$(CURDIR)/build/release/libkvsift.so
+INSTALL := .ci/install-packages
+SOURCES = $(shell find include lib src tests docs -name '*.h' -o -name '*.c' -o -name '*.cc')
+
+.PHONY: all setup demo test test-native test-python test-sanitized test-avx512 test-neon \
+	lint lint-native lint-python format bench quality clean
+.NOTPARALLEL:
+
+all: build/release/build.ninja
+	cmake --build --preset release -j $(JOBS) --target kvsift
+
+setup:
+	@$(INSTALL) g++ cmake ninja-build libabsl-dev libhwy-dev libgtest-dev libdlpack-dev
+
+build/%/build.ninja: | setup
+	cmake --preset $*
+
+$(VENV)/ready: tests/requirements.txt
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(INSTALL) python3 python3-venv
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --no-compile --requirement tests/requirements.txt
+	touch $@
+
+demo: build/release/build.ninja
+	cmake --build --preset release -j $(JOBS) --target kvsift_demo
+	build/release/docs/examples/kvsift_demo docs/examples/data/smollm2_trace.bin
+
+test: test-native test-python
+
+test-native: build/release/build.ninja
+	cmake --build --preset release -j $(JOBS)
+	ctest --preset release -j $(JOBS)
+
+test-python: all $(VENV)/ready
+	$(IN_TREE) $(VENV)/bin/python -m pytest -q
+
+test-sanitized: build/asan/build.ninja
+	cmake --build --preset asan -j $(JOBS)
+	ctest --preset asan -j $(JOBS) -E Heavy
+
+# For machines that lack these instruction sets. FILTER is a GoogleTest filter.
+test-avx512: FILTER ?= *Golden*avx512*:*Emulated*
+test-avx512: build/release/build.ninja
+	cmake --build --preset release -j $(JOBS)
+	tests/emulate/avx512.sh build/release/tests/kvsift_api_tests '--gtest_filter=$(FILTER)'
+
+test-neon: FILTER ?= -*Heavy*
+test-neon: | setup
+	tests/emulate/neon.sh '--gtest_filter=$(FILTER)'
+
+lint: lint-native lint-python
+
+lint-native: build/tidy/build.ninja
+	@$(INSTALL) clang-format clang-tidy python3
+	clang-format --dry-run --Werror $(SOURCES)
+	$(PYTHON) .ci/tidy.py build/tidy $(JOBS)
+
+lint-python: $(VENV)/ready
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+
+format: $(VENV)/ready
+	clang-format -i $(SOURCES)
+	$(VENV)/bin/ruff format
+
+# ARGS go to the tool; try ARGS=--help.
+bench quality: all $(VENV)/ready
+	$(IN_TREE) $(VENV)/bin/python -m tests.$@ $(ARGS)
+
+clean:
+	rm -rf build

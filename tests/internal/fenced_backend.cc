@@ -1,0 +1,70 @@
+#include "fenced_backend.h"
+
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "cpu/cpu_backend.h"
+
+namespace kvs::test {
+
+class FencedBackend::Memory final : public DeviceBuffer, public AddressRange {
+ public:
+  Memory(FencedBackend& backend, int64_t bytes)
+      : backend_(backend),
+        bytes_(bytes),
+        data_(mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    backend_.mappings_[data_] = bytes;
+  }
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+
+  ~Memory() override {
+    backend_.mappings_.erase(data_);
+    munmap(data_, bytes_);
+  }
+
+  uint8_t* data() const override { return static_cast<uint8_t*>(data_); }
+  void Upload(int64_t offset, const void* from, int64_t bytes) noexcept override {
+    backend_.Open([&] { std::memcpy(data() + offset, from, bytes); });
+  }
+
+  // Fresh and returned memory is all NaN, so a kernel that reads an unused slot shows it.
+  Status Commit(int64_t offset, int64_t bytes) override {
+    KVS_TRY(backend_.Spend());
+    Decommit(offset, bytes);
+    return OkStatus();
+  }
+  void Decommit(int64_t offset, int64_t bytes) noexcept override {
+    backend_.Open([&] { std::memset(data() + offset, 0xFF, bytes); });
+  }
+
+ private:
+  FencedBackend& backend_;
+  int64_t bytes_;
+  void* data_;
+};
+
+FencedBackend::FencedBackend() : inner_(*cpu::MakeBackend({})) {}
+
+void FencedBackend::Open(const std::function<void()>& body) {
+  for (const auto& [data, bytes] : mappings_) mprotect(data, bytes, PROT_READ | PROT_WRITE);
+  body();
+  for (const auto& [data, bytes] : mappings_) mprotect(data, bytes, PROT_NONE);
+}
+
+Status FencedBackend::Spend() {
+  return allowed_-- > 0 ? OkStatus() : Exhausted("the device is out of memory");
+}
+
+StatusOr<std::unique_ptr<DeviceBuffer>> FencedBackend::Allocate(int64_t bytes) {
+  KVS_TRY(Spend());
+  return std::make_unique<Memory>(*this, bytes);
+}
+
+StatusOr<std::unique_ptr<AddressRange>> FencedBackend::ReserveAddresses(int64_t bytes) {
+  KVS_TRY(Spend());
+  return std::make_unique<Memory>(*this, bytes);
+}
+
+}  // namespace kvs::test
