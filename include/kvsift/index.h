@@ -33,7 +33,7 @@ enum kvs_index_flag {
 /** Options of kvs_index_create(). */
 typedef struct kvs_index_options {
   uint64_t struct_size; /**< `sizeof(kvs_index_options)`. */
-  /** A FibQuant format; "fib1" by default. Formats of at most 32 codewords, such as "fib1" and
+  /** A FibQuant format; "fib1" by default. Small codebooks, such as "fib1" and
    * "fib(4,32)", are scanned fastest, and then the other named ones. */
   const char* format;
   const char* value_format; /**< How to keep the values (see codec.h); by default, as given. */
@@ -171,7 +171,7 @@ KVS_API void kvs_query_destroy(kvs_query* query);
 
 /**
  * Scores every token, for all heads in one pass. The scan rounds its tables, which adds an error
- * of about 1% of the scores' spread.
+ * of 1% to 2% of the scores' spread.
  * @param index An index.
  * @param query Prepared queries.
  * @param scores Output: `[rows, q_heads, tokens]` f32.

@@ -39,7 +39,8 @@ enum kvs_sparse_flag {
 typedef struct kvs_sparse_options {
   uint64_t struct_size;  /**< `sizeof(kvs_sparse_options)`. */
   int64_t budget_tokens; /**< How many sealed tokens each KV head reads. */
-  /** The same as a share of each sequence's tokens, new ones included: above 0 and at most 1. */
+  /** The same as a share of each sequence's tokens, new ones included: above 0 and at most 1. It is
+   * rounded to the nearest count, and raised to #KVS_LEAST_SHARE_TOKENS. */
   double budget_share;
   /** With the layer, the KV head and the sequence's length, this decides the draw. */
   uint64_t seed;

@@ -31,10 +31,13 @@ struct SideLayout {
 };
 
 // A small codebook is scanned through a table for each block, and a vector of tokens at a time, so
-// its index holds byte j of all 64 tokens together. The limit on blocks keeps sums in 16 bits.
+// its index holds byte j of all 64 tokens together. Above 3 bits a value, tables of bytes would be
+// too coarse, and above 256 blocks their sums would pass 16 bits.
 inline constexpr int kMostTableCodewords = 32;
 inline bool IsScannedByTables(const Codec& index) {
-  return index.format.codewords <= kMostTableCodewords && index.blocks() <= 256;
+  const Format& format = index.format;
+  return format.codewords <= kMostTableCodewords && format.code_bits() <= 3 * format.block_size &&
+         index.blocks() <= 256;
 }
 
 struct PageLayout {
