@@ -1,4 +1,5 @@
-// Shows what each format costs and saves on a real model's attention, then times a long context.
+// Shows what each format and budget costs and saves on a real model's attention, then times a long
+// context.
 //
 //   kvsift_demo TRACE [TIMED_TOKENS]
 //
@@ -34,10 +35,20 @@ typedef struct {
   Array values;
 } Trace;
 
+// How to store a cache and attend to it.
+typedef struct {
+  const char* keys;
+  const char* values;
+  const char* index;  // Null for dense attention.
+  double budget;      // A share of the context.
+  int32_t rule;
+} Method;
+
 // A cache of one layer, with one sequence.
 typedef struct {
   kvs_cache* cache;
   kvs_sequence* sequence;
+  const Method* method;
 } Store;
 
 static void fail(const char* subject, const char* problem) {
@@ -108,16 +119,17 @@ static Trace read_trace(const char* path) {
   return trace;
 }
 
-static Store new_store(kvs_context* context, const Array* like, const char* keys,
-                       const char* values, int64_t tokens) {
+static Store new_store(kvs_context* context, const Array* like, const Method* method,
+                       int64_t tokens) {
   const kvs_layer layer = {.struct_size = sizeof layer,
                            .kv_heads = like->shape[1],
                            .key_dim = like->shape[2],
-                           .keys = keys,
-                           .values = values};
+                           .keys = method->keys,
+                           .values = method->values,
+                           .index = method->index};
   const kvs_layer* layers[] = {&layer};
   const kvs_cache_options options = {.struct_size = sizeof options, .max_tokens = tokens};
-  Store store;
+  Store store = {.method = method};
   check(kvs_cache_create(context, layers, 1, &options, &store.cache));
   check(kvs_sequence_create(store.cache, &store.sequence));
   return store;
@@ -143,15 +155,37 @@ static void append(const Store* store, Array keys, Array values) {
 static void attend(const Store* store, Array queries, Array output) {
   const kvs_tensor q = tensor_of(&queries);
   const kvs_tensor out = tensor_of(&output);
-  check(kvs_batch_attend(&store->sequence, 1, NULL, 0, &q, NULL, NULL, NULL, &out, NULL));
+  if (store->method->index == NULL) {
+    check(kvs_batch_attend(&store->sequence, 1, NULL, 0, &q, NULL, NULL, NULL, &out, NULL));
+    return;
+  }
+  // Without the flag, a short context might go dense, and its row would not show sampling.
+  const kvs_sparse_options sparse = {.struct_size = sizeof sparse,
+                                     .budget_share = store->method->budget,
+                                     .rule = store->method->rule,
+                                     .flags = KVS_SPARSE_ALWAYS};
+  check(kvs_batch_attend_sparse(&store->sequence, 1, NULL, 0, &q, NULL, NULL, NULL, &sparse, &out,
+                                NULL));
+}
+
+static void print_method_headings(void) { printf("  keys  values index      reads      "); }
+
+static void print_method(const Method* method) {
+  printf("  %-5s %-6s ", method->keys, method->values);
+  if (method->index == NULL) {
+    printf("%-10s %-11s", "-", "all");
+  } else {
+    printf("%-10s %2.0f%% %-7s", method->index, 100 * method->budget,
+           method->rule == KVS_RULE_TOP_K ? "top-k" : "sampled");
+  }
 }
 
 // Decodes the trace's queries one at a time, as a model would. Returns the cache's final bytes.
-static int64_t replay(kvs_context* context, const Trace* trace, const char* keys,
-                      const char* values, const Array* output) {
+static int64_t replay(kvs_context* context, const Trace* trace, const Method* method,
+                      const Array* output) {
   const int64_t tokens = trace->keys.shape[0];
   const int64_t prompt = tokens - trace->queries.shape[0];
-  const Store store = new_store(context, &trace->keys, keys, values, tokens);
+  const Store store = new_store(context, &trace->keys, method, tokens);
   append(&store, rows_of(&trace->keys, 0, prompt), rows_of(&trace->values, 0, prompt));
   for (int64_t token = prompt; token < tokens; ++token) {
     append(&store, rows_of(&trace->keys, token, 1), rows_of(&trace->values, token, 1));
@@ -174,27 +208,43 @@ static double relative_error(const Array* actual, const Array* exact) {
   return sqrt(error / norm);
 }
 
-static void compare_formats(kvs_context* context, const Trace* trace) {
-  static const char* const kFormats[][2] = {{"f16", "f16"},   {"bf16", "bf16"}, {"fp8", "fp8"},
-                                            {"fib8", "fib8"}, {"fib6", "fib6"}, {"fib5", "fib5"},
-                                            {"fib5", "fib4"}, {"fib4", "fib4"}, {"fib3", "fib3"},
-                                            {"fib2", "fib2"}, {"fib1", "fib1"}};
+static void compare_methods(kvs_context* context, const Trace* trace) {
+  static const Method kExact = {.keys = "f32", .values = "f32"};
+  static const Method kMethods[] = {{.keys = "f16", .values = "f16"},
+                                    {.keys = "bf16", .values = "bf16"},
+                                    {.keys = "fp8", .values = "fp8"},
+                                    {.keys = "fib8", .values = "fib8"},
+                                    {.keys = "fib6", .values = "fib6"},
+                                    {.keys = "fib5", .values = "fib5"},
+                                    {.keys = "fib5", .values = "fib4"},
+                                    {.keys = "fib4", .values = "fib4"},
+                                    {.keys = "fib3", .values = "fib3"},
+                                    {.keys = "fib2", .values = "fib2"},
+                                    {.keys = "fib1", .values = "fib1"},
+                                    {"f16", "f16", "fib1", 0.1, KVS_RULE_TOP_K},
+                                    {"f16", "f16", "fib1", 0.1, KVS_RULE_SAMPLE},
+                                    {"f16", "f16", "fib(4,32)", 0.1, KVS_RULE_SAMPLE},
+                                    {"f16", "f16", "fib2", 0.1, KVS_RULE_SAMPLE},
+                                    {"fib4", "fib4", "fib1", 0.1, KVS_RULE_SAMPLE},
+                                    {"fib4", "fib4", "fib1", 0.25, KVS_RULE_SAMPLE}};
   const int64_t* shape = trace->queries.shape;
   const Array exact = new_array(shape[0], shape[1], shape[2], 32);
   const Array output = new_array(shape[0], shape[1], shape[2], 32);
-  const double f16_bytes = (double)replay(context, trace, "f32", "f32", &exact) / 2;
+  const double f16_bytes = (double)replay(context, trace, &kExact, &exact) / 2;
 
   printf("A real layer: %" PRId64 " tokens, %" PRId64 " query heads, %" PRId64
          " KV heads of size %" PRId64 ".\n",
          trace->keys.shape[0], shape[1], trace->keys.shape[1], shape[2]);
-  printf("Bytes count the whole cache, with its 16-bit first and recent pages.\n");
+  printf("Bytes count the whole cache, with its 16-bit first and recent pages and any index.\n");
   printf("Error is the relative L2 error of the last %" PRId64 " outputs, against f32.\n\n",
          shape[0]);
-  printf("  keys  values      bytes  smaller    error\n");
-  for (size_t i = 0; i < COUNT(kFormats); ++i) {
-    const int64_t bytes = replay(context, trace, kFormats[i][0], kFormats[i][1], &output);
-    printf("  %-5s %-6s %10" PRId64 "  %6.2fx  %6.2f%%\n", kFormats[i][0], kFormats[i][1], bytes,
-           f16_bytes / (double)bytes, 100 * relative_error(&output, &exact));
+  print_method_headings();
+  printf("      bytes  smaller    error\n");
+  for (size_t i = 0; i < COUNT(kMethods); ++i) {
+    const int64_t bytes = replay(context, trace, &kMethods[i], &output);
+    print_method(&kMethods[i]);
+    printf(" %10" PRId64 "  %6.2fx  %6.2f%%\n", bytes, f16_bytes / (double)bytes,
+           100 * relative_error(&output, &exact));
   }
   free(exact.data);
   free(output.data);
@@ -223,7 +273,9 @@ static int compare_doubles(const void* left, const void* right) {
 }
 
 static void time_decode(kvs_context* context, int64_t tokens) {
-  static const char* const kFormats[] = {"f16", "fib4"};
+  static const Method kMethods[] = {{.keys = "f16", .values = "f16"},
+                                    {.keys = "fib4", .values = "fib4"},
+                                    {"fib4", "fib4", "fib1", 0.05, KVS_RULE_SAMPLE}};
   const Array keys = random_array(kFillChunk, kKvHeads, 1);
   const Array values = random_array(kFillChunk, kKvHeads, 2);
   const Array query = random_array(1, kQueryHeads, 3);
@@ -235,29 +287,31 @@ static void time_decode(kvs_context* context, int64_t tokens) {
          kvs_context_instruction_set(context), kTimedSteps);
   fflush(stdout);
 
-  Store stores[COUNT(kFormats)];
-  for (size_t i = 0; i < COUNT(kFormats); ++i) {
-    stores[i] = new_store(context, &keys, kFormats[i], kFormats[i], tokens);
+  Store stores[COUNT(kMethods)];
+  for (size_t i = 0; i < COUNT(kMethods); ++i) {
+    stores[i] = new_store(context, &keys, &kMethods[i], tokens);
     for (int64_t left = tokens; left > 0; left -= kFillChunk) {
       const int64_t rows = left < kFillChunk ? left : kFillChunk;
       append(&stores[i], rows_of(&keys, 0, rows), rows_of(&values, 0, rows));
     }
   }
-  // Taking turns keeps either format from staying in the processor's caches.
-  double times[COUNT(kFormats)][kTimedSteps];
+  // Taking turns keeps each cache from staying in the processor's caches.
+  double times[COUNT(kMethods)][kTimedSteps];
   for (int step = 0; step < kTimedSteps; ++step) {
-    for (size_t i = 0; i < COUNT(kFormats); ++i) {
+    for (size_t i = 0; i < COUNT(kMethods); ++i) {
       const double start = now_in_milliseconds();
       attend(&stores[i], query, output);
       times[i][step] = now_in_milliseconds() - start;
     }
   }
-  printf("  format       MiB       ms   faster\n");
-  for (size_t i = 0; i < COUNT(kFormats); ++i) {
+  print_method_headings();
+  printf("       MiB       ms   faster\n");
+  for (size_t i = 0; i < COUNT(kMethods); ++i) {
     qsort(times[i], kTimedSteps, sizeof(double), compare_doubles);
     const double median = times[i][kTimedSteps / 2];
-    printf("  %-6s  %8.1f  %7.2f  %6.2fx\n", kFormats[i],
-           (double)bytes_used(&stores[i]) / (1 << 20), median, times[0][kTimedSteps / 2] / median);
+    print_method(&kMethods[i]);
+    printf("  %8.1f  %7.2f  %6.2fx\n", (double)bytes_used(&stores[i]) / (1 << 20), median,
+           times[0][kTimedSteps / 2] / median);
     free_store(&stores[i]);
   }
   free(keys.data);
@@ -279,7 +333,7 @@ int main(int argc, char** argv) {
   check(kvs_context_create(NULL, &context));
 
   printf("kvsift %s\n\n", kvs_version());
-  compare_formats(context, &trace);
+  compare_methods(context, &trace);
   time_decode(context, timed_tokens);
 
   kvs_context_destroy(context);

@@ -1,4 +1,4 @@
-"""Times kvsift against PyTorch and ggml, and checks its speed and memory targets."""
+"""Times kvsift against PyTorch, ggml and Faiss, and checks its speed and memory targets."""
 
 import argparse
 import dataclasses
@@ -12,11 +12,14 @@ import torch
 
 import kvsift
 from tests.bench import machine, report
-from tests.bench.sections import codec, decode, formats, memory, prefill
+from tests.bench.sections import codec, decode, formats, growth, index, memory, prefill, top_k
 from tests.bench.workload import Bench
 
 SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     "decode": decode.run,
+    "growth": growth.run,
+    "index": index.run,
+    "top-k": top_k.run,
     "pairs": formats.run_pairs,
     "split": formats.run_split,
     "prefill": prefill.run,

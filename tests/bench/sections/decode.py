@@ -1,4 +1,4 @@
-"""One decode step in each format, against the dense peers and the 16-bit floor."""
+"""One decode step, dense and sparse, against the dense peers and the 16-bit floor."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,6 +7,7 @@ from tests.bench.bandwidth import Bandwidth
 from tests.bench.native_build import UnavailableError
 from tests.bench.report import Row, Table, Target, progress
 from tests.bench.shape import LONG, LONGEST, SHORT
+from tests.bench.sparse_workload import BUDGET, INDEX_FORMATS, kvsift_sparse_decode
 from tests.bench.timing import median_milliseconds
 from tests.bench.workload import NAMED_FORMATS, Bench, Inputs, kvsift_decode
 
@@ -32,12 +33,20 @@ def run(bench: Bench) -> Iterator[Table]:
         yield table
 
 
+def _sparse_name(index: str) -> str:
+    return f"kvsift fib4 at {BUDGET:.0%}, {index} index"
+
+
 def _contest(bench: Bench, tokens: int, bandwidth: Bandwidth, ggml: peer_ggml.Ggml | None) -> Table:
     progress(f"preparing the peers at {tokens:,} tokens")
     inputs = Inputs.random(1, tokens)
     peers = peer_torch.decode(inputs) | (ggml.decode(inputs) if ggml else {})
     ours = {f"kvsift {name}": kvsift_decode(bench.context, name, inputs) for name in _FORMATS}
-    kernels = peers | ours
+    sparse = {
+        _sparse_name(index): kvsift_sparse_decode(bench.context, index, inputs)
+        for index in (INDEX_FORMATS if tokens >= LONG else ())
+    }
+    kernels = peers | ours | sparse
     exact = peers["torch f32 folded"]
     errors = {name: peer_torch.percent_error(calls, exact) for name, calls in kernels.items()}
     title = f"Decode at {tokens:,} tokens"
@@ -61,10 +70,14 @@ def _contest(bench: Bench, tokens: int, bandwidth: Bandwidth, ggml: peer_ggml.Gg
         f"The best peer is {best_peer}. Errors are against PyTorch in f32.",
         f"The floor reads 16-bit K and V once at the measured {rate / 1e6:.1f} GB/s.",
     ]
-    return Table(title, rows, _targets(tokens, times, times[best_peer]), notes)
+    if sparse:
+        notes.append("Random values average to nearly 0, so a sample's relative error is large.")
+    return Table(title, rows, _targets(tokens, times, times[best_peer], floor), notes)
 
 
-def _targets(tokens: int, times: Mapping[str, float], best_peer: float) -> list[Target]:
+def _targets(
+    tokens: int, times: Mapping[str, float], best_peer: float, floor: float
+) -> list[Target]:
     where = f"decode at {tokens // 1024}k"
     targets = [
         Target(
@@ -76,4 +89,8 @@ def _targets(tokens: int, times: Mapping[str, float], best_peer: float) -> list[
         slowest = max(NAMED_FORMATS, key=lambda name: times[f"kvsift {name}"])
         speedup = times["kvsift f16"] / times[f"kvsift {slowest}"]
         targets.append(Target(f"slowest named {where} ({slowest}), x f16", speedup, "at least", 1))
+    if tokens == LONGEST:
+        sparse = times[_sparse_name("fib1")]
+        targets.append(Target(f"sparse {where}, x best peer", best_peer / sparse, "at least", 12))
+        targets.append(Target(f"sparse {where}, x 16-bit floor", floor / sparse, "at least", 4))
     return targets
