@@ -48,7 +48,7 @@ std::span<const ListedToken> ReadList(const AttentionArgs& args, const QueryRows
     if (position < 0) continue;
     const float bias =
         args.bias.given() ? LoadUnaligned<float>(args.bias.At(token, list, entry)) : 0;
-    *next++ = {static_cast<int32_t>(position), std::min(bias * kLog2E, kF32Max)};
+    *next++ = {static_cast<uint32_t>(position), std::min(bias * kLog2E, kF32Max)};
   }
   return {listed, next};
 }

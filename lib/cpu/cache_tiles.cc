@@ -106,6 +106,13 @@ bool CacheTiles::NextNewRows() {
   return true;
 }
 
+IndexTiles::IndexTiles(const IndexView& index, int64_t head, int64_t begin, int64_t end)
+    : index_(index),
+      head_(index.first_head + head),
+      page_(begin / kPageTokens),
+      end_(end),
+      transposed_(IsScannedByTables(index.codec().codec())) {}
+
 const Tile* IndexTiles::Next() {
   tile_.position = page_ * kPageTokens;
   if (tile_.position >= end_) return nullptr;
@@ -116,7 +123,7 @@ const Tile* IndexTiles::Next() {
   const uint8_t* block = layer.HeadBlock(page, head_);
   tile_.count = static_cast<int>(std::min<int64_t>(kPageTokens, end_ - tile_.position));
   tile_.keys = PageSide(block, layout, page.sealed() ? kind.index : kind.keys);
-  tile_.keys.transposed = page.sealed() && IsScannedByTables(kind.index->codec());
+  tile_.keys.transposed = page.sealed() && transposed_;
   if (const int64_t later = page_++ + kIndexPagesAhead; later * kPageTokens < index_.tokens) {
     tile_.keys.ahead = Distance(block, layer.HeadBlock(index_.Page(later), head_));
   }

@@ -33,15 +33,14 @@ class CacheTiles final : public TileSource {
   int64_t new_position_;
   int64_t end_;
   MeanRun mean_{};
-  PrefetchQueue queue_{1};
+  PrefetchQueue queue_{2};
   Tile tile_;
 };
 
 // Keys only: the index of each sealed page in positions [begin, end), and the keys of the others.
 class IndexTiles final : public TileSource {
  public:
-  IndexTiles(const IndexView& index, int64_t head, int64_t begin, int64_t end)
-      : index_(index), head_(index.first_head + head), page_(begin / kPageTokens), end_(end) {}
+  IndexTiles(const IndexView& index, int64_t head, int64_t begin, int64_t end);
 
   const Tile* Next() override;
 
@@ -50,6 +49,7 @@ class IndexTiles final : public TileSource {
   int64_t head_;
   int64_t page_;
   int64_t end_;
+  bool transposed_;
   MeanRun mean_{};
   Tile tile_;
 };

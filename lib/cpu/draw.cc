@@ -39,7 +39,7 @@ ListedToken* Walk(const Kernels& kernels, std::span<const float> weights, int64_
   const int64_t count = kernels.walk(weights.data(), std::ssize(weights), factor, seed % kCertain,
                                      buffers.taken, buffers.biases);
   for (int64_t i = 0; i < count; ++i)
-    *drawn++ = {static_cast<int32_t>(position + buffers.taken[i]), buffers.biases[i]};
+    *drawn++ = {static_cast<uint32_t>(position + buffers.taken[i]), buffers.biases[i]};
   return drawn;
 }
 
@@ -48,7 +48,7 @@ ListedToken* TakeKept(const Kernels& kernels, std::span<const float> weights, in
   for (const int32_t token :
        std::span(buffers.taken,
                  kernels.find_at_least(weights.data(), std::ssize(weights), 1, buffers.taken))) {
-    *drawn++ = {static_cast<int32_t>(position + token), 0};
+    *drawn++ = {static_cast<uint32_t>(position + token), 0};
   }
   return drawn;
 }

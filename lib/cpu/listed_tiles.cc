@@ -8,7 +8,32 @@
 namespace kvs::cpu {
 namespace {
 
-constexpr int kRowsPerPrefetchStep = 6;
+constexpr int kLinesPerPrefetchStep = 6;
+
+int64_t SlotOf(const ListedToken& token) { return token.position & (kPageTokens - 1); }
+
+// Copies one part of each found token's slot. `kBytes` is its size, or 0 if that is `bytes`.
+template <int64_t kBytes, class Found>
+void CopySlots(std::span<Found> found, int64_t offset, int64_t bytes, uint8_t* block) {
+  if constexpr (kBytes != 0) bytes = kBytes;
+  uint8_t* target = block + offset;
+  for (const Found& one : found) {
+    std::memcpy(target, one.block + offset + SlotOf(one.token) * bytes, bytes);
+    target += bytes;
+  }
+}
+
+template <class Found>
+void CopySide(std::span<Found> found, const SideLayout& side, uint8_t* block) {
+  const int64_t bytes = side.row_bytes;
+  (bytes == 64   ? CopySlots<64, Found>
+   : bytes == 32 ? CopySlots<32, Found>
+                 : CopySlots<0, Found>)(found, side.rows, bytes, block);
+  if (side.scales == SideLayout::kAbsent) return;
+  CopySlots<kScaleBytes>(found, side.scales, kScaleBytes, block);
+  std::fill(block + side.scales + found.size() * kScaleBytes,
+            block + side.scales + kTileTokens * kScaleBytes, 0);
+}
 
 }  // namespace
 
@@ -27,7 +52,7 @@ ListedTiles::ListedTiles(const LayerStorage& layer, const PageRef* table, int64_
       block_(block),
       mean_scores_(mean_scores),
       rest_(rest),
-      queue_(kRowsPerPrefetchStep) {
+      queue_(kLinesPerPrefetchStep) {
   FindMore();
 }
 
@@ -64,13 +89,15 @@ void ListedTiles::FindMoreOfKind() {
     }
     const uint8_t* block = layer_.HeadBlock(page, head_);
     found_[count++] = {block, token};
-    const int64_t slot = token.position % kPageTokens;
+    const int64_t slot = SlotOf(token);
     const int64_t scale_line = token.position * kScaleBytes / kCacheLine;
-    for (const SideLayout* side : {&layout.keys, &layout.values}) {
-      queue_.Add(block + side->rows + slot * side->row_bytes, side->row_bytes);
-      if (side->scales != SideLayout::kAbsent && scale_line != previous_line)
-        queue_.Add(block + side->scales + slot * kScaleBytes, kScaleBytes);
-    }
+    const auto queue = [&](const SideLayout& side) {
+      queue_.Add(block + side.rows + slot * side.row_bytes, side.row_bytes);
+      if (side.scales != SideLayout::kAbsent && scale_line != previous_line)
+        queue_.Add(block + side.scales + slot * kScaleBytes, 1);
+    };
+    queue(layout.keys);
+    if (!layer_.values_in_keys) queue(layout.values);
     if (reads_mean && block != previous_block)
       queue_.Add(block + layout.keys.mean, int64_t{2} * layer_.key_dim);
     previous_block = block;
@@ -82,31 +109,8 @@ void ListedTiles::FindMoreOfKind() {
 void ListedTiles::Gather() {
   const PageKind& kind = layer_.kinds[sealed_ ? 1 : 0];
   const std::span found(found_.data(), found_count_);
-  const auto copy = [found, to = block_](const SideLayout side) {
-    uint8_t* target = to + side.rows;
-    for (const Found& one : found) {
-      const uint8_t* source =
-          one.block + side.rows + (one.token.position & (kPageTokens - 1)) * side.row_bytes;
-      // Rounding up reads into the page's later parts, and writes over rows that are yet to come.
-      const int64_t whole =
-          side.scales != SideLayout::kAbsent ? side.row_bytes : RoundDown(side.row_bytes, 32);
-      int64_t at = 0;
-      for (; at < whole; at += 32) std::memcpy(target + at, source + at, 32);
-      if (at < side.row_bytes) std::memcpy(target + at, source + at, 16);
-      target += side.row_bytes;
-    }
-    if (side.scales == SideLayout::kAbsent) return;
-    target = to + side.scales;
-    for (const Found& one : found) {
-      std::memcpy(target,
-                  one.block + side.scales + (one.token.position & (kPageTokens - 1)) * kScaleBytes,
-                  kScaleBytes);
-      target += kScaleBytes;
-    }
-    std::fill(target, to + side.scales + kTileTokens * kScaleBytes, 0);
-  };
-  copy(kind.layout.keys);
-  if (!layer_.values_in_keys) copy(kind.layout.values);
+  CopySide(found, kind.layout.keys, block_);
+  if (!layer_.values_in_keys) CopySide(found, kind.layout.values, block_);
 
   size_t runs = 0;
   for (int token = 0; token < found_count_; ++token) {

@@ -11,7 +11,7 @@
 namespace kvs::cpu {
 
 struct ListedToken {
-  int32_t position;
+  uint32_t position;
   float bias;  // In base 2.
 };
 

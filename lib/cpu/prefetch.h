@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
+#include <utility>
 
 #include "cpu/scratch.h"
 
@@ -21,38 +23,39 @@ namespace kvs::cpu {
   }
 }
 
-// Scattered rows that a tile to come will read. Prefetching them at once would stall until most had
-// arrived, so the kernels take a few between their steps.
+// Scattered lines that a tile to come will read. Prefetching them at once would stall until most
+// had arrived, so the kernels take a few between their steps.
 class PrefetchQueue {
  public:
-  static constexpr int kCapacity = 6 * 64;
+  explicit PrefetchQueue(int lines_per_step) : lines_per_step_(lines_per_step) {}
+  PrefetchQueue(const PrefetchQueue&) = delete;
+  PrefetchQueue& operator=(const PrefetchQueue&) = delete;
 
-  explicit PrefetchQueue(int rows_per_step) : rows_per_step_(rows_per_step) {}
+  void Clear() { next_ = end_ = lines_.data(); }
 
-  void Clear() { next_ = end_ = 0; }
-  void Add(const uint8_t* row, int64_t bytes) {
-    const uintptr_t skew = reinterpret_cast<uintptr_t>(row) % kCacheLine;
-    rows_[end_++] = {reinterpret_cast<uintptr_t>(row) - skew, bytes + static_cast<int64_t>(skew)};
+  // Once the queue is full, more is left to be fetched when it is read.
+  [[gnu::always_inline]] void Add(const uint8_t* row, int64_t bytes) {
+    const uint8_t** end = end_;
+    const int64_t reach =
+        bytes + static_cast<int64_t>(reinterpret_cast<uintptr_t>(row) % kCacheLine);
+    for (int64_t at = 0; at < reach && end != lines_.end(); at += kCacheLine)
+      *end++ = row + std::min(at, bytes - 1);
+    end_ = end;
   }
 
-  [[gnu::always_inline]] void Step() { Take(std::min(next_ + rows_per_step_, end_)); }
-  void Drain() { Take(end_); }
+  [[gnu::always_inline]] void Step() { Take(std::min<int64_t>(lines_per_step_, end_ - next_)); }
+  void Drain() { Take(end_ - next_); }
 
  private:
-  struct Row {
-    uintptr_t address;
-    int64_t bytes;
-  };
-
-  [[gnu::always_inline]] void Take(int end) {
-    for (int row = next_; row < end; ++row) Prefetch(rows_[row].address, rows_[row].bytes);
-    next_ = end;
+  [[gnu::always_inline]] void Take(int64_t count) {
+    for (const uint8_t* line : std::span(std::exchange(next_, next_ + count), count))
+      Prefetch(reinterpret_cast<uintptr_t>(line));
   }
 
-  int rows_per_step_;
-  int next_ = 0;
-  int end_ = 0;
-  std::array<Row, kCapacity> rows_;
+  int lines_per_step_;
+  std::array<const uint8_t*, 1152> lines_;  // A tile of f32 at head size 128, unaligned.
+  const uint8_t** next_ = lines_.data();
+  const uint8_t** end_ = lines_.data();
 };
 
 }  // namespace kvs::cpu

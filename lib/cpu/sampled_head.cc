@@ -77,6 +77,7 @@ void SampledHead::Bind(Arena& arena) {
   spans_ = arena.Take<SpanWeight>(spans() * rows_.count());
   weights_ = reinterpret_cast<float*>(packed_);
   mean_scores_ = arena.Take<float>(candidates_.pages.count * rows_.count() + 3);
+  totals_ = arena.Take<SpanWeight>(rows_.count());
   part_weights_ = arena.Take<double>(parts_);
   drawn_ = arena.Take<ListedToken>(tokens_);
   drawn_counts_ = arena.Take<int64_t>(parts_);
@@ -86,12 +87,13 @@ void SampledHead::Bind(Arena& arena) {
 void SampledHead::Run(int step, int64_t item, Arena arena) {
   if (item == parts_) {
     if (step == 0) AttendOthers(arena);
-    if (step == 2) Choose(arena);
+    if (step == 1) SumRows();
+    if (step == 3) Choose(arena);
     return;
   }
   if (step == 0) Scan(Part(item), arena);
-  if (step == 1) Weigh(item, arena);
-  if (step == 3) AttendDrawn(item, arena);
+  if (step == 2) Weigh(item, arena);
+  if (step == 4) AttendDrawn(item, arena);
 }
 
 void SampledHead::AttendOthers(Arena arena) const {
@@ -129,11 +131,10 @@ void SampledHead::Scan(RowRange part, Arena arena) const {
   }
 }
 
-// A token's weight is the sum over the rows of its estimated share of that row's attention.
-void SampledHead::Weigh(int64_t part, Arena arena) const {
+void SampledHead::SumRows() const {
   const int64_t rows = rows_.count();
   const PartialState others = states_->From(parts_ * rows);
-  SpanWeight* totals = arena.Take<SpanWeight>(rows);
+
   for (int64_t row = 0; row < rows; ++row) {
     float max = std::max(others.max[row], rows_.Sink(row));
     for (int64_t span = 0; span < spans(); ++span)
@@ -142,8 +143,13 @@ void SampledHead::Weigh(int64_t part, Arena arena) const {
         others.sum[row] * std::exp2(others.max[row] - max) + std::exp2(rows_.Sink(row) - max);
     for (int64_t at = row; at < spans() * rows; at += rows)
       sum += spans_[at].sum * std::exp2(spans_[at].max - max);
-    totals[row] = {max, sum};
+    totals_[row] = {max, sum};
   }
+}
+
+// A token's weight is the sum over the rows of its estimated share of that row's attention.
+void SampledHead::Weigh(int64_t part, Arena arena) const {
+  const int64_t rows = rows_.count();
   const std::span factors(arena.Take<float>(RoundUp(rows, 4)), RoundUp(rows, 4));
   std::fill(factors.begin(), factors.end(), 0.0F);
   const RowRange range = Part(part);
@@ -151,7 +157,7 @@ void SampledHead::Weigh(int64_t part, Arena arena) const {
   for (int64_t first = range.first; first < range.first + range.count; first += kSpanTokens) {
     const int64_t at = first / kSpanTokens * rows;
     for (int64_t row = 0; row < rows; ++row) {
-      factors[row] = std::exp2(spans_[at + row].max - totals[row].max) / totals[row].sum;
+      factors[row] = std::exp2(spans_[at + row].max - totals_[row].max) / totals_[row].sum;
       weight += factors[row] * spans_[at + row].sum;
     }
     kernels_.sum_weights(packed_ + first, tokens_, factors, std::min(kSpanTokens, tokens_ - first),

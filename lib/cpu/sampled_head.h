@@ -14,7 +14,7 @@ namespace kvs::cpu {
 class SampledHead {
  public:
   // Each step of every item must end before the next step of any begins.
-  static constexpr int kSteps = 4;
+  static constexpr int kSteps = 5;
 
   SampledHead(const Kernels& kernels, const AttentionArgs& args, const SparseArgs& sparse,
               int64_t request, int64_t head);
@@ -44,6 +44,7 @@ class SampledHead {
 
   void AttendOthers(Arena arena) const;
   void Scan(RowRange part, Arena arena) const;
+  void SumRows() const;
   void Weigh(int64_t part, Arena arena) const;
   void Choose(Arena arena);
   void AttendDrawn(int64_t part, Arena arena);
@@ -65,6 +66,7 @@ class SampledHead {
   uint32_t* packed_ = nullptr;    // [quads of rows, tokens]: a byte of weight for each row.
   float* weights_ = nullptr;      // [tokens]: summed over the rows. They replace the first quad's.
   SpanWeight* spans_ = nullptr;   // [spans, rows]
+  SpanWeight* totals_ = nullptr;  // [rows]: the estimated denominators.
   float* mean_scores_ = nullptr;  // [pages, rows]
   double* part_weights_ = nullptr;      // [parts]
   ListedToken* drawn_ = nullptr;        // [tokens]; each part fills the start of its own range.

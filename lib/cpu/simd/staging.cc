@@ -257,19 +257,16 @@ void OrderValueColumns(const Codec& codec, float* row, float* temporary) {
 TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* staged) {
   auto* out = reinterpret_cast<int16_t*>(staged);
   const hn::Half<hn::ScalableTag<int16_t>> half;
-  for (int64_t token = 0; token < count; ++token, out += dim) {
-    const uint8_t* row = side.Row(token);
-    const uintptr_t ahead = side.Ahead(row);
-    int64_t i = 0;
-    for (; i + kCacheLine <= dim; i += kCacheLine) {
-      Prefetch(ahead + i);
-      KVS_UNROLL
-      for (int64_t part = 0; part < kCacheLine; part += 2 * kLanes)
-        hn::StoreU(Fp8AsF16(kI16, row + i + part), kI16, out + i + part);
-    }
-    if (i < dim) Prefetch(ahead + i);
-    for (; i < dim; i += kLanes) hn::StoreU(Fp8AsF16(half, row + i), half, out + i);
+  const uint8_t* const rows = side.rows;
+  const uintptr_t ahead = side.Ahead(rows);
+  int64_t i = 0;
+  for (; i + 2 * kCacheLine <= count * dim; i += 2 * kCacheLine) {
+    Prefetch(ahead + i, 2 * kCacheLine);
+    KVS_UNROLL
+    for (int64_t part = 0; part < 2 * kCacheLine; part += 2 * kLanes)
+      hn::StoreU(Fp8AsF16(kI16, rows + i + part), kI16, out + i + part);
   }
+  for (; i < count * dim; i += kLanes) hn::StoreU(Fp8AsF16(half, rows + i), half, out + i);
   return {.rows = reinterpret_cast<const uint8_t*>(staged),
           .stride = dim * 2,
           .encoding = Encoding::kF16};

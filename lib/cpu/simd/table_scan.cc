@@ -59,7 +59,8 @@ class TableSum {
  public:
   HWY_INLINE TableSum(const int8_t* tables, const uint8_t* codes, int64_t blocks)
       : tables_(tables), codes_(codes) {
-    for (Words& sum : sums_) sum = hn::Zero(kI16);
+    KVS_UNROLL
+    for (int v = 0; v < 2 * kVectors; ++v) sums_[v] = hn::Zero(kI16);
     int64_t block = 0;
     for (; block + 32 <= blocks; block += 32) AddGroup<5>(block);
     for (; block + 16 <= blocks; block += 16) AddGroup<4>(block);
@@ -81,6 +82,7 @@ class TableSum {
     if constexpr (kLevels == 0) {
       ByteTable<kBits> table;
       table.Load(tables_ + (block << kBits));
+      KVS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         average[v] = table[hn::LoadU(kU8, codes_ + block * kTileTokens + v * kVectorBytes)];
         if constexpr (kExact) wrapped[v] = hn::Add(wrapped[v], average[v]);
@@ -90,6 +92,7 @@ class TableSum {
       Bytes second[kVectors];
       Average<kLevels - 1>(block, average, wrapped);
       Average<kLevels - 1>(block + (1 << (kLevels - 1)), second, wrapped);
+      KVS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         average[v] = hn::AverageRound(average[v], second[v]);
         Pin(average[v]);
@@ -106,8 +109,10 @@ class TableSum {
     };
     Bytes average[kVectors];
     Bytes wrapped[kVectors];
-    for (Bytes& sum : wrapped) sum = hn::Zero(kU8);
+    KVS_UNROLL
+    for (int v = 0; v < kVectors; ++v) wrapped[v] = hn::Zero(kU8);
     Average<kLevels>(block, average, wrapped);
+    KVS_UNROLL
     for (int64_t v = 0; v < kVectors; ++v) {
       // Each level rounds up by a quarter on average, and by a half at most.
       const Bytes excess = kExact
@@ -153,7 +158,8 @@ HWY_NOINLINE void ScanTile(const Tile& tile, const QuerySet& queries, const Scor
     StoreFloats(LoadAs<Type::kBf16>(kF32, tile.keys.scales + at * kScaleBytes), scales + at);
   float mean_scores[4];
   for (int64_t row = 0; row < rows; ++row) {
-    for (due = std::min(due + share, ahead_end); ahead < due; ahead += kCacheLine) Prefetch(ahead);
+    for (due = std::min(due + share, ahead_end); ahead < due; ahead += 2 * kCacheLine)
+      Prefetch(ahead, 2 * kCacheLine);
     if (row % 4 == 0) hn::StoreU(ScoreMean(queries, row, tile.mean_type, mean), kQuad, mean_scores);
     if (output.mean_scores != nullptr)
       output.mean_scores[offset / kTileTokens * rows + row] = mean_scores[row % 4];
