@@ -187,8 +187,8 @@ TEST_F(CacheIndexMemory, Fib1AddsAtMost24BytesAToken) {
     const int64_t added =
         cache.Info(1).sealed_page_bytes -
         (plain.sealed_page_bytes != 0 ? plain.sealed_page_bytes : plain.unsealed_page_bytes);
-    EXPECT_LE(added, 24 * 8 * kPage) << format;
-    EXPECT_GE(added, (16 + 2) * 8 * kPage) << format;
+    EXPECT_LE(added, kPage * 8 * 24) << format;
+    EXPECT_GE(added, kPage * 8 * (16 + 2)) << format;
   }
 }
 
