@@ -25,7 +25,7 @@ def draw(points: list[dict], path: Path) -> None:
         (line,) = axes.plot(*zip(*places, strict=True), marker=marker, label=f"{index} index")
         style = {"textcoords": "offset points", "fontsize": 8, "color": line.get_color()}
         for point, place in zip(own, places, strict=True):
-            axes.annotate(f"{point['share']:.0%}", place, (5, 4), **style)
+            axes.annotate(f"{point['share']:.0%}", place, (-4, -9), ha="right", **style)
     axes.axhline(_place(dense)[1], color="grey", linestyle=":", linewidth=1)
     axes.plot(*_place(dense), "D", color="black", label="dense")
 
@@ -37,6 +37,7 @@ def draw(points: list[dict], path: Path) -> None:
         axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter(NullFormatter())
+    axes.margins(0.08)
     axes.grid(alpha=0.25)
     axes.legend()
     with matplotlib.rc_context(_SVG):

@@ -25,11 +25,12 @@ def from_results(results: report.Results) -> list[dict]:
 
 def time_and_draw(points: list[dict], path: Path) -> str:
     """Writes the timed points to `path` and their plot beside it, and returns their table."""
-    points = speed.timed(points)
-    record = {"timed_on": report.describe_machine(), "points": points}
+    points, other_load = speed.timed(points)
+    record = {"timed_on": report.describe_machine(), "other_load": other_load, "points": points}
     path.write_text(json.dumps(record, indent=2) + "\n")
     plot.draw(points, path.with_suffix(".svg"))
-    return _format_table(points)
+    noisy = f"\n\nNOISY: other processes kept {other_load:.1f} cores busy."
+    return _format_table(points) + (noisy if other_load > 0.1 else "")
 
 
 def _format_table(points: list[dict]) -> str:

@@ -1,8 +1,10 @@
 """Times each point: one decode step of one layer, at the benchmark's standard shape."""
 
 import functools
+import time
 
 import kvsift
+from tests.bench import machine
 from tests.bench.shape import HEAD_DIM, KV_HEADS, LONGEST
 from tests.bench.timing import median_milliseconds
 from tests.bench.workload import Inputs, layers_to_rotate
@@ -13,8 +15,11 @@ TOKENS = LONGEST
 _ROUNDS = 9
 
 
-def timed(points: list[dict]) -> list[dict]:
-    """Adds `milliseconds`, and `index_bytes` for each token and KV head."""
+def timed(points: list[dict]) -> tuple[list[dict], float]:
+    """Adds `milliseconds`, and `index_bytes` for each token and KV head.
+
+    Also returns how many cores other processes kept busy meanwhile.
+    """
     context = kvsift.Context(threads=THREADS)
     inputs = Inputs.random(1, TOKENS)
     filled = functools.cache(lambda index: _filled(context, index, inputs))
@@ -24,11 +29,14 @@ def timed(points: list[dict]) -> list[dict]:
         step = functools.partial(sequence.attend, budget=point["share"], always_sparse=True)
         layers = range(len(sequence.cache.layers))
         contestants[str(number)] = [functools.partial(step, layer, inputs.q) for layer in layers]
+    began, used = time.monotonic(), machine.others_cpu_seconds()
     times = median_milliseconds("curve", contestants, _ROUNDS).values()
-    return [
-        point | {"milliseconds": time, "index_bytes": _index_bytes(point["index"])}
-        for point, time in zip(points, times, strict=True)
+    other_load = max(machine.others_cpu_seconds() - used, 0) / (time.monotonic() - began)
+    points = [
+        point | {"milliseconds": taken, "index_bytes": _index_bytes(point["index"])}
+        for point, taken in zip(points, times, strict=True)
     ]
+    return points, other_load
 
 
 def _cache(index: str | None, layers: int = 1, context=None) -> kvsift.Cache:
