@@ -14,8 +14,8 @@ add_library(kvsift_internals STATIC
   codec/format.cc codec/named_codebooks.cc codec/page_layout.cc codec/rotation.cc
   cpu/attention.cc cpu/cache_tiles.cc cpu/checks.cc cpu/cpu_backend.cc cpu/cpu_codec.cc cpu/draw.cc
   cpu/executor.cc cpu/instruction_sets.cc cpu/listed_tiles.cc cpu/pages.cc cpu/query_rows.cc
-  cpu/sampled_head.cc cpu/scan.cc cpu/schedule.cc cpu/scratch.cc cpu/sparse.cc cpu/thread_pool.cc
-  cpu/top_k.cc cpu/vectors.cc
+  cpu/sampled_head.cc cpu/scan.cc cpu/scan_queries.cc cpu/schedule.cc cpu/scratch.cc cpu/sparse.cc
+  cpu/thread_pool.cc cpu/top_k.cc cpu/vectors.cc
   cache/append.cc cache/cache.cc cache/layer.cc cache/page_chain.cc cache/page_pool.cc
   cache/page_table.cc cache/reservation.cc cache/sequence.cc
   index/index.cc index/key_set.cc

@@ -148,13 +148,13 @@ class CpuBackend final : public Backend {
 
   Status ScoreIndex(const IndexView& index, const DeviceQueries& queries, const Tensor& scores,
                     Stream) override {
-    cpu::ScoreIndex(machine(), index, queries, scores);
+    cpu::ScoreIndex(machine(), index, static_cast<const CpuQueries&>(queries), scores);
     return OkStatus();
   }
 
   Status SearchIndex(const IndexView& index, const DeviceQueries& queries, const SearchArgs& args,
                      Stream) override {
-    cpu::SearchIndex(machine(), index, queries, args);
+    cpu::SearchIndex(machine(), index, static_cast<const CpuQueries&>(queries), args);
     return OkStatus();
   }
 

@@ -34,7 +34,6 @@ struct ScoreOutput {
   float* const* rows;
   int64_t origin;
   float* mean_scores = nullptr;  // If set, gets [pages from origin, rows] products with the means.
-  bool rough = false;            // Allows an error of 7% of the spread, for a third less work.
 };
 
 // A row's estimated weights over a span of tokens, relative to 2^max.

@@ -6,7 +6,7 @@
 
 #include "core/random.h"
 #include "cpu/cache_tiles.h"
-#include "cpu/scan.h"
+#include "cpu/scan_queries.h"
 
 namespace kvs::cpu {
 
@@ -122,7 +122,7 @@ void SampledHead::Scan(RowRange part, Arena arena) const {
     const int64_t position = first_position_ + first;
     IndexTiles tiles(index, head_, position, position + count);
     kernels_.score(tiles, buffers.queries, buffers.scoring,
-                   {buffers.outputs, position, mean_scores_ + first / kPageTokens * rows, true});
+                   {buffers.outputs, position, mean_scores_ + first / kPageTokens * rows});
     for (int64_t row = 0; row < rows; row += 4) {
       kernels_.weigh_span(std::span(buffers.outputs + row, std::min<int64_t>(4, rows - row)), count,
                           args_.softcap * kLog2E, packed_ + row / 4 * tokens_ + first,

@@ -1,222 +1,227 @@
 #include "cpu/scan.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
-#include <vector>
+#include <atomic>
 
 #include "cpu/cache_tiles.h"
 #include "cpu/pages.h"
 #include "cpu/top_k.h"
-#include "cpu/vectors.h"
 
 namespace kvs::cpu {
 namespace {
 
-constexpr int64_t kScanItemTokens = 8192;
-// A search keeps about this many scores at once for each thread, whatever the number of queries.
-constexpr int64_t kSearchScores = int64_t{1} << 19;
+constexpr int64_t kPartTokens = 8192;
+// Up to this k, a search selects from each part while its scores are in the processor's caches.
+constexpr int64_t kMostPartK = 128;
+// A search keeps about this much at once for each thread, whatever the number of queries.
+constexpr int64_t kWaveBytesPerThread = int64_t{2} << 20;
 
-// Ordered by query head and then by row, so that the queries of any group of heads are adjacent.
-class CpuQueries final : public DeviceQueries {
+// Scores some of the queries, in items of one head's queries against one part of the held tokens.
+class Scan {
  public:
-  CpuQueries(const Tensor& queries, const Codec& index)
-      : DeviceQueries(queries.shape[0], queries.shape[1]),
-        storage_(Bytes(index) + kCacheLine),
-        set_(Carve(index)) {}
+  struct Item {
+    RowRange queries;
+    int64_t part;
+    RowRange tokens;  // Counted from the first that is held.
+  };
 
-  const QuerySet& set() const { return set_; }
-  // The vector of a [rows, q_heads, ...] tensor that belongs to one query of the set.
-  uint8_t* VectorOf(const Tensor& tensor, int64_t query) const {
-    return tensor.At(query % rows(), query / rows());
+  struct Buffers {
+    Buffers(Arena& arena, const Scan& scan)
+        : scoring(arena, scan.queries_.dim), outputs(arena.Take<float*>(scan.most_rows())) {}
+
+    ScoreBuffers scoring;
+    float** outputs;
+  };
+
+  Scan(const IndexView& index, const QuerySet& queries, RowRange range)
+      : index_(index), queries_(queries), range_(range), per_head_(queries.rows / index.heads) {}
+
+  static int64_t Held(const IndexView& index) { return index.tokens - index.first_held; }
+  static int64_t Parts(const IndexView& index) { return CeilDiv(Held(index), kPartTokens); }
+  int64_t most_rows() const { return std::min(per_head_, range_.count); }
+
+  Workload Work(int64_t extra_bytes = 0) const {
+    const int64_t heads =
+        CeilDiv(range_.first + range_.count, per_head_) - range_.first / per_head_;
+    return {heads * Parts(index_), Held(index_) * range_.count,
+            BytesFor<Buffers>(*this) + extra_bytes};
+  }
+
+  // output(item, query) is where that query's scores of the item's tokens go.
+  Item Run(const Kernels& kernels, int64_t number, Arena& arena,
+           absl::FunctionRef<float*(const Item&, int64_t)> output) const {
+    const int64_t head = range_.first / per_head_ + number / Parts(index_);
+    const int64_t first = std::max(range_.first, head * per_head_);
+    const int64_t part = number % Parts(index_);
+    const Item item{{first, std::min(range_.first + range_.count, (head + 1) * per_head_) - first},
+                    part,
+                    {part * kPartTokens, std::min(kPartTokens, Held(index_) - part * kPartTokens)}};
+    const Buffers buffers(arena, *this);
+    for (int64_t row = 0; row < item.queries.count; ++row)
+      buffers.outputs[row] = output(item, first + row);
+    const int64_t begin = index_.first_held + item.tokens.first;
+    IndexTiles tiles(index_, head, begin, begin + item.tokens.count);
+    kernels.score(tiles, queries_.Slice(first, item.queries.count), buffers.scoring,
+                  {buffers.outputs, begin});
+    return item;
+  }
+
+  // row(query) is where its scores of all the held tokens go.
+  void RunAll(Machine machine, absl::FunctionRef<float*(int64_t)> row) const {
+    machine.executor.ForEach(Work(), [&](int64_t number, Arena arena) {
+      Run(machine.kernels, number, arena,
+          [&](const Item& item, int64_t query) { return row(query) + item.tokens.first; });
+    });
   }
 
  private:
-  int64_t Bytes(const Codec& index) const {
-    Arena arena;
-    ScanQueries(arena, rows() * heads(), index);
-    return arena.used();
-  }
-
-  QuerySet Carve(const Codec& index) {
-    Arena arena(storage_.data() + -reinterpret_cast<uintptr_t>(storage_.data()) % kCacheLine);
-    return ScanQueries(arena, rows() * heads(), index);
-  }
-
-  std::vector<uint8_t> storage_;
-  QuerySet set_;
+  const IndexView& index_;
+  const QuerySet& queries_;
+  RowRange range_;
+  int64_t per_head_;
 };
 
-// Replaces each rotated query by its codewords times its norm.
-void RoundToCodewords(const Kernels& kernels, const CpuCodec& codec, const QuerySet& queries,
-                      const VectorBuffers& buffers, uint8_t* records) {
-  const int64_t record_bytes = codec.codec().record_bytes();
-  const FloatRows rows = buffers.Rows(queries.rows);
-  for (int64_t row = 0; row < rows.count; ++row)
-    std::copy_n(queries.plain + row * queries.stride, queries.dim, rows.Row(row));
-  kernels.encode(codec, {}, rows,
-                 {records, record_bytes, records + codec.codec().row_bytes(), record_bytes},
-                 buffers.scratch);
-  for (int64_t row = 0; row < rows.count; ++row) {
-    const float* plain = queries.plain + row * queries.stride;
-    const double square =
-        std::accumulate(plain, plain + queries.dim, 0.0,
-                        [](double sum, double value) { return sum + value * value; });
-    codec.ExpandRow(records + row * record_bytes, rows.Row(row));
-    std::transform(
-        rows.Row(row), rows.Row(row) + queries.dim, queries.coded + row * queries.coded_stride,
-        [norm = static_cast<float>(std::sqrt(square))](float value) { return value * norm; });
+// For each query, a wave leaves either all its scores, or each part's best.
+class Search {
+ public:
+  Search(Machine machine, const IndexView& index, const CpuQueries& queries, const SearchArgs& args)
+      : machine_(machine),
+        index_(index),
+        queries_(queries),
+        args_(args),
+        k_(args.indices.width()),
+        held_(Scan::Held(index)),
+        by_parts_(k_ <= kMostPartK),
+        // A part's best, and then the score that any later part must reach.
+        row_bytes_(by_parts_ ? RoundUp((Scan::Parts(index) * k_ + 1) * 8, kCacheLine)
+                             : OddLines(held_) * 4) {}
+
+  void Run() {
+    const int64_t count = queries_.set().rows;
+    const int64_t most =
+        RoundUp(CeilDiv(kWaveBytesPerThread * machine_.executor.threads(), row_bytes_), 4);
+    const int64_t wave = std::min({count, most, int64_t{kChunkRows}});
+    const ScratchStore::Lease lease(machine_.executor.scratch(), wave * row_bytes_);
+    rows_ = lease.data();
+    for (first_ = 0; first_ < count; first_ += wave) {
+      const RowRange range{first_, std::min(wave, count - first_)};
+      const Scan scan(index_, queries_.set(), range);
+      by_parts_ ? SelectByParts(scan, range)
+                : scan.RunAll(machine_, [&](int64_t query) { return Row<float>(query); });
+      const int64_t nanoseconds =
+          (by_parts_ ? 0 : held_ / 2) + k_ * (args_.values.given() ? 1000 : 50);
+      const int64_t bytes = BytesFor<Selector>(k_, held_) + BytesFor<PageBuffers>(*index_.layer);
+      machine_.executor.ForEach({range.count, range.count * nanoseconds, bytes},
+                                [&](int64_t item, Arena arena) { Finish(first_ + item, arena); });
+    }
   }
-}
 
-struct PrepareBuffers {
-  PrepareBuffers(Arena& arena, const Codec& codec)
-      : scoring(arena, codec.dim),
-        vectors(arena, codec.dim),
-        records(arena.Take<uint8_t>(kPageTokens * codec.record_bytes() + CpuCodec::kExpandSlack)) {}
+ private:
+  template <class T>
+  T* Row(int64_t query) const {
+    return reinterpret_cast<T*>(rows_ + (query - first_) * row_bytes_);
+  }
+  // Key 0 is below every score's, and marks an empty place.
+  std::span<Selector::Key> Keys(int64_t query) const {
+    return {Row<Selector::Key>(query), static_cast<size_t>(Scan::Parts(index_) * k_)};
+  }
+  std::atomic_ref<float> Floor(int64_t query) const {
+    return std::atomic_ref(Row<float>(query)[2 * Keys(query).size()]);
+  }
+  int64_t WantedBy(int64_t query) const {
+    return args_.head_k.empty() ? k_ : args_.head_k[query / queries_.rows()];
+  }
 
-  ScoreBuffers scoring;
-  VectorBuffers vectors;
-  uint8_t* records;
-};
+  void SelectByParts(const Scan& scan, RowRange range) const {
+    for (int64_t query = range.first; query < range.first + range.count; ++query) {
+      std::ranges::fill(Keys(query), 0);
+      Floor(query) = -kInfinity;
+    }
+    const int64_t stride = OddLines(std::min(kPartTokens, held_));
+    const int64_t bytes = scan.most_rows() * stride * 4 + BytesFor<Selector>(k_, kPartTokens);
+    machine_.executor.ForEach(scan.Work(bytes), [&](int64_t number, Arena arena) {
+      auto* scores = arena.Take<float>(scan.most_rows() * stride);
+      const Selector selector(arena, k_, kPartTokens);
+      const auto output = [&](const Scan::Item& item, int64_t query) {
+        return scores + (query - item.queries.first) * stride;
+      };
+      const Scan::Item item = scan.Run(machine_.kernels, number, arena, output);
+      for (int64_t query = item.queries.first; query < item.queries.first + item.queries.count;
+           ++query) {
+        // Any part's k-th best bounds the answer from below, so it does not matter whose is seen.
+        const auto best = selector.Select(machine_.kernels, Type::kF32,
+                                          reinterpret_cast<uint8_t*>(output(item, query)),
+                                          item.tokens.count, k_, Floor(query));
+        if (std::ssize(best) == k_) Floor(query) = Selector::ScoreOf(best.back());
+        std::ranges::transform(best, &Keys(query)[item.part * k_], [&](Selector::Key key) {
+          return Selector::Shifted(key, item.tokens.first);
+        });
+      }
+    });
+  }
 
-struct ScanBuffers {
-  ScanBuffers(Arena& arena, int64_t dim, int64_t rows)
-      : scoring(arena, dim), outputs(arena.Take<float*>(rows)) {}
+  void Finish(int64_t query, Arena arena) const {
+    std::span<Selector::Key> chosen;
+    if (by_parts_) {
+      const std::span keys = Keys(query);
+      chosen = Selector::KeepBest({keys.begin(), std::remove(keys.begin(), keys.end(), 0)},
+                                  WantedBy(query));
+    } else {
+      chosen =
+          Selector(arena, k_, held_)
+              .Select(machine_.kernels, Type::kF32, Row<uint8_t>(query), held_, WantedBy(query));
+    }
+    Selector::Write(chosen, index_.first_held, args_.indices.type,
+                    queries_.VectorOf(args_.indices, query),
+                    args_.scores.given() ? queries_.VectorOf(args_.scores, query) : nullptr, k_);
+    if (!args_.values.given()) return;
+    const Tensor& values = args_.values;
+    const PageBuffers buffers(arena, *index_.layer);
+    const int64_t head = index_.first_head + query / (queries_.set().rows / index_.heads);
+    for (int64_t place = 0; place < k_; ++place) {
+      uint8_t* value = queries_.VectorOf(values, query) + place * values.strides[2];
+      if (place >= std::ssize(chosen)) {
+        std::memset(value, 0, values.width() * SizeOf(values.type));
+        continue;
+      }
+      const int64_t position = index_.first_held + Selector::IndexOf(chosen[place]);
+      const float* decoded =
+          DecodeValue(machine_.kernels, *index_.layer, index_.Page(position / kPageTokens), head,
+                      position % kPageTokens, buffers);
+      machine_.kernels.narrow(values.type, decoded, values.width(), value);
+    }
+  }
 
-  ScoreBuffers scoring;
-  float** outputs;
-};
-
-// Scores the held tokens for some of the queries. output(q) is where query q's scores go, from
-// position `origin` on.
-void ScoreQueries(Machine machine, const IndexView& index, const QuerySet& queries, RowRange range,
-                  int64_t origin, absl::FunctionRef<float*(int64_t query)> output) {
-  const int64_t per_head = queries.rows / index.heads;
-  const int64_t first_head = range.first / per_head;
-  const int64_t heads = CeilDiv(range.first + range.count, per_head) - first_head;
-  const int64_t held = index.tokens - index.first_held;
-  const int64_t parts = CeilDiv(held, kScanItemTokens);
-  const Workload work{heads * parts, held * range.count,
-                      BytesFor<ScanBuffers>(queries.dim, per_head)};
-  machine.executor.ForEach(work, [&](int64_t item, Arena arena) {
-    const int64_t head = first_head + item / parts;
-    const int64_t first = std::max(range.first, head * per_head);
-    const int64_t count = std::min(range.first + range.count, (head + 1) * per_head) - first;
-    const ScanBuffers buffers(arena, queries.dim, per_head);
-    for (int64_t row = 0; row < count; ++row) buffers.outputs[row] = output(first + row);
-    const int64_t begin = index.first_held + item % parts * kScanItemTokens;
-    IndexTiles tiles(index, head, begin, std::min(begin + kScanItemTokens, index.tokens));
-    machine.kernels.score(tiles, queries.Slice(first, count), buffers.scoring,
-                          {buffers.outputs, origin});
-  });
-}
-
-struct SearchBuffers {
-  SearchBuffers(Arena& arena, const LayerStorage& layer, int64_t k, int64_t tokens)
-      : selector(arena, k, tokens), pages(arena, layer) {}
-
-  Selector selector;
-  PageBuffers pages;
+  Machine machine_;
+  const IndexView& index_;
+  const CpuQueries& queries_;
+  const SearchArgs& args_;
+  int64_t k_;
+  int64_t held_;
+  bool by_parts_;
+  int64_t row_bytes_;
+  uint8_t* rows_ = nullptr;
+  int64_t first_ = 0;  // The wave's first query.
 };
 
 }  // namespace
 
-QuerySet ScanQueries(Arena& arena, int64_t rows, const Codec& index) {
-  return {arena, rows, index.dim, IsScannedByTables(index) ? &index : nullptr};
-}
-
-std::unique_ptr<DeviceQueries> PrepareQueries(Machine machine, const CpuCodec& codec,
-                                              const Tensor& queries, bool quantise) {
-  auto prepared = std::make_unique<CpuQueries>(queries, codec.codec());
-  const int64_t count = prepared->set().rows;
-  const Workload work{CeilDiv(count, kPageTokens), queries.elements() * 4,
-                      BytesFor<PrepareBuffers>(codec.codec())};
-  machine.executor.ForEach(work, [&](int64_t batch, Arena arena) {
-    const PrepareBuffers buffers(arena, codec.codec());
-    const int64_t first = batch * kPageTokens;
-    const QuerySet set =
-        prepared->set().Slice(first, std::min<int64_t>(kPageTokens, count - first));
-    for (int64_t row = 0; row < set.rows; ++row) {
-      machine.kernels.load_query(queries.type, prepared->VectorOf(queries, first + row), 1, set,
-                                 row);
-    }
-    machine.kernels.rotate_queries(codec, set, buffers.scoring.temporary);
-    if (quantise) RoundToCodewords(machine.kernels, codec, set, buffers.vectors, buffers.records);
-    machine.kernels.code_queries(codec, IsScannedByTables(codec.codec()), set,
-                                 buffers.scoring.temporary);
-  });
-  return prepared;
-}
-
-void ScoreIndex(Machine machine, const IndexView& index, const DeviceQueries& queries,
+void ScoreIndex(Machine machine, const IndexView& index, const CpuQueries& queries,
                 const Tensor& scores) {
   if (scores.elements() == 0) return;
-  const auto& prepared = static_cast<const CpuQueries&>(queries);
-  const auto output = [&](int64_t query) {
-    return reinterpret_cast<float*>(prepared.VectorOf(scores, query));
+  const auto row = [&](int64_t query) {
+    return reinterpret_cast<float*>(queries.VectorOf(scores, query));
   };
-  ScoreQueries(machine, index, prepared.set(), {0, prepared.set().rows}, 0, output);
-  for (int64_t query = 0; query < prepared.set().rows; ++query)
-    std::fill_n(output(query), index.first_held, -kInfinity);
-}
-
-void SearchIndex(Machine machine, const IndexView& index, const DeviceQueries& queries,
-                 const SearchArgs& args) {
-  if (args.indices.elements() == 0) return;
-  const auto& prepared = static_cast<const CpuQueries&>(queries);
-  const int64_t count = prepared.set().rows;
-  const int64_t k = args.indices.width();
-  const int64_t held = index.tokens - index.first_held;
-  const int64_t stride = OddLines(held);
-  const int64_t wave =
-      std::min(count, RoundUp(CeilDiv(kSearchScores * machine.executor.threads(), stride), 4));
-  const ScratchStore::Lease lease(machine.executor.scratch(),
-                                  wave * stride * int64_t{sizeof(float)});
-  for (int64_t first = 0; first < count; first += wave) {
-    const RowRange range{first, std::min(wave, count - first)};
-    const auto scores = [&](int64_t query) {
-      return reinterpret_cast<float*>(lease.data()) + (query - first) * stride;
-    };
-    ScoreQueries(machine, index, prepared.set(), range, index.first_held, scores);
-    const Workload work{range.count,
-                        range.count * (held / 2 + k * (args.values.given() ? 1000 : 50)),
-                        BytesFor<SearchBuffers>(*index.layer, k, held)};
-    machine.executor.ForEach(work, [&](int64_t item, Arena arena) {
-      const SearchBuffers buffers(arena, *index.layer, k, held);
-      const int64_t query = first + item;
-      const auto chosen = buffers.selector.Select(
-          machine.kernels, Type::kF32, reinterpret_cast<uint8_t*>(scores(query)), held,
-          args.head_k.empty() ? k : args.head_k[query / prepared.rows()]);
-      Selector::Write(chosen, index.first_held, args.indices.type,
-                      prepared.VectorOf(args.indices, query),
-                      args.scores.given() ? prepared.VectorOf(args.scores, query) : nullptr, k);
-      const int64_t head = index.first_head + query / (count / index.heads);
-      for (int64_t place = 0; args.values.given() && place < k; ++place) {
-        uint8_t* value = prepared.VectorOf(args.values, query) + place * args.values.strides[2];
-        if (place >= std::ssize(chosen)) {
-          std::memset(value, 0, args.values.width() * SizeOf(args.values.type));
-          continue;
-        }
-        const int64_t position = index.first_held + Selector::IndexOf(chosen[place]);
-        const float* decoded =
-            DecodeValue(machine.kernels, *index.layer, index.Page(position / kPageTokens), head,
-                        position % kPageTokens, buffers.pages);
-        machine.kernels.narrow(args.values.type, decoded, args.values.width(), value);
-      }
-    });
-  }
-}
-
-void GramTable(Machine machine, const Codec& codec, const Tensor& gram) {
-  const int64_t n = codec.format.codewords;
-  const int64_t k = codec.format.block_size;
-  machine.executor.ForEach({n, n * n * k}, [&](int64_t i, Arena) {
-    const float* word = &codec.codebook[i * k];
-    for (int64_t j = 0; j < n; ++j)
-      StoreUnaligned(std::inner_product(word, word + k, &codec.codebook[j * k], 0.0F),
-                     gram.At(i, j));
+  Scan(index, queries.set(), {0, queries.set().rows}).RunAll(machine, [&](int64_t query) {
+    return row(query) + index.first_held;
   });
+  for (int64_t query = 0; query < queries.set().rows; ++query)
+    std::fill_n(row(query), index.first_held, -kInfinity);
+}
+
+void SearchIndex(Machine machine, const IndexView& index, const CpuQueries& queries,
+                 const SearchArgs& args) {
+  if (args.indices.elements() > 0) Search(machine, index, queries, args).Run();
 }
 
 }  // namespace kvs::cpu

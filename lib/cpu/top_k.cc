@@ -19,12 +19,18 @@ Selector::Key KeyOf(float score, int64_t index) {
          ~static_cast<uint32_t>(index);
 }
 
-float ScoreOf(Selector::Key key) {
+}  // namespace
+
+float Selector::ScoreOf(Key key) {
   const auto bits = static_cast<uint32_t>(key >> 32);
   return std::bit_cast<float>((bits & kSignBit) != 0 ? bits & ~kSignBit : ~bits);
 }
 
-}  // namespace
+std::span<Selector::Key> Selector::KeepBest(std::span<Key> keys, int64_t k) {
+  if (std::ssize(keys) < k) return keys;
+  if (k > 0) std::nth_element(keys.begin(), keys.begin() + k - 1, keys.end(), std::greater());
+  return keys.first(k);
+}
 
 Selector::Selector(Arena& arena, int64_t most_k, int64_t most_columns)
     : step_(std::min(StepFor(std::min(most_k, most_columns)), most_columns)),
@@ -55,18 +61,15 @@ float Selector::FirstThreshold(const Kernels& kernels, Type type, const uint8_t*
 }
 
 std::span<Selector::Key> Selector::Select(const Kernels& kernels, Type type, const uint8_t* scores,
-                                          int64_t count, int64_t k) const {
+                                          int64_t count, int64_t k, float floor) const {
   k = std::min(k, count);
   if (k == 0) return {};
   int64_t kept = 0;
-  const auto keep_best = [&] {
-    std::nth_element(keys_, keys_ + k - 1, keys_ + kept, std::greater());
-    kept = k;
-  };
-  float threshold = FirstThreshold(kernels, type, scores, count, k);
+
+  float threshold = floor > -kInfinity ? floor : FirstThreshold(kernels, type, scores, count, k);
   for (int64_t first = 0; first < count; first += step_) {
     if (kept > step_) {
-      keep_best();
+      kept = std::ssize(KeepBest({keys_, keys_ + kept}, k));
       // A later score that only equals the k-th best loses to it.
       if (ScoreOf(keys_[k - 1]) == kInfinity) break;
       threshold = std::nextafter(ScoreOf(keys_[k - 1]), kInfinity);
@@ -78,8 +81,7 @@ std::span<Selector::Key> Selector::Select(const Kernels& kernels, Type type, con
       keys_[kept++] = KeyOf(floats[at], first + at);
     }
   }
-  if (kept > k) keep_best();
-  return {keys_, keys_ + kept};
+  return KeepBest({keys_, keys_ + kept}, k);
 }
 
 void Selector::Write(std::span<Key> chosen, int64_t index_offset, Type index_type, uint8_t* indices,

@@ -46,8 +46,8 @@ TEST_P(Golden, NamedFormatsWriteThePinnedBytes) {
   };
   constexpr Pinned kPinned[] = {
       {"fib1", 0x941f7d97717cceba}, {"fib2", 0xffc8acdd9980a9af}, {"fib3", 0x266b59fe50283df2},
-      {"fib4", 0x828d9cdad46dafbc}, {"fib5", 0x3e043c614f329e04}, {"fib6", 0x810229a8f9fc92e8},
-      {"fib8", 0x76bbaf768213b61},
+      {"fib4", 0x828d9cdad46dafbc}, {"fib5", 0x873f6189ce840cc1}, {"fib6", 0x2b5cc5587e6cb62b},
+      {"fib8", 0x7298c73141e0cbf5},
   };
   for (const auto& [format, pinned] : kPinned) {
     const uint64_t hash = HashOfRecords(context(), format);

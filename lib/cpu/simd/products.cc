@@ -19,7 +19,7 @@ HWY_INLINE Ints Broadcast(const float* element) {
 template <int kRows, int kVectors>
 HWY_INLINE void AddProducts(const float* const (&a)[kRows], int64_t step, Floats (&b)[kVectors],
                             Floats (&sums)[kRows][kVectors]) {
-  for (Floats& vector : b) Pin(vector);
+  for (Floats& vector : b) vector = Pinned(vector);
   KVS_UNROLL
   for (int r = 0; r < kRows; ++r) {
     const Floats element = Splat(a[r][step]);
@@ -86,8 +86,7 @@ struct StagedIntegers {
     for (int s = 0; s < kSteps; ++s) {
       Bytes loaded[kVectors];
       for (int v = 0; v < kVectors; ++v) {
-        loaded[v] = AsBytes(LoadFloats(b + (step + s) * stride + column + v * kLanes));
-        Pin(loaded[v]);
+        loaded[v] = Pinned(AsBytes(LoadFloats(b + (step + s) * stride + column + v * kLanes)));
       }
       KVS_UNROLL
       for (int r = 0; r < kTileRows; ++r) {
@@ -96,14 +95,12 @@ struct StagedIntegers {
           const Bytes u = kOperands == Operands::kKeyBytes ? loaded[v] : element;
           const Bytes i = kOperands == Operands::kKeyBytes ? element : loaded[v];
           if constexpr (kOperands == Operands::kWords) {
-            sums[r][v] = DotWords(sums[r][v], AsWords(u), AsWords(i));
-            Pin(sums[r][v]);
+            sums[r][v] = Pinned(DotWords(sums[r][v], AsWords(u), AsWords(i)));
           } else if constexpr (kSteps == 1) {
             sums[r][v] = DotBytes(sums[r][v], u, i);
           } else {
-            partial[r][v] =
-                s == 0 ? DotBytePairs(u, i) : hn::Add(partial[r][v], DotBytePairs(u, i));
-            Pin(partial[r][v]);
+            const Words pairs = DotBytePairs(u, i);
+            partial[r][v] = Pinned(s == 0 ? pairs : hn::Add(partial[r][v], pairs));
             if (s == kSteps - 1) sums[r][v] = AddWordPairs(sums[r][v], partial[r][v]);
           }
         }
@@ -192,8 +189,7 @@ void DotKeys(const Product p, int64_t row, const TileSide keys) {
       for (int t = 0; t < kTokens; ++t) key[t] = LoadAs<kType>(kF32, rows[t] + i * SizeOf(kType));
       KVS_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        Floats query = LoadFloats(queries + r * p.a_stride + i);
-        Pin(query);
+        const Floats query = Pinned(LoadFloats(queries + r * p.a_stride + i));
         for (int t = 0; t < kTokens; ++t)
           sums[r * kTokens + t] = hn::MulAdd(query, key[t], sums[r * kTokens + t]);
       }

@@ -81,9 +81,13 @@ HWY_INLINE uint64_t MaskBits(hn::Mask<hn::ScalableTag<float>> mask) {
 // Keeps a vector in a register here. Otherwise compilers reload it for each use, or reorder long
 // sums until they spill.
 template <class V>
-HWY_INLINE void Pin([[maybe_unused]] V& v) {
+HWY_INLINE V Pinned(V v) {
 #if HWY_ARCH_X86
-  asm("" : "+v"(v.raw));
+  auto raw = v.raw;
+  asm("" : "+v"(raw));
+  return V{raw};
+#else
+  return v;
 #endif
 }
 

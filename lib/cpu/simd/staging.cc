@@ -257,16 +257,20 @@ void OrderValueColumns(const Codec& codec, float* row, float* temporary) {
 TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* staged) {
   auto* out = reinterpret_cast<int16_t*>(staged);
   const hn::Half<hn::ScalableTag<int16_t>> half;
-  const uint8_t* const rows = side.rows;
-  const uintptr_t ahead = side.Ahead(rows);
-  int64_t i = 0;
-  for (; i + 2 * kCacheLine <= count * dim; i += 2 * kCacheLine) {
-    Prefetch(ahead + i, 2 * kCacheLine);
-    KVS_UNROLL
-    for (int64_t part = 0; part < 2 * kCacheLine; part += 2 * kLanes)
-      hn::StoreU(Fp8AsF16(kI16, rows + i + part), kI16, out + i + part);
+  // Adjacent rows are converted as one.
+  const int64_t run = side.stride == dim ? count : 1;
+  for (int64_t token = 0; token < count; token += run, out += run * dim) {
+    const uint8_t* const bytes = side.Row(token);
+    const uintptr_t ahead = side.Ahead(bytes);
+    int64_t i = 0;
+    for (; i + 2 * kCacheLine <= run * dim; i += 2 * kCacheLine) {
+      Prefetch(ahead + i, 2 * kCacheLine);
+      KVS_UNROLL
+      for (int64_t part = 0; part < 2 * kCacheLine; part += 2 * kLanes)
+        hn::StoreU(Fp8AsF16(kI16, bytes + i + part), kI16, out + i + part);
+    }
+    for (; i < run * dim; i += kLanes) hn::StoreU(Fp8AsF16(half, bytes + i), half, out + i);
   }
-  for (; i < count * dim; i += kLanes) hn::StoreU(Fp8AsF16(half, rows + i), half, out + i);
   return {.rows = reinterpret_cast<const uint8_t*>(staged),
           .stride = dim * 2,
           .encoding = Encoding::kF16};

@@ -32,7 +32,7 @@ void StageCodedValues(const TileSide& values, float* staged, int64_t stride);
 // Puts a row of sums over coded values into the order of the rotated vector.
 void OrderValueColumns(const Codec& codec, float* row, float* temporary);
 
-// Stages `count` adjacent rows of fp8 as f16, short by kFp8Shortfall, and returns them as a side.
+// Stages `count` rows of fp8 as f16, short by kFp8Shortfall, and returns them as a side.
 TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* staged);
 
 // Writes rows [first, first + out.count) of any format as `dim` floats, unscaled and still rotated.

@@ -50,93 +50,62 @@ void StageCodes(const uint8_t* bytes, int64_t blocks, int bits, uint8_t* staged)
               0);
 }
 
-// Sums one query's table entries for kVectors vectors of tokens.
-//
-// Adding bytes would need widening at every step. Instead it keeps a tree of their rounded
-// averages, which alone is the rough sum, and their sum modulo 256, which makes that exact.
-template <int kBits, bool kExact>
-class TableSum {
- public:
-  HWY_INLINE TableSum(const int8_t* tables, const uint8_t* codes, int64_t blocks)
-      : tables_(tables), codes_(codes) {
+// Adding bytes would need widening at every step. Instead this keeps their sum modulo 256, and a
+// tree of their rounded averages, which stays within 256 of the true sum.
+template <int kBits, int kLevels>
+HWY_INLINE void Average(const int8_t* tables, const uint8_t* codes, Bytes (&average)[kVectors],
+                        Bytes (&wrapped)[kVectors]) {
+  if constexpr (kLevels == 0) {
+    ByteTable<kBits> table;
+    table.Load(tables);
     KVS_UNROLL
-    for (int v = 0; v < 2 * kVectors; ++v) sums_[v] = hn::Zero(kI16);
-    int64_t block = 0;
-    for (; block + 32 <= blocks; block += 32) AddGroup<5>(block);
-    for (; block + 16 <= blocks; block += 16) AddGroup<4>(block);
-    for (; block < blocks; block += kLeastGroup) AddGroup<2>(block);
-  }
-
-  // Vector `v` of the 4 * kVectors.
-  HWY_INLINE Floats operator[](int64_t v) const {
-    const Words zero = hn::Zero(kI16);
-    const Words lanes = v % 2 == 0 ? hn::InterleaveLower(kI16, sums_[v / 2], zero)
-                                   : hn::InterleaveUpper(kI16, sums_[v / 2], zero);
-    return hn::ConvertTo(kF32, AsInts(lanes));
-  }
-
- private:
-  template <int kLevels>
-  HWY_INLINE void Average(int64_t block, Bytes (&average)[kVectors],
-                          Bytes (&wrapped)[kVectors]) const {
-    if constexpr (kLevels == 0) {
-      ByteTable<kBits> table;
-      table.Load(tables_ + (block << kBits));
-      KVS_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        average[v] = table[hn::LoadU(kU8, codes_ + block * kTileTokens + v * kVectorBytes)];
-        if constexpr (kExact) wrapped[v] = hn::Add(wrapped[v], average[v]);
-        if constexpr (kExact) Pin(wrapped[v]);
-      }
-    } else {
-      Bytes second[kVectors];
-      Average<kLevels - 1>(block, average, wrapped);
-      Average<kLevels - 1>(block + (1 << (kLevels - 1)), second, wrapped);
-      KVS_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        average[v] = hn::AverageRound(average[v], second[v]);
-        Pin(average[v]);
-      }
+    for (int v = 0; v < kVectors; ++v) {
+      average[v] = table[hn::LoadU(kU8, codes + v * kVectorBytes)];
+      wrapped[v] = Pinned(hn::Add(wrapped[v], average[v]));
     }
+  } else {
+    constexpr int64_t kHalf = 1 << (kLevels - 1);
+    Bytes second[kVectors];
+    Average<kBits, kLevels - 1>(tables, codes, average, wrapped);
+    Average<kBits, kLevels - 1>(tables + (kHalf << kBits), codes + kHalf * kTileTokens, second,
+                                wrapped);
+    KVS_UNROLL
+    for (int v = 0; v < kVectors; ++v) average[v] = Pinned(hn::AverageRound(average[v], second[v]));
   }
+}
 
-  template <int kLevels>
-  HWY_INLINE void AddGroup(int64_t block) {
-    constexpr int kGroup = 1 << kLevels;
-    const Bytes group_minus_one = AsBytes(hn::Set(kU16, 0xFF00 + kGroup));
-    const auto in_order = [deal = DealOverBlocks()](Bytes bytes) HWY_ATTR {
-      return kBlocks > 1 ? AsBytes(hn::TableLookupLanes(AsInts(bytes), deal)) : bytes;
-    };
+HWY_INLINE Bytes Dealt(Bytes bytes) {
+  return kBlocks > 1 ? AsBytes(hn::TableLookupLanes(AsInts(bytes), DealOverBlocks())) : bytes;
+}
+
+// Adds the exact sums of one query's entries, 2^kLevels blocks at a time while that many remain.
+template <int kBits, int kLevels>
+HWY_INLINE int64_t AddGroups(const int8_t* tables, const uint8_t* codes, int64_t block,
+                             int64_t blocks, Words (&sums)[2 * kVectors]) {
+  constexpr int kGroup = 1 << kLevels;
+  for (; block + kGroup <= blocks; block += kGroup) {
     Bytes average[kVectors];
     Bytes wrapped[kVectors];
     KVS_UNROLL
     for (int v = 0; v < kVectors; ++v) wrapped[v] = hn::Zero(kU8);
-    Average<kLevels>(block, average, wrapped);
+    Average<kBits, kLevels>(tables + (block << kBits), codes + block * kTileTokens, average,
+                            wrapped);
+    const Bytes group_and_minus_one = AsBytes(hn::Set(kU16, 0xFF00 + kGroup));
     KVS_UNROLL
     for (int64_t v = 0; v < kVectors; ++v) {
-      // Each level rounds up by a quarter on average, and by a half at most.
-      const Bytes excess = kExact
-                               ? in_order(hn::Sub(hn::ShiftLeft<kLevels>(average[v]), wrapped[v]))
-                               : hn::Set(kU8, kGroup * kLevels / 4);
-      const Bytes ordered = in_order(average[v]);
-      // A rough sum of padding and little else could fall below 0.
-      const auto add = [](Words sum, Words group) HWY_ATTR {
-        return hn::Add(sum, kExact ? group : hn::Max(group, hn::Zero(kI16)));
-      };
-      sums_[2 * v] = add(sums_[2 * v],
-                         DotBytePairs(hn::InterleaveLower(kU8, ordered, excess), group_minus_one));
-      sums_[2 * v + 1] =
-          add(sums_[2 * v + 1],
-              DotBytePairs(hn::InterleaveUpper(kU8, ordered, excess), group_minus_one));
+      const Bytes excess = Dealt(hn::Sub(hn::ShiftLeft<kLevels>(average[v]), wrapped[v]));
+      const Bytes mean = Dealt(average[v]);
+      sums[2 * v] = hn::Add(
+          sums[2 * v], DotBytePairs(hn::InterleaveLower(kU8, mean, excess), group_and_minus_one));
+      sums[2 * v + 1] =
+          hn::Add(sums[2 * v + 1],
+                  DotBytePairs(hn::InterleaveUpper(kU8, mean, excess), group_and_minus_one));
     }
   }
+  return block;
+}
 
-  const int8_t* tables_;
-  const uint8_t* codes_;
-  Words sums_[2 * kVectors];
-};
-
-template <int kBits, bool kExact>
+template <int kBits>
 HWY_NOINLINE void ScanTile(const Tile& tile, const QuerySet& queries, const ScoreBuffers& buffers,
                            const ScoreOutput& output) {
   const Codec& codec = tile.keys.codec->codec();
@@ -167,15 +136,25 @@ HWY_NOINLINE void ScanTile(const Tile& tile, const QuerySet& queries, const Scor
         reinterpret_cast<const int8_t*>(queries.coded + row * queries.coded_stride);
     float* const out = tile.count == kTileTokens ? output.rows[row] + offset : buffers.products;
     for (int64_t token = 0; token < kTileTokens; token += kVectors * kVectorBytes) {
-      const TableSum<kBits, kExact> sum(tables, staged + token, blocks);
+      Words sums[2 * kVectors];
+      KVS_UNROLL
+      for (int v = 0; v < 2 * kVectors; ++v) sums[v] = hn::Zero(kI16);
+      int64_t block = AddGroups<kBits, 5>(tables, staged + token, 0, blocks, sums);
+      if (block < blocks) {
+        block = AddGroups<kBits, 4>(tables, staged + token, block, blocks, sums);
+        AddGroups<kBits, 2>(tables, staged + token, block, RoundUp(blocks, kLeastGroup), sums);
+      }
       const Floats gain = Splat(queries.gains[row]);
       const Floats bias = Splat(queries.offsets[row]);
       const Floats mean_score = Splat(mean_scores[row % 4]);
+      const Words zero = hn::Zero(kI16);
       KVS_UNROLL
       for (int64_t v = 0; v < int64_t{4} * kVectors; ++v) {
-        const int64_t at = token + v * kLanes;
-        StoreFloats(hn::MulAdd(hn::MulAdd(sum[v], gain, bias), LoadFloats(scales + at), mean_score),
-                    out + at);
+        const Words sum = v % 2 == 0 ? hn::InterleaveLower(kI16, sums[v / 2], zero)
+                                     : hn::InterleaveUpper(kI16, sums[v / 2], zero);
+        const Floats product = hn::MulAdd(hn::ConvertTo(kF32, AsInts(sum)), gain, bias);
+        StoreFloats(hn::MulAdd(product, LoadFloats(scales + token + v * kLanes), mean_score),
+                    out + token + v * kLanes);
       }
     }
     if (tile.count < kTileTokens) std::copy_n(out, tile.count, output.rows[row] + offset);
@@ -216,9 +195,8 @@ void BuildTables(const CpuCodec& index, float* query, float* temporary, float& g
 
 void ScanByTables(const Tile& tile, const QuerySet& queries, const ScoreBuffers& buffers,
                   const ScoreOutput& output) {
-  if (TableBits(tile.keys.codec->codec()) == 4)
-    return (output.rough ? ScanTile<4, false> : ScanTile<4, true>)(tile, queries, buffers, output);
-  (output.rough ? ScanTile<5, false> : ScanTile<5, true>)(tile, queries, buffers, output);
+  (TableBits(tile.keys.codec->codec()) == 4 ? ScanTile<4> : ScanTile<5>)(tile, queries, buffers,
+                                                                         output);
 }
 
 }  // namespace kvs::cpu::KVS_ISA
