@@ -24,8 +24,10 @@ def draw(points: list[dict], path: Path) -> None:
         places = [_place(point) for point in own]
         (line,) = axes.plot(*zip(*places, strict=True), marker=marker, label=f"{index} index")
         style = {"textcoords": "offset points", "fontsize": 8, "color": line.get_color()}
+        # The first two curves run close together, so their labels go on opposite sides.
+        style |= {"xytext": (-4, -9), "ha": "right"} if own[0] is sparse[0] else {"xytext": (5, 4)}
         for point, place in zip(own, places, strict=True):
-            axes.annotate(f"{point['share']:.0%}", place, (-4, -9), ha="right", **style)
+            axes.annotate(f"{point['share']:.0%}", place, **style)
     axes.axhline(_place(dense)[1], color="grey", linestyle=":", linewidth=1)
     axes.plot(*_place(dense), "D", color="black", label="dense")
 
