@@ -1,7 +1,5 @@
 #include "cache/cache.h"
 
-#include "absl/strings/str_cat.h"
-
 namespace kvs {
 namespace {
 
@@ -17,48 +15,10 @@ Status CheckOptions(const CacheOptions& options) {
   return CheckRange("max_rollback", options.max_rollback, 0, kMaxTokens);
 }
 
-// The most that `tokens` can take in a layer, however they are spread over `sequences`.
-int64_t BytesToHold(const Layer& layer, int64_t tokens, int64_t sequences) {
-  sequences = std::min(sequences, tokens);
-  const int64_t pages =
-      std::min(sequences + (tokens - sequences) / kPageTokens, sequences * layer.MostPages());
-  if (!layer.seals()) return layer.Bytes({pages + 1, 0});
-  // The extra page is the one that a copy or a reopening needs beside its source.
-  const int64_t unsealed = std::min(pages, sequences * (layer.MostRecentPages() + 1)) + 1;
-  // A reservation holds sealed pages while their unsealed sources still live.
-  const int64_t sealed = std::min(layer.SealEnd(tokens), sequences * (layer.MostPages() + 1));
-  return layer.Bytes({unsealed, sealed});
-}
-
-}  // namespace
-
-StatusOr<std::shared_ptr<Cache>> Cache::Make(std::shared_ptr<Backend> backend,
-                                             std::span<const LayerSpec> specs,
-                                             const CacheOptions& options) {
-  KVS_TRY(CheckOptions(options));
-  std::shared_ptr<Cache> cache(new Cache(std::move(backend)));
-  for (size_t index = 0; index < specs.size(); ++index) {
-    if (const Status status = cache->AddLayer(specs[index], options); !status.ok()) {
-      return Status(status.code(), absl::StrCat("layers[", index, "]: ", status.message()));
-    }
-  }
-  KVS_TRY(cache->MakePool(options));
-  return cache;
-}
-
-StatusOr<int> Cache::StoredIndex(int64_t layer) const {
-  if (layer >= 0 && layer < std::ssize(routes_)) return routes_[layer].stored;
-  return OutOfRange("layer is %d; the cache has layers 0 to %d", layer, routes_.size() - 1);
-}
-
-Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
+Status CheckSpec(const LayerSpec& spec, int64_t index) {
   if (spec.source) {
-    if (*spec.source < 0 || *spec.source >= std::ssize(routes_)) {
-      return Invalid("source_layer is %d; it must be an earlier layer", *spec.source);
-    }
-    routes_.push_back({routes_[*spec.source].stored, true});
-    layers_[routes_.back().stored].has_readers = true;
-    return OkStatus();
+    if (*spec.source >= 0 && *spec.source < index) return OkStatus();
+    return Invalid("source_layer is %d; it must be an earlier layer", *spec.source);
   }
   KVS_TRY(CheckRange("kv_heads", spec.heads, 1, kMaxHeads));
   KVS_TRY(CheckSide("key_dim", spec.key_dim, "keys", spec.keys));
@@ -73,6 +33,52 @@ Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
     return Invalid("value_dim is %d; a slice of the keys has at most key_dim = %d", spec.value_dim,
                    spec.key_dim);
   }
+  return OkStatus();
+}
+
+// The most that `tokens` can take in a layer, however they are spread over `sequences`.
+int64_t BytesToHold(const Layer& layer, int64_t tokens, int64_t sequences) {
+  sequences = std::min(sequences, tokens);
+  const int64_t first_pages = layer.seals() ? 1 : 0;
+  const int64_t pages = std::min(sequences + (tokens - sequences) / kPageTokens,
+                                 sequences * (layer.MostPages() + first_pages));
+  // A shared page lives on while every one of its sharers copies it.
+  const int64_t copied = CeilDiv(sequences, 2);
+  const int64_t unsealed =
+      std::min(pages, sequences * (layer.MostRecentPages() + first_pages)) + copied;
+  // A reservation holds sealed pages while their unsealed sources still live.
+  const int64_t sealed = std::min(layer.SealEnd(tokens), sequences * (layer.MostPages() + 1));
+  return layer.Bytes({unsealed, sealed});
+}
+
+}  // namespace
+
+StatusOr<std::shared_ptr<Cache>> Cache::Make(std::shared_ptr<Backend> backend,
+                                             std::span<const LayerSpec> specs,
+                                             const CacheOptions& options) {
+  KVS_TRY(CheckOptions(options));
+  for (int64_t index = 0; index < std::ssize(specs); ++index) {
+    if (const Status status = CheckSpec(specs[index], index); !status.ok()) {
+      return Invalid("layers[%d]: %s", index, status.message());
+    }
+  }
+  std::shared_ptr<Cache> cache(new Cache(std::move(backend)));
+  for (const LayerSpec& spec : specs) KVS_TRY(cache->AddLayer(spec, options));
+  KVS_TRY(cache->MakePool(options));
+  return cache;
+}
+
+StatusOr<int> Cache::StoredIndex(int64_t layer) const {
+  if (layer >= 0 && layer < std::ssize(routes_)) return routes_[layer].stored;
+  return OutOfRange("layer is %d; the cache has layers 0 to %d", layer, routes_.size() - 1);
+}
+
+Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
+  if (spec.source) {
+    routes_.push_back({routes_[*spec.source].stored, true});
+    layers_[routes_.back().stored].has_readers = true;
+    return OkStatus();
+  }
 
   Layer layer;
   layer.storage = {static_cast<int>(spec.heads),
@@ -82,6 +88,9 @@ Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
                    options.recent_type,
                    false,
                    {}};
+  // An index's means need the range of the keys.
+  if (!spec.keys.compressed())
+    layer.storage.mean_type = spec.keys.type() == Type::kF16 ? Type::kF16 : Type::kBf16;
   layer.window = spec.window;
   layer.rollback = options.max_rollback;
   layer.seal_delay = std::max(options.recent_tokens, options.max_rollback);

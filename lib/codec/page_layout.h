@@ -3,7 +3,7 @@
 // A page is one block for each KV head, and a block is, in order:
 //   key rows     [64, row_bytes]
 //   key scales   [64] bf16, if keys are compressed
-//   key mean     [key_dim] in the cache's 16-bit type, if keys are compressed or indexed
+//   key mean     [key_dim] f16 or bf16, if keys are compressed or indexed
 //   index codes  [64, row_bytes], or [row_bytes, 64] for a small codebook, if keys are indexed
 //   index scales [64] bf16, likewise
 //   value rows   [64, row_bytes], unless values are a slice of the keys

@@ -48,6 +48,9 @@ struct Tally {
   double uncertain_weight;
 };
 
+// No token's weight is 0, however far below the others it is estimated.
+inline constexpr float kLeastWeight = 0x1p-80F;
+
 // A probability of 1, in the fixed point that a draw adds up.
 inline constexpr uint32_t kCertain = 1U << 24;
 

@@ -11,9 +11,8 @@ Visible QueryRows::VisibleTo(int64_t row) const {
 }
 
 float QueryRows::Sink(int64_t row) const {
-  return args_.sinks.given()
-             ? LoadFloat(args_.sinks.type, args_.sinks.At(Locate(row).head)) * kLog2E
-             : -kInfinity;
+  if (!args_.sinks.given()) return -kInfinity;
+  return std::min(LoadFloat(args_.sinks.type, args_.sinks.At(Locate(row).head)) * kLog2E, kF32Max);
 }
 
 void QueryRows::Load(const QuerySet& queries) const {

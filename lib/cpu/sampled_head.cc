@@ -153,7 +153,7 @@ void SampledHead::Weigh(int64_t part, Arena arena) const {
   const std::span factors(arena.Take<float>(RoundUp(rows, 4)), RoundUp(rows, 4));
   std::fill(factors.begin(), factors.end(), 0.0F);
   const RowRange range = Part(part);
-  double weight = 0;
+  double weight = static_cast<double>(range.count) * kLeastWeight;
   for (int64_t first = range.first; first < range.first + range.count; first += kSpanTokens) {
     const int64_t at = first / kSpanTokens * rows;
     for (int64_t row = 0; row < rows; ++row) {

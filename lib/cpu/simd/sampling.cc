@@ -1,15 +1,13 @@
 // From estimated scores to each token's chance of being drawn. Errors here add variance and not
 // bias, since attention divides by the very chance that the draw used, so the arithmetic is rough.
 #include <bit>
+#include <cmath>
 
 #include "cpu/simd/softmax.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
-
-// No token's weight is 0, however far below the others it is estimated.
-constexpr float kLeastWeight = 0x1p-80F;
 
 // A weight is kept as one byte: eighths of a doubling, with 254 for the span's largest. Moved under
 // a float's exponent, it follows 2^x by straight lines, within 6%, and kByteUnit times too small.
@@ -73,8 +71,11 @@ void WeighSpan(std::span<float* const> rows, int64_t count, float softcap, uint3
     const size_t row = std::min(r, rows.size() - 1);
     if (row == r && softcap != 0) SoftCap(rows[r], count, softcap);
     if (row == r) weights[r].max = LargestScore(rows[r], count);
+    // Folding a huge maximum into the rounder would lose the bytes.
+    const bool huge = std::fabs(weights[row].max) > 0x1p17F;
+    for (int64_t at = 0; huge && row == r && at < count; ++at) rows[r][at] -= weights[r].max;
     scores[r] = rows[row];
-    shifts[r] = Splat(kRounder + (254 - 8 * weights[row].max));
+    shifts[r] = Splat(kRounder + (254 - (huge ? 0 : 8 * weights[row].max)));
     sums[r] = hn::Zero(kF32);
   }
   const Ints rounders = AsInts(hn::Set(kU32, std::bit_cast<uint32_t>(kRounder) * 0x01010101U));
