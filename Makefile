@@ -44,7 +44,7 @@ test-sanitized: build/asan/build.ninja
 	ctest --preset asan -j $(JOBS) -E Heavy
 
 # For machines that lack these instruction sets. FILTER is a GoogleTest filter.
-test-avx512: FILTER ?= *Golden*avx512*:*Emulated*
+test-avx512: FILTER ?= *BriefTour/avx512*:*Golden.Named*/avx512*
 test-avx512: build/release/build.ninja
 	cmake --build --preset release -j $(JOBS)
 	tests/emulate/avx512.sh build/release/tests/kvsift_api_tests '--gtest_filter=$(FILTER)'

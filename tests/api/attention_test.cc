@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <span>
 #include <utility>
 
 #include "support/attention_case.h"
@@ -19,6 +20,17 @@ constexpr std::array kSomeFormats = {"f32", "f16", "fp8", "fib3", "fib4"};
 TEST_P(Attention, EveryFormat) {
   for (const char* format : kEveryFormat) {
     EXPECT_TRUE(MatchesOnEveryPath(context(), {.layer = Layer(2, 128, format)}));
+  }
+}
+
+// Reaches each format's kernels with little enough work for an emulator.
+TEST_P(Attention, BriefTour) {
+  for (const int64_t dim : {72, 128}) {
+    for (const char* format : std::span(kEveryFormat).first(kEveryFormat.size() - 1)) {
+      const AttentionCase spec{
+          .layer = Layer(1, dim, format), .group = 3, .members = {{192, 1, 1}, {192, 3, 3}}};
+      EXPECT_TRUE(MatchesReference(context(), spec));
+    }
   }
 }
 

@@ -49,6 +49,11 @@ TEST_P(IndexScan, NamedFormatsScoreAsTheirEntriesSay) {
   for (const char* format : {"fib3", "fib5", "fib6"}) CheckFormat(context(), format, 72, random());
 }
 
+TEST_P(IndexScan, BriefTour) {
+  for (const char* format : {"fib1", "fib2", "fib(2,3)"})
+    CheckFormat(context(), format, 128, random());
+}
+
 TEST_P(IndexScan, HeavyTrainedFormatsScoreAsTheirEntriesSay) {
   for (const char* format : {"fib(4,32)", "fib(2,8)", "fib(1,32)"}) {
     for (const int64_t dim : {8, 72, 128, 576}) CheckFormat(context(), format, dim, random());
