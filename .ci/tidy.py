@@ -1,7 +1,8 @@
 """Runs clang-tidy over a build's sources: `tidy.py BUILD_DIR JOBS`.
 
-clang-tidy spends nearly all its time in the standard library's and Abseil's headers, so the sources
-that share a folder and flags are checked as one file. Of the kernels' builds, only some are checked.
+clang-tidy spends nearly all its time in the standard library's and Abseil's headers, so the
+sources that share a folder and flags are checked as one file, and their private names must differ.
+Of the kernels' builds, only some are checked.
 """
 
 import json

@@ -32,6 +32,4 @@ if(library_type STREQUAL "SHARED_LIBRARY")
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/api/check_exports.cmake)
 endif()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/internal/CMakeLists.txt)
-  add_subdirectory(internal)
-endif()
+add_subdirectory(internal)

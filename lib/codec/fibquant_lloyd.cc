@@ -100,8 +100,8 @@ class Lloyd {
       for (int j = 0; j < k_; ++j) sums[cells_[sample] * k_ + j] += Value(sample, j);
     }
     for (size_t i = 0; i < codebook.size(); ++i) {
-      const auto count = static_cast<double>(cells[i / k_].count);
-      if (count > 0) codebook[i] = static_cast<float>(sums[i] / count);
+      const int64_t count = cells[i / k_].count;
+      if (count > 0) codebook[i] = static_cast<float>(sums[i] / static_cast<double>(count));
     }
     const auto gain = [](const Cell& cell) { return cell.count >= 2 ? cell.error : 0; };
     for (size_t empty = 0; empty < cells.size(); ++empty) {

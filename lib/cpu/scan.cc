@@ -14,7 +14,7 @@ constexpr int64_t kPartTokens = 8192;
 // Up to this k, a search selects from each part while its scores are in the processor's caches.
 constexpr int64_t kMostPartK = 128;
 // A search keeps about this much at once for each thread, whatever the number of queries.
-constexpr int64_t kWaveBytesPerThread = int64_t{2} << 20;
+constexpr int64_t kSearchBytesPerThread = int64_t{2} << 20;
 
 // Scores some of the queries, in items of one head's queries against one part of the held tokens.
 class Scan {
@@ -99,7 +99,7 @@ class Search {
   void Run() {
     const int64_t count = queries_.set().rows;
     const int64_t most =
-        RoundUp(CeilDiv(kWaveBytesPerThread * machine_.executor.threads(), row_bytes_), 4);
+        RoundUp(CeilDiv(kSearchBytesPerThread * machine_.executor.threads(), row_bytes_), 4);
     const int64_t wave = std::min({count, most, int64_t{kChunkRows}});
     const ScratchStore::Lease lease(machine_.executor.scratch(), wave * row_bytes_);
     rows_ = lease.data();

@@ -18,7 +18,7 @@ KVSIFT_KERNEL_SUITE(EdgeCases);
 
 constexpr int64_t kDim = 64;
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
-constexpr std::array kFormats = {"f32", "f16", "bf16", "fp8", "fib3", "fib4", "fib8"};
+constexpr std::array kEdgeFormats = {"f32", "f16", "bf16", "fp8", "fib3", "fib4", "fib8"};
 
 Array Zeros(int64_t rows, int64_t dim = kDim) { return Array({rows, 1, dim}); }
 
@@ -35,7 +35,7 @@ void ExpectRows(const Array& output, const std::vector<float>& expected) {
 // bf16) and 0x4F80. The layers' pages have one size, so that the next layer reuses them.
 TEST_P(EdgeCases, ReusedPagesDoNotLeakNan) {
   const Array poison({16 * kPage, 1, kDim / 2}, 0x1.01fffep32F);
-  for (const char* format : kFormats) {
+  for (const char* format : kEdgeFormats) {
     const kvs_layer layer = Layer(1, kDim, format);
     for (const int64_t length : {13, 333}) {
       const Tokens tokens = WithZeroKeys(CountingRows(length, kDim));
@@ -53,7 +53,7 @@ TEST_P(EdgeCases, ReusedPagesDoNotLeakNan) {
 }
 
 TEST_P(EdgeCases, TruncatedTokensDoNotLeak) {
-  for (const char* format : kFormats) {
+  for (const char* format : kEdgeFormats) {
     const kvs_layer layer = Layer(1, kDim, format);
     for (const int64_t kept : {13, 333}) {
       Tokens tokens = GaussianTokens(layer, kept, random());
@@ -73,7 +73,7 @@ TEST_P(EdgeCases, TruncatedTokensDoNotLeak) {
 
 TEST_P(EdgeCases, FullyMaskedRowsGiveZero) {
   const Tokens tokens = WithZeroKeys(ConstantRows({1, 3}, kDim));
-  for (const char* format : kFormats) {
+  for (const char* format : kEdgeFormats) {
     const Cache cache(context(), {Layer(1, kDim, format)});
     for (const Attended& result : {cache.NewSequence(tokens).Attend(Zeros(5)),
                                    cache.NewSequence().Attend(Zeros(5), &tokens)}) {
@@ -101,7 +101,7 @@ TEST_P(EdgeCases, EmptySplitsMergeWithoutNan) {
 
 TEST_P(EdgeCases, CausalMaskAlignsAtTheBottomRight) {
   const Tokens tokens = WithZeroKeys(CountingRows(5, kDim));
-  for (const char* format : kFormats) {
+  for (const char* format : kEdgeFormats) {
     const Cache cache(context(), {Layer(1, kDim, format)});
     ExpectRows(cache.NewSequence(tokens).Attend(Zeros(2)).output, {1.5, 2});
     ExpectRows(cache.NewSequence().Attend(Zeros(2), &tokens).output, {1.5, 2});
@@ -149,7 +149,7 @@ TEST_P(EdgeCases, SoftcapAppliesOnEveryPath) {
   const Tokens tokens{ConstantRows({12.5, 25}, kDim), ConstantRows({0, 1}, kDim)};
   auto options = Sized<kvs_attend_options>();
   options.softcap = 50;
-  for (const char* format : kFormats) {
+  for (const char* format : kEdgeFormats) {
     const Cache cache(context(), {Layer(1, kDim, format)});
     for (const int64_t rows : {1, 2, 40}) {
       for (const int64_t cached : {0, 1, 2}) {
@@ -167,7 +167,7 @@ TEST_P(EdgeCases, SoftcapAppliesOnEveryPath) {
 
 // Scores of about +-800 overflow an exponential that has not had the largest subtracted.
 TEST_P(EdgeCases, HugeScoresStayFinite) {
-  for (const char* format : kFormats) {
+  for (const char* format : kEdgeFormats) {
     const kvs_layer layer = Layer(1, kDim, format);
     for (const int64_t winner : {3, 150, 399}) {
       Tokens tokens = GaussianTokens(layer, 400, random());
@@ -274,7 +274,7 @@ TEST_P(EdgeCases, KeyOffsetDoesNotRuinTheCodec) {
 }
 
 TEST_P(EdgeCases, ZeroKeysAndValuesSealAndAttend) {
-  for (const char* format : kFormats) {
+  for (const char* format : kEdgeFormats) {
     const Tokens zeros = WithZeroKeys(Zeros(400));
     const Sequence sequence = Cache(context(), {Layer(1, kDim, format)}).NewSequence(zeros);
     EXPECT_TRUE(Identical(sequence.Read(), zeros)) << format;

@@ -12,7 +12,7 @@ namespace {
 KVSIFT_KERNEL_SUITE(FloatFormats);
 
 // Not a multiple of any vector width, so that both a loop and its tail run.
-constexpr int64_t kDim = 37;
+constexpr int64_t kRowSize = 37;
 
 // Inputs, and the bits that each must round to.
 struct Roundings {
@@ -38,16 +38,16 @@ Roundings EveryBoundary(const FloatFormat& format) {
     cases.AddBothSigns(format, tie, low + low % 2);
     cases.AddBothSigns(format, std::nextafter(tie, next), low + 1);
   }
-  while (cases.values.size() % kDim != 0) cases.AddBothSigns(format, 0, 0);
+  while (cases.values.size() % kRowSize != 0) cases.AddBothSigns(format, 0, 0);
   return cases;
 }
 
 void ExpectRoundsToNearestEven(kvs_context* context, const char* name, const FloatFormat& format,
                                int64_t element_bytes) {
-  const Codec codec(context, name, kDim);
-  ASSERT_EQ(codec.info().record_bytes, kDim * element_bytes);
+  const Codec codec(context, name, kRowSize);
+  ASSERT_EQ(codec.info().record_bytes, kRowSize * element_bytes);
   const Roundings cases = EveryBoundary(format);
-  Array vectors({std::ssize(cases.values) / kDim, kDim});
+  Array vectors({std::ssize(cases.values) / kRowSize, kDim});
   vectors.data = cases.values;
   const Records records = codec.Encode(vectors);
   const Array decoded = codec.Decode(records);
@@ -77,8 +77,8 @@ TEST_P(FloatFormats, Fp8) {
 }
 
 TEST_P(FloatFormats, F32IsACopy) {
-  const Codec codec(context(), "f32", kDim);
-  const Array vectors = Gaussian({5, kDim}, random());
+  const Codec codec(context(), "f32", kRowSize);
+  const Array vectors = Gaussian({5, kRowSize}, random());
   const Records records = codec.Encode(vectors);
   ASSERT_EQ(records.size(), vectors.data.size() * sizeof(float));
   EXPECT_EQ(std::memcmp(records.data(), vectors.data.data(), records.size()), 0);
@@ -87,7 +87,7 @@ TEST_P(FloatFormats, F32IsACopy) {
 
 TEST_P(FloatFormats, HaveNoCodebook) {
   for (const char* format : {"f32", "f16", "bf16", "fp8"}) {
-    const Codec codec(context(), format, kDim);
+    const Codec codec(context(), format, kRowSize);
     EXPECT_EQ(kvs_codec_codebook(codec.get()), nullptr);
     EXPECT_EQ(codec.info().block_size, 0);
     EXPECT_EQ(codec.info().codewords, 0);

@@ -57,19 +57,22 @@ HWY_INLINE RowBits NarrowToSmallFloat(Row values, float largest) {
   return hn::Or(sign, hn::IfThenElse(small, subnormal, normal));
 }
 
+// Not TruncateTo, which is wrong with VBMI in Highway 1.0.3.
+HWY_INLINE auto ToWords(RowBits bits) {
+  return hn::DemoteTo(kRowWords, hn::BitCast(kRowInts, bits));
+}
+
 template <Type kType>
 HWY_INLINE void StoreAs(Row values, uint8_t* to) {
   auto* words = reinterpret_cast<uint16_t*>(to);
   if constexpr (kType == Type::kBf16) {
-    hn::StoreU(hn::TruncateTo(kRowWords, RoundBits<16>(hn::BitCast(kRowBits, values))), kRowWords,
-               words);
+    hn::StoreU(ToWords(RoundBits<16>(hn::BitCast(kRowBits, values))), kRowWords, words);
   } else if constexpr (kType == Type::kFp8) {
     const hn::Rebind<uint8_t, hn::CappedTag<float, 8>> bytes;
     const RowBits bits = NarrowToSmallFloat<3, 7, 7>(values, kFp8Max);
     hn::StoreU(hn::DemoteTo(bytes, hn::BitCast(kRowInts, bits)), bytes, to);
   } else if constexpr (kNoF16Instructions) {
-    hn::StoreU(hn::TruncateTo(kRowWords, NarrowToSmallFloat<10, 15, 15>(values, kF16Max)),
-               kRowWords, words);
+    hn::StoreU(ToWords(NarrowToSmallFloat<10, 15, 15>(values, kF16Max)), kRowWords, words);
   } else {
     const hn::Rebind<hwy::float16_t, hn::CappedTag<float, 8>> halves;
     const Row clamped = hn::Clamp(values, hn::Set(kRow, -kF16Max), hn::Set(kRow, kF16Max));

@@ -253,6 +253,9 @@ inline constexpr int kNativeTableBits = HWY_TARGET == HWY_AVX3_DL || HWY_ARCH_AR
 template <int kBits>
 class ByteTable {
  public:
+  // Written out, because an implicit constructor would lack this instruction set.
+  HWY_INLINE ByteTable() {}
+
   // `entries` has 64 bytes.
   HWY_INLINE void Load(const int8_t* entries) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(entries);
