@@ -8,7 +8,7 @@
 namespace kvs::cpu {
 namespace {
 
-constexpr int kLinesPerPrefetchStep = 6;
+constexpr int kLinesPerPrefetchStep = 8;
 
 int64_t SlotOf(const ListedToken& token) { return token.position & (kPageTokens - 1); }
 

@@ -47,7 +47,7 @@ void ExpectRoundsToNearestEven(kvs_context* context, const char* name, const Flo
   const Codec codec(context, name, kRowSize);
   ASSERT_EQ(codec.info().record_bytes, kRowSize * element_bytes);
   const Roundings cases = EveryBoundary(format);
-  Array vectors({std::ssize(cases.values) / kRowSize, kDim});
+  Array vectors({std::ssize(cases.values) / kRowSize, kRowSize});
   vectors.data = cases.values;
   const Records records = codec.Encode(vectors);
   const Array decoded = codec.Decode(records);
