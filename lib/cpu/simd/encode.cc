@@ -145,13 +145,26 @@ Fit Quantise(const CpuCodec& cpu_codec, float gain, const float* unit, int32_t* 
     hn::StoreU(search(unit + block * k * kLanes), kI32, codes + block * kLanes);
   }
   Fit fit{hn::Zero(kF32), hn::Zero(kF32)};
+  const auto add = [&](Floats value) HWY_ATTR {
+    fit.agreement = hn::Add(fit.agreement, hn::Mul(LoadFloats(unit), value));
+    fit.square = hn::Add(fit.square, hn::Mul(value, value));
+    unit += kLanes;
+  };
+  // Gathers are slow, and one can fetch two levels of a grid.
+  const auto* level_pairs = reinterpret_cast<const int32_t*>(codec.grid.levels.data());
+  const int64_t step = level_pairs != nullptr && k > 1 ? 2 : 1;
+  const Ints gathers = hn::Set(kI32, static_cast<int32_t>(k / step));
   for (int64_t block = 0; block < blocks; ++block) {
-    const Ints start =
-        hn::Mul(hn::LoadU(kI32, codes + block * kLanes), hn::Set(kI32, codec.format.block_size));
-    for (int64_t j = 0; j < k; ++j, unit += kLanes) {
-      const Floats value = hn::GatherIndex(kF32, codec.codebook.data() + j, start);
-      fit.agreement = hn::Add(fit.agreement, hn::Mul(LoadFloats(unit), value));
-      fit.square = hn::Add(fit.square, hn::Mul(value, value));
+    const Ints start = hn::Mul(hn::LoadU(kI32, codes + block * kLanes), gathers);
+    for (int64_t j = 0; j < k; j += step) {
+      if (step == 1) {
+        add(hn::GatherIndex(kF32, codec.codebook.data() + j, start));
+        continue;
+      }
+      const Ints pair = hn::GatherIndex(kI32, level_pairs + j / 2, start);
+      add(hn::Mul(hn::ConvertTo(kF32, hn::ShiftRight<16>(hn::ShiftLeft<16>(pair))),
+                  Splat(codec.level_size)));
+      add(hn::Mul(hn::ConvertTo(kF32, hn::ShiftRight<16>(pair)), Splat(codec.level_size)));
     }
   }
   return fit;
