@@ -13,7 +13,7 @@ namespace {
 // Heads run in waves, so that what one step leaves for the next is still in the processor's caches.
 constexpr int64_t kWaveBytesPerThread = int64_t{2} << 20;
 
-// Rough cycles for one value of one token, as measured with AVX2.
+// Rough cycles for one value of one token, estimated from AVX2 profiles and used on every set.
 double CyclesToMultiply(const DeviceCodec& codec, int64_t rows) {
   constexpr double kToUnpack[] = {0.25, 0.12, 0.24};  // By Arithmetic.
   constexpr double kForEachRow[] = {0.06, 0.04, 0.055};
