@@ -14,6 +14,7 @@ else()
 endif()
 option(KVSIFT_BUILD_TESTS "Build the tests, which need GoogleTest" ${developing})
 option(KVSIFT_BUILD_EXAMPLES "Build the examples and the demo" ${developing})
+set(KVSIFT_INSTRUCTION_SETS "" CACHE STRING "The kernels to build, such as avx2; empty for all")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)

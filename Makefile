@@ -15,7 +15,8 @@ all: build/release/build.ninja
 	cmake --build --preset release -j $(JOBS) --target kvsift
 
 setup:
-	@$(INSTALL) g++ cmake ninja-build libabsl-dev libhwy-dev libgtest-dev libdlpack-dev
+	@$(INSTALL) g++ cmake ninja-build libabsl-dev libhwy-dev libgtest-dev libdlpack-dev \
+		nlohmann-json3-dev libxxhash-dev
 
 build/%/build.ninja: | setup
 	cmake --preset $*

@@ -8,18 +8,10 @@ target_link_libraries(kvsift_settings INTERFACE
   absl::function_ref absl::inlined_vector absl::status absl::statusor absl::str_format absl::strings
   hwy::hwy Threads::Threads)
 
-add_library(kvsift_internals STATIC
-  core/os.cc core/tensor.cc
-  codec/codec.cc codec/distributions.cc codec/fibquant_lloyd.cc codec/fibquant_start.cc
-  codec/format.cc codec/named_codebooks.cc codec/page_layout.cc codec/rotation.cc
-  cpu/attention.cc cpu/cache_tiles.cc cpu/checks.cc cpu/cpu_backend.cc cpu/cpu_codec.cc cpu/draw.cc
-  cpu/executor.cc cpu/instruction_sets.cc cpu/listed_tiles.cc cpu/pages.cc cpu/query_rows.cc
-  cpu/sampled_head.cc cpu/scan.cc cpu/scan_queries.cc cpu/schedule.cc cpu/scratch.cc cpu/sparse.cc
-  cpu/thread_pool.cc cpu/top_k.cc cpu/vectors.cc
-  cache/append.cc cache/cache.cc cache/layer.cc cache/page_chain.cc cache/page_pool.cc
-  cache/page_table.cc cache/reservation.cc cache/sequence.cc
-  index/index.cc index/key_set.cc
-  ops/attend.cc ops/batch.cc ops/budget.cc ops/cache_ops.cc ops/codec_ops.cc ops/index_ops.cc)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cc codec/*.cc cpu/*.cc cache/*.cc index/*.cc ops/*.cc)
+file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/simd/*.cc)
+
+add_library(kvsift_internals STATIC ${sources})
 target_link_libraries(kvsift_internals PUBLIC kvsift_settings)
 
 # Parsing these would take most of the build's time.
@@ -31,10 +23,12 @@ target_precompile_headers(kvsift_settings INTERFACE ${KVSIFT_COMMON_HEADERS})
 # Compiles cpu/simd for one Highway target. Highway turns the instructions on function by function,
 # so no -m flag can leak them into shared inline code.
 function(kvsift_add_kernels name highway_target)
-  add_library(kvsift_${name} OBJECT
-    cpu/simd/attend.cc cpu/simd/columns.cc cpu/simd/convert.cc cpu/simd/encode.cc
-    cpu/simd/products.cc cpu/simd/quantise.cc cpu/simd/sampling.cc cpu/simd/scorer.cc
-    cpu/simd/select.cc cpu/simd/staging.cc cpu/simd/table.cc cpu/simd/table_scan.cc)
+  if(KVSIFT_INSTRUCTION_SETS AND NOT name IN_LIST KVSIFT_INSTRUCTION_SETS)
+    return()
+  endif()
+  string(TOUPPER KVS_WITH_${name} built)
+  set_property(SOURCE cpu/instruction_sets.cc APPEND PROPERTY COMPILE_DEFINITIONS ${built})
+  add_library(kvsift_${name} OBJECT ${kernel_sources})
   target_link_libraries(kvsift_${name} PRIVATE kvsift_settings)
   target_precompile_headers(kvsift_${name} PRIVATE <hwy/highway.h>)
   target_compile_definitions(kvsift_${name} PRIVATE KVS_ISA=${name} HWY_COMPILE_ONLY_STATIC)

@@ -1,5 +1,5 @@
-add_library(kvsift SHARED
-  arguments.cc attention.cc cache.cc codec.cc context.cc error.cc index.cc sequence.cc top_k.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(kvsift SHARED ${sources})
 add_library(kvsift::kvsift ALIAS kvsift)
 target_include_directories(kvsift PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -4,7 +4,9 @@ include(GoogleTest)
 
 # These sources use only the C ABI, GoogleTest and the C and C++ libraries, so that they can be
 # cross-compiled and run in an emulator. --gtest_filter=-*Heavy* leaves out the slow tests.
-file(GLOB api_test_sources CONFIGURE_DEPENDS support/*.cc api/*_test.cc)
+set(KVSIFT_SUITES "*" CACHE STRING "Patterns of the suites in api/ to build, such as index;top_k")
+list(TRANSFORM KVSIFT_SUITES REPLACE ".+" "api/\\0_test.cc" OUTPUT_VARIABLE suite_patterns)
+file(GLOB api_test_sources CONFIGURE_DEPENDS support/*.cc ${suite_patterns})
 add_executable(kvsift_api_tests ${api_test_sources})
 target_compile_features(kvsift_api_tests PRIVATE cxx_std_20)
 target_include_directories(kvsift_api_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

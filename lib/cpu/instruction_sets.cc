@@ -5,8 +5,7 @@
 
 namespace kvs::cpu {
 
-// The build defines one table for each of these namespaces.
-#if HWY_ARCH_X86
+// The build defines a table in each namespace that it compiles kernels for.
 namespace avx512vnni {
 extern const Kernels kKernels;
 }
@@ -19,24 +18,29 @@ extern const Kernels kKernels;
 namespace ssse3 {
 extern const Kernels kKernels;
 }
-#else
 namespace neon {
 extern const Kernels kKernels;
 }
-#endif
 
 namespace {
 
 class Supported {
  public:
   Supported() {
-#if HWY_ARCH_X86
-    const int64_t targets = hwy::SupportedTargets();
+    [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();
+#ifdef KVS_WITH_AVX512VNNI
     if ((targets & HWY_AVX3_DL) != 0) Add({"avx512vnni", &avx512vnni::kKernels});
+#endif
+#ifdef KVS_WITH_AVX512
     if ((targets & HWY_AVX3) != 0) Add({"avx512", &avx512::kKernels});
+#endif
+#ifdef KVS_WITH_AVX2
     if ((targets & HWY_AVX2) != 0) Add({"avx2", &avx2::kKernels});
+#endif
+#ifdef KVS_WITH_SSSE3
     if ((targets & HWY_SSSE3) != 0) Add({"ssse3", &ssse3::kKernels});
-#else
+#endif
+#ifdef KVS_WITH_NEON
     Add({"neon", &neon::kKernels});  // Every 64-bit Arm processor has it.
 #endif
   }
