@@ -1,42 +1,16 @@
 /**
  * @file
- * @brief Attention over a cache.
- *
- * Query head h reads KV head `h / (q_heads / kv_heads)`. A score is scaled, then capped, then
- * masked. The causal mask aligns at the bottom right: a sequence's last query sees its last key.
- * A row that sees no key gives output 0 and a log-sum-exp of minus infinity (or its sink).
+ * @brief Attention over a cache. attend_options.h has the rules.
  */
 #ifndef KVSIFT_ATTENTION_H_
 #define KVSIFT_ATTENTION_H_
 
+#include "kvsift/attend_options.h"
 #include "kvsift/sequence.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/** Bits of kvs_attend_options::flags. */
-enum kvs_attend_flag {
-  KVS_ATTEND_NO_APPEND = 1, /**< Attend to the new keys and values, but do not keep them. */
-  KVS_ATTEND_NOT_CAUSAL = 2 /**< A query sees later keys too. */
-};
-
-/** Options of kvs_batch_attend(). */
-typedef struct kvs_attend_options {
-  uint64_t struct_size; /**< `sizeof(kvs_attend_options)`. */
-  uint64_t flags;       /**< #kvs_attend_flag bits. */
-  float scale;          /**< Multiplies each score; `1 / sqrt(key_dim)` by default. */
-  float softcap;        /**< If not 0, a score s becomes `softcap * tanh(s / softcap)`. */
-  /** `[q_heads]` f32 logits, each of which joins its head's denominator once; or null. */
-  const kvs_tensor* sinks;
-  /** Output: `[rows, q_heads]` f32, the natural log of each denominator; or null. */
-  const kvs_tensor* lse;
-  /** Each sequence's rows of the new keys and values, if they differ from the queries'. */
-  const int64_t* kv_offsets;
-  /** Splits each head's keys into this many parts, at most 256. By default, enough to keep every
-   * thread busy. */
-  int64_t splits;
-} kvs_attend_options;
 
 /**
  * Attends to one layer of each sequence, straight from its pages. One row is a decode step and
@@ -44,7 +18,8 @@ typedef struct kvs_attend_options {
  *
  * New keys and values, if given, follow the cached ones. They are attended exactly as given, then
  * appended as by kvs_batch_append(). Without them, the queries are those of the last tokens in the
- * cache. A sequence may appear twice in a batch that appends nothing.
+ * cache. A sequence may appear twice in a batch that appends nothing. Pages that sequences
+ * with few queries share are read once for all of them.
  *
  * @param sequences The batch (see sequence.h).
  * @param count Its size.

@@ -1,0 +1,100 @@
+/**
+ * @file
+ * @brief Attention over keys and values in the caller's memory. attend_options.h has the rules.
+ *
+ * Here queries, keys, values, scales and the output may have any stride on any axis, so a
+ * head-major tensor is passed as a transposed view. Adjacent channels are fastest.
+ */
+#ifndef KVSIFT_KEYS_H_
+#define KVSIFT_KEYS_H_
+
+#include "kvsift/pages.h"
+#include "kvsift/sparse.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * The keys and values of `count` sequences, in one of three layouts. Integers are int32 or int64,
+ * on the context's device.
+ *
+ * | Layout | `keys` | Needs | May have |
+ * |---|---|---|---|
+ * | dense | `[count, tokens, kv_heads, key_dim]` | | `lengths` |
+ * | packed | `[rows, kv_heads, key_dim]` | `offsets`, unless `count` is 1 | |
+ * | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
+ *
+ * Their contents are not checked, since that would cost as much as a decode step. A token that no
+ * query sees may hold anything. Any other that is not finite can make its sequence's output NaN.
+ */
+typedef struct kvs_keys {
+  uint64_t struct_size; /**< `sizeof(kvs_keys)`. */
+  /** Floats or fp8, with 1 to 1,024 heads and channels. */
+  const kvs_tensor* keys;
+  /** Likewise, with `value_dim` channels; or null for the first `value_dim` channels of the keys,
+   * as in MLA. */
+  const kvs_tensor* values;
+  /** f32 factors of the keys, broadcast to their shape less its last axis; or null. */
+  const kvs_tensor* key_scales;
+  /** Likewise for `values`. Values that are a slice of the keys take the keys' scales. */
+  const kvs_tensor* value_scales;
+  /** `[count + 1]`: sequence i has rows `[offsets[i], offsets[i + 1])`. They never decrease. */
+  const kvs_tensor* offsets;
+  /** `[count]`: each sequence's tokens, fewer than 2^31. */
+  const kvs_tensor* lengths;
+  /** `[count, width]`: token t is in slot `t % slots` of page `page_table[i, t / slots]`. Entries
+   * past a sequence's length, or that a window, chunk or padding hides from all its queries, are
+   * not read. */
+  const kvs_tensor* page_table;
+  /** With this, pages have 64 slots and no scales, and the table may name pages of `sealed`. */
+  const kvs_page_format* format;
+  /** `[sealed_pages, sealed_page_bytes]` uint8, from kvs_pages_seal(); or null. */
+  const kvs_tensor* sealed;
+  /** Joins the seed of a sparse call, as the number of a cache's layer does. */
+  int64_t layer;
+} kvs_keys;
+
+/**
+ * Attends to the caller's keys. Pages that sequences with few queries share at the start of their
+ * tables are read once for all of them. Sequences and batches may be empty.
+ * @param context The device that holds the tensors.
+ * @param queries Finite floats: `[count, queries, q_heads, key_dim]`, or packed as
+ *     `[rows, q_heads, key_dim]`. `q_heads` is a multiple of `kv_heads`.
+ * @param offsets For packed queries, `[count + 1]` integers that start at 0, never decrease and end
+ *     at `rows`. Null for one sequence, or with a batch axis.
+ * @param keys The keys and values.
+ * @param options Options, or null.
+ * @param output Output: floats in the queries' shape, with `value_dim` channels.
+ * @param stream The device's stream, or null.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a page outside its pool.
+ */
+KVS_API kvs_error* kvs_attention(kvs_context* context, const kvs_tensor* queries,
+                                 const kvs_tensor* offsets, const kvs_keys* keys,
+                                 const kvs_attend_options* options, const kvs_tensor* output,
+                                 void* stream);
+
+/**
+ * kvs_batch_attend_sparse() over the caller's pages. A sequence's candidates are its longest run of
+ * sealed pages that all its queries see.
+ * @param context The device that holds the tensors.
+ * @param queries `[rows, q_heads, key_dim]` finite floats.
+ * @param offsets As for kvs_attention().
+ * @param keys Paged keys whose format has an index.
+ * @param options Options, or null.
+ * @param sparse The budget, and what to report.
+ * @param output Output: `[rows, q_heads, value_dim]` floats.
+ * @param stream The device's stream, or null.
+ * @return Null, an error of kvs_attention(), or #KVS_FAILED_PRECONDITION without an index.
+ */
+KVS_API kvs_error* kvs_attention_sparse(kvs_context* context, const kvs_tensor* queries,
+                                        const kvs_tensor* offsets, const kvs_keys* keys,
+                                        const kvs_attend_options* options,
+                                        const kvs_sparse_options* sparse, const kvs_tensor* output,
+                                        void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_KEYS_H_ */

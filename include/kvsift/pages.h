@@ -1,0 +1,96 @@
+/**
+ * @file
+ * @brief Sealed pages in the caller's memory.
+ *
+ * An engine that owns its pages keeps two pools: its usual one, with 64 slots a page, and one of
+ * sealed pages, which are plain bytes. It seals a full page when it sees fit, points its page table
+ * at the result, and reuses the original. A cache leaves a sequence's first page and newest two
+ * unsealed, which matters for quality.
+ */
+#ifndef KVSIFT_PAGES_H_
+#define KVSIFT_PAGES_H_
+
+#include "kvsift/cache.h"
+#include "kvsift/tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** In a page table of either width, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool. */
+#define KVS_SEALED_PAGE (-2147483647 - 1)
+
+/** How one layer's pages are sealed and indexed. It never changes, so threads may share it. */
+typedef struct kvs_page_format kvs_page_format;
+
+/** Options of kvs_page_format_create(). */
+typedef struct kvs_page_format_options {
+  uint64_t struct_size;      /**< `sizeof(kvs_page_format_options)`. */
+  const char* recent_format; /**< As in kvs_cache_options. */
+  uint64_t seed;             /**< As in kvs_cache_options. */
+} kvs_page_format_options;
+
+/**
+ * Makes a page format. It seals pages to the bytes that a cache with these settings would hold.
+ * @param context The device that holds the pages.
+ * @param layer A layer with a compressed format or an index, and no window.
+ * @param options Options, or null.
+ * @param[out] format Receives the handle; free it with kvs_page_format_destroy().
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_page_format_create(kvs_context* context, const kvs_layer* layer,
+                                          const kvs_page_format_options* options,
+                                          kvs_page_format** format);
+
+/**
+ * Frees a page format.
+ * @param format A page format, or null.
+ */
+KVS_API void kvs_page_format_destroy(kvs_page_format* format);
+
+/**
+ * Describes a page format. kvs_layer_info::sealed_page_bytes is the size of a page.
+ * @param format A page format.
+ * @param[in,out] info Filled up to its `struct_size`.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_layer_info* info);
+
+/**
+ * Seals full pages, and indexes them if the format has an index.
+ * @param format A page format.
+ * @param keys `[pages, 64, kv_heads, key_dim]` floats.
+ * @param values `[pages, 64, kv_heads, value_dim]` floats; null if they are a slice of the keys.
+ * @param sources `count` pages of `keys` in host memory; or null for the first `count`.
+ * @param targets As many different pages of `sealed`, likewise.
+ * @param count How many pages to seal.
+ * @param sealed Output: `[sealed_pages, sealed_page_bytes]` uint8, each page aligned to 16 bytes.
+ * @param stream The device's stream, or null.
+ * @return Null, #KVS_OUT_OF_RANGE for a page outside its pool, or #KVS_INVALID_ARGUMENT, also for
+ *     the values that kvs_batch_append() refuses.
+ */
+KVS_API kvs_error* kvs_pages_seal(const kvs_page_format* format, const kvs_tensor* keys,
+                                  const kvs_tensor* values, const int64_t* sources,
+                                  const int64_t* targets, int64_t count, const kvs_tensor* sealed,
+                                  void* stream);
+
+/**
+ * Decodes sealed pages, as when a sequence is cut back into one.
+ * @param format The format that sealed them.
+ * @param sealed `[sealed_pages, sealed_page_bytes]` uint8.
+ * @param sources `count` pages of `sealed` in host memory; or null for the first `count`.
+ * @param count How many pages to decode.
+ * @param keys Output: `[count * 64, kv_heads, key_dim]` floats, or null.
+ * @param values Output: `[count * 64, kv_heads, value_dim]` floats, or null.
+ * @param stream The device's stream, or null.
+ * @return Null, #KVS_INVALID_ARGUMENT or #KVS_OUT_OF_RANGE.
+ */
+KVS_API kvs_error* kvs_pages_read(const kvs_page_format* format, const kvs_tensor* sealed,
+                                  const int64_t* sources, int64_t count, const kvs_tensor* keys,
+                                  const kvs_tensor* values, void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_PAGES_H_ */

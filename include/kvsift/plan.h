@@ -1,0 +1,171 @@
+/**
+ * @file
+ * @brief Choosing an attention kernel ahead of time, and running it without allocating.
+ *
+ * A plan is a pure function of a device's description and a shape, so it can be made for a device
+ * that is not there.
+ */
+#ifndef KVSIFT_PLAN_H_
+#define KVSIFT_PLAN_H_
+
+#include "kvsift/keys.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** A kernel and its limits. It never changes; runs at the same time need a workspace each. */
+typedef struct kvs_plan kvs_plan;
+
+/** What planning knows of a device. */
+typedef struct kvs_device_info {
+  uint64_t struct_size; /**< `sizeof(kvs_device_info)`. */
+  int64_t type;         /**< A #kvs_device_type. */
+  /** An instruction set such as "avx2", or a GPU's such as "sm_90" or "gfx942". */
+  const char* architecture;
+  /** Threads, multiprocessors or compute units: 1 to 1,024. */
+  int64_t processors;
+  /** Shared memory that a GPU's block may take; by default, what its architecture has. */
+  int64_t shared_bytes;
+} kvs_device_info;
+
+/** How well a device handles a format at a head size. */
+enum kvs_support {
+  KVS_UNSUPPORTED = 0, /**< Not at all. */
+  KVS_SUPPORTED = 1,   /**< With a general kernel, which is slower. */
+  KVS_TUNED = 2        /**< With a tuned kernel. */
+};
+
+/** The calls that a plan is for. */
+typedef struct kvs_plan_shape {
+  uint64_t struct_size; /**< `sizeof(kvs_plan_shape)`. */
+  int64_t max_batch;    /**< The most sequences: 1 to 2^24. */
+  int64_t max_queries;  /**< The most queries in a sequence; 1 by default. */
+  int64_t max_keys;     /**< The most keys in a sequence: 1 to 2^31 - 1. */
+  int64_t q_heads;      /**< A multiple of `kv_heads`. */
+  int64_t kv_heads;     /**< 1 to 1,024. */
+  int64_t key_dim;      /**< 1 to 1,024. */
+  int64_t value_dim;    /**< Likewise; `key_dim` by default. */
+  /** The keys' type, such as "f16", or the format of sealed pages if there are any. */
+  const char* keys;
+  const char* values; /**< Likewise; as `keys` by default. */
+  int64_t window;     /**< If known, the calls' window, since it bounds the keys to split. */
+  int64_t splits;     /**< As in kvs_attend_options. */
+  uint64_t flags;     /**< #KVS_ATTEND_DETERMINISTIC or #KVS_ATTEND_NAIVE, for every run. */
+} kvs_plan_shape;
+
+/** What kvs_plan_get_info() reports. */
+typedef struct kvs_plan_info {
+  uint64_t struct_size;    /**< Set by the caller to `sizeof(kvs_plan_info)`. */
+  const char* kernel;      /**< Such as "avx2 decode f16:f32 f16:f32". It lives with the plan. */
+  int64_t workspace_bytes; /**< What a run needs. */
+  int64_t max_batch;       /**< As planned. */
+  int64_t max_queries;     /**< As planned. */
+  int64_t max_keys;        /**< As planned. */
+  int64_t splits;          /**< The split-K count for a full batch at the longest lengths. */
+  /** No run splits further. It does not depend on `max_keys`, so one captured graph serves every
+   * length. */
+  int64_t max_splits;
+  int64_t parts;        /**< On a CPU, how many parts kvs_plan_begin() makes; otherwise 0. */
+  int64_t waves_per_eu; /**< On an AMD GPU, the kernel's occupancy hint; otherwise 0. */
+} kvs_plan_info;
+
+/**
+ * Describes a context's device. To plan for a host's own workers, change `processors`.
+ * @param context A context.
+ * @param[in,out] info Filled up to its `struct_size`. Its text is in static storage.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_context_get_device_info(const kvs_context* context, kvs_device_info* info);
+
+/**
+ * Says whether a device attends over a format at a head size.
+ * @param device A description.
+ * @param format A format (see codec.h).
+ * @param head_dim A positive head size.
+ * @param[out] support Receives a #kvs_support.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_UNIMPLEMENTED for an unknown architecture.
+ */
+KVS_API kvs_error* kvs_device_supports(const kvs_device_info* device, const char* format,
+                                       int64_t head_dim, int32_t* support);
+
+/**
+ * Makes a plan.
+ * @param device A description.
+ * @param shape The calls that it is for.
+ * @param[out] plan Receives the handle; free it with kvs_plan_destroy().
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_UNIMPLEMENTED for an unknown architecture.
+ */
+KVS_API kvs_error* kvs_plan_create(const kvs_device_info* device, const kvs_plan_shape* shape,
+                                   kvs_plan** plan);
+
+/**
+ * Frees a plan.
+ * @param plan A plan, or null.
+ */
+KVS_API void kvs_plan_destroy(kvs_plan* plan);
+
+/**
+ * Describes a plan.
+ * @param plan A plan.
+ * @param[in,out] info Filled up to its `struct_size`.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
+
+/**
+ * kvs_attention() within a plan's limits. Once the context's threads have started, a run that
+ * succeeds allocates nothing.
+ * @param context A context of the planned type and architecture.
+ * @param plan A plan.
+ * @param queries As for kvs_attention().
+ * @param offsets As for kvs_attention().
+ * @param keys As for kvs_attention().
+ * @param options Options, or null. `splits` and the plan's two flags are 0 or as planned.
+ * @param workspace At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
+ * @param output As for kvs_attention().
+ * @param stream The device's stream, or null.
+ * @return Null, or an error of kvs_attention(); #KVS_INVALID_ARGUMENT also for a call outside the
+ *     plan or a short workspace.
+ */
+KVS_API kvs_error* kvs_plan_run(kvs_context* context, const kvs_plan* plan,
+                                const kvs_tensor* queries, const kvs_tensor* offsets,
+                                const kvs_keys* keys, const kvs_attend_options* options,
+                                const kvs_tensor* workspace, const kvs_tensor* output,
+                                void* stream);
+
+/**
+ * Checks a run on a CPU and records it in the workspace, for kvs_plan_run_part() to carry out. The
+ * tensors' data, any page format and the workspace must stay as they are until all parts return.
+ * @param context As for kvs_plan_run(). Its threads are not used.
+ * @param plan A plan.
+ * @param queries As for kvs_attention().
+ * @param offsets As for kvs_attention().
+ * @param keys As for kvs_attention().
+ * @param options As for kvs_plan_run().
+ * @param workspace As for kvs_plan_run().
+ * @param output As for kvs_attention().
+ * @return Null, or an error of kvs_plan_run().
+ */
+KVS_API kvs_error* kvs_plan_begin(kvs_context* context, const kvs_plan* plan,
+                                  const kvs_tensor* queries, const kvs_tensor* offsets,
+                                  const kvs_keys* keys, const kvs_attend_options* options,
+                                  const kvs_tensor* workspace, const kvs_tensor* output);
+
+/**
+ * Runs one part on the calling thread. Parts run in any order or at once, and never wait for each
+ * other; an early one takes over work from a late one. The output is whole when all have returned.
+ * @param plan The plan that began the run.
+ * @param workspace The workspace that holds it.
+ * @param part 0 to kvs_plan_info::parts - 1.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_FAILED_PRECONDITION if the workspace holds no run of
+ *     this plan, or that part has been run.
+ */
+KVS_API kvs_error* kvs_plan_run_part(const kvs_plan* plan, const kvs_tensor* workspace,
+                                     int64_t part);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_PLAN_H_ */
