@@ -5,6 +5,7 @@
 #ifndef KVSIFT_KVSIFT_H_
 #define KVSIFT_KVSIFT_H_
 
+#include "kvsift/attend_options.h"
 #include "kvsift/attention.h"
 #include "kvsift/base.h"
 #include "kvsift/cache.h"
@@ -12,6 +13,10 @@
 #include "kvsift/context.h"
 #include "kvsift/error.h"
 #include "kvsift/index.h"
+#include "kvsift/keys.h"
+#include "kvsift/merge.h"
+#include "kvsift/pages.h"
+#include "kvsift/plan.h"
 #include "kvsift/sequence.h"
 #include "kvsift/sparse.h"
 #include "kvsift/tensor.h"

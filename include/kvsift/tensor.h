@@ -41,8 +41,8 @@ typedef struct kvs_dtype {
  * A view of the caller's memory. A `DLTensor*` can be cast to a pointer to this.
  *
  * "Floats" in this API means f32, f16 or bf16. Elements are aligned to their size, and a vector's
- * elements (the last axis) are adjacent. Other axes of an input may have any stride. An output
- * overlaps neither itself nor an input.
+ * elements (the last axis) are adjacent unless a call says otherwise. Other axes may have any
+ * stride. An output overlaps neither itself nor an input.
  */
 typedef struct kvs_tensor {
   void* data;             /**< May be null only when there are no elements. */

@@ -6,6 +6,61 @@ DECLARATIONS = """
 #define KVS_VERSION_PATCH 0
 #define KVS_NONE -1
 const char* kvs_version(void);
+enum kvs_device_type {
+    KVS_DEVICE_CPU = 1,
+    KVS_DEVICE_CUDA = 2,
+    KVS_DEVICE_HIP = 10
+};
+enum kvs_type_code {
+    KVS_TYPE_INT = 0,
+    KVS_TYPE_UINT = 1,
+    KVS_TYPE_FLOAT = 2,
+    KVS_TYPE_BFLOAT = 4,
+    KVS_TYPE_BOOL = 6,
+    KVS_TYPE_FLOAT8_E4M3FN = 10
+};
+typedef struct kvs_device {
+    int32_t type;
+    int32_t id;
+} kvs_device;
+typedef struct kvs_dtype {
+    uint8_t code;
+    uint8_t bits;
+    uint16_t lanes;
+} kvs_dtype;
+typedef struct kvs_tensor {
+    void* data;
+    kvs_device device;
+    int32_t ndim;
+    kvs_dtype dtype;
+    const int64_t* shape;
+    const int64_t* strides;
+    uint64_t byte_offset;
+} kvs_tensor;
+enum kvs_attend_flag {
+    KVS_ATTEND_NO_APPEND = 1,
+    KVS_ATTEND_NOT_CAUSAL = 2,
+    KVS_ATTEND_DETERMINISTIC = 4,
+    KVS_ATTEND_NAIVE = 8,
+    KVS_ATTEND_TREE = 16,
+    KVS_ATTEND_CHUNK_REVEALS = 32,
+    KVS_ATTEND_MASK_REVEALS = 64
+};
+typedef struct kvs_attend_options {
+    uint64_t struct_size;
+    uint64_t flags;
+    float scale;
+    float softcap;
+    const kvs_tensor* sinks;
+    const kvs_tensor* lse;
+    const int64_t* kv_offsets;
+    int64_t splits;
+    int64_t window;
+    int64_t chunk;
+    const kvs_tensor* key_ranges;
+    const kvs_tensor* mask;
+    const kvs_tensor* alibi_slopes;
+} kvs_attend_options;
 typedef struct kvs_error kvs_error;
 enum kvs_code {
     KVS_OK = 0,
@@ -89,37 +144,6 @@ void kvs_cache_destroy(kvs_cache* cache);
 kvs_error* kvs_cache_get_usage(const kvs_cache* cache, kvs_cache_usage* usage);
 kvs_error* kvs_cache_get_layer_info(const kvs_cache* cache, int64_t layer,
     kvs_layer_info* info);
-enum kvs_device_type {
-    KVS_DEVICE_CPU = 1,
-    KVS_DEVICE_CUDA = 2,
-    KVS_DEVICE_HIP = 10
-};
-enum kvs_type_code {
-    KVS_TYPE_INT = 0,
-    KVS_TYPE_UINT = 1,
-    KVS_TYPE_FLOAT = 2,
-    KVS_TYPE_BFLOAT = 4,
-    KVS_TYPE_BOOL = 6,
-    KVS_TYPE_FLOAT8_E4M3FN = 10
-};
-typedef struct kvs_device {
-    int32_t type;
-    int32_t id;
-} kvs_device;
-typedef struct kvs_dtype {
-    uint8_t code;
-    uint8_t bits;
-    uint16_t lanes;
-} kvs_dtype;
-typedef struct kvs_tensor {
-    void* data;
-    kvs_device device;
-    int32_t ndim;
-    kvs_dtype dtype;
-    const int64_t* shape;
-    const int64_t* strides;
-    uint64_t byte_offset;
-} kvs_tensor;
 typedef struct kvs_sequence kvs_sequence;
 kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence);
 kvs_error* kvs_sequence_fork(kvs_sequence* sequence, kvs_sequence** fork);
@@ -137,20 +161,6 @@ kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count,
 kvs_error* kvs_batch_append(kvs_sequence* const* sequences, int64_t count,
     const int64_t* offsets, int64_t layer, const kvs_tensor* keys,
     const kvs_tensor* values, void* stream);
-enum kvs_attend_flag {
-    KVS_ATTEND_NO_APPEND = 1,
-    KVS_ATTEND_NOT_CAUSAL = 2
-};
-typedef struct kvs_attend_options {
-    uint64_t struct_size;
-    uint64_t flags;
-    float scale;
-    float softcap;
-    const kvs_tensor* sinks;
-    const kvs_tensor* lse;
-    const int64_t* kv_offsets;
-    int64_t splits;
-} kvs_attend_options;
 kvs_error* kvs_batch_attend(kvs_sequence* const* sequences, int64_t count,
     const int64_t* offsets, int64_t layer,
     const kvs_tensor* queries, const kvs_tensor* keys,
@@ -241,6 +251,24 @@ kvs_error* kvs_index_search(const kvs_index* index, const kvs_query* query,
     const int64_t* head_k, const kvs_tensor* indices,
     const kvs_tensor* scores, const kvs_tensor* values,
     void* stream);
+typedef struct kvs_page_format kvs_page_format;
+typedef struct kvs_page_format_options {
+    uint64_t struct_size;
+    const char* recent_format;
+    uint64_t seed;
+} kvs_page_format_options;
+kvs_error* kvs_page_format_create(kvs_context* context, const kvs_layer* layer,
+    const kvs_page_format_options* options,
+    kvs_page_format** format);
+void kvs_page_format_destroy(kvs_page_format* format);
+kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_layer_info* info);
+kvs_error* kvs_pages_seal(const kvs_page_format* format, const kvs_tensor* keys,
+    const kvs_tensor* values, const int64_t* sources,
+    const int64_t* targets, int64_t count, const kvs_tensor* sealed,
+    void* stream);
+kvs_error* kvs_pages_read(const kvs_page_format* format, const kvs_tensor* sealed,
+    const int64_t* sources, int64_t count, const kvs_tensor* keys,
+    const kvs_tensor* values, void* stream);
 #define KVS_WALK_TOKENS 4096
 #define KVS_LEAST_SHARE_TOKENS 256
 enum kvs_sparse_rule {
@@ -277,6 +305,89 @@ kvs_error* kvs_batch_attend_positions(kvs_sequence* const* sequences, int64_t co
     const kvs_attend_options* options,
     const kvs_tensor* positions, const kvs_tensor* bias,
     const kvs_tensor* output, void* stream);
+typedef struct kvs_keys {
+    uint64_t struct_size;
+    const kvs_tensor* keys;
+    const kvs_tensor* values;
+    const kvs_tensor* key_scales;
+    const kvs_tensor* value_scales;
+    const kvs_tensor* offsets;
+    const kvs_tensor* lengths;
+    const kvs_tensor* page_table;
+    const kvs_page_format* format;
+    const kvs_tensor* sealed;
+    int64_t layer;
+} kvs_keys;
+kvs_error* kvs_attention(kvs_context* context, const kvs_tensor* queries,
+    const kvs_tensor* offsets, const kvs_keys* keys,
+    const kvs_attend_options* options, const kvs_tensor* output,
+    void* stream);
+kvs_error* kvs_attention_sparse(kvs_context* context, const kvs_tensor* queries,
+    const kvs_tensor* offsets, const kvs_keys* keys,
+    const kvs_attend_options* options,
+    const kvs_sparse_options* sparse, const kvs_tensor* output,
+    void* stream);
+kvs_error* kvs_merge_states(kvs_context* context, const kvs_tensor* outputs,
+    const kvs_tensor* lses, const kvs_tensor* output,
+    const kvs_tensor* lse, void* stream);
+typedef struct kvs_plan kvs_plan;
+typedef struct kvs_device_info {
+    uint64_t struct_size;
+    int64_t type;
+    const char* architecture;
+    int64_t processors;
+    int64_t shared_bytes;
+} kvs_device_info;
+enum kvs_support {
+    KVS_UNSUPPORTED = 0,
+    KVS_SUPPORTED = 1,
+    KVS_TUNED = 2
+};
+typedef struct kvs_plan_shape {
+    uint64_t struct_size;
+    int64_t max_batch;
+    int64_t max_queries;
+    int64_t max_keys;
+    int64_t q_heads;
+    int64_t kv_heads;
+    int64_t key_dim;
+    int64_t value_dim;
+    const char* keys;
+    const char* values;
+    int64_t window;
+    int64_t splits;
+    uint64_t flags;
+} kvs_plan_shape;
+typedef struct kvs_plan_info {
+    uint64_t struct_size;
+    const char* kernel;
+    int64_t workspace_bytes;
+    int64_t max_batch;
+    int64_t max_queries;
+    int64_t max_keys;
+    int64_t splits;
+    int64_t max_splits;
+    int64_t parts;
+    int64_t waves_per_eu;
+} kvs_plan_info;
+kvs_error* kvs_context_get_device_info(const kvs_context* context, kvs_device_info* info);
+kvs_error* kvs_device_supports(const kvs_device_info* device, const char* format,
+    int64_t head_dim, int32_t* support);
+kvs_error* kvs_plan_create(const kvs_device_info* device, const kvs_plan_shape* shape,
+    kvs_plan** plan);
+void kvs_plan_destroy(kvs_plan* plan);
+kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
+kvs_error* kvs_plan_run(kvs_context* context, const kvs_plan* plan,
+    const kvs_tensor* queries, const kvs_tensor* offsets,
+    const kvs_keys* keys, const kvs_attend_options* options,
+    const kvs_tensor* workspace, const kvs_tensor* output,
+    void* stream);
+kvs_error* kvs_plan_begin(kvs_context* context, const kvs_plan* plan,
+    const kvs_tensor* queries, const kvs_tensor* offsets,
+    const kvs_keys* keys, const kvs_attend_options* options,
+    const kvs_tensor* workspace, const kvs_tensor* output);
+kvs_error* kvs_plan_run_part(const kvs_plan* plan, const kvs_tensor* workspace,
+    int64_t part);
 kvs_error* kvs_top_k(kvs_context* context, const kvs_tensor* scores,
     const kvs_tensor* lengths, const kvs_tensor* indices,
     const kvs_tensor* values, void* stream);
