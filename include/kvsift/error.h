@@ -17,12 +17,17 @@ typedef struct kvs_error kvs_error;
 /** Kinds of failure, numbered as Abseil and gRPC number them. */
 enum kvs_code {
   KVS_OK = 0,                  /**< No error. */
+  KVS_CANCELLED = 1,           /**< The caller's progress function asked to stop. */
   KVS_INVALID_ARGUMENT = 3,    /**< A shape, type, option or value breaks a rule. */
-  KVS_RESOURCE_EXHAUSTED = 8,  /**< The cache's budget or the machine's memory is used up. */
+  KVS_NOT_FOUND = 5,           /**< A file or folder does not exist. */
+  KVS_PERMISSION_DENIED = 7,   /**< The file system refused access. */
+  KVS_RESOURCE_EXHAUSTED = 8,  /**< The cache's budget, the memory or the disk is used up. */
   KVS_FAILED_PRECONDITION = 9, /**< The object's state does not allow the call. */
   KVS_OUT_OF_RANGE = 11,       /**< A layer or position does not exist. */
   KVS_UNIMPLEMENTED = 12,      /**< This build or processor lacks what was asked for. */
-  KVS_INTERNAL = 13            /**< A fault in kvsift. */
+  KVS_INTERNAL = 13,           /**< A fault in kvsift. */
+  KVS_UNAVAILABLE = 14,        /**< Reading or writing a file failed in another way. */
+  KVS_DATA_LOSS = 15           /**< A file is damaged, cut short or not kvsift's. */
 };
 
 /**

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backend/arguments.h"
+#include "backend/transfer.h"
 #include "core/status.h"
 
 namespace kvs {
@@ -52,6 +53,12 @@ class Backend {
   virtual StatusOr<std::unique_ptr<DeviceBuffer>> Allocate(int64_t bytes) = 0;
   virtual StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(int64_t bytes) = 0;
   virtual StatusOr<std::unique_ptr<DeviceCodec>> Prepare(Codec codec) = 0;
+
+  // Whether kernels can read any host memory, so that a page table needs no copy on the device.
+  virtual bool reads_host_memory() const { return false; }
+  // These follow the stream's earlier work, and have finished when they return.
+  virtual Status CopyToHost(const DeviceBlocks& blocks, uint8_t* host, Stream stream) = 0;
+  virtual Status FillFromHost(const FillArgs& args, Stream stream) = 0;
 
   // Refuse contents that break a rule. A device that cannot tell without waiting accepts them, and
   // its kernels skip them.

@@ -11,6 +11,7 @@
 #include "cpu/scan.h"
 #include "cpu/sparse.h"
 #include "cpu/top_k.h"
+#include "cpu/transfer.h"
 #include "cpu/vectors.h"
 
 namespace kvs::cpu {
@@ -82,6 +83,17 @@ class CpuBackend final : public Backend {
 
   StatusOr<std::unique_ptr<DeviceCodec>> Prepare(Codec codec) override {
     return std::make_unique<CpuCodec>(std::move(codec));
+  }
+
+  bool reads_host_memory() const override { return true; }
+
+  Status CopyToHost(const DeviceBlocks& blocks, uint8_t* host, Stream) override {
+    cpu::CopyToHost(blocks, host);
+    return OkStatus();
+  }
+
+  Status FillFromHost(const FillArgs& args, Stream) override {
+    return cpu::FillFromHost(executor_, args);
   }
 
   Status CheckMagnitudes(const Tensor& floats, float limit, Stream) override {

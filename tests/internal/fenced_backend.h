@@ -36,6 +36,12 @@ class FencedBackend final : public Backend {
     return inner_->Prepare(std::move(codec));
   }
 
+  Status CopyToHost(const DeviceBlocks& blocks, uint8_t* host, Stream stream) override {
+    return Run(&Backend::CopyToHost, blocks, host, stream);
+  }
+  Status FillFromHost(const FillArgs& args, Stream stream) override {
+    return Run(&Backend::FillFromHost, args, stream);
+  }
   Status CheckMagnitudes(const Tensor& floats, float limit, Stream stream) override {
     return Run(&Backend::CheckMagnitudes, floats, limit, stream);
   }

@@ -64,12 +64,17 @@ typedef struct kvs_attend_options {
 typedef struct kvs_error kvs_error;
 enum kvs_code {
     KVS_OK = 0,
+    KVS_CANCELLED = 1,
     KVS_INVALID_ARGUMENT = 3,
+    KVS_NOT_FOUND = 5,
+    KVS_PERMISSION_DENIED = 7,
     KVS_RESOURCE_EXHAUSTED = 8,
     KVS_FAILED_PRECONDITION = 9,
     KVS_OUT_OF_RANGE = 11,
     KVS_UNIMPLEMENTED = 12,
-    KVS_INTERNAL = 13
+    KVS_INTERNAL = 13,
+    KVS_UNAVAILABLE = 14,
+    KVS_DATA_LOSS = 15
 };
 int32_t kvs_error_code(const kvs_error* error);
 const char* kvs_error_message(const kvs_error* error);
@@ -251,6 +256,72 @@ kvs_error* kvs_index_search(const kvs_index* index, const kvs_query* query,
     const int64_t* head_k, const kvs_tensor* indices,
     const kvs_tensor* scores, const kvs_tensor* values,
     void* stream);
+#define KVS_FILE_VERSION 1
+typedef struct kvs_file kvs_file;
+enum kvs_file_kind {
+    KVS_FILE_SEQUENCE = 1,
+    KVS_FILE_INDEX = 2
+};
+typedef struct kvs_metadata {
+    const char* key;
+    const char* value;
+} kvs_metadata;
+typedef int32_t (*kvs_progress_fn)(void* user_data, int64_t done, int64_t total);
+typedef struct kvs_save_options {
+    uint64_t struct_size;
+    const char* model;
+    const char* adapter;
+    const kvs_metadata* metadata;
+    int64_t metadata_count;
+    const int32_t* token_ids;
+    int64_t token_count;
+    kvs_progress_fn progress;
+    void* progress_data;
+} kvs_save_options;
+typedef struct kvs_load_options {
+    uint64_t struct_size;
+    const char* model;
+    const char* adapter;
+    kvs_progress_fn progress;
+    void* progress_data;
+} kvs_load_options;
+typedef struct kvs_file_info {
+    uint64_t struct_size;
+    int32_t kind;
+    int32_t version;
+    int64_t bytes;
+    int64_t page_bytes;
+    int64_t tokens;
+    const char* model;
+    const char* adapter;
+    const kvs_metadata* metadata;
+    int64_t metadata_count;
+    int64_t token_count;
+    const char* layers;
+} kvs_file_info;
+kvs_error* kvs_sequence_save(const kvs_sequence* sequence, const char* path,
+    const kvs_save_options* options, void* stream);
+kvs_error* kvs_sequence_save_to_memory(const kvs_sequence* sequence, void* buffer,
+    int64_t capacity, const kvs_save_options* options,
+    void* stream, int64_t* bytes);
+kvs_error* kvs_index_save(const kvs_index* index, const char* path,
+    const kvs_save_options* options, void* stream);
+kvs_error* kvs_index_save_to_memory(const kvs_index* index, void* buffer, int64_t capacity,
+    const kvs_save_options* options, void* stream,
+    int64_t* bytes);
+kvs_error* kvs_file_open(const char* path, kvs_file** file);
+kvs_error* kvs_file_open_memory(const void* buffer, int64_t bytes, kvs_file** file);
+void kvs_file_destroy(kvs_file* file);
+kvs_error* kvs_file_get_info(const kvs_file* file, kvs_file_info* info);
+kvs_error* kvs_file_read_token_ids(const kvs_file* file, int32_t* token_ids,
+    int64_t capacity);
+kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progress,
+    void* progress_data);
+kvs_error* kvs_sequence_load(kvs_cache* cache, const kvs_file* file,
+    const kvs_load_options* options, void* stream,
+    kvs_sequence** sequence);
+kvs_error* kvs_index_load(kvs_context* context, const kvs_file* file,
+    const kvs_load_options* options, void* stream, kvs_index** index);
 typedef struct kvs_page_format kvs_page_format;
 typedef struct kvs_page_format_options {
     uint64_t struct_size;
@@ -388,6 +459,39 @@ kvs_error* kvs_plan_begin(kvs_context* context, const kvs_plan* plan,
     const kvs_tensor* workspace, const kvs_tensor* output);
 kvs_error* kvs_plan_run_part(const kvs_plan* plan, const kvs_tensor* workspace,
     int64_t part);
+#define KVS_CONTENT_HASH_BYTES 32
+typedef struct kvs_content {
+    int64_t first;
+    int64_t count;
+    uint8_t hash[KVS_CONTENT_HASH_BYTES];
+} kvs_content;
+typedef struct kvs_prompt {
+    uint64_t struct_size;
+    const int32_t* token_ids;
+    int64_t token_count;
+    const char* model;
+    const char* adapter;
+    const char* salt;
+    const kvs_content* contents;
+    int64_t content_count;
+} kvs_prompt;
+typedef struct kvs_prefix_usage {
+    uint64_t struct_size;
+    int64_t prefixes;
+    int64_t bytes_stored;
+    int64_t bytes_evictable;
+    int64_t lookups;
+    int64_t tokens_asked;
+    int64_t tokens_found;
+    int64_t bytes_evicted;
+} kvs_prefix_usage;
+kvs_error* kvs_prefix_publish(kvs_sequence* sequence, const kvs_prompt* prompt,
+    int64_t* length);
+kvs_error* kvs_prefix_find(kvs_cache* cache, const kvs_prompt* prompt, int64_t* length,
+    kvs_sequence** sequence);
+kvs_error* kvs_prefix_evict(kvs_cache* cache, int64_t bytes, int64_t* freed);
+kvs_error* kvs_prefix_clear(kvs_cache* cache);
+kvs_error* kvs_prefix_get_usage(const kvs_cache* cache, kvs_prefix_usage* usage);
 kvs_error* kvs_top_k(kvs_context* context, const kvs_tensor* scores,
     const kvs_tensor* lengths, const kvs_tensor* indices,
     const kvs_tensor* values, void* stream);

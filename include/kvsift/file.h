@@ -1,0 +1,225 @@
+/**
+ * @file
+ * @brief Saving sequences and indexes to files or memory, and loading them.
+ *
+ * A file is in the safetensors format, has a checksum over every byte, and does not depend on the
+ * device. The same contents and options always give the same bytes. Text is UTF-8.
+ *
+ * A failure of the file system gives #KVS_NOT_FOUND, #KVS_PERMISSION_DENIED,
+ * #KVS_RESOURCE_EXHAUSTED for a full disk, or #KVS_UNAVAILABLE. These calls wait for `stream`.
+ */
+#ifndef KVSIFT_FILE_H_
+#define KVSIFT_FILE_H_
+
+#include "kvsift/index.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The version of the format that this release writes, and the newest that it reads. */
+#define KVS_FILE_VERSION 1
+
+/** A saved sequence or index, open for reading. It never changes, so threads may share it. */
+typedef struct kvs_file kvs_file;
+
+/** What a file holds. */
+enum kvs_file_kind {
+  KVS_FILE_SEQUENCE = 1, /**< Every layer of a sequence. */
+  KVS_FILE_INDEX = 2     /**< An index over a set of keys, with any values. */
+};
+
+/** One item of the caller's own metadata. */
+typedef struct kvs_metadata {
+  const char* key;   /**< Unique, and not beginning with "kvsift.". */
+  const char* value; /**< Any text. */
+} kvs_metadata;
+
+/**
+ * Hears how far a call has come. It runs on the caller's thread, with no lock held.
+ * @param user_data The options' `progress_data`.
+ * @param done Bytes so far.
+ * @param total Bytes in all.
+ * @return 0 to go on. Anything else ends the call with #KVS_CANCELLED.
+ */
+typedef int32_t (*kvs_progress_fn)(void* user_data, int64_t done, int64_t total);
+
+/** Options of the calls that save. Their text may take 1 MiB in all. */
+typedef struct kvs_save_options {
+  uint64_t struct_size;         /**< `sizeof(kvs_save_options)`. */
+  const char* model;            /**< Names the weights that made the keys; "" by default. */
+  const char* adapter;          /**< Names any adapter; "" by default. */
+  const kvs_metadata* metadata; /**< `metadata_count` items. */
+  int64_t metadata_count;       /**< At most 4,096. */
+  const int32_t* token_ids;     /**< `token_count` ids in host memory, to keep with the pages. */
+  int64_t token_count;          /**< Need not be the sequence's length. */
+  kvs_progress_fn progress;     /**< Or null. */
+  void* progress_data;          /**< Passed to `progress`. */
+} kvs_save_options;
+
+/** Options of the calls that load. */
+typedef struct kvs_load_options {
+  uint64_t struct_size;     /**< `sizeof(kvs_load_options)`. */
+  const char* model;        /**< Must equal the file's; "" by default. */
+  const char* adapter;      /**< Must equal the file's; "" by default. */
+  kvs_progress_fn progress; /**< Or null. */
+  void* progress_data;      /**< Passed to `progress`. */
+} kvs_load_options;
+
+/**
+ * What kvs_file_get_info() reports. The pointers live as long as the file. `model`, `adapter` and
+ * `metadata` may hold control characters, so escape them before printing.
+ */
+typedef struct kvs_file_info {
+  uint64_t struct_size;         /**< Set by the caller to `sizeof(kvs_file_info)`. */
+  int32_t kind;                 /**< A #kvs_file_kind. */
+  int32_t version;              /**< Of the format. */
+  int64_t bytes;                /**< The whole file's. */
+  int64_t page_bytes;           /**< What loading takes from a cache's budget, or from a device. */
+  int64_t tokens;               /**< The longest layer's length. */
+  const char* model;            /**< As saved. */
+  const char* adapter;          /**< As saved. */
+  const kvs_metadata* metadata; /**< As saved, in the order of their keys. */
+  int64_t metadata_count;       /**< See `metadata`. */
+  int64_t token_count;          /**< How many token ids were saved. */
+  const char* layers;           /**< A JSON array of each layer's shape, formats and length. */
+} kvs_file_info;
+
+/**
+ * Saves a sequence, atomically and durably: whatever befalls the process or the machine, `path`
+ * holds either what it held before or the whole new file, which is on the disk when the call
+ * returns. It only reads the sequence, and does not save a reservation.
+ * @param sequence A sequence.
+ * @param path A regular file to make or replace, or a symbolic link to one.
+ * @param options Options, or null.
+ * @param stream The device's stream, or null.
+ * @return Null, #KVS_INVALID_ARGUMENT, or a failure of the file system.
+ */
+KVS_API kvs_error* kvs_sequence_save(const kvs_sequence* sequence, const char* path,
+                                     const kvs_save_options* options, void* stream);
+
+/**
+ * Writes the bytes of kvs_sequence_save() to host memory.
+ * @param sequence A sequence.
+ * @param buffer Where to write; or null, to ask only for the size.
+ * @param capacity The buffer's size.
+ * @param options Options, or null.
+ * @param stream The device's stream, or null.
+ * @param[out] bytes Receives the size that is needed, even if the buffer is too small.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_sequence_save_to_memory(const kvs_sequence* sequence, void* buffer,
+                                               int64_t capacity, const kvs_save_options* options,
+                                               void* stream, int64_t* bytes);
+
+/**
+ * Saves an index as kvs_sequence_save() does a sequence. A view of one head is saved as an index of
+ * one head.
+ * @param index An index over a set of keys.
+ * @param path A regular file to make or replace, or a symbolic link to one.
+ * @param options Options, or null.
+ * @param stream The device's stream, or null.
+ * @return Null, an error of kvs_sequence_save(), or #KVS_FAILED_PRECONDITION for a view of a
+ *     sequence, which is saved with the sequence.
+ */
+KVS_API kvs_error* kvs_index_save(const kvs_index* index, const char* path,
+                                  const kvs_save_options* options, void* stream);
+
+/**
+ * Writes the bytes of kvs_index_save() to host memory.
+ * @param index An index over a set of keys.
+ * @param buffer Where to write; or null, to ask only for the size.
+ * @param capacity The buffer's size.
+ * @param options Options, or null.
+ * @param stream The device's stream, or null.
+ * @param[out] bytes Receives the size that is needed, even if the buffer is too small.
+ * @return Null, #KVS_INVALID_ARGUMENT or #KVS_FAILED_PRECONDITION.
+ */
+KVS_API kvs_error* kvs_index_save_to_memory(const kvs_index* index, void* buffer, int64_t capacity,
+                                            const kvs_save_options* options, void* stream,
+                                            int64_t* bytes);
+
+/**
+ * Opens a file, and checks its header and its size. It reads no page.
+ * @param path A regular file. Saving over it later does not affect the handle.
+ * @param[out] file Receives the handle; free it with kvs_file_destroy().
+ * @return Null, #KVS_DATA_LOSS if it is damaged, cut short or not kvsift's, #KVS_UNIMPLEMENTED if
+ *     it is of a newer version, #KVS_INVALID_ARGUMENT, or a failure of the file system.
+ */
+KVS_API kvs_error* kvs_file_open(const char* path, kvs_file** file);
+
+/**
+ * Opens a file that is in host memory.
+ * @param buffer Its bytes, which are not copied and must not change until the handle is freed.
+ * @param bytes Their number.
+ * @param[out] file Receives the handle; free it with kvs_file_destroy().
+ * @return Null, or an error of kvs_file_open().
+ */
+KVS_API kvs_error* kvs_file_open_memory(const void* buffer, int64_t bytes, kvs_file** file);
+
+/**
+ * Closes a file. What was loaded from it does not need it.
+ * @param file A file, or null.
+ */
+KVS_API void kvs_file_destroy(kvs_file* file);
+
+/**
+ * Describes a file.
+ * @param file A file.
+ * @param[in,out] info Filled up to its `struct_size`.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_file_get_info(const kvs_file* file, kvs_file_info* info);
+
+/**
+ * Reads the token ids that were saved.
+ * @param file A file.
+ * @param[out] token_ids Receives kvs_file_info::token_count ids.
+ * @param capacity How many it has room for.
+ * @return Null, #KVS_INVALID_ARGUMENT or #KVS_DATA_LOSS.
+ */
+KVS_API kvs_error* kvs_file_read_token_ids(const kvs_file* file, int32_t* token_ids,
+                                           int64_t capacity);
+
+/**
+ * Checks every checksum and every page's contents, as loading does, in little memory.
+ * @param file A file.
+ * @param progress Or null.
+ * @param progress_data Passed to `progress`.
+ * @return Null, #KVS_DATA_LOSS, or a failure of the file system.
+ */
+KVS_API kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progress,
+                                   void* progress_data);
+
+/**
+ * Makes a sequence that gives the saved one's results, bit for bit on the same kernels.
+ * @param cache A cache with the same layers, `recent_format` and `seed`. Its device, budget,
+ *     `recent_tokens` and `max_rollback` may differ.
+ * @param file A saved sequence.
+ * @param options Options, or null.
+ * @param stream The device's stream, or null.
+ * @param[out] sequence Receives the handle; free it with kvs_sequence_destroy().
+ * @return Null, an error of kvs_file_verify(), #KVS_RESOURCE_EXHAUSTED, or
+ *     #KVS_FAILED_PRECONDITION if the file's kind, model, adapter or layers differ.
+ */
+KVS_API kvs_error* kvs_sequence_load(kvs_cache* cache, const kvs_file* file,
+                                     const kvs_load_options* options, void* stream,
+                                     kvs_sequence** sequence);
+
+/**
+ * Makes an index with the file's codes, codebook and rotation.
+ * @param context The device that is to hold it.
+ * @param file A saved index.
+ * @param options Options, or null.
+ * @param stream The device's stream, or null.
+ * @param[out] index Receives the handle; free it with kvs_index_destroy().
+ * @return Null, or an error of kvs_sequence_load().
+ */
+KVS_API kvs_error* kvs_index_load(kvs_context* context, const kvs_file* file,
+                                  const kvs_load_options* options, void* stream, kvs_index** index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_FILE_H_ */

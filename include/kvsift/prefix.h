@@ -1,0 +1,115 @@
+/**
+ * @file
+ * @brief A cache's prefix store, which lets a request begin from the pages of an earlier one.
+ *
+ * The store shares pages as a fork does, and keeps them after their sequences are gone. They count
+ * in `bytes_used`. When a call needs more than is free, the least recently used of those that no
+ * sequence holds are evicted; if that could not be enough, none is.
+ *
+ * Any thread may make these calls at any time. Publishing counts as reading its sequence.
+ */
+#ifndef KVSIFT_PREFIX_H_
+#define KVSIFT_PREFIX_H_
+
+#include "kvsift/sequence.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Bytes in kvs_content::hash. */
+#define KVS_CONTENT_HASH_BYTES 32
+
+/** What stands behind a run of placeholder tokens, such as an image. */
+typedef struct kvs_content {
+  int64_t first; /**< The run's first position. */
+  int64_t count; /**< Its length, at least 1. It may reach past the prompt's end. */
+  uint8_t hash[KVS_CONTENT_HASH_BYTES]; /**< Such as SHA-256. Pad a shorter one with zeros. */
+} kvs_content;
+
+/**
+ * What some keys and values were computed from. It is all in host memory. Prompts share pages only
+ * if `model`, `adapter` and `salt` are each equal, and only as far as their ids and contents are.
+ * These are compared whole, not by a hash.
+ */
+typedef struct kvs_prompt {
+  uint64_t struct_size;        /**< `sizeof(kvs_prompt)`. */
+  const int32_t* token_ids;    /**< `token_count` ids. */
+  int64_t token_count;         /**< 0 to 2^31 - 1. */
+  const char* model;           /**< Names the weights, in at most 65,536 bytes; "" by default. */
+  const char* adapter;         /**< Likewise for any adapter. Name its weights, not its slot. */
+  const char* salt;            /**< Likewise, to keep tenants apart. */
+  const kvs_content* contents; /**< `content_count` runs, in order and not overlapping. */
+  int64_t content_count;       /**< See `contents`. */
+} kvs_prompt;
+
+/** What kvs_prefix_get_usage() reports. The last four count from the cache's making. */
+typedef struct kvs_prefix_usage {
+  uint64_t struct_size;    /**< Set by the caller to `sizeof(kvs_prefix_usage)`. */
+  int64_t prefixes;        /**< Stored prefixes. */
+  int64_t bytes_stored;    /**< In the pages that they hold, each counted once. */
+  int64_t bytes_evictable; /**< In those that no sequence holds. Add it to `bytes_free`. */
+  int64_t lookups;         /**< Calls of kvs_prefix_find() that made a sequence. */
+  int64_t tokens_asked;    /**< The lengths of their prompts. */
+  int64_t tokens_found;    /**< The lengths of their hits. */
+  int64_t bytes_evicted;   /**< Freed for want of room, or by kvs_prefix_evict(). */
+} kvs_prefix_usage;
+
+/**
+ * Stores a sequence's first `token_count` tokens. It copies no page, and the sequence goes on as
+ * before. Where the store already has pages for those tokens, it keeps its own.
+ *
+ * A layer with a window or a compressor can resume only near its end, so publish at each length
+ * that later requests will share, such as the end of a system prompt.
+ *
+ * @param sequence A sequence. It keeps its reservation.
+ * @param prompt Its tokens, or the first of them. Every layer must have reached that length.
+ * @param[out] length If not null, receives the length of the hit that this prompt now gives.
+ * @return Null, #KVS_INVALID_ARGUMENT, #KVS_OUT_OF_RANGE, or an error of kvs_sequence_fork().
+ */
+KVS_API kvs_error* kvs_prefix_publish(kvs_sequence* sequence, const kvs_prompt* prompt,
+                                      int64_t* length);
+
+/**
+ * Finds the longest stored prefix of a prompt from which every layer can resume. A hit ends at a
+ * multiple of #KVS_PAGE_TOKENS or where a published prompt ended. The time that it takes depends on
+ * the prompt and not on the store.
+ * @param cache A cache.
+ * @param prompt A request. To have a token left to compute logits from, leave out its last.
+ * @param[out] length Receives the hit's length; 0 for none.
+ * @param[out] sequence Receives a sequence of that length, which shares the stored pages; free it
+ *     with kvs_sequence_destroy(). Or null, to ask without counting as a use.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_prefix_find(kvs_cache* cache, const kvs_prompt* prompt, int64_t* length,
+                                   kvs_sequence** sequence);
+
+/**
+ * Evicts the least recently used pages that no sequence holds.
+ * @param cache A cache.
+ * @param bytes How much to free; it stops sooner if nothing is left.
+ * @param[out] freed If not null, receives how much it freed.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_prefix_evict(kvs_cache* cache, int64_t bytes, int64_t* freed);
+
+/**
+ * Forgets every prefix, as after a change of weights. Sequences keep their pages.
+ * @param cache A cache.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_prefix_clear(kvs_cache* cache);
+
+/**
+ * Reports what the store holds and how it has served.
+ * @param cache A cache.
+ * @param[in,out] usage Filled up to its `struct_size`.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_prefix_get_usage(const kvs_cache* cache, kvs_prefix_usage* usage);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_PREFIX_H_ */
