@@ -23,11 +23,19 @@ StatusOr<kvs::LayerSpec> SpecOf(const kvs_layer* layer, const std::string& name)
   spec.key_dim = given.key_dim;
   spec.value_dim = given.value_dim != 0 ? given.value_dim : given.key_dim;
   spec.window = given.window;
-  spec.values_in_keys = (given.flags & KVS_LAYER_VALUES_IN_KEYS) != 0;
-  KVS_ASSIGN(spec.keys,
-             kvs::Format::Parse(given.keys != nullptr ? given.keys : "fib4", name + ".keys"));
-  KVS_ASSIGN(spec.values,
-             kvs::Format::Parse(given.values != nullptr ? given.values : "fib4", name + ".values"));
+  if (given.ratio != 0) {
+    spec.ratio = given.ratio;
+    if (spec.heads == 0) spec.heads = 1;
+    spec.values_in_keys = true;
+    KVS_ASSIGN(spec.keys,
+               kvs::Format::ParseAny(given.keys != nullptr ? given.keys : "bf16", name + ".keys"));
+  } else {
+    spec.values_in_keys = (given.flags & KVS_LAYER_VALUES_IN_KEYS) != 0;
+    KVS_ASSIGN(spec.keys,
+               kvs::Format::Parse(given.keys != nullptr ? given.keys : "fib4", name + ".keys"));
+    KVS_ASSIGN(spec.values, kvs::Format::Parse(given.values != nullptr ? given.values : "fib4",
+                                               name + ".values"));
+  }
   if (given.index != nullptr) {
     KVS_ASSIGN(spec.index, kvs::Format::Parse(given.index, name + ".index"));
   }
@@ -92,7 +100,7 @@ kvs_error* kvs_cache_get_usage(const kvs_cache* cache, kvs_cache_usage* usage) {
 kvs_error* kvs_cache_get_layer_info(const kvs_cache* cache, int64_t layer, kvs_layer_info* info) {
   return kvs::Guard([&]() -> Status {
     KVS_TRY(kvs::NotNull(cache, "cache"));
-    KVS_ASSIGN(const int stored, cache->cache->StoredIndex(layer));
+    KVS_ASSIGN(const int stored, cache->cache->AnyStoredIndex(layer));
     const kvs::Layer& found = cache->cache->stored_layers()[stored];
     return kvs::WriteStruct({.struct_size = 0,
                              .kv_heads = found.storage.heads,
@@ -101,7 +109,8 @@ kvs_error* kvs_cache_get_layer_info(const kvs_cache* cache, int64_t layer, kvs_l
                              .window = found.window,
                              .unsealed_page_bytes = found.Bytes({1, 0}),
                              .sealed_page_bytes = found.Bytes({0, 1}),
-                             .kernel = found.kernel_name.c_str()},
+                             .kernel = found.kernel_name.c_str(),
+                             .ratio = found.ratio},
                             info, "info");
   });
 }

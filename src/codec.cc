@@ -45,7 +45,7 @@ kvs_error* kvs_codec_create(kvs_context* context, const char* format, int64_t di
     KVS_TRY(
         kvs::CheckRange("scale_rule", given.scale_rule, KVS_SCALE_NORM, KVS_SCALE_LEAST_SQUARES));
     KVS_ASSIGN(const kvs::Training training, TrainingOf(given));
-    KVS_ASSIGN(const kvs::Format parsed, kvs::Format::Parse(format, "format"));
+    KVS_ASSIGN(const kvs::Format parsed, kvs::Format::ParseAny(format, "format"));
     KVS_ASSIGN(kvs::Codec built, kvs::Codec::Make(parsed, dim, given.seed, training));
     return kvs::CodecHandle(
         context->backend, std::move(built),

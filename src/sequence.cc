@@ -36,9 +36,10 @@ kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t layer, int6
                                int64_t* length) {
   return kvs::Guard([&]() -> Status {
     KVS_TRY(kvs::NotNull(sequence, "sequence"));
-    KVS_ASSIGN(const kvs::PageChain* chain, sequence->sequence->ChainOf(layer));
-    if (first != nullptr) *first = chain->first_position();
-    if (length != nullptr) *length = chain->length();
+    const kvs::Sequence& held = *sequence->sequence;
+    KVS_ASSIGN(const int stored, held.cache().AnyStoredIndex(layer));
+    if (first != nullptr) *first = held.chains()[stored].first_position();
+    if (length != nullptr) *length = held.Tokens(stored);
     return kvs::OkStatus();
   });
 }

@@ -5,6 +5,9 @@
  * A page holds 64 tokens of one layer. In a layer whose format is fp8 or FibQuant, a sequence's
  * first page and its newest pages stay in 16 bits, and the others are sealed: keys are centred on
  * the page's mean, and keys and values are encoded. f32, f16 and bf16 are stored as they are.
+ *
+ * An entry layer (kvs_layer::ratio) holds DeepSeek's latents, compressed entries or indexer keys;
+ * see entries.h. Its page holds 64 entries, which are encoded as they arrive and never sealed.
  */
 #ifndef KVSIFT_CACHE_H_
 #define KVSIFT_CACHE_H_
@@ -46,6 +49,11 @@ typedef struct kvs_layer {
   /** The FibQuant format of an index over the sealed keys, which sparse attention needs; or null.
    * With one, f32, f16 and bf16 pages are sealed too, though their tokens stay as they are. */
   const char* index;
+  /** If not 0, an entry layer with one entry for this many tokens: 1, which kvs_batch_append()
+   * fills, or 4 or 128, which kvs_batch_compress() fills. It has one head and no index, its values
+   * are in its keys, and only ratio 1 may have a window. `keys` is "bf16" by default, and may be
+   * any codec's format but "fp8". The compressor's open windows come out of the budget too. */
+  int64_t ratio;
 } kvs_layer;
 
 /** Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`. */
@@ -90,6 +98,7 @@ typedef struct kvs_layer_info {
   /** The kernels that attend to its keys and values, such as "avx2 fib4:int8 fib4:int8". It lives
    * as long as the cache. */
   const char* kernel;
+  int64_t ratio; /**< As described. */
 } kvs_layer_info;
 
 /**

@@ -8,6 +8,16 @@
  *
  * A FibQuant record is `dim / k` codes of `ceil(log2 N)` bits, least significant bit first and
  * padded with zeros to a whole byte, then a little-endian bf16 scale.
+ *
+ * Codecs and entry layers also take DeepSeek's packed formats. Encoding divides each group of
+ * values by the least power of two that brings it within range, then rounds to nearest even. An
+ * exponent is a byte e that stands for 2^(e - 127).
+ *
+ * - "fp4": `dim / 2` bytes of e2m1 with even channels in the low half, then an exponent for each 32
+ *   channels. 68 bytes at size 128.
+ * - "fp8_scaled": `dim` bytes of e4m3fn, then one f32 scale. 132 bytes at size 128.
+ * - "fp8_latent": `dim - 64` bytes of e4m3fn, the last 64 channels in bf16, then an exponent for
+ *   each 64 of the former, padded with zeros to a multiple of 8. 584 bytes at size 512.
  */
 #ifndef KVSIFT_CODEC_H_
 #define KVSIFT_CODEC_H_
@@ -94,7 +104,7 @@ KVS_API const float* kvs_codec_codebook(const kvs_codec* codec);
  * @param records Output: `[count, record_bytes]` uint8.
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT, also for a value that is not finite or is too large for
- *     the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant.
+ *     the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats.
  */
 KVS_API kvs_error* kvs_codec_encode(const kvs_codec* codec, const kvs_tensor* vectors,
                                     const kvs_tensor* records, void* stream);

@@ -50,7 +50,8 @@ KVS_API void kvs_sequence_destroy(kvs_sequence* sequence);
  * @param sequence A sequence.
  * @param layer Counts from 0.
  * @param[out] first If not null, receives the oldest position held: 0 unless a window freed pages.
- * @param[out] length If not null, receives the number of tokens appended and not truncated.
+ * @param[out] length If not null, receives the number of tokens appended and not truncated. An
+ *     entry layer holds `length / ratio` entries.
  * @return Null, #KVS_INVALID_ARGUMENT or #KVS_OUT_OF_RANGE.
  */
 KVS_API kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t layer, int64_t* first,
@@ -71,7 +72,7 @@ KVS_API kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t lay
 KVS_API kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length);
 
 /**
- * Decodes a range of tokens.
+ * Decodes a range of tokens, or of an entry layer's entries.
  * @param sequence A sequence.
  * @param layer Counts from 0.
  * @param first The first position to read.
@@ -113,7 +114,7 @@ KVS_API kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t cou
  * @param sequences The batch.
  * @param count Its size.
  * @param offsets Each sequence's rows.
- * @param layer Counts from 0; not a shared layer.
+ * @param layer Counts from 0; not a shared layer, nor one with a ratio above 1.
  * @param keys `[rows, kv_heads, key_dim]` floats.
  * @param values `[rows, kv_heads, value_dim]` floats.
  * @param stream The device's stream, or null.

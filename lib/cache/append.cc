@@ -16,14 +16,22 @@ Status Append::Prepare() {
 }
 
 Status Append::Commit(const Tensor& keys, const Tensor& values, Stream stream) {
+  KVS_TRY(Write(keys, values, stream));
+  Finish();
+  return OkStatus();
+}
+
+Status Append::Write(const Tensor& keys, const Tensor& values, Stream stream) {
   const WriteArgs args{&cache_.stored_layers()[layer_].storage, writes_, keys, values};
-  KVS_TRY(cache_.backend().WritePages(args, stream));
+  return cache_.backend().WritePages(args, stream);
+}
+
+void Append::Finish() noexcept {
   reservation_.Keep();
   const Cache::LockedPool pool(cache_);
   for (size_t index = 0; index < plans_.size(); ++index)
     Chain(index).CommitAppend(*pool, plans_[index], writes_);
   pool->Trim();
-  return OkStatus();
 }
 
 }  // namespace kvs

@@ -24,6 +24,11 @@ class Append {
   Status Prepare();
   Status Commit(const Tensor& keys, const Tensor& values, Stream stream);
 
+  // Commit's halves, for a call that appends to two layers or to neither. Only in a layer with a
+  // window does Write overwrite tokens that the sequences hold.
+  Status Write(const Tensor& keys, const Tensor& values, Stream stream);
+  void Finish() noexcept;
+
  private:
   PageChain& Chain(size_t index) const { return sequences_[index]->chains()[layer_]; }
 

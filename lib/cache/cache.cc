@@ -15,11 +15,24 @@ Status CheckOptions(const CacheOptions& options) {
   return CheckRange("max_rollback", options.max_rollback, 0, kMaxTokens);
 }
 
+Status CheckEntrySpec(const LayerSpec& spec) {
+  if (spec.ratio != 1 && spec.ratio != 4 && spec.ratio != 128)
+    return Invalid("ratio is %d; it must be 1, 4 or 128, or 0 for keys and values", spec.ratio);
+  if (spec.heads != 1) return Invalid("kv_heads is %d; an entry layer has 1", spec.heads);
+  if (spec.index) return Invalid("index is %s; an entry layer has none", spec.index->name());
+  if (spec.ratio > 1 && spec.window != 0)
+    return Invalid("window is %d; only entries of ratio 1 can have one", spec.window);
+  if (spec.keys.encoding == Encoding::kFp8)
+    return Invalid("keys is fp8; entries carry their scales, so use fp8_scaled or fp8_latent");
+  return OkStatus();
+}
+
 Status CheckSpec(const LayerSpec& spec, int64_t index) {
   if (spec.source) {
     if (*spec.source >= 0 && *spec.source < index) return OkStatus();
     return Invalid("source_layer is %d; it must be an earlier layer", *spec.source);
   }
+  if (spec.ratio != 0) KVS_TRY(CheckEntrySpec(spec));
   KVS_TRY(CheckRange("kv_heads", spec.heads, 1, kMaxHeads));
   KVS_TRY(CheckSide("key_dim", spec.key_dim, "keys", spec.keys));
   KVS_TRY(CheckSide("value_dim", spec.value_dim, "values",
@@ -38,6 +51,7 @@ Status CheckSpec(const LayerSpec& spec, int64_t index) {
 
 // The most that `tokens` can take in a layer, however they are spread over `sequences`.
 int64_t BytesToHold(const Layer& layer, int64_t tokens, int64_t sequences) {
+  tokens = std::max<int64_t>(layer.RowsAt(tokens), 1);
   sequences = std::min(sequences, tokens);
   const int64_t first_pages = layer.seals() ? 1 : 0;
   const int64_t pages = std::min(sequences + (tokens - sequences) / kPageTokens,
@@ -68,9 +82,16 @@ StatusOr<std::shared_ptr<Cache>> Cache::Make(std::shared_ptr<Backend> backend,
   return cache;
 }
 
-StatusOr<int> Cache::StoredIndex(int64_t layer) const {
+StatusOr<int> Cache::AnyStoredIndex(int64_t layer) const {
   if (layer >= 0 && layer < std::ssize(routes_)) return routes_[layer].stored;
   return OutOfRange("layer is %d; the cache has layers 0 to %d", layer, routes_.size() - 1);
+}
+
+StatusOr<int> Cache::StoredIndex(int64_t layer) const {
+  KVS_ASSIGN(const int stored, AnyStoredIndex(layer));
+  if (!layers_[stored].holds_entries()) return stored;
+  return Invalid("layer %d holds entries, not keys and values; use latent attention or the indexer",
+                 layer);
 }
 
 Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
@@ -79,7 +100,38 @@ Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
     layers_[routes_.back().stored].has_readers = true;
     return OkStatus();
   }
+  routes_.push_back({static_cast<int>(layers_.size()), false});
+  return spec.ratio > 0 ? AddEntryLayer(spec, options) : AddTokenLayer(spec, options);
+}
 
+Status Cache::AddEntryLayer(const LayerSpec& spec, const CacheOptions& options) {
+  Layer layer;
+  layer.storage.heads = 1;
+  layer.storage.key_dim = static_cast<int>(spec.key_dim);
+  layer.storage.value_dim = static_cast<int>(spec.value_dim);
+  layer.storage.values_in_keys = true;
+  PageKind& kind = layer.storage.kinds[0];
+  KVS_ASSIGN(kind.keys, CodecFor(spec.keys, spec.key_dim, options.seed));
+  kind.values = kind.keys;
+  kind.layout = PageLayout::OfEntries(kind.keys->codec());
+  layer.window = spec.window;
+  layer.ratio = spec.ratio;
+  layer.rollback = options.max_rollback;
+  layer.key_limit = spec.keys.encoding == Encoding::kF16 ? kF16Max : kMaxEncodable;
+  layer.value_limit = layer.key_limit;
+  layer.kernel_name =
+      absl::StrFormat("%s %s entries", backend_->instruction_set(), spec.keys.name());
+  layers_.push_back(std::move(layer));
+  if (spec.ratio == 1) return OkStatus();
+
+  LayerSpec state;
+  state.heads = 1;
+  state.key_dim = state.value_dim = WindowsPooled(spec.ratio) * spec.key_dim;
+  state.window = WindowsPooled(spec.ratio) * spec.ratio;
+  return AddTokenLayer(state, options);
+}
+
+Status Cache::AddTokenLayer(const LayerSpec& spec, const CacheOptions& options) {
   Layer layer;
   layer.storage = {static_cast<int>(spec.heads),
                    static_cast<int>(spec.key_dim),
@@ -109,7 +161,6 @@ Status Cache::AddLayer(const LayerSpec& spec, const CacheOptions& options) {
     KVS_ASSIGN(layer.storage.kinds[1], MakeKind(spec, spec.keys, values, spec.index, options.seed));
   }
   layer.kernel_name = backend_->AttentionKernelName(layer.storage);
-  routes_.push_back({static_cast<int>(layers_.size()), false});
   layers_.push_back(std::move(layer));
   return OkStatus();
 }

@@ -47,9 +47,11 @@ class Cache {
   Backend& backend() const { return *backend_; }
   const std::shared_ptr<Backend>& shared_backend() const { return backend_; }
 
-  // The layers that have pages of their own.
+  // The layers that have pages of their own, hidden states included.
   const std::vector<Layer>& stored_layers() const { return layers_; }
   // Which of them holds the pages of the model's `layer`.
+  StatusOr<int> AnyStoredIndex(int64_t layer) const;
+  // The same for calls that need keys and values, so it refuses an entry layer.
   StatusOr<int> StoredIndex(int64_t layer) const;
   bool IsShared(int64_t layer) const { return routes_[layer].shared; }
 
@@ -64,6 +66,8 @@ class Cache {
   explicit Cache(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
 
   Status AddLayer(const LayerSpec& spec, const CacheOptions& options);
+  Status AddTokenLayer(const LayerSpec& spec, const CacheOptions& options);
+  Status AddEntryLayer(const LayerSpec& spec, const CacheOptions& options);
   StatusOr<PageKind> MakeKind(const LayerSpec& spec, const Format& keys, const Format& values,
                               const std::optional<Format>& index, uint64_t seed);
   StatusOr<const DeviceCodec*> CodecFor(const Format& format, int64_t dim, uint64_t seed);

@@ -7,7 +7,7 @@ Status CheckSide(const char* dim_name, int64_t dim, const char* format_name, con
     return Invalid("%s is %d; a head size must be a multiple of 8, from 8 to %d", dim_name, dim,
                    kMaxHeadDim);
   }
-  if (!format.fib() || dim % format.block_size == 0) return OkStatus();
+  if (!format.fib() || dim % format.block_size == 0) return CheckPackedDim(dim_name, dim, format);
   return Invalid("%s is %s; its block size k must divide %s = %d", format_name, format.name(),
                  dim_name, dim);
 }

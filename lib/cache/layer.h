@@ -1,4 +1,15 @@
 // One layer of a cache: how its pages are stored, and when they are sealed and freed.
+//
+// An entry layer (ratio > 0) has one row, an entry, for each `ratio` tokens. Its pages hold whole
+// records and are never sealed. With a ratio above 1, the next stored layer is its state: a hidden,
+// windowed f32 layer whose keys and values are the compressor's raw rows, one for each token. No
+// layer of the model is routed to it, but it is an ordinary chain in every other way.
+//
+// To save, resume or share a sequence, treat every chain alike, and mind the units. A chain's
+// length, positions, pages and reservation count its own rows, so an entry chain's length is always
+// Layer::RowsAt(the length of its state), and one of its pages spans 64 * ratio tokens. Public
+// lengths count tokens: Sequence::Tokens and Sequence::Truncate convert. Appending at token n needs
+// the state's last `window` - 1 rows before n, as with any window.
 #pragma once
 
 #include <algorithm>
@@ -25,6 +36,7 @@ struct LayerSpec {
   std::optional<Format> index;
   int64_t window = 0;
   bool values_in_keys = false;
+  int64_t ratio = 0;              // Tokens for each entry, or 0 unless it is an entry layer.
   std::optional<int64_t> source;  // The layer that it reads in place of pages of its own.
 };
 
@@ -32,11 +44,18 @@ struct LayerSpec {
 Status CheckSide(const char* dim_name, int64_t dim, const char* format_name, const Format& format);
 Status CheckIndexFormat(const char* name, const Format& format);
 
+// At ratio 4, an entry pools the window before its own too, and raw rows are twice as wide.
+constexpr int64_t WindowsPooled(int64_t ratio) { return ratio == 4 ? 2 : 1; }
+
 // A count for each kind of page: unsealed, then sealed.
 using PageCounts = std::array<int64_t, 2>;
 
 struct Layer {
   bool seals() const { return storage.kinds[1].keys != nullptr; }
+  bool holds_entries() const { return ratio > 0; }
+  bool has_state() const { return ratio > 1; }
+  // The length of its chain in a sequence of that many tokens.
+  int64_t RowsAt(int64_t tokens) const { return has_state() ? tokens / ratio : tokens; }
   int ClassOf(PageRef page) const { return size_classes[page.sealed() ? 1 : 0]; }
 
   int64_t Bytes(const PageCounts& pages) const {
@@ -70,6 +89,7 @@ struct Layer {
   LayerStorage storage;
   std::array<int, 2> size_classes{};
   int64_t window = 0;
+  int64_t ratio = 0;
   int64_t rollback = 0;
   int64_t seal_delay = 0;    // Tokens that must follow a page before it is sealed.
   bool has_readers = false;  // Later layers attend to a chunk after this one has appended it.

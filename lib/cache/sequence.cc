@@ -18,7 +18,7 @@ Sequence::~Sequence() {
 }
 
 StatusOr<const PageChain*> Sequence::ChainOf(int64_t layer) const {
-  KVS_ASSIGN(const int stored, cache_->StoredIndex(layer));
+  KVS_ASSIGN(const int stored, cache_->AnyStoredIndex(layer));
   return &chains_[stored];
 }
 
@@ -64,7 +64,7 @@ Status Sequence::Truncate(int64_t length) {
     }
   }
   const Cache::LockedPool pool(*cache_);
-  for (PageChain& chain : chains_) chain.Truncate(*pool, length);
+  for (PageChain& chain : chains_) chain.Truncate(*pool, chain.layer().RowsAt(length));
   pool->Trim();
   return OkStatus();
 }

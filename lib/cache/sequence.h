@@ -28,6 +28,16 @@ class Sequence {
   // The same, if that layer has an index.
   StatusOr<const PageChain*> IndexedChainOf(int64_t layer) const;
 
+  // The tokens that a stored layer has been given, which for an entry layer is not its length.
+  int64_t Tokens(size_t stored) const {
+    return chains_[stored + (chains_[stored].layer().has_state() ? 1 : 0)].length();
+  }
+  // The rows that `tokens` more would add to it.
+  int64_t RowsToAdd(size_t stored, int64_t tokens) const {
+    const PageChain& chain = chains_[stored];
+    return chain.layer().RowsAt(SaturatingAdd(Tokens(stored), tokens)) - chain.length();
+  }
+
   // `fork` is new and of the same cache.
   Status ForkInto(Sequence& fork);
   Status Truncate(int64_t length);

@@ -7,6 +7,7 @@ namespace kvs {
 StatusOr<Codec> Codec::Make(const Format& format, int64_t dim, uint64_t seed,
                             const Training& training) {
   KVS_TRY(CheckRange("dim", dim, 1, kMaxCodecDim));
+  KVS_TRY(CheckPackedDim("dim", dim, format));
   Codec codec;
   codec.format = format;
   codec.dim = static_cast<int>(dim);

@@ -7,6 +7,7 @@
 #include "codec/fibquant.h"
 #include "codec/format.h"
 #include "codec/named_codebooks.h"
+#include "codec/packed.h"
 #include "codec/rotation.h"
 
 namespace kvs {
@@ -31,6 +32,7 @@ struct EncodeRule {
 };
 
 inline constexpr EncodeRule kIndexRule{ScaleRule::kLeastSquares, false};
+inline constexpr EncodeRule kEntryRule{ScaleRule::kUnbiased, true};
 
 // In the order tried; a later gain must have a strictly better cosine.
 inline constexpr float kGains[] = {1.0F, 0.93F, 1.07F};
@@ -41,7 +43,11 @@ struct Codec {
 
   int blocks() const { return dim / format.block_size; }
   int64_t row_bytes() const { return format.RowBytes(dim); }
-  int64_t record_bytes() const { return row_bytes() + (format.fib() ? kScaleBytes : 0); }
+  int64_t scale_bytes() const {
+    if (format.packed()) return PackedScaleBytes(format.encoding, dim);
+    return format.fib() ? kScaleBytes : 0;
+  }
+  int64_t record_bytes() const { return row_bytes() + scale_bytes(); }
 
   Format format;
   int dim = 0;

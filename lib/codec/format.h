@@ -26,10 +26,15 @@ enum class Encoding : uint8_t {
   kFib6,
   kFib8,
   kFibTrained,  // fib(k,N)
+  // The packed formats, which only entries and codecs have. See packed.h.
+  kFp4,
+  kFp8Scaled,
+  kFp8Latent,
 };
 
 inline constexpr int kMaxBlockSize = 256;
 inline constexpr int kMaxCodewords = 65536;
+inline constexpr int kLatentTail = 64;  // The last channels of fp8_latent, which are bf16.
 
 struct Format {
   Encoding encoding = Encoding::kF32;
@@ -39,15 +44,20 @@ struct Format {
   static constexpr Format Of(Type type) { return {static_cast<Encoding>(type)}; }
   // `argument` names the text in messages.
   static StatusOr<Format> Parse(std::string_view text, std::string_view argument);
+  // The same, but it takes the packed formats too.
+  static StatusOr<Format> ParseAny(std::string_view text, std::string_view argument);
 
-  constexpr bool fib() const { return encoding >= Encoding::kFib1; }
+  constexpr bool fib() const { return encoding >= Encoding::kFib1 && !packed(); }
+  constexpr bool packed() const { return encoding >= Encoding::kFp4; }
   // Whether a page encodes it with scales, and so only once the page is sealed.
   constexpr bool compressed() const { return encoding >= Encoding::kFp8; }
-  // Not for FibQuant.
+  // Not for FibQuant or a packed format.
   constexpr Type type() const { return static_cast<Type>(encoding); }
   constexpr int code_bits() const { return std::bit_width(static_cast<unsigned>(codewords - 1)); }
-  // Without the scale.
+  // Without the scales.
   constexpr int64_t RowBytes(int64_t dim) const {
+    if (encoding == Encoding::kFp4) return dim / 2;
+    if (packed()) return encoding == Encoding::kFp8Latent ? dim + kLatentTail : dim;
     return fib() ? CeilDiv(dim / block_size * code_bits(), 8) : dim * SizeOf(type());
   }
   std::string name() const;

@@ -26,4 +26,12 @@ PageLayout::PageLayout(int64_t heads, const Codec* key_codec, const Codec* value
   bytes = heads * head_bytes;
 }
 
+PageLayout PageLayout::OfEntries(const Codec& codec) {
+  PageLayout layout;
+  layout.keys = layout.values = {codec.record_bytes(), 0};
+  layout.bytes = layout.head_bytes = kPageTokens * codec.record_bytes();
+  layout.entries = true;
+  return layout;
+}
+
 }  // namespace kvs

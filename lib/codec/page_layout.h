@@ -9,6 +9,8 @@
 //   value rows   [64, row_bytes], unless values are a slice of the keys
 //   value scales [64] bf16, if values are compressed
 // Each part is padded with zeros to a multiple of 64 bytes.
+//
+// A page of an entry layer is [64, record_bytes] instead: each entry's codes, then its scales.
 #pragma once
 
 #include <cstdint>
@@ -45,12 +47,14 @@ struct PageLayout {
   // Null codecs are parts that the page lacks. Without `value_codec`, values are the key side.
   PageLayout(int64_t heads, const Codec* key_codec, const Codec* value_codec,
              const Codec* index_codec);
+  static PageLayout OfEntries(const Codec& codec);
 
   SideLayout keys;
   SideLayout values;
   SideLayout index;
   int64_t head_bytes = 0;
   int64_t bytes = 0;
+  bool entries = false;  // If so, the rows of `keys` and `values` are whole records.
 };
 
 // An entry of a page table: which page, and whether it is sealed.

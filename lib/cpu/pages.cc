@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "cpu/entry_pages.h"
+
 namespace kvs::cpu {
 namespace {
 
@@ -183,6 +185,7 @@ class PageWorker {
 
 void WritePages(Machine machine, const WriteArgs& args) {
   const LayerStorage& layer = *args.layer;
+  if (layer.kinds[0].layout.entries) return WriteEntryPages(machine, args);
   int64_t sealed_tokens = 0;
   int64_t copied_tokens = 0;
   for (const PageWrite& write : args.writes) {
@@ -208,6 +211,7 @@ void WritePages(Machine machine, const WriteArgs& args) {
 
 void ReadPages(Machine machine, const ReadArgs& args) {
   const LayerStorage& layer = *args.layer;
+  if (layer.kinds[0].layout.entries) return ReadEntryPages(machine, args);
   const int64_t first_page = args.first / kPageTokens;
   const int64_t end = args.first + args.count;
   const Workload work{(CeilDiv(end, kPageTokens) - first_page) * layer.heads,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/packed_rows.h"
+
 namespace kvs::cpu {
 namespace {
 
@@ -29,11 +31,6 @@ void StoreRows(const Kernels& kernels, FloatRows rows, const Tensor& to, int64_t
     kernels.narrow(to.type, rows.Row(row), to.width(), to.At(first + row));
 }
 
-CodeRows RecordRows(const Codec& codec, const Tensor& records, int64_t first) {
-  return {records.At(first), records.strides[0], records.At(first) + codec.row_bytes(),
-          records.strides[0]};
-}
-
 }  // namespace
 
 void DecodeRows(const Kernels& kernels, const CpuCodec& cpu_codec, CodeRows in, int64_t count,
@@ -45,10 +42,13 @@ void DecodeRows(const Kernels& kernels, const CpuCodec& cpu_codec, CodeRows in, 
     std::memcpy(buffers.bytes, in.codes + row * in.code_stride, codec.row_bytes());
     if (codec.format.fib()) {
       cpu_codec.ExpandRow(buffers.bytes, rows.Row(row));
+    } else if (codec.format.packed()) {
+      UnpackRow(kernels, codec, buffers.bytes, in.scales + row * in.scale_stride, rows.Row(row));
     } else {
       kernels.widen(codec.format.type(), buffers.bytes, codec.dim, rows.Row(row));
     }
   }
+  if (codec.format.packed()) return;
   if (codec.format.fib()) kernels.rotate(codec.rotation, true, rows, buffers.scratch);
   for (int64_t row = 0; row < count && in.scales != nullptr; ++row) {
     const float scale = LoadFloat(Type::kBf16, in.scales + row * in.scale_stride);
@@ -56,33 +56,39 @@ void DecodeRows(const Kernels& kernels, const CpuCodec& cpu_codec, CodeRows in, 
   }
 }
 
-void EncodeVectors(Machine machine, const CpuCodec& cpu_codec, EncodeRule rule,
-                   const Tensor& vectors, const Tensor& records) {
+void EncodeRows(const Kernels& kernels, const CpuCodec& cpu_codec, EncodeRule rule, int64_t count,
+                const VectorBuffers& buffers, CodeRows out) {
   const Codec& codec = cpu_codec.codec();
-  ForEachBatch(
-      machine, vectors, 4, [&](int64_t first, int64_t count, const VectorBuffers& buffers) {
-        const FloatRows rows = buffers.Rows(count);
-        LoadRows(machine.kernels, vectors, first, rows);
-        if (codec.format.fib()) {
-          return machine.kernels.encode(cpu_codec, rule, rows, RecordRows(codec, records, first),
-                                        buffers.scratch);
-        }
-        for (int64_t row = 0; row < count; ++row) {
-          machine.kernels.narrow(codec.format.type(), rows.Row(row), codec.dim, buffers.bytes);
-          std::memcpy(records.At(first + row), buffers.bytes, codec.row_bytes());
-        }
-      });
+  const FloatRows rows = buffers.Rows(count);
+  if (codec.format.fib()) return kernels.encode(cpu_codec, rule, rows, out, buffers.scratch);
+  for (int64_t row = 0; row < count; ++row) {
+    if (codec.format.packed()) {
+      PackRow(kernels, codec, rows.Row(row), buffers.bytes, out.scales + row * out.scale_stride);
+    } else {
+      kernels.narrow(codec.format.type(), rows.Row(row), codec.dim, buffers.bytes);
+    }
+    std::memcpy(out.codes + row * out.code_stride, buffers.bytes, codec.row_bytes());
+  }
+}
+
+void EncodeVectors(Machine machine, const CpuCodec& codec, EncodeRule rule, const Tensor& vectors,
+                   const Tensor& records) {
+  ForEachBatch(machine, vectors, 4,
+               [&](int64_t first, int64_t count, const VectorBuffers& buffers) {
+                 LoadRows(machine.kernels, vectors, first, buffers.Rows(count));
+                 EncodeRows(machine.kernels, codec, rule, count, buffers,
+                            RecordRows(codec.codec(), records.At(first), records.strides[0]));
+               });
 }
 
 void DecodeVectors(Machine machine, const CpuCodec& codec, const Tensor& records,
                    const Tensor& vectors) {
-  ForEachBatch(machine, vectors, 2,
-               [&](int64_t first, int64_t count, const VectorBuffers& buffers) {
-                 CodeRows in = RecordRows(codec.codec(), records, first);
-                 if (!codec.codec().format.fib()) in.scales = nullptr;
-                 DecodeRows(machine.kernels, codec, in, count, buffers);
-                 StoreRows(machine.kernels, buffers.Rows(count), vectors, first);
-               });
+  ForEachBatch(
+      machine, vectors, 2, [&](int64_t first, int64_t count, const VectorBuffers& buffers) {
+        const CodeRows in = RecordRows(codec.codec(), records.At(first), records.strides[0]);
+        DecodeRows(machine.kernels, codec, in, count, buffers);
+        StoreRows(machine.kernels, buffers.Rows(count), vectors, first);
+      });
 }
 
 void RotateVectors(Machine machine, const Codec& codec, bool inverse, const Tensor& vectors,

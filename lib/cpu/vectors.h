@@ -24,6 +24,14 @@ struct VectorBuffers {
 // Decodes up to a page of compressed rows, with their scales, into `buffers`.
 void DecodeRows(const Kernels& kernels, const CpuCodec& codec, CodeRows in, int64_t count,
                 const VectorBuffers& buffers);
+// The inverse, which overwrites the floats in `buffers`. It writes no scale for fp8.
+void EncodeRows(const Kernels& kernels, const CpuCodec& codec, EncodeRule rule, int64_t count,
+                const VectorBuffers& buffers, CodeRows out);
+
+// Records that are `stride` bytes apart.
+inline CodeRows RecordRows(const Codec& codec, uint8_t* records, int64_t stride) {
+  return {records, stride, codec.scale_bytes() > 0 ? records + codec.row_bytes() : nullptr, stride};
+}
 
 void EncodeVectors(Machine machine, const CpuCodec& codec, EncodeRule rule, const Tensor& vectors,
                    const Tensor& records);

@@ -13,10 +13,13 @@ Status PlanReservation(Batch batch, const int64_t* tokens, const PagePool& pool,
   for (size_t index = 0; index < batch.size(); ++index) {
     if (tokens[index] < 0)
       return Invalid("tokens[%d] is %d; it must not be negative", index, tokens[index]);
-    for (PageChain& chain : batch[index]->chains()) {
-      KVS_TRY(CheckGrowth(chain, tokens[index]));
-      if (tokens[index] <= chain.reserved_tokens()) continue;
-      reservation.Add(chain, chain.SparesToReserve(pool, tokens[index]), tokens[index]);
+    const std::span<PageChain> chains = batch[index]->chains();
+    for (const PageChain& chain : chains) KVS_TRY(CheckGrowth(chain, tokens[index]));
+    for (size_t stored = 0; stored < chains.size(); ++stored) {
+      PageChain& chain = chains[stored];
+      const int64_t rows = batch[index]->RowsToAdd(stored, tokens[index]);
+      if (rows > chain.reserved_tokens())
+        reservation.Add(chain, chain.SparesToReserve(pool, rows), rows);
     }
   }
   return OkStatus();
@@ -38,7 +41,9 @@ Status Reserve(Batch batch, const int64_t* tokens) {
   KVS_TRY(reservation.Acquire(*pool));
   reservation.Keep();
   for (size_t index = 0; index < batch.size(); ++index) {
-    for (PageChain& chain : batch[index]->chains()) chain.MarkReserved(tokens[index]);
+    const std::span<PageChain> chains = batch[index]->chains();
+    for (size_t stored = 0; stored < chains.size(); ++stored)
+      chains[stored].MarkReserved(batch[index]->RowsToAdd(stored, tokens[index]));
   }
   return OkStatus();
 }
@@ -46,8 +51,12 @@ Status Reserve(Batch batch, const int64_t* tokens) {
 Status AppendTokens(Batch batch, const int64_t* offsets, int64_t layer, const Tensor& keys,
                     const Tensor& values, Stream stream) {
   Cache& cache = batch[0]->cache();
-  KVS_ASSIGN(const int stored, cache.StoredIndex(layer));
+  KVS_ASSIGN(const int stored, cache.AnyStoredIndex(layer));
   const Layer& target = cache.stored_layers()[stored];
+  if (target.has_state()) {
+    return Invalid("layer %d has ratio %d, so its tokens are compressed, not appended", layer,
+                   target.ratio);
+  }
   KVS_TRY(CheckNewTokens(target.storage, keys, values));
   KVS_ASSIGN(const RowRanges rows, SplitRows("offsets", offsets, std::ssize(batch), keys));
   KVS_TRY(CheckAppendable(batch, layer, stored, rows));
@@ -72,8 +81,9 @@ Status ReadTokens(const Sequence& sequence, int64_t layer, int64_t first, const 
                         "[tokens, kv_heads, value_dim]"));
   KVS_TRY(CheckOutputs({&keys, &values}, {}));
   if (first < chain.first_position() || first > chain.length() - count) {
-    return OutOfRange("first is %d and %d tokens were asked for; layer %d holds positions [%d, %d)",
-                      first, count, layer, chain.first_position(), chain.length());
+    return OutOfRange("first is %d and %d %s were asked for; layer %d holds positions [%d, %d)",
+                      first, count, chain.layer().has_state() ? "entries" : "tokens", layer,
+                      chain.first_position(), chain.length());
   }
   if (count == 0) return OkStatus();
   return sequence.cache().backend().ReadPages(

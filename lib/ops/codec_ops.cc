@@ -5,7 +5,8 @@ namespace {
 
 float LargestEncodable(const Format& format) {
   constexpr float kLargest[] = {kF32Max, kF16Max, kBf16Max, kFp8Max};
-  return format.fib() ? kMaxEncodable : kLargest[static_cast<int>(format.type())];
+  return format.fib() || format.packed() ? kMaxEncodable
+                                         : kLargest[static_cast<int>(format.type())];
 }
 
 Status CheckRecordShape(const Codec& codec, const Tensor& records, int64_t count) {

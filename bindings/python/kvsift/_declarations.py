@@ -113,6 +113,7 @@ typedef struct kvs_layer {
     uint64_t flags;
     int64_t source_layer;
     const char* index;
+    int64_t ratio;
 } kvs_layer;
 typedef struct kvs_cache_options {
     uint64_t struct_size;
@@ -141,6 +142,7 @@ typedef struct kvs_layer_info {
     int64_t unsealed_page_bytes;
     int64_t sealed_page_bytes;
     const char* kernel;
+    int64_t ratio;
 } kvs_layer_info;
 kvs_error* kvs_cache_create(kvs_context* context, const kvs_layer* const* layers,
     int64_t layer_count, const kvs_cache_options* options,
