@@ -24,7 +24,8 @@ class Codec(Handle):
     """One format at one vector size. Threads may share it.
 
     Args:
-        format: "f32", "f16", "bf16", "fp8", "fib1" to "fib6", "fib8" or "fib(k,N)".
+        format: "f32", "f16", "bf16", "fp8", "fib1" to "fib6", "fib8" or "fib(k,N)"; or one of
+            DeepSeek's packed formats, "fp4", "fp8_scaled" and "fp8_latent".
         dim: Values in a vector.
         seed: Chooses the rotation.
         scale_rule: What a record keeps as its scale: "norm", "unbiased" or "least_squares".

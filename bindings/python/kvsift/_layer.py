@@ -23,6 +23,8 @@ class Layer:
         window: A query sees this many tokens, its own included, and older pages are freed.
         values_in_keys: Values are the first `value_dim` channels of the keys, as in MLA.
         shares: The layer stores nothing and reads this earlier layer.
+        ratio: Makes an entry layer, with one entry for each 1, 4 or 128 tokens. Of Cache()'s values
+            it takes only `head_dim`. It has one head, and `keys` is "bf16" by default.
     """
 
     kv_heads: int | None = None
@@ -35,6 +37,7 @@ class Layer:
     window: int | None = None
     values_in_keys: bool = False
     shares: int | None = None
+    ratio: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +52,7 @@ class LayerInfo:
     sealed_page_bytes: int
     kernel: str
     index: str | None
+    ratio: int | None = None
 
 
 def describe(layer: object, defaults: Layer) -> tuple[CData, object]:
@@ -61,6 +65,9 @@ def describe(layer: object, defaults: Layer) -> tuple[CData, object]:
         described.source_layer = _arguments.integer("shares", layer.shares)
         return described, None
 
+    if layer.ratio is not None:
+        described.ratio = _arguments.integer("ratio", layer.ratio, 1)
+        defaults = Layer(1, defaults.head_dim, "bf16", "bf16")
     given = {name: value for name, value in vars(layer).items() if value is not None}
     layer = dataclasses.replace(defaults, **given)
     if layer.kv_heads is None or layer.head_dim is None:
@@ -104,6 +111,7 @@ def read_info(cache: CData, descriptors: list[CData], layer: int) -> LayerInfo:
         info.sealed_page_bytes,
         to_str(info.kernel),
         to_str(source.index) if source.index else None,
+        info.ratio or None,
     )
 
 

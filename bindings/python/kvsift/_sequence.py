@@ -157,12 +157,16 @@ class Sequence(Handle):
         *,
         context: Context | None = None,
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Decodes keys and values, `[tokens, kv_heads, dim]`; by default, all that are held."""
+        """Decodes keys and values, `[tokens, kv_heads, dim]`; by default, all that are held.
+
+        In an entry layer, `start` and `stop` count entries.
+        """
         layer = index_of(self.cache.layers, layer)
         info = self.cache.layers[layer]
         with self._lock:
             pointer = self._open(context)
             held = self._extent(pointer, layer)
+            held = range(held.start, held.stop // (info.ratio or 1))
             start = held.start if start is None else _arguments.integer("start", start)
             stop = held.stop if stop is None else _arguments.integer("stop", stop)
             if not held.start <= start <= stop <= held.stop:
