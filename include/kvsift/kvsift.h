@@ -15,6 +15,7 @@
 #include "kvsift/file.h"
 #include "kvsift/index.h"
 #include "kvsift/keys.h"
+#include "kvsift/linear.h"
 #include "kvsift/merge.h"
 #include "kvsift/pages.h"
 #include "kvsift/plan.h"

@@ -7,6 +7,7 @@
 
 #include "backend/arguments.h"
 #include "backend/transfer.h"
+#include "backend/linear_arguments.h"
 #include "core/status.h"
 
 namespace kvs {
@@ -93,6 +94,10 @@ class Backend {
   virtual Status ReadIndex(const IndexView& index, const IndexReadArgs& args, Stream stream) = 0;
   virtual Status GramTable(const DeviceCodec& codec, const Tensor& gram, Stream stream) = 0;
   virtual Status TopK(const TopKArgs& args, Stream stream) = 0;
+
+  virtual Status Gemv(const GemvArgs& args, Stream stream) = 0;
+  // Refuses an id that names no adapter, or skips its row as the checks above would.
+  virtual Status Lora(const LoraArgs& args, Stream stream) = 0;
 };
 
 }  // namespace kvs

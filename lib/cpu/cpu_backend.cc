@@ -7,6 +7,7 @@
 #include "core/os.h"
 #include "cpu/attention.h"
 #include "cpu/checks.h"
+#include "cpu/linear.h"
 #include "cpu/pages.h"
 #include "cpu/scan.h"
 #include "cpu/sparse.h"
@@ -184,6 +185,13 @@ class CpuBackend final : public Backend {
     cpu::TopK(machine(), args);
     return OkStatus();
   }
+
+  Status Gemv(const GemvArgs& args, Stream) override {
+    cpu::Gemv(machine(), args);
+    return OkStatus();
+  }
+
+  Status Lora(const LoraArgs& args, Stream) override { return cpu::Lora(machine(), args); }
 
  private:
   Machine machine() { return {*set_.kernels, executor_}; }

@@ -54,6 +54,15 @@ inline constexpr float kLeastWeight = 0x1p-80F;
 // A probability of 1, in the fixed point that a draw adds up.
 inline constexpr uint32_t kCertain = 1U << 24;
 
+// Some rows and columns of a matrix of floats.
+struct MatrixPanel {
+  Type type;
+  const uint8_t* data;
+  int64_t stride;  // In bytes.
+  int64_t rows;
+  int64_t columns;
+};
+
 struct Kernels {
   // `type` is a float type or fp8. Narrowing to f16 or fp8 saturates.
   void (*widen)(Type type, const uint8_t* from, int64_t count, float* to);
@@ -98,6 +107,9 @@ struct Kernels {
   void (*fold_maxima)(const float* scores, int64_t count, float* maxima);
   // Lists where scores reach the threshold, and returns how many do.
   int64_t (*find_at_least)(const float* scores, int64_t count, float threshold, int32_t* found);
+
+  // Adds scale * panel x to y for each of their rows. y's are padded to a multiple of kMaxLanes.
+  void (*add_products)(const MatrixPanel& panel, FloatRows x, float scale, FloatRows y);
 };
 
 struct InstructionSet {

@@ -23,6 +23,15 @@ namespace kvs::cpu {
   }
 }
 
+// One line, into the first-level cache.
+[[gnu::always_inline]] inline void PrefetchNear(uintptr_t address) {
+#ifdef __x86_64__
+  asm volatile("prefetcht0 %a0" : : "p"(address));
+#else
+  asm volatile("prfm pldl1keep, [%0]" : : "r"(address));
+#endif
+}
+
 // Scattered lines that a tile to come will read. Prefetching them at once would stall until most
 // had arrived, so the kernels take a few between their steps.
 class PrefetchQueue {

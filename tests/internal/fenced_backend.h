@@ -103,6 +103,12 @@ class FencedBackend final : public Backend {
   Status TopK(const TopKArgs& args, Stream stream) override {
     return Run(&Backend::TopK, args, stream);
   }
+  Status Gemv(const GemvArgs& args, Stream stream) override {
+    return Run(&Backend::Gemv, args, stream);
+  }
+  Status Lora(const LoraArgs& args, Stream stream) override {
+    return Run(&Backend::Lora, args, stream);
+  }
 
  private:
   class Memory;

@@ -10,6 +10,7 @@ from kvsift._errors import Code, Error
 from kvsift._index import Entries, Index
 from kvsift._layer import DEFAULT_INDEX_FORMAT, Layer, LayerInfo
 from kvsift._library import LIBRARY_PATH, PAGE_TOKENS, VERSION
+from kvsift._linear import gemv, lora
 from kvsift._query import Query
 from kvsift._sequence import Sequence
 from kvsift._sparse import Report
@@ -35,6 +36,8 @@ __all__ = [
     "Sequence",
     "Usage",
     "default_context",
+    "gemv",
     "instruction_sets",
+    "lora",
     "top_k",
 ]

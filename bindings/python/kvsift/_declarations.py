@@ -400,6 +400,22 @@ kvs_error* kvs_attention_sparse(kvs_context* context, const kvs_tensor* queries,
     const kvs_attend_options* options,
     const kvs_sparse_options* sparse, const kvs_tensor* output,
     void* stream);
+#define KVS_MAX_RANK 512
+#define KVS_NO_ADAPTER -1
+enum kvs_gemv_flag {
+    KVS_GEMV_ACCUMULATE = 1
+};
+typedef struct kvs_adapter {
+    uint64_t struct_size;
+    const kvs_tensor* a;
+    const kvs_tensor* b;
+    double alpha;
+} kvs_adapter;
+kvs_error* kvs_gemv(kvs_context* context, const kvs_tensor* a, const kvs_tensor* x,
+    uint64_t flags, const kvs_tensor* y, void* stream);
+kvs_error* kvs_lora(kvs_context* context, const kvs_adapter* const* adapters, int64_t count,
+    const kvs_tensor* ids, const kvs_tensor* x, const kvs_tensor* y,
+    void* stream);
 kvs_error* kvs_merge_states(kvs_context* context, const kvs_tensor* outputs,
     const kvs_tensor* lses, const kvs_tensor* output,
     const kvs_tensor* lse, void* stream);

@@ -29,6 +29,7 @@ int64_t Walk(const float* weights, int64_t count, float factor, uint32_t start, 
              float* biases);
 void FoldMaxima(const float* scores, int64_t count, float* maxima);
 int64_t FindAtLeast(const float* scores, int64_t count, float threshold, int32_t* found);
+void AddProducts(const MatrixPanel& panel, FloatRows x, float scale, FloatRows y);
 
 }  // namespace kvs::cpu::KVS_ISA
 HWY_AFTER_NAMESPACE();

@@ -20,6 +20,7 @@ const Kernels kKernels{
     .walk = Walk,
     .fold_maxima = FoldMaxima,
     .find_at_least = FindAtLeast,
+    .add_products = AddProducts,
 };
 
 }  // namespace kvs::cpu::KVS_ISA
