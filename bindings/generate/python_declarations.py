@@ -40,8 +40,9 @@ def declarations(header: str) -> list[str]:
     text = re.sub(r"#ifdef __cplusplus.*?#endif", "", text, flags=re.DOTALL)
     lines = []
     for line in text.splitlines():
-        if constant := re.fullmatch(r"#define (\w+) \(?(-?\d+)\)?\s*", line):
-            lines.append(f"#define {constant[1]} {constant[2]}")
+        # C spells the least int32 as a difference, which cffi cannot read.
+        if constant := re.fullmatch(r"#define (\w+) \(?(-?\d+)(?: - (\d+))?\)?\s*", line):
+            lines.append(f"#define {constant[1]} {int(constant[2]) - int(constant[3] or 0)}")
         elif line.strip() and not line.startswith("#"):
             indent = "    " if line.startswith(" ") else ""
             lines.append(indent + " ".join(line.removeprefix("KVS_API").split()))

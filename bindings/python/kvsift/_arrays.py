@@ -17,19 +17,25 @@ from kvsift._library import CData, lib
 Array: TypeAlias = Any  # A NumPy array, a PyTorch tensor, or anything with __dlpack__.
 
 FLOATS = ("float32", "float16", "bfloat16")
+FP8 = "float8_e4m3fn"
 BYTES = ("uint8",)
 INTEGERS = ("int32", "int64")
 
 _OTHER_INTEGERS = ("int8", "int16", "uint8", "uint16", "uint32", "uint64")
 
-# NumPy has no bfloat16 of its own; this type holds the bits of another library's.
-_BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])
+# Types that NumPy lacks: their DLPack codes, and the integers that carry their bits. Another
+# library's array of one is viewed as a record whose one field has the type's name.
+_CARRIED = {
+    "bfloat16": (lib.KVS_TYPE_BFLOAT, np.dtype(np.uint16)),
+    FP8: (lib.KVS_TYPE_FLOAT8_E4M3FN, np.dtype(np.uint8)),
+}
+_RECORDS = {np.dtype([(name, bits)]): name for name, (_, bits) in _CARRIED.items()}
 
 
 @functools.cache
 def _type_name(dtype: Any) -> str:
     if isinstance(dtype, np.dtype):
-        return "bfloat16" if dtype == _BFLOAT16_BITS else dtype.name
+        return _RECORDS.get(dtype, dtype.name)
     return str(dtype).removeprefix("torch.")
 
 
@@ -45,9 +51,9 @@ class Tensor:
         self.pointer: CData = _dlpack.tensor_in(self._capsule)
 
     def _export(self) -> object:
-        if self.type_name == "bfloat16":
-            bits = self.array.view(np.uint16)
-            return _dlpack.export(_dlpack.Relabelled(bits, lib.KVS_TYPE_BFLOAT))
+        if self.type_name in _CARRIED:
+            code, bits = _CARRIED[self.type_name]
+            return _dlpack.export(_dlpack.Relabelled(self.array.view(bits), code))
         return _dlpack.export(self.array)
 
     def empty(self, shape: tuple[int, ...], type_name: str | None = None) -> "Tensor":
@@ -57,6 +63,14 @@ class Tensor:
 
     def reshaped(self, shape: tuple[int, ...]) -> "Tensor":
         return type(self)(self.array.reshape(shape), self.type_name)
+
+    def with_axes(self, count: int) -> "Tensor":
+        """Views it with leading axes of size 1, if it has fewer than `count`."""
+        missing = count - self.array.ndim
+        return type(self)(self.array[(None,) * missing], self.type_name) if missing > 0 else self
+
+    def swapped(self, first: int, second: int) -> "Tensor":
+        return type(self)(self.array.swapaxes(first, second), self.type_name)
 
     def numpy(self) -> Array:
         """Views the same memory as a NumPy array. Not for bfloat16."""
@@ -90,8 +104,12 @@ class _TorchTensor(Tensor):
     __slots__ = ()
 
     def _export(self) -> object:
+        torch = sys.modules["torch"]
+        if self.type_name == FP8:  # Older versions cannot export it.
+            bits = self.array.detach().view(torch.uint8)
+            return _dlpack.export(_dlpack.Relabelled(bits, lib.KVS_TYPE_FLOAT8_E4M3FN))
         # Ten times as fast as Tensor.__dlpack__, whose checks borrow() has made.
-        return sys.modules["torch"].to_dlpack(self.array)
+        return torch.to_dlpack(self.array)
 
     def empty(self, shape: tuple[int, ...], type_name: str | None = None) -> Tensor:
         dtype = getattr(sys.modules["torch"], type_name or self.type_name)
@@ -122,27 +140,32 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> Array:
         raise _too_large(shape) from None
 
 
-def borrow(name: str, array: Array, types: tuple[str, ...] = FLOATS) -> Tensor:
-    """Describes an input, which is copied only if the library cannot read it where it lies."""
+def borrow(
+    name: str, array: Array, types: tuple[str, ...] = FLOATS, any_stride: bool = False
+) -> Tensor:
+    """Describes an input, which is copied only if the library cannot read it where it lies.
+
+    `any_stride` is for a call that does not need the last axis to be adjacent.
+    """
     if type(array) is np.ndarray:
-        return _borrow_numpy(name, array, types)
+        return _borrow_numpy(name, array, types, any_stride)
     torch = sys.modules.get("torch")
     try:
         if torch is not None and isinstance(array, torch.Tensor):
-            return _borrow_torch(name, array, types)
-        return _borrow_numpy(name, _view_with_numpy(name, array), types)
+            return _borrow_torch(name, array, types, any_stride)
+        return _borrow_numpy(name, _view_with_numpy(name, array), types, any_stride)
     except (BufferError, RuntimeError, TypeError, ValueError) as failure:
         raise Error(f"{name} cannot be read through DLPack: {failure}") from None
 
 
-def borrow_float32(name: str, array: Array, unit: str) -> Tensor:
-    """Describes a list or an array of floats, one for each `unit`, as float32."""
-    if isinstance(array, (list, tuple)):
+def borrow_float32(name: str, array: Array, unit: str, any_stride: bool = False) -> Tensor:
+    """Describes a number, or a list or an array of floats, one for each `unit`, as float32."""
+    if isinstance(array, (list, tuple, float, np.floating)) or type(array) is int:
         try:
             array = np.array(array, np.float64)
         except (TypeError, ValueError, OverflowError):
             raise Error(f"{name} must hold one number for each {unit}") from None
-    tensor = borrow(name, array)
+    tensor = borrow(name, array, FLOATS, any_stride)
     return tensor if tensor.type_name == "float32" else tensor.to_float32()
 
 
@@ -174,13 +197,15 @@ def float64_view(array: Array) -> Array | None:
     return view if _type_name(view.dtype) == "float64" else None
 
 
-def borrow_output(name: str, array: Array) -> Tensor:
+def borrow_output(
+    name: str, array: Array, types: tuple[str, ...] = FLOATS, any_stride: bool = False
+) -> Tensor:
     """Describes an array of the caller's that the library will write to."""
-    tensor = borrow(name, array)
+    tensor = borrow(name, array, types, any_stride)
     if tensor.array is not array or (isinstance(array, np.ndarray) and not array.flags.writeable):
         raise Error(
-            f"{name} must be a writable NumPy array or PyTorch tensor of {', '.join(FLOATS)}, "
-            "with a contiguous last axis"
+            f"{name} must be a writable NumPy array or PyTorch tensor of {', '.join(types)}"
+            + ("" if any_stride else ", with a contiguous last axis")
         )
     return tensor
 
@@ -192,15 +217,15 @@ def _converted_type(name: str, type_name: str, types: tuple[str, ...]) -> str:
     raise Error(f"{name} has dtype {type_name}, but must be {expected}")
 
 
-def _borrow_numpy(name: str, array: Array, types: tuple[str, ...]) -> Tensor:
+def _borrow_numpy(name: str, array: Array, types: tuple[str, ...], any_stride: bool) -> Tensor:
     dtype = array.dtype
     type_name = _type_name(dtype)
     if type_name not in types:
         type_name = _converted_type(name, type_name, types)
         return _copy_numpy(array, np.dtype(type_name), type_name)
     flags = array.flags
-    adjacent = flags.c_contiguous or array.strides[-1] == dtype.itemsize
-    if not (adjacent and flags.aligned and dtype.isnative):
+    readable = any_stride or flags.c_contiguous or array.strides[-1] == dtype.itemsize
+    if not (readable and flags.aligned and dtype.isnative):
         return _copy_numpy(array, dtype.newbyteorder("="), type_name)
     try:
         return Tensor(array, type_name)
@@ -215,7 +240,7 @@ def _copy_numpy(array: Array, dtype: Any, type_name: str) -> Tensor:
     return Tensor(copy, type_name)
 
 
-def _borrow_torch(name: str, array: Array, types: tuple[str, ...]) -> Tensor:
+def _borrow_torch(name: str, array: Array, types: tuple[str, ...], any_stride: bool) -> Tensor:
     if not array.is_cpu:
         raise Error(f"{name} is on the device {array.device}, but must be on the CPU")
     type_name = _type_name(array.dtype)
@@ -224,7 +249,7 @@ def _borrow_torch(name: str, array: Array, types: tuple[str, ...]) -> Tensor:
         array = array.float()
     if array.is_neg():  # DLPack would drop the pending negation.
         array = array.resolve_neg()
-    if not array.is_contiguous() and array.stride(-1) != 1:
+    if not (any_stride or array.is_contiguous() or array.stride(-1) == 1):
         array = array.contiguous()
     return _TorchTensor(array, type_name)
 
@@ -240,6 +265,8 @@ def _view_with_numpy(name: str, array: Array) -> Array:
     described = _dlpack.tensor_in(capsule)
     if described.device.type != lib.KVS_DEVICE_CPU:
         raise Error(f"{name} is on DLPack device type {described.device.type}, not on the CPU")
-    if (described.dtype.code, described.dtype.bits) == (lib.KVS_TYPE_BFLOAT, 16):
-        return np.from_dlpack(_dlpack.Relabelled(array, lib.KVS_TYPE_UINT)).view(_BFLOAT16_BITS)
+    for carried, (code, bits) in _CARRIED.items():
+        if (described.dtype.code, described.dtype.bits) == (code, 8 * bits.itemsize):
+            integers = np.from_dlpack(_dlpack.Relabelled(array, lib.KVS_TYPE_UINT))
+            return integers.view([(carried, bits)])
     return np.from_dlpack(array)

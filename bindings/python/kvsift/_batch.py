@@ -3,17 +3,17 @@
 The caller holds the lock of every sequence in the batch.
 """
 
+import itertools
+import operator
 from typing import Any, NamedTuple
 
 from kvsift import _arguments
-from kvsift._arrays import Array, Tensor, borrow, borrow_float32, borrow_output
+from kvsift._arrays import Array, Tensor, borrow, borrow_output
 from kvsift._errors import Error
 from kvsift._layer import LayerInfo, index_of
 from kvsift._library import NULL, CData, check, ffi, lib
+from kvsift._options import Options
 from kvsift._sparse import Listed, Sampling
-
-_OPTIONS_POINTER = ffi.typeof("kvs_attend_options*")
-_OPTIONS_BYTES = ffi.sizeof("kvs_attend_options")
 
 
 class Batch(NamedTuple):
@@ -48,14 +48,9 @@ class Batch(NamedTuple):
         v: Array | None,
         offsets: object,
         kv_offsets: object,
-        scale: object,
         chosen: Sampling | Listed | None,
+        options: Options,
         append: object,
-        causal: object,
-        softcap: object,
-        sinks: Array | None,
-        splits: object,
-        return_lse: object,
         out: Array | None,
     ) -> Any:
         """This is the decode step's path, so an option left at its default costs one test."""
@@ -71,39 +66,24 @@ class Batch(NamedTuple):
         else:
             output = borrow_output("out", out)
 
-        options = ffi.new(_OPTIONS_POINTER)
-        options.struct_size = _OPTIONS_BYTES
         if append is not True and not _arguments.boolean("append", append):
-            options.flags |= lib.KVS_ATTEND_NO_APPEND
-        if causal is not True and not _arguments.boolean("causal", causal):
-            options.flags |= lib.KVS_ATTEND_NOT_CAUSAL
-        if scale is not None:
-            options.scale = _arguments.float_option("scale", scale)
-        if softcap is not None:
-            options.softcap = _arguments.float_option("softcap", softcap)
-        if splits is not None:
-            options.splits = _arguments.positive_option("splits", splits)
-        # The struct does not keep what it points to alive; these local names do.
-        if kv_offsets is not None:
-            key_rows = self.offsets("kv_offsets", kv_offsets)
-            options.kv_offsets = key_rows
-        if sinks is not None:
-            logits = borrow_float32("sinks", sinks, "query head")
-            options.sinks = logits.pointer
-        lse = None
-        if return_lse is not False and _arguments.boolean("return_lse", return_lse):
-            lse = queries.empty((shape[0], shape[1]), "float32")
-            options.lse = lse.pointer
+            options.pointer.flags |= lib.KVS_ATTEND_NO_APPEND
+        key_rows = query_rows = self.offsets("offsets", offsets)
+        if kv_offsets is not None:  # The struct does not keep them alive; the local name does.
+            options.pointer.kv_offsets = key_rows = self.offsets("kv_offsets", kv_offsets)
+        if options.mask is not None and self._covers_drafts(layer, options.mask, keys, key_rows):
+            options.pointer.flags |= lib.KVS_ATTEND_TREE
+        options.fit(queries)
 
         inputs = (
             self.sequences,
             self.size,
-            self.offsets("offsets", offsets),
+            query_rows,
             layer,
             queries.pointer,
             NULL if keys is None else keys.pointer,
             NULL if values is None else values.pointer,
-            options,
+            options.pointer,
         )
         report = None
         if chosen is None:
@@ -116,24 +96,28 @@ class Batch(NamedTuple):
             if chosen.wants_report:
                 chosen.add_report(queries, self.size)
             if chosen.wants_positions:
-                tokens = self._longest(layer) + _rows(keys)
+                tokens = max(self._lengths(layer), default=0) + _rows(keys)
                 chosen.add_positions(queries, self.size, self.layers[layer].kv_heads, tokens)
             check(lib.kvs_batch_attend_sparse(*inputs, chosen.options, output.pointer, NULL))
             if chosen.wants_report:
                 report = chosen.report(q, self.batched)
+        return options.results(q, output.result(q) if out is None else out, report)
 
-        result = output.result(q) if out is None else out
-        if lse is None:
-            return result if report is None else (result, report)
-        return (result, lse.result(q)) if report is None else (result, lse.result(q), report)
-
-    def _longest(self, layer: int) -> int:
+    def _lengths(self, layer: int) -> list[int]:
         bounds = ffi.new("int64_t[2]")
-        longest = 0
+        lengths = []
         for sequence in self.sequences:
             check(lib.kvs_sequence_extent(sequence, layer, bounds, bounds + 1))
-            longest = max(longest, bounds[1])
-        return longest
+            lengths.append(bounds[1])
+        return lengths
+
+    def _covers_drafts(self, layer: int, mask: Tensor, keys: Tensor | None, rows: CData) -> bool:
+        """Whether a mask has a column for each new key, and so cannot broadcast to all the keys."""
+        new = [_rows(keys)] if rows == NULL else [b - a for a, b in itertools.pairwise(rows)]
+        width = mask.array.shape[-1] if mask.array.ndim else 1
+        if keys is None or width == 1 or width != max(new, default=0):
+            return False
+        return bool(width < max(map(operator.add, self._lengths(layer), new), default=0))
 
 
 def _rows(tensor: Tensor | None) -> int:

@@ -1,0 +1,96 @@
+"""One attention call over the caller's arrays, made ready for the C ABI."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from kvsift._arrays import FLOATS, Array, Tensor, borrow, borrow_output
+from kvsift._context import Context, resolve
+from kvsift._errors import Error
+from kvsift._keys import Keys, borrow_offsets
+from kvsift._library import NULL, CData
+from kvsift._options import Options
+
+_KEYS_ARGUMENTS = frozenset(
+    {"kv_offsets", "lengths", "k_scale", "v_scale", "value_dim"}
+    | {"page_table", "head_major", "format", "sealed", "layer"}
+)
+
+
+class Call:
+    """Keeps every tensor of a call alive.
+
+    Attributes:
+        context: The `kvs_context*`.
+        inputs: The queries, offsets, keys and options, as every such function takes them.
+    """
+
+    __slots__ = ("_given", "_offsets", "_options", "context", "inputs", "keys", "output", "queries")
+
+    def __init__(
+        self,
+        q: Array,
+        q_offsets: Array | None,
+        keys: Keys,
+        options: Options,
+        out: Array | None,
+        context: Context | None,
+    ) -> None:
+        if context is None and keys.format is not None:
+            context = keys.format.context
+        self.context: CData = resolve(context)._pointer()
+        self.queries = queries = borrow("q", q, FLOATS, True)
+        shape = queries.array.shape
+        if not 3 <= len(shape) <= 4:
+            raise Error(
+                f"q has shape {tuple(shape)}, but must be [tokens, heads, head_dim] or "
+                "[batch, tokens, heads, head_dim]"
+            )
+        offsets = None
+        if q_offsets is not None:
+            offsets = borrow_offsets("q_offsets", q_offsets)
+        elif keys.count != 1 and len(shape) == 3:
+            if shape[0] != keys.count:
+                raise Error(
+                    f"q has {shape[0]} rows for {keys.count} sequences, so q_offsets must be given"
+                )
+            offsets = _one_row_each(keys.count)
+        if out is None:
+            self.output = queries.empty((*shape[:-1], keys.value_dim))
+        else:
+            self.output = borrow_output("out", out, FLOATS, True)
+            if self.output.array.shape != (*shape[:-1], keys.value_dim):
+                raise Error(
+                    f"out has shape {tuple(out.shape)}, but must be {(*shape[:-1], keys.value_dim)}"
+                )
+        options.fit(queries)
+        self.keys, self._options, self._offsets, self._given = keys, options, offsets, (q, out)
+        rows = NULL if offsets is None else offsets.pointer
+        self.inputs = (queries.pointer, rows, keys.pointer, options.pointer)
+
+    @staticmethod
+    def of(
+        q: Array,
+        k: Array,
+        v: Array | None,
+        *,
+        q_offsets: Array | None = None,
+        causal: bool = False,
+        out: Array | None = None,
+        context: Context | None = None,
+        **arguments: Any,
+    ) -> "Call":
+        """Takes the arguments of attention() and paged_attention() by name."""
+        layout = {name: arguments.pop(name) for name in _KEYS_ARGUMENTS.intersection(arguments)}
+        keys = Keys(k, v, q_offsets, **layout)
+        return Call(q, q_offsets, keys, Options(causal=causal, **arguments), out, context)
+
+    def results(self, report: object = None) -> Any:
+        q, out = self._given
+        return self._options.results(q, self.output.result(q) if out is None else out, report)
+
+
+@functools.lru_cache(maxsize=16)
+def _one_row_each(count: int) -> Tensor:
+    return Tensor(np.arange(count + 1, dtype=np.int64), "int64")

@@ -1,0 +1,138 @@
+"""The masks and options that every attention call shares."""
+
+from typing import Any
+
+import numpy as np
+
+from kvsift import _arguments
+from kvsift._arrays import FLOATS, Array, Tensor, allocate, borrow, borrow_float32, borrow_integers
+from kvsift._errors import Error
+from kvsift._library import CData, ffi, lib
+
+_POINTER = ffi.typeof("kvs_attend_options*")
+_BYTES = ffi.sizeof("kvs_attend_options")
+_MASK_TYPES = ("bool", *FLOATS)
+
+
+class Options:
+    """The `kvs_attend_options*` of one call, and the tensors that it points to.
+
+    kvsift.attention() describes the arguments. One that is left at its default costs one test.
+    """
+
+    __slots__ = ("_held", "_lse", "_wants_lse", "mask", "pointer")
+
+    def __init__(
+        self,
+        scale: object = None,
+        causal: object = True,
+        window: object = None,
+        chunk: object = None,
+        softcap: object = None,
+        sinks: Array | None = None,
+        mask: Array | None = None,
+        tree: Array | None = None,
+        key_ranges: Array | None = None,
+        alibi_slopes: Array | None = None,
+        chunk_reveals: object = False,
+        mask_reveals: object = False,
+        splits: object = None,
+        deterministic: object = False,
+        naive: object = False,
+        return_lse: object = False,
+    ) -> None:
+        options = ffi.new(_POINTER)
+        options.struct_size = _BYTES
+        self.pointer: CData = options
+        self._held: list[Tensor] = []
+        self._lse: Tensor | None = None
+        self._wants_lse = return_lse is not False and _arguments.boolean("return_lse", return_lse)
+        self.mask = None if mask is None else _borrow_mask("mask", mask)
+
+        if causal is False or (causal is not True and not _arguments.boolean("causal", causal)):
+            options.flags = lib.KVS_ATTEND_NOT_CAUSAL
+        if chunk_reveals is not False:
+            self._flag("chunk_reveals", chunk_reveals, lib.KVS_ATTEND_CHUNK_REVEALS)
+        if mask_reveals is not False:
+            self._flag("mask_reveals", mask_reveals, lib.KVS_ATTEND_MASK_REVEALS)
+        if deterministic is not False:
+            self._flag("deterministic", deterministic, lib.KVS_ATTEND_DETERMINISTIC)
+        if naive is not False:
+            self._flag("naive", naive, lib.KVS_ATTEND_NAIVE)
+        if scale is not None:
+            options.scale = _arguments.float_option("scale", scale)
+        if softcap is not None:
+            options.softcap = _arguments.float_option("softcap", softcap)
+        if window is not None:
+            options.window = _arguments.positive_option("window", window)
+        if chunk is not None:
+            options.chunk = _arguments.positive_option("chunk", chunk)
+        if splits is not None:
+            options.splits = _arguments.positive_option("splits", splits)
+        if sinks is not None:
+            options.sinks = self._hold(borrow_float32("sinks", sinks, "query head"))
+        if alibi_slopes is not None:
+            slopes = borrow_float32("alibi_slopes", alibi_slopes, "query head")
+            options.alibi_slopes = self._hold(slopes)
+        if key_ranges is not None:
+            options.key_ranges = self._hold(borrow_integers("key_ranges", key_ranges).with_axes(2))
+        if tree is not None:
+            if mask is not None:
+                raise Error("mask and tree are both given, but a tree takes the place of a mask")
+            self.mask = _tree_mask(tree)
+            options.flags |= lib.KVS_ATTEND_TREE
+
+    def _flag(self, name: str, value: object, bit: int) -> None:
+        if _arguments.boolean(name, value):
+            self.pointer.flags |= bit
+
+    def _hold(self, tensor: Tensor) -> CData:
+        """The struct does not keep what it points to alive; this object does."""
+        self._held.append(tensor)
+        return tensor.pointer
+
+    def fit(self, queries: Tensor) -> None:
+        """Adds what depends on the queries' shape."""
+        if self._wants_lse:
+            self._lse = queries.empty(tuple(queries.array.shape[:-1]), "float32")
+            self.pointer.lse = self._lse.pointer
+        if self.mask is not None:
+            mask = self.mask.with_axes(queries.array.ndim)
+            is_tree = self.pointer.flags & lib.KVS_ATTEND_TREE
+            if is_tree and mask.array.shape[-2] != queries.array.shape[0]:
+                mask = mask.with_axes(4)  # One tree for every sequence.
+            self.pointer.mask = self._hold(mask)
+
+    def results(self, like: Array, output: Array, report: object = None) -> Any:
+        """Returns the output; or a tuple of it, any log-sum-exp and any report."""
+        if self._lse is None:
+            return output if report is None else (output, report)
+        lse = self._lse.result(like)
+        return (output, lse) if report is None else (output, lse, report)
+
+
+def _from_lists(name: str, given: Array) -> Array:
+    if not isinstance(given, (list, tuple, range, np.generic)):
+        return given
+    try:
+        return np.array(given)
+    except (TypeError, ValueError):
+        raise Error(f"{name} must hold numbers, in rows of equal length") from None
+
+
+def _borrow_mask(name: str, mask: Array) -> Tensor:
+    return borrow(name, _from_lists(name, mask), _MASK_TYPES, any_stride=True)
+
+
+def _tree_mask(tree: Array) -> Tensor:
+    """Takes a mask over the drafts, or each draft's parent."""
+    if getattr(_from_lists("tree", tree), "ndim", None) != 1:
+        return _borrow_mask("tree", tree)
+    parents = borrow_integers("tree", tree).numpy()
+    sees = allocate((len(parents), len(parents)), np.bool_)
+    for draft, parent in enumerate(parents.tolist()):
+        if not -1 <= parent < draft:
+            raise Error(f"tree[{draft}] is {parent}, but must be an earlier draft, or -1 for none")
+        sees[draft] = parent >= 0 and sees[parent]
+        sees[draft, draft] = True
+    return Tensor(sees, "bool")

@@ -1,0 +1,180 @@
+"""Seals pages into a pool of the caller's."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvsift import _arguments
+from kvsift._arguments import Integers
+from kvsift._arrays import BYTES, Array, Tensor, allocate, borrow, borrow_integers, borrow_output
+from kvsift._context import Context, require_own, resolve
+from kvsift._errors import Error
+from kvsift._handle import Handle, create
+from kvsift._layer import Layer, describe
+from kvsift._library import NULL, PAGE_TOKENS, CData, check, ffi, lib, new_struct, to_str
+
+SEALED_PAGE: int = lib.KVS_SEALED_PAGE
+
+_POOL_ALIGNMENT = 64
+
+
+class PageFormat(Handle):
+    """Seals one layer's pages to the bytes that a Cache with the same arguments would hold.
+
+    In the table of paged_attention(), `SEALED_PAGE + i` stands for row i of the sealed pool.
+
+    Args:
+        kv_heads, head_dim, keys, values, index, value_dim, values_in_keys: As in Layer.
+        recent_format, seed: As in Cache.
+
+    Attributes:
+        page_bytes: The size of a sealed page: 64 tokens of all heads, with any index.
+        kernel: Names what attends to it.
+    """
+
+    def __init__(
+        self,
+        kv_heads: int,
+        head_dim: int,
+        keys: str = "fib4",
+        values: str = "fib4",
+        index: bool | str = False,
+        *,
+        value_dim: int | None = None,
+        values_in_keys: bool = False,
+        recent_format: str = "f16",
+        seed: int = 0,
+        context: Context | None = None,
+    ) -> None:
+        layer = Layer(kv_heads, head_dim, keys, values, index=index, value_dim=value_dim)
+        described, _names = describe(Layer(values_in_keys=values_in_keys), layer)
+        options = new_struct("kvs_page_format_options*")
+        options.recent_format = _recent = _arguments.string("recent_format", recent_format)
+        options.seed = _arguments.seed_option(seed)
+        self.context = resolve(context)
+        make, destroy = lib.kvs_page_format_create, lib.kvs_page_format_destroy
+        self._owned = create(
+            "kvs_page_format", make, destroy, self.context._pointer(), described, options
+        )
+        info = new_struct("kvs_layer_info*")
+        check(lib.kvs_page_format_get_info(self._owned, info))
+        self.kv_heads: int = info.kv_heads
+        self.head_dim: int = info.key_dim
+        self.value_dim: int = info.value_dim
+        self.page_bytes: int = info.sealed_page_bytes
+        self.kernel = to_str(info.kernel)
+
+    def new_pool(self, pages: int) -> NDArray[np.uint8]:
+        """Makes an aligned, uninitialised `[pages, page_bytes]` pool for sealed pages."""
+        size = _arguments.integer("pages", pages, 0) * self.page_bytes
+        memory: NDArray[np.uint8] = allocate((size + _POOL_ALIGNMENT,), np.uint8)
+        start = -memory.ctypes.data % _POOL_ALIGNMENT
+        return memory[start : start + size].reshape(pages, self.page_bytes)
+
+    def seal(
+        self,
+        k: Array,
+        v: Array | None = None,
+        sealed: Array | None = None,
+        *,
+        sources: Integers | None = None,
+        targets: Integers | None = None,
+        head_major: bool = False,
+        context: Context | None = None,
+    ) -> Array:
+        """Seals full pages, and indexes them if the format has an index.
+
+        Args:
+            k, v: `[pages, 64, kv_heads, dim]`. With `values_in_keys`, v is None.
+            sealed: The `[pages, page_bytes]` uint8 pool to write to; by default, a new one.
+            sources: The pages of k and v to seal; by default, all.
+            targets: A different row of `sealed` for each; by default, the first rows.
+            head_major: k and v are `[pages, kv_heads, 64, dim]`.
+
+        Returns:
+            The sealed pool.
+        """
+        require_own(self.context, context)
+        swaps = _arguments.boolean("head_major", head_major)
+        keys = _borrow_pages("k", k, swaps)
+        values = None if v is None else _borrow_pages("v", v, swaps)
+        source_list, count = _page_list("sources", sources, keys)
+        target_list = NULL
+        if targets is not None:
+            if sealed is None:
+                raise Error("targets is given, but sealed is not")
+            target_list = _arguments.integers("targets", targets, count, "for the pages to seal")
+        if sealed is None:
+            pool = keys.empty((count, self.page_bytes), "uint8")
+        else:
+            pool = borrow_output("sealed", sealed, BYTES)
+        check(
+            lib.kvs_pages_seal(
+                self._pointer(),
+                keys.pointer,
+                NULL if values is None else values.pointer,
+                source_list,
+                target_list,
+                count,
+                pool.pointer,
+                NULL,
+            )
+        )
+        return pool.result(k) if sealed is None else sealed
+
+    def read(
+        self, sealed: Array, sources: Integers | None = None, *, context: Context | None = None
+    ) -> tuple[Array, Array]:
+        """Decodes rows of a sealed pool, by default all, as float32 `[pages, 64, kv_heads, dim]`."""
+        require_own(self.context, context)
+        pool = borrow("sealed", sealed, BYTES)
+        if pool.array.ndim != 2:
+            raise Error(
+                f"sealed has shape {tuple(pool.array.shape)}, but must be [pages, {self.page_bytes}]"
+            )
+        source_list, count = _page_list("sources", sources, pool)
+        keys, values = (
+            pool.empty((count * PAGE_TOKENS, self.kv_heads, dim), "float32")
+            for dim in (self.head_dim, self.value_dim)
+        )
+        outputs = keys.pointer, values.pointer
+        check(lib.kvs_pages_read(self._pointer(), pool.pointer, source_list, count, *outputs, NULL))
+        pages = (count, PAGE_TOKENS, self.kv_heads)
+        return (
+            keys.reshaped((*pages, self.head_dim)).result(sealed),
+            values.reshaped((*pages, self.value_dim)).result(sealed),
+        )
+
+    def __repr__(self) -> str:
+        return f"<PageFormat of {self.page_bytes:,} bytes, {self.kernel}>"
+
+
+def token_major(name: str, pages: Tensor) -> Tensor:
+    """Views a head-major pool as `[pages, slots, kv_heads, dim]`."""
+    if pages.array.ndim != 4:
+        raise Error(
+            f"{name} has shape {tuple(pages.array.shape)}, but with head_major must be "
+            "[pages, kv_heads, slots, dim]"
+        )
+    return pages.swapped(1, 2)
+
+
+def _borrow_pages(name: str, array: Array, head_major: bool) -> Tensor:
+    pages = borrow(name, array)
+    if head_major:
+        return token_major(name, pages)
+    if pages.array.ndim != 4:
+        raise Error(
+            f"{name} has shape {tuple(pages.array.shape)}, but must be "
+            f"[pages, {PAGE_TOKENS}, kv_heads, dim]"
+        )
+    return pages
+
+
+def _page_list(name: str, given: Integers | None, pool: Tensor) -> tuple[CData, int]:
+    """Returns the pages and their count. Null stands for the whole pool."""
+    if given is None:
+        return NULL, pool.array.shape[0]
+    pages = borrow_integers(name, given).with_axes(1).numpy()
+    if pages.ndim != 1:
+        raise Error(f"{name} has shape {pages.shape}, but must be a list of pages")
+    return ffi.new("int64_t[]", pages.tolist()), len(pages)
