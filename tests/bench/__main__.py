@@ -12,7 +12,17 @@ import torch
 
 import kvsift
 from tests.bench import machine, report
-from tests.bench.sections import codec, decode, formats, growth, index, memory, prefill, top_k
+from tests.bench.sections import (
+    codec,
+    decode,
+    formats,
+    growth,
+    index,
+    memory,
+    prefill,
+    surface,
+    top_k,
+)
 from tests.bench.workload import Bench
 
 SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
@@ -23,9 +33,11 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     "pairs": formats.run_pairs,
     "split": formats.run_split,
     "prefill": prefill.run,
+    **surface.PARTS,
     "codec": codec.run,
     "memory": memory.run,
 }
+GROUPS = {"surface": list(surface.PARTS)}
 BUILD_DIR = Path(__file__).resolve().parents[2] / "build" / "bench"
 
 
@@ -38,7 +50,8 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     add = parser.add_argument
-    add("--only", nargs="+", action="extend", choices=SECTIONS, help="the sections to run")
+    names = [*SECTIONS, *GROUPS]
+    add("--only", nargs="+", action="extend", choices=names, help="the sections to run")
     add("--tokens", nargs="+", type=positive, help="context lengths of the decode section")
     add("--threads", type=positive, default=2, help="the targets are set for 2")
     add("--rounds", type=positive, default=7, help="turns that each contestant takes")
@@ -78,7 +91,8 @@ def main() -> int:
 
     started = time.monotonic()
     sections: dict[str, list[report.Table]] = {}
-    for name in arguments.only or SECTIONS:
+    chosen = [part for name in arguments.only or SECTIONS for part in GROUPS.get(name, [name])]
+    for name in chosen:
         sections[name] = []
         for table in noting_load(SECTIONS[name](bench)):
             print(f"\n{report.format_table(table)}", flush=True)

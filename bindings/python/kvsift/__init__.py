@@ -3,14 +3,19 @@
 Import kvsift.transformers to run a Hugging Face model on it.
 """
 
+from kvsift._attention import attention, paged_attention
 from kvsift._cache import Cache, Usage
 from kvsift._codec import Codec
 from kvsift._context import Context, default_context, instruction_sets
+from kvsift._device import Device, Support
 from kvsift._errors import Code, Error
 from kvsift._index import Entries, Index
 from kvsift._layer import DEFAULT_INDEX_FORMAT, Layer, LayerInfo
 from kvsift._library import LIBRARY_PATH, PAGE_TOKENS, VERSION
 from kvsift._linear import gemv, lora
+from kvsift._merge import merge_states
+from kvsift._page_format import SEALED_PAGE, PageFormat
+from kvsift._plan import Plan, Run
 from kvsift._query import Query
 from kvsift._sequence import Sequence
 from kvsift._sparse import Report
@@ -22,22 +27,31 @@ __all__ = [
     "DEFAULT_INDEX_FORMAT",
     "LIBRARY_PATH",
     "PAGE_TOKENS",
+    "SEALED_PAGE",
     "Cache",
     "Code",
     "Codec",
     "Context",
+    "Device",
     "Entries",
     "Error",
     "Index",
     "Layer",
     "LayerInfo",
+    "PageFormat",
+    "Plan",
     "Query",
     "Report",
+    "Run",
     "Sequence",
+    "Support",
     "Usage",
+    "attention",
     "default_context",
     "gemv",
     "instruction_sets",
     "lora",
+    "merge_states",
+    "paged_attention",
     "top_k",
 ]

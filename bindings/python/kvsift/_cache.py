@@ -14,6 +14,7 @@ from kvsift._errors import Error
 from kvsift._handle import Handle, create
 from kvsift._layer import Layer, describe, read_info
 from kvsift._library import CData, check, ffi, lib, new_struct
+from kvsift._options import Options
 from kvsift._sequence import Sequence
 from kvsift._sparse import ReportRequest, selection
 
@@ -170,7 +171,6 @@ class Cache(Handle):
         *,
         offsets: Integers | None = None,
         kv_offsets: Integers | None = None,
-        scale: float | None = None,
         budget: int | float | None = None,
         seed: int = 0,
         rule: str = "sample",
@@ -178,26 +178,21 @@ class Cache(Handle):
         positions: Array | None = None,
         bias: Array | None = None,
         append: bool = True,
-        causal: bool = True,
-        softcap: float | None = None,
-        sinks: Array | None = None,
-        splits: int | None = None,
-        return_lse: bool = False,
         return_report: ReportRequest = False,
         out: Array | None = None,
         context: Context | None = None,
+        **options: Any,
     ) -> Any:
         """Sequence.attend() for a ragged batch.
 
         Rows `offsets[i]:offsets[i + 1]` of q belong to sequence i, and so do those of k and v
-        unless `kv_offsets` gives theirs.
+        unless `kv_offsets` gives theirs. A mask is `[q_heads, rows, positions]` or
+        `[sequences, q_heads, queries, positions]`, for the most in any sequence.
         """
         chosen = selection(budget, seed, rule, always_sparse, return_report, positions, bias)
+        rules = Options(**options)
         with self._locked(sequences, context) as batch:
-            return batch.attend(
-                layer, q, k, v, offsets, kv_offsets,
-                scale, chosen, append, causal, softcap, sinks, splits, return_lse, out,
-            )  # fmt: skip
+            return batch.attend(layer, q, k, v, offsets, kv_offsets, chosen, rules, append, out)
 
     @contextlib.contextmanager
     def _locked(self, sequences: Sequences, context: Context | None) -> Iterator[Batch]:

@@ -324,6 +324,7 @@ kvs_error* kvs_sequence_load(kvs_cache* cache, const kvs_file* file,
     kvs_sequence** sequence);
 kvs_error* kvs_index_load(kvs_context* context, const kvs_file* file,
     const kvs_load_options* options, void* stream, kvs_index** index);
+#define KVS_SEALED_PAGE -2147483648
 typedef struct kvs_page_format kvs_page_format;
 typedef struct kvs_page_format_options {
     uint64_t struct_size;

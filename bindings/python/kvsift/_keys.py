@@ -1,7 +1,16 @@
 """Describes keys and values that lie in the caller's arrays."""
 
 from kvsift import _arguments
-from kvsift._arrays import BYTES, FLOATS, FP8, Array, Tensor, borrow, borrow_float32, borrow_integers
+from kvsift._arrays import (
+    BYTES,
+    FLOATS,
+    FP8,
+    Array,
+    Tensor,
+    borrow,
+    borrow_float32,
+    borrow_integers,
+)
 from kvsift._errors import Error
 from kvsift._library import CData, ffi
 from kvsift._page_format import PageFormat, token_major
@@ -90,7 +99,10 @@ class Keys:
             values = self._stored("v", v, v_scale, swaps)
             described.values = values.pointer
             self.value_dim = values.array.shape[-1]
-            if value_dim is not None and _arguments.integer("value_dim", value_dim) != self.value_dim:
+            if (
+                value_dim is not None
+                and _arguments.integer("value_dim", value_dim) != self.value_dim
+            ):
                 raise Error(f"value_dim is {value_dim}, but v has {self.value_dim} channels")
 
     def _hold(self, tensor: Tensor) -> CData:

@@ -124,13 +124,12 @@ class PageFormat(Handle):
     def read(
         self, sealed: Array, sources: Integers | None = None, *, context: Context | None = None
     ) -> tuple[Array, Array]:
-        """Decodes rows of a sealed pool, by default all, as float32 `[pages, 64, kv_heads, dim]`."""
+        """Decodes sealed pages, by default all, as float32 `[pages, 64, kv_heads, dim]`."""
         require_own(self.context, context)
         pool = borrow("sealed", sealed, BYTES)
         if pool.array.ndim != 2:
-            raise Error(
-                f"sealed has shape {tuple(pool.array.shape)}, but must be [pages, {self.page_bytes}]"
-            )
+            shape = tuple(pool.array.shape)
+            raise Error(f"sealed has shape {shape}, but must be [pages, {self.page_bytes}]")
         source_list, count = _page_list("sources", sources, pool)
         keys, values = (
             pool.empty((count * PAGE_TOKENS, self.kv_heads, dim), "float32")

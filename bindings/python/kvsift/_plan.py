@@ -75,7 +75,9 @@ class Plan(Handle):
             raise _arguments.wrong_type("device", device, "a kvsift.Device or None")
         self.device = device or Device.of(context)
         described, _architecture = self.device._describe()
-        self._owned = create("kvs_plan", lib.kvs_plan_create, lib.kvs_plan_destroy, described, shape)
+        self._owned = create(
+            "kvs_plan", lib.kvs_plan_create, lib.kvs_plan_destroy, described, shape
+        )
         info = new_struct("kvs_plan_info*")
         check(lib.kvs_plan_get_info(self._owned, info))
         self.kernel = to_str(info.kernel)

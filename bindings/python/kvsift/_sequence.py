@@ -15,6 +15,7 @@ from kvsift._handle import Handle, create
 from kvsift._index import Index
 from kvsift._layer import index_of
 from kvsift._library import NULL, CData, check, ffi, lib
+from kvsift._options import Options
 from kvsift._sparse import ReportRequest, selection
 
 if TYPE_CHECKING:
@@ -95,13 +96,10 @@ class Sequence(Handle):
         bias: Array | None = None,
         append: bool = True,
         causal: bool = True,
-        softcap: float | None = None,
-        sinks: Array | None = None,
-        splits: int | None = None,
-        return_lse: bool = False,
         return_report: ReportRequest = False,
         out: Array | None = None,
         context: Context | None = None,
+        **options: Any,
     ) -> Any:
         """Attends to a layer. The last query sees the last key.
 
@@ -121,24 +119,22 @@ class Sequence(Handle):
                 1, kv_heads or q_heads.
             bias: The shape of `positions`; added to their scores after any soft cap.
             causal: If False, a query sees later keys too.
-            softcap: A score s becomes `softcap * tanh(s / softcap)`.
-            sinks: `[q_heads]` logits, each of which joins its head's denominator.
-            splits: Parts of each head's keys; by default, enough to keep every thread busy.
-            return_lse: Also returns the `[tokens, q_heads]` float32 natural log-sum-exp.
             return_report: With a budget, also returns a Report. "positions" adds the draw to it.
             out: Receives the output, in place of a new array.
+            options: As in kvsift.attention(): `window`, `chunk`, `softcap`, `sinks`, `mask`,
+                `tree`, `key_ranges`, `chunk_reveals`, `mask_reveals`, `alibi_slopes`, `splits`,
+                `deterministic`, `naive` and `return_lse`. A mask has a column for every position,
+                cached or new; one with a column for just the new keys is a tree mask.
 
         Returns:
             `[tokens, q_heads, value_dim]` of q's kind and type; or a tuple of that, then the
             log-sum-exp if asked for, then the report if asked for.
         """
         chosen = selection(budget, seed, rule, always_sparse, return_report, positions, bias)
+        rules = Options(scale, causal, **options)
         with self._lock:
             self._open(context)
-            return self._alone.attend(
-                layer, q, k, v, None, None,
-                scale, chosen, append, causal, softcap, sinks, splits, return_lse, out,
-            )  # fmt: skip
+            return self._alone.attend(layer, q, k, v, None, None, chosen, rules, append, out)
 
     def index(self, layer: int = 0, *, context: Context | None = None) -> Index:
         """Makes a view of a layer's index. It follows this sequence, and keeps its pages alive."""

@@ -9,6 +9,9 @@ add_library(read_memory MODULE read_memory.c)
 target_compile_options(read_memory PRIVATE -march=native)
 target_link_libraries(read_memory PRIVATE Threads::Threads)
 
+add_library(tiny_call MODULE tiny_call.c)
+target_include_directories(tiny_call PRIVATE ../../../include)
+
 if(GGML_SOURCE_DIR)
   set(BUILD_SHARED_LIBS OFF CACHE BOOL "")
   set(GGML_NATIVE ON CACHE BOOL "")

@@ -1,4 +1,4 @@
-"""Attention over the caller's memory: prefill, a caller's pages, a shared prefix and a tiny call."""
+"""Attention over the caller's memory: prefill, its pages, a shared prefix and a tiny call."""
 
 import ctypes
 import functools
@@ -93,7 +93,9 @@ def _pages(bench: Bench) -> Iterator[Table]:
             for name, calls in kernels.items()
         ]
         targets = [
-            Target(f"{name} pages at {tokens // 1024}k / the cache's", ratios[name], "at most", 1.15)
+            Target(
+                f"{name} pages at {tokens // 1024}k / the cache's", ratios[name], "at most", 1.15
+            )
             for name in layouts
         ]
         yield Table(title, rows, targets)
@@ -180,7 +182,9 @@ def _tiny(bench: Bench) -> Iterator[Table]:
         }
         for name, calls in kernels.items()
     ]
-    yield Table(title, rows, [Target("tiny call from C, microseconds", 1e3 * times["C"], "at most", 5)])
+    yield Table(
+        title, rows, [Target("tiny call from C, microseconds", 1e3 * times["C"], "at most", 5)]
+    )
 
 
 PARTS: dict[str, Callable[[Bench], Iterator[Table]]] = {
