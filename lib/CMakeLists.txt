@@ -8,7 +8,7 @@ target_link_libraries(kvsift_settings INTERFACE
   absl::function_ref absl::inlined_vector absl::status absl::statusor absl::str_format absl::strings
   hwy::hwy Threads::Threads)
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cc codec/*.cc cpu/*.cc cache/*.cc index/*.cc
+file(GLOB sources CONFIGURE_DEPENDS core/*.cc codec/*.cc cpu/*.cc gpu/*.cc cache/*.cc index/*.cc
   file/*.cc ops/*.cc)
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/simd/*.cc)
 

@@ -1,15 +1,12 @@
 #include "arguments.h"
+#include "attend_options.h"
+#include "barrier.h"
 #include "ops/attend.h"
-#include "structs.h"
 
 using kvs::AttendCall;
 using kvs::Device;
 using kvs::Status;
 using kvs::ViewOf;
-
-static_assert(KVS_WALK_TOKENS == kvs::kWalkTokens &&
-              KVS_LEAST_SHARE_TOKENS == kvs::kLeastShareTokens &&
-              KVS_PAGE_TOKENS == kvs::kPageTokens);
 
 namespace {
 
@@ -31,9 +28,7 @@ struct Common {
 kvs_error* Attend(const Common& common, absl::FunctionRef<Status(AttendCall&, Device)> extend) {
   return kvs::Guard([&]() -> Status {
     KVS_ASSIGN(const kvs::Sequences batch, kvs::SequencesOf(common.sequences, common.count));
-    KVS_ASSIGN(const kvs_attend_options given, kvs::ReadStruct(common.options, "options"));
-    KVS_TRY(kvs::CheckFlags("options.flags", given.flags,
-                            KVS_ATTEND_NO_APPEND | KVS_ATTEND_NOT_CAUSAL));
+    KVS_ASSIGN(const kvs_attend_options given, kvs::ReadAttendOptions(common.options));
     if (batch.empty()) return kvs::CheckNoRows(common.queries, "queries");
     const Device device = batch[0]->cache().backend().device();
     AttendCall call;
@@ -44,35 +39,12 @@ kvs_error* Attend(const Common& common, absl::FunctionRef<Status(AttendCall&, De
     KVS_ASSIGN(call.queries, ViewOf(common.queries, "queries", device));
     KVS_ASSIGN(call.keys, ViewOf(common.keys, "keys", device));
     KVS_ASSIGN(call.values, ViewOf(common.values, "values", device));
-    KVS_ASSIGN(call.sinks, ViewOf(given.sinks, "sinks", device));
     KVS_ASSIGN(call.output, ViewOf(common.output, "output", device));
-    KVS_ASSIGN(call.lse, ViewOf(given.lse, "lse", device));
+    KVS_TRY(kvs::ViewOptions(given, device, call.options));
     call.append = (given.flags & KVS_ATTEND_NO_APPEND) == 0;
-    call.causal = (given.flags & KVS_ATTEND_NOT_CAUSAL) == 0;
-    call.scale = given.scale;
-    call.softcap = given.softcap;
-    call.splits = given.splits;
     KVS_TRY(extend(call, device));
     return kvs::Attend(call, common.stream);
   });
-}
-
-Status ReadSparse(const kvs_sparse_options* options, Device device, kvs::SparseCall& call) {
-  KVS_TRY(kvs::NotNull(options, "sparse"));
-  KVS_ASSIGN(const kvs_sparse_options given, kvs::ReadStruct(options, "sparse"));
-  KVS_TRY(kvs::CheckFlags("sparse.flags", given.flags, KVS_SPARSE_ALWAYS));
-  KVS_TRY(kvs::CheckRange("sparse.rule", given.rule, KVS_RULE_SAMPLE, KVS_RULE_TOP_K));
-  call.budget_tokens = given.budget_tokens;
-  call.budget_share = given.budget_share;
-  call.args.seed = given.seed;
-  call.args.top_k = given.rule == KVS_RULE_TOP_K;
-  call.args.always = (given.flags & KVS_SPARSE_ALWAYS) != 0;
-  KVS_ASSIGN(call.args.dense, ViewOf(given.dense, "dense", device));
-  KVS_ASSIGN(call.args.tokens_read, ViewOf(given.tokens_read, "tokens_read", device));
-  KVS_ASSIGN(call.args.sampled_share, ViewOf(given.sampled_share, "sampled_share", device));
-  KVS_ASSIGN(call.args.positions, ViewOf(given.positions, "positions", device));
-  KVS_ASSIGN(call.args.probabilities, ViewOf(given.probabilities, "probabilities", device));
-  return kvs::OkStatus();
 }
 
 }  // namespace
@@ -93,7 +65,7 @@ kvs_error* kvs_batch_attend_sparse(kvs_sequence* const* sequences, int64_t count
                                    void* stream) {
   return Attend({sequences, count, offsets, layer, queries, keys, values, options, output, stream},
                 [&](AttendCall& call, Device device) {
-                  return ReadSparse(sparse, device, call.sparse.emplace());
+                  return kvs::ReadSparse(sparse, device, call.sparse.emplace());
                 });
 }
 

@@ -25,7 +25,7 @@ enum kvs_attend_flag {
   KVS_ATTEND_NAIVE = 8,
   /** A sequence's n queries are drafts, its last n keys are theirs, and `mask` has a column for
    * just those keys. A parent comes before its children, and a draft sees itself and its ancestors.
-   * For windows, chunks and ALiBi, a draft's position follows its parent's. */
+   * For windows, chunks and ALiBi, a draft's position follows its parent's. Nothing is appended. */
   KVS_ATTEND_TREE = 16,
   /** A query sees its whole chunk as well as what the causal mask and `window` allow. */
   KVS_ATTEND_CHUNK_REVEALS = 32,

@@ -137,7 +137,7 @@ KVS_API kvs_error* kvs_plan_run(kvs_context* context, const kvs_plan* plan,
 /**
  * Checks a run on a CPU and records it in the workspace, for kvs_plan_run_part() to carry out. The
  * tensors' data, any page format and the workspace must stay as they are until all parts return.
- * @param context As for kvs_plan_run(). Its threads are not used.
+ * @param context As for kvs_plan_run(). With one thread, it never starts another.
  * @param plan A plan.
  * @param queries As for kvs_attention().
  * @param offsets As for kvs_attention().

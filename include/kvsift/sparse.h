@@ -97,7 +97,7 @@ KVS_API kvs_error* kvs_batch_attend_sparse(kvs_sequence* const* sequences, int64
  * Attends to the cached tokens that the caller lists, and to any new keys. It needs no index.
  *
  * A listed token counts once for each time that it is listed, and is seen whatever the causal mask,
- * a window, a chunk or padding would say; `mask` and ALiBi apply to it by its position. New keys
+ * a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position. New keys
  * are masked as in kvs_batch_attend().
  *
  * @param sequences The batch (see sequence.h).

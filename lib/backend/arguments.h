@@ -84,82 +84,33 @@ struct RowRange {
   int64_t count = 0;
 };
 
-// One sequence of a batch. Its keys are the paged tokens, then its rows of the new keys.
-struct AttentionRequest {
-  RowRange queries;
-  const PageRef* table = nullptr;
-  int64_t paged_tokens = 0;
-  RowRange new_rows;
-  int64_t first_held = 0;  // A window has freed the positions before this.
+// A page table. A caller's int32 or int64 entries are PageRefs in their low 32 bits.
+class PageList {
+ public:
+  PageList() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  PageList(const PageRef* pages) : PageList(reinterpret_cast<const uint8_t*>(pages), 4) {}
+  PageList(const uint8_t* entries, int64_t stride) : entries_(entries), stride_(stride) {}
 
-  int64_t tokens() const { return paged_tokens + new_rows.count; }
-  int64_t QueryPosition(int64_t query) const { return tokens() - queries.count + query; }
-};
-
-// Which keys a query at some position sees.
-struct Mask {
-  bool causal = true;
-  int64_t window = 0;  // Counts the query's own token; 0 for none.
-
-  int64_t Begin(int64_t position) const {
-    return window > 0 && position >= window ? position - window + 1 : 0;
+  bool given() const { return entries_ != nullptr; }
+  PageRef operator[](int64_t page) const {
+    return std::bit_cast<PageRef>(LoadUnaligned<uint32_t>(entries_ + page * stride_));
   }
-  int64_t End(int64_t position, int64_t tokens) const {
-    if (!causal) return tokens;
-    return position < 0 ? 0 : position + 1;
-  }
-};
 
-struct AttentionArgs {
-  const LayerStorage* layer = nullptr;
-  std::span<const AttentionRequest> requests;
-  Tensor queries;     // [rows, q_heads, key_dim]
-  Tensor new_keys;    // [new rows, heads, key_dim], or not given.
-  Tensor new_values;  // [new rows, heads, value_dim]; the keys' first channels if they are a slice.
-  Tensor sinks;       // [q_heads] f32, or not given.
-  Tensor output;      // [rows, q_heads, value_dim]
-  Tensor lse;         // [rows, q_heads] f32, or not given.
-  Mask mask;
-  float scale = 1;
-  float softcap = 0;
-  int splits = 0;  // 0 lets the backend choose.
-
-  // If given, these take the place of the paged tokens, unmasked.
-  Tensor positions;  // [rows, 1 or heads or q_heads, width] integers; -1 is padding.
-  Tensor bias;       // The same shape in f32, or not given.
-};
-
-inline constexpr int64_t kWalkTokens = 4096;
-
-// What one sequence may sample from.
-struct SparseRequest {
-  RowRange pages;      // Sealed, and wholly visible to each of its queries.
-  int64_t budget = 0;  // Fewer than their tokens; or 0 to attend densely.
-};
-
-struct SparseArgs {
-  std::span<const SparseRequest> requests;
-  uint64_t seed = 0;  // The layer is mixed in.
-  bool top_k = false;
-  bool always = false;  // Even where dense attention is faster.
-
-  // Reports, each of which may be left out.
-  Tensor dense;          // [requests] bool
-  Tensor tokens_read;    // [rows, q_heads] int32
-  Tensor sampled_share;  // [rows, q_heads] f32
-  Tensor positions;      // [requests, heads, capacity] int32
-  Tensor probabilities;  // [requests, heads, capacity] f32
+ private:
+  const uint8_t* entries_ = nullptr;
+  int64_t stride_ = 0;
 };
 
 // Some heads of an index. Its unsealed pages are scored from their keys.
 struct IndexView {
   PageRef Page(int64_t page) const {
-    return table != nullptr ? table[page] : PageRef(static_cast<uint32_t>(page), true);
+    return table.given() ? table[page] : PageRef(static_cast<uint32_t>(page), true);
   }
   const DeviceCodec& codec() const { return *layer->kinds[1].index; }
 
   const LayerStorage* layer = nullptr;
-  const PageRef* table = nullptr;  // Null if every page is sealed and they lie in order.
+  PageList table{};  // Not given if every page is sealed and they lie in order.
   int64_t first_held = 0;
   int64_t tokens = 0;
   int64_t first_head = 0;

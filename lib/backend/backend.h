@@ -6,8 +6,10 @@
 #include <string>
 
 #include "backend/arguments.h"
-#include "backend/transfer.h"
+#include "backend/dispatch.h"
 #include "backend/linear_arguments.h"
+#include "backend/sparse_args.h"
+#include "backend/transfer.h"
 #include "core/status.h"
 
 namespace kvs {
@@ -46,6 +48,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual Device device() const = 0;
+  virtual DeviceInfo Describe() const = 0;
   virtual int threads() const = 0;
   virtual const char* instruction_set() const = 0;
   virtual std::string AttentionKernelName(const LayerStorage& layer) const = 0;
@@ -67,6 +70,8 @@ class Backend {
   virtual Status CheckLogits(const Tensor& logits, Stream stream) = 0;  // Finite, or -infinity.
   virtual Status CheckRecords(const DeviceCodec& codec, const Tensor& records, Stream stream) = 0;
   virtual Status CheckPositions(const AttentionArgs& args, Stream stream) = 0;
+  // That the mask tensor is large enough for every request, and the padding is in order.
+  virtual Status CheckMasks(const AttentionArgs& args, Stream stream) = 0;
   virtual Status CheckLengths(const Tensor& lengths, int64_t most, Stream stream) = 0;
 
   // Vectors are [count, dim] floats, and records [count, record_bytes] bytes.
@@ -82,6 +87,14 @@ class Backend {
   virtual Status Attend(const AttentionArgs& args, Stream stream) = 0;
   virtual Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse,
                               Stream stream) = 0;
+  // These two make the requests from the batch, and any `sparse` ones, and check them and the masks
+  // as above. A planned run takes no memory but its workspace.
+  virtual Status AttendCallerKeys(const AttentionArgs& args, const CallerBatch& batch,
+                                  const SparseArgs* sparse, Stream stream) = 0;
+  virtual Status AttendPlanned(const AttentionArgs& args, const CallerBatch& batch,
+                               const PlanShape& shape, const Workspace& workspace,
+                               Stream stream) = 0;
+  virtual Status MergeStates(const MergeArgs& args, Stream stream) = 0;
 
   virtual StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(const DeviceCodec& codec,
                                                                   const Tensor& queries,

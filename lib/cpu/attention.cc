@@ -1,49 +1,26 @@
 #include "cpu/attention.h"
 
 #include <algorithm>
-#include <atomic>
 
-#include "cpu/cache_tiles.h"
+#include "absl/container/inlined_vector.h"
 #include "cpu/listed_tiles.h"
-#include "cpu/query_rows.h"
-#include "cpu/schedule.h"
+#include "cpu/naive.h"
+#include "cpu/request_tiles.h"
 
 namespace kvs::cpu {
 namespace {
 
-struct ItemBuffers {
-  ItemBuffers(Arena& arena, int64_t rows, const AttentionArgs& args)
-      : kernel(arena, rows, args.layer->key_dim, args.layer->value_dim),
-        merged(arena.Take<float>(args.layer->value_dim)) {
-    if (!args.positions.given()) return;
-    listed = arena.Take<ListedToken>(args.positions.width());
-    gathered = ListedTiles::TakeBlock(arena, *args.layer);
-  }
+int64_t ListWidth(const AttentionArgs& args) {
+  return args.positions.given() ? args.positions.width() : 0;
+}
 
-  AttendBuffers kernel;
-  float* merged;
-  ListedToken* listed = nullptr;
-  uint8_t* gathered = nullptr;
-};
-
-// What the splits of a block leave for the last of them.
-struct SharedBuffers {
-  SharedBuffers(Arena& arena, const Schedule& schedule, int value_dim)
-      : partials(arena, schedule.partial_rows, value_dim),
-        finished(arena.Take<int64_t>(schedule.partial_rows > 0 ? std::ssize(schedule.blocks) : 0)) {
-  }
-
-  PartialState partials;
-  int64_t* finished;  // [blocks]
-};
-
-// Entries [begin, end) of the rows' list, less its padding.
+// Some entries of the rows' list, less its padding.
 std::span<const ListedToken> ReadList(const AttentionArgs& args, const QueryRows& rows,
-                                      int64_t begin, int64_t end, ListedToken* listed) {
+                                      Visible entries, ListedToken* listed) {
   const auto [token, head] = rows.Locate(0);
-  const int64_t list = head / (args.queries.shape[1] / args.positions.shape[1]);
+  const int64_t list = head / (args.q_heads() / args.positions.shape[1]);
   ListedToken* next = listed;
-  for (int64_t entry = begin; entry < end; ++entry) {
+  for (int64_t entry = entries.begin; entry < entries.end; ++entry) {
     const int64_t position = LoadIndex(args.positions.type, args.positions.At(token, list, entry));
     if (position < 0) continue;
     const float bias =
@@ -53,48 +30,160 @@ std::span<const ListedToken> ReadList(const AttentionArgs& args, const QueryRows
   return {listed, next};
 }
 
-void AttendSplit(const AttentionArgs& args, const Block& block, int64_t split,
-                 const QueryRows& rows, const ItemBuffers& buffers) {
-  const AttentionRequest& request = args.requests[block.request];
-  const int64_t begin = block.SplitBegin(split);
-  const int64_t end = block.SplitBegin(split + 1);
-  if (!args.positions.given()) {
-    CacheTiles tiles(args, request, block.head, begin, end);
+}  // namespace
+
+struct AttentionRun::ItemBuffers {
+  ItemBuffers(Arena& arena, int64_t rows, int64_t tokens, const LayerStorage& layer, bool is_naive,
+              int64_t list_width)
+      : kernel(arena, rows, layer.key_dim, layer.value_dim),
+        merged(arena.Take<float>(layer.value_dim)),
+        gather(arena, layer.key_dim, layer.value_dim) {
+    if (is_naive) naive.emplace(arena, rows, tokens, layer.key_dim, layer.value_dim);
+    if (list_width == 0) return;
+    listed = arena.Take<ListedToken>(list_width);
+    listed_block = ListedTiles::TakeBlock(arena, layer);
+  }
+
+  AttendBuffers kernel;
+  float* merged;
+  GatherBuffers gather;
+  std::optional<NaiveBuffers> naive;
+  ListedToken* listed = nullptr;
+  uint8_t* listed_block = nullptr;
+};
+
+// What items leave for the last of those that make up a result.
+struct AttentionRun::SharedBuffers {
+  SharedBuffers(Arena& arena, const ScheduleSize& size, int value_dim)
+      : partials(arena, size.partial_rows, value_dim),
+        finished(arena.Take<int64_t>(size.partial_rows > 0 ? size.blocks : 0)) {}
+
+  PartialState partials;
+  int64_t* finished;
+};
+
+AttentionRun::AttentionRun(const Kernels& kernels, const AttentionArgs& args, int threads,
+                           Tables& tables)
+    : kernels_(kernels),
+      args_(args),
+      schedule_(args, threads, tables),
+      worker_bytes_(BytesFor<ItemBuffers>(schedule_.size().most_rows, schedule_.size().most_tokens,
+                                          *args.layer, args.naive, ListWidth(args))) {}
+
+int64_t AttentionRun::Bytes(const ScheduleSize& size, const LayerStorage& layer, bool naive,
+                            int64_t list_width, int64_t workers) {
+  constexpr int64_t kBeyondAnyMachine = int64_t{1} << 46;
+  if (std::max(size.partial_rows, size.blocks) > kBeyondAnyMachine) return kInt64Max;
+  return BytesFor<SharedBuffers>(size, layer.value_dim) +
+         workers *
+             BytesFor<ItemBuffers>(size.most_rows, size.most_tokens, layer, naive, list_width);
+}
+
+int64_t AttentionRun::Bytes(int64_t workers) const {
+  return BytesFor<SharedBuffers>(schedule_.size(), args_.layer->value_dim) +
+         workers * worker_bytes_;
+}
+
+void AttentionRun::Bind(uint8_t* memory) {
+  Arena arena(memory);
+  const SharedBuffers shared(arena, schedule_.size(), args_.layer->value_dim);
+  partials_ = shared.partials;
+  finished_ = shared.finished;
+  if (schedule_.size().partial_rows > 0) std::fill_n(finished_, schedule_.size().blocks, 0);
+  worker_memory_ = memory + arena.used();
+}
+
+void AttentionRun::Work(int64_t worker) {
+  for (int64_t item = next_item_++; item < schedule_.items(); item = next_item_++)
+    RunItem(item, Arena(worker_memory_ + worker * worker_bytes_));
+}
+
+void AttentionRun::WorkOn(Executor& executor, int64_t workers) {
+  executor.ForEach({std::min(workers, schedule_.items()), schedule_.nanoseconds()},
+                   [this](int64_t worker, Arena) { Work(worker); });
+}
+
+void AttentionRun::RunItem(int64_t item, Arena arena) {
+  const Block& block = schedule_.BlockOf(item);
+  const int64_t split = item - block.first_item;
+  const int64_t rows = block.rows.count;
+  const ItemBuffers buffers(arena, rows, block.range.size(), *args_.layer, args_.naive,
+                            ListWidth(args_));
+  const bool shared = block.span != Block::kUnshared;
+  shared ? AttendShared(block, split, buffers) : AttendOwn(block, split, buffers);
+  if (block.parts == 1) {
+    const StateRun only{buffers.kernel.state, 1, rows};
+    return QueryRows(kernels_, args_, args_.requests[block.request], block.head, block.rows)
+        .Merge({&only, 1}, buffers.merged);
+  }
+  buffers.kernel.state.CopyTo(partials_->From(block.first_partial_row + split * rows), rows);
+  if (!shared) return Deliver(block, buffers.merged);
+  for (const int64_t member : schedule_.shared().spans[block.span].members)
+    Deliver(schedule_.OwnBlock(member, block.head), buffers.merged);
+}
+
+void AttentionRun::AttendOwn(const Block& block, int64_t split, const ItemBuffers& buffers) const {
+  const AttentionRequest& request = args_.requests[block.request];
+  const QueryRows rows(kernels_, args_, request, block.head, block.rows);
+  const Visible range = block.SplitRange(split);
+  if (buffers.naive) {
+    rows.Prepare(buffers.kernel);
+    return AttendNaively(kernels_, args_, request, block.head, range, buffers.kernel,
+                         buffers.gather, *buffers.naive);
+  }
+  if (!args_.positions.given()) {
+    RequestTiles tiles(args_, request, block.head, range, rows.count(), buffers.gather);
     return rows.Attend(tiles, buffers.kernel);
   }
-  CacheTiles new_rows(args, request, block.head, request.paged_tokens, rows.VisibleTo(0).end);
-  ListedTiles tiles(*args.layer, request.table, block.head,
-                    ReadList(args, rows, begin, end, buffers.listed), buffers.gathered, {},
+  RequestTiles new_rows(args_, request, block.head,
+                        rows.Reach().Within({request.paged_tokens, request.tokens()}), rows.count(),
+                        buffers.gather);
+  ListedTiles tiles(*args_.layer, request.table, block.head,
+                    ReadList(args_, rows, range, buffers.listed), buffers.listed_block, {},
                     split == 0 ? &new_rows : nullptr);
   rows.Attend(tiles, buffers.kernel);
 }
 
-}  // namespace
+void AttentionRun::AttendShared(const Block& block, int64_t split,
+                                const ItemBuffers& buffers) const {
+  int64_t at = 0;
+  for (const int64_t member : schedule_.shared().spans[block.span].members) {
+    const RowRange rows = schedule_.OwnBlock(member, block.head).rows;
+    QueryRows(kernels_, args_, args_.requests[member], block.head, rows)
+        .Prepare(buffers.kernel, at);
+    at += rows.count;
+  }
+  RequestTiles tiles(args_, args_.requests[block.request], block.head, block.SplitRange(split), at,
+                     buffers.gather);
+  AttendPrepared(kernels_, args_, tiles, buffers.kernel);
+}
+
+void AttentionRun::Deliver(const Block& block, float* merged) {
+  if (++std::atomic_ref(finished_[schedule_.IndexOf(block)]) < block.parts) return;
+  absl::InlinedVector<StateRun, kMostPrefixLevels + 1> runs;
+  const auto add = [&](const Block& source, int64_t first_row) {
+    runs.push_back(
+        {partials_->From(source.first_partial_row + first_row), source.splits, source.rows.count});
+  };
+  if (!schedule_.shared().memberships.empty()) {
+    const Membership& membership = schedule_.shared().memberships[block.request];
+    for (const Membership::Seat& seat : std::span(membership.seats).first(membership.levels))
+      add(schedule_.SpanBlock(seat.span, block.head), seat.first_row);
+  }
+  add(block, 0);
+  QueryRows(kernels_, args_, args_.requests[block.request], block.head, block.rows)
+      .Merge(runs, merged);
+}
 
 void Attend(Machine machine, const AttentionArgs& args) {
-  const Schedule schedule(args, machine.executor.threads());
-  const ScratchStore::Lease lease(machine.executor.scratch(),
-                                  BytesFor<SharedBuffers>(schedule, args.layer->value_dim));
-  Arena shared_arena(lease.data());
-  const SharedBuffers shared(shared_arena, schedule, args.layer->value_dim);
-  if (schedule.partial_rows > 0) std::fill_n(shared.finished, schedule.blocks.size(), 0);
-
-  const Workload work{schedule.items, schedule.nanoseconds,
-                      BytesFor<ItemBuffers>(schedule.most_rows, args)};
-  machine.executor.ForEach(work, [&](int64_t item, Arena arena) {
-    const Block& block = schedule.BlockOf(item);
-    const int64_t split = item - block.first_item;
-    const QueryRows rows(machine.kernels, args, args.requests[block.request], block.head,
-                         {block.first_row, block.rows});
-    const ItemBuffers buffers(arena, block.rows, args);
-    AttendSplit(args, block, split, rows, buffers);
-    if (block.splits == 1) return rows.Merge(buffers.kernel.state, 1, buffers.merged);
-    const PartialState states = shared.partials.From(block.first_partial_row);
-    buffers.kernel.state.CopyTo(states.From(split * block.rows), block.rows);
-    if (++std::atomic_ref(shared.finished[&block - schedule.blocks.data()]) == block.splits) {
-      rows.Merge(states, block.splits, buffers.merged);
-    }
-  });
+  uint8_t buffer[4096];
+  Tables tables(buffer, sizeof(buffer), true);
+  AttentionRun run(machine.kernels, args, machine.executor.threads(), tables);
+  const int64_t workers = std::min<int64_t>(
+      machine.executor.WorkersFor(run.schedule().nanoseconds()), run.schedule().items());
+  const ScratchStore::Lease lease(machine.executor.scratch(), run.Bytes(workers));
+  run.Bind(lease.data());
+  run.WorkOn(machine.executor, workers);
 }
 
 }  // namespace kvs::cpu

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "cpu/row_masks.h"
 #include "cpu/scratch.h"
 #include "cpu/tile.h"
 
@@ -106,12 +107,6 @@ struct PartialState {
   float* raised_sum;  // The part of `sum` from tokens with a positive bias.
 };
 
-// The positions [begin, end) that a query row sees.
-struct Visible {
-  int64_t begin;
-  int64_t end;
-};
-
 // For query rows that read one KV head. The caller fills queries.plain, scaled to give base-2
 // logits, and `visible`; the kernel fills `state`.
 struct AttendBuffers {
@@ -120,6 +115,8 @@ struct AttendBuffers {
         wide_stride(WideStride(std::max(key_dim, value_dim))),
         queries(arena, rows, key_dim),
         visible(arena.Take<Visible>(rows)),
+        row_masks(arena.Take<RowMask>(rows)),
+        seen(arena.Take<TokenBits>(rows)),
         state(arena, rows, value_dim),
         scoring(arena, std::max(key_dim, value_dim)),
         lane_sums(arena.Take<float>(rows * kMaxLanes)),
@@ -132,7 +129,10 @@ struct AttendBuffers {
   int value_dim;
   int64_t wide_stride;
   QuerySet queries;
-  Visible* visible;  // [rows]
+  Visible* visible;                 // [rows]
+  RowMask* row_masks;               // [rows]
+  const RowMasks* masks = nullptr;  // If set, it reads `row_masks` and has the last word.
+  TokenBits* seen;                  // [rows], in the current tile.
   PartialState state;
   ScoreBuffers scoring;
   float* lane_sums;        // [rows, lanes]

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <optional>
+
+#include "core/tensor_axes.h"
 
 namespace kvs::cpu {
 namespace {
@@ -15,7 +18,7 @@ Status NotALogit(const Tensor& tensor, int64_t element, float value) {
 // Joins the last axes while they are contiguous, so that vectors are long.
 Tensor Flattened(Tensor tensor) {
   constexpr int64_t kLongEnough = 1024;
-  while (tensor.rank > 2 && tensor.width() < kLongEnough &&
+  while (tensor.rank > 2 && tensor.width() < kLongEnough && HasAdjacentElements(tensor) &&
          tensor.strides[tensor.rank - 2] == tensor.width() * SizeOf(tensor.type)) {
     tensor.shape[tensor.rank - 2] *= tensor.width();
     tensor.strides[tensor.rank - 2] = SizeOf(tensor.type);
@@ -24,39 +27,90 @@ Tensor Flattened(Tensor tensor) {
   return tensor;
 }
 
-}  // namespace
+// Each element of an axis that is broadcast is the same.
+Tensor WithoutRepeats(Tensor tensor) {
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.strides[axis] == 0) tensor.shape[axis] = 1;
+  }
+  return tensor;
+}
 
-Status CheckMagnitudes(Machine machine, const Tensor& floats, float limit) {
-  if (floats.elements() == 0) return OkStatus();
+struct BadElement {
+  int64_t index;  // In row-major order.
+  float value;
+};
+
+// The first element that is not `good`. `all_good` judges a vector of adjacent elements faster.
+template <class Good, class AllGood>
+std::optional<BadElement> FindBadElement(Machine machine, const Tensor& floats, Good good,
+                                         AllGood all_good) {
   const Tensor flat = Flattened(floats);
   const int64_t count = flat.vectors();
-  const int64_t batch = CeilDiv(1 << 16, flat.width());
+  const int64_t width = flat.width();
+  const bool adjacent = HasAdjacentElements(flat);
+  const auto find_in = [&](int64_t at) -> std::optional<BadElement> {
+    const uint8_t* vector = flat.Vector(at);
+    if (adjacent && all_good(vector, width)) return std::nullopt;
+    for (int64_t i = 0; i < width; ++i) {
+      const float value = LoadFloat(flat.type, vector + i * flat.strides[flat.rank - 1]);
+      if (!good(value)) return BadElement{at * width + i, value};
+    }
+    return std::nullopt;
+  };
+  const int64_t batch = CeilDiv(1 << 16, width);
   std::atomic<int64_t> first_bad{count};
   machine.executor.ForEach({CeilDiv(count, batch), flat.elements() / 4}, [&](int64_t item, Arena) {
     for (int64_t at = item * batch; at < std::min(item * batch + batch, first_bad.load()); ++at) {
-      if (machine.kernels.within(flat.type, flat.Vector(at), flat.width(), limit)) continue;
+      if (!find_in(at)) continue;
       int64_t known = first_bad;
       while (at < known && !first_bad.compare_exchange_weak(known, at)) {
       }
     }
   });
-  for (int64_t i = 0; first_bad < count && i < flat.width(); ++i) {
-    const float value = LoadFloat(flat.type, flat.Vector(first_bad) + i * SizeOf(flat.type));
-    if (std::fabs(value) <= limit) continue;
-    const std::string element = floats.ElementName(first_bad * flat.width() + i);
-    if (!std::isfinite(value)) return Invalid("%s is %g; it must be finite", element, value);
-    return Invalid("%s is %g, which is too large: its format holds magnitudes up to %g%s", element,
-                   value, limit, limit == kF16Max ? " (f16's range; bf16 holds more)" : "");
-  }
-  return OkStatus();
+  return first_bad < count ? find_in(first_bad) : std::nullopt;
 }
 
-Status CheckLogits(const Tensor& logits) {
-  for (int64_t i = 0; i < logits.elements(); ++i) {
-    const float value = LoadFloat(logits.type, logits.At(i));
-    if (!(value < kInfinity)) return NotALogit(logits, i, value);
+// As signed integers, the positive infinity and NaNs are the largest; as unsigned, negative NaNs.
+template <class Signed>
+bool AreLogits(const uint8_t* values, int64_t count, Signed infinity) {
+  using Unsigned = std::make_unsigned_t<Signed>;
+  const auto minus_infinity = static_cast<Unsigned>(infinity | std::numeric_limits<Signed>::min());
+  Unsigned bad = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto bits = LoadUnaligned<Signed>(values + i * sizeof(Signed));
+    bad |= static_cast<Unsigned>(bits >= infinity) |
+           static_cast<Unsigned>(static_cast<Unsigned>(bits) > minus_infinity);
   }
-  return OkStatus();
+  return bad == 0;
+}
+
+}  // namespace
+
+Status CheckMagnitudes(Machine machine, const Tensor& floats, float limit) {
+  if (floats.elements() == 0) return OkStatus();
+  const std::optional<BadElement> bad = FindBadElement(
+      machine, floats, [limit](float value) { return std::fabs(value) <= limit; },
+      [&](const uint8_t* vector, int64_t count) {
+        return machine.kernels.within(floats.type, vector, count, limit);
+      });
+  if (!bad) return OkStatus();
+  const std::string element = floats.ElementName(bad->index);
+  if (!std::isfinite(bad->value))
+    return Invalid("%s is %g; it must be finite", element, bad->value);
+  return Invalid("%s is %g, which is too large: its format holds magnitudes up to %g%s", element,
+                 bad->value, limit, limit == kF16Max ? " (f16's range; bf16 holds more)" : "");
+}
+
+Status CheckLogits(Machine machine, const Tensor& logits) {
+  if (logits.elements() == 0) return OkStatus();
+  const Tensor distinct = WithoutRepeats(logits);
+  const std::optional<BadElement> bad = FindBadElement(
+      machine, distinct, [](float value) { return value < kInfinity; },
+      [type = logits.type](const uint8_t* vector, int64_t count) {
+        if (type == Type::kF32) return AreLogits<int32_t>(vector, count, 0x7F800000);
+        return AreLogits<int16_t>(vector, count, type == Type::kF16 ? 0x7C00 : 0x7F80);
+      });
+  return bad ? NotALogit(distinct, bad->index, bad->value) : OkStatus();
 }
 
 Status CheckRecords(const Codec& codec, const Tensor& records) {

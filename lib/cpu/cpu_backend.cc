@@ -6,9 +6,13 @@
 #include "absl/strings/str_cat.h"
 #include "core/os.h"
 #include "cpu/attention.h"
+#include "cpu/caller_attention.h"
 #include "cpu/checks.h"
 #include "cpu/linear.h"
+#include "cpu/mask_checks.h"
+#include "cpu/merge.h"
 #include "cpu/pages.h"
+#include "cpu/planned.h"
 #include "cpu/scan.h"
 #include "cpu/sparse.h"
 #include "cpu/top_k.h"
@@ -47,30 +51,26 @@ class HostRange final : public AddressRange {
   std::unique_ptr<os::VirtualMemory> memory_;
 };
 
-std::string KernelName(const DeviceCodec* codec) {
-  constexpr const char* kArithmetic[] = {"f32", "int8", "int16"};
-  return absl::StrCat(codec->codec().format.name(), ":",
-                      kArithmetic[static_cast<int>(CpuCodec::Of(codec).arithmetic())]);
-}
-
 class CpuBackend final : public Backend {
  public:
   CpuBackend(InstructionSet set, int threads, HostParallelFor parallel_for)
       : set_(set), executor_(threads, parallel_for) {}
 
   Device device() const override { return kHostDevice; }
+  DeviceInfo Describe() const override { return {kHostDevice.type, set_.name, threads(), 0}; }
   int threads() const override { return executor_.threads(); }
   const char* instruction_set() const override { return set_.name; }
 
   std::string AttentionKernelName(const LayerStorage& layer) const override {
     const PageKind& kind = layer.kinds[layer.kinds[1].keys != nullptr ? 1 : 0];
-    return absl::StrCat(set_.name, " ", KernelName(kind.keys), " ", KernelName(kind.values));
+    return absl::StrCat(set_.name, " ", KernelName(kind.keys->codec().format), " ",
+                        KernelName(kind.values->codec().format));
   }
 
   std::string ScanKernelName(const DeviceCodec& index) const override {
     return absl::StrCat(set_.name, " ",
                         IsScannedByTables(index.codec()) ? index.codec().format.name() + ":table"
-                                                         : KernelName(&index));
+                                                         : KernelName(index.codec().format));
   }
 
   StatusOr<std::unique_ptr<DeviceBuffer>> Allocate(int64_t bytes) override {
@@ -101,7 +101,9 @@ class CpuBackend final : public Backend {
     return cpu::CheckMagnitudes(machine(), floats, limit);
   }
 
-  Status CheckLogits(const Tensor& logits, Stream) override { return cpu::CheckLogits(logits); }
+  Status CheckLogits(const Tensor& logits, Stream) override {
+    return cpu::CheckLogits(machine(), logits);
+  }
 
   Status CheckRecords(const DeviceCodec& codec, const Tensor& records, Stream) override {
     return cpu::CheckRecords(codec.codec(), records);
@@ -110,6 +112,8 @@ class CpuBackend final : public Backend {
   Status CheckPositions(const AttentionArgs& args, Stream) override {
     return cpu::CheckPositions(args);
   }
+
+  Status CheckMasks(const AttentionArgs& args, Stream) override { return cpu::CheckMasks(args); }
 
   Status CheckLengths(const Tensor& lengths, int64_t most, Stream) override {
     return cpu::CheckLengths(lengths, most);
@@ -150,6 +154,21 @@ class CpuBackend final : public Backend {
 
   Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse, Stream) override {
     cpu::AttendSparse(machine(), args, sparse);
+    return OkStatus();
+  }
+
+  Status AttendCallerKeys(const AttentionArgs& args, const CallerBatch& batch,
+                          const SparseArgs* sparse, Stream) override {
+    return cpu::AttendCallerKeys(machine(), args, batch, sparse);
+  }
+
+  Status AttendPlanned(const AttentionArgs& args, const CallerBatch& batch, const PlanShape& shape,
+                       const Workspace& workspace, Stream) override {
+    return cpu::AttendPlanned(machine(), args, batch, shape, workspace);
+  }
+
+  Status MergeStates(const MergeArgs& args, Stream) override {
+    cpu::MergeStates(machine(), args);
     return OkStatus();
   }
 
@@ -215,6 +234,12 @@ StatusOr<InstructionSet> ChooseInstructionSet(const std::optional<std::string>& 
 }
 
 }  // namespace
+
+std::string KernelName(const Format& format) {
+  constexpr const char* kArithmetic[] = {"f32", "int8", "int16"};
+  return absl::StrCat(format.name(), ":",
+                      kArithmetic[static_cast<int>(ArithmeticOf(format.encoding))]);
+}
 
 StatusOr<std::shared_ptr<Backend>> MakeBackend(const Options& options) {
   KVS_ASSIGN(const InstructionSet set, ChooseInstructionSet(options.instruction_set));

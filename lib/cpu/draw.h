@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "backend/sparse_args.h"
 #include "cpu/kernels.h"
 #include "cpu/listed_tiles.h"
 #include "cpu/top_k.h"

@@ -85,6 +85,7 @@ struct Kernels {
 
   // `softcap` is in base 2, or 0.
   void (*attend)(TileSource& source, float softcap, const AttendBuffers& buffers);
+  void (*soft_cap)(float* scores, int64_t count, float cap);  // Over whole vectors.
   // `queries` are coded.
   void (*score)(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
                 const ScoreOutput& output);
@@ -92,7 +93,7 @@ struct Kernels {
   // The steps of a draw; see sampling.cc. Counts of tokens are multiples of 64. `weigh_span` packs
   // up to four rows into one word a token. `sum_weights` reads such arrays `stride` apart, with
   // four factors for each, and may write over the first.
-  void (*weigh_span)(std::span<float* const> rows, int64_t count, float softcap, uint32_t* packed,
+  void (*weigh_span)(std::span<float* const> rows, int64_t count, uint32_t* packed,
                      SpanWeight* weights);
   void (*sum_weights)(const uint32_t* packed, int64_t stride, std::span<const float> factors,
                       int64_t count, float* weights);

@@ -42,7 +42,7 @@ uint8_t* ListedTiles::TakeBlock(Arena& arena, const LayerStorage& layer) {
       std::max(layer.kinds[0].layout.head_bytes, layer.kinds[1].layout.head_bytes));
 }
 
-ListedTiles::ListedTiles(const LayerStorage& layer, const PageRef* table, int64_t head,
+ListedTiles::ListedTiles(const LayerStorage& layer, PageList table, int64_t head,
                          std::span<const ListedToken> tokens, uint8_t* block,
                          MeanScores mean_scores, TileSource* rest)
     : layer_(layer),
@@ -115,6 +115,7 @@ void ListedTiles::Gather() {
   size_t runs = 0;
   for (int token = 0; token < found_count_; ++token) {
     bias_[token] = found[token].token.bias;
+    positions_[token] = found[token].token.position;
     if (kind.layout.keys.mean == SideLayout::kAbsent) continue;
     runs += token == 0 || found[token].block != found[token - 1].block ? 1 : 0;
     const int64_t page = found[token].token.position / kPageTokens - mean_scores_.first_page;
@@ -128,7 +129,8 @@ void ListedTiles::Gather() {
            .means = {means_.data(), runs},
            .mean_type = layer_.mean_type,
            .values_share_means = kind.layout.values.mean != SideLayout::kAbsent,
-           .bias = bias_.data()};
+           .bias = bias_.data(),
+           .positions = positions_.data()};
   tile_.keys.queue = tile_.values.queue = &queue_;
 }
 

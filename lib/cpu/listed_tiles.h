@@ -28,7 +28,7 @@ class ListedTiles final : public TileSource {
   static uint8_t* TakeBlock(Arena& arena, const LayerStorage& layer);
 
   // Gives the listed tokens that are in sealed pages, then the others, then any tiles of `rest`.
-  ListedTiles(const LayerStorage& layer, const PageRef* table, int64_t head,
+  ListedTiles(const LayerStorage& layer, PageList table, int64_t head,
               std::span<const ListedToken> tokens, uint8_t* block, MeanScores mean_scores,
               TileSource* rest = nullptr);
 
@@ -46,7 +46,7 @@ class ListedTiles final : public TileSource {
   void Gather();
 
   const LayerStorage& layer_;
-  const PageRef* table_;
+  PageList table_;
   int64_t head_;
   std::span<const ListedToken> tokens_;
   uint8_t* block_;
@@ -60,6 +60,7 @@ class ListedTiles final : public TileSource {
   PrefetchQueue queue_;
   std::array<MeanRun, kTileTokens> means_;
   std::array<float, kTileTokens> bias_{};
+  std::array<uint32_t, kTileTokens> positions_;
   Tile tile_;
 };
 

@@ -43,13 +43,16 @@ class PrefetchQueue {
   void Clear() { next_ = end_ = lines_.data(); }
 
   // Once the queue is full, more is left to be fetched when it is read.
-  [[gnu::always_inline]] void Add(const uint8_t* row, int64_t bytes) {
-    const uint8_t** end = end_;
-    const int64_t reach =
-        bytes + static_cast<int64_t>(reinterpret_cast<uintptr_t>(row) % kCacheLine);
-    for (int64_t at = 0; at < reach && end != lines_.end(); at += kCacheLine)
-      *end++ = row + std::min(at, bytes - 1);
+  [[gnu::always_inline]] void Add(uintptr_t row, int64_t bytes) {
+    uintptr_t* end = end_;
+    for (uintptr_t line = row & ~uintptr_t{kCacheLine - 1};
+         line < row + bytes && end != lines_.end(); line += kCacheLine) {
+      *end++ = line;
+    }
     end_ = end;
+  }
+  [[gnu::always_inline]] void Add(const uint8_t* row, int64_t bytes) {
+    Add(reinterpret_cast<uintptr_t>(row), bytes);
   }
 
   [[gnu::always_inline]] void Step() { Take(std::min<int64_t>(lines_per_step_, end_ - next_)); }
@@ -57,14 +60,14 @@ class PrefetchQueue {
 
  private:
   [[gnu::always_inline]] void Take(int64_t count) {
-    for (const uint8_t* line : std::span(std::exchange(next_, next_ + count), count))
-      Prefetch(reinterpret_cast<uintptr_t>(line));
+    for (const uintptr_t line : std::span(std::exchange(next_, next_ + count), count))
+      Prefetch(line);
   }
 
   int lines_per_step_;
-  std::array<const uint8_t*, 1152> lines_;  // A tile of f32 at head size 128, unaligned.
-  const uint8_t** next_ = lines_.data();
-  const uint8_t** end_ = lines_.data();
+  std::array<uintptr_t, 1152> lines_;  // A tile of f32 at head size 128, unaligned.
+  uintptr_t* next_ = lines_.data();
+  uintptr_t* end_ = lines_.data();
 };
 
 }  // namespace kvs::cpu

@@ -3,11 +3,47 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/tensor_axes.h"
+
 namespace kvs::cpu {
 
-Visible QueryRows::VisibleTo(int64_t row) const {
-  const int64_t position = request_.QueryPosition((rows_.first + row) / group_);
-  return {args_.mask.Begin(position), args_.mask.End(position, request_.tokens())};
+Visible Unpadded(const AttentionArgs& args, const AttentionRequest& request) {
+  const Visible all{0, request.tokens()};
+  const Tensor& ranges = args.key_ranges;
+  if (!ranges.given()) return all;
+  return all.Within({LoadIndex(ranges.type, ranges.At(request.index, 0)),
+                     LoadIndex(ranges.type, ranges.At(request.index, 1))});
+}
+
+std::optional<RowMasks> MasksOf(const Kernels& kernels, const AttentionArgs& args,
+                                const RowMask* rows) {
+  const Tensor& tensor = args.mask_tensor.values;
+  if (!tensor.given() && !args.slopes.given() && !args.key_ranges.given()) return std::nullopt;
+  return RowMasks(kernels, tensor, args.mask.tensor_reveals, args.slopes.given(), rows);
+}
+
+void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSource& source,
+                    AttendBuffers buffers) {
+  const std::optional<RowMasks> masks = MasksOf(kernels, args, buffers.row_masks);
+  if (masks) buffers.masks = &*masks;
+  kernels.attend(source, args.softcap * kLog2E, buffers);
+}
+
+void StoreResults(const Kernels& kernels, Type type, const float* results, int64_t count,
+                  uint8_t* to, int64_t stride) {
+  if (stride == SizeOf(type) &&
+      kernels.within(Type::kF32, reinterpret_cast<const uint8_t*>(results), count, kF32Max)) {
+    return kernels.narrow(type, results, count, to);
+  }
+  for (int64_t i = 0; i < count; ++i, to += stride) {
+    std::fill_n(to, SizeOf(type), 0xFF);  // A NaN in every type.
+    if (std::isfinite(results[i])) StoreFloat(type, results[i], to);
+  }
+}
+
+Visible QueryRows::Reach() const {
+  return request_.Reach(args_.mask, rows_.first / group_, (rows_.first + rows_.count - 1) / group_)
+      .Within(Unpadded(args_, request_));
 }
 
 float QueryRows::Sink(int64_t row) const {
@@ -15,47 +51,103 @@ float QueryRows::Sink(int64_t row) const {
   return std::min(LoadFloat(args_.sinks.type, args_.sinks.At(Locate(row).head)) * kLog2E, kF32Max);
 }
 
-void QueryRows::Load(const QuerySet& queries) const {
+void QueryRows::Load(const QuerySet& queries, int64_t at) const {
+  const Tensor& tensor = args_.queries;
+  const bool adjacent = HasAdjacentElements(tensor);
   for (int64_t row = 0; row < rows_.count; ++row) {
     const auto [token, head] = Locate(row);
-    kernels_.load_query(args_.queries.type, args_.queries.At(token, head), args_.scale * kLog2E,
-                        queries, row);
+    const uint8_t* query = tensor.At(request_.index, token, head);
+    for (int64_t i = 0; !adjacent && i < queries.dim; ++i)
+      queries.coded[i] = LoadFloat(tensor.type, query + i * tensor.strides[3]);
+    kernels_.load_query(adjacent ? tensor.type : Type::kF32,
+                        adjacent ? query : reinterpret_cast<const uint8_t*>(queries.coded),
+                        args_.scale * kLog2E, queries, at + row);
   }
 }
 
-void QueryRows::Attend(TileSource& source, const AttendBuffers& buffers) const {
-  Load(buffers.queries);
-  for (int64_t row = 0; row < rows_.count; ++row) buffers.visible[row] = VisibleTo(row);
-  kernels_.attend(source, args_.softcap * kLog2E, buffers);
+RowMask QueryRows::MaskOf(const RowMasks& masks, Place place, Visible unpadded) const {
+  const int64_t query = place.token - request_.queries.first;
+  RowMask row{nullptr, unpadded, 0, request_.QueryPosition(query), kInt64Max, {}, 0};
+  if (args_.slopes.given()) row.slope = LoadUnaligned<float>(args_.slopes.At(place.head)) * kLog2E;
+  if (const MaskTensor& tensor = args_.mask_tensor; tensor.values.elements() > 0) {
+    row.mask =
+        tensor.values.At(request_.index, place.head, tensor.packed_rows ? place.token : query);
+    if (tensor.packed_columns) row.mask += request_.new_rows.first * tensor.values.strides[3];
+  }
+  if (args_.mask.tree) {
+    row.position = row.first_draft = request_.QueryPosition(0);
+    for (int64_t draft = 0; draft < query; ++draft)
+      row.position += masks.Shows(row.mask, draft) ? 1 : 0;
+  }
+  row.oldest = args_.mask.Oldest(row.position);
+  row.reach = {args_.mask.Begin(row.position), args_.mask.End(row.position, request_.tokens())};
+  return row;
 }
 
-void QueryRows::Merge(const PartialState& states, int64_t parts, float* merged,
+void QueryRows::Describe(Visible* visible, RowMask* masks) const {
+  const Visible unpadded = Unpadded(args_, request_);
+  const std::optional<RowMasks> reader = MasksOf(kernels_, args_, masks);
+  for (int64_t row = 0; row < rows_.count; ++row) {
+    const Place place = Locate(row);
+    const int64_t position = request_.QueryPosition(place.token - request_.queries.first);
+    Visible ruled{args_.mask.Begin(position), args_.mask.End(position, request_.tokens())};
+    if (reader) masks[row] = MaskOf(*reader, place, unpadded);
+    // Drafts are stored in another order than their places, so RowMasks judges each.
+    if (args_.mask.tree) {
+      const bool later = !args_.mask.causal || args_.mask.chunk_reveals;
+      ruled = {std::min(masks[row].reach.begin, masks[row].first_draft),
+               later ? request_.tokens() : position + 1};
+    }
+    visible[row] = ruled.Within(unpadded);
+  }
+}
+
+void QueryRows::Prepare(const AttendBuffers& buffers, int64_t at) const {
+  Load(buffers.queries, at);
+  Describe(buffers.visible + at, buffers.row_masks + at);
+}
+
+void QueryRows::Attend(TileSource& source, const AttendBuffers& buffers) const {
+  Prepare(buffers);
+  AttendPrepared(kernels_, args_, source, buffers);
+}
+
+void QueryRows::Merge(std::span<const StateRun> runs, float* merged,
                       const Tensor& raised_share) const {
   const int64_t dim = args_.layer->value_dim;
-  const int64_t step = rows_.count;
-  const int64_t end = parts * step;
-  for (int64_t row = 0; row < step; ++row) {
+  for (int64_t row = 0; row < rows_.count; ++row) {
+    const auto for_each_part = [&](auto visit) {
+      for (const StateRun& run : runs) {
+        for (int64_t part = 0; part < run.parts; ++part) visit(run.first, part * run.step + row);
+      }
+    };
     const float sink = Sink(row);
     float max = sink;
-    for (int64_t at = row; at < end; at += step) max = std::max(max, states.max[at]);
+    for_each_part(
+        [&](const PartialState& state, int64_t at) { max = std::max(max, state.max[at]); });
     float sum = std::exp2(sink - max);
-    for (int64_t at = row; at < end; at += step)
-      sum += states.sum[at] * std::exp2(states.max[at] - max);
+    for_each_part([&](const PartialState& state, int64_t at) {
+      sum += state.sum[at] * std::exp2(state.max[at] - max);
+    });
     float raised = 0;
     std::fill_n(merged, dim, 0.0F);
-    for (int64_t at = row; at < end && sum != 0; at += step) {
-      const float weight = std::exp2(states.max[at] - max) / sum;
-      const float* output = states.output + at * states.stride;
+    for_each_part([&](const PartialState& state, int64_t at) {
+      if (state.sum[at] == 0 || sum == 0) return;
+      const float weight = std::exp2(state.max[at] - max) / sum;
+      const float* output = state.output + at * state.stride;
       for (int64_t i = 0; i < dim; ++i) merged[i] += weight * output[i];
-      raised += weight * states.raised_sum[at];
-    }
-    const auto [token, head] = Locate(row);
-    kernels_.narrow(args_.output.type, merged, dim, args_.output.At(token, head));
-    if (raised_share.given()) StoreUnaligned(std::min(raised, 1.0F), raised_share.At(token, head));
+      raised += weight * state.raised_sum[at];
+    });
+    const Place place = Locate(row);
+    StoreResults(kernels_, args_.output.type, merged, dim,
+                 args_.output.At(request_.index, place.token, place.head), args_.output.strides[3]);
+    if (raised_share.given())
+      StoreUnaligned(std::min(raised, 1.0F), raised_share.At(place.token, place.head));
     if (args_.lse.given()) {
       const double lse =
           sum == 0 ? -kInfinity : max * std::numbers::ln2 + std::log(static_cast<double>(sum));
-      StoreUnaligned(static_cast<float>(lse), args_.lse.At(token, head));
+      StoreUnaligned(static_cast<float>(lse),
+                     args_.lse.At(request_.index, place.token, place.head));
     }
   }
 }

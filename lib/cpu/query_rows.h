@@ -2,14 +2,36 @@
 // states go. Row r is query r / group, group member r % group.
 #pragma once
 
-#include <numbers>
+#include <optional>
+#include <span>
 
+#include "backend/attention_args.h"
 #include "cpu/kernels.h"
 
 namespace kvs::cpu {
 
-// The kernels work with base-2 logits.
-inline constexpr float kLog2E = std::numbers::log2e_v<float>;
+// The positions that no padding hides.
+Visible Unpadded(const AttentionArgs& args, const AttentionRequest& request);
+
+// Empty if the call has nothing but ranges of positions.
+std::optional<RowMasks> MasksOf(const Kernels& kernels, const AttentionArgs& args,
+                                const RowMask* rows);
+
+// Runs the kernel over rows that have been prepared, and leaves their state in `buffers`.
+void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSource& source,
+                    AttendBuffers buffers);
+
+// Narrows results to elements `stride` bytes apart. One that is not finite becomes NaN, where plain
+// narrowing would pass it off as a number.
+void StoreResults(const Kernels& kernels, Type type, const float* results, int64_t count,
+                  uint8_t* to, int64_t stride);
+
+// The states of some rows over `parts` sets of keys. Each part begins `step` rows after the last.
+struct StateRun {
+  PartialState first;
+  int64_t parts;
+  int64_t step;
+};
 
 class QueryRows {
  public:
@@ -23,7 +45,7 @@ class QueryRows {
       : kernels_(kernels),
         args_(args),
         request_(request),
-        group_(args.queries.shape[1] / args.layer->heads),
+        group_(args.group()),
         kv_head_(kv_head),
         rows_(rows) {}
 
@@ -32,19 +54,25 @@ class QueryRows {
     row += rows_.first;
     return {request_.queries.first + row / group_, kv_head_ * group_ + row % group_};
   }
-  Visible VisibleTo(int64_t row) const;
+  // No row sees a position outside this.
+  Visible Reach() const;
   float Sink(int64_t row) const;  // In base 2; minus infinity if there is none.
 
-  void Load(const QuerySet& queries) const;
+  // `at` is where the first row goes. `visible` gets what positions alone would show.
+  void Load(const QuerySet& queries, int64_t at = 0) const;
+  void Describe(Visible* visible, RowMask* masks) const;
+  void Prepare(const AttendBuffers& buffers, int64_t at = 0) const;
+
   // Leaves the rows' state in `buffers`.
   void Attend(TileSource& source, const AttendBuffers& buffers) const;
 
-  // `states` has the rows of each of `parts` in turn, and they are summed in that order. `merged`
-  // is scratch for one value. `raised_share`, if given, gets the share that is raised_sum.
-  void Merge(const PartialState& states, int64_t parts, float* merged,
-             const Tensor& raised_share = {}) const;
+  // Sums the states in order, and writes the rows' results. `merged` is scratch for one value.
+  // `raised_share`, if given, gets the share that is raised_sum.
+  void Merge(std::span<const StateRun> runs, float* merged, const Tensor& raised_share = {}) const;
 
  private:
+  RowMask MaskOf(const RowMasks& masks, Place place, Visible unpadded) const;
+
   const Kernels& kernels_;
   const AttentionArgs& args_;
   const AttentionRequest& request_;

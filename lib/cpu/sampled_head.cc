@@ -6,6 +6,7 @@
 
 #include "core/random.h"
 #include "cpu/cache_tiles.h"
+#include "cpu/request_tiles.h"
 #include "cpu/scan_queries.h"
 
 namespace kvs::cpu {
@@ -15,12 +16,16 @@ struct SampledHead::ScanBuffers {
       : queries(ScanQueries(arena, rows, layer.kinds[1].index->codec())),
         scoring(arena, layer.key_dim),
         scores(arena.Take<float>(rows * OddLines(kSpanTokens))),
-        outputs(arena.Take<float*>(rows)) {}
+        outputs(arena.Take<float*>(rows)),
+        visible(arena.Take<Visible>(rows)),
+        row_masks(arena.Take<RowMask>(rows)) {}
 
   QuerySet queries;
   ScoreBuffers scoring;
   float* scores;
   float** outputs;
+  Visible* visible;
+  RowMask* row_masks;
 };
 
 struct SampledHead::DrawBuffers {
@@ -28,11 +33,13 @@ struct SampledHead::DrawBuffers {
       : kernel(arena, rows, layer.key_dim, layer.value_dim),
         walk(arena),
         gathered(ListedTiles::TakeBlock(arena, layer)),
+        gather(arena, layer.key_dim, layer.value_dim),
         merged(arena.Take<float>(layer.value_dim)) {}
 
   AttendBuffers kernel;
   WalkBuffers walk;
   uint8_t* gathered;
+  GatherBuffers gather;
   float* merged;
 };
 
@@ -45,8 +52,7 @@ SampledHead::SampledHead(const Kernels& kernels, const AttentionArgs& args,
       candidates_(sparse.requests[request]),
       request_index_(request),
       head_(head),
-      rows_(kernels, args, request_, head,
-            {0, request_.queries.count * (args.queries.shape[1] / args.layer->heads)}),
+      rows_(kernels, args, request_, head, {0, request_.queries.count * args.group()}),
       first_position_(candidates_.pages.first * kPageTokens),
       tokens_(candidates_.pages.count * kPageTokens),
       // Each part pays to prepare its queries, so long contexts get long parts.
@@ -98,8 +104,8 @@ void SampledHead::Run(int step, int64_t item, Arena arena) {
 
 void SampledHead::AttendOthers(Arena arena) const {
   const DrawBuffers buffers(arena, *args_.layer, rows_.count());
-  CacheTiles tiles(args_, request_, head_, rows_.VisibleTo(0).begin,
-                   rows_.VisibleTo(rows_.count() - 1).end, candidates_.pages);
+  RequestTiles tiles(args_, request_, head_, rows_.Reach(), rows_.count(), buffers.gather,
+                     candidates_.pages);
   rows_.Attend(tiles, buffers.kernel);
   buffers.kernel.state.CopyTo(states_->From(parts_ * rows_.count()), rows_.count());
 }
@@ -117,15 +123,22 @@ void SampledHead::Scan(RowRange part, Arena arena) const {
                         buffers.scoring.temporary);
   for (int64_t row = 0; row < rows; ++row)
     buffers.outputs[row] = buffers.scores + row * OddLines(kSpanTokens);
+  const std::optional<RowMasks> masks = MasksOf(kernels_, args_, buffers.row_masks);
+  if (masks) rows_.Describe(buffers.visible, buffers.row_masks);
   for (int64_t first = part.first; first < part.first + part.count; first += kSpanTokens) {
     const int64_t count = std::min(kSpanTokens, tokens_ - first);
     const int64_t position = first_position_ + first;
     IndexTiles tiles(index, head_, position, position + count);
     kernels_.score(tiles, buffers.queries, buffers.scoring,
                    {buffers.outputs, position, mean_scores_ + first / kPageTokens * rows});
+    for (int64_t row = 0; row < rows; ++row) {
+      if (args_.softcap != 0)
+        kernels_.soft_cap(buffers.outputs[row], count, args_.softcap * kLog2E);
+      if (masks) masks->Apply(row, position, count, buffers.outputs[row]);
+    }
     for (int64_t row = 0; row < rows; row += 4) {
       kernels_.weigh_span(std::span(buffers.outputs + row, std::min<int64_t>(4, rows - row)), count,
-                          args_.softcap * kLog2E, packed_ + row / 4 * tokens_ + first,
+                          packed_ + row / 4 * tokens_ + first,
                           spans_ + first / kSpanTokens * rows + row);
     }
   }
@@ -196,7 +209,8 @@ void SampledHead::AttendDrawn(int64_t part, Arena arena) {
   rows_.Attend(tiles, buffers.kernel);
   buffers.kernel.state.CopyTo(states_->From(part * rows_.count()), rows_.count());
   if (++std::atomic_ref(finished_) < parts_) return;
-  rows_.Merge(*states_, items(), buffers.merged, sparse_.sampled_share);
+  const StateRun states{*states_, items(), rows_.count()};
+  rows_.Merge({&states, 1}, buffers.merged, sparse_.sampled_share);
   Report();
 }
 
@@ -204,8 +218,11 @@ void SampledHead::Report() const {
   const int64_t drawn = std::accumulate(drawn_counts_, drawn_counts_ + parts_, int64_t{0});
   for (int64_t row = 0; sparse_.tokens_read.given() && row < rows_.count(); ++row) {
     const auto [token, head] = rows_.Locate(row);
-    const Visible visible = rows_.VisibleTo(row);
-    StoreIndex(Type::kI32, visible.end - visible.begin - tokens_ + drawn,
+    const int64_t query = token - request_.queries.first;
+    const Visible reach =
+        request_.Reach(args_.mask, query, query).Within(Unpadded(args_, request_));
+    const Visible candidates = reach.Within({first_position_, first_position_ + tokens_});
+    StoreIndex(Type::kI32, reach.size() - candidates.size() + drawn,
                sparse_.tokens_read.At(token, head));
   }
   if (!sparse_.positions.given()) return;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "backend/sparse_args.h"
 #include "cpu/draw.h"
 #include "cpu/query_rows.h"
 

@@ -52,9 +52,9 @@ void Fill(const Tensor& tensor, T value) {
 void ReportDense(const AttentionArgs& args, const SparseArgs& sparse,
                  const AttentionRequest& request) {
   for (int64_t query = 0; query < request.queries.count; ++query) {
-    const int64_t position = request.QueryPosition(query);
-    const int64_t read = args.mask.End(position, request.tokens()) - args.mask.Begin(position);
-    for (int64_t head = 0; head < args.queries.shape[1]; ++head) {
+    const int64_t read =
+        request.Reach(args.mask, query, query).Within(Unpadded(args, request)).size();
+    for (int64_t head = 0; head < args.q_heads(); ++head) {
       if (sparse.tokens_read.given())
         StoreIndex(Type::kI32, read, sparse.tokens_read.At(request.queries.first + query, head));
       if (sparse.sampled_share.given())
@@ -110,7 +110,7 @@ void RunHeads(Machine machine, std::span<SampledHead> heads) {
 }  // namespace
 
 void AttendSparse(Machine machine, const AttentionArgs& args, const SparseArgs& sparse) {
-  const int64_t group = args.queries.shape[1] / args.layer->heads;
+  const int64_t group = args.group();
   std::vector<AttentionRequest> dense_requests;
   std::vector<SampledHead> heads;
   for (int64_t index = 0; index < std::ssize(args.requests); ++index) {

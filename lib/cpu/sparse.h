@@ -1,6 +1,7 @@
 // Runs a sparse attention call. See Backend for the contract.
 #pragma once
 
+#include "backend/sparse_args.h"
 #include "cpu/machine.h"
 
 namespace kvs::cpu {

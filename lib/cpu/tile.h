@@ -13,7 +13,15 @@ inline constexpr int kTileTokens = kPageTokens;
 
 // The keys or the values of a tile.
 struct TileSide {
-  const uint8_t* Row(int64_t token) const { return rows + token * stride; }
+  const uint8_t* Row(int64_t token) const {
+    return listed != nullptr ? listed[token] : rows + token * stride;
+  }
+  // That row of the tile to be prefetched, which need not exist.
+  uintptr_t RowAhead(int64_t token) const {
+    return listed != nullptr ? reinterpret_cast<uintptr_t>(listed[token + ahead])
+                             : Ahead(rows) + token * stride;
+  }
+  bool scaled() const { return scales != nullptr || float_scales != nullptr; }
   bool rotated() const { return Format{encoding}.fib(); }
   // Where a part of the tile to be prefetched would be, if it is laid out as this one.
   uintptr_t Ahead(const uint8_t* part) const { return reinterpret_cast<uintptr_t>(part) + ahead; }
@@ -27,6 +35,11 @@ struct TileSide {
   const uint8_t* scales = nullptr;  // [64] finite bf16, or null.
   PrefetchQueue* queue = nullptr;   // If set, stepped through as well.
   bool transposed = false;          // An index that IsScannedByTables.
+
+  // Not for FibQuant. fp8 needs scales of either type.
+  const float* float_scales = nullptr;  // [64], in place of `scales`.
+  // If set, these take the place of `rows` and `stride`, and `ahead` counts entries.
+  const uint8_t* const* listed = nullptr;
 };
 
 // Tokens up to `end` whose keys were centred on one mean. The mean is padded as in a page.
@@ -45,7 +58,8 @@ struct Tile {
   std::span<const MeanRun> means;  // Empty unless keys are centred.
   Type mean_type = Type::kF16;
   bool values_share_means = false;
-  const float* bias = nullptr;  // [64] base-2 logits, added after any soft cap; or null.
+  const float* bias = nullptr;          // [64] base-2 logits, added after any soft cap; or null.
+  const uint32_t* positions = nullptr;  // Of the tokens of a tile with a bias, for RowMasks.
 };
 
 // Tiles with FibQuant values come before all others, and a source has one FibQuant codec a side.

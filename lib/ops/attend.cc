@@ -1,26 +1,18 @@
 #include "ops/attend.h"
 
-#include <cmath>
 #include <optional>
 
 #include "cache/append.h"
-#include "core/random.h"
+#include "core/tensor_axes.h"
 
 namespace kvs {
 namespace {
 
 using Requests = absl::InlinedVector<AttentionRequest, 4>;
 
-Status CheckOptions(const AttendCall& call) {
-  if (!(std::fabs(call.scale) <= kMaxEncodable))
-    return Invalid("scale is %g; it must be finite, and at most 2^100", call.scale);
-  if (!(call.softcap >= 0 && call.softcap <= kMaxEncodable)) {
-    return Invalid("softcap is %g; it must be finite and positive, or 0 for none", call.softcap);
-  }
-  return CheckRange("splits", call.splits, 0, kMaxSplits);
-}
-
 Status CheckLists(const AttendCall& call, const LayerStorage& layer) {
+  if (call.options.naive)
+    return Invalid("flags has KVS_ATTEND_NAIVE; the naive kernel takes no positions");
   const int64_t rows = call.queries.shape[0];
   KVS_TRY(CheckIndices(call.positions, {rows, kAnySize, kAnySize}, "[rows, lists, width]"));
   const int64_t lists = call.positions.shape[1];
@@ -42,12 +34,8 @@ Status CheckTensors(const AttendCall& call, const LayerStorage& layer) {
   KVS_TRY(CheckHeadRatio("queries", heads, layer.heads));
   if (call.keys.given() || call.values.given())
     KVS_TRY(CheckNewTokens(layer, call.keys, call.values));
-  if (call.sinks.given()) KVS_TRY(CheckTyped(call.sinks, Type::kF32, {heads}, "[q_heads]"));
   KVS_TRY(CheckFloats(call.output, {rows, heads, layer.value_dim}, "[rows, q_heads, value_dim]"));
-  if (call.lse.given()) KVS_TRY(CheckTyped(call.lse, Type::kF32, {rows, heads}, "[rows, q_heads]"));
-  if (call.listed) KVS_TRY(CheckLists(call, layer));
-  return CheckOutputs({&call.output, &call.lse}, {&call.queries, &call.keys, &call.values,
-                                                  &call.sinks, &call.positions, &call.bias});
+  return call.listed ? CheckLists(call, layer) : OkStatus();
 }
 
 StatusOr<RowRanges> NewRows(const AttendCall& call) {
@@ -68,8 +56,8 @@ StatusOr<Requests> MakeRequests(const AttendCall& call, int stored, const Mask& 
     const PageChain& chain = call.batch[index]->chains()[stored];
     KVS_TRY(CheckGrowth(chain, new_rows[index].count));
     requests.push_back({queries[index], chain.table().device_data(), chain.length(),
-                        new_rows[index], chain.first_position()});
-    const int64_t oldest = mask.Begin(requests.back().QueryPosition(0));
+                        new_rows[index], chain.first_position(), static_cast<int64_t>(index)});
+    const int64_t oldest = requests.back().Reach(mask).begin;
     if (!call.listed && queries[index].count > 0 && oldest < chain.first_position()) {
       return Unready(
           "the queries of sequences[%d] see position %d, but the window has freed the tokens "
@@ -81,16 +69,27 @@ StatusOr<Requests> MakeRequests(const AttendCall& call, int stored, const Mask& 
   return requests;
 }
 
-Status Run(const AttendCall& call, const AttentionArgs& args, Stream stream) {
-  Backend& backend = call.batch[0]->cache().backend();
-  if (call.listed) KVS_TRY(backend.CheckPositions(args, stream));
-  if (!call.sparse) return backend.Attend(args, stream);
-  KVS_ASSIGN(const SparseRequests requests,
-             PlanSampling(*call.sparse, call.batch, call.layer, args));
-  SparseArgs sparse = call.sparse->args;
+StatusOr<AttentionArgs> ArgsOf(const AttendCall& call, const Layer& layer) {
+  AttentionArgs args;
+  args.layer = &layer.storage;
+  KVS_TRY(ApplyOptions(call.options, call.queries, call.output, {std::ssize(call.batch)}, args));
+  args.mask.layer_window = layer.window;
+  args.new_rows.keys.rows = WithRank(call.keys, 4);
+  args.new_rows.values.rows = WithRank(layer.storage.values_in_keys ? call.keys : call.values, 4);
+  args.positions = call.positions;
+  args.bias = call.bias;
+  return args;
+}
+
+Status RunSparse(const AttendCall& call, const AttentionArgs& args, SparseArgs sparse,
+                 Stream stream) {
+  absl::InlinedVector<SparseRequest, 4> requests(call.batch.size());
+  for (size_t index = 0; index < requests.size(); ++index) {
+    KVS_ASSIGN(const PageChain* chain, call.batch[index]->IndexedChainOf(call.layer));
+    KVS_ASSIGN(requests[index], sparse.Plan(args.requests[index], args.mask, chain->SealedPages()));
+  }
   sparse.requests = requests;
-  sparse.seed = MixBits(MixBits(sparse.seed) + kGoldenGamma * (call.layer + 1));
-  return backend.AttendSparse(args, sparse, stream);
+  return call.batch[0]->cache().backend().AttendSparse(args, sparse, stream);
 }
 
 }  // namespace
@@ -98,44 +97,32 @@ Status Run(const AttendCall& call, const AttentionArgs& args, Stream stream) {
 Status Attend(const AttendCall& call, Stream stream) {
   Cache& cache = call.batch[0]->cache();
   Backend& backend = cache.backend();
+  const int64_t count = std::ssize(call.batch);
   KVS_ASSIGN(const int stored, cache.StoredIndex(call.layer));
   const Layer& layer = cache.stored_layers()[stored];
-  KVS_TRY(CheckOptions(call));
   KVS_TRY(CheckTensors(call, layer.storage));
-  KVS_ASSIGN(const RowRanges queries,
-             SplitRows("offsets", call.offsets, std::ssize(call.batch), call.queries));
+  KVS_ASSIGN(AttentionArgs args, ArgsOf(call, layer));
+  std::optional<SparseArgs> sparse;
+  if (call.sparse) {
+    KVS_ASSIGN(sparse, PrepareSparse(*call.sparse, call.layer, count, args));
+  }
+  KVS_TRY(CheckOverlaps(args, sparse ? &*sparse : nullptr, {}, {&call.positions, &call.bias}));
+  KVS_ASSIGN(const RowRanges queries, SplitRows("offsets", call.offsets, count, call.queries));
   KVS_ASSIGN(const RowRanges new_rows, NewRows(call));
 
   std::optional<Append> append;
-  if (call.append && call.keys.given()) {
+  if (call.append && call.keys.given() && !args.mask.tree) {
     KVS_TRY(CheckAppendable(call.batch, call.layer, stored, new_rows));
     KVS_TRY(append.emplace(cache, stored, call.batch, new_rows).Prepare());
   }
-  const Mask mask{call.causal, layer.window};
-  KVS_ASSIGN(const Requests requests, MakeRequests(call, stored, mask, queries, new_rows));
-  KVS_TRY(backend.CheckMagnitudes(call.queries, kMaxEncodable, stream));
+  KVS_ASSIGN(const Requests requests, MakeRequests(call, stored, args.mask, queries, new_rows));
+  args.requests = requests;
+  KVS_TRY(CheckContents(backend, call.options, call.queries, stream));
   KVS_TRY(backend.CheckMagnitudes(call.keys, append ? layer.key_limit : kMaxEncodable, stream));
   KVS_TRY(backend.CheckMagnitudes(call.values, append ? layer.value_limit : kMaxEncodable, stream));
-  KVS_TRY(backend.CheckLogits(call.sinks, stream));
-
-  const AttentionArgs args{
-      .layer = &layer.storage,
-      .requests = requests,
-      .queries = call.queries,
-      .new_keys = call.keys,
-      .new_values = layer.storage.values_in_keys ? call.keys : call.values,
-      .sinks = call.sinks,
-      .output = call.output,
-      .lse = call.lse,
-      .mask = mask,
-      .scale =
-          call.scale != 0 ? call.scale : 1 / std::sqrt(static_cast<float>(layer.storage.key_dim)),
-      .softcap = call.softcap,
-      .splits = static_cast<int>(call.splits),
-      .positions = call.positions,
-      .bias = call.bias,
-  };
-  KVS_TRY(Run(call, args, stream));
+  KVS_TRY(backend.CheckMasks(args, stream));
+  if (call.listed) KVS_TRY(backend.CheckPositions(args, stream));
+  KVS_TRY(sparse ? RunSparse(call, args, *sparse, stream) : backend.Attend(args, stream));
   return append ? append->Commit(call.keys, call.values, stream) : OkStatus();
 }
 

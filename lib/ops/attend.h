@@ -3,12 +3,10 @@
 
 #include <optional>
 
+#include "ops/attend_options.h"
 #include "ops/batch.h"
-#include "ops/budget.h"
 
 namespace kvs {
-
-inline constexpr int64_t kMaxSplits = 256;
 
 struct AttendCall {
   Batch batch;
@@ -18,17 +16,12 @@ struct AttendCall {
   Tensor queries;
   Tensor keys;
   Tensor values;
-  Tensor sinks;
   Tensor output;
-  Tensor lse;
+  AttendOptions options;
   bool append = true;
-  bool causal = true;
-  float scale = 0;  // 0 for 1 / sqrt(key_dim).
-  float softcap = 0;
-  int64_t splits = 0;
 
   // At most one of these two ways to read fewer tokens.
-  std::optional<SparseCall> sparse;
+  std::optional<SparseArgs> sparse;  // Less its requests, and with the caller's seed.
   bool listed = false;
   Tensor positions;
   Tensor bias;

@@ -66,7 +66,7 @@ class DeviceMemory : public testing::Test {
     call.output = outputs[0];
     ASSERT_OK(Attend(call, nullptr));
     call.sparse.emplace().budget_tokens = 100;
-    call.sparse->args.always = true;
+    call.sparse->always = true;
     call.output = outputs[1];
     ASSERT_OK(Attend(call, nullptr));
     ASSERT_OK(ReadTokens(*child, 0, 600, outputs[2], outputs[3], nullptr));

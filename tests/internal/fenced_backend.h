@@ -21,6 +21,7 @@ class FencedBackend final : public Backend {
   void FailAfter(int64_t allocations) { allowed_ = allocations; }
 
   Device device() const override { return inner_->device(); }
+  DeviceInfo Describe() const override { return inner_->Describe(); }
   int threads() const override { return inner_->threads(); }
   const char* instruction_set() const override { return inner_->instruction_set(); }
   std::string AttentionKernelName(const LayerStorage& layer) const override {
@@ -54,6 +55,9 @@ class FencedBackend final : public Backend {
   Status CheckPositions(const AttentionArgs& args, Stream stream) override {
     return Run(&Backend::CheckPositions, args, stream);
   }
+  Status CheckMasks(const AttentionArgs& args, Stream stream) override {
+    return Run(&Backend::CheckMasks, args, stream);
+  }
   Status CheckLengths(const Tensor& lengths, int64_t most, Stream stream) override {
     return Run(&Backend::CheckLengths, lengths, most, stream);
   }
@@ -80,6 +84,17 @@ class FencedBackend final : public Backend {
   }
   Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse, Stream stream) override {
     return Run(&Backend::AttendSparse, args, sparse, stream);
+  }
+  Status AttendCallerKeys(const AttentionArgs& args, const CallerBatch& batch,
+                          const SparseArgs* sparse, Stream stream) override {
+    return Run(&Backend::AttendCallerKeys, args, batch, sparse, stream);
+  }
+  Status AttendPlanned(const AttentionArgs& args, const CallerBatch& batch, const PlanShape& shape,
+                       const Workspace& workspace, Stream stream) override {
+    return Run(&Backend::AttendPlanned, args, batch, shape, workspace, stream);
+  }
+  Status MergeStates(const MergeArgs& args, Stream stream) override {
+    return Run(&Backend::MergeStates, args, stream);
   }
   StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(const DeviceCodec& codec,
                                                           const Tensor& queries, bool quantise,

@@ -13,6 +13,8 @@ HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
 
+constexpr int64_t kMostChannels = 1024;
+
 class BlockAttention {
  public:
   BlockAttention(float softcap, const AttendBuffers& buffers)
@@ -28,6 +30,13 @@ class BlockAttention {
   }
 
   void Add(const Tile& tile) {
+    TokenBits seen_by_any = 0;
+    for (int64_t row = 0; row < rows_; ++row) {
+      TokenBits seen = TokensWithin(tile, buffers_.visible[row]);
+      if (buffers_.masks != nullptr) seen = buffers_.masks->Seen(tile, row, seen);
+      seen_by_any |= buffers_.seen[row] = seen;
+    }
+    if (seen_by_any == 0) return;
     if (tile.keys.rotated() && !std::exchange(queries_coded_, true)) {
       RotateQueries(*tile.keys.codec, buffers_.queries, buffers_.scoring.temporary);
       CodeQueries(*tile.keys.codec, false, buffers_.queries, buffers_.scoring.temporary);
@@ -36,16 +45,15 @@ class BlockAttention {
     bool values_staged = false;
     for (int64_t first = 0; first < rows_; first += kChunkRows) {
       Chunk chunk{first, std::min<int64_t>(kChunkRows, rows_ - first), 0};
-      for (int64_t row = first; row < first + chunk.rows; ++row) {
-        if (const Visible seen = VisibleIn(tile, row); seen.begin < seen.end)
-          chunk.tokens = std::max(chunk.tokens, seen.end);
-      }
-      if (chunk.tokens == 0) continue;
+      TokenBits seen = 0;
+      for (int64_t row = first; row < first + chunk.rows; ++row) seen |= buffers_.seen[row];
+      if (seen == 0) continue;
+      chunk.tokens = kTileTokens - std::countl_zero(seen);
       scorer_.Multiply(tile, chunk);
       // Only now, because a lone chunk stages values where its keys were.
-      if (!std::exchange(values_staged, true)) StageValues(tile);
+      if (!std::exchange(values_staged, true)) StageValues(tile, seen_by_any);
       Weigh(tile, chunk);
-      Accumulate(tile, chunk);
+      Accumulate(chunk);
     }
   }
 
@@ -56,16 +64,23 @@ class BlockAttention {
   }
 
  private:
-  // Counted from the tile's first token.
-  Visible VisibleIn(const Tile& tile, int64_t row) const {
-    if (tile.bias != nullptr) return {0, tile.count};
-    const Visible& visible = buffers_.visible[row];
-    return {std::max<int64_t>(visible.begin - tile.position, 0),
-            std::min<int64_t>(visible.end - tile.position, tile.count)};
+  // A weight of 0 does not cancel a NaN, so tokens that no row sees are swapped for zeros.
+  void BlankUnseenValues(int64_t count, TokenBits seen) {
+    static constexpr float kBlank[kMostChannels] = {};
+    for (int64_t token = 0; token < kTileTokens; ++token) {
+      const bool kept = (seen >> token & 1) != 0;
+      value_rows_[token] = kept ? values_.Row(token) : reinterpret_cast<const uint8_t*>(kBlank);
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      value_rows_[kTileTokens + token] =
+          reinterpret_cast<const uint8_t*>(values_.RowAhead(std::min(token, count - 1)));
+    }
+    values_.listed = value_rows_;
+    values_.ahead = kTileTokens;
   }
 
-  void StageValues(const Tile& tile) {
-    const TileSide& values = tile.values;
+  void StageValues(const Tile& tile, TokenBits seen) {
+    values_ = tile.values;
+    const TileSide& values = values_;
     const bool coded = ArithmeticOf(values.encoding) != Arithmetic::kFloat;
     value_columns_ = buffers_.value_dim;
     if (values.rotated()) {
@@ -78,7 +93,9 @@ class BlockAttention {
       LeaveRotatedSpace();
     }
     const bool direct = ReadsDirectly(values, rows_, value_columns_);
-    if (values.scales != nullptr) LoadScales(values, direct, value_scales_);
+    if (values.scaled()) LoadScales(values, direct, value_scales_);
+    if (values.float_scales != nullptr) KeepOnly(seen, 0, value_scales_);
+    if (!values.rotated() && (seen & (seen + 1)) != 0) BlankUnseenValues(tile.count, seen);
     if (direct) return;
     const FloatRows staged{buffers_.staged_values, OddLines(value_columns_), tile.count};
     coded ? StageCodedValues(values, staged.data, staged.stride)
@@ -93,11 +110,16 @@ class BlockAttention {
       scorer_.Finish(tile, r, scores);
       if (softcap_ != 0) SoftCap(scores, kTileTokens, softcap_);
       if (tile.bias != nullptr) AddBias(scores, tile.bias);
-      const Visible seen = VisibleIn(tile, chunk.first_row + r);
-      if (seen.begin > 0 || seen.end < kTileTokens) Hide(scores, seen.begin, seen.end);
+      if (buffers_.masks != nullptr && buffers_.masks->biased()) {
+        float bias[kTileTokens];
+        buffers_.masks->Bias(tile, chunk.first_row + r, bias);
+        AddBias(scores, bias);
+      }
+      if (const TokenBits seen = buffers_.seen[chunk.first_row + r]; seen != ~TokenBits{0})
+        KeepOnly(seen, -kInfinity, scores);
       keep_[r] = RaiseMaximum(scores, state_.max[chunk.first_row + r]);
     }
-    const bool scaled = tile.values.scales != nullptr;
+    const bool scaled = tile.values.scaled();
     const bool reads_plain_weights = tile.bias != nullptr || tile.values_share_means;
     for (int64_t r = 0; r < chunk.rows; ++r) {
       const int64_t row = chunk.first_row + r;
@@ -136,8 +158,8 @@ class BlockAttention {
     }
   }
 
-  void Accumulate(const Tile& tile, const Chunk& chunk) {
-    const TileSide& values = tile.values;
+  void Accumulate(const Chunk& chunk) {
+    const TileSide& values = values_;
     const int64_t stride = values.rotated() ? buffers_.wide_stride : state_.stride;
     float* output = values.rotated() ? buffers_.rotated_output : state_.output;
     Product product{.a = scorer_.Products(0),
@@ -199,6 +221,8 @@ class BlockAttention {
   const CpuCodec* rotated_codec_ = nullptr;  // Set while rotated_output holds sums.
 
   // Of the current tile.
+  TileSide values_;
+  const uint8_t* value_rows_[2 * kTileTokens];
   int64_t value_columns_ = 0;
   HWY_ALIGN float value_scales_[kTileTokens] = {};
 

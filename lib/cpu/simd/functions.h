@@ -18,10 +18,10 @@ void LoadQuery(Type type, const uint8_t* query, float scale, const QuerySet& que
 void RotateQueries(const CpuCodec& codec, const QuerySet& queries, float* temporary);
 void CodeQueries(const CpuCodec& codec, bool tables, const QuerySet& queries, float* temporary);
 void Attend(TileSource& source, float softcap, const AttendBuffers& buffers);
+void SoftCap(float* scores, int64_t count, float cap);
 void Score(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
            const ScoreOutput& output);
-void WeighSpan(std::span<float* const> rows, int64_t count, float softcap, uint32_t* packed,
-               SpanWeight* weights);
+void WeighSpan(std::span<float* const> rows, int64_t count, uint32_t* packed, SpanWeight* weights);
 void SumWeights(const uint32_t* packed, int64_t stride, std::span<const float> factors,
                 int64_t count, float* weights);
 Tally TallyWeights(const float* weights, int64_t count, float certain_from);

@@ -69,6 +69,27 @@ struct DirectValues {
   int64_t ahead_per_column;
 };
 
+template <Type kType>
+struct ListedValues {
+  using Sum = Floats;
+  static constexpr int kRows = 4;
+  static constexpr int kSteps = 1;
+
+  template <int kTileRows, int kVectors>
+  HWY_INLINE void Add(const float* const (&a)[kTileRows], int64_t step, int64_t column,
+                      Sum (&sums)[kTileRows][kVectors]) const {
+    constexpr int64_t kBytes = kLanes * SizeOf(kType);
+    const uint8_t* row = rows[step] + column * SizeOf(kType);
+    Prefetch(reinterpret_cast<uintptr_t>(ahead[step]) + column * SizeOf(kType), kVectors * kBytes);
+    Floats loaded[kVectors];
+    for (int v = 0; v < kVectors; ++v) loaded[v] = LoadAs<kType>(kF32, row + v * kBytes);
+    AddProducts(a, step, loaded, sums);
+  }
+
+  const uint8_t* const* rows;
+  const uint8_t* const* ahead;
+};
+
 template <Operands kOperands>
 struct StagedIntegers {
   using Sum = Ints;
@@ -181,7 +202,8 @@ void DotKeys(const Product p, int64_t row, const TileSide keys) {
     if (p.queue != nullptr) p.queue->Step();
     const uint8_t* rows[kTokens];
     for (int t = 0; t < kTokens; ++t) rows[t] = keys.Row(std::min(token + t, p.columns - 1));
-    const uintptr_t ahead = keys.Ahead(rows[0]);
+    uintptr_t ahead[kTokens];
+    for (int t = 0; t < kTokens; ++t) ahead[t] = keys.RowAhead(token + t);
     Floats sums[kSums];
     for (Floats& sum : sums) sum = hn::Zero(kF32);
     const auto add = [&](int64_t i) HWY_ATTR {
@@ -196,12 +218,11 @@ void DotKeys(const Product p, int64_t row, const TileSide keys) {
     };
     int64_t i = 0;
     for (; i + kLineValues <= p.steps; i += kLineValues) {
-      for (int t = 0; t < kTokens; ++t) Prefetch(ahead + t * keys.stride + i * SizeOf(kType));
+      for (int t = 0; t < kTokens; ++t) Prefetch(ahead[t] + i * SizeOf(kType));
       KVS_UNROLL
       for (int64_t part = 0; part < kLineValues; part += kLanes) add(i + part);
     }
-    for (int t = 0; t < kTokens && i < p.steps; ++t)
-      Prefetch(ahead + t * keys.stride + i * SizeOf(kType));
+    for (int t = 0; t < kTokens && i < p.steps; ++t) Prefetch(ahead[t] + i * SizeOf(kType));
     for (; i < p.steps; i += kLanes) add(i);
     float scores[kSums];
     KVS_UNROLL
@@ -225,6 +246,8 @@ void DotKeys(const Product& p, const TileSide& keys) {
 
 template <Type kType>
 void WeighValues(const Product& p, const TileSide& values) {
+  if (values.listed != nullptr)
+    return Multiply(ListedValues<kType>{values.listed, values.listed + values.ahead}, p);
   // Adjacent rows are prefetched in address order, which memory serves fastest.
   const bool adjacent = values.stride == p.columns * SizeOf(kType);
   Multiply(DirectValues<kType>{values.rows, values.stride, values.Ahead(values.rows),

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cpu/simd/softmax.h"
+#include "hwy/contrib/math/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
@@ -61,15 +62,13 @@ float LargestScore(const float* scores, int64_t count) {
 
 }  // namespace
 
-void WeighSpan(std::span<float* const> rows, int64_t count, float softcap, uint32_t* packed,
-               SpanWeight* weights) {
+void WeighSpan(std::span<float* const> rows, int64_t count, uint32_t* packed, SpanWeight* weights) {
   // Rows that are missing repeat the last, and get a factor of 0 later.
   const float* scores[4];
   Floats shifts[4];
   Floats sums[4];
   for (size_t r = 0; r < 4; ++r) {
     const size_t row = std::min(r, rows.size() - 1);
-    if (row == r && softcap != 0) SoftCap(rows[r], count, softcap);
     if (row == r) weights[r].max = LargestScore(rows[r], count);
     // Folding a huge maximum into the rounder would lose the bytes.
     const bool huge = std::fabs(weights[row].max) > 0x1p17F;

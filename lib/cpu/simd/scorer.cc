@@ -37,7 +37,7 @@ void CodeQueries(const CpuCodec& codec, bool tables, const QuerySet& queries, fl
 void Scorer::Stage(const Tile& tile) {
   const TileSide& keys = tile.keys;
   const bool direct = ReadsDirectly(keys, queries_.rows, queries_.dim);
-  if (keys.scales != nullptr) LoadScales(keys, direct, scales_);
+  if (keys.scaled()) LoadScales(keys, direct, scales_);
   if (tile.means.size() == 1) Prefetch(keys.Ahead(tile.means[0].mean), int64_t{2} * queries_.dim);
   if (direct) return;
 

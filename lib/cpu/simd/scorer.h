@@ -32,8 +32,13 @@ inline bool ReadsDirectly(const TileSide& side, int64_t rows, int64_t dim) {
 
 // Widens a side's 64 scales, and prefetches those to come.
 HWY_INLINE void LoadScales(const TileSide& side, bool direct, float* scales) {
-  Prefetch(side.Ahead(side.scales), kTileTokens * kScaleBytes);
   const Floats factor = Splat(side.encoding == Encoding::kFp8 && direct ? kFp8Shortfall : 1);
+  if (side.float_scales != nullptr) {
+    for (int64_t at = 0; at < kTileTokens; at += kLanes)
+      StoreFloats(hn::Mul(LoadFloats(side.float_scales + at), factor), scales + at);
+    return;
+  }
+  Prefetch(side.Ahead(side.scales), kTileTokens * kScaleBytes);
   KVS_UNROLL
   for (int64_t at = 0; at < kTileTokens; at += kLanes) {
     StoreFloats(hn::Mul(LoadAs<Type::kBf16>(kF32, side.scales + at * kScaleBytes), factor),
@@ -88,8 +93,9 @@ class Scorer {
   // Writes the 64 scores of a row of the chunk, which may replace its products.
   HWY_INLINE void Finish(const Tile& tile, int64_t row, float* scores) const {
     const float* products = Products(row);
-    const float* means = buffers_.mean_scores + row * ScoreBuffers::kStride;
-    if (tile.keys.scales == nullptr) {
+    const float* means =
+        tile.means.empty() ? kZeros.data() : buffers_.mean_scores + row * ScoreBuffers::kStride;
+    if (!tile.keys.scaled()) {
       if (scores != products) std::memcpy(scores, products, kTileTokens * sizeof(float));
       return;
     }

@@ -1,10 +1,9 @@
-// The online softmax of one query row over one tileof 64 scores.
+// The online softmax of one query row over one tile of 64 scores.
 #pragma once
 
 #include <utility>
 
 #include "cpu/simd/functions.h"
-#include "hwy/contrib/math/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
@@ -43,14 +42,6 @@ HWY_INLINE Floats LargestOf(const TileRow& row) {
   return hn::Max(even, odd);
 }
 
-inline HWY_NOINLINE void SoftCap(float* scores, int64_t count, float cap) {
-  for (int64_t at = 0; at < count; at += kLanes) {
-    const Floats ratio =
-        hn::Clamp(hn::Div(LoadFloats(scores + at), Splat(cap)), Splat(-20), Splat(20));
-    StoreFloats(hn::Mul(Splat(cap), hn::Tanh(kF32, ratio)), scores + at);
-  }
-}
-
 HWY_INLINE void AddBias(float* scores, const float* bias) {
   for (int64_t at = 0; at < kTileTokens; at += kLanes)
     StoreFloats(hn::Add(LoadFloats(scores + at), LoadFloats(bias + at)), scores + at);
@@ -66,14 +57,15 @@ HWY_INLINE float RaisedSum(const float* weights, const float* bias) {
   return SumOf(sum);
 }
 
-// Hides tokens outside [begin, end) by replacing their scores, which may be NaN.
-HWY_INLINE void Hide(float* scores, int64_t begin, int64_t end) {
-  const Floats first = Splat(static_cast<float>(begin));
-  const Floats last = Splat(static_cast<float>(end));
-  Floats token = hn::Iota(kF32, 0);
-  for (int64_t at = 0; at < kTileTokens; at += kLanes, token = hn::Add(token, Splat(kLanes))) {
-    const auto visible = hn::And(hn::Ge(token, first), hn::Lt(token, last));
-    StoreFloats(hn::IfThenElse(visible, LoadFloats(scores + at), Splat(-kInfinity)), scores + at);
+// Replaces the other tokens' numbers, which may be NaN.
+HWY_INLINE void KeepOnly(TokenBits seen, float hidden, float* scores) {
+  HWY_ALIGN int32_t lane_bits[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) lane_bits[lane] = 1 << lane;
+  const Ints bit = hn::Load(kI32, lane_bits);
+  for (int64_t at = 0; at < kTileTokens; at += kLanes) {
+    const auto kept = hn::TestBit(hn::Set(kI32, static_cast<int32_t>(seen >> at)), bit);
+    StoreFloats(hn::IfThenElse(hn::RebindMask(kF32, kept), LoadFloats(scores + at), Splat(hidden)),
+                scores + at);
   }
 }
 

@@ -258,10 +258,10 @@ TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* 
   auto* out = reinterpret_cast<int16_t*>(staged);
   const hn::Half<hn::ScalableTag<int16_t>> half;
   // Adjacent rows are converted as one.
-  const int64_t run = side.stride == dim ? count : 1;
+  const int64_t run = side.listed == nullptr && side.stride == dim ? count : 1;
   for (int64_t token = 0; token < count; token += run, out += run * dim) {
     const uint8_t* const bytes = side.Row(token);
-    const uintptr_t ahead = side.Ahead(bytes);
+    const uintptr_t ahead = side.RowAhead(token);
     int64_t i = 0;
     for (; i + 2 * kCacheLine <= run * dim; i += 2 * kCacheLine) {
       Prefetch(ahead + i, 2 * kCacheLine);
@@ -269,6 +269,7 @@ TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* 
       for (int64_t part = 0; part < 2 * kCacheLine; part += 2 * kLanes)
         hn::StoreU(Fp8AsF16(kI16, bytes + i + part), kI16, out + i + part);
     }
+    Prefetch(ahead + i, run * dim - i);
     for (; i < run * dim; i += kLanes) hn::StoreU(Fp8AsF16(half, bytes + i), half, out + i);
   }
   return {.rows = reinterpret_cast<const uint8_t*>(staged),
@@ -280,7 +281,7 @@ void StageFloatRows(const TileSide& side, int64_t first, int64_t dim, FloatRows 
   const Format format{side.encoding};
   const int64_t row_bytes = format.fib() ? side.codec->codec().row_bytes() : format.RowBytes(dim);
   for (int64_t row = 0; row < out.count; ++row) {
-    Prefetch(side.Ahead(side.Row(first + row)), row_bytes);
+    Prefetch(side.RowAhead(first + row), row_bytes);
     if (format.fib()) {
       side.codec->ExpandRow(side.Row(first + row), out.Row(row));
     } else {

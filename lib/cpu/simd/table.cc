@@ -13,6 +13,7 @@ const Kernels kKernels{
     .rotate_queries = RotateQueries,
     .code_queries = CodeQueries,
     .attend = Attend,
+    .soft_cap = SoftCap,
     .score = Score,
     .weigh_span = WeighSpan,
     .sum_weights = SumWeights,

@@ -1,0 +1,56 @@
+// How a kind of device chooses its attention kernel. The rules never touch a device.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "codec/format.h"
+
+namespace kvs {
+
+struct DeviceInfo {
+  int32_t type = 0;
+  std::string architecture;
+  int64_t processors = 0;
+  int64_t shared_bytes = 0;  // 0 for the architecture's.
+};
+
+struct PlanShape {
+  int64_t group() const { return q_heads / kv_heads; }
+  // The most keys that a decoding query reads, in whole tiles.
+  int64_t KeysRead() const {
+    return window > 0 && window < max_keys ? max_keys - RoundDown(max_keys - window, 64) : max_keys;
+  }
+
+  int64_t max_batch = 0;
+  int64_t max_queries = 0;
+  int64_t max_keys = 0;
+  int64_t q_heads = 0;
+  int64_t kv_heads = 0;
+  int64_t key_dim = 0;
+  int64_t value_dim = 0;
+  Format keys;
+  Format values;
+  int64_t window = 0;
+  int64_t splits = 0;
+  bool deterministic = false;
+  bool naive = false;
+};
+
+struct Dispatch {
+  std::string kernel;
+  int64_t workspace_bytes = 0;  // kInt64Max if it overflows.
+  int64_t splits = 1;
+  int64_t max_splits = 1;
+  int64_t parts = 0;
+  int64_t waves_per_eu = 0;
+};
+
+struct DispatchRules {
+  bool (*knows)(const DeviceInfo& device);
+  // The other two take a known device, and sizes that the formats can hold.
+  bool (*tuned)(const DeviceInfo& device, const Format& format, int64_t dim);
+  Dispatch (*choose)(const DeviceInfo& device, const PlanShape& shape);
+};
+
+}  // namespace kvs

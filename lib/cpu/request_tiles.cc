@@ -1,0 +1,78 @@
+#include "cpu/request_tiles.h"
+
+#include <algorithm>
+
+#include "cpu/cache_tiles.h"
+
+namespace kvs::cpu {
+
+RequestTiles::RequestTiles(const AttentionArgs& args, const AttentionRequest& request, int64_t head,
+                           Visible range, int64_t rows, const GatherBuffers& buffers,
+                           RowRange skipped)
+    : args_(args),
+      request_(request),
+      head_(head),
+      skipped_(skipped),
+      paged_(range.Within({0, request.paged_tokens})),
+      new_(range.Within({request.paged_tokens, request.tokens()})),
+      end_page_(paged_.size() > 0 ? CeilDiv(paged_.end, kPageTokens) : 0),
+      page_(paged_.begin / kPageTokens),
+      seals_(args.layer->kinds[1].keys != nullptr),
+      want_sealed_(seals_),
+      tensors_(args, request, head, rows, buffers) {}
+
+const Tile* RequestTiles::Next() {
+  if (want_sealed_ && !FindPage()) {
+    want_sealed_ = false;
+    page_ = paged_.begin / kPageTokens;
+  }
+  if (want_sealed_ || FindPage()) {
+    want_sealed_ || !args_.pool.given() ? FillFromLayer() : FillFromPool();
+    ++page_;
+    return &tile_;
+  }
+  if (new_.size() == 0) return nullptr;
+  const int64_t end = std::min(RoundDown(new_.begin, kTileTokens) + kTileTokens, new_.end);
+  tensors_.Fill(new_.begin, end, std::min(end + kTileTokens, new_.end), tile_);
+  new_.begin = end;
+  return &tile_;
+}
+
+bool RequestTiles::IsWanted(int64_t page) const {
+  return !seals_ || request_.table[page].sealed() == want_sealed_;
+}
+
+bool RequestTiles::FindPage() {
+  for (;; ++page_) {
+    if (page_ == skipped_.first) page_ += skipped_.count;
+    if (page_ >= end_page_) return false;
+    if (IsWanted(page_)) return true;
+  }
+}
+
+void RequestTiles::FillFromLayer() {
+  const LayerStorage& layer = *args_.layer;
+  const PageRef page = request_.table[page_];
+  const PageKind& kind = layer.KindOf(page);
+  const uint8_t* block = layer.HeadBlock(page, head_);
+  tile_.position = page_ * kPageTokens;
+  tile_.count =
+      static_cast<int>(std::min<int64_t>(kPageTokens, request_.paged_tokens - tile_.position));
+  tile_.keys = PageSide(block, kind.layout.keys, kind.keys);
+  tile_.values = PageSide(block, kind.layout.values, kind.values);
+  if (page_ + 1 < end_page_ && IsWanted(page_ + 1))
+    tile_.keys.ahead = tile_.values.ahead =
+        layer.HeadBlock(request_.table[page_ + 1], head_) - block;
+  tile_.means = MeanOf(block, kind.layout.keys, mean_);
+  tile_.mean_type = layer.mean_type;
+  tile_.values_share_means = kind.layout.values.mean != SideLayout::kAbsent;
+}
+
+void RequestTiles::FillFromPool() {
+  const Visible own = paged_.Within({page_ * kTileTokens, (page_ + 1) * kTileTokens});
+  const bool more = page_ + 1 < end_page_ && IsWanted(page_ + 1);
+  tensors_.Fill(own.begin, own.end, more ? std::min(own.end + kTileTokens, paged_.end) : own.end,
+                tile_);
+}
+
+}  // namespace kvs::cpu

@@ -1,0 +1,147 @@
+#include "ops/page_format.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/tensor_axes.h"
+
+namespace kvs {
+namespace {
+
+constexpr int64_t kPageAlignment = 16;  // What a GPU loads at once.
+
+Status CheckPageIds(PageIds pages, const Tensor& pool) {
+  const int64_t size = std::min(pool.shape[0], PageRef::kMaxPages);
+  KVS_TRY(CheckRange("count", pages.count, 0, PageRef::kMaxPages));
+  if (pages.ids == nullptr && pages.count > size) {
+    return OutOfRange("count is %d and %s is null; %s has %d pages", pages.count, pages.name,
+                      pool.name, size);
+  }
+  for (int64_t index = 0; pages.ids != nullptr && index < pages.count; ++index) {
+    if (pages[index] >= 0 && pages[index] < size) continue;
+    return OutOfRange("%s[%d] is %d; %s has %d pages", pages.name, index, pages[index], pool.name,
+                      size);
+  }
+  return OkStatus();
+}
+
+Status CheckDifferent(PageIds pages) {
+  if (pages.ids == nullptr) return OkStatus();
+  std::vector<int64_t> sorted(pages.ids, pages.ids + pages.count);
+  std::ranges::sort(sorted);
+  const auto twice = std::ranges::adjacent_find(sorted);
+  if (twice == sorted.end()) return OkStatus();
+  return Invalid("%s names page %d twice; each must be different", pages.name, *twice);
+}
+
+// Whether each page's slots follow the last one's, so that the pool is also one run of rows.
+bool IsOneRun(const Tensor& pool) {
+  return !pool.given() || pool.strides[0] == kPageTokens * pool.strides[1];
+}
+
+Tensor AsOneRun(const Tensor& pool) {
+  Tensor rows = SliceOf(pool, 0);
+  rows.shape[0] *= pool.shape[0];
+  return rows;
+}
+
+PageRef SealedRef(int64_t id) { return {static_cast<uint32_t>(id), true}; }
+
+}  // namespace
+
+StatusOr<PageFormat> PageFormat::Make(std::shared_ptr<Backend> backend, const LayerSpec& spec,
+                                      CacheOptions options) {
+  if (spec.source || spec.ratio != 0)
+    return Invalid("layer is shared or holds entries; a page format needs keys and values");
+  if (spec.window != 0)
+    return Invalid("layer.window is %d; it must be 0, since each call gives its own", spec.window);
+  options.budget_bytes = 1;
+  KVS_ASSIGN(std::shared_ptr<Cache> cache, Cache::Make(std::move(backend), {&spec, 1}, options));
+  if (cache->stored_layers()[0].seals()) return PageFormat(std::move(cache));
+  return Invalid(
+      "layer has neither a compressed format nor an index, so its pages are never sealed");
+}
+
+Status PageFormat::CheckPool(const Tensor& keys, const Tensor& values) const {
+  const LayerStorage& storage = layer().storage;
+  KVS_TRY(CheckFloats(keys, {kAnySize, kPageTokens, storage.heads, storage.key_dim},
+                      "[pages, 64, kv_heads, key_dim]"));
+  if (!storage.values_in_keys) {
+    return CheckFloats(values, {keys.shape[0], kPageTokens, storage.heads, storage.value_dim},
+                       "[pages, 64, kv_heads, value_dim]");
+  }
+  return values.given()
+             ? Invalid("values must be null: this format's values are a slice of its keys")
+             : OkStatus();
+}
+
+StatusOr<LayerStorage> PageFormat::Over(const Tensor& sealed) const {
+  LayerStorage storage = layer().storage;
+  PageKind& kind = storage.kinds[1];
+  KVS_TRY(CheckTyped(sealed, Type::kU8, {kAnySize, kind.layout.bytes},
+                     "[sealed_pages, sealed_page_bytes]"));
+  if (reinterpret_cast<uintptr_t>(sealed.data) % kPageAlignment != 0 ||
+      sealed.strides[0] % kPageAlignment != 0) {
+    return Invalid("sealed has pages that are not aligned to %d bytes", kPageAlignment);
+  }
+  kind.base = sealed.data;
+  kind.layout.bytes = sealed.strides[0];
+  return storage;
+}
+
+Status PageFormat::Seal(const Tensor& keys, const Tensor& values, PageIds sources, PageIds targets,
+                        const Tensor& sealed, Stream stream) const {
+  KVS_TRY(CheckPool(keys, values));
+  KVS_ASSIGN(const LayerStorage storage, Over(sealed));
+  KVS_TRY(CheckPageIds(sources, keys));
+  KVS_TRY(CheckPageIds(targets, sealed));
+  KVS_TRY(CheckDifferent(targets));
+  KVS_TRY(CheckOutputs({&sealed}, {&keys, &values}));
+  for (int64_t index = 0; index < sources.count; ++index) {
+    const int64_t page = sources[index];
+    Status status = backend().CheckMagnitudes(SliceOf(keys, page), layer().key_limit, stream);
+    status.Update(backend().CheckMagnitudes(SliceOf(values, page), layer().value_limit, stream));
+    if (!status.ok()) return Invalid("in page %d, %s", page, status.message());
+  }
+
+  const bool together = IsOneRun(keys) && IsOneRun(values);
+  std::vector<PageWrite> writes;
+  for (int64_t index = 0; index < sources.count; ++index) {
+    writes.push_back({PageRef(), SealedRef(targets[index]), 0, kPageTokens,
+                      together ? sources[index] * kPageTokens : 0});
+  }
+  if (together)
+    return backend().WritePages({&storage, writes, AsOneRun(keys), AsOneRun(values)}, stream);
+  for (int64_t index = 0; index < sources.count; ++index) {
+    KVS_TRY(backend().WritePages({&storage, std::span(writes).subspan(index, 1),
+                                  SliceOf(keys, sources[index]), SliceOf(values, sources[index])},
+                                 stream));
+  }
+  return OkStatus();
+}
+
+Status PageFormat::Read(const Tensor& sealed, PageIds sources, const Tensor& keys,
+                        const Tensor& values, Stream stream) const {
+  KVS_ASSIGN(const LayerStorage storage, Over(sealed));
+  KVS_TRY(CheckPageIds(sources, sealed));
+  const int64_t tokens = sources.count * kPageTokens;
+  if (keys.given()) {
+    KVS_TRY(CheckFloats(keys, {tokens, storage.heads, storage.key_dim},
+                        "[count * 64, kv_heads, key_dim]"));
+  }
+  if (values.given()) {
+    KVS_TRY(CheckFloats(values, {tokens, storage.heads, storage.value_dim},
+                        "[count * 64, kv_heads, value_dim]"));
+  }
+  KVS_TRY(CheckOutputs({&keys, &values}, {&sealed}));
+  if (tokens == 0 || (!keys.given() && !values.given())) return OkStatus();
+  std::vector<PageRef> pages(sources.count);
+  for (int64_t index = 0; index < sources.count; ++index) pages[index] = SealedRef(sources[index]);
+  const auto bytes = static_cast<int64_t>(pages.size() * sizeof(PageRef));
+  KVS_ASSIGN(const std::unique_ptr<DeviceBuffer> table, backend().Allocate(bytes));
+  table->Upload(0, pages.data(), bytes);
+  return backend().ReadPages(
+      {&storage, reinterpret_cast<const PageRef*>(table->data()), 0, tokens, keys, values}, stream);
+}
+
+}  // namespace kvs

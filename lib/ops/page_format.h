@@ -1,0 +1,44 @@
+// Sealing and reading pages in the caller's memory. The public header gives the contracts.
+#pragma once
+
+#include <memory>
+
+#include "cache/cache.h"
+
+namespace kvs {
+
+// Some pages of a pool: those listed, or else the first `count`.
+struct PageIds {
+  int64_t operator[](int64_t index) const { return ids != nullptr ? ids[index] : index; }
+
+  const char* name;
+  const int64_t* ids;
+  int64_t count;
+};
+
+// A cache of one layer that holds no page lends its codecs and its layout.
+class PageFormat {
+ public:
+  static StatusOr<PageFormat> Make(std::shared_ptr<Backend> backend, const LayerSpec& spec,
+                                   CacheOptions options);
+
+  Backend& backend() const { return cache_->backend(); }
+  const Layer& layer() const { return cache_->stored_layers()[0]; }
+
+  // Checks the shapes of a pool of unsealed pages.
+  Status CheckPool(const Tensor& keys, const Tensor& values) const;
+  // The layer's storage, with the caller's bytes as its sealed pages.
+  StatusOr<LayerStorage> Over(const Tensor& sealed) const;
+
+  Status Seal(const Tensor& keys, const Tensor& values, PageIds sources, PageIds targets,
+              const Tensor& sealed, Stream stream) const;
+  Status Read(const Tensor& sealed, PageIds sources, const Tensor& keys, const Tensor& values,
+              Stream stream) const;
+
+ private:
+  explicit PageFormat(std::shared_ptr<Cache> cache) : cache_(std::move(cache)) {}
+
+  std::shared_ptr<Cache> cache_;
+};
+
+}  // namespace kvs

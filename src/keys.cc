@@ -1,0 +1,79 @@
+#include "keys.h"
+
+#include "arguments.h"
+#include "attend_options.h"
+#include "structs.h"
+
+namespace kvs {
+namespace {
+
+Status ViewKeys(const kvs_keys* keys, Device device, KeysCall& call) {
+  KVS_TRY(NotNull(keys, "keys"));
+  KVS_ASSIGN(const kvs_keys given, ReadStruct(keys, "keys"));
+  KVS_ASSIGN(call.keys.rows, ViewOf(given.keys, "keys", device));
+  KVS_ASSIGN(call.values.rows, ViewOf(given.values, "values", device));
+  KVS_ASSIGN(call.keys.scales, ViewOf(given.key_scales, "key_scales", device));
+  KVS_ASSIGN(call.values.scales, ViewOf(given.value_scales, "value_scales", device));
+  KVS_ASSIGN(call.batch.key_offsets, ViewOf(given.offsets, "keys.offsets", device));
+  KVS_ASSIGN(call.batch.lengths, ViewOf(given.lengths, "lengths", device));
+  KVS_ASSIGN(call.batch.page_table, ViewOf(given.page_table, "page_table", device));
+  KVS_ASSIGN(call.sealed, ViewOf(given.sealed, "sealed", device));
+  call.format = given.format != nullptr ? &given.format->format : nullptr;
+  call.layer = given.layer;
+  return OkStatus();
+}
+
+}  // namespace
+
+kvs_error* AttendToKeys(const KeysArguments& arguments,
+                        absl::FunctionRef<Status(KeysCall&, Device)> extend) {
+  return Guard([&]() -> Status {
+    KVS_TRY(NotNull(arguments.context, "context"));
+    Backend& backend = *arguments.context->backend;
+    const Device device = backend.device();
+    KVS_ASSIGN(const kvs_attend_options given, ReadAttendOptions(arguments.options));
+    if (given.kv_offsets != nullptr)
+      return Invalid("options.kv_offsets is for a cache; give keys.offsets instead");
+    KeysCall call;
+    KVS_ASSIGN(call.queries, ViewOf(arguments.queries, "queries", device));
+    KVS_ASSIGN(call.batch.query_offsets, ViewOf(arguments.offsets, "offsets", device));
+    KVS_ASSIGN(call.output, ViewOf(arguments.output, "output", device));
+    KVS_TRY(ViewKeys(arguments.keys, device, call));
+    KVS_TRY(ViewOptions(given, device, call.options));
+    KVS_TRY(extend(call, device));
+    return AttendKeys(backend, call, arguments.stream);
+  });
+}
+
+}  // namespace kvs
+
+kvs_error* kvs_attention(kvs_context* context, const kvs_tensor* queries, const kvs_tensor* offsets,
+                         const kvs_keys* keys, const kvs_attend_options* options,
+                         const kvs_tensor* output, void* stream) {
+  return kvs::AttendToKeys({context, queries, offsets, keys, options, output, stream},
+                           [](kvs::KeysCall&, kvs::Device) { return kvs::OkStatus(); });
+}
+
+kvs_error* kvs_attention_sparse(kvs_context* context, const kvs_tensor* queries,
+                                const kvs_tensor* offsets, const kvs_keys* keys,
+                                const kvs_attend_options* options, const kvs_sparse_options* sparse,
+                                const kvs_tensor* output, void* stream) {
+  return kvs::AttendToKeys({context, queries, offsets, keys, options, output, stream},
+                           [&](kvs::KeysCall& call, kvs::Device device) {
+                             return kvs::ReadSparse(sparse, device, call.sparse.emplace());
+                           });
+}
+
+kvs_error* kvs_merge_states(kvs_context* context, const kvs_tensor* outputs, const kvs_tensor* lses,
+                            const kvs_tensor* output, const kvs_tensor* lse, void* stream) {
+  return kvs::Guard([&]() -> kvs::Status {
+    KVS_TRY(kvs::NotNull(context, "context"));
+    const kvs::Device device = context->backend->device();
+    kvs::MergeArgs args;
+    KVS_ASSIGN(args.outputs, kvs::ViewOf(outputs, "outputs", device));
+    KVS_ASSIGN(args.lses, kvs::ViewOf(lses, "lses", device));
+    KVS_ASSIGN(args.output, kvs::ViewOf(output, "output", device));
+    KVS_ASSIGN(args.lse, kvs::ViewOf(lse, "lse", device));
+    return kvs::MergeStates(*context->backend, args, stream);
+  });
+}

@@ -1,0 +1,15 @@
+// Reads and writes the structs that describe a layer.
+#pragma once
+
+#include <string>
+
+#include "handles.h"
+
+namespace kvs {
+
+// `name` is the argument's, for messages.
+StatusOr<LayerSpec> SpecOf(const kvs_layer* layer, const std::string& name);
+StatusOr<Type> RecentTypeOf(const char* recent_format);
+Status WriteLayerInfo(const Layer& layer, kvs_layer_info* info);
+
+}  // namespace kvs
