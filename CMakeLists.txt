@@ -14,11 +14,14 @@ else()
 endif()
 option(KVSIFT_BUILD_TESTS "Build the tests, which need GoogleTest" ${developing})
 option(KVSIFT_BUILD_EXAMPLES "Build the examples and the demo" ${developing})
+option(KVSIFT_INSTALL "Add kvsift's files to `cmake --install`" ${PROJECT_IS_TOP_LEVEL})
 set(KVSIFT_INSTRUCTION_SETS "" CACHE STRING "The kernels to build, such as avx2; empty for all")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
 endif()
+# A parent project with no build type would otherwise get kernels that are many times slower.
+add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -27,6 +30,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 add_subdirectory(lib)
 add_subdirectory(src)
+
+if(CMAKE_UNITY_BUILD)
+  include(lib/unity.cmake)
+endif()
+if(KVSIFT_INSTALL)
+  include(src/install/install.cmake)
+endif()
 
 if(KVSIFT_BUILD_TESTS)
   enable_testing()

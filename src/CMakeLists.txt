@@ -11,13 +11,7 @@ set_target_properties(kvsift PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
-if(SKBUILD)
-  # A wheel cannot hold the symbolic links of a versioned library.
-  set_target_properties(kvsift PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS kvsift LIBRARY DESTINATION kvsift)
-else()
+if(NOT SKBUILD)  # A wheel cannot hold the symbolic links of a versioned library.
   set_target_properties(kvsift PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-  install(TARGETS kvsift)
-  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kvsift TYPE INCLUDE)
 endif()
