@@ -7,6 +7,7 @@
 
 #include "backend/arguments.h"
 #include "backend/dispatch.h"
+#include "backend/entry_arguments.h"
 #include "backend/linear_arguments.h"
 #include "backend/sparse_args.h"
 #include "backend/transfer.h"
@@ -111,6 +112,11 @@ class Backend {
   virtual Status Gemv(const GemvArgs& args, Stream stream) = 0;
   // Refuses an id that names no adapter, or skips its row as the checks above would.
   virtual Status Lora(const LoraArgs& args, Stream stream) = 0;
+
+  virtual Status ScoreEntries(const IndexerArgs& args, Stream stream) = 0;
+  virtual Status Compress(const CompressArgs& args, Stream stream) = 0;
+  virtual Status AttendLatent(const LatentArgs& args, Stream stream) = 0;
+  virtual Status TransformVectors(const TransformArgs& args, Stream stream) = 0;
 };
 
 }  // namespace kvs

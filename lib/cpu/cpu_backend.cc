@@ -8,6 +8,7 @@
 #include "cpu/attention.h"
 #include "cpu/caller_attention.h"
 #include "cpu/checks.h"
+#include "cpu/entries.h"
 #include "cpu/linear.h"
 #include "cpu/mask_checks.h"
 #include "cpu/merge.h"
@@ -211,6 +212,23 @@ class CpuBackend final : public Backend {
   }
 
   Status Lora(const LoraArgs& args, Stream) override { return cpu::Lora(machine(), args); }
+
+  Status ScoreEntries(const IndexerArgs& args, Stream) override {
+    return cpu::ScoreEntries(machine(), args);
+  }
+
+  Status Compress(const CompressArgs& args, Stream) override {
+    return cpu::Compress(machine(), args);
+  }
+
+  Status AttendLatent(const LatentArgs& args, Stream) override {
+    return cpu::AttendLatent(machine(), args);
+  }
+
+  Status TransformVectors(const TransformArgs& args, Stream) override {
+    cpu::TransformVectors(machine(), args);
+    return OkStatus();
+  }
 
  private:
   Machine machine() { return {*set_.kernels, executor_}; }

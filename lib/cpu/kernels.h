@@ -5,6 +5,7 @@
 #include <span>
 
 #include "cpu/buffers.h"
+#include "cpu/entry_buffers.h"
 
 namespace kvs::cpu {
 
@@ -111,6 +112,17 @@ struct Kernels {
 
   // Adds scale * panel x to y for each of their rows. y's are padded to a multiple of kMaxLanes.
   void (*add_products)(const MatrixPanel& panel, FloatRows x, float scale, FloatRows y);
+
+  // Decodes an entry of any format. FibQuant stays rotated, and needs CpuCodec::kExpandSlack.
+  void (*expand_entry)(const CpuCodec& codec, EntryRef entry, float* values);
+  // Each channel's mean over the rows, weighted by the softmax of its logits. Up to whole vectors.
+  void (*pool_rows)(FloatRows values, FloatRows logits, int64_t dim, float* pooled);
+  // Adds one head to an indexer's query. `values` are rotated as the entries are, and padded with
+  // 0.
+  void (*code_head)(const IndexerShape& shape, const float* values, float weight, int64_t head,
+                    IndexerQuery& query, const IndexerBuffers& buffers);
+  void (*score_entries)(const IndexerShape& shape, std::span<const EntryRef> entries,
+                        std::span<const IndexerRow> rows, const IndexerBuffers& buffers);
 };
 
 struct InstructionSet {

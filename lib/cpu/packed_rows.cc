@@ -34,14 +34,6 @@ void PackFp4(float* values, int64_t dim, uint8_t* codes, uint8_t* scales) {
   }
 }
 
-void UnpackFp4(const uint8_t* codes, const uint8_t* scales, int64_t dim, float* values) {
-  for (int64_t i = 0; i < dim; i += 2) {
-    const float step = FromExponent(scales[i / kFp4Group]) / 2;
-    values[i] = static_cast<float>(kFp4Doubled[codes[i / 2] & 0xF]) * step;
-    values[i + 1] = static_cast<float>(kFp4Doubled[codes[i / 2] >> 4]) * step;
-  }
-}
-
 }  // namespace
 
 void PackRow(const Kernels& kernels, const Codec& codec, float* values, uint8_t* codes,
@@ -58,21 +50,6 @@ void PackRow(const Kernels& kernels, const Codec& codec, float* values, uint8_t*
     *scales++ = NormaliseGroup({values + first, kFp8Group}, Fp8Exponent);
   kernels.narrow(Type::kFp8, values, body, codes);
   kernels.narrow(Type::kBf16, values + body, kLatentTail, codes + body);
-}
-
-void UnpackRow(const Kernels& kernels, const Codec& codec, const uint8_t* codes,
-               const uint8_t* scales, float* values) {
-  const int64_t dim = codec.dim;
-  if (codec.format.encoding == Encoding::kFp4) return UnpackFp4(codes, scales, dim, values);
-  if (codec.format.encoding == Encoding::kFp8Scaled) {
-    kernels.widen(Type::kFp8, codes, dim, values);
-    return ScaleGroup({values, values + dim}, LoadUnaligned<float>(scales));
-  }
-  const int64_t body = dim - kLatentTail;
-  kernels.widen(Type::kFp8, codes, body, values);
-  kernels.widen(Type::kBf16, codes + body, kLatentTail, values + body);
-  for (int64_t first = 0; first < body; first += kFp8Group)
-    ScaleGroup({values + first, kFp8Group}, FromExponent(*scales++));
 }
 
 }  // namespace kvs::cpu

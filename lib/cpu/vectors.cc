@@ -43,7 +43,8 @@ void DecodeRows(const Kernels& kernels, const CpuCodec& cpu_codec, CodeRows in, 
     if (codec.format.fib()) {
       cpu_codec.ExpandRow(buffers.bytes, rows.Row(row));
     } else if (codec.format.packed()) {
-      UnpackRow(kernels, codec, buffers.bytes, in.scales + row * in.scale_stride, rows.Row(row));
+      kernels.expand_entry(cpu_codec, {buffers.bytes, in.scales + row * in.scale_stride},
+                           rows.Row(row));
     } else {
       kernels.widen(codec.format.type(), buffers.bytes, codec.dim, rows.Row(row));
     }

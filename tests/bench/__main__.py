@@ -18,6 +18,7 @@ from tests.bench.sections import (
     formats,
     growth,
     index,
+    indexer,
     memory,
     prefill,
     surface,
@@ -34,10 +35,11 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     "split": formats.run_split,
     "prefill": prefill.run,
     **surface.PARTS,
+    **indexer.PARTS,
     "codec": codec.run,
     "memory": memory.run,
 }
-GROUPS = {"surface": list(surface.PARTS)}
+GROUPS = {"indexer": list(indexer.PARTS), "surface": list(surface.PARTS)}
 BUILD_DIR = Path(__file__).resolve().parents[2] / "build" / "bench"
 
 

@@ -124,6 +124,18 @@ class FencedBackend final : public Backend {
   Status Lora(const LoraArgs& args, Stream stream) override {
     return Run(&Backend::Lora, args, stream);
   }
+  Status ScoreEntries(const IndexerArgs& args, Stream stream) override {
+    return Run(&Backend::ScoreEntries, args, stream);
+  }
+  Status Compress(const CompressArgs& args, Stream stream) override {
+    return Run(&Backend::Compress, args, stream);
+  }
+  Status AttendLatent(const LatentArgs& args, Stream stream) override {
+    return Run(&Backend::AttendLatent, args, stream);
+  }
+  Status TransformVectors(const TransformArgs& args, Stream stream) override {
+    return Run(&Backend::TransformVectors, args, stream);
+  }
 
  private:
   class Memory;

@@ -6,10 +6,14 @@ Import kvsift.transformers to run a Hugging Face model on it.
 from kvsift._attention import attention, paged_attention
 from kvsift._cache import Cache, Usage
 from kvsift._codec import Codec
+from kvsift._compress import Transform, compress
 from kvsift._context import Context, default_context, instruction_sets
 from kvsift._device import Device, Support
+from kvsift._entry_pages import EntryPages
 from kvsift._errors import Code, Error
 from kvsift._index import Entries, Index
+from kvsift._indexer import indexer_scores, indexer_top_k
+from kvsift._latent import latent_attention
 from kvsift._layer import DEFAULT_INDEX_FORMAT, Layer, LayerInfo
 from kvsift._library import LIBRARY_PATH, PAGE_TOKENS, VERSION
 from kvsift._linear import gemv, lora
@@ -34,6 +38,7 @@ __all__ = [
     "Context",
     "Device",
     "Entries",
+    "EntryPages",
     "Error",
     "Index",
     "Layer",
@@ -45,11 +50,16 @@ __all__ = [
     "Run",
     "Sequence",
     "Support",
+    "Transform",
     "Usage",
     "attention",
+    "compress",
     "default_context",
     "gemv",
+    "indexer_scores",
+    "indexer_top_k",
     "instruction_sets",
+    "latent_attention",
     "lora",
     "merge_states",
     "paged_attention",

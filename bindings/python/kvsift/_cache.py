@@ -10,6 +10,7 @@ from kvsift._arguments import Integers
 from kvsift._arrays import Array
 from kvsift._batch import Batch
 from kvsift._context import Context, require_own, resolve
+from kvsift._entry_calls import CacheEntryCalls
 from kvsift._errors import Error
 from kvsift._handle import Handle, create
 from kvsift._layer import Layer, describe, read_info
@@ -34,7 +35,7 @@ class Usage:
     sequences: int
 
 
-class Cache(Handle):
+class Cache(CacheEntryCalls, Handle):
     """A pool of pages that the layers and sequences of one model share.
 
     Args:

@@ -205,6 +205,46 @@ kvs_error* kvs_codec_decode(const kvs_codec* codec, const kvs_tensor* records,
     const kvs_tensor* vectors, void* stream);
 kvs_error* kvs_codec_rotate(const kvs_codec* codec, const kvs_tensor* vectors,
     int32_t inverse, const kvs_tensor* rotated, void* stream);
+typedef struct kvs_entry_pages {
+    uint64_t struct_size;
+    const kvs_tensor* pages;
+    const kvs_tensor* page_table;
+    const kvs_codec* codec;
+    const kvs_tensor* scales;
+} kvs_entry_pages;
+enum kvs_transform_flag {
+    KVS_TRANSFORM_NORM = 1,
+    KVS_TRANSFORM_HADAMARD = 2
+};
+typedef struct kvs_transform {
+    uint64_t struct_size;
+    uint64_t flags;
+    const kvs_tensor* norm_weights;
+    const kvs_tensor* frequencies;
+    const char* snap;
+    double epsilon;
+} kvs_transform;
+kvs_error* kvs_transform_vectors(kvs_context* context, const kvs_tensor* vectors,
+    const kvs_tensor* positions,
+    const kvs_transform* transform, const kvs_tensor* output,
+    void* stream);
+kvs_error* kvs_batch_compress(kvs_sequence* const* sequences, int64_t count,
+    const int64_t* offsets, int64_t layer,
+    const kvs_tensor* values, const kvs_tensor* gates,
+    const kvs_tensor* bias, const kvs_transform* transform,
+    void* stream);
+typedef struct kvs_open_windows {
+    uint64_t struct_size;
+    int64_t ratio;
+    const kvs_tensor* state;
+    const kvs_tensor* state_ids;
+    const kvs_tensor* lengths;
+} kvs_open_windows;
+kvs_error* kvs_compress(kvs_context* context, const kvs_entry_pages* entries,
+    const kvs_open_windows* open, const kvs_tensor* row_offsets,
+    const kvs_tensor* values, const kvs_tensor* gates,
+    const kvs_tensor* bias, const kvs_transform* transform,
+    void* stream);
 typedef struct kvs_index kvs_index;
 typedef struct kvs_query kvs_query;
 enum kvs_index_flag {
@@ -324,6 +364,32 @@ kvs_error* kvs_sequence_load(kvs_cache* cache, const kvs_file* file,
     kvs_sequence** sequence);
 kvs_error* kvs_index_load(kvs_context* context, const kvs_file* file,
     const kvs_load_options* options, void* stream, kvs_index** index);
+enum kvs_indexer_flag {
+    KVS_INDEXER_F32_PRODUCTS = 1
+};
+typedef struct kvs_indexer_rows {
+    uint64_t struct_size;
+    uint64_t flags;
+    const kvs_tensor* queries;
+    const kvs_tensor* weights;
+    const kvs_tensor* cutoff;
+    const kvs_tensor* base;
+} kvs_indexer_rows;
+kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_entry_pages* entries,
+    const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
+    const kvs_tensor* scores, void* stream);
+kvs_error* kvs_indexer_top_k(kvs_context* context, const kvs_entry_pages* entries,
+    const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
+    const kvs_tensor* indices, const kvs_tensor* scores,
+    void* stream);
+kvs_error* kvs_batch_indexer_scores(kvs_sequence* const* sequences, int64_t count,
+    const int64_t* offsets, int64_t layer,
+    const kvs_indexer_rows* rows, const kvs_tensor* scores,
+    void* stream);
+kvs_error* kvs_batch_indexer_top_k(kvs_sequence* const* sequences, int64_t count,
+    const int64_t* offsets, int64_t layer,
+    const kvs_indexer_rows* rows, const kvs_tensor* indices,
+    const kvs_tensor* scores, void* stream);
 #define KVS_SEALED_PAGE -2147483648
 typedef struct kvs_page_format kvs_page_format;
 typedef struct kvs_page_format_options {
@@ -400,6 +466,32 @@ kvs_error* kvs_attention_sparse(kvs_context* context, const kvs_tensor* queries,
     const kvs_tensor* offsets, const kvs_keys* keys,
     const kvs_attend_options* options,
     const kvs_sparse_options* sparse, const kvs_tensor* output,
+    void* stream);
+typedef struct kvs_latent_options {
+    uint64_t struct_size;
+    const kvs_tensor* indices;
+    const kvs_tensor* sinks;
+    const kvs_tensor* frequencies;
+    const kvs_tensor* lse;
+    double scale;
+} kvs_latent_options;
+kvs_error* kvs_batch_latent_attention(kvs_sequence* const* sequences, int64_t count,
+    const int64_t* offsets, int64_t window_layer,
+    int64_t entry_layer, const kvs_tensor* queries,
+    const kvs_tensor* latents,
+    const kvs_latent_options* options,
+    const kvs_tensor* output, void* stream);
+typedef struct kvs_latent_keys {
+    uint64_t struct_size;
+    const kvs_entry_pages* latents;
+    int64_t window;
+    const kvs_tensor* positions;
+    const kvs_entry_pages* entries;
+    const kvs_tensor* cutoff;
+} kvs_latent_keys;
+kvs_error* kvs_latent_attention(kvs_context* context, const kvs_latent_keys* keys,
+    const kvs_tensor* row_offsets, const kvs_tensor* queries,
+    const kvs_latent_options* options, const kvs_tensor* output,
     void* stream);
 #define KVS_MAX_RANK 512
 #define KVS_NO_ADAPTER -1

@@ -1,6 +1,8 @@
 """The tokens of one request."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from kvsift import _arguments
 from kvsift._arrays import Array, Tensor, allocate
 from kvsift._batch import Batch
 from kvsift._context import Context, require_own
+from kvsift._entry_calls import SequenceEntryCalls
 from kvsift._errors import Code, Error
 from kvsift._handle import Handle, create
 from kvsift._index import Index
@@ -22,7 +25,7 @@ if TYPE_CHECKING:
     from kvsift._cache import Cache
 
 
-class Sequence(Handle):
+class Sequence(SequenceEntryCalls, Handle):
     """The keys and values of one request, in every layer. Cache.sequence() makes one.
 
     Calls on one sequence take turns; calls on different sequences run at once.
@@ -176,6 +179,12 @@ class Sequence(Handle):
             )
             check(lib.kvs_sequence_read(pointer, layer, start, keys.pointer, values.pointer, NULL))
         return keys.array, values.array
+
+    @contextlib.contextmanager
+    def _locked(self, context: Context | None) -> Iterator[Batch]:
+        with self._lock:
+            self._open(context)
+            yield self._alone
 
     def _open(self, context: Context | None) -> CData:
         if context is not None:

@@ -30,6 +30,12 @@ int64_t Walk(const float* weights, int64_t count, float factor, uint32_t start, 
 void FoldMaxima(const float* scores, int64_t count, float* maxima);
 int64_t FindAtLeast(const float* scores, int64_t count, float threshold, int32_t* found);
 void AddProducts(const MatrixPanel& panel, FloatRows x, float scale, FloatRows y);
+void ExpandEntry(const CpuCodec& codec, EntryRef entry, float* values);
+void PoolRows(FloatRows values, FloatRows logits, int64_t dim, float* pooled);
+void CodeHead(const IndexerShape& shape, const float* values, float weight, int64_t head,
+              IndexerQuery& query, const IndexerBuffers& buffers);
+void ScoreEntries(const IndexerShape& shape, std::span<const EntryRef> entries,
+                  std::span<const IndexerRow> rows, const IndexerBuffers& buffers);
 
 }  // namespace kvs::cpu::KVS_ISA
 HWY_AFTER_NAMESPACE();

@@ -22,6 +22,10 @@ const Kernels kKernels{
     .fold_maxima = FoldMaxima,
     .find_at_least = FindAtLeast,
     .add_products = AddProducts,
+    .expand_entry = ExpandEntry,
+    .pool_rows = PoolRows,
+    .code_head = CodeHead,
+    .score_entries = ScoreEntries,
 };
 
 }  // namespace kvs::cpu::KVS_ISA

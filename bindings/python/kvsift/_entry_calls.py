@@ -1,0 +1,198 @@
+"""The methods of Sequence and Cache that work on entry layers."""
+
+import abc
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+from kvsift._arguments import Integers
+from kvsift._arrays import Array
+from kvsift._batch import Batch
+from kvsift._compress import Transform, compress_batch
+from kvsift._context import Context
+from kvsift._indexer import IndexerRows
+from kvsift._latent import LatentRows
+from kvsift._library import lib
+
+if TYPE_CHECKING:
+    from kvsift._cache import Sequences
+
+
+class SequenceEntryCalls(abc.ABC):
+    @abc.abstractmethod
+    def _locked(self, context: Context | None) -> contextlib.AbstractContextManager[Batch]: ...
+
+    def compress(
+        self,
+        layer: int,
+        values: Array,
+        gates: Array,
+        *,
+        bias: Array | None = None,
+        transform: Transform | None = None,
+        context: Context | None = None,
+    ) -> None:
+        """Gives tokens to a layer of ratio 4 or 128, and stores an entry for each closed window.
+
+        Each channel of an entry is a mean of `values`, weighted by the softmax of `gates + bias`.
+        At ratio 4 it pools the upper half of its own tokens and the lower half of the four before.
+
+        Args:
+            values, gates: `[tokens, width]` floats; width is head_dim, or twice that at ratio 4.
+            bias: `[ratio, width]` floats, by a token's place in its window.
+            transform: Applied to each mean, at the position of its window's first token.
+        """
+        with self._locked(context) as batch:
+            compress_batch(batch, layer, values, gates, bias, transform, None)
+
+    def indexer_scores(
+        self,
+        layer: int,
+        q: Array,
+        weights: Array,
+        num_candidates: int,
+        *,
+        base: Array | None = None,
+        cutoff: Array | None = None,
+        exact: bool = False,
+        context: Context | None = None,
+    ) -> Array:
+        """kvsift.indexer_scores() over a layer. By default the rows are its last tokens'."""
+        rows = IndexerRows(q, weights, base, cutoff, exact)
+        with self._locked(context) as batch:
+            source = rows.in_cache(batch, layer, None)
+            return rows.scores(lib.kvs_batch_indexer_scores, source, num_candidates)
+
+    def indexer_top_k(
+        self,
+        layer: int,
+        q: Array,
+        weights: Array,
+        k: int,
+        *,
+        cutoff: Array | None = None,
+        exact: bool = False,
+        context: Context | None = None,
+    ) -> tuple[Array, Array]:
+        """kvsift.indexer_top_k() over a layer. By default the rows are its last tokens'."""
+        rows = IndexerRows(q, weights, None, cutoff, exact)
+        with self._locked(context) as batch:
+            return rows.top_k(lib.kvs_batch_indexer_top_k, rows.in_cache(batch, layer, None), k)
+
+    def latent_attention(
+        self,
+        q: Array,
+        latents: Array | None = None,
+        *,
+        window_layer: int | None = None,
+        entry_layer: int | None = None,
+        indices: Array | None = None,
+        sinks: Array | None = None,
+        frequencies: Array | None = None,
+        scale: float | None = None,
+        return_lse: bool = False,
+        context: Context | None = None,
+    ) -> Any:
+        """Attends to a sliding window of latents and to entries. A key is its own value.
+
+        Args:
+            q: `[tokens, heads, head_dim]`, for the sequence's last tokens.
+            latents: `[tokens, head_dim]` to append to `window_layer`; None if they have been.
+            window_layer: An entry layer of ratio 1.
+            entry_layer: An entry layer that has been given these tokens already.
+            indices: `[tokens, k]` entry numbers, with -1 as padding. By default the row at position
+                p takes all the `(p + 1) // ratio` entries that it sees.
+            sinks: `[heads]` logits, each of which joins its head's denominator.
+            frequencies: Undoes the output's RoPE; see Transform.
+            scale: Multiplies each score; 1 / sqrt(head_dim) by default.
+            return_lse: Also returns the `[tokens, heads]` float32 natural log-sum-exp.
+
+        Returns:
+            `[tokens, heads, value_dim]` of q's kind and type, or that and the log-sum-exp.
+        """
+        rows = LatentRows(q, indices, sinks, frequencies, scale, return_lse)
+        with self._locked(context) as batch:
+            return rows.in_cache(batch, window_layer, entry_layer, latents, None)
+
+
+class CacheEntryCalls(abc.ABC):
+    """In each of these, rows `offsets[i]:offsets[i + 1]` belong to sequence i."""
+
+    @abc.abstractmethod
+    def _locked(
+        self, sequences: "Sequences", context: Context | None
+    ) -> contextlib.AbstractContextManager[Batch]: ...
+
+    def compress(
+        self,
+        sequences: "Sequences",
+        layer: int,
+        values: Array,
+        gates: Array,
+        *,
+        offsets: Integers | None = None,
+        bias: Array | None = None,
+        transform: Transform | None = None,
+        context: Context | None = None,
+    ) -> None:
+        """Sequence.compress() for a ragged batch. It changes every sequence, or none."""
+        with self._locked(sequences, context) as batch:
+            compress_batch(batch, layer, values, gates, bias, transform, offsets)
+
+    def indexer_scores(
+        self,
+        sequences: "Sequences",
+        layer: int,
+        q: Array,
+        weights: Array,
+        num_candidates: int,
+        *,
+        offsets: Integers | None = None,
+        base: Array | None = None,
+        cutoff: Array | None = None,
+        exact: bool = False,
+        context: Context | None = None,
+    ) -> Array:
+        """Sequence.indexer_scores() for a ragged batch."""
+        rows = IndexerRows(q, weights, base, cutoff, exact)
+        with self._locked(sequences, context) as batch:
+            source = rows.in_cache(batch, layer, offsets)
+            return rows.scores(lib.kvs_batch_indexer_scores, source, num_candidates)
+
+    def indexer_top_k(
+        self,
+        sequences: "Sequences",
+        layer: int,
+        q: Array,
+        weights: Array,
+        k: int,
+        *,
+        offsets: Integers | None = None,
+        cutoff: Array | None = None,
+        exact: bool = False,
+        context: Context | None = None,
+    ) -> tuple[Array, Array]:
+        """Sequence.indexer_top_k() for a ragged batch."""
+        rows = IndexerRows(q, weights, None, cutoff, exact)
+        with self._locked(sequences, context) as batch:
+            return rows.top_k(lib.kvs_batch_indexer_top_k, rows.in_cache(batch, layer, offsets), k)
+
+    def latent_attention(
+        self,
+        sequences: "Sequences",
+        q: Array,
+        latents: Array | None = None,
+        *,
+        offsets: Integers | None = None,
+        window_layer: int | None = None,
+        entry_layer: int | None = None,
+        indices: Array | None = None,
+        sinks: Array | None = None,
+        frequencies: Array | None = None,
+        scale: float | None = None,
+        return_lse: bool = False,
+        context: Context | None = None,
+    ) -> Any:
+        """Sequence.latent_attention() for a ragged batch."""
+        rows = LatentRows(q, indices, sinks, frequencies, scale, return_lse)
+        with self._locked(sequences, context) as batch:
+            return rows.in_cache(batch, window_layer, entry_layer, latents, offsets)

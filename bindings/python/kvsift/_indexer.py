@@ -1,0 +1,127 @@
+"""The lightning indexer of DeepSeek-V3.2 and V4."""
+
+from collections.abc import Callable
+
+from kvsift import _arguments
+from kvsift._arrays import Array, borrow
+from kvsift._batch import Batch
+from kvsift._codec import Codec
+from kvsift._context import Context, resolve
+from kvsift._entry_pages import EntryPages, Loans, shape_of
+from kvsift._layer import index_of
+from kvsift._library import NULL, CData, check, lib, new_struct
+
+
+class IndexerRows:
+    """A call's queries, and its outputs. `source` is the C call's arguments before the rows."""
+
+    def __init__(
+        self, q: Array, weights: Array, base: Array | None, cutoff: Array | None, exact: object
+    ) -> None:
+        self._like = q
+        self._loans = Loans()
+        self._queries = borrow("q", q)
+        self._count, _, self._dim = shape_of("q", self._queries, "rows", "heads", "dim")
+        self._rows = new_struct("kvs_indexer_rows*")
+        self._rows.queries = self._queries.pointer
+        self._rows.weights = self._loans.floats("weights", weights)
+        self._rows.base = self._loans.integers("base", base)
+        self._rows.cutoff = self._loans.integers("cutoff", cutoff)
+        if _arguments.boolean("exact", exact):
+            self._rows.flags = lib.KVS_INDEXER_F32_PRODUCTS
+
+    def in_pages(
+        self, entries: EntryPages, row_offsets: Array | None, context: Context | None
+    ) -> tuple[CData, ...]:
+        context = resolve(context)
+        return (
+            context._pointer(),
+            self._loans.entry_pages("entries", entries, self._dim, context),
+            self._loans.integers("row_offsets", row_offsets),
+        )
+
+    @staticmethod
+    def in_cache(batch: Batch, layer: int, offsets: object) -> tuple[CData, ...]:
+        rows = batch.offsets("offsets", offsets)
+        return batch.sequences, batch.size, rows, index_of(batch.layers, layer)
+
+    def scores(self, call: Callable[..., CData], source: tuple[CData, ...], columns: int) -> Array:
+        shape = self._count, _arguments.integer("num_candidates", columns, 0)
+        scores = self._queries.empty(shape, "float32")
+        check(call(*source, self._rows, scores.pointer, NULL))
+        return scores.result(self._like)
+
+    def top_k(
+        self, call: Callable[..., CData], source: tuple[CData, ...], k: int
+    ) -> tuple[Array, Array]:
+        shape = self._count, _arguments.integer("k", k, 0)
+        indices, scores = self._queries.empty(shape, "int32"), self._queries.empty(shape, "float32")
+        check(call(*source, self._rows, indices.pointer, scores.pointer, NULL))
+        return indices.result(self._like), scores.result(self._like)
+
+
+def indexer_scores(
+    q: Array,
+    weights: Array,
+    row_offsets: Array | None,
+    base: Array,
+    cutoff: Array,
+    pages: Array,
+    page_table: Array,
+    num_candidates: int,
+    *,
+    format: str | Codec | None = None,
+    scales: Array | None = None,
+    exact: bool = False,
+    context: Context | None = None,
+) -> Array:
+    """Scores entries as the sum over heads h of `weights[t, h] * relu(q[t, h] . entry)`.
+
+    With `cap = num_candidates // 2`, column c below cap is entry c, and is live if c is below
+    `base`. Column `cap + c` is entry `base + c`, and is live if that is below `cutoff`. Dead
+    columns get 0, which a live score can be below: indexer_top_k() ranks only live ones.
+
+    Args:
+        q: `[rows, heads, dim]` floats.
+        weights: `[rows, heads]` floats, with any scale folded in.
+        row_offsets: Rows `row_offsets[i]:row_offsets[i + 1]` belong to request i.
+        base: `[requests]`: the entries closed before this chunk.
+        cutoff: `[rows]`: a row sees the entries below this.
+        pages, page_table, format, scales: As in EntryPages.
+        num_candidates: The number of columns, which is even.
+        exact: Multiplies in float32. Otherwise only float32 pages are, and other formats run in
+            16-bit integers, which moves a score by about 1e-4 of a typical one.
+
+    Returns:
+        `[rows, num_candidates]` float32.
+    """
+    rows = IndexerRows(q, weights, base, cutoff, exact)
+    source = rows.in_pages(EntryPages(pages, page_table, format, scales), row_offsets, context)
+    return rows.scores(lib.kvs_indexer_scores, source, num_candidates)
+
+
+def indexer_top_k(
+    q: Array,
+    weights: Array,
+    row_offsets: Array | None,
+    cutoff: Array,
+    pages: Array,
+    page_table: Array,
+    k: int,
+    *,
+    format: str | Codec | None = None,
+    scales: Array | None = None,
+    exact: bool = False,
+    context: Context | None = None,
+) -> tuple[Array, Array]:
+    """Finds each row's k best entries below its cutoff, without storing all the scores.
+
+    The arguments are those of indexer_scores(). Ties go to the lower entry.
+
+    Returns:
+        `[rows, k]` int32 entry numbers, best first, and their float32 scores. Places that a row
+        cannot fill get -1 and minus infinity.
+    """
+    rows = IndexerRows(q, weights, None, cutoff, exact)
+    source = rows.in_pages(EntryPages(pages, page_table, format, scales), row_offsets, context)
+    return rows.top_k(lib.kvs_indexer_top_k, source, k)

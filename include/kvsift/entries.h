@@ -1,0 +1,134 @@
+/**
+ * @file
+ * @brief Entries: the single-head vectors that DeepSeek's indexer scores and its attention reads.
+ *
+ * They live in a cache's entry layers (kvs_layer::ratio), which the `kvs_batch_` calls take, or in
+ * the caller's own pages. A call on the caller's pages takes `row_offsets`: `[requests + 1]`
+ * integers that start at 0, never decrease and end at the number of rows. With one request they may
+ * be null. "Integers" means int32 or int64, in the device's memory.
+ */
+#ifndef KVSIFT_ENTRIES_H_
+#define KVSIFT_ENTRIES_H_
+
+#include "kvsift/codec.h"
+#include "kvsift/sequence.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The caller's entries. Entry e of request i is slot `e % slots` of `page_table[i, e / slots]`. */
+typedef struct kvs_entry_pages {
+  uint64_t struct_size; /**< `sizeof(kvs_entry_pages)`. */
+  /** `[pages, slots, dim]` floats, with `dim` at most 1,024. With a codec, uint8 or fp8: its
+   * records, or only their codes if `scales` is given. Slots that a call does not need may hold
+   * anything. */
+  const kvs_tensor* pages;
+  /** `[requests, width]` integers. Ids that a call does not need may be anything. */
+  const kvs_tensor* page_table;
+  /** A packed or FibQuant codec of the same context, or null. */
+  const kvs_codec* codec;
+  /** The rest of each record, if it is kept apart: `[pages, slots, bytes]` uint8, or for
+   * "fp8_scaled" `[pages, slots]` f32. Or null. */
+  const kvs_tensor* scales;
+} kvs_entry_pages;
+
+/** Bits of kvs_transform::flags. */
+enum kvs_transform_flag {
+  KVS_TRANSFORM_NORM = 1,    /**< Divide by the root mean square. `norm_weights` implies this. */
+  KVS_TRANSFORM_HADAMARD = 2 /**< Multiply by Sylvester's matrix over the root of its size. */
+};
+
+/** What is done to a vector, in this order: RMS norm, RoPE, Hadamard, snapping. Each is optional.
+ */
+typedef struct kvs_transform {
+  uint64_t struct_size;           /**< `sizeof(kvs_transform)`. */
+  uint64_t flags;                 /**< #kvs_transform_flag bits. */
+  const kvs_tensor* norm_weights; /**< `[dim]` floats that multiply the normed vector, or null. */
+  /** `[n]` f32, or null. At position p, pair i of adjacent channels among the last 2n is turned by
+   * `p * frequencies[i]` radians. */
+  const kvs_tensor* frequencies;
+  /** A packed format (see codec.h) whose values the result is rounded to, or null. */
+  const char* snap;
+  double epsilon; /**< Added to the mean square; 1e-6 by default. */
+} kvs_transform;
+
+/**
+ * Transforms queries or latents.
+ * @param context The device.
+ * @param vectors `[rows, heads, dim]` finite floats, with `dim` at most 1,024.
+ * @param positions `[rows]` integers, which may be negative. Null without frequencies.
+ * @param transform What to do.
+ * @param output Output: the same shape, in floats.
+ * @param stream The device's stream, or null.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ */
+KVS_API kvs_error* kvs_transform_vectors(kvs_context* context, const kvs_tensor* vectors,
+                                         const kvs_tensor* positions,
+                                         const kvs_transform* transform, const kvs_tensor* output,
+                                         void* stream);
+
+/**
+ * Gives tokens to a layer of ratio 4 or 128, and stores an entry for each window that they close.
+ * It changes every sequence or none, and the stored bytes do not depend on the chunking.
+ *
+ * Each channel of entry e is a mean of `values`, weighted by the softmax of `gates + bias`. At
+ * ratio 128 it pools tokens `[128 e, 128 e + 128)`, and `width` is the entries' size. At ratio 4
+ * `width` is twice that: it pools the upper half of tokens `[4 e, 4 e + 4)` and the lower half of
+ * the four before. The mean is then transformed at position `e * ratio`.
+ *
+ * @param sequences The batch (see sequence.h).
+ * @param count Its size.
+ * @param offsets Each sequence's rows.
+ * @param layer Counts from 0; not a shared layer.
+ * @param values `[rows, width]` finite floats.
+ * @param gates `[rows, width]` finite floats.
+ * @param bias `[ratio, width]` finite floats, by a token's place in its window; or null.
+ * @param transform What follows pooling, or null. Storing in a packed format snaps by itself.
+ * @param stream The device's stream, or null.
+ * @return Null, or an error of kvs_batch_append().
+ */
+KVS_API kvs_error* kvs_batch_compress(kvs_sequence* const* sequences, int64_t count,
+                                      const int64_t* offsets, int64_t layer,
+                                      const kvs_tensor* values, const kvs_tensor* gates,
+                                      const kvs_tensor* bias, const kvs_transform* transform,
+                                      void* stream);
+
+/** The caller's memory for the windows that kvs_compress() leaves open. */
+typedef struct kvs_open_windows {
+  uint64_t struct_size; /**< `sizeof(kvs_open_windows)`. */
+  int64_t ratio;        /**< 4 or 128. */
+  /** Input and output: `[states, ring, 2 * width]` f32. Token p's values, then its gates, are kept
+   * in row `p % ring`. `ring` is at least 8 at ratio 4 and 128 at ratio 128; each row beyond that
+   * lets one more token be taken back. */
+  const kvs_tensor* state;
+  /** `[requests]` different integers that choose each one's state; or null for 0, 1, 2 and on. */
+  const kvs_tensor* state_ids;
+  const kvs_tensor* lengths; /**< `[requests]` integers: the tokens before these rows. */
+} kvs_open_windows;
+
+/**
+ * kvs_batch_compress() into the caller's pages. Entries too large for f16 pages saturate.
+ * @param context The device.
+ * @param entries Output: where the entries go.
+ * @param open The ratio and the open windows.
+ * @param row_offsets Each request's rows.
+ * @param values `[rows, width]` finite floats.
+ * @param gates `[rows, width]` finite floats.
+ * @param bias `[ratio, width]` finite floats, or null.
+ * @param transform What follows pooling, or null.
+ * @param stream The device's stream, or null.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a bad page or state id or an entry
+ *     beyond the page table.
+ */
+KVS_API kvs_error* kvs_compress(kvs_context* context, const kvs_entry_pages* entries,
+                                const kvs_open_windows* open, const kvs_tensor* row_offsets,
+                                const kvs_tensor* values, const kvs_tensor* gates,
+                                const kvs_tensor* bias, const kvs_transform* transform,
+                                void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_ENTRIES_H_ */

@@ -1,0 +1,113 @@
+/**
+ * @file
+ * @brief The lightning indexer of DeepSeek-V3.2 and V4.
+ *
+ * Row t scores an entry as the sum over heads h of `weights[t, h] * relu(queries[t, h] . entry)`,
+ * so the scores of shares of the heads add up. A score does not depend on the batch or the threads.
+ *
+ * f32 entries are multiplied in f32. Otherwise both sides are rounded to 16-bit integers, which
+ * moves a score by about 1e-4 of a typical one. With "fp4" entries and queries that were snapped to
+ * FP4 (kvs_transform::snap), the products run in bytes, which is exact and faster.
+ */
+#ifndef KVSIFT_INDEXER_H_
+#define KVSIFT_INDEXER_H_
+
+#include "kvsift/entries.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** Bits of kvs_indexer_rows::flags. */
+enum kvs_indexer_flag {
+  KVS_INDEXER_F32_PRODUCTS = 1 /**< Multiply in f32, whatever the entries' format. */
+};
+
+/**
+ * The rows to score for. On a cache, `base` and `cutoff` may be null: the rows are then those of
+ * the layer's last tokens, and the row at position p sees `(p + 1) / ratio` entries.
+ */
+typedef struct kvs_indexer_rows {
+  uint64_t struct_size;      /**< `sizeof(kvs_indexer_rows)`. */
+  uint64_t flags;            /**< #kvs_indexer_flag bits. */
+  const kvs_tensor* queries; /**< `[rows, heads, dim]` finite floats. */
+  const kvs_tensor* weights; /**< `[rows, heads]` finite floats, with any scale folded in. */
+  const kvs_tensor* cutoff;  /**< `[rows]` integers: a row sees the entries below this. */
+  /** `[requests]` integers: the entries closed before this chunk. Top-k does not read it. */
+  const kvs_tensor* base;
+} kvs_indexer_rows;
+
+/**
+ * Scores the caller's entries. With `cap` half the number of columns, column c below `cap` is entry
+ * c, and is live if c is below `base`. Column `cap + c` is entry `base + c`, and is live if that is
+ * below `cutoff`. Dead columns get 0, which a live score can be below.
+ * @param context The device.
+ * @param entries The entries.
+ * @param row_offsets Each request's rows (see entries.h).
+ * @param rows The queries.
+ * @param scores Output: `[rows, columns]` floats, with an even number of columns.
+ * @param stream The device's stream, or null.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a bad page id, or a base or cutoff
+ *     beyond the entries or the columns.
+ */
+KVS_API kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_entry_pages* entries,
+                                      const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
+                                      const kvs_tensor* scores, void* stream);
+
+/**
+ * Finds each row's k best entries below its cutoff, best first, without storing all the scores.
+ * Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and
+ * minus infinity.
+ * @param context The device.
+ * @param entries The entries.
+ * @param row_offsets Each request's rows (see entries.h).
+ * @param rows The queries.
+ * @param indices Output: `[rows, k]` integers.
+ * @param scores Output: `[rows, k]` f32, or null.
+ * @param stream The device's stream, or null.
+ * @return As kvs_indexer_scores().
+ */
+KVS_API kvs_error* kvs_indexer_top_k(kvs_context* context, const kvs_entry_pages* entries,
+                                     const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
+                                     const kvs_tensor* indices, const kvs_tensor* scores,
+                                     void* stream);
+
+/**
+ * kvs_indexer_scores() over a cache.
+ * @param sequences The batch (see sequence.h). A sequence may appear twice.
+ * @param count Its size.
+ * @param offsets Each sequence's rows.
+ * @param layer An entry layer without a window.
+ * @param rows The queries.
+ * @param scores Output: `[rows, columns]` floats, with an even number of columns.
+ * @param stream The device's stream, or null.
+ * @return As kvs_indexer_scores(), or #KVS_FAILED_PRECONDITION if the layer has fewer tokens than
+ *     the rows.
+ */
+KVS_API kvs_error* kvs_batch_indexer_scores(kvs_sequence* const* sequences, int64_t count,
+                                            const int64_t* offsets, int64_t layer,
+                                            const kvs_indexer_rows* rows, const kvs_tensor* scores,
+                                            void* stream);
+
+/**
+ * kvs_indexer_top_k() over a cache.
+ * @param sequences The batch (see sequence.h). A sequence may appear twice.
+ * @param count Its size.
+ * @param offsets Each sequence's rows.
+ * @param layer An entry layer without a window.
+ * @param rows The queries.
+ * @param indices Output: `[rows, k]` integers.
+ * @param scores Output: `[rows, k]` f32, or null.
+ * @param stream The device's stream, or null.
+ * @return As kvs_batch_indexer_scores().
+ */
+KVS_API kvs_error* kvs_batch_indexer_top_k(kvs_sequence* const* sequences, int64_t count,
+                                           const int64_t* offsets, int64_t layer,
+                                           const kvs_indexer_rows* rows, const kvs_tensor* indices,
+                                           const kvs_tensor* scores, void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* KVSIFT_INDEXER_H_ */

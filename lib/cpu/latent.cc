@@ -1,0 +1,182 @@
+// Latent attention. Each row has keys of its own, so its heads are the rows of the attention loop.
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "cpu/entries.h"
+#include "cpu/latent_tiles.h"
+#include "cpu/merge_row.h"
+#include "cpu/transform.h"
+
+namespace kvs::cpu {
+namespace {
+
+constexpr int64_t kMostLatentHeads = 128;  // In one item.
+
+struct LatentBuffers {
+  LatentBuffers(Arena& arena, const LatentArgs& args, int64_t heads)
+      : kernel(arena, heads, static_cast<int>(args.queries.width()),
+               static_cast<int>(args.output.width())),
+        keys(arena, args.queries.width()),
+        rope(arena, args.frequencies) {}
+
+  AttendBuffers kernel;
+  VectorBuffers keys;
+  Rope rope;
+};
+
+// Leaves out the padding at the end of the row's list.
+StatusOr<int64_t> CheckedIndices(const LatentArgs& args, const EntryReader& reader, int64_t row) {
+  int64_t count = 0;
+  const int64_t capacity = reader.capacity();
+  for (int64_t place = 0; place < args.indices.width(); ++place) {
+    const int64_t entry = IntegerAt(args.indices, row, place);
+    if (entry == -1) continue;
+    if (entry < 0 || entry >= capacity) {
+      return OutOfRange("indices[%d, %d] is %d; the entries are [0, %d), and -1 is padding", row,
+                        place, entry, capacity);
+    }
+    KVS_TRY(reader.CheckPages(entry, entry + 1));
+    count = place + 1;
+  }
+  return count;
+}
+
+StatusOr<LatentRow> CheckedLatentRow(const LatentArgs& args, int64_t request, int64_t row) {
+  LatentRow keys{request, row, {}, 0};
+  if (args.latents.given()) {
+    const EntryReader reader(args.latents, request);
+    const int64_t position = IntegerAt(args.positions, row);
+    if (!args.new_records.given()) KVS_TRY(reader.CheckCount(args.positions, row, position, -1));
+    const int64_t count = args.window > 0 ? std::min(args.window, position + 1) : position + 1;
+    keys.window = {position + 1 - count, count};
+    KVS_TRY(reader.CheckPages(keys.window.first, position + 1));
+  }
+  const EntryReader reader(args.entries, request);
+  if (args.indices.given()) {
+    KVS_ASSIGN(keys.entries, CheckedIndices(args, reader, row));
+  } else if (args.cutoff.given()) {
+    keys.entries = IntegerAt(args.cutoff, row);
+    KVS_TRY(reader.CheckCount(args.cutoff, row, keys.entries));
+    KVS_TRY(reader.CheckPages(0, keys.entries));
+  }
+  return keys;
+}
+
+class LatentAttention {
+ public:
+  LatentAttention(Machine machine, const LatentArgs& args)
+      : machine_(machine),
+        args_(args),
+        heads_(args.queries.shape[1]),
+        blocks_(CeilDiv(heads_, kMostLatentHeads)),
+        block_heads_(CeilDiv(heads_, blocks_)),
+        value_dim_(static_cast<int>(args.output.width())) {}
+
+  Status Plan() {
+    KVS_ASSIGN(const std::vector<RowRange> ranges,
+               RequestRows(args_.row_offsets, args_.requests(), args_.queries));
+    int64_t most_keys = 0;
+    for (int64_t request = 0; request < std::ssize(ranges); ++request) {
+      for (int64_t i = 0; i < ranges[request].count; ++i) {
+        KVS_ASSIGN(rows_.emplace_back(),
+                   CheckedLatentRow(args_, request, ranges[request].first + i));
+        most_keys = std::max(most_keys, rows_.back().keys());
+        nanoseconds_ = SaturatingAdd(nanoseconds_,
+                                     (rows_.back().keys() + 16) * (heads_ + 8) * value_dim_ / 16);
+      }
+    }
+    // Keys are split only while rows are too few to keep the threads evenly busy.
+    const int64_t units = std::ssize(rows_) * blocks_;
+    const int64_t workers = machine_.executor.WorkersFor(nanoseconds_);
+    if (units > 0 && units < 4 * workers) {
+      const int64_t wanted =
+          std::min(workers / std::gcd(units, workers), CeilDiv(4 * workers, units));
+      splits_ = std::clamp<int64_t>(most_keys / kTileTokens, 1, wanted);
+    }
+    return OkStatus();
+  }
+
+  void Run() const {
+    const int64_t units = std::ssize(rows_) * blocks_;
+    const int64_t partial_rows = splits_ > 1 ? units * splits_ * block_heads_ : 0;
+    const ScratchStore::Lease lease(machine_.executor.scratch(),
+                                    BytesFor<PartialState>(partial_rows, value_dim_));
+    Arena shared(lease.data());
+    const PartialState partials(shared, partial_rows, value_dim_);
+    std::vector<std::atomic<int64_t>> finished(splits_ > 1 ? units : 0);
+
+    const Workload work{units * splits_, nanoseconds_,
+                        BytesFor<LatentBuffers>(args_, block_heads_)};
+    machine_.executor.ForEach(work, [&](int64_t item, Arena arena) {
+      const int64_t unit = item / splits_;
+      const LatentRow& row = rows_[unit / blocks_];
+      const int64_t first_head = unit % blocks_ * block_heads_;
+      const RowRange heads{first_head, std::min(block_heads_, heads_ - first_head)};
+      const LatentBuffers buffers(arena, args_, heads.count);
+      AttendSplit(row, heads, item % splits_, buffers);
+      if (splits_ == 1) return Finish(row.row, heads, buffers.kernel.state, buffers);
+      const PartialState states = partials.From(unit * splits_ * block_heads_);
+      buffers.kernel.state.CopyTo(states.From(item % splits_ * heads.count), heads.count);
+      if (++finished[unit] == splits_) Finish(row.row, heads, states, buffers);
+    });
+  }
+
+ private:
+  void AttendSplit(const LatentRow& row, RowRange heads, int64_t split,
+                   const LatentBuffers& buffers) const {
+    const auto boundary = [&](int64_t part) {
+      return std::min(CeilDiv(row.keys(), kTileTokens) * part / splits_ * kTileTokens, row.keys());
+    };
+    LatentTiles tiles(machine_.kernels, args_, row, boundary(split), boundary(split + 1),
+                      buffers.keys);
+    for (int64_t i = 0; i < heads.count; ++i) {
+      machine_.kernels.load_query(args_.queries.type, args_.queries.At(row.row, heads.first + i),
+                                  args_.scale * std::numbers::log2e_v<float>,
+                                  buffers.kernel.queries, i);
+      buffers.kernel.visible[i] = {0, kTileTokens};
+    }
+    machine_.kernels.attend(tiles, 0, buffers.kernel);
+  }
+
+  // `states` has the heads of each split in turn.
+  void Finish(int64_t row, RowRange heads, const PartialState& states,
+              const LatentBuffers& buffers) const {
+    if (args_.frequencies.given())
+      buffers.rope.MoveTo(-static_cast<double>(IntegerAt(args_.positions, row)));
+    const std::span merged(buffers.keys.floats, value_dim_);
+    for (int64_t i = 0; i < heads.count; ++i) {
+      const int64_t head = heads.first + i;
+      const float sink =
+          args_.sinks.given() ? LoadUnaligned<float>(args_.sinks.At(head)) : -kInfinity;
+      const float lse = MergeRow(states.From(i), splits_, heads.count, sink, merged);
+      buffers.rope.Apply(merged);
+      machine_.kernels.narrow(args_.output.type, merged.data(), value_dim_,
+                              args_.output.At(row, head));
+      if (args_.lse.given()) StoreUnaligned(lse, args_.lse.At(row, head));
+    }
+  }
+
+  Machine machine_;
+  const LatentArgs& args_;
+  int64_t heads_;
+  int64_t blocks_;  // Of heads.
+  int64_t block_heads_;
+  int value_dim_;
+  std::vector<LatentRow> rows_;
+  int64_t nanoseconds_ = 0;
+  int64_t splits_ = 1;
+};
+
+}  // namespace
+
+Status AttendLatent(Machine machine, const LatentArgs& args) {
+  LatentAttention attention(machine, args);
+  KVS_TRY(attention.Plan());
+  attention.Run();
+  return OkStatus();
+}
+
+}  // namespace kvs::cpu

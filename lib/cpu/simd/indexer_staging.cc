@@ -1,0 +1,242 @@
+#include "cpu/simd/indexer_staging.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "cpu/simd/convert.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+namespace {
+
+constexpr int kLargestDoubledFp4 = 12;
+constexpr int kMostFp4Shift = 2;
+static_assert(kLargestDoubledFp4 << kMostFp4Shift == kLargestFp4Byte);
+
+HWY_INLINE float PowerOfTwo(int exponent) {
+  return std::bit_cast<float>(static_cast<uint32_t>(exponent + 127) << 23);
+}
+
+// Two vectors of a row. Even and odd channels cost bf16 one step each, so all types are split so.
+template <Type kType>
+HWY_INLINE void LoadChannelPairs(const uint8_t* row, int64_t first, Floats& even, Floats& odd) {
+  if constexpr (kType == Type::kBf16) {
+    const Ints pairs = AsInts(hn::LoadU(kU8, row + 2 * first));
+    even = AsFloats(hn::ShiftLeft<16>(pairs));
+    odd = AsFloats(hn::AndNot(hn::Set(kI32, 0xFFFF), pairs));
+  } else {
+    const Floats low = LoadAs<kType>(kF32, row + first * SizeOf(kType));
+    const Floats high = LoadAs<kType>(kF32, row + (first + kLanes) * SizeOf(kType));
+    even = hn::ConcatEven(kF32, high, low);
+    odd = hn::ConcatOdd(kF32, high, low);
+  }
+}
+
+template <Type kType>
+HWY_INLINE Floats SquaresOfRow(const uint8_t* row, int64_t dim) {
+  Floats sums[2] = {hn::Zero(kF32), hn::Zero(kF32)};
+  for (int64_t i = 0; i < dim; i += 2 * kLanes) {
+    Floats values[2];
+    if constexpr (kType == Type::kBf16) {
+      LoadChannelPairs<kType>(row, i, values[0], values[1]);
+    } else {
+      for (int half = 0; half < 2; ++half)
+        values[half] = LoadAs<kType>(kF32, row + (i + half * kLanes) * SizeOf(kType));
+    }
+    for (int half = 0; half < 2; ++half)
+      sums[half] = hn::MulAdd(values[half], values[half], sums[half]);
+  }
+  return hn::Add(sums[0], sums[1]);
+}
+
+// For a row whose squares leave the range of floats. Returns 0 or NaN for a row of those.
+HWY_NOINLINE float UnitOfExtremeRow(Type type, const uint8_t* row, int64_t dim) {
+  double squares = 0;
+  for (int64_t i = 0; i < dim; ++i) {
+    const double value = LoadFloat(type, row + i * SizeOf(type));
+    squares += value * value;
+  }
+  if (!std::isfinite(squares)) return std::numeric_limits<float>::quiet_NaN();
+  return squares == 0 ? 0 : PowerOfTwo(std::max((std::ilogb(squares) >> 1) - 14, -126));
+}
+
+// What 1 stands for in a row's words.
+HWY_INLINE float UnitOfRow(float squares, Type type, const uint8_t* row, int64_t dim) {
+  if (HWY_UNLIKELY(!(squares > 0x1p-100F && squares < kInfinity)))
+    return UnitOfExtremeRow(type, row, dim);
+  return PowerOfTwo(((static_cast<int>(std::bit_cast<uint32_t>(squares) >> 23) - 127) >> 1) - 14);
+}
+
+// The inverse of a power of two. A row whose unit is 0 or NaN gets words that do not matter.
+HWY_INLINE Floats InverseOfUnit(float unit) {
+  return AsFloats(hn::Sub(hn::Set(kI32, 254 << 23), AsInts(Splat(unit))));
+}
+
+template <Type kType>
+HWY_INLINE void RowToWords(const uint8_t* row, int64_t dim, float unit, float* words) {
+  const Floats scale = InverseOfUnit(unit);
+  for (int64_t i = 0; i < dim; i += 2 * kLanes, words += kLanes) {
+    Floats even;
+    Floats odd;
+    LoadChannelPairs<kType>(row, i, even, odd);
+    StoreFloats(AsFloats(hn::ReorderDemote2To(kI16, RoundToInts(hn::Mul(even, scale)),
+                                              RoundToInts(hn::Mul(odd, scale)))),
+                words);
+  }
+}
+
+// Rows are taken four at a time, so that one sum across lanes serves them all.
+template <Type kType>
+void RowsToWords(std::span<const EntryRef> rows, int64_t dim, float* words, float* units) {
+  const int64_t count = std::ssize(rows);
+  for (int64_t first = 0; first < count; first += 4) {
+    Floats sums[4];
+    KVS_UNROLL
+    for (int64_t i = 0; i < 4; ++i)
+      sums[i] = SquaresOfRow<kType>(rows[std::min(first + i, count - 1)].codes, dim);
+    hn::StoreU(JoinEach<Adding>(sums), kQuad, units + first);
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    units[i] = UnitOfRow(units[i], kType, rows[i].codes, dim);
+    RowToWords<kType>(rows[i].codes, dim, units[i], words + i * dim / 2);
+  }
+}
+
+// For each shift, the biased byte of each FP4 code. The last stands in for shifts that are too
+// large.
+using Fp4Tables = std::array<std::array<uint8_t, 16>, kMostFp4Shift + 2>;
+constexpr Fp4Tables MakeFp4Tables() {
+  Fp4Tables tables{};
+  for (int shift = 0; shift <= kMostFp4Shift; ++shift) {
+    for (int code = 0; code < 16; ++code)
+      tables[shift][code] =
+          static_cast<uint8_t>(kFp4Doubled[code] * (1 << shift) + kLargestFp4Byte);
+  }
+  return tables;
+}
+alignas(64) constexpr Fp4Tables kFp4Tables = MakeFp4Tables();
+
+// kGroups is 0 if it is known only at run time. Returns all the shifts' bits.
+template <int kGroups>
+unsigned Fp4ToBytes(std::span<const EntryRef> entries, int64_t dim, uint8_t* bytes, float* units) {
+  const int64_t groups = kGroups != 0 ? kGroups : dim / kFp4Group;
+  const hn::Full128<uint8_t> block;
+  unsigned shifts = 0;
+  for (const EntryRef entry : entries) {
+    unsigned least = entry.scales[0];
+    for (int64_t group = 1; group < groups; ++group)
+      least = std::min<unsigned>(least, entry.scales[group]);
+    *units++ = FromExponent(static_cast<uint8_t>(least)) / 2;
+    for (int64_t group = 0; group < groups; ++group) {
+      const unsigned shift = entry.scales[group] - least;
+      shifts |= (1U << (shift & 3)) - 1 + (shift & ~3U) * 2;
+      const auto table = hn::Load(block, kFp4Tables[shift & 3].data());
+      const auto codes = hn::LoadU(block, entry.codes + 16 * group);
+      hn::Store(hn::TableLookupBytes(table, hn::And(codes, hn::Set(block, 0xF))), block,
+                bytes + 16 * group);
+      hn::Store(hn::TableLookupBytes(table, hn::ShiftRight<4>(codes)), block,
+                bytes + 16 * (groups + group));
+    }
+    bytes += groups * kFp4Group;
+  }
+  return shifts;
+}
+
+void PlaceHead(const float* row, int64_t steps, int64_t head, const HeadPanels& panels) {
+  float* lane = panels.elements + head / kLanes * steps * kLanes + head % kLanes;
+  for (int64_t step = 0; step < steps; ++step)
+    std::memcpy(lane + step * kLanes, row + step, sizeof(float));
+}
+
+// A head has bytes if its words are small multiples of one power of two, as FP4 values are.
+void CodeHeadAsBytes(const float* values, int64_t dim, float unit, float weight, int64_t head,
+                     IndexerQuery& query, const IndexerBuffers& buffers) {
+  auto* levels = reinterpret_cast<int32_t*>(buffers.floats);
+  for (int64_t i = 0; i < dim; i += kLanes)
+    hn::StoreU(RoundToInts(hn::Mul(LoadFloats(values + i), InverseOfUnit(unit))), kI32, levels + i);
+  int32_t bits = 1 << 14;
+  int32_t largest = 0;
+  for (const int32_t level : std::span(levels, dim)) {
+    bits |= level;
+    largest = std::max(largest, std::abs(level));
+  }
+  const int shift = std::countr_zero(static_cast<uint32_t>(bits));
+  if (largest >> shift > 127) {
+    query.largest_byte = 0;
+    return;
+  }
+  // Channels 8j to 8j + 3 fall in the lower word of their lanes, and the next four in the upper.
+  auto* bytes = reinterpret_cast<int8_t*>(buffers.bytes);
+  int32_t sums[2] = {};
+  int32_t sizes[2] = {1, 1};
+  for (int64_t i = 0; i < dim; ++i) {
+    const int32_t level = levels[i] >> shift;
+    bytes[i / 2 + i % 2 * (dim / 2)] = static_cast<int8_t>(level);
+    sums[i / 4 % 2] -= level * kLargestFp4Byte;
+    sizes[i / 4 % 2] += std::abs(level);
+  }
+  PlaceHead(buffers.bytes, dim / 4, head, query.bytes);
+  query.bytes.gains[head] = weight * (unit * static_cast<float>(1 << shift));
+  if constexpr (kSumsBytesAsInts) {
+    query.bytes.starts[head] = sums[0] + sums[1];
+  } else {
+    // Words may wrap on the way, so long as the finished sums fit.
+    query.bytes.starts[head] = static_cast<int32_t>((static_cast<uint32_t>(sums[0]) & 0xFFFF) |
+                                                    static_cast<uint32_t>(sums[1]) << 16);
+    query.largest_byte = std::min(query.largest_byte, 32767 / std::max(sizes[0], sizes[1]));
+  }
+}
+
+}  // namespace
+
+void StageEntryFloats(const IndexerShape& shape, std::span<const EntryRef> entries,
+                      const IndexerBuffers& buffers, float* units) {
+  float* row = buffers.floats;
+  for (const EntryRef entry : entries) {
+    ExpandEntry(shape.codec, entry, row);
+    std::fill(row + shape.codec.codec().dim, row + shape.padded_dim, 0.0F);
+    row += buffers.stride;
+    *units++ = 1;
+  }
+}
+
+void StageEntryWords(const IndexerShape& shape, std::span<const EntryRef> entries,
+                     const IndexerBuffers& buffers, float* units) {
+  const int64_t dim = shape.padded_dim;
+  if (shape.codec.codec().dim == dim && shape.codec.encoding() == Encoding::kBf16)
+    return RowsToWords<Type::kBf16>(entries, dim, buffers.words, units);
+  StageEntryFloats(shape, entries, buffers, units);
+  EntryRef rows[kIndexerTile];
+  for (int64_t i = 0; i < std::ssize(entries); ++i)
+    rows[i].codes = reinterpret_cast<const uint8_t*>(buffers.floats + i * buffers.stride);
+  RowsToWords<Type::kF32>({rows, entries.size()}, dim, buffers.words, units);
+}
+
+int StageEntryBytes(const IndexerShape& shape, std::span<const EntryRef> entries,
+                    const IndexerBuffers& buffers, float* units) {
+  const int64_t dim = shape.padded_dim;
+  auto* bytes = reinterpret_cast<uint8_t*>(buffers.bytes);
+  const unsigned shifts = dim == int64_t{4} * kFp4Group ? Fp4ToBytes<4>(entries, dim, bytes, units)
+                                                        : Fp4ToBytes<0>(entries, dim, bytes, units);
+  return kLargestDoubledFp4 * static_cast<int>(shifts + 1);
+}
+
+void CodeHead(const IndexerShape& shape, const float* values, float weight, int64_t head,
+              IndexerQuery& query, const IndexerBuffers& buffers) {
+  [[maybe_unused]] const ScopedFlushToZero flush;
+  const int64_t dim = shape.padded_dim;
+  if (shape.floats) {
+    query.wide.gains[head] = weight;
+    return PlaceHead(values, dim, head, query.wide);
+  }
+  const EntryRef row{reinterpret_cast<const uint8_t*>(values), nullptr};
+  float units[4];
+  RowsToWords<Type::kF32>({&row, 1}, dim, buffers.words, units);
+  query.wide.gains[head] = weight * units[0];
+  PlaceHead(buffers.words, dim / 2, head, query.wide);
+  if (query.largest_byte > 0) CodeHeadAsBytes(values, dim, units[0], weight, head, query, buffers);
+}
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();
