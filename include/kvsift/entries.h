@@ -6,6 +6,10 @@
  * the caller's own pages. A call on the caller's pages takes `row_offsets`: `[requests + 1]`
  * integers that start at 0, never decrease and end at the number of rows. With one request they may
  * be null. "Integers" means int32 or int64, in the device's memory.
+ *
+ * These calls, and those of indexer.h and latent.h, borrow their arguments and keep nothing. One
+ * that fails writes nothing. Threads may call at once, unless one changes a sequence, page or state
+ * that another uses.
  */
 #ifndef KVSIFT_ENTRIES_H_
 #define KVSIFT_ENTRIES_H_
@@ -39,8 +43,7 @@ enum kvs_transform_flag {
   KVS_TRANSFORM_HADAMARD = 2 /**< Multiply by Sylvester's matrix over the root of its size. */
 };
 
-/** What is done to a vector, in this order: RMS norm, RoPE, Hadamard, snapping. Each is optional.
- */
+/** Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, snapping. */
 typedef struct kvs_transform {
   uint64_t struct_size;           /**< `sizeof(kvs_transform)`. */
   uint64_t flags;                 /**< #kvs_transform_flag bits. */

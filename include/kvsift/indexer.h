@@ -8,6 +8,8 @@
  * f32 entries are multiplied in f32. Otherwise both sides are rounded to 16-bit integers, which
  * moves a score by about 1e-4 of a typical one. With "fp4" entries and queries that were snapped to
  * FP4 (kvs_transform::snap), the products run in bytes, which is exact and faster.
+ *
+ * entries.h has the rules of ownership and threads.
  */
 #ifndef KVSIFT_INDEXER_H_
 #define KVSIFT_INDEXER_H_

@@ -4,8 +4,9 @@
  *
  * Every head of a row attends to the same keys: a sliding window of latents that ends at the row's
  * own token, and some entries. Either part may be left out. A key's first `value_dim` channels are
- * also its value. A row with no key gives output 0 and a log-sum-exp of minus infinity, or its
- * sink.
+ * also its value. A row with no key gives output 0, and its sink or minus infinity as log-sum-exp.
+ *
+ * entries.h has the rules of ownership and threads.
  */
 #ifndef KVSIFT_LATENT_H_
 #define KVSIFT_LATENT_H_
@@ -24,8 +25,7 @@ typedef struct kvs_latent_options {
   const kvs_tensor* indices;
   /** `[heads]` f32 logits, each of which joins its head's denominator once; or null. */
   const kvs_tensor* sinks;
-  /** If not null, undoes the output's RoPE at the row's position; see kvs_transform::frequencies.
-   */
+  /** As kvs_transform::frequencies, to undo the output's RoPE at the row's position; or null. */
   const kvs_tensor* frequencies;
   /** Output: `[rows, heads]` f32, the natural log of each denominator; or null. */
   const kvs_tensor* lse;
@@ -48,8 +48,7 @@ typedef struct kvs_latent_options {
  * @param output Output: `[rows, heads, value_dim]` floats.
  * @param stream The device's stream, or null.
  * @return Null, an error of kvs_batch_append(), #KVS_OUT_OF_RANGE for an index that is not stored,
- *     or #KVS_FAILED_PRECONDITION if a layer lacks the rows' tokens or has freed some that they
- * see.
+ *     or #KVS_FAILED_PRECONDITION if a layer lacks the rows' tokens or has freed a visible one.
  */
 KVS_API kvs_error* kvs_batch_latent_attention(kvs_sequence* const* sequences, int64_t count,
                                               const int64_t* offsets, int64_t window_layer,
