@@ -6,12 +6,17 @@ import enum
 class Code(enum.IntEnum):
     """Kinds of failure, numbered as in the C ABI."""
 
+    CANCELLED = 1
     INVALID_ARGUMENT = 3
+    NOT_FOUND = 5
+    PERMISSION_DENIED = 7
     RESOURCE_EXHAUSTED = 8
     FAILED_PRECONDITION = 9
     OUT_OF_RANGE = 11
     UNIMPLEMENTED = 12
     INTERNAL = 13
+    UNAVAILABLE = 14
+    DATA_LOSS = 15
 
 
 class Error(Exception):
