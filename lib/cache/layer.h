@@ -75,6 +75,12 @@ struct Layer {
     return std::max<int64_t>(earliest - window, 0) / kPageTokens;
   }
 
+  // The shortest that a chain can resume from, other than 0, once it has freed the positions before
+  // `first`. The last token stays too, so that the table ends in a page that exists.
+  int64_t LeastLength(int64_t first) const {
+    return first == 0 ? 0 : first + std::max<int64_t>(window - 1, 1);
+  }
+
   // The most pages that a sequence holds, however long it is.
   int64_t MostPages() const {
     return window == 0 || has_readers ? kMaxTokens : CeilDiv(window + rollback, kPageTokens) + 1;

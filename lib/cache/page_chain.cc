@@ -57,7 +57,7 @@ Status PageChain::Provide(Backend& backend, PagePool& pool, const PageCounts& wa
     const int64_t missing = std::max<int64_t>(wanted[kind] - std::ssize(spares_[kind]), 0);
     KVS_TRY(pool.Take(layer_->size_classes[kind], missing, spares_[kind]));
   }
-  return table_.Reserve(backend, CeilDiv(length_ + tokens, kPageTokens));
+  return MakeRoom(backend, length_ + tokens);
 }
 
 void PageChain::DropSpares(PagePool& pool, const PageCounts& kept) noexcept {
@@ -154,11 +154,27 @@ void PageChain::CommitAppend(PagePool& pool, const AppendPlan& plan,
   if (!reserving) DropSpares(pool, {});
 }
 
-void PageChain::Share(PagePool& pool, const PageChain& other) noexcept {
-  length_ = other.length_;
-  oldest_page_ = other.oldest_page_;
-  for (int64_t page = oldest_page_; page < table_.size(); ++page)
-    pool.Share(layer_->ClassOf(table_[page]), table_[page].id());
+void PageChain::Share(PagePool& pool, int64_t length, std::span<const PageRef> pages) noexcept {
+  length_ = length;
+  table_.Resize(CeilDiv(length, kPageTokens));
+  oldest_page_ = table_.size() - std::ssize(pages);
+  for (int64_t at = oldest_page_; const PageRef page : pages) {
+    table_.Set(at++, page);
+    pool.Share(layer_->ClassOf(page), page.id());
+  }
+  table_.Publish(oldest_page_);
+}
+
+void PageChain::HoldSpares(const ChainExtent& extent) noexcept {
+  length_ = extent.length;
+  oldest_page_ = extent.oldest_page;
+  table_.Resize(extent.end_page());
+  for (int kind = 0; kind < 2; ++kind) {
+    const std::vector<uint32_t> ids = std::exchange(spares_[kind], {});
+    for (int64_t ordinal = 0; ordinal < std::ssize(ids); ++ordinal)
+      table_.Set(extent.PageOf(kind, ordinal), PageRef(ids.rbegin()[ordinal], kind == 1));
+  }
+  table_.Publish(oldest_page_);
 }
 
 void PageChain::Truncate(PagePool& pool, int64_t length) noexcept {

@@ -31,6 +31,21 @@ struct AppendPlan {
   PageCounts spares_needed{};
 };
 
+// Which pages a chain holds, and of what kind.
+struct ChainExtent {
+  int64_t end_page() const { return CeilDiv(length, kPageTokens); }
+  PageCounts pages() const { return {end_page() - oldest_page - sealed.count, sealed.count}; }
+  // The place in the table of one kind's page number `ordinal`.
+  int64_t PageOf(int kind, int64_t ordinal) const {
+    if (kind == 1) return sealed.first + ordinal;
+    return oldest_page + ordinal + (oldest_page + ordinal < sealed.first ? 0 : sealed.count);
+  }
+
+  int64_t length = 0;
+  int64_t oldest_page = 0;
+  RowRange sealed;
+};
+
 class PageChain {
  public:
   explicit PageChain(const Layer& layer) : layer_(&layer) {}
@@ -38,11 +53,15 @@ class PageChain {
   const Layer& layer() const { return *layer_; }
   const PageTable& table() const { return table_; }
   int64_t length() const { return length_; }
+  int64_t oldest_page() const { return oldest_page_; }
   int64_t first_position() const { return oldest_page_ * kPageTokens; }
   int64_t reserved_tokens() const { return std::max<int64_t>(reserved_length_ - length_, 0); }
 
   // Sealed pages are adjacent. The last may be partly truncated.
   RowRange SealedPages() const;
+  std::span<const PageRef> HeldPages() const { return table_.From(oldest_page_); }
+  ChainExtent Extent() const { return {length_, oldest_page_, SealedPages()}; }
+  int64_t LeastLength() const { return layer_->LeastLength(first_position()); }
 
   // Spare pages are held for tokens to come.
   PageCounts spares() const { return {std::ssize(spares_[0]), std::ssize(spares_[1])}; }
@@ -60,11 +79,14 @@ class PageChain {
   void AssignTargets(AppendPlan& plan, PageWrites& writes) const noexcept;
   void CommitAppend(PagePool& pool, const AppendPlan& plan, const PageWrites& writes) noexcept;
 
-  // Takes no reference; Share does that.
-  Status CopyTable(Backend& backend, const PageChain& other) {
-    return table_.CopyFrom(backend, other.table_);
+  // Makes room in the table for that length.
+  Status MakeRoom(Backend& backend, int64_t length) {
+    return table_.Reserve(backend, oldest_page_, CeilDiv(length, kPageTokens));
   }
-  void Share(PagePool& pool, const PageChain& other) noexcept;
+  // These two fill an empty chain that has room: with `pages`, which are the last of that length,
+  // or with its spares, whose contents the caller then writes.
+  void Share(PagePool& pool, int64_t length, std::span<const PageRef> pages) noexcept;
+  void HoldSpares(const ChainExtent& extent) noexcept;
   // Also ends any reservation.
   void Truncate(PagePool& pool, int64_t length) noexcept;
 
@@ -76,7 +98,7 @@ class PageChain {
   int64_t FirstUnsettledPage() const;
 
   const Layer* layer_;
-  PageTable table_;  // Entries below oldest_page_ are stale.
+  PageTable table_;
   int64_t length_ = 0;
   int64_t oldest_page_ = 0;
   int64_t reserved_length_ = 0;

@@ -19,8 +19,9 @@ void ForEachRun(std::span<const uint32_t> ids, Visit visit) {
   }
 }
 
-void GrowCapacity(std::vector<uint32_t>& ids, size_t size) {
-  if (size > ids.capacity()) ids.reserve(std::max(size, 2 * ids.capacity()));
+template <class T>
+void GrowCapacity(std::vector<T>& items, size_t size) {
+  if (size > items.capacity()) items.reserve(std::max(size, 2 * items.capacity()));
 }
 
 }  // namespace
@@ -45,11 +46,11 @@ int64_t PagePool::PagesUsed(bool sealed) const {
 }
 
 Status PagePool::CheckRoom(int64_t bytes) const {
-  if (bytes <= budget_ - used_) return OkStatus();
+  if (bytes <= bytes_free()) return OkStatus();
   return Exhausted(
-      "the cache's budget is exhausted: the call needs %d more bytes, and %d of %d are free; "
+      "the cache's budget is exhausted: the call needs %d more bytes, and %d of %d are free%s; "
       "close sequences, or raise max_tokens or budget_bytes",
-      bytes, budget_ - used_, budget_);
+      bytes, bytes_free() + evictable_, budget_, evictable_ > 0 ? " or evictable" : "");
 }
 
 Status PagePool::Take(int size_class, int64_t count, std::vector<uint32_t>& ids) {
@@ -82,7 +83,7 @@ Status PagePool::Take(int size_class, int64_t count, std::vector<uint32_t>& ids)
   for (int64_t id = first_new + new_count - 1; id >= first_new; --id)
     ids.push_back(static_cast<uint32_t>(id));
   ids.insert(ids.end(), sizes.free.begin() + static_cast<int64_t>(remaining), sizes.free.end());
-  for (const uint32_t id : std::span(ids).last(count)) sizes.references[id] = 1;
+  for (const uint32_t id : std::span(ids).last(count)) sizes.references[id].held = 1;
   idle_bytes_ -=
       static_cast<int64_t>(sizes.free.size() - std::max(remaining, sizes.decommitted)) * bytes;
   sizes.free.resize(remaining);
@@ -93,7 +94,21 @@ Status PagePool::Take(int size_class, int64_t count, std::vector<uint32_t>& ids)
 
 void PagePool::Release(int size_class, uint32_t id) noexcept {
   SizeClass& sizes = classes_[size_class];
-  if (--sizes.references[id] > 0) return;
+  if (--sizes.references[id].held > 0) return;
+  if (sizes.references[id].kept == 0) return Free(sizes, id);
+  evictable_ += sizes.page_bytes;
+}
+
+void PagePool::Forget(int size_class, uint32_t id) noexcept {
+  SizeClass& sizes = classes_[size_class];
+  if (--sizes.references[id].kept > 0) return;
+  kept_ -= sizes.page_bytes;
+  if (sizes.references[id].held > 0) return;
+  evictable_ -= sizes.page_bytes;
+  Free(sizes, id);
+}
+
+void PagePool::Free(SizeClass& sizes, uint32_t id) noexcept {
   sizes.free.push_back(id);
   used_ -= sizes.page_bytes;
   idle_bytes_ += sizes.page_bytes;

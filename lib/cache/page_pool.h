@@ -21,6 +21,9 @@ class PagePool {
 
   int64_t budget() const { return budget_; }
   int64_t bytes_used() const { return used_; }
+  int64_t bytes_free() const { return budget_ - used_; }
+  int64_t bytes_kept() const { return kept_; }
+  int64_t bytes_evictable() const { return evictable_; }
   int64_t PagesUsed(bool sealed) const;
 
   Status CheckRoom(int64_t bytes) const;
@@ -29,27 +32,52 @@ class PagePool {
   Status Take(int size_class, int64_t count, std::vector<uint32_t>& ids);
 
   bool IsShared(int size_class, uint32_t id) const {
-    return classes_[size_class].references[id] > 1;
+    const References& references = classes_[size_class].references[id];
+    return references.held > 1 || references.kept > 0;
   }
-  void Share(int size_class, uint32_t id) noexcept { ++classes_[size_class].references[id]; }
+  bool IsEvictable(int size_class, uint32_t id) const {
+    return classes_[size_class].references[id].held == 0;
+  }
+
+  // A sequence's references.
+  void Share(int size_class, uint32_t id) noexcept {
+    SizeClass& sizes = classes_[size_class];
+    if (sizes.references[id].held++ == 0) evictable_ -= sizes.page_bytes;
+  }
   void Release(int size_class, uint32_t id) noexcept;
+
+  // The prefix store's.
+  void Keep(int size_class, uint32_t id) noexcept {
+    SizeClass& sizes = classes_[size_class];
+    if (sizes.references[id].kept++ == 0) kept_ += sizes.page_bytes;
+  }
+  void Forget(int size_class, uint32_t id) noexcept;
 
   // Gives the memory of free pages back to the device, once there are more than a few.
   void Trim() noexcept;
 
  private:
+  struct References {
+    uint32_t held = 0;
+    uint32_t kept = 0;
+  };
+
   struct SizeClass {
     int64_t page_bytes;
     bool sealed;
     std::unique_ptr<AddressRange> range;
-    std::vector<uint32_t> references;  // Of every page ever taken.
+    std::vector<References> references;  // Of every page ever taken.
     // The free pages, taken from the back. The first `decommitted` have no memory, and descend.
     std::vector<uint32_t> free;
     size_t decommitted = 0;
   };
 
+  void Free(SizeClass& sizes, uint32_t id) noexcept;
+
   int64_t budget_;
   int64_t used_ = 0;
+  int64_t kept_ = 0;
+  int64_t evictable_ = 0;   // In pages that are kept but not held.
   int64_t idle_bytes_ = 0;  // In free pages that still have memory.
   std::vector<SizeClass> classes_;
 };

@@ -1,5 +1,7 @@
 #include "cache/page_table.h"
 
+#include <algorithm>
+
 namespace kvs {
 namespace {
 
@@ -7,26 +9,23 @@ constexpr int64_t kEntryBytes = sizeof(PageRef);
 
 }  // namespace
 
-Status PageTable::Reserve(Backend& backend, int64_t pages) {
+Status PageTable::Reserve(Backend& backend, int64_t first, int64_t pages) {
   if (pages <= capacity_) return OkStatus();
   const int64_t capacity = std::max(pages, capacity_ + capacity_ / 4 + (capacity_ > 0 ? 4 : 0));
-  pages_.reserve(capacity);
-  KVS_ASSIGN(mirror_, backend.Allocate(capacity * kEntryBytes));
+  auto bytes = std::make_unique_for_overwrite<std::byte[]>(capacity * kEntryBytes);
+  if (!backend.reads_host_memory()) {
+    KVS_ASSIGN(mirror_, backend.Allocate(capacity * kEntryBytes));
+  }
+  std::ranges::copy(From(first), reinterpret_cast<PageRef*>(bytes.get()) + first);
+  bytes_ = std::move(bytes);
   capacity_ = capacity;
-  Publish(0);
-  return OkStatus();
-}
-
-Status PageTable::CopyFrom(Backend& backend, const PageTable& other) {
-  KVS_TRY(Reserve(backend, other.size()));
-  pages_.assign(other.pages_.begin(), other.pages_.end());
-  Publish(0);
+  Publish(first);
   return OkStatus();
 }
 
 void PageTable::Publish(int64_t first) noexcept {
-  if (first < size())
-    mirror_->Upload(first * kEntryBytes, &pages_[first], (size() - first) * kEntryBytes);
+  if (mirror_ != nullptr && first < size_)
+    mirror_->Upload(first * kEntryBytes, data() + first, (size_ - first) * kEntryBytes);
 }
 
 }  // namespace kvs

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace kvs {
 
 Reservation::~Reservation() {
-  if (!acquired_) return;
-  const Cache::LockedPool pool(cache_);
-  for (const Request& request : requests_) request.chain->DropSpares(*pool, request.before);
+  if (acquired_) GiveBack(*Cache::LockedPool(cache_));
+}
+
+void Reservation::GiveBack(PagePool& pool) noexcept {
+  for (const Request& request : requests_) request.chain->DropSpares(pool, request.before);
 }
 
 void Reservation::Add(PageChain& chain, const PageCounts& spares, int64_t tokens) {
@@ -19,11 +23,14 @@ void Reservation::Add(PageChain& chain, const PageCounts& spares, int64_t tokens
 }
 
 Status Reservation::Acquire(PagePool& pool) {
+  cache_.prefixes().MakeRoom(pool, bytes_);
   KVS_TRY(pool.CheckRoom(bytes_));
-  acquired_ = true;
+  absl::Cleanup undo = [&] { GiveBack(pool); };
   for (const Request& request : requests_) {
     KVS_TRY(request.chain->Provide(cache_.backend(), pool, request.wanted, request.tokens));
   }
+  std::move(undo).Cancel();
+  acquired_ = true;
   return OkStatus();
 }
 

@@ -19,6 +19,7 @@ class Reservation {
   void Add(PageChain& chain, const PageCounts& spares, int64_t tokens);
   int64_t bytes() const { return bytes_; }
 
+  // Evicts stored prefixes if it must. If it fails, it has acquired nothing.
   Status Acquire(PagePool& pool);
   void Keep() { acquired_ = false; }
 
@@ -29,6 +30,8 @@ class Reservation {
     PageCounts wanted;
     int64_t tokens;
   };
+
+  void GiveBack(PagePool& pool) noexcept;
 
   Cache& cache_;
   absl::InlinedVector<Request, 2> requests_;

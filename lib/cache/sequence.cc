@@ -28,21 +28,54 @@ StatusOr<const PageChain*> Sequence::IndexedChainOf(int64_t layer) const {
   return Unready("layer %d has no index; a budget or a search needs a cache made with one", layer);
 }
 
-Status Sequence::ForkInto(Sequence& fork) {
-  for (size_t layer = 0; layer < chains_.size(); ++layer) {
-    KVS_TRY(fork.chains_[layer].CopyTable(cache_->backend(), chains_[layer]));
-  }
-  // Pages that a reservation counted on are about to be shared, so it needs others.
+// Pages that a reservation counted on have just been shared, so it needs others.
+Status Sequence::RenewReservation(PagePool& pool) {
   Reservation renewal(*cache_);
-  const Cache::LockedPool pool(*cache_);
-  for (size_t layer = 0; layer < chains_.size(); ++layer)
-    fork.chains_[layer].Share(*pool, chains_[layer]);
   for (PageChain& chain : chains_) {
     const int64_t tokens = chain.reserved_tokens();
-    if (tokens > 0) renewal.Add(chain, chain.SparesToReserve(*pool, tokens), tokens);
+    if (tokens > 0) renewal.Add(chain, chain.SparesToReserve(pool, tokens), tokens);
   }
-  KVS_TRY(renewal.Acquire(*pool));
+  KVS_TRY(renewal.Acquire(pool));
   renewal.Keep();
+  return OkStatus();
+}
+
+Status Sequence::ForkInto(Sequence& fork) {
+  for (size_t stored = 0; stored < chains_.size(); ++stored)
+    KVS_TRY(fork.chains_[stored].MakeRoom(cache_->backend(), chains_[stored].length()));
+  const Cache::LockedPool pool(*cache_);
+  for (size_t stored = 0; stored < chains_.size(); ++stored)
+    fork.chains_[stored].Share(*pool, chains_[stored].length(), chains_[stored].HeldPages());
+  return RenewReservation(*pool);
+}
+
+StatusOr<int64_t> Sequence::Publish(const Prompt& prompt) {
+  const LayerSet& layers = cache_->layers();
+  for (int64_t layer = 0; layer < std::ssize(layers.specs()); ++layer) {
+    if (const int64_t tokens = Tokens(layers.StoredIndex(layer)); tokens < prompt.length()) {
+      return OutOfRange("token_count is %d, but layer %d has only %d tokens", prompt.length(),
+                        layer, tokens);
+    }
+  }
+  const Cache::LockedPool pool(*cache_);
+  return cache_->prefixes().Publish(*pool, prompt, chains_,
+                                    [&] { return RenewReservation(*pool); });
+}
+
+StatusOr<int64_t> Sequence::ResumeFromPrefix(const Prompt& prompt) {
+  const Cache::LockedPool pool(*cache_);
+  return cache_->prefixes().Find(cache_->backend(), *pool, prompt, chains_);
+}
+
+Status Sequence::Allocate(std::span<const ChainExtent> extents) {
+  Reservation reservation(*cache_);
+  for (size_t stored = 0; stored < chains_.size(); ++stored)
+    reservation.Add(chains_[stored], extents[stored].pages(), extents[stored].length);
+  const Cache::LockedPool pool(*cache_);
+  KVS_TRY(reservation.Acquire(*pool));
+  reservation.Keep();
+  for (size_t stored = 0; stored < chains_.size(); ++stored)
+    chains_[stored].HoldSpares(extents[stored]);
   return OkStatus();
 }
 
@@ -54,13 +87,10 @@ Status Sequence::Truncate(int64_t length) {
                       longest);
   }
   for (const PageChain& chain : chains_) {
-    const int64_t window = chain.layer().window;
-    // The last token stays too, so that the table ends in a page that exists.
-    const int64_t oldest_needed = std::min(Mask{true, window}.Begin(length), length - 1);
-    if (length > 0 && length < chain.length() && oldest_needed < chain.first_position()) {
+    if (length > 0 && length < chain.LeastLength()) {
       return Unready(
           "length is %d, but a window of %d has freed the tokens before %d; raise max_rollback",
-          length, window, chain.first_position());
+          length, chain.layer().window, chain.first_position());
     }
   }
   const Cache::LockedPool pool(*cache_);

@@ -42,7 +42,16 @@ class Sequence {
   Status ForkInto(Sequence& fork);
   Status Truncate(int64_t length);
 
+  // Each returns the length of the prompt's hit in the prefix store.
+  StatusOr<int64_t> Publish(const Prompt& prompt);
+  StatusOr<int64_t> ResumeFromPrefix(const Prompt& prompt);  // It is empty.
+
+  // Gives an empty sequence pages of its own, whose contents the caller then writes.
+  Status Allocate(std::span<const ChainExtent> extents);
+
  private:
+  Status RenewReservation(PagePool& pool);
+
   std::shared_ptr<Cache> cache_;
   std::vector<PageChain> chains_;
 };

@@ -6,7 +6,10 @@ namespace kvs {
 
 Index::Index(std::shared_ptr<Backend> backend, std::shared_ptr<const KeySet> keys, int64_t layer)
     : backend_(std::move(backend)),
-      view_{.layer = &keys->storage(), .tokens = keys->tokens(), .heads = keys->storage().heads},
+      keys_(keys.get()),
+      view_{.layer = &keys->storage(),
+            .tokens = keys->shape().tokens,
+            .heads = keys->storage().heads},
       layer_(layer),
       kernel_name_(backend_->ScanKernelName(view_.codec())) {
   owner_ = std::move(keys);

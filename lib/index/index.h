@@ -18,6 +18,7 @@ class Index {
   StatusOr<Index> SelectHead(int64_t head) const;
 
   const std::shared_ptr<Backend>& backend() const { return backend_; }
+  const KeySet* key_set() const { return keys_; }  // Null for a view of a sequence.
   int64_t layer() const { return layer_; }
   const std::string& kernel_name() const { return kernel_name_; }
   const Codec& codec() const { return view_.codec().codec(); }
@@ -30,6 +31,7 @@ class Index {
  private:
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<const void> owner_;
+  const KeySet* keys_ = nullptr;
   const PageChain* chain_ = nullptr;
   IndexView view_;
   int64_t layer_;

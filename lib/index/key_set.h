@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "cache/layer_set.h"
 
 namespace kvs {
 
@@ -17,26 +18,38 @@ struct KeySetOptions {
   bool centre = true;
 };
 
+struct KeySetShape {
+  int64_t tokens = 0;
+  int64_t heads = 0;
+  int64_t key_dim = 0;
+  int64_t value_dim = 0;  // 0 without values.
+  Type key_type = Type::kF32;
+  Type value_type = Type::kF32;
+};
+
 class KeySet {
  public:
   static StatusOr<std::shared_ptr<KeySet>> Make(Backend& backend, const Tensor& keys,
                                                 const Tensor& values, const KeySetOptions& options,
                                                 Stream stream);
 
-  const LayerStorage& storage() const { return storage_; }
-  int64_t tokens() const { return tokens_; }
-
- private:
-  StatusOr<const DeviceCodec*> AddCodec(Backend& backend, const Format& format, int64_t dim,
-                                        uint64_t seed);
-  Status Describe(Backend& backend, const Tensor& keys, const Tensor& values,
-                  const KeySetOptions& options);
+  // Make's first steps, for a caller that has the pages' bytes.
+  static StatusOr<std::shared_ptr<KeySet>> Describe(const KeySetShape& shape,
+                                                    const KeySetOptions& options,
+                                                    CodecSet::Maker make);
   Status Allocate(Backend& backend);
 
-  std::vector<std::unique_ptr<DeviceCodec>> codecs_;
+  const LayerStorage& storage() const { return storage_; }
+  const CodecSet& codecs() const { return codecs_; }
+  const KeySetShape& shape() const { return shape_; }
+  const KeySetOptions& options() const { return options_; }
+
+ private:
+  KeySetShape shape_;
+  KeySetOptions options_;
+  CodecSet codecs_;
   std::unique_ptr<AddressRange> memory_;
   LayerStorage storage_;
-  int64_t tokens_ = 0;
 };
 
 }  // namespace kvs

@@ -1,0 +1,72 @@
+#include "cache/snapshot.h"
+
+#include <algorithm>
+
+namespace kvs {
+
+Snapshot::Snapshot(std::span<const PageChain> chains, int64_t length) {
+  chains_.reserve(chains.size());
+  for (const PageChain& source : chains) {
+    Chain& chain = chains_.emplace_back(Chain{&source.layer(), source.oldest_page(), {}});
+    const auto pages = source.HeldPages().first(chain.PagesAt(length));
+    chain.pages.assign(pages.begin(), pages.end());
+  }
+}
+
+void Snapshot::Keep(PagePool& pool) const noexcept {
+  for (const Chain& chain : chains_) {
+    for (const PageRef page : chain.pages) pool.Keep(chain.layer->ClassOf(page), page.id());
+  }
+}
+
+void Snapshot::Truncate(PagePool& pool, int64_t length) noexcept {
+  for (Chain& chain : chains_) {
+    for (const int64_t kept = chain.PagesAt(length); std::ssize(chain.pages) > kept;
+         chain.pages.pop_back()) {
+      pool.Forget(chain.layer->ClassOf(chain.pages.back()), chain.pages.back().id());
+    }
+  }
+}
+
+void Snapshot::Deduplicate(PagePool& pool, const Snapshot& other, int64_t length) noexcept {
+  for (size_t stored = 0; stored < chains_.size(); ++stored) {
+    Chain& chain = chains_[stored];
+    const Chain& theirs = other.chains_[stored];
+    const int64_t end = chain.layer->RowsAt(length) / kPageTokens;
+    for (int64_t at = std::max(chain.oldest_page, theirs.oldest_page); at < end; ++at) {
+      PageRef& page = chain.pages[at - chain.oldest_page];
+      const PageRef same = theirs.pages[at - theirs.oldest_page];
+      if (page == same || page.sealed() != same.sealed()) continue;
+      pool.Keep(chain.layer->ClassOf(same), same.id());
+      pool.Forget(chain.layer->ClassOf(page), page.id());
+      page = same;
+    }
+  }
+}
+
+int64_t Snapshot::LengthInUse(const PagePool& pool) const {
+  int64_t length = kInt64Max;
+  for (const Chain& chain : chains_) {
+    const auto idle = std::ranges::find_if(chain.pages, [&](PageRef page) {
+      return pool.IsEvictable(chain.layer->ClassOf(page), page.id());
+    });
+    if (idle == chain.pages.end()) continue;
+    const int64_t rows = (chain.oldest_page + (idle - chain.pages.begin())) * kPageTokens;
+    length = std::min(length, rows * std::max<int64_t>(chain.layer->ratio, 1));
+  }
+  return length;
+}
+
+Status Snapshot::ShareInto(Backend& backend, PagePool& pool, std::span<PageChain> chains,
+                           int64_t length) const {
+  for (size_t stored = 0; stored < chains.size(); ++stored)
+    KVS_TRY(chains[stored].MakeRoom(backend, chains_[stored].layer->RowsAt(length)));
+  for (size_t stored = 0; stored < chains.size(); ++stored) {
+    const Chain& chain = chains_[stored];
+    chains[stored].Share(pool, chain.layer->RowsAt(length),
+                         std::span(chain.pages).first(chain.PagesAt(length)));
+  }
+  return OkStatus();
+}
+
+}  // namespace kvs

@@ -1,0 +1,47 @@
+// The pages of a sequence's first tokens, as the prefix store keeps them. Calls need the pool's
+// lock, and lengths count tokens.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "cache/page_chain.h"
+
+namespace kvs {
+
+class Snapshot {
+ public:
+  Snapshot() = default;
+  // Takes no reference; Keep does that.
+  Snapshot(std::span<const PageChain> chains, int64_t length);
+
+  void Keep(PagePool& pool) const noexcept;
+  void Truncate(PagePool& pool, int64_t length) noexcept;
+
+  // Changes its pages for those of `other` that hold only the first `length` tokens.
+  void Deduplicate(PagePool& pool, const Snapshot& other, int64_t length) noexcept;
+
+  // The longest that it can be and keep no page that only the store holds; kInt64Max if it has
+  // none.
+  int64_t LengthInUse(const PagePool& pool) const;
+
+  // `chains` are empty, and stay so if it fails.
+  Status ShareInto(Backend& backend, PagePool& pool, std::span<PageChain> chains,
+                   int64_t length) const;
+
+ private:
+  struct Chain {
+    // How many of `pages` that many tokens need.
+    int64_t PagesAt(int64_t length) const {
+      return std::max<int64_t>(CeilDiv(layer->RowsAt(length), kPageTokens) - oldest_page, 0);
+    }
+
+    const Layer* layer;
+    int64_t oldest_page;
+    std::vector<PageRef> pages;
+  };
+
+  std::vector<Chain> chains_;
+};
+
+}  // namespace kvs
