@@ -1,4 +1,4 @@
-# Abseil and Highway: the system's if it has them, or else pinned releases built into the library.
+# The system's packages if it has them, or else pinned releases built into the library.
 include(FetchContent)
 
 function(kvsift_fetch name repository tag)
@@ -9,8 +9,11 @@ function(kvsift_fetch name repository tag)
   FetchContent_GetProperties(${name})
   if(NOT ${name}_POPULATED)
     FetchContent_Populate(${name})
-    add_subdirectory(${${name}_SOURCE_DIR} ${${name}_BINARY_DIR} EXCLUDE_FROM_ALL SYSTEM)
+    if(NOT "HEADERS_ONLY" IN_LIST ARGN)
+      add_subdirectory(${${name}_SOURCE_DIR} ${${name}_BINARY_DIR} EXCLUDE_FROM_ALL SYSTEM)
+    endif()
   endif()
+  set(${name}_SOURCE_DIR ${${name}_SOURCE_DIR} PARENT_SCOPE)
 endfunction()
 
 if(POLICY CMP0169)
@@ -37,3 +40,17 @@ if(NOT TARGET hwy::hwy)
     add_library(hwy::hwy ALIAS hwy)
   endif()
 endif()
+
+# Only the headers of these two are used, so they add nothing to load at run time.
+function(kvsift_use_headers name header folder repository tag)
+  find_path(KVSIFT_${name}_INCLUDE_DIR ${header})
+  set(found ${KVSIFT_${name}_INCLUDE_DIR})
+  if(NOT found)
+    kvsift_fetch(${name} ${repository} ${tag} HEADERS_ONLY)
+    set(found ${${name}_SOURCE_DIR}/${folder})
+  endif()
+  include_directories(SYSTEM ${found})
+endfunction()
+
+kvsift_use_headers(json nlohmann/json.hpp include https://github.com/nlohmann/json.git v3.11.3)
+kvsift_use_headers(xxhash xxhash.h . https://github.com/Cyan4973/xxHash.git v0.8.2)

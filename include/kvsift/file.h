@@ -83,6 +83,8 @@ typedef struct kvs_file_info {
   int64_t metadata_count;       /**< See `metadata`. */
   int64_t token_count;          /**< How many token ids were saved. */
   const char* layers;           /**< A JSON array of each layer's shape, formats and length. */
+  const char* recent_format;    /**< A sequence's kvs_cache_options::recent_format; or "". */
+  uint64_t seed;                /**< Chose the rotation. */
 } kvs_file_info;
 
 /**

@@ -25,7 +25,7 @@ fetch_sysroot() (
     awk '/Depends: lib(absl|hwy)/ { print $2 }')
   # shellcheck disable=SC2086  # One package a word.
   private_apt "$work/apt" arm64 apt-get -qq download \
-    libabsl-dev libhwy-dev libgtest-dev libgmock-dev $runtimes
+    libabsl-dev libhwy-dev libgtest-dev libgmock-dev nlohmann-json3-dev libxxhash-dev $runtimes
   for deb in *.deb; do dpkg -x "$deb" root; done
   mv -T root "$sysroot"
 )

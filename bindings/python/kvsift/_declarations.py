@@ -340,6 +340,8 @@ typedef struct kvs_file_info {
     int64_t metadata_count;
     int64_t token_count;
     const char* layers;
+    const char* recent_format;
+    uint64_t seed;
 } kvs_file_info;
 kvs_error* kvs_sequence_save(const kvs_sequence* sequence, const char* path,
     const kvs_save_options* options, void* stream);

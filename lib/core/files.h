@@ -1,0 +1,74 @@
+// Reading files, and replacing them atomically. Errors say what failed; the caller adds the path.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "core/status.h"
+
+namespace kvs::os {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  bool valid() const { return number_ >= 0; }
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+// A regular file. It is read, not mapped, so that a fault of the disk is an error and not a signal.
+class InputFile {
+ public:
+  static StatusOr<InputFile> Open(const char* path);
+
+  int64_t size() const { return size_; }
+  Status Read(int64_t offset, std::span<uint8_t> to) const;
+  // Starts to fetch a range from the disk.
+  void WillRead(int64_t offset, int64_t bytes) const;
+
+ private:
+  Descriptor file_;
+  int64_t size_ = 0;
+};
+
+// A file that takes its path only when it is whole. Until then it has no name where the file system
+// allows that, so that even a killed process leaves nothing behind.
+class ReplacementFile {
+ public:
+  static StatusOr<std::unique_ptr<ReplacementFile>> Create(const char* path, int64_t bytes);
+
+  ReplacementFile(const ReplacementFile&) = delete;
+  ReplacementFile& operator=(const ReplacementFile&) = delete;
+  ~ReplacementFile();
+
+  Status Write(int64_t offset, std::span<const uint8_t> from);
+  Status Commit();
+
+ private:
+  ReplacementFile() = default;
+
+  Status OpenFile(int mode);
+
+  Descriptor folder_;
+  Descriptor file_;
+  std::string name_;
+  std::string temporary_name_;
+  bool has_temporary_name_ = false;
+  int64_t flushed_ = 0;  // The disk has been given the bytes before this.
+};
+
+bool IsTerminal(int descriptor);
+
+}  // namespace kvs::os

@@ -1,0 +1,168 @@
+#include "file/descriptions.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace kvs {
+namespace {
+
+// What a record says of a layer's tokens. With a compressor, `first` is its state's.
+struct Holding {
+  int64_t length = 0;
+  int64_t first = 0;
+  int64_t sealed_pages = 0;
+};
+
+StatusOr<ChainExtent> ExtentOf(const Layer& layer, const Holding& held) {
+  KVS_TRY(CheckRange("length", held.length, 0, kMaxTokens));
+  KVS_TRY(CheckRange("first", held.first, 0, layer.window > 0 ? held.length : 0));
+  if (held.first % kPageTokens != 0 || layer.LeastLength(held.first) > held.length)
+    return Invalid("first is %d; it must begin a page that lies before the window", held.first);
+  ChainExtent extent{held.length, held.first / kPageTokens, {}};
+  extent.sealed = {std::max<int64_t>(extent.oldest_page, 1), held.sealed_pages};
+  const int64_t most = layer.seals() ? extent.end_page() - extent.sealed.first : 0;
+  KVS_TRY(CheckRange("sealed_pages", held.sealed_pages, 0, std::max<int64_t>(most, 0)));
+  return extent;
+}
+
+std::string ChainName(int64_t layer, bool state) {
+  return absl::StrCat("layers.", layer, state ? ".state" : "");
+}
+
+Status ReadLayerRecord(const Record& record, LayerSpec& spec, Holding& held) {
+  RecordReader fields(record);
+  spec.source = fields.OptionalNumber("source_layer");
+  if (spec.source) return fields.Finish();
+  spec.heads = fields.Number("kv_heads");
+  spec.key_dim = fields.Number("key_dim");
+  spec.value_dim = fields.Number("value_dim");
+  spec.window = fields.Number("window");
+  spec.ratio = fields.Number("ratio");
+  spec.keys = fields.RequiredFormat("keys", spec.ratio != 0);
+  const std::optional<Format> values =
+      spec.ratio == 0 ? fields.OptionalFormat("values") : std::nullopt;
+  spec.values = values.value_or(Format());
+  spec.values_in_keys = !values;
+  spec.index = fields.OptionalFormat("index");
+  held = {fields.Number("length"), fields.Number("first"), fields.Number("sealed_pages")};
+  return fields.Finish();
+}
+
+Status AddChains(const LayerSet& layers, int64_t layer, const Holding& held, Manifest& manifest) {
+  const Layer* stored = &layers.stored()[layers.StoredIndex(layer)];
+  const bool has_state = stored->has_state();
+  KVS_ASSIGN(const ChainExtent extent, ExtentOf(stored[has_state ? 1 : 0], held));
+  if (has_state) {
+    manifest.chains.push_back(
+        {ChainName(layer, false), &stored->storage, {stored->RowsAt(held.length), 0, {}}, 1});
+    ++stored;
+  }
+  manifest.chains.push_back(
+      {ChainName(layer, has_state), &stored->storage, extent, stored->storage.heads});
+  return OkStatus();
+}
+
+StatusOr<Outline> CompleteSequence(Manifest& manifest) {
+  const int64_t count = std::ssize(manifest.records);
+  const auto about = [](int64_t layer) { return absl::StrCat("layers[", layer, "]"); };
+  std::vector<LayerSpec> specs(count);
+  std::vector<Holding> held(count);
+  for (int64_t layer = 0; layer < count; ++layer)
+    KVS_TRY(
+        About(about(layer), ReadLayerRecord(manifest.records[layer], specs[layer], held[layer])));
+  CacheOptions options;
+  options.recent_type = manifest.recent_type;
+  KVS_ASSIGN(LayerSet layers, LayerSet::Make(specs, options, OutlineCodec));
+  Outline outline;
+  outline.layers = std::make_unique<LayerSet>(std::move(layers));
+  manifest.codecs = &outline.layers->codecs();
+  for (int64_t layer = 0; layer < count; ++layer) {
+    if (specs[layer].source) continue;
+    KVS_TRY(About(about(layer), AddChains(*outline.layers, layer, held[layer], manifest)));
+    outline.tokens = std::max(outline.tokens, held[layer].length);
+  }
+  return outline;
+}
+
+StatusOr<Outline> CompleteIndex(Manifest& manifest) {
+  KVS_TRY(CheckRange("the number of layers", std::ssize(manifest.records), 1, 1));
+  RecordReader fields(manifest.records[0]);
+  const KeySetShape shape{fields.Number("length"), fields.Number("kv_heads"),
+                          fields.Number("key_dim"), fields.Number("value_dim")};
+  KeySetOptions options{
+      fields.RequiredFormat("index"), {}, manifest.seed, fields.Number("centred") != 0};
+  if (shape.value_dim != 0) options.value_format = fields.RequiredFormat("values");
+  Outline outline;
+  outline.layer = fields.Number("layer");
+  outline.tokens = shape.tokens;
+  KVS_TRY(fields.Finish());
+  KVS_ASSIGN(outline.keys, KeySet::Describe(shape, options, OutlineCodec));
+  manifest.codecs = &outline.keys->codecs();
+  manifest.chains = DescribeKeySet(*outline.keys, {0, shape.heads}, outline.layer).chains;
+  return outline;
+}
+
+}  // namespace
+
+Record ShapeRecord(const LayerSpec& spec) {
+  if (spec.source) return {{"source_layer", *spec.source}};
+  Record record{{"kv_heads", spec.heads},
+                {"key_dim", spec.key_dim},
+                {"value_dim", spec.value_dim},
+                {"keys", spec.keys.name()}};
+  if (!spec.values_in_keys) record.emplace_back("values", spec.values.name());
+  if (spec.index) record.emplace_back("index", spec.index->name());
+  record.emplace_back("window", spec.window);
+  record.emplace_back("ratio", spec.ratio);
+  return record;
+}
+
+Manifest DescribeSequence(const Sequence& sequence) {
+  const LayerSet& layers = sequence.cache().layers();
+  Manifest manifest;
+  manifest.seed = layers.options().seed;
+  manifest.recent_type = layers.options().recent_type;
+  manifest.codecs = &layers.codecs();
+  for (int64_t layer = 0; layer < std::ssize(layers.specs()); ++layer) {
+    Record& record = manifest.records.emplace_back(ShapeRecord(layers.specs()[layer]));
+    if (layers.specs()[layer].source) continue;
+    const int stored = layers.StoredIndex(layer);
+    const auto chains =
+        sequence.chains().subspan(stored, layers.stored()[stored].has_state() ? 2 : 1);
+    for (const PageChain& chain : chains) {
+      const LayerStorage& storage = chain.layer().storage;
+      manifest.chains.push_back({ChainName(layer, &chain != chains.data()), &storage,
+                                 chain.Extent(), storage.heads, 0, &chain.table()});
+    }
+    record.emplace_back("length", chains.back().length());
+    record.emplace_back("first", chains.back().first_position());
+    record.emplace_back("sealed_pages", chains.back().SealedPages().count);
+  }
+  return manifest;
+}
+
+Manifest DescribeKeySet(const KeySet& keys, RowRange heads, int64_t layer) {
+  const KeySetShape& shape = keys.shape();
+  Manifest manifest;
+  manifest.kind = FileKind::kIndex;
+  manifest.seed = keys.options().seed;
+  manifest.codecs = &keys.codecs();
+  Record record{
+      {"kv_heads", heads.count}, {"key_dim", shape.key_dim}, {"value_dim", shape.value_dim}};
+  if (const DeviceCodec* values = keys.storage().kinds[1].values)
+    record.emplace_back("values", values->codec().format.name());
+  record.emplace_back("index", keys.options().format.name());
+  record.emplace_back("centred", int64_t{keys.options().centre});
+  record.emplace_back("layer", layer);
+  record.emplace_back("length", shape.tokens);
+  manifest.records.push_back(std::move(record));
+  const ChainExtent extent{shape.tokens, 0, {0, CeilDiv(shape.tokens, kPageTokens)}};
+  manifest.chains.push_back({"index", &keys.storage(), extent, heads.count, heads.first});
+  return manifest;
+}
+
+StatusOr<Outline> CompleteManifest(Manifest& manifest) {
+  return manifest.kind == FileKind::kSequence ? CompleteSequence(manifest)
+                                              : CompleteIndex(manifest);
+}
+
+}  // namespace kvs

@@ -1,0 +1,30 @@
+// Turns sequences and key sets into manifests, and a file's records back into their shapes.
+#pragma once
+
+#include <memory>
+
+#include "cache/sequence.h"
+#include "file/manifest.h"
+#include "index/key_set.h"
+
+namespace kvs {
+
+// These point into their arguments, and have no labels.
+Manifest DescribeSequence(const Sequence& sequence);
+Manifest DescribeKeySet(const KeySet& keys, RowRange heads, int64_t layer);
+
+// A layer's shape and formats, without its length.
+Record ShapeRecord(const LayerSpec& spec);
+
+// What a file's manifest points into: one of the two, with outlines for codecs.
+struct Outline {
+  std::unique_ptr<LayerSet> layers;
+  std::shared_ptr<KeySet> keys;
+  int64_t layer = 0;   // An index's label.
+  int64_t tokens = 0;  // The longest layer's.
+};
+
+// Checks the manifest's records, and gives it its chains and codecs.
+StatusOr<Outline> CompleteManifest(Manifest& manifest);
+
+}  // namespace kvs

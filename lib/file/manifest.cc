@@ -1,0 +1,197 @@
+#include "file/manifest.h"
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "file/block_form.h"
+#include "file/checksum.h"
+
+namespace kvs {
+namespace {
+
+// Small enough to be checked while it is in the second-level cache.
+constexpr int64_t kChunkBytes = int64_t{256} << 10;
+
+constexpr const char* kOwnPrefix = "kvsift.";
+constexpr const char* kVersionKey = "kvsift.version";
+constexpr const char* kKindKey = "kvsift.kind";
+constexpr const char* kModelKey = "kvsift.model";
+constexpr const char* kAdapterKey = "kvsift.adapter";
+constexpr const char* kSeedKey = "kvsift.seed";
+constexpr const char* kRecentKey = "kvsift.recent_format";
+constexpr const char* kLayersKey = "kvsift.layers";
+
+Section MakeSection(std::string name, const char* dtype, int64_t element_bytes,
+                    std::vector<int64_t> shape) {
+  Section section;
+  const int64_t width = shape.size() > 1 ? shape.back() : 1;
+  int64_t elements = 1;
+  for (const int64_t size : shape) elements *= size;
+  section.rows = elements / width;
+  section.row_bytes = width * element_bytes;
+  section.chunk_rows = std::max<int64_t>(kChunkBytes / section.row_bytes, 1);
+  section.tensor = {std::move(name), dtype, std::move(shape)};
+  return section;
+}
+
+void AddPageSections(const Manifest& manifest, std::vector<Section>& sections) {
+  for (int index = 0; index < std::ssize(manifest.chains); ++index) {
+    const SavedChain& chain = manifest.chains[index];
+    for (int kind = 0; kind < 2; ++kind) {
+      const int64_t pages = chain.extent.pages()[kind];
+      if (pages == 0) continue;
+      Section& section = sections.emplace_back(
+          MakeSection(chain.name + (kind == 0 ? ".unsealed" : ".sealed"), "U8", 1,
+                      {pages, chain.heads, BlockForm(*chain.storage, kind == 1).bytes()}));
+      section.chain = index;
+      section.kind = kind;
+    }
+  }
+}
+
+}  // namespace
+
+const char* NameOf(FileKind kind) { return kind == FileKind::kSequence ? "sequence" : "index"; }
+
+Status CheckLabels(const Labels& labels) {
+  KVS_TRY(CheckRange("metadata_count", std::ssize(labels.metadata), 0, kMaxMetadataItems));
+  int64_t bytes = 0;
+  bool has_null = false;
+  const auto add = [&](const std::string& text) {
+    bytes += std::ssize(text);
+    has_null |= text.find('\0') != std::string::npos;
+  };
+  add(labels.model);
+  add(labels.adapter);
+  for (const auto& [key, value] : labels.metadata) {
+    if (key.starts_with(kOwnPrefix))
+      return Invalid("metadata has the key %s; keys that begin so are kvsift's", Quoted(key));
+    add(key);
+    add(value);
+  }
+  if (has_null) return Invalid("model, adapter or metadata has a null character");
+  return CheckRange("the size of model, adapter and metadata", bytes, 0, kMaxLabelBytes);
+}
+
+uint8_t* SavedChain::Block(int kind, int64_t row) const {
+  const int64_t page = extent.PageOf(kind, row / heads);
+  return storage->HeadBlock(
+      table != nullptr ? (*table)[page] : PageRef(static_cast<uint32_t>(page), kind == 1),
+      first_head + row % heads);
+}
+
+std::string CodebookName(const Format& format, int64_t dim) {
+  return absl::StrCat("codebook.", dim, ".", format.name());
+}
+
+std::vector<Table> TablesOf(const CodecSet& codecs) {
+  std::map<std::string, Table> named;
+  const auto add = [&](const std::string& name, std::vector<int64_t> shape,
+                       std::span<const float> values) {
+    named.try_emplace(name, Table{name, std::move(shape), values});
+  };
+  for (const auto& prepared : codecs.all()) {
+    const Codec& codec = prepared->codec();
+    if (!codec.format.fib()) continue;
+    add(CodebookName(codec.format, codec.dim), {codec.format.codewords, codec.format.block_size},
+        codec.codebook);
+    const std::string rotation = absl::StrCat("rotation.", codec.dim);
+    add(rotation + ".signs", {codec.dim}, codec.rotation.signs);
+    add(rotation + ".hartley", {codec.dim / (codec.dim & -codec.dim)}, codec.rotation.hartley);
+  }
+  std::vector<Table> tables;
+  tables.reserve(named.size());
+  for (auto& [name, table] : named) tables.push_back(std::move(table));
+  return tables;
+}
+
+StatusOr<std::unique_ptr<DeviceCodec>> OutlineCodec(const Format& format, int64_t dim) {
+  Codec codec;
+  codec.format = format;
+  codec.dim = static_cast<int>(dim);
+  return std::make_unique<DeviceCodec>(std::move(codec));
+}
+
+std::vector<Section> SectionsOf(const Manifest& manifest) {
+  std::vector<Section> sections;
+  for (Table& table : TablesOf(*manifest.codecs)) {
+    sections.push_back(MakeSection(std::move(table.name), "F32", 4, std::move(table.shape)));
+    sections.back().table = table.values;
+  }
+  if (manifest.token_count > 0)
+    sections.push_back(MakeSection(kTokenIdsName, "I32", 4, {manifest.token_count}));
+  AddPageSections(manifest, sections);
+
+  int64_t checksums = 1;  // The header's comes first.
+  for (Section& section : sections)
+    section.first_checksum = std::exchange(checksums, checksums + section.chunks());
+  int64_t end = checksums * kChecksumBytes;
+  for (Section& section : sections) {
+    section.tensor.begin = end;
+    section.tensor.end = end = SaturatingAdd(end, section.rows * section.row_bytes);
+  }
+  return sections;
+}
+
+std::vector<TensorEntry> TensorsOf(const std::vector<Section>& sections) {
+  const int64_t count =
+      sections.empty() ? 1 : sections.back().first_checksum + sections.back().chunks();
+  std::vector<TensorEntry> tensors{{kChecksumsName, "U64", {count}, 0, count * kChecksumBytes}};
+  for (const Section& section : sections) tensors.push_back(section.tensor);
+  return tensors;
+}
+
+Metadata MetadataOf(const Manifest& manifest) {
+  Metadata metadata = manifest.labels.metadata;
+  metadata[kVersionKey] = absl::StrCat(kFileVersion);
+  metadata[kKindKey] = NameOf(manifest.kind);
+  metadata[kModelKey] = manifest.labels.model;
+  metadata[kAdapterKey] = manifest.labels.adapter;
+  metadata[kSeedKey] = absl::StrCat(manifest.seed);
+  if (manifest.kind == FileKind::kSequence) metadata[kRecentKey] = NameOf(manifest.recent_type);
+  metadata[kLayersKey] = EncodeRecords(manifest.records);
+  return metadata;
+}
+
+Status CheckVersion(const Metadata& metadata) {
+  const auto found = metadata.find(kVersionKey);
+  if (found == metadata.end())
+    return Damaged("it is not kvsift's, or is damaged: its metadata has no %s", kVersionKey);
+  int64_t version = 0;
+  if (!absl::SimpleAtoi(found->second, &version) || version < 1)
+    return Damaged("it is damaged: its version is %s", Quoted(found->second));
+  if (version <= kFileVersion) return OkStatus();
+  return absl::UnimplementedError(absl::StrFormat(
+      "it is of version %d, which is newer than this release reads (%d)", version, kFileVersion));
+}
+
+StatusOr<Manifest> ManifestOf(Metadata metadata) {
+  const auto take = [&](const char* key) {
+    auto item = metadata.extract(key);
+    return item ? std::move(item.mapped()) : std::string();
+  };
+  Manifest manifest;
+  metadata.erase(kVersionKey);
+  const std::string kind = take(kKindKey);
+  if (kind == NameOf(FileKind::kIndex)) manifest.kind = FileKind::kIndex;
+  if (kind != NameOf(manifest.kind)) return Damaged("%s is %s", kKindKey, Quoted(kind));
+  if (const std::string seed = take(kSeedKey); !absl::SimpleAtoi(seed, &manifest.seed))
+    return Damaged("%s is %s", kSeedKey, Quoted(seed));
+  if (manifest.kind == FileKind::kSequence) {
+    const std::string recent = take(kRecentKey);
+    if (recent == NameOf(Type::kBf16)) manifest.recent_type = Type::kBf16;
+    if (recent != NameOf(manifest.recent_type))
+      return Damaged("%s is %s", kRecentKey, Quoted(recent));
+  }
+  auto records = ParseRecords(take(kLayersKey));
+  KVS_TRY(About(kLayersKey, records.status()));
+  manifest.records = *std::move(records);
+  manifest.labels.model = take(kModelKey);
+  manifest.labels.adapter = take(kAdapterKey);
+  manifest.labels.metadata = std::move(metadata);
+  KVS_TRY(CheckLabels(manifest.labels));
+  return manifest;
+}
+
+}  // namespace kvs

@@ -1,0 +1,105 @@
+// What a file holds, and from that, which tensors it has and where they lie. docs/files.md
+// specifies the format.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cache/layer_set.h"
+#include "cache/page_chain.h"
+#include "file/records.h"
+#include "file/safetensors.h"
+
+namespace kvs {
+
+inline constexpr int kFileVersion = 1;
+inline constexpr int64_t kMaxMetadataItems = 4096;
+inline constexpr int64_t kMaxLabelBytes = int64_t{1} << 20;
+
+// Numbered as kvs_file_kind.
+enum class FileKind : uint8_t { kSequence = 1, kIndex = 2 };
+
+const char* NameOf(FileKind kind);
+
+// The caller's part of a file.
+struct Labels {
+  std::string model;
+  std::string adapter;
+  Metadata metadata;
+};
+
+Status CheckLabels(const Labels& labels);
+
+// Some heads of one stored layer.
+struct SavedChain {
+  // Block `row` of the tensor of one kind of page, on the device.
+  uint8_t* Block(int kind, int64_t row) const;
+
+  std::string name;
+  const LayerStorage* storage;
+  ChainExtent extent;
+  int64_t heads;
+  int64_t first_head = 0;
+  const PageTable* table = nullptr;  // Null if the pages lie in order.
+};
+
+struct Manifest {
+  FileKind kind = FileKind::kSequence;
+  Labels labels;
+  int64_t token_count = 0;
+  uint64_t seed = 0;
+  Type recent_type = Type::kF16;  // Of a sequence.
+  std::vector<Record> records;
+  std::vector<SavedChain> chains;
+  const CodecSet* codecs = nullptr;
+};
+
+// A codebook, or a part of a rotation. `values` is empty if its codec is only an outline.
+struct Table {
+  std::string name;
+  std::vector<int64_t> shape;
+  std::span<const float> values;
+};
+
+// In the order of their names.
+std::vector<Table> TablesOf(const CodecSet& codecs);
+std::string CodebookName(const Format& format, int64_t dim);
+
+// A codec that has its sizes but no tables, which is enough to lay pages out.
+StatusOr<std::unique_ptr<DeviceCodec>> OutlineCodec(const Format& format, int64_t dim);
+
+// A tensor, cut into chunks of whole rows. Each chunk has a checksum.
+struct Section {
+  int64_t chunks() const { return CeilDiv(rows, chunk_rows); }
+  RowRange Rows(int64_t first_chunk, int64_t chunks = 1) const {
+    const int64_t first = first_chunk * chunk_rows;
+    return {first, std::min(rows - first, chunks * chunk_rows)};
+  }
+
+  TensorEntry tensor;
+  int64_t rows = 0;
+  int64_t row_bytes = 0;
+  int64_t chunk_rows = 0;
+  int64_t first_checksum = 0;
+
+  std::span<const float> table;
+  int chain = -1;  // For pages, whose they are and their kind.
+  int kind = 0;
+};
+
+inline constexpr const char* kChecksumsName = "checksums";
+inline constexpr const char* kTokenIdsName = "token_ids";
+
+// Every tensor but the checksums, which lie before them all.
+std::vector<Section> SectionsOf(const Manifest& manifest);
+std::vector<TensorEntry> TensorsOf(const std::vector<Section>& sections);
+
+Metadata MetadataOf(const Manifest& manifest);
+// Refuses what is not kvsift's, or is too new. It comes before the header's checksum.
+Status CheckVersion(const Metadata& metadata);
+// All but the chains, the codecs and the token count.
+StatusOr<Manifest> ManifestOf(Metadata metadata);
+
+}  // namespace kvs
