@@ -11,6 +11,7 @@ from kvsift._context import Context, default_context, instruction_sets
 from kvsift._device import Device, Support
 from kvsift._entry_pages import EntryPages
 from kvsift._errors import Code, Error
+from kvsift._file import File
 from kvsift._index import Entries, Index
 from kvsift._indexer import indexer_scores, indexer_top_k
 from kvsift._latent import latent_attention
@@ -20,6 +21,7 @@ from kvsift._linear import gemv, lora
 from kvsift._merge import merge_states
 from kvsift._page_format import SEALED_PAGE, PageFormat
 from kvsift._plan import Plan, Run
+from kvsift._prompt import Content, PrefixUsage
 from kvsift._query import Query
 from kvsift._sequence import Sequence
 from kvsift._sparse import Report
@@ -35,16 +37,19 @@ __all__ = [
     "Cache",
     "Code",
     "Codec",
+    "Content",
     "Context",
     "Device",
     "Entries",
     "EntryPages",
     "Error",
+    "File",
     "Index",
     "Layer",
     "LayerInfo",
     "PageFormat",
     "Plan",
+    "PrefixUsage",
     "Query",
     "Report",
     "Run",

@@ -12,10 +12,12 @@ from kvsift._batch import Batch
 from kvsift._context import Context, require_own, resolve
 from kvsift._entry_calls import CacheEntryCalls
 from kvsift._errors import Error
+from kvsift._file import Progress, Source, load, opened
 from kvsift._handle import Handle, create
 from kvsift._layer import Layer, describe, read_info
-from kvsift._library import CData, check, ffi, lib, new_struct
+from kvsift._library import NULL, CData, check, ffi, lib, new_struct
 from kvsift._options import Options
+from kvsift._prompt import ContentList, PrefixUsage, Prompt
 from kvsift._sequence import Sequence
 from kvsift._sparse import ReportRequest, selection
 
@@ -123,6 +125,89 @@ class Cache(CacheEntryCalls, Handle):
         require_own(self.context, context)
         make, destroy = lib.kvs_sequence_create, lib.kvs_sequence_destroy
         return Sequence(self, create("kvs_sequence", make, destroy, self._pointer()))
+
+    def load(
+        self,
+        source: Source,
+        *,
+        model: str = "",
+        adapter: str = "",
+        progress: Progress | None = None,
+        context: Context | None = None,
+    ) -> Sequence:
+        """Makes a sequence that gives the saved one's results, bit for bit.
+
+        The cache needs the saved layers, `recent_format` and `seed`.
+
+        Args:
+            source: A path, a file's bytes or a File.
+            model, adapter: Must be those that it was saved with.
+            progress: As in Sequence.save().
+        """
+        require_own(self.context, context)
+        calls, file = (lib.kvs_sequence_load, lib.kvs_sequence_destroy), opened(source)
+        owned = load("kvs_sequence", *calls, self._pointer(), file, model, adapter, progress)
+        return Sequence(self, owned)
+
+    def find(
+        self,
+        token_ids: Integers,
+        *,
+        model: str = "",
+        adapter: str = "",
+        salt: str = "",
+        contents: ContentList = (),
+        context: Context | None = None,
+    ) -> Sequence:
+        """Makes a sequence that shares the longest published prefix; it is empty if there is none.
+
+        The arguments are those of Sequence.publish(). To have a token left to compute logits from,
+        leave out the request's last.
+        """
+        require_own(self.context, context)
+        prompt = Prompt(token_ids, model, adapter, salt, contents)
+        inputs = self._pointer(), prompt.pointer, ffi.new("int64_t*")
+        owned = create("kvs_sequence", lib.kvs_prefix_find, lib.kvs_sequence_destroy, *inputs)
+        return Sequence(self, owned)
+
+    def prefix_length(
+        self,
+        token_ids: Integers,
+        *,
+        model: str = "",
+        adapter: str = "",
+        salt: str = "",
+        contents: ContentList = (),
+        context: Context | None = None,
+    ) -> int:
+        """Says how long find()'s sequence would be, without counting as a use."""
+        require_own(self.context, context)
+        prompt = Prompt(token_ids, model, adapter, salt, contents)
+        length = ffi.new("int64_t*")
+        check(lib.kvs_prefix_find(self._pointer(), prompt.pointer, length, NULL))
+        return int(length[0])
+
+    def evict(self, size: int | None = None, *, context: Context | None = None) -> int:
+        """Frees `size` bytes, or all, of the published pages that no sequence holds.
+
+        The least recently used go first. It returns how many bytes it freed.
+        """
+        require_own(self.context, context)
+        wanted = _arguments.INT64_MAX if size is None else _arguments.integer("size", size, 0)
+        freed = ffi.new("int64_t*")
+        check(lib.kvs_prefix_evict(self._pointer(), wanted, freed))
+        return int(freed[0])
+
+    def clear_prefixes(self, *, context: Context | None = None) -> None:
+        """Forgets all that was published, as after a change of weights."""
+        require_own(self.context, context)
+        check(lib.kvs_prefix_clear(self._pointer()))
+
+    @property
+    def prefix_usage(self) -> PrefixUsage:
+        usage = new_struct("kvs_prefix_usage*")
+        check(lib.kvs_prefix_get_usage(self._pointer(), usage))
+        return PrefixUsage(*(getattr(usage, f.name) for f in dataclasses.fields(PrefixUsage)))
 
     def reserve_cost(
         self, sequences: Sequences, tokens: int | Integers, *, context: Context | None = None

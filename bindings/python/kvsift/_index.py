@@ -1,6 +1,7 @@
 """A compressed index, which estimates a query's dot product with every key."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from kvsift._arrays import Array, Tensor, allocate, borrow
 from kvsift._codec import Codec
 from kvsift._context import Context, require_own, resolve
 from kvsift._errors import Code, Error
+from kvsift._file import Path, Progress, Saving, Source, load, opened
 from kvsift._handle import Handle, create
 from kvsift._layer import DEFAULT_INDEX_FORMAT
 from kvsift._library import NULL, CData, check, lib, new_struct, to_str
@@ -244,6 +246,53 @@ class Index(Handle):
                 lib.kvs_index_search(index, query._pointer(), head_k, indices, scores, values, NULL)
             )
         return tuple(query._result(output) for output in outputs)
+
+    def save(
+        self,
+        path: Path,
+        *,
+        model: str = "",
+        adapter: str = "",
+        metadata: Mapping[str, str] | None = None,
+        token_ids: Integers | None = None,
+        progress: Progress | None = None,
+        context: Context | None = None,
+    ) -> None:
+        """As Sequence.save(). A view of a sequence is saved with that sequence instead."""
+        saving = Saving(model, adapter, metadata, token_ids, progress)
+        with self._lock:
+            saving.to_path(lib.kvs_index_save, self._open(context), path)
+
+    def to_bytes(
+        self,
+        *,
+        model: str = "",
+        adapter: str = "",
+        metadata: Mapping[str, str] | None = None,
+        token_ids: Integers | None = None,
+        progress: Progress | None = None,
+        context: Context | None = None,
+    ) -> bytes:
+        """Returns the bytes that save() would write."""
+        saving = Saving(model, adapter, metadata, token_ids, progress)
+        with self._lock:
+            return saving.to_bytes(lib.kvs_index_save_to_memory, self._open(context))
+
+    @classmethod
+    def load(
+        cls,
+        source: Source,
+        *,
+        model: str = "",
+        adapter: str = "",
+        progress: Progress | None = None,
+        context: Context | None = None,
+    ) -> "Index":
+        """Makes an index from a path, a file's bytes or a File, as Cache.load() does a sequence."""
+        context, file = resolve(context), opened(source)
+        calls = lib.kvs_index_load, lib.kvs_index_destroy
+        owned = load("kvs_index", *calls, context._pointer(), file, model, adapter, progress)
+        return cls._view(owned, file.layers[0]["index"], context, contextlib.nullcontext())
 
     def _prepared(self, q: Array | Query, scoring: str | None) -> Query:
         if not isinstance(q, Query):

@@ -2,23 +2,26 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kvsift import _arguments
+from kvsift._arguments import Integers
 from kvsift._arrays import Array, Tensor, allocate
 from kvsift._batch import Batch
 from kvsift._context import Context, require_own
 from kvsift._entry_calls import SequenceEntryCalls
 from kvsift._errors import Code, Error
+from kvsift._file import Path, Progress, Saving
 from kvsift._handle import Handle, create
 from kvsift._index import Index
 from kvsift._layer import index_of
 from kvsift._library import NULL, CData, check, ffi, lib
 from kvsift._options import Options
+from kvsift._prompt import ContentList, Prompt
 from kvsift._sparse import ReportRequest, selection
 
 if TYPE_CHECKING:
@@ -185,6 +188,69 @@ class Sequence(SequenceEntryCalls, Handle):
         with self._lock:
             self._open(context)
             yield self._alone
+
+    def save(
+        self,
+        path: Path,
+        *,
+        model: str = "",
+        adapter: str = "",
+        metadata: Mapping[str, str] | None = None,
+        token_ids: Integers | None = None,
+        progress: Progress | None = None,
+        context: Context | None = None,
+    ) -> None:
+        """Saves every layer to a safetensors file, atomically and durably. Cache.load() reads it.
+
+        Args:
+            model, adapter: Name the weights that made the keys. A load must give the same.
+            metadata, token_ids: The caller's own, which File gives back.
+            progress: Is called with the bytes done and the bytes in all, and cancels the save by
+                raising. It must not use this sequence.
+        """
+        saving = Saving(model, adapter, metadata, token_ids, progress)
+        with self._lock:
+            saving.to_path(lib.kvs_sequence_save, self._open(context), path)
+
+    def to_bytes(
+        self,
+        *,
+        model: str = "",
+        adapter: str = "",
+        metadata: Mapping[str, str] | None = None,
+        token_ids: Integers | None = None,
+        progress: Progress | None = None,
+        context: Context | None = None,
+    ) -> bytes:
+        """Returns the bytes that save() would write."""
+        saving = Saving(model, adapter, metadata, token_ids, progress)
+        with self._lock:
+            return saving.to_bytes(lib.kvs_sequence_save_to_memory, self._open(context))
+
+    def publish(
+        self,
+        token_ids: Integers,
+        *,
+        model: str = "",
+        adapter: str = "",
+        salt: str = "",
+        contents: ContentList = (),
+        context: Context | None = None,
+    ) -> int:
+        """Stores the first `len(token_ids)` tokens for Cache.find(), and copies no page.
+
+        Args:
+            model, adapter, salt: Only a request with the same three finds it.
+            contents: What stands behind each run of placeholder tokens, in order.
+
+        Returns:
+            The length of the hit that this prompt now gives.
+        """
+        prompt = Prompt(token_ids, model, adapter, salt, contents)
+        length = ffi.new("int64_t*")
+        with self._lock:
+            check(lib.kvs_prefix_publish(self._open(context), prompt.pointer, length))
+        return int(length[0])
 
     def _open(self, context: Context | None) -> CData:
         if context is not None:
