@@ -1,0 +1,184 @@
+"""The ranks that work together, and the exchanges in which they also agree to succeed or fail."""
+
+import datetime
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from numpy.typing import NDArray
+
+from kvsift import _arguments
+from kvsift._errors import Code, Error
+
+Floats: TypeAlias = NDArray[np.float32]
+# One rank's part of a call. It returns text that must be the same on every rank and that settles
+# the size of the floats; then the floats; then whatever the caller wants back.
+_Kept = TypeVar("_Kept")
+Work: TypeAlias = Callable[[], tuple[str, Floats, _Kept]]
+
+NOTHING: Floats = np.empty(0, np.float32)
+
+_HEADER_WORDS = 4  # An error code, then a digest of the text.
+_NOTE_BYTES = 1024
+_MOST_GUESSED_WORDS = 2**16
+_LONGEST_TIMEOUT = 365 * 24 * 3600
+
+
+class Group:
+    """Ranks that hold one context between them. They talk over a gloo group of their own.
+
+    It starts torch.distributed from torchrun's variables, unless the program has done so.
+
+    Args:
+        ranks: The members, which all make this call; by default, every process.
+        timeout: Seconds to wait for another rank. After a rank has died or timed out, every call
+            raises an Error whose code is UNAVAILABLE.
+
+    Attributes:
+        rank, size: This process's place among the members, in rising order, and their number.
+        bytes_sent: What this rank has put into exchanges. Each other rank receives that much.
+    """
+
+    def __init__(self, ranks: list[int] | None = None, *, timeout: float = 300.0) -> None:
+        self.timeout = _arguments.float_option("timeout", timeout)
+        if not 0.001 <= self.timeout <= _LONGEST_TIMEOUT:
+            raise Error(f"timeout is {timeout}, but must be 0.001 to {_LONGEST_TIMEOUT} seconds")
+        self._peers = _connect(ranks, datetime.timedelta(seconds=self.timeout))
+        self.rank: int = dist.get_rank(self._peers)
+        self.size: int = dist.get_world_size(self._peers)
+        self.bytes_sent = 0
+        self._lock = threading.Lock()
+        self._lost = ""
+        self._guessed_words = 0
+
+    def _gather(self, work: Work[_Kept]) -> tuple[Floats, _Kept]:
+        """Returns every rank's floats, `[size, floats]`.
+
+        gloo needs messages of one length, which ranks with bad arguments would not send. So the
+        first message has the length that the last gather had, and a second follows if that is wrong.
+        Each step of decoding therefore takes one round trip.
+        """
+        with self._lock:
+            floats, kept, guessed = self._agree(work)
+            if floats.size == guessed.shape[1]:
+                return guessed, kept
+            self._guessed_words = floats.size if floats.size <= _MOST_GUESSED_WORDS else 0
+            return self._all_gather(floats.ravel()), kept
+
+    def _confirm(self, work: Work[_Kept]) -> _Kept:
+        """Returns once every rank has succeeded. Its message too has the guessed length."""
+        with self._lock:
+            return self._agree(work)[1]
+
+    def _sum(self, floats: Floats) -> None:
+        """Adds up, in place, compact arrays whose size the ranks have confirmed."""
+        with self._lock:
+            if floats.size:
+                self._send(floats, dist.all_reduce, torch.from_numpy(floats))
+
+    def _agree(self, work: Work[_Kept]) -> tuple[Floats, _Kept, Floats]:
+        self._require_peers()
+        words = self._guessed_words
+        failure: Exception | None = None
+        message = np.zeros(_HEADER_WORDS + words, np.float32)
+        try:
+            text, floats, kept = work()
+        except Exception as caught:  # The others must hear of it, whatever it is.
+            failure, text, floats = caught, str(caught), NOTHING
+            message[0] = caught.code if isinstance(caught, Error) else Code.INTERNAL
+        encoded = text.encode(errors="replace")
+        digest = hashlib.blake2b(encoded, digest_size=4 * (_HEADER_WORDS - 1)).digest()
+        message[1:_HEADER_WORDS] = np.frombuffer(digest, np.float32)
+        if floats.size == words:
+            message[_HEADER_WORDS:] = floats.ravel()
+        messages = self._all_gather(message)
+        headers = messages[:, :_HEADER_WORDS]
+        if failure is None and headers.tobytes() == headers[0].tobytes() * self.size:
+            return floats, kept, messages[:, _HEADER_WORDS:]
+        note = np.frombuffer(bytearray(encoded[:_NOTE_BYTES].ljust(_NOTE_BYTES)), np.float32)
+        notes = [row.tobytes().decode(errors="replace").rstrip() for row in self._all_gather(note)]
+        raise failure or _disagreement(headers, notes)
+
+    def _all_gather(self, mine: Floats) -> Floats:
+        gathered = np.empty((self.size, mine.size), np.float32)
+        if mine.size:
+            rows = [torch.from_numpy(row) for row in gathered]
+            self._send(mine, dist.all_gather, rows, torch.from_numpy(mine))
+        return gathered
+
+    def _send(self, mine: Floats, collective: Callable[..., object], *tensors: object) -> None:
+        self._require_peers()
+        self._lost = "an exchange was interrupted"  # Stays if Ctrl-C leaves the ranks out of step.
+        try:
+            collective(*tensors, group=self._peers)
+        except (RuntimeError, ValueError) as failure:
+            self._lost = f"a rank has died, or was silent for {self.timeout:g} seconds: {failure}"
+        else:
+            self._lost = ""
+            self.bytes_sent += mine.nbytes
+        self._require_peers()
+
+    def _require_peers(self) -> None:
+        if self._lost:
+            raise Error(self._lost, Code.UNAVAILABLE)
+
+    def __repr__(self) -> str:
+        return f"<Group, rank {self.rank} of {self.size}>"
+
+
+@functools.cache
+def default_group() -> Group:
+    """Returns the group of calls that name none: every process. It is made when first needed."""
+    return Group()
+
+
+def resolve_group(group: object) -> Group:
+    if group is None:
+        return default_group()
+    if not isinstance(group, Group):
+        raise _arguments.wrong_type("group", group, "a kvsift.distributed.Group or None")
+    return group
+
+
+def _connect(ranks: list[int] | None, timeout: datetime.timedelta) -> Any:
+    if not dist.is_initialized() and "RANK" not in os.environ:
+        raise Error(
+            "torch.distributed has not been started; run the program with torchrun, or call "
+            "torch.distributed.init_process_group() first",
+            Code.FAILED_PRECONDITION,
+        )
+    try:
+        if not dist.is_initialized():
+            dist.init_process_group("gloo", timeout=timeout)
+        if ranks is None:
+            return dist.new_group(timeout=timeout, backend="gloo")
+        return dist.new_group(_members(ranks), timeout, "gloo", use_local_synchronization=True)
+    except (RuntimeError, ValueError) as failure:
+        raise Error(f"the ranks could not connect: {failure}", Code.UNAVAILABLE) from None
+
+
+def _members(ranks: object) -> list[int]:
+    if not isinstance(ranks, (list, tuple, range)):
+        raise _arguments.wrong_type("ranks", ranks, "a list of integers or None")
+    last = dist.get_world_size() - 1
+    members = [_arguments.integer(f"ranks[{i}]", rank, 0, last) for i, rank in enumerate(ranks)]
+    if dist.get_rank() not in members or len(set(members)) != len(members):
+        raise Error(f"ranks is {members}, but must include {dist.get_rank()} and repeat none")
+    return members
+
+
+def _disagreement(headers: Floats, notes: list[str]) -> Error:
+    for rank, code in enumerate(headers[:, 0]):
+        if code:
+            return Error(f"rank {rank} failed: {notes[rank]}", Code(int(code)))
+    other = next(i for i, header in enumerate(headers) if header.tobytes() != headers[0].tobytes())
+    return Error(
+        f"every rank must make the same call, but rank 0 made {notes[0]} and rank {other} made "
+        f"{notes[other]}"
+    )

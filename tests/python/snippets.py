@@ -1,0 +1,70 @@
+"""Finds the code in a Markdown page. docs/design.md gives the rules."""
+
+import re
+import textwrap
+from typing import NamedTuple
+
+_BLOCK = re.compile(
+    r"^(?P<indent> *)(?:```(?P<shown>\w*)|<!-- setup (?P<hidden>\w+))\n"
+    r"(?P<code>.*?)^(?P=indent)(?:```|-->)$",
+    re.MULTILINE | re.DOTALL,
+)
+_FILE_SCOPE = re.compile(r"(\s*//.*\n)*\s*(static\b|typedef\b|#)")
+_C_PRELUDE = """\
+#include <kvsift/kvsift.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+"""
+_C_CHECK = """\
+static inline void check(kvs_error* error) {
+  if (error == NULL) return;
+  fprintf(stderr, "%s\\n", kvs_error_message(error));
+  exit(1);
+}
+"""
+
+
+class Block(NamedTuple):
+    language: str
+    line: int
+    code: str
+
+
+def blocks(text):
+    return [
+        Block(
+            match["shown"] or match["hidden"] or "",
+            text.count("\n", 0, match.start("code")) + 1,
+            textwrap.dedent(match["code"]),
+        )
+        for match in _BLOCK.finditer(text)
+    ]
+
+
+def python_program(text):
+    """Each line keeps its number in the page."""
+    program = ""
+    for block in blocks(text):
+        if block.language == "python":
+            program += "\n" * (block.line - 1 - program.count("\n")) + block.code
+    return program
+
+
+def c_programs(text, name):
+    programs, file_scope, body = [], "", ""
+    for block in blocks(text):
+        if block.language != "c":
+            continue
+        code = f'#line {block.line} "{name}"\n{block.code}'
+        if re.search(r"\bint main\(", code):
+            programs.append(code)
+        elif _FILE_SCOPE.match(block.code):
+            file_scope += code
+        else:
+            body += code
+    if file_scope or body:
+        check = "" if "void check(" in file_scope else _C_CHECK
+        programs.append(f"{_C_PRELUDE}{check}{file_scope}int main(void) {{\n{body}return 0;\n}}\n")
+    return programs

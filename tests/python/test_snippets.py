@@ -1,0 +1,80 @@
+"""Compiles and runs the C and Python in README.md and the manual, and the Python example."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kvsift
+from tests.python import snippets
+
+ROOT = Path(__file__).parents[2]
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text()
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+TORCHRUN = "<!-- run with torchrun -->"
+OTHER_LANGUAGES = {"", "text", "sh", "cmake", "toml", "json", "rust", "go"}
+
+
+def run(command, folder):
+    paths = {"PYTHONPATH": str(Path(kvsift.__file__).parents[1])}
+    paths["KVSIFT_LIBRARY"] = str(kvsift.LIBRARY_PATH)
+    environment = os.environ | paths | {"GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets.python_program(PAGES[page])])
+def test_python(page, tmp_path, monkeypatch):
+    program = snippets.python_program(PAGES[page])
+    if TORCHRUN in PAGES[page]:
+        (tmp_path / "page.py").write_text(program)
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+        loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        assert "rank 1" in run([*torchrun, *loopback, "page.py"], tmp_path)
+    else:
+        monkeypatch.chdir(tmp_path)
+        exec(compile(program, ROOT / page, "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets.c_programs(PAGES[page], page)])
+def test_c(page, tmp_path):
+    library = kvsift.LIBRARY_PATH.resolve()
+    (tmp_path / f"libkvsift.so.{kvsift.__version__.partition('.')[0]}").symlink_to(library)
+    compiler = [os.environ.get("CC", "cc"), "-std=c99", "-Wall", "-Wno-unused", "-Werror"]
+    links = [library, "-lm", f"-Wl,-rpath,{tmp_path}"]
+    for program in snippets.c_programs(PAGES[page], page):
+        (tmp_path / "page.c").write_text(program)
+        run([*compiler, "-I", ROOT / "include", "page.c", *links, "-o", "page"], tmp_path)
+        run(["./page"], tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_block_is_missed(page):
+    found = snippets.blocks(PAGES[page])
+    assert {block.language for block in found} <= {"c", "python"} | OTHER_LANGUAGES
+    assert 2 * len(found) == PAGES[page].count("```") + 2 * PAGES[page].count("<!-- setup")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[page], flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], file
+
+
+def test_the_python_example(capsys):
+    runpy.run_path(str(ROOT / "docs/examples/quickstart.py"), run_name="__main__")
+    assert re.fullmatch(r"2 sequences share \d+ KiB\n.* by [1-9]\.\d%\n", capsys.readouterr().out)
