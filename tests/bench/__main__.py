@@ -15,6 +15,7 @@ from tests.bench import machine, report
 from tests.bench.sections import (
     codec,
     decode,
+    distributed,
     formats,
     growth,
     index,
@@ -38,6 +39,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     **indexer.PARTS,
     "codec": codec.run,
     "memory": memory.run,
+    "distributed": distributed.run,
 }
 GROUPS = {"indexer": list(indexer.PARTS), "surface": list(surface.PARTS)}
 BUILD_DIR = Path(__file__).resolve().parents[2] / "build" / "bench"

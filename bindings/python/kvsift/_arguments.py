@@ -16,6 +16,7 @@ Integers: TypeAlias = list[int] | tuple[int, ...] | range | Any  # Or a 1-D arra
 
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
+_INT64_ARRAY = ffi.typeof("int64_t[]")
 _FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -25,6 +26,8 @@ def wrong_type(name: str, value: object, expected: str) -> Error:
 
 
 def integer(name: str, value: Any, low: int = -INT64_MAX - 1, high: int = INT64_MAX) -> int:
+    if type(value) is int and low <= value <= high:
+        return value
     if isinstance(value, bool):
         raise wrong_type(name, value, "an integer")
     try:
@@ -66,6 +69,8 @@ def float_option(name: str, value: Any) -> float:
 
 
 def boolean(name: str, value: object) -> bool:
+    if value is True or value is False:
+        return value
     if not isinstance(value, (bool, np.bool_)):
         raise wrong_type(name, value, "True or False")
     return bool(value)
@@ -104,5 +109,8 @@ def integers(
         raise wrong_type(name, values, "a list or array of integers")
     if len(items[: count + 1]) != count:
         raise Error(f"{name} must have {count} entries {why}")
-    checked = [integer(f"{name}[{i}]", item, low) for i, item in enumerate(items)]
-    return ffi.new("int64_t[]", checked)
+    for item in items:
+        if type(item) is not int or not low <= item <= INT64_MAX:
+            items = [integer(f"{name}[{i}]", item, low) for i, item in enumerate(items)]
+            break
+    return ffi.new(_INT64_ARRAY, list(items))

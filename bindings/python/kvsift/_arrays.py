@@ -12,7 +12,7 @@ import numpy as np
 from kvsift import _dlpack
 from kvsift._arguments import INT64_MAX, wrong_type
 from kvsift._errors import Code, Error
-from kvsift._library import CData, lib
+from kvsift._library import NULL, CData, ffi, lib
 
 Array: TypeAlias = Any  # A NumPy array, a PyTorch tensor, or anything with __dlpack__.
 
@@ -30,6 +30,14 @@ _CARRIED = {
     FP8: (lib.KVS_TYPE_FLOAT8_E4M3FN, np.dtype(np.uint8)),
 }
 _RECORDS = {np.dtype([(name, bits)]): name for name, (_, bits) in _CARRIED.items()}
+_KIND_CODES = {
+    "i": lib.KVS_TYPE_INT,
+    "u": lib.KVS_TYPE_UINT,
+    "f": lib.KVS_TYPE_FLOAT,
+    "b": lib.KVS_TYPE_BOOL,
+}
+_TENSOR_POINTER = ffi.typeof("kvs_tensor*")
+_VOID_POINTER = ffi.typeof("void*")
 
 
 @functools.cache
@@ -42,19 +50,16 @@ def _type_name(dtype: Any) -> str:
 class Tensor:
     """A NumPy array, with the `kvs_tensor*` that describes it while this object lives."""
 
-    __slots__ = ("_capsule", "array", "pointer", "type_name")
+    __slots__ = ("_owner", "array", "pointer", "type_name")
 
     def __init__(self, array: Array, type_name: str) -> None:
         self.array = array
         self.type_name = type_name
-        self._capsule = self._export()
-        self.pointer: CData = _dlpack.tensor_in(self._capsule)
-
-    def _export(self) -> object:
-        if self.type_name in _CARRIED:
-            code, bits = _CARRIED[self.type_name]
-            return _dlpack.export(_dlpack.Relabelled(self.array.view(bits), code))
-        return _dlpack.export(self.array)
+        if type_name in _CARRIED:
+            code, bits = _CARRIED[type_name]
+            array = _dlpack.Relabelled(array.view(bits), code)
+        self._owner = _dlpack.export(array)
+        self.pointer: CData = _dlpack.tensor_in(self._owner)
 
     def empty(self, shape: tuple[int, ...], type_name: str | None = None) -> "Tensor":
         """Makes an output of this kind of array, and by default of this type."""
@@ -98,23 +103,46 @@ class Tensor:
         return library.from_dlpack(self.array)
 
 
+@functools.lru_cache(maxsize=256)
+def _template(type_name: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Any, Any]:
+    """Returns a `kvs_tensor` without data, and what must outlive copies of it."""
+    code, carrier = _CARRIED.get(type_name) or (None, np.dtype(type_name))
+    axes = ffi.new("int64_t[]", [*shape, *strides])
+    dtype = (_KIND_CODES[carrier.kind] if code is None else code, 8 * carrier.itemsize, 1)
+    fields = NULL, (lib.KVS_DEVICE_CPU, 0), len(shape), dtype, axes, axes + len(shape)
+    return ffi.new(_TENSOR_POINTER, fields)[0], axes
+
+
+@functools.lru_cache(maxsize=1024)
+def _descriptor(
+    type_name: str, shape: tuple[int, ...], strides: tuple[int, ...], address: int
+) -> tuple[CData, object]:
+    """Decoding meets the same few buffers again and again. The result must not be changed."""
+    template, axes = _template(type_name, shape, strides)
+    pointer = ffi.new(_TENSOR_POINTER, template)
+    pointer.data = ffi.cast(_VOID_POINTER, address)
+    return pointer, axes
+
+
 class _TorchTensor(Tensor):
     """The same for a PyTorch tensor."""
 
     __slots__ = ()
 
-    def _export(self) -> object:
-        torch = sys.modules["torch"]
-        if self.type_name == FP8:  # Older versions cannot export it.
-            bits = self.array.detach().view(torch.uint8)
-            return _dlpack.export(_dlpack.Relabelled(bits, lib.KVS_TYPE_FLOAT8_E4M3FN))
-        # Ten times as fast as Tensor.__dlpack__, whose checks borrow() has made.
-        return torch.to_dlpack(self.array)
+    def __init__(self, array: Array, type_name: str) -> None:
+        self.array = array
+        self.type_name = type_name
+        # Quicker than a DLPack capsule, and older versions of PyTorch cannot export fp8.
+        described = _descriptor(type_name, array.shape, array.stride(), array.data_ptr())
+        self.pointer, self._owner = described
 
     def empty(self, shape: tuple[int, ...], type_name: str | None = None) -> Tensor:
-        dtype = getattr(sys.modules["torch"], type_name or self.type_name)
+        torch, model = sys.modules["torch"], self.array
         try:
-            array = self.array.new_empty(shape, dtype=dtype)
+            if type_name is None and shape == model.shape and model.is_contiguous():
+                array = torch.empty_like(model)  # Twice as fast, and what a decode step needs.
+            else:
+                array = model.new_empty(shape, dtype=getattr(torch, type_name or self.type_name))
         except RuntimeError:
             raise _too_large(shape) from None
         return _TorchTensor(array, type_name or self.type_name)
@@ -155,7 +183,7 @@ def borrow(
             return _borrow_torch(name, array, types, any_stride)
         return _borrow_numpy(name, _view_with_numpy(name, array), types, any_stride)
     except (BufferError, RuntimeError, TypeError, ValueError) as failure:
-        raise Error(f"{name} cannot be read through DLPack: {failure}") from None
+        raise Error(f"{name} cannot be read in place: {failure}") from None
 
 
 def borrow_float32(name: str, array: Array, unit: str, any_stride: bool = False) -> Tensor:
@@ -247,7 +275,7 @@ def _borrow_torch(name: str, array: Array, types: tuple[str, ...], any_stride: b
     if type_name not in types:
         type_name = _converted_type(name, type_name, types)
         array = array.float()
-    if array.is_neg():  # DLPack would drop the pending negation.
+    if array.is_neg():  # Its memory lacks the pending negation.
         array = array.resolve_neg()
     if not (any_stride or array.is_contiguous() or array.stride(-1) == 1):
         array = array.contiguous()

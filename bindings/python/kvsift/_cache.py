@@ -1,8 +1,6 @@
 """A pool of pages, and calls on batches of its sequences."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from kvsift import _arguments
@@ -23,6 +21,7 @@ from kvsift._sparse import ReportRequest, selection
 
 Sequences: TypeAlias = list[Sequence] | tuple[Sequence, ...]
 
+_SEQUENCE_ARRAY = ffi.typeof("kvs_sequence*[]")
 _MAX_LAYERS = 4096  # The library's limit, applied before a list that long is made.
 
 
@@ -280,27 +279,48 @@ class Cache(CacheEntryCalls, Handle):
         with self._locked(sequences, context) as batch:
             return batch.attend(layer, q, k, v, offsets, kv_offsets, chosen, rules, append, out)
 
-    @contextlib.contextmanager
-    def _locked(self, sequences: Sequences, context: Context | None) -> Iterator[Batch]:
-        require_own(self.context, context)
+    def _locked(self, sequences: Sequences, context: Context | None) -> "_Locked":
+        if context is not None:
+            require_own(self.context, context)
         self._pointer()
         if not isinstance(sequences, (list, tuple)):
             raise _arguments.wrong_type("sequences", sequences, "a list of kvsift.Sequence")
-        sequences = tuple(sequences)
-        for i, sequence in enumerate(sequences):
-            if not isinstance(sequence, Sequence):
-                raise _arguments.wrong_type(f"sequences[{i}]", sequence, "a kvsift.Sequence")
-            if sequence.cache is not self:
-                raise Error(f"sequences[{i}] belongs to another cache")
-        with contextlib.ExitStack() as held:
-            for sequence in sorted(set(sequences), key=id):  # One order, so no deadlock.
-                held.enter_context(sequence._lock)
-            pointers = ffi.new("kvs_sequence*[]", [sequence._pointer() for sequence in sequences])
-            yield Batch(pointers, len(sequences), self.layers, batched=True)
+        return _Locked(self, tuple(sequences))
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"{self.bytes_used:,} bytes used"
         return f"<Cache of {len(self.layers)} layers, {state}>"
+
+
+class _Locked:
+    """Holds a batch's locks. A generator and an ExitStack would double a decode call's overhead."""
+
+    __slots__ = ("_held", "_layers", "_sequences")
+
+    def __init__(self, cache: Cache, sequences: tuple[Sequence, ...]) -> None:
+        for i, sequence in enumerate(sequences):
+            if not isinstance(sequence, Sequence):
+                raise _arguments.wrong_type(f"sequences[{i}]", sequence, "a kvsift.Sequence")
+            if sequence.cache is not cache:
+                raise Error(f"sequences[{i}] belongs to another cache")
+        self._layers, self._sequences = cache.layers, sequences
+        self._held: list[Sequence] = []
+
+    def __enter__(self) -> Batch:
+        sequences = self._sequences
+        try:
+            for sequence in sorted(set(sequences), key=id):  # One order, so no deadlock.
+                sequence._lock.acquire()
+                self._held.append(sequence)
+            pointers = ffi.new(_SEQUENCE_ARRAY, [sequence._pointer() for sequence in sequences])
+        except BaseException:
+            self.__exit__()
+            raise
+        return Batch(pointers, len(sequences), self._layers, True)
+
+    def __exit__(self, *exception: object) -> None:
+        for sequence in self._held:
+            sequence._lock.release()
 
 
 def _token_counts(tokens: Any, size: int) -> CData:

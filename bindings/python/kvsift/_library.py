@@ -1,5 +1,6 @@
 """Loads libkvsift.so, and turns its errors into exceptions."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -42,9 +43,16 @@ def check(error: CData) -> None:
 
 def new_struct(pointer_type: str) -> CData:
     """Makes a zeroed struct whose `struct_size` is set."""
-    struct = ffi.new(pointer_type)
-    struct.struct_size = ffi.sizeof(struct[0])
+    resolved, size = _struct_type(pointer_type)
+    struct = ffi.new(resolved)
+    struct.struct_size = size
     return struct
+
+
+@functools.cache
+def _struct_type(pointer_type: str) -> tuple[Any, int]:
+    resolved = ffi.typeof(pointer_type)
+    return resolved, ffi.sizeof(resolved.item)
 
 
 def _compatible_version() -> str:

@@ -40,6 +40,10 @@ class Report:
 
 def parse_budget(name: str, budget: Any) -> tuple[int, float]:
     """Returns a count and a share, one of which is 0."""
+    if type(budget) is float and 0 < budget <= 1:  # Testing for abstract types is slow.
+        return 0, budget
+    if type(budget) is int:
+        return _arguments.integer(name, budget, 1), 0.0
     if isinstance(budget, bool) or not isinstance(budget, numbers.Real):
         raise _arguments.wrong_type(name, budget, "a count (int), a share (float) or None")
     if isinstance(budget, numbers.Integral):
@@ -57,16 +61,19 @@ class Sampling:
     def __init__(
         self, budget: object, seed: object, rule: object, always_sparse: object, report: object
     ) -> None:
-        self.options: CData = new_struct("kvs_sparse_options*")
-        self.options.budget_tokens, self.options.budget_share = parse_budget("budget", budget)
-        self.options.seed = _arguments.seed_option(seed)
-        self.options.rule = _arguments.choice("rule", rule, _RULES)
-        if _arguments.boolean("always_sparse", always_sparse):
-            self.options.flags = lib.KVS_SPARSE_ALWAYS
-        self.wants_positions = isinstance(report, str) and report == "positions"
-        if not self.wants_positions and not isinstance(report, (bool, np.bool_)):
-            raise Error(f'return_report is {report!r}, but must be True, False or "positions"')
-        self.wants_report = bool(report)
+        options = new_struct("kvs_sparse_options*")
+        self.options: CData = options
+        options.budget_tokens, options.budget_share = parse_budget("budget", budget)
+        options.seed = _arguments.seed_option(seed)
+        options.rule = _arguments.choice("rule", rule, _RULES)
+        if always_sparse is not False and _arguments.boolean("always_sparse", always_sparse):
+            options.flags = lib.KVS_SPARSE_ALWAYS
+        self.wants_report = self.wants_positions = False
+        if report is not False:
+            self.wants_positions = isinstance(report, str) and report == "positions"
+            if not self.wants_positions and not isinstance(report, (bool, np.bool_)):
+                raise Error(f'return_report is {report!r}, but must be True, False or "positions"')
+            self.wants_report = bool(report)
         self._outputs: dict[str, Tensor] = {}
 
     def add_report(self, queries: Tensor, sequences: int) -> None:

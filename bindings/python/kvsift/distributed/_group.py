@@ -61,8 +61,8 @@ class Group:
         """Returns every rank's floats, `[size, floats]`.
 
         gloo needs messages of one length, which ranks with bad arguments would not send. So the
-        first message has the length that the last gather had, and a second follows if that is wrong.
-        Each step of decoding therefore takes one round trip.
+        first message has the length that the last gather had, and a second follows if that is
+        wrong. Each step of decoding therefore takes one round trip.
         """
         with self._lock:
             floats, kept, guessed = self._agree(work)
