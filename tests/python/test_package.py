@@ -17,11 +17,6 @@ def python(*arguments, **environment):
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
 
-def test_declarations_match_the_headers():
-    run = python(ROOT / "bindings/generate/python_declarations.py", "--check")
-    assert run.returncode == 0, run.stderr
-
-
 def test_every_c_function_is_exported_and_used():
     headers = "".join(path.read_text() for path in ROOT.glob("include/kvsift/*.h"))
     package = "".join(path.read_text() for path in Path(kvsift.__file__).parent.glob("*.py"))

@@ -1,611 +1,2705 @@
-"""The C ABI. Made by bindings/generate/python_declarations.py: do not edit."""
+"""The C ABI. Made by `python -m bindings.generate`: do not edit."""
 
-DECLARATIONS = """
+DECLARATIONS = r"""
+// Changes when the ABI breaks. It is the number in the SONAME.
 #define KVS_VERSION_MAJOR 0
+
+// Changes when the ABI grows.
 #define KVS_VERSION_MINOR 1
+
+// Changes with fixes.
 #define KVS_VERSION_PATCH 0
+
+// Asks for zero in an option whose 0 means a default that is not zero.
 #define KVS_NONE -1
+
+// Tokens in a page.
+#define KVS_PAGE_TOKENS 64
+
+// The version of the format that this release writes, and the newest that it reads.
+#define KVS_FILE_VERSION 1
+
+// In a page table of either width, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
+#define KVS_SEALED_PAGE -2147483648
+
+// The draw starts afresh in each run of this many positions, and may take one token more in each.
+#define KVS_WALK_TOKENS 4096
+
+// A budget given as a share is never less than this many tokens.
+#define KVS_LEAST_SHARE_TOKENS 256
+
+// The highest rank of an adapter.
+#define KVS_MAX_RANK 512
+
+// The id of a row that has no adapter.
+#define KVS_NO_ADAPTER -1
+
+// Bytes in kvs_content::hash.
+#define KVS_CONTENT_HASH_BYTES 32
+
+// Returns: The loaded library's version as "major.minor.patch", in static storage.
 const char* kvs_version(void);
+
+// Where memory lives, numbered as in DLPack.
 enum kvs_device_type {
+    // Host memory.
     KVS_DEVICE_CPU = 1,
+    // An NVIDIA GPU.
     KVS_DEVICE_CUDA = 2,
-    KVS_DEVICE_HIP = 10
+    // An AMD GPU.
+    KVS_DEVICE_HIP = 10,
 };
+
+// Families of element types, numbered as in DLPack.
 enum kvs_type_code {
+    // Signed integers.
     KVS_TYPE_INT = 0,
+    // Unsigned integers.
     KVS_TYPE_UINT = 1,
+    // IEEE floats: f16 and f32.
     KVS_TYPE_FLOAT = 2,
+    // bf16.
     KVS_TYPE_BFLOAT = 4,
+    // One byte, zero or not.
     KVS_TYPE_BOOL = 6,
-    KVS_TYPE_FLOAT8_E4M3FN = 10
+    // fp8.
+    KVS_TYPE_FLOAT8_E4M3FN = 10,
 };
+
+// A device.
 typedef struct kvs_device {
+    // A kvs_device_type.
     int32_t type;
+    // Which device of that type.
     int32_t id;
 } kvs_device;
+
+// An element type.
 typedef struct kvs_dtype {
+    // A kvs_type_code.
     uint8_t code;
+    // Bits in one element.
     uint8_t bits;
+    // Must be 1.
     uint16_t lanes;
 } kvs_dtype;
+
+// A view of the caller's memory. A `DLTensor*` can be cast to a pointer to this.
+//
+// "Floats" in this API means f32, f16 or bf16. Elements are aligned to their size, and a vector's
+// elements (the last axis) are adjacent unless a call says otherwise. Other axes may have any
+// stride. An output overlaps neither itself nor an input.
 typedef struct kvs_tensor {
+    // May be null only when there are no elements.
     void* data;
+    // Must be the context's device.
     kvs_device device;
+    // The number of axes.
     int32_t ndim;
+    // The element type.
     kvs_dtype dtype;
+    // `ndim` sizes, in host memory.
     const int64_t* shape;
+    // `ndim` steps in elements, or null for compact row-major.
     const int64_t* strides;
+    // Added to `data`.
     uint64_t byte_offset;
 } kvs_tensor;
+
+// Bits of kvs_attend_options::flags.
 enum kvs_attend_flag {
+    // On a cache, attend to the new keys, but do not keep them.
     KVS_ATTEND_NO_APPEND = 1,
+    // A query sees later keys too.
     KVS_ATTEND_NOT_CAUSAL = 2,
+    // A sequence gets the same bits whatever the thread count and the rest of the batch, on one
+    // instruction set. Pages that sequences share are then read once for each.
     KVS_ATTEND_DETERMINISTIC = 4,
+    // Use the slow reference kernel: all scores, a softmax, then the product with the values. Not
+    // for sparse or listed attention.
     KVS_ATTEND_NAIVE = 8,
+    // A sequence's n queries are drafts, its last n keys are theirs, and `mask` has a column for
+    // just those keys. A parent comes before its children, and a draft sees itself and its
+    // ancestors. For windows, chunks and ALiBi, a draft's position follows its parent's. Nothing is
+    // appended.
     KVS_ATTEND_TREE = 16,
+    // A query sees its whole chunk as well as what the causal mask and `window` allow.
     KVS_ATTEND_CHUNK_REVEALS = 32,
-    KVS_ATTEND_MASK_REVEALS = 64
+    // A query sees what a bool `mask` marks as well as what the causal mask, `window` and `chunk`
+    // allow. Not with KVS_ATTEND_TREE.
+    KVS_ATTEND_MASK_REVEALS = 64,
 };
+
+// Options of an attention call. `count` is the number of sequences in its batch.
 typedef struct kvs_attend_options {
+    // `sizeof(kvs_attend_options)`.
     uint64_t struct_size;
+    // kvs_attend_flag bits.
     uint64_t flags;
+    // Multiplies each score; `1 / sqrt(key_dim)` by default.
     float scale;
+    // If not 0, a score s becomes `softcap * tanh(s / softcap)`.
     float softcap;
+    // `[q_heads]` f32 logits, each of which joins its head's denominator once; or null.
     const kvs_tensor* sinks;
+    // Output: f32 in the queries' shape less its last axis, the natural log of each denominator; or
+    // null.
     const kvs_tensor* lse;
+    // On a cache, each sequence's rows of the new keys and values, if they differ from the
+    // queries'.
     const int64_t* kv_offsets;
+    // Splits each head's keys into this many parts, at most 256. By default, enough to keep every
+    // thread busy.
     int64_t splits;
+    // If not 0, the query at q sees only keys after `q - window`. A cache layer's own window
+    // applies as well, and nothing reveals what that hides.
     int64_t window;
+    // If not 0, the query at q sees only keys k with `k / chunk == q / chunk`.
     int64_t chunk;
+    // Padding: `[count, 2]` int32 or int64. A sequence's keys outside `[first, end)` are always
+    // hidden, and no position moves. Or null.
     const kvs_tensor* key_ranges;
+    // Bool, in which true is visible; or floats, finite or minus infinity, that are added to the
+    // scores; or null. It may have any strides. An axis of size 1, or a missing first one, is
+    // broadcast.
+    //
+    // With four axes, or with queries that have a batch axis, it is
+    // `[count, q_heads, queries, keys]` for the most queries and keys in a sequence. Otherwise it
+    // is `[q_heads, rows, keys]`: it has the rows of the packed queries, and its columns are
+    // positions or, for packed keys, their rows.
     const kvs_tensor* mask;
+    // ALiBi: `[q_heads]` f32, or null. `slope * |q - k|` is subtracted from each score.
     const kvs_tensor* alibi_slopes;
 } kvs_attend_options;
+
+// Why a call failed. The caller owns it, and any thread may read it.
 typedef struct kvs_error kvs_error;
+
+// Kinds of failure, numbered as Abseil and gRPC number them.
 enum kvs_code {
+    // No error.
     KVS_OK = 0,
+    // The caller's progress function asked to stop.
     KVS_CANCELLED = 1,
+    // A shape, type, option or value breaks a rule.
     KVS_INVALID_ARGUMENT = 3,
+    // A file or folder does not exist.
     KVS_NOT_FOUND = 5,
+    // The file system refused access.
     KVS_PERMISSION_DENIED = 7,
+    // The cache's budget, the memory or the disk is used up.
     KVS_RESOURCE_EXHAUSTED = 8,
+    // The object's state does not allow the call.
     KVS_FAILED_PRECONDITION = 9,
+    // A layer or position does not exist.
     KVS_OUT_OF_RANGE = 11,
+    // This build or processor lacks what was asked for.
     KVS_UNIMPLEMENTED = 12,
+    // A fault in kvsift.
     KVS_INTERNAL = 13,
+    // Reading or writing a file failed in another way.
     KVS_UNAVAILABLE = 14,
-    KVS_DATA_LOSS = 15
+    // A file is damaged, cut short or not kvsift's.
+    KVS_DATA_LOSS = 15,
 };
+
+// Parameters:
+//
+// - `error`: An error, or null.
+//
+// Returns: Its kvs_code; KVS_OK for null.
 int32_t kvs_error_code(const kvs_error* error);
+
+// Parameters:
+//
+// - `error`: An error, or null.
+//
+// Returns: Text that names the argument, its value and the rule; "" for null. It lives as long as
+// the error.
 const char* kvs_error_message(const kvs_error* error);
+
+// Frees an error.
+//
+// Parameters:
+//
+// - `error`: An error, or null.
 void kvs_error_destroy(kvs_error* error);
+
+// A device and its threads. Any number of threads may share one; a call that finds the built-in
+// workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
+// its own when it first needs them.
 typedef struct kvs_context kvs_context;
+
+// One share of a call's work.
+//
+// Parameters:
+//
+// - `task_data`: What kvsift passed to the parallel-for.
+// - `index`: Which share to run.
 typedef void (*kvs_task_fn)(void* task_data, int64_t index);
-typedef void (*kvs_parallel_for_fn)(void* user_data, int64_t count, kvs_task_fn task,
+
+// A host's parallel-for. It calls `task(task_data, i)` once for each `i` in `[0, count)`, in any
+// order and on any threads, and returns when all have returned. Tasks never wait for each other.
+//
+// Parameters:
+//
+// - `user_data`: kvs_context_options::parallel_for_data.
+// - `count`: The number of tasks, at most kvs_context_options::threads.
+// - `task`: The function to call.
+// - `task_data`: Its first argument.
+typedef void (*kvs_parallel_for_fn)(
+    void* user_data,
+    int64_t count,
+    kvs_task_fn task,
     void* task_data);
+
+// Options of kvs_context_create().
 typedef struct kvs_context_options {
+    // `sizeof(kvs_context_options)`.
     uint64_t struct_size;
+    // "cpu", the default.
     const char* device;
+    // Threads that work on a call, the caller's included: at most 1,024. By default, the processors
+    // that this process may use.
     int64_t threads;
+    // One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else the
+    // fastest.
     const char* instruction_set;
+    // If set, kvsift starts no thread and calls this.
     kvs_parallel_for_fn parallel_for;
+    // Passed to `parallel_for`.
     void* parallel_for_data;
 } kvs_context_options;
+
+// Lists the instruction sets that this build can run on this processor, fastest first. The names
+// are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon".
+//
+// Parameters:
+//
+// - `index`: Counts from 0.
+//
+// Returns: A name in static storage, or null past the end.
 const char* kvs_instruction_set(int64_t index);
+
+// Makes a context.
+//
+// Parameters:
+//
+// - `options`: Options, or null.
+// - `context`: Written. Receives the handle; free it with kvs_context_destroy().
+//
+// Returns: Null, or KVS_UNIMPLEMENTED for a device or instruction set that is not available.
 kvs_error* kvs_context_create(const kvs_context_options* options, kvs_context** context);
+
+// Frees the handle. The threads stop once its codecs and caches are gone too.
+//
+// Parameters:
+//
+// - `context`: A context, or null.
 void kvs_context_destroy(kvs_context* context);
+
+// Parameters:
+//
+// - `context`: A context.
+//
+// Returns: How many threads work on a call; 0 for null.
 int64_t kvs_context_threads(const kvs_context* context);
+
+// Parameters:
+//
+// - `context`: A context.
+//
+// Returns: The instruction set that its kernels use, in static storage; "" for null.
 const char* kvs_context_instruction_set(const kvs_context* context);
-#define KVS_PAGE_TOKENS 64
+
+// A pool of pages. Different threads may use different sequences of one cache at once.
 typedef struct kvs_cache kvs_cache;
+
+// Bits of kvs_layer::flags.
 enum kvs_layer_flag {
+    // The layer stores nothing and reads kvs_layer::source_layer. Its other fields are ignored.
     KVS_LAYER_SHARED = 1,
-    KVS_LAYER_VALUES_IN_KEYS = 2
+    // Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls
+    // take a null `values`.
+    KVS_LAYER_VALUES_IN_KEYS = 2,
 };
+
+// Describes one layer.
 typedef struct kvs_layer {
+    // `sizeof(kvs_layer)`.
     uint64_t struct_size;
+    // 1 to 1,024.
     int64_t kv_heads;
+    // A multiple of 8, up to 1,024.
     int64_t key_dim;
+    // Likewise; `key_dim` by default.
     int64_t value_dim;
+    // The keys' format (see codec.h); "fib4" by default.
     const char* keys;
+    // The values' format; "fib4" by default.
     const char* values;
+    // If not 0, a query sees this many tokens, its own included, and older pages are freed. If
+    // other layers share this one, they are freed an append later, and `max_tokens` counts them
+    // all.
     int64_t window;
+    // kvs_layer_flag bits.
     uint64_t flags;
+    // With KVS_LAYER_SHARED, the earlier layer to read.
     int64_t source_layer;
+    // The FibQuant format of an index over the sealed keys, which sparse attention needs; or null.
+    // With one, f32, f16 and bf16 pages are sealed too, though their tokens stay as they are.
     const char* index;
+    // If not 0, an entry layer with one entry for this many tokens: 1, which kvs_batch_append()
+    // fills, or 4 or 128, which kvs_batch_compress() fills. It has one head and no index, its
+    // values are in its keys, and only ratio 1 may have a window. `keys` is "bf16" by default, and
+    // may be any codec's format but "fp8". The compressor's open windows come out of the budget
+    // too.
     int64_t ratio;
 } kvs_layer;
+
+// Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`.
 typedef struct kvs_cache_options {
+    // `sizeof(kvs_cache_options)`.
     uint64_t struct_size;
+    // The most that pages may take, at most 2^44. Memory is committed only as it is used.
     int64_t budget_bytes;
+    // Sizes the budget to hold this many tokens in every layer, in all sequences together.
     int64_t max_tokens;
+    // With `max_tokens`, how many sequences those tokens may be spread over; 16 by default. It
+    // sizes the budget and limits nothing else.
     int64_t max_sequences;
+    // The type of unsealed pages and page means: "f16", the default, or "bf16".
     const char* recent_format;
+    // A page is sealed once this many tokens follow it; 64 by default, or KVS_NONE.
     int64_t recent_tokens;
+    // Truncating by this many tokens loses nothing, because sealing and freeing by a window wait
+    // that long; 64 by default, or KVS_NONE.
     int64_t max_rollback;
+    // Chooses the rotation.
     uint64_t seed;
 } kvs_cache_options;
+
+// What kvs_cache_get_usage() reports. A page that sequences share counts once.
 typedef struct kvs_cache_usage {
+    // Set by the caller to `sizeof(kvs_cache_usage)`.
     uint64_t struct_size;
+    // In pages that are held or reserved: codes, scales and means.
     int64_t bytes_used;
+    // The budget less `bytes_used`.
     int64_t bytes_free;
+    // Held or reserved, over all layers.
     int64_t unsealed_pages;
+    // Held or reserved, over all layers.
     int64_t sealed_pages;
+    // Live sequences.
     int64_t sequences;
 } kvs_cache_usage;
+
+// What kvs_cache_get_layer_info() reports. A shared layer reports its source.
 typedef struct kvs_layer_info {
+    // Set by the caller to `sizeof(kvs_layer_info)`.
     uint64_t struct_size;
+    // As described.
     int64_t kv_heads;
+    // As described.
     int64_t key_dim;
+    // As described, or its default.
     int64_t value_dim;
+    // As described.
     int64_t window;
+    // One unsealed page, all heads.
     int64_t unsealed_page_bytes;
+    // One sealed page, all heads; 0 if the layer never seals.
     int64_t sealed_page_bytes;
+    // The kernels that attend to its keys and values, such as "avx2 fib4:int8 fib4:int8". It lives
+    // as long as the cache.
     const char* kernel;
+    // As described.
     int64_t ratio;
 } kvs_layer_info;
-kvs_error* kvs_cache_create(kvs_context* context, const kvs_layer* const* layers,
-    int64_t layer_count, const kvs_cache_options* options,
+
+// Makes an empty cache.
+//
+// Parameters:
+//
+// - `context`: The device that holds the pages.
+// - `layers`: `layer_count` pointers to descriptors; the same pointer may repeat.
+// - `layer_count`: 1 to 4,096.
+// - `options`: Options.
+// - `cache`: Written. Receives the handle; free it with kvs_cache_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if the addresses cannot be had.
+kvs_error* kvs_cache_create(
+    kvs_context* context,
+    const kvs_layer* const* layers,
+    int64_t layer_count,
+    const kvs_cache_options* options,
     kvs_cache** cache);
+
+// Frees the handle. The pages go once its sequences are gone too.
+//
+// Parameters:
+//
+// - `cache`: A cache, or null.
 void kvs_cache_destroy(kvs_cache* cache);
+
+// Reports how much of the budget is in use. Safe from any thread.
+//
+// Parameters:
+//
+// - `cache`: A cache.
+// - `usage`: Read and written. Filled up to its `struct_size`.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_cache_get_usage(const kvs_cache* cache, kvs_cache_usage* usage);
-kvs_error* kvs_cache_get_layer_info(const kvs_cache* cache, int64_t layer,
-    kvs_layer_info* info);
+
+// Describes a layer. Safe from any thread.
+//
+// Parameters:
+//
+// - `cache`: A cache.
+// - `layer`: Counts from 0.
+// - `info`: Read and written. Filled up to its `struct_size`.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_OUT_OF_RANGE.
+kvs_error* kvs_cache_get_layer_info(const kvs_cache* cache, int64_t layer, kvs_layer_info* info);
+
+// The keys and values of one request, in every layer; at most 2^31 - 1 tokens. While a call changes
+// or forks a sequence, no other may use it. Calls that only read it may run at once.
 typedef struct kvs_sequence kvs_sequence;
+
+// Makes an empty sequence, which holds no page.
+//
+// Parameters:
+//
+// - `cache`: A cache.
+// - `sequence`: Written. Receives the handle; free it with kvs_sequence_destroy().
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence);
+
+// Makes a sequence with the same tokens. No page is copied until one of the two writes to it.
+//
+// Parameters:
+//
+// - `sequence`: The sequence to copy. It keeps its reservation; the fork has none.
+// - `fork`: Written. Receives the handle; free it with kvs_sequence_destroy().
+//
+// Returns: Null, or KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the budget cannot
+// cover the copies that it now needs.
 kvs_error* kvs_sequence_fork(kvs_sequence* sequence, kvs_sequence** fork);
+
+// Frees a sequence, its reservation, and the pages that no other sequence shares.
+//
+// Parameters:
+//
+// - `sequence`: A sequence, or null.
 void kvs_sequence_destroy(kvs_sequence* sequence);
-kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t layer, int64_t* first,
+
+// Reports which positions a layer holds.
+//
+// Parameters:
+//
+// - `sequence`: A sequence.
+// - `layer`: Counts from 0.
+// - `first`: Written. If not null, receives the oldest position held: 0 unless a window freed
+//   pages.
+// - `length`: Written. If not null, receives the number of tokens appended and not truncated. An
+//   entry layer holds `length / ratio` entries.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_OUT_OF_RANGE.
+kvs_error* kvs_sequence_extent(
+    const kvs_sequence* sequence,
+    int64_t layer,
+    int64_t* first,
     int64_t* length);
+
+// Cuts every layer to at most `length` tokens, and gives up any reservation. It needs no memory.
+//
+// Cutting at most `max_rollback` tokens from the greatest length reached loses nothing. After a
+// deeper cut into a sealed page, the next append reopens that page from its decoded values, so its
+// tokens are encoded a second time.
+//
+// Parameters:
+//
+// - `sequence`: A sequence.
+// - `length`: 0 to the longest layer's length.
+//
+// Returns: Null, KVS_OUT_OF_RANGE, or KVS_FAILED_PRECONDITION if a window has freed tokens that the
+// next query would see.
 kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length);
-kvs_error* kvs_sequence_read(const kvs_sequence* sequence, int64_t layer, int64_t first,
-    const kvs_tensor* keys, const kvs_tensor* values,
+
+// Decodes a range of tokens, or of an entry layer's entries.
+//
+// Parameters:
+//
+// - `sequence`: A sequence.
+// - `layer`: Counts from 0.
+// - `first`: The first position to read.
+// - `keys`: Output: `[tokens, kv_heads, key_dim]` floats, or null.
+// - `values`: Output: `[tokens, kv_heads, value_dim]` floats, or null.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for tokens that are not held.
+kvs_error* kvs_sequence_read(
+    const kvs_sequence* sequence,
+    int64_t layer,
+    int64_t first,
+    const kvs_tensor* keys,
+    const kvs_tensor* values,
     void* stream);
-kvs_error* kvs_batch_reserve_cost(kvs_sequence* const* sequences, int64_t count,
-    const int64_t* tokens, int64_t* bytes);
-kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count,
-    const int64_t* tokens);
-kvs_error* kvs_batch_append(kvs_sequence* const* sequences, int64_t count,
-    const int64_t* offsets, int64_t layer, const kvs_tensor* keys,
-    const kvs_tensor* values, void* stream);
-kvs_error* kvs_batch_attend(kvs_sequence* const* sequences, int64_t count,
-    const int64_t* offsets, int64_t layer,
-    const kvs_tensor* queries, const kvs_tensor* keys,
-    const kvs_tensor* values, const kvs_attend_options* options,
-    const kvs_tensor* output, void* stream);
+
+// Says what kvs_batch_reserve() would add to `bytes_used`, and changes nothing.
+//
+// Parameters:
+//
+// - `sequences`: The batch.
+// - `count`: Its size.
+// - `tokens`: For each sequence, how many tokens to make room for.
+// - `bytes`: Written. Receives the cost, which may be more than is free.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_batch_reserve_cost(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* tokens,
+    int64_t* bytes);
+
+// Sets aside pages for every layer of every sequence, or for none. Appending up to that many tokens
+// to each layer, in any chunks, then cannot exhaust the budget. What is left over is freed when the
+// last of them arrives. A smaller request leaves a larger reservation as it is.
+//
+// Parameters:
+//
+// - `sequences`: The batch.
+// - `count`: Its size.
+// - `tokens`: For each sequence, how many tokens to make room for.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count, const int64_t* tokens);
+
+// Appends tokens to one layer of every sequence, or of none, and seals the pages that are due. It
+// reserves whatever has not been reserved. The stored bytes do not depend on the chunking.
+//
+// Parameters:
+//
+// - `sequences`: The batch.
+// - `count`: Its size.
+// - `offsets`: Each sequence's rows.
+// - `layer`: Counts from 0; not a shared layer, nor one with a ratio above 1.
+// - `keys`: `[rows, kv_heads, key_dim]` floats.
+// - `values`: `[rows, kv_heads, value_dim]` floats.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_OUT_OF_RANGE, KVS_RESOURCE_EXHAUSTED or KVS_INVALID_ARGUMENT, also for a value
+// that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100.
+kvs_error* kvs_batch_append(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    int64_t layer,
+    const kvs_tensor* keys,
+    const kvs_tensor* values,
+    void* stream);
+
+// Attends to one layer of each sequence, straight from its pages. One row is a decode step and many
+// are a chunk of prefill; a batch may mix them.
+//
+// New keys and values, if given, follow the cached ones. They are attended exactly as given, then
+// appended as by kvs_batch_append(). Without them, the queries are those of the last tokens in the
+// cache. A sequence may appear twice in a batch that appends nothing. Pages that sequences with few
+// queries share are read once for all of them.
+//
+// Parameters:
+//
+// - `sequences`: The batch (see sequence.h).
+// - `count`: Its size.
+// - `offsets`: Each sequence's rows of `queries`.
+// - `layer`: Counts from 0.
+// - `queries`: `[rows, q_heads, key_dim]` finite floats; `q_heads` is a multiple of `kv_heads`.
+// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+// - `options`: Options, or null.
+// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, an error of kvs_batch_append(), or KVS_FAILED_PRECONDITION if a window has freed
+// tokens that a query would see.
+kvs_error* kvs_batch_attend(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    int64_t layer,
+    const kvs_tensor* queries,
+    const kvs_tensor* keys,
+    const kvs_tensor* values,
+    const kvs_attend_options* options,
+    const kvs_tensor* output,
+    void* stream);
+
+// One format at one vector size. It never changes, so threads may share it.
 typedef struct kvs_codec kvs_codec;
+
+// What a FibQuant record keeps as its scale. u is the rotated unit vector, c its codewords.
 enum kvs_scale_rule {
+    // `|x|`, as published.
     KVS_SCALE_NORM = 0,
+    // `|x| / (u.c)`: dot products do not shrink. Pages use this.
     KVS_SCALE_UNBIASED = 1,
-    KVS_SCALE_LEAST_SQUARES = 2
+    // `|x| (u.c) / |c|^2`: the least error.
+    KVS_SCALE_LEAST_SQUARES = 2,
 };
+
+// Options of kvs_codec_create(). Only FibQuant formats read them.
 typedef struct kvs_codec_options {
+    // `sizeof(kvs_codec_options)`.
     uint64_t struct_size;
+    // Chooses the rotation.
     uint64_t seed;
+    // A kvs_scale_rule.
     int32_t scale_rule;
+    // If not 0, also encodes u times 0.93 and 1.07 and keeps the best cosine, as pages do for keys.
     int32_t search_gains;
+    // Lloyd-Max restarts for "fib(k,N)": at most 64. By default 4, or fewer for a very large N.
     int32_t restarts;
+    // Lloyd-Max iterations in each restart: at most 1,000. By default 25, or fewer for a very large
+    // N. KVS_NONE keeps the starting codebook.
     int32_t iterations;
 } kvs_codec_options;
+
+// What kvs_codec_get_info() reports.
 typedef struct kvs_codec_info {
+    // Set by the caller to `sizeof(kvs_codec_info)`.
     uint64_t struct_size;
+    // Values in a vector.
     int64_t dim;
+    // Bytes in an encoded vector, its scale included.
     int64_t record_bytes;
+    // k; 0 unless the format is FibQuant.
     int64_t block_size;
+    // N; 0 unless the format is FibQuant.
     int64_t codewords;
 } kvs_codec_info;
-kvs_error* kvs_codec_create(kvs_context* context, const char* format, int64_t dim,
-    const kvs_codec_options* options, kvs_codec** codec);
+
+// Makes a codec. Named formats use built-in tables; "fib(k,N)" trains its codebook.
+//
+// Parameters:
+//
+// - `context`: The device that encodes and decodes.
+// - `format`: The format's name.
+// - `dim`: Values in a vector: 1 to 16,384.
+// - `options`: Options, or null.
+// - `codec`: Written. Receives the handle; free it with kvs_codec_destroy().
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_codec_create(
+    kvs_context* context,
+    const char* format,
+    int64_t dim,
+    const kvs_codec_options* options,
+    kvs_codec** codec);
+
+// Frees a codec.
+//
+// Parameters:
+//
+// - `codec`: A codec, or null.
 void kvs_codec_destroy(kvs_codec* codec);
+
+// Describes a codec.
+//
+// Parameters:
+//
+// - `codec`: A codec.
+// - `info`: Read and written. Filled up to its `struct_size`.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_codec_get_info(const kvs_codec* codec, kvs_codec_info* info);
+
+// Parameters:
+//
+// - `codec`: A codec.
+//
+// Returns: Its `[codewords, block_size]` codebook in host memory, which lives as long as the codec;
+// null unless the format is FibQuant.
 const float* kvs_codec_codebook(const kvs_codec* codec);
-kvs_error* kvs_codec_encode(const kvs_codec* codec, const kvs_tensor* vectors,
-    const kvs_tensor* records, void* stream);
-kvs_error* kvs_codec_decode(const kvs_codec* codec, const kvs_tensor* records,
-    const kvs_tensor* vectors, void* stream);
-kvs_error* kvs_codec_rotate(const kvs_codec* codec, const kvs_tensor* vectors,
-    int32_t inverse, const kvs_tensor* rotated, void* stream);
+
+// Encodes vectors. Named formats give the same bytes on every machine; to that end they find the
+// nearest codeword after rounding each value to about 1 / 8,192 of the largest.
+//
+// Parameters:
+//
+// - `codec`: A codec.
+// - `vectors`: `[count, dim]` floats.
+// - `records`: Output: `[count, record_bytes]` uint8.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT, also for a value that is not finite or is too large for
+// the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats.
+kvs_error* kvs_codec_encode(
+    const kvs_codec* codec,
+    const kvs_tensor* vectors,
+    const kvs_tensor* records,
+    void* stream);
+
+// Decodes vectors.
+//
+// Parameters:
+//
+// - `codec`: A codec.
+// - `records`: `[count, record_bytes]` uint8.
+// - `vectors`: Output: `[count, dim]` floats.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT, also for a FibQuant record with a code of N or more,
+// padding that is not zero, or a scale that is negative or not finite.
+kvs_error* kvs_codec_decode(
+    const kvs_codec* codec,
+    const kvs_tensor* records,
+    const kvs_tensor* vectors,
+    void* stream);
+
+// Applies a FibQuant codec's rotation, which keeps lengths and dot products.
+//
+// Parameters:
+//
+// - `codec`: A FibQuant codec.
+// - `vectors`: `[count, dim]` floats.
+// - `inverse`: If not 0, undoes the rotation.
+// - `rotated`: Output: `[count, dim]` floats.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_codec_rotate(
+    const kvs_codec* codec,
+    const kvs_tensor* vectors,
+    int32_t inverse,
+    const kvs_tensor* rotated,
+    void* stream);
+
+// The caller's entries. Entry e of request i is slot `e % slots` of `page_table[i, e / slots]`.
 typedef struct kvs_entry_pages {
+    // `sizeof(kvs_entry_pages)`.
     uint64_t struct_size;
+    // `[pages, slots, dim]` floats, with `dim` at most 1,024. With a codec, uint8 or fp8: its
+    // records, or only their codes if `scales` is given. Slots that a call does not need may hold
+    // anything.
     const kvs_tensor* pages;
+    // `[requests, width]` integers. Ids that a call does not need may be anything.
     const kvs_tensor* page_table;
+    // A packed or FibQuant codec of the same context, or null.
     const kvs_codec* codec;
+    // The rest of each record, if it is kept apart: `[pages, slots, bytes]` uint8, or for
+    // "fp8_scaled" `[pages, slots]` f32. Or null.
     const kvs_tensor* scales;
 } kvs_entry_pages;
+
+// Bits of kvs_transform::flags.
 enum kvs_transform_flag {
+    // Divide by the root mean square. `norm_weights` implies this.
     KVS_TRANSFORM_NORM = 1,
-    KVS_TRANSFORM_HADAMARD = 2
+    // Multiply by Sylvester's matrix over the root of its size.
+    KVS_TRANSFORM_HADAMARD = 2,
 };
+
+// Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, snapping.
 typedef struct kvs_transform {
+    // `sizeof(kvs_transform)`.
     uint64_t struct_size;
+    // kvs_transform_flag bits.
     uint64_t flags;
+    // `[dim]` floats that multiply the normed vector, or null.
     const kvs_tensor* norm_weights;
+    // `[n]` f32, or null. At position p, pair i of adjacent channels among the last 2n is turned by
+    // `p * frequencies[i]` radians.
     const kvs_tensor* frequencies;
+    // A packed format (see codec.h) whose values the result is rounded to, or null.
     const char* snap;
+    // Added to the mean square; 1e-6 by default.
     double epsilon;
 } kvs_transform;
-kvs_error* kvs_transform_vectors(kvs_context* context, const kvs_tensor* vectors,
+
+// Transforms queries or latents.
+//
+// Parameters:
+//
+// - `context`: The device.
+// - `vectors`: `[rows, heads, dim]` finite floats, with `dim` at most 1,024.
+// - `positions`: `[rows]` integers, which may be negative. Null without frequencies.
+// - `transform`: What to do.
+// - `output`: Output: the same shape, in floats.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_transform_vectors(
+    kvs_context* context,
+    const kvs_tensor* vectors,
     const kvs_tensor* positions,
-    const kvs_transform* transform, const kvs_tensor* output,
+    const kvs_transform* transform,
+    const kvs_tensor* output,
     void* stream);
-kvs_error* kvs_batch_compress(kvs_sequence* const* sequences, int64_t count,
-    const int64_t* offsets, int64_t layer,
-    const kvs_tensor* values, const kvs_tensor* gates,
-    const kvs_tensor* bias, const kvs_transform* transform,
+
+// Gives tokens to a layer of ratio 4 or 128, and stores an entry for each window that they close.
+// It changes every sequence or none, and the stored bytes do not depend on the chunking.
+//
+// Each channel of entry e is a mean of `values`, weighted by the softmax of `gates + bias`. At
+// ratio 128 it pools tokens `[128 e, 128 e + 128)`, and `width` is the entries' size. At ratio 4
+// `width` is twice that: it pools the upper half of tokens `[4 e, 4 e + 4)` and the lower half of
+// the four before. The mean is then transformed at position `e * ratio`.
+//
+// Parameters:
+//
+// - `sequences`: The batch (see sequence.h).
+// - `count`: Its size.
+// - `offsets`: Each sequence's rows.
+// - `layer`: Counts from 0; not a shared layer.
+// - `values`: `[rows, width]` finite floats.
+// - `gates`: `[rows, width]` finite floats.
+// - `bias`: `[ratio, width]` finite floats, by a token's place in its window; or null.
+// - `transform`: What follows pooling, or null. Storing in a packed format snaps by itself.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or an error of kvs_batch_append().
+kvs_error* kvs_batch_compress(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    int64_t layer,
+    const kvs_tensor* values,
+    const kvs_tensor* gates,
+    const kvs_tensor* bias,
+    const kvs_transform* transform,
     void* stream);
+
+// The caller's memory for the windows that kvs_compress() leaves open.
 typedef struct kvs_open_windows {
+    // `sizeof(kvs_open_windows)`.
     uint64_t struct_size;
+    // 4 or 128.
     int64_t ratio;
+    // Input and output: `[states, ring, 2 * width]` f32. Token p's values, then its gates, are kept
+    // in row `p % ring`. `ring` is at least 8 at ratio 4 and 128 at ratio 128; each row beyond that
+    // lets one more token be taken back.
     const kvs_tensor* state;
+    // `[requests]` different integers that choose each one's state; or null for 0, 1, 2 and on.
     const kvs_tensor* state_ids;
+    // `[requests]` integers: the tokens before these rows.
     const kvs_tensor* lengths;
 } kvs_open_windows;
-kvs_error* kvs_compress(kvs_context* context, const kvs_entry_pages* entries,
-    const kvs_open_windows* open, const kvs_tensor* row_offsets,
-    const kvs_tensor* values, const kvs_tensor* gates,
-    const kvs_tensor* bias, const kvs_transform* transform,
+
+// kvs_batch_compress() into the caller's pages. Entries too large for f16 pages saturate.
+//
+// Parameters:
+//
+// - `context`: The device.
+// - `entries`: Output: where the entries go.
+// - `open`: The ratio and the open windows.
+// - `row_offsets`: Each request's rows.
+// - `values`: `[rows, width]` finite floats.
+// - `gates`: `[rows, width]` finite floats.
+// - `bias`: `[ratio, width]` finite floats, or null.
+// - `transform`: What follows pooling, or null.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page or state id or an entry
+// beyond the page table.
+kvs_error* kvs_compress(
+    kvs_context* context,
+    const kvs_entry_pages* entries,
+    const kvs_open_windows* open,
+    const kvs_tensor* row_offsets,
+    const kvs_tensor* values,
+    const kvs_tensor* gates,
+    const kvs_tensor* bias,
+    const kvs_transform* transform,
     void* stream);
+
+// An index over a set of keys, which never changes, or a view of a sequence's. Threads may share
+// one; using a view counts as reading its sequence.
 typedef struct kvs_index kvs_index;
+
+// Queries made ready for scanning. They never change, so threads may share them.
 typedef struct kvs_query kvs_query;
+
+// Bits of kvs_index_options::flags.
 enum kvs_index_flag {
-    KVS_INDEX_NO_CENTRING = 1
+    // Store no means. Worse for real keys, which share an offset.
+    KVS_INDEX_NO_CENTRING = 1,
 };
+
+// Options of kvs_index_create().
 typedef struct kvs_index_options {
+    // `sizeof(kvs_index_options)`.
     uint64_t struct_size;
+    // A FibQuant format; "fib1" by default. Small codebooks, such as "fib1" and "fib(4,32)", are
+    // scanned fastest, and then the other named ones.
     const char* format;
+    // How to keep the values (see codec.h); by default, as given.
     const char* value_format;
+    // Chooses the rotation.
     uint64_t seed;
+    // kvs_index_flag bits.
     uint64_t flags;
+    // A label that kvs_index_get_info() gives back.
     int64_t layer;
 } kvs_index_options;
+
+// What kvs_index_get_info() reports.
 typedef struct kvs_index_info {
+    // Set by the caller to `sizeof(kvs_index_info)`.
     uint64_t struct_size;
+    // The number of keys in each head.
     int64_t tokens;
+    // The KV heads that it covers.
     int64_t heads;
+    // The first of those: 0 unless one was selected.
     int64_t first_head;
+    // The layer that it covers.
     int64_t layer;
+    // Values in a key.
     int64_t dim;
+    // Values in a value; 0 if it has none.
     int64_t value_dim;
+    // The format's k.
     int64_t block_size;
+    // The format's N.
     int64_t codewords;
+    // Tokens `[first_coded, end_coded)` have codes: all of them, or a sequence's sealed pages.
     int64_t first_coded;
+    // See `first_coded`.
     int64_t end_coded;
+    // Its codes, scales and means; not the values.
     int64_t bytes;
+    // The scan, such as "avx2 fib1:table". It lives as long as the index.
     const char* kernel;
 } kvs_index_info;
+
+// How a query meets the codes.
 enum kvs_scoring {
+    // The query as it is, which recalls more.
     KVS_SCORING_UNQUANTISED = 0,
-    KVS_SCORING_GRAM = 1
+    // The query is encoded too, with its plain norm: `(R q).c` becomes `|q|` times a sum of entries
+    // of the Gram table.
+    KVS_SCORING_GRAM = 1,
 };
-kvs_error* kvs_index_create(kvs_context* context, const kvs_tensor* keys,
-    const kvs_tensor* values, const kvs_index_options* options,
-    void* stream, kvs_index** index);
-kvs_error* kvs_index_of_sequence(const kvs_sequence* sequence, int64_t layer,
+
+// Builds an index over a copy of some keys.
+//
+// Parameters:
+//
+// - `context`: The device that holds it.
+// - `keys`: `[tokens, heads, dim]` finite floats: fewer than 2^31 tokens, which may be none; 1 to
+//   1,024 heads; `dim` a multiple of 8, up to 1,024.
+// - `values`: `[tokens, heads, value_dim]` floats, for kvs_index_search() to return; or null.
+// - `options`: Options, or null.
+// - `stream`: The device's stream, or null.
+// - `index`: Written. Receives the handle; free it with kvs_index_destroy().
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_index_create(
+    kvs_context* context,
+    const kvs_tensor* keys,
+    const kvs_tensor* values,
+    const kvs_index_options* options,
+    void* stream,
     kvs_index** index);
+
+// Makes a view of the index in one layer of a sequence. It copies nothing, follows appends and
+// truncation, and keeps the sequence's pages alive. Unsealed tokens get their true scores, and
+// tokens that a window has freed get minus infinity and are never found.
+//
+// Parameters:
+//
+// - `sequence`: A sequence.
+// - `layer`: A layer that has a kvs_layer::index.
+// - `index`: Written. Receives the handle; free it with kvs_index_destroy().
+//
+// Returns: Null, KVS_OUT_OF_RANGE, or KVS_FAILED_PRECONDITION if the layer has no index.
+kvs_error* kvs_index_of_sequence(const kvs_sequence* sequence, int64_t layer, kvs_index** index);
+
+// Makes a view of one head of an index. It copies nothing.
+//
+// Parameters:
+//
+// - `index`: An index.
+// - `head`: Counts from 0 within `index`.
+// - `view`: Written. Receives the handle; free it with kvs_index_destroy().
+//
+// Returns: Null, or KVS_OUT_OF_RANGE.
 kvs_error* kvs_index_select_head(const kvs_index* index, int64_t head, kvs_index** view);
+
+// Frees an index.
+//
+// Parameters:
+//
+// - `index`: An index, or null.
 void kvs_index_destroy(kvs_index* index);
+
+// Describes an index.
+//
+// Parameters:
+//
+// - `index`: An index.
+// - `info`: Read and written. Filled up to its `struct_size`.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_index_get_info(const kvs_index* index, kvs_index_info* info);
+
+// Makes a codec with the index's codebook, rotation and scale rule.
+//
+// Parameters:
+//
+// - `index`: An index.
+// - `codec`: Written. Receives the handle; free it with kvs_codec_destroy().
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_index_codec(const kvs_index* index, kvs_codec** codec);
+
+// Writes the Gram table: entry (i, j) is the dot product of codewords i and j.
+//
+// Parameters:
+//
+// - `index`: An index.
+// - `gram`: Output: `[codewords, codewords]` f32.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_index_gram(const kvs_index* index, const kvs_tensor* gram, void* stream);
-kvs_error* kvs_index_read(const kvs_index* index, int64_t first, const kvs_tensor* codes,
-    const kvs_tensor* scales, const kvs_tensor* means, void* stream);
-kvs_error* kvs_query_create(const kvs_index* index, const kvs_tensor* queries,
-    int32_t scoring, void* stream, kvs_query** query);
-void kvs_query_destroy(kvs_query* query);
-kvs_error* kvs_index_score(const kvs_index* index, const kvs_query* query,
-    const kvs_tensor* scores, void* stream);
-kvs_error* kvs_index_search(const kvs_index* index, const kvs_query* query,
-    const int64_t* head_k, const kvs_tensor* indices,
-    const kvs_tensor* scores, const kvs_tensor* values,
+
+// Unpacks the entries of one token or many.
+//
+// Parameters:
+//
+// - `index`: An index.
+// - `first`: The first token to read.
+// - `codes`: Output: `[count, heads, dim / block_size]` int32, or null.
+// - `scales`: Output: `[count, heads]` f32, or null.
+// - `means`: Output: `[count, heads, dim]` floats, the mean that each key was centred on; or null.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for tokens that have no codes.
+kvs_error* kvs_index_read(
+    const kvs_index* index,
+    int64_t first,
+    const kvs_tensor* codes,
+    const kvs_tensor* scales,
+    const kvs_tensor* means,
     void* stream);
-#define KVS_FILE_VERSION 1
+
+// Prepares queries. They serve every index with the same context, format, size and seed whose head
+// count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
+//
+// Parameters:
+//
+// - `index`: An index.
+// - `queries`: `[rows, q_heads, dim]` finite floats, which are copied.
+// - `scoring`: A kvs_scoring.
+// - `stream`: The device's stream, or null.
+// - `query`: Written. Receives the handle; free it with kvs_query_destroy().
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_query_create(
+    const kvs_index* index,
+    const kvs_tensor* queries,
+    int32_t scoring,
+    void* stream,
+    kvs_query** query);
+
+// Frees prepared queries.
+//
+// Parameters:
+//
+// - `query`: Queries, or null.
+void kvs_query_destroy(kvs_query* query);
+
+// Scores every token, for all heads in one pass. The scan rounds its tables, which adds an error of
+// 1% to 2% of the scores' spread.
+//
+// Parameters:
+//
+// - `index`: An index.
+// - `query`: Prepared queries.
+// - `scores`: Output: `[rows, q_heads, tokens]` f32.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_index_score(
+    const kvs_index* index,
+    const kvs_query* query,
+    const kvs_tensor* scores,
+    void* stream);
+
+// Finds the k best-scoring tokens for each query head, by the rules of kvs_top_k(). Places that are
+// not filled get index -1, score minus infinity and a zero value.
+//
+// Parameters:
+//
+// - `index`: An index.
+// - `query`: Prepared queries.
+// - `head_k`: `q_heads` counts in host memory, each 0 to k, to fill fewer places; or null.
+// - `indices`: Output: `[rows, q_heads, k]` int32 or int64.
+// - `scores`: Output: `[rows, q_heads, k]` f32, or null.
+// - `values`: Output: `[rows, q_heads, k, value_dim]` floats, the chosen values; or null.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if `values` is given and the
+// index has none.
+kvs_error* kvs_index_search(
+    const kvs_index* index,
+    const kvs_query* query,
+    const int64_t* head_k,
+    const kvs_tensor* indices,
+    const kvs_tensor* scores,
+    const kvs_tensor* values,
+    void* stream);
+
+// A saved sequence or index, open for reading. It never changes, so threads may share it.
 typedef struct kvs_file kvs_file;
+
+// What a file holds.
 enum kvs_file_kind {
+    // Every layer of a sequence.
     KVS_FILE_SEQUENCE = 1,
-    KVS_FILE_INDEX = 2
+    // An index over a set of keys, with any values.
+    KVS_FILE_INDEX = 2,
 };
+
+// One item of the caller's own metadata.
 typedef struct kvs_metadata {
+    // Unique, and not beginning with "kvsift.".
     const char* key;
+    // Any text.
     const char* value;
 } kvs_metadata;
+
+// Hears how far a call has come. It runs on the caller's thread, with no lock held.
+//
+// Parameters:
+//
+// - `user_data`: The options' `progress_data`.
+// - `done`: Bytes so far.
+// - `total`: Bytes in all.
+//
+// Returns: 0 to go on. Anything else ends the call with KVS_CANCELLED.
 typedef int32_t (*kvs_progress_fn)(void* user_data, int64_t done, int64_t total);
+
+// Options of the calls that save. Their text may take 1 MiB in all.
 typedef struct kvs_save_options {
+    // `sizeof(kvs_save_options)`.
     uint64_t struct_size;
+    // Names the weights that made the keys; "" by default.
     const char* model;
+    // Names any adapter; "" by default.
     const char* adapter;
+    // `metadata_count` items.
     const kvs_metadata* metadata;
+    // At most 4,096.
     int64_t metadata_count;
+    // `token_count` ids in host memory, to keep with the pages.
     const int32_t* token_ids;
+    // Need not be the sequence's length.
     int64_t token_count;
+    // Or null.
     kvs_progress_fn progress;
+    // Passed to `progress`.
     void* progress_data;
 } kvs_save_options;
+
+// Options of the calls that load.
 typedef struct kvs_load_options {
+    // `sizeof(kvs_load_options)`.
     uint64_t struct_size;
+    // Must equal the file's; "" by default.
     const char* model;
+    // Must equal the file's; "" by default.
     const char* adapter;
+    // Or null.
     kvs_progress_fn progress;
+    // Passed to `progress`.
     void* progress_data;
 } kvs_load_options;
+
+// What kvs_file_get_info() reports. The pointers live as long as the file. `model`, `adapter` and
+// `metadata` may hold control characters, so escape them before printing.
 typedef struct kvs_file_info {
+    // Set by the caller to `sizeof(kvs_file_info)`.
     uint64_t struct_size;
+    // A kvs_file_kind.
     int32_t kind;
+    // Of the format.
     int32_t version;
+    // The whole file's.
     int64_t bytes;
+    // What loading takes from a cache's budget, or from a device.
     int64_t page_bytes;
+    // The longest layer's length.
     int64_t tokens;
+    // As saved.
     const char* model;
+    // As saved.
     const char* adapter;
+    // As saved, in the order of their keys.
     const kvs_metadata* metadata;
+    // See `metadata`.
     int64_t metadata_count;
+    // How many token ids were saved.
     int64_t token_count;
+    // A JSON array of each layer's shape, formats and length.
     const char* layers;
+    // A sequence's kvs_cache_options::recent_format; or "".
     const char* recent_format;
+    // Chose the rotation.
     uint64_t seed;
 } kvs_file_info;
-kvs_error* kvs_sequence_save(const kvs_sequence* sequence, const char* path,
-    const kvs_save_options* options, void* stream);
-kvs_error* kvs_sequence_save_to_memory(const kvs_sequence* sequence, void* buffer,
-    int64_t capacity, const kvs_save_options* options,
-    void* stream, int64_t* bytes);
-kvs_error* kvs_index_save(const kvs_index* index, const char* path,
-    const kvs_save_options* options, void* stream);
-kvs_error* kvs_index_save_to_memory(const kvs_index* index, void* buffer, int64_t capacity,
-    const kvs_save_options* options, void* stream,
+
+// Saves a sequence, atomically and durably: whatever befalls the process or the machine, `path`
+// holds either what it held before or the whole new file, which is on the disk when the call
+// returns. It only reads the sequence, and does not save a reservation.
+//
+// Parameters:
+//
+// - `sequence`: A sequence.
+// - `path`: A regular file to make or replace, or a symbolic link to one.
+// - `options`: Options, or null.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or a failure of the file system.
+kvs_error* kvs_sequence_save(
+    const kvs_sequence* sequence,
+    const char* path,
+    const kvs_save_options* options,
+    void* stream);
+
+// Writes the bytes of kvs_sequence_save() to host memory.
+//
+// Parameters:
+//
+// - `sequence`: A sequence.
+// - `buffer`: Where to write; or null, to ask only for the size.
+// - `capacity`: The buffer's size.
+// - `options`: Options, or null.
+// - `stream`: The device's stream, or null.
+// - `bytes`: Written. Receives the size that is needed, even if the buffer is too small.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_sequence_save_to_memory(
+    const kvs_sequence* sequence,
+    void* buffer,
+    int64_t capacity,
+    const kvs_save_options* options,
+    void* stream,
     int64_t* bytes);
+
+// Saves an index as kvs_sequence_save() does a sequence. A view of one head is saved as an index of
+// one head.
+//
+// Parameters:
+//
+// - `index`: An index over a set of keys.
+// - `path`: A regular file to make or replace, or a symbolic link to one.
+// - `options`: Options, or null.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, an error of kvs_sequence_save(), or KVS_FAILED_PRECONDITION for a view of a
+// sequence, which is saved with the sequence.
+kvs_error* kvs_index_save(
+    const kvs_index* index,
+    const char* path,
+    const kvs_save_options* options,
+    void* stream);
+
+// Writes the bytes of kvs_index_save() to host memory.
+//
+// Parameters:
+//
+// - `index`: An index over a set of keys.
+// - `buffer`: Where to write; or null, to ask only for the size.
+// - `capacity`: The buffer's size.
+// - `options`: Options, or null.
+// - `stream`: The device's stream, or null.
+// - `bytes`: Written. Receives the size that is needed, even if the buffer is too small.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_FAILED_PRECONDITION.
+kvs_error* kvs_index_save_to_memory(
+    const kvs_index* index,
+    void* buffer,
+    int64_t capacity,
+    const kvs_save_options* options,
+    void* stream,
+    int64_t* bytes);
+
+// Opens a file, and checks its header and its size. It reads no page.
+//
+// Parameters:
+//
+// - `path`: A regular file. Saving over it later does not affect the handle.
+// - `file`: Written. Receives the handle; free it with kvs_file_destroy().
+//
+// Returns: Null, KVS_DATA_LOSS if it is damaged, cut short or not kvsift's, KVS_UNIMPLEMENTED if it
+// is of a newer version, KVS_INVALID_ARGUMENT, or a failure of the file system.
 kvs_error* kvs_file_open(const char* path, kvs_file** file);
+
+// Opens a file that is in host memory.
+//
+// Parameters:
+//
+// - `buffer`: Its bytes, which are not copied and must not change until the handle is freed.
+// - `bytes`: Their number.
+// - `file`: Written. Receives the handle; free it with kvs_file_destroy().
+//
+// Returns: Null, or an error of kvs_file_open().
 kvs_error* kvs_file_open_memory(const void* buffer, int64_t bytes, kvs_file** file);
+
+// Closes a file. What was loaded from it does not need it.
+//
+// Parameters:
+//
+// - `file`: A file, or null.
 void kvs_file_destroy(kvs_file* file);
+
+// Describes a file.
+//
+// Parameters:
+//
+// - `file`: A file.
+// - `info`: Read and written. Filled up to its `struct_size`.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_file_get_info(const kvs_file* file, kvs_file_info* info);
-kvs_error* kvs_file_read_token_ids(const kvs_file* file, int32_t* token_ids,
-    int64_t capacity);
-kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progress,
-    void* progress_data);
-kvs_error* kvs_sequence_load(kvs_cache* cache, const kvs_file* file,
-    const kvs_load_options* options, void* stream,
+
+// Reads the token ids that were saved.
+//
+// Parameters:
+//
+// - `file`: A file.
+// - `token_ids`: Written. Receives kvs_file_info::token_count ids.
+// - `capacity`: How many it has room for.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_DATA_LOSS.
+kvs_error* kvs_file_read_token_ids(const kvs_file* file, int32_t* token_ids, int64_t capacity);
+
+// Checks every checksum and every page's contents, as loading does, in little memory.
+//
+// Parameters:
+//
+// - `file`: A file.
+// - `progress`: Or null.
+// - `progress_data`: Passed to `progress`.
+//
+// Returns: Null, KVS_DATA_LOSS, or a failure of the file system.
+kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progress, void* progress_data);
+
+// Makes a sequence that gives the saved one's results, bit for bit on the same kernels.
+//
+// Parameters:
+//
+// - `cache`: A cache with the same layers, `recent_format` and `seed`. Its device, budget,
+//   `recent_tokens` and `max_rollback` may differ.
+// - `file`: A saved sequence.
+// - `options`: Options, or null.
+// - `stream`: The device's stream, or null.
+// - `sequence`: Written. Receives the handle; free it with kvs_sequence_destroy().
+//
+// Returns: Null, an error of kvs_file_verify(), KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION
+// if the file's kind, model, adapter or layers differ.
+kvs_error* kvs_sequence_load(
+    kvs_cache* cache,
+    const kvs_file* file,
+    const kvs_load_options* options,
+    void* stream,
     kvs_sequence** sequence);
-kvs_error* kvs_index_load(kvs_context* context, const kvs_file* file,
-    const kvs_load_options* options, void* stream, kvs_index** index);
+
+// Makes an index with the file's codes, codebook and rotation.
+//
+// Parameters:
+//
+// - `context`: The device that is to hold it.
+// - `file`: A saved index.
+// - `options`: Options, or null.
+// - `stream`: The device's stream, or null.
+// - `index`: Written. Receives the handle; free it with kvs_index_destroy().
+//
+// Returns: Null, or an error of kvs_sequence_load().
+kvs_error* kvs_index_load(
+    kvs_context* context,
+    const kvs_file* file,
+    const kvs_load_options* options,
+    void* stream,
+    kvs_index** index);
+
+// Bits of kvs_indexer_rows::flags.
 enum kvs_indexer_flag {
-    KVS_INDEXER_F32_PRODUCTS = 1
+    // Multiply in f32, whatever the entries' format.
+    KVS_INDEXER_F32_PRODUCTS = 1,
 };
+
+// The rows to score for. On a cache, `base` and `cutoff` may be null: the rows are then those of
+// the layer's last tokens, and the row at position p sees `(p + 1) / ratio` entries.
 typedef struct kvs_indexer_rows {
+    // `sizeof(kvs_indexer_rows)`.
     uint64_t struct_size;
+    // kvs_indexer_flag bits.
     uint64_t flags;
+    // `[rows, heads, dim]` finite floats.
     const kvs_tensor* queries;
+    // `[rows, heads]` finite floats, with any scale folded in.
     const kvs_tensor* weights;
+    // `[rows]` integers: a row sees the entries below this.
     const kvs_tensor* cutoff;
+    // `[requests]` integers: the entries closed before this chunk. Top-k does not read it.
     const kvs_tensor* base;
 } kvs_indexer_rows;
-kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_entry_pages* entries,
-    const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
-    const kvs_tensor* scores, void* stream);
-kvs_error* kvs_indexer_top_k(kvs_context* context, const kvs_entry_pages* entries,
-    const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
-    const kvs_tensor* indices, const kvs_tensor* scores,
+
+// Scores the caller's entries. With `cap` half the number of columns, column c below `cap` is entry
+// c, and is live if c is below `base`. Column `cap + c` is entry `base + c`, and is live if that is
+// below `cutoff`. Dead columns get 0, which a live score can be below.
+//
+// Parameters:
+//
+// - `context`: The device.
+// - `entries`: The entries.
+// - `row_offsets`: Each request's rows (see entries.h).
+// - `rows`: The queries.
+// - `scores`: Output: `[rows, columns]` floats, with an even number of columns.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page id, or a base or cutoff
+// beyond the entries or the columns.
+kvs_error* kvs_indexer_scores(
+    kvs_context* context,
+    const kvs_entry_pages* entries,
+    const kvs_tensor* row_offsets,
+    const kvs_indexer_rows* rows,
+    const kvs_tensor* scores,
     void* stream);
-kvs_error* kvs_batch_indexer_scores(kvs_sequence* const* sequences, int64_t count,
-    const int64_t* offsets, int64_t layer,
-    const kvs_indexer_rows* rows, const kvs_tensor* scores,
+
+// Finds each row's k best entries below its cutoff, best first, without storing all the scores.
+// Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and
+// minus infinity.
+//
+// Parameters:
+//
+// - `context`: The device.
+// - `entries`: The entries.
+// - `row_offsets`: Each request's rows (see entries.h).
+// - `rows`: The queries.
+// - `indices`: Output: `[rows, k]` integers.
+// - `scores`: Output: `[rows, k]` f32, or null.
+// - `stream`: The device's stream, or null.
+//
+// Returns: As kvs_indexer_scores().
+kvs_error* kvs_indexer_top_k(
+    kvs_context* context,
+    const kvs_entry_pages* entries,
+    const kvs_tensor* row_offsets,
+    const kvs_indexer_rows* rows,
+    const kvs_tensor* indices,
+    const kvs_tensor* scores,
     void* stream);
-kvs_error* kvs_batch_indexer_top_k(kvs_sequence* const* sequences, int64_t count,
-    const int64_t* offsets, int64_t layer,
-    const kvs_indexer_rows* rows, const kvs_tensor* indices,
-    const kvs_tensor* scores, void* stream);
-#define KVS_SEALED_PAGE -2147483648
+
+// kvs_indexer_scores() over a cache.
+//
+// Parameters:
+//
+// - `sequences`: The batch (see sequence.h). A sequence may appear twice.
+// - `count`: Its size.
+// - `offsets`: Each sequence's rows.
+// - `layer`: An entry layer without a window.
+// - `rows`: The queries.
+// - `scores`: Output: `[rows, columns]` floats, with an even number of columns.
+// - `stream`: The device's stream, or null.
+//
+// Returns: As kvs_indexer_scores(), or KVS_FAILED_PRECONDITION if the layer has fewer tokens than
+// the rows.
+kvs_error* kvs_batch_indexer_scores(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    int64_t layer,
+    const kvs_indexer_rows* rows,
+    const kvs_tensor* scores,
+    void* stream);
+
+// kvs_indexer_top_k() over a cache.
+//
+// Parameters:
+//
+// - `sequences`: The batch (see sequence.h). A sequence may appear twice.
+// - `count`: Its size.
+// - `offsets`: Each sequence's rows.
+// - `layer`: An entry layer without a window.
+// - `rows`: The queries.
+// - `indices`: Output: `[rows, k]` integers.
+// - `scores`: Output: `[rows, k]` f32, or null.
+// - `stream`: The device's stream, or null.
+//
+// Returns: As kvs_batch_indexer_scores().
+kvs_error* kvs_batch_indexer_top_k(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    int64_t layer,
+    const kvs_indexer_rows* rows,
+    const kvs_tensor* indices,
+    const kvs_tensor* scores,
+    void* stream);
+
+// How one layer's pages are sealed and indexed. It never changes, so threads may share it.
 typedef struct kvs_page_format kvs_page_format;
+
+// Options of kvs_page_format_create().
 typedef struct kvs_page_format_options {
+    // `sizeof(kvs_page_format_options)`.
     uint64_t struct_size;
+    // As in kvs_cache_options.
     const char* recent_format;
+    // As in kvs_cache_options.
     uint64_t seed;
 } kvs_page_format_options;
-kvs_error* kvs_page_format_create(kvs_context* context, const kvs_layer* layer,
+
+// Makes a page format. It seals pages to the bytes that a cache with these settings would hold.
+//
+// Parameters:
+//
+// - `context`: The device that holds the pages.
+// - `layer`: A layer with a compressed format or an index, and no window.
+// - `options`: Options, or null.
+// - `format`: Written. Receives the handle; free it with kvs_page_format_destroy().
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_page_format_create(
+    kvs_context* context,
+    const kvs_layer* layer,
     const kvs_page_format_options* options,
     kvs_page_format** format);
+
+// Frees a page format.
+//
+// Parameters:
+//
+// - `format`: A page format, or null.
 void kvs_page_format_destroy(kvs_page_format* format);
+
+// Describes a page format. kvs_layer_info::sealed_page_bytes is the size of a page.
+//
+// Parameters:
+//
+// - `format`: A page format.
+// - `info`: Read and written. Filled up to its `struct_size`.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_layer_info* info);
-kvs_error* kvs_pages_seal(const kvs_page_format* format, const kvs_tensor* keys,
-    const kvs_tensor* values, const int64_t* sources,
-    const int64_t* targets, int64_t count, const kvs_tensor* sealed,
+
+// Seals full pages, and indexes them if the format has an index.
+//
+// Parameters:
+//
+// - `format`: A page format.
+// - `keys`: `[pages, 64, kv_heads, key_dim]` floats.
+// - `values`: `[pages, 64, kv_heads, value_dim]` floats; null if they are a slice of the keys.
+// - `sources`: `count` pages of `keys` in host memory; or null for the first `count`.
+// - `targets`: As many different pages of `sealed`, likewise.
+// - `count`: How many pages to seal.
+// - `sealed`: Output: `[sealed_pages, sealed_page_bytes]` uint8, each page aligned to 16 bytes.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_OUT_OF_RANGE for a page outside its pool, or KVS_INVALID_ARGUMENT, also for
+// the values that kvs_batch_append() refuses.
+kvs_error* kvs_pages_seal(
+    const kvs_page_format* format,
+    const kvs_tensor* keys,
+    const kvs_tensor* values,
+    const int64_t* sources,
+    const int64_t* targets,
+    int64_t count,
+    const kvs_tensor* sealed,
     void* stream);
-kvs_error* kvs_pages_read(const kvs_page_format* format, const kvs_tensor* sealed,
-    const int64_t* sources, int64_t count, const kvs_tensor* keys,
-    const kvs_tensor* values, void* stream);
-#define KVS_WALK_TOKENS 4096
-#define KVS_LEAST_SHARE_TOKENS 256
+
+// Decodes sealed pages, as when a sequence is cut back into one.
+//
+// Parameters:
+//
+// - `format`: The format that sealed them.
+// - `sealed`: `[sealed_pages, sealed_page_bytes]` uint8.
+// - `sources`: `count` pages of `sealed` in host memory; or null for the first `count`.
+// - `count`: How many pages to decode.
+// - `keys`: Output: `[count * 64, kv_heads, key_dim]` floats, or null.
+// - `values`: Output: `[count * 64, kv_heads, value_dim]` floats, or null.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_OUT_OF_RANGE.
+kvs_error* kvs_pages_read(
+    const kvs_page_format* format,
+    const kvs_tensor* sealed,
+    const int64_t* sources,
+    int64_t count,
+    const kvs_tensor* keys,
+    const kvs_tensor* values,
+    void* stream);
+
+// How sparse attention chooses tokens.
 enum kvs_sparse_rule {
+    // Draw each token with a probability p that follows its estimated weight, and divide its true
+    // weight by p. The numerator and the denominator are then unbiased.
     KVS_RULE_SAMPLE = 0,
-    KVS_RULE_TOP_K = 1
+    // Keep the largest estimated weights and renormalise, which drops the rest of the attention.
+    KVS_RULE_TOP_K = 1,
 };
+
+// Bits of kvs_sparse_options::flags.
 enum kvs_sparse_flag {
-    KVS_SPARSE_ALWAYS = 1
+    // Go dense only when the budget covers every candidate, not whenever that would be faster.
+    KVS_SPARSE_ALWAYS = 1,
 };
+
+// Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`.
 typedef struct kvs_sparse_options {
+    // `sizeof(kvs_sparse_options)`.
     uint64_t struct_size;
+    // How many sealed tokens each KV head reads.
     int64_t budget_tokens;
+    // The same as a share of each sequence's tokens, new ones included: above 0 and at most 1. It
+    // is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
     double budget_share;
+    // With the layer, the KV head and the sequence's length, this decides the draw.
     uint64_t seed;
+    // A kvs_sparse_rule.
     int32_t rule;
+    // kvs_sparse_flag bits.
     uint32_t flags;
+    // Output: `[count]` bool, true for each sequence that was attended densely; or null.
     const kvs_tensor* dense;
+    // Output: `[rows, q_heads]` int32, the tokens that each head read, drawn or not; or null.
     const kvs_tensor* tokens_read;
+    // Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
+    // with p below 1; or null. The larger it is, the noisier the output.
     const kvs_tensor* sampled_share;
+    // Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded with
+    // -1; or null. It is all -1 for a dense sequence. `capacity` must be at least the budget plus
+    // `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length.
     const kvs_tensor* positions;
+    // Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
+    // `positions`.
     const kvs_tensor* probabilities;
 } kvs_sparse_options;
-kvs_error* kvs_batch_attend_sparse(kvs_sequence* const* sequences, int64_t count,
-    const int64_t* offsets, int64_t layer,
-    const kvs_tensor* queries, const kvs_tensor* keys,
+
+// Scans the layer's index, weighs every sealed token, draws a budget of them, and attends to those
+// and to all unsealed and new tokens. Each KV head makes one draw for all its queries.
+//
+// The candidates are the sealed pages that every query of the sequence sees whole; any other
+// visible token is attended exactly. A sequence goes dense if the budget covers its candidates, if
+// it has more than 16 queries, or if that is faster. For one seed and instruction set, a sequence
+// that stays sparse gets the same bits whatever the thread count and the rest of the batch.
+//
+// Parameters:
+//
+// - `sequences`: The batch (see sequence.h).
+// - `count`: Its size.
+// - `offsets`: Each sequence's rows of `queries`.
+// - `layer`: A layer that has a kvs_layer::index.
+// - `queries`: `[rows, q_heads, key_dim]` finite floats.
+// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+// - `options`: Options, or null. `splits` applies to dense sequences only.
+// - `sparse`: The budget, and what to report.
+// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, an error of kvs_batch_attend(), KVS_INVALID_ARGUMENT for a budget that is 0,
+// negative or NaN, or KVS_FAILED_PRECONDITION if the layer has no index.
+kvs_error* kvs_batch_attend_sparse(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    int64_t layer,
+    const kvs_tensor* queries,
+    const kvs_tensor* keys,
     const kvs_tensor* values,
     const kvs_attend_options* options,
     const kvs_sparse_options* sparse,
-    const kvs_tensor* output, void* stream);
-kvs_error* kvs_batch_attend_positions(kvs_sequence* const* sequences, int64_t count,
-    const int64_t* offsets, int64_t layer,
-    const kvs_tensor* queries, const kvs_tensor* keys,
+    const kvs_tensor* output,
+    void* stream);
+
+// Attends to the cached tokens that the caller lists, and to any new keys. It needs no index.
+//
+// A listed token counts once for each time that it is listed, and is seen whatever the causal mask,
+// a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position. New keys
+// are masked as in kvs_batch_attend().
+//
+// Parameters:
+//
+// - `sequences`: The batch (see sequence.h).
+// - `count`: Its size.
+// - `offsets`: Each sequence's rows of `queries`.
+// - `layer`: Counts from 0.
+// - `queries`: `[rows, q_heads, key_dim]` finite floats.
+// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+// - `options`: Options, or null.
+// - `positions`: `[rows, lists, width]` int32 or int64, in any order; -1 is padding. `lists` is 1,
+//   `kv_heads` or `q_heads`.
+// - `bias`: The same shape in f32, added to the scores after any soft cap; finite or minus
+//   infinity, except at padding, where it is not read. Or null.
+// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, an error of kvs_batch_attend(), or KVS_OUT_OF_RANGE for a position that the
+// sequence does not hold.
+kvs_error* kvs_batch_attend_positions(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    int64_t layer,
+    const kvs_tensor* queries,
+    const kvs_tensor* keys,
     const kvs_tensor* values,
     const kvs_attend_options* options,
-    const kvs_tensor* positions, const kvs_tensor* bias,
-    const kvs_tensor* output, void* stream);
+    const kvs_tensor* positions,
+    const kvs_tensor* bias,
+    const kvs_tensor* output,
+    void* stream);
+
+// The keys and values of `count` sequences, in one of three layouts. Integers are int32 or int64,
+// on the context's device.
+//
+// | Layout | `keys` | Needs | May have |
+// |---|---|---|---|
+// | dense | `[count, tokens, kv_heads, key_dim]` | | `lengths` |
+// | packed | `[rows, kv_heads, key_dim]` | `offsets`, unless `count` is 1 | |
+// | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
+//
+// Their contents are not checked, since that would cost as much as a decode step. A token that no
+// query sees may hold anything. Any other that is not finite can make its sequence's output NaN.
 typedef struct kvs_keys {
+    // `sizeof(kvs_keys)`.
     uint64_t struct_size;
+    // Floats or fp8, with 1 to 1,024 heads and channels.
     const kvs_tensor* keys;
+    // Likewise, with `value_dim` channels; or null for the first `value_dim` channels of the keys,
+    // as in MLA.
     const kvs_tensor* values;
+    // f32 factors of the keys, broadcast to their shape less its last axis; or null.
     const kvs_tensor* key_scales;
+    // Likewise for `values`. Values that are a slice of the keys take the keys' scales.
     const kvs_tensor* value_scales;
+    // `[count + 1]`: sequence i has rows `[offsets[i], offsets[i + 1])`. They never decrease.
     const kvs_tensor* offsets;
+    // `[count]`: each sequence's tokens, fewer than 2^31.
     const kvs_tensor* lengths;
+    // `[count, width]`: token t is in slot `t % slots` of page `page_table[i, t / slots]`. Entries
+    // past a sequence's length, or that a window, chunk or padding hides from all its queries, are
+    // not read.
     const kvs_tensor* page_table;
+    // With this, pages have 64 slots and no scales, and the table may name pages of `sealed`.
     const kvs_page_format* format;
+    // `[sealed_pages, sealed_page_bytes]` uint8, from kvs_pages_seal(); or null.
     const kvs_tensor* sealed;
+    // Joins the seed of a sparse call, as the number of a cache's layer does.
     int64_t layer;
 } kvs_keys;
-kvs_error* kvs_attention(kvs_context* context, const kvs_tensor* queries,
-    const kvs_tensor* offsets, const kvs_keys* keys,
-    const kvs_attend_options* options, const kvs_tensor* output,
-    void* stream);
-kvs_error* kvs_attention_sparse(kvs_context* context, const kvs_tensor* queries,
-    const kvs_tensor* offsets, const kvs_keys* keys,
+
+// Attends to the caller's keys. Pages that sequences with few queries share at the start of their
+// tables are read once for all of them. Sequences and batches may be empty.
+//
+// Parameters:
+//
+// - `context`: The device that holds the tensors.
+// - `queries`: Finite floats: `[count, queries, q_heads, key_dim]`, or packed as
+//   `[rows, q_heads, key_dim]`. `q_heads` is a multiple of `kv_heads`.
+// - `offsets`: For packed queries, `[count + 1]` integers that start at 0, never decrease and end
+//   at `rows`. Null for one sequence, or with a batch axis.
+// - `keys`: The keys and values.
+// - `options`: Options, or null.
+// - `output`: Output: floats in the queries' shape, with `value_dim` channels.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a page outside its pool.
+kvs_error* kvs_attention(
+    kvs_context* context,
+    const kvs_tensor* queries,
+    const kvs_tensor* offsets,
+    const kvs_keys* keys,
     const kvs_attend_options* options,
-    const kvs_sparse_options* sparse, const kvs_tensor* output,
+    const kvs_tensor* output,
     void* stream);
+
+// kvs_batch_attend_sparse() over the caller's pages. A sequence's candidates are its longest run of
+// sealed pages that all its queries see.
+//
+// Parameters:
+//
+// - `context`: The device that holds the tensors.
+// - `queries`: `[rows, q_heads, key_dim]` finite floats.
+// - `offsets`: As for kvs_attention().
+// - `keys`: Paged keys whose format has an index.
+// - `options`: Options, or null.
+// - `sparse`: The budget, and what to report.
+// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, an error of kvs_attention(), or KVS_FAILED_PRECONDITION without an index.
+kvs_error* kvs_attention_sparse(
+    kvs_context* context,
+    const kvs_tensor* queries,
+    const kvs_tensor* offsets,
+    const kvs_keys* keys,
+    const kvs_attend_options* options,
+    const kvs_sparse_options* sparse,
+    const kvs_tensor* output,
+    void* stream);
+
+// Options of latent attention.
 typedef struct kvs_latent_options {
+    // `sizeof(kvs_latent_options)`.
     uint64_t struct_size;
+    // `[rows, k]` integers: each row's entries, with -1 as padding. An entry that is listed twice
+    // counts twice. If null, a row takes every entry that it sees.
     const kvs_tensor* indices;
+    // `[heads]` f32 logits, each of which joins its head's denominator once; or null.
     const kvs_tensor* sinks;
+    // As kvs_transform::frequencies, to undo the output's RoPE at the row's position; or null.
     const kvs_tensor* frequencies;
+    // Output: `[rows, heads]` f32, the natural log of each denominator; or null.
     const kvs_tensor* lse;
+    // Multiplies each score; `1 / sqrt(dim)` by default.
     double scale;
 } kvs_latent_options;
-kvs_error* kvs_batch_latent_attention(kvs_sequence* const* sequences, int64_t count,
-    const int64_t* offsets, int64_t window_layer,
-    int64_t entry_layer, const kvs_tensor* queries,
+
+// Attends to a cache. The rows are those of each sequence's last tokens, and the row at position p
+// sees `(p + 1) / ratio` entries, so the entry layer must have been given these tokens already.
+//
+// Parameters:
+//
+// - `sequences`: The batch (see sequence.h).
+// - `count`: Its size.
+// - `offsets`: Each sequence's rows.
+// - `window_layer`: An entry layer of ratio 1, or KVS_NONE. Without a window, a row sees all its
+//   tokens so far.
+// - `entry_layer`: An entry layer without a window, or KVS_NONE.
+// - `queries`: `[rows, heads, dim]` finite floats.
+// - `latents`: `[rows, dim]` floats for `window_layer`, which are appended, and attended as they
+//   are stored; or null if they have been appended.
+// - `options`: Options, or null.
+// - `output`: Output: `[rows, heads, value_dim]` floats.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, an error of kvs_batch_append(), KVS_OUT_OF_RANGE for an index that is not stored,
+// or KVS_FAILED_PRECONDITION if a layer lacks the rows' tokens or has freed a visible one.
+kvs_error* kvs_batch_latent_attention(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    int64_t window_layer,
+    int64_t entry_layer,
+    const kvs_tensor* queries,
     const kvs_tensor* latents,
     const kvs_latent_options* options,
-    const kvs_tensor* output, void* stream);
+    const kvs_tensor* output,
+    void* stream);
+
+// The caller's keys for kvs_latent_attention(). The two sets of pages may differ in format.
 typedef struct kvs_latent_keys {
+    // `sizeof(kvs_latent_keys)`.
     uint64_t struct_size;
+    // One for each token, the rows' own included; or null.
     const kvs_entry_pages* latents;
+    // How many of them a row sees; 0 for all so far.
     int64_t window;
+    // `[rows]` integers: each row's token. It may be null without latents and frequencies.
     const kvs_tensor* positions;
+    // Or null.
     const kvs_entry_pages* entries;
+    // `[rows]` integers: a row sees the entries below this. Null if there are indices.
     const kvs_tensor* cutoff;
 } kvs_latent_keys;
-kvs_error* kvs_latent_attention(kvs_context* context, const kvs_latent_keys* keys,
-    const kvs_tensor* row_offsets, const kvs_tensor* queries,
-    const kvs_latent_options* options, const kvs_tensor* output,
+
+// Attends to the caller's pages.
+//
+// Parameters:
+//
+// - `context`: The device.
+// - `keys`: The keys.
+// - `row_offsets`: Each request's rows (see entries.h).
+// - `queries`: `[rows, heads, dim]` finite floats.
+// - `options`: Options, or null.
+// - `output`: Output: `[rows, heads, value_dim]` floats, with `value_dim` at most `dim`.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page id, or a position, index
+// or cutoff beyond its page table.
+kvs_error* kvs_latent_attention(
+    kvs_context* context,
+    const kvs_latent_keys* keys,
+    const kvs_tensor* row_offsets,
+    const kvs_tensor* queries,
+    const kvs_latent_options* options,
+    const kvs_tensor* output,
     void* stream);
-#define KVS_MAX_RANK 512
-#define KVS_NO_ADAPTER -1
+
+// Bits of kvs_gemv()'s `flags`.
 enum kvs_gemv_flag {
-    KVS_GEMV_ACCUMULATE = 1
+    // Add to `y`. Without this, `y` is not read.
+    KVS_GEMV_ACCUMULATE = 1,
 };
+
+// A low-rank adapter (LoRA).
 typedef struct kvs_adapter {
+    // `sizeof(kvs_adapter)`.
     uint64_t struct_size;
+    // `[rank, inputs]`, with a rank of 1 to KVS_MAX_RANK.
     const kvs_tensor* a;
+    // `[outputs, rank]`.
     const kvs_tensor* b;
+    // The update is scaled by `alpha / rank`. It has no default: give the rank for a scale of 1.
     double alpha;
 } kvs_adapter;
-kvs_error* kvs_gemv(kvs_context* context, const kvs_tensor* a, const kvs_tensor* x,
-    uint64_t flags, const kvs_tensor* y, void* stream);
-kvs_error* kvs_lora(kvs_context* context, const kvs_adapter* const* adapters, int64_t count,
-    const kvs_tensor* ids, const kvs_tensor* x, const kvs_tensor* y,
+
+// Computes `y = A x` or `y += A x` for each row of `x`. Up to 16 rows share one reading of `A`.
+//
+// Parameters:
+//
+// - `context`: The device that holds the tensors.
+// - `a`: `[outputs, inputs]`, with any row stride.
+// - `x`: `[inputs]` or `[rows, inputs]`.
+// - `flags`: kvs_gemv_flag bits.
+// - `y`: Output: `[outputs]` or `[rows, outputs]`, with as many axes as `x`.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_gemv(
+    kvs_context* context,
+    const kvs_tensor* a,
+    const kvs_tensor* x,
+    uint64_t flags,
+    const kvs_tensor* y,
     void* stream);
-kvs_error* kvs_merge_states(kvs_context* context, const kvs_tensor* outputs,
-    const kvs_tensor* lses, const kvs_tensor* output,
-    const kvs_tensor* lse, void* stream);
+
+// Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter. Adapters may
+// differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in any order.
+//
+// Parameters:
+//
+// - `context`: The device that holds the tensors.
+// - `adapters`: `count` pointers to descriptors. One that no row names may be null.
+// - `count`: 0 to 65,536.
+// - `ids`: `[rows]` int32 or int64: each row's index into `adapters`, or KVS_NO_ADAPTER to leave
+//   the row as it is. If `count` is 1, null gives every row that adapter.
+// - `x`: `[inputs]`, which is one row, or `[rows, inputs]`.
+// - `y`: Updated: `[outputs]` or `[rows, outputs]`, with as many axes as `x`.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for an id that names no adapter.
+kvs_error* kvs_lora(
+    kvs_context* context,
+    const kvs_adapter* const* adapters,
+    int64_t count,
+    const kvs_tensor* ids,
+    const kvs_tensor* x,
+    const kvs_tensor* y,
+    void* stream);
+
+// Gives the attention over all the parts' keys. Give a sink to one part only. A part whose
+// log-sum-exp is minus infinity is skipped, whatever its output holds; if all are, the result is 0
+// and minus infinity. The bits do not depend on the thread count.
+//
+// Parameters:
+//
+// - `context`: The device that holds the tensors.
+// - `outputs`: `[parts, rows, heads, dim]` floats. `parts` may be 0.
+// - `lses`: `[parts, rows, heads]` f32 natural logs, finite or minus infinity.
+// - `output`: Output: `[rows, heads, dim]` floats.
+// - `lse`: Output: `[rows, heads]` f32, or null.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_merge_states(
+    kvs_context* context,
+    const kvs_tensor* outputs,
+    const kvs_tensor* lses,
+    const kvs_tensor* output,
+    const kvs_tensor* lse,
+    void* stream);
+
+// A kernel and its limits. It never changes; runs at the same time need a workspace each.
 typedef struct kvs_plan kvs_plan;
+
+// What planning knows of a device.
 typedef struct kvs_device_info {
+    // `sizeof(kvs_device_info)`.
     uint64_t struct_size;
+    // A kvs_device_type.
     int64_t type;
+    // An instruction set such as "avx2", or a GPU's such as "sm_90" or "gfx942".
     const char* architecture;
+    // Threads, multiprocessors or compute units: 1 to 1,024.
     int64_t processors;
+    // Shared memory that a GPU's block may take; by default, what its architecture has.
     int64_t shared_bytes;
 } kvs_device_info;
+
+// How well a device handles a format at a head size.
 enum kvs_support {
+    // Not at all.
     KVS_UNSUPPORTED = 0,
+    // With a general kernel, which is slower.
     KVS_SUPPORTED = 1,
-    KVS_TUNED = 2
+    // With a tuned kernel.
+    KVS_TUNED = 2,
 };
+
+// The calls that a plan is for.
 typedef struct kvs_plan_shape {
+    // `sizeof(kvs_plan_shape)`.
     uint64_t struct_size;
+    // The most sequences: 1 to 2^24.
     int64_t max_batch;
+    // The most queries in a sequence; 1 by default.
     int64_t max_queries;
+    // The most keys in a sequence: 1 to 2^31 - 1.
     int64_t max_keys;
+    // A multiple of `kv_heads`.
     int64_t q_heads;
+    // 1 to 1,024.
     int64_t kv_heads;
+    // 1 to 1,024.
     int64_t key_dim;
+    // Likewise; `key_dim` by default.
     int64_t value_dim;
+    // The keys' type, such as "f16", or the format of sealed pages if there are any.
     const char* keys;
+    // Likewise; as `keys` by default.
     const char* values;
+    // If known, the calls' window, since it bounds the keys to split.
     int64_t window;
+    // As in kvs_attend_options.
     int64_t splits;
+    // KVS_ATTEND_DETERMINISTIC or KVS_ATTEND_NAIVE, for every run.
     uint64_t flags;
 } kvs_plan_shape;
+
+// What kvs_plan_get_info() reports.
 typedef struct kvs_plan_info {
+    // Set by the caller to `sizeof(kvs_plan_info)`.
     uint64_t struct_size;
+    // Such as "avx2 decode f16:f32 f16:f32". It lives with the plan.
     const char* kernel;
+    // What a run needs.
     int64_t workspace_bytes;
+    // As planned.
     int64_t max_batch;
+    // As planned.
     int64_t max_queries;
+    // As planned.
     int64_t max_keys;
+    // The split-K count for a full batch at the longest lengths.
     int64_t splits;
+    // No run splits further. It does not depend on `max_keys`, so one captured graph serves every
+    // length.
     int64_t max_splits;
+    // On a CPU, how many parts kvs_plan_begin() makes; otherwise 0.
     int64_t parts;
+    // On an AMD GPU, the kernel's occupancy hint; otherwise 0.
     int64_t waves_per_eu;
 } kvs_plan_info;
+
+// Describes a context's device. To plan for a host's own workers, change `processors`.
+//
+// Parameters:
+//
+// - `context`: A context.
+// - `info`: Read and written. Filled up to its `struct_size`. Its text is in static storage.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_context_get_device_info(const kvs_context* context, kvs_device_info* info);
-kvs_error* kvs_device_supports(const kvs_device_info* device, const char* format,
-    int64_t head_dim, int32_t* support);
-kvs_error* kvs_plan_create(const kvs_device_info* device, const kvs_plan_shape* shape,
+
+// Says whether a device attends over a format at a head size.
+//
+// Parameters:
+//
+// - `device`: A description.
+// - `format`: A format (see codec.h).
+// - `head_dim`: A positive head size.
+// - `support`: Written. Receives a kvs_support.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_UNIMPLEMENTED for an unknown architecture.
+kvs_error* kvs_device_supports(
+    const kvs_device_info* device,
+    const char* format,
+    int64_t head_dim,
+    int32_t* support);
+
+// Makes a plan.
+//
+// Parameters:
+//
+// - `device`: A description.
+// - `shape`: The calls that it is for.
+// - `plan`: Written. Receives the handle; free it with kvs_plan_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_UNIMPLEMENTED for an unknown architecture.
+kvs_error* kvs_plan_create(
+    const kvs_device_info* device,
+    const kvs_plan_shape* shape,
     kvs_plan** plan);
+
+// Frees a plan.
+//
+// Parameters:
+//
+// - `plan`: A plan, or null.
 void kvs_plan_destroy(kvs_plan* plan);
+
+// Describes a plan.
+//
+// Parameters:
+//
+// - `plan`: A plan.
+// - `info`: Read and written. Filled up to its `struct_size`.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
-kvs_error* kvs_plan_run(kvs_context* context, const kvs_plan* plan,
-    const kvs_tensor* queries, const kvs_tensor* offsets,
-    const kvs_keys* keys, const kvs_attend_options* options,
-    const kvs_tensor* workspace, const kvs_tensor* output,
+
+// kvs_attention() within a plan's limits. Once the context's threads have started, a run that
+// succeeds allocates nothing.
+//
+// Parameters:
+//
+// - `context`: A context of the planned type and architecture.
+// - `plan`: A plan.
+// - `queries`: As for kvs_attention().
+// - `offsets`: As for kvs_attention().
+// - `keys`: As for kvs_attention().
+// - `options`: Options, or null. `splits` and the plan's two flags are 0 or as planned.
+// - `workspace`: At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
+// - `output`: As for kvs_attention().
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or an error of kvs_attention(); KVS_INVALID_ARGUMENT also for a call outside the
+// plan or a short workspace.
+kvs_error* kvs_plan_run(
+    kvs_context* context,
+    const kvs_plan* plan,
+    const kvs_tensor* queries,
+    const kvs_tensor* offsets,
+    const kvs_keys* keys,
+    const kvs_attend_options* options,
+    const kvs_tensor* workspace,
+    const kvs_tensor* output,
     void* stream);
-kvs_error* kvs_plan_begin(kvs_context* context, const kvs_plan* plan,
-    const kvs_tensor* queries, const kvs_tensor* offsets,
-    const kvs_keys* keys, const kvs_attend_options* options,
-    const kvs_tensor* workspace, const kvs_tensor* output);
-kvs_error* kvs_plan_run_part(const kvs_plan* plan, const kvs_tensor* workspace,
-    int64_t part);
-#define KVS_CONTENT_HASH_BYTES 32
+
+// Checks a run on a CPU and records it in the workspace, for kvs_plan_run_part() to carry out. The
+// tensors' data, any page format and the workspace must stay as they are until all parts return.
+//
+// Parameters:
+//
+// - `context`: As for kvs_plan_run(). With one thread, it never starts another.
+// - `plan`: A plan.
+// - `queries`: As for kvs_attention().
+// - `offsets`: As for kvs_attention().
+// - `keys`: As for kvs_attention().
+// - `options`: As for kvs_plan_run().
+// - `workspace`: As for kvs_plan_run().
+// - `output`: As for kvs_attention().
+//
+// Returns: Null, or an error of kvs_plan_run().
+kvs_error* kvs_plan_begin(
+    kvs_context* context,
+    const kvs_plan* plan,
+    const kvs_tensor* queries,
+    const kvs_tensor* offsets,
+    const kvs_keys* keys,
+    const kvs_attend_options* options,
+    const kvs_tensor* workspace,
+    const kvs_tensor* output);
+
+// Runs one part on the calling thread. Parts run in any order or at once, and never wait for each
+// other; an early one takes over work from a late one. The output is whole when all have returned.
+//
+// Parameters:
+//
+// - `plan`: The plan that began the run.
+// - `workspace`: The workspace that holds it.
+// - `part`: 0 to kvs_plan_info::parts - 1.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if the workspace holds no run of
+// this plan, or that part has been run.
+kvs_error* kvs_plan_run_part(const kvs_plan* plan, const kvs_tensor* workspace, int64_t part);
+
+// What stands behind a run of placeholder tokens, such as an image.
 typedef struct kvs_content {
+    // The run's first position.
     int64_t first;
+    // Its length, at least 1. It may reach past the prompt's end.
     int64_t count;
-    uint8_t hash[KVS_CONTENT_HASH_BYTES];
+    // Such as SHA-256. Pad a shorter one with zeros.
+    uint8_t hash[32];
 } kvs_content;
+
+// What some keys and values were computed from. It is all in host memory. Prompts share pages only
+// if `model`, `adapter` and `salt` are each equal, and only as far as their ids and contents are.
+// These are compared whole, not by a hash.
 typedef struct kvs_prompt {
+    // `sizeof(kvs_prompt)`.
     uint64_t struct_size;
+    // `token_count` ids.
     const int32_t* token_ids;
+    // 0 to 2^31 - 1.
     int64_t token_count;
+    // Names the weights, in at most 65,536 bytes; "" by default.
     const char* model;
+    // Likewise for any adapter. Name its weights, not its slot.
     const char* adapter;
+    // Likewise, to keep tenants apart.
     const char* salt;
+    // `content_count` runs, in order and not overlapping.
     const kvs_content* contents;
+    // See `contents`.
     int64_t content_count;
 } kvs_prompt;
+
+// What kvs_prefix_get_usage() reports. The last four count from the cache's making.
 typedef struct kvs_prefix_usage {
+    // Set by the caller to `sizeof(kvs_prefix_usage)`.
     uint64_t struct_size;
+    // Stored prefixes.
     int64_t prefixes;
+    // In the pages that they hold, each counted once.
     int64_t bytes_stored;
+    // In those that no sequence holds. Add it to `bytes_free`.
     int64_t bytes_evictable;
+    // Calls of kvs_prefix_find() that made a sequence.
     int64_t lookups;
+    // The lengths of their prompts.
     int64_t tokens_asked;
+    // The lengths of their hits.
     int64_t tokens_found;
+    // Freed for want of room, or by kvs_prefix_evict().
     int64_t bytes_evicted;
 } kvs_prefix_usage;
-kvs_error* kvs_prefix_publish(kvs_sequence* sequence, const kvs_prompt* prompt,
-    int64_t* length);
-kvs_error* kvs_prefix_find(kvs_cache* cache, const kvs_prompt* prompt, int64_t* length,
+
+// Stores a sequence's first `token_count` tokens. It copies no page, and the sequence goes on as
+// before. Where the store already has pages for those tokens, it keeps its own.
+//
+// A layer with a window or a compressor can resume only near its end, so publish at each length
+// that later requests will share, such as the end of a system prompt.
+//
+// Parameters:
+//
+// - `sequence`: A sequence. It keeps its reservation.
+// - `prompt`: Its tokens, or the first of them. Every layer must have reached that length.
+// - `length`: Written. If not null, receives the length of the hit that this prompt now gives.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, or an error of kvs_sequence_fork().
+kvs_error* kvs_prefix_publish(kvs_sequence* sequence, const kvs_prompt* prompt, int64_t* length);
+
+// Finds the longest stored prefix of a prompt from which every layer can resume. A hit ends at a
+// multiple of KVS_PAGE_TOKENS or where a published prompt ended. The time that it takes depends on
+// the prompt and not on the store.
+//
+// Parameters:
+//
+// - `cache`: A cache.
+// - `prompt`: A request. To have a token left to compute logits from, leave out its last.
+// - `length`: Written. Receives the hit's length; 0 for none.
+// - `sequence`: Written. Receives a sequence of that length, which shares the stored pages; free it
+//   with kvs_sequence_destroy(). Or null, to ask without counting as a use.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_prefix_find(
+    kvs_cache* cache,
+    const kvs_prompt* prompt,
+    int64_t* length,
     kvs_sequence** sequence);
+
+// Evicts the least recently used pages that no sequence holds.
+//
+// Parameters:
+//
+// - `cache`: A cache.
+// - `bytes`: How much to free; it stops sooner if nothing is left.
+// - `freed`: Written. If not null, receives how much it freed.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_prefix_evict(kvs_cache* cache, int64_t bytes, int64_t* freed);
+
+// Forgets every prefix, as after a change of weights. Sequences keep their pages.
+//
+// Parameters:
+//
+// - `cache`: A cache.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_prefix_clear(kvs_cache* cache);
+
+// Reports what the store holds and how it has served.
+//
+// Parameters:
+//
+// - `cache`: A cache.
+// - `usage`: Read and written. Filled up to its `struct_size`.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_prefix_get_usage(const kvs_cache* cache, kvs_prefix_usage* usage);
-kvs_error* kvs_top_k(kvs_context* context, const kvs_tensor* scores,
-    const kvs_tensor* lengths, const kvs_tensor* indices,
-    const kvs_tensor* values, void* stream);
+
+// Finds the k largest scores of each row, largest first. Ties go to the lower index, and the two
+// zeros tie. NaN is never chosen; minus infinity can be. Places that a row cannot fill get index -1
+// and value minus infinity. k is the width of `indices`, and may be 0 or exceed a row's length.
+//
+// Parameters:
+//
+// - `context`: The device.
+// - `scores`: `[rows, columns]` floats, with fewer than 2^31 columns.
+// - `lengths`: `[rows]` int32 or int64, each 0 to `columns`: how much of each row counts. Or null.
+// - `indices`: Output: `[rows, k]` int32 or int64.
+// - `values`: Output: `[rows, k]` f32, or null.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_top_k(
+    kvs_context* context,
+    const kvs_tensor* scores,
+    const kvs_tensor* lengths,
+    const kvs_tensor* indices,
+    const kvs_tensor* values,
+    void* stream);
 """
+
+# In bytes, as the C compiler has them.
+SIZES = {
+    "kvs_device": 8,
+    "kvs_dtype": 4,
+    "kvs_tensor": 48,
+    "kvs_attend_options": 96,
+    "kvs_context_options": 48,
+    "kvs_layer": 88,
+    "kvs_cache_options": 64,
+    "kvs_cache_usage": 48,
+    "kvs_layer_info": 72,
+    "kvs_codec_options": 32,
+    "kvs_codec_info": 40,
+    "kvs_entry_pages": 40,
+    "kvs_transform": 48,
+    "kvs_open_windows": 40,
+    "kvs_index_options": 48,
+    "kvs_index_info": 104,
+    "kvs_metadata": 16,
+    "kvs_save_options": 72,
+    "kvs_load_options": 40,
+    "kvs_file_info": 104,
+    "kvs_indexer_rows": 48,
+    "kvs_page_format_options": 24,
+    "kvs_sparse_options": 80,
+    "kvs_keys": 88,
+    "kvs_latent_options": 48,
+    "kvs_latent_keys": 48,
+    "kvs_adapter": 32,
+    "kvs_device_info": 40,
+    "kvs_plan_shape": 104,
+    "kvs_plan_info": 80,
+    "kvs_content": 48,
+    "kvs_prompt": 64,
+    "kvs_prefix_usage": 64,
+}
+OFFSETS = {
+    "kvs_device": {
+        "type": 0,
+        "id": 4,
+    },
+    "kvs_dtype": {
+        "code": 0,
+        "bits": 1,
+        "lanes": 2,
+    },
+    "kvs_tensor": {
+        "data": 0,
+        "device": 8,
+        "ndim": 16,
+        "dtype": 20,
+        "shape": 24,
+        "strides": 32,
+        "byte_offset": 40,
+    },
+    "kvs_attend_options": {
+        "struct_size": 0,
+        "flags": 8,
+        "scale": 16,
+        "softcap": 20,
+        "sinks": 24,
+        "lse": 32,
+        "kv_offsets": 40,
+        "splits": 48,
+        "window": 56,
+        "chunk": 64,
+        "key_ranges": 72,
+        "mask": 80,
+        "alibi_slopes": 88,
+    },
+    "kvs_context_options": {
+        "struct_size": 0,
+        "device": 8,
+        "threads": 16,
+        "instruction_set": 24,
+        "parallel_for": 32,
+        "parallel_for_data": 40,
+    },
+    "kvs_layer": {
+        "struct_size": 0,
+        "kv_heads": 8,
+        "key_dim": 16,
+        "value_dim": 24,
+        "keys": 32,
+        "values": 40,
+        "window": 48,
+        "flags": 56,
+        "source_layer": 64,
+        "index": 72,
+        "ratio": 80,
+    },
+    "kvs_cache_options": {
+        "struct_size": 0,
+        "budget_bytes": 8,
+        "max_tokens": 16,
+        "max_sequences": 24,
+        "recent_format": 32,
+        "recent_tokens": 40,
+        "max_rollback": 48,
+        "seed": 56,
+    },
+    "kvs_cache_usage": {
+        "struct_size": 0,
+        "bytes_used": 8,
+        "bytes_free": 16,
+        "unsealed_pages": 24,
+        "sealed_pages": 32,
+        "sequences": 40,
+    },
+    "kvs_layer_info": {
+        "struct_size": 0,
+        "kv_heads": 8,
+        "key_dim": 16,
+        "value_dim": 24,
+        "window": 32,
+        "unsealed_page_bytes": 40,
+        "sealed_page_bytes": 48,
+        "kernel": 56,
+        "ratio": 64,
+    },
+    "kvs_codec_options": {
+        "struct_size": 0,
+        "seed": 8,
+        "scale_rule": 16,
+        "search_gains": 20,
+        "restarts": 24,
+        "iterations": 28,
+    },
+    "kvs_codec_info": {
+        "struct_size": 0,
+        "dim": 8,
+        "record_bytes": 16,
+        "block_size": 24,
+        "codewords": 32,
+    },
+    "kvs_entry_pages": {
+        "struct_size": 0,
+        "pages": 8,
+        "page_table": 16,
+        "codec": 24,
+        "scales": 32,
+    },
+    "kvs_transform": {
+        "struct_size": 0,
+        "flags": 8,
+        "norm_weights": 16,
+        "frequencies": 24,
+        "snap": 32,
+        "epsilon": 40,
+    },
+    "kvs_open_windows": {
+        "struct_size": 0,
+        "ratio": 8,
+        "state": 16,
+        "state_ids": 24,
+        "lengths": 32,
+    },
+    "kvs_index_options": {
+        "struct_size": 0,
+        "format": 8,
+        "value_format": 16,
+        "seed": 24,
+        "flags": 32,
+        "layer": 40,
+    },
+    "kvs_index_info": {
+        "struct_size": 0,
+        "tokens": 8,
+        "heads": 16,
+        "first_head": 24,
+        "layer": 32,
+        "dim": 40,
+        "value_dim": 48,
+        "block_size": 56,
+        "codewords": 64,
+        "first_coded": 72,
+        "end_coded": 80,
+        "bytes": 88,
+        "kernel": 96,
+    },
+    "kvs_metadata": {
+        "key": 0,
+        "value": 8,
+    },
+    "kvs_save_options": {
+        "struct_size": 0,
+        "model": 8,
+        "adapter": 16,
+        "metadata": 24,
+        "metadata_count": 32,
+        "token_ids": 40,
+        "token_count": 48,
+        "progress": 56,
+        "progress_data": 64,
+    },
+    "kvs_load_options": {
+        "struct_size": 0,
+        "model": 8,
+        "adapter": 16,
+        "progress": 24,
+        "progress_data": 32,
+    },
+    "kvs_file_info": {
+        "struct_size": 0,
+        "kind": 8,
+        "version": 12,
+        "bytes": 16,
+        "page_bytes": 24,
+        "tokens": 32,
+        "model": 40,
+        "adapter": 48,
+        "metadata": 56,
+        "metadata_count": 64,
+        "token_count": 72,
+        "layers": 80,
+        "recent_format": 88,
+        "seed": 96,
+    },
+    "kvs_indexer_rows": {
+        "struct_size": 0,
+        "flags": 8,
+        "queries": 16,
+        "weights": 24,
+        "cutoff": 32,
+        "base": 40,
+    },
+    "kvs_page_format_options": {
+        "struct_size": 0,
+        "recent_format": 8,
+        "seed": 16,
+    },
+    "kvs_sparse_options": {
+        "struct_size": 0,
+        "budget_tokens": 8,
+        "budget_share": 16,
+        "seed": 24,
+        "rule": 32,
+        "flags": 36,
+        "dense": 40,
+        "tokens_read": 48,
+        "sampled_share": 56,
+        "positions": 64,
+        "probabilities": 72,
+    },
+    "kvs_keys": {
+        "struct_size": 0,
+        "keys": 8,
+        "values": 16,
+        "key_scales": 24,
+        "value_scales": 32,
+        "offsets": 40,
+        "lengths": 48,
+        "page_table": 56,
+        "format": 64,
+        "sealed": 72,
+        "layer": 80,
+    },
+    "kvs_latent_options": {
+        "struct_size": 0,
+        "indices": 8,
+        "sinks": 16,
+        "frequencies": 24,
+        "lse": 32,
+        "scale": 40,
+    },
+    "kvs_latent_keys": {
+        "struct_size": 0,
+        "latents": 8,
+        "window": 16,
+        "positions": 24,
+        "entries": 32,
+        "cutoff": 40,
+    },
+    "kvs_adapter": {
+        "struct_size": 0,
+        "a": 8,
+        "b": 16,
+        "alpha": 24,
+    },
+    "kvs_device_info": {
+        "struct_size": 0,
+        "type": 8,
+        "architecture": 16,
+        "processors": 24,
+        "shared_bytes": 32,
+    },
+    "kvs_plan_shape": {
+        "struct_size": 0,
+        "max_batch": 8,
+        "max_queries": 16,
+        "max_keys": 24,
+        "q_heads": 32,
+        "kv_heads": 40,
+        "key_dim": 48,
+        "value_dim": 56,
+        "keys": 64,
+        "values": 72,
+        "window": 80,
+        "splits": 88,
+        "flags": 96,
+    },
+    "kvs_plan_info": {
+        "struct_size": 0,
+        "kernel": 8,
+        "workspace_bytes": 16,
+        "max_batch": 24,
+        "max_queries": 32,
+        "max_keys": 40,
+        "splits": 48,
+        "max_splits": 56,
+        "parts": 64,
+        "waves_per_eu": 72,
+    },
+    "kvs_content": {
+        "first": 0,
+        "count": 8,
+        "hash": 16,
+    },
+    "kvs_prompt": {
+        "struct_size": 0,
+        "token_ids": 8,
+        "token_count": 16,
+        "model": 24,
+        "adapter": 32,
+        "salt": 40,
+        "contents": 48,
+        "content_count": 56,
+    },
+    "kvs_prefix_usage": {
+        "struct_size": 0,
+        "prefixes": 8,
+        "bytes_stored": 16,
+        "bytes_evictable": 24,
+        "lookups": 32,
+        "tokens_asked": 40,
+        "tokens_found": 48,
+        "bytes_evicted": 56,
+    },
+}

@@ -1,0 +1,1 @@
+"""Writes the raw Rust, Go and Python bindings from the public headers."""

@@ -1,0 +1,3 @@
+module kvsift
+
+go 1.22

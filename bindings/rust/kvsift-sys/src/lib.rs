@@ -1,0 +1,13 @@
+//! kvsift's C API as it stands. The `kvsift` crate is the safe way to use it.
+//!
+//! `Default` gives a zeroed struct, with its `struct_size` set if it has one.
+#![no_std]
+#![allow(non_camel_case_types, rustdoc::broken_intra_doc_links)]
+
+#[cfg(not(target_pointer_width = "64"))]
+compile_error!("kvsift needs a 64-bit target");
+
+#[rustfmt::skip]
+mod raw;
+
+pub use raw::*;

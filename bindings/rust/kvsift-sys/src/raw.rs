@@ -1,0 +1,3254 @@
+// Made by `python -m bindings.generate`: do not edit.
+
+use core::ffi::{c_char, c_void};
+use core::marker::{PhantomData, PhantomPinned};
+use core::mem::{offset_of, size_of, zeroed};
+
+/// Changes when the ABI breaks. It is the number in the SONAME.
+pub const KVS_VERSION_MAJOR: i64 = 0;
+
+/// Changes when the ABI grows.
+pub const KVS_VERSION_MINOR: i64 = 1;
+
+/// Changes with fixes.
+pub const KVS_VERSION_PATCH: i64 = 0;
+
+/// Asks for zero in an option whose 0 means a default that is not zero.
+pub const KVS_NONE: i64 = -1;
+
+/// Tokens in a page.
+pub const KVS_PAGE_TOKENS: i64 = 64;
+
+/// The version of the format that this release writes, and the newest that it reads.
+pub const KVS_FILE_VERSION: i64 = 1;
+
+/// In a page table of either width, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
+pub const KVS_SEALED_PAGE: i64 = -2147483648;
+
+/// The draw starts afresh in each run of this many positions, and may take one token more in each.
+pub const KVS_WALK_TOKENS: i64 = 4096;
+
+/// A budget given as a share is never less than this many tokens.
+pub const KVS_LEAST_SHARE_TOKENS: i64 = 256;
+
+/// The highest rank of an adapter.
+pub const KVS_MAX_RANK: i64 = 512;
+
+/// The id of a row that has no adapter.
+pub const KVS_NO_ADAPTER: i64 = -1;
+
+/// Bytes in kvs_content::hash.
+pub const KVS_CONTENT_HASH_BYTES: i64 = 32;
+
+extern "C" {
+    /// Returns: The loaded library's version as "major.minor.patch", in static storage.
+    pub fn kvs_version() -> *const c_char;
+}
+
+/// Where memory lives, numbered as in DLPack.
+pub type kvs_device_type = i32;
+/// Host memory.
+pub const KVS_DEVICE_CPU: kvs_device_type = 1;
+/// An NVIDIA GPU.
+pub const KVS_DEVICE_CUDA: kvs_device_type = 2;
+/// An AMD GPU.
+pub const KVS_DEVICE_HIP: kvs_device_type = 10;
+
+/// Families of element types, numbered as in DLPack.
+pub type kvs_type_code = i32;
+/// Signed integers.
+pub const KVS_TYPE_INT: kvs_type_code = 0;
+/// Unsigned integers.
+pub const KVS_TYPE_UINT: kvs_type_code = 1;
+/// IEEE floats: f16 and f32.
+pub const KVS_TYPE_FLOAT: kvs_type_code = 2;
+/// bf16.
+pub const KVS_TYPE_BFLOAT: kvs_type_code = 4;
+/// One byte, zero or not.
+pub const KVS_TYPE_BOOL: kvs_type_code = 6;
+/// fp8.
+pub const KVS_TYPE_FLOAT8_E4M3FN: kvs_type_code = 10;
+
+/// A device.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_device {
+    /// A kvs_device_type.
+    pub r#type: i32,
+    /// Which device of that type.
+    pub id: i32,
+}
+impl Default for kvs_device {
+    fn default() -> Self {
+        unsafe { zeroed() }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_device>() == 8);
+    assert!(offset_of!(kvs_device, r#type) == 0);
+    assert!(offset_of!(kvs_device, id) == 4);
+};
+
+/// An element type.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_dtype {
+    /// A kvs_type_code.
+    pub code: u8,
+    /// Bits in one element.
+    pub bits: u8,
+    /// Must be 1.
+    pub lanes: u16,
+}
+impl Default for kvs_dtype {
+    fn default() -> Self {
+        unsafe { zeroed() }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_dtype>() == 4);
+    assert!(offset_of!(kvs_dtype, code) == 0);
+    assert!(offset_of!(kvs_dtype, bits) == 1);
+    assert!(offset_of!(kvs_dtype, lanes) == 2);
+};
+
+/// A view of the caller's memory. A `DLTensor*` can be cast to a pointer to this.
+///
+/// "Floats" in this API means f32, f16 or bf16. Elements are aligned to their size, and a vector's
+/// elements (the last axis) are adjacent unless a call says otherwise. Other axes may have any
+/// stride. An output overlaps neither itself nor an input.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_tensor {
+    /// May be null only when there are no elements.
+    pub data: *mut c_void,
+    /// Must be the context's device.
+    pub device: kvs_device,
+    /// The number of axes.
+    pub ndim: i32,
+    /// The element type.
+    pub dtype: kvs_dtype,
+    /// `ndim` sizes, in host memory.
+    pub shape: *const i64,
+    /// `ndim` steps in elements, or null for compact row-major.
+    pub strides: *const i64,
+    /// Added to `data`.
+    pub byte_offset: u64,
+}
+impl Default for kvs_tensor {
+    fn default() -> Self {
+        unsafe { zeroed() }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_tensor>() == 48);
+    assert!(offset_of!(kvs_tensor, data) == 0);
+    assert!(offset_of!(kvs_tensor, device) == 8);
+    assert!(offset_of!(kvs_tensor, ndim) == 16);
+    assert!(offset_of!(kvs_tensor, dtype) == 20);
+    assert!(offset_of!(kvs_tensor, shape) == 24);
+    assert!(offset_of!(kvs_tensor, strides) == 32);
+    assert!(offset_of!(kvs_tensor, byte_offset) == 40);
+};
+
+/// Bits of kvs_attend_options::flags.
+pub type kvs_attend_flag = u64;
+/// On a cache, attend to the new keys, but do not keep them.
+pub const KVS_ATTEND_NO_APPEND: kvs_attend_flag = 1;
+/// A query sees later keys too.
+pub const KVS_ATTEND_NOT_CAUSAL: kvs_attend_flag = 2;
+/// A sequence gets the same bits whatever the thread count and the rest of the batch, on one
+/// instruction set. Pages that sequences share are then read once for each.
+pub const KVS_ATTEND_DETERMINISTIC: kvs_attend_flag = 4;
+/// Use the slow reference kernel: all scores, a softmax, then the product with the values. Not for
+/// sparse or listed attention.
+pub const KVS_ATTEND_NAIVE: kvs_attend_flag = 8;
+/// A sequence's n queries are drafts, its last n keys are theirs, and `mask` has a column for just
+/// those keys. A parent comes before its children, and a draft sees itself and its ancestors. For
+/// windows, chunks and ALiBi, a draft's position follows its parent's. Nothing is appended.
+pub const KVS_ATTEND_TREE: kvs_attend_flag = 16;
+/// A query sees its whole chunk as well as what the causal mask and `window` allow.
+pub const KVS_ATTEND_CHUNK_REVEALS: kvs_attend_flag = 32;
+/// A query sees what a bool `mask` marks as well as what the causal mask, `window` and `chunk`
+/// allow. Not with KVS_ATTEND_TREE.
+pub const KVS_ATTEND_MASK_REVEALS: kvs_attend_flag = 64;
+
+/// Options of an attention call. `count` is the number of sequences in its batch.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_attend_options {
+    /// `sizeof(kvs_attend_options)`.
+    pub struct_size: u64,
+    /// kvs_attend_flag bits.
+    pub flags: u64,
+    /// Multiplies each score; `1 / sqrt(key_dim)` by default.
+    pub scale: f32,
+    /// If not 0, a score s becomes `softcap * tanh(s / softcap)`.
+    pub softcap: f32,
+    /// `[q_heads]` f32 logits, each of which joins its head's denominator once; or null.
+    pub sinks: *const kvs_tensor,
+    /// Output: f32 in the queries' shape less its last axis, the natural log of each denominator;
+    /// or null.
+    pub lse: *const kvs_tensor,
+    /// On a cache, each sequence's rows of the new keys and values, if they differ from the
+    /// queries'.
+    pub kv_offsets: *const i64,
+    /// Splits each head's keys into this many parts, at most 256. By default, enough to keep every
+    /// thread busy.
+    pub splits: i64,
+    /// If not 0, the query at q sees only keys after `q - window`. A cache layer's own window
+    /// applies as well, and nothing reveals what that hides.
+    pub window: i64,
+    /// If not 0, the query at q sees only keys k with `k / chunk == q / chunk`.
+    pub chunk: i64,
+    /// Padding: `[count, 2]` int32 or int64. A sequence's keys outside `[first, end)` are always
+    /// hidden, and no position moves. Or null.
+    pub key_ranges: *const kvs_tensor,
+    /// Bool, in which true is visible; or floats, finite or minus infinity, that are added to the
+    /// scores; or null. It may have any strides. An axis of size 1, or a missing first one, is
+    /// broadcast.
+    ///
+    /// With four axes, or with queries that have a batch axis, it is
+    /// `[count, q_heads, queries, keys]` for the most queries and keys in a sequence. Otherwise it
+    /// is `[q_heads, rows, keys]`: it has the rows of the packed queries, and its columns are
+    /// positions or, for packed keys, their rows.
+    pub mask: *const kvs_tensor,
+    /// ALiBi: `[q_heads]` f32, or null. `slope * |q - k|` is subtracted from each score.
+    pub alibi_slopes: *const kvs_tensor,
+}
+impl Default for kvs_attend_options {
+    fn default() -> Self {
+        Self { struct_size: 96, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_attend_options>() == 96);
+    assert!(offset_of!(kvs_attend_options, struct_size) == 0);
+    assert!(offset_of!(kvs_attend_options, flags) == 8);
+    assert!(offset_of!(kvs_attend_options, scale) == 16);
+    assert!(offset_of!(kvs_attend_options, softcap) == 20);
+    assert!(offset_of!(kvs_attend_options, sinks) == 24);
+    assert!(offset_of!(kvs_attend_options, lse) == 32);
+    assert!(offset_of!(kvs_attend_options, kv_offsets) == 40);
+    assert!(offset_of!(kvs_attend_options, splits) == 48);
+    assert!(offset_of!(kvs_attend_options, window) == 56);
+    assert!(offset_of!(kvs_attend_options, chunk) == 64);
+    assert!(offset_of!(kvs_attend_options, key_ranges) == 72);
+    assert!(offset_of!(kvs_attend_options, mask) == 80);
+    assert!(offset_of!(kvs_attend_options, alibi_slopes) == 88);
+};
+
+/// Why a call failed. The caller owns it, and any thread may read it.
+#[repr(C)]
+pub struct kvs_error {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// Kinds of failure, numbered as Abseil and gRPC number them.
+pub type kvs_code = i32;
+/// No error.
+pub const KVS_OK: kvs_code = 0;
+/// The caller's progress function asked to stop.
+pub const KVS_CANCELLED: kvs_code = 1;
+/// A shape, type, option or value breaks a rule.
+pub const KVS_INVALID_ARGUMENT: kvs_code = 3;
+/// A file or folder does not exist.
+pub const KVS_NOT_FOUND: kvs_code = 5;
+/// The file system refused access.
+pub const KVS_PERMISSION_DENIED: kvs_code = 7;
+/// The cache's budget, the memory or the disk is used up.
+pub const KVS_RESOURCE_EXHAUSTED: kvs_code = 8;
+/// The object's state does not allow the call.
+pub const KVS_FAILED_PRECONDITION: kvs_code = 9;
+/// A layer or position does not exist.
+pub const KVS_OUT_OF_RANGE: kvs_code = 11;
+/// This build or processor lacks what was asked for.
+pub const KVS_UNIMPLEMENTED: kvs_code = 12;
+/// A fault in kvsift.
+pub const KVS_INTERNAL: kvs_code = 13;
+/// Reading or writing a file failed in another way.
+pub const KVS_UNAVAILABLE: kvs_code = 14;
+/// A file is damaged, cut short or not kvsift's.
+pub const KVS_DATA_LOSS: kvs_code = 15;
+
+extern "C" {
+    /// Parameters:
+    ///
+    /// - `error`: An error, or null.
+    ///
+    /// Returns: Its kvs_code; KVS_OK for null.
+    pub fn kvs_error_code(error: *const kvs_error) -> i32;
+}
+
+extern "C" {
+    /// Parameters:
+    ///
+    /// - `error`: An error, or null.
+    ///
+    /// Returns: Text that names the argument, its value and the rule; "" for null. It lives as long
+    /// as the error.
+    pub fn kvs_error_message(error: *const kvs_error) -> *const c_char;
+}
+
+extern "C" {
+    /// Frees an error.
+    ///
+    /// Parameters:
+    ///
+    /// - `error`: An error, or null.
+    pub fn kvs_error_destroy(error: *mut kvs_error);
+}
+
+/// A device and its threads. Any number of threads may share one; a call that finds the built-in
+/// workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
+/// its own when it first needs them.
+#[repr(C)]
+pub struct kvs_context {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// One share of a call's work.
+///
+/// Parameters:
+///
+/// - `task_data`: What kvsift passed to the parallel-for.
+/// - `index`: Which share to run.
+pub type kvs_task_fn = Option<unsafe extern "C" fn(task_data: *mut c_void, index: i64)>;
+
+/// A host's parallel-for. It calls `task(task_data, i)` once for each `i` in `[0, count)`, in any
+/// order and on any threads, and returns when all have returned. Tasks never wait for each other.
+///
+/// Parameters:
+///
+/// - `user_data`: kvs_context_options::parallel_for_data.
+/// - `count`: The number of tasks, at most kvs_context_options::threads.
+/// - `task`: The function to call.
+/// - `task_data`: Its first argument.
+pub type kvs_parallel_for_fn = Option<unsafe extern "C" fn(user_data: *mut c_void, count: i64, task: kvs_task_fn, task_data: *mut c_void)>;
+
+/// Options of kvs_context_create().
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_context_options {
+    /// `sizeof(kvs_context_options)`.
+    pub struct_size: u64,
+    /// "cpu", the default.
+    pub device: *const c_char,
+    /// Threads that work on a call, the caller's included: at most 1,024. By default, the
+    /// processors that this process may use.
+    pub threads: i64,
+    /// One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else
+    /// the fastest.
+    pub instruction_set: *const c_char,
+    /// If set, kvsift starts no thread and calls this.
+    pub parallel_for: kvs_parallel_for_fn,
+    /// Passed to `parallel_for`.
+    pub parallel_for_data: *mut c_void,
+}
+impl Default for kvs_context_options {
+    fn default() -> Self {
+        Self { struct_size: 48, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_context_options>() == 48);
+    assert!(offset_of!(kvs_context_options, struct_size) == 0);
+    assert!(offset_of!(kvs_context_options, device) == 8);
+    assert!(offset_of!(kvs_context_options, threads) == 16);
+    assert!(offset_of!(kvs_context_options, instruction_set) == 24);
+    assert!(offset_of!(kvs_context_options, parallel_for) == 32);
+    assert!(offset_of!(kvs_context_options, parallel_for_data) == 40);
+};
+
+extern "C" {
+    /// Lists the instruction sets that this build can run on this processor, fastest first. The
+    /// names are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon".
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: Counts from 0.
+    ///
+    /// Returns: A name in static storage, or null past the end.
+    pub fn kvs_instruction_set(index: i64) -> *const c_char;
+}
+
+extern "C" {
+    /// Makes a context.
+    ///
+    /// Parameters:
+    ///
+    /// - `options`: Options, or null.
+    /// - `context`: Written. Receives the handle; free it with kvs_context_destroy().
+    ///
+    /// Returns: Null, or KVS_UNIMPLEMENTED for a device or instruction set that is not available.
+    pub fn kvs_context_create(
+        options: *const kvs_context_options,
+        context: *mut *mut kvs_context,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Frees the handle. The threads stop once its codecs and caches are gone too.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: A context, or null.
+    pub fn kvs_context_destroy(context: *mut kvs_context);
+}
+
+extern "C" {
+    /// Parameters:
+    ///
+    /// - `context`: A context.
+    ///
+    /// Returns: How many threads work on a call; 0 for null.
+    pub fn kvs_context_threads(context: *const kvs_context) -> i64;
+}
+
+extern "C" {
+    /// Parameters:
+    ///
+    /// - `context`: A context.
+    ///
+    /// Returns: The instruction set that its kernels use, in static storage; "" for null.
+    pub fn kvs_context_instruction_set(context: *const kvs_context) -> *const c_char;
+}
+
+/// A pool of pages. Different threads may use different sequences of one cache at once.
+#[repr(C)]
+pub struct kvs_cache {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// Bits of kvs_layer::flags.
+pub type kvs_layer_flag = u64;
+/// The layer stores nothing and reads kvs_layer::source_layer. Its other fields are ignored.
+pub const KVS_LAYER_SHARED: kvs_layer_flag = 1;
+/// Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls take
+/// a null `values`.
+pub const KVS_LAYER_VALUES_IN_KEYS: kvs_layer_flag = 2;
+
+/// Describes one layer.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_layer {
+    /// `sizeof(kvs_layer)`.
+    pub struct_size: u64,
+    /// 1 to 1,024.
+    pub kv_heads: i64,
+    /// A multiple of 8, up to 1,024.
+    pub key_dim: i64,
+    /// Likewise; `key_dim` by default.
+    pub value_dim: i64,
+    /// The keys' format (see codec.h); "fib4" by default.
+    pub keys: *const c_char,
+    /// The values' format; "fib4" by default.
+    pub values: *const c_char,
+    /// If not 0, a query sees this many tokens, its own included, and older pages are freed. If
+    /// other layers share this one, they are freed an append later, and `max_tokens` counts them
+    /// all.
+    pub window: i64,
+    /// kvs_layer_flag bits.
+    pub flags: u64,
+    /// With KVS_LAYER_SHARED, the earlier layer to read.
+    pub source_layer: i64,
+    /// The FibQuant format of an index over the sealed keys, which sparse attention needs; or null.
+    /// With one, f32, f16 and bf16 pages are sealed too, though their tokens stay as they are.
+    pub index: *const c_char,
+    /// If not 0, an entry layer with one entry for this many tokens: 1, which kvs_batch_append()
+    /// fills, or 4 or 128, which kvs_batch_compress() fills. It has one head and no index, its
+    /// values are in its keys, and only ratio 1 may have a window. `keys` is "bf16" by default, and
+    /// may be any codec's format but "fp8". The compressor's open windows come out of the budget
+    /// too.
+    pub ratio: i64,
+}
+impl Default for kvs_layer {
+    fn default() -> Self {
+        Self { struct_size: 88, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_layer>() == 88);
+    assert!(offset_of!(kvs_layer, struct_size) == 0);
+    assert!(offset_of!(kvs_layer, kv_heads) == 8);
+    assert!(offset_of!(kvs_layer, key_dim) == 16);
+    assert!(offset_of!(kvs_layer, value_dim) == 24);
+    assert!(offset_of!(kvs_layer, keys) == 32);
+    assert!(offset_of!(kvs_layer, values) == 40);
+    assert!(offset_of!(kvs_layer, window) == 48);
+    assert!(offset_of!(kvs_layer, flags) == 56);
+    assert!(offset_of!(kvs_layer, source_layer) == 64);
+    assert!(offset_of!(kvs_layer, index) == 72);
+    assert!(offset_of!(kvs_layer, ratio) == 80);
+};
+
+/// Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_cache_options {
+    /// `sizeof(kvs_cache_options)`.
+    pub struct_size: u64,
+    /// The most that pages may take, at most 2^44. Memory is committed only as it is used.
+    pub budget_bytes: i64,
+    /// Sizes the budget to hold this many tokens in every layer, in all sequences together.
+    pub max_tokens: i64,
+    /// With `max_tokens`, how many sequences those tokens may be spread over; 16 by default. It
+    /// sizes the budget and limits nothing else.
+    pub max_sequences: i64,
+    /// The type of unsealed pages and page means: "f16", the default, or "bf16".
+    pub recent_format: *const c_char,
+    /// A page is sealed once this many tokens follow it; 64 by default, or KVS_NONE.
+    pub recent_tokens: i64,
+    /// Truncating by this many tokens loses nothing, because sealing and freeing by a window wait
+    /// that long; 64 by default, or KVS_NONE.
+    pub max_rollback: i64,
+    /// Chooses the rotation.
+    pub seed: u64,
+}
+impl Default for kvs_cache_options {
+    fn default() -> Self {
+        Self { struct_size: 64, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_cache_options>() == 64);
+    assert!(offset_of!(kvs_cache_options, struct_size) == 0);
+    assert!(offset_of!(kvs_cache_options, budget_bytes) == 8);
+    assert!(offset_of!(kvs_cache_options, max_tokens) == 16);
+    assert!(offset_of!(kvs_cache_options, max_sequences) == 24);
+    assert!(offset_of!(kvs_cache_options, recent_format) == 32);
+    assert!(offset_of!(kvs_cache_options, recent_tokens) == 40);
+    assert!(offset_of!(kvs_cache_options, max_rollback) == 48);
+    assert!(offset_of!(kvs_cache_options, seed) == 56);
+};
+
+/// What kvs_cache_get_usage() reports. A page that sequences share counts once.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_cache_usage {
+    /// Set by the caller to `sizeof(kvs_cache_usage)`.
+    pub struct_size: u64,
+    /// In pages that are held or reserved: codes, scales and means.
+    pub bytes_used: i64,
+    /// The budget less `bytes_used`.
+    pub bytes_free: i64,
+    /// Held or reserved, over all layers.
+    pub unsealed_pages: i64,
+    /// Held or reserved, over all layers.
+    pub sealed_pages: i64,
+    /// Live sequences.
+    pub sequences: i64,
+}
+impl Default for kvs_cache_usage {
+    fn default() -> Self {
+        Self { struct_size: 48, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_cache_usage>() == 48);
+    assert!(offset_of!(kvs_cache_usage, struct_size) == 0);
+    assert!(offset_of!(kvs_cache_usage, bytes_used) == 8);
+    assert!(offset_of!(kvs_cache_usage, bytes_free) == 16);
+    assert!(offset_of!(kvs_cache_usage, unsealed_pages) == 24);
+    assert!(offset_of!(kvs_cache_usage, sealed_pages) == 32);
+    assert!(offset_of!(kvs_cache_usage, sequences) == 40);
+};
+
+/// What kvs_cache_get_layer_info() reports. A shared layer reports its source.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_layer_info {
+    /// Set by the caller to `sizeof(kvs_layer_info)`.
+    pub struct_size: u64,
+    /// As described.
+    pub kv_heads: i64,
+    /// As described.
+    pub key_dim: i64,
+    /// As described, or its default.
+    pub value_dim: i64,
+    /// As described.
+    pub window: i64,
+    /// One unsealed page, all heads.
+    pub unsealed_page_bytes: i64,
+    /// One sealed page, all heads; 0 if the layer never seals.
+    pub sealed_page_bytes: i64,
+    /// The kernels that attend to its keys and values, such as "avx2 fib4:int8 fib4:int8". It lives
+    /// as long as the cache.
+    pub kernel: *const c_char,
+    /// As described.
+    pub ratio: i64,
+}
+impl Default for kvs_layer_info {
+    fn default() -> Self {
+        Self { struct_size: 72, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_layer_info>() == 72);
+    assert!(offset_of!(kvs_layer_info, struct_size) == 0);
+    assert!(offset_of!(kvs_layer_info, kv_heads) == 8);
+    assert!(offset_of!(kvs_layer_info, key_dim) == 16);
+    assert!(offset_of!(kvs_layer_info, value_dim) == 24);
+    assert!(offset_of!(kvs_layer_info, window) == 32);
+    assert!(offset_of!(kvs_layer_info, unsealed_page_bytes) == 40);
+    assert!(offset_of!(kvs_layer_info, sealed_page_bytes) == 48);
+    assert!(offset_of!(kvs_layer_info, kernel) == 56);
+    assert!(offset_of!(kvs_layer_info, ratio) == 64);
+};
+
+extern "C" {
+    /// Makes an empty cache.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device that holds the pages.
+    /// - `layers`: `layer_count` pointers to descriptors; the same pointer may repeat.
+    /// - `layer_count`: 1 to 4,096.
+    /// - `options`: Options.
+    /// - `cache`: Written. Receives the handle; free it with kvs_cache_destroy().
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if the addresses cannot be
+    /// had.
+    pub fn kvs_cache_create(
+        context: *mut kvs_context,
+        layers: *const *const kvs_layer,
+        layer_count: i64,
+        options: *const kvs_cache_options,
+        cache: *mut *mut kvs_cache,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Frees the handle. The pages go once its sequences are gone too.
+    ///
+    /// Parameters:
+    ///
+    /// - `cache`: A cache, or null.
+    pub fn kvs_cache_destroy(cache: *mut kvs_cache);
+}
+
+extern "C" {
+    /// Reports how much of the budget is in use. Safe from any thread.
+    ///
+    /// Parameters:
+    ///
+    /// - `cache`: A cache.
+    /// - `usage`: Read and written. Filled up to its `struct_size`.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_cache_get_usage(
+        cache: *const kvs_cache,
+        usage: *mut kvs_cache_usage,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Describes a layer. Safe from any thread.
+    ///
+    /// Parameters:
+    ///
+    /// - `cache`: A cache.
+    /// - `layer`: Counts from 0.
+    /// - `info`: Read and written. Filled up to its `struct_size`.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_OUT_OF_RANGE.
+    pub fn kvs_cache_get_layer_info(
+        cache: *const kvs_cache,
+        layer: i64,
+        info: *mut kvs_layer_info,
+    ) -> *mut kvs_error;
+}
+
+/// The keys and values of one request, in every layer; at most 2^31 - 1 tokens. While a call
+/// changes or forks a sequence, no other may use it. Calls that only read it may run at once.
+#[repr(C)]
+pub struct kvs_sequence {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+extern "C" {
+    /// Makes an empty sequence, which holds no page.
+    ///
+    /// Parameters:
+    ///
+    /// - `cache`: A cache.
+    /// - `sequence`: Written. Receives the handle; free it with kvs_sequence_destroy().
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_sequence_create(
+        cache: *mut kvs_cache,
+        sequence: *mut *mut kvs_sequence,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Makes a sequence with the same tokens. No page is copied until one of the two writes to it.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: The sequence to copy. It keeps its reservation; the fork has none.
+    /// - `fork`: Written. Receives the handle; free it with kvs_sequence_destroy().
+    ///
+    /// Returns: Null, or KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the budget
+    /// cannot cover the copies that it now needs.
+    pub fn kvs_sequence_fork(
+        sequence: *mut kvs_sequence,
+        fork: *mut *mut kvs_sequence,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Frees a sequence, its reservation, and the pages that no other sequence shares.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: A sequence, or null.
+    pub fn kvs_sequence_destroy(sequence: *mut kvs_sequence);
+}
+
+extern "C" {
+    /// Reports which positions a layer holds.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: A sequence.
+    /// - `layer`: Counts from 0.
+    /// - `first`: Written. If not null, receives the oldest position held: 0 unless a window freed
+    ///   pages.
+    /// - `length`: Written. If not null, receives the number of tokens appended and not truncated.
+    ///   An entry layer holds `length / ratio` entries.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_OUT_OF_RANGE.
+    pub fn kvs_sequence_extent(
+        sequence: *const kvs_sequence,
+        layer: i64,
+        first: *mut i64,
+        length: *mut i64,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Cuts every layer to at most `length` tokens, and gives up any reservation. It needs no
+    /// memory.
+    ///
+    /// Cutting at most `max_rollback` tokens from the greatest length reached loses nothing. After
+    /// a deeper cut into a sealed page, the next append reopens that page from its decoded values,
+    /// so its tokens are encoded a second time.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: A sequence.
+    /// - `length`: 0 to the longest layer's length.
+    ///
+    /// Returns: Null, KVS_OUT_OF_RANGE, or KVS_FAILED_PRECONDITION if a window has freed tokens
+    /// that the next query would see.
+    pub fn kvs_sequence_truncate(sequence: *mut kvs_sequence, length: i64) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Decodes a range of tokens, or of an entry layer's entries.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: A sequence.
+    /// - `layer`: Counts from 0.
+    /// - `first`: The first position to read.
+    /// - `keys`: Output: `[tokens, kv_heads, key_dim]` floats, or null.
+    /// - `values`: Output: `[tokens, kv_heads, value_dim]` floats, or null.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for tokens that are not held.
+    pub fn kvs_sequence_read(
+        sequence: *const kvs_sequence,
+        layer: i64,
+        first: i64,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Says what kvs_batch_reserve() would add to `bytes_used`, and changes nothing.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch.
+    /// - `count`: Its size.
+    /// - `tokens`: For each sequence, how many tokens to make room for.
+    /// - `bytes`: Written. Receives the cost, which may be more than is free.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_batch_reserve_cost(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        tokens: *const i64,
+        bytes: *mut i64,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Sets aside pages for every layer of every sequence, or for none. Appending up to that many
+    /// tokens to each layer, in any chunks, then cannot exhaust the budget. What is left over is
+    /// freed when the last of them arrives. A smaller request leaves a larger reservation as it is.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch.
+    /// - `count`: Its size.
+    /// - `tokens`: For each sequence, how many tokens to make room for.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+    pub fn kvs_batch_reserve(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        tokens: *const i64,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Appends tokens to one layer of every sequence, or of none, and seals the pages that are due.
+    /// It reserves whatever has not been reserved. The stored bytes do not depend on the chunking.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch.
+    /// - `count`: Its size.
+    /// - `offsets`: Each sequence's rows.
+    /// - `layer`: Counts from 0; not a shared layer, nor one with a ratio above 1.
+    /// - `keys`: `[rows, kv_heads, key_dim]` floats.
+    /// - `values`: `[rows, kv_heads, value_dim]` floats.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_OUT_OF_RANGE, KVS_RESOURCE_EXHAUSTED or KVS_INVALID_ARGUMENT, also for a
+    /// value that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100.
+    pub fn kvs_batch_append(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        layer: i64,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Attends to one layer of each sequence, straight from its pages. One row is a decode step and
+    /// many are a chunk of prefill; a batch may mix them.
+    ///
+    /// New keys and values, if given, follow the cached ones. They are attended exactly as given,
+    /// then appended as by kvs_batch_append(). Without them, the queries are those of the last
+    /// tokens in the cache. A sequence may appear twice in a batch that appends nothing. Pages that
+    /// sequences with few queries share are read once for all of them.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch (see sequence.h).
+    /// - `count`: Its size.
+    /// - `offsets`: Each sequence's rows of `queries`.
+    /// - `layer`: Counts from 0.
+    /// - `queries`: `[rows, q_heads, key_dim]` finite floats; `q_heads` is a multiple of
+    ///   `kv_heads`.
+    /// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+    /// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+    /// - `options`: Options, or null.
+    /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, an error of kvs_batch_append(), or KVS_FAILED_PRECONDITION if a window has
+    /// freed tokens that a query would see.
+    pub fn kvs_batch_attend(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        layer: i64,
+        queries: *const kvs_tensor,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        options: *const kvs_attend_options,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// One format at one vector size. It never changes, so threads may share it.
+#[repr(C)]
+pub struct kvs_codec {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// What a FibQuant record keeps as its scale. u is the rotated unit vector, c its codewords.
+pub type kvs_scale_rule = i32;
+/// `|x|`, as published.
+pub const KVS_SCALE_NORM: kvs_scale_rule = 0;
+/// `|x| / (u.c)`: dot products do not shrink. Pages use this.
+pub const KVS_SCALE_UNBIASED: kvs_scale_rule = 1;
+/// `|x| (u.c) / |c|^2`: the least error.
+pub const KVS_SCALE_LEAST_SQUARES: kvs_scale_rule = 2;
+
+/// Options of kvs_codec_create(). Only FibQuant formats read them.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_codec_options {
+    /// `sizeof(kvs_codec_options)`.
+    pub struct_size: u64,
+    /// Chooses the rotation.
+    pub seed: u64,
+    /// A kvs_scale_rule.
+    pub scale_rule: i32,
+    /// If not 0, also encodes u times 0.93 and 1.07 and keeps the best cosine, as pages do for
+    /// keys.
+    pub search_gains: i32,
+    /// Lloyd-Max restarts for "fib(k,N)": at most 64. By default 4, or fewer for a very large N.
+    pub restarts: i32,
+    /// Lloyd-Max iterations in each restart: at most 1,000. By default 25, or fewer for a very
+    /// large N. KVS_NONE keeps the starting codebook.
+    pub iterations: i32,
+}
+impl Default for kvs_codec_options {
+    fn default() -> Self {
+        Self { struct_size: 32, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_codec_options>() == 32);
+    assert!(offset_of!(kvs_codec_options, struct_size) == 0);
+    assert!(offset_of!(kvs_codec_options, seed) == 8);
+    assert!(offset_of!(kvs_codec_options, scale_rule) == 16);
+    assert!(offset_of!(kvs_codec_options, search_gains) == 20);
+    assert!(offset_of!(kvs_codec_options, restarts) == 24);
+    assert!(offset_of!(kvs_codec_options, iterations) == 28);
+};
+
+/// What kvs_codec_get_info() reports.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_codec_info {
+    /// Set by the caller to `sizeof(kvs_codec_info)`.
+    pub struct_size: u64,
+    /// Values in a vector.
+    pub dim: i64,
+    /// Bytes in an encoded vector, its scale included.
+    pub record_bytes: i64,
+    /// k; 0 unless the format is FibQuant.
+    pub block_size: i64,
+    /// N; 0 unless the format is FibQuant.
+    pub codewords: i64,
+}
+impl Default for kvs_codec_info {
+    fn default() -> Self {
+        Self { struct_size: 40, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_codec_info>() == 40);
+    assert!(offset_of!(kvs_codec_info, struct_size) == 0);
+    assert!(offset_of!(kvs_codec_info, dim) == 8);
+    assert!(offset_of!(kvs_codec_info, record_bytes) == 16);
+    assert!(offset_of!(kvs_codec_info, block_size) == 24);
+    assert!(offset_of!(kvs_codec_info, codewords) == 32);
+};
+
+extern "C" {
+    /// Makes a codec. Named formats use built-in tables; "fib(k,N)" trains its codebook.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device that encodes and decodes.
+    /// - `format`: The format's name.
+    /// - `dim`: Values in a vector: 1 to 16,384.
+    /// - `options`: Options, or null.
+    /// - `codec`: Written. Receives the handle; free it with kvs_codec_destroy().
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_codec_create(
+        context: *mut kvs_context,
+        format: *const c_char,
+        dim: i64,
+        options: *const kvs_codec_options,
+        codec: *mut *mut kvs_codec,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Frees a codec.
+    ///
+    /// Parameters:
+    ///
+    /// - `codec`: A codec, or null.
+    pub fn kvs_codec_destroy(codec: *mut kvs_codec);
+}
+
+extern "C" {
+    /// Describes a codec.
+    ///
+    /// Parameters:
+    ///
+    /// - `codec`: A codec.
+    /// - `info`: Read and written. Filled up to its `struct_size`.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_codec_get_info(codec: *const kvs_codec, info: *mut kvs_codec_info) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Parameters:
+    ///
+    /// - `codec`: A codec.
+    ///
+    /// Returns: Its `[codewords, block_size]` codebook in host memory, which lives as long as the
+    /// codec; null unless the format is FibQuant.
+    pub fn kvs_codec_codebook(codec: *const kvs_codec) -> *const f32;
+}
+
+extern "C" {
+    /// Encodes vectors. Named formats give the same bytes on every machine; to that end they find
+    /// the nearest codeword after rounding each value to about 1 / 8,192 of the largest.
+    ///
+    /// Parameters:
+    ///
+    /// - `codec`: A codec.
+    /// - `vectors`: `[count, dim]` floats.
+    /// - `records`: Output: `[count, record_bytes]` uint8.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT, also for a value that is not finite or is too large
+    /// for the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats.
+    pub fn kvs_codec_encode(
+        codec: *const kvs_codec,
+        vectors: *const kvs_tensor,
+        records: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Decodes vectors.
+    ///
+    /// Parameters:
+    ///
+    /// - `codec`: A codec.
+    /// - `records`: `[count, record_bytes]` uint8.
+    /// - `vectors`: Output: `[count, dim]` floats.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT, also for a FibQuant record with a code of N or more,
+    /// padding that is not zero, or a scale that is negative or not finite.
+    pub fn kvs_codec_decode(
+        codec: *const kvs_codec,
+        records: *const kvs_tensor,
+        vectors: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Applies a FibQuant codec's rotation, which keeps lengths and dot products.
+    ///
+    /// Parameters:
+    ///
+    /// - `codec`: A FibQuant codec.
+    /// - `vectors`: `[count, dim]` floats.
+    /// - `inverse`: If not 0, undoes the rotation.
+    /// - `rotated`: Output: `[count, dim]` floats.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_codec_rotate(
+        codec: *const kvs_codec,
+        vectors: *const kvs_tensor,
+        inverse: i32,
+        rotated: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// The caller's entries. Entry e of request i is slot `e % slots` of `page_table[i, e / slots]`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_entry_pages {
+    /// `sizeof(kvs_entry_pages)`.
+    pub struct_size: u64,
+    /// `[pages, slots, dim]` floats, with `dim` at most 1,024. With a codec, uint8 or fp8: its
+    /// records, or only their codes if `scales` is given. Slots that a call does not need may hold
+    /// anything.
+    pub pages: *const kvs_tensor,
+    /// `[requests, width]` integers. Ids that a call does not need may be anything.
+    pub page_table: *const kvs_tensor,
+    /// A packed or FibQuant codec of the same context, or null.
+    pub codec: *const kvs_codec,
+    /// The rest of each record, if it is kept apart: `[pages, slots, bytes]` uint8, or for
+    /// "fp8_scaled" `[pages, slots]` f32. Or null.
+    pub scales: *const kvs_tensor,
+}
+impl Default for kvs_entry_pages {
+    fn default() -> Self {
+        Self { struct_size: 40, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_entry_pages>() == 40);
+    assert!(offset_of!(kvs_entry_pages, struct_size) == 0);
+    assert!(offset_of!(kvs_entry_pages, pages) == 8);
+    assert!(offset_of!(kvs_entry_pages, page_table) == 16);
+    assert!(offset_of!(kvs_entry_pages, codec) == 24);
+    assert!(offset_of!(kvs_entry_pages, scales) == 32);
+};
+
+/// Bits of kvs_transform::flags.
+pub type kvs_transform_flag = u64;
+/// Divide by the root mean square. `norm_weights` implies this.
+pub const KVS_TRANSFORM_NORM: kvs_transform_flag = 1;
+/// Multiply by Sylvester's matrix over the root of its size.
+pub const KVS_TRANSFORM_HADAMARD: kvs_transform_flag = 2;
+
+/// Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, snapping.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_transform {
+    /// `sizeof(kvs_transform)`.
+    pub struct_size: u64,
+    /// kvs_transform_flag bits.
+    pub flags: u64,
+    /// `[dim]` floats that multiply the normed vector, or null.
+    pub norm_weights: *const kvs_tensor,
+    /// `[n]` f32, or null. At position p, pair i of adjacent channels among the last 2n is turned
+    /// by `p * frequencies[i]` radians.
+    pub frequencies: *const kvs_tensor,
+    /// A packed format (see codec.h) whose values the result is rounded to, or null.
+    pub snap: *const c_char,
+    /// Added to the mean square; 1e-6 by default.
+    pub epsilon: f64,
+}
+impl Default for kvs_transform {
+    fn default() -> Self {
+        Self { struct_size: 48, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_transform>() == 48);
+    assert!(offset_of!(kvs_transform, struct_size) == 0);
+    assert!(offset_of!(kvs_transform, flags) == 8);
+    assert!(offset_of!(kvs_transform, norm_weights) == 16);
+    assert!(offset_of!(kvs_transform, frequencies) == 24);
+    assert!(offset_of!(kvs_transform, snap) == 32);
+    assert!(offset_of!(kvs_transform, epsilon) == 40);
+};
+
+extern "C" {
+    /// Transforms queries or latents.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device.
+    /// - `vectors`: `[rows, heads, dim]` finite floats, with `dim` at most 1,024.
+    /// - `positions`: `[rows]` integers, which may be negative. Null without frequencies.
+    /// - `transform`: What to do.
+    /// - `output`: Output: the same shape, in floats.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_transform_vectors(
+        context: *mut kvs_context,
+        vectors: *const kvs_tensor,
+        positions: *const kvs_tensor,
+        transform: *const kvs_transform,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Gives tokens to a layer of ratio 4 or 128, and stores an entry for each window that they
+    /// close. It changes every sequence or none, and the stored bytes do not depend on the
+    /// chunking.
+    ///
+    /// Each channel of entry e is a mean of `values`, weighted by the softmax of `gates + bias`. At
+    /// ratio 128 it pools tokens `[128 e, 128 e + 128)`, and `width` is the entries' size. At ratio
+    /// 4 `width` is twice that: it pools the upper half of tokens `[4 e, 4 e + 4)` and the lower
+    /// half of the four before. The mean is then transformed at position `e * ratio`.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch (see sequence.h).
+    /// - `count`: Its size.
+    /// - `offsets`: Each sequence's rows.
+    /// - `layer`: Counts from 0; not a shared layer.
+    /// - `values`: `[rows, width]` finite floats.
+    /// - `gates`: `[rows, width]` finite floats.
+    /// - `bias`: `[ratio, width]` finite floats, by a token's place in its window; or null.
+    /// - `transform`: What follows pooling, or null. Storing in a packed format snaps by itself.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or an error of kvs_batch_append().
+    pub fn kvs_batch_compress(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        layer: i64,
+        values: *const kvs_tensor,
+        gates: *const kvs_tensor,
+        bias: *const kvs_tensor,
+        transform: *const kvs_transform,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// The caller's memory for the windows that kvs_compress() leaves open.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_open_windows {
+    /// `sizeof(kvs_open_windows)`.
+    pub struct_size: u64,
+    /// 4 or 128.
+    pub ratio: i64,
+    /// Input and output: `[states, ring, 2 * width]` f32. Token p's values, then its gates, are
+    /// kept in row `p % ring`. `ring` is at least 8 at ratio 4 and 128 at ratio 128; each row
+    /// beyond that lets one more token be taken back.
+    pub state: *const kvs_tensor,
+    /// `[requests]` different integers that choose each one's state; or null for 0, 1, 2 and on.
+    pub state_ids: *const kvs_tensor,
+    /// `[requests]` integers: the tokens before these rows.
+    pub lengths: *const kvs_tensor,
+}
+impl Default for kvs_open_windows {
+    fn default() -> Self {
+        Self { struct_size: 40, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_open_windows>() == 40);
+    assert!(offset_of!(kvs_open_windows, struct_size) == 0);
+    assert!(offset_of!(kvs_open_windows, ratio) == 8);
+    assert!(offset_of!(kvs_open_windows, state) == 16);
+    assert!(offset_of!(kvs_open_windows, state_ids) == 24);
+    assert!(offset_of!(kvs_open_windows, lengths) == 32);
+};
+
+extern "C" {
+    /// kvs_batch_compress() into the caller's pages. Entries too large for f16 pages saturate.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device.
+    /// - `entries`: Output: where the entries go.
+    /// - `open`: The ratio and the open windows.
+    /// - `row_offsets`: Each request's rows.
+    /// - `values`: `[rows, width]` finite floats.
+    /// - `gates`: `[rows, width]` finite floats.
+    /// - `bias`: `[ratio, width]` finite floats, or null.
+    /// - `transform`: What follows pooling, or null.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page or state id or an
+    /// entry beyond the page table.
+    pub fn kvs_compress(
+        context: *mut kvs_context,
+        entries: *const kvs_entry_pages,
+        open: *const kvs_open_windows,
+        row_offsets: *const kvs_tensor,
+        values: *const kvs_tensor,
+        gates: *const kvs_tensor,
+        bias: *const kvs_tensor,
+        transform: *const kvs_transform,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// An index over a set of keys, which never changes, or a view of a sequence's. Threads may share
+/// one; using a view counts as reading its sequence.
+#[repr(C)]
+pub struct kvs_index {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// Queries made ready for scanning. They never change, so threads may share them.
+#[repr(C)]
+pub struct kvs_query {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// Bits of kvs_index_options::flags.
+pub type kvs_index_flag = u64;
+/// Store no means. Worse for real keys, which share an offset.
+pub const KVS_INDEX_NO_CENTRING: kvs_index_flag = 1;
+
+/// Options of kvs_index_create().
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_index_options {
+    /// `sizeof(kvs_index_options)`.
+    pub struct_size: u64,
+    /// A FibQuant format; "fib1" by default. Small codebooks, such as "fib1" and "fib(4,32)", are
+    /// scanned fastest, and then the other named ones.
+    pub format: *const c_char,
+    /// How to keep the values (see codec.h); by default, as given.
+    pub value_format: *const c_char,
+    /// Chooses the rotation.
+    pub seed: u64,
+    /// kvs_index_flag bits.
+    pub flags: u64,
+    /// A label that kvs_index_get_info() gives back.
+    pub layer: i64,
+}
+impl Default for kvs_index_options {
+    fn default() -> Self {
+        Self { struct_size: 48, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_index_options>() == 48);
+    assert!(offset_of!(kvs_index_options, struct_size) == 0);
+    assert!(offset_of!(kvs_index_options, format) == 8);
+    assert!(offset_of!(kvs_index_options, value_format) == 16);
+    assert!(offset_of!(kvs_index_options, seed) == 24);
+    assert!(offset_of!(kvs_index_options, flags) == 32);
+    assert!(offset_of!(kvs_index_options, layer) == 40);
+};
+
+/// What kvs_index_get_info() reports.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_index_info {
+    /// Set by the caller to `sizeof(kvs_index_info)`.
+    pub struct_size: u64,
+    /// The number of keys in each head.
+    pub tokens: i64,
+    /// The KV heads that it covers.
+    pub heads: i64,
+    /// The first of those: 0 unless one was selected.
+    pub first_head: i64,
+    /// The layer that it covers.
+    pub layer: i64,
+    /// Values in a key.
+    pub dim: i64,
+    /// Values in a value; 0 if it has none.
+    pub value_dim: i64,
+    /// The format's k.
+    pub block_size: i64,
+    /// The format's N.
+    pub codewords: i64,
+    /// Tokens `[first_coded, end_coded)` have codes: all of them, or a sequence's sealed pages.
+    pub first_coded: i64,
+    /// See `first_coded`.
+    pub end_coded: i64,
+    /// Its codes, scales and means; not the values.
+    pub bytes: i64,
+    /// The scan, such as "avx2 fib1:table". It lives as long as the index.
+    pub kernel: *const c_char,
+}
+impl Default for kvs_index_info {
+    fn default() -> Self {
+        Self { struct_size: 104, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_index_info>() == 104);
+    assert!(offset_of!(kvs_index_info, struct_size) == 0);
+    assert!(offset_of!(kvs_index_info, tokens) == 8);
+    assert!(offset_of!(kvs_index_info, heads) == 16);
+    assert!(offset_of!(kvs_index_info, first_head) == 24);
+    assert!(offset_of!(kvs_index_info, layer) == 32);
+    assert!(offset_of!(kvs_index_info, dim) == 40);
+    assert!(offset_of!(kvs_index_info, value_dim) == 48);
+    assert!(offset_of!(kvs_index_info, block_size) == 56);
+    assert!(offset_of!(kvs_index_info, codewords) == 64);
+    assert!(offset_of!(kvs_index_info, first_coded) == 72);
+    assert!(offset_of!(kvs_index_info, end_coded) == 80);
+    assert!(offset_of!(kvs_index_info, bytes) == 88);
+    assert!(offset_of!(kvs_index_info, kernel) == 96);
+};
+
+/// How a query meets the codes.
+pub type kvs_scoring = i32;
+/// The query as it is, which recalls more.
+pub const KVS_SCORING_UNQUANTISED: kvs_scoring = 0;
+/// The query is encoded too, with its plain norm: `(R q).c` becomes `|q|` times a sum of entries of
+/// the Gram table.
+pub const KVS_SCORING_GRAM: kvs_scoring = 1;
+
+extern "C" {
+    /// Builds an index over a copy of some keys.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device that holds it.
+    /// - `keys`: `[tokens, heads, dim]` finite floats: fewer than 2^31 tokens, which may be none; 1
+    ///   to 1,024 heads; `dim` a multiple of 8, up to 1,024.
+    /// - `values`: `[tokens, heads, value_dim]` floats, for kvs_index_search() to return; or null.
+    /// - `options`: Options, or null.
+    /// - `stream`: The device's stream, or null.
+    /// - `index`: Written. Receives the handle; free it with kvs_index_destroy().
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_index_create(
+        context: *mut kvs_context,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        options: *const kvs_index_options,
+        stream: *mut c_void,
+        index: *mut *mut kvs_index,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Makes a view of the index in one layer of a sequence. It copies nothing, follows appends and
+    /// truncation, and keeps the sequence's pages alive. Unsealed tokens get their true scores, and
+    /// tokens that a window has freed get minus infinity and are never found.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: A sequence.
+    /// - `layer`: A layer that has a kvs_layer::index.
+    /// - `index`: Written. Receives the handle; free it with kvs_index_destroy().
+    ///
+    /// Returns: Null, KVS_OUT_OF_RANGE, or KVS_FAILED_PRECONDITION if the layer has no index.
+    pub fn kvs_index_of_sequence(
+        sequence: *const kvs_sequence,
+        layer: i64,
+        index: *mut *mut kvs_index,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Makes a view of one head of an index. It copies nothing.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index.
+    /// - `head`: Counts from 0 within `index`.
+    /// - `view`: Written. Receives the handle; free it with kvs_index_destroy().
+    ///
+    /// Returns: Null, or KVS_OUT_OF_RANGE.
+    pub fn kvs_index_select_head(
+        index: *const kvs_index,
+        head: i64,
+        view: *mut *mut kvs_index,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Frees an index.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index, or null.
+    pub fn kvs_index_destroy(index: *mut kvs_index);
+}
+
+extern "C" {
+    /// Describes an index.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index.
+    /// - `info`: Read and written. Filled up to its `struct_size`.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_index_get_info(index: *const kvs_index, info: *mut kvs_index_info) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Makes a codec with the index's codebook, rotation and scale rule.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index.
+    /// - `codec`: Written. Receives the handle; free it with kvs_codec_destroy().
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_index_codec(index: *const kvs_index, codec: *mut *mut kvs_codec) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Writes the Gram table: entry (i, j) is the dot product of codewords i and j.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index.
+    /// - `gram`: Output: `[codewords, codewords]` f32.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_index_gram(
+        index: *const kvs_index,
+        gram: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Unpacks the entries of one token or many.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index.
+    /// - `first`: The first token to read.
+    /// - `codes`: Output: `[count, heads, dim / block_size]` int32, or null.
+    /// - `scales`: Output: `[count, heads]` f32, or null.
+    /// - `means`: Output: `[count, heads, dim]` floats, the mean that each key was centred on; or
+    ///   null.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for tokens that have no codes.
+    pub fn kvs_index_read(
+        index: *const kvs_index,
+        first: i64,
+        codes: *const kvs_tensor,
+        scales: *const kvs_tensor,
+        means: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Prepares queries. They serve every index with the same context, format, size and seed whose
+    /// head count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index.
+    /// - `queries`: `[rows, q_heads, dim]` finite floats, which are copied.
+    /// - `scoring`: A kvs_scoring.
+    /// - `stream`: The device's stream, or null.
+    /// - `query`: Written. Receives the handle; free it with kvs_query_destroy().
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_query_create(
+        index: *const kvs_index,
+        queries: *const kvs_tensor,
+        scoring: i32,
+        stream: *mut c_void,
+        query: *mut *mut kvs_query,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Frees prepared queries.
+    ///
+    /// Parameters:
+    ///
+    /// - `query`: Queries, or null.
+    pub fn kvs_query_destroy(query: *mut kvs_query);
+}
+
+extern "C" {
+    /// Scores every token, for all heads in one pass. The scan rounds its tables, which adds an
+    /// error of 1% to 2% of the scores' spread.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index.
+    /// - `query`: Prepared queries.
+    /// - `scores`: Output: `[rows, q_heads, tokens]` f32.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_index_score(
+        index: *const kvs_index,
+        query: *const kvs_query,
+        scores: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Finds the k best-scoring tokens for each query head, by the rules of kvs_top_k(). Places
+    /// that are not filled get index -1, score minus infinity and a zero value.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index.
+    /// - `query`: Prepared queries.
+    /// - `head_k`: `q_heads` counts in host memory, each 0 to k, to fill fewer places; or null.
+    /// - `indices`: Output: `[rows, q_heads, k]` int32 or int64.
+    /// - `scores`: Output: `[rows, q_heads, k]` f32, or null.
+    /// - `values`: Output: `[rows, q_heads, k, value_dim]` floats, the chosen values; or null.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if `values` is given and the
+    /// index has none.
+    pub fn kvs_index_search(
+        index: *const kvs_index,
+        query: *const kvs_query,
+        head_k: *const i64,
+        indices: *const kvs_tensor,
+        scores: *const kvs_tensor,
+        values: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// A saved sequence or index, open for reading. It never changes, so threads may share it.
+#[repr(C)]
+pub struct kvs_file {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// What a file holds.
+pub type kvs_file_kind = i32;
+/// Every layer of a sequence.
+pub const KVS_FILE_SEQUENCE: kvs_file_kind = 1;
+/// An index over a set of keys, with any values.
+pub const KVS_FILE_INDEX: kvs_file_kind = 2;
+
+/// One item of the caller's own metadata.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_metadata {
+    /// Unique, and not beginning with "kvsift.".
+    pub key: *const c_char,
+    /// Any text.
+    pub value: *const c_char,
+}
+impl Default for kvs_metadata {
+    fn default() -> Self {
+        unsafe { zeroed() }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_metadata>() == 16);
+    assert!(offset_of!(kvs_metadata, key) == 0);
+    assert!(offset_of!(kvs_metadata, value) == 8);
+};
+
+/// Hears how far a call has come. It runs on the caller's thread, with no lock held.
+///
+/// Parameters:
+///
+/// - `user_data`: The options' `progress_data`.
+/// - `done`: Bytes so far.
+/// - `total`: Bytes in all.
+///
+/// Returns: 0 to go on. Anything else ends the call with KVS_CANCELLED.
+pub type kvs_progress_fn = Option<unsafe extern "C" fn(user_data: *mut c_void, done: i64, total: i64) -> i32>;
+
+/// Options of the calls that save. Their text may take 1 MiB in all.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_save_options {
+    /// `sizeof(kvs_save_options)`.
+    pub struct_size: u64,
+    /// Names the weights that made the keys; "" by default.
+    pub model: *const c_char,
+    /// Names any adapter; "" by default.
+    pub adapter: *const c_char,
+    /// `metadata_count` items.
+    pub metadata: *const kvs_metadata,
+    /// At most 4,096.
+    pub metadata_count: i64,
+    /// `token_count` ids in host memory, to keep with the pages.
+    pub token_ids: *const i32,
+    /// Need not be the sequence's length.
+    pub token_count: i64,
+    /// Or null.
+    pub progress: kvs_progress_fn,
+    /// Passed to `progress`.
+    pub progress_data: *mut c_void,
+}
+impl Default for kvs_save_options {
+    fn default() -> Self {
+        Self { struct_size: 72, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_save_options>() == 72);
+    assert!(offset_of!(kvs_save_options, struct_size) == 0);
+    assert!(offset_of!(kvs_save_options, model) == 8);
+    assert!(offset_of!(kvs_save_options, adapter) == 16);
+    assert!(offset_of!(kvs_save_options, metadata) == 24);
+    assert!(offset_of!(kvs_save_options, metadata_count) == 32);
+    assert!(offset_of!(kvs_save_options, token_ids) == 40);
+    assert!(offset_of!(kvs_save_options, token_count) == 48);
+    assert!(offset_of!(kvs_save_options, progress) == 56);
+    assert!(offset_of!(kvs_save_options, progress_data) == 64);
+};
+
+/// Options of the calls that load.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_load_options {
+    /// `sizeof(kvs_load_options)`.
+    pub struct_size: u64,
+    /// Must equal the file's; "" by default.
+    pub model: *const c_char,
+    /// Must equal the file's; "" by default.
+    pub adapter: *const c_char,
+    /// Or null.
+    pub progress: kvs_progress_fn,
+    /// Passed to `progress`.
+    pub progress_data: *mut c_void,
+}
+impl Default for kvs_load_options {
+    fn default() -> Self {
+        Self { struct_size: 40, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_load_options>() == 40);
+    assert!(offset_of!(kvs_load_options, struct_size) == 0);
+    assert!(offset_of!(kvs_load_options, model) == 8);
+    assert!(offset_of!(kvs_load_options, adapter) == 16);
+    assert!(offset_of!(kvs_load_options, progress) == 24);
+    assert!(offset_of!(kvs_load_options, progress_data) == 32);
+};
+
+/// What kvs_file_get_info() reports. The pointers live as long as the file. `model`, `adapter` and
+/// `metadata` may hold control characters, so escape them before printing.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_file_info {
+    /// Set by the caller to `sizeof(kvs_file_info)`.
+    pub struct_size: u64,
+    /// A kvs_file_kind.
+    pub kind: i32,
+    /// Of the format.
+    pub version: i32,
+    /// The whole file's.
+    pub bytes: i64,
+    /// What loading takes from a cache's budget, or from a device.
+    pub page_bytes: i64,
+    /// The longest layer's length.
+    pub tokens: i64,
+    /// As saved.
+    pub model: *const c_char,
+    /// As saved.
+    pub adapter: *const c_char,
+    /// As saved, in the order of their keys.
+    pub metadata: *const kvs_metadata,
+    /// See `metadata`.
+    pub metadata_count: i64,
+    /// How many token ids were saved.
+    pub token_count: i64,
+    /// A JSON array of each layer's shape, formats and length.
+    pub layers: *const c_char,
+    /// A sequence's kvs_cache_options::recent_format; or "".
+    pub recent_format: *const c_char,
+    /// Chose the rotation.
+    pub seed: u64,
+}
+impl Default for kvs_file_info {
+    fn default() -> Self {
+        Self { struct_size: 104, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_file_info>() == 104);
+    assert!(offset_of!(kvs_file_info, struct_size) == 0);
+    assert!(offset_of!(kvs_file_info, kind) == 8);
+    assert!(offset_of!(kvs_file_info, version) == 12);
+    assert!(offset_of!(kvs_file_info, bytes) == 16);
+    assert!(offset_of!(kvs_file_info, page_bytes) == 24);
+    assert!(offset_of!(kvs_file_info, tokens) == 32);
+    assert!(offset_of!(kvs_file_info, model) == 40);
+    assert!(offset_of!(kvs_file_info, adapter) == 48);
+    assert!(offset_of!(kvs_file_info, metadata) == 56);
+    assert!(offset_of!(kvs_file_info, metadata_count) == 64);
+    assert!(offset_of!(kvs_file_info, token_count) == 72);
+    assert!(offset_of!(kvs_file_info, layers) == 80);
+    assert!(offset_of!(kvs_file_info, recent_format) == 88);
+    assert!(offset_of!(kvs_file_info, seed) == 96);
+};
+
+extern "C" {
+    /// Saves a sequence, atomically and durably: whatever befalls the process or the machine,
+    /// `path` holds either what it held before or the whole new file, which is on the disk when the
+    /// call returns. It only reads the sequence, and does not save a reservation.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: A sequence.
+    /// - `path`: A regular file to make or replace, or a symbolic link to one.
+    /// - `options`: Options, or null.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or a failure of the file system.
+    pub fn kvs_sequence_save(
+        sequence: *const kvs_sequence,
+        path: *const c_char,
+        options: *const kvs_save_options,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Writes the bytes of kvs_sequence_save() to host memory.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: A sequence.
+    /// - `buffer`: Where to write; or null, to ask only for the size.
+    /// - `capacity`: The buffer's size.
+    /// - `options`: Options, or null.
+    /// - `stream`: The device's stream, or null.
+    /// - `bytes`: Written. Receives the size that is needed, even if the buffer is too small.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_sequence_save_to_memory(
+        sequence: *const kvs_sequence,
+        buffer: *mut c_void,
+        capacity: i64,
+        options: *const kvs_save_options,
+        stream: *mut c_void,
+        bytes: *mut i64,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Saves an index as kvs_sequence_save() does a sequence. A view of one head is saved as an
+    /// index of one head.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index over a set of keys.
+    /// - `path`: A regular file to make or replace, or a symbolic link to one.
+    /// - `options`: Options, or null.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, an error of kvs_sequence_save(), or KVS_FAILED_PRECONDITION for a view of a
+    /// sequence, which is saved with the sequence.
+    pub fn kvs_index_save(
+        index: *const kvs_index,
+        path: *const c_char,
+        options: *const kvs_save_options,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Writes the bytes of kvs_index_save() to host memory.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index over a set of keys.
+    /// - `buffer`: Where to write; or null, to ask only for the size.
+    /// - `capacity`: The buffer's size.
+    /// - `options`: Options, or null.
+    /// - `stream`: The device's stream, or null.
+    /// - `bytes`: Written. Receives the size that is needed, even if the buffer is too small.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_FAILED_PRECONDITION.
+    pub fn kvs_index_save_to_memory(
+        index: *const kvs_index,
+        buffer: *mut c_void,
+        capacity: i64,
+        options: *const kvs_save_options,
+        stream: *mut c_void,
+        bytes: *mut i64,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Opens a file, and checks its header and its size. It reads no page.
+    ///
+    /// Parameters:
+    ///
+    /// - `path`: A regular file. Saving over it later does not affect the handle.
+    /// - `file`: Written. Receives the handle; free it with kvs_file_destroy().
+    ///
+    /// Returns: Null, KVS_DATA_LOSS if it is damaged, cut short or not kvsift's, KVS_UNIMPLEMENTED
+    /// if it is of a newer version, KVS_INVALID_ARGUMENT, or a failure of the file system.
+    pub fn kvs_file_open(path: *const c_char, file: *mut *mut kvs_file) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Opens a file that is in host memory.
+    ///
+    /// Parameters:
+    ///
+    /// - `buffer`: Its bytes, which are not copied and must not change until the handle is freed.
+    /// - `bytes`: Their number.
+    /// - `file`: Written. Receives the handle; free it with kvs_file_destroy().
+    ///
+    /// Returns: Null, or an error of kvs_file_open().
+    pub fn kvs_file_open_memory(
+        buffer: *const c_void,
+        bytes: i64,
+        file: *mut *mut kvs_file,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Closes a file. What was loaded from it does not need it.
+    ///
+    /// Parameters:
+    ///
+    /// - `file`: A file, or null.
+    pub fn kvs_file_destroy(file: *mut kvs_file);
+}
+
+extern "C" {
+    /// Describes a file.
+    ///
+    /// Parameters:
+    ///
+    /// - `file`: A file.
+    /// - `info`: Read and written. Filled up to its `struct_size`.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_file_get_info(file: *const kvs_file, info: *mut kvs_file_info) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Reads the token ids that were saved.
+    ///
+    /// Parameters:
+    ///
+    /// - `file`: A file.
+    /// - `token_ids`: Written. Receives kvs_file_info::token_count ids.
+    /// - `capacity`: How many it has room for.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_DATA_LOSS.
+    pub fn kvs_file_read_token_ids(
+        file: *const kvs_file,
+        token_ids: *mut i32,
+        capacity: i64,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Checks every checksum and every page's contents, as loading does, in little memory.
+    ///
+    /// Parameters:
+    ///
+    /// - `file`: A file.
+    /// - `progress`: Or null.
+    /// - `progress_data`: Passed to `progress`.
+    ///
+    /// Returns: Null, KVS_DATA_LOSS, or a failure of the file system.
+    pub fn kvs_file_verify(
+        file: *const kvs_file,
+        progress: kvs_progress_fn,
+        progress_data: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Makes a sequence that gives the saved one's results, bit for bit on the same kernels.
+    ///
+    /// Parameters:
+    ///
+    /// - `cache`: A cache with the same layers, `recent_format` and `seed`. Its device, budget,
+    ///   `recent_tokens` and `max_rollback` may differ.
+    /// - `file`: A saved sequence.
+    /// - `options`: Options, or null.
+    /// - `stream`: The device's stream, or null.
+    /// - `sequence`: Written. Receives the handle; free it with kvs_sequence_destroy().
+    ///
+    /// Returns: Null, an error of kvs_file_verify(), KVS_RESOURCE_EXHAUSTED, or
+    /// KVS_FAILED_PRECONDITION if the file's kind, model, adapter or layers differ.
+    pub fn kvs_sequence_load(
+        cache: *mut kvs_cache,
+        file: *const kvs_file,
+        options: *const kvs_load_options,
+        stream: *mut c_void,
+        sequence: *mut *mut kvs_sequence,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Makes an index with the file's codes, codebook and rotation.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device that is to hold it.
+    /// - `file`: A saved index.
+    /// - `options`: Options, or null.
+    /// - `stream`: The device's stream, or null.
+    /// - `index`: Written. Receives the handle; free it with kvs_index_destroy().
+    ///
+    /// Returns: Null, or an error of kvs_sequence_load().
+    pub fn kvs_index_load(
+        context: *mut kvs_context,
+        file: *const kvs_file,
+        options: *const kvs_load_options,
+        stream: *mut c_void,
+        index: *mut *mut kvs_index,
+    ) -> *mut kvs_error;
+}
+
+/// Bits of kvs_indexer_rows::flags.
+pub type kvs_indexer_flag = u64;
+/// Multiply in f32, whatever the entries' format.
+pub const KVS_INDEXER_F32_PRODUCTS: kvs_indexer_flag = 1;
+
+/// The rows to score for. On a cache, `base` and `cutoff` may be null: the rows are then those of
+/// the layer's last tokens, and the row at position p sees `(p + 1) / ratio` entries.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_indexer_rows {
+    /// `sizeof(kvs_indexer_rows)`.
+    pub struct_size: u64,
+    /// kvs_indexer_flag bits.
+    pub flags: u64,
+    /// `[rows, heads, dim]` finite floats.
+    pub queries: *const kvs_tensor,
+    /// `[rows, heads]` finite floats, with any scale folded in.
+    pub weights: *const kvs_tensor,
+    /// `[rows]` integers: a row sees the entries below this.
+    pub cutoff: *const kvs_tensor,
+    /// `[requests]` integers: the entries closed before this chunk. Top-k does not read it.
+    pub base: *const kvs_tensor,
+}
+impl Default for kvs_indexer_rows {
+    fn default() -> Self {
+        Self { struct_size: 48, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_indexer_rows>() == 48);
+    assert!(offset_of!(kvs_indexer_rows, struct_size) == 0);
+    assert!(offset_of!(kvs_indexer_rows, flags) == 8);
+    assert!(offset_of!(kvs_indexer_rows, queries) == 16);
+    assert!(offset_of!(kvs_indexer_rows, weights) == 24);
+    assert!(offset_of!(kvs_indexer_rows, cutoff) == 32);
+    assert!(offset_of!(kvs_indexer_rows, base) == 40);
+};
+
+extern "C" {
+    /// Scores the caller's entries. With `cap` half the number of columns, column c below `cap` is
+    /// entry c, and is live if c is below `base`. Column `cap + c` is entry `base + c`, and is live
+    /// if that is below `cutoff`. Dead columns get 0, which a live score can be below.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device.
+    /// - `entries`: The entries.
+    /// - `row_offsets`: Each request's rows (see entries.h).
+    /// - `rows`: The queries.
+    /// - `scores`: Output: `[rows, columns]` floats, with an even number of columns.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page id, or a base or
+    /// cutoff beyond the entries or the columns.
+    pub fn kvs_indexer_scores(
+        context: *mut kvs_context,
+        entries: *const kvs_entry_pages,
+        row_offsets: *const kvs_tensor,
+        rows: *const kvs_indexer_rows,
+        scores: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Finds each row's k best entries below its cutoff, best first, without storing all the
+    /// scores. Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill
+    /// get -1 and minus infinity.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device.
+    /// - `entries`: The entries.
+    /// - `row_offsets`: Each request's rows (see entries.h).
+    /// - `rows`: The queries.
+    /// - `indices`: Output: `[rows, k]` integers.
+    /// - `scores`: Output: `[rows, k]` f32, or null.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: As kvs_indexer_scores().
+    pub fn kvs_indexer_top_k(
+        context: *mut kvs_context,
+        entries: *const kvs_entry_pages,
+        row_offsets: *const kvs_tensor,
+        rows: *const kvs_indexer_rows,
+        indices: *const kvs_tensor,
+        scores: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// kvs_indexer_scores() over a cache.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch (see sequence.h). A sequence may appear twice.
+    /// - `count`: Its size.
+    /// - `offsets`: Each sequence's rows.
+    /// - `layer`: An entry layer without a window.
+    /// - `rows`: The queries.
+    /// - `scores`: Output: `[rows, columns]` floats, with an even number of columns.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: As kvs_indexer_scores(), or KVS_FAILED_PRECONDITION if the layer has fewer tokens
+    /// than the rows.
+    pub fn kvs_batch_indexer_scores(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        layer: i64,
+        rows: *const kvs_indexer_rows,
+        scores: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// kvs_indexer_top_k() over a cache.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch (see sequence.h). A sequence may appear twice.
+    /// - `count`: Its size.
+    /// - `offsets`: Each sequence's rows.
+    /// - `layer`: An entry layer without a window.
+    /// - `rows`: The queries.
+    /// - `indices`: Output: `[rows, k]` integers.
+    /// - `scores`: Output: `[rows, k]` f32, or null.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: As kvs_batch_indexer_scores().
+    pub fn kvs_batch_indexer_top_k(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        layer: i64,
+        rows: *const kvs_indexer_rows,
+        indices: *const kvs_tensor,
+        scores: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// How one layer's pages are sealed and indexed. It never changes, so threads may share it.
+#[repr(C)]
+pub struct kvs_page_format {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// Options of kvs_page_format_create().
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_page_format_options {
+    /// `sizeof(kvs_page_format_options)`.
+    pub struct_size: u64,
+    /// As in kvs_cache_options.
+    pub recent_format: *const c_char,
+    /// As in kvs_cache_options.
+    pub seed: u64,
+}
+impl Default for kvs_page_format_options {
+    fn default() -> Self {
+        Self { struct_size: 24, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_page_format_options>() == 24);
+    assert!(offset_of!(kvs_page_format_options, struct_size) == 0);
+    assert!(offset_of!(kvs_page_format_options, recent_format) == 8);
+    assert!(offset_of!(kvs_page_format_options, seed) == 16);
+};
+
+extern "C" {
+    /// Makes a page format. It seals pages to the bytes that a cache with these settings would
+    /// hold.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device that holds the pages.
+    /// - `layer`: A layer with a compressed format or an index, and no window.
+    /// - `options`: Options, or null.
+    /// - `format`: Written. Receives the handle; free it with kvs_page_format_destroy().
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_page_format_create(
+        context: *mut kvs_context,
+        layer: *const kvs_layer,
+        options: *const kvs_page_format_options,
+        format: *mut *mut kvs_page_format,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Frees a page format.
+    ///
+    /// Parameters:
+    ///
+    /// - `format`: A page format, or null.
+    pub fn kvs_page_format_destroy(format: *mut kvs_page_format);
+}
+
+extern "C" {
+    /// Describes a page format. kvs_layer_info::sealed_page_bytes is the size of a page.
+    ///
+    /// Parameters:
+    ///
+    /// - `format`: A page format.
+    /// - `info`: Read and written. Filled up to its `struct_size`.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_page_format_get_info(
+        format: *const kvs_page_format,
+        info: *mut kvs_layer_info,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Seals full pages, and indexes them if the format has an index.
+    ///
+    /// Parameters:
+    ///
+    /// - `format`: A page format.
+    /// - `keys`: `[pages, 64, kv_heads, key_dim]` floats.
+    /// - `values`: `[pages, 64, kv_heads, value_dim]` floats; null if they are a slice of the keys.
+    /// - `sources`: `count` pages of `keys` in host memory; or null for the first `count`.
+    /// - `targets`: As many different pages of `sealed`, likewise.
+    /// - `count`: How many pages to seal.
+    /// - `sealed`: Output: `[sealed_pages, sealed_page_bytes]` uint8, each page aligned to 16
+    ///   bytes.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_OUT_OF_RANGE for a page outside its pool, or KVS_INVALID_ARGUMENT, also
+    /// for the values that kvs_batch_append() refuses.
+    pub fn kvs_pages_seal(
+        format: *const kvs_page_format,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        sources: *const i64,
+        targets: *const i64,
+        count: i64,
+        sealed: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Decodes sealed pages, as when a sequence is cut back into one.
+    ///
+    /// Parameters:
+    ///
+    /// - `format`: The format that sealed them.
+    /// - `sealed`: `[sealed_pages, sealed_page_bytes]` uint8.
+    /// - `sources`: `count` pages of `sealed` in host memory; or null for the first `count`.
+    /// - `count`: How many pages to decode.
+    /// - `keys`: Output: `[count * 64, kv_heads, key_dim]` floats, or null.
+    /// - `values`: Output: `[count * 64, kv_heads, value_dim]` floats, or null.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_OUT_OF_RANGE.
+    pub fn kvs_pages_read(
+        format: *const kvs_page_format,
+        sealed: *const kvs_tensor,
+        sources: *const i64,
+        count: i64,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// How sparse attention chooses tokens.
+pub type kvs_sparse_rule = i32;
+/// Draw each token with a probability p that follows its estimated weight, and divide its true
+/// weight by p. The numerator and the denominator are then unbiased.
+pub const KVS_RULE_SAMPLE: kvs_sparse_rule = 0;
+/// Keep the largest estimated weights and renormalise, which drops the rest of the attention.
+pub const KVS_RULE_TOP_K: kvs_sparse_rule = 1;
+
+/// Bits of kvs_sparse_options::flags.
+pub type kvs_sparse_flag = u64;
+/// Go dense only when the budget covers every candidate, not whenever that would be faster.
+pub const KVS_SPARSE_ALWAYS: kvs_sparse_flag = 1;
+
+/// Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_sparse_options {
+    /// `sizeof(kvs_sparse_options)`.
+    pub struct_size: u64,
+    /// How many sealed tokens each KV head reads.
+    pub budget_tokens: i64,
+    /// The same as a share of each sequence's tokens, new ones included: above 0 and at most 1. It
+    /// is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
+    pub budget_share: f64,
+    /// With the layer, the KV head and the sequence's length, this decides the draw.
+    pub seed: u64,
+    /// A kvs_sparse_rule.
+    pub rule: i32,
+    /// kvs_sparse_flag bits.
+    pub flags: u32,
+    /// Output: `[count]` bool, true for each sequence that was attended densely; or null.
+    pub dense: *const kvs_tensor,
+    /// Output: `[rows, q_heads]` int32, the tokens that each head read, drawn or not; or null.
+    pub tokens_read: *const kvs_tensor,
+    /// Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
+    /// with p below 1; or null. The larger it is, the noisier the output.
+    pub sampled_share: *const kvs_tensor,
+    /// Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded
+    /// with -1; or null. It is all -1 for a dense sequence. `capacity` must be at least the budget
+    /// plus `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length.
+    pub positions: *const kvs_tensor,
+    /// Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
+    /// `positions`.
+    pub probabilities: *const kvs_tensor,
+}
+impl Default for kvs_sparse_options {
+    fn default() -> Self {
+        Self { struct_size: 80, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_sparse_options>() == 80);
+    assert!(offset_of!(kvs_sparse_options, struct_size) == 0);
+    assert!(offset_of!(kvs_sparse_options, budget_tokens) == 8);
+    assert!(offset_of!(kvs_sparse_options, budget_share) == 16);
+    assert!(offset_of!(kvs_sparse_options, seed) == 24);
+    assert!(offset_of!(kvs_sparse_options, rule) == 32);
+    assert!(offset_of!(kvs_sparse_options, flags) == 36);
+    assert!(offset_of!(kvs_sparse_options, dense) == 40);
+    assert!(offset_of!(kvs_sparse_options, tokens_read) == 48);
+    assert!(offset_of!(kvs_sparse_options, sampled_share) == 56);
+    assert!(offset_of!(kvs_sparse_options, positions) == 64);
+    assert!(offset_of!(kvs_sparse_options, probabilities) == 72);
+};
+
+extern "C" {
+    /// Scans the layer's index, weighs every sealed token, draws a budget of them, and attends to
+    /// those and to all unsealed and new tokens. Each KV head makes one draw for all its queries.
+    ///
+    /// The candidates are the sealed pages that every query of the sequence sees whole; any other
+    /// visible token is attended exactly. A sequence goes dense if the budget covers its
+    /// candidates, if it has more than 16 queries, or if that is faster. For one seed and
+    /// instruction set, a sequence that stays sparse gets the same bits whatever the thread count
+    /// and the rest of the batch.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch (see sequence.h).
+    /// - `count`: Its size.
+    /// - `offsets`: Each sequence's rows of `queries`.
+    /// - `layer`: A layer that has a kvs_layer::index.
+    /// - `queries`: `[rows, q_heads, key_dim]` finite floats.
+    /// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+    /// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+    /// - `options`: Options, or null. `splits` applies to dense sequences only.
+    /// - `sparse`: The budget, and what to report.
+    /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, an error of kvs_batch_attend(), KVS_INVALID_ARGUMENT for a budget that is 0,
+    /// negative or NaN, or KVS_FAILED_PRECONDITION if the layer has no index.
+    pub fn kvs_batch_attend_sparse(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        layer: i64,
+        queries: *const kvs_tensor,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        options: *const kvs_attend_options,
+        sparse: *const kvs_sparse_options,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Attends to the cached tokens that the caller lists, and to any new keys. It needs no index.
+    ///
+    /// A listed token counts once for each time that it is listed, and is seen whatever the causal
+    /// mask, a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position.
+    /// New keys are masked as in kvs_batch_attend().
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch (see sequence.h).
+    /// - `count`: Its size.
+    /// - `offsets`: Each sequence's rows of `queries`.
+    /// - `layer`: Counts from 0.
+    /// - `queries`: `[rows, q_heads, key_dim]` finite floats.
+    /// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+    /// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+    /// - `options`: Options, or null.
+    /// - `positions`: `[rows, lists, width]` int32 or int64, in any order; -1 is padding. `lists`
+    ///   is 1, `kv_heads` or `q_heads`.
+    /// - `bias`: The same shape in f32, added to the scores after any soft cap; finite or minus
+    ///   infinity, except at padding, where it is not read. Or null.
+    /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, an error of kvs_batch_attend(), or KVS_OUT_OF_RANGE for a position that the
+    /// sequence does not hold.
+    pub fn kvs_batch_attend_positions(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        layer: i64,
+        queries: *const kvs_tensor,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        options: *const kvs_attend_options,
+        positions: *const kvs_tensor,
+        bias: *const kvs_tensor,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// The keys and values of `count` sequences, in one of three layouts. Integers are int32 or int64,
+/// on the context's device.
+///
+/// | Layout | `keys` | Needs | May have |
+/// |---|---|---|---|
+/// | dense | `[count, tokens, kv_heads, key_dim]` | | `lengths` |
+/// | packed | `[rows, kv_heads, key_dim]` | `offsets`, unless `count` is 1 | |
+/// | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
+///
+/// Their contents are not checked, since that would cost as much as a decode step. A token that no
+/// query sees may hold anything. Any other that is not finite can make its sequence's output NaN.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_keys {
+    /// `sizeof(kvs_keys)`.
+    pub struct_size: u64,
+    /// Floats or fp8, with 1 to 1,024 heads and channels.
+    pub keys: *const kvs_tensor,
+    /// Likewise, with `value_dim` channels; or null for the first `value_dim` channels of the keys,
+    /// as in MLA.
+    pub values: *const kvs_tensor,
+    /// f32 factors of the keys, broadcast to their shape less its last axis; or null.
+    pub key_scales: *const kvs_tensor,
+    /// Likewise for `values`. Values that are a slice of the keys take the keys' scales.
+    pub value_scales: *const kvs_tensor,
+    /// `[count + 1]`: sequence i has rows `[offsets[i], offsets[i + 1])`. They never decrease.
+    pub offsets: *const kvs_tensor,
+    /// `[count]`: each sequence's tokens, fewer than 2^31.
+    pub lengths: *const kvs_tensor,
+    /// `[count, width]`: token t is in slot `t % slots` of page `page_table[i, t / slots]`. Entries
+    /// past a sequence's length, or that a window, chunk or padding hides from all its queries, are
+    /// not read.
+    pub page_table: *const kvs_tensor,
+    /// With this, pages have 64 slots and no scales, and the table may name pages of `sealed`.
+    pub format: *const kvs_page_format,
+    /// `[sealed_pages, sealed_page_bytes]` uint8, from kvs_pages_seal(); or null.
+    pub sealed: *const kvs_tensor,
+    /// Joins the seed of a sparse call, as the number of a cache's layer does.
+    pub layer: i64,
+}
+impl Default for kvs_keys {
+    fn default() -> Self {
+        Self { struct_size: 88, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_keys>() == 88);
+    assert!(offset_of!(kvs_keys, struct_size) == 0);
+    assert!(offset_of!(kvs_keys, keys) == 8);
+    assert!(offset_of!(kvs_keys, values) == 16);
+    assert!(offset_of!(kvs_keys, key_scales) == 24);
+    assert!(offset_of!(kvs_keys, value_scales) == 32);
+    assert!(offset_of!(kvs_keys, offsets) == 40);
+    assert!(offset_of!(kvs_keys, lengths) == 48);
+    assert!(offset_of!(kvs_keys, page_table) == 56);
+    assert!(offset_of!(kvs_keys, format) == 64);
+    assert!(offset_of!(kvs_keys, sealed) == 72);
+    assert!(offset_of!(kvs_keys, layer) == 80);
+};
+
+extern "C" {
+    /// Attends to the caller's keys. Pages that sequences with few queries share at the start of
+    /// their tables are read once for all of them. Sequences and batches may be empty.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device that holds the tensors.
+    /// - `queries`: Finite floats: `[count, queries, q_heads, key_dim]`, or packed as
+    ///   `[rows, q_heads, key_dim]`. `q_heads` is a multiple of `kv_heads`.
+    /// - `offsets`: For packed queries, `[count + 1]` integers that start at 0, never decrease and
+    ///   end at `rows`. Null for one sequence, or with a batch axis.
+    /// - `keys`: The keys and values.
+    /// - `options`: Options, or null.
+    /// - `output`: Output: floats in the queries' shape, with `value_dim` channels.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a page outside its pool.
+    pub fn kvs_attention(
+        context: *mut kvs_context,
+        queries: *const kvs_tensor,
+        offsets: *const kvs_tensor,
+        keys: *const kvs_keys,
+        options: *const kvs_attend_options,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// kvs_batch_attend_sparse() over the caller's pages. A sequence's candidates are its longest
+    /// run of sealed pages that all its queries see.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device that holds the tensors.
+    /// - `queries`: `[rows, q_heads, key_dim]` finite floats.
+    /// - `offsets`: As for kvs_attention().
+    /// - `keys`: Paged keys whose format has an index.
+    /// - `options`: Options, or null.
+    /// - `sparse`: The budget, and what to report.
+    /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, an error of kvs_attention(), or KVS_FAILED_PRECONDITION without an index.
+    pub fn kvs_attention_sparse(
+        context: *mut kvs_context,
+        queries: *const kvs_tensor,
+        offsets: *const kvs_tensor,
+        keys: *const kvs_keys,
+        options: *const kvs_attend_options,
+        sparse: *const kvs_sparse_options,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// Options of latent attention.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_latent_options {
+    /// `sizeof(kvs_latent_options)`.
+    pub struct_size: u64,
+    /// `[rows, k]` integers: each row's entries, with -1 as padding. An entry that is listed twice
+    /// counts twice. If null, a row takes every entry that it sees.
+    pub indices: *const kvs_tensor,
+    /// `[heads]` f32 logits, each of which joins its head's denominator once; or null.
+    pub sinks: *const kvs_tensor,
+    /// As kvs_transform::frequencies, to undo the output's RoPE at the row's position; or null.
+    pub frequencies: *const kvs_tensor,
+    /// Output: `[rows, heads]` f32, the natural log of each denominator; or null.
+    pub lse: *const kvs_tensor,
+    /// Multiplies each score; `1 / sqrt(dim)` by default.
+    pub scale: f64,
+}
+impl Default for kvs_latent_options {
+    fn default() -> Self {
+        Self { struct_size: 48, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_latent_options>() == 48);
+    assert!(offset_of!(kvs_latent_options, struct_size) == 0);
+    assert!(offset_of!(kvs_latent_options, indices) == 8);
+    assert!(offset_of!(kvs_latent_options, sinks) == 16);
+    assert!(offset_of!(kvs_latent_options, frequencies) == 24);
+    assert!(offset_of!(kvs_latent_options, lse) == 32);
+    assert!(offset_of!(kvs_latent_options, scale) == 40);
+};
+
+extern "C" {
+    /// Attends to a cache. The rows are those of each sequence's last tokens, and the row at
+    /// position p sees `(p + 1) / ratio` entries, so the entry layer must have been given these
+    /// tokens already.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch (see sequence.h).
+    /// - `count`: Its size.
+    /// - `offsets`: Each sequence's rows.
+    /// - `window_layer`: An entry layer of ratio 1, or KVS_NONE. Without a window, a row sees all
+    ///   its tokens so far.
+    /// - `entry_layer`: An entry layer without a window, or KVS_NONE.
+    /// - `queries`: `[rows, heads, dim]` finite floats.
+    /// - `latents`: `[rows, dim]` floats for `window_layer`, which are appended, and attended as
+    ///   they are stored; or null if they have been appended.
+    /// - `options`: Options, or null.
+    /// - `output`: Output: `[rows, heads, value_dim]` floats.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, an error of kvs_batch_append(), KVS_OUT_OF_RANGE for an index that is not
+    /// stored, or KVS_FAILED_PRECONDITION if a layer lacks the rows' tokens or has freed a visible
+    /// one.
+    pub fn kvs_batch_latent_attention(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        window_layer: i64,
+        entry_layer: i64,
+        queries: *const kvs_tensor,
+        latents: *const kvs_tensor,
+        options: *const kvs_latent_options,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// The caller's keys for kvs_latent_attention(). The two sets of pages may differ in format.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_latent_keys {
+    /// `sizeof(kvs_latent_keys)`.
+    pub struct_size: u64,
+    /// One for each token, the rows' own included; or null.
+    pub latents: *const kvs_entry_pages,
+    /// How many of them a row sees; 0 for all so far.
+    pub window: i64,
+    /// `[rows]` integers: each row's token. It may be null without latents and frequencies.
+    pub positions: *const kvs_tensor,
+    /// Or null.
+    pub entries: *const kvs_entry_pages,
+    /// `[rows]` integers: a row sees the entries below this. Null if there are indices.
+    pub cutoff: *const kvs_tensor,
+}
+impl Default for kvs_latent_keys {
+    fn default() -> Self {
+        Self { struct_size: 48, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_latent_keys>() == 48);
+    assert!(offset_of!(kvs_latent_keys, struct_size) == 0);
+    assert!(offset_of!(kvs_latent_keys, latents) == 8);
+    assert!(offset_of!(kvs_latent_keys, window) == 16);
+    assert!(offset_of!(kvs_latent_keys, positions) == 24);
+    assert!(offset_of!(kvs_latent_keys, entries) == 32);
+    assert!(offset_of!(kvs_latent_keys, cutoff) == 40);
+};
+
+extern "C" {
+    /// Attends to the caller's pages.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device.
+    /// - `keys`: The keys.
+    /// - `row_offsets`: Each request's rows (see entries.h).
+    /// - `queries`: `[rows, heads, dim]` finite floats.
+    /// - `options`: Options, or null.
+    /// - `output`: Output: `[rows, heads, value_dim]` floats, with `value_dim` at most `dim`.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page id, or a position,
+    /// index or cutoff beyond its page table.
+    pub fn kvs_latent_attention(
+        context: *mut kvs_context,
+        keys: *const kvs_latent_keys,
+        row_offsets: *const kvs_tensor,
+        queries: *const kvs_tensor,
+        options: *const kvs_latent_options,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// Bits of kvs_gemv()'s `flags`.
+pub type kvs_gemv_flag = u64;
+/// Add to `y`. Without this, `y` is not read.
+pub const KVS_GEMV_ACCUMULATE: kvs_gemv_flag = 1;
+
+/// A low-rank adapter (LoRA).
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_adapter {
+    /// `sizeof(kvs_adapter)`.
+    pub struct_size: u64,
+    /// `[rank, inputs]`, with a rank of 1 to KVS_MAX_RANK.
+    pub a: *const kvs_tensor,
+    /// `[outputs, rank]`.
+    pub b: *const kvs_tensor,
+    /// The update is scaled by `alpha / rank`. It has no default: give the rank for a scale of 1.
+    pub alpha: f64,
+}
+impl Default for kvs_adapter {
+    fn default() -> Self {
+        Self { struct_size: 32, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_adapter>() == 32);
+    assert!(offset_of!(kvs_adapter, struct_size) == 0);
+    assert!(offset_of!(kvs_adapter, a) == 8);
+    assert!(offset_of!(kvs_adapter, b) == 16);
+    assert!(offset_of!(kvs_adapter, alpha) == 24);
+};
+
+extern "C" {
+    /// Computes `y = A x` or `y += A x` for each row of `x`. Up to 16 rows share one reading of
+    /// `A`.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device that holds the tensors.
+    /// - `a`: `[outputs, inputs]`, with any row stride.
+    /// - `x`: `[inputs]` or `[rows, inputs]`.
+    /// - `flags`: kvs_gemv_flag bits.
+    /// - `y`: Output: `[outputs]` or `[rows, outputs]`, with as many axes as `x`.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_gemv(
+        context: *mut kvs_context,
+        a: *const kvs_tensor,
+        x: *const kvs_tensor,
+        flags: u64,
+        y: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter.
+    /// Adapters may differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in
+    /// any order.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device that holds the tensors.
+    /// - `adapters`: `count` pointers to descriptors. One that no row names may be null.
+    /// - `count`: 0 to 65,536.
+    /// - `ids`: `[rows]` int32 or int64: each row's index into `adapters`, or KVS_NO_ADAPTER to
+    ///   leave the row as it is. If `count` is 1, null gives every row that adapter.
+    /// - `x`: `[inputs]`, which is one row, or `[rows, inputs]`.
+    /// - `y`: Updated: `[outputs]` or `[rows, outputs]`, with as many axes as `x`.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for an id that names no adapter.
+    pub fn kvs_lora(
+        context: *mut kvs_context,
+        adapters: *const *const kvs_adapter,
+        count: i64,
+        ids: *const kvs_tensor,
+        x: *const kvs_tensor,
+        y: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Gives the attention over all the parts' keys. Give a sink to one part only. A part whose
+    /// log-sum-exp is minus infinity is skipped, whatever its output holds; if all are, the result
+    /// is 0 and minus infinity. The bits do not depend on the thread count.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device that holds the tensors.
+    /// - `outputs`: `[parts, rows, heads, dim]` floats. `parts` may be 0.
+    /// - `lses`: `[parts, rows, heads]` f32 natural logs, finite or minus infinity.
+    /// - `output`: Output: `[rows, heads, dim]` floats.
+    /// - `lse`: Output: `[rows, heads]` f32, or null.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_merge_states(
+        context: *mut kvs_context,
+        outputs: *const kvs_tensor,
+        lses: *const kvs_tensor,
+        output: *const kvs_tensor,
+        lse: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// A kernel and its limits. It never changes; runs at the same time need a workspace each.
+#[repr(C)]
+pub struct kvs_plan {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// What planning knows of a device.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_device_info {
+    /// `sizeof(kvs_device_info)`.
+    pub struct_size: u64,
+    /// A kvs_device_type.
+    pub r#type: i64,
+    /// An instruction set such as "avx2", or a GPU's such as "sm_90" or "gfx942".
+    pub architecture: *const c_char,
+    /// Threads, multiprocessors or compute units: 1 to 1,024.
+    pub processors: i64,
+    /// Shared memory that a GPU's block may take; by default, what its architecture has.
+    pub shared_bytes: i64,
+}
+impl Default for kvs_device_info {
+    fn default() -> Self {
+        Self { struct_size: 40, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_device_info>() == 40);
+    assert!(offset_of!(kvs_device_info, struct_size) == 0);
+    assert!(offset_of!(kvs_device_info, r#type) == 8);
+    assert!(offset_of!(kvs_device_info, architecture) == 16);
+    assert!(offset_of!(kvs_device_info, processors) == 24);
+    assert!(offset_of!(kvs_device_info, shared_bytes) == 32);
+};
+
+/// How well a device handles a format at a head size.
+pub type kvs_support = i32;
+/// Not at all.
+pub const KVS_UNSUPPORTED: kvs_support = 0;
+/// With a general kernel, which is slower.
+pub const KVS_SUPPORTED: kvs_support = 1;
+/// With a tuned kernel.
+pub const KVS_TUNED: kvs_support = 2;
+
+/// The calls that a plan is for.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_plan_shape {
+    /// `sizeof(kvs_plan_shape)`.
+    pub struct_size: u64,
+    /// The most sequences: 1 to 2^24.
+    pub max_batch: i64,
+    /// The most queries in a sequence; 1 by default.
+    pub max_queries: i64,
+    /// The most keys in a sequence: 1 to 2^31 - 1.
+    pub max_keys: i64,
+    /// A multiple of `kv_heads`.
+    pub q_heads: i64,
+    /// 1 to 1,024.
+    pub kv_heads: i64,
+    /// 1 to 1,024.
+    pub key_dim: i64,
+    /// Likewise; `key_dim` by default.
+    pub value_dim: i64,
+    /// The keys' type, such as "f16", or the format of sealed pages if there are any.
+    pub keys: *const c_char,
+    /// Likewise; as `keys` by default.
+    pub values: *const c_char,
+    /// If known, the calls' window, since it bounds the keys to split.
+    pub window: i64,
+    /// As in kvs_attend_options.
+    pub splits: i64,
+    /// KVS_ATTEND_DETERMINISTIC or KVS_ATTEND_NAIVE, for every run.
+    pub flags: u64,
+}
+impl Default for kvs_plan_shape {
+    fn default() -> Self {
+        Self { struct_size: 104, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_plan_shape>() == 104);
+    assert!(offset_of!(kvs_plan_shape, struct_size) == 0);
+    assert!(offset_of!(kvs_plan_shape, max_batch) == 8);
+    assert!(offset_of!(kvs_plan_shape, max_queries) == 16);
+    assert!(offset_of!(kvs_plan_shape, max_keys) == 24);
+    assert!(offset_of!(kvs_plan_shape, q_heads) == 32);
+    assert!(offset_of!(kvs_plan_shape, kv_heads) == 40);
+    assert!(offset_of!(kvs_plan_shape, key_dim) == 48);
+    assert!(offset_of!(kvs_plan_shape, value_dim) == 56);
+    assert!(offset_of!(kvs_plan_shape, keys) == 64);
+    assert!(offset_of!(kvs_plan_shape, values) == 72);
+    assert!(offset_of!(kvs_plan_shape, window) == 80);
+    assert!(offset_of!(kvs_plan_shape, splits) == 88);
+    assert!(offset_of!(kvs_plan_shape, flags) == 96);
+};
+
+/// What kvs_plan_get_info() reports.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_plan_info {
+    /// Set by the caller to `sizeof(kvs_plan_info)`.
+    pub struct_size: u64,
+    /// Such as "avx2 decode f16:f32 f16:f32". It lives with the plan.
+    pub kernel: *const c_char,
+    /// What a run needs.
+    pub workspace_bytes: i64,
+    /// As planned.
+    pub max_batch: i64,
+    /// As planned.
+    pub max_queries: i64,
+    /// As planned.
+    pub max_keys: i64,
+    /// The split-K count for a full batch at the longest lengths.
+    pub splits: i64,
+    /// No run splits further. It does not depend on `max_keys`, so one captured graph serves every
+    /// length.
+    pub max_splits: i64,
+    /// On a CPU, how many parts kvs_plan_begin() makes; otherwise 0.
+    pub parts: i64,
+    /// On an AMD GPU, the kernel's occupancy hint; otherwise 0.
+    pub waves_per_eu: i64,
+}
+impl Default for kvs_plan_info {
+    fn default() -> Self {
+        Self { struct_size: 80, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_plan_info>() == 80);
+    assert!(offset_of!(kvs_plan_info, struct_size) == 0);
+    assert!(offset_of!(kvs_plan_info, kernel) == 8);
+    assert!(offset_of!(kvs_plan_info, workspace_bytes) == 16);
+    assert!(offset_of!(kvs_plan_info, max_batch) == 24);
+    assert!(offset_of!(kvs_plan_info, max_queries) == 32);
+    assert!(offset_of!(kvs_plan_info, max_keys) == 40);
+    assert!(offset_of!(kvs_plan_info, splits) == 48);
+    assert!(offset_of!(kvs_plan_info, max_splits) == 56);
+    assert!(offset_of!(kvs_plan_info, parts) == 64);
+    assert!(offset_of!(kvs_plan_info, waves_per_eu) == 72);
+};
+
+extern "C" {
+    /// Describes a context's device. To plan for a host's own workers, change `processors`.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: A context.
+    /// - `info`: Read and written. Filled up to its `struct_size`. Its text is in static storage.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_context_get_device_info(
+        context: *const kvs_context,
+        info: *mut kvs_device_info,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Says whether a device attends over a format at a head size.
+    ///
+    /// Parameters:
+    ///
+    /// - `device`: A description.
+    /// - `format`: A format (see codec.h).
+    /// - `head_dim`: A positive head size.
+    /// - `support`: Written. Receives a kvs_support.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_UNIMPLEMENTED for an unknown architecture.
+    pub fn kvs_device_supports(
+        device: *const kvs_device_info,
+        format: *const c_char,
+        head_dim: i64,
+        support: *mut i32,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Makes a plan.
+    ///
+    /// Parameters:
+    ///
+    /// - `device`: A description.
+    /// - `shape`: The calls that it is for.
+    /// - `plan`: Written. Receives the handle; free it with kvs_plan_destroy().
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_UNIMPLEMENTED for an unknown architecture.
+    pub fn kvs_plan_create(
+        device: *const kvs_device_info,
+        shape: *const kvs_plan_shape,
+        plan: *mut *mut kvs_plan,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Frees a plan.
+    ///
+    /// Parameters:
+    ///
+    /// - `plan`: A plan, or null.
+    pub fn kvs_plan_destroy(plan: *mut kvs_plan);
+}
+
+extern "C" {
+    /// Describes a plan.
+    ///
+    /// Parameters:
+    ///
+    /// - `plan`: A plan.
+    /// - `info`: Read and written. Filled up to its `struct_size`.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_plan_get_info(plan: *const kvs_plan, info: *mut kvs_plan_info) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// kvs_attention() within a plan's limits. Once the context's threads have started, a run that
+    /// succeeds allocates nothing.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: A context of the planned type and architecture.
+    /// - `plan`: A plan.
+    /// - `queries`: As for kvs_attention().
+    /// - `offsets`: As for kvs_attention().
+    /// - `keys`: As for kvs_attention().
+    /// - `options`: Options, or null. `splits` and the plan's two flags are 0 or as planned.
+    /// - `workspace`: At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
+    /// - `output`: As for kvs_attention().
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or an error of kvs_attention(); KVS_INVALID_ARGUMENT also for a call outside
+    /// the plan or a short workspace.
+    pub fn kvs_plan_run(
+        context: *mut kvs_context,
+        plan: *const kvs_plan,
+        queries: *const kvs_tensor,
+        offsets: *const kvs_tensor,
+        keys: *const kvs_keys,
+        options: *const kvs_attend_options,
+        workspace: *const kvs_tensor,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Checks a run on a CPU and records it in the workspace, for kvs_plan_run_part() to carry out.
+    /// The tensors' data, any page format and the workspace must stay as they are until all parts
+    /// return.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: As for kvs_plan_run(). With one thread, it never starts another.
+    /// - `plan`: A plan.
+    /// - `queries`: As for kvs_attention().
+    /// - `offsets`: As for kvs_attention().
+    /// - `keys`: As for kvs_attention().
+    /// - `options`: As for kvs_plan_run().
+    /// - `workspace`: As for kvs_plan_run().
+    /// - `output`: As for kvs_attention().
+    ///
+    /// Returns: Null, or an error of kvs_plan_run().
+    pub fn kvs_plan_begin(
+        context: *mut kvs_context,
+        plan: *const kvs_plan,
+        queries: *const kvs_tensor,
+        offsets: *const kvs_tensor,
+        keys: *const kvs_keys,
+        options: *const kvs_attend_options,
+        workspace: *const kvs_tensor,
+        output: *const kvs_tensor,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Runs one part on the calling thread. Parts run in any order or at once, and never wait for
+    /// each other; an early one takes over work from a late one. The output is whole when all have
+    /// returned.
+    ///
+    /// Parameters:
+    ///
+    /// - `plan`: The plan that began the run.
+    /// - `workspace`: The workspace that holds it.
+    /// - `part`: 0 to kvs_plan_info::parts - 1.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if the workspace holds no
+    /// run of this plan, or that part has been run.
+    pub fn kvs_plan_run_part(
+        plan: *const kvs_plan,
+        workspace: *const kvs_tensor,
+        part: i64,
+    ) -> *mut kvs_error;
+}
+
+/// What stands behind a run of placeholder tokens, such as an image.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_content {
+    /// The run's first position.
+    pub first: i64,
+    /// Its length, at least 1. It may reach past the prompt's end.
+    pub count: i64,
+    /// Such as SHA-256. Pad a shorter one with zeros.
+    pub hash: [u8; 32],
+}
+impl Default for kvs_content {
+    fn default() -> Self {
+        unsafe { zeroed() }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_content>() == 48);
+    assert!(offset_of!(kvs_content, first) == 0);
+    assert!(offset_of!(kvs_content, count) == 8);
+    assert!(offset_of!(kvs_content, hash) == 16);
+};
+
+/// What some keys and values were computed from. It is all in host memory. Prompts share pages only
+/// if `model`, `adapter` and `salt` are each equal, and only as far as their ids and contents are.
+/// These are compared whole, not by a hash.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_prompt {
+    /// `sizeof(kvs_prompt)`.
+    pub struct_size: u64,
+    /// `token_count` ids.
+    pub token_ids: *const i32,
+    /// 0 to 2^31 - 1.
+    pub token_count: i64,
+    /// Names the weights, in at most 65,536 bytes; "" by default.
+    pub model: *const c_char,
+    /// Likewise for any adapter. Name its weights, not its slot.
+    pub adapter: *const c_char,
+    /// Likewise, to keep tenants apart.
+    pub salt: *const c_char,
+    /// `content_count` runs, in order and not overlapping.
+    pub contents: *const kvs_content,
+    /// See `contents`.
+    pub content_count: i64,
+}
+impl Default for kvs_prompt {
+    fn default() -> Self {
+        Self { struct_size: 64, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_prompt>() == 64);
+    assert!(offset_of!(kvs_prompt, struct_size) == 0);
+    assert!(offset_of!(kvs_prompt, token_ids) == 8);
+    assert!(offset_of!(kvs_prompt, token_count) == 16);
+    assert!(offset_of!(kvs_prompt, model) == 24);
+    assert!(offset_of!(kvs_prompt, adapter) == 32);
+    assert!(offset_of!(kvs_prompt, salt) == 40);
+    assert!(offset_of!(kvs_prompt, contents) == 48);
+    assert!(offset_of!(kvs_prompt, content_count) == 56);
+};
+
+/// What kvs_prefix_get_usage() reports. The last four count from the cache's making.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_prefix_usage {
+    /// Set by the caller to `sizeof(kvs_prefix_usage)`.
+    pub struct_size: u64,
+    /// Stored prefixes.
+    pub prefixes: i64,
+    /// In the pages that they hold, each counted once.
+    pub bytes_stored: i64,
+    /// In those that no sequence holds. Add it to `bytes_free`.
+    pub bytes_evictable: i64,
+    /// Calls of kvs_prefix_find() that made a sequence.
+    pub lookups: i64,
+    /// The lengths of their prompts.
+    pub tokens_asked: i64,
+    /// The lengths of their hits.
+    pub tokens_found: i64,
+    /// Freed for want of room, or by kvs_prefix_evict().
+    pub bytes_evicted: i64,
+}
+impl Default for kvs_prefix_usage {
+    fn default() -> Self {
+        Self { struct_size: 64, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_prefix_usage>() == 64);
+    assert!(offset_of!(kvs_prefix_usage, struct_size) == 0);
+    assert!(offset_of!(kvs_prefix_usage, prefixes) == 8);
+    assert!(offset_of!(kvs_prefix_usage, bytes_stored) == 16);
+    assert!(offset_of!(kvs_prefix_usage, bytes_evictable) == 24);
+    assert!(offset_of!(kvs_prefix_usage, lookups) == 32);
+    assert!(offset_of!(kvs_prefix_usage, tokens_asked) == 40);
+    assert!(offset_of!(kvs_prefix_usage, tokens_found) == 48);
+    assert!(offset_of!(kvs_prefix_usage, bytes_evicted) == 56);
+};
+
+extern "C" {
+    /// Stores a sequence's first `token_count` tokens. It copies no page, and the sequence goes on
+    /// as before. Where the store already has pages for those tokens, it keeps its own.
+    ///
+    /// A layer with a window or a compressor can resume only near its end, so publish at each
+    /// length that later requests will share, such as the end of a system prompt.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: A sequence. It keeps its reservation.
+    /// - `prompt`: Its tokens, or the first of them. Every layer must have reached that length.
+    /// - `length`: Written. If not null, receives the length of the hit that this prompt now gives.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, or an error of kvs_sequence_fork().
+    pub fn kvs_prefix_publish(
+        sequence: *mut kvs_sequence,
+        prompt: *const kvs_prompt,
+        length: *mut i64,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Finds the longest stored prefix of a prompt from which every layer can resume. A hit ends at
+    /// a multiple of KVS_PAGE_TOKENS or where a published prompt ended. The time that it takes
+    /// depends on the prompt and not on the store.
+    ///
+    /// Parameters:
+    ///
+    /// - `cache`: A cache.
+    /// - `prompt`: A request. To have a token left to compute logits from, leave out its last.
+    /// - `length`: Written. Receives the hit's length; 0 for none.
+    /// - `sequence`: Written. Receives a sequence of that length, which shares the stored pages;
+    ///   free it with kvs_sequence_destroy(). Or null, to ask without counting as a use.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_prefix_find(
+        cache: *mut kvs_cache,
+        prompt: *const kvs_prompt,
+        length: *mut i64,
+        sequence: *mut *mut kvs_sequence,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Evicts the least recently used pages that no sequence holds.
+    ///
+    /// Parameters:
+    ///
+    /// - `cache`: A cache.
+    /// - `bytes`: How much to free; it stops sooner if nothing is left.
+    /// - `freed`: Written. If not null, receives how much it freed.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_prefix_evict(cache: *mut kvs_cache, bytes: i64, freed: *mut i64) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Forgets every prefix, as after a change of weights. Sequences keep their pages.
+    ///
+    /// Parameters:
+    ///
+    /// - `cache`: A cache.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_prefix_clear(cache: *mut kvs_cache) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Reports what the store holds and how it has served.
+    ///
+    /// Parameters:
+    ///
+    /// - `cache`: A cache.
+    /// - `usage`: Read and written. Filled up to its `struct_size`.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_prefix_get_usage(
+        cache: *const kvs_cache,
+        usage: *mut kvs_prefix_usage,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Finds the k largest scores of each row, largest first. Ties go to the lower index, and the
+    /// two zeros tie. NaN is never chosen; minus infinity can be. Places that a row cannot fill get
+    /// index -1 and value minus infinity. k is the width of `indices`, and may be 0 or exceed a
+    /// row's length.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device.
+    /// - `scores`: `[rows, columns]` floats, with fewer than 2^31 columns.
+    /// - `lengths`: `[rows]` int32 or int64, each 0 to `columns`: how much of each row counts. Or
+    ///   null.
+    /// - `indices`: Output: `[rows, k]` int32 or int64.
+    /// - `values`: Output: `[rows, k]` f32, or null.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_top_k(
+        context: *mut kvs_context,
+        scores: *const kvs_tensor,
+        lengths: *const kvs_tensor,
+        indices: *const kvs_tensor,
+        values: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
