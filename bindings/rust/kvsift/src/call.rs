@@ -1,0 +1,132 @@
+//! Turns arguments into what C takes.
+
+use std::cell::{Cell, RefCell, UnsafeCell};
+use std::ffi::{c_char, c_void, CStr};
+use std::mem::{align_of, size_of, MaybeUninit};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr;
+
+use crate::tensor::Argument;
+use crate::{sys, Error, Result};
+
+/// The default stream. A call has finished with its borrows when it returns.
+pub(crate) const STREAM: *mut c_void = ptr::null_mut();
+
+const INLINE_WORDS: usize = 256;
+
+/// Holds the descriptors of one call, on the stack unless they are many. The pointers that it
+/// returns are valid until it is moved or dropped.
+pub(crate) struct Call {
+    inline: UnsafeCell<MaybeUninit<[u64; INLINE_WORDS]>>,
+    used: Cell<usize>,
+    spilled: RefCell<Vec<Vec<u64>>>,
+}
+
+impl Call {
+    #[inline]
+    pub fn new() -> Self {
+        let inline = UnsafeCell::new(MaybeUninit::uninit());
+        Self { inline, used: Cell::new(0), spilled: RefCell::default() }
+    }
+
+    #[inline]
+    fn room<T>(&self, count: usize) -> *mut T {
+        assert!(align_of::<T>() <= align_of::<u64>());
+        let words = count.saturating_mul(size_of::<T>()).div_ceil(size_of::<u64>());
+        let used = self.used.get();
+        if words <= INLINE_WORDS - used {
+            self.used.set(used + words);
+            return self.inline.get().cast::<u64>().wrapping_add(used).cast();
+        }
+        let mut block = Vec::<u64>::with_capacity(words);
+        let start = block.as_mut_ptr();
+        self.spilled.borrow_mut().push(block);
+        start.cast()
+    }
+
+    #[inline]
+    pub fn put<T: Copy>(&self, value: T) -> *const T {
+        let place = self.room::<T>(1);
+        // SAFETY: the room is new, aligned and large enough.
+        unsafe { place.write(value) };
+        place
+    }
+
+    pub fn list<T, U: Copy>(&self, items: &[T], convert: impl Fn(&T) -> U) -> *const U {
+        let start = self.room::<U>(items.len());
+        for (index, item) in items.iter().enumerate() {
+            // SAFETY: the room is new, aligned and large enough.
+            unsafe { start.add(index).write(convert(item)) };
+        }
+        start
+    }
+
+    /// A list of which C will read `count` numbers, or null.
+    pub fn counts(&self, name: &str, given: Option<&[usize]>, count: usize) -> Result<*const i64> {
+        match given {
+            None => Ok(ptr::null()),
+            Some(given) if given.len() == count => Ok(self.list(given, |&number| int(number))),
+            Some(given) => Err(Error::invalid(format!(
+                "{name} has {} elements; it must have {count}",
+                given.len()
+            ))),
+        }
+    }
+
+    fn terminated(&self, name: &str, bytes: &[u8]) -> Result<*const c_char> {
+        if bytes.contains(&0) {
+            return Err(Error::invalid(format!("{name} has a NUL byte in it")));
+        }
+        let start = self.room::<u8>(bytes.len() + 1);
+        // SAFETY: the room is new and large enough.
+        unsafe {
+            start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            start.add(bytes.len()).write(0);
+        }
+        Ok(start.cast())
+    }
+
+    pub fn text<'t>(&self, name: &str, text: impl Into<Option<&'t str>>) -> Result<*const c_char> {
+        text.into().map_or(Ok(ptr::null()), |text| self.terminated(name, text.as_bytes()))
+    }
+
+    pub fn path(&self, path: &Path) -> Result<*const c_char> {
+        self.terminated("path", path.as_os_str().as_bytes())
+    }
+
+    #[inline]
+    pub fn tensor(&self, tensor: &impl Argument) -> *const sys::kvs_tensor {
+        let Some(layout) = tensor.layout() else { return ptr::null() };
+        self.put(sys::kvs_tensor {
+            data: layout.data,
+            device: sys::kvs_device { r#type: layout.device.kind as i32, id: layout.device.id },
+            ndim: layout.axes as i32,
+            dtype: layout.dtype.raw(),
+            shape: self.put(layout.shape).cast(),
+            strides: layout.strides.map_or(ptr::null(), |strides| self.put(strides).cast()),
+            byte_offset: 0,
+        })
+    }
+}
+
+/// Saturates, so that C refuses a huge size and does not see a negative one.
+#[inline]
+pub(crate) fn int(size: usize) -> i64 {
+    i64::try_from(size).unwrap_or(i64::MAX)
+}
+
+/// For an option in which C takes 0 for the default and `KVS_NONE` for zero.
+pub(crate) fn int_or_default(size: Option<usize>) -> i64 {
+    size.map_or(0, |size| if size == 0 { sys::KVS_NONE } else { int(size) })
+}
+
+#[inline]
+pub(crate) fn flag(is_set: bool, bit: u64) -> u64 {
+    u64::from(is_set) * bit
+}
+
+/// Copies a C string, which must not be null.
+pub(crate) unsafe fn read_text(text: *const c_char) -> String {
+    CStr::from_ptr(text).to_string_lossy().into_owned()
+}

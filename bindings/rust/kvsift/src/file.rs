@@ -1,0 +1,170 @@
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::path::Path;
+
+use crate::call::{int, read_text, Call, STREAM};
+use crate::error::check;
+use crate::handle::{raw_access, Handle};
+use crate::progress::with_progress;
+use crate::{sys, Cache, Context, Index, Progress, Result, Sequence};
+
+/// What a file holds.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum FileKind {
+    /// Every layer of a sequence.
+    Sequence,
+    /// An index over a set of keys, with any values.
+    Index,
+    /// A kind of a later release.
+    Other(i32),
+}
+
+/// What [`File::info`] reports. The text may hold control characters.
+#[derive(Clone, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct FileInfo {
+    /// What it holds.
+    pub kind: FileKind,
+    /// Of the format.
+    pub version: u32,
+    /// The whole file's.
+    pub bytes: usize,
+    /// What loading takes from a cache's budget.
+    pub page_bytes: usize,
+    /// The longest layer's length.
+    pub tokens: usize,
+    /// As saved.
+    pub model: String,
+    /// As saved.
+    pub adapter: String,
+    /// As saved.
+    pub metadata: BTreeMap<String, String>,
+    /// How many token ids were saved.
+    pub token_count: usize,
+    /// A JSON array of each layer's shape, formats and length.
+    pub layers: String,
+    /// The type of a sequence's unsealed pages; empty for an index.
+    pub recent_format: String,
+    /// Chose the rotation.
+    pub seed: u64,
+}
+
+/// Options of the calls that load.
+#[derive(Default)]
+pub struct LoadOptions<'a> {
+    /// Must equal the file's.
+    pub model: &'a str,
+    /// Must equal the file's.
+    pub adapter: &'a str,
+    /// Hears how far the call has come.
+    pub progress: Option<Progress<'a>>,
+}
+
+impl LoadOptions<'_> {
+    fn with_raw<T>(self, load: impl FnOnce(&sys::kvs_load_options) -> Result<T>) -> Result<T> {
+        let call = Call::new();
+        let model = call.text("model", self.model)?;
+        let adapter = call.text("adapter", self.adapter)?;
+        with_progress(self.progress, |progress, progress_data| {
+            let defaults = sys::kvs_load_options::default();
+            load(&sys::kvs_load_options { model, adapter, progress, progress_data, ..defaults })
+        })
+    }
+}
+
+/// A saved sequence or index, open for reading. One in memory borrows its bytes.
+#[derive(Debug)]
+pub struct File<'a>(Handle<sys::kvs_file>, PhantomData<&'a [u8]>);
+raw_access!(File<'_>, kvs_file);
+
+impl File<'static> {
+    /// Opens a file, and checks its header and its size. It reads no page.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let call = Call::new();
+        let path = call.path(path.as_ref())?;
+        // SAFETY: the path outlives the call.
+        unsafe { Handle::create(&None, sys::kvs_file_destroy, |made| sys::kvs_file_open(path, made)) }
+            .map(|handle| Self(handle, PhantomData))
+    }
+}
+
+impl<'a> File<'a> {
+    /// Opens a file that is in memory, without a copy.
+    pub fn from_bytes(bytes: &'a [u8]) -> Result<Self> {
+        // SAFETY: the file borrows the bytes, and destroying it does not read them.
+        unsafe {
+            Handle::create(&None, sys::kvs_file_destroy, |made| {
+                sys::kvs_file_open_memory(bytes.as_ptr().cast(), int(bytes.len()), made)
+            })
+        }
+        .map(|handle| Self(handle, PhantomData))
+    }
+
+    /// Describes the file.
+    pub fn info(&self) -> Result<FileInfo> {
+        // SAFETY: the function fills the struct, whose pointers live as long as the file.
+        unsafe {
+            let raw = self.0.ask(sys::kvs_file_get_info)?;
+            let metadata = (0..raw.metadata_count as usize).map(|item| *raw.metadata.add(item));
+            Ok(FileInfo {
+                kind: match raw.kind {
+                    sys::KVS_FILE_SEQUENCE => FileKind::Sequence,
+                    sys::KVS_FILE_INDEX => FileKind::Index,
+                    other => FileKind::Other(other),
+                },
+                version: raw.version as u32,
+                bytes: raw.bytes as usize,
+                page_bytes: raw.page_bytes as usize,
+                tokens: raw.tokens as usize,
+                model: read_text(raw.model),
+                adapter: read_text(raw.adapter),
+                metadata: metadata.map(|item| (read_text(item.key), read_text(item.value))).collect(),
+                token_count: raw.token_count as usize,
+                layers: read_text(raw.layers),
+                recent_format: read_text(raw.recent_format),
+                seed: raw.seed,
+            })
+        }
+    }
+
+    /// Reads the token ids that were saved.
+    pub fn token_ids(&self) -> Result<Vec<i32>> {
+        let mut ids = vec![0; self.info()?.token_count];
+        // SAFETY: the vector has the capacity given.
+        unsafe { check(sys::kvs_file_read_token_ids(self.as_ptr(), ids.as_mut_ptr(), int(ids.len()))) }?;
+        Ok(ids)
+    }
+
+    /// Checks every checksum and every page's contents, as loading does, in little memory.
+    pub fn verify(&self, progress: Option<Progress<'_>>) -> Result<()> {
+        // SAFETY: the function and its data outlive the call.
+        with_progress(progress, |progress, data| unsafe {
+            check(sys::kvs_file_verify(self.as_ptr(), progress, data))
+        })
+    }
+}
+
+impl Cache {
+    /// Makes a sequence from a file that was saved from a cache with the same layers and seed.
+    pub fn load(&self, file: &File<'_>, options: LoadOptions<'_>) -> Result<Sequence> {
+        // SAFETY: the arguments outlive the call, and the result does not need the file.
+        options.with_raw(|options| unsafe {
+            Sequence::create(&self.0.host, |made| {
+                sys::kvs_sequence_load(self.as_ptr(), file.as_ptr(), options, STREAM, made)
+            })
+        })
+    }
+}
+
+impl Index<'static> {
+    /// Makes an index with a file's codes, codebook and rotation.
+    pub fn load(context: &Context, file: &File<'_>, options: LoadOptions<'_>) -> Result<Self> {
+        // SAFETY: the arguments outlive the call, and the result does not need the file.
+        options.with_raw(|options| unsafe {
+            Self::create(&context.0.host, |made| {
+                sys::kvs_index_load(context.as_ptr(), file.as_ptr(), options, STREAM, made)
+            })
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Attention over paged, compressed KV caches.
+//!
+//! Make a [`Context`], then a [`Cache`], then a [`Sequence`] for each request, and call
+//! [`Sequence::attend`] or [`Batch::attend`] for each layer of each step. Engines that own their
+//! pages call [`Context::attention`] or run a [`Plan`].
+//!
+//! - A [`Tensor`] borrows a slice, and is checked against it. Calls write to a [`TensorMut`].
+//! - "Floats" means `f32`, [`F16`] or [`Bf16`], and "integers" means `i32` or `i64`.
+//! - In options, zero and `None` mean the default.
+//! - Every handle is `Send` and `Sync`, and keeps working when its parents are dropped. Changing a
+//!   sequence takes `&mut`.
+//! - A call that fails changes no cache.
+//!
+//! The C function that a method names has the full rules, in the documentation of [`sys`].
+#![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
+
+mod attend_options;
+mod attention;
+mod batch;
+mod cache;
+mod call;
+mod codec;
+mod context;
+mod element;
+mod entries;
+mod error;
+mod file;
+mod handle;
+mod index;
+mod indexer;
+mod keys;
+mod latent;
+mod layer;
+mod linear;
+mod merge;
+mod pages;
+mod parallel_for;
+mod plan;
+mod prefix;
+mod progress;
+mod save;
+mod sequence;
+mod sparse;
+mod tensor;
+mod top_k;
+
+pub use kvsift_sys as sys;
+
+pub use attend_options::AttendOptions;
+pub use attention::Step;
+pub use batch::Batch;
+pub use cache::{Cache, CacheOptions, CacheUsage, PAGE_TOKENS};
+pub use codec::{Codec, CodecInfo, CodecOptions, ScaleRule};
+pub use context::{instruction_sets, version, Context, ContextOptions};
+pub use element::{Bf16, DType, Element, Fp8, F16};
+pub use entries::{CompressorRows, EntryPages, OpenWindows, Transform};
+pub use error::{Code, Error, Result};
+pub use file::{File, FileInfo, FileKind, LoadOptions};
+pub use index::{Index, IndexInfo, IndexOptions, Query, Scoring};
+pub use indexer::IndexerRows;
+pub use keys::{Keys, QueryRows};
+pub use latent::{LatentKeys, LatentLayers, LatentOptions};
+pub use layer::{Layer, LayerInfo};
+pub use linear::{Adapter, MAX_RANK, NO_ADAPTER};
+pub use pages::{PageFormat, PageFormatOptions, SEALED_PAGE};
+pub use parallel_for::ParallelFor;
+pub use plan::{DeviceInfo, Plan, PlanInfo, PlanShape, Run, Support};
+pub use prefix::{Content, PrefixUsage, Prompt};
+pub use progress::Progress;
+pub use save::SaveOptions;
+pub use sequence::Sequence;
+pub use sparse::{Budget, SparseOptions, SparseRule, LEAST_SHARE_TOKENS, WALK_TOKENS};
+pub use tensor::{Device, DeviceType, Tensor, TensorMut};

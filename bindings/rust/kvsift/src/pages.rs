@@ -1,0 +1,96 @@
+use crate::call::{int, Call, STREAM};
+use crate::error::check;
+use crate::handle::{raw_access, Handle};
+use crate::{sys, Context, Layer, LayerInfo, Result, Tensor, TensorMut};
+
+/// In a page table, `SEALED_PAGE + i` stands for page i of the sealed pool.
+pub const SEALED_PAGE: i32 = sys::KVS_SEALED_PAGE as i32;
+
+/// Options of [`PageFormat::new`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PageFormatOptions<'a> {
+    /// The type of page means: "f16", the default, or "bf16".
+    pub recent_format: Option<&'a str>,
+    /// Chooses the rotation.
+    pub seed: u64,
+}
+
+/// How one layer's pages are sealed and indexed, for an engine that owns its pages.
+#[derive(Debug)]
+pub struct PageFormat(Handle<sys::kvs_page_format>);
+raw_access!(PageFormat, kvs_page_format);
+
+impl PageFormat {
+    /// Makes the format of a layer that is compressed or has an index, and has no window.
+    pub fn new(context: &Context, layer: Layer<'_>, options: PageFormatOptions<'_>) -> Result<Self> {
+        let call = Call::new();
+        let layer = layer.raw(&call)?;
+        let raw = sys::kvs_page_format_options {
+            recent_format: call.text("recent_format", options.recent_format)?,
+            seed: options.seed,
+            ..Default::default()
+        };
+        // SAFETY: the arguments outlive the call.
+        unsafe {
+            Handle::create(&context.0.host, sys::kvs_page_format_destroy, |made| {
+                sys::kvs_page_format_create(context.as_ptr(), layer, &raw, made)
+            })
+        }
+        .map(Self)
+    }
+
+    /// Describes the format. `sealed_page_bytes` is the size of a page.
+    pub fn info(&self) -> Result<LayerInfo> {
+        // SAFETY: the function fills the struct, and the handle is live.
+        unsafe { Ok(LayerInfo::from_raw(self.0.ask(sys::kvs_page_format_get_info)?)) }
+    }
+
+    /// Seals page `sources[i]` of `[pages, 64, kv_heads, dim]` floats as page `targets[i]` of
+    /// `sealed`, which is `[sealed_pages, sealed_page_bytes]` bytes aligned to 16.
+    pub fn seal(
+        &self,
+        keys: Tensor<'_>,
+        values: Option<Tensor<'_>>,
+        sources: &[usize],
+        targets: &[usize],
+        sealed: TensorMut<'_>,
+    ) -> Result<()> {
+        let call = Call::new();
+        // SAFETY: the lists have the length given, and the view written is exclusive.
+        unsafe {
+            check(sys::kvs_pages_seal(
+                self.as_ptr(),
+                call.tensor(&keys),
+                call.tensor(&values),
+                call.list(sources, |&page| int(page)),
+                call.counts("targets", Some(targets), sources.len())?,
+                int(sources.len()),
+                call.tensor(&sealed),
+                STREAM,
+            ))
+        }
+    }
+
+    /// Decodes pages of `sealed` to `[sources.len() * 64, kv_heads, dim]` floats.
+    pub fn read(
+        &self,
+        sealed: Tensor<'_>,
+        sources: &[usize],
+        keys: Option<TensorMut<'_>>,
+        values: Option<TensorMut<'_>>,
+    ) -> Result<()> {
+        let call = Call::new();
+        // SAFETY: the list has the length given, and the views written are exclusive.
+        unsafe {
+            check(sys::kvs_pages_read(
+                self.as_ptr(),
+                call.tensor(&sealed),
+                call.list(sources, |&page| int(page)),
+                int(sources.len()),
+                call.tensor(&keys),
+                call.tensor(&values),
+                STREAM,
+            ))
+        }
+    }
+}
