@@ -12,10 +12,7 @@ double Tolerance(const AttentionCase& spec) {
   if (std::string_view(spec.recent_format) == "bf16") {
     tolerance = std::max(tolerance, KernelTolerance("bf16"));
   }
-  // A 16-bit output adds its own rounding: half a unit in the last place.
-  if (spec.output_type == Type::kF16) tolerance += 0x1p-11;
-  if (spec.output_type == Type::kBf16) tolerance += 0x1p-8;
-  return tolerance;
+  return tolerance + RoundingError(spec.output_type);
 }
 
 // The sequences and inputs of a case.

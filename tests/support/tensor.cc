@@ -1,6 +1,7 @@
 #include "support/tensor.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -14,23 +15,16 @@ constexpr uint8_t kGuardByte = 0xFF;
 constexpr int64_t kMarginElements = 33;
 constexpr int64_t kGapElements = 3;
 
-kvs_dtype DtypeOf(Type type) {
-  if (type == Type::kF32) return {KVS_TYPE_FLOAT, 32, 1};
-  if (type == Type::kF16) return {KVS_TYPE_FLOAT, 16, 1};
-  if (type == Type::kBf16) return {KVS_TYPE_BFLOAT, 16, 1};
-  if (type == Type::kBool) return {KVS_TYPE_BOOL, 8, 1};
-  if (type == Type::kInt32) return {KVS_TYPE_INT, 32, 1};
-  if (type == Type::kInt64) return {KVS_TYPE_INT, 64, 1};
-  return {KVS_TYPE_UINT, 8, 1};
-}
-
 int64_t SizeOf(Type type) { return DtypeOf(type).bits / 8; }
 
-const FloatFormat& ShortFormat(Type type) { return type == Type::kF16 ? kHalf : kBfloat; }
+const FloatFormat& ShortFormat(Type type) {
+ if (type == Type::kFp8) return kFp8;
+ return type == Type::kF16 ? kHalf : kBfloat; }
 
-bool IsShortFloat(Type type) { return type == Type::kF16 || type == Type::kBf16; }
+bool IsShortFloat(Type type) { return type == Type::kF16 || type == Type::kBf16 || type == Type::kFp8; }
 
 int64_t ToBits(Type type, float value) {
+  if (type == Type::kF32) return std::bit_cast<uint32_t>(value);
   if (!IsShortFloat(type)) return static_cast<int64_t>(value);
   const FloatFormat& format = ShortFormat(type);
   if (!std::isinf(value)) return format.Encode(value);
@@ -38,29 +32,24 @@ int64_t ToBits(Type type, float value) {
 }
 
 float FromBits(Type type, int64_t bits) {
+  if (type == Type::kF32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
   if (IsShortFloat(type)) return ShortFormat(type).Decode(static_cast<uint32_t>(bits));
   return static_cast<float>(type == Type::kInt32 ? static_cast<int32_t>(bits) : bits);
 }
 
-void StoreVector(Type type, const float* values, int64_t count, uint8_t* target) {
-  if (type == Type::kF32) {
-    std::memcpy(target, values, count * sizeof(float));
-    return;
-  }
+void StoreVector(Type type, const float* values, int64_t count, uint8_t* target, int64_t step) {
+  const int64_t size = SizeOf(type);
   for (int64_t i = 0; i < count; ++i) {
     const int64_t bits = ToBits(type, values[i]);
-    std::memcpy(target + i * SizeOf(type), &bits, SizeOf(type));
+    std::memcpy(target + i * step, &bits, size);
   }
 }
 
-void LoadVector(Type type, const uint8_t* source, int64_t count, float* values) {
-  if (type == Type::kF32) {
-    std::memcpy(values, source, count * sizeof(float));
-    return;
-  }
+void LoadVector(Type type, const uint8_t* source, int64_t step, int64_t count, float* values) {
+  const int64_t size = SizeOf(type);
   for (int64_t i = 0; i < count; ++i) {
     int64_t bits = 0;
-    std::memcpy(&bits, source + i * SizeOf(type), SizeOf(type));
+    std::memcpy(&bits, source + i * step, size);
     values[i] = FromBits(type, bits);
   }
 }
@@ -76,7 +65,8 @@ Tensor::Tensor(Shape shape, Type type, Layout layout)
   const bool guarded = layout != Layout::kCompact;
   std::vector<size_t> inner_to_outer(shape_.size());
   std::iota(inner_to_outer.rbegin(), inner_to_outer.rend(), 0);
-  if (layout == Layout::kHeadMajor && shape_.size() == 3) inner_to_outer = {2, 0, 1};
+  if (layout == Layout::kHeadMajor && shape_.size() >= 3) std::swap(inner_to_outer[1], inner_to_outer[2]);
+  if (layout == Layout::kTransposed) std::ranges::reverse(inner_to_outer);
   int64_t extent = 1;
   for (const size_t axis : inner_to_outer) {
     strides_[axis] = extent;
@@ -100,10 +90,19 @@ Tensor::Tensor(Shape shape, Type type, Layout layout)
 Tensor::Tensor(const Array& array, Type type, Layout layout) : Tensor(array.shape, type, layout) {
   const float* values = array.data.data();
   for (const int64_t offset : VectorOffsets()) {
-    StoreVector(type_, values, shape_.back(), &bytes_[offset]);
+    StoreVector(type_, values, shape_.back(), &bytes_[offset], ChannelBytes());
     values += shape_.back();
   }
 }
+
+Tensor::Tensor(Shape shape, const std::vector<int64_t>& integers, Type type)
+    : Tensor(std::move(shape), type) {
+  for (size_t i = 0; i < integers.size(); ++i) {
+    std::memcpy(&bytes_.at(i * SizeOf(type)), &integers[i], SizeOf(type));
+  }
+}
+
+int64_t Tensor::ChannelBytes() const { return strides_.back() * SizeOf(type_); }
 
 std::vector<int64_t> Tensor::VectorOffsets() const {
   if (shape_.back() == 0) return {};
@@ -124,7 +123,7 @@ Array Tensor::Read() const {
   Array array(shape_);
   float* values = array.data.data();
   for (const int64_t offset : VectorOffsets()) {
-    LoadVector(type_, &bytes_[offset], shape_.back(), values);
+    LoadVector(type_, &bytes_[offset], ChannelBytes(), shape_.back(), values);
     values += shape_.back();
   }
   return array;
@@ -133,12 +132,29 @@ Array Tensor::Read() const {
 bool Tensor::GuardsIntact() const {
   std::vector<uint8_t> blanked = bytes_;
   for (const int64_t offset : VectorOffsets()) {
-    std::fill_n(&blanked[offset], shape_.back() * SizeOf(type_), kGuardByte);
+    for (int64_t i = 0; i < shape_.back(); ++i) {
+      std::fill_n(&blanked[offset + i * ChannelBytes()], SizeOf(type_), kGuardByte);
+    }
   }
   return AllGuardBytes(blanked);
 }
 
 bool Tensor::Unwritten() const { return AllGuardBytes(bytes_); }
+
+kvs_dtype DtypeOf(Type type) {
+  if (type == Type::kF32) return {KVS_TYPE_FLOAT, 32, 1};
+  if (type == Type::kF16) return {KVS_TYPE_FLOAT, 16, 1};
+  if (type == Type::kBf16) return {KVS_TYPE_BFLOAT, 16, 1};
+  if (type == Type::kFp8) return {KVS_TYPE_FLOAT8_E4M3FN, 8, 1};
+  if (type == Type::kBool) return {KVS_TYPE_BOOL, 8, 1};
+  if (type == Type::kInt32) return {KVS_TYPE_INT, 32, 1};
+  if (type == Type::kInt64) return {KVS_TYPE_INT, 64, 1};
+  return {KVS_TYPE_UINT, 8, 1};
+}
+
+double RoundingError(Type type) {
+  return IsShortFloat(type) ? std::ldexp(0.5, -ShortFormat(type).mantissa_bits) : 0;
+}
 
 Array RoundedTo(Type type, const Array& array) {
   return type == Type::kF32 ? array : array.Rounded(ShortFormat(type));

@@ -11,17 +11,20 @@
 namespace kvsift::test {
 
 // Integers are stated as floats, which is exact up to 2^24.
-enum class Type { kF32, kF16, kBf16, kBytes, kBool, kInt32, kInt64 };
+enum class Type { kF32, kF16, kBf16, kFp8, kBytes, kBool, kInt32, kInt64 };
 
 // Compact memory is exactly as large as its elements, so that ASan sees any overrun. The other
 // layouts have guard bytes before, between and after the vectors, and use `byte_offset`.
-enum class Layout { kCompact, kPadded, kHeadMajor, kReversedRows };
+// Head-major swaps the two axes before the last, and transposed reverses all of them.
+enum class Layout { kCompact, kPadded, kHeadMajor, kReversedRows, kTransposed };
 
 class Tensor {
  public:
   // For an output: every byte is 0xFF, which is a NaN in each float type.
   explicit Tensor(Shape shape, Type type = Type::kF32, Layout layout = Layout::kCompact);
   explicit Tensor(const Array& array, Type type = Type::kF32, Layout layout = Layout::kCompact);
+  // Integers of any size, exactly.
+  Tensor(Shape shape, const std::vector<int64_t>& integers, Type type);
   Tensor(const Tensor&) = delete;
   Tensor& operator=(const Tensor&) = delete;
 
@@ -36,6 +39,7 @@ class Tensor {
  private:
   // Where each vector starts in `bytes_`, in row-major order.
   std::vector<int64_t> VectorOffsets() const;
+  int64_t ChannelBytes() const;
 
   Type type_;
   Shape shape_;
@@ -43,6 +47,11 @@ class Tensor {
   std::vector<uint8_t> bytes_;
   kvs_tensor view_{};
 };
+
+kvs_dtype DtypeOf(Type type);
+
+// What rounding an output to this type adds to its relative error: half a unit in the last place.
+double RoundingError(Type type);
 
 // The values that a tensor of this type would hold.
 Array RoundedTo(Type type, const Array& array);
