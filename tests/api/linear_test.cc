@@ -277,7 +277,8 @@ TEST_F(BadLinear, Gemv) {
   EXPECT_TRUE(Invalid(call(a.get(), Tensor(Shape{2, 5}).get(), y.get()), {"x has shape [2, 5]"}));
   EXPECT_TRUE(Invalid(call(a.get(), Tensor(Shape{3, 4}).get(), y.get()), {"y has shape [2, 4]"}));
   EXPECT_TRUE(Invalid(call(a.get(), Tensor(Shape{4}).get(), y.get()), {"y has shape [2, 4]"}));
-  EXPECT_TRUE(Invalid(call(Tensor(Shape{4, 4}, Type::kFp8).get(), x.get(), y.get()), {"a has type"}));
+  EXPECT_TRUE(
+      Invalid(call(Tensor(Shape{4, 4}, Type::kFp8).get(), x.get(), y.get()), {"a has type"}));
   EXPECT_TRUE(
       Invalid(call(Tensor(Shape{4, 4}, Type::kF32, Layout::kTransposed).get(), x.get(), y.get()),
               {"a has stride"}));

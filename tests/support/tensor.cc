@@ -18,10 +18,13 @@ constexpr int64_t kGapElements = 3;
 int64_t SizeOf(Type type) { return DtypeOf(type).bits / 8; }
 
 const FloatFormat& ShortFormat(Type type) {
- if (type == Type::kFp8) return kFp8;
- return type == Type::kF16 ? kHalf : kBfloat; }
+  if (type == Type::kFp8) return kFp8;
+  return type == Type::kF16 ? kHalf : kBfloat;
+}
 
-bool IsShortFloat(Type type) { return type == Type::kF16 || type == Type::kBf16 || type == Type::kFp8; }
+bool IsShortFloat(Type type) {
+  return type == Type::kF16 || type == Type::kBf16 || type == Type::kFp8;
+}
 
 int64_t ToBits(Type type, float value) {
   if (type == Type::kF32) return std::bit_cast<uint32_t>(value);
@@ -55,7 +58,8 @@ void LoadVector(Type type, const uint8_t* source, int64_t step, int64_t count, f
 }
 
 bool AllGuardBytes(const std::vector<uint8_t>& bytes) {
-  return std::ranges::all_of(bytes, [](uint8_t byte) { return byte == kGuardByte; });
+  return bytes.empty() ||
+         (bytes.front() == kGuardByte && std::equal(bytes.begin() + 1, bytes.end(), bytes.begin()));
 }
 
 }  // namespace
@@ -65,7 +69,8 @@ Tensor::Tensor(Shape shape, Type type, Layout layout)
   const bool guarded = layout != Layout::kCompact;
   std::vector<size_t> inner_to_outer(shape_.size());
   std::iota(inner_to_outer.rbegin(), inner_to_outer.rend(), 0);
-  if (layout == Layout::kHeadMajor && shape_.size() >= 3) std::swap(inner_to_outer[1], inner_to_outer[2]);
+  if (layout == Layout::kHeadMajor && shape_.size() >= 3)
+    std::swap(inner_to_outer[1], inner_to_outer[2]);
   if (layout == Layout::kTransposed) std::ranges::reverse(inner_to_outer);
   int64_t extent = 1;
   for (const size_t axis : inner_to_outer) {
@@ -132,8 +137,9 @@ Array Tensor::Read() const {
 bool Tensor::GuardsIntact() const {
   std::vector<uint8_t> blanked = bytes_;
   for (const int64_t offset : VectorOffsets()) {
-    for (int64_t i = 0; i < shape_.back(); ++i) {
-      std::fill_n(&blanked[offset + i * ChannelBytes()], SizeOf(type_), kGuardByte);
+    const int64_t run = strides_.back() == 1 ? shape_.back() : 1;
+    for (int64_t i = 0; i < shape_.back(); i += run) {
+      std::fill_n(&blanked[offset + i * ChannelBytes()], run * SizeOf(type_), kGuardByte);
     }
   }
   return AllGuardBytes(blanked);

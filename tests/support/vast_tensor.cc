@@ -40,6 +40,12 @@ void VastTensor::Write(int64_t index, const Array& values) {
   std::ranges::copy(compact.bytes(), At(index));
 }
 
+void VastTensor::Forbid(int64_t begin, int64_t end) {
+  if (mprotect(At(begin), At(end) - At(begin), PROT_NONE) != 0) {
+    throw std::runtime_error("the addresses cannot be protected");
+  }
+}
+
 Array VastTensor::Read(int64_t index, const Shape& shape) const {
   Tensor compact(shape, type_);
   std::copy_n(At(index), compact.bytes().size(), compact.bytes().begin());

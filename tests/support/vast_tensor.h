@@ -18,6 +18,8 @@ class VastTensor {
   // Both start at this index of the first axis, and must stay within it.
   void Write(int64_t index, const Array& values);
   Array Read(int64_t index, const Shape& shape) const;
+  // Makes any reading of these indexes fault. They must lie on the system's page boundaries.
+  void Forbid(int64_t begin, int64_t end);
 
  private:
   uint8_t* At(int64_t index) const;

@@ -1,0 +1,194 @@
+#include "support/problem.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+namespace kvsift::test {
+
+kvs_layer LayerOf(const Scenario& scenario) {
+  const Heads& heads = scenario.heads;
+  kvs_layer layer = Layer(heads.kv_heads, heads.key_dim, scenario.storage.format.c_str());
+  layer.value_dim = heads.value_dim;
+  layer.flags = heads.values == Values::kOwn ? 0 : KVS_LAYER_VALUES_IN_KEYS;
+  layer.window = scenario.storage.window;
+  layer.index = scenario.storage.index;
+  return layer;
+}
+
+Problem::Problem(Scenario described) : scenario(std::move(described)) {
+  const Heads& heads = scenario.heads;
+  std::map<int64_t, int64_t> repeats;
+  int64_t rows = 0;
+  int64_t key_rows = 0;
+  for (const Prompt& prompt : scenario.prompts) {
+    const int64_t seed = prompt.keys << 16 | prompt.queries;
+    Random random(seed + (repeats[seed]++ << 48));
+    PromptData data{.queries = Gaussian({prompt.queries, heads.q_heads(), heads.key_dim}, random),
+                    .tokens = {},
+                    .kept = {0, prompt.keys},
+                    .depths = {},
+                    .first_query = std::exchange(rows, rows + prompt.queries),
+                    .first_key = std::exchange(key_rows, key_rows + prompt.keys)};
+    data.queries = RoundedTo(scenario.form.input_type, data.queries);
+    if (prompt.shared > 0) data.tokens = prompts.at(prompt.parent).tokens.Rows(0, prompt.shared);
+    data.tokens.Extend(GaussianTokens(LayerOf(scenario), prompt.keys - prompt.shared, random));
+    if (scenario.scoring.padded) {
+      data.kept = {random.Between(0, prompt.keys / 2),
+                   prompt.keys - random.Between(0, std::min<int64_t>(prompt.keys / 4, 30))};
+    }
+    prompts.push_back(std::move(data));
+  }
+  slopes = sinks = Array({heads.q_heads()});
+  for (int head = 0; head < heads.q_heads(); ++head) {
+    slopes.data[head] = std::ldexp(0.75F, -3 - head % 7);
+    sinks.data[head] = head == 2 ? -kInf : static_cast<float>(5 - 3 * (head % 4));
+  }
+  if (!scenario.scoring.mask.empty()) DrawMask();
+}
+
+bool Problem::MaskHasBatchAxis() const {
+  return scenario.scoring.mask.size() == 4 || scenario.form.batch_axis;
+}
+
+bool Problem::MaskColumnsAreRows() const {
+  return !MaskHasBatchAxis() && scenario.storage.source == Source::kPacked && !Has(KVS_ATTEND_TREE);
+}
+
+void Problem::DrawMask() {
+  std::map<char, int64_t> sizes = {
+      {'1', 1}, {'b', std::ssize(prompts)}, {'h', scenario.heads.q_heads()}};
+  for (const Prompt& prompt : scenario.prompts) {
+    const int64_t columns = Has(KVS_ATTEND_TREE) ? prompt.queries : prompt.keys;
+    sizes['q'] =
+        MaskHasBatchAxis() ? std::max(sizes['q'], prompt.queries) : sizes['q'] + prompt.queries;
+    sizes['k'] = MaskColumnsAreRows() ? sizes['k'] + columns : std::max(sizes['k'], columns);
+  }
+  Shape shape;
+  for (const char axis : scenario.scoring.mask) shape.push_back(sizes[axis]);
+  mask = Array(shape);
+  Random random(mask.data.size());
+  if (Has(KVS_ATTEND_TREE)) {
+    for (size_t prompt = 0; prompt < prompts.size(); ++prompt) DrawTree(prompt, random);
+    return;
+  }
+  const bool boolean = scenario.scoring.mask_type == Type::kBool;
+  for (size_t i = 0; i < mask.data.size(); ++i) {
+    // Some tiles are hidden from every row, some are clear, and the others are mixed.
+    const int64_t tile = static_cast<int64_t>(i) % mask.dim() / 64;
+    const bool visible = tile % 4 != 1 && (tile % 4 == 3 || random.Between(0, 2) != 0);
+    const float term = visible ? static_cast<float>(random.Between(-32, 32)) / 16 : -kInf;
+    mask.data[i] = boolean ? static_cast<float>(visible) : term;
+  }
+}
+
+void Problem::DrawTree(size_t prompt, Random& random) {
+  std::vector<int64_t>& depths = prompts[prompt].depths;
+  for (int64_t draft = 0; draft < scenario.prompts[prompt].queries; ++draft) {
+    const int64_t parent = random.Between(std::max<int64_t>(-1, draft - 5), draft - 1);
+    depths.push_back(parent < 0 ? 0 : depths[parent] + 1);
+    for (int64_t other = 0; other <= parent; ++other) {
+      mask.data[MaskIndex(prompt, 0, draft, other)] =
+          mask.data[MaskIndex(prompt, 0, parent, other)];
+    }
+    mask.data[MaskIndex(prompt, 0, draft, draft)] = 1;
+  }
+}
+
+size_t Problem::MaskIndex(size_t prompt, int64_t head, int64_t query, int64_t column) const {
+  const int64_t at[] = {static_cast<int64_t>(prompt), head,
+                        query + (MaskHasBatchAxis() ? 0 : prompts[prompt].first_query),
+                        column + (MaskColumnsAreRows() ? prompts[prompt].first_key : 0)};
+  size_t index = 0;
+  size_t axis = std::size(at) - mask.shape.size();
+  for (const int64_t size : mask.shape) {
+    index = index * size + (size == 1 ? 0 : at[axis]);
+    ++axis;
+  }
+  return index;
+}
+
+float Problem::MaskAt(size_t prompt, int64_t query, int64_t head, int64_t key) const {
+  const Prompt& lengths = scenario.prompts[prompt];
+  const int64_t column = Has(KVS_ATTEND_TREE) ? key - (lengths.keys - lengths.queries) : key;
+  if (mask.shape.empty() || column < 0) return 0;
+  const float value = mask.data[MaskIndex(prompt, head, query, column)];
+  if (scenario.scoring.mask_type != Type::kBool) return value;
+  return value != 0 ? 0 : -kInf;
+}
+
+int64_t Problem::PositionOf(size_t prompt, int64_t key) const {
+  const int64_t root = scenario.prompts[prompt].keys - scenario.prompts[prompt].queries;
+  return Has(KVS_ATTEND_TREE) && key >= root ? root + prompts[prompt].depths[key - root] : key;
+}
+
+int64_t Problem::QueryPosition(size_t prompt, int64_t query) const {
+  const Prompt& lengths = scenario.prompts[prompt];
+  return PositionOf(prompt, lengths.keys - lengths.queries + query);
+}
+
+// The causal mask, the window and the chunk.
+bool Problem::Follows(size_t prompt, int64_t query, int64_t key) const {
+  const Scoring& scoring = scenario.scoring;
+  const int64_t q = QueryPosition(prompt, query);
+  const int64_t k = PositionOf(prompt, key);
+  const bool near =
+      (Has(KVS_ATTEND_NOT_CAUSAL) || k <= q) && (scoring.window == 0 || k > q - scoring.window);
+  if (scoring.chunk == 0) return near;
+  const bool same_chunk = q >= 0 && q / scoring.chunk == k / scoring.chunk;
+  return Has(KVS_ATTEND_CHUNK_REVEALS) ? near || same_chunk : near && same_chunk;
+}
+
+bool Problem::Reaches(size_t prompt, int64_t query, int64_t key) const {
+  const int64_t layer_window = scenario.storage.window;
+  if (key < prompts[prompt].kept[0] || key >= prompts[prompt].kept[1]) return false;
+  if (layer_window != 0 && PositionOf(prompt, key) <= QueryPosition(prompt, query) - layer_window) {
+    return false;
+  }
+  return Has(KVS_ATTEND_MASK_REVEALS) || Follows(prompt, query, key);
+}
+
+float Problem::Term(size_t prompt, int64_t query, int64_t head, int64_t key) const {
+  const float masked = Has(KVS_ATTEND_MASK_REVEALS) ? 0 : MaskAt(prompt, query, head, key);
+  if (!scenario.scoring.alibi) return masked;
+  const int64_t distance = std::abs(QueryPosition(prompt, query) - PositionOf(prompt, key));
+  return masked - slopes.data[head] * static_cast<float>(distance);
+}
+
+Array Problem::Bias(size_t prompt) const {
+  const Prompt& lengths = scenario.prompts[prompt];
+  Array bias({lengths.queries, scenario.heads.q_heads(), lengths.keys}, -kInf);
+  for (int64_t query = 0; query < lengths.queries; ++query) {
+    for (int64_t key = 0; key < lengths.keys; ++key) {
+      if (!Reaches(prompt, query, key)) continue;
+      const bool follows = Follows(prompt, query, key);
+      for (int64_t head = 0; head < bias.heads(); ++head) {
+        if (!follows && MaskAt(prompt, query, head, key) != 0) continue;
+        bias.Vector(query, head)[key] = Term(prompt, query, head, key);
+      }
+    }
+  }
+  return bias;
+}
+
+Attended Problem::Expected(size_t prompt, const Array& bias) const {
+  const Scoring& scoring = scenario.scoring;
+  const AttentionRules rules{.scale = scoring.scale,
+                             .softcap = scoring.softcap,
+                             .causal = false,
+                             .sinks = scoring.sinks ? sinks.data : std::vector<float>()};
+  return ReferenceAttention(prompts[prompt].queries, prompts[prompt].tokens, rules, &bias);
+}
+
+std::vector<Attended> Problem::Expected() const {
+  std::vector<Attended> expected(prompts.size());
+  for (size_t i = 0; i < prompts.size(); ++i) expected[i] = Expected(i, Bias(i));
+  return expected;
+}
+
+double Problem::Tolerance() const {
+  return KernelTolerance(scenario.storage.format) + RoundingError(scenario.form.output_type);
+}
+
+}  // namespace kvsift::test
