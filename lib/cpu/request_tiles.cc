@@ -44,7 +44,7 @@ bool RequestTiles::IsWanted(int64_t page) const {
 
 bool RequestTiles::FindPage() {
   for (;; ++page_) {
-    if (page_ == skipped_.first) page_ += skipped_.count;
+    if (page_ >= skipped_.first) page_ = std::max(page_, skipped_.first + skipped_.count);
     if (page_ >= end_page_) return false;
     if (IsWanted(page_)) return true;
   }

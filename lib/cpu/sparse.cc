@@ -42,6 +42,15 @@ bool SparseIsFaster(const LayerStorage& layer, int64_t rows, const SparseRequest
          tokens * attend;
 }
 
+// Leaves out the pages that padding hides altogether.
+SparseRequest WithoutPadding(const SparseRequest& request, Visible unpadded) {
+  const Visible pages =
+      Visible{request.pages.first, request.pages.first + request.pages.count}.Within(
+          {unpadded.begin / kPageTokens, CeilDiv(unpadded.end, kPageTokens)});
+  if (unpadded.size() == 0 || request.budget >= pages.size() * kPageTokens) return {};
+  return {{pages.begin, pages.size()}, request.budget};
+}
+
 template <class T>
 void Fill(const Tensor& tensor, T value) {
   for (int64_t vector = 0; tensor.elements() > 0 && vector < tensor.vectors(); ++vector) {
@@ -109,8 +118,13 @@ void RunHeads(Machine machine, std::span<SampledHead> heads) {
 
 }  // namespace
 
-void AttendSparse(Machine machine, const AttentionArgs& args, const SparseArgs& sparse) {
+void AttendSparse(Machine machine, const AttentionArgs& args, const SparseArgs& planned) {
   const int64_t group = args.group();
+  absl::InlinedVector<SparseRequest, 4> draws(planned.requests.size());
+  for (size_t index = 0; index < draws.size(); ++index)
+    draws[index] = WithoutPadding(planned.requests[index], Unpadded(args, args.requests[index]));
+  SparseArgs sparse = planned;
+  sparse.requests = draws;
   std::vector<AttentionRequest> dense_requests;
   std::vector<SampledHead> heads;
   for (int64_t index = 0; index < std::ssize(args.requests); ++index) {

@@ -6,6 +6,6 @@
 
 namespace kvs::cpu {
 
-void AttendSparse(Machine machine, const AttentionArgs& args, const SparseArgs& sparse);
+void AttendSparse(Machine machine, const AttentionArgs& args, const SparseArgs& planned);
 
 }  // namespace kvs::cpu
