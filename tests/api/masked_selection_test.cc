@@ -16,6 +16,7 @@ KVSIFT_KERNEL_SUITE(MaskedSelection);
 std::vector<Scoring> SelectionScorings() {
   return {
       {.alibi = true, .sinks = true, .softcap = 3},
+      {.padded = true, .sinks = true},
       {.window = 500, .padded = true},
       {.flags = KVS_ATTEND_NOT_CAUSAL, .chunk = 512, .mask = "bhqk"},
       {.mask = "b1qk", .mask_type = Type::kF16, .alibi = true},
@@ -89,7 +90,7 @@ TEST_P(MaskedSelection, DrawsMatchTheReference) {
   }
 }
 
-// Padding hides most of the candidates, so a draw that ignored it would miss the others.
+// The budget exceeds what padding leaves, though not the two pages that hold it.
 TEST_P(MaskedSelection, BudgetIsNotSpentOnHiddenTokens) {
   TestDevice device(context());
   PlacedCall call(device, {{.source = Source::kCache, .index = "fib1"}, {{1, 2000}}});

@@ -35,7 +35,7 @@ Problem::Problem(Scenario described) : scenario(std::move(described)) {
     if (prompt.shared > 0) data.tokens = prompts.at(prompt.parent).tokens.Rows(0, prompt.shared);
     data.tokens.Extend(GaussianTokens(LayerOf(scenario), prompt.keys - prompt.shared, random));
     if (scenario.scoring.padded) {
-      data.kept = {random.Between(0, prompt.keys / 2),
+      data.kept = {random.Between(prompt.keys / 5, prompt.keys / 2),
                    prompt.keys - random.Between(0, std::min<int64_t>(prompt.keys / 4, 30))};
     }
     prompts.push_back(std::move(data));
