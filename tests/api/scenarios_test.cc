@@ -1,6 +1,7 @@
 // Runs the list of attention cases on each of the CPU's instruction sets.
 #include <gtest/gtest.h>
 
+#include <string>
 #include <tuple>
 
 #include "support/context.h"
@@ -18,13 +19,17 @@ TEST_P(ScenarioList, MatchesTheReference) {
   for (const Scenario& scenario : family.list()) EXPECT_TRUE(Holds(device, scenario));
 }
 
+// Slow runs, under a sanitizer or an emulator, take only the fastest set.
+std::string NameOfFamily(const testing::TestParamInfo<ScenarioList::ParamType>& instance) {
+  const auto& [family, instruction_set] = instance.param;
+  const bool fastest = instruction_set == kvs_instruction_set(0);
+  return family.name + ("_" + instruction_set) + (fastest ? "" : "_Heavy");
+}
+
 INSTANTIATE_TEST_SUITE_P(Kernels, ScenarioList,
                          testing::Combine(testing::ValuesIn(ScenarioFamilies()),
                                           testing::ValuesIn(InstructionSets())),
-                         [](const auto& instance) {
-                           return std::get<0>(instance.param).name +
-                                  ("_" + std::get<1>(instance.param));
-                         });
+                         NameOfFamily);
 
 }  // namespace
 }  // namespace kvsift::test
