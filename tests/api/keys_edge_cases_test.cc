@@ -26,7 +26,7 @@ kvs_keys KeysOf(const kvs_tensor* keys, const kvs_tensor* values) {
   return fields;
 }
 
-Array AttendUniformly(kvs_context* context, int64_t rows, const kvs_keys& keys,
+Array AttendWithZeros(kvs_context* context, int64_t rows, const kvs_keys& keys,
                       const kvs_attend_options& options = Sized<kvs_attend_options>()) {
   const Array queries({rows, 1, kChannels});
   Tensor output(queries.shape);
@@ -45,7 +45,7 @@ TEST_P(KeysEdgeCases, CausalMaskAndWindowGiveTheMeansWorkedByHand) {
     options.flags = flags;
     const auto attend = [&](int64_t rows, const Array& values) {
       Tensor keys(Array(values.shape), Type::kF16);
-      return AttendUniformly(context(), rows, KeysOf(keys.get(), Tensor(values, Type::kF16).get()),
+      return AttendWithZeros(context(), rows, KeysOf(keys.get(), Tensor(values, Type::kF16).get()),
                              options);
     };
     EXPECT_TRUE(HasRows(attend(5, ConstantRows({1, 3}, kChannels)), {0, 0, 0, 1, 2}));
@@ -90,7 +90,7 @@ TEST_P(KeysEdgeCases, LongSumsDoNotOverflow) {
   token.get()->strides = strides;
   auto options = Sized<kvs_attend_options>();
   options.splits = 1;
-  EXPECT_TRUE(HasRows(AttendUniformly(context(), 1, KeysOf(token.get(), nullptr), options), {100}));
+  EXPECT_TRUE(HasRows(AttendWithZeros(context(), 1, KeysOf(token.get(), nullptr), options), {100}));
 }
 
 TEST_P(KeysEdgeCases, PageOffsetsBeyond32Bits) {
@@ -103,7 +103,7 @@ TEST_P(KeysEdgeCases, PageOffsetsBeyond32Bits) {
     kvs_keys keys = KeysOf(pool.get(), pool.get());
     keys.lengths = lengths.get();
     keys.page_table = table.get();
-    EXPECT_TRUE(HasRows(AttendUniformly(context(), 1, keys), {value}));
+    EXPECT_TRUE(HasRows(AttendWithZeros(context(), 1, keys), {value}));
   }
 }
 
@@ -208,7 +208,7 @@ TEST_P(KeysEdgeCases, HiddenTilesAreNotRead) {
   hiding[4].mask = added_mask.get();
   for (const kvs_attend_options& options : hiding) {
     for (const int64_t rows : {1, 100}) {
-      EXPECT_TRUE(AllNear(AttendUniformly(context(), rows, KeysOf(tokens.get(), nullptr), options),
+      EXPECT_TRUE(AllNear(AttendWithZeros(context(), rows, KeysOf(tokens.get(), nullptr), options),
                           7, 1e-4));
     }
   }
@@ -227,7 +227,7 @@ TEST_P(KeysEdgeCases, HugeMaskValuesStayFinite) {
     options.flags = flag;
     for (const int64_t rows : {1, 20}) {
       EXPECT_TRUE(AllNear(
-          AttendUniformly(context(), rows, KeysOf(keys.get(), values.get()), options), 101, 1e-3));
+          AttendWithZeros(context(), rows, KeysOf(keys.get(), values.get()), options), 101, 1e-3));
     }
   }
 }

@@ -9,14 +9,14 @@
 namespace kvsift::test {
 namespace {
 
-constexpr kvs_device_info Described(int64_t type, const char* architecture, int64_t processors) {
+constexpr kvs_device_info DeviceNamed(int64_t type, const char* architecture, int64_t processors) {
   return {sizeof(kvs_device_info), type, architecture, processors, 0};
 }
 
-constexpr kvs_device_info kH100 = Described(KVS_DEVICE_CUDA, "sm_90", 132);
-constexpr kvs_device_info kL4 = Described(KVS_DEVICE_CUDA, "sm_89", 58);
-constexpr kvs_device_info kMi300 = Described(KVS_DEVICE_HIP, "gfx942", 304);
-constexpr kvs_device_info kArmServer = Described(KVS_DEVICE_CPU, "neon", 64);
+constexpr kvs_device_info kH100 = DeviceNamed(KVS_DEVICE_CUDA, "sm_90", 132);
+constexpr kvs_device_info kL4 = DeviceNamed(KVS_DEVICE_CUDA, "sm_89", 58);
+constexpr kvs_device_info kMi300 = DeviceNamed(KVS_DEVICE_HIP, "gfx942", 304);
+constexpr kvs_device_info kArmServer = DeviceNamed(KVS_DEVICE_CPU, "neon", 64);
 
 kvs_plan_shape DecodeShape(int64_t batch, int64_t kv_heads, int64_t keys, int64_t dim = 128,
                            const char* format = "f16") {
@@ -110,7 +110,7 @@ TEST(PlanRules, HipSplitsComeInFewSizes) {
 }
 
 TEST(PlanRules, CpuSplitsOnlyToOccupyItsThreads) {
-  EXPECT_EQ(SplitsFor(Described(KVS_DEVICE_CPU, "avx2", 1), DecodeShape(1, 1, 1 << 20)), 1);
+  EXPECT_EQ(SplitsFor(DeviceNamed(KVS_DEVICE_CPU, "avx2", 1), DecodeShape(1, 1, 1 << 20)), 1);
   EXPECT_EQ(SplitsFor(kArmServer, DecodeShape(1, 1, 64)), 1);
   EXPECT_EQ(SplitsFor(kArmServer, DecodeShape(512, 8, 4096)), 1);
   EXPECT_GE(SplitsFor(kArmServer, DecodeShape(1, 8, 1 << 16)), 8);
@@ -170,13 +170,13 @@ kvs_error* TryPlan(const kvs_device_info& device, const kvs_plan_shape& shape) {
 TEST(PlanRules, BadDevices) {
   const kvs_plan_shape shape = DecodeShape(1, 8, 100);
   for (const kvs_device_info& unknown :
-       {Described(KVS_DEVICE_CUDA, "sm_70", 80), Described(KVS_DEVICE_HIP, "sm_90", 80),
-        Described(KVS_DEVICE_CPU, "z80", 1)}) {
+       {DeviceNamed(KVS_DEVICE_CUDA, "sm_70", 80), DeviceNamed(KVS_DEVICE_HIP, "sm_90", 80),
+        DeviceNamed(KVS_DEVICE_CPU, "z80", 1)}) {
     EXPECT_TRUE(Fails(TryPlan(unknown, shape), KVS_UNIMPLEMENTED, {"architecture"}));
   }
-  EXPECT_TRUE(Invalid(TryPlan(Described(5, "avx2", 1), shape), {"device.type"}));
-  EXPECT_TRUE(Invalid(TryPlan(Described(KVS_DEVICE_CPU, nullptr, 1), shape), {"architecture"}));
-  EXPECT_TRUE(Invalid(TryPlan(Described(KVS_DEVICE_CPU, "avx2", 0), shape), {"processors"}));
+  EXPECT_TRUE(Invalid(TryPlan(DeviceNamed(5, "avx2", 1), shape), {"device.type"}));
+  EXPECT_TRUE(Invalid(TryPlan(DeviceNamed(KVS_DEVICE_CPU, nullptr, 1), shape), {"architecture"}));
+  EXPECT_TRUE(Invalid(TryPlan(DeviceNamed(KVS_DEVICE_CPU, "avx2", 0), shape), {"processors"}));
   int32_t support = -1;
   EXPECT_TRUE(Invalid(kvs_device_supports(&kH100, "f17", 64, &support), {"format"}));
   EXPECT_TRUE(Invalid(kvs_device_supports(&kH100, "f16", 0, &support), {"head_dim"}));
