@@ -6,7 +6,8 @@ import torch
 
 import kvsift
 from kvsift._arrays import borrow
-from kvsift._library import ffi
+from kvsift._dlpack import tensor_in
+from kvsift._library import ffi, lib
 from tests.python.reference import KERNEL_ERROR, attention, qkv, relative_error
 
 
@@ -87,6 +88,34 @@ def test_acceptable_layouts_are_not_copied(layout):
     tensor = borrow("q", given)
     address = int(ffi.cast("uintptr_t", tensor.pointer.data)) + tensor.pointer.byte_offset
     assert address == (array.data_ptr() if torch.is_tensor(array) else array.ctypes.data)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, Exporter], ids=["torch", "other library"])
+def test_bfloat16_is_not_copied(wrap):
+    given = torch.zeros(5, 4, 64, dtype=torch.bfloat16).transpose(0, 1)
+    tensor = borrow("q", wrap(given))
+    address = int(ffi.cast("uintptr_t", tensor.pointer.data)) + tensor.pointer.byte_offset
+    assert (address, tensor.pointer.dtype.code) == (given.data_ptr(), lib.KVS_TYPE_BFLOAT)
+
+
+def test_views_of_one_address_are_told_apart():
+    memory = torch.from_numpy(qkv(5, 4)[0]).half()
+    k, v = qkv(6, 4)[1:]
+    for q in (memory, memory.transpose(0, 1), memory[:2], memory.view(torch.bfloat16)):
+        torch.testing.assert_close(attend(q, k, v), attend(q.contiguous().clone(), k, v))
+
+
+class OnGpu(Exporter):
+    def __dlpack__(self, **options):
+        capsule = super().__dlpack__(**options)
+        tensor_in(capsule).device.type = lib.KVS_DEVICE_CUDA
+        return capsule
+
+
+def test_another_librarys_array_on_a_gpu_is_refused():
+    q, k, v = qkv(7, 1)
+    with pytest.raises(kvsift.Error, match="q is on DLPack device type 2"):
+        attend(OnGpu(q), k, v)
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, StandardArray], ids=["torch", "other library"])

@@ -4,6 +4,8 @@ import concurrent.futures
 import copy
 import gc
 import pickle
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -108,3 +110,42 @@ def test_threads_that_share_a_sequence_take_turns():
     with concurrent.futures.ThreadPoolExecutor(4) as workers:
         list(workers.map(append, range(400)))
     assert sorted(sequence.read(0)[1][:, 0, 0]) == sorted(list(range(400)) * 10)
+
+
+def test_calls_release_the_gil():
+    """With switching off, the other thread can run only when this one lets go."""
+    (q, k, v), context = qkv(3, 256), kvsift.Context(threads=1)
+    sequence = kvsift.Cache(1, 2, 64, 256, context=context).sequence()
+    sequence.append(0, k, v)
+    inside, seen = [False], threading.Event()
+
+    def watch():
+        while not seen.wait(0.0001):
+            if inside[0]:
+                seen.set()
+
+    interval, watcher = sys.getswitchinterval(), threading.Thread(target=watch)
+    sys.setswitchinterval(1000)
+    try:
+        watcher.start()
+        for _ in range(5000):
+            inside[0] = True
+            sequence.attend(0, q)
+            inside[0] = False
+            if released := seen.is_set():
+                break
+    finally:
+        sys.setswitchinterval(interval)
+        seen.set()
+        watcher.join()
+    assert released
+
+
+def test_the_librarys_own_refusals_reach_python():
+    q, k, v = qkv(4, 1)
+    sequence = kvsift.Cache(1, 2, 64, 64).sequence()
+    with pytest.raises(kvsift.Error, match=r"keys.*32"):
+        sequence.attend(0, q, k[..., :32], v)
+    with pytest.raises(kvsift.Error, match="budget_bytes"):
+        kvsift.Cache(1, 2, 64, budget_bytes=2**62)
+    assert relative_error(sequence.attend(0, q, k, v), attention(q, k, v)[0]) < KERNEL_ERROR["f32"]

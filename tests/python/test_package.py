@@ -40,12 +40,3 @@ def test_import_does_not_load_pytorch():
 def test_a_missing_library_is_explained(tmp_path):
     run = python("-c", "import kvsift", KVSIFT_LIBRARY=str(tmp_path / "absent.so"))
     assert re.search("ImportError: cannot load .*absent.so.*KVSIFT_LIBRARY", run.stderr)
-
-
-def test_the_manuals_numpy_examples_run():
-    manual = (ROOT / "docs/python.md").read_text().partition("## transformers")[0]
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
-        exec(example, names)
-    assert names["out"].shape == names["listed"].shape == (1, 32, 128)
-    assert names["indices"][0] == 42

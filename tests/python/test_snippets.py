@@ -1,13 +1,14 @@
 """Compiles and runs the C and Python in README.md and the manual, and the Python example."""
 
+import multiprocessing
 import os
 import re
 import runpy
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+import torch.distributed.run
 
 import kvsift
 from tests.python import snippets
@@ -22,27 +23,35 @@ OTHER_LANGUAGES = {"", "text", "sh", "cmake", "toml", "json", "rust", "go"}
 
 
 def run(command, folder):
-    paths = {"PYTHONPATH": str(Path(kvsift.__file__).parents[1])}
-    paths["KVSIFT_LIBRARY"] = str(kvsift.LIBRARY_PATH)
-    environment = os.environ | paths | {"GLOO_SOCKET_IFNAME": "lo"}
-    done = subprocess.run(
-        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300
-    )
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
+def torchrun(script):
+    """Its ranks are forks, since importing PyTorch in each would take most of the time."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    forks = ["--nproc-per-node=2", "--start-method=fork", "--run-path"]
+    torch.distributed.run.main([*loopback, *forks, script])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.* may lead to deadlocks")
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets.python_program(PAGES[page])])
 def test_python(page, tmp_path, monkeypatch):
     program = snippets.python_program(PAGES[page])
-    if TORCHRUN in PAGES[page]:
-        (tmp_path / "page.py").write_text(program)
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-        loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        assert "rank 1" in run([*torchrun, *loopback, "page.py"], tmp_path)
-    else:
-        monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    if TORCHRUN not in PAGES[page]:
         exec(compile(program, ROOT / page, "exec"), {"__name__": "__main__"})
+        return
+    ending = "import os; open('rank' + os.environ['RANK'], 'w').close()"
+    Path("page.py").write_text(program + ending)
+    launcher = multiprocessing.get_context("fork").Process(target=torchrun, args=["page.py"])
+    launcher.start()
+    launcher.join(300)
+    launcher.terminate()
+    assert launcher.exitcode == 0
+    assert len(list(tmp_path.glob("rank*"))) == 2
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets.c_programs(PAGES[page], page)])
