@@ -2684,10 +2684,11 @@ var (
 // Scans the layer's index, weighs every sealed token, draws a budget of them, and attends to those
 // and to all unsealed and new tokens. Each KV head makes one draw for all its queries.
 //
-// The candidates are the sealed pages that every query of the sequence sees whole; any other
-// visible token is attended exactly. A sequence goes dense if the budget covers its candidates, if
-// it has more than 16 queries, or if that is faster. For one seed and instruction set, a sequence
-// that stays sparse gets the same bits whatever the thread count and the rest of the batch.
+// The candidates are the sealed pages that the causal mask, window and chunk let every query of the
+// sequence see whole, less those that are all padding; any other visible token is attended exactly.
+// A sequence goes dense if the budget covers its candidates, if it has more than 16 queries, or if
+// that is faster. For one seed and instruction set, a sequence that stays sparse gets the same bits
+// whatever the thread count and the rest of the batch.
 //
 // Parameters:
 //
