@@ -55,7 +55,10 @@ def _struct(struct: model.Struct) -> list[str]:
         "}",
         "const _: () = {",
         f"    assert!(size_of::<{name}>() == {struct.size});",
-        *(f"    assert!(offset_of!({name}, {_name(f.name)}) == {f.offset});" for f in struct.fields),
+        *(
+            f"    assert!(offset_of!({name}, {_name(f.name)}) == {f.offset});"
+            for f in struct.fields
+        ),
         "};",
     ]
 

@@ -55,10 +55,12 @@ fn build(out_dir: &Path) -> Result<PathBuf> {
         .args(["-DCMAKE_BUILD_TYPE=Release", "-DKVSIFT_BUILD_TESTS=OFF"])
         .arg("-DKVSIFT_BUILD_EXAMPLES=OFF")
         .args(setting("KVSIFT_CMAKE_ARGS").unwrap_or_default().split_whitespace()))?;
-    run(Command::new("cmake")
-        .arg("--build")
-        .arg(&folder)
-        .args(["--target", "kvsift", "--parallel", &env::var("NUM_JOBS")?]))?;
+    run(Command::new("cmake").arg("--build").arg(&folder).args([
+        "--target",
+        "kvsift",
+        "--parallel",
+        &env::var("NUM_JOBS")?,
+    ]))?;
     Ok(folder)
 }
 
@@ -71,7 +73,8 @@ fn link() -> Result<()> {
         })?,
     };
     let library = folder.join("libkvsift.so");
-    let found = library.canonicalize().map_err(|error| format!("{}: {error}", library.display()))?;
+    let found =
+        library.canonicalize().map_err(|error| format!("{}: {error}", library.display()))?;
     println!("cargo:rerun-if-changed={}", found.display());
     // `cargo run` and `cargo test` tell the loader only of folders that lie within their own.
     for name in ["libkvsift.so".into(), format!("libkvsift.so.{MAJOR}")] {

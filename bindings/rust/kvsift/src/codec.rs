@@ -125,6 +125,8 @@ impl Codec {
         let call = Call::new();
         let (input, output) = (call.tensor(&input), call.tensor(&output));
         // SAFETY: the views are borrowed, and the one written is exclusive.
-        unsafe { check(sys::kvs_codec_rotate(self.as_ptr(), input, inverse.into(), output, STREAM)) }
+        unsafe {
+            check(sys::kvs_codec_rotate(self.as_ptr(), input, inverse.into(), output, STREAM))
+        }
     }
 }

@@ -32,7 +32,7 @@ impl<'a, T> EntryPages<'a, T> {
         call.put(sys::kvs_entry_pages {
             pages: call.tensor(&self.pages),
             page_table: call.tensor(&self.page_table),
-            codec: self.codec.map_or(ptr::null_mut(), Codec::as_ptr),
+            codec: self.codec.map_or(ptr::null(), |codec| codec.as_ptr()),
             scales: call.tensor(&self.scales),
             ..Default::default()
         })

@@ -84,8 +84,10 @@ impl File<'static> {
         let call = Call::new();
         let path = call.path(path.as_ref())?;
         // SAFETY: the path outlives the call.
-        unsafe { Handle::create(&None, sys::kvs_file_destroy, |made| sys::kvs_file_open(path, made)) }
-            .map(|handle| Self(handle, PhantomData))
+        unsafe {
+            Handle::create(&None, sys::kvs_file_destroy, |made| sys::kvs_file_open(path, made))
+        }
+        .map(|handle| Self(handle, PhantomData))
     }
 }
 
@@ -119,7 +121,9 @@ impl<'a> File<'a> {
                 tokens: raw.tokens as usize,
                 model: read_text(raw.model),
                 adapter: read_text(raw.adapter),
-                metadata: metadata.map(|item| (read_text(item.key), read_text(item.value))).collect(),
+                metadata: metadata
+                    .map(|item| (read_text(item.key), read_text(item.value)))
+                    .collect(),
                 token_count: raw.token_count as usize,
                 layers: read_text(raw.layers),
                 recent_format: read_text(raw.recent_format),
@@ -132,7 +136,9 @@ impl<'a> File<'a> {
     pub fn token_ids(&self) -> Result<Vec<i32>> {
         let mut ids = vec![0; self.info()?.token_count];
         // SAFETY: the vector has the capacity given.
-        unsafe { check(sys::kvs_file_read_token_ids(self.as_ptr(), ids.as_mut_ptr(), int(ids.len()))) }?;
+        unsafe {
+            check(sys::kvs_file_read_token_ids(self.as_ptr(), ids.as_mut_ptr(), int(ids.len())))
+        }?;
         Ok(ids)
     }
 

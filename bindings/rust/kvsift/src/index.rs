@@ -179,9 +179,12 @@ impl Index<'_> {
         means: Option<TensorMut<'_>>,
     ) -> Result<()> {
         let call = Call::new();
-        let [codes, scales, means] = [call.tensor(&codes), call.tensor(&scales), call.tensor(&means)];
+        let [codes, scales, means] =
+            [call.tensor(&codes), call.tensor(&scales), call.tensor(&means)];
         // SAFETY: the views are exclusive.
-        unsafe { check(sys::kvs_index_read(self.as_ptr(), int(first), codes, scales, means, STREAM)) }
+        unsafe {
+            check(sys::kvs_index_read(self.as_ptr(), int(first), codes, scales, means, STREAM))
+        }
     }
 
     /// Copies `[rows, q_heads, dim]` finite floats, ready for any index of this format and seed.

@@ -61,7 +61,7 @@ impl<'a> Keys<'a> {
             offsets: call.tensor(&self.offsets),
             lengths: call.tensor(&self.lengths),
             page_table: call.tensor(&self.page_table),
-            format: self.format.map_or(ptr::null_mut(), PageFormat::as_ptr),
+            format: self.format.map_or(ptr::null(), |format| format.as_ptr()),
             sealed: call.tensor(&self.sealed),
             layer: int(self.layer),
             ..Default::default()

@@ -22,7 +22,11 @@ raw_access!(PageFormat, kvs_page_format);
 
 impl PageFormat {
     /// Makes the format of a layer that is compressed or has an index, and has no window.
-    pub fn new(context: &Context, layer: Layer<'_>, options: PageFormatOptions<'_>) -> Result<Self> {
+    pub fn new(
+        context: &Context,
+        layer: Layer<'_>,
+        options: PageFormatOptions<'_>,
+    ) -> Result<Self> {
         let call = Call::new();
         let layer = layer.raw(&call)?;
         let raw = sys::kvs_page_format_options {

@@ -101,7 +101,9 @@ impl Cache {
         let (call, mut length) = (Call::new(), 0);
         let prompt = prompt.raw(&call)?;
         // SAFETY: the prompt outlives the call.
-        unsafe { check(sys::kvs_prefix_find(self.as_ptr(), prompt, &mut length, ptr::null_mut())) }?;
+        unsafe {
+            check(sys::kvs_prefix_find(self.as_ptr(), prompt, &mut length, ptr::null_mut()))
+        }?;
         Ok(length as usize)
     }
 

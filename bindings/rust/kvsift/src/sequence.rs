@@ -41,7 +41,9 @@ impl Sequence {
     pub fn extent(&self, layer: usize) -> Result<Range<usize>> {
         let (mut first, mut end) = (0, 0);
         // SAFETY: the handle is live.
-        unsafe { check(sys::kvs_sequence_extent(self.as_ptr(), int(layer), &mut first, &mut end)) }?;
+        unsafe {
+            check(sys::kvs_sequence_extent(self.as_ptr(), int(layer), &mut first, &mut end))
+        }?;
         Ok(first as usize..end as usize)
     }
 

@@ -88,7 +88,9 @@ impl Layout {
     ) -> Result<Self> {
         let layout = Self::new(data.cast(), Device::default(), T::DTYPE, shape, strides)?;
         match reach(shape, strides) {
-            Some(needed) if needed == length || (needed < length && strides.is_some()) => Ok(layout),
+            Some(needed) if needed == length || (needed < length && strides.is_some()) => {
+                Ok(layout)
+            }
             Some(needed) => Err(Error::invalid(format!(
                 "shape {shape:?} spans {needed} elements, but the slice has {length}"
             ))),

@@ -1,0 +1,65 @@
+package kvsift
+
+import "kvsift/sys"
+
+// LatentOptions are those of DeepSeek's latent sparse attention.
+type LatentOptions struct {
+	Indices     Tensor  // [rows, k] integers: each row's entries, padded with -1. By default, all.
+	Sinks       Tensor  // [heads] float32 logits, each of which joins its head's denominator once.
+	Frequencies Tensor  // Undoes the output's RoPE at the row's position; as in Transform.
+	LSE         Tensor  // Receives [rows, heads] float32, the natural log of each denominator.
+	Scale       float64 // Multiplies each score; 1 / sqrt(dim) by default.
+}
+
+func (c *call) latentOptions(options *LatentOptions) *sys.LatentOptions {
+	if options == nil {
+		return nil
+	}
+	return sized(c, sys.LatentOptions{
+		Indices:     c.tensor("Indices", &options.Indices),
+		Sinks:       c.tensor("Sinks", &options.Sinks),
+		Frequencies: c.tensor("Frequencies", &options.Frequencies),
+		LSE:         c.tensor("LSE", &options.LSE),
+		Scale:       options.Scale,
+	})
+}
+
+// LatentAttention attends [rows, heads, dim] queries to a window of latents and to entries, and
+// writes [rows, heads, valueDim] floats. Either layer may be [None]. Any [rows, dim] latents are
+// appended to the window layer first. See [sys.BatchLatentAttention].
+func (b Batch) LatentAttention(windowLayer, entryLayer int, queries, latents Tensor, options *LatentOptions, output Tensor) (err error) {
+	c := begin()
+	defer c.end(&err)
+	sequences, count, offsets := c.batch(b, latents.isGiven())
+	c.check(sys.BatchLatentAttention(sequences, count, offsets, int64(windowLayer), int64(entryLayer),
+		c.tensor("queries", &queries), c.tensor("latents", &latents), c.latentOptions(options),
+		c.tensor("output", &output), nil))
+	return nil
+}
+
+// LatentKeys are the caller's keys for [Context.LatentAttention].
+type LatentKeys struct {
+	Latents   *EntryPages // One for each token, the rows' own included; or nil.
+	Window    int         // How many of them a row sees; by default all so far.
+	Positions Tensor      // [rows] integers: each row's token. Latents and frequencies need it.
+	Entries   *EntryPages // Or nil.
+	Cutoff    Tensor      // [rows] integers: a row sees the entries below this. Not with indices.
+}
+
+// LatentAttention is [Batch.LatentAttention] over the caller's pages. Several requests need
+// rowOffsets: [requests + 1] integers.
+func (context *Context) LatentAttention(keys LatentKeys, rowOffsets, queries Tensor, options *LatentOptions, output Tensor) (err error) {
+	c := begin()
+	defer c.end(&err)
+	rawContext := c.context(context)
+	rawKeys := sized(c, sys.LatentKeys{
+		Latents:   c.entryPages(keys.Latents),
+		Window:    int64(keys.Window),
+		Positions: c.tensor("Positions", &keys.Positions),
+		Entries:   c.entryPages(keys.Entries),
+		Cutoff:    c.tensor("Cutoff", &keys.Cutoff),
+	})
+	c.check(sys.LatentAttention(rawContext, rawKeys, c.tensor("rowOffsets", &rowOffsets),
+		c.tensor("queries", &queries), c.latentOptions(options), c.tensor("output", &output), nil))
+	return nil
+}

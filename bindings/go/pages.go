@@ -1,0 +1,75 @@
+package kvsift
+
+import (
+	"unsafe"
+
+	"kvsift/sys"
+)
+
+// SealedPage + i stands, in a page table, for page i of the sealed pool.
+const SealedPage = sys.SealedPage
+
+// PageFormatOptions are those of [Context.NewPageFormat].
+type PageFormatOptions struct {
+	RecentFormat string // The type of page means: "f16" by default, or "bf16".
+	Seed         uint64 // Chooses the rotation.
+}
+
+// PageFormat is how one layer's pages are sealed and indexed, for an engine that owns its pages.
+type PageFormat handle
+
+// NewPageFormat makes the format of a layer that is compressed or has an index, and has no window.
+func (context *Context) NewPageFormat(layer Layer, options *PageFormatOptions) (_ *PageFormat, err error) {
+	c := begin()
+	defer c.end(&err)
+	if options == nil {
+		options = &PageFormatOptions{}
+	}
+	raw := sized(c, sys.PageFormatOptions{
+		RecentFormat: c.optionalText("RecentFormat", options.RecentFormat),
+		Seed:         options.Seed,
+	})
+	made := newValue[*sys.PageFormat](c)
+	c.check(sys.PageFormatCreate(c.context(context), c.layer(&layer), raw, made))
+	destroy := func(p unsafe.Pointer) { sys.PageFormatDestroy((*sys.PageFormat)(p)) }
+	return (*PageFormat)(c.adopt(unsafe.Pointer(*made), destroy)), nil
+}
+
+func (c *call) pageFormat(format *PageFormat) *sys.PageFormat {
+	return (*sys.PageFormat)(c.use("page format", (*handle)(format)))
+}
+
+// Close frees the format.
+func (format *PageFormat) Close() error { return (*handle)(format).close() }
+
+// Info describes the format. SealedPageBytes is the size of a page.
+func (format *PageFormat) Info() (_ LayerInfo, err error) {
+	c := begin()
+	defer c.end(&err)
+	raw := sized(c, sys.LayerInfo{})
+	c.check(sys.PageFormatGetInfo(c.pageFormat(format), raw))
+	return layerInfo(raw), nil
+}
+
+// Seal writes page sources[i] of [pages, 64, KVHeads, dim] floats as page targets[i] of sealed,
+// which is [sealedPages, SealedPageBytes] bytes aligned to 16.
+func (format *PageFormat) Seal(keys, values Tensor, sources, targets []int, sealed Tensor) (err error) {
+	c := begin()
+	defer c.end(&err)
+	count := len(sources)
+	c.check(sys.PagesSeal(c.pageFormat(format), c.tensor("keys", &keys), c.tensor("values", &values),
+		c.counts("sources", sources, count), c.counts("targets", targets, count), int64(count),
+		c.tensor("sealed", &sealed), nil))
+	return nil
+}
+
+// Read decodes pages of sealed to [len(sources) * 64, KVHeads, dim] floats. Either output is
+// optional.
+func (format *PageFormat) Read(sealed Tensor, sources []int, keys, values Tensor) (err error) {
+	c := begin()
+	defer c.end(&err)
+	c.check(sys.PagesRead(c.pageFormat(format), c.tensor("sealed", &sealed),
+		c.counts("sources", sources, len(sources)), int64(len(sources)),
+		c.tensor("keys", &keys), c.tensor("values", &values), nil))
+	return nil
+}

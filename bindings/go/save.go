@@ -1,0 +1,81 @@
+package kvsift
+
+import (
+	"unsafe"
+
+	"kvsift/sys"
+)
+
+// SaveOptions are those of the calls that save.
+type SaveOptions struct {
+	Model    string            // Names the weights that made the keys.
+	Adapter  string            // Names any adapter.
+	Metadata map[string]string // The caller's own. No key begins with "kvsift.".
+	TokenIDs []int32           // Ids to keep with the pages.
+	Progress Progress
+}
+
+func (c *call) saveOptions(options *SaveOptions) *sys.SaveOptions {
+	if options == nil {
+		return nil
+	}
+	metadata := newList[sys.Metadata](c, len(options.Metadata))[:0]
+	for key, value := range options.Metadata {
+		metadata = append(metadata, sys.Metadata{Key: c.text("a key", key), Value: c.text("a value", value)})
+	}
+	raw := sized(c, sys.SaveOptions{
+		Model:         c.text("Model", options.Model),
+		Adapter:       c.text("Adapter", options.Adapter),
+		Metadata:      unsafe.SliceData(metadata),
+		MetadataCount: int64(len(metadata)),
+		TokenIDs:      pinned(c, options.TokenIDs),
+		TokenCount:    int64(len(options.TokenIDs)),
+	})
+	raw.Progress, raw.ProgressData = c.progress(options.Progress)
+	return raw
+}
+
+// serialise asks for the size, and then for the bytes.
+func (c *call) serialise(save func(buffer unsafe.Pointer, capacity int64, size *int64) *sys.Error) []byte {
+	size := newValue[int64](c)
+	c.check(save(nil, 0, size))
+	bytes := make([]byte, *size)
+	c.check(save(unsafe.Pointer(pinned(c, bytes)), *size, size))
+	return bytes
+}
+
+// Save writes the sequence to a file, atomically and durably. See [sys.SequenceSave].
+func (s *Sequence) Save(path string, options *SaveOptions) (err error) {
+	c := begin()
+	defer c.end(&err)
+	c.check(sys.SequenceSave(c.sequence(s, toRead), c.text("path", path), c.saveOptions(options), nil))
+	return nil
+}
+
+// Bytes gives what [Sequence.Save] would write.
+func (s *Sequence) Bytes(options *SaveOptions) (_ []byte, err error) {
+	c := begin()
+	defer c.end(&err)
+	raw, rawOptions := c.sequence(s, toRead), c.saveOptions(options)
+	return c.serialise(func(buffer unsafe.Pointer, capacity int64, size *int64) *sys.Error {
+		return sys.SequenceSaveToMemory(raw, buffer, capacity, rawOptions, nil, size)
+	}), nil
+}
+
+// Save writes an index that is not a view of a sequence's to a file, atomically and durably.
+func (index *Index) Save(path string, options *SaveOptions) (err error) {
+	c := begin()
+	defer c.end(&err)
+	c.check(sys.IndexSave(c.index(index), c.text("path", path), c.saveOptions(options), nil))
+	return nil
+}
+
+// Bytes gives what [Index.Save] would write.
+func (index *Index) Bytes(options *SaveOptions) (_ []byte, err error) {
+	c := begin()
+	defer c.end(&err)
+	raw, rawOptions := c.index(index), c.saveOptions(options)
+	return c.serialise(func(buffer unsafe.Pointer, capacity int64, size *int64) *sys.Error {
+		return sys.IndexSaveToMemory(raw, buffer, capacity, rawOptions, nil, size)
+	}), nil
+}
