@@ -4,10 +4,13 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 VENV ?= build/venv
 IN_TREE := PYTHONPATH=bindings/python KVSIFT_LIBRARY=$(CURDIR)/build/release/libkvsift.so
+PACKAGE_VENV := build/package-venv
+VERSION := $(shell sed -n 's/^.define KVS_VERSION_[A-Z]* //p' include/kvsift/base.h | paste -sd .)
 INSTALL := .ci/install-packages
 SOURCES = $(shell find include lib src tests docs -name '*.h' -o -name '*.c' -o -name '*.cc')
 
 .PHONY: all setup demo test test-native test-python test-sanitized test-avx512 test-neon \
+	test-abi abi-baseline docs dist test-packages \
 	lint lint-native lint-python format bench quality clean
 .NOTPARALLEL:
 
@@ -54,6 +57,43 @@ test-neon: FILTER ?= -*Heavy*
 test-neon: | setup
 	tests/emulate/neon.sh '--gtest_filter=$(FILTER)'
 
+test-abi: $(VENV)/ready
+	@$(INSTALL) gcc abigail-tools
+	$(PYTHON) -m tests.abi
+	$(VENV)/bin/python -m pytest -q tests/abi
+
+abi-baseline:
+	@$(INSTALL) gcc abigail-tools python3
+	$(PYTHON) -m tests.abi --refresh
+
+# Writes build/docs/html. A warning is an error.
+docs:
+	@$(INSTALL) doxygen python3
+	rm -rf build/docs && mkdir -p build/docs
+	KVSIFT_VERSION=$(VERSION) doxygen docs/api/Doxyfile
+	$(PYTHON) docs/api/check.py build/docs/xml
+
+$(PACKAGE_VENV)/ready: tests/packages/requirements.txt
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(INSTALL) python3 python3-venv
+	$(PYTHON) -m venv $(PACKAGE_VENV)
+	$(PACKAGE_VENV)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# Writes the release archive, the sdist, and a wheel made from that sdist, to dist/.
+dist: $(PACKAGE_VENV)/ready | setup
+	rm -rf dist
+	cmake -S . -B build/archive -G Ninja -DKVSIFT_BUNDLE=ON -DKVSIFT_BUILD_TESTS=OFF \
+		-DKVSIFT_BUILD_EXAMPLES=OFF
+	cmake --build build/archive -j $(JOBS)
+	cd build/archive && cpack
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PACKAGE_VENV)/bin/python -m build --outdir dist
+	cp build/archive/kvsift-$(VERSION)-*.tar.gz dist
+
+# Compiles the library five times. It needs cargo and go.
+test-packages: dist
+	@$(INSTALL) git pkg-config
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PACKAGE_VENV)/bin/python -m pytest -v tests/packages
+
 lint: lint-native lint-python
 
 lint-native: build/tidy/build.ninja
@@ -75,4 +115,4 @@ bench quality: all $(VENV)/ready
 	$(IN_TREE) $(VENV)/bin/python -m tests.$@ $(ARGS)
 
 clean:
-	rm -rf build
+	rm -rf build dist

@@ -1,0 +1,1 @@
+"""Compares the headers' ABI with the committed baseline."""
