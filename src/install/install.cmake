@@ -1,11 +1,31 @@
 # What `cmake --install` and the wheel hold. No installed file names the prefix, so it can be moved.
 include(CMakePackageConfigHelpers)
 
-# Abseil and Highway may be shared libraries that lie outside the loader's path.
-set_target_properties(kvsift PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+function(kvsift_bundle library_folder notice_folder)
+  # Unlike a RUNPATH, an RPATH also serves the copies' own dependencies.
+  target_link_options(kvsift PRIVATE LINKER:--disable-new-dtags)
+  set_target_properties(kvsift PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(CODE "set(library \"$<TARGET_FILE:kvsift>\")\nset(folder \"${library_folder}\")")
+  install(SCRIPT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/copy_dependencies.cmake)
+  install(FILES ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/THIRD_PARTY.txt DESTINATION ${notice_folder})
+endfunction()
 
 if(SKBUILD)
-  install(TARGETS kvsift LIBRARY DESTINATION kvsift)
+  set(library_folder kvsift)
+  set(notice_folder kvsift)
+else()
+  set(library_folder ${CMAKE_INSTALL_LIBDIR})
+  set(notice_folder ${CMAKE_INSTALL_DOCDIR})
+endif()
+if(KVSIFT_BUNDLE)
+  kvsift_bundle(${library_folder} ${notice_folder})
+else()
+  # Abseil and Highway may be shared libraries that lie outside the loader's path.
+  set_target_properties(kvsift PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
+
+if(SKBUILD)
+  install(TARGETS kvsift LIBRARY DESTINATION ${library_folder})
   return()
 endif()
 
@@ -25,3 +45,10 @@ cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR BASE_DIRECTORY ${CMAKE_IN
            OUTPUT_VARIABLE pc_includedir)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/kvsift.pc.in kvsift.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/kvsift.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(PROJECT_IS_TOP_LEVEL AND KVSIFT_BUNDLE)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_FILE_NAME kvsift-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_STRIP_FILES ON)
+  include(CPack)
+endif()
