@@ -1,0 +1,243 @@
+// Latent sparse attention against float64 over the stored keys.
+#include "kvsift/latent.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/entries.h"
+#include "support/errors.h"
+
+namespace kvsift::test {
+namespace {
+
+KVSIFT_KERNEL_SUITE(Latent);
+using LatentRules = ContextTest;
+
+struct LatentCall {
+  LatentCall(int64_t rows, int64_t heads, int64_t dim, Random& random)
+      : queries(Gaussian({rows, heads, dim}, random)),
+        sinks(Gaussian({heads}, random).Scaled(3)),
+        value_dim(dim) {}
+
+  // Gives each row k places, of which a fifth are padding.
+  void Choose(int64_t k, int64_t entries, Random& random) {
+    indices = Array({queries.rows(), k});
+    for (float& index : indices.data)
+      index = static_cast<float>(random.Between(0, 4) == 0 ? -1 : random.Between(0, entries - 1));
+  }
+
+  // Throws nothing, and checks that a failed call writes nothing.
+  template <typename Call>
+  kvs_error* Try(Call call) {
+    Borrowed in;
+    Tensor output(Shape{queries.rows(), queries.heads(), value_dim}, Type::kF32, Layout::kPadded);
+    Tensor lse(Shape{queries.rows(), queries.heads()});
+    auto options = Sized<kvs_latent_options>();
+    options.indices = in.Floats(indices, Type::kInt32);
+    options.sinks = in.Floats(sinks);
+    options.frequencies = in.Floats(frequencies);
+    options.lse = lse.get();
+    options.scale = scale;
+    kvs_error* error = call(in, &options, output.get());
+    EXPECT_TRUE(error == nullptr ? output.GuardsIntact() : output.Unwritten() && lse.Unwritten());
+    result = {output.Read(), lse.Read()};
+    return error;
+  }
+
+  kvs_error* TryPages(kvs_context* context, PagedEntries* latents, PagedEntries* entries) {
+    return Try([&](Borrowed& in, const kvs_latent_options* options, const kvs_tensor* output) {
+      auto keys = Sized<kvs_latent_keys>();
+      keys.latents = latents != nullptr ? latents->get() : nullptr;
+      keys.window = window;
+      keys.positions = in.Integers(positions);
+      keys.entries = entries != nullptr ? entries->get() : nullptr;
+      keys.cutoff = in.Integers(cutoff);
+      return kvs_latent_attention(context, &keys, in.Integers(offsets), in.Floats(queries), options,
+                                  output, nullptr);
+    });
+  }
+
+  kvs_error* TryCache(const std::vector<kvs_sequence*>& batch, int64_t window_layer,
+                      int64_t entry_layer, const Array& latents = {}) {
+    return Try([&](Borrowed& in, const kvs_latent_options* options, const kvs_tensor* output) {
+      return kvs_batch_latent_attention(batch.data(), std::ssize(batch), offsets.data(),
+                                        window_layer, entry_layer, in.Floats(queries),
+                                        in.Floats(latents), options, output, nullptr);
+    });
+  }
+
+  // Each request's stored latents and entries; either list may be empty.
+  void Check(const std::vector<Array>& latents, const std::vector<Array>& entries) const {
+    std::vector<Array> keys(queries.rows(), Array({0, queries.dim()}));
+    std::vector<int64_t> backwards(queries.rows());
+    for (int64_t row = 0; row < queries.rows(); ++row) {
+      const int64_t request = std::ranges::upper_bound(offsets, row) - offsets.begin() - 1;
+      if (!positions.empty()) backwards[row] = -positions[row];
+      if (!latents.empty()) {
+        const int64_t end = positions[row] + 1;
+        keys[row] = latents[request].Rows(window > 0 ? std::max<int64_t>(end - window, 0) : 0, end);
+      }
+      if (!cutoff.empty()) keys[row].Extend(entries[request].Rows(0, cutoff[row]));
+      for (int64_t place = 0; !indices.data.empty() && place < indices.dim(); ++place) {
+        const auto entry = static_cast<int64_t>(indices.Vector(row)[place]);
+        if (entry >= 0) keys[row].Extend(entries[request].Rows(entry, entry + 1));
+      }
+    }
+    const LatentResult expected = LatentAttention(
+        queries, keys, sinks, scale != 0 ? scale : 1 / std::sqrt(queries.dim()), value_dim);
+    EXPECT_LT(RelativeError(result.output,
+                            Transformed(expected.output, backwards, {.frequencies = frequencies})),
+              1e-5);
+    EXPECT_LT(RelativeError(result.lse, expected.lse), 1e-5);
+  }
+
+  Array queries;
+  Array sinks;
+  int64_t value_dim;
+  Array indices;
+  Array frequencies;
+  double scale = 0;
+  int64_t window = 0;
+  std::vector<int64_t> offsets;
+  std::vector<int64_t> positions;
+  std::vector<int64_t> cutoff;
+  LatentResult result;
+};
+
+TEST_P(Latent, AttendsToAWindowAndChosenEntriesInEveryFormat) {
+  const std::vector<Paging> pagings = {{"f32", 7},  {"bf16", 64},     {"fp8_latent", 5, true},
+                                       {"f16", 1},  {"fp8_scaled", 9}, {"fp4", 64},
+                                       {"fib4", 3}, {"fp8_latent", 64}};
+  for (size_t i = 0; i < pagings.size(); ++i) {
+    SCOPED_TRACE(pagings[i].format);
+    PagedEntries latents(context(), pagings[i],
+                         {Gaussian({100, 128}, random()), Gaussian({3, 128}, random())});
+    PagedEntries entries(context(), pagings[(i + 1) % pagings.size()],
+                         {Gaussian({90, 128}, random()), Gaussian({90, 128}, random())});
+    LatentCall call(3, i % 2 == 0 ? 3 : 19, 128, random());
+    call.offsets = {0, 2, 3};
+    call.positions = {98, 99, 2};
+    call.window = 70;
+    call.frequencies = RopeFrequencies(32);
+    call.Choose(85, 90, random());
+    Must(call.TryPages(context(), &latents, &entries));
+    call.Check({latents.Stored(0), latents.Stored(1)}, {entries.Stored(0), entries.Stored(1)});
+  }
+}
+
+// One row splits its keys among the threads, and its sinks must still count once.
+TEST_P(Latent, TakesMlaWidthsAndAnyHeadCount) {
+  for (const auto& [heads, dim, value_dim] :
+       {std::array{16, 576, 512}, {131, 40, 24}, {1, 3, 3}, {9, 21, 21}}) {
+    PagedEntries entries(context(), {"bf16"}, {Gaussian({300, dim}, random())});
+    LatentCall call(1, heads, dim, random());
+    call.value_dim = value_dim;
+    call.scale = 0.07;
+    call.offsets = {0, 1};
+    call.cutoff = {299};
+    Must(call.TryPages(context(), nullptr, &entries));
+    call.Check({}, {entries.Stored(0)});
+  }
+}
+
+TEST_P(Latent, ARowWithNoKeyGivesZeroAndItsSink) {
+  PagedEntries entries(context(), {"f32"}, {Gaussian({5, 16}, random())});
+  LatentCall call(1, 2, 16, random());
+  call.indices = Array({1, 70}, -1);
+  call.sinks.data = {1.5, -kInf};
+  Must(call.TryPages(context(), nullptr, &entries));
+  EXPECT_TRUE(Identical(call.result.output, Array({1, 2, 16})));
+  EXPECT_FLOAT_EQ(call.result.lse.data[0], 1.5);
+  EXPECT_EQ(call.result.lse.data[1], -kInf);
+}
+
+// The long chunk reaches further back than the window keeps, and the fork shares an open page.
+TEST_P(Latent, ACacheAppendsAndAttendsChunkByChunk) {
+  const Cache cache(context(), {EntryLayer(128, "fp8_latent", 1, 20), EntryLayer(128, "bf16", 4)});
+  const Array latents = Gaussian({270, 128}, random());
+  const RawRows raw = GaussianRawRows(270, 4, 128, random());
+  const Array stored = Snapped(latents, "fp8_latent");
+  std::vector<Sequence> sequences;
+  sequences.push_back(cache.NewSequence());
+  for (const int64_t end : {3, 260, 261, 270}) {
+    const int64_t begin = sequences[0].Length();
+    if (end == 261) sequences.push_back(sequences[0].Fork());
+    LatentCall call(std::ssize(sequences) * (end - begin), 2, 128, random());
+    call.window = 20;
+    call.offsets = {0};
+    call.frequencies = RopeFrequencies(8);
+    Array fresh;
+    for (const Sequence& sequence : sequences) {
+      Must(TryCompress(sequence, raw.Rows(begin, end), 1));
+      fresh.Extend(latents.Rows(begin, end));
+      call.offsets.push_back(fresh.rows());
+      for (int64_t position = begin; position < end; ++position) {
+        call.positions.push_back(position);
+        if (end < 270) call.cutoff.push_back((position + 1) / 4);
+      }
+    }
+    if (end == 270) call.Choose(12, 65, random());
+    Must(call.TryCache(Handles(sequences), 0, 1, fresh));
+    const Array entries = ReadEntries(sequences[0], 1);
+    call.Check({stored, stored}, {entries, entries});
+    if (end == 260) continue;
+    const Array appending = call.result.output;
+    Must(call.TryCache(Handles(sequences), 0, 1));
+    EXPECT_TRUE(Identical(call.result.output, appending));
+  }
+  EXPECT_GT(sequences[0].First(), 0);
+}
+
+TEST_F(LatentRules, BadKeysInPagesAreRefused) {
+  PagedEntries pages(context(), {"f16", 4}, {Gaussian({8, 16}, random())});
+  LatentCall call(2, 2, 16, random());
+  const auto attempt = [&] { return call.TryPages(context(), &pages, &pages); };
+  EXPECT_TRUE(Invalid(call.TryPages(context(), nullptr, nullptr), {"at least one"}));
+  EXPECT_TRUE(Invalid(attempt(), {"indices", "cutoff"}));
+  call.cutoff = {0, 13};
+  EXPECT_TRUE(Invalid(attempt(), {"positions"}));
+  call.positions = {6, 7};
+  EXPECT_TRUE(Fails(attempt(), KVS_OUT_OF_RANGE, {"cutoff[1] is 13"}));
+  call.cutoff = {};
+  call.indices = Array({2, 3});
+  for (const float index : {-2.0F, 12.0F, 8.0F}) {
+    call.indices.data[5] = index;
+    EXPECT_TRUE(Fails(attempt(), KVS_OUT_OF_RANGE, {index == 8 ? "page_table" : "indices[1, 2]"}));
+  }
+  call.indices.data[5] = 7;
+  for (const int64_t position : {-1, 12, 8}) {
+    call.positions[1] = position;
+    EXPECT_TRUE(Fails(attempt(), KVS_OUT_OF_RANGE, {position == 8 ? "page_table" : "positions[1]"}));
+  }
+  call.positions[1] = 7;
+  call.sinks.data[0] = kNaN;
+  EXPECT_TRUE(Invalid(attempt(), {"sinks"}));
+  call.sinks = {};
+  call.value_dim = 17;
+  EXPECT_TRUE(Invalid(attempt(), {"value_dim"}));
+}
+
+TEST_F(LatentRules, AFailedCallAppendsNothing) {
+  const Cache cache(context(), {EntryLayer(16, "bf16", 1, 8), EntryLayer(16, "bf16", 4)});
+  const Sequence sequence = cache.NewSequence();
+  const Array latents = Gaussian({200, 16}, random());
+  LatentCall call(200, 1, 16, random());
+  call.offsets = {0, 200};
+  const auto attempt = [&] { return call.TryCache({sequence.get()}, 0, 1, latents); };
+  EXPECT_TRUE(Fails(attempt(), KVS_FAILED_PRECONDITION, {"entry_layer has 0"}));
+  Must(TryCompress(sequence, GaussianRawRows(200, 4, 16, random()), 1));
+  const int64_t used = cache.BytesUsed();
+  call.indices = Array({200, 1}, 50);
+  EXPECT_TRUE(Fails(attempt(), KVS_OUT_OF_RANGE, {"indices[0, 0] is 50"}));
+  EXPECT_TRUE(Invalid(call.TryCache({sequence.get()}, 1, 1), {"ratio 4"}));
+  EXPECT_EQ(sequence.Length(), 0);
+  EXPECT_EQ(cache.BytesUsed(), used);
+  call.indices = {};
+  AppendEntries(sequence, latents);
+  EXPECT_TRUE(Fails(call.TryCache({sequence.get()}, 0, 1), KVS_FAILED_PRECONDITION, {"freed"}));
+}
+
+}  // namespace
+}  // namespace kvsift::test
