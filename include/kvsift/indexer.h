@@ -6,8 +6,8 @@
  * so the scores of shares of the heads add up. A score does not depend on the batch or the threads.
  *
  * f32 entries are multiplied in f32. Otherwise both sides are rounded to 16-bit integers, which
- * moves a score by about 1e-4 of a typical one. With "fp4" entries and queries that were snapped to
- * FP4 (kvs_transform::snap), the products run in bytes, which is exact and faster.
+ * moves a score by about 2e-4 of a typical one at size 128. With "fp4" entries and queries that
+ * were snapped to FP4 (kvs_transform::snap), the products run in bytes, which is exact and faster.
  *
  * entries.h has the rules of ownership and threads.
  */

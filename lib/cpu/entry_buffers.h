@@ -1,4 +1,4 @@
-// What the kernels over entries read, and the indexer's working memory.
+// What the kernels over entries read, and their working memory.
 #pragma once
 
 #include <cstdint>
@@ -82,6 +82,55 @@ struct IndexerBuffers {
   float* floats;  // [kIndexerTile, stride]
   float* words;
   float* bytes;
+};
+
+// One row's heads for latent attention. `scale` gives base-2 logits.
+struct LatentQueries {
+  Type type;
+  const uint8_t* first;
+  int64_t stride;
+  float scale;
+};
+
+class LatentKeys;
+
+struct LatentWordBuffers {
+  LatentWordBuffers(Arena& arena, int64_t query_heads, int64_t key_dim, int64_t output_dim)
+      : heads(query_heads),
+        padded_heads(RoundUp(heads, kMaxLanes)),
+        dim(key_dim),
+        padded_dim(RoundUp(dim, int64_t{2} * kMaxLanes)),
+        value_dim(output_dim),
+        word_stride(OddLines(padded_dim / 2)),
+        output_stride(OddLines(padded_dim)),
+        queries(arena, padded_heads, padded_dim / 2),
+        temporary(arena.Take<float>(4 * output_stride)),
+        words(arena.Take<float>(kTileTokens * word_stride)),
+        scores(arena.Take<float>(padded_heads * kTileTokens)),
+        weights(arena.Take<float>(padded_heads * kTileTokens / 2)),
+        output(arena.Take<float>(padded_heads * output_stride)),
+        max(arena.Take<float>(padded_heads)),
+        sum(arena.Take<float>(padded_heads)),
+        keep(arena.Take<float>(padded_heads)),
+        gains(arena.Take<float>(padded_heads)) {}
+
+  int64_t heads;
+  int64_t padded_heads;
+  int64_t dim;
+  int64_t padded_dim;
+  int64_t value_dim;
+  int64_t word_stride;
+  int64_t output_stride;
+  HeadPanels queries;
+  float* temporary;  // [4, output_stride]
+  float* words;      // [64, word_stride]: a tile of keys.
+  float* scores;     // [heads / lanes, 64, lanes]
+  float* weights;    // [heads / kMaxLanes, 32, kMaxLanes]: words, for pairs of keys.
+  float* output;     // [heads, output_stride]
+  float* max;        // [heads], as in PartialState.
+  float* sum;
+  float* keep;  // [heads]: a tile makes the output keep * output + gain * (weights . values).
+  float* gains;
 };
 
 }  // namespace kvs::cpu

@@ -117,12 +117,14 @@ struct Kernels {
   void (*expand_entry)(const CpuCodec& codec, EntryRef entry, float* values);
   // Each channel's mean over the rows, weighted by the softmax of its logits. Up to whole vectors.
   void (*pool_rows)(FloatRows values, FloatRows logits, int64_t dim, float* pooled);
-  // Adds one head to an indexer's query. `values` are rotated as the entries are, and padded with
-  // 0.
+  // Adds a head to an indexer's query. `values` are rotated as the entries are, and zero-padded.
   void (*code_head)(const IndexerShape& shape, const float* values, float weight, int64_t head,
                     IndexerQuery& query, const IndexerBuffers& buffers);
   void (*score_entries)(const IndexerShape& shape, std::span<const EntryRef> entries,
                         std::span<const IndexerRow> rows, const IndexerBuffers& buffers);
+  // For keys that are not FibQuant. It fills `state`, less its raised sums.
+  void (*attend_in_words)(const LatentQueries& queries, LatentKeys& keys,
+                          const LatentWordBuffers& buffers, const PartialState& state);
 };
 
 struct InstructionSet {

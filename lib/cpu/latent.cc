@@ -1,9 +1,9 @@
-// Latent attention. Each row has keys of its own, so its heads are the rows of the attention loop.
+// Spreads latent attention over threads. Each row has keys of its own, which all its heads share.
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <optional>
 
 #include "cpu/entries.h"
 #include "cpu/latent_tiles.h"
@@ -13,18 +13,37 @@
 namespace kvs::cpu {
 namespace {
 
-constexpr int64_t kMostLatentHeads = 128;  // In one item.
+constexpr int64_t kMostLatentHeads = 64;  // In one item, which stays in the second-level cache.
+
+// f32 must stay exact, and FibQuant is decoded to f32, so those go through the attention loop.
+bool LatentRunsInWords(const LatentArgs& args) {
+  return std::ranges::none_of(std::array{&args.latents, &args.entries}, [](const EntryPages* keys) {
+    if (!keys->given()) return false;
+    const Format& format = keys->codec->codec().format;
+    return format.fib() || format.encoding == Encoding::kF32;
+  });
+}
 
 struct LatentBuffers {
   LatentBuffers(Arena& arena, const LatentArgs& args, int64_t heads)
-      : kernel(arena, heads, static_cast<int>(args.queries.width()),
-               static_cast<int>(args.output.width())),
-        keys(arena, args.queries.width()),
-        rope(arena, args.frequencies) {}
+      : state(arena, heads, static_cast<int>(args.output.width())),
+        merged(arena.Take<float>(args.output.width())),
+        rope(arena, args.frequencies) {
+    const int dim = static_cast<int>(args.queries.width());
+    if (LatentRunsInWords(args)) {
+      words.emplace(arena, heads, dim, args.output.width());
+    } else {
+      floats.emplace(arena, heads, dim, static_cast<int>(args.output.width()));
+      decoded.emplace(arena, dim);
+    }
+  }
 
-  AttendBuffers kernel;
-  VectorBuffers keys;
+  PartialState state;
+  float* merged;
   Rope rope;
+  std::optional<LatentWordBuffers> words;
+  std::optional<AttendBuffers> floats;
+  std::optional<VectorBuffers> decoded;
 };
 
 // Leaves out the padding at the end of the row's list.
@@ -78,14 +97,14 @@ class LatentAttention {
   Status Plan() {
     KVS_ASSIGN(const std::vector<RowRange> ranges,
                RequestRows(args_.row_offsets, args_.requests(), args_.queries));
-    int64_t most_keys = 0;
+    int64_t most_tiles = 0;
     for (int64_t request = 0; request < std::ssize(ranges); ++request) {
       for (int64_t i = 0; i < ranges[request].count; ++i) {
         KVS_ASSIGN(rows_.emplace_back(),
                    CheckedLatentRow(args_, request, ranges[request].first + i));
-        most_keys = std::max(most_keys, rows_.back().keys());
-        nanoseconds_ = SaturatingAdd(nanoseconds_,
-                                     (rows_.back().keys() + 16) * (heads_ + 8) * value_dim_ / 16);
+        const int64_t tiles = rows_.back().tiles();
+        most_tiles = std::max(most_tiles, tiles);
+        nanoseconds_ = SaturatingAdd(nanoseconds_, (2 * tiles + 1) * (heads_ + 8) * value_dim_);
       }
     }
     // Keys are split only while rows are too few to keep the threads evenly busy.
@@ -94,7 +113,7 @@ class LatentAttention {
     if (units > 0 && units < 4 * workers) {
       const int64_t wanted =
           std::min(workers / std::gcd(units, workers), CeilDiv(4 * workers, units));
-      splits_ = std::clamp<int64_t>(most_keys / kTileTokens, 1, wanted);
+      splits_ = std::clamp<int64_t>(most_tiles, 1, wanted);
     }
     return OkStatus();
   }
@@ -106,52 +125,59 @@ class LatentAttention {
                                     BytesFor<PartialState>(partial_rows, value_dim_));
     Arena shared(lease.data());
     const PartialState partials(shared, partial_rows, value_dim_);
-    std::vector<std::atomic<int64_t>> finished(splits_ > 1 ? units : 0);
 
+    // With splits, a second pass merges them, each item taking a share of the heads.
     const Workload work{units * splits_, nanoseconds_,
                         BytesFor<LatentBuffers>(args_, block_heads_)};
-    machine_.executor.ForEach(work, [&](int64_t item, Arena arena) {
+    const auto run = [&](int pass, int64_t item, Arena arena) {
       const int64_t unit = item / splits_;
+      const int64_t split = item % splits_;
       const LatentRow& row = rows_[unit / blocks_];
       const int64_t first_head = unit % blocks_ * block_heads_;
       const RowRange heads{first_head, std::min(block_heads_, heads_ - first_head)};
       const LatentBuffers buffers(arena, args_, heads.count);
-      AttendSplit(row, heads, item % splits_, buffers);
-      if (splits_ == 1) return Finish(row.row, heads, buffers.kernel.state, buffers);
-      const PartialState states = partials.From(unit * splits_ * block_heads_);
-      buffers.kernel.state.CopyTo(states.From(item % splits_ * heads.count), heads.count);
-      if (++finished[unit] == splits_) Finish(row.row, heads, states, buffers);
-    });
+      const PartialState states =
+          splits_ > 1 ? partials.From(unit * splits_ * block_heads_) : buffers.state;
+      if (pass == 0) AttendSplit(row, heads, split, buffers, states.From(split * block_heads_));
+      if (pass == 0 && splits_ > 1) return;
+      const int64_t begin = heads.count * split / splits_;
+      const int64_t end = heads.count * (split + 1) / splits_;
+      Finish(row.row, {heads.first + begin, end - begin}, states.From(begin), buffers);
+    };
+    machine_.executor.ForEachInPasses(work, splits_ > 1 ? 2 : 1, run);
   }
 
  private:
   void AttendSplit(const LatentRow& row, RowRange heads, int64_t split,
-                   const LatentBuffers& buffers) const {
-    const auto boundary = [&](int64_t part) {
-      return std::min(CeilDiv(row.keys(), kTileTokens) * part / splits_ * kTileTokens, row.keys());
-    };
-    LatentTiles tiles(machine_.kernels, args_, row, boundary(split), boundary(split + 1),
-                      buffers.keys);
+                   const LatentBuffers& buffers, const PartialState& state) const {
+    const Kernels& kernels = machine_.kernels;
+    LatentKeys keys(args_, row, row.tiles() * split / splits_, row.tiles() * (split + 1) / splits_);
+    const LatentQueries queries{args_.queries.type, args_.queries.At(row.row, heads.first),
+                                args_.queries.strides[1],
+                                args_.scale * std::numbers::log2e_v<float>};
+    if (buffers.words) return kernels.attend_in_words(queries, keys, *buffers.words, state);
+    const AttendBuffers& loop = *buffers.floats;
     for (int64_t i = 0; i < heads.count; ++i) {
-      machine_.kernels.load_query(args_.queries.type, args_.queries.At(row.row, heads.first + i),
-                                  args_.scale * std::numbers::log2e_v<float>,
-                                  buffers.kernel.queries, i);
-      buffers.kernel.visible[i] = {0, kTileTokens};
+      kernels.load_query(queries.type, queries.first + i * queries.stride, queries.scale,
+                         loop.queries, i);
+      loop.visible[i] = {0, kTileTokens};
     }
-    machine_.kernels.attend(tiles, 0, buffers.kernel);
+    LatentTiles tiles(kernels, keys, *buffers.decoded);
+    kernels.attend(tiles, 0, loop);
+    loop.state.CopyTo(state, heads.count);
   }
 
-  // `states` has the heads of each split in turn.
+  // Each split's states are a block of heads after those of the one before.
   void Finish(int64_t row, RowRange heads, const PartialState& states,
               const LatentBuffers& buffers) const {
     if (args_.frequencies.given())
       buffers.rope.MoveTo(-static_cast<double>(IntegerAt(args_.positions, row)));
-    const std::span merged(buffers.keys.floats, value_dim_);
+    const std::span merged(buffers.merged, value_dim_);
     for (int64_t i = 0; i < heads.count; ++i) {
       const int64_t head = heads.first + i;
       const float sink =
           args_.sinks.given() ? LoadUnaligned<float>(args_.sinks.At(head)) : -kInfinity;
-      const float lse = MergeRow(states.From(i), splits_, heads.count, sink, merged);
+      const float lse = MergeRow(states.From(i), splits_, block_heads_, sink, merged);
       buffers.rope.Apply(merged);
       machine_.kernels.narrow(args_.output.type, merged.data(), value_dim_,
                               args_.output.At(row, head));

@@ -39,8 +39,10 @@ TEST_P(Transform, EachStepMatchesItsDefinition) {
     const Array vectors = Gaussian({4, 3, dim}, random());
     TransformSteps all = NormAndRope(dim, random());
     all.hadamard = true;
-    for (const TransformSteps& steps :
-         {TransformSteps{.norm = true}, {.frequencies = all.frequencies}, {.hadamard = true}, all}) {
+    for (const TransformSteps& steps : {TransformSteps{.norm = true},
+                                        {.frequencies = all.frequencies},
+                                        {.hadamard = true},
+                                        all}) {
       EXPECT_LT(RelativeError(RunTransform(context(), vectors, steps, positions),
                               Transformed(vectors, positions, steps)),
                 3e-7);
@@ -92,8 +94,9 @@ TEST_P(Compress, MatchesFloat64AndDoesNotDependOnTheChunking) {
 }
 
 TEST_P(Compress, StoresEntriesPackedAsTheyAre) {
-  const Cache cache(context(), {EntryLayer(128, "f32", 4), EntryLayer(128, "fp4", 4),
-                                EntryLayer(128, "fp8_latent", 4), EntryLayer(512, "fp8_latent", 128)});
+  const Cache cache(context(),
+                    {EntryLayer(128, "f32", 4), EntryLayer(128, "fp4", 4),
+                     EntryLayer(128, "fp8_latent", 4), EntryLayer(512, "fp8_latent", 128)});
   EXPECT_EQ(cache.Info(1).unsealed_page_bytes, 68 * kPage);
   EXPECT_EQ(cache.Info(3).unsealed_page_bytes, 584 * kPage);
   const RawRows rows = GaussianRawRows(1030, 4, 128, random());
@@ -146,7 +149,7 @@ TEST_F(CompressRules, OpenWindowsFollowForksAndTruncation) {
   }
 }
 
-TEST_F(CompressRules, ADeepCutIsRefusedOnlyIfItOpensAWindowWhoseRowsAreGone) {
+TEST_F(CompressRules, ACutIsRefusedOnceItsRawRowsAreGone) {
   const Cache cache(context(), {EntryLayer(8, "f32", 128)});
   const RawRows rows = GaussianRawRows(1000, 128, 8, random());
   const Sequence sequence = cache.NewSequence();
@@ -154,7 +157,7 @@ TEST_F(CompressRules, ADeepCutIsRefusedOnlyIfItOpensAWindowWhoseRowsAreGone) {
   const Array before = ReadEntries(sequence);
   EXPECT_TRUE(Fails(kvs_sequence_truncate(sequence.get(), 300), KVS_FAILED_PRECONDITION, {"300"}));
   EXPECT_EQ(sequence.Length(), 1000);
-  for (const int64_t length : {256, 0}) {
+  for (const int64_t length : {936, 0}) {
     sequence.Truncate(length);
     Must(TryCompress(sequence, rows.Rows(length, 1000)));
     EXPECT_TRUE(Identical(ReadEntries(sequence), before));
@@ -252,7 +255,8 @@ TEST_F(CompressRules, BadPagesAndRingsAreRefusedBeforeAnythingIsWritten) {
   PagedCompressor compressor(context(), {"f32", 2}, 4, 16);
   const std::vector<uint8_t> before = compressor.pages.bytes();
   EXPECT_TRUE(Fails(compressor.Try(rows, {0, 0}, {8, 20}), KVS_OUT_OF_RANGE, {"page_table[1, 2]"}));
-  EXPECT_TRUE(Fails(compressor.Try(rows, {0, 20}, {8, 28}), KVS_OUT_OF_RANGE, {"lengths[1] is 20"}));
+  EXPECT_TRUE(
+      Fails(compressor.Try(rows, {0, 20}, {8, 28}), KVS_OUT_OF_RANGE, {"lengths[1] is 20"}));
   compressor.state_ids = {0, 3};
   EXPECT_TRUE(Fails(compressor.Try(rows, {0, 0}, {8, 8}), KVS_OUT_OF_RANGE, {"state_ids[1] is 3"}));
   compressor.state_ids = {1, 1};

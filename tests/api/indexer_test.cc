@@ -16,6 +16,9 @@ namespace {
 KVSIFT_KERNEL_SUITE(Indexer);
 using BadIndexer = ContextTest;
 
+// A vector's length is at least 2^14 steps, and each value of both sides is off by 0.29 steps.
+double WordError(int64_t dim) { return 0.29 * std::sqrt(2.0 * static_cast<double>(dim)) / 0x1p14; }
+
 struct IndexerCall {
   IndexerCall(int64_t rows, int64_t heads, int64_t dim, Random& random)
       : queries(Gaussian({rows, heads, dim}, random)), weights(Gaussian({rows, heads}, random)) {}
@@ -49,7 +52,9 @@ struct IndexerCall {
     IndexerCall all = *this;
     all.base = {count};
     all.cutoff.assign(queries.rows(), count);
-    return all.Scores(context, pages, 2 * count).FirstChannels(count);
+    Array live = all.Scores(context, pages, 2 * count).FirstChannels(count);
+    live.shape = {queries.rows(), count};
+    return live;
   }
 
   Ranking TopK(kvs_context* context, PagedEntries& pages, int64_t k) const {
@@ -99,11 +104,11 @@ std::vector<Array> RaggedIndexerEntries(int64_t dim, Random& random) {
 }
 
 TEST_P(Indexer, ScoresARaggedBatchInEveryFormat) {
-  const std::vector<Paging> pagings = {
-      {"f32", 7},        {"f16", 1},          {"bf16", 64},
-      {"fp4", 64},       {"fp4", 5, true},    {"fp8_scaled", 3, true},
-      {"fp8_scaled", 2}, {"fp8_latent", 100}, {"fib4", 16},
-      {"fib3", 9, true}};
+  const std::vector<Paging> pagings = {{"f32", 7},        {"f16", 1},
+                                       {"bf16", 64},      {"fp4", 64},
+                                       {"fp4", 5, true},  {"fp8_scaled", 3, true},
+                                       {"fp8_scaled", 2}, {"fp8_latent", 100},
+                                       {"fib4", 16},      {"fib3", 9, true}};
   for (const Paging& paging : pagings) {
     SCOPED_TRACE(paging.format);
     PagedEntries pages(context(), paging, RaggedIndexerEntries(128, random()));
@@ -111,7 +116,7 @@ TEST_P(Indexer, ScoresARaggedBatchInEveryFormat) {
     call.type = std::array{Type::kF32, Type::kF16, Type::kBf16}[paging.slots % 3];
     const Array expected = call.ExpectedColumns(pages, 140);
     const Array scores = call.Scores(context(), pages, 140);
-    EXPECT_LT(RelativeError(scores, expected), paging.format == "f32" ? 1e-6 : 4e-4);
+    EXPECT_LT(RelativeError(scores, expected), paging.format == "f32" ? 1e-6 : WordError(128));
     for (size_t i = 0; i < scores.data.size(); ++i)
       ASSERT_TRUE(expected.data[i] != 0 || scores.data[i] == 0) << i;
     call.flags = KVS_INDEXER_F32_PRODUCTS;
@@ -125,7 +130,7 @@ TEST_P(Indexer, TakesAnyHeadCountAndSize) {
       PagedEntries pages(context(), {format, 6}, RaggedIndexerEntries(dim, random()));
       const IndexerCall call = RaggedIndexerCall(heads, dim, random());
       EXPECT_LT(RelativeError(call.Scores(context(), pages, 134), call.ExpectedColumns(pages, 134)),
-                4e-4)
+                2 * WordError(dim))  // So few scores scatter more.
           << heads << " heads of " << dim << " " << format;
     }
   }
@@ -156,13 +161,14 @@ TEST_P(Indexer, Fp4ProductsAreExact) {
 
 TEST_P(Indexer, EachEntryKeepsItsPrecisionAtAnyMagnitude) {
   for (const float size : {1e-25F, 1e-3F, 1e25F}) {
-    Array entries = Gaussian({40, 64}, random()).Scaled(size);
+    Array entries = Gaussian({39, 64}, random()).Scaled(size);
     entries.Extend(Gaussian({1, 64}, random()));
     PagedEntries pages(context(), {"bf16"}, {entries});
     const IndexerCall call(1, 8, 64, random());
-    EXPECT_LT(RelativeError(call.AllScores(context(), pages, 41).FirstChannels(40),
-                            IndexerScores(call.queries, call.weights, pages.Stored(0).Rows(0, 40))),
-              4e-4);
+    const Array expected = IndexerScores(call.queries, call.weights, pages.Stored(0));
+    EXPECT_LT(RelativeError(call.AllScores(context(), pages, 40).FirstChannels(39),
+                            expected.FirstChannels(39)),
+              WordError(64));
   }
 }
 
@@ -186,13 +192,14 @@ TEST_P(Indexer, TopKIsASortOfTheLiveScores) {
   entries.Extend(entries.Rows(0, 2200));
   PagedEntries pages(context(), {"fp4", 48}, {entries});
   const Context alone = MakeContext(1, GetParam().c_str());
+  PagedEntries other_pages(alone.get(), {"fp4", 7}, {entries});
   for (const std::vector<int64_t>& cutoff :
        {std::vector<int64_t>{5200}, {0, 1, 5, 299, 1024, 1025, 4000, 5199, 5200, 3, 5200}}) {
     IndexerCall call(std::ssize(cutoff), 32, 32, random());
     call.queries = Snapped(call.queries, "fp4");
     for (float& weight : call.weights.data) weight = -std::fabs(weight);
     call.cutoff = cutoff;
-    const Array scores = call.AllScores(alone.get(), pages, 5200);
+    const Array scores = call.AllScores(alone.get(), other_pages, 5200);
     for (const int64_t k : {1, 300, 6000})
       EXPECT_TRUE(Identical(call.TopK(context(), pages, k), SortedTopK(scores, k, cutoff))) << k;
   }

@@ -89,8 +89,8 @@ struct LatentCall {
         queries, keys, sinks, scale != 0 ? scale : 1 / std::sqrt(queries.dim()), value_dim);
     EXPECT_LT(RelativeError(result.output,
                             Transformed(expected.output, backwards, {.frequencies = frequencies})),
-              1e-5);
-    EXPECT_LT(RelativeError(result.lse, expected.lse), 1e-5);
+              tolerance);
+    EXPECT_LT(RelativeError(result.lse, expected.lse), tolerance);
   }
 
   Array queries;
@@ -99,6 +99,7 @@ struct LatentCall {
   Array indices;
   Array frequencies;
   double scale = 0;
+  double tolerance = 1e-3;  // Of words.
   int64_t window = 0;
   std::vector<int64_t> offsets;
   std::vector<int64_t> positions;
@@ -107,7 +108,7 @@ struct LatentCall {
 };
 
 TEST_P(Latent, AttendsToAWindowAndChosenEntriesInEveryFormat) {
-  const std::vector<Paging> pagings = {{"f32", 7},  {"bf16", 64},     {"fp8_latent", 5, true},
+  const std::vector<Paging> pagings = {{"f32", 7},  {"bf16", 64},      {"fp8_latent", 5, true},
                                        {"f16", 1},  {"fp8_scaled", 9}, {"fp4", 64},
                                        {"fib4", 3}, {"fp8_latent", 64}};
   for (size_t i = 0; i < pagings.size(); ++i) {
@@ -122,6 +123,7 @@ TEST_P(Latent, AttendsToAWindowAndChosenEntriesInEveryFormat) {
     call.window = 70;
     call.frequencies = RopeFrequencies(32);
     call.Choose(85, 90, random());
+    if (i == 0 || i >= 5) call.tolerance = 1e-5;  // One side is f32 or FibQuant.
     Must(call.TryPages(context(), &latents, &entries));
     call.Check({latents.Stored(0), latents.Stored(1)}, {entries.Stored(0), entries.Stored(1)});
   }
@@ -142,8 +144,24 @@ TEST_P(Latent, TakesMlaWidthsAndAnyHeadCount) {
   }
 }
 
+// Equal keys with one large channel make the largest sums of words.
+TEST_P(Latent, WordsHoldAtAnyMagnitude) {
+  for (const float size : {1e-20F, 1.0F, 1e20F}) {
+    Array keys({200, 32});
+    for (int64_t key = 0; key < 128; ++key) keys.Vector(key)[5] = key < 64 ? 1.992F : -0.498F;
+    std::ranges::copy(Gaussian({8, 32}, random()).Scaled(3).data, keys.Vector(192).begin());
+    PagedEntries entries(context(), {"bf16"}, {keys.Scaled(size)});
+    LatentCall call(2, 8, 32, random());
+    call.scale = -0.2 / size;
+    call.offsets = {0, 2};
+    call.cutoff = {64, 200};
+    Must(call.TryPages(context(), nullptr, &entries));
+    call.Check({}, {entries.Stored(0)});
+  }
+}
+
 TEST_P(Latent, ARowWithNoKeyGivesZeroAndItsSink) {
-  PagedEntries entries(context(), {"f32"}, {Gaussian({5, 16}, random())});
+  PagedEntries entries(context(), {"bf16"}, {Gaussian({5, 16}, random())});
   LatentCall call(1, 2, 16, random());
   call.indices = Array({1, 70}, -1);
   call.sinks.data = {1.5, -kInf};
@@ -209,7 +227,8 @@ TEST_F(LatentRules, BadKeysInPagesAreRefused) {
   call.indices.data[5] = 7;
   for (const int64_t position : {-1, 12, 8}) {
     call.positions[1] = position;
-    EXPECT_TRUE(Fails(attempt(), KVS_OUT_OF_RANGE, {position == 8 ? "page_table" : "positions[1]"}));
+    EXPECT_TRUE(
+        Fails(attempt(), KVS_OUT_OF_RANGE, {position == 8 ? "page_table" : "positions[1]"}));
   }
   call.positions[1] = 7;
   call.sinks.data[0] = kNaN;

@@ -90,7 +90,7 @@ def indexer_scores(
         pages, page_table, format, scales: As in EntryPages.
         num_candidates: The number of columns, which is even.
         exact: Multiplies in float32. Otherwise only float32 pages are, and other formats run in
-            16-bit integers, which moves a score by about 1e-4 of a typical one.
+            16-bit integers, which moves a score by about 2e-4 of a typical one.
 
     Returns:
         `[rows, num_candidates]` float32.

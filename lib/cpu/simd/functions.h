@@ -36,6 +36,8 @@ void CodeHead(const IndexerShape& shape, const float* values, float weight, int6
               IndexerQuery& query, const IndexerBuffers& buffers);
 void ScoreEntries(const IndexerShape& shape, std::span<const EntryRef> entries,
                   std::span<const IndexerRow> rows, const IndexerBuffers& buffers);
+void AttendInWords(const LatentQueries& queries, LatentKeys& keys, const LatentWordBuffers& buffers,
+                   const PartialState& state);
 
 }  // namespace kvs::cpu::KVS_ISA
 HWY_AFTER_NAMESPACE();

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "cpu/simd/indexer_staging.h"
+#include "cpu/simd/entry_products.h"
+#include "cpu/simd/entry_staging.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
@@ -12,7 +13,6 @@ namespace {
 // A register tile is kEntriesAtOnce by kHeadVectors sums.
 constexpr int kEntriesAtOnce = 4;
 constexpr int kHeadVectors = kHas32Registers ? 4 : 2;
-constexpr int kStepsAtOnce = 8;
 
 // A policy starts a sum, adds one step's products to it, and gives its positive part.
 
@@ -27,11 +27,8 @@ struct IndexInFloats {
   }
 };
 
-struct IndexInWords {
+struct IndexInWords : AddingWordProducts {
   static HWY_INLINE Ints Start(const int32_t*) { return hn::Zero(kI32); }
-  static HWY_INLINE Ints Add(Ints sum, Floats entry, Floats heads) {
-    return DotWords(sum, AsWords(entry), AsWords(heads));
-  }
   static HWY_INLINE Floats Relu(Ints sum) {
     return hn::ConvertTo(kF32, hn::Max(sum, hn::Zero(kI32)));
   }
@@ -71,25 +68,7 @@ HWY_INLINE void AddHeads(const HeadPanels& panels, int64_t head, const float* en
   for (int v = 0; v < kVectors; ++v) {
     for (auto& row : sums) row[v] = Policy::Start(panels.starts + head + v * kLanes);
   }
-  const float* heads = panels.elements + head * steps;
-  const float* const end = entries + steps;
-  do {
-    KVS_UNROLL
-    for (int64_t s = 0; s < kStepsAtOnce; ++s) {
-      Floats loaded[kVectors];
-      for (int v = 0; v < kVectors; ++v)
-        loaded[v] = Pinned(LoadFloats(heads + (v * steps + s) * kLanes));
-      KVS_UNROLL
-      for (int e = 0; e < kEntriesAtOnce; ++e) {
-        const Floats entry =
-            AsFloats(hn::Set(kI32, LoadUnaligned<int32_t>(entries + e * stride + s)));
-        for (int v = 0; v < kVectors; ++v)
-          sums[e][v] = Pinned(Policy::Add(sums[e][v], entry, loaded[v]));
-      }
-    }
-    entries += kStepsAtOnce;
-    heads += kStepsAtOnce * kLanes;
-  } while (entries != end);
+  AddBroadcastProducts<Policy>(entries, stride, panels.elements + head * steps, steps, sums);
   KVS_UNROLL
   for (int e = 0; e < kEntriesAtOnce; ++e) {
     Floats total = LoadFloats(totals + e * kLanes);
@@ -166,11 +145,17 @@ void ScoreEntries(const IndexerShape& shape, std::span<const EntryRef> entries,
         ScoreStaged<IndexInBytes>(query.bytes, shape.heads, bytes, count, ahead, scores);
         continue;
       }
-      if (!std::exchange(wide_staged, true))
-        (shape.floats ? StageEntryFloats : StageEntryWords)(shape, tile, buffers, wide.units);
-      (shape.floats ? ScoreStaged<IndexInFloats> : ScoreStaged<IndexInWords>)(query.wide,
-                                                                              shape.heads, wide,
-                                                                              count, ahead, scores);
+      const bool stages = !std::exchange(wide_staged, true);
+      if (shape.floats) {
+        if (stages) StageEntryFloats(shape, tile, buffers, wide.units);
+        ScoreStaged<IndexInFloats>(query.wide, shape.heads, wide, count, ahead, scores);
+        continue;
+      }
+      if (stages) {
+        StageEntryWords(shape.codec, tile, {buffers.floats, buffers.stride, 4},
+                        {buffers.words, wide.stride, dim, wide.units});
+      }
+      ScoreStaged<IndexInWords>(query.wide, shape.heads, wide, count, ahead, scores);
     }
     // With few heads, the products were too short to prefetch them all.
     for (const EntryRef entry : ahead.entries)

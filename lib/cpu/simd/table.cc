@@ -26,6 +26,7 @@ const Kernels kKernels{
     .pool_rows = PoolRows,
     .code_head = CodeHead,
     .score_entries = ScoreEntries,
+    .attend_in_words = AttendInWords,
 };
 
 }  // namespace kvs::cpu::KVS_ISA

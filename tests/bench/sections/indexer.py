@@ -20,14 +20,16 @@ _SELECTED = 512
 _LATENT_ENTRIES = 65536
 
 
-def _torch_scores(q: torch.Tensor, weights: torch.Tensor, entries: torch.Tensor) -> torch.Tensor:
-    return weights @ (q @ entries.T).relu_()
+def _torch_scores(
+    q: torch.Tensor, weights: torch.Tensor, entries: torch.Tensor, kept: torch.Tensor | None = None
+) -> torch.Tensor:
+    return weights @ torch.mm(q, entries.T, out=kept).relu_()
 
 
 def _torch_scores_by_entry(
-    q: torch.Tensor, weights: torch.Tensor, entries: torch.Tensor
+    q: torch.Tensor, weights: torch.Tensor, entries: torch.Tensor, kept: torch.Tensor
 ) -> torch.Tensor:
-    return (entries @ q.T).relu_() @ weights
+    return torch.mm(entries, q.T, out=kept).relu_() @ weights
 
 
 def _check(ours: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
@@ -38,9 +40,11 @@ def _check(ours: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None
 def run_decode(bench: Bench) -> Iterator[Table]:
     entries = torch.randn(ENTRIES, DIM)
     q, weights = queries(1, bench.context)
+    inputs, kept = (q[0], weights[0], entries), torch.empty(HEADS, ENTRIES)
     contestants: dict[str, Contestant] = {
-        f"torch {form.__name__}": [functools.partial(form, q[0], weights[0], entries)]
-        for form in (_torch_scores, _torch_scores_by_entry)
+        "plain": [functools.partial(_torch_scores, *inputs)],
+        "torch by head": [functools.partial(_torch_scores, *inputs, kept)],
+        "torch by entry": [functools.partial(_torch_scores_by_entry, *inputs, kept.view(-1, HEADS))],
     }
     formats = ("f32", "bf16", "fp8_scaled", "fib4", "fp4")
     for name in formats:
@@ -56,7 +60,11 @@ def run_decode(bench: Bench) -> Iterator[Table]:
     peer = min(ms for name, ms in times.items() if name.startswith("torch"))
     title = f"Indexer scores of one row: {HEADS} heads of {DIM}, {ENTRIES:,} entries"
     table = Table(title, [{"entries": "PyTorch f32", "ms": peer}])
-    table.notes.append("PyTorch takes the faster order of its product. Queries are snapped to FP4.")
+    table.notes += [
+        "PyTorch takes the faster order of its product, into a buffer that it keeps; allocating "
+        f"that on each call takes {times['plain']:.0f} ms in all.",
+        "Queries are snapped to FP4.",
+    ]
     for name in formats:
         table.rows.append({"entries": name, "ms": times[name], "x torch": peer / times[name]})
     for name, goal in (("bf16", 2), ("fp4", 4)):
@@ -123,7 +131,7 @@ def run_latent(bench: Bench) -> Iterator[Table]:
         sequence.append(1, entries[:, None])
         attend = functools.partial(sequence.latent_attention, q, window_layer=0, entry_layer=1)
         expected = _torch_attention(q[0], latents, entries, lists[0, 0], fused=True)
-        _check(attend(indices=lists[0])[0], expected, 0.1 if name == "fp8_latent" else 1e-4)
+        _check(attend(indices=lists[0])[0], expected, 0.1 if name == "fp8_latent" else 1e-3)
         contestants[name] = [functools.partial(attend, indices=each) for each in lists]
     times = median_milliseconds("Latent attention", contestants, bench.rounds)
 

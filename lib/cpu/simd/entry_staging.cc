@@ -1,4 +1,4 @@
-#include "cpu/simd/indexer_staging.h"
+#include "cpu/simd/entry_staging.h"
 
 #include <algorithm>
 #include <array>
@@ -88,7 +88,9 @@ HWY_INLINE void RowToWords(const uint8_t* row, int64_t dim, float unit, float* w
 
 // Rows are taken four at a time, so that one sum across lanes serves them all.
 template <Type kType>
-void RowsToWords(std::span<const EntryRef> rows, int64_t dim, float* words, float* units) {
+void RowsToWords(std::span<const EntryRef> rows, WordRows words) {
+  const int64_t dim = words.dim;
+  float* units = words.units;
   const int64_t count = std::ssize(rows);
   for (int64_t first = 0; first < count; first += 4) {
     Floats sums[4];
@@ -99,7 +101,7 @@ void RowsToWords(std::span<const EntryRef> rows, int64_t dim, float* words, floa
   }
   for (int64_t i = 0; i < count; ++i) {
     units[i] = UnitOfRow(units[i], kType, rows[i].codes, dim);
-    RowToWords<kType>(rows[i].codes, dim, units[i], words + i * dim / 2);
+    RowToWords<kType>(rows[i].codes, dim, units[i], words.data + i * words.stride);
   }
 }
 
@@ -127,7 +129,8 @@ unsigned Fp4ToBytes(std::span<const EntryRef> entries, int64_t dim, uint8_t* byt
     unsigned least = entry.scales[0];
     for (int64_t group = 1; group < groups; ++group)
       least = std::min<unsigned>(least, entry.scales[group]);
-    *units++ = FromExponent(static_cast<uint8_t>(least)) / 2;
+    *units++ = least == 0xFF ? std::numeric_limits<float>::quiet_NaN()
+                             : FromExponent(static_cast<uint8_t>(least)) / 2;
     for (int64_t group = 0; group < groups; ++group) {
       const unsigned shift = entry.scales[group] - least;
       shifts |= (1U << (shift & 3)) - 1 + (shift & ~3U) * 2;
@@ -201,16 +204,38 @@ void StageEntryFloats(const IndexerShape& shape, std::span<const EntryRef> entri
   }
 }
 
-void StageEntryWords(const IndexerShape& shape, std::span<const EntryRef> entries,
-                     const IndexerBuffers& buffers, float* units) {
-  const int64_t dim = shape.padded_dim;
-  if (shape.codec.codec().dim == dim && shape.codec.encoding() == Encoding::kBf16)
-    return RowsToWords<Type::kBf16>(entries, dim, buffers.words, units);
-  StageEntryFloats(shape, entries, buffers, units);
-  EntryRef rows[kIndexerTile];
-  for (int64_t i = 0; i < std::ssize(entries); ++i)
-    rows[i].codes = reinterpret_cast<const uint8_t*>(buffers.floats + i * buffers.stride);
-  RowsToWords<Type::kF32>({rows, entries.size()}, dim, buffers.words, units);
+void StageEntryWords(const CpuCodec& codec, std::span<const EntryRef> entries, FloatRows temporary,
+                     WordRows words) {
+  const int64_t dim = codec.codec().dim;
+  // Few rows at a time stay in the first-level cache between their two readings.
+  const bool direct = dim == words.dim && codec.encoding() == Encoding::kBf16;
+  const size_t at_once = direct ? 16 : 4;
+  while (!entries.empty()) {
+    const std::span some = entries.first(std::min(at_once, entries.size()));
+    if (direct) {
+      RowsToWords<Type::kBf16>(some, words);
+    } else {
+      EntryRef rows[4];
+      for (int64_t i = 0; i < std::ssize(some); ++i) {
+        ExpandEntry(codec, some[i], temporary.Row(i));
+        std::fill(temporary.Row(i) + dim, temporary.Row(i) + words.dim, 0.0F);
+        rows[i].codes = reinterpret_cast<const uint8_t*>(temporary.Row(i));
+      }
+      RowsToWords<Type::kF32>({rows, some.size()}, words);
+    }
+    entries = entries.subspan(some.size());
+    words.data += std::ssize(some) * words.stride;
+    words.units += some.size();
+  }
+}
+
+float PlaceHeadAsWords(const float* values, int64_t dim, int64_t head, const HeadPanels& panels,
+                       float* temporary) {
+  const auto* row = reinterpret_cast<const uint8_t*>(values);
+  const float unit = UnitOfRow(SumOf(SquaresOfRow<Type::kF32>(row, dim)), Type::kF32, row, dim);
+  RowToWords<Type::kF32>(row, dim, unit, temporary);
+  PlaceHead(temporary, dim / 2, head, panels);
+  return unit;
 }
 
 int StageEntryBytes(const IndexerShape& shape, std::span<const EntryRef> entries,
@@ -230,12 +255,9 @@ void CodeHead(const IndexerShape& shape, const float* values, float weight, int6
     query.wide.gains[head] = weight;
     return PlaceHead(values, dim, head, query.wide);
   }
-  const EntryRef row{reinterpret_cast<const uint8_t*>(values), nullptr};
-  float units[4];
-  RowsToWords<Type::kF32>({&row, 1}, dim, buffers.words, units);
-  query.wide.gains[head] = weight * units[0];
-  PlaceHead(buffers.words, dim / 2, head, query.wide);
-  if (query.largest_byte > 0) CodeHeadAsBytes(values, dim, units[0], weight, head, query, buffers);
+  const float unit = PlaceHeadAsWords(values, dim, head, query.wide, buffers.words);
+  query.wide.gains[head] = weight * unit;
+  if (query.largest_byte > 0) CodeHeadAsBytes(values, dim, unit, weight, head, query, buffers);
 }
 
 }  // namespace kvs::cpu::KVS_ISA

@@ -1,0 +1,188 @@
+// Latent attention in words. A tile is unpacked once and serves as both keys and values. Heads lie
+// across the lanes of its scores, so the softmax needs no sum across lanes.
+#include <algorithm>
+
+#include "cpu/latent_keys.h"
+#include "cpu/simd/entry_products.h"
+#include "cpu/simd/entry_staging.h"
+#include "cpu/simd/softmax.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+namespace {
+
+constexpr int kLatentRows = kHas32Registers ? 8 : 4;  // Of a register tile.
+constexpr int64_t kKeyPairs = kTileTokens / 2;
+// A word of a value is at most 2^15, so weights that sum to this cannot overflow 32 bits.
+constexpr float kLargestWeightSum = 65000;
+
+class WordAttention {
+ public:
+  WordAttention(const LatentWordBuffers& buffers, const PartialState& state)
+      : buffers_(buffers), state_(state) {
+    std::fill_n(buffers.output, buffers.padded_heads * buffers.output_stride, 0.0F);
+    std::fill_n(buffers.max, buffers.padded_heads, -kF32Max);
+    std::fill_n(buffers.sum, buffers.padded_heads, 0.0F);
+  }
+
+  void LoadQueries(const LatentQueries& queries) const {
+    const LatentWordBuffers& b = buffers_;
+    float* values = b.temporary;
+    for (int64_t head = 0; head < b.padded_heads; ++head) {
+      const int64_t dim = head < b.heads ? b.dim : 0;
+      if (dim > 0) Widen(queries.type, queries.first + head * queries.stride, dim, values);
+      std::fill(values + dim, values + b.padded_dim, 0.0F);
+      b.queries.gains[head] =
+          queries.scale * PlaceHeadAsWords(values, b.padded_dim, head, b.queries, b.words);
+    }
+  }
+
+  void Add(LatentKeys& keys) {
+    const LatentWordBuffers& b = buffers_;
+    count_ = std::ssize(keys.found());
+    keys.queue().Drain();
+    StageEntryWords(keys.codec(), keys.found(), {b.temporary, b.output_stride, 4},
+                    {b.words, b.word_stride, b.padded_dim, units_});
+    keys.Advance();
+    for (int64_t head = 0; head < b.heads; head += 2 * kLanes)
+      head + kLanes < b.heads ? Score<2>(head, keys.queue()) : Score<1>(head, keys.queue());
+    for (int64_t head = 0; head < RoundUp(b.heads, kLatentRows); head += kLanes) Weigh(head);
+    for (int64_t channel = 0; channel < b.value_dim; channel += 2 * kLanes)
+      Accumulate(channel, keys.queue());
+  }
+
+  void Finish() const {
+    const LatentWordBuffers& b = buffers_;
+    for (int64_t head = 0; head < b.heads; ++head) {
+      float* sums = b.output + head * b.output_stride;
+      for (int64_t i = 0; i < b.value_dim; i += 2 * kLanes)
+        hn::StoreInterleaved2(LoadFloats(sums + i), LoadFloats(sums + i + kLanes), kF32, sums + i);
+      std::copy_n(sums, b.value_dim, state_.output + head * state_.stride);
+    }
+    std::copy_n(b.max, b.heads, state_.max);
+    std::copy_n(b.sum, b.heads, state_.sum);
+  }
+
+ private:
+  float* ScoresOf(int64_t head) const { return buffers_.scores + head * kTileTokens; }
+  float* WeightsOf(int64_t head) const {
+    return buffers_.weights + head / kMaxLanes * kMaxLanes * kKeyPairs + head % kMaxLanes;
+  }
+
+  // Scores past the tile's last key are of stale words, and are never read.
+  template <int kVectors>
+  HWY_NOINLINE void Score(int64_t head, PrefetchQueue& queue) const {
+    const int64_t steps = buffers_.padded_dim / 2;
+    const int64_t stride = buffers_.word_stride;
+    for (int64_t first = 0; first < count_; first += kLatentRows) {
+      queue.Step();
+      Ints sums[kLatentRows][kVectors];
+      KVS_UNROLL
+      for (auto& row : sums) {
+        for (Ints& sum : row) sum = hn::Zero(kI32);
+      }
+      AddBroadcastProducts<AddingWordProducts>(buffers_.words + first * stride, stride,
+                                               buffers_.queries.elements + head * steps, steps,
+                                               sums);
+      KVS_UNROLL
+      for (int key = 0; key < kLatentRows; ++key) {
+        for (int v = 0; v < kVectors; ++v) {
+          StoreFloats(hn::Mul(hn::ConvertTo(kF32, sums[key][v]), Splat(units_[first + key])),
+                      ScoresOf(head + v * kLanes) + (first + key) * kLanes);
+        }
+      }
+    }
+  }
+
+  // Weights are rounded against their own tile's maximum, so earlier tiles do not change them.
+  void Weigh(int64_t head) const {
+    const LatentWordBuffers& b = buffers_;
+    float* scores = ScoresOf(head);
+    const Floats gain = LoadFloats(b.queries.gains + head);
+    Floats tile_max = Splat(-kF32Max);
+    for (int64_t key = 0; key < count_; ++key)
+      tile_max = hn::Max(tile_max, hn::Mul(LoadFloats(scores + key * kLanes), gain));
+    Floats sum = hn::Zero(kF32);
+    Floats total = Splat(0x1p-110F);  // Of the weights times their values' units.
+    Floats largest = total;
+    for (int64_t key = 0; key < count_; ++key) {
+      const Floats weight =
+          Exp2(hn::Sub(hn::Mul(LoadFloats(scores + key * kLanes), gain), tile_max));
+      const Floats scaled = hn::Mul(weight, Splat(units_[key]));
+      sum = hn::Add(sum, weight);
+      total = hn::Add(total, scaled);
+      largest = hn::Max(largest, scaled);
+      StoreFloats(scaled, scores + key * kLanes);
+    }
+    std::fill(scores + count_ * kLanes, scores + kTileTokens * kLanes, 0.0F);
+    const Floats scale =
+        hn::Min(hn::Div(Splat(32767), largest), hn::Div(Splat(kLargestWeightSum), total));
+    float* weights = WeightsOf(head);
+    for (int64_t pair = 0; pair < kKeyPairs; ++pair, scores += 2 * kLanes) {
+      const Ints low = RoundToInts(hn::Mul(LoadFloats(scores), scale));
+      const Ints high = RoundToInts(hn::Mul(LoadFloats(scores + kLanes), scale));
+      StoreFloats(AsFloats(hn::Or(low, hn::ShiftLeft<16>(high))), weights + pair * kMaxLanes);
+    }
+
+    const Floats before = LoadFloats(b.max + head);
+    const Floats max = hn::Max(before, tile_max);
+    const Floats keep = Exp2(hn::Sub(before, max));
+    const Floats share = Exp2(hn::Sub(tile_max, max));
+    StoreFloats(max, b.max + head);
+    StoreFloats(hn::MulAdd(LoadFloats(b.sum + head), keep, hn::Mul(sum, share)), b.sum + head);
+    StoreFloats(keep, b.keep + head);
+    StoreFloats(hn::Div(share, scale), b.gains + head);
+  }
+
+  // One vector of words holds 2 * kLanes channels. Pairing two keys' words parts the even channels
+  // from the odd ones, and the output stays in that order until Finish().
+  HWY_NOINLINE void Accumulate(int64_t channel, PrefetchQueue& queue) const {
+    const LatentWordBuffers b = buffers_;
+    const int64_t steps = RoundUp(CeilDiv(count_, 2), kStepsAtOnce);
+    HWY_ALIGN float panels[2 * kKeyPairs * kLanes];
+    const float* words = b.words + channel / 2;
+    for (int64_t pair = 0; pair < steps; ++pair, words += 2 * b.word_stride) {
+      const Words low = AsWords(LoadFloats(words));
+      const Words high = AsWords(LoadFloats(words + b.word_stride));
+      StoreFloats(AsFloats(hn::InterleaveLower(kI16, low, high)), panels + pair * kLanes);
+      StoreFloats(AsFloats(hn::InterleaveUpper(kI16, low, high)), panels + (steps + pair) * kLanes);
+    }
+    for (int64_t first = 0; first < b.heads; first += kLatentRows) {
+      if (first % (2 * kLatentRows) == 0) queue.Step();
+      Ints sums[kLatentRows][2];
+      KVS_UNROLL
+      for (auto& row : sums) row[0] = row[1] = hn::Zero(kI32);
+      AddBroadcastProducts<AddingWordProducts, kMaxLanes>(WeightsOf(first), 1, panels, steps, sums);
+      KVS_UNROLL
+      for (int r = 0; r < kLatentRows; ++r) {
+        const Floats keep = Splat(b.keep[first + r]);
+        const Floats gain = Splat(b.gains[first + r]);
+        for (int v = 0; v < 2; ++v) {
+          float* output = b.output + (first + r) * b.output_stride + channel + v * kLanes;
+          StoreFloats(
+              hn::MulAdd(hn::ConvertTo(kF32, sums[r][v]), gain, hn::Mul(LoadFloats(output), keep)),
+              output);
+        }
+      }
+    }
+  }
+
+  const LatentWordBuffers buffers_;
+  const PartialState state_;
+  int64_t count_ = 0;  // Keys in the current tile.
+  float units_[kTileTokens] = {};
+};
+
+}  // namespace
+
+void AttendInWords(const LatentQueries& queries, LatentKeys& keys, const LatentWordBuffers& buffers,
+                   const PartialState& state) {
+  [[maybe_unused]] const ScopedFlushToZero flush;
+  WordAttention attention(buffers, state);
+  attention.LoadQueries(queries);
+  while (!keys.found().empty()) attention.Add(keys);
+  attention.Finish();
+}
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();
