@@ -15,7 +15,7 @@ endif()
 option(KVSIFT_BUILD_TESTS "Build the tests, which need GoogleTest" ${developing})
 option(KVSIFT_BUILD_EXAMPLES "Build the examples and the demo" ${developing})
 option(KVSIFT_INSTALL "Add kvsift's files to `cmake --install`" ${PROJECT_IS_TOP_LEVEL})
-option(KVSIFT_BUNDLE "Install the shared Abseil and Highway too, as a release does" ${SKBUILD})
+option(KVSIFT_BUNDLE "Install the shared Abseil and Highway too, as a release does" OFF)
 set(KVSIFT_INSTRUCTION_SETS "" CACHE STRING "The kernels to build, such as avx2; empty for all")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -22,6 +22,7 @@ from tests.bench.sections import (
     indexer,
     memory,
     prefill,
+    sizes,
     surface,
     top_k,
 )
@@ -40,6 +41,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     "codec": codec.run,
     "memory": memory.run,
     "distributed": distributed.run,
+    "sizes": sizes.run,
 }
 GROUPS = {"indexer": list(indexer.PARTS), "surface": list(surface.PARTS)}
 BUILD_DIR = Path(__file__).resolve().parents[2] / "build" / "bench"
