@@ -10,7 +10,7 @@ namespace {
 
 // A tile's rows lie far apart, so that each begins a long stream: one alone cannot fill the bus.
 constexpr int kRowStreams = 4;
-constexpr int kTileVectors = kHas32Registers ? 4 : 3;
+constexpr int kMostTileVectors = kHas32Registers ? 4 : 3;
 constexpr int64_t kStreamLookahead = 384;  // In bytes. Further was slower.
 
 template <Type kType>
@@ -82,7 +82,7 @@ HWY_INLINE void DotTile(const RowTile& tile, const float* x, int64_t x_stride, f
     hn::StoreU(JoinEach<Adding>(sums[v]), kQuad, products + v * kRowStreams);
 }
 
-template <Type kType, int kMost = kTileVectors>
+template <Type kType, int kMost = kMostTileVectors>
 HWY_INLINE void DotTileOf(int vectors, const RowTile& tile, const float* x, int64_t x_stride,
                           float* products) {
   if constexpr (kMost > 1) {
@@ -94,7 +94,7 @@ HWY_INLINE void DotTileOf(int vectors, const RowTile& tile, const float* x, int6
 template <Type kType>
 void AddWideProducts(const MatrixPanel& panel, FloatRows x, float scale, FloatRows y) {
   const int64_t stream_rows = CeilDiv(panel.rows, kRowStreams);
-  const int tiles = static_cast<int>(CeilDiv(x.count, kTileVectors));
+  const int tiles = static_cast<int>(CeilDiv(x.count, kMostTileVectors));
   const int tile_vectors = static_cast<int>(CeilDiv(x.count, tiles));
   // Several tiles read the same rows, so each fetches its share of the next ones.
   const int64_t first_prefetch = tiles == 1 ? kStreamLookahead : panel.stride;
@@ -106,7 +106,7 @@ void AddWideProducts(const MatrixPanel& panel, FloatRows x, float scale, FloatRo
     tile.prefetch_offset = first_prefetch;
     for (int first = 0; first < x.count; first += tile_vectors) {
       const int vectors = std::min(tile_vectors, x.count - first);
-      float products[kTileVectors * kRowStreams];
+      float products[kMostTileVectors * kRowStreams];
       DotTileOf<kType>(vectors, tile, x.Row(first), x.stride, products);
       for (int v = 0; v < vectors; ++v) {
         KVS_UNROLL
