@@ -15,7 +15,9 @@ namespace kvs::cpu {
 // anything; a prefetch never faults.
 [[gnu::always_inline]] inline void Prefetch(uintptr_t address, int64_t bytes = 1) {
   for (int64_t at = 0; at < bytes; at += kCacheLine) {
-#ifdef __x86_64__
+#if defined(__x86_64__) && defined(__clang__)  // It lacks the "p" constraint.
+    asm volatile("prefetcht1 (%0)" : : "r"(address + at));
+#elif defined(__x86_64__)
     asm volatile("prefetcht1 %a0" : : "p"(address + at));
 #else
     asm volatile("prfm pldl2keep, [%0]" : : "r"(address + at));
@@ -25,7 +27,9 @@ namespace kvs::cpu {
 
 // One line, into the first-level cache.
 [[gnu::always_inline]] inline void PrefetchNear(uintptr_t address) {
-#ifdef __x86_64__
+#if defined(__x86_64__) && defined(__clang__)
+  asm volatile("prefetcht0 (%0)" : : "r"(address));
+#elif defined(__x86_64__)
   asm volatile("prefetcht0 %a0" : : "p"(address));
 #else
   asm volatile("prfm pldl1keep, [%0]" : : "r"(address));
