@@ -190,13 +190,15 @@ Status ReplacementFile::Write(int64_t offset, std::span<const uint8_t> from) {
 Status ReplacementFile::Commit() {
   if (Uninterrupted([&] { return fsync(file_.get()); }) != 0) return Failure("write it");
   const int folder = folder_.get();
+  const char* name = temporary_name_.c_str();
   if (!has_temporary_name_) {
     const std::string link = absl::StrFormat("%s/%d", kOwnDescriptors, file_.get());
-    if (linkat(AT_FDCWD, link.c_str(), folder, temporary_name_.c_str(), AT_SYMLINK_FOLLOW) != 0)
+    if (Uninterrupted(
+            [&] { return linkat(AT_FDCWD, link.c_str(), folder, name, AT_SYMLINK_FOLLOW); }) != 0)
       return Failure("name it");
     has_temporary_name_ = true;
   }
-  if (renameat(folder, temporary_name_.c_str(), folder, name_.c_str()) != 0)
+  if (Uninterrupted([&] { return renameat(folder, name, folder, name_.c_str()); }) != 0)
     return Failure("replace it");
   has_temporary_name_ = false;
   // Some file systems cannot flush a folder, and have no need to.
