@@ -6,6 +6,7 @@
 
 #include "support/errors.h"
 #include "support/placed_call.h"
+#include "support/random_scenario.h"
 #include "support/sparse.h"
 
 namespace kvsift::test {
@@ -14,7 +15,7 @@ namespace {
 KVSIFT_KERNEL_SUITE(MaskedSelection);
 
 std::vector<Scoring> SelectionScorings() {
-  return {
+  std::vector<Scoring> scorings = {
       {.alibi = true, .sinks = true, .softcap = 3},
       {.padded = true, .sinks = true},
       {.window = 500, .padded = true},
@@ -23,14 +24,18 @@ std::vector<Scoring> SelectionScorings() {
       {.flags = KVS_ATTEND_TREE, .window = 600, .mask = "b1qk", .alibi = true},
       {.flags = KVS_ATTEND_MASK_REVEALS, .window = 400, .mask = "b1qk"},
   };
+  Random random(1);
+  while (scorings.size() < 12) scorings.push_back(RandomScoring(random));
+  return scorings;
 }
 
-// The tokens of the longest run of sealed pages that the positions alone let every query see whole.
+// The tokens of the sealed pages that the positions alone let every query see whole.
 std::vector<bool> CandidatesOf(const Problem& problem, size_t prompt) {
   Scenario plain = problem.scenario;
-  plain.scoring = {.flags = plain.scoring.flags & KVS_ATTEND_NOT_CAUSAL,
-                   .window = plain.scoring.window,
-                   .chunk = plain.scoring.chunk};
+  plain.scoring = {
+      .flags = plain.scoring.flags & (KVS_ATTEND_NOT_CAUSAL | KVS_ATTEND_CHUNK_REVEALS),
+      .window = plain.scoring.window,
+      .chunk = plain.scoring.chunk};
   const Problem rules(plain);
   const Prompt& lengths = plain.prompts[prompt];
   std::vector<bool> candidates(lengths.keys);
@@ -50,6 +55,7 @@ Array BiasOfDraw(const Problem& problem, size_t prompt, const Array& positions,
                  const Array& probabilities) {
   const std::vector<bool> candidates = CandidatesOf(problem, prompt);
   Array bias = problem.Bias(prompt);
+  if (positions.Vector(prompt)[0] < 0) return bias;  // It went dense.
   for (int64_t head = 0; head < bias.heads(); ++head) {
     const int64_t kv_head = head / problem.scenario.heads.group;
     std::vector<float> terms(candidates.size());
@@ -69,6 +75,7 @@ Array BiasOfDraw(const Problem& problem, size_t prompt, const Array& positions,
 
 TEST_P(MaskedSelection, DrawsMatchTheReference) {
   TestDevice device(context());
+  int sparse_calls = 0;
   for (const Scoring& scoring : SelectionScorings()) {
     for (const char* format : {"f32", "fib4"}) {
       PlacedCall call(device, {{.source = Source::kCache, .format = format, .index = "fib1"},
@@ -86,8 +93,10 @@ TEST_P(MaskedSelection, DrawsMatchTheReference) {
             prompt, BiasOfDraw(call.problem, prompt, positions.Read(), probabilities.Read())));
       }
       EXPECT_TRUE(call.Gave(expected));
+      sparse_calls += positions.Read().data[0] >= 0 ? 1 : 0;
     }
   }
+  EXPECT_GE(sparse_calls, 14);
 }
 
 // The budget exceeds what padding leaves, though not the two pages that hold it.

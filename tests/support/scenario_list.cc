@@ -2,6 +2,7 @@
 
 #include "support/errors.h"
 #include "support/plan.h"
+#include "support/random_scenario.h"
 
 namespace kvsift::test {
 namespace {
@@ -294,6 +295,13 @@ Scenarios EmptyBatches() {
   return list;
 }
 
+Scenarios Mixtures() {
+  Random random(1);
+  Scenarios list(100);
+  for (Scenario& scenario : list) scenario = RandomScenario(random);
+  return list;
+}
+
 }  // namespace
 
 testing::AssertionResult Holds(TestDevice& device, const Scenario& scenario) {
@@ -331,14 +339,23 @@ std::vector<Prompt> RaggedPrompts() {
 
 std::vector<ScenarioFamily> ScenarioFamilies() {
   return {
-      {"StridedTensors", StridedTensors}, {"QueryTypes", QueryTypes},
-      {"HeadShapes", HeadShapes},         {"PagePools", PagePools},
-      {"ScaledKeys", ScaledKeys},         {"SealedTables", SealedTables},
-      {"LatentHeads", LatentHeads},       {"PositionMasks", PositionMasks},
-      {"TensorMasks", TensorMasks},       {"BroadcastMasks", BroadcastMasks},
-      {"DraftTrees", DraftTrees},         {"ScoreOptions", ScoreOptions},
-      {"NaiveKernel", NaiveKernel},       {"WindowedLayers", WindowedLayers},
-      {"SharedPrefixes", SharedPrefixes}, {"EmptyBatches", EmptyBatches},
+      {"StridedTensors", StridedTensors},
+      {"QueryTypes", QueryTypes},
+      {"HeadShapes", HeadShapes},
+      {"PagePools", PagePools},
+      {"ScaledKeys", ScaledKeys},
+      {"SealedTables", SealedTables},
+      {"LatentHeads", LatentHeads},
+      {"PositionMasks", PositionMasks},
+      {"TensorMasks", TensorMasks},
+      {"BroadcastMasks", BroadcastMasks},
+      {"DraftTrees", DraftTrees},
+      {"ScoreOptions", ScoreOptions},
+      {"NaiveKernel", NaiveKernel},
+      {"WindowedLayers", WindowedLayers},
+      {"SharedPrefixes", SharedPrefixes},
+      {"EmptyBatches", EmptyBatches},
+      {"Mixtures", Mixtures},
   };
 }
 
