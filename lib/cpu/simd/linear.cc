@@ -65,9 +65,17 @@ HWY_INLINE void DotTile(const RowTile& tile, const float* x, int64_t x_stride, f
        column += kLineColumns, ahead += tile.prefetch_step) {
     KVS_UNROLL
     for (const uint8_t* row : tile.rows) PrefetchNear(reinterpret_cast<uintptr_t>(row) + ahead);
-    KVS_UNROLL
-    for (int64_t i = 0; i < kLineColumns; i += kLanes)
-      AddColumns<kType, kVectors, false>(tile, x, x_stride, column + i, zero, sums);
+    if constexpr (kVectors < kTileVectors) {
+      KVS_UNROLL
+      for (int64_t i = 0; i < kLineColumns; i += kLanes)
+        AddColumns<kType, kVectors, false>(tile, x, x_stride, column + i, zero, sums);
+    } else {
+      // The full tile has no register to spare, and unrolling makes GCC spill its sums.
+      for (int64_t at = column; at < column + kLineColumns; at += kLanes) {
+        asm("" : "+r"(at));
+        AddColumns<kType, kVectors, false>(tile, x, x_stride, at, zero, sums);
+      }
+    }
   }
   for (; column + kLanes <= tile.columns; column += kLanes)
     AddColumns<kType, kVectors, false>(tile, x, x_stride, column, zero, sums);
