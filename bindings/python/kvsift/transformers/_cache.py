@@ -16,6 +16,7 @@ from kvsift._sparse import Sampling, parse_budget
 from kvsift.transformers._mask import Mask
 from kvsift.transformers._opaque import Opaque, unsupported
 from kvsift.transformers._rows import Rows
+from kvsift.transformers._step import Step, custom_step, described_step
 
 Budget: TypeAlias = int | float | None
 
@@ -126,7 +127,7 @@ class Cache(transformers.Cache):
         self._follows_model_type = "recent_format" not in options
         self.sequences: list[kvsift.Sequence] = []
         self.reports: dict[int, kvsift.Report] = {}
-        self._real: torch.Tensor | None = None  # Mask.real of the last step; never written to.
+        self._real: torch.Tensor | None = None  # Step.real of the last step; never written to.
 
     @property
     def bytes_used(self) -> int:
@@ -155,14 +156,21 @@ class Cache(transformers.Cache):
         return NewStates(self, layer_idx, key_states), NewStates(self, layer_idx, value_states)
 
     def _attend(
-        self, layer: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: Mask, **how: Any
+        self,
+        layer: int,
+        q: torch.Tensor,
+        k: torch.Tensor,
+        v: torch.Tensor,
+        mask: Mask | torch.Tensor | None,
+        **how: Any,
     ) -> torch.Tensor:
         """Takes [batch, heads, tokens, dim] and returns [batch, tokens, heads, dim]."""
         batch, _, tokens, _ = q.shape
         if layer == 0 and not self.is_initialized:
             self._start(batch, k.dtype)
-        self._check_step(layer, batch, mask)
-        rows = Rows(batch, tokens, None if mask.real is None else mask.real[:, mask.first_query :])
+        step = self._step(layer, batch, tokens, mask)
+        how |= step.masking
+        rows = Rows(batch, tokens, None if step.real is None else step.real[:, step.first_query :])
         if layer == 0:  # So that an exhausted budget stops the step before any layer has changed.
             self.pool.reserve(self.sequences, rows.counts)
         packed = rows.pack(q), rows.pack(k), rows.pack(v)
@@ -177,7 +185,7 @@ class Cache(transformers.Cache):
         else:
             output = self.pool.attend(self.sequences, layer, *packed, offsets=rows.offsets, **how)
         self.layers[layer].length += tokens
-        self._real = mask.real
+        self._real = step.real
         return rows.unpack(output)
 
     def _start(self, batch: int, dtype: torch.dtype) -> None:
@@ -185,29 +193,34 @@ class Cache(transformers.Cache):
             self.pool = self._new_pool(recent_format="bf16")
             self._follows_model_type = False
         self._replace([self.pool.sequence() for _ in range(batch)])
+        self._real = None
 
-    def _check_step(self, layer: int, batch: int, mask: Mask) -> None:
+    def _step(self, layer: int, batch: int, tokens: int, mask: Mask | torch.Tensor | None) -> Step:
+        """Checks that a step follows on from what the layer holds."""
         held = self.layers[layer]
         if batch != len(self.sequences):
             raise Error(
                 f"the batch has {batch} rows, but the cache has {len(self.sequences)}; "
                 "use reset() or batch_repeat_interleave()"
             )
-        if mask.window != held.window:
+        if mask is None:
+            raise unsupported("its cache in a model that builds no mask")
+        if isinstance(mask, torch.Tensor):
+            if held.length != self.layers[-1].length:
+                raise _stopped_part_way(layer, held.length, self.layers[-1].length)
+            return custom_step(mask, tokens, held.length, self._real, held.window)
+        if mask.local_size != held.window:
             raise Error(
-                f"layer {layer} of the model has the window {mask.window}, "
+                f"layer {layer} of the model has the window {mask.local_size}, "
                 f"but the cache's config gives {held.window}"
             )
-        if mask.first_query != held.length:
-            raise Error(
-                f"layer {layer} holds {held.length} tokens, but the step starts at "
-                f"{mask.first_query}; after a forward pass that stopped part-way, use reset()",
-                Code.FAILED_PRECONDITION,
-            )
+        if mask.queries.start != held.length:
+            raise _stopped_part_way(layer, held.length, mask.queries.start)
         if self._real is not mask.real:  # Otherwise an earlier layer has checked this mask.
             stored, wanted = (_prefix(real, batch, held.length) for real in (self._real, mask.real))
             if not torch.equal(stored, wanted):
                 raise unsupported("changing the attention_mask of tokens that are already cached")
+        return described_step(mask, held.window)
 
     def crop(self, tokens_to_remove: int) -> None:
         """Removes the last -n tokens. A positive n keeps the first n."""
@@ -272,6 +285,14 @@ class Cache(transformers.Cache):
         return f"<kvsift Cache of {len(self.sequences)} x {self.get_seq_length()} tokens>"
 
 
+def _stopped_part_way(layer: int, held: int, start: int) -> Error:
+    return Error(
+        f"layer {layer} holds {held} tokens, but the step starts at {start}; after a forward pass "
+        "that stopped part-way, use reset()",
+        Code.FAILED_PRECONDITION,
+    )
+
+
 def _prefix(real: torch.Tensor | None, batch: int, positions: int) -> torch.Tensor:
     return torch.ones(batch, positions, dtype=torch.bool) if real is None else real[:, :positions]
 
@@ -298,7 +319,8 @@ def _describe_layers(model_config: transformers.PreTrainedConfig) -> list[kvsift
     kv_heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     window = getattr(config, "sliding_window", None)
-    windows = {"full_attention": None, "sliding_attention": window}
+    chunk = getattr(config, "attention_chunk_size", None)  # It needs no older token either.
+    windows = {"full_attention": None, "sliding_attention": window, "chunked_attention": chunk}
     default_kind = "full_attention" if window is None else "sliding_attention"
     kinds = getattr(config, "layer_types", None) or [default_kind] * config.num_hidden_layers
     if others := set(kinds) - set(windows):

@@ -1,24 +1,38 @@
-"""Reduces a model's mask to padding and a window, without building queries by keys."""
+"""Reduces a model's mask to padding and a rule, and builds queries by keys only if that fails."""
 
 import dataclasses
+import functools
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers import masking_utils
 
 from kvsift import Error
-from kvsift.transformers._opaque import Opaque, unsupported
+from kvsift.transformers._opaque import Opaque
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """A pattern that kvsift applies without a mask. The fields are attention()'s arguments."""
+
+    causal: bool
+    window: int | None = None
+    chunk: int | None = None  # Counted from each row's first real token.
 
 
 @dataclasses.dataclass(eq=False)
 class Mask(Opaque):
-    """A causal mask. Positions count padding, as transformers does."""
+    """A mask that transformers has described. Positions count padding, as they do there."""
 
-    first_query: int  # The position of the first query.
-    first_key: int  # That of the first key that a stock cache returns.
-    window: int | None
-    real: torch.Tensor | None  # [batch, positions to the last query]; None without padding.
+    batch: int
+    queries: range  # Their positions.
+    keys: range  # The positions of the slots that a stock cache returns.
+    rule: Rule | None  # None for any other pattern.
+    local_size: int | None  # The layer's window or chunk, whatever the pattern.
+    padding: torch.Tensor | None  # The caller's attention_mask.
+    build: Callable[[], torch.Tensor]
 
     misuse = (
         "kvsift does not support this model, which changes the attention mask or computes "
@@ -29,49 +43,108 @@ class Mask(Opaque):
     def contiguous(self) -> "Mask":
         return self
 
+    @functools.cached_property
+    def visible(self) -> torch.Tensor:
+        """`[batch, 1, queries, keys]` bool, padding included."""
+        return self.build()
+
+    @functools.cached_property
+    def real(self) -> torch.Tensor | None:
+        """`[batch, positions]` bool to the last key in use; None without padding."""
+        given, positions = self.padding, self.keys.start + self.keys_in_use
+        if given is None:
+            return None
+        if given.ndim != 2 or given.shape[0] not in (1, self.batch) or given.shape[1] < positions:
+            raise Error(
+                f"attention_mask has shape {tuple(given.shape)}, but must be "
+                f"{(self.batch, positions)}: it covers the cached tokens and the new ones"
+            )
+        real = given[:, :positions].bool().expand(self.batch, -1)
+        return None if real.all() else real.clone()
+
+    @property
+    def keys_in_use(self) -> int:
+        """A static cache has unused slots after them."""
+        if self.rule is not None and self.rule.causal:
+            return self.queries.stop - self.keys.start
+        return len(self.keys)
+
+    @functools.cached_property
+    def runs(self) -> torch.Tensor | None:
+        """`[batch, 2]` bounds of the real tokens; None if a row has padding between them."""
+        real = self.real
+        if real is None:
+            return torch.tensor([0, self.keys.start + self.keys_in_use]).expand(self.batch, 2)
+        if (real[:, 0] + (real[:, 1:] & ~real[:, :-1]).sum(1) > 1).any():
+            return None
+        first = real.byte().argmax(1)
+        return torch.stack([first, first + real.sum(1)], dim=1)
+
 
 def describe_mask(
     *,
     batch_size: int,
     q_length: int,
+    kv_length: int,
     q_offset: int | torch.Tensor = 0,
     kv_offset: int | torch.Tensor = 0,
-    mask_function: object = masking_utils.causal_mask_function,
+    mask_function: Callable[..., Any] = masking_utils.causal_mask_function,
     attention_mask: torch.Tensor | Mask | None = None,
     local_size: int | None = None,
+    use_vmap: bool = False,
     **_: Any,
 ) -> Mask:
     """The mask function that transformers calls once for each kind of layer in a forward pass."""
     if isinstance(attention_mask, Mask):  # generate() makes it early for a static cache.
         return attention_mask
-    expected: object = masking_utils.causal_mask_function
-    if local_size is not None:
-        expected = masking_utils.sliding_window_causal_mask_function(local_size)
-    if not _same_closure(mask_function, expected):
-        raise unsupported(
-            "masks other than causal and sliding-window ones (bidirectional or chunked attention, "
-            "packed sequences, overlays)"
+    queries = range(int(q_offset), int(q_offset) + q_length)
+    keys = range(int(kv_offset), int(kv_offset) + kv_length)
+
+    def build() -> torch.Tensor:
+        visible = masking_utils.sdpa_mask(
+            batch_size=batch_size,
+            q_length=q_length,
+            kv_length=kv_length,
+            q_offset=queries.start,
+            kv_offset=keys.start,
+            mask_function=mask_function,
+            attention_mask=attention_mask,
+            allow_is_causal_skip=False,
+            use_vmap=use_vmap,
         )
-    first_query = int(q_offset)
-    real = _real_tokens(attention_mask, batch_size, first_query + q_length)
-    if real is not None and local_size is not None and real.shape[1] > local_size:
-        # Padding is dropped, which would pull older tokens into the window.
-        runs = real[:, 0] + (real[:, 1:] & ~real[:, :-1]).sum(1)
-        if (runs > 1).any():
-            raise unsupported("padding between tokens in a sliding-window layer; pad on the left")
-    return Mask(first_query, int(kv_offset), local_size, real)
+        assert visible is not None  # No skip is allowed.
+        return visible
+
+    rule = _recognise(mask_function, local_size, batch_size, attention_mask)
+    return Mask(batch_size, queries, keys, rule, local_size, attention_mask, build)
 
 
-def _real_tokens(mask: torch.Tensor | None, batch: int, positions: int) -> torch.Tensor | None:
-    if mask is None:
+def hiding_with_infinity(mask: torch.Tensor) -> torch.Tensor:
+    """Takes a caller's 4D mask. transformers hides with the lowest float, which is not skipped."""
+    if mask.ndim != 4:
+        raise Error(f"attention got a mask of shape {tuple(mask.shape)}, but it must have 4 axes")
+    if not mask.is_floating_point():
+        return mask
+    return mask.masked_fill(mask == torch.finfo(mask.dtype).min, -torch.inf)
+
+
+def _recognise(
+    function: object, size: int | None, batch: int, padding: torch.Tensor | None
+) -> Rule | None:
+    if function is masking_utils.causal_mask_function:
+        return Rule(causal=True)
+    if function is masking_utils.bidirectional_mask_function:
+        return Rule(causal=False)
+    if size is None:
         return None
-    if mask.ndim != 2 or mask.shape[0] not in (1, batch) or mask.shape[1] < positions:
-        raise Error(
-            f"attention_mask has shape {tuple(mask.shape)}, but must be {(batch, positions)}: "
-            "it covers the cached tokens and the new ones"
-        )
-    real = mask[:, :positions].bool().expand(batch, -1)
-    return None if real.all() else real.clone()
+    if _same_closure(function, masking_utils.sliding_window_causal_mask_function(size)):
+        return Rule(causal=True, window=size)
+    left = torch.zeros(batch, dtype=torch.long)
+    if padding is not None:
+        left = (padding.cumsum(-1) == 0).sum(-1)
+    if _same_closure(function, masking_utils.chunked_causal_mask_function(size, left)):
+        return Rule(causal=True, chunk=size)
+    return None
 
 
 def _same_closure(a: Any, b: Any) -> bool:
@@ -83,4 +156,4 @@ def _same_closure(a: Any, b: Any) -> bool:
     if isinstance(a, types.FunctionType):
         captured = [tuple(cell.cell_contents for cell in f.__closure__ or ()) for f in (a, b)]
         return a.__code__ is b.__code__ and _same_closure(*captured)
-    return bool(a == b)
+    return torch.equal(a, b) if isinstance(a, torch.Tensor) else bool(a == b)
