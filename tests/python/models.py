@@ -37,6 +37,14 @@ FAMILIES = {
     },
     "gpt_oss": _GROUPED
     | {"head_dim": 32, "sliding_window": WINDOW, "num_local_experts": 2, "num_experts_per_tok": 2},
+    "llama4_text": _GROUPED
+    | {
+        "head_dim": 32,
+        "attention_chunk_size": 96,
+        "no_rope_layers": [1, 0],  # A chunked layer, then a full one.
+        "intermediate_size_mlp": 64,
+        "num_local_experts": 2,
+    },
     "gpt2": {"scale_attn_by_inverse_layer_idx": True},
 }
 

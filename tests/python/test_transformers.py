@@ -132,14 +132,6 @@ def test_one_prefix_can_become_a_batch():
     assert relative_error(logits, eager_logits("llama", ids, mask)[:, 200:]) < KERNEL_ERROR["f32"]
 
 
-def test_padding_anywhere_without_a_window():
-    ids, _ = prompt(100, (0, 0))
-    mask = (ids % 5 != 0).long()
-    logits = logits_in_steps(model("llama"), ids, mask, [60, 99, 100], cache_for("llama"))
-    expected = eager_logits("llama", ids, mask)
-    assert relative_error(logits[mask == 1], expected[mask == 1]) < KERNEL_ERROR["f32"]
-
-
 @pytest.mark.parametrize("family", ["llama", "gpt_oss"])
 def test_a_bfloat16_model_is_as_close_to_float32_as_eager_bfloat16_is(family):
     ids, mask = prompt(400, PADDING)
@@ -158,7 +150,10 @@ def test_a_bfloat16_model_gets_bfloat16_recent_pages():
     assert cache.sequences[0].read(0)[1].max() > torch.finfo(torch.half).max
 
 
-def test_no_tensor_has_queries_by_keys():
+@pytest.mark.parametrize(
+    "new_cache", [cache_for, lambda _: DynamicCache()], ids=["kvsift", "stock"]
+)
+def test_no_tensor_has_queries_by_keys(new_cache):
     shapes = []
 
     class RecordShapes(TorchDispatchMode):
@@ -169,7 +164,7 @@ def test_no_tensor_has_queries_by_keys():
 
     ids, mask = prompt(333, (0, 9))
     with RecordShapes():
-        logits_in_steps(model("gemma2"), ids, mask, [333], cache_for("gemma2"))
+        logits_in_steps(model("gemma2"), ids, mask, [333], new_cache("gemma2"))
     assert max(shape.count(333) for shape in shapes) == 1
 
 

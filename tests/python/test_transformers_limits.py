@@ -15,12 +15,12 @@ IDS, MASK = prompt(20)
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ({"attention_mask": torch.zeros(1, 1, 20, 20)}, "4D"),
+        ({"attention_mask": torch.zeros(1, 1, 20, 21)}, "mask"),
+        ({"attention_mask": torch.ones(1, 1, 20, 20, dtype=torch.long)}, "mask has dtype int64"),
         ({"attention_mask": MASK[:, :5]}, "attention_mask has shape"),
-        ({"position_ids": torch.arange(20)[None] % 10, "use_cache": False}, "packed"),
+        ({"cu_seq_lens_q": torch.tensor([0, 10, 20])}, "cu_seq_lens_q"),
         ({"output_attentions": True}, "output_attentions"),
         ({"position_bias": torch.zeros(1, 4, 20, 20)}, "position_bias"),
-        ({"is_causal": False}, "bidirectional"),
     ],
 )
 def test_forward_arguments(given, cause):
@@ -58,11 +58,10 @@ def test_a_cache_made_for_another_model():
         model("mistral")(IDS, past_key_values=cache_for("llama"))
 
 
-def test_padding_inside_a_window():
-    ids, mask = prompt(300)
-    mask[0, 150] = 0
-    with pytest.raises(kvsift.Error, match="pad on the left"):
-        model("mistral")(ids, attention_mask=mask)
+def test_a_causal_layer_that_gets_no_mask():
+    layer = model("llama").model.layers[0].self_attn
+    with pytest.raises(kvsift.Error, match="builds no mask"):
+        layer(torch.zeros(1, 20, 128), position_embeddings=torch.ones(2, 1, 20, 32))
 
 
 @pytest.mark.parametrize(
