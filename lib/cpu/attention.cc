@@ -106,15 +106,14 @@ void AttentionRun::WorkOn(Executor& executor, int64_t workers) {
 void AttentionRun::RunItem(int64_t item, Arena arena) {
   const Block& block = schedule_.BlockOf(item);
   const int64_t split = item - block.first_item;
-  const int64_t rows = block.rows.count;
+  const int64_t rows = block.StateRows();
   const ItemBuffers buffers(arena, rows, block.range.size(), *args_.layer, args_.naive,
                             ListWidth(args_));
   const bool shared = block.span != Block::kUnshared;
   shared ? AttendShared(block, split, buffers) : AttendOwn(block, split, buffers);
   if (block.parts == 1) {
-    const StateRun only{buffers.kernel.state, 1, rows};
-    return QueryRows(kernels_, args_, args_.requests[block.request], block.head, block.rows)
-        .Merge({&only, 1}, buffers.merged);
+    StateRun only{buffers.kernel.state, 1, rows};
+    return Merge(block, {&only, 1}, buffers.merged);
   }
   buffers.kernel.state.CopyTo(partials_->From(block.first_partial_row + split * rows), rows);
   if (!shared) return Deliver(block, buffers.merged);
@@ -132,8 +131,13 @@ void AttentionRun::AttendOwn(const Block& block, int64_t split, const ItemBuffer
                          buffers.gather, *buffers.naive);
   }
   if (!args_.positions.given()) {
-    RequestTiles tiles(args_, request, block.head, range, rows.count(), buffers.gather);
-    return rows.Attend(tiles, buffers.kernel);
+    for (int64_t head = 0; head < block.heads; ++head) {
+      QueryRows(kernels_, args_, request, block.head + head, block.rows)
+          .Prepare(buffers.kernel, head * rows.count());
+    }
+    RequestTiles tiles(args_, request, block.head, range, rows.count(), buffers.gather, {},
+                       block.heads);
+    return AttendPrepared(kernels_, args_, tiles, buffers.kernel);
   }
   RequestTiles new_rows(args_, request, block.head,
                         rows.Reach().Within({request.paged_tokens, request.tokens()}), rows.count(),
@@ -163,7 +167,7 @@ void AttentionRun::Deliver(const Block& block, float* merged) {
   absl::InlinedVector<StateRun, kMostPrefixLevels + 1> runs;
   const auto add = [&](const Block& source, int64_t first_row) {
     runs.push_back(
-        {partials_->From(source.first_partial_row + first_row), source.splits, source.rows.count});
+        {partials_->From(source.first_partial_row + first_row), source.splits, source.StateRows()});
   };
   if (!schedule_.shared().memberships.empty()) {
     const Membership& membership = schedule_.shared().memberships[block.request];
@@ -171,8 +175,14 @@ void AttentionRun::Deliver(const Block& block, float* merged) {
       add(schedule_.SpanBlock(seat.span, block.head), seat.first_row);
   }
   add(block, 0);
-  QueryRows(kernels_, args_, args_.requests[block.request], block.head, block.rows)
-      .Merge(runs, merged);
+  Merge(block, runs, merged);
+}
+
+void AttentionRun::Merge(const Block& block, std::span<StateRun> runs, float* merged) const {
+  for (int64_t head = block.head; head < block.head + block.heads; ++head) {
+    QueryRows(kernels_, args_, args_.requests[block.request], head, block.rows).Merge(runs, merged);
+    for (StateRun& run : runs) run.first = run.first.From(block.rows.count);
+  }
 }
 
 void Attend(Machine machine, const AttentionArgs& args) {

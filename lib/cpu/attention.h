@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "cpu/machine.h"
+#include "cpu/query_rows.h"
 #include "cpu/schedule.h"
 
 namespace kvs::cpu {
@@ -38,6 +39,7 @@ class AttentionRun {
   void AttendShared(const Block& block, int64_t split, const ItemBuffers& buffers) const;
   // Counts one more of the block's states, and merges them if it was the last.
   void Deliver(const Block& block, float* merged);
+  void Merge(const Block& block, std::span<StateRun> runs, float* merged) const;
 
   const Kernels& kernels_;
   const AttentionArgs& args_;

@@ -5,10 +5,16 @@
 #include "cpu/cache_tiles.h"
 
 namespace kvs::cpu {
+namespace {
+
+// With this many query rows, a tile's products last long enough to hide the next one's fetching.
+constexpr int64_t kRowsToQueue = 32;
+
+}  // namespace
 
 RequestTiles::RequestTiles(const AttentionArgs& args, const AttentionRequest& request, int64_t head,
                            Visible range, int64_t rows, const GatherBuffers& buffers,
-                           RowRange skipped)
+                           RowRange skipped, int64_t heads)
     : args_(args),
       request_(request),
       head_(head),
@@ -19,9 +25,11 @@ RequestTiles::RequestTiles(const AttentionArgs& args, const AttentionRequest& re
       page_(paged_.begin / kPageTokens),
       seals_(args.layer->kinds[1].keys != nullptr),
       want_sealed_(seals_),
-      tensors_(args, request, head, rows, buffers) {}
+      queues_(rows >= kRowsToQueue),
+      tensors_(args, request, {head, heads}, queues_ ? &queue_ : nullptr, buffers) {}
 
 const Tile* RequestTiles::Next() {
+  queue_.Clear();
   if (want_sealed_ && !FindPage()) {
     want_sealed_ = false;
     page_ = paged_.begin / kPageTokens;
@@ -63,6 +71,12 @@ void RequestTiles::FillFromLayer() {
   if (page_ + 1 < end_page_ && IsWanted(page_ + 1))
     tile_.keys.ahead = tile_.values.ahead =
         layer.HeadBlock(request_.table[page_ + 1], head_) - block;
+  for (TileSide* side : {&tile_.keys, &tile_.values}) {
+    if (!queues_ || side->rotated() || side->ahead == 0) continue;
+    queue_.Add(side->Ahead(side->rows), kTileTokens * side->stride);
+    side->ahead = 0;
+    side->queue = &queue_;
+  }
   tile_.means = MeanOf(block, kind.layout.keys, mean_);
   tile_.mean_type = layer.mean_type;
   tile_.values_share_means = kind.layout.values.mean != SideLayout::kAbsent;

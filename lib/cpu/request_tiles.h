@@ -9,9 +9,10 @@ namespace kvs::cpu {
 // page that kvsift laid out is one tile, so the first and last may reach outside the range.
 class RequestTiles final : public TileSource {
  public:
-  // `rows` query rows will read the tiles.
+  // `rows` query rows will read each of `heads` heads from `head` on; see ShouldSweepHeads.
   RequestTiles(const AttentionArgs& args, const AttentionRequest& request, int64_t head,
-               Visible range, int64_t rows, const GatherBuffers& buffers, RowRange skipped = {});
+               Visible range, int64_t rows, const GatherBuffers& buffers, RowRange skipped = {},
+               int64_t heads = 1);
 
   const Tile* Next() override;
 
@@ -34,6 +35,8 @@ class RequestTiles final : public TileSource {
   bool want_sealed_;
   MeanRun mean_{};
   Tile tile_;
+  bool queues_;
+  PrefetchQueue queue_{4};
   TensorTiles tensors_;
 };
 

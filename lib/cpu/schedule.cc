@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/query_rows.h"
+#include "cpu/tensor_tiles.h"
 
 namespace kvs::cpu {
 namespace {
@@ -41,7 +42,9 @@ int64_t TilesIn(Visible range) {
 }
 
 // Loading a tile costs about as much as four rows, and starting about as much as two tiles.
-int64_t Cost(const Block& block) { return (TilesIn(block.range) + 2) * (block.rows.count + 4); }
+int64_t Cost(const Block& block) {
+  return (TilesIn(block.range) + 2) * (block.rows.count + 4) * block.heads;
+}
 
 // `share` is the block's part of the whole call's cost.
 int64_t BalancedSplits(int64_t tiles, double share, int threads) {
@@ -54,12 +57,20 @@ int64_t BalancedSplits(int64_t tiles, double share, int threads) {
   return std::clamp<int64_t>(std::max(to_balance, to_occupy), 1, kMaxSplits);
 }
 
-// `rows` are those of all the request's heads.
-int64_t FixedSplits(int64_t tiles, int64_t heads, int64_t rows) {
+// `rows` are those of all the request's heads, which are in `groups` groups.
+int64_t FixedSplits(int64_t tiles, int64_t groups, int64_t rows) {
   return std::max<int64_t>(
-      std::min({tiles / kFixedLeastTiles, CeilDiv(kFixedItems, heads), kFixedPartialRows / rows}),
+      std::min({tiles / kFixedLeastTiles, CeilDiv(kFixedItems, groups), kFixedPartialRows / rows}),
       1);
 }
+
+// Even groups of heads whose rows fit in a chunk.
+int64_t SweptHeads(int64_t heads, int64_t rows) {
+  const int64_t most = std::min(kMostTileHeads, kChunkRows / std::max<int64_t>(rows, 1));
+  return CeilDiv(heads, CeilDiv(heads, most));
+}
+
+bool MaySweep(const PlanShape& shape) { return shape.group() <= kMostDirectRows && !shape.naive; }
 
 bool MayShare(const PlanShape& shape) {
   return shape.max_batch > 1 && shape.group() <= kMostSharingRows && !shape.deterministic &&
@@ -96,17 +107,25 @@ Schedule::Schedule(const AttentionArgs& args, int threads, Tables& tables)
     block->first_item = items_;
     block->first_partial_row = size_.partial_rows;
     items_ += block->splits;
-    if (block->parts != 1) size_.partial_rows += block->splits * block->rows.count;
-    size_.most_rows = std::max(size_.most_rows, block->rows.count);
+    if (block->parts != 1) size_.partial_rows += block->splits * block->StateRows();
+    size_.most_rows = std::max(size_.most_rows, block->StateRows());
     size_.most_tokens = std::max(size_.most_tokens, block->range.size());
   }
+}
+
+int64_t Schedule::HeadsPerBlock(const AttentionArgs& args, int64_t request) const {
+  const bool member = !shared_.memberships.empty() && shared_.memberships[request].levels > 0;
+  if (member || !ShouldSweepHeads(args, args.requests[request])) return 1;
+  return SweptHeads(heads_, args.requests[request].queries.count * args.group());
 }
 
 void Schedule::AddBlocks(const AttentionArgs& args, int64_t block_rows, Tables& tables) {
   const int64_t group = args.group();
   size_.blocks = std::ssize(shared_.spans) * heads_;
-  for (const AttentionRequest& request : args.requests)
-    size_.blocks += CeilDiv(request.queries.count * group, block_rows) * heads_;
+  for (int64_t index = 0; index < std::ssize(args.requests); ++index) {
+    size_.blocks += CeilDiv(args.requests[index].queries.count * group, block_rows) *
+                    CeilDiv(heads_, HeadsPerBlock(args, index));
+  }
   blocks_ = tables.Take<Block>(size_.blocks);
   first_blocks_ = tables.Take<int64_t>(std::ssize(shared_.memberships));
 
@@ -124,14 +143,20 @@ void Schedule::AddBlocks(const AttentionArgs& args, int64_t block_rows, Tables& 
       first_blocks_[index] = next - blocks_.begin();
       own.begin = shared_.memberships[index].tokens;
     }
-    for (int64_t head = 0; head < heads_; ++head) {
+    const int64_t together = HeadsPerBlock(args, index);
+    for (int64_t head = 0; head < heads_; head += together) {
       for (int64_t first = 0; first < rows; first += block_rows) {
         const int64_t count = std::min(block_rows, rows - first);
         const Visible range =
             args.positions.given()
                 ? Visible{0, args.positions.width()}
                 : request.Reach(args.mask, first / group, (first + count - 1) / group).Within(own);
-        *next++ = {index, head, {first, count}, range};
+        *next++ = {index,
+                   head,
+                   {first, count},
+                   range,
+                   Block::kUnshared,
+                   std::min(together, heads_ - head)};
       }
     }
   }
@@ -150,10 +175,13 @@ void Schedule::Split(const AttentionArgs& args, int threads) {
     } else if (args.splits > 0) {
       block.splits = std::clamp<int64_t>(tiles, 1, args.splits);
     } else if (args.deterministic) {
-      block.splits =
-          FixedSplits(tiles, heads_, args.requests[block.request].queries.count * args.q_heads());
+      block.splits = FixedSplits(tiles, CeilDiv(heads_, block.heads),
+                                 args.requests[block.request].queries.count * args.q_heads());
     } else {
-      block.splits = BalancedSplits(tiles, static_cast<double>(Cost(block)) / total_cost, threads);
+      block.splits = std::clamp<int64_t>(
+          tiles, 1,
+          BalancedSplits(tiles * block.heads, static_cast<double>(Cost(block)) / total_cost,
+                         threads));
     }
     if (block.span != Block::kUnshared) continue;
     block.parts = block.splits;
@@ -176,6 +204,10 @@ ScheduleSize Schedule::Largest(const PlanShape& shape, int threads) {
                     .most_rows = std::min(std::max(request_rows, sharing_rows * shape.max_batch),
                                           BlockRows(shape.key_dim, shape.value_dim, shape.naive)),
                     .most_tokens = shape.max_keys};
+  if (MaySweep(shape)) {
+    const int64_t swept_rows = std::min(request_rows, kMostDirectRows) * shape.kv_heads;
+    size.most_rows = std::max(size.most_rows, std::min<int64_t>(swept_rows, kChunkRows));
+  }
   if (MayShare(shape)) size.blocks = SaturatingAdd(size.blocks, SharedPrefixes::MostSpans(heads));
   const int64_t seated_rows = heads * sharing_rows * (kMostPrefixLevels + 1);
   if (shape.naive) return size;
@@ -209,15 +241,14 @@ int64_t Schedule::Splits(const PlanShape& shape, int threads) {
 }
 
 int64_t Schedule::MostSplits(const PlanShape& shape, int threads) {
-  // One sequence can be nearly all of a batch's work.
-  PlanShape lone = shape;
-  lone.max_batch = lone.max_queries = 1;
-  lone.max_keys = int64_t{1} << 31;
-  lone.window = 0;
-  const bool balanced = !shape.naive && shape.splits == 0 && !shape.deterministic;
-  if (!balanced) return Splits(lone, threads);
-  return BalancedSplits(lone.max_keys / kTileTokens, 1 / static_cast<double>(shape.kv_heads),
-                        threads);
+  if (shape.naive || shape.splits > 0) return Splits(shape, threads);
+  // One long sequence can be nearly all of a batch's work.
+  constexpr int64_t kTiles = (int64_t{1} << 31) / kTileTokens;
+  const int64_t together = MaySweep(shape) ? SweptHeads(shape.kv_heads, shape.group()) : 1;
+  if (shape.deterministic)
+    return FixedSplits(kTiles, CeilDiv(shape.kv_heads, together), shape.q_heads);
+  const double share = static_cast<double>(together) / static_cast<double>(shape.kv_heads);
+  return BalancedSplits(kTiles, share, threads);
 }
 
 }  // namespace kvs::cpu

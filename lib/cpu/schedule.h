@@ -10,18 +10,21 @@
 namespace kvs::cpu {
 
 // Query rows that read one KV head: some of one request's, or all those of a shared span's members.
-// A request's row r is query r / group, group member r % group.
+// Where heads are swept, the same rows of several heads. // A request's row r is query r / group,
+// group member r % group.
 struct Block {
   static constexpr int64_t kUnshared = -1;
 
   // Splits meet at page boundaries; some may be empty.
   Visible SplitRange(int64_t split) const;
+  int64_t StateRows() const { return rows.count * heads; }
 
   int64_t request = 0;  // Whose pages it reads.
   int64_t head = 0;
   RowRange rows;
   Visible range{};  // Its rows see no position, or entry of their list, outside this.
   int64_t span = kUnshared;
+  int64_t heads = 1;
   int64_t splits = 1;
   int64_t parts = 0;  // The states that make up its result; 0 for a span's block, which has none.
   int64_t first_item = 0;
@@ -63,6 +66,7 @@ class Schedule {
 
  private:
   void AddBlocks(const AttentionArgs& args, int64_t block_rows, Tables& tables);
+  int64_t HeadsPerBlock(const AttentionArgs& args, int64_t request) const;
   void Split(const AttentionArgs& args, int threads);
 
   int64_t heads_;

@@ -3,13 +3,10 @@
 #include <algorithm>
 
 #include "core/tensor_axes.h"
+#include "cpu/buffers.h"
 
 namespace kvs::cpu {
 namespace {
-
-// A head's rows may lie far apart. With this many query rows, a tile's products last long enough to
-// hide their fetching.
-constexpr int64_t kRowsToQueue = 64;
 
 template <class Element>
 void GatherChannels(const TileSide& side, int64_t count, int64_t dim, int64_t step, uint8_t* to) {
@@ -22,13 +19,27 @@ void GatherChannels(const TileSide& side, int64_t count, int64_t dim, int64_t st
 
 }  // namespace
 
-TensorTiles::TensorTiles(const AttentionArgs& args, const AttentionRequest& request, int64_t head,
-                         int64_t rows, const GatherBuffers& buffers)
-    : args_(args),
-      request_(request),
-      head_(head),
-      queues_(rows >= kRowsToQueue),
-      buffers_(buffers) {}
+bool ShouldSweepHeads(const AttentionArgs& args, const AttentionRequest& request) {
+  const LayerStorage& layer = *args.layer;
+  const bool paged = request.paged_tokens > 0;
+  if (layer.heads == 1 || request.queries.count * args.group() > kMostDirectRows || args.naive ||
+      args.positions.given() || (layer.key_dim | layer.value_dim) % kMaxLanes != 0 ||
+      (paged && (!args.pool.given() || layer.kinds[1].keys != nullptr))) {
+    return false;
+  }
+  const auto in_place = [](const TokenTensors& tensors) {
+    return !tensors.given() ||
+           (HasAdjacentElements(tensors.keys.rows) && HasAdjacentElements(tensors.values.rows));
+  };
+  const Tensor& keys = (paged ? args.pool : args.new_rows).keys.rows;
+  const bool token_major = std::abs(keys.strides[2]) < std::abs(keys.strides[1]);
+  return in_place(args.pool) && in_place(args.new_rows) &&
+         (token_major || (paged && args.page_tokens() < kTileTokens));
+}
+
+TensorTiles::TensorTiles(const AttentionArgs& args, const AttentionRequest& request, RowRange heads,
+                         PrefetchQueue* queue, const GatherBuffers& buffers)
+    : args_(args), request_(request), heads_(heads), queue_(queue), buffers_(buffers) {}
 
 void TensorTiles::Locate(int64_t begin, int64_t end) {
   if (begin >= end) return;
@@ -52,23 +63,24 @@ void TensorTiles::Fill(int64_t begin, int64_t end, int64_t next_end, Tile& tile)
   Locate(end, next_end);
   count_ = end - begin;
   next_count_ = std::max<int64_t>(next_end - end, 0);
-  queue_.Clear();
   const TokenTensors& tensors = begin < request_.paged_tokens ? args_.pool : args_.new_rows;
   tile = {.position = begin,
           .count = static_cast<int>(count_),
           .keys = Read(tensors.keys, args_.layer->key_dim, keys_, buffers_.keys),
           .values = Read(tensors.values, args_.layer->value_dim, values_, buffers_.values),
-          .means = {}};
+          .means = {},
+          .heads = heads_.count};
 }
 
 void TensorTiles::ReadScales(const Tensor& scales, Side& side) const {
-  side.scales.fill(scales.given() ? 0 : 1);
-  if (!scales.given()) return;
-  float* next = side.scales.data();
-  for (const Run& run : std::span(runs_).first(own_runs_)) {
-    const uint8_t* first = scales.At(run.page, run.slot, head_);
-    for (int64_t i = 0; i < run.count; ++i)
-      *next++ = LoadUnaligned<float>(first + i * scales.strides[1]);
+  std::fill_n(side.scales.data(), heads_.count * kTileTokens, scales.given() ? 0 : 1);
+  for (int64_t head = 0; scales.given() && head < heads_.count; ++head) {
+    float* next = side.scales.data() + head * kTileTokens;
+    for (const Run& run : std::span(runs_).first(own_runs_)) {
+      const uint8_t* first = scales.At(run.page, run.slot, heads_.first + head);
+      for (int64_t i = 0; i < run.count; ++i)
+        *next++ = LoadUnaligned<float>(first + i * scales.strides[1]);
+    }
   }
 }
 
@@ -76,9 +88,11 @@ TileSide TensorTiles::Read(const TokenTensor& tensor, int64_t dim, Side& side, u
   const Tensor& rows = tensor.rows;
   const int64_t size = SizeOf(rows.type);
   const int64_t stride = rows.strides[1];
-  const auto first_row = [&](const Run& run) { return rows.At(run.page, run.slot, head_); };
-  TileSide tile{
-      .rows = first_row(runs_[0]), .stride = stride, .encoding = Format::Of(rows.type).encoding};
+  const auto first_row = [&](const Run& run) { return rows.At(run.page, run.slot, heads_.first); };
+  TileSide tile{.rows = first_row(runs_[0]),
+                .stride = stride,
+                .encoding = Format::Of(rows.type).encoding,
+                .head_step = rows.strides[2]};
   if (tensor.scales.given() || rows.type == Type::kFp8) {
     ReadScales(tensor.scales, side);
     tile.float_scales = side.scales.data();
@@ -108,11 +122,11 @@ TileSide TensorTiles::Read(const TokenTensor& tensor, int64_t dim, Side& side, u
             .encoding = tile.encoding,
             .float_scales = tile.float_scales};
   }
-  if (queues_) {
+  if (queue_ != nullptr) {
     for (int64_t token = 0; token < next_count_; ++token)
-      queue_.Add(tile.RowAhead(token), dim * size);
+      queue_->Add(tile.RowAhead(token), dim * size);
     tile.ahead = 0;
-    tile.queue = &queue_;
+    tile.queue = queue_;
   }
   return tile;
 }

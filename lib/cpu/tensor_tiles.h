@@ -1,4 +1,4 @@
-// Presents one head of keys and values in the caller's tensors as tiles.
+// Presents some heads of keys and values in the caller's tensors as tiles.
 #pragma once
 
 #include <array>
@@ -19,11 +19,14 @@ struct GatherBuffers {
   uint8_t* values;
 };
 
+// Whether the kernel can take several of the request's heads as one tile, and would gain by it.
+bool ShouldSweepHeads(const AttentionArgs& args, const AttentionRequest& request);
+
 class TensorTiles {
  public:
-  // `rows` query rows will read the tiles.
-  TensorTiles(const AttentionArgs& args, const AttentionRequest& request, int64_t head,
-              int64_t rows, const GatherBuffers& buffers);
+  // There are several heads only if they are swept. Any `queue` gets the rows to be prefetched.
+  TensorTiles(const AttentionArgs& args, const AttentionRequest& request, RowRange heads,
+              PrefetchQueue* queue, const GatherBuffers& buffers);
 
   // Fills `tile` with positions [begin, end), all in the pool or all new rows. The tokens from
   // there to `next_end` are prefetched as it is read; they are of the same kind, or there are none.
@@ -39,7 +42,7 @@ class TensorTiles {
 
   struct Side {
     std::array<const uint8_t*, size_t{2} * kTileTokens> listed;
-    std::array<float, kTileTokens> scales;
+    std::array<float, kMostTileHeads * kTileTokens> scales;
   };
 
   // Appends the runs of [begin, end).
@@ -49,8 +52,8 @@ class TensorTiles {
 
   const AttentionArgs& args_;
   const AttentionRequest& request_;
-  int64_t head_;
-  bool queues_;
+  RowRange heads_;
+  PrefetchQueue* queue_;
   GatherBuffers buffers_;
 
   // Of the current tile, then the next.
@@ -61,7 +64,6 @@ class TensorTiles {
   int64_t next_count_ = 0;
   Side keys_;
   Side values_;
-  PrefetchQueue queue_{2};
 };
 
 }  // namespace kvs::cpu

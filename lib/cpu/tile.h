@@ -10,6 +10,9 @@
 namespace kvs::cpu {
 
 inline constexpr int kTileTokens = kPageTokens;
+inline constexpr int64_t kMostTileHeads = 16;
+// For few query rows, staging a float format costs more than it saves.
+inline constexpr int64_t kMostDirectRows = 8;
 
 // The keys or the values of a tile.
 struct TileSide {
@@ -19,8 +22,9 @@ struct TileSide {
   // That row of the tile to be prefetched, which need not exist.
   uintptr_t RowAhead(int64_t token) const {
     return listed != nullptr ? reinterpret_cast<uintptr_t>(listed[token + ahead])
-                             : Ahead(rows) + token * stride;
+                             : Ahead(rows) + token * AheadStride();
   }
+  int64_t AheadStride() const { return ahead_stride != 0 ? ahead_stride : stride; }
   bool scaled() const { return scales != nullptr || float_scales != nullptr; }
   bool rotated() const { return Format{encoding}.fib(); }
   // Where a part of the tile to be prefetched would be, if it is laid out as this one.
@@ -37,9 +41,11 @@ struct TileSide {
   bool transposed = false;          // An index that IsScannedByTables.
 
   // Not for FibQuant. fp8 needs scales of either type.
-  const float* float_scales = nullptr;  // [64], in place of `scales`.
+  const float* float_scales = nullptr;  // [heads, 64], in place of `scales`.
   // If set, these take the place of `rows` and `stride`, and `ahead` counts entries.
   const uint8_t* const* listed = nullptr;
+  int64_t ahead_stride = 0;  // Of the rows to be prefetched, if it is not `stride`.
+  int64_t head_step = 0;     // Bytes from a head's row to the next head's.
 };
 
 // Tokens up to `end` whose keys were centred on one mean. The mean is padded as in a page.
@@ -60,6 +66,8 @@ struct Tile {
   bool values_share_means = false;
   const float* bias = nullptr;          // [64] base-2 logits, added after any soft cap; or null.
   const uint32_t* positions = nullptr;  // Of the tokens of a tile with a bias, for RowMasks.
+  // Several only of a caller's tensors. Each is read by an equal share of one chunk of rows.
+  int64_t heads = 1;
 };
 
 // Tiles with FibQuant values come before all others, and a source has one FibQuant codec a side.

@@ -68,7 +68,7 @@ def out():
     ({"mask_reveals": True}, "mask"),
     ({"tree": [-1, 0, 2, 0, 0, 0]}, r"tree\[2\] is 2"),
     ({"tree": [-1, 0]}, "mask"),
-    ({"tree": np.ones((6, 6), bool)}, "mask"),
+    ({"tree": np.ones((6, 5), bool)}, "mask"),
     ({"tree": [-1] * 6, "mask": [True]}, "both given"),
     ({"alibi_slopes": [1.0]}, "alibi_slopes"),
     ({"alibi_slopes": [np.nan] * 4}, "alibi_slopes"),

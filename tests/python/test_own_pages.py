@@ -11,12 +11,12 @@ from tests.python.reference import KERNEL_ERROR, gaussian, qkv, relative_error
 LENGTHS = [333, 0, 16, 70]
 
 
-def pool(slots, lengths, dtype=np.float32):
-    """Returns shuffled pools of keys and values, NaN where unused; a table; and each one's tokens."""
+def pool(slots, lengths, dtype=np.float32, heads=2):
+    """Returns shuffled key and value pools, NaN where unused; a table; and each one's tokens."""
     width = -(-max(lengths) // slots)
     table = np.random.default_rng(0).permutation(len(lengths) * width).reshape(-1, width)
-    pools = np.full((2, table.size, slots, 2, 64), np.nan, dtype)
-    tokens = [gaussian(length, 2, length, 2, 64).astype(dtype) for length in lengths]
+    pools = np.full((2, table.size, slots, heads, 64), np.nan, dtype)
+    tokens = [gaussian(length, 2, length, heads, 64).astype(dtype) for length in lengths]
     for pages, own in zip(table, tokens, strict=True):
         at = np.arange(own.shape[1])
         pools[:, pages[at // slots], at % slots] = own
@@ -39,10 +39,29 @@ def test_a_decode_step(slots, name, dtype, head_major):
     assert_states_match(actual, expected, name)
 
 
+@pytest.mark.parametrize(("heads", "group"), [(19, 1), (8, 8), (13, 4)])
+@pytest.mark.parametrize("how", [{}, {"splits": 3}, {"deterministic": True}], ids=str)
+def test_decode_takes_many_heads_in_uneven_groups(heads, group, how):
+    pools, table, tokens = pool(16, [2100, 5], np.float16, heads)
+    q = gaussian(0, 2, heads * group, 64)
+    hidden = np.ones((1, heads * group, 1, 2100), bool)
+    hidden[:, :group, :, 3] = False  # Only the first head's rows skip this NaN.
+    pools[:, table[:, 0], 3, 0] = np.nan
+    actual = kvsift.paged_attention(
+        q, *pools, table, [2100, 5], mask=hidden, return_lse=True, **how
+    )
+    expected = joined(
+        masked_attention(q[[i]], *own, mask=hidden[0, ..., : own.shape[1]])
+        for i, own in enumerate(tokens)
+    )
+    assert_states_match(actual, expected, "f16")
+
+
 @pytest.mark.parametrize("rule", RULES)
-def test_every_mask(rule):
+@pytest.mark.parametrize("queries", [2, 70])
+def test_every_mask(rule, queries):
     pools, table, (tokens,) = pool(16, [333])
-    q, options = gaussian(1, 70, 4, 64), RULES[rule](70, 333)
+    q, options = gaussian(1, queries, 4, 64), RULES[rule](queries, 333)
     actual = kvsift.paged_attention(q, *pools, table[0], 333, return_lse=True, **options)
     assert_states_match(actual, masked_attention(q, *tokens, **options))
 

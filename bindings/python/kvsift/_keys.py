@@ -66,10 +66,11 @@ class Keys:
             table = borrow_integers("page_table", page_table).with_axes(2)
             described.page_table = self._hold(table)
             self.count = table.array.shape[0]
+        name = "kv_offsets"
         if kv_offsets is None and q_offsets is not None and len(shape) == 3:
-            kv_offsets = q_offsets
+            name, kv_offsets = "q_offsets", q_offsets
         if kv_offsets is not None:
-            offsets = borrow_offsets("kv_offsets", kv_offsets)
+            offsets = borrow_offsets(name, kv_offsets)
             described.offsets = self._hold(offsets)
             self.count = offsets.array.shape[0] - 1
         self.lengths = None

@@ -8,12 +8,11 @@
 #include "cpu/simd/scorer.h"
 #include "cpu/simd/softmax.h"
 #include "cpu/simd/staging.h"
+#include "cpu/simd/sweep.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
-
-constexpr int64_t kMostChannels = 1024;
 
 class BlockAttention {
  public:
@@ -37,6 +36,7 @@ class BlockAttention {
       seen_by_any |= buffers_.seen[row] = seen;
     }
     if (seen_by_any == 0) return;
+    if (tile.heads > 1) return Sweep(tile, {0, rows_, kTileTokens - std::countl_zero(seen_by_any)});
     if (tile.keys.rotated() && !std::exchange(queries_coded_, true)) {
       RotateQueries(*tile.keys.codec, buffers_.queries, buffers_.scoring.temporary);
       CodeQueries(*tile.keys.codec, false, buffers_.queries, buffers_.scoring.temporary);
@@ -64,12 +64,24 @@ class BlockAttention {
   }
 
  private:
+  void Sweep(const Tile& tile, const Chunk& chunk) {
+    const QuerySet& queries = buffers_.queries;
+    SweepKeys(tile, scorer_.ProductOf(tile.keys, chunk), buffers_.value_dim,
+              buffers_.scoring.staged);
+    Tile unscaled;
+    unscaled.position = tile.position;
+    unscaled.count = tile.count;
+    Weigh(unscaled, chunk);
+    value_columns_ = buffers_.value_dim;
+    SweepValues(tile, ValueProduct(tile.values, chunk), scorer_.Products(0), buffers_.seen,
+                queries.dim, buffers_.staged_values);
+  }
+
   // A weight of 0 does not cancel a NaN, so tokens that no row sees are swapped for zeros.
   void BlankUnseenValues(int64_t count, TokenBits seen) {
-    static constexpr float kBlank[kMostChannels] = {};
     for (int64_t token = 0; token < kTileTokens; ++token) {
       const bool kept = (seen >> token & 1) != 0;
-      value_rows_[token] = kept ? values_.Row(token) : reinterpret_cast<const uint8_t*>(kBlank);
+      value_rows_[token] = kept ? values_.Row(token) : BlankRow();
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       value_rows_[kTileTokens + token] =
           reinterpret_cast<const uint8_t*>(values_.RowAhead(std::min(token, count - 1)));
@@ -158,21 +170,25 @@ class BlockAttention {
     }
   }
 
-  void Accumulate(const Chunk& chunk) {
-    const TileSide& values = values_;
+  Product ValueProduct(const TileSide& values, const Chunk& chunk) const {
     const int64_t stride = values.rotated() ? buffers_.wide_stride : state_.stride;
     float* output = values.rotated() ? buffers_.rotated_output : state_.output;
-    Product product{.a = scorer_.Products(0),
-                    .a_stride = kTileTokens,
-                    .c = output + chunk.first_row * stride,
-                    .c_stride = stride,
-                    .rows = chunk.rows,
-                    .steps = chunk.tokens,
-                    .columns = value_columns_,
-                    .gain = kOnes.data(),
-                    .offset = nullptr,
-                    .keep = keep_,
-                    .queue = values.queue};
+    return {.a = scorer_.Products(0),
+            .a_stride = kTileTokens,
+            .c = output + chunk.first_row * stride,
+            .c_stride = stride,
+            .rows = chunk.rows,
+            .steps = chunk.tokens,
+            .columns = value_columns_,
+            .gain = kOnes.data(),
+            .offset = nullptr,
+            .keep = keep_,
+            .queue = values.queue};
+  }
+
+  void Accumulate(const Chunk& chunk) {
+    const TileSide& values = values_;
+    Product product = ValueProduct(values, chunk);
     if (ReadsDirectly(values, rows_, value_columns_)) {
       const bool fp8 = values.encoding == Encoding::kFp8;
       return MultiplyValuesDirect(

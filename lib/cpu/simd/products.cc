@@ -249,10 +249,11 @@ void WeighValues(const Product& p, const TileSide& values) {
   if (values.listed != nullptr)
     return Multiply(ListedValues<kType>{values.listed, values.listed + values.ahead}, p);
   // Adjacent rows are prefetched in address order, which memory serves fastest.
-  const bool adjacent = values.stride == p.columns * SizeOf(kType);
+  const int64_t ahead_stride = values.AheadStride();
+  const bool adjacent = ahead_stride == p.columns * SizeOf(kType);
   Multiply(DirectValues<kType>{values.rows, values.stride, values.Ahead(values.rows),
-                               adjacent ? kPanelVectors * kLanes * SizeOf(kType) : values.stride,
-                               (adjacent ? kTileTokens : 1) * SizeOf(kType)},
+                               adjacent ? kPanelVectors * kLanes * SizeOf(kType) : ahead_stride,
+                               (adjacent ? p.steps : 1) * SizeOf(kType)},
            p);
 }
 

@@ -32,9 +32,8 @@ enum class Operands : uint8_t {
 
 void MultiplyStaged(Operands operands, const Product& product, const float* b, int64_t b_stride);
 
-// For few rows, staging a float format costs more than it saves. These two read the tile's f32, f16
-// or bf16 rows, whose size is whole vectors, and prefetch the next tile's.
-inline constexpr int64_t kMostDirectRows = 8;
+// For up to kMostDirectRows rows. These two read the tile's f32, f16 or bf16 rows, whose size is
+// whole vectors, and prefetch the next tile's.
 void MultiplyKeysDirect(const Product& product, const TileSide& keys);  // C = A B
 void MultiplyValuesDirect(const Product& product, const TileSide& values);
 

@@ -74,21 +74,26 @@ void Scorer::ScoreMeans(const Tile& tile, const Chunk& chunk) const {
   }
 }
 
+Product Scorer::ProductOf(const TileSide& keys, const Chunk& chunk) const {
+  const QuerySet queries = queries_.Slice(chunk.first_row, chunk.rows);
+  return {.a = keys.rotated() ? queries.coded : queries.plain,
+          .a_stride = keys.rotated() ? queries.coded_stride : queries.stride,
+          .c = buffers_.products,
+          .c_stride = kTileTokens,
+          .rows = chunk.rows,
+          .steps = queries.dim,
+          .columns = chunk.tokens,
+          .gain = kOnes.data(),
+          .offset = kZeros.data(),
+          .keep = nullptr,
+          .queue = keys.queue};
+}
+
 void Scorer::Multiply(const Tile& tile, const Chunk& chunk) {
   const TileSide& keys = tile.keys;
   const QuerySet queries = queries_.Slice(chunk.first_row, chunk.rows);
   if (!tile.means.empty()) ScoreMeans(tile, chunk);
-  Product product{.a = keys.rotated() ? queries.coded : queries.plain,
-                  .a_stride = keys.rotated() ? queries.coded_stride : queries.stride,
-                  .c = buffers_.products,
-                  .c_stride = kTileTokens,
-                  .rows = chunk.rows,
-                  .steps = queries.dim,
-                  .columns = chunk.tokens,
-                  .gain = kOnes.data(),
-                  .offset = kZeros.data(),
-                  .keep = nullptr,
-                  .queue = keys.queue};
+  Product product = ProductOf(keys, chunk);
   if (ReadsDirectly(keys, queries_.rows, queries.dim)) {
     const bool fp8 = keys.encoding == Encoding::kFp8;
     return MultiplyKeysDirect(

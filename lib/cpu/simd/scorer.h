@@ -85,6 +85,8 @@ class Scorer {
   void Stage(const Tile& tile);
   // Once for each chunk of rows.
   void Multiply(const Tile& tile, const Chunk& chunk);
+  // What Multiply computes for keys in floats.
+  Product ProductOf(const TileSide& keys, const Chunk& chunk) const;
 
   float* Products(int64_t row) const { return buffers_.products + row * kTileTokens; }
 

@@ -24,6 +24,12 @@ inline int64_t KeySteps(const CpuCodec& codec) {
   return RoundUp(CeilDiv(codec.codec().blocks(), 4) * planes, kKeyByteSteps);
 }
 
+// A row of zeros in every float format, to read in place of a hidden one that may hold NaN.
+inline const uint8_t* BlankRow() {
+  static constexpr float kWidest[1024] = {};
+  return reinterpret_cast<const uint8_t*>(kWidest);
+}
+
 // Each of these prefetches the same side of a tile to come.
 
 void StageCodedKeys(const TileSide& keys, float* staged);
