@@ -94,6 +94,11 @@ struct LatentQueries {
 
 class LatentKeys;
 
+// attend_in_words works in a PartialState of this width, with a row for each padded head.
+constexpr int LatentStateColumns(int64_t value_dim) {
+  return static_cast<int>(OddLines(RoundUp(value_dim, int64_t{2} * kMaxLanes)));
+}
+
 struct LatentWordBuffers {
   LatentWordBuffers(Arena& arena, int64_t query_heads, int64_t key_dim, int64_t output_dim)
       : heads(query_heads),
@@ -102,15 +107,12 @@ struct LatentWordBuffers {
         padded_dim(RoundUp(dim, int64_t{2} * kMaxLanes)),
         value_dim(output_dim),
         word_stride(OddLines(padded_dim / 2)),
-        output_stride(OddLines(padded_dim)),
+        temporary_stride(OddLines(padded_dim)),
         queries(arena, padded_heads, padded_dim / 2),
-        temporary(arena.Take<float>(4 * output_stride)),
+        temporary(arena.Take<float>(4 * temporary_stride)),
         words(arena.Take<float>(kTileTokens * word_stride)),
         scores(arena.Take<float>(padded_heads * kTileTokens)),
         weights(arena.Take<float>(padded_heads * kTileTokens / 2)),
-        output(arena.Take<float>(padded_heads * output_stride)),
-        max(arena.Take<float>(padded_heads)),
-        sum(arena.Take<float>(padded_heads)),
         keep(arena.Take<float>(padded_heads)),
         gains(arena.Take<float>(padded_heads)) {}
 
@@ -120,16 +122,13 @@ struct LatentWordBuffers {
   int64_t padded_dim;
   int64_t value_dim;
   int64_t word_stride;
-  int64_t output_stride;
+  int64_t temporary_stride;
   HeadPanels queries;
-  float* temporary;  // [4, output_stride]
+  float* temporary;  // [4, temporary_stride]
   float* words;      // [64, word_stride]: a tile of keys.
   float* scores;     // [heads / lanes, 64, lanes]
   float* weights;    // [heads / kMaxLanes, 32, kMaxLanes]: words, for pairs of keys.
-  float* output;     // [heads, output_stride]
-  float* max;        // [heads], as in PartialState.
-  float* sum;
-  float* keep;  // [heads]: a tile makes the output keep * output + gain * (weights . values).
+  float* keep;       // [heads]: a tile makes the output keep * output + gain * (weights . values).
   float* gains;
 };
 

@@ -26,7 +26,7 @@ bool LatentRunsInWords(const LatentArgs& args) {
 
 struct LatentBuffers {
   LatentBuffers(Arena& arena, const LatentArgs& args, int64_t heads)
-      : state(arena, heads, static_cast<int>(args.output.width())),
+      : state(arena, RoundUp(heads, kMaxLanes), LatentStateColumns(args.output.width())),
         merged(arena.Take<float>(args.output.width())),
         rope(arena, args.frequencies) {
     const int dim = static_cast<int>(args.queries.width());
@@ -91,7 +91,7 @@ class LatentAttention {
         args_(args),
         heads_(args.queries.shape[1]),
         blocks_(CeilDiv(heads_, kMostLatentHeads)),
-        block_heads_(CeilDiv(heads_, blocks_)),
+        block_heads_(RoundUp(CeilDiv(heads_, blocks_), kMaxLanes)),
         value_dim_(static_cast<int>(args.output.width())) {}
 
   Status Plan() {
@@ -121,10 +121,11 @@ class LatentAttention {
   void Run() const {
     const int64_t units = std::ssize(rows_) * blocks_;
     const int64_t partial_rows = splits_ > 1 ? units * splits_ * block_heads_ : 0;
+    const int columns = LatentStateColumns(value_dim_);
     const ScratchStore::Lease lease(machine_.executor.scratch(),
-                                    BytesFor<PartialState>(partial_rows, value_dim_));
+                                    BytesFor<PartialState>(partial_rows, columns));
     Arena shared(lease.data());
-    const PartialState partials(shared, partial_rows, value_dim_);
+    const PartialState partials(shared, partial_rows, columns);
 
     // With splits, a second pass merges them, each item taking a share of the heads.
     const Workload work{units * splits_, nanoseconds_,
@@ -164,7 +165,11 @@ class LatentAttention {
     }
     LatentTiles tiles(kernels, keys, *buffers.decoded);
     kernels.attend(tiles, 0, loop);
-    loop.state.CopyTo(state, heads.count);
+    for (int64_t i = 0; i < heads.count; ++i) {
+      std::copy_n(loop.state.From(i).output, value_dim_, state.From(i).output);
+      state.max[i] = loop.state.max[i];
+      state.sum[i] = loop.state.sum[i];
+    }
   }
 
   // Each split's states are a block of heads after those of the one before.

@@ -154,3 +154,29 @@ def test_compress_refuses_what_it_cannot_write_in_place():
         kvsift.compress(rows, rows, None, 0, EntryPages(pages, [[0]]), state, ratio=2)
     assert not pages.any()
     assert not state.any()
+
+
+@pytest.mark.parametrize("tokens", [3, 254, 256, 700])
+@pytest.mark.parametrize(("ratio", "name"), [(4, "fp4"), (128, "fp8_latent")])
+def test_a_saved_sequence_continues_its_open_windows(tmp_path, ratio, name, tokens):
+    width = 256 if ratio == 4 else 128
+    values, gates, latents = (gaussian(i, 1000, size) for i, size in enumerate([width, width, 128]))
+    q, steps = gaussian(3, 1000, 2, 128), {"bias": gaussian(4, ratio, width)}
+    layers = [Layer(1, 128, "fp8_latent", ratio=1, window=32), Layer(1, 128, name, ratio=ratio)]
+
+    def advance(sequence, end):
+        rows = slice(sequence.length(0), end)
+        sequence.compress(1, values[rows], gates[rows], **steps)
+        return sequence.latent_attention(q[rows], latents[rows], window_layer=0, entry_layer=1)
+
+    original = kvsift.Cache(layers, max_tokens=1000).sequence()
+    advance(original, tokens)
+    original.save(tmp_path / "open.kvs")
+    cache = kvsift.Cache(layers, max_tokens=2000)
+    loaded, cut = cache.load(tmp_path / "open.kvs"), cache.load(tmp_path / "open.kvs")
+    cut.truncate(max(tokens - 64, 1))
+    advance(cut, tokens)
+    expected = advance(original, 1000)
+    for sequence in (loaded, cut):
+        np.testing.assert_array_equal(advance(sequence, 1000), expected)
+        np.testing.assert_array_equal(sequence.read(1)[0], original.read(1)[0])

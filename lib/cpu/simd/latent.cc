@@ -20,47 +20,49 @@ class WordAttention {
  public:
   WordAttention(const LatentWordBuffers& buffers, const PartialState& state)
       : buffers_(buffers), state_(state) {
-    std::fill_n(buffers.output, buffers.padded_heads * buffers.output_stride, 0.0F);
-    std::fill_n(buffers.max, buffers.padded_heads, -kF32Max);
-    std::fill_n(buffers.sum, buffers.padded_heads, 0.0F);
+    std::fill_n(state.max, buffers.padded_heads, -kF32Max);
+    std::fill_n(state.sum, buffers.padded_heads, 0.0F);
   }
 
-  void LoadQueries(const LatentQueries& queries) const {
+  // The first tile's lines arrive meanwhile.
+  void LoadQueries(const LatentQueries& queries, PrefetchQueue& queue) const {
     const LatentWordBuffers& b = buffers_;
-    float* values = b.temporary;
-    for (int64_t head = 0; head < b.padded_heads; ++head) {
-      const int64_t dim = head < b.heads ? b.dim : 0;
-      if (dim > 0) Widen(queries.type, queries.first + head * queries.stride, dim, values);
-      std::fill(values + dim, values + b.padded_dim, 0.0F);
+    const bool in_place = queries.type == Type::kF32 && b.dim == b.padded_dim;
+    std::fill(b.temporary + b.dim, b.temporary + b.padded_dim, 0.0F);
+    for (int64_t head = 0; head < b.heads; ++head) {
+      queue.Step();
+      const uint8_t* query = queries.first + head * queries.stride;
+      if (!in_place) Widen(queries.type, query, b.dim, b.temporary);
+      const float* values = in_place ? reinterpret_cast<const float*>(query) : b.temporary;
+      queue.Step();
       b.queries.gains[head] =
           queries.scale * PlaceHeadAsWords(values, b.padded_dim, head, b.queries, b.words);
     }
+    std::fill(b.queries.gains + b.heads, b.queries.gains + b.padded_heads, 0.0F);
   }
 
   void Add(LatentKeys& keys) {
     const LatentWordBuffers& b = buffers_;
     count_ = std::ssize(keys.found());
     keys.queue().Drain();
-    StageEntryWords(keys.codec(), keys.found(), {b.temporary, b.output_stride, 4},
+    StageEntryWords(keys.codec(), keys.found(), {b.temporary, b.temporary_stride, 4},
                     {b.words, b.word_stride, b.padded_dim, units_});
     keys.Advance();
     for (int64_t head = 0; head < b.heads; head += 2 * kLanes)
       head + kLanes < b.heads ? Score<2>(head, keys.queue()) : Score<1>(head, keys.queue());
     for (int64_t head = 0; head < RoundUp(b.heads, kLatentRows); head += kLanes) Weigh(head);
     for (int64_t channel = 0; channel < b.value_dim; channel += 2 * kLanes)
-      Accumulate(channel, keys.queue());
+      started_ ? Accumulate<true>(channel, keys.queue()) : Accumulate<false>(channel, keys.queue());
+    started_ = true;
   }
 
   void Finish() const {
-    const LatentWordBuffers& b = buffers_;
-    for (int64_t head = 0; head < b.heads; ++head) {
-      float* sums = b.output + head * b.output_stride;
-      for (int64_t i = 0; i < b.value_dim; i += 2 * kLanes)
+    if (!started_) std::fill_n(state_.output, buffers_.heads * state_.stride, 0.0F);
+    for (int64_t head = 0; head < buffers_.heads; ++head) {
+      float* sums = state_.output + head * state_.stride;
+      for (int64_t i = 0; i < buffers_.value_dim; i += 2 * kLanes)
         hn::StoreInterleaved2(LoadFloats(sums + i), LoadFloats(sums + i + kLanes), kF32, sums + i);
-      std::copy_n(sums, b.value_dim, state_.output + head * state_.stride);
     }
-    std::copy_n(b.max, b.heads, state_.max);
-    std::copy_n(b.sum, b.heads, state_.sum);
   }
 
  private:
@@ -69,7 +71,7 @@ class WordAttention {
     return buffers_.weights + head / kMaxLanes * kMaxLanes * kKeyPairs + head % kMaxLanes;
   }
 
-  // Scores past the tile's last key are of stale words, and are never read.
+  // Scores past the last key or head are of stale words, and reach no result.
   template <int kVectors>
   HWY_NOINLINE void Score(int64_t head, PrefetchQueue& queue) const {
     const int64_t steps = buffers_.padded_dim / 2;
@@ -124,20 +126,23 @@ class WordAttention {
       StoreFloats(AsFloats(hn::Or(low, hn::ShiftLeft<16>(high))), weights + pair * kMaxLanes);
     }
 
-    const Floats before = LoadFloats(b.max + head);
+    const Floats before = LoadFloats(state_.max + head);
     const Floats max = hn::Max(before, tile_max);
     const Floats keep = Exp2(hn::Sub(before, max));
     const Floats share = Exp2(hn::Sub(tile_max, max));
-    StoreFloats(max, b.max + head);
-    StoreFloats(hn::MulAdd(LoadFloats(b.sum + head), keep, hn::Mul(sum, share)), b.sum + head);
+    StoreFloats(max, state_.max + head);
+    StoreFloats(hn::MulAdd(LoadFloats(state_.sum + head), keep, hn::Mul(sum, share)),
+                state_.sum + head);
     StoreFloats(keep, b.keep + head);
     StoreFloats(hn::Div(share, scale), b.gains + head);
   }
 
   // One vector of words holds 2 * kLanes channels. Pairing two keys' words parts the even channels
   // from the odd ones, and the output stays in that order until Finish().
+  template <bool kAdds>
   HWY_NOINLINE void Accumulate(int64_t channel, PrefetchQueue& queue) const {
     const LatentWordBuffers b = buffers_;
+    const PartialState state = state_;
     const int64_t steps = RoundUp(CeilDiv(count_, 2), kStepsAtOnce);
     HWY_ALIGN float panels[2 * kKeyPairs * kLanes];
     const float* words = b.words + channel / 2;
@@ -158,10 +163,9 @@ class WordAttention {
         const Floats keep = Splat(b.keep[first + r]);
         const Floats gain = Splat(b.gains[first + r]);
         for (int v = 0; v < 2; ++v) {
-          float* output = b.output + (first + r) * b.output_stride + channel + v * kLanes;
-          StoreFloats(
-              hn::MulAdd(hn::ConvertTo(kF32, sums[r][v]), gain, hn::Mul(LoadFloats(output), keep)),
-              output);
+          float* output = state.output + (first + r) * state.stride + channel + v * kLanes;
+          const Floats kept = kAdds ? hn::Mul(LoadFloats(output), keep) : hn::Zero(kF32);
+          StoreFloats(hn::MulAdd(hn::ConvertTo(kF32, sums[r][v]), gain, kept), output);
         }
       }
     }
@@ -169,6 +173,7 @@ class WordAttention {
 
   const LatentWordBuffers buffers_;
   const PartialState state_;
+  bool started_ = false;
   int64_t count_ = 0;  // Keys in the current tile.
   float units_[kTileTokens] = {};
 };
@@ -179,7 +184,7 @@ void AttendInWords(const LatentQueries& queries, LatentKeys& keys, const LatentW
                    const PartialState& state) {
   [[maybe_unused]] const ScopedFlushToZero flush;
   WordAttention attention(buffers, state);
-  attention.LoadQueries(queries);
+  attention.LoadQueries(queries, keys.queue());
   while (!keys.found().empty()) attention.Add(keys);
   attention.Finish();
 }

@@ -1,6 +1,7 @@
 """DeepSeek-V4's indexer and latent attention at a million tokens, against PyTorch."""
 
 import functools
+import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -10,9 +11,10 @@ import torch
 import kvsift
 from tests.bench.indexer_workload import DIM, ENTRIES, HEADS, TOP_K, IndexerCall, queries
 from tests.bench.report import Table, Target, progress
-from tests.bench.timing import Contestant, median_milliseconds
+from tests.bench.timing import Contestant, median_milliseconds, seconds
 from tests.bench.workload import Bench, layers_to_rotate
 
+_DECODE_GOALS = {"bf16": 2, "fp4": 4}
 _PREFILL_ROWS = 2048
 _LATENT_DIM = 512
 _WINDOW = 128
@@ -37,6 +39,15 @@ def _check(ours: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None
         raise RuntimeError("kvsift and PyTorch disagree")
 
 
+def _percent_added(plain: Contestant, fused: Contestant, pairs: int) -> float:
+    """The difference is smaller than the machine's drift, so they alternate call by call."""
+    ratios = [
+        seconds(fused[2 * pair % len(fused)]) / seconds(plain[(2 * pair + 1) % len(plain)])
+        for pair in range(pairs)
+    ]
+    return 100 * (statistics.median(ratios) - 1)
+
+
 def run_decode(bench: Bench) -> Iterator[Table]:
     entries = torch.randn(ENTRIES, DIM)
     q, weights = queries(1, bench.context)
@@ -47,14 +58,16 @@ def run_decode(bench: Bench) -> Iterator[Table]:
         "torch by entry": [functools.partial(_torch_scores_by_entry, *inputs, kept.view(-1, HEADS))],
     }
     formats = ("f32", "bf16", "fp8_scaled", "fib4", "fp4")
+    added = {}
     for name in formats:
         call = IndexerCall(entries, name, bench.context)
         expected = _torch_scores(q[0], weights[0], call.decoded())
         _check(call.scores(q, weights)[0, :ENTRIES], expected, 1e-3)
         layers = [call, *(call.copy() for _ in range(layers_to_rotate(call.pages.nbytes) - 1))]
         contestants[name] = [functools.partial(each.scores, q, weights) for each in layers]
-        if name in ("bf16", "fp4"):
-            contestants[f"{name} top"] = [functools.partial(e.top_k, q, weights) for e in layers]
+        if name in _DECODE_GOALS:
+            tops = [functools.partial(each.top_k, q, weights) for each in layers]
+            added[name] = _percent_added(contestants[name], tops, 8 * bench.rounds)
     times = median_milliseconds("Indexer", contestants, bench.rounds)
 
     peer = min(ms for name, ms in times.items() if name.startswith("torch"))
@@ -67,12 +80,11 @@ def run_decode(bench: Bench) -> Iterator[Table]:
     ]
     for name in formats:
         table.rows.append({"entries": name, "ms": times[name], "x torch": peer / times[name]})
-    for name, goal in (("bf16", 2), ("fp4", 4)):
-        added = 100 * (times[f"{name} top"] / times[name] - 1)
-        table.rows[1 + formats.index(name)][f"with top {TOP_K:,}, ms"] = times[f"{name} top"]
+    for name, goal in _DECODE_GOALS.items():
+        table.rows[1 + formats.index(name)][f"% added by top {TOP_K:,}"] = added[name]
         table.targets += [
             Target(f"indexer over {name}, x torch", peer / times[name], "at least", goal),
-            Target(f"fused top-k over {name}, % added", added, "at most", 10),
+            Target(f"fused top-k over {name}, % added", added[name], "at most", 10),
         ]
     yield table
 
@@ -81,10 +93,10 @@ def run_prefill(bench: Bench) -> Iterator[Table]:
     progress("Indexer prefill")
     module = "tests.bench.indexer_workload"
     command = [sys.executable, "-m", module, str(bench.context.threads), str(_PREFILL_ROWS)]
-    grown, seconds = map(float, subprocess.check_output(command, text=True).split())
+    grown, taken = map(float, subprocess.check_output(command, text=True).split())
     yield Table(
         f"Fused top {TOP_K:,} of {ENTRIES:,} FP4 entries for a chunk of {_PREFILL_ROWS:,} rows",
-        [{"ms a row": 1e3 * seconds / _PREFILL_ROWS, "scratch MB": grown / 1e6}],
+        [{"ms a row": 1e3 * taken / _PREFILL_ROWS, "scratch MB": grown / 1e6}],
         [Target("indexer prefill, scratch MB", grown / 1e6, "at most", 64)],
     )
 
