@@ -1,4 +1,4 @@
-"""Installs kvsift outside the checkout by every documented route, and runs its quickstart there.
+"""Installs kvsift outside the checkout by every documented route, and runs an example there.
 
 `make test-packages` first builds the packages in dist/. The git routes use a snapshot of the
 working tree.
@@ -32,6 +32,10 @@ def assert_quickstart(output):
     assert re.search(r"^2 sequences share [1-9]\d* KiB$", output, re.MULTILINE), output
 
 
+def assert_tour(output):
+    assert re.search(r"^loaded 10\d\d tokens", output, re.MULTILINE), output
+
+
 def assert_self_contained(library):
     """Nothing but the C and C++ run-time libraries comes from elsewhere."""
     assert library.stat().st_size < 8e6
@@ -40,6 +44,10 @@ def assert_self_contained(library):
     assert {name.partition(".")[0] for name in elsewhere} <= {
         *("libc", "libm", "libdl", "librt", "libpthread", "libgcc_s", "libstdc++")
     }
+
+
+def assert_command(command):
+    assert re.search(r"\d+\.\d+\.\d+", run(command.parent, command, "--version"))
 
 
 def built(pattern):
@@ -95,6 +103,16 @@ def test_archive_with_find_package_and_pkg_config(prefix, tmp_path):
     assert_self_contained(library_folder(prefix) / "libkvsift.so")
     build_consumer(tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
     build_with_pkg_config(tmp_path, prefix)
+    assert_command(prefix / "bin/kvsift")
+
+
+def test_linking_to_the_archive_needs_no_other_abseil(prefix, tmp_path):
+    shutil.copy(EXAMPLES / "quickstart.c", tmp_path)
+    flags = f"-I{prefix}/include", f"-L{library_folder(prefix)}", "-lkvsift", "-Wl,--verbose"
+    found = re.findall(
+        r"found lib(?:absl|hwy)\S+ at (\S+)", run(tmp_path, "cc", "quickstart.c", *flags)
+    )
+    assert {Path(path).parent for path in found} <= {library_folder(prefix)}
 
 
 def test_fetch_content_then_add_subdirectory_then_install(repository, tmp_path):
@@ -127,28 +145,29 @@ def test_pip(repository, tmp_path, route):
     assert_self_contained(library)
     shutil.copy(EXAMPLES / "quickstart.py", tmp_path)
     assert_quickstart(run(tmp_path, "venv/bin/python", "quickstart.py"))
+    assert_command(tmp_path / "venv/bin/kvsift")
 
 
 @pytest.mark.parametrize("library", ["from the archive", "built by cargo"])
 def test_cargo_from_a_git_url(repository, prefix, tmp_path, library):
     (tmp_path / "src").mkdir()
-    shutil.copy(ROOT / "bindings/rust/kvsift/examples/quickstart.rs", tmp_path / "src/main.rs")
+    shutil.copy(ROOT / "bindings/rust/kvsift/examples/tour.rs", tmp_path / "src/main.rs")
     (tmp_path / "Cargo.toml").write_text(
         '[package]\nname = "consumer"\nversion = "0.0.0"\nedition = "2021"\n'
         f'[dependencies]\nkvsift = {{ git = "{repository.as_uri()}" }}\n'
     )
     variables = found_in(prefix) if "archive" in library else {"PKG_CONFIG_LIBDIR": tmp_path}
     folders = {"CARGO_HOME": tmp_path / "home", "CARGO_TARGET_DIR": tmp_path / "target"}
-    assert_quickstart(run(tmp_path, "cargo", "run", **folders, **variables))
+    assert_tour(run(tmp_path, "cargo", "run", **folders, **variables))
     compiled = any(tmp_path.glob("target/**/CMakeCache.txt"))
     assert compiled == (library == "built by cargo")
 
 
 def test_go_through_a_replace_directive(repository, prefix, tmp_path):
-    shutil.copy(ROOT / "bindings/go/examples/quickstart/main.go", tmp_path)
+    shutil.copy(ROOT / "bindings/go/examples/tour/main.go", tmp_path)
     run(tmp_path, "go", "mod", "init", "consumer")
     module = repository / "bindings/go"
     run(tmp_path, "go", "mod", "edit", "-require=kvsift@v0.0.0", f"-replace=kvsift={module}")
     # Go's cache does not notice that pkg-config's answer has changed.
     cache = {"GOCACHE": tmp_path / "cache", "GOPROXY": "off"}
-    assert_quickstart(run(tmp_path, "go", "run", ".", **cache, **found_in(prefix)))
+    assert_tour(run(tmp_path, "go", "run", ".", **cache, **found_in(prefix)))

@@ -25,7 +25,7 @@ _OTHER_INTEGERS = ("int8", "int16", "uint8", "uint16", "uint32", "uint64")
 
 # Types that NumPy lacks: their DLPack codes, and the integers that carry their bits. Another
 # library's array of one is viewed as a record whose one field has the type's name.
-_CARRIED = {
+_CARRIED: dict[str, tuple[int, np.dtype[Any]]] = {
     "bfloat16": (lib.KVS_TYPE_BFLOAT, np.dtype(np.uint16)),
     FP8: (lib.KVS_TYPE_FLOAT8_E4M3FN, np.dtype(np.uint8)),
 }
