@@ -92,7 +92,15 @@ impl File<'static> {
 }
 
 impl<'a> File<'a> {
-    /// Opens a file that is in memory, without a copy.
+    /// Opens a file that is in memory, without a copy. The bytes cannot change while it is in use:
+    ///
+    /// ```compile_fail,E0502
+    /// fn misuse(bytes: &mut Vec<u8>) -> kvsift::Result<()> {
+    ///     let file = kvsift::File::from_bytes(bytes)?;
+    ///     bytes.clear();
+    ///     file.verify(None)
+    /// }
+    /// ```
     pub fn from_bytes(bytes: &'a [u8]) -> Result<Self> {
         // SAFETY: the file borrows the bytes, and destroying it does not read them.
         unsafe {

@@ -74,7 +74,16 @@ pub struct Query(Handle<sys::kvs_query>, QueryHeads);
 raw_access!(Query, kvs_query);
 
 impl Sequence {
-    /// A view of the index in one layer. It copies nothing.
+    /// A view of the index in one layer. It copies nothing, so the sequence cannot change while it
+    /// or a view of one of its heads is in use:
+    ///
+    /// ```compile_fail,E0502
+    /// fn misuse(sequence: &mut kvsift::Sequence) -> kvsift::Result<kvsift::IndexInfo> {
+    ///     let head = sequence.index(0)?.select_head(0)?;
+    ///     sequence.truncate(0)?;
+    ///     head.info()
+    /// }
+    /// ```
     pub fn index(&self, layer: usize) -> Result<Index<'_>> {
         // SAFETY: the view borrows the sequence, so it cannot be used while that changes.
         unsafe {

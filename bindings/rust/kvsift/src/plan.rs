@@ -237,7 +237,18 @@ impl Plan {
 }
 
 /// A call that has been begun, and borrows all its arguments. The output is whole once each of the
-/// plan's [`parts`](PlanInfo::parts) has been run.
+/// plan's [`parts`](PlanInfo::parts) has been run. Until then, nothing else can touch it:
+///
+/// ```compile_fail,E0505
+/// # use kvsift::*;
+/// fn misuse(plan: &Plan, context: &Context, keys: &Keys, workspace: TensorMut) -> Result<()> {
+///     let mut memory = vec![0.0_f32; 64];
+///     let output = TensorMut::new(&mut memory, &[1, 1, 64])?;
+///     let run = plan.begin(context, keys.keys, keys, Default::default(), workspace, output)?;
+///     drop(memory);
+///     run.run_part(0)
+/// }
+/// ```
 #[derive(Debug)]
 #[must_use = "nothing is computed until the parts are run"]
 pub struct Run<'a> {

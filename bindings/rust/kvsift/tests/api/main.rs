@@ -1,0 +1,11 @@
+//! The crate as its users see it. It is one program, to link once.
+
+mod bad_input;
+mod cache;
+mod entries;
+mod files;
+mod fixture;
+mod index;
+mod support;
+mod tensors;
+mod threads;
