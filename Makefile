@@ -7,11 +7,15 @@ IN_TREE := PYTHONPATH=bindings/python KVSIFT_LIBRARY=$(CURDIR)/build/release/lib
 PACKAGE_VENV := build/package-venv
 VERSION := $(shell sed -n 's/^.define KVS_VERSION_[A-Z]* //p' include/kvsift/base.h | paste -sd .)
 INSTALL := .ci/install-packages
+FIXTURE := $(CURDIR)/build/bindings/fixture
+BINDINGS := $(IN_TREE) KVSIFT_FIXTURE=$(FIXTURE) $(CURDIR)/.ci/with-bindings
+CARGO := cd bindings/rust && $(BINDINGS) cargo
+GO := cd bindings/go && GOEXPERIMENT=cgocheck2 GOFLAGS=-race $(BINDINGS) go
 SOURCES = $(shell find include lib src tests docs -name '*.h' -o -name '*.c' -o -name '*.cc')
 
 .PHONY: all setup demo test test-native test-python test-sanitized test-avx512 test-neon \
 	test-abi abi-baseline docs dist test-packages \
-	lint lint-native lint-python format bench quality clean
+	test-bindings lint-bindings lint lint-native lint-python format bench quality clean
 .NOTPARALLEL:
 
 all: build/release/build.ninja
@@ -42,6 +46,17 @@ test-native: build/release/build.ninja
 
 test-python: all $(VENV)/ready
 	$(IN_TREE) $(VENV)/bin/python -m pytest -q
+
+test-bindings: all $(VENV)/ready
+	rm -rf $(FIXTURE) && mkdir -p $(FIXTURE)
+	$(BINDINGS) $(CC) -Iinclude tests/bindings/fixture.c -lkvsift -o build/bindings/write_fixture
+	$(BINDINGS) build/bindings/write_fixture $(FIXTURE)
+	$(BINDINGS) $(VENV)/bin/python -m pytest -q tests/bindings
+	$(CARGO) test --quiet --locked --test api -- --include-ignored
+	$(CARGO) test --quiet --locked --doc --package kvsift
+	$(CARGO) run --quiet --locked --example tour
+	$(GO) test -count=1 .
+	$(GO) run ./examples/tour
 
 test-sanitized: build/asan/build.ninja
 	cmake --build --preset asan -j $(JOBS)
@@ -106,9 +121,19 @@ lint-python: $(VENV)/ready
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 
+lint-bindings: all $(VENV)/ready
+	$(VENV)/bin/python -m bindings.generate --check
+	$(CARGO) fmt --check
+	$(CARGO) clippy --quiet --locked --all-targets -- --deny warnings
+	export RUSTDOCFLAGS='--deny warnings' && $(CARGO) doc --quiet --locked --no-deps
+	$(GO) vet ./...
+	changes=$$($(BINDINGS) gofmt -d bindings/go) && test -z "$$changes" || { echo "$$changes"; exit 1; }
+
 format: $(VENV)/ready
 	clang-format -i $(SOURCES)
 	$(VENV)/bin/ruff format
+	$(CARGO) fmt
+	$(BINDINGS) gofmt -w bindings/go
 
 # ARGS go to the tool; try ARGS=--help.
 bench quality: all $(VENV)/ready
