@@ -65,7 +65,7 @@ HWY_INLINE void DotTile(const RowTile& tile, const float* x, int64_t x_stride, f
        column += kLineColumns, ahead += tile.prefetch_step) {
     KVS_UNROLL
     for (const uint8_t* row : tile.rows) PrefetchNear(reinterpret_cast<uintptr_t>(row) + ahead);
-    if constexpr (kVectors < kTileVectors) {
+    if constexpr (kVectors < kMostTileVectors) {
       KVS_UNROLL
       for (int64_t i = 0; i < kLineColumns; i += kLanes)
         AddColumns<kType, kVectors, false>(tile, x, x_stride, column + i, zero, sums);
