@@ -17,7 +17,14 @@ import pytest
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "docs/examples"
 # These would let a route use the checkout, or some other copy of the library.
-LEAKS = ("PYTHONPATH", "KVSIFT_LIBRARY", "KVSIFT_LIB_DIR", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH")
+LEAKS = (
+    "PYTHONPATH",
+    "KVSIFT_LIBRARY",
+    "KVSIFT_LIB_DIR",
+    "LD_LIBRARY_PATH",
+    "LIBRARY_PATH",
+    "PKG_CONFIG_PATH",
+)
 
 
 def run(folder, *command, **variables):

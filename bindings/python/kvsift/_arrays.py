@@ -30,6 +30,7 @@ _CARRIED: dict[str, tuple[int, np.dtype[Any]]] = {
     FP8: (lib.KVS_TYPE_FLOAT8_E4M3FN, np.dtype(np.uint8)),
 }
 _RECORDS = {np.dtype([(name, bits)]): name for name, (_, bits) in _CARRIED.items()}
+_PLAIN_FLOATS = {np.dtype(name): name for name in ("float32", "float16")}
 _KIND_CODES = {
     "i": lib.KVS_TYPE_INT,
     "u": lib.KVS_TYPE_UINT,
@@ -176,6 +177,9 @@ def borrow(
     `any_stride` is for a call that does not need the last axis to be adjacent.
     """
     if type(array) is np.ndarray:
+        type_name = _PLAIN_FLOATS.get(array.dtype, "")
+        if type_name in types and array.flags.carray:  # Compact, aligned and writable.
+            return Tensor(array, type_name)
         return _borrow_numpy(name, array, types, any_stride)
     torch = sys.modules.get("torch")
     try:

@@ -1,6 +1,7 @@
 """Reads DLPack capsules. The DLTensor in one is already a kvs_tensor."""
 
 import ctypes
+import functools
 from typing import Any
 
 from kvsift._library import CData, ffi
@@ -9,7 +10,8 @@ from kvsift._library import CData, ffi
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-_TENSOR_POINTER = ffi.typeof("kvs_tensor*")
+# The allocator hands out the same few addresses, and a look-up is quicker than a cast.
+_pointer_to = functools.lru_cache(maxsize=64)(functools.partial(ffi.cast, "kvs_tensor*"))
 _VERSIONED_HEADER_BYTES = 32  # DLManagedTensorVersioned's version, manager, deleter and flags.
 
 
@@ -27,7 +29,7 @@ def tensor_in(capsule: object) -> CData:
         address = _capsule_pointer(capsule, b"dltensor")
     except ValueError:
         address = _capsule_pointer(capsule, b"dltensor_versioned") + _VERSIONED_HEADER_BYTES
-    return ffi.cast(_TENSOR_POINTER, address)
+    return _pointer_to(address)
 
 
 class Relabelled:

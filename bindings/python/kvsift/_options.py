@@ -1,5 +1,6 @@
 """The masks and options that every attention call shares."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,14 @@ class Options:
             return output if report is None else (output, report)
         lse = self._lse.result(like)
         return (output, lse) if report is None else (output, lse, report)
+
+
+@functools.lru_cache(maxsize=64)
+def plain_options(scale: float | None, append: bool) -> Options:
+    """Those of a causal call with nothing else set. They hold no tensor, so calls share them."""
+    options = Options(scale)
+    options.pointer.flags = 0 if append else lib.KVS_ATTEND_NO_APPEND
+    return options
 
 
 def _from_lists(name: str, given: Array) -> Array:

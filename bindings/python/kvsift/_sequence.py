@@ -20,7 +20,7 @@ from kvsift._handle import Handle, create
 from kvsift._index import Index
 from kvsift._layer import index_of
 from kvsift._library import NULL, CData, check, ffi, lib
-from kvsift._options import Options
+from kvsift._options import Options, plain_options
 from kvsift._prompt import ContentList, Prompt
 from kvsift._sparse import ReportRequest, selection
 
@@ -137,7 +137,11 @@ class Sequence(SequenceEntryCalls, Handle):
             log-sum-exp if asked for, then the report if asked for.
         """
         chosen = selection(budget, seed, rule, always_sparse, return_report, positions, bias)
-        rules = Options(scale, causal, **options)
+        plain = causal is True and type(append) is bool and not options
+        if plain and (scale is None or type(scale) is float):
+            rules, append = plain_options(scale, append), True  # So the batch sets no flag.
+        else:
+            rules = Options(scale, causal, **options)
         with self._lock:
             self._open(context)
             return self._alone.attend(layer, q, k, v, None, None, chosen, rules, append, out)
