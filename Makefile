@@ -104,10 +104,11 @@ dist: $(PACKAGE_VENV)/ready | setup
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PACKAGE_VENV)/bin/python -m build --outdir dist
 	cp build/archive/kvsift-$(VERSION)-*.tar.gz dist
 
-# Compiles the library five times. It needs cargo and go.
+# Compiles the library five times.
 test-packages: dist
-	@$(INSTALL) git pkg-config
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PACKAGE_VENV)/bin/python -m pytest -v tests/packages
+	@$(INSTALL) git
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) .ci/with-bindings \
+		$(PACKAGE_VENV)/bin/python -m pytest -v tests/packages
 
 lint: lint-native lint-python
 
