@@ -154,16 +154,20 @@ class WordAttention {
     }
     for (int64_t first = 0; first < b.heads; first += kLatentRows) {
       if (first % (2 * kLatentRows) == 0) queue.Step();
+      float* outputs = state.output + first * state.stride + channel;
       Ints sums[kLatentRows][2];
       KVS_UNROLL
-      for (auto& row : sums) row[0] = row[1] = hn::Zero(kI32);
+      for (int r = 0; r < kLatentRows; ++r) {
+        sums[r][0] = sums[r][1] = hn::Zero(kI32);
+        PrefetchNear(reinterpret_cast<uintptr_t>(outputs + r * state.stride));
+      }
       AddBroadcastProducts<AddingWordProducts, kMaxLanes>(WeightsOf(first), 1, panels, steps, sums);
       KVS_UNROLL
       for (int r = 0; r < kLatentRows; ++r) {
         const Floats keep = Splat(b.keep[first + r]);
         const Floats gain = Splat(b.gains[first + r]);
         for (int v = 0; v < 2; ++v) {
-          float* output = state.output + (first + r) * state.stride + channel + v * kLanes;
+          float* output = outputs + r * state.stride + v * kLanes;
           const Floats kept = kAdds ? hn::Mul(LoadFloats(output), keep) : hn::Zero(kF32);
           StoreFloats(hn::MulAdd(hn::ConvertTo(kF32, sums[r][v]), gain, kept), output);
         }
