@@ -114,6 +114,7 @@ TEST_F(CompressRules, OpenWindowsFollowForksAndTruncation) {
     const Cache cache(context(), {EntryLayer(8, "f32", ratio)});
     const RawRows none = GaussianRawRows(0, ratio, 8, random());
     std::vector<Sequence> sequences;
+    sequences.reserve(3);
     for (int i = 0; i < 3; ++i) sequences.push_back(cache.NewSequence());
     std::vector<RawRows> tokens(3, none);
     std::vector<int64_t> longest(3);

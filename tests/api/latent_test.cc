@@ -28,7 +28,7 @@ struct LatentCall {
       index = static_cast<float>(random.Between(0, 4) == 0 ? -1 : random.Between(0, entries - 1));
   }
 
-  // Throws nothing, and checks that a failed call writes nothing.
+  // Also checks that a failed call writes nothing.
   template <typename Call>
   kvs_error* Try(Call call) {
     Borrowed in;

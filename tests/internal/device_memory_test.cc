@@ -9,7 +9,10 @@
 #include "fenced_backend.h"
 #include "ops/attend.h"
 #include "ops/cache_ops.h"
+#include "ops/compress.h"
 #include "ops/index_ops.h"
+#include "ops/indexer.h"
+#include "ops/latent.h"
 
 namespace kvs::test {
 namespace {
@@ -128,6 +131,57 @@ TEST_F(DeviceMemory, AFailedAllocationChangesNothing) {
   }
   EXPECT_GE(failures, 4);
   EXPECT_EQ(two.chains()[0].length(), 500);
+}
+
+TEST_F(DeviceMemory, EntriesSurviveEveryFailedAllocation) {
+  constexpr int64_t kRows = 300;
+  const auto matrix = [&](int64_t width, Type type = Type::kF32) {
+    return Tensor{"matrix", Gaussian(kRows, width).data, type, 2, {kRows, width}, {width * 4, 4}};
+  };
+  std::vector<LayerSpec> layers(2);
+  for (LayerSpec& layer : layers) {
+    layer.heads = layer.ratio = 1;
+    layer.key_dim = layer.value_dim = kDim;
+    layer.keys = layer.values = *Format::ParseAny("fp4", "");
+    layer.values_in_keys = true;
+  }
+  layers[0].window = 16;
+  layers[1].ratio = 4;
+  CompressArgs raw;
+  raw.values = raw.gates = matrix(2 * kDim);
+  IndexerArgs indexer;
+  LatentArgs latent;
+  indexer.queries = latent.queries = Gaussian(kRows);
+  indexer.weights = matrix(kHeads);
+  indexer.indices = latent.indices = matrix(8, Type::kI32);
+  const LatentLayers both{0, 1, matrix(kDim)};
+  TransformCall plain;
+  plain.transform.epsilon = 1;
+
+  const auto run_step = [&](bool starved) {
+    const auto cache = *Cache::Make(fenced_, layers, {.max_tokens = 4096});
+    Sequence sequence(cache);
+    Sequence* const batch[] = {&sequence};
+    latent.output = Gaussian(kRows);
+    const auto retry = [&](const auto& call) {
+      const int64_t used = Cache::LockedPool(*cache)->bytes_used();
+      for (int64_t allowed = starved ? 0 : 99; allowed < 100; ++allowed) {
+        fenced_->FailAfter(allowed);
+        const Status status = call();
+        fenced_->FailAfter(kInt64Max);
+        EXPECT_TRUE(allowed > 0 || !status.ok());
+        if (status.ok()) return;
+        EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);
+        EXPECT_EQ(Cache::LockedPool(*cache)->bytes_used(), used);
+      }
+      ADD_FAILURE() << "the call never succeeded";
+    };
+    retry([&] { return Compress(batch, nullptr, 1, raw, plain, nullptr); });
+    retry([&] { return RunIndexer(batch, nullptr, 1, indexer, true, nullptr); });
+    retry([&] { return AttendLatent(batch, nullptr, both, latent, nullptr); });
+    return Download(latent.output);
+  };
+  EXPECT_EQ(run_step(true), run_step(false));
 }
 
 }  // namespace

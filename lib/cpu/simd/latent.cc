@@ -153,7 +153,7 @@ class WordAttention {
       StoreFloats(AsFloats(hn::InterleaveUpper(kI16, low, high)), panels + (steps + pair) * kLanes);
     }
     for (int64_t first = 0; first < b.heads; first += kLatentRows) {
-      if (first % (2 * kLatentRows) == 0) queue.Step();
+      if (first / kLatentRows % 2 == 0) queue.Step();
       float* outputs = state.output + first * state.stride + channel;
       Ints sums[kLatentRows][2];
       KVS_UNROLL

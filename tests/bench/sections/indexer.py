@@ -55,7 +55,9 @@ def run_decode(bench: Bench) -> Iterator[Table]:
     contestants: dict[str, Contestant] = {
         "plain": [functools.partial(_torch_scores, *inputs)],
         "torch by head": [functools.partial(_torch_scores, *inputs, kept)],
-        "torch by entry": [functools.partial(_torch_scores_by_entry, *inputs, kept.view(-1, HEADS))],
+        "torch by entry": [
+            functools.partial(_torch_scores_by_entry, *inputs, kept.view(-1, HEADS))
+        ],
     }
     formats = ("f32", "bf16", "fp8_scaled", "fib4", "fp4")
     added = {}
