@@ -75,29 +75,37 @@ func typeOf[T Element]() sys.DType {
 }
 
 // NewTensor makes a row-major view of a whole slice.
-func NewTensor[T Element](data []T, shape ...int) Tensor {
-	return StridedTensor(data, shape, nil)
+func NewTensor[T Element](data []T, shape ...int) (t Tensor) {
+	t.describe(unsafe.Pointer(unsafe.SliceData(data)), len(data), typeOf[T](), shape, nil)
+	return t
 }
 
 // StridedTensor makes a view that starts at a slice's first element and stays within it. Strides
 // count elements.
-func StridedTensor[T Element](data []T, shape, strides []int) Tensor {
-	t := UnsafeTensor[T](unsafe.Pointer(unsafe.SliceData(data)), Device{Type: CPU}, shape, strides)
-	t.length = len(data)
+func StridedTensor[T Element](data []T, shape, strides []int) (t Tensor) {
+	t.describe(unsafe.Pointer(unsafe.SliceData(data)), len(data), typeOf[T](), shape, strides)
 	return t
 }
 
 // UnsafeTensor makes a view of memory that no slice describes, which the caller vouches for.
 // Without strides it is row-major.
-func UnsafeTensor[T Element](data unsafe.Pointer, device Device, shape, strides []int) Tensor {
-	t := Tensor{data: data, length: -1, device: device, dtype: typeOf[T](), strideAxes: -1}
-	t.axes = len(shape)
-	copy(t.shape[:], shape)
+func UnsafeTensor[T Element](data unsafe.Pointer, device Device, shape, strides []int) (t Tensor) {
+	t.describe(data, -1, typeOf[T](), shape, strides)
+	t.device = device
+	return t
+}
+
+// describe fills the view in place, since copying one costs more than making it.
+func (t *Tensor) describe(data unsafe.Pointer, length int, dtype sys.DType, shape, strides []int) {
+	t.data, t.length, t.device, t.dtype = data, length, Device{Type: CPU}, dtype
+	t.axes, t.strideAxes = len(shape), -1
+	for axis := range min(len(shape), maxAxes) {
+		t.shape[axis] = shape[axis]
+	}
 	if strides != nil {
 		t.strideAxes = len(strides)
 		copy(t.strides[:], strides)
 	}
-	return t
 }
 
 func (t *Tensor) isGiven() bool { return t.dtype.Lanes != 0 }
