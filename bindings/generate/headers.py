@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
-from pycparser import CParser, c_ast, c_generator
+from pycparser import CParser, c_ast, c_generator  # type: ignore[import-untyped]
 
 from . import comments, compiler, model
 
