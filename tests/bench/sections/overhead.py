@@ -79,6 +79,10 @@ def _python(convert: Callable[[np.ndarray], object], *, reuses_output: bool) -> 
 
 def run(bench: Bench) -> Iterator[Table]:
     with contextlib.ExitStack() as programs:
+        # Processors differ in their load by more than the languages do, so all take the same one.
+        processors = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {max(processors)})
+        programs.callback(os.sched_setaffinity, 0, processors)
         callers = {
             language: programs.enter_context(_program(language, bench.build_dir))
             for language in _PROGRAMS
