@@ -11,7 +11,7 @@ namespace {
 
 KVSIFT_KERNEL_SUITE(Determinism);
 
-constexpr Scoring kDeterministic{.flags = KVS_ATTEND_DETERMINISTIC, .alibi = true, .sinks = true};
+const Scoring kDeterministic{.flags = KVS_ATTEND_DETERMINISTIC, .alibi = true, .sinks = true};
 const Heads kOneNarrowHead{1, 2, 16};
 
 // One sequence's result.
@@ -24,7 +24,7 @@ Attended RunWithThreads(const std::string& instruction_set, int64_t threads,
   return call.Results().at(prompt);
 }
 
-TEST_P(Determinism, NeitherThreadsNorBatchMatesChangeABit) {
+TEST_P(Determinism, NeitherThreadsNorBatchMatesChangeABitHeavy) {
   std::vector<Storage> sources = EverySource();
   sources.push_back({.source = Source::kMixed, .format = "fib4", .index = "fib1"});
   for (const Storage& storage : sources) {
@@ -38,7 +38,7 @@ TEST_P(Determinism, NeitherThreadsNorBatchMatesChangeABit) {
   }
 }
 
-TEST_P(Determinism, LongRequestAmongSixtyThreeOthers) {
+TEST_P(Determinism, LongRequestAmongSixtyThreeOthersHeavy) {
   Scenario scenario{{Source::kPaged, "f16", 16}, {{1, 8192}}, kDeterministic, kOneNarrowHead};
   const Attended alone = RunWithThreads(GetParam(), 2, scenario, 0);
   for (int64_t other = 1; other < 64; ++other)

@@ -172,7 +172,7 @@ TEST_P(KeysEdgeCases, RowOffsetsBeyond32Bits) {
   EXPECT_TRUE(AllNear(output.Read(), 7, 1e-5));
 }
 
-TEST_P(KeysEdgeCases, HugeBatchesWriteEveryRow) {
+TEST_P(KeysEdgeCases, HugeBatchesWriteEveryRowHeavy) {
   for (const auto& [count, heads] : {std::pair<int64_t, int64_t>{65537, 1}, {1025, 64}}) {
     Array values({count, 1, heads, 4});
     for (int64_t i = 0; i < count; ++i) {

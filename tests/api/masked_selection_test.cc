@@ -73,7 +73,7 @@ Array BiasOfDraw(const Problem& problem, size_t prompt, const Array& positions,
   return bias;
 }
 
-TEST_P(MaskedSelection, DrawsMatchTheReference) {
+TEST_P(MaskedSelection, DrawsMatchTheReferenceHeavy) {
   TestDevice device(context());
   int sparse_calls = 0;
   for (const Scoring& scoring : SelectionScorings()) {

@@ -22,7 +22,7 @@ Tokens HeldTokens(const Sequence& sequence, int64_t layer) {
 }
 
 // Layers 3 and 4 read the keys of layers 1 and 2, as the late layers of Gemma do.
-TEST_P(ModelLayouts, WindowedGlobalAndSharedLayersInOneCache) {
+TEST_P(ModelLayouts, WindowedGlobalAndSharedLayersInOneCacheHeavy) {
   constexpr int64_t kWindow = 100;
   const kvs_layer local = WindowedLayer(Layer(8, 256), kWindow);
   const Cache cache(context(), {local, local, Layer(2, 512), SharedLayer(1), SharedLayer(2)});

@@ -38,7 +38,7 @@ std::vector<Scenario> IndexedCaches() {
   };
 }
 
-TEST_P(OwnPages, DenseAttentionHasTheCachesBits) {
+TEST_P(OwnPages, DenseAttentionHasTheCachesBitsHeavy) {
   TestDevice device(context());
   for (const Scenario& scenario : IndexedCaches()) {
     PlacedCall cached(device, scenario);

@@ -14,6 +14,7 @@ struct ScenarioFamily {
   std::vector<Scenario> (*list)();
 };
 
+// Slow runs leave out those named Heavy, whose features the mixtures also have.
 std::vector<ScenarioFamily> ScenarioFamilies();
 
 // Makes the call, and on the caller's memory makes it again through the tightest plan. A failure
