@@ -13,6 +13,9 @@
 
 #include "kvsift/tensor.h"
 
+/** @addtogroup attend_options
+ * @{ */
+
 /** Bits of kvs_attend_options::flags. */
 enum kvs_attend_flag {
   KVS_ATTEND_NO_APPEND = 1,  /**< On a cache, attend to the new keys, but do not keep them. */
@@ -72,5 +75,7 @@ typedef struct kvs_attend_options {
   /** ALiBi: `[q_heads]` f32, or null. `slope * |q - k|` is subtracted from each score. */
   const kvs_tensor* alibi_slopes;
 } kvs_attend_options;
+
+/** @} */
 
 #endif /* KVSIFT_ATTEND_OPTIONS_H_ */

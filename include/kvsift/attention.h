@@ -8,6 +8,9 @@
 #include "kvsift/attend_options.h"
 #include "kvsift/sequence.h"
 
+/** @addtogroup attention
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -33,6 +36,9 @@ extern "C" {
  * @param stream The device's stream, or null.
  * @return Null, an error of kvs_batch_append(), or #KVS_FAILED_PRECONDITION if a window has freed
  *     tokens that a query would see.
+ * @ownership Borrows its arguments, and copies what it stores.
+ * @thread_safety Changes the sequences if it appends, and then no other call may be using one.
+ *     Otherwise it only reads them.
  */
 KVS_API kvs_error* kvs_batch_attend(kvs_sequence* const* sequences, int64_t count,
                                     const int64_t* offsets, int64_t layer,
@@ -43,5 +49,7 @@ KVS_API kvs_error* kvs_batch_attend(kvs_sequence* const* sequences, int64_t coun
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_ATTENTION_H_ */

@@ -16,6 +16,9 @@
 
 #include <stdint.h>
 
+/** @addtogroup base
+ * @{ */
+
 /** Changes when the ABI breaks. It is the number in the SONAME. */
 #define KVS_VERSION_MAJOR 0
 /** Changes when the ABI grows. */
@@ -37,11 +40,18 @@
 extern "C" {
 #endif
 
-/** @return The loaded library's version as "major.minor.patch", in static storage. */
+/**
+ * Names the release. It cannot fail.
+ * @return The loaded library's version as "major.minor.patch", in static storage.
+ * @ownership The text is the library's; do not free it.
+ * @thread_safety Any threads at once.
+ */
 KVS_API const char* kvs_version(void);
 
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_BASE_H_ */

@@ -14,6 +14,9 @@
 
 #include "kvsift/context.h"
 
+/** @addtogroup cache
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -109,31 +112,39 @@ typedef struct kvs_layer_info {
  * @param options Options.
  * @param[out] cache Receives the handle; free it with kvs_cache_destroy().
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_RESOURCE_EXHAUSTED if the addresses cannot be had.
+ * @ownership The caller owns the new handle, which keeps the context alive.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_cache_create(kvs_context* context, const kvs_layer* const* layers,
                                     int64_t layer_count, const kvs_cache_options* options,
                                     kvs_cache** cache);
 
 /**
- * Frees the handle. The pages go once its sequences are gone too.
+ * Frees the handle. The pages go once its sequences are gone too. It cannot fail.
  * @param cache A cache, or null.
+ * @ownership Takes the handle.
+ * @thread_safety No other call may be using this handle.
  */
 KVS_API void kvs_cache_destroy(kvs_cache* cache);
 
 /**
- * Reports how much of the budget is in use. Safe from any thread.
+ * Reports how much of the budget is in use.
  * @param cache A cache.
  * @param[in,out] usage Filled up to its `struct_size`.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_cache_get_usage(const kvs_cache* cache, kvs_cache_usage* usage);
 
 /**
- * Describes a layer. Safe from any thread.
+ * Describes a layer.
  * @param cache A cache.
  * @param layer Counts from 0.
  * @param[in,out] info Filled up to its `struct_size`.
  * @return Null, #KVS_INVALID_ARGUMENT or #KVS_OUT_OF_RANGE.
+ * @ownership Borrows its arguments. The pointers in `info` belong to the library.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_cache_get_layer_info(const kvs_cache* cache, int64_t layer,
                                             kvs_layer_info* info);
@@ -141,5 +152,7 @@ KVS_API kvs_error* kvs_cache_get_layer_info(const kvs_cache* cache, int64_t laye
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_CACHE_H_ */

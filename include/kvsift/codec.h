@@ -25,6 +25,9 @@
 #include "kvsift/context.h"
 #include "kvsift/tensor.h"
 
+/** @addtogroup codec
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -71,13 +74,17 @@ typedef struct kvs_codec_info {
  * @param options Options, or null.
  * @param[out] codec Receives the handle; free it with kvs_codec_destroy().
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership The caller owns the new handle, which keeps the context alive.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_codec_create(kvs_context* context, const char* format, int64_t dim,
                                     const kvs_codec_options* options, kvs_codec** codec);
 
 /**
- * Frees a codec.
+ * Frees a codec. It cannot fail.
  * @param codec A codec, or null.
+ * @ownership Takes the handle.
+ * @thread_safety No other call may be using this handle.
  */
 KVS_API void kvs_codec_destroy(kvs_codec* codec);
 
@@ -86,13 +93,18 @@ KVS_API void kvs_codec_destroy(kvs_codec* codec);
  * @param codec A codec.
  * @param[in,out] info Filled up to its `struct_size`.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_codec_get_info(const kvs_codec* codec, kvs_codec_info* info);
 
 /**
+ *  It cannot fail.
  * @param codec A codec.
  * @return Its `[codewords, block_size]` codebook in host memory, which lives as long as the codec;
  *     null unless the format is FibQuant.
+ * @ownership The codebook belongs to the codec.
+ * @thread_safety Any threads at once.
  */
 KVS_API const float* kvs_codec_codebook(const kvs_codec* codec);
 
@@ -105,6 +117,8 @@ KVS_API const float* kvs_codec_codebook(const kvs_codec* codec);
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT, also for a value that is not finite or is too large for
  *     the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_codec_encode(const kvs_codec* codec, const kvs_tensor* vectors,
                                     const kvs_tensor* records, void* stream);
@@ -117,6 +131,8 @@ KVS_API kvs_error* kvs_codec_encode(const kvs_codec* codec, const kvs_tensor* ve
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT, also for a FibQuant record with a code of N or more,
  *     padding that is not zero, or a scale that is negative or not finite.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_codec_decode(const kvs_codec* codec, const kvs_tensor* records,
                                     const kvs_tensor* vectors, void* stream);
@@ -129,6 +145,8 @@ KVS_API kvs_error* kvs_codec_decode(const kvs_codec* codec, const kvs_tensor* re
  * @param rotated Output: `[count, dim]` floats.
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_codec_rotate(const kvs_codec* codec, const kvs_tensor* vectors,
                                     int32_t inverse, const kvs_tensor* rotated, void* stream);
@@ -136,5 +154,7 @@ KVS_API kvs_error* kvs_codec_rotate(const kvs_codec* codec, const kvs_tensor* ve
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_CODEC_H_ */

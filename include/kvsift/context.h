@@ -7,6 +7,9 @@
 
 #include "kvsift/error.h"
 
+/** @addtogroup context
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -52,9 +55,11 @@ typedef struct kvs_context_options {
 
 /**
  * Lists the instruction sets that this build can run on this processor, fastest first. The names
- * are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon".
+ * are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon". It cannot fail.
  * @param index Counts from 0.
  * @return A name in static storage, or null past the end.
+ * @ownership The text is the library's; do not free it.
+ * @thread_safety Any threads at once.
  */
 KVS_API const char* kvs_instruction_set(int64_t index);
 
@@ -63,29 +68,42 @@ KVS_API const char* kvs_instruction_set(int64_t index);
  * @param options Options, or null.
  * @param[out] context Receives the handle; free it with kvs_context_destroy().
  * @return Null, or #KVS_UNIMPLEMENTED for a device or instruction set that is not available.
+ * @ownership The caller owns the new handle. `parallel_for` and its data must outlive it and all
+ *     that is made from it.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_context_create(const kvs_context_options* options, kvs_context** context);
 
 /**
- * Frees the handle. The threads stop once its codecs and caches are gone too.
+ * Frees the handle. The threads stop once its codecs and caches are gone too. It cannot fail.
  * @param context A context, or null.
+ * @ownership Takes the handle.
+ * @thread_safety No other call may be using this handle.
  */
 KVS_API void kvs_context_destroy(kvs_context* context);
 
 /**
+ * Counts a context's threads. It cannot fail.
  * @param context A context.
  * @return How many threads work on a call; 0 for null.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API int64_t kvs_context_threads(const kvs_context* context);
 
 /**
+ * Names a context's kernels. It cannot fail.
  * @param context A context.
  * @return The instruction set that its kernels use, in static storage; "" for null.
+ * @ownership The text is the library's; do not free it.
+ * @thread_safety Any threads at once.
  */
 KVS_API const char* kvs_context_instruction_set(const kvs_context* context);
 
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_CONTEXT_H_ */

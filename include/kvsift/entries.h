@@ -17,6 +17,9 @@
 #include "kvsift/codec.h"
 #include "kvsift/sequence.h"
 
+/** @addtogroup entries
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -65,6 +68,8 @@ typedef struct kvs_transform {
  * @param output Output: the same shape, in floats.
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_transform_vectors(kvs_context* context, const kvs_tensor* vectors,
                                          const kvs_tensor* positions,
@@ -90,6 +95,8 @@ KVS_API kvs_error* kvs_transform_vectors(kvs_context* context, const kvs_tensor*
  * @param transform What follows pooling, or null. Storing in a packed format snaps by itself.
  * @param stream The device's stream, or null.
  * @return Null, or an error of kvs_batch_append().
+ * @ownership Borrows its arguments, and copies what it stores.
+ * @thread_safety Changes the sequences: no other call may be using one.
  */
 KVS_API kvs_error* kvs_batch_compress(kvs_sequence* const* sequences, int64_t count,
                                       const int64_t* offsets, int64_t layer,
@@ -115,7 +122,7 @@ typedef struct kvs_open_windows {
  * @param context The device.
  * @param entries Output: where the entries go.
  * @param open The ratio and the open windows.
- * @param row_offsets Each request's rows.
+ * @param row_offsets `[requests + 1]`: each request's rows.
  * @param values `[rows, width]` finite floats.
  * @param gates `[rows, width]` finite floats.
  * @param bias `[ratio, width]` finite floats, or null.
@@ -123,6 +130,8 @@ typedef struct kvs_open_windows {
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a bad page or state id or an entry
  *     beyond the page table.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different pages and states.
  */
 KVS_API kvs_error* kvs_compress(kvs_context* context, const kvs_entry_pages* entries,
                                 const kvs_open_windows* open, const kvs_tensor* row_offsets,
@@ -133,5 +142,7 @@ KVS_API kvs_error* kvs_compress(kvs_context* context, const kvs_entry_pages* ent
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_ENTRIES_H_ */

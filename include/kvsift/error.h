@@ -7,6 +7,9 @@
 
 #include "kvsift/base.h"
 
+/** @addtogroup error
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -31,26 +34,36 @@ enum kvs_code {
 };
 
 /**
+ * Tells an error's kind. It cannot fail.
  * @param error An error, or null.
  * @return Its #kvs_code; #KVS_OK for null.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API int32_t kvs_error_code(const kvs_error* error);
 
 /**
+ * Tells an error's cause. It cannot fail.
  * @param error An error, or null.
  * @return Text that names the argument, its value and the rule; "" for null. It lives as long as
  *     the error.
+ * @ownership The text belongs to the error.
+ * @thread_safety Any threads at once.
  */
 KVS_API const char* kvs_error_message(const kvs_error* error);
 
 /**
- * Frees an error.
+ * Frees an error. It cannot fail.
  * @param error An error, or null.
+ * @ownership Takes the error.
+ * @thread_safety No other call may be using this error.
  */
 KVS_API void kvs_error_destroy(kvs_error* error);
 
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_ERROR_H_ */

@@ -13,6 +13,9 @@
 
 #include "kvsift/index.h"
 
+/** @addtogroup file
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -96,6 +99,8 @@ typedef struct kvs_file_info {
  * @param options Options, or null.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or a failure of the file system.
+ * @ownership Borrows its arguments.
+ * @thread_safety Reads the sequence: not while another call changes it.
  */
 KVS_API kvs_error* kvs_sequence_save(const kvs_sequence* sequence, const char* path,
                                      const kvs_save_options* options, void* stream);
@@ -109,6 +114,8 @@ KVS_API kvs_error* kvs_sequence_save(const kvs_sequence* sequence, const char* p
  * @param stream The device's stream, or null.
  * @param[out] bytes Receives the size that is needed, even if the buffer is too small.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Reads the sequence: not while another call changes it.
  */
 KVS_API kvs_error* kvs_sequence_save_to_memory(const kvs_sequence* sequence, void* buffer,
                                                int64_t capacity, const kvs_save_options* options,
@@ -123,6 +130,8 @@ KVS_API kvs_error* kvs_sequence_save_to_memory(const kvs_sequence* sequence, voi
  * @param stream The device's stream, or null.
  * @return Null, an error of kvs_sequence_save(), or #KVS_FAILED_PRECONDITION for a view of a
  *     sequence, which is saved with the sequence.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_index_save(const kvs_index* index, const char* path,
                                   const kvs_save_options* options, void* stream);
@@ -136,6 +145,8 @@ KVS_API kvs_error* kvs_index_save(const kvs_index* index, const char* path,
  * @param stream The device's stream, or null.
  * @param[out] bytes Receives the size that is needed, even if the buffer is too small.
  * @return Null, #KVS_INVALID_ARGUMENT or #KVS_FAILED_PRECONDITION.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_index_save_to_memory(const kvs_index* index, void* buffer, int64_t capacity,
                                             const kvs_save_options* options, void* stream,
@@ -147,6 +158,8 @@ KVS_API kvs_error* kvs_index_save_to_memory(const kvs_index* index, void* buffer
  * @param[out] file Receives the handle; free it with kvs_file_destroy().
  * @return Null, #KVS_DATA_LOSS if it is damaged, cut short or not kvsift's, #KVS_UNIMPLEMENTED if
  *     it is of a newer version, #KVS_INVALID_ARGUMENT, or a failure of the file system.
+ * @ownership The caller owns the new handle.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_file_open(const char* path, kvs_file** file);
 
@@ -156,12 +169,16 @@ KVS_API kvs_error* kvs_file_open(const char* path, kvs_file** file);
  * @param bytes Their number.
  * @param[out] file Receives the handle; free it with kvs_file_destroy().
  * @return Null, or an error of kvs_file_open().
+ * @ownership The caller owns the new handle, which borrows `buffer` until it is freed.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_file_open_memory(const void* buffer, int64_t bytes, kvs_file** file);
 
 /**
- * Closes a file. What was loaded from it does not need it.
+ * Closes a file. What was loaded from it does not need it. It cannot fail.
  * @param file A file, or null.
+ * @ownership Takes the handle.
+ * @thread_safety No other call may be using this handle.
  */
 KVS_API void kvs_file_destroy(kvs_file* file);
 
@@ -170,6 +187,8 @@ KVS_API void kvs_file_destroy(kvs_file* file);
  * @param file A file.
  * @param[in,out] info Filled up to its `struct_size`.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments. The pointers in `info` belong to the library.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_file_get_info(const kvs_file* file, kvs_file_info* info);
 
@@ -179,6 +198,8 @@ KVS_API kvs_error* kvs_file_get_info(const kvs_file* file, kvs_file_info* info);
  * @param[out] token_ids Receives kvs_file_info::token_count ids.
  * @param capacity How many it has room for.
  * @return Null, #KVS_INVALID_ARGUMENT or #KVS_DATA_LOSS.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_file_read_token_ids(const kvs_file* file, int32_t* token_ids,
                                            int64_t capacity);
@@ -189,6 +210,8 @@ KVS_API kvs_error* kvs_file_read_token_ids(const kvs_file* file, int32_t* token_
  * @param progress Or null.
  * @param progress_data Passed to `progress`.
  * @return Null, #KVS_DATA_LOSS, or a failure of the file system.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progress,
                                    void* progress_data);
@@ -203,6 +226,8 @@ KVS_API kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progres
  * @param[out] sequence Receives the handle; free it with kvs_sequence_destroy().
  * @return Null, an error of kvs_file_verify(), #KVS_RESOURCE_EXHAUSTED, or
  *     #KVS_FAILED_PRECONDITION if the file's kind, model, adapter or layers differ.
+ * @ownership The caller owns the new handle, which keeps the cache alive.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_sequence_load(kvs_cache* cache, const kvs_file* file,
                                      const kvs_load_options* options, void* stream,
@@ -216,6 +241,8 @@ KVS_API kvs_error* kvs_sequence_load(kvs_cache* cache, const kvs_file* file,
  * @param stream The device's stream, or null.
  * @param[out] index Receives the handle; free it with kvs_index_destroy().
  * @return Null, or an error of kvs_sequence_load().
+ * @ownership The caller owns the new handle, which holds copies and keeps the context alive.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_index_load(kvs_context* context, const kvs_file* file,
                                   const kvs_load_options* options, void* stream, kvs_index** index);
@@ -223,5 +250,7 @@ KVS_API kvs_error* kvs_index_load(kvs_context* context, const kvs_file* file,
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_FILE_H_ */

@@ -12,6 +12,9 @@
 #include "kvsift/codec.h"
 #include "kvsift/sequence.h"
 
+/** @addtogroup key_index
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -79,6 +82,8 @@ enum kvs_scoring {
  * @param stream The device's stream, or null.
  * @param[out] index Receives the handle; free it with kvs_index_destroy().
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership The caller owns the new handle, which holds copies and keeps the context alive.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_index_create(kvs_context* context, const kvs_tensor* keys,
                                     const kvs_tensor* values, const kvs_index_options* options,
@@ -92,6 +97,8 @@ KVS_API kvs_error* kvs_index_create(kvs_context* context, const kvs_tensor* keys
  * @param layer A layer that has a kvs_layer::index.
  * @param[out] index Receives the handle; free it with kvs_index_destroy().
  * @return Null, #KVS_OUT_OF_RANGE, or #KVS_FAILED_PRECONDITION if the layer has no index.
+ * @ownership The caller owns the new handle, which keeps what it views alive.
+ * @thread_safety Reads the sequence: not while another call changes it.
  */
 KVS_API kvs_error* kvs_index_of_sequence(const kvs_sequence* sequence, int64_t layer,
                                          kvs_index** index);
@@ -102,12 +109,16 @@ KVS_API kvs_error* kvs_index_of_sequence(const kvs_sequence* sequence, int64_t l
  * @param head Counts from 0 within `index`.
  * @param[out] view Receives the handle; free it with kvs_index_destroy().
  * @return Null, or #KVS_OUT_OF_RANGE.
+ * @ownership The caller owns the new handle, which keeps what it views alive.
+ * @thread_safety Any threads at once; for a view, not while another call changes its sequence.
  */
 KVS_API kvs_error* kvs_index_select_head(const kvs_index* index, int64_t head, kvs_index** view);
 
 /**
- * Frees an index.
+ * Frees an index. It cannot fail.
  * @param index An index, or null.
+ * @ownership Takes the handle.
+ * @thread_safety No other call may be using this handle.
  */
 KVS_API void kvs_index_destroy(kvs_index* index);
 
@@ -116,6 +127,8 @@ KVS_API void kvs_index_destroy(kvs_index* index);
  * @param index An index.
  * @param[in,out] info Filled up to its `struct_size`.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments. The pointers in `info` belong to the library.
+ * @thread_safety Any threads at once; for a view, not while another call changes its sequence.
  */
 KVS_API kvs_error* kvs_index_get_info(const kvs_index* index, kvs_index_info* info);
 
@@ -124,6 +137,8 @@ KVS_API kvs_error* kvs_index_get_info(const kvs_index* index, kvs_index_info* in
  * @param index An index.
  * @param[out] codec Receives the handle; free it with kvs_codec_destroy().
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership The caller owns the new handle, which keeps the context alive.
+ * @thread_safety Any threads at once; for a view, not while another call changes its sequence.
  */
 KVS_API kvs_error* kvs_index_codec(const kvs_index* index, kvs_codec** codec);
 
@@ -133,6 +148,8 @@ KVS_API kvs_error* kvs_index_codec(const kvs_index* index, kvs_codec** codec);
  * @param gram Output: `[codewords, codewords]` f32.
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once; for a view, not while another call changes its sequence.
  */
 KVS_API kvs_error* kvs_index_gram(const kvs_index* index, const kvs_tensor* gram, void* stream);
 
@@ -142,10 +159,12 @@ KVS_API kvs_error* kvs_index_gram(const kvs_index* index, const kvs_tensor* gram
  * @param first The first token to read.
  * @param codes Output: `[count, heads, dim / block_size]` int32, or null.
  * @param scales Output: `[count, heads]` f32, or null.
- * @param means Output: `[count, heads, dim]` floats, the mean that each key was centred on; or
- * null.
+ * @param means Output: `[count, heads, dim]` floats, the mean that each key was centred on;
+ *     or null.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for tokens that have no codes.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once; for a view, not while another call changes its sequence.
  */
 KVS_API kvs_error* kvs_index_read(const kvs_index* index, int64_t first, const kvs_tensor* codes,
                                   const kvs_tensor* scales, const kvs_tensor* means, void* stream);
@@ -159,13 +178,17 @@ KVS_API kvs_error* kvs_index_read(const kvs_index* index, int64_t first, const k
  * @param stream The device's stream, or null.
  * @param[out] query Receives the handle; free it with kvs_query_destroy().
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership The caller owns the new handle, which holds copies and keeps the context alive.
+ * @thread_safety Any threads at once; for a view, not while another call changes its sequence.
  */
 KVS_API kvs_error* kvs_query_create(const kvs_index* index, const kvs_tensor* queries,
                                     int32_t scoring, void* stream, kvs_query** query);
 
 /**
- * Frees prepared queries.
+ * Frees prepared queries. It cannot fail.
  * @param query Queries, or null.
+ * @ownership Takes the handle.
+ * @thread_safety No other call may be using this handle.
  */
 KVS_API void kvs_query_destroy(kvs_query* query);
 
@@ -177,6 +200,8 @@ KVS_API void kvs_query_destroy(kvs_query* query);
  * @param scores Output: `[rows, q_heads, tokens]` f32.
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once; for a view, not while another call changes its sequence.
  */
 KVS_API kvs_error* kvs_index_score(const kvs_index* index, const kvs_query* query,
                                    const kvs_tensor* scores, void* stream);
@@ -193,6 +218,8 @@ KVS_API kvs_error* kvs_index_score(const kvs_index* index, const kvs_query* quer
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_FAILED_PRECONDITION if `values` is given and the
  *     index has none.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once; for a view, not while another call changes its sequence.
  */
 KVS_API kvs_error* kvs_index_search(const kvs_index* index, const kvs_query* query,
                                     const int64_t* head_k, const kvs_tensor* indices,
@@ -202,5 +229,7 @@ KVS_API kvs_error* kvs_index_search(const kvs_index* index, const kvs_query* que
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_INDEX_H_ */

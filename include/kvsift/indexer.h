@@ -16,6 +16,9 @@
 
 #include "kvsift/entries.h"
 
+/** @addtogroup indexer
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -45,12 +48,14 @@ typedef struct kvs_indexer_rows {
  * below `cutoff`. Dead columns get 0, which a live score can be below.
  * @param context The device.
  * @param entries The entries.
- * @param row_offsets Each request's rows (see entries.h).
+ * @param row_offsets `[requests + 1]`: each request's rows (see entries.h).
  * @param rows The queries.
  * @param scores Output: `[rows, columns]` floats, with an even number of columns.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a bad page id, or a base or cutoff
  *     beyond the entries or the columns.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_entry_pages* entries,
                                       const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
@@ -62,12 +67,14 @@ KVS_API kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_entry_page
  * minus infinity.
  * @param context The device.
  * @param entries The entries.
- * @param row_offsets Each request's rows (see entries.h).
+ * @param row_offsets `[requests + 1]`: each request's rows (see entries.h).
  * @param rows The queries.
  * @param indices Output: `[rows, k]` integers.
  * @param scores Output: `[rows, k]` f32, or null.
  * @param stream The device's stream, or null.
  * @return As kvs_indexer_scores().
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_indexer_top_k(kvs_context* context, const kvs_entry_pages* entries,
                                      const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
@@ -85,6 +92,8 @@ KVS_API kvs_error* kvs_indexer_top_k(kvs_context* context, const kvs_entry_pages
  * @param stream The device's stream, or null.
  * @return As kvs_indexer_scores(), or #KVS_FAILED_PRECONDITION if the layer has fewer tokens than
  *     the rows.
+ * @ownership Borrows its arguments.
+ * @thread_safety Reads the sequences: not while another call changes one.
  */
 KVS_API kvs_error* kvs_batch_indexer_scores(kvs_sequence* const* sequences, int64_t count,
                                             const int64_t* offsets, int64_t layer,
@@ -102,6 +111,8 @@ KVS_API kvs_error* kvs_batch_indexer_scores(kvs_sequence* const* sequences, int6
  * @param scores Output: `[rows, k]` f32, or null.
  * @param stream The device's stream, or null.
  * @return As kvs_batch_indexer_scores().
+ * @ownership Borrows its arguments.
+ * @thread_safety Reads the sequences: not while another call changes one.
  */
 KVS_API kvs_error* kvs_batch_indexer_top_k(kvs_sequence* const* sequences, int64_t count,
                                            const int64_t* offsets, int64_t layer,
@@ -111,5 +122,7 @@ KVS_API kvs_error* kvs_batch_indexer_top_k(kvs_sequence* const* sequences, int64
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_INDEXER_H_ */

@@ -11,6 +11,9 @@
 #include "kvsift/pages.h"
 #include "kvsift/sparse.h"
 
+/** @addtogroup keys
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -68,6 +71,8 @@ typedef struct kvs_keys {
  * @param output Output: floats in the queries' shape, with `value_dim` channels.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a page outside its pool.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_attention(kvs_context* context, const kvs_tensor* queries,
                                  const kvs_tensor* offsets, const kvs_keys* keys,
@@ -86,6 +91,8 @@ KVS_API kvs_error* kvs_attention(kvs_context* context, const kvs_tensor* queries
  * @param output Output: `[rows, q_heads, value_dim]` floats.
  * @param stream The device's stream, or null.
  * @return Null, an error of kvs_attention(), or #KVS_FAILED_PRECONDITION without an index.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_attention_sparse(kvs_context* context, const kvs_tensor* queries,
                                         const kvs_tensor* offsets, const kvs_keys* keys,
@@ -96,5 +103,7 @@ KVS_API kvs_error* kvs_attention_sparse(kvs_context* context, const kvs_tensor* 
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_KEYS_H_ */

@@ -16,6 +16,9 @@
 
 #include "kvsift/entries.h"
 
+/** @addtogroup latent
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -52,6 +55,9 @@ typedef struct kvs_latent_options {
  * @param stream The device's stream, or null.
  * @return Null, an error of kvs_batch_append(), #KVS_OUT_OF_RANGE for an index that is not stored,
  *     or #KVS_FAILED_PRECONDITION if a layer lacks the rows' tokens or has freed a visible one.
+ * @ownership Borrows its arguments, and copies what it stores.
+ * @thread_safety Changes the sequences if it appends, and then no other call may be using one.
+ *     Otherwise it only reads them.
  */
 KVS_API kvs_error* kvs_batch_latent_attention(kvs_sequence* const* sequences, int64_t count,
                                               const int64_t* offsets, int64_t window_layer,
@@ -76,13 +82,15 @@ typedef struct kvs_latent_keys {
  * Attends to the caller's pages.
  * @param context The device.
  * @param keys The keys.
- * @param row_offsets Each request's rows (see entries.h).
+ * @param row_offsets `[requests + 1]`: each request's rows (see entries.h).
  * @param queries `[rows, heads, dim]` finite floats.
  * @param options Options, or null.
  * @param output Output: `[rows, heads, value_dim]` floats, with `value_dim` at most `dim`.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a bad page id, or a position, index
  *     or cutoff beyond its page table.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_latent_attention(kvs_context* context, const kvs_latent_keys* keys,
                                         const kvs_tensor* row_offsets, const kvs_tensor* queries,
@@ -92,5 +100,7 @@ KVS_API kvs_error* kvs_latent_attention(kvs_context* context, const kvs_latent_k
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_LATENT_H_ */

@@ -12,6 +12,9 @@
 #include "kvsift/context.h"
 #include "kvsift/tensor.h"
 
+/** @addtogroup linear
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -45,6 +48,8 @@ typedef struct kvs_adapter {
  * @param y Output: `[outputs]` or `[rows, outputs]`, with as many axes as `x`.
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_gemv(kvs_context* context, const kvs_tensor* a, const kvs_tensor* x,
                             uint64_t flags, const kvs_tensor* y, void* stream);
@@ -61,6 +66,8 @@ KVS_API kvs_error* kvs_gemv(kvs_context* context, const kvs_tensor* a, const kvs
  * @param y Updated: `[outputs]` or `[rows, outputs]`, with as many axes as `x`.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for an id that names no adapter.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_lora(kvs_context* context, const kvs_adapter* const* adapters, int64_t count,
                             const kvs_tensor* ids, const kvs_tensor* x, const kvs_tensor* y,
@@ -69,5 +76,7 @@ KVS_API kvs_error* kvs_lora(kvs_context* context, const kvs_adapter* const* adap
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_LINEAR_H_ */

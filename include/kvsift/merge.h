@@ -8,6 +8,9 @@
 #include "kvsift/context.h"
 #include "kvsift/tensor.h"
 
+/** @addtogroup merge
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -23,6 +26,8 @@ extern "C" {
  * @param lse Output: `[rows, heads]` f32, or null.
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_merge_states(kvs_context* context, const kvs_tensor* outputs,
                                     const kvs_tensor* lses, const kvs_tensor* output,
@@ -31,5 +36,7 @@ KVS_API kvs_error* kvs_merge_states(kvs_context* context, const kvs_tensor* outp
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_MERGE_H_ */

@@ -13,6 +13,9 @@
 #include "kvsift/cache.h"
 #include "kvsift/tensor.h"
 
+/** @addtogroup pages
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -37,14 +40,18 @@ typedef struct kvs_page_format_options {
  * @param options Options, or null.
  * @param[out] format Receives the handle; free it with kvs_page_format_destroy().
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership The caller owns the new handle, which keeps the context alive.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_page_format_create(kvs_context* context, const kvs_layer* layer,
                                           const kvs_page_format_options* options,
                                           kvs_page_format** format);
 
 /**
- * Frees a page format.
+ * Frees a page format. It cannot fail.
  * @param format A page format, or null.
+ * @ownership Takes the handle.
+ * @thread_safety No other call may be using this handle.
  */
 KVS_API void kvs_page_format_destroy(kvs_page_format* format);
 
@@ -53,6 +60,8 @@ KVS_API void kvs_page_format_destroy(kvs_page_format* format);
  * @param format A page format.
  * @param[in,out] info Filled up to its `struct_size`.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments. The pointers in `info` belong to the library.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_layer_info* info);
 
@@ -68,6 +77,8 @@ KVS_API kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_l
  * @param stream The device's stream, or null.
  * @return Null, #KVS_OUT_OF_RANGE for a page outside its pool, or #KVS_INVALID_ARGUMENT, also for
  *     the values that kvs_batch_append() refuses.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different target pages.
  */
 KVS_API kvs_error* kvs_pages_seal(const kvs_page_format* format, const kvs_tensor* keys,
                                   const kvs_tensor* values, const int64_t* sources,
@@ -84,6 +95,8 @@ KVS_API kvs_error* kvs_pages_seal(const kvs_page_format* format, const kvs_tenso
  * @param values Output: `[count * 64, kv_heads, value_dim]` floats, or null.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT or #KVS_OUT_OF_RANGE.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_pages_read(const kvs_page_format* format, const kvs_tensor* sealed,
                                   const int64_t* sources, int64_t count, const kvs_tensor* keys,
@@ -92,5 +105,7 @@ KVS_API kvs_error* kvs_pages_read(const kvs_page_format* format, const kvs_tenso
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_PAGES_H_ */

@@ -10,6 +10,9 @@
 
 #include "kvsift/keys.h"
 
+/** @addtogroup plan
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -75,6 +78,8 @@ typedef struct kvs_plan_info {
  * @param context A context.
  * @param[in,out] info Filled up to its `struct_size`. Its text is in static storage.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments. The pointers in `info` belong to the library.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_context_get_device_info(const kvs_context* context, kvs_device_info* info);
 
@@ -85,6 +90,8 @@ KVS_API kvs_error* kvs_context_get_device_info(const kvs_context* context, kvs_d
  * @param head_dim A positive head size.
  * @param[out] support Receives a #kvs_support.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_UNIMPLEMENTED for an unknown architecture.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_device_supports(const kvs_device_info* device, const char* format,
                                        int64_t head_dim, int32_t* support);
@@ -95,13 +102,17 @@ KVS_API kvs_error* kvs_device_supports(const kvs_device_info* device, const char
  * @param shape The calls that it is for.
  * @param[out] plan Receives the handle; free it with kvs_plan_destroy().
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_UNIMPLEMENTED for an unknown architecture.
+ * @ownership The caller owns the new handle.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_plan_create(const kvs_device_info* device, const kvs_plan_shape* shape,
                                    kvs_plan** plan);
 
 /**
- * Frees a plan.
+ * Frees a plan. It cannot fail.
  * @param plan A plan, or null.
+ * @ownership Takes the handle.
+ * @thread_safety No other call may be using this handle.
  */
 KVS_API void kvs_plan_destroy(kvs_plan* plan);
 
@@ -110,6 +121,8 @@ KVS_API void kvs_plan_destroy(kvs_plan* plan);
  * @param plan A plan.
  * @param[in,out] info Filled up to its `struct_size`.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments. The pointers in `info` belong to the library.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
 
@@ -127,6 +140,8 @@ KVS_API kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
  * @param stream The device's stream, or null.
  * @return Null, or an error of kvs_attention(); #KVS_INVALID_ARGUMENT also for a call outside the
  *     plan or a short workspace.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different workspaces and outputs.
  */
 KVS_API kvs_error* kvs_plan_run(kvs_context* context, const kvs_plan* plan,
                                 const kvs_tensor* queries, const kvs_tensor* offsets,
@@ -146,6 +161,9 @@ KVS_API kvs_error* kvs_plan_run(kvs_context* context, const kvs_plan* plan,
  * @param workspace As for kvs_plan_run().
  * @param output As for kvs_attention().
  * @return Null, or an error of kvs_plan_run().
+ * @ownership Borrows the tensors' data, the context, the plan and any page format until all parts
+ *     return.
+ * @thread_safety Any threads at once, with different workspaces and outputs.
  */
 KVS_API kvs_error* kvs_plan_begin(kvs_context* context, const kvs_plan* plan,
                                   const kvs_tensor* queries, const kvs_tensor* offsets,
@@ -156,10 +174,12 @@ KVS_API kvs_error* kvs_plan_begin(kvs_context* context, const kvs_plan* plan,
  * Runs one part on the calling thread. Parts run in any order or at once, and never wait for each
  * other; an early one takes over work from a late one. The output is whole when all have returned.
  * @param plan The plan that began the run.
- * @param workspace The workspace that holds it.
+ * @param workspace `[workspace_bytes]` uint8: the workspace that holds it.
  * @param part 0 to kvs_plan_info::parts - 1.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_FAILED_PRECONDITION if the workspace holds no run of
  *     this plan, or that part has been run.
+ * @ownership Borrows its arguments.
+ * @thread_safety Different parts may run at once, after kvs_plan_begin() has returned.
  */
 KVS_API kvs_error* kvs_plan_run_part(const kvs_plan* plan, const kvs_tensor* workspace,
                                      int64_t part);
@@ -167,5 +187,7 @@ KVS_API kvs_error* kvs_plan_run_part(const kvs_plan* plan, const kvs_tensor* wor
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_PLAN_H_ */

@@ -13,6 +13,9 @@
 
 #include "kvsift/sequence.h"
 
+/** @addtogroup prefix
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -66,6 +69,8 @@ typedef struct kvs_prefix_usage {
  * @param prompt Its tokens, or the first of them. Every layer must have reached that length.
  * @param[out] length If not null, receives the length of the hit that this prompt now gives.
  * @return Null, #KVS_INVALID_ARGUMENT, #KVS_OUT_OF_RANGE, or an error of kvs_sequence_fork().
+ * @ownership Copies the prompt, and shares the sequence's pages.
+ * @thread_safety Reads the sequence: not while another call changes it.
  */
 KVS_API kvs_error* kvs_prefix_publish(kvs_sequence* sequence, const kvs_prompt* prompt,
                                       int64_t* length);
@@ -80,6 +85,8 @@ KVS_API kvs_error* kvs_prefix_publish(kvs_sequence* sequence, const kvs_prompt* 
  * @param[out] sequence Receives a sequence of that length, which shares the stored pages; free it
  *     with kvs_sequence_destroy(). Or null, to ask without counting as a use.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership The caller owns any new sequence, which keeps the cache alive.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_prefix_find(kvs_cache* cache, const kvs_prompt* prompt, int64_t* length,
                                    kvs_sequence** sequence);
@@ -90,6 +97,8 @@ KVS_API kvs_error* kvs_prefix_find(kvs_cache* cache, const kvs_prompt* prompt, i
  * @param bytes How much to free; it stops sooner if nothing is left.
  * @param[out] freed If not null, receives how much it freed.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_prefix_evict(kvs_cache* cache, int64_t bytes, int64_t* freed);
 
@@ -97,6 +106,8 @@ KVS_API kvs_error* kvs_prefix_evict(kvs_cache* cache, int64_t bytes, int64_t* fr
  * Forgets every prefix, as after a change of weights. Sequences keep their pages.
  * @param cache A cache.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_prefix_clear(kvs_cache* cache);
 
@@ -105,11 +116,15 @@ KVS_API kvs_error* kvs_prefix_clear(kvs_cache* cache);
  * @param cache A cache.
  * @param[in,out] usage Filled up to its `struct_size`.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_prefix_get_usage(const kvs_cache* cache, kvs_prefix_usage* usage);
 
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_PREFIX_H_ */

@@ -12,6 +12,9 @@
 #include "kvsift/cache.h"
 #include "kvsift/tensor.h"
 
+/** @addtogroup sequence
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -27,6 +30,8 @@ typedef struct kvs_sequence kvs_sequence;
  * @param cache A cache.
  * @param[out] sequence Receives the handle; free it with kvs_sequence_destroy().
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership The caller owns the new handle, which keeps the cache alive.
+ * @thread_safety Any threads at once.
  */
 KVS_API kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence);
 
@@ -36,12 +41,16 @@ KVS_API kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence
  * @param[out] fork Receives the handle; free it with kvs_sequence_destroy().
  * @return Null, or #KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the budget cannot
  *     cover the copies that it now needs.
+ * @ownership The caller owns the new handle, which keeps the cache alive.
+ * @thread_safety No other call may be using `sequence`.
  */
 KVS_API kvs_error* kvs_sequence_fork(kvs_sequence* sequence, kvs_sequence** fork);
 
 /**
- * Frees a sequence, its reservation, and the pages that no other sequence shares.
+ * Frees a sequence, its reservation, and the pages that no other sequence shares. It cannot fail.
  * @param sequence A sequence, or null.
+ * @ownership Takes the handle.
+ * @thread_safety No other call may be using this handle.
  */
 KVS_API void kvs_sequence_destroy(kvs_sequence* sequence);
 
@@ -53,6 +62,8 @@ KVS_API void kvs_sequence_destroy(kvs_sequence* sequence);
  * @param[out] length If not null, receives the number of tokens appended and not truncated. An
  *     entry layer holds `length / ratio` entries.
  * @return Null, #KVS_INVALID_ARGUMENT or #KVS_OUT_OF_RANGE.
+ * @ownership Borrows its arguments.
+ * @thread_safety Reads the sequence: not while another call changes it.
  */
 KVS_API kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t layer, int64_t* first,
                                        int64_t* length);
@@ -68,6 +79,8 @@ KVS_API kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t lay
  * @param length 0 to the longest layer's length.
  * @return Null, #KVS_OUT_OF_RANGE, or #KVS_FAILED_PRECONDITION if a window has freed tokens that
  *     the next query would see.
+ * @ownership Borrows its arguments.
+ * @thread_safety Changes the sequence: no other call may be using it.
  */
 KVS_API kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length);
 
@@ -80,6 +93,8 @@ KVS_API kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length)
  * @param values Output: `[tokens, kv_heads, value_dim]` floats, or null.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for tokens that are not held.
+ * @ownership Borrows its arguments.
+ * @thread_safety Reads the sequence: not while another call changes it.
  */
 KVS_API kvs_error* kvs_sequence_read(const kvs_sequence* sequence, int64_t layer, int64_t first,
                                      const kvs_tensor* keys, const kvs_tensor* values,
@@ -92,6 +107,8 @@ KVS_API kvs_error* kvs_sequence_read(const kvs_sequence* sequence, int64_t layer
  * @param tokens For each sequence, how many tokens to make room for.
  * @param[out] bytes Receives the cost, which may be more than is free.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Reads the sequences: not while another call changes one.
  */
 KVS_API kvs_error* kvs_batch_reserve_cost(kvs_sequence* const* sequences, int64_t count,
                                           const int64_t* tokens, int64_t* bytes);
@@ -104,6 +121,8 @@ KVS_API kvs_error* kvs_batch_reserve_cost(kvs_sequence* const* sequences, int64_
  * @param count Its size.
  * @param tokens For each sequence, how many tokens to make room for.
  * @return Null, #KVS_INVALID_ARGUMENT or #KVS_RESOURCE_EXHAUSTED.
+ * @ownership Borrows its arguments.
+ * @thread_safety Changes the sequences: no other call may be using one.
  */
 KVS_API kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count,
                                      const int64_t* tokens);
@@ -120,6 +139,8 @@ KVS_API kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t cou
  * @param stream The device's stream, or null.
  * @return Null, #KVS_OUT_OF_RANGE, #KVS_RESOURCE_EXHAUSTED or #KVS_INVALID_ARGUMENT, also for a
  *     value that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100.
+ * @ownership Borrows its arguments, and copies what it stores.
+ * @thread_safety Changes the sequences: no other call may be using one.
  */
 KVS_API kvs_error* kvs_batch_append(kvs_sequence* const* sequences, int64_t count,
                                     const int64_t* offsets, int64_t layer, const kvs_tensor* keys,
@@ -128,5 +149,7 @@ KVS_API kvs_error* kvs_batch_append(kvs_sequence* const* sequences, int64_t coun
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_SEQUENCE_H_ */

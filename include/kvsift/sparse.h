@@ -9,6 +9,9 @@
 
 #include "kvsift/attention.h"
 
+/** @addtogroup sparse
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -85,6 +88,9 @@ typedef struct kvs_sparse_options {
  * @param stream The device's stream, or null.
  * @return Null, an error of kvs_batch_attend(), #KVS_INVALID_ARGUMENT for a budget that is 0,
  *     negative or NaN, or #KVS_FAILED_PRECONDITION if the layer has no index.
+ * @ownership Borrows its arguments, and copies what it stores.
+ * @thread_safety Changes the sequences if it appends, and then no other call may be using one.
+ *     Otherwise it only reads them.
  */
 KVS_API kvs_error* kvs_batch_attend_sparse(kvs_sequence* const* sequences, int64_t count,
                                            const int64_t* offsets, int64_t layer,
@@ -109,14 +115,17 @@ KVS_API kvs_error* kvs_batch_attend_sparse(kvs_sequence* const* sequences, int64
  * @param keys `[new_rows, kv_heads, key_dim]` floats, or null.
  * @param values `[new_rows, kv_heads, value_dim]` floats, or null.
  * @param options Options, or null.
- * @param positions `[rows, lists, width]` int32 or int64, in any order; -1 is padding. `lists` is
- * 1, `kv_heads` or `q_heads`.
+ * @param positions `[rows, lists, width]` int32 or int64, in any order; -1 is padding. `lists`
+ *     is 1, `kv_heads` or `q_heads`.
  * @param bias The same shape in f32, added to the scores after any soft cap; finite or minus
  *     infinity, except at padding, where it is not read. Or null.
  * @param output Output: `[rows, q_heads, value_dim]` floats.
  * @param stream The device's stream, or null.
  * @return Null, an error of kvs_batch_attend(), or #KVS_OUT_OF_RANGE for a position that the
  *     sequence does not hold.
+ * @ownership Borrows its arguments, and copies what it stores.
+ * @thread_safety Changes the sequences if it appends, and then no other call may be using one.
+ *     Otherwise it only reads them.
  */
 KVS_API kvs_error* kvs_batch_attend_positions(kvs_sequence* const* sequences, int64_t count,
                                               const int64_t* offsets, int64_t layer,
@@ -129,5 +138,7 @@ KVS_API kvs_error* kvs_batch_attend_positions(kvs_sequence* const* sequences, in
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_SPARSE_H_ */

@@ -7,6 +7,9 @@
 
 #include "kvsift/base.h"
 
+/** @addtogroup tensor
+ * @{ */
+
 /** Where memory lives, numbered as in DLPack. */
 enum kvs_device_type {
   KVS_DEVICE_CPU = 1,  /**< Host memory. */
@@ -53,5 +56,7 @@ typedef struct kvs_tensor {
   const int64_t* strides; /**< `ndim` steps in elements, or null for compact row-major. */
   uint64_t byte_offset;   /**< Added to `data`. */
 } kvs_tensor;
+
+/** @} */
 
 #endif /* KVSIFT_TENSOR_H_ */

@@ -8,6 +8,9 @@
 #include "kvsift/context.h"
 #include "kvsift/tensor.h"
 
+/** @addtogroup top_k
+ * @{ */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -19,12 +22,14 @@ extern "C" {
  *
  * @param context The device.
  * @param scores `[rows, columns]` floats, with fewer than 2^31 columns.
- * @param lengths `[rows]` int32 or int64, each 0 to `columns`: how much of each row counts. Or
- * null.
+ * @param lengths `[rows]` int32 or int64, each 0 to `columns`: how much of each row counts.
+ *     Or null.
  * @param indices Output: `[rows, k]` int32 or int64.
  * @param values Output: `[rows, k]` f32, or null.
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
  */
 KVS_API kvs_error* kvs_top_k(kvs_context* context, const kvs_tensor* scores,
                              const kvs_tensor* lengths, const kvs_tensor* indices,
@@ -33,5 +38,7 @@ KVS_API kvs_error* kvs_top_k(kvs_context* context, const kvs_tensor* scores,
 #ifdef __cplusplus
 }
 #endif
+
+/** @} */
 
 #endif /* KVSIFT_TOP_K_H_ */

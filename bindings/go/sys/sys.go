@@ -75,6 +75,12 @@ const ContentHashBytes = 32
 
 // Version is kvs_version.
 //
+// Names the release. It cannot fail.
+//
+// Ownership: The text is the library's; do not free it.
+//
+// Thread safety: Any threads at once.
+//
 // Returns: The loaded library's version as "major.minor.patch", in static storage.
 func Version() *byte {
 	returned := C.kvs_version()
@@ -350,6 +356,12 @@ const (
 
 // ErrorCode is kvs_error_code.
 //
+// Tells an error's kind. It cannot fail.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `error`: An error, or null.
@@ -363,6 +375,12 @@ func ErrorCode(error *Error) int32 {
 }
 
 // ErrorMessage is kvs_error_message.
+//
+// Tells an error's cause. It cannot fail.
+//
+// Ownership: The text belongs to the error.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -379,7 +397,11 @@ func ErrorMessage(error *Error) *byte {
 
 // ErrorDestroy is kvs_error_destroy.
 //
-// Frees an error.
+// Frees an error. It cannot fail.
+//
+// Ownership: Takes the error.
+//
+// Thread safety: No other call may be using this error.
 //
 // Parameters:
 //
@@ -458,7 +480,11 @@ var (
 // InstructionSet is kvs_instruction_set.
 //
 // Lists the instruction sets that this build can run on this processor, fastest first. The names
-// are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon".
+// are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon". It cannot fail.
+//
+// Ownership: The text is the library's; do not free it.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -476,6 +502,11 @@ func InstructionSet(index int64) *byte {
 //
 // Makes a context.
 //
+// Ownership: The caller owns the new handle. `parallel_for` and its data must outlive it and all
+// that is made from it.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `options`: Options, or null.
@@ -492,7 +523,11 @@ func ContextCreate(options *ContextOptions, context **Context) *Error {
 
 // ContextDestroy is kvs_context_destroy.
 //
-// Frees the handle. The threads stop once its codecs and caches are gone too.
+// Frees the handle. The threads stop once its codecs and caches are gone too. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -504,6 +539,12 @@ func ContextDestroy(context *Context) {
 }
 
 // ContextThreads is kvs_context_threads.
+//
+// Counts a context's threads. It cannot fail.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -518,6 +559,12 @@ func ContextThreads(context *Context) int64 {
 }
 
 // ContextInstructionSet is kvs_context_instruction_set.
+//
+// Names a context's kernels. It cannot fail.
+//
+// Ownership: The text is the library's; do not free it.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -732,6 +779,10 @@ var (
 //
 // Makes an empty cache.
 //
+// Ownership: The caller owns the new handle, which keeps the context alive.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `context`: The device that holds the pages.
@@ -754,7 +805,11 @@ func CacheCreate(context *Context, layers **Layer, layerCount int64, options *Ca
 
 // CacheDestroy is kvs_cache_destroy.
 //
-// Frees the handle. The pages go once its sequences are gone too.
+// Frees the handle. The pages go once its sequences are gone too. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -767,7 +822,11 @@ func CacheDestroy(cache *Cache) {
 
 // CacheGetUsage is kvs_cache_get_usage.
 //
-// Reports how much of the budget is in use. Safe from any thread.
+// Reports how much of the budget is in use.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -785,7 +844,11 @@ func CacheGetUsage(cache *Cache, usage *CacheUsage) *Error {
 
 // CacheGetLayerInfo is kvs_cache_get_layer_info.
 //
-// Describes a layer. Safe from any thread.
+// Describes a layer.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -813,6 +876,10 @@ type Sequence C.kvs_sequence
 //
 // Makes an empty sequence, which holds no page.
 //
+// Ownership: The caller owns the new handle, which keeps the cache alive.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `cache`: A cache.
@@ -831,6 +898,10 @@ func SequenceCreate(cache *Cache, sequence **Sequence) *Error {
 //
 // Makes a sequence with the same tokens. No page is copied until one of the two writes to it.
 //
+// Ownership: The caller owns the new handle, which keeps the cache alive.
+//
+// Thread safety: No other call may be using `sequence`.
+//
 // Parameters:
 //
 //   - `sequence`: The sequence to copy. It keeps its reservation; the fork has none.
@@ -848,7 +919,11 @@ func SequenceFork(sequence *Sequence, fork **Sequence) *Error {
 
 // SequenceDestroy is kvs_sequence_destroy.
 //
-// Frees a sequence, its reservation, and the pages that no other sequence shares.
+// Frees a sequence, its reservation, and the pages that no other sequence shares. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -862,6 +937,10 @@ func SequenceDestroy(sequence *Sequence) {
 // SequenceExtent is kvs_sequence_extent.
 //
 // Reports which positions a layer holds.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
 //
 // Parameters:
 //
@@ -891,6 +970,10 @@ func SequenceExtent(sequence *Sequence, layer int64, first *int64, length *int64
 // deeper cut into a sealed page, the next append reopens that page from its decoded values, so its
 // tokens are encoded a second time.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequence: no other call may be using it.
+//
 // Parameters:
 //
 //   - `sequence`: A sequence.
@@ -909,6 +992,10 @@ func SequenceTruncate(sequence *Sequence, length int64) *Error {
 // SequenceRead is kvs_sequence_read.
 //
 // Decodes a range of tokens, or of an entry layer's entries.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
 //
 // Parameters:
 //
@@ -936,6 +1023,10 @@ func SequenceRead(sequence *Sequence, layer int64, first int64, keys *Tensor, va
 //
 // Says what kvs_batch_reserve() would add to `bytes_used`, and changes nothing.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequences: not while another call changes one.
+//
 // Parameters:
 //
 //   - `sequences`: The batch.
@@ -960,6 +1051,10 @@ func BatchReserveCost(sequences **Sequence, count int64, tokens *int64, bytes *i
 // to each layer, in any chunks, then cannot exhaust the budget. What is left over is freed when the
 // last of them arrives. A smaller request leaves a larger reservation as it is.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
+//
 // Parameters:
 //
 //   - `sequences`: The batch.
@@ -980,6 +1075,10 @@ func BatchReserve(sequences **Sequence, count int64, tokens *int64) *Error {
 //
 // Appends tokens to one layer of every sequence, or of none, and seals the pages that are due. It
 // reserves whatever has not been reserved. The stored bytes do not depend on the chunking.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
 //
 // Parameters:
 //
@@ -1015,6 +1114,11 @@ func BatchAppend(sequences **Sequence, count int64, offsets *int64, layer int64,
 // appended as by kvs_batch_append(). Without them, the queries are those of the last tokens in the
 // cache. A sequence may appear twice in a batch that appends nothing. Pages that sequences with few
 // queries share are read once for all of them.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
 //
 // Parameters:
 //
@@ -1133,6 +1237,10 @@ var (
 //
 // Makes a codec. Named formats use built-in tables; "fib(k,N)" trains its codebook.
 //
+// Ownership: The caller owns the new handle, which keeps the context alive.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `context`: The device that encodes and decodes.
@@ -1155,7 +1263,11 @@ func CodecCreate(context *Context, format *byte, dim int64, options *CodecOption
 
 // CodecDestroy is kvs_codec_destroy.
 //
-// Frees a codec.
+// Frees a codec. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -1169,6 +1281,10 @@ func CodecDestroy(codec *Codec) {
 // CodecGetInfo is kvs_codec_get_info.
 //
 // Describes a codec.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -1185,6 +1301,12 @@ func CodecGetInfo(codec *Codec, info *CodecInfo) *Error {
 }
 
 // CodecCodebook is kvs_codec_codebook.
+//
+// It cannot fail.
+//
+// Ownership: The codebook belongs to the codec.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -1203,6 +1325,10 @@ func CodecCodebook(codec *Codec) *float32 {
 //
 // Encodes vectors. Named formats give the same bytes on every machine; to that end they find the
 // nearest codeword after rounding each value to about 1 / 8,192 of the largest.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -1227,6 +1353,10 @@ func CodecEncode(codec *Codec, vectors *Tensor, records *Tensor, stream unsafe.P
 //
 // Decodes vectors.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 //   - `codec`: A codec.
@@ -1249,6 +1379,10 @@ func CodecDecode(codec *Codec, records *Tensor, vectors *Tensor, stream unsafe.P
 // CodecRotate is kvs_codec_rotate.
 //
 // Applies a FibQuant codec's rotation, which keeps lengths and dot products.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -1350,6 +1484,10 @@ var (
 //
 // Transforms queries or latents.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 //   - `context`: The device.
@@ -1381,6 +1519,10 @@ func TransformVectors(context *Context, vectors *Tensor, positions *Tensor, tran
 // ratio 128 it pools tokens `[128 e, 128 e + 128)`, and `width` is the entries' size. At ratio 4
 // `width` is twice that: it pools the upper half of tokens `[4 e, 4 e + 4)` and the lower half of
 // the four before. The mean is then transformed at position `e * ratio`.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
 //
 // Parameters:
 //
@@ -1445,12 +1587,16 @@ var (
 //
 // kvs_batch_compress() into the caller's pages. Entries too large for f16 pages saturate.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different pages and states.
+//
 // Parameters:
 //
 //   - `context`: The device.
 //   - `entries`: Output: where the entries go.
 //   - `open`: The ratio and the open windows.
-//   - `row_offsets`: Each request's rows.
+//   - `row_offsets`: `[requests + 1]`: each request's rows.
 //   - `values`: `[rows, width]` finite floats.
 //   - `gates`: `[rows, width]` finite floats.
 //   - `bias`: `[ratio, width]` finite floats, or null.
@@ -1604,6 +1750,10 @@ const (
 //
 // Builds an index over a copy of some keys.
 //
+// Ownership: The caller owns the new handle, which holds copies and keeps the context alive.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `context`: The device that holds it.
@@ -1633,6 +1783,10 @@ func IndexCreate(context *Context, keys *Tensor, values *Tensor, options *IndexO
 // truncation, and keeps the sequence's pages alive. Unsealed tokens get their true scores, and
 // tokens that a window has freed get minus infinity and are never found.
 //
+// Ownership: The caller owns the new handle, which keeps what it views alive.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
+//
 // Parameters:
 //
 //   - `sequence`: A sequence.
@@ -1653,6 +1807,10 @@ func IndexOfSequence(sequence *Sequence, layer int64, index **Index) *Error {
 //
 // Makes a view of one head of an index. It copies nothing.
 //
+// Ownership: The caller owns the new handle, which keeps what it views alive.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+//
 // Parameters:
 //
 //   - `index`: An index.
@@ -1671,7 +1829,11 @@ func IndexSelectHead(index *Index, head int64, view **Index) *Error {
 
 // IndexDestroy is kvs_index_destroy.
 //
-// Frees an index.
+// Frees an index. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -1685,6 +1847,10 @@ func IndexDestroy(index *Index) {
 // IndexGetInfo is kvs_index_get_info.
 //
 // Describes an index.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
 //
 // Parameters:
 //
@@ -1704,6 +1870,10 @@ func IndexGetInfo(index *Index, info *IndexInfo) *Error {
 //
 // Makes a codec with the index's codebook, rotation and scale rule.
 //
+// Ownership: The caller owns the new handle, which keeps the context alive.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+//
 // Parameters:
 //
 //   - `index`: An index.
@@ -1721,6 +1891,10 @@ func IndexCodec(index *Index, codec **Codec) *Error {
 // IndexGram is kvs_index_gram.
 //
 // Writes the Gram table: entry (i, j) is the dot product of codewords i and j.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
 //
 // Parameters:
 //
@@ -1741,6 +1915,10 @@ func IndexGram(index *Index, gram *Tensor, stream unsafe.Pointer) *Error {
 // IndexRead is kvs_index_read.
 //
 // Unpacks the entries of one token or many.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
 //
 // Parameters:
 //
@@ -1770,6 +1948,10 @@ func IndexRead(index *Index, first int64, codes *Tensor, scales *Tensor, means *
 // Prepares queries. They serve every index with the same context, format, size and seed whose head
 // count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
 //
+// Ownership: The caller owns the new handle, which holds copies and keeps the context alive.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+//
 // Parameters:
 //
 //   - `index`: An index.
@@ -1792,7 +1974,11 @@ func QueryCreate(index *Index, queries *Tensor, scoring int32, stream unsafe.Poi
 
 // QueryDestroy is kvs_query_destroy.
 //
-// Frees prepared queries.
+// Frees prepared queries. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -1807,6 +1993,10 @@ func QueryDestroy(query *Query) {
 //
 // Scores every token, for all heads in one pass. The scan rounds its tables, which adds an error of
 // 1% to 2% of the scores' spread.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
 //
 // Parameters:
 //
@@ -1830,6 +2020,10 @@ func IndexScore(index *Index, query *Query, scores *Tensor, stream unsafe.Pointe
 //
 // Finds the k best-scoring tokens for each query head, by the rules of kvs_top_k(). Places that are
 // not filled get index -1, score minus infinity and a zero value.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
 //
 // Parameters:
 //
@@ -2049,6 +2243,10 @@ var (
 // holds either what it held before or the whole new file, which is on the disk when the call
 // returns. It only reads the sequence, and does not save a reservation.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
+//
 // Parameters:
 //
 //   - `sequence`: A sequence.
@@ -2070,6 +2268,10 @@ func SequenceSave(sequence *Sequence, path *byte, options *SaveOptions, stream u
 // SequenceSaveToMemory is kvs_sequence_save_to_memory.
 //
 // Writes the bytes of kvs_sequence_save() to host memory.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
 //
 // Parameters:
 //
@@ -2098,6 +2300,10 @@ func SequenceSaveToMemory(sequence *Sequence, buffer unsafe.Pointer, capacity in
 // Saves an index as kvs_sequence_save() does a sequence. A view of one head is saved as an index of
 // one head.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `index`: An index over a set of keys.
@@ -2120,6 +2326,10 @@ func IndexSave(index *Index, path *byte, options *SaveOptions, stream unsafe.Poi
 // IndexSaveToMemory is kvs_index_save_to_memory.
 //
 // Writes the bytes of kvs_index_save() to host memory.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -2147,6 +2357,10 @@ func IndexSaveToMemory(index *Index, buffer unsafe.Pointer, capacity int64, opti
 //
 // Opens a file, and checks its header and its size. It reads no page.
 //
+// Ownership: The caller owns the new handle.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `path`: A regular file. Saving over it later does not affect the handle.
@@ -2166,6 +2380,10 @@ func FileOpen(path *byte, file **File) *Error {
 //
 // Opens a file that is in host memory.
 //
+// Ownership: The caller owns the new handle, which borrows `buffer` until it is freed.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `buffer`: Its bytes, which are not copied and must not change until the handle is freed.
@@ -2184,7 +2402,11 @@ func FileOpenMemory(buffer unsafe.Pointer, bytes int64, file **File) *Error {
 
 // FileDestroy is kvs_file_destroy.
 //
-// Closes a file. What was loaded from it does not need it.
+// Closes a file. What was loaded from it does not need it. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -2198,6 +2420,10 @@ func FileDestroy(file *File) {
 // FileGetInfo is kvs_file_get_info.
 //
 // Describes a file.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -2216,6 +2442,10 @@ func FileGetInfo(file *File, info *FileInfo) *Error {
 // FileReadTokenIDs is kvs_file_read_token_ids.
 //
 // Reads the token ids that were saved.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -2237,6 +2467,10 @@ func FileReadTokenIDs(file *File, tokenIDs *int32, capacity int64) *Error {
 //
 // Checks every checksum and every page's contents, as loading does, in little memory.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `file`: A file.
@@ -2256,6 +2490,10 @@ func FileVerify(file *File, progress ProgressFn, progressData unsafe.Pointer) *E
 // SequenceLoad is kvs_sequence_load.
 //
 // Makes a sequence that gives the saved one's results, bit for bit on the same kernels.
+//
+// Ownership: The caller owns the new handle, which keeps the cache alive.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -2282,6 +2520,10 @@ func SequenceLoad(cache *Cache, file *File, options *LoadOptions, stream unsafe.
 // IndexLoad is kvs_index_load.
 //
 // Makes an index with the file's codes, codebook and rotation.
+//
+// Ownership: The caller owns the new handle, which holds copies and keeps the context alive.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -2351,11 +2593,15 @@ var (
 // c, and is live if c is below `base`. Column `cap + c` is entry `base + c`, and is live if that is
 // below `cutoff`. Dead columns get 0, which a live score can be below.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 //   - `context`: The device.
 //   - `entries`: The entries.
-//   - `row_offsets`: Each request's rows (see entries.h).
+//   - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 //   - `rows`: The queries.
 //   - `scores`: Output: `[rows, columns]` floats, with an even number of columns.
 //   - `stream`: The device's stream, or null.
@@ -2380,11 +2626,15 @@ func IndexerScores(context *Context, entries *EntryPages, rowOffsets *Tensor, ro
 // Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and
 // minus infinity.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 //   - `context`: The device.
 //   - `entries`: The entries.
-//   - `row_offsets`: Each request's rows (see entries.h).
+//   - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 //   - `rows`: The queries.
 //   - `indices`: Output: `[rows, k]` integers.
 //   - `scores`: Output: `[rows, k]` f32, or null.
@@ -2407,6 +2657,10 @@ func IndexerTopK(context *Context, entries *EntryPages, rowOffsets *Tensor, rows
 // BatchIndexerScores is kvs_batch_indexer_scores.
 //
 // kvs_indexer_scores() over a cache.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequences: not while another call changes one.
 //
 // Parameters:
 //
@@ -2436,6 +2690,10 @@ func BatchIndexerScores(sequences **Sequence, count int64, offsets *int64, layer
 // BatchIndexerTopK is kvs_batch_indexer_top_k.
 //
 // kvs_indexer_top_k() over a cache.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequences: not while another call changes one.
 //
 // Parameters:
 //
@@ -2493,6 +2751,10 @@ var (
 //
 // Makes a page format. It seals pages to the bytes that a cache with these settings would hold.
 //
+// Ownership: The caller owns the new handle, which keeps the context alive.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `context`: The device that holds the pages.
@@ -2513,7 +2775,11 @@ func PageFormatCreate(context *Context, layer *Layer, options *PageFormatOptions
 
 // PageFormatDestroy is kvs_page_format_destroy.
 //
-// Frees a page format.
+// Frees a page format. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -2527,6 +2793,10 @@ func PageFormatDestroy(format *PageFormat) {
 // PageFormatGetInfo is kvs_page_format_get_info.
 //
 // Describes a page format. kvs_layer_info::sealed_page_bytes is the size of a page.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -2545,6 +2815,10 @@ func PageFormatGetInfo(format *PageFormat, info *LayerInfo) *Error {
 // PagesSeal is kvs_pages_seal.
 //
 // Seals full pages, and indexes them if the format has an index.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different target pages.
 //
 // Parameters:
 //
@@ -2576,6 +2850,10 @@ func PagesSeal(format *PageFormat, keys *Tensor, values *Tensor, sources *int64,
 // PagesRead is kvs_pages_read.
 //
 // Decodes sealed pages, as when a sequence is cut back into one.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -2690,6 +2968,11 @@ var (
 // that is faster. For one seed and instruction set, a sequence that stays sparse gets the same bits
 // whatever the thread count and the rest of the batch.
 //
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
+//
 // Parameters:
 //
 //   - `sequences`: The batch (see sequence.h).
@@ -2730,6 +3013,11 @@ func BatchAttendSparse(sequences **Sequence, count int64, offsets *int64, layer 
 // A listed token counts once for each time that it is listed, and is seen whatever the causal mask,
 // a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position. New keys
 // are masked as in kvs_batch_attend().
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
 //
 // Parameters:
 //
@@ -2839,6 +3127,10 @@ var (
 // Attends to the caller's keys. Pages that sequences with few queries share at the start of their
 // tables are read once for all of them. Sequences and batches may be empty.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 //   - `context`: The device that holds the tensors.
@@ -2869,6 +3161,10 @@ func Attention(context *Context, queries *Tensor, offsets *Tensor, keys *Keys, o
 //
 // kvs_batch_attend_sparse() over the caller's pages. A sequence's candidates are its longest run of
 // sealed pages that all its queries see.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -2934,6 +3230,11 @@ var (
 //
 // Attends to a cache. The rows are those of each sequence's last tokens, and the row at position p
 // sees `(p + 1) / ratio` entries, so the entry layer must have been given these tokens already.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
 //
 // Parameters:
 //
@@ -3005,11 +3306,15 @@ var (
 //
 // Attends to the caller's pages.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 //   - `context`: The device.
 //   - `keys`: The keys.
-//   - `row_offsets`: Each request's rows (see entries.h).
+//   - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 //   - `queries`: `[rows, heads, dim]` finite floats.
 //   - `options`: Options, or null.
 //   - `output`: Output: `[rows, heads, value_dim]` floats, with `value_dim` at most `dim`.
@@ -3067,6 +3372,10 @@ var (
 //
 // Computes `y = A x` or `y += A x` for each row of `x`. Up to 16 rows share one reading of `A`.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 //   - `context`: The device that holds the tensors.
@@ -3093,6 +3402,10 @@ func Gemv(context *Context, a *Tensor, x *Tensor, flags uint64, y *Tensor, strea
 //
 // Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter. Adapters may
 // differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in any order.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -3124,6 +3437,10 @@ func Lora(context *Context, adapters **Adapter, count int64, ids *Tensor, x *Ten
 // Gives the attention over all the parts' keys. Give a sink to one part only. A part whose
 // log-sum-exp is minus infinity is skipped, whatever its output holds; if all are, the result is 0
 // and minus infinity. The bits do not depend on the thread count.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -3310,6 +3627,10 @@ var (
 //
 // Describes a context's device. To plan for a host's own workers, change `processors`.
 //
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `context`: A context.
@@ -3327,6 +3648,10 @@ func ContextGetDeviceInfo(context *Context, info *DeviceInfo) *Error {
 // DeviceSupports is kvs_device_supports.
 //
 // Says whether a device attends over a format at a head size.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -3350,6 +3675,10 @@ func DeviceSupports(device *DeviceInfo, format *byte, headDim int64, support *in
 //
 // Makes a plan.
 //
+// Ownership: The caller owns the new handle.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `device`: A description.
@@ -3368,7 +3697,11 @@ func PlanCreate(device *DeviceInfo, shape *PlanShape, plan **Plan) *Error {
 
 // PlanDestroy is kvs_plan_destroy.
 //
-// Frees a plan.
+// Frees a plan. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -3382,6 +3715,10 @@ func PlanDestroy(plan *Plan) {
 // PlanGetInfo is kvs_plan_get_info.
 //
 // Describes a plan.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -3401,6 +3738,10 @@ func PlanGetInfo(plan *Plan, info *PlanInfo) *Error {
 //
 // kvs_attention() within a plan's limits. Once the context's threads have started, a run that
 // succeeds allocates nothing.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different workspaces and outputs.
 //
 // Parameters:
 //
@@ -3436,6 +3777,11 @@ func PlanRun(context *Context, plan *Plan, queries *Tensor, offsets *Tensor, key
 // Checks a run on a CPU and records it in the workspace, for kvs_plan_run_part() to carry out. The
 // tensors' data, any page format and the workspace must stay as they are until all parts return.
 //
+// Ownership: Borrows the tensors' data, the context, the plan and any page format until all parts
+// return.
+//
+// Thread safety: Any threads at once, with different workspaces and outputs.
+//
 // Parameters:
 //
 //   - `context`: As for kvs_plan_run(). With one thread, it never starts another.
@@ -3467,10 +3813,14 @@ func PlanBegin(context *Context, plan *Plan, queries *Tensor, offsets *Tensor, k
 // Runs one part on the calling thread. Parts run in any order or at once, and never wait for each
 // other; an early one takes over work from a late one. The output is whole when all have returned.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Different parts may run at once, after kvs_plan_begin() has returned.
+//
 // Parameters:
 //
 //   - `plan`: The plan that began the run.
-//   - `workspace`: The workspace that holds it.
+//   - `workspace`: `[workspace_bytes]` uint8: the workspace that holds it.
 //   - `part`: 0 to kvs_plan_info::parts - 1.
 //
 // Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if the workspace holds no run of
@@ -3598,6 +3948,10 @@ var (
 // A layer with a window or a compressor can resume only near its end, so publish at each length
 // that later requests will share, such as the end of a system prompt.
 //
+// Ownership: Copies the prompt, and shares the sequence's pages.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
+//
 // Parameters:
 //
 //   - `sequence`: A sequence. It keeps its reservation.
@@ -3619,6 +3973,10 @@ func PrefixPublish(sequence *Sequence, prompt *Prompt, length *int64) *Error {
 // Finds the longest stored prefix of a prompt from which every layer can resume. A hit ends at a
 // multiple of KVS_PAGE_TOKENS or where a published prompt ended. The time that it takes depends on
 // the prompt and not on the store.
+//
+// Ownership: The caller owns any new sequence, which keeps the cache alive.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -3643,6 +4001,10 @@ func PrefixFind(cache *Cache, prompt *Prompt, length *int64, sequence **Sequence
 //
 // Evicts the least recently used pages that no sequence holds.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `cache`: A cache.
@@ -3663,6 +4025,10 @@ func PrefixEvict(cache *Cache, bytes int64, freed *int64) *Error {
 //
 // Forgets every prefix, as after a change of weights. Sequences keep their pages.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 //   - `cache`: A cache.
@@ -3678,6 +4044,10 @@ func PrefixClear(cache *Cache) *Error {
 // PrefixGetUsage is kvs_prefix_get_usage.
 //
 // Reports what the store holds and how it has served.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -3698,6 +4068,10 @@ func PrefixGetUsage(cache *Cache, usage *PrefixUsage) *Error {
 // Finds the k largest scores of each row, largest first. Ties go to the lower index, and the two
 // zeros tie. NaN is never chosen; minus infinity can be. Places that a row cannot fill get index -1
 // and value minus infinity. k is the width of `indices`, and may be 0 or exceed a row's length.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //

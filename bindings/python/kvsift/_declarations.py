@@ -37,6 +37,12 @@ DECLARATIONS = r"""
 // Bytes in kvs_content::hash.
 #define KVS_CONTENT_HASH_BYTES 32
 
+// Names the release. It cannot fail.
+//
+// Ownership: The text is the library's; do not free it.
+//
+// Thread safety: Any threads at once.
+//
 // Returns: The loaded library's version as "major.minor.patch", in static storage.
 const char* kvs_version(void);
 
@@ -203,6 +209,12 @@ enum kvs_code {
     KVS_DATA_LOSS = 15,
 };
 
+// Tells an error's kind. It cannot fail.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `error`: An error, or null.
@@ -210,6 +222,12 @@ enum kvs_code {
 // Returns: Its kvs_code; KVS_OK for null.
 int32_t kvs_error_code(const kvs_error* error);
 
+// Tells an error's cause. It cannot fail.
+//
+// Ownership: The text belongs to the error.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `error`: An error, or null.
@@ -218,7 +236,11 @@ int32_t kvs_error_code(const kvs_error* error);
 // the error.
 const char* kvs_error_message(const kvs_error* error);
 
-// Frees an error.
+// Frees an error. It cannot fail.
+//
+// Ownership: Takes the error.
+//
+// Thread safety: No other call may be using this error.
 //
 // Parameters:
 //
@@ -272,7 +294,11 @@ typedef struct kvs_context_options {
 } kvs_context_options;
 
 // Lists the instruction sets that this build can run on this processor, fastest first. The names
-// are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon".
+// are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon". It cannot fail.
+//
+// Ownership: The text is the library's; do not free it.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -283,6 +309,11 @@ const char* kvs_instruction_set(int64_t index);
 
 // Makes a context.
 //
+// Ownership: The caller owns the new handle. `parallel_for` and its data must outlive it and all
+// that is made from it.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `options`: Options, or null.
@@ -291,13 +322,23 @@ const char* kvs_instruction_set(int64_t index);
 // Returns: Null, or KVS_UNIMPLEMENTED for a device or instruction set that is not available.
 kvs_error* kvs_context_create(const kvs_context_options* options, kvs_context** context);
 
-// Frees the handle. The threads stop once its codecs and caches are gone too.
+// Frees the handle. The threads stop once its codecs and caches are gone too. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
 // - `context`: A context, or null.
 void kvs_context_destroy(kvs_context* context);
 
+// Counts a context's threads. It cannot fail.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `context`: A context.
@@ -305,6 +346,12 @@ void kvs_context_destroy(kvs_context* context);
 // Returns: How many threads work on a call; 0 for null.
 int64_t kvs_context_threads(const kvs_context* context);
 
+// Names a context's kernels. It cannot fail.
+//
+// Ownership: The text is the library's; do not free it.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `context`: A context.
@@ -420,6 +467,10 @@ typedef struct kvs_layer_info {
 
 // Makes an empty cache.
 //
+// Ownership: The caller owns the new handle, which keeps the context alive.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `context`: The device that holds the pages.
@@ -436,14 +487,22 @@ kvs_error* kvs_cache_create(
     const kvs_cache_options* options,
     kvs_cache** cache);
 
-// Frees the handle. The pages go once its sequences are gone too.
+// Frees the handle. The pages go once its sequences are gone too. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
 // - `cache`: A cache, or null.
 void kvs_cache_destroy(kvs_cache* cache);
 
-// Reports how much of the budget is in use. Safe from any thread.
+// Reports how much of the budget is in use.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -453,7 +512,11 @@ void kvs_cache_destroy(kvs_cache* cache);
 // Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_cache_get_usage(const kvs_cache* cache, kvs_cache_usage* usage);
 
-// Describes a layer. Safe from any thread.
+// Describes a layer.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -470,6 +533,10 @@ typedef struct kvs_sequence kvs_sequence;
 
 // Makes an empty sequence, which holds no page.
 //
+// Ownership: The caller owns the new handle, which keeps the cache alive.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `cache`: A cache.
@@ -480,6 +547,10 @@ kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence);
 
 // Makes a sequence with the same tokens. No page is copied until one of the two writes to it.
 //
+// Ownership: The caller owns the new handle, which keeps the cache alive.
+//
+// Thread safety: No other call may be using `sequence`.
+//
 // Parameters:
 //
 // - `sequence`: The sequence to copy. It keeps its reservation; the fork has none.
@@ -489,7 +560,11 @@ kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence);
 // cover the copies that it now needs.
 kvs_error* kvs_sequence_fork(kvs_sequence* sequence, kvs_sequence** fork);
 
-// Frees a sequence, its reservation, and the pages that no other sequence shares.
+// Frees a sequence, its reservation, and the pages that no other sequence shares. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -497,6 +572,10 @@ kvs_error* kvs_sequence_fork(kvs_sequence* sequence, kvs_sequence** fork);
 void kvs_sequence_destroy(kvs_sequence* sequence);
 
 // Reports which positions a layer holds.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
 //
 // Parameters:
 //
@@ -520,6 +599,10 @@ kvs_error* kvs_sequence_extent(
 // deeper cut into a sealed page, the next append reopens that page from its decoded values, so its
 // tokens are encoded a second time.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequence: no other call may be using it.
+//
 // Parameters:
 //
 // - `sequence`: A sequence.
@@ -530,6 +613,10 @@ kvs_error* kvs_sequence_extent(
 kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length);
 
 // Decodes a range of tokens, or of an entry layer's entries.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
 //
 // Parameters:
 //
@@ -551,6 +638,10 @@ kvs_error* kvs_sequence_read(
 
 // Says what kvs_batch_reserve() would add to `bytes_used`, and changes nothing.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequences: not while another call changes one.
+//
 // Parameters:
 //
 // - `sequences`: The batch.
@@ -569,6 +660,10 @@ kvs_error* kvs_batch_reserve_cost(
 // to each layer, in any chunks, then cannot exhaust the budget. What is left over is freed when the
 // last of them arrives. A smaller request leaves a larger reservation as it is.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
+//
 // Parameters:
 //
 // - `sequences`: The batch.
@@ -580,6 +675,10 @@ kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count, cons
 
 // Appends tokens to one layer of every sequence, or of none, and seals the pages that are due. It
 // reserves whatever has not been reserved. The stored bytes do not depend on the chunking.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
 //
 // Parameters:
 //
@@ -609,6 +708,11 @@ kvs_error* kvs_batch_append(
 // appended as by kvs_batch_append(). Without them, the queries are those of the last tokens in the
 // cache. A sequence may appear twice in a batch that appends nothing. Pages that sequences with few
 // queries share are read once for all of them.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
 //
 // Parameters:
 //
@@ -683,6 +787,10 @@ typedef struct kvs_codec_info {
 
 // Makes a codec. Named formats use built-in tables; "fib(k,N)" trains its codebook.
 //
+// Ownership: The caller owns the new handle, which keeps the context alive.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `context`: The device that encodes and decodes.
@@ -699,7 +807,11 @@ kvs_error* kvs_codec_create(
     const kvs_codec_options* options,
     kvs_codec** codec);
 
-// Frees a codec.
+// Frees a codec. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -707,6 +819,10 @@ kvs_error* kvs_codec_create(
 void kvs_codec_destroy(kvs_codec* codec);
 
 // Describes a codec.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -716,6 +832,12 @@ void kvs_codec_destroy(kvs_codec* codec);
 // Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_codec_get_info(const kvs_codec* codec, kvs_codec_info* info);
 
+// It cannot fail.
+//
+// Ownership: The codebook belongs to the codec.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `codec`: A codec.
@@ -726,6 +848,10 @@ const float* kvs_codec_codebook(const kvs_codec* codec);
 
 // Encodes vectors. Named formats give the same bytes on every machine; to that end they find the
 // nearest codeword after rounding each value to about 1 / 8,192 of the largest.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -744,6 +870,10 @@ kvs_error* kvs_codec_encode(
 
 // Decodes vectors.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 // - `codec`: A codec.
@@ -760,6 +890,10 @@ kvs_error* kvs_codec_decode(
     void* stream);
 
 // Applies a FibQuant codec's rotation, which keeps lengths and dot products.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -821,6 +955,10 @@ typedef struct kvs_transform {
 
 // Transforms queries or latents.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 // - `context`: The device.
@@ -846,6 +984,10 @@ kvs_error* kvs_transform_vectors(
 // ratio 128 it pools tokens `[128 e, 128 e + 128)`, and `width` is the entries' size. At ratio 4
 // `width` is twice that: it pools the upper half of tokens `[4 e, 4 e + 4)` and the lower half of
 // the four before. The mean is then transformed at position `e * ratio`.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
 //
 // Parameters:
 //
@@ -889,12 +1031,16 @@ typedef struct kvs_open_windows {
 
 // kvs_batch_compress() into the caller's pages. Entries too large for f16 pages saturate.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different pages and states.
+//
 // Parameters:
 //
 // - `context`: The device.
 // - `entries`: Output: where the entries go.
 // - `open`: The ratio and the open windows.
-// - `row_offsets`: Each request's rows.
+// - `row_offsets`: `[requests + 1]`: each request's rows.
 // - `values`: `[rows, width]` finite floats.
 // - `gates`: `[rows, width]` finite floats.
 // - `bias`: `[ratio, width]` finite floats, or null.
@@ -985,6 +1131,10 @@ enum kvs_scoring {
 
 // Builds an index over a copy of some keys.
 //
+// Ownership: The caller owns the new handle, which holds copies and keeps the context alive.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `context`: The device that holds it.
@@ -1008,6 +1158,10 @@ kvs_error* kvs_index_create(
 // truncation, and keeps the sequence's pages alive. Unsealed tokens get their true scores, and
 // tokens that a window has freed get minus infinity and are never found.
 //
+// Ownership: The caller owns the new handle, which keeps what it views alive.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
+//
 // Parameters:
 //
 // - `sequence`: A sequence.
@@ -1019,6 +1173,10 @@ kvs_error* kvs_index_of_sequence(const kvs_sequence* sequence, int64_t layer, kv
 
 // Makes a view of one head of an index. It copies nothing.
 //
+// Ownership: The caller owns the new handle, which keeps what it views alive.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+//
 // Parameters:
 //
 // - `index`: An index.
@@ -1028,7 +1186,11 @@ kvs_error* kvs_index_of_sequence(const kvs_sequence* sequence, int64_t layer, kv
 // Returns: Null, or KVS_OUT_OF_RANGE.
 kvs_error* kvs_index_select_head(const kvs_index* index, int64_t head, kvs_index** view);
 
-// Frees an index.
+// Frees an index. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -1036,6 +1198,10 @@ kvs_error* kvs_index_select_head(const kvs_index* index, int64_t head, kvs_index
 void kvs_index_destroy(kvs_index* index);
 
 // Describes an index.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
 //
 // Parameters:
 //
@@ -1047,6 +1213,10 @@ kvs_error* kvs_index_get_info(const kvs_index* index, kvs_index_info* info);
 
 // Makes a codec with the index's codebook, rotation and scale rule.
 //
+// Ownership: The caller owns the new handle, which keeps the context alive.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+//
 // Parameters:
 //
 // - `index`: An index.
@@ -1056,6 +1226,10 @@ kvs_error* kvs_index_get_info(const kvs_index* index, kvs_index_info* info);
 kvs_error* kvs_index_codec(const kvs_index* index, kvs_codec** codec);
 
 // Writes the Gram table: entry (i, j) is the dot product of codewords i and j.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
 //
 // Parameters:
 //
@@ -1067,6 +1241,10 @@ kvs_error* kvs_index_codec(const kvs_index* index, kvs_codec** codec);
 kvs_error* kvs_index_gram(const kvs_index* index, const kvs_tensor* gram, void* stream);
 
 // Unpacks the entries of one token or many.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
 //
 // Parameters:
 //
@@ -1089,6 +1267,10 @@ kvs_error* kvs_index_read(
 // Prepares queries. They serve every index with the same context, format, size and seed whose head
 // count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
 //
+// Ownership: The caller owns the new handle, which holds copies and keeps the context alive.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+//
 // Parameters:
 //
 // - `index`: An index.
@@ -1105,7 +1287,11 @@ kvs_error* kvs_query_create(
     void* stream,
     kvs_query** query);
 
-// Frees prepared queries.
+// Frees prepared queries. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -1114,6 +1300,10 @@ void kvs_query_destroy(kvs_query* query);
 
 // Scores every token, for all heads in one pass. The scan rounds its tables, which adds an error of
 // 1% to 2% of the scores' spread.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
 //
 // Parameters:
 //
@@ -1131,6 +1321,10 @@ kvs_error* kvs_index_score(
 
 // Finds the k best-scoring tokens for each query head, by the rules of kvs_top_k(). Places that are
 // not filled get index -1, score minus infinity and a zero value.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
 //
 // Parameters:
 //
@@ -1256,6 +1450,10 @@ typedef struct kvs_file_info {
 // holds either what it held before or the whole new file, which is on the disk when the call
 // returns. It only reads the sequence, and does not save a reservation.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
+//
 // Parameters:
 //
 // - `sequence`: A sequence.
@@ -1271,6 +1469,10 @@ kvs_error* kvs_sequence_save(
     void* stream);
 
 // Writes the bytes of kvs_sequence_save() to host memory.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
 //
 // Parameters:
 //
@@ -1293,6 +1495,10 @@ kvs_error* kvs_sequence_save_to_memory(
 // Saves an index as kvs_sequence_save() does a sequence. A view of one head is saved as an index of
 // one head.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `index`: An index over a set of keys.
@@ -1309,6 +1515,10 @@ kvs_error* kvs_index_save(
     void* stream);
 
 // Writes the bytes of kvs_index_save() to host memory.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -1330,6 +1540,10 @@ kvs_error* kvs_index_save_to_memory(
 
 // Opens a file, and checks its header and its size. It reads no page.
 //
+// Ownership: The caller owns the new handle.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `path`: A regular file. Saving over it later does not affect the handle.
@@ -1341,6 +1555,10 @@ kvs_error* kvs_file_open(const char* path, kvs_file** file);
 
 // Opens a file that is in host memory.
 //
+// Ownership: The caller owns the new handle, which borrows `buffer` until it is freed.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `buffer`: Its bytes, which are not copied and must not change until the handle is freed.
@@ -1350,7 +1568,11 @@ kvs_error* kvs_file_open(const char* path, kvs_file** file);
 // Returns: Null, or an error of kvs_file_open().
 kvs_error* kvs_file_open_memory(const void* buffer, int64_t bytes, kvs_file** file);
 
-// Closes a file. What was loaded from it does not need it.
+// Closes a file. What was loaded from it does not need it. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -1358,6 +1580,10 @@ kvs_error* kvs_file_open_memory(const void* buffer, int64_t bytes, kvs_file** fi
 void kvs_file_destroy(kvs_file* file);
 
 // Describes a file.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -1368,6 +1594,10 @@ void kvs_file_destroy(kvs_file* file);
 kvs_error* kvs_file_get_info(const kvs_file* file, kvs_file_info* info);
 
 // Reads the token ids that were saved.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -1380,6 +1610,10 @@ kvs_error* kvs_file_read_token_ids(const kvs_file* file, int32_t* token_ids, int
 
 // Checks every checksum and every page's contents, as loading does, in little memory.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `file`: A file.
@@ -1390,6 +1624,10 @@ kvs_error* kvs_file_read_token_ids(const kvs_file* file, int32_t* token_ids, int
 kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progress, void* progress_data);
 
 // Makes a sequence that gives the saved one's results, bit for bit on the same kernels.
+//
+// Ownership: The caller owns the new handle, which keeps the cache alive.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -1410,6 +1648,10 @@ kvs_error* kvs_sequence_load(
     kvs_sequence** sequence);
 
 // Makes an index with the file's codes, codebook and rotation.
+//
+// Ownership: The caller owns the new handle, which holds copies and keeps the context alive.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -1454,11 +1696,15 @@ typedef struct kvs_indexer_rows {
 // c, and is live if c is below `base`. Column `cap + c` is entry `base + c`, and is live if that is
 // below `cutoff`. Dead columns get 0, which a live score can be below.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 // - `context`: The device.
 // - `entries`: The entries.
-// - `row_offsets`: Each request's rows (see entries.h).
+// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 // - `rows`: The queries.
 // - `scores`: Output: `[rows, columns]` floats, with an even number of columns.
 // - `stream`: The device's stream, or null.
@@ -1477,11 +1723,15 @@ kvs_error* kvs_indexer_scores(
 // Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and
 // minus infinity.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 // - `context`: The device.
 // - `entries`: The entries.
-// - `row_offsets`: Each request's rows (see entries.h).
+// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 // - `rows`: The queries.
 // - `indices`: Output: `[rows, k]` integers.
 // - `scores`: Output: `[rows, k]` f32, or null.
@@ -1498,6 +1748,10 @@ kvs_error* kvs_indexer_top_k(
     void* stream);
 
 // kvs_indexer_scores() over a cache.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequences: not while another call changes one.
 //
 // Parameters:
 //
@@ -1521,6 +1775,10 @@ kvs_error* kvs_batch_indexer_scores(
     void* stream);
 
 // kvs_indexer_top_k() over a cache.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequences: not while another call changes one.
 //
 // Parameters:
 //
@@ -1559,6 +1817,10 @@ typedef struct kvs_page_format_options {
 
 // Makes a page format. It seals pages to the bytes that a cache with these settings would hold.
 //
+// Ownership: The caller owns the new handle, which keeps the context alive.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `context`: The device that holds the pages.
@@ -1573,7 +1835,11 @@ kvs_error* kvs_page_format_create(
     const kvs_page_format_options* options,
     kvs_page_format** format);
 
-// Frees a page format.
+// Frees a page format. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -1581,6 +1847,10 @@ kvs_error* kvs_page_format_create(
 void kvs_page_format_destroy(kvs_page_format* format);
 
 // Describes a page format. kvs_layer_info::sealed_page_bytes is the size of a page.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -1591,6 +1861,10 @@ void kvs_page_format_destroy(kvs_page_format* format);
 kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_layer_info* info);
 
 // Seals full pages, and indexes them if the format has an index.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different target pages.
 //
 // Parameters:
 //
@@ -1616,6 +1890,10 @@ kvs_error* kvs_pages_seal(
     void* stream);
 
 // Decodes sealed pages, as when a sequence is cut back into one.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -1692,6 +1970,11 @@ typedef struct kvs_sparse_options {
 // that is faster. For one seed and instruction set, a sequence that stays sparse gets the same bits
 // whatever the thread count and the rest of the batch.
 //
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
+//
 // Parameters:
 //
 // - `sequences`: The batch (see sequence.h).
@@ -1726,6 +2009,11 @@ kvs_error* kvs_batch_attend_sparse(
 // A listed token counts once for each time that it is listed, and is seen whatever the causal mask,
 // a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position. New keys
 // are masked as in kvs_batch_attend().
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
 //
 // Parameters:
 //
@@ -1802,6 +2090,10 @@ typedef struct kvs_keys {
 // Attends to the caller's keys. Pages that sequences with few queries share at the start of their
 // tables are read once for all of them. Sequences and batches may be empty.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 // - `context`: The device that holds the tensors.
@@ -1826,6 +2118,10 @@ kvs_error* kvs_attention(
 
 // kvs_batch_attend_sparse() over the caller's pages. A sequence's candidates are its longest run of
 // sealed pages that all its queries see.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -1868,6 +2164,11 @@ typedef struct kvs_latent_options {
 
 // Attends to a cache. The rows are those of each sequence's last tokens, and the row at position p
 // sees `(p + 1) / ratio` entries, so the entry layer must have been given these tokens already.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
 //
 // Parameters:
 //
@@ -1916,11 +2217,15 @@ typedef struct kvs_latent_keys {
 
 // Attends to the caller's pages.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 // - `context`: The device.
 // - `keys`: The keys.
-// - `row_offsets`: Each request's rows (see entries.h).
+// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 // - `queries`: `[rows, heads, dim]` finite floats.
 // - `options`: Options, or null.
 // - `output`: Output: `[rows, heads, value_dim]` floats, with `value_dim` at most `dim`.
@@ -1957,6 +2262,10 @@ typedef struct kvs_adapter {
 
 // Computes `y = A x` or `y += A x` for each row of `x`. Up to 16 rows share one reading of `A`.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
 // Parameters:
 //
 // - `context`: The device that holds the tensors.
@@ -1977,6 +2286,10 @@ kvs_error* kvs_gemv(
 
 // Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter. Adapters may
 // differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in any order.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -2002,6 +2315,10 @@ kvs_error* kvs_lora(
 // Gives the attention over all the parts' keys. Give a sink to one part only. A part whose
 // log-sum-exp is minus infinity is skipped, whatever its output holds; if all are, the result is 0
 // and minus infinity. The bits do not depend on the thread count.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //
@@ -2105,6 +2422,10 @@ typedef struct kvs_plan_info {
 
 // Describes a context's device. To plan for a host's own workers, change `processors`.
 //
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `context`: A context.
@@ -2114,6 +2435,10 @@ typedef struct kvs_plan_info {
 kvs_error* kvs_context_get_device_info(const kvs_context* context, kvs_device_info* info);
 
 // Says whether a device attends over a format at a head size.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -2131,6 +2456,10 @@ kvs_error* kvs_device_supports(
 
 // Makes a plan.
 //
+// Ownership: The caller owns the new handle.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `device`: A description.
@@ -2143,7 +2472,11 @@ kvs_error* kvs_plan_create(
     const kvs_plan_shape* shape,
     kvs_plan** plan);
 
-// Frees a plan.
+// Frees a plan. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
 //
 // Parameters:
 //
@@ -2151,6 +2484,10 @@ kvs_error* kvs_plan_create(
 void kvs_plan_destroy(kvs_plan* plan);
 
 // Describes a plan.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -2162,6 +2499,10 @@ kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
 
 // kvs_attention() within a plan's limits. Once the context's threads have started, a run that
 // succeeds allocates nothing.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different workspaces and outputs.
 //
 // Parameters:
 //
@@ -2191,6 +2532,11 @@ kvs_error* kvs_plan_run(
 // Checks a run on a CPU and records it in the workspace, for kvs_plan_run_part() to carry out. The
 // tensors' data, any page format and the workspace must stay as they are until all parts return.
 //
+// Ownership: Borrows the tensors' data, the context, the plan and any page format until all parts
+// return.
+//
+// Thread safety: Any threads at once, with different workspaces and outputs.
+//
 // Parameters:
 //
 // - `context`: As for kvs_plan_run(). With one thread, it never starts another.
@@ -2216,10 +2562,14 @@ kvs_error* kvs_plan_begin(
 // Runs one part on the calling thread. Parts run in any order or at once, and never wait for each
 // other; an early one takes over work from a late one. The output is whole when all have returned.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Different parts may run at once, after kvs_plan_begin() has returned.
+//
 // Parameters:
 //
 // - `plan`: The plan that began the run.
-// - `workspace`: The workspace that holds it.
+// - `workspace`: `[workspace_bytes]` uint8: the workspace that holds it.
 // - `part`: 0 to kvs_plan_info::parts - 1.
 //
 // Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if the workspace holds no run of
@@ -2284,6 +2634,10 @@ typedef struct kvs_prefix_usage {
 // A layer with a window or a compressor can resume only near its end, so publish at each length
 // that later requests will share, such as the end of a system prompt.
 //
+// Ownership: Copies the prompt, and shares the sequence's pages.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
+//
 // Parameters:
 //
 // - `sequence`: A sequence. It keeps its reservation.
@@ -2296,6 +2650,10 @@ kvs_error* kvs_prefix_publish(kvs_sequence* sequence, const kvs_prompt* prompt, 
 // Finds the longest stored prefix of a prompt from which every layer can resume. A hit ends at a
 // multiple of KVS_PAGE_TOKENS or where a published prompt ended. The time that it takes depends on
 // the prompt and not on the store.
+//
+// Ownership: The caller owns any new sequence, which keeps the cache alive.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -2314,6 +2672,10 @@ kvs_error* kvs_prefix_find(
 
 // Evicts the least recently used pages that no sequence holds.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `cache`: A cache.
@@ -2325,6 +2687,10 @@ kvs_error* kvs_prefix_evict(kvs_cache* cache, int64_t bytes, int64_t* freed);
 
 // Forgets every prefix, as after a change of weights. Sequences keep their pages.
 //
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
 // Parameters:
 //
 // - `cache`: A cache.
@@ -2333,6 +2699,10 @@ kvs_error* kvs_prefix_evict(kvs_cache* cache, int64_t bytes, int64_t* freed);
 kvs_error* kvs_prefix_clear(kvs_cache* cache);
 
 // Reports what the store holds and how it has served.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
 //
 // Parameters:
 //
@@ -2345,6 +2715,10 @@ kvs_error* kvs_prefix_get_usage(const kvs_cache* cache, kvs_prefix_usage* usage)
 // Finds the k largest scores of each row, largest first. Ties go to the lower index, and the two
 // zeros tie. NaN is never chosen; minus infinity can be. Places that a row cannot fill get index -1
 // and value minus infinity. k is the width of `indices`, and may be 0 or exceed a row's length.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
 //
 // Parameters:
 //

@@ -41,6 +41,12 @@ pub const KVS_NO_ADAPTER: i64 = -1;
 pub const KVS_CONTENT_HASH_BYTES: i64 = 32;
 
 extern "C" {
+    /// Names the release. It cannot fail.
+    ///
+    /// Ownership: The text is the library's; do not free it.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Returns: The loaded library's version as "major.minor.patch", in static storage.
     pub fn kvs_version() -> *const c_char;
 }
@@ -273,6 +279,12 @@ pub const KVS_UNAVAILABLE: kvs_code = 14;
 pub const KVS_DATA_LOSS: kvs_code = 15;
 
 extern "C" {
+    /// Tells an error's kind. It cannot fail.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `error`: An error, or null.
@@ -282,6 +294,12 @@ extern "C" {
 }
 
 extern "C" {
+    /// Tells an error's cause. It cannot fail.
+    ///
+    /// Ownership: The text belongs to the error.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `error`: An error, or null.
@@ -292,7 +310,11 @@ extern "C" {
 }
 
 extern "C" {
-    /// Frees an error.
+    /// Frees an error. It cannot fail.
+    ///
+    /// Ownership: Takes the error.
+    ///
+    /// Thread safety: No other call may be using this error.
     ///
     /// Parameters:
     ///
@@ -364,7 +386,11 @@ const _: () = {
 
 extern "C" {
     /// Lists the instruction sets that this build can run on this processor, fastest first. The
-    /// names are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon".
+    /// names are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon". It cannot fail.
+    ///
+    /// Ownership: The text is the library's; do not free it.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -376,6 +402,11 @@ extern "C" {
 
 extern "C" {
     /// Makes a context.
+    ///
+    /// Ownership: The caller owns the new handle. `parallel_for` and its data must outlive it and
+    /// all that is made from it.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -390,7 +421,11 @@ extern "C" {
 }
 
 extern "C" {
-    /// Frees the handle. The threads stop once its codecs and caches are gone too.
+    /// Frees the handle. The threads stop once its codecs and caches are gone too. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
     ///
     /// Parameters:
     ///
@@ -399,6 +434,12 @@ extern "C" {
 }
 
 extern "C" {
+    /// Counts a context's threads. It cannot fail.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `context`: A context.
@@ -408,6 +449,12 @@ extern "C" {
 }
 
 extern "C" {
+    /// Names a context's kernels. It cannot fail.
+    ///
+    /// Ownership: The text is the library's; do not free it.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `context`: A context.
@@ -602,6 +649,10 @@ const _: () = {
 extern "C" {
     /// Makes an empty cache.
     ///
+    /// Ownership: The caller owns the new handle, which keeps the context alive.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `context`: The device that holds the pages.
@@ -622,7 +673,11 @@ extern "C" {
 }
 
 extern "C" {
-    /// Frees the handle. The pages go once its sequences are gone too.
+    /// Frees the handle. The pages go once its sequences are gone too. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
     ///
     /// Parameters:
     ///
@@ -631,7 +686,11 @@ extern "C" {
 }
 
 extern "C" {
-    /// Reports how much of the budget is in use. Safe from any thread.
+    /// Reports how much of the budget is in use.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -646,7 +705,11 @@ extern "C" {
 }
 
 extern "C" {
-    /// Describes a layer. Safe from any thread.
+    /// Describes a layer.
+    ///
+    /// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -673,6 +736,10 @@ pub struct kvs_sequence {
 extern "C" {
     /// Makes an empty sequence, which holds no page.
     ///
+    /// Ownership: The caller owns the new handle, which keeps the cache alive.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `cache`: A cache.
@@ -688,6 +755,10 @@ extern "C" {
 extern "C" {
     /// Makes a sequence with the same tokens. No page is copied until one of the two writes to it.
     ///
+    /// Ownership: The caller owns the new handle, which keeps the cache alive.
+    ///
+    /// Thread safety: No other call may be using `sequence`.
+    ///
     /// Parameters:
     ///
     /// - `sequence`: The sequence to copy. It keeps its reservation; the fork has none.
@@ -702,7 +773,12 @@ extern "C" {
 }
 
 extern "C" {
-    /// Frees a sequence, its reservation, and the pages that no other sequence shares.
+    /// Frees a sequence, its reservation, and the pages that no other sequence shares. It cannot
+    /// fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
     ///
     /// Parameters:
     ///
@@ -712,6 +788,10 @@ extern "C" {
 
 extern "C" {
     /// Reports which positions a layer holds.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Reads the sequence: not while another call changes it.
     ///
     /// Parameters:
     ///
@@ -739,6 +819,10 @@ extern "C" {
     /// a deeper cut into a sealed page, the next append reopens that page from its decoded values,
     /// so its tokens are encoded a second time.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Changes the sequence: no other call may be using it.
+    ///
     /// Parameters:
     ///
     /// - `sequence`: A sequence.
@@ -751,6 +835,10 @@ extern "C" {
 
 extern "C" {
     /// Decodes a range of tokens, or of an entry layer's entries.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Reads the sequence: not while another call changes it.
     ///
     /// Parameters:
     ///
@@ -775,6 +863,10 @@ extern "C" {
 extern "C" {
     /// Says what kvs_batch_reserve() would add to `bytes_used`, and changes nothing.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Reads the sequences: not while another call changes one.
+    ///
     /// Parameters:
     ///
     /// - `sequences`: The batch.
@@ -796,6 +888,10 @@ extern "C" {
     /// tokens to each layer, in any chunks, then cannot exhaust the budget. What is left over is
     /// freed when the last of them arrives. A smaller request leaves a larger reservation as it is.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Changes the sequences: no other call may be using one.
+    ///
     /// Parameters:
     ///
     /// - `sequences`: The batch.
@@ -813,6 +909,10 @@ extern "C" {
 extern "C" {
     /// Appends tokens to one layer of every sequence, or of none, and seals the pages that are due.
     /// It reserves whatever has not been reserved. The stored bytes do not depend on the chunking.
+    ///
+    /// Ownership: Borrows its arguments, and copies what it stores.
+    ///
+    /// Thread safety: Changes the sequences: no other call may be using one.
     ///
     /// Parameters:
     ///
@@ -845,6 +945,11 @@ extern "C" {
     /// then appended as by kvs_batch_append(). Without them, the queries are those of the last
     /// tokens in the cache. A sequence may appear twice in a batch that appends nothing. Pages that
     /// sequences with few queries share are read once for all of them.
+    ///
+    /// Ownership: Borrows its arguments, and copies what it stores.
+    ///
+    /// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+    /// Otherwise it only reads them.
     ///
     /// Parameters:
     ///
@@ -958,6 +1063,10 @@ const _: () = {
 extern "C" {
     /// Makes a codec. Named formats use built-in tables; "fib(k,N)" trains its codebook.
     ///
+    /// Ownership: The caller owns the new handle, which keeps the context alive.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `context`: The device that encodes and decodes.
@@ -977,7 +1086,11 @@ extern "C" {
 }
 
 extern "C" {
-    /// Frees a codec.
+    /// Frees a codec. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
     ///
     /// Parameters:
     ///
@@ -987,6 +1100,10 @@ extern "C" {
 
 extern "C" {
     /// Describes a codec.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -998,6 +1115,12 @@ extern "C" {
 }
 
 extern "C" {
+    /// It cannot fail.
+    ///
+    /// Ownership: The codebook belongs to the codec.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `codec`: A codec.
@@ -1010,6 +1133,10 @@ extern "C" {
 extern "C" {
     /// Encodes vectors. Named formats give the same bytes on every machine; to that end they find
     /// the nearest codeword after rounding each value to about 1 / 8,192 of the largest.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
     ///
     /// Parameters:
     ///
@@ -1031,6 +1158,10 @@ extern "C" {
 extern "C" {
     /// Decodes vectors.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
+    ///
     /// Parameters:
     ///
     /// - `codec`: A codec.
@@ -1050,6 +1181,10 @@ extern "C" {
 
 extern "C" {
     /// Applies a FibQuant codec's rotation, which keeps lengths and dot products.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
     ///
     /// Parameters:
     ///
@@ -1144,6 +1279,10 @@ const _: () = {
 extern "C" {
     /// Transforms queries or latents.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
+    ///
     /// Parameters:
     ///
     /// - `context`: The device.
@@ -1173,6 +1312,10 @@ extern "C" {
     /// ratio 128 it pools tokens `[128 e, 128 e + 128)`, and `width` is the entries' size. At ratio
     /// 4 `width` is twice that: it pools the upper half of tokens `[4 e, 4 e + 4)` and the lower
     /// half of the four before. The mean is then transformed at position `e * ratio`.
+    ///
+    /// Ownership: Borrows its arguments, and copies what it stores.
+    ///
+    /// Thread safety: Changes the sequences: no other call may be using one.
     ///
     /// Parameters:
     ///
@@ -1234,12 +1377,16 @@ const _: () = {
 extern "C" {
     /// kvs_batch_compress() into the caller's pages. Entries too large for f16 pages saturate.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different pages and states.
+    ///
     /// Parameters:
     ///
     /// - `context`: The device.
     /// - `entries`: Output: where the entries go.
     /// - `open`: The ratio and the open windows.
-    /// - `row_offsets`: Each request's rows.
+    /// - `row_offsets`: `[requests + 1]`: each request's rows.
     /// - `values`: `[rows, width]` finite floats.
     /// - `gates`: `[rows, width]` finite floats.
     /// - `bias`: `[ratio, width]` finite floats, or null.
@@ -1378,6 +1525,10 @@ pub const KVS_SCORING_GRAM: kvs_scoring = 1;
 extern "C" {
     /// Builds an index over a copy of some keys.
     ///
+    /// Ownership: The caller owns the new handle, which holds copies and keeps the context alive.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `context`: The device that holds it.
@@ -1404,6 +1555,10 @@ extern "C" {
     /// truncation, and keeps the sequence's pages alive. Unsealed tokens get their true scores, and
     /// tokens that a window has freed get minus infinity and are never found.
     ///
+    /// Ownership: The caller owns the new handle, which keeps what it views alive.
+    ///
+    /// Thread safety: Reads the sequence: not while another call changes it.
+    ///
     /// Parameters:
     ///
     /// - `sequence`: A sequence.
@@ -1421,6 +1576,10 @@ extern "C" {
 extern "C" {
     /// Makes a view of one head of an index. It copies nothing.
     ///
+    /// Ownership: The caller owns the new handle, which keeps what it views alive.
+    ///
+    /// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+    ///
     /// Parameters:
     ///
     /// - `index`: An index.
@@ -1436,7 +1595,11 @@ extern "C" {
 }
 
 extern "C" {
-    /// Frees an index.
+    /// Frees an index. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
     ///
     /// Parameters:
     ///
@@ -1446,6 +1609,10 @@ extern "C" {
 
 extern "C" {
     /// Describes an index.
+    ///
+    /// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+    ///
+    /// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
     ///
     /// Parameters:
     ///
@@ -1459,6 +1626,10 @@ extern "C" {
 extern "C" {
     /// Makes a codec with the index's codebook, rotation and scale rule.
     ///
+    /// Ownership: The caller owns the new handle, which keeps the context alive.
+    ///
+    /// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+    ///
     /// Parameters:
     ///
     /// - `index`: An index.
@@ -1470,6 +1641,10 @@ extern "C" {
 
 extern "C" {
     /// Writes the Gram table: entry (i, j) is the dot product of codewords i and j.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
     ///
     /// Parameters:
     ///
@@ -1487,6 +1662,10 @@ extern "C" {
 
 extern "C" {
     /// Unpacks the entries of one token or many.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
     ///
     /// Parameters:
     ///
@@ -1513,6 +1692,10 @@ extern "C" {
     /// Prepares queries. They serve every index with the same context, format, size and seed whose
     /// head count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
     ///
+    /// Ownership: The caller owns the new handle, which holds copies and keeps the context alive.
+    ///
+    /// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+    ///
     /// Parameters:
     ///
     /// - `index`: An index.
@@ -1532,7 +1715,11 @@ extern "C" {
 }
 
 extern "C" {
-    /// Frees prepared queries.
+    /// Frees prepared queries. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
     ///
     /// Parameters:
     ///
@@ -1543,6 +1730,10 @@ extern "C" {
 extern "C" {
     /// Scores every token, for all heads in one pass. The scan rounds its tables, which adds an
     /// error of 1% to 2% of the scores' spread.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
     ///
     /// Parameters:
     ///
@@ -1563,6 +1754,10 @@ extern "C" {
 extern "C" {
     /// Finds the k best-scoring tokens for each query head, by the rules of kvs_top_k(). Places
     /// that are not filled get index -1, score minus infinity and a zero value.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
     ///
     /// Parameters:
     ///
@@ -1764,6 +1959,10 @@ extern "C" {
     /// `path` holds either what it held before or the whole new file, which is on the disk when the
     /// call returns. It only reads the sequence, and does not save a reservation.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Reads the sequence: not while another call changes it.
+    ///
     /// Parameters:
     ///
     /// - `sequence`: A sequence.
@@ -1782,6 +1981,10 @@ extern "C" {
 
 extern "C" {
     /// Writes the bytes of kvs_sequence_save() to host memory.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Reads the sequence: not while another call changes it.
     ///
     /// Parameters:
     ///
@@ -1807,6 +2010,10 @@ extern "C" {
     /// Saves an index as kvs_sequence_save() does a sequence. A view of one head is saved as an
     /// index of one head.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `index`: An index over a set of keys.
@@ -1826,6 +2033,10 @@ extern "C" {
 
 extern "C" {
     /// Writes the bytes of kvs_index_save() to host memory.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -1850,6 +2061,10 @@ extern "C" {
 extern "C" {
     /// Opens a file, and checks its header and its size. It reads no page.
     ///
+    /// Ownership: The caller owns the new handle.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `path`: A regular file. Saving over it later does not affect the handle.
@@ -1862,6 +2077,10 @@ extern "C" {
 
 extern "C" {
     /// Opens a file that is in host memory.
+    ///
+    /// Ownership: The caller owns the new handle, which borrows `buffer` until it is freed.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -1878,7 +2097,11 @@ extern "C" {
 }
 
 extern "C" {
-    /// Closes a file. What was loaded from it does not need it.
+    /// Closes a file. What was loaded from it does not need it. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
     ///
     /// Parameters:
     ///
@@ -1888,6 +2111,10 @@ extern "C" {
 
 extern "C" {
     /// Describes a file.
+    ///
+    /// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -1900,6 +2127,10 @@ extern "C" {
 
 extern "C" {
     /// Reads the token ids that were saved.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -1918,6 +2149,10 @@ extern "C" {
 extern "C" {
     /// Checks every checksum and every page's contents, as loading does, in little memory.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `file`: A file.
@@ -1934,6 +2169,10 @@ extern "C" {
 
 extern "C" {
     /// Makes a sequence that gives the saved one's results, bit for bit on the same kernels.
+    ///
+    /// Ownership: The caller owns the new handle, which keeps the cache alive.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -1957,6 +2196,10 @@ extern "C" {
 
 extern "C" {
     /// Makes an index with the file's codes, codebook and rotation.
+    ///
+    /// Ownership: The caller owns the new handle, which holds copies and keeps the context alive.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -2019,11 +2262,15 @@ extern "C" {
     /// entry c, and is live if c is below `base`. Column `cap + c` is entry `base + c`, and is live
     /// if that is below `cutoff`. Dead columns get 0, which a live score can be below.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
+    ///
     /// Parameters:
     ///
     /// - `context`: The device.
     /// - `entries`: The entries.
-    /// - `row_offsets`: Each request's rows (see entries.h).
+    /// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
     /// - `rows`: The queries.
     /// - `scores`: Output: `[rows, columns]` floats, with an even number of columns.
     /// - `stream`: The device's stream, or null.
@@ -2045,11 +2292,15 @@ extern "C" {
     /// scores. Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill
     /// get -1 and minus infinity.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
+    ///
     /// Parameters:
     ///
     /// - `context`: The device.
     /// - `entries`: The entries.
-    /// - `row_offsets`: Each request's rows (see entries.h).
+    /// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
     /// - `rows`: The queries.
     /// - `indices`: Output: `[rows, k]` integers.
     /// - `scores`: Output: `[rows, k]` f32, or null.
@@ -2069,6 +2320,10 @@ extern "C" {
 
 extern "C" {
     /// kvs_indexer_scores() over a cache.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Reads the sequences: not while another call changes one.
     ///
     /// Parameters:
     ///
@@ -2095,6 +2350,10 @@ extern "C" {
 
 extern "C" {
     /// kvs_indexer_top_k() over a cache.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Reads the sequences: not while another call changes one.
     ///
     /// Parameters:
     ///
@@ -2154,6 +2413,10 @@ extern "C" {
     /// Makes a page format. It seals pages to the bytes that a cache with these settings would
     /// hold.
     ///
+    /// Ownership: The caller owns the new handle, which keeps the context alive.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `context`: The device that holds the pages.
@@ -2171,7 +2434,11 @@ extern "C" {
 }
 
 extern "C" {
-    /// Frees a page format.
+    /// Frees a page format. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
     ///
     /// Parameters:
     ///
@@ -2181,6 +2448,10 @@ extern "C" {
 
 extern "C" {
     /// Describes a page format. kvs_layer_info::sealed_page_bytes is the size of a page.
+    ///
+    /// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -2196,6 +2467,10 @@ extern "C" {
 
 extern "C" {
     /// Seals full pages, and indexes them if the format has an index.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different target pages.
     ///
     /// Parameters:
     ///
@@ -2225,6 +2500,10 @@ extern "C" {
 
 extern "C" {
     /// Decodes sealed pages, as when a sequence is cut back into one.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
     ///
     /// Parameters:
     ///
@@ -2323,6 +2602,11 @@ extern "C" {
     /// than 16 queries, or if that is faster. For one seed and instruction set, a sequence that
     /// stays sparse gets the same bits whatever the thread count and the rest of the batch.
     ///
+    /// Ownership: Borrows its arguments, and copies what it stores.
+    ///
+    /// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+    /// Otherwise it only reads them.
+    ///
     /// Parameters:
     ///
     /// - `sequences`: The batch (see sequence.h).
@@ -2360,6 +2644,11 @@ extern "C" {
     /// A listed token counts once for each time that it is listed, and is seen whatever the causal
     /// mask, a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position.
     /// New keys are masked as in kvs_batch_attend().
+    ///
+    /// Ownership: Borrows its arguments, and copies what it stores.
+    ///
+    /// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+    /// Otherwise it only reads them.
     ///
     /// Parameters:
     ///
@@ -2460,6 +2749,10 @@ extern "C" {
     /// Attends to the caller's keys. Pages that sequences with few queries share at the start of
     /// their tables are read once for all of them. Sequences and batches may be empty.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
+    ///
     /// Parameters:
     ///
     /// - `context`: The device that holds the tensors.
@@ -2487,6 +2780,10 @@ extern "C" {
 extern "C" {
     /// kvs_batch_attend_sparse() over the caller's pages. A sequence's candidates are its longest
     /// run of sealed pages that all its queries see.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
     ///
     /// Parameters:
     ///
@@ -2549,6 +2846,11 @@ extern "C" {
     /// Attends to a cache. The rows are those of each sequence's last tokens, and the row at
     /// position p sees `(p + 1) / ratio` entries, so the entry layer must have been given these
     /// tokens already.
+    ///
+    /// Ownership: Borrows its arguments, and copies what it stores.
+    ///
+    /// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+    /// Otherwise it only reads them.
     ///
     /// Parameters:
     ///
@@ -2617,11 +2919,15 @@ const _: () = {
 extern "C" {
     /// Attends to the caller's pages.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
+    ///
     /// Parameters:
     ///
     /// - `context`: The device.
     /// - `keys`: The keys.
-    /// - `row_offsets`: Each request's rows (see entries.h).
+    /// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
     /// - `queries`: `[rows, heads, dim]` finite floats.
     /// - `options`: Options, or null.
     /// - `output`: Output: `[rows, heads, value_dim]` floats, with `value_dim` at most `dim`.
@@ -2675,6 +2981,10 @@ extern "C" {
     /// Computes `y = A x` or `y += A x` for each row of `x`. Up to 16 rows share one reading of
     /// `A`.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
+    ///
     /// Parameters:
     ///
     /// - `context`: The device that holds the tensors.
@@ -2699,6 +3009,10 @@ extern "C" {
     /// Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter.
     /// Adapters may differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in
     /// any order.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
     ///
     /// Parameters:
     ///
@@ -2727,6 +3041,10 @@ extern "C" {
     /// Gives the attention over all the parts' keys. Give a sink to one part only. A part whose
     /// log-sum-exp is minus infinity is skipped, whatever its output holds; if all are, the result
     /// is 0 and minus infinity. The bits do not depend on the thread count.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
     ///
     /// Parameters:
     ///
@@ -2894,6 +3212,10 @@ const _: () = {
 extern "C" {
     /// Describes a context's device. To plan for a host's own workers, change `processors`.
     ///
+    /// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `context`: A context.
@@ -2908,6 +3230,10 @@ extern "C" {
 
 extern "C" {
     /// Says whether a device attends over a format at a head size.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -2928,6 +3254,10 @@ extern "C" {
 extern "C" {
     /// Makes a plan.
     ///
+    /// Ownership: The caller owns the new handle.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `device`: A description.
@@ -2943,7 +3273,11 @@ extern "C" {
 }
 
 extern "C" {
-    /// Frees a plan.
+    /// Frees a plan. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
     ///
     /// Parameters:
     ///
@@ -2953,6 +3287,10 @@ extern "C" {
 
 extern "C" {
     /// Describes a plan.
+    ///
+    /// Ownership: Borrows its arguments. The pointers in `info` belong to the library.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -2966,6 +3304,10 @@ extern "C" {
 extern "C" {
     /// kvs_attention() within a plan's limits. Once the context's threads have started, a run that
     /// succeeds allocates nothing.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different workspaces and outputs.
     ///
     /// Parameters:
     ///
@@ -2999,6 +3341,11 @@ extern "C" {
     /// The tensors' data, any page format and the workspace must stay as they are until all parts
     /// return.
     ///
+    /// Ownership: Borrows the tensors' data, the context, the plan and any page format until all
+    /// parts return.
+    ///
+    /// Thread safety: Any threads at once, with different workspaces and outputs.
+    ///
     /// Parameters:
     ///
     /// - `context`: As for kvs_plan_run(). With one thread, it never starts another.
@@ -3028,10 +3375,14 @@ extern "C" {
     /// each other; an early one takes over work from a late one. The output is whole when all have
     /// returned.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Different parts may run at once, after kvs_plan_begin() has returned.
+    ///
     /// Parameters:
     ///
     /// - `plan`: The plan that began the run.
-    /// - `workspace`: The workspace that holds it.
+    /// - `workspace`: `[workspace_bytes]` uint8: the workspace that holds it.
     /// - `part`: 0 to kvs_plan_info::parts - 1.
     ///
     /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if the workspace holds no
@@ -3151,6 +3502,10 @@ extern "C" {
     /// A layer with a window or a compressor can resume only near its end, so publish at each
     /// length that later requests will share, such as the end of a system prompt.
     ///
+    /// Ownership: Copies the prompt, and shares the sequence's pages.
+    ///
+    /// Thread safety: Reads the sequence: not while another call changes it.
+    ///
     /// Parameters:
     ///
     /// - `sequence`: A sequence. It keeps its reservation.
@@ -3169,6 +3524,10 @@ extern "C" {
     /// Finds the longest stored prefix of a prompt from which every layer can resume. A hit ends at
     /// a multiple of KVS_PAGE_TOKENS or where a published prompt ended. The time that it takes
     /// depends on the prompt and not on the store.
+    ///
+    /// Ownership: The caller owns any new sequence, which keeps the cache alive.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -3190,6 +3549,10 @@ extern "C" {
 extern "C" {
     /// Evicts the least recently used pages that no sequence holds.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `cache`: A cache.
@@ -3203,6 +3566,10 @@ extern "C" {
 extern "C" {
     /// Forgets every prefix, as after a change of weights. Sequences keep their pages.
     ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
     /// Parameters:
     ///
     /// - `cache`: A cache.
@@ -3213,6 +3580,10 @@ extern "C" {
 
 extern "C" {
     /// Reports what the store holds and how it has served.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
     ///
     /// Parameters:
     ///
@@ -3231,6 +3602,10 @@ extern "C" {
     /// two zeros tie. NaN is never chosen; minus infinity can be. Places that a row cannot fill get
     /// index -1 and value minus infinity. k is the width of `indices`, and may be 0 or exceed a
     /// row's length.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
     ///
     /// Parameters:
     ///
