@@ -12,7 +12,7 @@ namespace {
 KVSIFT_KERNEL_SUITE(Determinism);
 
 const Scoring kDeterministic{.flags = KVS_ATTEND_DETERMINISTIC, .alibi = true, .sinks = true};
-const Heads kOneNarrowHead{1, 2, 16};
+const Heads kNarrowHeads{2, 1, 16};
 
 // One sequence's result.
 Attended RunWithThreads(const std::string& instruction_set, int64_t threads,
@@ -29,7 +29,7 @@ TEST_P(Determinism, NeitherThreadsNorBatchMatesChangeABitHeavy) {
   sources.push_back({.source = Source::kMixed, .format = "fib4", .index = "fib1"});
   for (const Storage& storage : sources) {
     for (const Prompt& prompt : {Prompt{1, 4500}, Prompt{20, 2200}}) {
-      Scenario scenario{storage, {prompt}, kDeterministic, kOneNarrowHead};
+      Scenario scenario{storage, {prompt}, kDeterministic, kNarrowHeads};
       const Attended alone = RunWithThreads(GetParam(), 1, scenario, 0);
       scenario.prompts = {{70, 100}, {0, 9}, prompt, {1, 2110, 2100, 2}, {3, 40}};
       EXPECT_TRUE(Identical(RunWithThreads(GetParam(), 5, scenario, 2), alone))
@@ -39,7 +39,7 @@ TEST_P(Determinism, NeitherThreadsNorBatchMatesChangeABitHeavy) {
 }
 
 TEST_P(Determinism, LongRequestAmongSixtyThreeOthersHeavy) {
-  Scenario scenario{{Source::kPaged, "f16", 16}, {{1, 8192}}, kDeterministic, kOneNarrowHead};
+  Scenario scenario{{Source::kPaged, "f16", 16}, {{1, 8192}}, kDeterministic, kNarrowHeads};
   const Attended alone = RunWithThreads(GetParam(), 2, scenario, 0);
   for (int64_t other = 1; other < 64; ++other)
     scenario.prompts.push_back({1 + other % 3, 7 * other});
@@ -50,7 +50,7 @@ TEST_P(Determinism, LongRequestAmongSixtyThreeOthersHeavy) {
 
 // Without it, the tests above could pass for want of any splitting.
 TEST_P(Determinism, ThreadsMayChangeBitsByDefault) {
-  const Scenario scenario{{}, {{1, 4500}}, {}, kOneNarrowHead};
+  const Scenario scenario{{}, {{1, 4500}}, {}, kNarrowHeads};
   EXPECT_FALSE(Identical(RunWithThreads(GetParam(), 5, scenario, 0),
                          RunWithThreads(GetParam(), 1, scenario, 0)));
 }

@@ -82,7 +82,9 @@ Scenario RandomScenario(Random& random) {
   const bool drafts = (scenario.scoring.flags & KVS_ATTEND_TREE) != 0;
   scenario.prompts = RandomPrompts(scenario.storage, drafts, random);
   if (OneIn(8, random)) scenario.scoring.flags |= KVS_ATTEND_NAIVE;
-  scenario.heads = {random.Between(1, 2), AnyOf({1, 3, 4, 9}, random), 24, 16,
+  const int64_t kv_heads = OneIn(15, random) ? 17 : random.Between(1, 3);
+  scenario.heads = {kv_heads, kv_heads > 3 ? 1 : AnyOf({1, 3, 4, 9}, random),
+                    AnyOf({16, 16, 24}, random), 16,
                     OneIn(5, random) ? Values::kSlice : Values::kOwn};
   if (scenario.storage.source != Source::kCache) scenario.form.layout = RandomLayout(random);
   return scenario;
