@@ -6,11 +6,17 @@ include(GoogleTest)
 # cross-compiled and run in an emulator. --gtest_filter=-*Heavy* leaves out the slow tests.
 set(KVSIFT_SUITES "*" CACHE STRING "Patterns of the suites in api/ to build, such as index;top_k")
 list(TRANSFORM KVSIFT_SUITES REPLACE ".+" "api/\\0_test.cc" OUTPUT_VARIABLE suite_patterns)
-file(GLOB api_test_sources CONFIGURE_DEPENDS support/*.cc ${suite_patterns})
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(kvsift_test_support STATIC ${support_sources})
+target_compile_features(kvsift_test_support PUBLIC cxx_std_20)
+target_include_directories(kvsift_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(kvsift_test_support
+  INTERFACE KVSIFT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_link_libraries(kvsift_test_support PUBLIC kvsift::kvsift GTest::gtest_main Threads::Threads)
+
+file(GLOB api_test_sources CONFIGURE_DEPENDS ${suite_patterns})
 add_executable(kvsift_api_tests ${api_test_sources})
-target_compile_features(kvsift_api_tests PRIVATE cxx_std_20)
-target_include_directories(kvsift_api_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(kvsift_api_tests PRIVATE kvsift::kvsift GTest::gtest_main Threads::Threads)
+target_link_libraries(kvsift_api_tests PRIVATE kvsift_test_support)
 
 # The loops that matter are in support/. Optimising the suites would only slow the build.
 file(GLOB suite_sources api/*_test.cc)
@@ -34,4 +40,6 @@ if(library_type STREQUAL "SHARED_LIBRARY")
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/api/check_exports.cmake)
 endif()
 
+add_subdirectory(faults)
+add_subdirectory(fuzz)
 add_subdirectory(internal)

@@ -1,0 +1,271 @@
+// Fails each allocation and each disk operation of a call in turn. The call must say so, change
+// nothing, leak nothing, and then work.
+#include <gtest/gtest.h>
+
+#include <cerrno>
+#include <functional>
+#include <optional>
+
+#include "faults/injection.h"
+#include "kvsift/kvsift.h"
+#include "support/errors.h"
+#include "support/index.h"
+#include "support/store.h"
+#include "support/tensor.h"
+
+namespace kvsift::test {
+namespace {
+
+constexpr int64_t kNewRows = 140;
+constexpr int64_t kWindowLayer = 1;
+constexpr int64_t kEntryLayer = 2;
+constexpr int64_t kLatentLayer = 3;
+
+// All that a call needs, so that only the library allocates while a fault is armed.
+struct Scene {
+  Scene() {
+    Publish(sequence, PromptOf(stored_ids));
+    Must(sequence.TryReserve(2));
+  }
+
+  // What a caller could see change.
+  std::string State() const {
+    const kvs_cache_usage usage = model.cache().Usage();
+    return Saved(sequence) + testing::PrintToString(std::vector{
+                                 usage.bytes_used, usage.sequences, model.Stored().bytes_stored,
+                                 model.HitLength(prompt), model.HitLength(PromptOf(stored_ids))});
+  }
+
+  Random random{1};
+  const Ids ids = CountingIds(200);
+  const Ids stored_ids = CountingIds(128);
+  const kvs_prompt prompt = PromptOf(ids);
+  const kvs_layer layer = IndexedLayer(Layer(1, 8));
+  const Context context = MakeContext(2);
+  const Model model{context.get(),
+                    {layer, WindowedLayer(Layer(1, 8, "f16"), 9), EntryLayerOf(4, 8, "bf16"),
+                     WindowedLayer(EntryLayerOf(1, 8, "f16"), 9)}};
+  const Sequence sequence = model.Fed(ids);
+  kvs_sequence* const handle = sequence.get();
+  Tensor rows{Gaussian({kNewRows, 1, 8}, random)};
+  Tensor flat_rows{Gaussian({kNewRows, 8}, random)};
+  Tensor raw_rows{Gaussian({kNewRows, 16}, random)};
+  Tensor outputs{Shape{kNewRows, 1, 8}};
+  Tensor row{Gaussian({1, 1, 8}, random)};
+  Tensor output{Shape{1, 1, 8}};
+  Tensor weights{Array({1, 1}, 1)};
+  Tensor chosen{Shape{1, 4}, Type::kInt32};
+  Tensor positions{Array({1, 1, 4}, 3), Type::kInt32};
+};
+
+// Calls a constructor, and destroys what it makes.
+template <class Handle, class Create, class... Args>
+kvs_error* MakeAndDestroy(void (*destroy)(Handle*), Create create, Args... args) {
+  Handle* handle = nullptr;
+  kvs_error* error = create(args..., &handle);
+  destroy(handle);
+  return error;
+}
+
+using Call = std::function<kvs_error*(Scene&)>;
+
+// A failure may leave spare capacity behind, which would hide later allocations, so each trial has
+// a new scene unless the call only reads it.
+void FailEachUse(const Fault& fault, const Call& call, bool only_reads, int32_t code) {
+  std::optional<Scene> scene(std::in_place);
+  const std::string before = scene->State();
+  ASSERT_TRUE(Succeeds(call(*scene)));
+  const std::string after = scene->State();
+  scene.reset();
+  const int64_t allocations = LiveAllocations();
+  int64_t spared = 0;
+  for (bool struck = true; struck; ++spared) {
+    if (!scene || !only_reads) scene.emplace();
+    ArmFault(fault, spared);
+    kvs_error* error = call(*scene);
+    struck = DisarmFault();
+    if (error != nullptr) {
+      ASSERT_TRUE(struck && Fails(error, code, {})) << "use " << spared;
+      if (only_reads) continue;
+      ASSERT_TRUE(scene->State() == before) << "use " << spared;
+      ASSERT_TRUE(Succeeds(call(*scene))) << "use " << spared;
+    }
+    ASSERT_TRUE(scene->State() == after) << "use " << spared;
+  }
+  scene.reset();
+  EXPECT_GT(spared, 1) << "no fault struck";
+  EXPECT_EQ(LiveAllocations(), allocations);
+}
+
+void FailEachAllocation(const char* name, const Call& call, bool only_reads = false) {
+  SCOPED_TRACE(name);
+  for (const bool lasting : {false, true})
+    FailEachUse({Resource::kMemory, ENOMEM, lasting}, call, only_reads, KVS_RESOURCE_EXHAUSTED);
+}
+
+TEST(Allocations, OfConstructors) {
+  const auto each = [](const char* name, const Call& call) {
+    FailEachAllocation(name, call, true);
+  };
+  each("context",
+       [](Scene&) { return MakeAndDestroy(kvs_context_destroy, kvs_context_create, nullptr); });
+  each("codec", [](Scene& s) {
+    return MakeAndDestroy(kvs_codec_destroy, kvs_codec_create, s.context.get(), "fib4", 24,
+                          nullptr);
+  });
+  each("cache", [](Scene& s) {
+    const kvs_layer* layers[] = {&s.layer, &s.layer};
+    const kvs_cache_options options = Budget();
+    return MakeAndDestroy(kvs_cache_destroy, kvs_cache_create, s.context.get(), layers, 2,
+                          &options);
+  });
+  each("page format", [](Scene& s) {
+    return MakeAndDestroy(kvs_page_format_destroy, kvs_page_format_create, s.context.get(),
+                          &s.layer, nullptr);
+  });
+  each("index", [](Scene& s) {
+    return MakeAndDestroy(kvs_index_destroy, kvs_index_create, s.context.get(), s.rows.get(),
+                          s.rows.get(), nullptr, nullptr);
+  });
+  each("plan", [](Scene&) {
+    const kvs_device_info device{sizeof(device), KVS_DEVICE_CPU, kvs_instruction_set(0), 2, 0};
+    const kvs_plan_shape shape{sizeof(shape), 1, 1, 99, 4, 2, 8, 8, "f16", "f16", 0, 0, 0};
+    return MakeAndDestroy(kvs_plan_destroy, kvs_plan_create, &device, &shape);
+  });
+}
+
+TEST(Allocations, OfSequencesAndPrefixes) {
+  FailEachAllocation(
+      "fork",
+      [](Scene& s) { return MakeAndDestroy(kvs_sequence_destroy, kvs_sequence_fork, s.handle); },
+      true);
+  FailEachAllocation("reserve", [](Scene& s) { return s.sequence.TryReserve(70'000); });
+  FailEachAllocation("publish",
+                     [](Scene& s) { return kvs_prefix_publish(s.handle, &s.prompt, nullptr); });
+  FailEachAllocation("find", [](Scene& s) {
+    int64_t length = 0;
+    return MakeAndDestroy(kvs_sequence_destroy, kvs_prefix_find, s.model.cache().get(), &s.prompt,
+                          &length);
+  });
+}
+
+TEST(Allocations, OfSteps) {
+  for (const int64_t layer : {int64_t{0}, kWindowLayer}) {
+    FailEachAllocation("append", [=](Scene& s) {
+      return kvs_batch_append(&s.handle, 1, nullptr, layer, s.rows.get(), s.rows.get(), nullptr);
+    });
+    FailEachAllocation("attend", [=](Scene& s) {
+      return kvs_batch_attend(&s.handle, 1, nullptr, layer, s.rows.get(), s.rows.get(),
+                              s.rows.get(), nullptr, s.outputs.get(), nullptr);
+    });
+  }
+  FailEachAllocation("sparse", [](Scene& s) {
+    auto sparse = Sized<kvs_sparse_options>();
+    sparse.budget_tokens = 9;
+    sparse.flags = KVS_SPARSE_ALWAYS;
+    return kvs_batch_attend_sparse(&s.handle, 1, nullptr, 0, s.row.get(), s.row.get(), s.row.get(),
+                                   nullptr, &sparse, s.output.get(), nullptr);
+  });
+  FailEachAllocation("positions", [](Scene& s) {
+    return kvs_batch_attend_positions(&s.handle, 1, nullptr, 0, s.row.get(), s.row.get(),
+                                      s.row.get(), nullptr, s.positions.get(), nullptr,
+                                      s.output.get(), nullptr);
+  });
+  FailEachAllocation("the caller's keys", [](Scene& s) {
+    auto keys = Sized<kvs_keys>();
+    keys.keys = s.rows.get();
+    return kvs_attention(s.context.get(), s.rows.get(), nullptr, &keys, nullptr, s.outputs.get(),
+                         nullptr);
+  });
+}
+
+TEST(Allocations, OfEntryLayers) {
+  FailEachAllocation("compress", [](Scene& s) {
+    return kvs_batch_compress(&s.handle, 1, nullptr, kEntryLayer, s.raw_rows.get(),
+                              s.raw_rows.get(), nullptr, nullptr, nullptr);
+  });
+  FailEachAllocation("latent attention", [](Scene& s) {
+    return kvs_batch_latent_attention(&s.handle, 1, nullptr, kLatentLayer, KVS_NONE, s.rows.get(),
+                                      s.flat_rows.get(), nullptr, s.outputs.get(), nullptr);
+  });
+  FailEachAllocation("indexer", [](Scene& s) {
+    const kvs_indexer_rows rows{sizeof(rows), 0, s.row.get(), s.weights.get(), nullptr, nullptr};
+    return kvs_batch_indexer_top_k(&s.handle, 1, nullptr, kEntryLayer, &rows, s.chosen.get(),
+                                   nullptr, nullptr);
+  });
+}
+
+class FileFaults : public testing::Test {
+ protected:
+  FileFaults() {
+    const Scene scene;
+    bytes_ = Saved(scene.sequence);
+    WriteWholeFile(saved_path_, bytes_);
+  }
+
+  kvs_error* Load(Scene& scene) const {
+    kvs_file* opened = nullptr;
+    if (kvs_error* error = kvs_file_open(saved_path_.c_str(), &opened)) return error;
+    return MakeAndDestroy(kvs_sequence_destroy, kvs_sequence_load, scene.model.cache().get(),
+                          File(opened).get(), nullptr, nullptr);
+  }
+
+  // Only the flush of the folder comes after the replacement.
+  void FailEachUseOfASave(const Fault& fault, int32_t code) {
+    const Scene scene;
+    const std::string path = folder_ / "replaced";
+    int failures = 0;
+    for (int64_t spared = 0, struck = 1; struck != 0; ++spared) {
+      WriteWholeFile(path, "old");
+      ArmFault(fault, spared);
+      kvs_error* error = kvs_sequence_save(scene.handle, path.c_str(), nullptr, nullptr);
+      struck = DisarmFault() ? 1 : 0;
+      const std::string message = kvs_error_message(error);
+      const bool replaced = error == nullptr || message.find("flush its folder") != message.npos;
+      failures += error != nullptr ? 1 : 0;
+      ASSERT_TRUE(error == nullptr || Fails(error, code, {})) << "use " << spared;
+      ASSERT_TRUE(ReadWholeFile(path) == (replaced ? bytes_ : "old")) << "use " << spared;
+      ASSERT_EQ(folder_.Names(), (std::vector<std::string>{"replaced", "saved"}));
+    }
+    EXPECT_EQ(failures == 0, code == KVS_OK);
+  }
+
+  const Folder folder_;
+  const std::string saved_path_ = folder_ / "saved";
+  std::string bytes_;
+};
+
+TEST_F(FileFaults, ASaveWithoutMemoryLeavesTheOldFile) {
+  FailEachUseOfASave({Resource::kMemory, ENOMEM, true}, KVS_RESOURCE_EXHAUSTED);
+}
+
+TEST_F(FileFaults, AFullOrBrokenDiskLeavesTheOldFile) {
+  FailEachUseOfASave({Resource::kDisk, ENOSPC, true}, KVS_RESOURCE_EXHAUSTED);
+  FailEachUseOfASave({Resource::kDisk, EIO, false}, KVS_UNAVAILABLE);
+}
+
+TEST_F(FileFaults, AFailedLoadLeavesTheCache) {
+  const Call load = [&](Scene& scene) { return Load(scene); };
+  FailEachAllocation("load", load, true);
+  FailEachUse({Resource::kDisk, EIO, false}, load, false, KVS_UNAVAILABLE);
+}
+
+TEST_F(FileFaults, AnInterruptedCallIsRepeated) {
+  FailEachUseOfASave({Resource::kDisk, EINTR, false}, KVS_OK);
+  FailEachUse(
+      {Resource::kDisk, EINTR, false}, [&](Scene& s) { return Load(s); }, true, KVS_OK);
+}
+
+TEST_F(FileFaults, AnIndexWithoutMemoryIsNotLoaded) {
+  const File file = OpenPath(KVSIFT_TEST_DATA "/index_v1.safetensors");
+  FailEachAllocation(
+      "index",
+      [&](Scene& s) {
+        return MakeAndDestroy(kvs_index_destroy, kvs_index_load, s.context.get(), file.get(),
+                              nullptr, nullptr);
+      },
+      true);
+}
+
+}  // namespace
+}  // namespace kvsift::test

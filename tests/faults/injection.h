@@ -1,0 +1,29 @@
+// Makes one of this process's allocations or system calls fail.
+#ifndef KVSIFT_TESTS_FAULTS_INJECTION_H_
+#define KVSIFT_TESTS_FAULTS_INJECTION_H_
+
+#include <cstdint>
+
+namespace kvsift::test {
+
+enum class Resource : uint8_t {
+  kMemory,  // operator new, mmap and mprotect.
+  kDisk     // pread, pwrite, fallocate, fsync, linkat and renameat.
+};
+
+struct Fault {
+  Resource resource;
+  int error;     // A system call's errno.
+  bool lasting;  // Whether every later use fails too.
+};
+
+// The use of the resource that follows `spared` more will fail.
+void ArmFault(const Fault& fault, int64_t spared);
+// Says whether it struck.
+bool DisarmFault();
+
+int64_t LiveAllocations();
+
+}  // namespace kvsift::test
+
+#endif  // KVSIFT_TESTS_FAULTS_INJECTION_H_
