@@ -14,12 +14,12 @@ GO := cd bindings/go && GOEXPERIMENT=cgocheck2 GOFLAGS=-race $(BINDINGS) go
 SOURCES = $(shell find include lib src tests docs -name '*.h' -o -name '*.c' -o -name '*.cc')
 
 .PHONY: all setup demo test test-native test-python test-sanitized test-avx512 test-neon \
-	test-abi abi-baseline docs dist test-packages \
+	test-threads fuzz test-abi abi-baseline docs dist test-packages \
 	test-bindings lint-bindings lint lint-native lint-python format bench quality clean
 .NOTPARALLEL:
 
 all: build/release/build.ninja
-	cmake --build --preset release -j $(JOBS) --target kvsift
+	cmake --build --preset release -j $(JOBS) --target kvsift kvsift_command
 
 setup:
 	@$(INSTALL) g++ cmake ninja-build libabsl-dev libhwy-dev libgtest-dev libdlpack-dev \
@@ -61,6 +61,21 @@ test-bindings: all $(VENV)/ready
 test-sanitized: build/asan/build.ninja
 	cmake --build --preset asan -j $(JOBS)
 	ctest --preset asan -j $(JOBS) -E Heavy
+
+test-threads: build/tsan/build.ninja
+	cmake --build build/tsan -j $(JOBS) --target kvsift_api_tests
+	build/tsan/tests/kvsift_api_tests
+
+# Each target runs for SECONDS. Its corpus and findings stay in build/fuzz.
+fuzz: SECONDS ?= 1200
+fuzz: | setup
+	@$(INSTALL) clang libclang-rt-dev llvm
+	cmake --preset fuzz
+	cmake --build build/fuzz -j $(JOBS) --target kvsift_file_fuzzer kvsift_arguments_fuzzer
+	for name in file arguments; do mkdir -p build/fuzz/corpus/$$name && \
+		build/fuzz/tests/fuzz/kvsift_$${name}_fuzzer -max_total_time=$(SECONDS) -max_len=20000 \
+		-dict=tests/fuzz/file.dict -artifact_prefix=build/fuzz/$$name- \
+		build/fuzz/corpus/$$name tests/fuzz/corpus/$$name || exit; done
 
 # For machines that lack these instruction sets. FILTER is a GoogleTest filter.
 test-avx512: FILTER ?= *BriefTour/avx512*:*Golden.Named*/avx512*

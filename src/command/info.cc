@@ -1,0 +1,49 @@
+#include "command/commands.h"
+#include "command/failure.h"
+
+namespace kvs::command {
+namespace {
+
+constexpr int64_t kUsualHeadDim = 128;
+
+Report KernelOf(kvs_context* context, const kvs_device_info& device, const char* format) {
+  auto layer = Sized<kvs_layer>();
+  layer.kv_heads = 1;
+  layer.key_dim = kUsualHeadDim;
+  layer.keys = layer.values = format;
+  const kvs_layer* layers[] = {&layer};
+  auto options = Sized<kvs_cache_options>();
+  options.max_tokens = 1;
+  const auto cache = Own(kvs_cache_destroy, kvs_cache_create, context, layers, 1, &options);
+  auto info = Sized<kvs_layer_info>();
+  Check(kvs_cache_get_layer_info(cache.get(), 0, &info));
+  int32_t support = 0;
+  Check(kvs_device_supports(&device, format, kUsualHeadDim, &support));
+  const int64_t page =
+      info.sealed_page_bytes > 0 ? info.sealed_page_bytes : info.unsealed_page_bytes;
+  return {{"format", format},
+          {"head_dim", kUsualHeadDim},
+          {"bits_a_value", 8.0 * page / (2 * KVS_PAGE_TOKENS * kUsualHeadDim)},
+          {"tuned", support == KVS_TUNED},
+          {"kernel", info.kernel}};
+}
+
+}  // namespace
+
+Report Info() {
+  const auto context = Own(kvs_context_destroy, kvs_context_create, nullptr);
+  auto device = Sized<kvs_device_info>();
+  Check(kvs_context_get_device_info(context.get(), &device));
+  Report report{{"version", kvs_version()}, {"file_version", KVS_FILE_VERSION}};
+  for (int64_t index = 0; kvs_instruction_set(index) != nullptr; ++index)
+    report["instruction_sets"].push_back(kvs_instruction_set(index));
+  report["devices"].push_back(Report{
+      {"device", "cpu"}, {"instruction_set", device.architecture}, {"threads", device.processors}});
+  for (const char* format :
+       {"f32", "f16", "bf16", "fp8", "fib8", "fib6", "fib5", "fib4", "fib3", "fib2", "fib1"}) {
+    report["kernels"].push_back(KernelOf(context.get(), device, format));
+  }
+  return report;
+}
+
+}  // namespace kvs::command
