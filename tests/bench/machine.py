@@ -1,5 +1,6 @@
 """What Linux reports about the processor and this process."""
 
+import ctypes
 import os
 import platform
 from pathlib import Path
@@ -34,6 +35,17 @@ def others_cpu_seconds() -> float:
 
 def resident_bytes() -> int:
     return int(_fields("/proc/self/smaps_rollup")["Rss"].split()[0]) * 1024
+
+
+def heap_bytes() -> int:
+    """What glibc's malloc has handed out and not had back."""
+    fields = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+
+    class Heap(ctypes.Structure):
+        _fields_ = tuple((name, ctypes.c_size_t) for name in fields.split())
+
+    heap = ctypes.CFUNCTYPE(Heap)(("mallinfo2", ctypes.CDLL(None)))()
+    return int(heap.uordblks + heap.hblkhd)
 
 
 def peak_resident_bytes() -> int:
