@@ -78,6 +78,7 @@ int64_t Tensor::vectors() const {
 }
 
 uint8_t* Tensor::Vector(int64_t index) const {
+  if (data == nullptr) return nullptr;  // Its vectors are empty.
   int64_t offset = 0;
   for (int axis = rank - 2; axis > 0; --axis) {
     offset += index % shape[axis] * strides[axis];
