@@ -19,7 +19,7 @@ kvs_error* kvs_context_create(const kvs_context_options* options, kvs_context** 
   return kvs::Create(context, "context", [&]() -> StatusOr<std::unique_ptr<kvs_context>> {
     KVS_ASSIGN(const kvs_context_options given, kvs::ReadStruct(options, "options"));
     if (given.device != nullptr && std::string_view(given.device) != "cpu") {
-      return absl::UnimplementedError(absl::StrFormat(
+      return absl::UnimplementedError(kvs::Formatted(
           "device is \"%.60s\"; this build has only \"cpu\"", absl::CEscape(given.device)));
     }
     KVS_TRY(kvs::CheckRange("threads", given.threads, 0, kvs::cpu::kMaxThreads));

@@ -33,8 +33,8 @@ int64_t BytesToHold(const Layer& layer, int64_t tokens, int64_t sequences) {
 
 std::string KernelNameOf(const Backend& backend, const Layer& layer) {
   if (!layer.holds_entries()) return backend.AttentionKernelName(layer.storage);
-  return absl::StrFormat("%s %s entries", backend.instruction_set(),
-                         layer.storage.kinds[0].keys->codec().format.name());
+  return Formatted("%s %s entries", backend.instruction_set(),
+                   layer.storage.kinds[0].keys->codec().format.name());
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ StatusOr<Format> Format::Parse(std::string_view text, std::string_view argument)
 
   absl::string_view inner(text.data(), text.size());
   const std::string subject =
-      absl::StrFormat("%s is \"%s\"", std::string(argument), absl::CEscape(inner.substr(0, 60)));
+      Formatted("%s is \"%s\"", std::string(argument), absl::CEscape(inner.substr(0, 60)));
   std::vector<absl::string_view> numbers;
   if (absl::ConsumePrefix(&inner, "fib(") && absl::ConsumeSuffix(&inner, ")")) {
     numbers = absl::StrSplit(inner, ',');
@@ -65,8 +65,7 @@ StatusOr<Format> Format::ParseAny(std::string_view text, std::string_view argume
 
 std::string Format::name() const {
   if (packed()) return kPackedNames[static_cast<int>(encoding) - static_cast<int>(Encoding::kFp4)];
-  if (encoding == Encoding::kFibTrained)
-    return absl::StrFormat("fib(%d,%d)", block_size, codewords);
+  if (encoding == Encoding::kFibTrained) return Formatted("fib(%d,%d)", block_size, codewords);
   return kNames[static_cast<int>(encoding)];
 }
 

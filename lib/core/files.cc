@@ -43,7 +43,7 @@ absl::StatusCode CodeOfError(int error) {
 
 Status Failure(const char* action, int error = errno) {
   return {CodeOfError(error),
-          absl::StrFormat("cannot %s: %s", action, std::generic_category().message(error))};
+          Formatted("cannot %s: %s", action, std::generic_category().message(error))};
 }
 
 template <class Call>
@@ -83,8 +83,8 @@ StatusOr<std::string> FinalPath(std::string path) {
 
 std::string TemporaryName() {
   static std::atomic<uint64_t> count{0};
-  return absl::StrFormat(".kvsift-%x-%x-%x.tmp", getpid(),
-                         std::chrono::system_clock::now().time_since_epoch().count(), ++count);
+  return Formatted(".kvsift-%x-%x-%x.tmp", getpid(),
+                   std::chrono::system_clock::now().time_since_epoch().count(), ++count);
 }
 
 }  // namespace
@@ -192,7 +192,7 @@ Status ReplacementFile::Commit() {
   const int folder = folder_.get();
   const char* name = temporary_name_.c_str();
   if (!has_temporary_name_) {
-    const std::string link = absl::StrFormat("%s/%d", kOwnDescriptors, file_.get());
+    const std::string link = Formatted("%s/%d", kOwnDescriptors, file_.get());
     if (Uninterrupted(
             [&] { return linkat(AT_FDCWD, link.c_str(), folder, name, AT_SYMLINK_FOLLOW); }) != 0)
       return Failure("name it");

@@ -1,6 +1,8 @@
 // Shorthands for absl::Status.
 #pragma once
 
+#include <new>
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -13,24 +15,47 @@ using absl::OkStatus;
 using absl::Status;
 using absl::StatusOr;
 
+struct FormatSink {
+  friend void AbslFormatFlush(FormatSink* sink, absl::string_view part) noexcept {
+    try {
+      sink->text.append(part.data(), part.size());
+    } catch (const std::bad_alloc&) {
+      sink->out_of_memory = true;
+    }
+  }
+
+  std::string text;
+  bool out_of_memory = false;
+};
+
+// Use this and not absl::StrFormat, which allocates in a destructor and so ends the process if
+// memory has run out.
+template <class... Args>
+std::string Formatted(const absl::FormatSpec<Args...>& format, const Args&... args) {
+  FormatSink sink;
+  absl::Format(&sink, format, args...);
+  if (sink.out_of_memory) throw std::bad_alloc();
+  return std::move(sink.text);
+}
+
 template <class... Args>
 Status Invalid(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::InvalidArgumentError(absl::StrFormat(format, args...));
+  return absl::InvalidArgumentError(Formatted(format, args...));
 }
 
 template <class... Args>
 Status OutOfRange(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::OutOfRangeError(absl::StrFormat(format, args...));
+  return absl::OutOfRangeError(Formatted(format, args...));
 }
 
 template <class... Args>
 Status Exhausted(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::ResourceExhaustedError(absl::StrFormat(format, args...));
+  return absl::ResourceExhaustedError(Formatted(format, args...));
 }
 
 template <class... Args>
 Status Unready(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::FailedPreconditionError(absl::StrFormat(format, args...));
+  return absl::FailedPreconditionError(Formatted(format, args...));
 }
 
 inline Status CheckRange(const char* name, int64_t value, int64_t least, int64_t most) {

@@ -97,12 +97,12 @@ Status CheckTable(const CallerBatch& batch, const AttentionArgs& args,
     if (id >= 0 ? id < pages
                 : id >= kFirstSealedEntry && id < kFirstSealedEntry + batch.sealed_pages)
       continue;
-    return OutOfRange("%s is %d; the pool has %d pages%s",
-                      table.ElementName(request.index * table.width() + entry), id, pages,
-                      batch.sealed_pages == 0
-                          ? ""
-                          : absl::StrFormat(", and %d sealed ones count from KVS_SEALED_PAGE",
-                                            batch.sealed_pages));
+    return OutOfRange(
+        "%s is %d; the pool has %d pages%s",
+        table.ElementName(request.index * table.width() + entry), id, pages,
+        batch.sealed_pages == 0
+            ? ""
+            : Formatted(", and %d sealed ones count from KVS_SEALED_PAGE", batch.sealed_pages));
   }
   return OkStatus();
 }

@@ -246,7 +246,7 @@ StatusOr<InstructionSet> ChooseInstructionSet(const std::optional<std::string>& 
   }
   if (!name)
     return absl::UnimplementedError("this processor lacks SSSE3, the least that kvsift needs");
-  return absl::UnimplementedError(absl::StrFormat(
+  return absl::UnimplementedError(Formatted(
       "%s is \"%s\"; this processor's instruction sets are:%s",
       asked ? "instruction_set" : "KVSIFT_ISA", absl::CEscape(name->substr(0, 60)), available));
 }

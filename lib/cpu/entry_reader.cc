@@ -32,9 +32,8 @@ int64_t EntryReader::capacity() const {
 Status EntryReader::CheckCount(const Tensor& integers, int64_t element, int64_t value,
                                int64_t beyond) const {
   if (value >= 0 && value <= capacity() + beyond) return OkStatus();
-  const std::string holder = pages_.table.given()
-                                 ? absl::StrFormat("%s has room for", pages_.table.name)
-                                 : absl::StrFormat("sequences[%d] holds", request_);
+  const std::string holder = pages_.table.given() ? Formatted("%s has room for", pages_.table.name)
+                                                  : Formatted("sequences[%d] holds", request_);
   return OutOfRange("%s is %d; it must be 0 to %d, since %s %d entries",
                     integers.ElementName(element), value, capacity() + beyond, holder, capacity());
 }

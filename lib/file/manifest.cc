@@ -162,7 +162,7 @@ Status CheckVersion(const Metadata& metadata) {
   if (!absl::SimpleAtoi(found->second, &version) || version < 1)
     return Damaged("it is damaged: its version is %s", Quoted(found->second));
   if (version <= kFileVersion) return OkStatus();
-  return absl::UnimplementedError(absl::StrFormat(
+  return absl::UnimplementedError(Formatted(
       "it is of version %d, which is newer than this release reads (%d)", version, kFileVersion));
 }
 

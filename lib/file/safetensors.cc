@@ -76,8 +76,8 @@ StatusOr<std::string> EncodeHeader(const Header& header) {
   bytes += '}';
   for (const TensorEntry& tensor : header.tensors) {
     KVS_ASSIGN(const std::string name, JsonString(tensor.name, "a tensor's name"));
-    absl::StrAppendFormat(&bytes, R"(,%s:{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]})", name,
-                          tensor.dtype, absl::StrJoin(tensor.shape, ","), tensor.begin, tensor.end);
+    bytes += Formatted(R"(,%s:{"dtype":"%s","shape":[%s],"data_offsets":[%d,%d]})", name,
+                       tensor.dtype, absl::StrJoin(tensor.shape, ","), tensor.begin, tensor.end);
   }
   bytes += '}';
   bytes.resize(RoundUp(std::ssize(bytes), kDataAlignment), ' ');

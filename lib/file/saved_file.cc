@@ -13,8 +13,7 @@ Status CheckTensors(const std::vector<TensorEntry>& found, const std::vector<Ten
   const auto [have, need] = std::ranges::mismatch(found, needed);
   const auto text = [](const std::vector<TensorEntry>& tensors, auto at) {
     if (at == tensors.end()) return std::string("nothing");
-    return absl::StrFormat("%s %s in %d bytes", Quoted(at->name), TypeAndShape(*at),
-                           at->end - at->begin);
+    return Formatted("%s %s in %d bytes", Quoted(at->name), TypeAndShape(*at), at->end - at->begin);
   };
   if (have == found.end() && need == needed.end()) return OkStatus();
   return Damaged("it has the tensor %s where its layers need %s", text(found, have),

@@ -11,13 +11,13 @@ namespace kvs {
 
 template <class... Args>
 Status Damaged(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  return absl::DataLossError(absl::StrFormat(format, args...));
+  return absl::DataLossError(Formatted(format, args...));
 }
 
 // In quotes and printable ASCII, and cut short if it is long.
 inline std::string Quoted(std::string_view text, size_t longest = 200) {
   const absl::string_view start(text.data(), std::min(text.size(), longest));
-  return absl::StrFormat("\"%s\"%s", absl::CHexEscape(start), text.size() > longest ? "..." : "");
+  return Formatted("\"%s\"%s", absl::CHexEscape(start), text.size() > longest ? "..." : "");
 }
 
 // Puts `subject` before an error's message.

@@ -32,7 +32,7 @@ Status CheckAdapter(const LowRankAdapter& adapter, const Tensor& x, const Tensor
 
 Status AboutAdapter(int64_t index, const Status& status) {
   if (status.ok()) return status;
-  return {status.code(), absl::StrFormat("adapters[%d]: %s", index, status.message())};
+  return {status.code(), Formatted("adapters[%d]: %s", index, status.message())};
 }
 
 Status Gemv(Backend& backend, GemvArgs args, Stream stream) {

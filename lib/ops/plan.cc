@@ -14,9 +14,9 @@ constexpr int64_t kMaxWorkspaceBytes = int64_t{1} << 48;
 
 Status CheckDevice(const DispatchRules& rules, const DeviceInfo& device) {
   if (!rules.knows(device)) {
-    return absl::UnimplementedError(absl::StrFormat(
-        "device.architecture is \"%s\", which kvsift does not support for device type %d",
-        absl::CEscape(device.architecture.substr(0, 60)), device.type));
+    return absl::UnimplementedError(
+        Formatted("device.architecture is \"%s\", which kvsift does not support for device type %d",
+                  absl::CEscape(device.architecture.substr(0, 60)), device.type));
   }
   KVS_TRY(CheckRange("device.processors", device.processors, 1, kMaxProcessors));
   return CheckRange("device.shared_bytes", device.shared_bytes, 0, int64_t{1} << 30);

@@ -195,6 +195,17 @@ TEST(Allocations, OfEntryLayers) {
   });
 }
 
+TEST(Allocations, OfAnErrorsMessage) {
+  const Call refused = [](Scene& s) -> kvs_error* {
+    kvs_error* error =
+        kvs_batch_append(&s.handle, 1, nullptr, 0, s.raw_rows.get(), nullptr, nullptr);
+    if (kvs_error_code(error) != KVS_INVALID_ARGUMENT) return error;
+    kvs_error_destroy(error);
+    return nullptr;
+  };
+  FailEachAllocation("a wrong shape", refused, true);
+}
+
 class FileFaults : public testing::Test {
  protected:
   FileFaults() {
