@@ -21,7 +21,8 @@ extern "C" {
 
 /**
  * The keys and values of one request, in every layer; at most 2^31 - 1 tokens. While a call changes
- * or forks a sequence, no other may use it. Calls that only read it may run at once.
+ * a sequence, no other may use it. Calls that only read it may run at once, and those include
+ * forking, publishing and saving it.
  */
 typedef struct kvs_sequence kvs_sequence;
 
@@ -42,7 +43,7 @@ KVS_API kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence
  * @return Null, or #KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the budget cannot
  *     cover the copies that it now needs.
  * @ownership The caller owns the new handle, which keeps the cache alive.
- * @thread_safety No other call may be using `sequence`.
+ * @thread_safety Any threads at once, while no call is changing `sequence`.
  */
 KVS_API kvs_error* kvs_sequence_fork(kvs_sequence* sequence, kvs_sequence** fork);
 

@@ -869,7 +869,8 @@ func CacheGetLayerInfo(cache *Cache, layer int64, info *LayerInfo) *Error {
 // Sequence is kvs_sequence.
 //
 // The keys and values of one request, in every layer; at most 2^31 - 1 tokens. While a call changes
-// or forks a sequence, no other may use it. Calls that only read it may run at once.
+// a sequence, no other may use it. Calls that only read it may run at once, and those include
+// forking, publishing and saving it.
 type Sequence C.kvs_sequence
 
 // SequenceCreate is kvs_sequence_create.
@@ -900,7 +901,7 @@ func SequenceCreate(cache *Cache, sequence **Sequence) *Error {
 //
 // Ownership: The caller owns the new handle, which keeps the cache alive.
 //
-// Thread safety: No other call may be using `sequence`.
+// Thread safety: Any threads at once, while no call is changing `sequence`.
 //
 // Parameters:
 //

@@ -528,7 +528,8 @@ kvs_error* kvs_cache_get_usage(const kvs_cache* cache, kvs_cache_usage* usage);
 kvs_error* kvs_cache_get_layer_info(const kvs_cache* cache, int64_t layer, kvs_layer_info* info);
 
 // The keys and values of one request, in every layer; at most 2^31 - 1 tokens. While a call changes
-// or forks a sequence, no other may use it. Calls that only read it may run at once.
+// a sequence, no other may use it. Calls that only read it may run at once, and those include
+// forking, publishing and saving it.
 typedef struct kvs_sequence kvs_sequence;
 
 // Makes an empty sequence, which holds no page.
@@ -549,7 +550,7 @@ kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence);
 //
 // Ownership: The caller owns the new handle, which keeps the cache alive.
 //
-// Thread safety: No other call may be using `sequence`.
+// Thread safety: Any threads at once, while no call is changing `sequence`.
 //
 // Parameters:
 //

@@ -726,7 +726,8 @@ extern "C" {
 }
 
 /// The keys and values of one request, in every layer; at most 2^31 - 1 tokens. While a call
-/// changes or forks a sequence, no other may use it. Calls that only read it may run at once.
+/// changes a sequence, no other may use it. Calls that only read it may run at once, and those
+/// include forking, publishing and saving it.
 #[repr(C)]
 pub struct kvs_sequence {
     _data: (),
@@ -757,7 +758,7 @@ extern "C" {
     ///
     /// Ownership: The caller owns the new handle, which keeps the cache alive.
     ///
-    /// Thread safety: No other call may be using `sequence`.
+    /// Thread safety: Any threads at once, while no call is changing `sequence`.
     ///
     /// Parameters:
     ///
