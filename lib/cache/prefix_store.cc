@@ -28,7 +28,9 @@ PrefixStore::Node* PrefixStore::FindHit(const Prompt& prompt) {
   PromptKeys keys(prompt);
   Node* node = Lookup(keys.OfNames());
   while (node != nullptr && node->length + kPageTokens <= prompt.length()) {
-    Node* next = Lookup(keys.OfRun(node, node->length, node->length + kPageTokens));
+    const std::string& key = keys.OfRun(node, node->length, node->length + kPageTokens);
+    Node* next = node->newest_child;
+    if (next == nullptr || *next->key != key) next = Lookup(key);
     if (next == nullptr) break;
     node = next;
   }
@@ -86,6 +88,7 @@ PrefixStore::Node& PrefixStore::Child(Node* parent, const std::string& key, int6
   node.parent = parent;
   node.length = length;
   if (parent == nullptr) return node;
+  parent->newest_child = &node;
   ++parent->children;
   if (length % kPageTokens != 0) ++parent->short_children;
   return node;
@@ -94,8 +97,11 @@ PrefixStore::Node& PrefixStore::Child(Node* parent, const std::string& key, int6
 void PrefixStore::Prune(Node* node) noexcept {
   while (node != nullptr && node->children == 0 && node->prefixes.empty()) {
     Node* parent = node->parent;
-    if (parent != nullptr) --parent->children;
-    if (parent != nullptr && node->length % kPageTokens != 0) --parent->short_children;
+    if (parent != nullptr) {
+      --parent->children;
+      if (node->length % kPageTokens != 0) --parent->short_children;
+      if (parent->newest_child == node) parent->newest_child = nullptr;
+    }
     nodes_.erase(nodes_.find(*node->key));
     node = parent;
   }

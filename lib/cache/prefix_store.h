@@ -52,7 +52,8 @@ class PrefixStore {
   struct Node {
     const std::string* key = nullptr;
     Node* parent = nullptr;
-    int64_t length = 0;  // Of the prompt up to its end.
+    Node* newest_child = nullptr;  // Tried before the table, which in a large store misses caches.
+    int64_t length = 0;            // Of the prompt up to its end.
     int64_t children = 0;
     int64_t short_children = 0;  // Those that end within a page.
     uint64_t used = 0;           // When a prefix that stops here last served.

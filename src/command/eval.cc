@@ -95,7 +95,7 @@ class Evaluation {
         {"index", options_.index},
         {"instruction_set", kvs_context_instruction_set(context_.get())},
         {"threads", kvs_context_threads(context_.get())}};
-    if (k_.tokens <= 3 * KVS_PAGE_TOKENS)
+    if (k_.tokens < int64_t{3} * KVS_PAGE_TOKENS)
       report["note"] = "nothing is compressed in so few tokens; use a few thousand";
     for (const FormatPair& formats : formats_) {
       std::vector<Tally> tallies(options_.budgets.size());

@@ -23,7 +23,7 @@ Report KernelOf(kvs_context* context, const kvs_device_info& device, const char*
       info.sealed_page_bytes > 0 ? info.sealed_page_bytes : info.unsealed_page_bytes;
   return {{"format", format},
           {"head_dim", kUsualHeadDim},
-          {"bits_a_value", 8.0 * page / (2 * KVS_PAGE_TOKENS * kUsualHeadDim)},
+          {"bits_a_value", 8.0 * page / (2 * kUsualHeadDim * KVS_PAGE_TOKENS)},
           {"tuned", support == KVS_TUNED},
           {"kernel", info.kernel}};
 }

@@ -205,7 +205,7 @@ TEST_F(BadFiles, AnotherModelOrAdapterIsRefusedInEscapedText) {
 
 TEST_F(BadFiles, BadLabelsAreRefusedBeforeAnyFileIsMade) {
   const std::string long_text((1 << 20) + 1, 'x');
-  const auto refuses = [&](std::vector<kvs_metadata> items, const char* cause) {
+  const auto refuses = [&](const std::vector<kvs_metadata>& items, const char* cause) {
     const kvs_save_options options{
         sizeof(options), {}, {}, items.data(), std::ssize(items), {}, 0, {}, {}};
     EXPECT_TRUE(Invalid(TrySave(folder_ / "a", &options), {cause}));

@@ -158,6 +158,7 @@ TEST_F(Files, ALargeFileLoadsIntoScatteredPages) {
   const Model model(context(), {Layer(3, 64, "f32")});
   const Sequence original = model.Fed(CountingIds(1500));
   std::vector<Sequence> holes;
+  holes.reserve(20);
   for (int page = 0; page < 20; ++page) holes.push_back(model.Fed({page}));
   for (int page = 0; page < 20; page += 2) holes[page].Destroy();
   EXPECT_EQ(model.Contents(model.Load(Saved(original))), model.Contents(original));

@@ -57,6 +57,7 @@ TEST_F(Prefixes, ManyContinuationsCopyOnlyTheOpenPage) {
   const kvs_cache_usage before = model.cache().Usage();
   Publish(first, PromptOf(shared));
   std::vector<Sequence> hits;
+  hits.reserve(50);
   for (int32_t user = 0; user < 50; ++user) hits.push_back(model.Find(PromptOf(shared)));
   EXPECT_EQ(model.cache().BytesUsed(), before.bytes_used);
   for (int32_t user = 0; user < 50; ++user) Must(model.TryFeed(hits[user], Joined(shared, {user})));

@@ -218,7 +218,7 @@ void Simulate(const Model& model, bool plain, int seeds) {
     ASSERT_EQ(model.cache().BytesUsed(), 0);
     ASSERT_EQ(model.Stored().prefixes, 0);
   }
-  EXPECT_GT(model.Stored().tokens_found, 1000 * seeds);
+  EXPECT_GT(model.Stored().tokens_found, int64_t{1000} * seeds);
 }
 
 TEST_F(StoreModel, HitsAndPageCountsAreThoseOfThePlainModel) {

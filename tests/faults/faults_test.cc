@@ -232,7 +232,8 @@ class FileFaults : public testing::Test {
       kvs_error* error = kvs_sequence_save(scene.handle, path.c_str(), nullptr, nullptr);
       struck = DisarmFault() ? 1 : 0;
       const std::string message = kvs_error_message(error);
-      const bool replaced = error == nullptr || message.find("flush its folder") != message.npos;
+      const bool replaced =
+          error == nullptr || message.find("flush its folder") != std::string::npos;
       failures += error != nullptr ? 1 : 0;
       ASSERT_TRUE(error == nullptr || Fails(error, code, {})) << "use " << spared;
       ASSERT_TRUE(ReadWholeFile(path) == (replaced ? bytes_ : "old")) << "use " << spared;

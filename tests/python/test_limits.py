@@ -39,9 +39,17 @@ LIMITS = {
     "k and N": (65536, "256 and 65,536", lambda n: kvsift.Codec(f"fib(2,{n})", 8)),
     "Restarts": (64, "64 and 1,000", lambda n: kvsift.Codec("fib(2,4)", 8, restarts=n)),
     "Queries in": (2**24, "2^24", lambda n: kvsift.Index(ROW).prepare(ones(n, 1, 8))),
-    "Rank": (512, "512", lambda n: kvsift.lora(np.ones(8, "f"), ones(8), ones(n, 8), ones(8, n), 1)),
+    "Rank": (
+        512,
+        "512",
+        lambda n: kvsift.lora(np.ones(8, "f"), ones(8), ones(n, 8), ones(8, n), 1),
+    ),
     "Model, adapter and": (2**20, "1 MiB", lambda n: sequence().to_bytes(model="m" * n)),
-    "Items of": (4096, "4,096", lambda n: sequence().to_bytes(metadata=dict.fromkeys(map(str, range(n)), ""))),
+    "Items of": (
+        4096,
+        "4,096",
+        lambda n: sequence().to_bytes(metadata=dict.fromkeys(map(str, range(n)), "")),
+    ),
     "Header": (2**24, "16 MiB", lambda n: kvsift.File(n.to_bytes(8, "little") + b"{")),
     "Model, adapter or": (65536, "65,536", lambda n: sequence().publish([], salt="s" * n)),
     "Content hash": (32, "32", lambda n: sequence().publish([], contents=[(0, 1, bytes(n))])),
@@ -57,7 +65,10 @@ def test_one_more_is_refused_and_the_limit_is_named(what):
         ask(limit + 1)
 
 
-@pytest.mark.parametrize("what", ["Layers", "KV heads", "Query or", "Size of a head", "Splits", "Rank", "Model, adapter or"])
+@pytest.mark.parametrize(
+    "what",
+    ["Layers", "KV heads", "Query or", "Size of a head", "Splits", "Rank", "Model, adapter or"],
+)
 def test_the_limit_itself_is_accepted(what):
     limit, _, ask = LIMITS[what]
     assert ask(limit) is not None

@@ -59,7 +59,7 @@ def _long_sequence(bench: Bench) -> Table:
 
 
 def _many_sequences(bench: Bench) -> Table:
-    counts, tokens = (1000, 10_000), 200
+    counts, tokens = (1000, 10_000), 256
     prompt, step = Inputs.random(0, tokens, 1), Inputs.random(counts[-1], 0, 1)
     before = machine.resident_bytes()
     cache = kvsift.Cache(1, 1, prompt.k.shape[-1], budget_bytes=2**31, context=bench.context)
