@@ -9,7 +9,7 @@ from kvsift._library import LIBRARY_PATH
 def main() -> None:
     command = LIBRARY_PATH.with_name("kvsift")
     try:
-        os.execv(command, [command, *sys.argv[1:]])
+        os.execv(command, [str(command), *sys.argv[1:]])
     except OSError as failure:
         sys.exit(f"kvsift: cannot run {command}: {failure.strerror}")
 
