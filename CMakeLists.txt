@@ -29,6 +29,13 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# A whole build is several times quicker this way. Turn it off for quick rebuilds of single files.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+if(CMAKE_UNITY_BUILD)
+  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+endif()
 
 add_subdirectory(lib)
 add_subdirectory(src)

@@ -19,8 +19,8 @@ add_executable(kvsift_api_tests ${api_test_sources})
 target_link_libraries(kvsift_api_tests PRIVATE kvsift_test_support)
 
 # The loops that matter are in support/. Optimising the suites would only slow the build.
-file(GLOB suite_sources api/*_test.cc)
-set_source_files_properties(${suite_sources} PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(kvsift_api_tests PRIVATE -O0)
+set_target_properties(kvsift_api_tests kvsift_test_support PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
 
 # The instruction sets are those of the machine that runs the tests, so list them there.
 gtest_discover_tests(kvsift_api_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES

@@ -94,7 +94,8 @@ void MultiplyPart(const Kernels& kernels, const GroupProduct& product, int64_t p
 
 // A panel each, or less if some workers would then have little to do.
 int64_t PartsFor(int64_t outputs, int64_t groups, int workers) {
-  return std::max(CeilDiv(outputs, kPanelRows), workers > 1 ? CeilDiv(4 * workers, groups) : 1);
+  return std::max(CeilDiv(outputs, kPanelRows),
+                  workers > 1 ? CeilDiv(int64_t{4} * workers, groups) : 1);
 }
 
 int64_t ProductNanoseconds(int64_t weights, int64_t vectors) {

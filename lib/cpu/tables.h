@@ -20,6 +20,7 @@ class Tables {
   // The most that Take uses up.
   template <class T>
   static int64_t BytesFor(int64_t count) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer.
     return SaturatingAdd(SaturatingMul(count, sizeof(T)), alignof(T));
   }
 

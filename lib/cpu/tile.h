@@ -14,6 +14,9 @@ inline constexpr int64_t kMostTileHeads = 16;
 // For few query rows, staging a float format costs more than it saves.
 inline constexpr int64_t kMostDirectRows = 8;
 
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+inline const uint8_t* RowAt(uintptr_t address) { return reinterpret_cast<const uint8_t*>(address); }
+
 // The keys or the values of a tile.
 struct TileSide {
   const uint8_t* Row(int64_t token) const {

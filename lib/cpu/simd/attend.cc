@@ -82,9 +82,7 @@ class BlockAttention {
     for (int64_t token = 0; token < kTileTokens; ++token) {
       const bool kept = (seen >> token & 1) != 0;
       value_rows_[token] = kept ? values_.Row(token) : BlankRow();
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      value_rows_[kTileTokens + token] =
-          reinterpret_cast<const uint8_t*>(values_.RowAhead(std::min(token, count - 1)));
+      value_rows_[kTileTokens + token] = RowAt(values_.RowAhead(std::min(token, count - 1)));
     }
     values_.listed = value_rows_;
     values_.ahead = kTileTokens;

@@ -87,7 +87,7 @@ HWY_INLINE void DotTile(const RowTile& tile, const float* x, int64_t x_stride, f
   }
   KVS_UNROLL
   for (int v = 0; v < kVectors; ++v)
-    hn::StoreU(JoinEach<Adding>(sums[v]), kQuad, products + v * kRowStreams);
+    hn::StoreU(JoinEach<Adding>(sums[v]), kQuad, products + int64_t{v} * kRowStreams);
 }
 
 template <Type kType, int kMost = kMostTileVectors>

@@ -39,9 +39,6 @@ struct Band {
   uintptr_t rows[kBandTokens];
 };
 
-// NOLINTNEXTLINE(performance-no-int-to-ptr)
-const uint8_t* RowAt(uintptr_t address) { return reinterpret_cast<const uint8_t*>(address); }
-
 // Presents each head's share of each band of a side, and prefetches a share of the next band.
 class BandReader {
  public:
