@@ -44,8 +44,9 @@ test-native: build/release/build.ninja
 	cmake --build --preset release -j $(JOBS)
 	ctest --preset release -j $(JOBS)
 
+# On a busy machine, PyTorch's spinning threads would make the small models many times slower.
 test-python: all $(VENV)/ready
-	$(IN_TREE) $(VENV)/bin/python -m pytest -q
+	OMP_NUM_THREADS=1 $(IN_TREE) $(VENV)/bin/python -m pytest -q
 
 test-bindings: all $(VENV)/ready
 	rm -rf $(FIXTURE) && mkdir -p $(FIXTURE)

@@ -11,7 +11,6 @@
 #include "hwy/cache_control.h"
 
 namespace kvs::cpu {
-namespace {
 
 // Long enough to bridge the calls of one step, since a wake-up costs tens of microseconds.
 constexpr std::chrono::microseconds kSpinTime{100};
@@ -44,8 +43,6 @@ class Signal {
   std::condition_variable changed_;
   std::atomic<int> sleepers_{0};
 };
-
-}  // namespace
 
 // The helpers of one process.
 class ThreadPool::Crew {
