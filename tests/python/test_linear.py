@@ -28,7 +28,8 @@ def test_gemv_with_each_type_of_weights(dtype, shape):
     a = torch.from_numpy(gaussian(0, 301, 140)).to(dtype)[:, 3:133]
     x = torch.from_numpy(gaussian(1, *shape))
     y = kvsift.gemv(a, x)
-    assert isinstance(y, torch.Tensor) and y.dtype == torch.float32
+    assert isinstance(y, torch.Tensor)
+    assert y.dtype == torch.float32
     assert_close(y, x.double() @ a.double().T)
 
 

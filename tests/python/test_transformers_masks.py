@@ -1,4 +1,4 @@
-"""kvsift.transformers under masks other than the left-padded causal one, against eager attention."""
+"""kvsift.transformers under masks other than a left-padded causal one, against eager attention."""
 
 import copy
 
