@@ -82,7 +82,8 @@ fuzz: | setup
 test-avx512: FILTER ?= *BriefTour/avx512*:*Golden.Named*/avx512*
 test-avx512: build/release/build.ninja
 	cmake --build --preset release -j $(JOBS)
-	tests/emulate/avx512.sh build/release/tests/kvsift_api_tests '--gtest_filter=$(FILTER)'
+	EMULATE_FILES=$(CURDIR)/tests/data \
+		tests/emulate/avx512.sh build/release/tests/kvsift_api_tests '--gtest_filter=$(FILTER)'
 
 test-neon: FILTER ?= -*Heavy*
 test-neon: | setup
