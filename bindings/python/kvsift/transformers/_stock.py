@@ -21,8 +21,8 @@ def attend_to_tensors(
     if q.shape[0] != k.shape[0] and 1 in (q.shape[0], k.shape[0]):  # Such as learned queries.
         batch = max(q.shape[0], k.shape[0])
         q, k, v = (states.expand(batch, -1, -1, -1) for states in (q, k, v))
-    token_major = (states.transpose(1, 2) for states in (q, k, v))
-    output: torch.Tensor = kvsift.attention(*token_major, **masking, **how)
+    q, k, v = (states.transpose(1, 2) for states in (q, k, v))
+    output: torch.Tensor = kvsift.attention(q, k, v, **masking, **how)
     return output
 
 
