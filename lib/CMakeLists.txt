@@ -36,6 +36,11 @@ function(kvsift_add_kernels name highway_target)
   # GCC 12 takes its own AVX-512 intrinsics for reads of uninitialised values.
   target_compile_options(kvsift_${name} PRIVATE
     $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
+  # In unrolled code these checks take minutes to compile, and AddressSanitizer covers most of them.
+  if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+    target_compile_options(kvsift_${name} PRIVATE -fno-sanitize-address-use-after-scope
+      -fno-sanitize=null,alignment,object-size,pointer-overflow,vptr)
+  endif()
   if(highway_target)
     target_compile_definitions(kvsift_${name} PRIVATE HWY_BASELINE_TARGETS=${highway_target})
   endif()

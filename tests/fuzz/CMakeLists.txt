@@ -1,14 +1,6 @@
 # With libFuzzer these search for faults. Without it they replay the committed corpus, as tests.
 option(KVSIFT_LIBFUZZER "Link the fuzz targets with libFuzzer, which needs clang" OFF)
 
-# In the unrolled kernels these checks take minutes to compile, and AddressSanitizer covers them.
-foreach(kernels IN ITEMS kvsift_avx2 kvsift_neon)
-  if(KVSIFT_LIBFUZZER AND TARGET ${kernels})
-    target_compile_options(${kernels} PRIVATE -fno-sanitize-address-use-after-scope
-      -fno-sanitize=null,alignment,object-size,pointer-overflow,vptr)
-  endif()
-endforeach()
-
 function(kvsift_add_fuzzer name)
   set(target kvsift_${name}_fuzzer)
   add_executable(${target} ${ARGN})
