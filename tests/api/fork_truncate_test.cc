@@ -16,7 +16,7 @@ using Fork = ContextTest;
 using Lifetime = ContextTest;
 KVSIFT_KERNEL_SUITE(Truncate);
 
-Tokens Joined(Tokens first, const Tokens& second) {
+Tokens EndToEnd(Tokens first, const Tokens& second) {
   first.Extend(second);
   return first;
 }
@@ -53,8 +53,8 @@ TEST_F(Fork, BranchesMatchSequencesBuiltAlone) {
       child.Append(left);
       EXPECT_TRUE(Identical(parent.Read(), parent_before));
       parent.Append(right);
-      EXPECT_TRUE(Identical(child.Read(), cache.NewSequence(Joined(prefix, left)).Read()));
-      EXPECT_TRUE(Identical(parent.Read(), cache.NewSequence(Joined(prefix, right)).Read()));
+      EXPECT_TRUE(Identical(child.Read(), cache.NewSequence(EndToEnd(prefix, left)).Read()));
+      EXPECT_TRUE(Identical(parent.Read(), cache.NewSequence(EndToEnd(prefix, right)).Read()));
     }
     EXPECT_EQ(cache.BytesUsed(), 0);
   }
@@ -72,7 +72,7 @@ TEST_F(Fork, BatchOfForksWritesToOneSharedPage) {
   Must(kvs_batch_append(Handles(beams).data(), 4, offsets, 0, Tensor(next.keys).get(),
                         Tensor(next.values).get(), nullptr));
   for (int64_t i = 0; i < 4; ++i) {
-    const Sequence alone = cache.NewSequence(Joined(prefix, next.Rows(i, i + 1)));
+    const Sequence alone = cache.NewSequence(EndToEnd(prefix, next.Rows(i, i + 1)));
     EXPECT_TRUE(Identical(beams[i].Read(), alone.Read())) << "beam " << i;
   }
   beams.clear();
@@ -150,12 +150,12 @@ TEST_P(Truncate, AppendReopensASealedPageFromItsDecodedValues) {
     const Tokens decoded = witness.Read();
     sequence.Truncate(150);
     const Tokens more = GaussianTokens(layer, 200, random());
-    const Tokens reopened = Joined(decoded.Rows(128, 150), more).Rounded(kHalf);
+    const Tokens reopened = EndToEnd(decoded.Rows(128, 150), more).Rounded(kHalf);
 
     sequence.Append(more.Rows(0, 5));
-    EXPECT_TRUE(Identical(sequence.Read(), Joined(decoded.Rows(0, 128), reopened.Rows(0, 27))));
+    EXPECT_TRUE(Identical(sequence.Read(), EndToEnd(decoded.Rows(0, 128), reopened.Rows(0, 27))));
     sequence.Append(more.Rows(5, 200));
-    const Tokens resealed = cache.NewSequence(Joined(decoded.Rows(0, 128), reopened)).Read();
+    const Tokens resealed = cache.NewSequence(EndToEnd(decoded.Rows(0, 128), reopened)).Read();
     EXPECT_TRUE(Identical(sequence.Read().Rows(128, 350), resealed.Rows(128, 350))) << format;
     EXPECT_TRUE(Identical(witness.Read(), decoded));
 
@@ -186,7 +186,7 @@ TEST_P(Truncate, AttendsWithNewKeysAfterACutIntoASealedPage) {
     sequence.Truncate(333);
     const Tokens fresh = GaussianTokens(layer, rows, random());
     const Array queries = Gaussian({rows, 4, 64}, random());
-    const Attended expected = ReferenceAttention(queries, Joined(sequence.Read(), fresh));
+    const Attended expected = ReferenceAttention(queries, EndToEnd(sequence.Read(), fresh));
     EXPECT_TRUE(Matches(sequence.Attend(queries, &fresh), expected, KernelTolerance(layer)));
   }
 }
