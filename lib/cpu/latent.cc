@@ -177,12 +177,13 @@ class LatentAttention {
               const LatentBuffers& buffers) const {
     if (args_.frequencies.given())
       buffers.rope.MoveTo(-static_cast<double>(IntegerAt(args_.positions, row)));
+    const StateRun splits{states, splits_, block_heads_};
     const std::span merged(buffers.merged, value_dim_);
     for (int64_t i = 0; i < heads.count; ++i) {
       const int64_t head = heads.first + i;
       const float sink =
           args_.sinks.given() ? LoadUnaligned<float>(args_.sinks.At(head)) : -kInfinity;
-      const float lse = MergeRow(states.From(i), splits_, block_heads_, sink, merged);
+      const float lse = MergeRow({&splits, 1}, i, SinkInBase2(sink), merged);
       buffers.rope.Apply(merged);
       machine_.kernels.narrow(args_.output.type, merged.data(), value_dim_,
                               args_.output.At(row, head));

@@ -10,25 +10,41 @@
 
 namespace kvs::cpu {
 
-// The row's `parts` states are `step` rows apart, and are summed in that order. The sink is a
-// natural logit, or minus infinity. Writes the output to `merged` and returns the log-sum-exp.
-inline float MergeRow(const PartialState& states, int64_t parts, int64_t step, float sink,
-                      std::span<float> merged) {
-  const int64_t end = parts * step;
-  sink = std::min(sink * std::numbers::log2e_v<float>, kF32Max);
+// The states of some rows over `parts` sets of keys. Each part begins `step` rows after the last.
+struct StateRun {
+  PartialState first;
+  int64_t parts;
+  int64_t step;
+};
+
+// Sums the row's states in order into `merged`, and returns the natural log-sum-exp. The sink is in
+// base 2, or minus infinity. `raised`, if given, is increased by the share that is raised_sum.
+inline float MergeRow(std::span<const StateRun> runs, int64_t row, float sink,
+                      std::span<float> merged, float* raised = nullptr) {
+  const auto for_each_part = [&](auto visit) {
+    for (const StateRun& run : runs) {
+      for (int64_t part = 0; part < run.parts; ++part) visit(run.first, part * run.step + row);
+    }
+  };
   float max = sink;
-  for (int64_t at = 0; at < end; at += step) max = std::max(max, states.max[at]);
+  for_each_part([&](const PartialState& state, int64_t at) { max = std::max(max, state.max[at]); });
   float sum = std::exp2(sink - max);
-  for (int64_t at = 0; at < end; at += step)
-    sum += states.sum[at] * std::exp2(states.max[at] - max);
-  std::fill(merged.begin(), merged.end(), 0.0F);
+  for_each_part([&](const PartialState& state, int64_t at) {
+    sum += state.sum[at] * std::exp2(state.max[at] - max);
+  });
+  std::ranges::fill(merged, 0.0F);
   if (sum == 0) return -kInfinity;
-  for (int64_t at = 0; at < end; at += step) {
-    const float share = std::exp2(states.max[at] - max) / sum;
-    const float* output = states.output + at * states.stride;
-    for (size_t i = 0; i < merged.size(); ++i) merged[i] += share * output[i];
-  }
+  for_each_part([&](const PartialState& state, int64_t at) {
+    if (state.sum[at] == 0) return;
+    const float weight = std::exp2(state.max[at] - max) / sum;
+    const float* output = state.output + at * state.stride;
+    for (size_t i = 0; i < merged.size(); ++i) merged[i] += weight * output[i];
+    if (raised != nullptr) *raised += weight * state.raised_sum[at];
+  });
   return static_cast<float>(max * std::numbers::ln2 + std::log(static_cast<double>(sum)));
 }
+
+// A natural logit as MergeRow takes it.
+inline float SinkInBase2(float logit) { return std::min(logit * kLog2E, kF32Max); }
 
 }  // namespace kvs::cpu

@@ -48,7 +48,7 @@ Visible QueryRows::Reach() const {
 
 float QueryRows::Sink(int64_t row) const {
   if (!args_.sinks.given()) return -kInfinity;
-  return std::min(LoadFloat(args_.sinks.type, args_.sinks.At(Locate(row).head)) * kLog2E, kF32Max);
+  return SinkInBase2(LoadFloat(args_.sinks.type, args_.sinks.At(Locate(row).head)));
 }
 
 void QueryRows::Load(const QuerySet& queries, int64_t at) const {
@@ -116,39 +116,15 @@ void QueryRows::Merge(std::span<const StateRun> runs, float* merged,
                       const Tensor& raised_share) const {
   const int64_t dim = args_.layer->value_dim;
   for (int64_t row = 0; row < rows_.count; ++row) {
-    const auto for_each_part = [&](auto visit) {
-      for (const StateRun& run : runs) {
-        for (int64_t part = 0; part < run.parts; ++part) visit(run.first, part * run.step + row);
-      }
-    };
-    const float sink = Sink(row);
-    float max = sink;
-    for_each_part(
-        [&](const PartialState& state, int64_t at) { max = std::max(max, state.max[at]); });
-    float sum = std::exp2(sink - max);
-    for_each_part([&](const PartialState& state, int64_t at) {
-      sum += state.sum[at] * std::exp2(state.max[at] - max);
-    });
     float raised = 0;
-    std::fill_n(merged, dim, 0.0F);
-    for_each_part([&](const PartialState& state, int64_t at) {
-      if (state.sum[at] == 0 || sum == 0) return;
-      const float weight = std::exp2(state.max[at] - max) / sum;
-      const float* output = state.output + at * state.stride;
-      for (int64_t i = 0; i < dim; ++i) merged[i] += weight * output[i];
-      raised += weight * state.raised_sum[at];
-    });
+    const float lse = MergeRow(runs, row, Sink(row), std::span(merged, dim), &raised);
     const Place place = Locate(row);
     StoreResults(kernels_, args_.output.type, merged, dim,
                  args_.output.At(request_.index, place.token, place.head), args_.output.strides[3]);
     if (raised_share.given())
       StoreUnaligned(std::min(raised, 1.0F), raised_share.At(place.token, place.head));
-    if (args_.lse.given()) {
-      const double lse =
-          sum == 0 ? -kInfinity : max * std::numbers::ln2 + std::log(static_cast<double>(sum));
-      StoreUnaligned(static_cast<float>(lse),
-                     args_.lse.At(request_.index, place.token, place.head));
-    }
+    if (args_.lse.given())
+      StoreUnaligned(lse, args_.lse.At(request_.index, place.token, place.head));
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "backend/attention_args.h"
 #include "cpu/kernels.h"
+#include "cpu/merge_row.h"
 
 namespace kvs::cpu {
 
@@ -25,13 +26,6 @@ void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSourc
 // narrowing would pass it off as a number.
 void StoreResults(const Kernels& kernels, Type type, const float* results, int64_t count,
                   uint8_t* to, int64_t stride);
-
-// The states of some rows over `parts` sets of keys. Each part begins `step` rows after the last.
-struct StateRun {
-  PartialState first;
-  int64_t parts;
-  int64_t step;
-};
 
 class QueryRows {
  public:
