@@ -81,10 +81,10 @@ kvs_error* kvs_batch_compress(kvs_sequence* const* sequences, int64_t count, con
   });
 }
 
-kvs_error* kvs_compress(kvs_context* context, const kvs_entry_pages* entries,
-                        const kvs_open_windows* open, const kvs_tensor* row_offsets,
-                        const kvs_tensor* values, const kvs_tensor* gates, const kvs_tensor* bias,
-                        const kvs_transform* transform, void* stream) {
+kvs_error* kvs_compress(kvs_context* context, const kvs_tensor* values, const kvs_tensor* gates,
+                        const kvs_tensor* offsets, const kvs_tensor* bias,
+                        const kvs_transform* transform, const kvs_open_windows* open,
+                        const kvs_entry_pages* entries, void* stream) {
   return kvs::Guard([&]() -> Status {
     KVS_TRY(kvs::NotNull(context, "context"));
     KVS_TRY(kvs::NotNull(open, "open"));
@@ -97,7 +97,7 @@ kvs_error* kvs_compress(kvs_context* context, const kvs_entry_pages* entries,
     KVS_ASSIGN(args.rings, ViewOf(windows.state, "state", device));
     KVS_ASSIGN(args.ring_ids, ViewOf(windows.state_ids, "state_ids", device));
     KVS_ASSIGN(args.lengths, ViewOf(windows.lengths, "lengths", device));
-    KVS_ASSIGN(args.row_offsets, ViewOf(row_offsets, "row_offsets", device));
+    KVS_ASSIGN(args.row_offsets, ViewOf(offsets, "offsets", device));
     return kvs::Compress(*context->backend, args, call, stream);
   });
 }

@@ -126,8 +126,8 @@ kvs_error* kvs_query_create(const kvs_index* index, const kvs_tensor* queries, i
 
 void kvs_query_destroy(kvs_query* query) { delete query; }
 
-kvs_error* kvs_index_score(const kvs_index* index, const kvs_query* query, const kvs_tensor* scores,
-                           void* stream) {
+kvs_error* kvs_index_scores(const kvs_index* index, const kvs_query* query,
+                            const kvs_tensor* scores, void* stream) {
   return WithIndex(index, [&](const Index& inner, Device device) -> Status {
     KVS_TRY(NotNull(query, "query"));
     KVS_ASSIGN(const Tensor view, ViewOf(scores, "scores", device));

@@ -33,13 +33,13 @@ kvs::StatusOr<kvs::IndexerArgs> IndexerArgsOf(const IndexerRequest& request, kvs
 }
 
 kvs_error* IndexPages(kvs_context* context, const kvs_entry_pages* entries,
-                      const kvs_tensor* row_offsets, const IndexerRequest& request) {
+                      const kvs_tensor* offsets, const IndexerRequest& request) {
   return kvs::Guard([&]() -> Status {
     KVS_TRY(kvs::NotNull(context, "context"));
     kvs::Backend& backend = *context->backend;
     KVS_ASSIGN(kvs::IndexerArgs args, IndexerArgsOf(request, backend.device()));
     KVS_ASSIGN(args.entries, kvs::EntryPagesOf(entries, backend));
-    KVS_ASSIGN(args.row_offsets, ViewOf(row_offsets, "row_offsets", backend.device()));
+    KVS_ASSIGN(args.row_offsets, ViewOf(offsets, "offsets", backend.device()));
     return kvs::RunIndexer(backend, args, request.selects, request.stream);
   });
 }
@@ -60,16 +60,16 @@ kvs_error* IndexCache(kvs_sequence* const* sequences, int64_t count, const int64
 
 }  // namespace
 
-kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_entry_pages* entries,
-                              const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
+kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_indexer_rows* rows,
+                              const kvs_tensor* offsets, const kvs_entry_pages* entries,
                               const kvs_tensor* scores, void* stream) {
-  return IndexPages(context, entries, row_offsets, {rows, false, nullptr, scores, stream});
+  return IndexPages(context, entries, offsets, {rows, false, nullptr, scores, stream});
 }
 
-kvs_error* kvs_indexer_top_k(kvs_context* context, const kvs_entry_pages* entries,
-                             const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
+kvs_error* kvs_indexer_top_k(kvs_context* context, const kvs_indexer_rows* rows,
+                             const kvs_tensor* offsets, const kvs_entry_pages* entries,
                              const kvs_tensor* indices, const kvs_tensor* scores, void* stream) {
-  return IndexPages(context, entries, row_offsets, {rows, true, indices, scores, stream});
+  return IndexPages(context, entries, offsets, {rows, true, indices, scores, stream});
 }
 
 kvs_error* kvs_batch_indexer_scores(kvs_sequence* const* sequences, int64_t count,

@@ -30,11 +30,11 @@ kvs::StatusOr<kvs::LatentArgs> LatentArgsOf(const kvs_tensor* queries,
 
 }  // namespace
 
-kvs_error* kvs_batch_latent_attention(kvs_sequence* const* sequences, int64_t count,
-                                      const int64_t* offsets, int64_t window_layer,
-                                      int64_t entry_layer, const kvs_tensor* queries,
-                                      const kvs_tensor* latents, const kvs_latent_options* options,
-                                      const kvs_tensor* output, void* stream) {
+kvs_error* kvs_batch_attend_latent(kvs_sequence* const* sequences, int64_t count,
+                                   const int64_t* offsets, int64_t window_layer,
+                                   int64_t entry_layer, const kvs_tensor* queries,
+                                   const kvs_tensor* latents, const kvs_latent_options* options,
+                                   const kvs_tensor* output, void* stream) {
   return kvs::Guard([&]() -> Status {
     KVS_ASSIGN(const kvs::Sequences batch, kvs::SequencesOf(sequences, count));
     if (batch.empty()) return kvs::CheckNoRows(queries, "queries");
@@ -48,8 +48,8 @@ kvs_error* kvs_batch_latent_attention(kvs_sequence* const* sequences, int64_t co
   });
 }
 
-kvs_error* kvs_latent_attention(kvs_context* context, const kvs_latent_keys* keys,
-                                const kvs_tensor* row_offsets, const kvs_tensor* queries,
+kvs_error* kvs_attention_latent(kvs_context* context, const kvs_tensor* queries,
+                                const kvs_tensor* offsets, const kvs_latent_keys* keys,
                                 const kvs_latent_options* options, const kvs_tensor* output,
                                 void* stream) {
   return kvs::Guard([&]() -> Status {
@@ -71,7 +71,7 @@ kvs_error* kvs_latent_attention(kvs_context* context, const kvs_latent_keys* key
     args.window = given.window;
     KVS_ASSIGN(args.positions, ViewOf(given.positions, "positions", backend.device()));
     KVS_ASSIGN(args.cutoff, ViewOf(given.cutoff, "cutoff", backend.device()));
-    KVS_ASSIGN(args.row_offsets, ViewOf(row_offsets, "row_offsets", backend.device()));
+    KVS_ASSIGN(args.row_offsets, ViewOf(offsets, "offsets", backend.device()));
     return kvs::AttendLatent(backend, args, stream);
   });
 }

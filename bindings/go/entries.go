@@ -85,9 +85,9 @@ type OpenWindows struct {
 	Lengths  Tensor // [requests] integers: the tokens before these rows.
 }
 
-// Compress is [Batch.Compress] into the caller's pages. Several requests need rowOffsets:
+// Compress is [Batch.Compress] into the caller's pages. Several requests need offsets:
 // [requests + 1] integers.
-func (context *Context) Compress(entries *EntryPages, open OpenWindows, rowOffsets Tensor, rows CompressorRows, transform *Transform) (err error) {
+func (context *Context) Compress(rows CompressorRows, offsets Tensor, transform *Transform, open OpenWindows, entries *EntryPages) (err error) {
 	c := begin()
 	defer c.end(&err)
 	rawOpen := sized(c, sys.OpenWindows{
@@ -96,8 +96,8 @@ func (context *Context) Compress(entries *EntryPages, open OpenWindows, rowOffse
 		StateIDs: c.tensor("StateIDs", &open.StateIDs),
 		Lengths:  c.tensor("Lengths", &open.Lengths),
 	})
-	c.check(sys.Compress(c.context(context), c.entryPages(entries), rawOpen, c.tensor("rowOffsets", &rowOffsets),
-		c.tensor("Values", &rows.Values), c.tensor("Gates", &rows.Gates), c.tensor("Bias", &rows.Bias),
-		c.transform(transform), nil))
+	c.check(sys.Compress(c.context(context), c.tensor("Values", &rows.Values), c.tensor("Gates", &rows.Gates), c.tensor("offsets", &offsets),
+		c.tensor("Bias", &rows.Bias), c.transform(transform), rawOpen,
+		c.entryPages(entries), nil))
 	return nil
 }

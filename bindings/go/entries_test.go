@@ -31,7 +31,7 @@ func TestACacheAndTheCallersPagesAgree(t *testing.T) {
 	pages, table := floats(1, 10, dim), ints(1, 1).Tensor
 	entries := &EntryPages{Pages: pages.Tensor, PageTable: table}
 	open := OpenWindows{Ratio: 4, State: floats(1, 8, 4*dim).Tensor, Lengths: list[int32](0)}
-	ok(context.Compress(entries, open, none, tokens, norm))
+	ok(context.Compress(tokens, none, norm, open, entries))
 
 	q := noise(5, 1, 1, dim)
 	rows := IndexerRows{Queries: q.Tensor, Weights: NewTensor([]float32{1}, 1, 1)}
@@ -39,7 +39,7 @@ func TestACacheAndTheCallersPagesAgree(t *testing.T) {
 	placed.Base, placed.Cutoff = list[int32](9), list[int32](10)
 	cached, own, expected := floats(1, 20), floats(1, 20), make([]float32, 9)
 	ok(batch.IndexerScores(1, rows, cached.Tensor))
-	ok(context.IndexerScores(entries, none, placed, own.Tensor))
+	ok(context.IndexerScores(placed, none, entries, own.Tensor))
 	for entry := range expected {
 		expected[entry] = float32(max(0, dot(q.data, pages.data[entry*dim:])))
 	}
@@ -48,15 +48,15 @@ func TestACacheAndTheCallersPagesAgree(t *testing.T) {
 
 	chosen, also := ints(1, 3), ints(1, 3)
 	ok(batch.IndexerTopK(1, rows, chosen.Tensor, none))
-	ok(context.IndexerTopK(entries, none, placed, also.Tensor, none))
+	ok(context.IndexerTopK(placed, none, entries, also.Tensor, none))
 	equal(t, chosen.data, also.data)
 
 	options := &LatentOptions{Indices: chosen.Tensor}
 	cached, own = floats(1, 1, dim), floats(1, 1, dim)
-	ok(batch.LatentAttention(0, 1, q.Tensor, NewTensor(latents.data[39*dim:], 1, dim), options, cached.Tensor))
+	ok(batch.AttendLatent(0, 1, q.Tensor, NewTensor(latents.data[39*dim:], 1, dim), options, cached.Tensor))
 	window := &EntryPages{Pages: latents.Tensor, PageTable: table}
 	keys := LatentKeys{Latents: window, Window: 8, Positions: list[int32](39), Entries: entries}
-	ok(context.LatentAttention(keys, none, q.Tensor, options, own.Tensor))
+	ok(context.AttentionLatent(q.Tensor, none, keys, options, own.Tensor))
 	all, seen := append(latents.data, pages.data...), span(32, 40)
 	for _, entry := range chosen.data {
 		seen = append(seen, 40+int(entry))

@@ -52,10 +52,10 @@ func fixtureResults(numbers []float32) map[string]any {
 
 	entries, chosen := &EntryPages{Pages: noise(0, 3, 16, dim), PageTable: NewTensor([]int32{2, 0, 1}, 1, 3)}, ints(2, 8)
 	rows := IndexerRows{Queries: noise(59, 2, 4, dim), Weights: noise(61, 2, 4), Cutoff: list[int32](40, 45)}
-	ok(context.IndexerTopK(entries, none, rows, chosen.Tensor, none))
+	ok(context.IndexerTopK(rows, none, entries, chosen.Tensor, none))
 	found["entries"] = chosen.data
 	latent := &LatentOptions{Indices: chosen.Tensor, Sinks: noise(67, 4)}
-	ok(context.LatentAttention(LatentKeys{Entries: entries}, none, noise(71, 2, 4, dim), latent, floatsFor("latent", 2, 4, dim)))
+	ok(context.AttentionLatent(noise(71, 2, 4, dim), none, LatentKeys{Entries: entries}, latent, floatsFor("latent", 2, 4, dim)))
 	return found
 }
 

@@ -30,7 +30,7 @@ func TestASearchFindsAKeyAndItsValue(t *testing.T) {
 	query := must(head.Prepare(NewTensor(keys.data[85*dim:86*dim], 1, 1, dim), ScoringGram))
 	found, best, chosen, scores := zeros[int64](1, 1, 2), floats(1, 1, 2), floats(1, 1, 2, 8), floats(1, 1, 200)
 	ok(head.Search(query, []int{1}, found.Tensor, best.Tensor, chosen.Tensor))
-	ok(head.Score(query, scores.Tensor))
+	ok(head.Scores(query, scores.Tensor))
 	equal(t, found.data, []int64{42, -1})
 	equal(t, best.data[0], scores.data[42])
 	equal(t, chosen.data[:8], values.data[85*8:86*8])

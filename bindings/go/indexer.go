@@ -24,21 +24,21 @@ func (c *call) indexerRows(rows *IndexerRows) *sys.IndexerRows {
 
 // IndexerScores scores the caller's entries, and writes [rows, columns] floats. See
 // [sys.IndexerScores] for the columns.
-func (context *Context) IndexerScores(entries *EntryPages, rowOffsets Tensor, rows IndexerRows, scores Tensor) (err error) {
+func (context *Context) IndexerScores(rows IndexerRows, offsets Tensor, entries *EntryPages, scores Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
-	c.check(sys.IndexerScores(c.context(context), c.entryPages(entries), c.tensor("rowOffsets", &rowOffsets),
-		c.indexerRows(&rows), c.tensor("scores", &scores), nil))
+	c.check(sys.IndexerScores(c.context(context), c.indexerRows(&rows), c.tensor("offsets", &offsets),
+		c.entryPages(entries), c.tensor("scores", &scores), nil))
 	return nil
 }
 
 // IndexerTopK finds each row's k best entries, best first: [rows, k] integers, and optional float32
 // scores.
-func (context *Context) IndexerTopK(entries *EntryPages, rowOffsets Tensor, rows IndexerRows, indices, scores Tensor) (err error) {
+func (context *Context) IndexerTopK(rows IndexerRows, offsets Tensor, entries *EntryPages, indices, scores Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
-	c.check(sys.IndexerTopK(c.context(context), c.entryPages(entries), c.tensor("rowOffsets", &rowOffsets),
-		c.indexerRows(&rows), c.tensor("indices", &indices), c.tensor("scores", &scores), nil))
+	c.check(sys.IndexerTopK(c.context(context), c.indexerRows(&rows), c.tensor("offsets", &offsets),
+		c.entryPages(entries), c.tensor("indices", &indices), c.tensor("scores", &scores), nil))
 	return nil
 }
 

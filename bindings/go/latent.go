@@ -24,20 +24,20 @@ func (c *call) latentOptions(options *LatentOptions) *sys.LatentOptions {
 	})
 }
 
-// LatentAttention attends [rows, heads, dim] queries to a window of latents and to entries, and
+// AttendLatent attends [rows, heads, dim] queries to a window of latents and to entries, and
 // writes [rows, heads, valueDim] floats. Either layer may be [None]. Any [rows, dim] latents are
-// appended to the window layer first. See [sys.BatchLatentAttention].
-func (b Batch) LatentAttention(windowLayer, entryLayer int, queries, latents Tensor, options *LatentOptions, output Tensor) (err error) {
+// appended to the window layer first. See [sys.BatchAttendLatent].
+func (b Batch) AttendLatent(windowLayer, entryLayer int, queries, latents Tensor, options *LatentOptions, output Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
 	sequences, count, offsets := c.batch(b, latents.isGiven())
-	c.check(sys.BatchLatentAttention(sequences, count, offsets, int64(windowLayer), int64(entryLayer),
+	c.check(sys.BatchAttendLatent(sequences, count, offsets, int64(windowLayer), int64(entryLayer),
 		c.tensor("queries", &queries), c.tensor("latents", &latents), c.latentOptions(options),
 		c.tensor("output", &output), nil))
 	return nil
 }
 
-// LatentKeys are the caller's keys for [Context.LatentAttention].
+// LatentKeys are the caller's keys for [Context.AttentionLatent].
 type LatentKeys struct {
 	Latents   *EntryPages // One for each token, the rows' own included; or nil.
 	Window    int         // How many of them a row sees; by default all so far.
@@ -46,9 +46,9 @@ type LatentKeys struct {
 	Cutoff    Tensor      // [rows] integers: a row sees the entries below this. Not with indices.
 }
 
-// LatentAttention is [Batch.LatentAttention] over the caller's pages. Several requests need
-// rowOffsets: [requests + 1] integers.
-func (context *Context) LatentAttention(keys LatentKeys, rowOffsets, queries Tensor, options *LatentOptions, output Tensor) (err error) {
+// AttentionLatent is [Batch.AttendLatent] over the caller's pages. Several requests need
+// offsets: [requests + 1] integers.
+func (context *Context) AttentionLatent(queries, offsets Tensor, keys LatentKeys, options *LatentOptions, output Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
 	rawContext := c.context(context)
@@ -59,7 +59,7 @@ func (context *Context) LatentAttention(keys LatentKeys, rowOffsets, queries Ten
 		Entries:   c.entryPages(keys.Entries),
 		Cutoff:    c.tensor("Cutoff", &keys.Cutoff),
 	})
-	c.check(sys.LatentAttention(rawContext, rawKeys, c.tensor("rowOffsets", &rowOffsets),
-		c.tensor("queries", &queries), c.latentOptions(options), c.tensor("output", &output), nil))
+	c.check(sys.AttentionLatent(rawContext, c.tensor("queries", &queries), c.tensor("offsets", &offsets),
+		rawKeys, c.latentOptions(options), c.tensor("output", &output), nil))
 	return nil
 }

@@ -69,9 +69,9 @@ func TestChildrenOutliveTheirParents(t *testing.T) {
 	equal(t, answer(sequence), before)
 	ok(sequence.Close())
 	query := must(view.Prepare(noise(1, 1, 1, dim).Tensor, ScoringUnquantised))
-	ok(view.Score(query, floats(1, 1, 300).Tensor))
+	ok(view.Scores(query, floats(1, 1, 300).Tensor))
 	ok(query.Close())
-	fails(t, view.Score(query, floats(1, 1, 300).Tensor), ErrClosed, "the query is closed")
+	fails(t, view.Scores(query, floats(1, 1, 300).Tensor), ErrClosed, "the query is closed")
 }
 
 func TestTheCollectorClosesWhatIsForgotten(t *testing.T) {

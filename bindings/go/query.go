@@ -43,11 +43,11 @@ func (c *call) query(query *Query) *sys.Query { return (*sys.Query)(c.use("query
 // Close frees the queries.
 func (query *Query) Close() error { return query.owner().close() }
 
-// Score writes every token's score: [rows, qHeads, tokens] float32.
-func (index *Index) Score(query *Query, scores Tensor) (err error) {
+// Scores writes every token's score: [rows, qHeads, tokens] float32.
+func (index *Index) Scores(query *Query, scores Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
-	c.check(sys.IndexScore(c.index(index), c.query(query), c.tensor("scores", &scores), nil))
+	c.check(sys.IndexScores(c.index(index), c.query(query), c.tensor("scores", &scores), nil))
 	return nil
 }
 

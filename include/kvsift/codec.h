@@ -99,7 +99,7 @@ KVS_API void kvs_codec_destroy(kvs_codec* codec);
 KVS_API kvs_error* kvs_codec_get_info(const kvs_codec* codec, kvs_codec_info* info);
 
 /**
- *  It cannot fail.
+ * Gives a codec's codewords. It cannot fail.
  * @param codec A codec.
  * @return Its `[codewords, block_size]` codebook in host memory, which lives as long as the codec;
  *     null unless the format is FibQuant.

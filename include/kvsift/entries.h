@@ -3,9 +3,9 @@
  * @brief Entries: the single-head vectors that DeepSeek's indexer scores and its attention reads.
  *
  * They live in a cache's entry layers (kvs_layer::ratio), which the `kvs_batch_` calls take, or in
- * the caller's own pages. A call on the caller's pages takes `row_offsets`: `[requests + 1]`
- * integers that start at 0, never decrease and end at the number of rows. With one request they may
- * be null. "Integers" means int32 or int64, in the device's memory.
+ * the caller's own pages. A call on the caller's pages takes `offsets`: `[requests + 1]` integers
+ * that start at 0, never decrease and end at the number of rows. With one request they may be null.
+ * "Integers" means int32 or int64, in the device's memory.
  *
  * These calls, and those of indexer.h and latent.h, borrow their arguments and keep nothing. One
  * that fails writes nothing. Threads may call at once, unless one changes a sequence, page or state
@@ -120,23 +120,23 @@ typedef struct kvs_open_windows {
 /**
  * kvs_batch_compress() into the caller's pages. Entries too large for f16 pages saturate.
  * @param context The device.
- * @param entries Output: where the entries go.
- * @param open The ratio and the open windows.
- * @param row_offsets `[requests + 1]`: each request's rows.
  * @param values `[rows, width]` finite floats.
  * @param gates `[rows, width]` finite floats.
+ * @param offsets `[requests + 1]`: each request's rows.
  * @param bias `[ratio, width]` finite floats, or null.
  * @param transform What follows pooling, or null.
+ * @param open Updated: the ratio and the open windows.
+ * @param entries Output: where the entries go.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a bad page or state id or an entry
  *     beyond the page table.
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once, with different pages and states.
  */
-KVS_API kvs_error* kvs_compress(kvs_context* context, const kvs_entry_pages* entries,
-                                const kvs_open_windows* open, const kvs_tensor* row_offsets,
-                                const kvs_tensor* values, const kvs_tensor* gates,
+KVS_API kvs_error* kvs_compress(kvs_context* context, const kvs_tensor* values,
+                                const kvs_tensor* gates, const kvs_tensor* offsets,
                                 const kvs_tensor* bias, const kvs_transform* transform,
+                                const kvs_open_windows* open, const kvs_entry_pages* entries,
                                 void* stream);
 
 #ifdef __cplusplus

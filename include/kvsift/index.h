@@ -203,8 +203,8 @@ KVS_API void kvs_query_destroy(kvs_query* query);
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once; for a view, not while another call changes its sequence.
  */
-KVS_API kvs_error* kvs_index_score(const kvs_index* index, const kvs_query* query,
-                                   const kvs_tensor* scores, void* stream);
+KVS_API kvs_error* kvs_index_scores(const kvs_index* index, const kvs_query* query,
+                                    const kvs_tensor* scores, void* stream);
 
 /**
  * Finds the k best-scoring tokens for each query head, by the rules of kvs_top_k(). Places that are

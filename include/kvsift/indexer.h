@@ -47,9 +47,9 @@ typedef struct kvs_indexer_rows {
  * c, and is live if c is below `base`. Column `cap + c` is entry `base + c`, and is live if that is
  * below `cutoff`. Dead columns get 0, which a live score can be below.
  * @param context The device.
- * @param entries The entries.
- * @param row_offsets `[requests + 1]`: each request's rows (see entries.h).
  * @param rows The queries.
+ * @param offsets `[requests + 1]`: each request's rows (see entries.h).
+ * @param entries The entries.
  * @param scores Output: `[rows, columns]` floats, with an even number of columns.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a bad page id, or a base or cutoff
@@ -57,8 +57,8 @@ typedef struct kvs_indexer_rows {
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once, with different outputs.
  */
-KVS_API kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_entry_pages* entries,
-                                      const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
+KVS_API kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_indexer_rows* rows,
+                                      const kvs_tensor* offsets, const kvs_entry_pages* entries,
                                       const kvs_tensor* scores, void* stream);
 
 /**
@@ -66,9 +66,9 @@ KVS_API kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_entry_page
  * Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and
  * minus infinity.
  * @param context The device.
- * @param entries The entries.
- * @param row_offsets `[requests + 1]`: each request's rows (see entries.h).
  * @param rows The queries.
+ * @param offsets `[requests + 1]`: each request's rows (see entries.h).
+ * @param entries The entries.
  * @param indices Output: `[rows, k]` integers.
  * @param scores Output: `[rows, k]` f32, or null.
  * @param stream The device's stream, or null.
@@ -76,8 +76,8 @@ KVS_API kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_entry_page
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once, with different outputs.
  */
-KVS_API kvs_error* kvs_indexer_top_k(kvs_context* context, const kvs_entry_pages* entries,
-                                     const kvs_tensor* row_offsets, const kvs_indexer_rows* rows,
+KVS_API kvs_error* kvs_indexer_top_k(kvs_context* context, const kvs_indexer_rows* rows,
+                                     const kvs_tensor* offsets, const kvs_entry_pages* entries,
                                      const kvs_tensor* indices, const kvs_tensor* scores,
                                      void* stream);
 

@@ -59,14 +59,14 @@ typedef struct kvs_latent_options {
  * @thread_safety Changes the sequences if it appends, and then no other call may be using one.
  *     Otherwise it only reads them.
  */
-KVS_API kvs_error* kvs_batch_latent_attention(kvs_sequence* const* sequences, int64_t count,
-                                              const int64_t* offsets, int64_t window_layer,
-                                              int64_t entry_layer, const kvs_tensor* queries,
-                                              const kvs_tensor* latents,
-                                              const kvs_latent_options* options,
-                                              const kvs_tensor* output, void* stream);
+KVS_API kvs_error* kvs_batch_attend_latent(kvs_sequence* const* sequences, int64_t count,
+                                           const int64_t* offsets, int64_t window_layer,
+                                           int64_t entry_layer, const kvs_tensor* queries,
+                                           const kvs_tensor* latents,
+                                           const kvs_latent_options* options,
+                                           const kvs_tensor* output, void* stream);
 
-/** The caller's keys for kvs_latent_attention(). The two sets of pages may differ in format. */
+/** The caller's keys for kvs_attention_latent(). The two sets of pages may differ in format. */
 typedef struct kvs_latent_keys {
   uint64_t struct_size;           /**< `sizeof(kvs_latent_keys)`. */
   const kvs_entry_pages* latents; /**< One for each token, the rows' own included; or null. */
@@ -81,9 +81,9 @@ typedef struct kvs_latent_keys {
 /**
  * Attends to the caller's pages.
  * @param context The device.
- * @param keys The keys.
- * @param row_offsets `[requests + 1]`: each request's rows (see entries.h).
  * @param queries `[rows, heads, dim]` finite floats.
+ * @param offsets `[requests + 1]`: each request's rows (see entries.h).
+ * @param keys The keys.
  * @param options Options, or null.
  * @param output Output: `[rows, heads, value_dim]` floats, with `value_dim` at most `dim`.
  * @param stream The device's stream, or null.
@@ -92,8 +92,8 @@ typedef struct kvs_latent_keys {
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once, with different outputs.
  */
-KVS_API kvs_error* kvs_latent_attention(kvs_context* context, const kvs_latent_keys* keys,
-                                        const kvs_tensor* row_offsets, const kvs_tensor* queries,
+KVS_API kvs_error* kvs_attention_latent(kvs_context* context, const kvs_tensor* queries,
+                                        const kvs_tensor* offsets, const kvs_latent_keys* keys,
                                         const kvs_latent_options* options, const kvs_tensor* output,
                                         void* stream);
 

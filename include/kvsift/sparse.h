@@ -47,8 +47,8 @@ typedef struct kvs_sparse_options {
   double budget_share;
   /** With the layer, the KV head and the sequence's length, this decides the draw. */
   uint64_t seed;
-  int32_t rule;   /**< A #kvs_sparse_rule. */
-  uint32_t flags; /**< #kvs_sparse_flag bits. */
+  int64_t rule;   /**< A #kvs_sparse_rule. */
+  uint64_t flags; /**< #kvs_sparse_flag bits. */
   /** Output: `[count]` bool, true for each sequence that was attended densely; or null. */
   const kvs_tensor* dense;
   /** Output: `[rows, q_heads]` int32, the tokens that each head read, drawn or not; or null. */

@@ -1,15 +1,16 @@
 <abi-corpus version='2.1'>
   <elf-function-symbols>
     <elf-symbol name='kvs_attention' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_attention_latent' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_attention_sparse' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_append' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_attend' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_batch_attend_latent' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_attend_positions' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_attend_sparse' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_compress' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_indexer_scores' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_indexer_top_k' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='kvs_batch_latent_attention' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_reserve' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_reserve_cost' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_cache_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -50,13 +51,12 @@
     <elf-symbol name='kvs_index_read' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_save' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_save_to_memory' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='kvs_index_score' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_index_scores' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_search' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_select_head' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_indexer_scores' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_indexer_top_k' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_instruction_set' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
-    <elf-symbol name='kvs_latent_attention' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_lora' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_merge_states' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_page_format_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -944,7 +944,7 @@
         <var-decl name='progress_data' type-id='eaa32e2f' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_sparse_options' size-in-bits='640' is-struct='yes' visibility='default' id='44272273'>
+    <class-decl name='kvs_sparse_options' size-in-bits='704' is-struct='yes' visibility='default' id='44272273'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -958,24 +958,24 @@
         <var-decl name='seed' type-id='9c313c2d' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='256'>
-        <var-decl name='rule' type-id='3ff5601b' visibility='default'/>
-      </data-member>
-      <data-member access='public' layout-offset-in-bits='288'>
-        <var-decl name='flags' type-id='8f92235e' visibility='default'/>
+        <var-decl name='rule' type-id='9da381c4' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='320'>
-        <var-decl name='dense' type-id='a05336c0' visibility='default'/>
+        <var-decl name='flags' type-id='9c313c2d' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='384'>
-        <var-decl name='tokens_read' type-id='a05336c0' visibility='default'/>
+        <var-decl name='dense' type-id='a05336c0' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='448'>
-        <var-decl name='sampled_share' type-id='a05336c0' visibility='default'/>
+        <var-decl name='tokens_read' type-id='a05336c0' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='512'>
-        <var-decl name='positions' type-id='a05336c0' visibility='default'/>
+        <var-decl name='sampled_share' type-id='a05336c0' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='positions' type-id='a05336c0' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='640'>
         <var-decl name='probabilities' type-id='a05336c0' visibility='default'/>
       </data-member>
     </class-decl>
@@ -1025,8 +1025,7 @@
     <typedef-decl name='__int32_t' type-id='95e97e5e' id='33f57a65'/>
     <typedef-decl name='__int64_t' type-id='95e97e5f' id='0c9942d2'/>
     <typedef-decl name='__uint16_t' type-id='f0981eeb' id='253c2d2a'/>
-    <typedef-decl name='__uint32_t' type-id='f0981eec' id='62f1140c'/>
-    <typedef-decl name='__uint64_t' type-id='f0981eed' id='8910171f'/>
+    <typedef-decl name='__uint64_t' type-id='f0981eec' id='8910171f'/>
     <typedef-decl name='__uint8_t' type-id='002ac4a6' id='c51d6389'/>
     <typedef-decl name='int32_t' type-id='33f57a65' id='3ff5601b'/>
     <typedef-decl name='int64_t' type-id='0c9942d2' id='9da381c4'/>
@@ -1077,16 +1076,14 @@
     <typedef-decl name='kvs_tensor' type-id='14edf8ef' id='83e41d5a'/>
     <typedef-decl name='kvs_transform' type-id='b423e4ee' id='d008b275'/>
     <typedef-decl name='uint16_t' type-id='253c2d2a' id='149c6638'/>
-    <typedef-decl name='uint32_t' type-id='62f1140c' id='8f92235e'/>
     <typedef-decl name='uint64_t' type-id='8910171f' id='9c313c2d'/>
     <typedef-decl name='uint8_t' type-id='c51d6389' id='b96825af'/>
     <array-type-def dimensions='1' type-id='b96825af' size-in-bits='256' id='d0f1c0cb'>
-      <subrange length='32' type-id='f0981eed' id='ae5bde82'/>
+      <subrange length='32' type-id='f0981eec' id='ae5bde82'/>
     </array-type-def>
     <type-decl name='unnamed-enum-underlying-type-32' is-anonymous='yes' size-in-bits='32' alignment-in-bits='32' id='9cac1fee'/>
     <type-decl name='unsigned char' size-in-bits='8' id='002ac4a6'/>
-    <type-decl name='unsigned int' size-in-bits='32' id='f0981eec'/>
-    <type-decl name='unsigned long int' size-in-bits='64' id='f0981eed'/>
+    <type-decl name='unsigned long int' size-in-bits='64' id='f0981eec'/>
     <type-decl name='unsigned short int' size-in-bits='16' id='f0981eeb'/>
     <qualified-type-def type-id='a84c031d' const='yes' id='9b45d938'/>
     <pointer-type-def type-id='9b45d938' size-in-bits='64' id='80f4b756'/>
@@ -1410,13 +1407,13 @@
     </function-decl>
     <function-decl name='kvs_compress' mangled-name='kvs_compress' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_compress'>
       <parameter type-id='73e2bd29'/>
-      <parameter type-id='0cd571a0'/>
-      <parameter type-id='20d52855'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='90d2833d'/>
+      <parameter type-id='20d52855'/>
+      <parameter type-id='0cd571a0'/>
       <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>
     </function-decl>
@@ -1482,7 +1479,7 @@
       <parameter type-id='ed9798c8'/>
       <return type-id='48b5725f'/>
     </function-decl>
-    <function-decl name='kvs_index_score' mangled-name='kvs_index_score' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_index_score'>
+    <function-decl name='kvs_index_scores' mangled-name='kvs_index_scores' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_index_scores'>
       <parameter type-id='5e87c0d9'/>
       <parameter type-id='883747d1'/>
       <parameter type-id='a05336c0'/>
@@ -1581,18 +1578,18 @@
     </function-decl>
     <function-decl name='kvs_indexer_scores' mangled-name='kvs_indexer_scores' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_indexer_scores'>
       <parameter type-id='73e2bd29'/>
-      <parameter type-id='0cd571a0'/>
-      <parameter type-id='a05336c0'/>
       <parameter type-id='0555f108'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='0cd571a0'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>
     </function-decl>
     <function-decl name='kvs_indexer_top_k' mangled-name='kvs_indexer_top_k' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_indexer_top_k'>
       <parameter type-id='73e2bd29'/>
-      <parameter type-id='0cd571a0'/>
-      <parameter type-id='a05336c0'/>
       <parameter type-id='0555f108'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='0cd571a0'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='eaa32e2f'/>
@@ -1706,7 +1703,7 @@
       <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>
     </function-decl>
-    <function-decl name='kvs_batch_latent_attention' mangled-name='kvs_batch_latent_attention' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_batch_latent_attention'>
+    <function-decl name='kvs_batch_attend_latent' mangled-name='kvs_batch_attend_latent' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_batch_attend_latent'>
       <parameter type-id='beadc682'/>
       <parameter type-id='9da381c4'/>
       <parameter type-id='505bed1a'/>
@@ -1719,11 +1716,11 @@
       <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>
     </function-decl>
-    <function-decl name='kvs_latent_attention' mangled-name='kvs_latent_attention' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_latent_attention'>
+    <function-decl name='kvs_attention_latent' mangled-name='kvs_attention_latent' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_attention_latent'>
       <parameter type-id='73e2bd29'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='a05336c0'/>
       <parameter type-id='cc0e4a68'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='a05336c0'/>
       <parameter type-id='77656b3e'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='eaa32e2f'/>

@@ -70,7 +70,7 @@ TEST(Abi, ReleasedFieldsDoNotMove) {
   EXPECT_EQ(offsetof(kvs_attend_options, splits), 48U);
   EXPECT_EQ(offsetof(kvs_index_options, layer), 40U);
   EXPECT_EQ(offsetof(kvs_index_info, kernel), 96U);
-  EXPECT_EQ(offsetof(kvs_sparse_options, probabilities), 72U);
+  EXPECT_EQ(offsetof(kvs_sparse_options, probabilities), 80U);
 }
 
 }  // namespace

@@ -132,9 +132,9 @@ TEST_F(BadIndex, RefusesNullPointers) {
       kvs_query_create(nullptr, input.get(), 0, nullptr, &prepared),
       kvs_query_create(index.get(), nullptr, 0, nullptr, &prepared),
       kvs_query_create(index.get(), input.get(), 0, nullptr, nullptr),
-      kvs_index_score(nullptr, query.get(), scores.get(), nullptr),
-      kvs_index_score(index.get(), nullptr, scores.get(), nullptr),
-      kvs_index_score(index.get(), query.get(), nullptr, nullptr),
+      kvs_index_scores(nullptr, query.get(), scores.get(), nullptr),
+      kvs_index_scores(index.get(), nullptr, scores.get(), nullptr),
+      kvs_index_scores(index.get(), query.get(), nullptr, nullptr),
       kvs_index_search(nullptr, query.get(), nullptr, indices.get(), nullptr, nullptr, nullptr),
       kvs_index_search(index.get(), nullptr, nullptr, indices.get(), nullptr, nullptr, nullptr),
       kvs_index_search(index.get(), query.get(), nullptr, nullptr, nullptr, nullptr, nullptr)};
@@ -190,7 +190,7 @@ TEST_F(BadIndex, RefusesQueriesPreparedForAnotherKindOfIndex) {
   Tensor indices(Shape{1, 4, 3}, Type::kInt32);
   for (const Index& other : others) {
     EXPECT_TRUE(
-        Invalid(kvs_index_score(other.get(), query.get(), scores.get(), nullptr), {"quer"}));
+        Invalid(kvs_index_scores(other.get(), query.get(), scores.get(), nullptr), {"quer"}));
     EXPECT_TRUE(Invalid(kvs_index_search(other.get(), query.get(), nullptr, indices.get(), nullptr,
                                          nullptr, nullptr),
                         {"quer"}));
@@ -200,12 +200,12 @@ TEST_F(BadIndex, RefusesQueriesPreparedForAnotherKindOfIndex) {
 
 TEST_F(BadIndex, RefusesOutputsOfTheWrongShapeOrType) {
   for (const Shape& shape : {Shape{1, 4, 99}, {1, 4, 101}, {1, 2, 100}, {2, 4, 100}}) {
-    EXPECT_TRUE(Invalid(kvs_index_score(index.get(), query.get(), Tensor(shape).get(), nullptr),
+    EXPECT_TRUE(Invalid(kvs_index_scores(index.get(), query.get(), Tensor(shape).get(), nullptr),
                         {"scores"}));
   }
   Tensor halves(Shape{1, 4, 100}, Type::kF16);
   EXPECT_TRUE(
-      Invalid(kvs_index_score(index.get(), query.get(), halves.get(), nullptr), {"scores"}));
+      Invalid(kvs_index_scores(index.get(), query.get(), halves.get(), nullptr), {"scores"}));
   EXPECT_TRUE(Invalid(kvs_index_gram(index.get(), Tensor(Shape{3, 3}).get(), nullptr), {"gram"}));
   Tensor codes(Shape{5, 2, 3}, Type::kInt32);
   Tensor scales(Shape{5, 2});

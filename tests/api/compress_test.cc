@@ -221,9 +221,9 @@ struct PagedCompressor {
     open.state = state.get();
     open.state_ids = in.Integers(state_ids);
     open.lengths = in.Integers(begins);
-    return kvs_compress(context, pages.get(), &open,
-                        in.Integers({0, first_rows, rows.values.rows()}), in.Floats(rows.values),
-                        in.Floats(rows.gates), in.Floats(rows.bias), nullptr, nullptr);
+    return kvs_compress(context, in.Floats(rows.values), in.Floats(rows.gates),
+                        in.Integers({0, first_rows, rows.values.rows()}), in.Floats(rows.bias),
+                        nullptr, &open, pages.get(), nullptr);
   }
 
   kvs_context* context;

@@ -36,7 +36,7 @@ struct IndexerCall {
   kvs_error* TryScores(kvs_context* context, PagedEntries& pages, Tensor& scores) const {
     Borrowed in;
     const kvs_indexer_rows rows = Describe(in);
-    return kvs_indexer_scores(context, pages.get(), in.Integers(offsets), &rows, scores.get(),
+    return kvs_indexer_scores(context, &rows, in.Integers(offsets), pages.get(), scores.get(),
                               nullptr);
   }
 
@@ -62,7 +62,7 @@ struct IndexerCall {
     const kvs_indexer_rows rows = Describe(in);
     Tensor indices(Shape{queries.rows(), k}, Type::kInt32);
     Tensor scores(Shape{queries.rows(), k});
-    Must(kvs_indexer_top_k(context, pages.get(), in.Integers(offsets), &rows, indices.get(),
+    Must(kvs_indexer_top_k(context, &rows, in.Integers(offsets), pages.get(), indices.get(),
                            scores.get(), nullptr));
     return {indices.Read(), scores.Read()};
   }
@@ -281,11 +281,11 @@ TEST_F(BadIndexer, IsRefusedBeforeAnythingIsWritten) {
   call.cutoff[4] = 17;
   EXPECT_TRUE(Fails(attempt(), KVS_OUT_OF_RANGE, {"page_table[2, 2] is -1"}));
   call.offsets = {0, 4, 3, 5};
-  EXPECT_TRUE(Invalid(attempt(), {"row_offsets[2] is 3"}));
+  EXPECT_TRUE(Invalid(attempt(), {"offsets[2] is 3"}));
   call.offsets = {0, 3, 3, 6};
-  EXPECT_TRUE(Invalid(attempt(), {"row_offsets[3] is 6"}));
+  EXPECT_TRUE(Invalid(attempt(), {"offsets[3] is 6"}));
   call.offsets = {};
-  EXPECT_TRUE(Invalid(attempt(), {"row_offsets"}));
+  EXPECT_TRUE(Invalid(attempt(), {"offsets"}));
   call.cutoff = {};
   EXPECT_TRUE(Invalid(attempt(), {"cutoff"}));
   call.queries.data.back() = kNaN;

@@ -54,7 +54,7 @@ struct LatentCall {
       keys.positions = in.Integers(positions);
       keys.entries = entries != nullptr ? entries->get() : nullptr;
       keys.cutoff = in.Integers(cutoff);
-      return kvs_latent_attention(context, &keys, in.Integers(offsets), in.Floats(queries), options,
+      return kvs_attention_latent(context, in.Floats(queries), in.Integers(offsets), &keys, options,
                                   output, nullptr);
     });
   }
@@ -62,9 +62,9 @@ struct LatentCall {
   kvs_error* TryCache(const std::vector<kvs_sequence*>& batch, int64_t window_layer,
                       int64_t entry_layer, const Array& latents = {}) {
     return Try([&](Borrowed& in, const kvs_latent_options* options, const kvs_tensor* output) {
-      return kvs_batch_latent_attention(batch.data(), std::ssize(batch), offsets.data(),
-                                        window_layer, entry_layer, in.Floats(queries),
-                                        in.Floats(latents), options, output, nullptr);
+      return kvs_batch_attend_latent(batch.data(), std::ssize(batch), offsets.data(), window_layer,
+                                     entry_layer, in.Floats(queries), in.Floats(latents), options,
+                                     output, nullptr);
     });
   }
 

@@ -198,10 +198,10 @@ TEST_F(OlderStructs, OfEntries) {
   const kvs_indexer_rows rows = {sizeof(rows), 0, vector, weights.get(), zero.get(), nullptr};
   const kvs_latent_keys keys = {sizeof(keys), &entries, 0, zero.get(), nullptr, nullptr};
   const auto search = [&](const kvs_entry_pages* in, const kvs_indexer_rows* of) {
-    return kvs_indexer_top_k(context(), in, nullptr, of, best.get(), nullptr, nullptr);
+    return kvs_indexer_top_k(context(), of, nullptr, in, best.get(), nullptr, nullptr);
   };
   const auto attend = [&](const kvs_latent_keys* to, const kvs_latent_options* options) {
-    return kvs_latent_attention(context(), to, nullptr, vector, options, output_.get(), nullptr);
+    return kvs_attention_latent(context(), vector, nullptr, to, options, output_.get(), nullptr);
   };
   ExpectOlderOptions<kvs_entry_pages>(entries, [&](auto given) { return search(given, &rows); });
   ExpectOlderOptions<kvs_indexer_rows>(rows, [&](auto given) { return search(&entries, given); });
@@ -212,7 +212,7 @@ TEST_F(OlderStructs, OfEntries) {
   });
   const kvs_open_windows windows = {0, 4, state.get(), nullptr, zero.get()};
   ExpectOlderOptions<kvs_open_windows>(windows, [&](auto open) {
-    return kvs_compress(context(), &entries, open, nullptr, row.get(), row.get(), nullptr, nullptr,
+    return kvs_compress(context(), row.get(), row.get(), nullptr, nullptr, nullptr, open, &entries,
                         nullptr);
   });
 }

@@ -143,14 +143,14 @@ static void attend_to_entries(kvs_context* context) {
                                  .weights = NOISE(61, 2, 4),
                                  .cutoff = INTEGERS(cutoff, 2)};
   check(
-      kvs_indexer_top_k(context, &entries, NULL, &rows, INTEGERS(second_result, 2, 8), NULL, NULL));
+      kvs_indexer_top_k(context, &rows, NULL, &entries, INTEGERS(second_result, 2, 8), NULL, NULL));
   write_words("entries", second_result, 2 * 8);
 
   const kvs_latent_keys keys = {.struct_size = sizeof keys, .entries = &entries};
   const kvs_latent_options options = {.struct_size = sizeof options,
                                       .indices = INTEGERS(second_result, 2, 8),
                                       .sinks = NOISE(67, 4)};
-  check(kvs_latent_attention(context, &keys, NULL, NOISE(71, 2, 4, kDim), &options,
+  check(kvs_attention_latent(context, NOISE(71, 2, 4, kDim), NULL, &keys, &options,
                              FLOATS(result, 2, 4, kDim), NULL));
   write_words("latent", result, 2 * 4 * kDim);
 }

@@ -185,8 +185,8 @@ TEST(Allocations, OfEntryLayers) {
                               s.raw_rows.get(), nullptr, nullptr, nullptr);
   });
   FailEachAllocation("latent attention", [](Scene& s) {
-    return kvs_batch_latent_attention(&s.handle, 1, nullptr, kLatentLayer, KVS_NONE, s.rows.get(),
-                                      s.flat_rows.get(), nullptr, s.outputs.get(), nullptr);
+    return kvs_batch_attend_latent(&s.handle, 1, nullptr, kLatentLayer, KVS_NONE, s.rows.get(),
+                                   s.flat_rows.get(), nullptr, s.outputs.get(), nullptr);
   });
   FailEachAllocation("indexer", [](Scene& s) {
     const kvs_indexer_rows rows{sizeof(rows), 0, s.row.get(), s.weights.get(), nullptr, nullptr};

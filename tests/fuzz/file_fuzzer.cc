@@ -127,7 +127,7 @@ void UseIndex(const kvs_index* index) {
         })) {
       continue;
     }
-    Must(kvs_index_score(index, query.get(), make.Floats({1, info.heads, info.tokens}), nullptr));
+    Must(kvs_index_scores(index, query.get(), make.Floats({1, info.heads, info.tokens}), nullptr));
     Must(kvs_index_search(
         index, query.get(), nullptr, make.Integers({1, info.heads, 3}),
         make.Floats({1, info.heads, 3}),

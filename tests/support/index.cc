@@ -132,7 +132,7 @@ Query Index::Prepare(const Array& queries, kvs_scoring scoring) const {
 
 Array Index::Score(const Query& query, Layout layout) const {
   Tensor scores(Shape{query.rows, query.heads, Info().tokens}, Type::kF32, layout);
-  Must(kvs_index_score(get(), query.get(), scores.get(), nullptr));
+  Must(kvs_index_scores(get(), query.get(), scores.get(), nullptr));
   EXPECT_TRUE(scores.GuardsIntact());
   return scores.Read();
 }

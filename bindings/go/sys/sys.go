@@ -1303,7 +1303,7 @@ func CodecGetInfo(codec *Codec, info *CodecInfo) *Error {
 
 // CodecCodebook is kvs_codec_codebook.
 //
-// It cannot fail.
+// Gives a codec's codewords. It cannot fail.
 //
 // Ownership: The codebook belongs to the codec.
 //
@@ -1595,27 +1595,27 @@ var (
 // Parameters:
 //
 //   - `context`: The device.
-//   - `entries`: Output: where the entries go.
-//   - `open`: The ratio and the open windows.
-//   - `row_offsets`: `[requests + 1]`: each request's rows.
 //   - `values`: `[rows, width]` finite floats.
 //   - `gates`: `[rows, width]` finite floats.
+//   - `offsets`: `[requests + 1]`: each request's rows.
 //   - `bias`: `[ratio, width]` finite floats, or null.
 //   - `transform`: What follows pooling, or null.
+//   - `open`: Updated: the ratio and the open windows.
+//   - `entries`: Output: where the entries go.
 //   - `stream`: The device's stream, or null.
 //
 // Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page or state id or an entry
 // beyond the page table.
-func Compress(context *Context, entries *EntryPages, open *OpenWindows, rowOffsets *Tensor, values *Tensor, gates *Tensor, bias *Tensor, transform *Transform, stream unsafe.Pointer) *Error {
+func Compress(context *Context, values *Tensor, gates *Tensor, offsets *Tensor, bias *Tensor, transform *Transform, open *OpenWindows, entries *EntryPages, stream unsafe.Pointer) *Error {
 	returned := C.kvs_compress(
 		(*C.kvs_context)(unsafe.Pointer(context)),
-		(*C.kvs_entry_pages)(unsafe.Pointer(entries)),
-		(*C.kvs_open_windows)(unsafe.Pointer(open)),
-		(*C.kvs_tensor)(unsafe.Pointer(rowOffsets)),
 		(*C.kvs_tensor)(unsafe.Pointer(values)),
 		(*C.kvs_tensor)(unsafe.Pointer(gates)),
+		(*C.kvs_tensor)(unsafe.Pointer(offsets)),
 		(*C.kvs_tensor)(unsafe.Pointer(bias)),
 		(*C.kvs_transform)(unsafe.Pointer(transform)),
+		(*C.kvs_open_windows)(unsafe.Pointer(open)),
+		(*C.kvs_entry_pages)(unsafe.Pointer(entries)),
 		stream,
 	)
 	return (*Error)(unsafe.Pointer(returned))
@@ -1990,7 +1990,7 @@ func QueryDestroy(query *Query) {
 	)
 }
 
-// IndexScore is kvs_index_score.
+// IndexScores is kvs_index_scores.
 //
 // Scores every token, for all heads in one pass. The scan rounds its tables, which adds an error of
 // 1% to 2% of the scores' spread.
@@ -2007,8 +2007,8 @@ func QueryDestroy(query *Query) {
 //   - `stream`: The device's stream, or null.
 //
 // Returns: Null, or KVS_INVALID_ARGUMENT.
-func IndexScore(index *Index, query *Query, scores *Tensor, stream unsafe.Pointer) *Error {
-	returned := C.kvs_index_score(
+func IndexScores(index *Index, query *Query, scores *Tensor, stream unsafe.Pointer) *Error {
+	returned := C.kvs_index_scores(
 		(*C.kvs_index)(unsafe.Pointer(index)),
 		(*C.kvs_query)(unsafe.Pointer(query)),
 		(*C.kvs_tensor)(unsafe.Pointer(scores)),
@@ -2601,20 +2601,20 @@ var (
 // Parameters:
 //
 //   - `context`: The device.
-//   - `entries`: The entries.
-//   - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 //   - `rows`: The queries.
+//   - `offsets`: `[requests + 1]`: each request's rows (see entries.h).
+//   - `entries`: The entries.
 //   - `scores`: Output: `[rows, columns]` floats, with an even number of columns.
 //   - `stream`: The device's stream, or null.
 //
 // Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page id, or a base or cutoff
 // beyond the entries or the columns.
-func IndexerScores(context *Context, entries *EntryPages, rowOffsets *Tensor, rows *IndexerRows, scores *Tensor, stream unsafe.Pointer) *Error {
+func IndexerScores(context *Context, rows *IndexerRows, offsets *Tensor, entries *EntryPages, scores *Tensor, stream unsafe.Pointer) *Error {
 	returned := C.kvs_indexer_scores(
 		(*C.kvs_context)(unsafe.Pointer(context)),
-		(*C.kvs_entry_pages)(unsafe.Pointer(entries)),
-		(*C.kvs_tensor)(unsafe.Pointer(rowOffsets)),
 		(*C.kvs_indexer_rows)(unsafe.Pointer(rows)),
+		(*C.kvs_tensor)(unsafe.Pointer(offsets)),
+		(*C.kvs_entry_pages)(unsafe.Pointer(entries)),
 		(*C.kvs_tensor)(unsafe.Pointer(scores)),
 		stream,
 	)
@@ -2634,20 +2634,20 @@ func IndexerScores(context *Context, entries *EntryPages, rowOffsets *Tensor, ro
 // Parameters:
 //
 //   - `context`: The device.
-//   - `entries`: The entries.
-//   - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 //   - `rows`: The queries.
+//   - `offsets`: `[requests + 1]`: each request's rows (see entries.h).
+//   - `entries`: The entries.
 //   - `indices`: Output: `[rows, k]` integers.
 //   - `scores`: Output: `[rows, k]` f32, or null.
 //   - `stream`: The device's stream, or null.
 //
 // Returns: As kvs_indexer_scores().
-func IndexerTopK(context *Context, entries *EntryPages, rowOffsets *Tensor, rows *IndexerRows, indices *Tensor, scores *Tensor, stream unsafe.Pointer) *Error {
+func IndexerTopK(context *Context, rows *IndexerRows, offsets *Tensor, entries *EntryPages, indices *Tensor, scores *Tensor, stream unsafe.Pointer) *Error {
 	returned := C.kvs_indexer_top_k(
 		(*C.kvs_context)(unsafe.Pointer(context)),
-		(*C.kvs_entry_pages)(unsafe.Pointer(entries)),
-		(*C.kvs_tensor)(unsafe.Pointer(rowOffsets)),
 		(*C.kvs_indexer_rows)(unsafe.Pointer(rows)),
+		(*C.kvs_tensor)(unsafe.Pointer(offsets)),
+		(*C.kvs_entry_pages)(unsafe.Pointer(entries)),
 		(*C.kvs_tensor)(unsafe.Pointer(indices)),
 		(*C.kvs_tensor)(unsafe.Pointer(scores)),
 		stream,
@@ -2918,10 +2918,10 @@ type SparseOptions struct {
 	Seed uint64
 
 	// A kvs_sparse_rule.
-	Rule int32
+	Rule int64
 
 	// kvs_sparse_flag bits.
-	Flags uint32
+	Flags uint64
 
 	// Output: `[count]` bool, true for each sequence that was attended densely; or null.
 	Dense *Tensor
@@ -2944,7 +2944,7 @@ type SparseOptions struct {
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(SparseOptions{})-80]
+	_ = [1]int{}[unsafe.Sizeof(SparseOptions{})-88]
 	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.StructSize)-unsafe.Offsetof(C.kvs_sparse_options{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.BudgetTokens)-unsafe.Offsetof(C.kvs_sparse_options{}.budget_tokens)]
 	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.BudgetShare)-unsafe.Offsetof(C.kvs_sparse_options{}.budget_share)]
@@ -3227,7 +3227,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(LatentOptions{}.Scale)-unsafe.Offsetof(C.kvs_latent_options{}.scale)]
 )
 
-// BatchLatentAttention is kvs_batch_latent_attention.
+// BatchAttendLatent is kvs_batch_attend_latent.
 //
 // Attends to a cache. The rows are those of each sequence's last tokens, and the row at position p
 // sees `(p + 1) / ratio` entries, so the entry layer must have been given these tokens already.
@@ -3254,8 +3254,8 @@ var (
 //
 // Returns: Null, an error of kvs_batch_append(), KVS_OUT_OF_RANGE for an index that is not stored,
 // or KVS_FAILED_PRECONDITION if a layer lacks the rows' tokens or has freed a visible one.
-func BatchLatentAttention(sequences **Sequence, count int64, offsets *int64, windowLayer int64, entryLayer int64, queries *Tensor, latents *Tensor, options *LatentOptions, output *Tensor, stream unsafe.Pointer) *Error {
-	returned := C.kvs_batch_latent_attention(
+func BatchAttendLatent(sequences **Sequence, count int64, offsets *int64, windowLayer int64, entryLayer int64, queries *Tensor, latents *Tensor, options *LatentOptions, output *Tensor, stream unsafe.Pointer) *Error {
+	returned := C.kvs_batch_attend_latent(
 		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
 		C.int64_t(count),
 		(*C.int64_t)(unsafe.Pointer(offsets)),
@@ -3272,7 +3272,7 @@ func BatchLatentAttention(sequences **Sequence, count int64, offsets *int64, win
 
 // LatentKeys is kvs_latent_keys.
 //
-// The caller's keys for kvs_latent_attention(). The two sets of pages may differ in format.
+// The caller's keys for kvs_attention_latent(). The two sets of pages may differ in format.
 type LatentKeys struct {
 	// `sizeof(kvs_latent_keys)`.
 	StructSize uint64
@@ -3303,7 +3303,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(LatentKeys{}.Cutoff)-unsafe.Offsetof(C.kvs_latent_keys{}.cutoff)]
 )
 
-// LatentAttention is kvs_latent_attention.
+// AttentionLatent is kvs_attention_latent.
 //
 // Attends to the caller's pages.
 //
@@ -3314,21 +3314,21 @@ var (
 // Parameters:
 //
 //   - `context`: The device.
-//   - `keys`: The keys.
-//   - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 //   - `queries`: `[rows, heads, dim]` finite floats.
+//   - `offsets`: `[requests + 1]`: each request's rows (see entries.h).
+//   - `keys`: The keys.
 //   - `options`: Options, or null.
 //   - `output`: Output: `[rows, heads, value_dim]` floats, with `value_dim` at most `dim`.
 //   - `stream`: The device's stream, or null.
 //
 // Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page id, or a position, index
 // or cutoff beyond its page table.
-func LatentAttention(context *Context, keys *LatentKeys, rowOffsets *Tensor, queries *Tensor, options *LatentOptions, output *Tensor, stream unsafe.Pointer) *Error {
-	returned := C.kvs_latent_attention(
+func AttentionLatent(context *Context, queries *Tensor, offsets *Tensor, keys *LatentKeys, options *LatentOptions, output *Tensor, stream unsafe.Pointer) *Error {
+	returned := C.kvs_attention_latent(
 		(*C.kvs_context)(unsafe.Pointer(context)),
-		(*C.kvs_latent_keys)(unsafe.Pointer(keys)),
-		(*C.kvs_tensor)(unsafe.Pointer(rowOffsets)),
 		(*C.kvs_tensor)(unsafe.Pointer(queries)),
+		(*C.kvs_tensor)(unsafe.Pointer(offsets)),
+		(*C.kvs_latent_keys)(unsafe.Pointer(keys)),
 		(*C.kvs_latent_options)(unsafe.Pointer(options)),
 		(*C.kvs_tensor)(unsafe.Pointer(output)),
 		stream,

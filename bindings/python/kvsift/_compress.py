@@ -118,13 +118,13 @@ def compress(
     check(
         lib.kvs_compress(
             context._pointer(),
-            loans.entry_pages("entries", entries, dim, context, writes=True),
-            windows,
-            loans.integers("row_offsets", row_offsets),
             raw.pointer,
             loans.floats("gates", gates),
+            loans.integers("row_offsets", row_offsets),
             loans.floats("bias", bias),
             _describe(transform, loans),
+            windows,
+            loans.entry_pages("entries", entries, dim, context, writes=True),
             NULL,
         )
     )

@@ -833,7 +833,7 @@ void kvs_codec_destroy(kvs_codec* codec);
 // Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_codec_get_info(const kvs_codec* codec, kvs_codec_info* info);
 
-// It cannot fail.
+// Gives a codec's codewords. It cannot fail.
 //
 // Ownership: The codebook belongs to the codec.
 //
@@ -1039,26 +1039,26 @@ typedef struct kvs_open_windows {
 // Parameters:
 //
 // - `context`: The device.
-// - `entries`: Output: where the entries go.
-// - `open`: The ratio and the open windows.
-// - `row_offsets`: `[requests + 1]`: each request's rows.
 // - `values`: `[rows, width]` finite floats.
 // - `gates`: `[rows, width]` finite floats.
+// - `offsets`: `[requests + 1]`: each request's rows.
 // - `bias`: `[ratio, width]` finite floats, or null.
 // - `transform`: What follows pooling, or null.
+// - `open`: Updated: the ratio and the open windows.
+// - `entries`: Output: where the entries go.
 // - `stream`: The device's stream, or null.
 //
 // Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page or state id or an entry
 // beyond the page table.
 kvs_error* kvs_compress(
     kvs_context* context,
-    const kvs_entry_pages* entries,
-    const kvs_open_windows* open,
-    const kvs_tensor* row_offsets,
     const kvs_tensor* values,
     const kvs_tensor* gates,
+    const kvs_tensor* offsets,
     const kvs_tensor* bias,
     const kvs_transform* transform,
+    const kvs_open_windows* open,
+    const kvs_entry_pages* entries,
     void* stream);
 
 // An index over a set of keys, which never changes, or a view of a sequence's. Threads may share
@@ -1314,7 +1314,7 @@ void kvs_query_destroy(kvs_query* query);
 // - `stream`: The device's stream, or null.
 //
 // Returns: Null, or KVS_INVALID_ARGUMENT.
-kvs_error* kvs_index_score(
+kvs_error* kvs_index_scores(
     const kvs_index* index,
     const kvs_query* query,
     const kvs_tensor* scores,
@@ -1704,9 +1704,9 @@ typedef struct kvs_indexer_rows {
 // Parameters:
 //
 // - `context`: The device.
-// - `entries`: The entries.
-// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 // - `rows`: The queries.
+// - `offsets`: `[requests + 1]`: each request's rows (see entries.h).
+// - `entries`: The entries.
 // - `scores`: Output: `[rows, columns]` floats, with an even number of columns.
 // - `stream`: The device's stream, or null.
 //
@@ -1714,9 +1714,9 @@ typedef struct kvs_indexer_rows {
 // beyond the entries or the columns.
 kvs_error* kvs_indexer_scores(
     kvs_context* context,
-    const kvs_entry_pages* entries,
-    const kvs_tensor* row_offsets,
     const kvs_indexer_rows* rows,
+    const kvs_tensor* offsets,
+    const kvs_entry_pages* entries,
     const kvs_tensor* scores,
     void* stream);
 
@@ -1731,9 +1731,9 @@ kvs_error* kvs_indexer_scores(
 // Parameters:
 //
 // - `context`: The device.
-// - `entries`: The entries.
-// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 // - `rows`: The queries.
+// - `offsets`: `[requests + 1]`: each request's rows (see entries.h).
+// - `entries`: The entries.
 // - `indices`: Output: `[rows, k]` integers.
 // - `scores`: Output: `[rows, k]` f32, or null.
 // - `stream`: The device's stream, or null.
@@ -1741,9 +1741,9 @@ kvs_error* kvs_indexer_scores(
 // Returns: As kvs_indexer_scores().
 kvs_error* kvs_indexer_top_k(
     kvs_context* context,
-    const kvs_entry_pages* entries,
-    const kvs_tensor* row_offsets,
     const kvs_indexer_rows* rows,
+    const kvs_tensor* offsets,
+    const kvs_entry_pages* entries,
     const kvs_tensor* indices,
     const kvs_tensor* scores,
     void* stream);
@@ -1943,9 +1943,9 @@ typedef struct kvs_sparse_options {
     // With the layer, the KV head and the sequence's length, this decides the draw.
     uint64_t seed;
     // A kvs_sparse_rule.
-    int32_t rule;
+    int64_t rule;
     // kvs_sparse_flag bits.
-    uint32_t flags;
+    uint64_t flags;
     // Output: `[count]` bool, true for each sequence that was attended densely; or null.
     const kvs_tensor* dense;
     // Output: `[rows, q_heads]` int32, the tokens that each head read, drawn or not; or null.
@@ -2188,7 +2188,7 @@ typedef struct kvs_latent_options {
 //
 // Returns: Null, an error of kvs_batch_append(), KVS_OUT_OF_RANGE for an index that is not stored,
 // or KVS_FAILED_PRECONDITION if a layer lacks the rows' tokens or has freed a visible one.
-kvs_error* kvs_batch_latent_attention(
+kvs_error* kvs_batch_attend_latent(
     kvs_sequence* const* sequences,
     int64_t count,
     const int64_t* offsets,
@@ -2200,7 +2200,7 @@ kvs_error* kvs_batch_latent_attention(
     const kvs_tensor* output,
     void* stream);
 
-// The caller's keys for kvs_latent_attention(). The two sets of pages may differ in format.
+// The caller's keys for kvs_attention_latent(). The two sets of pages may differ in format.
 typedef struct kvs_latent_keys {
     // `sizeof(kvs_latent_keys)`.
     uint64_t struct_size;
@@ -2225,20 +2225,20 @@ typedef struct kvs_latent_keys {
 // Parameters:
 //
 // - `context`: The device.
-// - `keys`: The keys.
-// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
 // - `queries`: `[rows, heads, dim]` finite floats.
+// - `offsets`: `[requests + 1]`: each request's rows (see entries.h).
+// - `keys`: The keys.
 // - `options`: Options, or null.
 // - `output`: Output: `[rows, heads, value_dim]` floats, with `value_dim` at most `dim`.
 // - `stream`: The device's stream, or null.
 //
 // Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page id, or a position, index
 // or cutoff beyond its page table.
-kvs_error* kvs_latent_attention(
+kvs_error* kvs_attention_latent(
     kvs_context* context,
-    const kvs_latent_keys* keys,
-    const kvs_tensor* row_offsets,
     const kvs_tensor* queries,
+    const kvs_tensor* offsets,
+    const kvs_latent_keys* keys,
     const kvs_latent_options* options,
     const kvs_tensor* output,
     void* stream);
@@ -2764,7 +2764,7 @@ SIZES = {
     "kvs_file_info": 104,
     "kvs_indexer_rows": 48,
     "kvs_page_format_options": 24,
-    "kvs_sparse_options": 80,
+    "kvs_sparse_options": 88,
     "kvs_keys": 88,
     "kvs_latent_options": 48,
     "kvs_latent_keys": 48,
@@ -2977,12 +2977,12 @@ OFFSETS = {
         "budget_share": 16,
         "seed": 24,
         "rule": 32,
-        "flags": 36,
-        "dense": 40,
-        "tokens_read": 48,
-        "sampled_share": 56,
-        "positions": 64,
-        "probabilities": 72,
+        "flags": 40,
+        "dense": 48,
+        "tokens_read": 56,
+        "sampled_share": 64,
+        "positions": 72,
+        "probabilities": 80,
     },
     "kvs_keys": {
         "struct_size": 0,

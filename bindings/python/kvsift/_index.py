@@ -207,7 +207,7 @@ class Index(Handle):
         with self._lock:
             pointer = self._open(context)
             scores = query._output("float32", _read_info(pointer).tokens)
-            check(lib.kvs_index_score(pointer, query._pointer(), scores.pointer, NULL))
+            check(lib.kvs_index_scores(pointer, query._pointer(), scores.pointer, NULL))
         return query._result(scores)
 
     def search(

@@ -13,7 +13,7 @@ from kvsift._library import NULL, CData, check, lib, new_struct
 
 
 class IndexerRows:
-    """A call's queries, and its outputs. `source` is the C call's arguments before the rows."""
+    """A call's queries, and its outputs. `source` is the C call's arguments before those."""
 
     def __init__(
         self, q: Array, weights: Array, base: Array | None, cutoff: Array | None, exact: object
@@ -36,19 +36,19 @@ class IndexerRows:
         context = resolve(context)
         return (
             context._pointer(),
-            self._loans.entry_pages("entries", entries, self._dim, context),
+            self._rows,
             self._loans.integers("row_offsets", row_offsets),
+            self._loans.entry_pages("entries", entries, self._dim, context),
         )
 
-    @staticmethod
-    def in_cache(batch: Batch, layer: int, offsets: object) -> tuple[CData, ...]:
+    def in_cache(self, batch: Batch, layer: int, offsets: object) -> tuple[CData, ...]:
         rows = batch.offsets("offsets", offsets)
-        return batch.sequences, batch.size, rows, index_of(batch.layers, layer)
+        return batch.sequences, batch.size, rows, index_of(batch.layers, layer), self._rows
 
     def scores(self, call: Callable[..., CData], source: tuple[CData, ...], columns: int) -> Array:
         shape = self._count, _arguments.integer("num_candidates", columns, 0)
         scores = self._queries.empty(shape, "float32")
-        check(call(*source, self._rows, scores.pointer, NULL))
+        check(call(*source, scores.pointer, NULL))
         return scores.result(self._like)
 
     def top_k(
@@ -56,7 +56,7 @@ class IndexerRows:
     ) -> tuple[Array, Array]:
         shape = self._count, _arguments.integer("k", k, 0)
         indices, scores = self._queries.empty(shape, "int32"), self._queries.empty(shape, "float32")
-        check(call(*source, self._rows, indices.pointer, scores.pointer, NULL))
+        check(call(*source, indices.pointer, scores.pointer, NULL))
         return indices.result(self._like), scores.result(self._like)
 
 

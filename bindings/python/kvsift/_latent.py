@@ -66,7 +66,7 @@ class LatentRows:
             self.queries.pointer,
             self.loans.floats("latents", latents),
         )
-        return self.run(lib.kvs_batch_latent_attention, inputs, batch.layers[max(layers)].value_dim)
+        return self.run(lib.kvs_batch_attend_latent, inputs, batch.layers[max(layers)].value_dim)
 
 
 def latent_attention(
@@ -108,6 +108,6 @@ def latent_attention(
     keys.positions = loans.integers("positions", positions)
     keys.cutoff = loans.integers("cutoff", cutoff)
     offsets = loans.integers("row_offsets", row_offsets)
-    inputs = context._pointer(), keys, offsets, rows.queries.pointer
+    inputs = context._pointer(), rows.queries.pointer, offsets, keys
     width = _arguments.positive_option("value_dim", value_dim, rows.dim) or rows.dim
-    return rows.run(lib.kvs_latent_attention, inputs, width)
+    return rows.run(lib.kvs_attention_latent, inputs, width)

@@ -161,8 +161,8 @@ kvs_sparse_options ChooseSparseOptions(Choices& choose, int64_t count, int64_t r
   const int64_t given = choose.Below(64);
   sparse.budget_tokens = choose.Number((given & 1) == 0 ? 1 + choose.Below(80) : 0);
   sparse.budget_share = choose.Real((given & 1) == 0 ? 0 : 0.1F);
-  sparse.rule = static_cast<int32_t>(choose.Number(choose.Below(2)));
-  sparse.flags = static_cast<uint32_t>(choose.Flags(1));
+  sparse.rule = choose.Number(choose.Below(2));
+  sparse.flags = choose.Flags(1);
   const Shape lists{count, kv_heads, sparse.budget_tokens % 1000 + choose.Below(3)};
   if ((given & 2) != 0) sparse.dense = choose.Typed({count}, kBool);
   if ((given & 4) != 0) sparse.tokens_read = choose.Typed({rows, heads}, kI32);

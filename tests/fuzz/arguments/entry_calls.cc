@@ -91,7 +91,7 @@ bool CallEntryLayer(World& world, Choices& choose) {
   if (kind == 1) {
     const int64_t heads = choose.Pick({1, 5, 16});
     kvs_latent_options options = ChooseLatentOptions(choose, batch.rows, heads, entries);
-    return call(kvs_batch_latent_attention, choose.Number(choose.Below(4) - 1),
+    return call(kvs_batch_attend_latent, choose.Number(choose.Below(4) - 1),
                 choose.Pick<int64_t>({batch.layer, KVS_NONE}),
                 choose.Floats({batch.rows, heads, dim}),
                 choose.Optional(choose.Floats({batch.rows, dim})), choose.Sizing(options),
@@ -132,10 +132,10 @@ bool CallEntryPages(World&, Choices& choose) {
                           choose.Typed({3, ratio + choose.Pick({4, 0, 9}), 2 * width}, kF32),
                           choose.Optional(choose.Integers({requests}, {2, 0, 1})),
                           choose.Integers({requests}, {choose.Below(256), 0})};
-    return Succeeds(kvs_compress(Context(), pages, choose.Sizing(open), offsets,
-                                 choose.Floats({rows, width}), choose.Floats({rows, width}),
-                                 choose.Optional(choose.Floats({ratio, width})),
-                                 choose.Optional(choose.Sizing(transform)), nullptr));
+    return Succeeds(kvs_compress(
+        Context(), choose.Floats({rows, width}), choose.Floats({rows, width}), offsets,
+        choose.Optional(choose.Floats({ratio, width})), choose.Optional(choose.Sizing(transform)),
+        choose.Sizing(open), pages, nullptr));
   }
   if (kind == 2) {
     EntryPool latents(choose, requests, dim);
@@ -146,18 +146,18 @@ bool CallEntryPages(World&, Choices& choose) {
                          choose.Integers({rows}, {choose.Below(latents.entries()), 0}),
                          choose.Optional(pages),
                          choose.Optional(choose.Integers({rows}, {choose.Below(pool.entries())}))};
-    return Succeeds(kvs_latent_attention(
-        Context(), choose.Sizing(keys), offsets, choose.Floats({rows, heads, dim}),
+    return Succeeds(kvs_attention_latent(
+        Context(), choose.Floats({rows, heads, dim}), offsets, choose.Sizing(keys),
         choose.Sizing(options), choose.Floats({rows, heads, choose.Pick<int64_t>({dim, 3})}),
         nullptr));
   }
   kvs_indexer_rows queries = ChooseIndexerRows(choose, requests, rows, dim, pool.entries());
   if (kind == 3) {
-    return Succeeds(kvs_indexer_scores(Context(), pages, offsets, choose.Sizing(queries),
+    return Succeeds(kvs_indexer_scores(Context(), choose.Sizing(queries), offsets, pages,
                                        choose.Floats({rows, 2 * pool.entries()}), nullptr));
   }
   const Shape chosen{rows, choose.Below(80)};
-  return Succeeds(kvs_indexer_top_k(Context(), pages, offsets, choose.Sizing(queries),
+  return Succeeds(kvs_indexer_top_k(Context(), choose.Sizing(queries), offsets, pages,
                                     choose.Integers(chosen),
                                     choose.Optional(choose.Typed(chosen, kF32)), nullptr));
 }

@@ -87,8 +87,8 @@ bool CallIndex(World& world, Choices& choose) {
                                 query);
       });
     case 4:
-      return Succeeds(kvs_index_score(index, world.query.get(),
-                                      choose.Typed({rows, heads, info.tokens}, kF32), nullptr));
+      return Succeeds(kvs_index_scores(index, world.query.get(),
+                                       choose.Typed({rows, heads, info.tokens}, kF32), nullptr));
     case 5:
       return Succeeds(kvs_index_search(
           index, world.query.get(), choose.Optional(std::vector(16, choose.Number(k / 2)).data()),

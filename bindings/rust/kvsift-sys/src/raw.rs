@@ -1116,7 +1116,7 @@ extern "C" {
 }
 
 extern "C" {
-    /// It cannot fail.
+    /// Gives a codec's codewords. It cannot fail.
     ///
     /// Ownership: The codebook belongs to the codec.
     ///
@@ -1385,26 +1385,26 @@ extern "C" {
     /// Parameters:
     ///
     /// - `context`: The device.
-    /// - `entries`: Output: where the entries go.
-    /// - `open`: The ratio and the open windows.
-    /// - `row_offsets`: `[requests + 1]`: each request's rows.
     /// - `values`: `[rows, width]` finite floats.
     /// - `gates`: `[rows, width]` finite floats.
+    /// - `offsets`: `[requests + 1]`: each request's rows.
     /// - `bias`: `[ratio, width]` finite floats, or null.
     /// - `transform`: What follows pooling, or null.
+    /// - `open`: Updated: the ratio and the open windows.
+    /// - `entries`: Output: where the entries go.
     /// - `stream`: The device's stream, or null.
     ///
     /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page or state id or an
     /// entry beyond the page table.
     pub fn kvs_compress(
         context: *mut kvs_context,
-        entries: *const kvs_entry_pages,
-        open: *const kvs_open_windows,
-        row_offsets: *const kvs_tensor,
         values: *const kvs_tensor,
         gates: *const kvs_tensor,
+        offsets: *const kvs_tensor,
         bias: *const kvs_tensor,
         transform: *const kvs_transform,
+        open: *const kvs_open_windows,
+        entries: *const kvs_entry_pages,
         stream: *mut c_void,
     ) -> *mut kvs_error;
 }
@@ -1744,7 +1744,7 @@ extern "C" {
     /// - `stream`: The device's stream, or null.
     ///
     /// Returns: Null, or KVS_INVALID_ARGUMENT.
-    pub fn kvs_index_score(
+    pub fn kvs_index_scores(
         index: *const kvs_index,
         query: *const kvs_query,
         scores: *const kvs_tensor,
@@ -2270,9 +2270,9 @@ extern "C" {
     /// Parameters:
     ///
     /// - `context`: The device.
-    /// - `entries`: The entries.
-    /// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
     /// - `rows`: The queries.
+    /// - `offsets`: `[requests + 1]`: each request's rows (see entries.h).
+    /// - `entries`: The entries.
     /// - `scores`: Output: `[rows, columns]` floats, with an even number of columns.
     /// - `stream`: The device's stream, or null.
     ///
@@ -2280,9 +2280,9 @@ extern "C" {
     /// cutoff beyond the entries or the columns.
     pub fn kvs_indexer_scores(
         context: *mut kvs_context,
-        entries: *const kvs_entry_pages,
-        row_offsets: *const kvs_tensor,
         rows: *const kvs_indexer_rows,
+        offsets: *const kvs_tensor,
+        entries: *const kvs_entry_pages,
         scores: *const kvs_tensor,
         stream: *mut c_void,
     ) -> *mut kvs_error;
@@ -2300,9 +2300,9 @@ extern "C" {
     /// Parameters:
     ///
     /// - `context`: The device.
-    /// - `entries`: The entries.
-    /// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
     /// - `rows`: The queries.
+    /// - `offsets`: `[requests + 1]`: each request's rows (see entries.h).
+    /// - `entries`: The entries.
     /// - `indices`: Output: `[rows, k]` integers.
     /// - `scores`: Output: `[rows, k]` f32, or null.
     /// - `stream`: The device's stream, or null.
@@ -2310,9 +2310,9 @@ extern "C" {
     /// Returns: As kvs_indexer_scores().
     pub fn kvs_indexer_top_k(
         context: *mut kvs_context,
-        entries: *const kvs_entry_pages,
-        row_offsets: *const kvs_tensor,
         rows: *const kvs_indexer_rows,
+        offsets: *const kvs_tensor,
+        entries: *const kvs_entry_pages,
         indices: *const kvs_tensor,
         scores: *const kvs_tensor,
         stream: *mut c_void,
@@ -2555,9 +2555,9 @@ pub struct kvs_sparse_options {
     /// With the layer, the KV head and the sequence's length, this decides the draw.
     pub seed: u64,
     /// A kvs_sparse_rule.
-    pub rule: i32,
+    pub rule: i64,
     /// kvs_sparse_flag bits.
-    pub flags: u32,
+    pub flags: u64,
     /// Output: `[count]` bool, true for each sequence that was attended densely; or null.
     pub dense: *const kvs_tensor,
     /// Output: `[rows, q_heads]` int32, the tokens that each head read, drawn or not; or null.
@@ -2575,22 +2575,22 @@ pub struct kvs_sparse_options {
 }
 impl Default for kvs_sparse_options {
     fn default() -> Self {
-        Self { struct_size: 80, ..unsafe { zeroed() } }
+        Self { struct_size: 88, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_sparse_options>() == 80);
+    assert!(size_of::<kvs_sparse_options>() == 88);
     assert!(offset_of!(kvs_sparse_options, struct_size) == 0);
     assert!(offset_of!(kvs_sparse_options, budget_tokens) == 8);
     assert!(offset_of!(kvs_sparse_options, budget_share) == 16);
     assert!(offset_of!(kvs_sparse_options, seed) == 24);
     assert!(offset_of!(kvs_sparse_options, rule) == 32);
-    assert!(offset_of!(kvs_sparse_options, flags) == 36);
-    assert!(offset_of!(kvs_sparse_options, dense) == 40);
-    assert!(offset_of!(kvs_sparse_options, tokens_read) == 48);
-    assert!(offset_of!(kvs_sparse_options, sampled_share) == 56);
-    assert!(offset_of!(kvs_sparse_options, positions) == 64);
-    assert!(offset_of!(kvs_sparse_options, probabilities) == 72);
+    assert!(offset_of!(kvs_sparse_options, flags) == 40);
+    assert!(offset_of!(kvs_sparse_options, dense) == 48);
+    assert!(offset_of!(kvs_sparse_options, tokens_read) == 56);
+    assert!(offset_of!(kvs_sparse_options, sampled_share) == 64);
+    assert!(offset_of!(kvs_sparse_options, positions) == 72);
+    assert!(offset_of!(kvs_sparse_options, probabilities) == 80);
 };
 
 extern "C" {
@@ -2871,7 +2871,7 @@ extern "C" {
     /// Returns: Null, an error of kvs_batch_append(), KVS_OUT_OF_RANGE for an index that is not
     /// stored, or KVS_FAILED_PRECONDITION if a layer lacks the rows' tokens or has freed a visible
     /// one.
-    pub fn kvs_batch_latent_attention(
+    pub fn kvs_batch_attend_latent(
         sequences: *const *mut kvs_sequence,
         count: i64,
         offsets: *const i64,
@@ -2885,7 +2885,7 @@ extern "C" {
     ) -> *mut kvs_error;
 }
 
-/// The caller's keys for kvs_latent_attention(). The two sets of pages may differ in format.
+/// The caller's keys for kvs_attention_latent(). The two sets of pages may differ in format.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_latent_keys {
@@ -2927,20 +2927,20 @@ extern "C" {
     /// Parameters:
     ///
     /// - `context`: The device.
-    /// - `keys`: The keys.
-    /// - `row_offsets`: `[requests + 1]`: each request's rows (see entries.h).
     /// - `queries`: `[rows, heads, dim]` finite floats.
+    /// - `offsets`: `[requests + 1]`: each request's rows (see entries.h).
+    /// - `keys`: The keys.
     /// - `options`: Options, or null.
     /// - `output`: Output: `[rows, heads, value_dim]` floats, with `value_dim` at most `dim`.
     /// - `stream`: The device's stream, or null.
     ///
     /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page id, or a position,
     /// index or cutoff beyond its page table.
-    pub fn kvs_latent_attention(
+    pub fn kvs_attention_latent(
         context: *mut kvs_context,
-        keys: *const kvs_latent_keys,
-        row_offsets: *const kvs_tensor,
         queries: *const kvs_tensor,
+        offsets: *const kvs_tensor,
+        keys: *const kvs_latent_keys,
         options: *const kvs_latent_options,
         output: *const kvs_tensor,
         stream: *mut c_void,

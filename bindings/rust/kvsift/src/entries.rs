@@ -118,15 +118,15 @@ impl Context {
         }
     }
 
-    /// [`Batch::compress`] into the caller's pages. Several requests need `row_offsets`:
+    /// [`Batch::compress`] into the caller's pages. Several requests need `offsets`:
     /// `[requests + 1]` integers.
     pub fn compress(
         &self,
-        entries: EntryPages<'_, TensorMut<'_>>,
-        open: OpenWindows<'_>,
-        row_offsets: Option<Tensor<'_>>,
         rows: CompressorRows<'_>,
+        offsets: Option<Tensor<'_>>,
         transform: &Transform<'_>,
+        open: OpenWindows<'_>,
+        entries: EntryPages<'_, TensorMut<'_>>,
     ) -> Result<()> {
         let call = Call::new();
         let open = sys::kvs_open_windows {
@@ -140,13 +140,13 @@ impl Context {
         unsafe {
             check(sys::kvs_compress(
                 self.as_ptr(),
-                entries.raw(&call),
-                &open,
-                call.tensor(&row_offsets),
                 call.tensor(&rows.values),
                 call.tensor(&rows.gates),
+                call.tensor(&offsets),
                 call.tensor(&rows.bias),
                 transform.raw(&call)?,
+                &open,
+                entries.raw(&call),
                 STREAM,
             ))
         }

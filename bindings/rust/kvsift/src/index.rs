@@ -211,11 +211,11 @@ impl Index<'_> {
     }
 
     /// Scores every token, and writes `[rows, q_heads, tokens]` f32.
-    pub fn score(&self, query: &Query, scores: TensorMut<'_>) -> Result<()> {
+    pub fn scores(&self, query: &Query, scores: TensorMut<'_>) -> Result<()> {
         let call = Call::new();
         let scores = call.tensor(&scores);
         // SAFETY: the view is exclusive.
-        unsafe { check(sys::kvs_index_score(self.as_ptr(), query.as_ptr(), scores, STREAM)) }
+        unsafe { check(sys::kvs_index_scores(self.as_ptr(), query.as_ptr(), scores, STREAM)) }
     }
 
     /// Finds each query head's k best tokens: `[rows, q_heads, k]` integers, their f32 scores, and

@@ -40,9 +40,9 @@ impl Context {
     /// [`sys::kvs_indexer_scores`] for the columns.
     pub fn indexer_scores(
         &self,
-        entries: &EntryPages<'_>,
-        row_offsets: Option<Tensor<'_>>,
         rows: &IndexerRows<'_>,
+        offsets: Option<Tensor<'_>>,
+        entries: &EntryPages<'_>,
         scores: TensorMut<'_>,
     ) -> Result<()> {
         let call = Call::new();
@@ -50,9 +50,9 @@ impl Context {
         unsafe {
             check(sys::kvs_indexer_scores(
                 self.as_ptr(),
-                entries.raw(&call),
-                call.tensor(&row_offsets),
                 rows.raw(&call),
+                call.tensor(&offsets),
+                entries.raw(&call),
                 call.tensor(&scores),
                 STREAM,
             ))
@@ -62,9 +62,9 @@ impl Context {
     /// Finds each row's k best entries, best first: `[rows, k]` integers and f32 scores.
     pub fn indexer_top_k(
         &self,
-        entries: &EntryPages<'_>,
-        row_offsets: Option<Tensor<'_>>,
         rows: &IndexerRows<'_>,
+        offsets: Option<Tensor<'_>>,
+        entries: &EntryPages<'_>,
         indices: TensorMut<'_>,
         scores: Option<TensorMut<'_>>,
     ) -> Result<()> {
@@ -73,9 +73,9 @@ impl Context {
         unsafe {
             check(sys::kvs_indexer_top_k(
                 self.as_ptr(),
-                entries.raw(&call),
-                call.tensor(&row_offsets),
                 rows.raw(&call),
+                call.tensor(&offsets),
+                entries.raw(&call),
                 call.tensor(&indices),
                 call.tensor(&scores),
                 STREAM,

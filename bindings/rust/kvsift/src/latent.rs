@@ -41,7 +41,7 @@ pub struct LatentLayers {
     pub entries: Option<usize>,
 }
 
-/// The caller's keys for [`Context::latent_attention`].
+/// The caller's keys for [`Context::attention_latent`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LatentKeys<'a> {
     /// One for each token, the rows' own included.
@@ -59,8 +59,8 @@ pub struct LatentKeys<'a> {
 impl Batch<'_> {
     /// Attends `[rows, heads, dim]` queries to a window of latents and to entries, and writes
     /// `[rows, heads, value_dim]` floats. Any `[rows, dim]` `latents` are appended to the window
-    /// layer first. See [`sys::kvs_batch_latent_attention`].
-    pub fn latent_attention(
+    /// layer first. See [`sys::kvs_batch_attend_latent`].
+    pub fn attend_latent(
         &mut self,
         layers: LatentLayers,
         queries: Tensor<'_>,
@@ -72,7 +72,7 @@ impl Batch<'_> {
         let batch = self.for_changing_if(latents.is_some(), &call)?;
         // SAFETY: the views are borrowed, and whatever is written is exclusive.
         unsafe {
-            check(sys::kvs_batch_latent_attention(
+            check(sys::kvs_batch_attend_latent(
                 batch.sequences,
                 batch.count,
                 batch.offsets,
@@ -89,13 +89,13 @@ impl Batch<'_> {
 }
 
 impl Context {
-    /// [`Batch::latent_attention`] over the caller's pages. Several requests need `row_offsets`:
+    /// [`Batch::attend_latent`] over the caller's pages. Several requests need `offsets`:
     /// `[requests + 1]` integers.
-    pub fn latent_attention(
+    pub fn attention_latent(
         &self,
-        keys: &LatentKeys<'_>,
-        row_offsets: Option<Tensor<'_>>,
         queries: Tensor<'_>,
+        offsets: Option<Tensor<'_>>,
+        keys: &LatentKeys<'_>,
         options: LatentOptions<'_>,
         output: TensorMut<'_>,
     ) -> Result<()> {
@@ -110,11 +110,11 @@ impl Context {
         };
         // SAFETY: the views are borrowed, and those written are exclusive.
         unsafe {
-            check(sys::kvs_latent_attention(
+            check(sys::kvs_attention_latent(
                 self.as_ptr(),
-                &keys,
-                call.tensor(&row_offsets),
                 call.tensor(&queries),
+                call.tensor(&offsets),
+                &keys,
                 options.raw(&call),
                 call.tensor(&output),
                 STREAM,

@@ -33,7 +33,7 @@ fn a_cache_and_the_caller_s_pages_agree() -> Result<()> {
     let (mut pages, mut state) = (floats(&[1, 10, DIM]), floats(&[1, 8, 4 * DIM]));
     let (table, zero) = (array(&[0], &[1, 1]), array(&[0], &[1]));
     let open = OpenWindows { ratio: 4, state: state.out(), state_ids: None, lengths: zero.view() };
-    context.compress(EntryPages::new(pages.out(), table.view()), open, None, tokens, &norm)?;
+    context.compress(tokens, None, &norm, open, EntryPages::new(pages.out(), table.view()))?;
     let entries = EntryPages::new(pages.view(), table.view());
 
     let (q, weights) = (noise(5, &[1, 1, DIM]), array(&[1.0_f32], &[1, 1]));
@@ -42,21 +42,21 @@ fn a_cache_and_the_caller_s_pages_agree() -> Result<()> {
     let placed = IndexerRows { base: Some(base.view()), cutoff: Some(cutoff.view()), ..rows };
     let (mut cached, mut own) = (floats(&[1, 20]), floats(&[1, 20]));
     batch.indexer_scores(1, &rows, cached.out())?;
-    context.indexer_scores(&entries, None, &placed, own.out())?;
+    context.indexer_scores(&placed, None, &entries, own.out())?;
     let score = |entry: &[f32]| dot(entry, &q.data).max(0.0) as f32;
     assert_near(&own.data[..9], &Vec::from_iter(pages.data.chunks(DIM).take(9).map(score)), 1e-5);
     assert_eq!(cached.data, own.data);
 
     let (mut chosen, mut also) = (zeros::<i32>(&[1, 3]), zeros::<i32>(&[1, 3]));
     batch.indexer_top_k(1, &rows, chosen.out(), None)?;
-    context.indexer_top_k(&entries, None, &placed, also.out(), None)?;
+    context.indexer_top_k(&placed, None, &entries, also.out(), None)?;
     assert_eq!(chosen.data, also.data);
 
     let options = || LatentOptions { indices: Some(chosen.view()), ..Default::default() };
     let (mut cached, mut own) = (floats(&[1, 1, DIM]), floats(&[1, 1, DIM]));
     let layers = LatentLayers { window: Some(0), entries: Some(1) };
     let last = Some(Tensor::new(last, &[1, DIM])?);
-    batch.latent_attention(layers, q.view(), last, options(), cached.out())?;
+    batch.attend_latent(layers, q.view(), last, options(), cached.out())?;
     let keys = LatentKeys {
         latents: Some(EntryPages::new(latents.view(), table.view())),
         window: 8,
@@ -64,7 +64,7 @@ fn a_cache_and_the_caller_s_pages_agree() -> Result<()> {
         entries: Some(entries),
         cutoff: None,
     };
-    context.latent_attention(&keys, None, q.view(), options(), own.out())?;
+    context.attention_latent(q.view(), None, &keys, options(), own.out())?;
     let all = [latents.data, pages.data].concat();
     let seen = Vec::from_iter((32..40).chain(chosen.data.iter().map(|&entry| 40 + entry as usize)));
     assert_near(&cached.data, &reference(&q.data, &all, &all, &seen), 1e-5);

@@ -71,11 +71,11 @@ fn results(numbers: &[f32]) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let rows = IndexerRows::new(noise(59, &[2, 4, DIM]), noise(61, &[2, 4]));
     let rows = IndexerRows { cutoff: Some(cutoff.view()), ..rows };
     let (mut chosen, mut output) = (zeros::<i32>(&[2, 8]), floats(&[2, 4, DIM]));
-    context.indexer_top_k(&entries, None, &rows, chosen.out(), None)?;
+    context.indexer_top_k(&rows, None, &entries, chosen.out(), None)?;
     let keys = LatentKeys { entries: Some(entries), ..Default::default() };
     let (indices, sinks) = (Some(chosen.view()), Some(noise(67, &[4])));
     let options = LatentOptions { indices, sinks, ..Default::default() };
-    context.latent_attention(&keys, None, noise(71, &[2, 4, DIM]), options, output.out())?;
+    context.attention_latent(noise(71, &[2, 4, DIM]), None, &keys, options, output.out())?;
     found.extend([("entries", bytes(&chosen)), ("latent", bytes(&output))]);
     Ok(found)
 }

@@ -33,7 +33,7 @@ fn a_search_finds_a_key_and_its_value() -> Result<()> {
     let (mut found, mut best) = (zeros::<i64>(&[1, 1, 2]), floats(&[1, 1, 2]));
     let (mut chosen, mut scores) = (floats(&[1, 1, 2, 8]), floats(&[1, 1, 200]));
     head.search(&query, Some(&[1]), found.out(), Some(best.out()), Some(chosen.out()))?;
-    head.score(&query, scores.out())?;
+    head.scores(&query, scores.out())?;
     assert_eq!((&*found.data, best.data[0]), (&[42, -1][..], scores.data[42]));
     assert_eq!(chosen.data[..8], values.data[85 * 8..86 * 8]);
     let short = head.search(&query, Some(&[]), found.out(), None, None);
