@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "backend/requests.h"
 #include "codec/codec.h"
 #include "codec/page_layout.h"
 #include "core/tensor.h"
@@ -49,25 +50,17 @@ struct LayerStorage {
   bool values_in_keys = false;
   Type mean_type = Type::kF16;
   bool zero_means = false;
+  bool pooled = false;            // Its pages are a cache's or an index's, not the caller's.
   std::array<PageKind, 2> kinds;  // Unsealed, sealed.
-};
-
-// Fills `target` with the first `kept` tokens of `source`, then `added` rows of the input. A sealed
-// target is written whole. An unsealed one may be its own source.
-struct PageWrite {
-  PageRef source;
-  PageRef target;
-  int kept = 0;
-  int added = 0;
-  int64_t first_row = 0;
 };
 
 // Sealed targets are written first, because their sources may be reused as unsealed targets.
 struct WriteArgs {
   const LayerStorage* layer;
   std::span<const PageWrite> writes;
-  Tensor keys;    // [rows, heads, key_dim]
-  Tensor values;  // [rows, heads, value_dim], unless values are a slice of the keys.
+  Tensor keys;                // [rows, heads, key_dim]
+  Tensor values;              // [rows, heads, value_dim], unless values are a slice of the keys.
+  ResidentWrites resident{};  // If given, it takes the place of `writes`.
 };
 
 struct ReadArgs {
@@ -77,29 +70,6 @@ struct ReadArgs {
   int64_t count;
   Tensor keys;    // [count, heads, key_dim], or not given.
   Tensor values;  // [count, heads, value_dim], or not given.
-};
-
-struct RowRange {
-  int64_t first = 0;
-  int64_t count = 0;
-};
-
-// A page table. A caller's int32 or int64 entries are PageRefs in their low 32 bits.
-class PageList {
- public:
-  PageList() = default;
-  // NOLINTNEXTLINE(google-explicit-constructor)
-  PageList(const PageRef* pages) : PageList(reinterpret_cast<const uint8_t*>(pages), 4) {}
-  PageList(const uint8_t* entries, int64_t stride) : entries_(entries), stride_(stride) {}
-
-  bool given() const { return entries_ != nullptr; }
-  PageRef operator[](int64_t page) const {
-    return std::bit_cast<PageRef>(LoadUnaligned<uint32_t>(entries_ + page * stride_));
-  }
-
- private:
-  const uint8_t* entries_ = nullptr;
-  int64_t stride_ = 0;
 };
 
 // Some heads of an index. Its unsealed pages are scored from their keys.

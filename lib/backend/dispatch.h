@@ -8,11 +8,24 @@
 
 namespace kvs {
 
+// A GPU's fast kernels, each of which a general one can replace. Numbered as kvs_kernel_family.
+enum KernelFamily : uint64_t {
+  kPrefillKernels = 1,
+  kDecodeKernels = 2,
+  kHopperKernels = 4,
+  kScanKernels = 8,
+  kIndexerKernels = 16,
+  kLatentKernels = 32,
+  kGemvKernels = 64,
+};
+inline constexpr uint64_t kEveryKernelFamily = 127;
+
 struct DeviceInfo {
   int32_t type = 0;
   std::string architecture;
   int64_t processors = 0;
-  int64_t shared_bytes = 0;  // 0 for the architecture's.
+  int64_t shared_bytes = 0;       // 0 for the architecture's.
+  uint64_t disabled_kernels = 0;  // KernelFamily bits.
 };
 
 struct PlanShape {

@@ -9,12 +9,6 @@
 
 namespace kvs {
 
-// One sequence's pages in a cache, none of them sealed.
-struct EntryChain {
-  const PageRef* table = nullptr;
-  int64_t length = 0;
-};
-
 // The entries of each request, in the caller's pages or in a cache's.
 struct EntryPages {
   bool given() const { return codec != nullptr; }

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "core/tensor.h"
+#include "core/tensor_view.h"
 
 namespace kvs {
 

@@ -10,10 +10,10 @@ namespace kvs {
 
 // The positions [begin, end). It is empty if `end` is not above `begin`.
 struct Visible {
-  Visible Within(Visible other) const {
+  constexpr Visible Within(Visible other) const {
     return {std::max(begin, other.begin), std::min(end, other.end)};
   }
-  int64_t size() const { return std::max<int64_t>(end - begin, 0); }
+  constexpr int64_t size() const { return std::max<int64_t>(end - begin, 0); }
 
   int64_t begin;
   int64_t end;
@@ -23,9 +23,9 @@ struct Visible {
 // more queries than keys.
 struct Mask {
   // Nothing reveals the positions before this.
-  int64_t Oldest(int64_t position) const { return WindowBegin(layer_window, position); }
+  constexpr int64_t Oldest(int64_t position) const { return WindowBegin(layer_window, position); }
 
-  int64_t Begin(int64_t position) const {
+  constexpr int64_t Begin(int64_t position) const {
     int64_t begin = WindowBegin(window, position);
     if (chunk > 0 && position >= 0) {
       const int64_t first = RoundDown(position, chunk);
@@ -34,14 +34,14 @@ struct Mask {
     return std::max(begin, Oldest(position));
   }
 
-  int64_t End(int64_t position, int64_t tokens) const {
+  constexpr int64_t End(int64_t position, int64_t tokens) const {
     const int64_t end = causal ? std::max<int64_t>(position + 1, 0) : tokens;
     if (chunk == 0) return end;
     const int64_t last = position < 0 ? 0 : std::min(RoundDown(position, chunk) + chunk, tokens);
     return chunk_reveals ? std::max(end, last) : std::min(end, last);
   }
 
-  static int64_t WindowBegin(int64_t size, int64_t position) {
+  static constexpr int64_t WindowBegin(int64_t size, int64_t position) {
     return size > 0 && position >= size ? position - size + 1 : 0;
   }
 

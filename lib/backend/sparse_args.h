@@ -11,12 +11,6 @@ inline constexpr int64_t kWalkTokens = 4096;
 inline constexpr int64_t kLeastShareTokens = 256;
 inline constexpr int64_t kMaxSparseQueries = 16;  // More would dilute a draw that they share.
 
-// What one sequence may sample from.
-struct SparseRequest {
-  RowRange pages;      // Sealed, and wholly visible to each of its queries.
-  int64_t budget = 0;  // Fewer than their tokens; or 0 to attend densely.
-};
-
 struct SparseArgs {
   int64_t BudgetFor(int64_t tokens) const {
     if (budget_tokens > 0) return std::min(budget_tokens, tokens);

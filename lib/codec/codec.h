@@ -12,31 +12,6 @@
 
 namespace kvs {
 
-inline constexpr int64_t kMaxCodecDim = 16384;
-inline constexpr int64_t kScaleBytes = 2;  // bf16
-
-// Above this, a norm or a scale could overflow. Vectors wholly below its inverse encode as zero.
-inline constexpr float kMaxEncodable = 0x1p100F;
-
-// With u the rotated unit vector and c its codewords.
-enum class ScaleRule : uint8_t {
-  kNorm,          // |x|
-  kUnbiased,      // |x| / (u.c)
-  kLeastSquares,  // |x| (u.c) / |c|^2
-};
-
-// How to choose codes and a scale. Decoding does not depend on it.
-struct EncodeRule {
-  ScaleRule scale = ScaleRule::kNorm;
-  bool search_gains = false;
-};
-
-inline constexpr EncodeRule kIndexRule{ScaleRule::kLeastSquares, false};
-inline constexpr EncodeRule kEntryRule{ScaleRule::kUnbiased, true};
-
-// In the order tried; a later gain must have a strictly better cosine.
-inline constexpr float kGains[] = {1.0F, 0.93F, 1.07F};
-
 struct Codec {
   static StatusOr<Codec> Make(const Format& format, int64_t dim, uint64_t seed,
                               const Training& training = {});

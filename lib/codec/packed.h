@@ -10,7 +10,9 @@
 
 #include <algorithm>
 
-#include "codec/format.h"
+#include "codec/encoding.h"
+#include "core/arithmetic.h"
+#include "core/numbers.h"
 
 namespace kvs {
 
@@ -26,33 +28,25 @@ constexpr int64_t PackedScaleBytes(Encoding encoding, int64_t dim) {
   return encoding == Encoding::kFp8Scaled ? 4 : RoundUp((dim - kLatentTail) / kFp8Group, 8);
 }
 
-inline Status CheckPackedDim(const char* name, int64_t dim, const Format& format) {
-  if (format.encoding == Encoding::kFp4 && dim % kFp4Group != 0)
-    return Invalid("%s is %d; fp4 needs a multiple of %d", name, dim, kFp4Group);
-  if (format.encoding == Encoding::kFp8Latent && (dim % kFp8Group != 0 || dim <= kLatentTail))
-    return Invalid("%s is %d; fp8_latent needs a multiple of %d, from 128", name, dim, kFp8Group);
-  return OkStatus();
-}
-
-inline float FromExponent(uint8_t exponent) {
+KVS_PORTABLE inline float FromExponent(uint8_t exponent) {
   return std::bit_cast<float>(std::max(uint32_t{exponent} << 23, 1U << 22));
 }
 
 // Of the least power of two that is at least `scale`, which is normal.
-inline uint8_t ExponentAbove(float scale) {
+KVS_PORTABLE inline uint8_t ExponentAbove(float scale) {
   return static_cast<uint8_t>((std::bit_cast<uint32_t>(scale) + 0x7FFFFF) >> 23);
 }
 
 // The exponents of groups with that largest magnitude, as DeepSeek computes them.
-inline uint8_t Fp4Exponent(float largest) {
+KVS_PORTABLE inline uint8_t Fp4Exponent(float largest) {
   return ExponentAbove(std::max(largest, kFp4Max * 0x1p-126F) * (1 / kFp4Max));
 }
-inline uint8_t Fp8Exponent(float largest) {
+KVS_PORTABLE inline uint8_t Fp8Exponent(float largest) {
   return ExponentAbove(std::max(largest, 1e-4F) * (1 / kFp8Max));
 }
 
 // Saturates. Ties go to the even code.
-inline uint8_t ToFp4(float value) {
+KVS_PORTABLE inline uint8_t ToFp4(float value) {
   const float size = std::fabs(value);
   const int code = int{size > 0.25F} + int{size >= 0.75F} + int{size > 1.25F} + int{size >= 1.75F} +
                    int{size > 2.5F} + int{size >= 3.5F} + int{size > 5};

@@ -2,7 +2,15 @@
 
 #include <utility>
 
+#include "codec/codec.h"
+
 namespace kvs {
+
+bool IsScannedByTables(const Codec& index) {
+  const Format& format = index.format;
+  return format.codewords <= kMostTableCodewords && format.code_bits() <= 3 * format.block_size &&
+         index.blocks() <= 256;
+}
 
 PageLayout::PageLayout(int64_t heads, const Codec* key_codec, const Codec* value_codec,
                        const Codec* index_codec) {

@@ -14,11 +14,10 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-
-#include "codec/codec.h"
 
 namespace kvs {
+
+struct Codec;
 
 inline constexpr int kPageTokens = 64;
 
@@ -36,11 +35,7 @@ struct SideLayout {
 // its index holds byte j of all 64 tokens together. Above 3 bits a value, tables of bytes would be
 // too coarse, and above 256 blocks their sums would pass 16 bits.
 inline constexpr int kMostTableCodewords = 32;
-inline bool IsScannedByTables(const Codec& index) {
-  const Format& format = index.format;
-  return format.codewords <= kMostTableCodewords && format.code_bits() <= 3 * format.block_size &&
-         index.blocks() <= 256;
-}
+bool IsScannedByTables(const Codec& index);
 
 struct PageLayout {
   PageLayout() = default;
@@ -68,7 +63,7 @@ class PageRef {
   constexpr bool exists() const { return bits_ != kNone; }
   constexpr bool sealed() const { return (bits_ & kSealedBit) != 0; }
   constexpr uint32_t id() const { return bits_ & ~kSealedBit; }
-  bool operator==(const PageRef&) const = default;
+  constexpr bool operator==(const PageRef&) const = default;
 
  private:
   static constexpr uint32_t kSealedBit = 1U << 31;

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <limits>
 
+#include "core/portable.h"
+
 namespace kvs {
 
 static_assert(std::endian::native == std::endian::little, "pages are little-endian");
@@ -14,8 +16,8 @@ static_assert(std::endian::native == std::endian::little, "pages are little-endi
 enum class Type : uint8_t { kF32, kF16, kBf16, kFp8, kU8, kBool, kI32, kI64 };
 
 constexpr int64_t SizeOf(Type type) {
-  constexpr int64_t kSizes[] = {4, 2, 2, 1, 1, 1, 4, 8};
-  return kSizes[static_cast<int>(type)];
+  // A digit for each type, from the right. A GPU would keep an array in slow memory.
+  return (0x84111224U >> (4 * static_cast<int>(type))) & 15;
 }
 
 constexpr const char* NameOf(Type type) {
@@ -44,16 +46,18 @@ void StoreUnaligned(T value, void* to) {
   std::memcpy(to, &value, sizeof(T));
 }
 
-inline float FromBf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+KVS_PORTABLE inline float FromBf16(uint16_t bits) {
+  return std::bit_cast<float>(uint32_t{bits} << 16);
+}
 
-inline uint16_t ToBf16(float value) {
+KVS_PORTABLE inline uint16_t ToBf16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   return static_cast<uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
 }
 
 // The magnitude of a small float with that many mantissa bits and that exponent bias.
 template <int kMantissa, int kBias>
-float WidenMagnitude(uint32_t bits) {
+KVS_PORTABLE float WidenMagnitude(uint32_t bits) {
   constexpr float kSubnormalStep = 1.0F / (1 << (kBias + kMantissa - 1));
   if (bits < (1U << kMantissa)) return static_cast<float>(bits) * kSubnormalStep;
   return std::bit_cast<float>((bits << (23 - kMantissa)) + ((127U - kBias) << 23));
@@ -61,7 +65,7 @@ float WidenMagnitude(uint32_t bits) {
 
 // The inverse, for a magnitude within the small float's range.
 template <int kMantissa, int kBias>
-uint32_t NarrowMagnitude(float magnitude) {
+KVS_PORTABLE uint32_t NarrowMagnitude(float magnitude) {
   constexpr int kDropped = 23 - kMantissa;
   if (magnitude < 1.0F / (1 << (kBias - 1))) {
     return static_cast<uint32_t>(std::lrint(magnitude * (1 << (kBias + kMantissa - 1))));
@@ -70,7 +74,7 @@ uint32_t NarrowMagnitude(float magnitude) {
   return (bits + (1U << (kDropped - 1)) - 1 + ((bits >> kDropped) & 1)) >> kDropped;
 }
 
-inline float FromF16(uint16_t bits) {
+KVS_PORTABLE inline float FromF16(uint16_t bits) {
   const uint32_t low = bits & 0x7FFFU;
   const float special = low == 0x7C00 ? kInfinity : std::numeric_limits<float>::quiet_NaN();
   const float magnitude = low >= 0x7C00 ? special : WidenMagnitude<10, 15>(low);
@@ -78,12 +82,12 @@ inline float FromF16(uint16_t bits) {
 }
 
 // Saturates.
-inline uint16_t ToF16(float value) {
+KVS_PORTABLE inline uint16_t ToF16(float value) {
   const uint32_t low = NarrowMagnitude<10, 15>(std::fmin(std::fabs(value), kF16Max));
   return static_cast<uint16_t>(std::signbit(value) ? low | 0x8000 : low);
 }
 
-inline float FromFp8(uint8_t bits) {
+KVS_PORTABLE inline float FromFp8(uint8_t bits) {
   const uint32_t low = bits & 0x7FU;
   const float magnitude =
       low == 0x7F ? std::numeric_limits<float>::quiet_NaN() : WidenMagnitude<3, 7>(low);
@@ -91,7 +95,7 @@ inline float FromFp8(uint8_t bits) {
 }
 
 // Saturates.
-inline uint8_t ToFp8(float value) {
+KVS_PORTABLE inline uint8_t ToFp8(float value) {
   const uint32_t low = NarrowMagnitude<3, 7>(std::fmin(std::fabs(value), kFp8Max));
   return static_cast<uint8_t>(std::signbit(value) ? low | 0x80 : low);
 }

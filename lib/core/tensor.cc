@@ -69,24 +69,6 @@ bool Overlap(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-int64_t Tensor::elements() const { return given() ? vectors() * width() : 0; }
-
-int64_t Tensor::vectors() const {
-  int64_t count = 1;
-  for (int axis = 0; axis + 1 < rank; ++axis) count *= shape[axis];
-  return count;
-}
-
-uint8_t* Tensor::Vector(int64_t index) const {
-  if (data == nullptr) return nullptr;  // Its vectors are empty.
-  int64_t offset = 0;
-  for (int axis = rank - 2; axis > 0; --axis) {
-    offset += index % shape[axis] * strides[axis];
-    index /= shape[axis];
-  }
-  return data + offset + index * strides[0];
-}
-
 std::string Tensor::ElementName(int64_t index) const {
   std::array<int64_t, kMaxRank> position{};
   for (int axis = rank - 1; axis >= 0; --axis) {

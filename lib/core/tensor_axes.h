@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/tensor.h"
+#include "core/tensor_view.h"
 
 namespace kvs {
 

@@ -1,0 +1,51 @@
+// Single elements of a type that is known only at run time. Addresses are aligned to the element.
+#pragma once
+
+#include "core/numbers.h"
+#include "gpu/kernels/kernel.h"
+
+namespace kvs::gpu {
+
+// Sixteen bytes that move in one instruction.
+struct alignas(16) Chunk {
+  uint32_t words[4];
+};
+
+template <class T>
+KVS_DEVICE T Read(const void* from) {
+  return *static_cast<const T*>(from);
+}
+
+template <class T>
+KVS_DEVICE void Write(T value, void* to) {
+  *static_cast<T*>(to) = value;
+}
+
+KVS_DEVICE bool IsFinite(float value) { return fabsf(value) < kInfinity; }
+
+KVS_DEVICE int64_t ReadInteger(Type type, const uint8_t* from) {
+  return type == Type::kI32 ? Read<int32_t>(from) : Read<int64_t>(from);
+}
+
+KVS_DEVICE void WriteInteger(Type type, int64_t value, uint8_t* to) {
+  type == Type::kI32 ? Write(static_cast<int32_t>(value), to) : Write(value, to);
+}
+
+// Element `index` of a vector of floats or fp8.
+KVS_DEVICE float ReadFloat(Type type, const uint8_t* vector, int64_t index = 0) {
+  if (type == Type::kF32) return Read<float>(vector + 4 * index);
+  if (type == Type::kFp8) return FromFp8(vector[index]);
+  const auto bits = Read<uint16_t>(vector + 2 * index);
+  return type == Type::kF16 ? WidenF16(bits) : FromBf16(bits);
+}
+
+// Rounds as the CPU does: f16 and fp8 saturate.
+KVS_DEVICE void WriteFloat(Type type, float value, uint8_t* vector, int64_t index = 0) {
+  if (type == Type::kF32) return Write(value, vector + 4 * index);
+  if (type == Type::kFp8) return Write(ToFp8(value), vector + index);
+  const float within = fabsf(value) > kF16Max ? copysignf(kF16Max, value) : value;
+  const uint32_t pair = type == Type::kF16 ? PackF16(within, 0) : PackBf16(value, 0);
+  Write(static_cast<uint16_t>(pair), vector + 2 * index);
+}
+
+}  // namespace kvs::gpu
