@@ -55,7 +55,12 @@ KVS_DEVICE uint8_t* SharedBytes() {
   return shared_bytes;
 }
 
-KVS_DEVICE void SyncBlock() { __syncthreads(); }
+// The barrier and the ballot of HIP 5's headers do not suit later device libraries and 32 lanes.
+KVS_DEVICE void SyncBlock() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
 KVS_DEVICE void SyncWarp() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
   __builtin_amdgcn_wave_barrier();
@@ -68,7 +73,13 @@ KVS_DEVICE uint32_t ShuffleWord(uint32_t word, int lane) {
 KVS_DEVICE uint32_t ShuffleWordXor(uint32_t word, int mask) {
   return ShuffleWord(word, (ThreadIndex() % kLanes) ^ mask);
 }
-KVS_DEVICE uint64_t Ballot(bool vote) { return __ballot(vote); }
+KVS_DEVICE uint64_t Ballot(bool vote) {
+#if KVS_LAYOUT_WMMA
+  return __builtin_amdgcn_ballot_w32(vote);
+#else
+  return __builtin_amdgcn_ballot_w64(vote);
+#endif
+}
 
 KVS_DEVICE uint32_t AtomicAdd(uint32_t* to, uint32_t value) { return atomicAdd(to, value); }
 KVS_DEVICE uint32_t AtomicOr(uint32_t* to, uint32_t value) { return atomicOr(to, value); }

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "gpu/driver.h"
+#include "gpu/kernels/listed.h"
 #include "gpu/params/faults.h"
 
 // The instructions of CUDA, of HIP or of the emulator.
@@ -22,8 +23,6 @@ struct KernelOf {
   // Bounds the registers. CUDA: blocks on a multiprocessor. HIP: waves on an execution unit.
   static constexpr int kOccupancy = 1;
 };
-
-inline const Kernel* listed_kernels = nullptr;
 
 // Defining one puts those kernels in the backend library.
 template <class... Kernels>
