@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <numeric>
 
 namespace kvs::cpu {
 namespace {
@@ -36,7 +35,11 @@ CpuCodec::CpuCodec(Codec made) : DeviceCodec(std::move(made)) {
   for (const int level : levels)
     largest_staged = std::max(largest_staged, std::abs(level) * widening);
   staged_size = codec().level_size / static_cast<float>(widening);
-  if (k == 1) BuildScalarSearch();
+  if (k == 1) {
+    nearest_scalar = NearestScalars(codec());
+  } else {
+    grid_entries = GridEntries(codec());
+  }
 }
 
 void CpuCodec::BuildExpansion() {
@@ -54,24 +57,6 @@ void CpuCodec::BuildExpansion() {
       if (code >= format.codewords) continue;
       std::copy_n(&codec().codebook[code * k], k, &expansion_[entry * entry_floats_ + i * k]);
     }
-  }
-}
-
-void CpuCodec::BuildScalarSearch() {
-  const Grid& grid = codec().grid;
-  std::vector<int> codes(grid.levels.size());
-  std::iota(codes.begin(), codes.end(), 0);
-  std::stable_sort(codes.begin(), codes.end(),
-                   [&](int a, int b) { return grid.levels[a] < grid.levels[b]; });
-  // Gathers read four bytes, hence the padding.
-  nearest_scalar.resize(2 * kScalarSearchReach + 4);
-  size_t rank = 0;
-  for (int value = -kScalarSearchReach; value <= kScalarSearchReach; ++value) {
-    while (rank + 1 < codes.size() &&
-           value >= (grid.levels[codes[rank]] + grid.levels[codes[rank + 1]]) * grid.widening) {
-      ++rank;
-    }
-    nearest_scalar[value + kScalarSearchReach] = static_cast<uint8_t>(codes[rank]);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/arguments.h"
+#include "codec/search.h"
 
 namespace kvs::cpu {
 
@@ -17,10 +18,6 @@ constexpr Arithmetic ArithmeticOf(Encoding encoding) {
   const bool bytes = encoding >= Encoding::kFib1 && encoding <= Encoding::kFib5;
   return bytes ? Arithmetic::kInt8 : Arithmetic::kFloat;
 }
-
-// Formats with k = 1 look a value up by the floor of twice its widened level, since every boundary
-// between two levels is then a whole number. None lies beyond this.
-inline constexpr int kScalarSearchReach = 20480;
 
 class CpuCodec final : public DeviceCodec {
  public:
@@ -47,12 +44,12 @@ class CpuCodec final : public DeviceCodec {
   // Codebooks of few codewords, as [k, kMostTableCodewords], for building a scan's tables.
   std::vector<float> codebook_columns;
 
-  // Named formats with k = 1: the code for each integer within kScalarSearchReach.
+  // Named formats have one of these, by their k.
   std::vector<uint8_t> nearest_scalar;
+  std::vector<GridEntry> grid_entries;
 
  private:
   void BuildExpansion();
-  void BuildScalarSearch();
 
   // Short codes are expanded several at a time: `group_bits_` give `group_values_`.
   int group_bits_ = 0;

@@ -26,6 +26,11 @@ StatusOr<std::unique_ptr<DeviceCodec>> GpuCodec::Make(const Gpu& gpu, Codec give
   const int64_t hartley = place(codec.rotation.hartley);
   const int64_t codebook = place(codec.codebook);
   const int64_t levels = place(codec.grid.levels);
+  const bool named = !codec.grid.levels.empty();
+  const bool scalars = codec.format.block_size == 1;
+  const int64_t search = !named    ? 0
+                         : scalars ? place(NearestScalars(codec))
+                                   : place(GridEntries(codec));
   KVS_ASSIGN(made->tables_, gpu.CopyOf(tables.data(), std::ssize(tables)));
 
   const uint8_t* base = made->tables_.get();
@@ -38,8 +43,17 @@ StatusOr<std::unique_ptr<DeviceCodec>> GpuCodec::Make(const Gpu& gpu, Codec give
   view.signs = reinterpret_cast<const float*>(base + signs);
   view.hartley = reinterpret_cast<const float*>(base + hartley);
   view.codebook = reinterpret_cast<const float*>(base + codebook);
-  if (!codec.grid.levels.empty()) view.levels = reinterpret_cast<const int16_t*>(base + levels);
+  if (!named) return made;
+
+  view.levels = reinterpret_cast<const int16_t*>(base + levels);
   view.level_size = codec.level_size;
+  view.widening = codec.grid.widening;
+  view.grid = ShapeOf(view.encoding);
+  if (scalars) {
+    view.nearest_scalars = base + search;
+  } else {
+    view.grid_entries = reinterpret_cast<const GridEntry*>(base + search);
+  }
   return made;
 }
 

@@ -9,9 +9,6 @@ HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
 
-// Below this u.c, the codewords say nothing about the vector and an unbiased scale would explode.
-constexpr float kLeastAgreement = 1e-3F;
-
 // Each search maps one block, [k, lanes] of a unit vector times `gain`, to its nearest codes.
 
 class TrainedSearch {
@@ -68,22 +65,12 @@ class ScalarSearch {
   float factor_;
 };
 
-// Folds the block by the codebook's symmetries, then finds the table entry with the largest
-// x.c - |c|^2 / 2 in integers. The entry's number rides in the low bits, so one maximum finds both.
+// Folds the block by the codebook's symmetries, then finds the nearest GridEntry.
 template <Encoding kEncoding>
 class GridSearch {
  public:
-  GridSearch(const CpuCodec& codec, float gain) : factor_(FixedPointFactor(codec.codec(), gain)) {
-    const int half_widening = codec.codec().grid.widening / 2;
-    for (int entry = 0; entry < kEntries; ++entry) {
-      offsets_[entry] = kEntries - 1 - entry;
-      for (int j = 0; j < kShape.block_size; ++j) {
-        const int level = codec.codec().grid.levels[entry * kShape.block_size + j];
-        levels_[entry][j] = static_cast<int16_t>(level * kEntries);
-        offsets_[entry] -= level * level * half_widening * kEntries;
-      }
-    }
-  }
+  GridSearch(const CpuCodec& codec, float gain)
+      : factor_(FixedPointFactor(codec.codec(), gain)), entries_(codec.grid_entries.data()) {}
 
   HWY_INLINE Ints operator()(const float* block) const {
     Ints x[kShape.block_size];
@@ -110,10 +97,11 @@ class GridSearch {
     Ints best = hn::Set(kI32, INT32_MIN);
 #pragma GCC unroll 8
     for (int entry = 0; entry < kEntries; ++entry) {
-      Ints score = hn::Set(kI32, offsets_[entry]);
+      Ints score = hn::Set(kI32, entries_[entry].offset);
       for (int64_t p = 0; p < kPairs; ++p) {
-        score = DotWords(score, pairs[p],
-                         AsWords(hn::Set(kI32, LoadUnaligned<int32_t>(&levels_[entry][2 * p]))));
+        score = DotWords(
+            score, pairs[p],
+            AsWords(hn::Set(kI32, LoadUnaligned<int32_t>(&entries_[entry].levels[2 * p]))));
       }
       best = hn::Max(best, score);
     }
@@ -126,8 +114,7 @@ class GridSearch {
   static constexpr int kPairs = kShape.block_size / 2;
 
   float factor_;
-  int16_t levels_[kEntries][kShape.block_size] = {};
-  int32_t offsets_[kEntries] = {};
+  const GridEntry* entries_;
 };
 
 struct Fit {

@@ -3,6 +3,7 @@
 
 #include "backend/requests.h"
 #include "codec/encoding.h"
+#include "codec/search.h"
 
 namespace kvs::gpu {
 
@@ -33,7 +34,13 @@ struct CodecView {
   // Named formats only: codebook = levels * level_size.
   const int16_t* levels = nullptr;
   float level_size = 0;
+  int widening = 0;
+  GridShape grid{};
+  const GridEntry* grid_entries = nullptr;   // If k is above 1.
+  const uint8_t* nearest_scalars = nullptr;  // If it is 1.
 };
+
+enum class PageSide : uint8_t { kKeys, kValues, kIndex };
 
 struct PageKindView {
   uint8_t* base = nullptr;
