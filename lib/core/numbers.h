@@ -68,7 +68,7 @@ template <int kMantissa, int kBias>
 KVS_PORTABLE uint32_t NarrowMagnitude(float magnitude) {
   constexpr int kDropped = 23 - kMantissa;
   if (magnitude < 1.0F / (1 << (kBias - 1))) {
-    return static_cast<uint32_t>(std::lrint(magnitude * (1 << (kBias + kMantissa - 1))));
+    return static_cast<uint32_t>(std::rint(magnitude * (1 << (kBias + kMantissa - 1))));
   }
   const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - ((127U - kBias) << 23);
   return (bits + (1U << (kDropped - 1)) - 1 + ((bits >> kDropped) & 1)) >> kDropped;
