@@ -1,0 +1,31 @@
+// Running sums over a block. Every thread must make the call.
+#pragma once
+
+#include "gpu/kernels/collectives.h"
+
+namespace kvs::gpu {
+
+template <class T>
+struct BlockSums {
+  T before;  // Over the threads before this one.
+  T total;
+};
+
+// `slots` is shared memory for kThreads / 32 values, and is free again on return.
+template <int kThreads, class T>
+KVS_DEVICE BlockSums<T> SumOverBlock(T value, T* slots) {
+  const T running = WarpRunningSum(value);
+  const T earlier = Shuffle(running, (LaneIndex() - 1) & (kLanes - 1));
+  if (LaneIndex() == kLanes - 1) slots[WarpIndex()] = running;
+  SyncBlock();
+  BlockSums<T> sums{LaneIndex() == 0 ? T{0} : earlier, T{0}};
+  KVS_UNROLL
+  for (int warp = 0; warp < kThreads / kLanes; ++warp) {
+    if (warp == WarpIndex()) sums.before += sums.total;
+    sums.total += slots[warp];
+  }
+  SyncBlock();
+  return sums;
+}
+
+}  // namespace kvs::gpu
