@@ -5,11 +5,11 @@ target_include_directories(kvsift_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}
 # Encoding gives the same bytes everywhere only if the compiler fuses no multiply with an add.
 target_compile_options(kvsift_settings INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra)
 target_link_libraries(kvsift_settings INTERFACE
-  absl::function_ref absl::inlined_vector absl::status absl::statusor absl::str_format absl::strings
-  hwy::hwy Threads::Threads)
+  absl::cleanup absl::function_ref absl::inlined_vector absl::status absl::statusor absl::str_format
+  absl::strings hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cc codec/*.cc cpu/*.cc gpu/*.cc cache/*.cc index/*.cc
-  file/*.cc ops/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cc codec/*.cc backend/*.cc cpu/*.cc gpu/*.cc cache/*.cc
+  index/*.cc file/*.cc ops/*.cc)
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/simd/*.cc)
 
 add_library(kvsift_internals STATIC ${sources})

@@ -86,6 +86,8 @@ StatusOr<Tensor> ViewOf(const kvs_tensor* tensor, const char* name, Device devic
     return Invalid("%s has data that is not aligned to its %d-byte elements", name,
                    SizeOf(view.type));
   }
+  if (device.runtime != nullptr && !device.runtime->MayReach(view.data))
+    return Invalid("%s says that it is on the GPU, but its data is a host pointer", name);
   return view;
 }
 
@@ -98,6 +100,7 @@ StatusOr<Sequences> SequencesOf(kvs_sequence* const* sequences, int64_t count) {
     if (&sequences[index]->sequence->cache() != &sequences[0]->sequence->cache()) {
       return Invalid("sequences[%d] belongs to another cache than sequences[0]", index);
     }
+    KVS_TRY(sequences[index]->sequence->CheckNotInStep());
     batch.push_back(sequences[index]->sequence.get());
   }
   return batch;

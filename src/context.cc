@@ -1,12 +1,20 @@
 #include <string_view>
 
-#include "absl/strings/escaping.h"
 #include "cpu/cpu_backend.h"
 #include "cpu/kernels.h"
+#include "gpu/gpu_backend.h"
 #include "handles.h"
 #include "structs.h"
 
 using kvs::StatusOr;
+
+static_assert(uint64_t{KVS_KERNELS_PREFILL} == kvs::kPrefillKernels &&
+              uint64_t{KVS_KERNELS_DECODE} == kvs::kDecodeKernels &&
+              uint64_t{KVS_KERNELS_HOPPER} == kvs::kHopperKernels &&
+              uint64_t{KVS_KERNELS_SCAN} == kvs::kScanKernels &&
+              uint64_t{KVS_KERNELS_INDEXER} == kvs::kIndexerKernels &&
+              uint64_t{KVS_KERNELS_LATENT} == kvs::kLatentKernels &&
+              uint64_t{KVS_KERNELS_GEMV} == kvs::kGemvKernels);
 
 const char* kvs_version(void) { return KVS_VERSION_TEXT; }
 
@@ -18,15 +26,16 @@ const char* kvs_instruction_set(int64_t index) {
 kvs_error* kvs_context_create(const kvs_context_options* options, kvs_context** context) {
   return kvs::Create(context, "context", [&]() -> StatusOr<std::unique_ptr<kvs_context>> {
     KVS_ASSIGN(const kvs_context_options given, kvs::ReadStruct(options, "options"));
+    KVS_TRY(kvs::CheckFlags("disabled_kernels", given.disabled_kernels, kvs::kEveryKernelFamily));
+    auto made = std::make_unique<kvs_context>();
     if (given.device != nullptr && std::string_view(given.device) != "cpu") {
-      return absl::UnimplementedError(kvs::Formatted(
-          "device is \"%.60s\"; this build has only \"cpu\"", absl::CEscape(given.device)));
+      KVS_ASSIGN(made->backend, kvs::gpu::MakeBackend(given.device, given.disabled_kernels));
+      return made;
     }
     KVS_TRY(kvs::CheckRange("threads", given.threads, 0, kvs::cpu::kMaxThreads));
     kvs::cpu::Options cpu{
         static_cast<int>(given.threads), {}, {given.parallel_for, given.parallel_for_data}};
     if (given.instruction_set != nullptr) cpu.instruction_set = given.instruction_set;
-    auto made = std::make_unique<kvs_context>();
     KVS_ASSIGN(made->backend, kvs::cpu::MakeBackend(cpu));
     return made;
   });

@@ -69,6 +69,7 @@ StatusOr<Saving> PrepareSave(kvs::Backend& backend, kvs::Manifest manifest,
 
 StatusOr<Saving> PrepareSave(const kvs_sequence* sequence, const kvs_save_options* options) {
   KVS_TRY(NotNull(sequence, "sequence"));
+  KVS_TRY(sequence->sequence->CheckNotInStep());
   return PrepareSave(sequence->sequence->cache().backend(),
                      kvs::DescribeSequence(*sequence->sequence), options);
 }

@@ -24,7 +24,7 @@ StatusOr<kvs::DeviceInfo> DeviceInfoOf(const kvs_device_info* device) {
     return kvs::Invalid("device.type is %d; it must be a kvs_device_type", given.type);
   KVS_TRY(kvs::NotNull(given.architecture, "device.architecture"));
   return kvs::DeviceInfo{static_cast<int32_t>(given.type), given.architecture, given.processors,
-                         given.shared_bytes};
+                         given.shared_bytes, given.disabled_kernels};
 }
 
 const kvs::DispatchRules& RulesFor(const kvs::DeviceInfo& device) {
@@ -83,7 +83,11 @@ kvs_error* kvs_context_get_device_info(const kvs_context* context, kvs_device_in
                              .type = device.type,
                              .architecture = context->backend->instruction_set(),
                              .processors = device.processors,
-                             .shared_bytes = device.shared_bytes},
+                             .shared_bytes = device.shared_bytes,
+                             .disabled_kernels = device.disabled_kernels,
+                             .failed_kernels = device.failed_kernels,
+                             .id = context->backend->device().id,
+                             .name = context->backend->product_name()},
                             info, "info");
   });
 }

@@ -39,10 +39,23 @@ typedef void (*kvs_task_fn)(void* task_data, int64_t index);
 typedef void (*kvs_parallel_for_fn)(void* user_data, int64_t count, kvs_task_fn task,
                                     void* task_data);
 
+/** A GPU's families of fast kernels. General kernels stand in for one that is switched off. */
+enum kvs_kernel_family {
+  KVS_KERNELS_PREFILL = 1,  /**< FlashAttention-2. */
+  KVS_KERNELS_DECODE = 2,   /**< Split-K decode. */
+  KVS_KERNELS_HOPPER = 4,   /**< FlashAttention-3. */
+  KVS_KERNELS_SCAN = 8,     /**< The scan of a small index. */
+  KVS_KERNELS_INDEXER = 16, /**< Indexer scores on matrix instructions. */
+  KVS_KERNELS_LATENT = 32,  /**< Latent attention on matrix instructions. */
+  KVS_KERNELS_GEMV = 64     /**< Vectorised matrix-vector products. */
+};
+
 /** Options of kvs_context_create(). */
 typedef struct kvs_context_options {
   uint64_t struct_size; /**< `sizeof(kvs_context_options)`. */
-  const char* device;   /**< "cpu", the default. */
+  /** "cpu", the default; or "cuda" or "hip", optionally with a device's number, as in "cuda:1". A
+   * GPU ignores the next four fields. */
+  const char* device;
   /** Threads that work on a call, the caller's included: at most 1,024. By default, the processors
    * that this process may use. */
   int64_t threads;
@@ -51,6 +64,8 @@ typedef struct kvs_context_options {
   const char* instruction_set;
   kvs_parallel_for_fn parallel_for; /**< If set, kvsift starts no thread and calls this. */
   void* parallel_for_data;          /**< Passed to `parallel_for`. */
+  /** #kvs_kernel_family bits: a GPU's fast kernels that are never to be launched. */
+  uint64_t disabled_kernels;
 } kvs_context_options;
 
 /**
@@ -64,10 +79,13 @@ typedef struct kvs_context_options {
 KVS_API const char* kvs_instruction_set(int64_t index);
 
 /**
- * Makes a context.
+ * Makes a context. The first for a GPU loads its backend library, from beside this one or from the
+ * folder in `KVSIFT_BACKEND_PATH`, and checks each family of fast kernels on a small known case.
+ * kvs_device_info::failed_kernels reports any that this switched off.
  * @param options Options, or null.
  * @param[out] context Receives the handle; free it with kvs_context_destroy().
- * @return Null, or #KVS_UNIMPLEMENTED for a device or instruction set that is not available.
+ * @return Null; #KVS_UNIMPLEMENTED for an unknown device, a missing backend library or an
+ *     instruction set that the processor lacks; or #KVS_UNAVAILABLE without a driver or such a GPU.
  * @ownership The caller owns the new handle. `parallel_for` and its data must outlive it and all
  *     that is made from it.
  * @thread_safety Any threads at once.
@@ -94,7 +112,8 @@ KVS_API int64_t kvs_context_threads(const kvs_context* context);
 /**
  * Names a context's kernels. It cannot fail.
  * @param context A context.
- * @return The instruction set that its kernels use, in static storage; "" for null.
+ * @return The instruction set or GPU architecture that its kernels use, in static storage; "" for
+ * null.
  * @ownership The text is the library's; do not free it.
  * @thread_safety Any threads at once.
  */

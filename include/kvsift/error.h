@@ -28,8 +28,8 @@ enum kvs_code {
   KVS_FAILED_PRECONDITION = 9, /**< The object's state does not allow the call. */
   KVS_OUT_OF_RANGE = 11,       /**< A layer or position does not exist. */
   KVS_UNIMPLEMENTED = 12,      /**< This build or processor lacks what was asked for. */
-  KVS_INTERNAL = 13,           /**< A fault in kvsift. */
-  KVS_UNAVAILABLE = 14,        /**< Reading or writing a file failed in another way. */
+  KVS_INTERNAL = 13,           /**< A fault in kvsift, or a GPU has failed. */
+  KVS_UNAVAILABLE = 14,        /**< A GPU is not there, or a file failed in another way. */
   KVS_DATA_LOSS = 15           /**< A file is damaged, cut short or not kvsift's. */
 };
 

@@ -11,6 +11,7 @@
 #include "kvsift/cache.h"
 #include "kvsift/codec.h"
 #include "kvsift/context.h"
+#include "kvsift/device.h"
 #include "kvsift/entries.h"
 #include "kvsift/error.h"
 #include "kvsift/file.h"
@@ -25,6 +26,7 @@
 #include "kvsift/prefix.h"
 #include "kvsift/sequence.h"
 #include "kvsift/sparse.h"
+#include "kvsift/step.h"
 #include "kvsift/tensor.h"
 #include "kvsift/top_k.h"
 

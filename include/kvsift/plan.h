@@ -30,6 +30,12 @@ typedef struct kvs_device_info {
   int64_t processors;
   /** Shared memory that a GPU's block may take; by default, what its architecture has. */
   int64_t shared_bytes;
+  /** #kvs_kernel_family bits: those that are switched off, by request or by the self-check. */
+  uint64_t disabled_kernels;
+  uint64_t
+      failed_kernels; /**< Those that failed the self-check. Planning ignores it and the rest. */
+  int64_t id;         /**< Which device of its type, for kvs_device::id. */
+  const char* name;   /**< A GPU's product name; "" for a CPU. */
 } kvs_device_info;
 
 /** How well a device handles a format at a head size. */

@@ -50,8 +50,8 @@ struct LayerStorage {
   bool values_in_keys = false;
   Type mean_type = Type::kF16;
   bool zero_means = false;
-  bool pooled = false;            // Its pages are a cache's or an index's, not the caller's.
-  std::array<PageKind, 2> kinds;  // Unsealed, sealed.
+  bool pooled = false;              // Its pages are a cache's or an index's, not the caller's.
+  std::array<PageKind, 2> kinds{};  // Unsealed, sealed.
 };
 
 // Sealed targets are written first, because their sources may be reused as unsealed targets.

@@ -9,6 +9,7 @@
 #include "backend/dispatch.h"
 #include "backend/entry_arguments.h"
 #include "backend/linear_arguments.h"
+#include "backend/runtime.h"
 #include "backend/sparse_args.h"
 #include "backend/transfer.h"
 #include "core/status.h"
@@ -19,6 +20,7 @@ namespace kvs {
 struct Device {
   int32_t type;
   int32_t id;
+  const Runtime* runtime = nullptr;  // If given, it can tell the host's pointers from its own.
 };
 
 inline constexpr Device kHostDevice{1, 0};
@@ -29,7 +31,8 @@ class DeviceBuffer {
   virtual ~DeviceBuffer() = default;
 
   virtual uint8_t* data() const = 0;
-  // Copies from the host, ahead of any later work. A failure is a device fault and surfaces later.
+  // Copies whole words from the host, after the work so far on caches and ahead of any later.
+  // A failure is a device fault and surfaces later.
   virtual void Upload(int64_t offset, const void* from, int64_t bytes) noexcept = 0;
 };
 
@@ -41,6 +44,8 @@ class AddressRange {
   virtual uint8_t* data() const = 0;
   virtual Status Commit(int64_t offset, int64_t bytes) = 0;
   virtual void Decommit(int64_t offset, int64_t bytes) noexcept = 0;
+  // A holder has let go of a page, which work that it queued may still be reading.
+  virtual void NoteRelease() noexcept {}
 };
 
 // Every call is safe from several threads. A kernel that fails has written nothing.
@@ -52,6 +57,8 @@ class Backend {
   virtual DeviceInfo Describe() const = 0;
   virtual int threads() const = 0;
   virtual const char* instruction_set() const = 0;
+  virtual const char* product_name() const { return ""; }
+  virtual Runtime& runtime() { return host_runtime_; }
   virtual std::string AttentionKernelName(const LayerStorage& layer) const = 0;
   virtual std::string ScanKernelName(const DeviceCodec& index) const = 0;
 
@@ -117,6 +124,9 @@ class Backend {
   virtual Status Compress(const CompressArgs& args, Stream stream) = 0;
   virtual Status AttendLatent(const LatentArgs& args, Stream stream) = 0;
   virtual Status TransformVectors(const TransformArgs& args, Stream stream) = 0;
+
+ private:
+  Runtime host_runtime_;
 };
 
 }  // namespace kvs

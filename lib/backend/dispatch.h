@@ -26,6 +26,7 @@ struct DeviceInfo {
   int64_t processors = 0;
   int64_t shared_bytes = 0;       // 0 for the architecture's.
   uint64_t disabled_kernels = 0;  // KernelFamily bits.
+  uint64_t failed_kernels = 0;    // Those of them that failed the self-check.
 };
 
 struct PlanShape {

@@ -27,10 +27,19 @@ Status Append::Write(const Tensor& keys, const Tensor& values, Stream stream) {
 }
 
 void Append::Finish() noexcept {
+  Advance();
+  Settle();
+}
+
+void Append::Advance() noexcept {
   reservation_.Keep();
-  const Cache::LockedPool pool(cache_);
   for (size_t index = 0; index < plans_.size(); ++index)
-    Chain(index).CommitAppend(*pool, plans_[index], writes_);
+    Chain(index).Advance(plans_[index], writes_);
+}
+
+void Append::Settle() noexcept {
+  const Cache::LockedPool pool(cache_);
+  for (size_t index = 0; index < plans_.size(); ++index) Chain(index).Settle(*pool, plans_[index]);
   pool->Trim();
 }
 

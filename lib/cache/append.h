@@ -29,6 +29,13 @@ class Append {
   Status Write(const Tensor& keys, const Tensor& values, Stream stream);
   void Finish() noexcept;
 
+  // Finish's halves, for a step, which writes between them.
+  void Advance() noexcept;
+  void Settle() noexcept;
+
+  const AppendPlan& plan(size_t index) const { return plans_[index]; }
+  std::span<const PageWrite> writes() const { return writes_; }
+
  private:
   PageChain& Chain(size_t index) const { return sequences_[index]->chains()[layer_]; }
 

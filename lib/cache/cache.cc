@@ -84,6 +84,7 @@ Status Cache::MakePool(const CacheOptions& options) {
       PageKind& pages = layer.storage.kinds[kind];
       KVS_ASSIGN(layer.size_classes[kind],
                  pool_->ClassFor(*backend_, pages.layout.bytes, kind == 1));
+      layer.storage.pooled = true;
       pages.base = pool_->base(layer.size_classes[kind]);
     }
   }

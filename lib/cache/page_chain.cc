@@ -112,7 +112,7 @@ Status PageChain::PlanAppend(const PagePool& pool, RowRange rows, AppendPlan& pl
   for (int kind = 0; kind < 2; ++kind) {
     plan.spares_needed[kind] =
         std::max<int64_t>(targets[kind] - std::ssize(plan.reusable[kind]), 0);
-    // CommitAppend may turn freed pages into spares, and must not allocate.
+    // Settle may turn freed pages into spares, and must not allocate.
     if (reserved_length_ > plan.length) {
       spares_[kind].reserve(spares_[kind].size() + plan.reusable[kind].size() +
                             plan.given_up.size());
@@ -133,14 +133,15 @@ void PageChain::AssignTargets(AppendPlan& plan, PageWrites& writes) const noexce
   }
 }
 
-void PageChain::CommitAppend(PagePool& pool, const AppendPlan& plan,
-                             const PageWrites& writes) noexcept {
+void PageChain::Advance(const AppendPlan& plan, const PageWrites& writes) noexcept {
   length_ = plan.length;
   oldest_page_ = plan.oldest_page;
   table_.Resize(CeilDiv(length_, kPageTokens));
   for (const AppendPlan::Move& move : plan.moves) table_.Set(move.page, writes[move.write].target);
   if (!plan.moves.empty()) table_.Publish(plan.moves.front().page);
+}
 
+void PageChain::Settle(PagePool& pool, const AppendPlan& plan) noexcept {
   const bool reserving = reserved_tokens() > 0;
   const auto give_up = [&](PageRef page) {
     if (reserving && IsExclusive(pool, page)) return spares_[KindOf(page)].push_back(page.id());

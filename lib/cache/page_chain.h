@@ -74,10 +74,12 @@ class PageChain {
     reserved_length_ = std::max(reserved_length_, length_ + tokens);
   }
 
-  // An append is these three steps, with Provide after the first and the writes before the last.
+  // An append is these four steps, with Provide after the first and the writes before the last.
+  // Advance changes the length and the table, and Settle gives up the pages that were replaced.
   Status PlanAppend(const PagePool& pool, RowRange rows, AppendPlan& plan, PageWrites& writes);
   void AssignTargets(AppendPlan& plan, PageWrites& writes) const noexcept;
-  void CommitAppend(PagePool& pool, const AppendPlan& plan, const PageWrites& writes) noexcept;
+  void Advance(const AppendPlan& plan, const PageWrites& writes) noexcept;
+  void Settle(PagePool& pool, const AppendPlan& plan) noexcept;
 
   // Makes room in the table for that length.
   Status MakeRoom(Backend& backend, int64_t length) {

@@ -94,6 +94,7 @@ Status PagePool::Take(int size_class, int64_t count, std::vector<uint32_t>& ids)
 
 void PagePool::Release(int size_class, uint32_t id) noexcept {
   SizeClass& sizes = classes_[size_class];
+  sizes.range->NoteRelease();
   if (--sizes.references[id].held > 0) return;
   if (sizes.references[id].kept == 0) return Free(sizes, id);
   evictable_ += sizes.page_bytes;

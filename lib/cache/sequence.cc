@@ -23,6 +23,7 @@ StatusOr<const PageChain*> Sequence::ChainOf(int64_t layer) const {
 }
 
 StatusOr<const PageChain*> Sequence::IndexedChainOf(int64_t layer) const {
+  KVS_TRY(CheckNotInStep());
   KVS_ASSIGN(const PageChain* chain, ChainOf(layer));
   if (chain->layer().storage.kinds[1].index != nullptr) return chain;
   return Unready("layer %d has no index; a budget or a search needs a cache made with one", layer);
@@ -41,6 +42,7 @@ Status Sequence::RenewReservation(PagePool& pool) {
 }
 
 Status Sequence::ForkInto(Sequence& fork) {
+  KVS_TRY(CheckNotInStep());
   for (size_t stored = 0; stored < chains_.size(); ++stored)
     KVS_TRY(fork.chains_[stored].MakeRoom(cache_->backend(), chains_[stored].length()));
   const Cache::LockedPool pool(*cache_);
@@ -50,6 +52,7 @@ Status Sequence::ForkInto(Sequence& fork) {
 }
 
 StatusOr<int64_t> Sequence::Publish(const Prompt& prompt) {
+  KVS_TRY(CheckNotInStep());
   const LayerSet& layers = cache_->layers();
   for (int64_t layer = 0; layer < std::ssize(layers.specs()); ++layer) {
     if (const int64_t tokens = Tokens(layers.StoredIndex(layer)); tokens < prompt.length()) {
@@ -80,6 +83,7 @@ Status Sequence::Allocate(std::span<const ChainExtent> extents) {
 }
 
 Status Sequence::Truncate(int64_t length) {
+  KVS_TRY(CheckNotInStep());
   int64_t longest = 0;
   for (const PageChain& chain : chains_) longest = std::max(longest, chain.length());
   if (length < 0 || length > longest) {

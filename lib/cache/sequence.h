@@ -38,6 +38,12 @@ class Sequence {
     return chain.layer().RowsAt(SaturatingAdd(Tokens(stored), tokens)) - chain.length();
   }
 
+  // In a step, its length and table are ahead of its pages.
+  void set_in_step(bool in_step) { in_step_ = in_step; }
+  Status CheckNotInStep() const {
+    return in_step_ ? Unready("a sequence is in a step; call kvs_step_finish first") : OkStatus();
+  }
+
   // `fork` is new and of the same cache.
   Status ForkInto(Sequence& fork);
   Status Truncate(int64_t length);
@@ -54,6 +60,7 @@ class Sequence {
 
   std::shared_ptr<Cache> cache_;
   std::vector<PageChain> chains_;
+  bool in_step_ = false;
 };
 
 }  // namespace kvs

@@ -1,5 +1,6 @@
 #include "core/os.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -51,6 +52,30 @@ std::optional<std::string> Environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets one.
   if (value == nullptr || *value == '\0') return std::nullopt;
   return value;
+}
+
+std::string OwnFolder() {
+  Dl_info info{};
+  if (dladdr(&kHugePage, &info) == 0 || info.dli_fname == nullptr) return ".";
+  // The loader keeps the path as it was given, which may be relative; the kernel knows it whole.
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    const size_t path = line.find('/');
+    if (path != std::string::npos &&
+        std::strtoull(line.c_str(), nullptr, 16) == reinterpret_cast<uintptr_t>(info.dli_fbase)) {
+      return line.substr(path, line.rfind('/') - path);
+    }
+  }
+  const std::string given = info.dli_fname;
+  return given.substr(0, given.rfind('/'));
+}
+
+StatusOr<void*> LoadSymbol(const std::string& path, const char* name) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* symbol = library != nullptr ? dlsym(library, name) : nullptr;
+  if (symbol != nullptr) return symbol;
+  const char* cause = dlerror();  // NOLINT(concurrency-mt-unsafe): each thread has its own.
+  return absl::NotFoundError(cause != nullptr ? cause : path);
 }
 
 uint64_t ForkGeneration() {

@@ -17,6 +17,12 @@ int UsableProcessors();
 
 std::optional<std::string> Environment(const char* name);
 
+// The folder of the library or program that holds this code.
+std::string OwnFolder();
+
+// Loads a shared library for good, and finds one of its exports.
+StatusOr<void*> LoadSymbol(const std::string& path, const char* name);
+
 // Differs between a process and any child of fork(), in which the parent's threads do not exist.
 uint64_t ForkGeneration();
 

@@ -37,6 +37,11 @@ Status StatusOf(DriverResult result, const char* action) {
   return {kCodes[result.kind], Formatted("cannot %s: %s", action, result.text)};
 }
 
+Status AllocationStatus(DriverResult result, int64_t bytes) {
+  if (result.ok()) return OkStatus();
+  return StatusOf(result, Formatted("allocate %d bytes of device memory", bytes).c_str());
+}
+
 Gpu::Gpu(Driver& driver, int32_t device_type)
     : driver_(driver),
       info_{device_type, properties().architecture, properties().processors,
@@ -66,9 +71,8 @@ const Kernel* Gpu::Find(std::string_view name, uint32_t variant) const {
 
 StatusOr<DeviceMemory> Gpu::Allocate(int64_t bytes) const {
   void* data = nullptr;
-  const DriverResult result = driver_.Allocate(std::max<int64_t>(bytes, 1), &data);
-  if (result.ok()) return DeviceMemory(static_cast<uint8_t*>(data), {&driver_});
-  return StatusOf(result, Formatted("allocate %d bytes of device memory", bytes).c_str());
+  KVS_TRY(AllocationStatus(driver_.Allocate(std::max<int64_t>(bytes, 1), &data), bytes));
+  return DeviceMemory(static_cast<uint8_t*>(data), {&driver_});
 }
 
 StatusOr<DeviceMemory> Gpu::CopyOf(const void* host, int64_t bytes) const {

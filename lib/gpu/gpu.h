@@ -14,6 +14,7 @@ namespace kvs::gpu {
 
 // `action` completes "cannot ...".
 Status StatusOf(DriverResult result, const char* action);
+Status AllocationStatus(DriverResult result, int64_t bytes);
 
 // Device memory whose release waits for the device.
 struct FreeOnDevice {
@@ -39,6 +40,7 @@ class Gpu {
 
   bool Enabled(KernelFamily family) const { return (info_.disabled_kernels & family) == 0; }
   void Disable(uint64_t families) { info_.disabled_kernels |= families; }
+  void MarkFailed(uint64_t families) { Disable(info_.failed_kernels |= families); }
 
   // Null if the backend library was built without it.
   const Kernel* Find(std::string_view name, uint32_t variant) const;

@@ -46,7 +46,7 @@ StatusOr<void*> Queue::ScratchBytes(int64_t bytes) {
       gpu_.driver().AllocateOn(stream_, bytes, &allocated_.emplace_back(nullptr));
   if (result.ok()) return allocated_.back();
   allocated_.pop_back();
-  return StatusOf(result, Formatted("allocate %d bytes of device memory", bytes).c_str());
+  return AllocationStatus(result, bytes);
 }
 
 Status Queue::UploadTo(void* to, const void* host, int64_t bytes) {

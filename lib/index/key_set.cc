@@ -65,6 +65,7 @@ StatusOr<std::shared_ptr<KeySet>> KeySet::Describe(const KeySetShape& shape,
   storage.heads = static_cast<int>(shape.heads);
   storage.key_dim = static_cast<int>(shape.key_dim);
   storage.value_dim = static_cast<int>(shape.value_dim);
+  storage.pooled = true;
   storage.mean_type = Type::kBf16;
   storage.zero_means = !options.centre;
   auto& [unsealed, sealed] = storage.kinds;

@@ -27,14 +27,9 @@ Status CheckLists(const AttendCall& call, const LayerStorage& layer) {
 }
 
 Status CheckTensors(const AttendCall& call, const LayerStorage& layer) {
-  KVS_TRY(
-      CheckFloats(call.queries, {kAnySize, kAnySize, layer.key_dim}, "[rows, q_heads, key_dim]"));
-  const int64_t rows = call.queries.shape[0];
-  const int64_t heads = call.queries.shape[1];
-  KVS_TRY(CheckHeadRatio("queries", heads, layer.heads));
+  KVS_TRY(CheckQueriesAndOutput(layer, call.queries, call.output));
   if (call.keys.given() || call.values.given())
     KVS_TRY(CheckNewTokens(layer, call.keys, call.values));
-  KVS_TRY(CheckFloats(call.output, {rows, heads, layer.value_dim}, "[rows, q_heads, value_dim]"));
   return call.listed ? CheckLists(call, layer) : OkStatus();
 }
 

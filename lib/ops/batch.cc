@@ -65,12 +65,22 @@ Status CheckNewTokens(const LayerStorage& layer, const Tensor& keys, const Tenso
              : OkStatus();
 }
 
+Status CheckQueriesAndOutput(const LayerStorage& layer, const Tensor& queries,
+                             const Tensor& output) {
+  KVS_TRY(CheckFloats(queries, {kAnySize, kAnySize, layer.key_dim}, "[rows, q_heads, key_dim]"));
+  KVS_TRY(CheckHeadRatio("queries", queries.shape[1], layer.heads));
+  return CheckFloats(output, {queries.shape[0], queries.shape[1], layer.value_dim},
+                     "[rows, q_heads, value_dim]");
+}
+
+Status CheckOwnLayer(const Cache& cache, int64_t layer) {
+  if (!cache.IsShared(layer)) return OkStatus();
+  return Invalid("layer %d is shared: it reads another layer's keys, so append to that one", layer);
+}
+
 Status CheckAppendable(Batch batch, int64_t layer, int stored_layer,
                        std::span<const RowRange> rows) {
-  if (batch[0]->cache().IsShared(layer)) {
-    return Invalid("layer %d is shared: it reads another layer's keys, so append to that one",
-                   layer);
-  }
+  KVS_TRY(CheckOwnLayer(batch[0]->cache(), layer));
   for (size_t index = 0; index < batch.size(); ++index)
     KVS_TRY(CheckGrowth(batch[index]->chains()[stored_layer], rows[index].count));
   return CheckDistinct(batch);

@@ -26,6 +26,10 @@ StatusOr<RowRanges> SplitRows(const char* name, const int64_t* offsets, int64_t 
 // Shapes and types of keys and values that are to follow a layer's tokens.
 Status CheckNewTokens(const LayerStorage& layer, const Tensor& keys, const Tensor& values);
 
+Status CheckQueriesAndOutput(const LayerStorage& layer, const Tensor& queries,
+                             const Tensor& output);
+Status CheckOwnLayer(const Cache& cache, int64_t layer);
+
 // Everything that must hold before `rows` can be appended, their contents aside.
 Status CheckAppendable(Batch batch, int64_t layer, int stored_layer,
                        std::span<const RowRange> rows);

@@ -69,6 +69,7 @@ Status AppendTokens(Batch batch, const int64_t* offsets, int64_t layer, const Te
 
 Status ReadTokens(const Sequence& sequence, int64_t layer, int64_t first, const Tensor& keys,
                   const Tensor& values, Stream stream) {
+  KVS_TRY(sequence.CheckNotInStep());
   KVS_ASSIGN(const PageChain* found, sequence.ChainOf(layer));
   const PageChain& chain = *found;
   const LayerStorage& storage = chain.layer().storage;

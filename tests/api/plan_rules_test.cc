@@ -10,7 +10,7 @@ namespace kvsift::test {
 namespace {
 
 constexpr kvs_device_info DeviceNamed(int64_t type, const char* architecture, int64_t processors) {
-  return {sizeof(kvs_device_info), type, architecture, processors, 0};
+  return {sizeof(kvs_device_info), type, architecture, processors, 0, 0, 0, 0, ""};
 }
 
 constexpr kvs_device_info kH100 = DeviceNamed(KVS_DEVICE_CUDA, "sm_90", 132);

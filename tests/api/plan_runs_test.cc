@@ -140,8 +140,8 @@ TEST_F(PlanRuns, RefuseCallsOutsideThePlan) {
   call_.options.flags = KVS_ATTEND_DETERMINISTIC;
   refuses(&kvs_plan_shape::flags, 0, "flags");
   call_.options.flags = 0;
-  const PlannedCall on_gpu(call_, {sizeof(kvs_device_info), KVS_DEVICE_CUDA, "sm_90", 132, 0},
-                           shape_);
+  const PlannedCall on_gpu(
+      call_, {sizeof(kvs_device_info), KVS_DEVICE_CUDA, "sm_90", 132, 0, 0, 0, 0, ""}, shape_);
   EXPECT_TRUE(Invalid(on_gpu.Run(), {"context", "sm_90"}));
   EXPECT_TRUE(Invalid(on_gpu.Begin(), {"plan", "sm_90"}));
   EXPECT_TRUE(call_.Unwritten());

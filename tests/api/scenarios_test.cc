@@ -22,7 +22,7 @@ TEST_P(ScenarioList, MatchesTheReference) {
 // Slow runs, under a sanitizer or an emulator, take only the fastest set.
 std::string NameOfFamily(const testing::TestParamInfo<ScenarioList::ParamType>& instance) {
   const auto& [family, instruction_set] = instance.param;
-  const bool fastest = instruction_set == kvs_instruction_set(0);
+  const bool fastest = instruction_set == InstructionSets().front();
   return family.name + ("_" + instruction_set) + (fastest ? "" : "_Heavy");
 }
 

@@ -128,7 +128,8 @@ TEST(Allocations, OfConstructors) {
                           s.rows.get(), nullptr, nullptr);
   });
   each("plan", [](Scene&) {
-    const kvs_device_info device{sizeof(device), KVS_DEVICE_CPU, kvs_instruction_set(0), 2, 0};
+    const kvs_device_info device{
+        sizeof(device), KVS_DEVICE_CPU, kvs_instruction_set(0), 2, 0, 0, 0, 0, ""};
     const kvs_plan_shape shape{sizeof(shape), 1, 1, 99, 4, 2, 8, 8, "f16", "f16", 0, 0, 0};
     return MakeAndDestroy(kvs_plan_destroy, kvs_plan_create, &device, &shape);
   });

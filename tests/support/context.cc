@@ -4,7 +4,16 @@
 
 namespace kvsift::test {
 
-Context MakeContext(const kvs_context_options& options) {
+void CheckAndDestroy(kvs_context* context) {
+  if (GpuUnderTest() != nullptr) {
+    EXPECT_TRUE(Succeeds(kvs_context_check(context, nullptr)));
+  }
+  kvs_context_destroy(context);
+}
+
+Context MakeContext(const kvs_context_options& given) {
+  kvs_context_options options = given;
+  if (options.device == nullptr) options.device = GpuUnderTest();
   kvs_context* context = nullptr;
   Must(kvs_context_create(&options, &context));
   return Context(context);
@@ -18,6 +27,7 @@ Context MakeContext(int64_t threads, const char* instruction_set) {
 }
 
 std::vector<std::string> InstructionSets() {
+  if (GpuUnderTest() != nullptr) return {"gpu"};
   std::vector<std::string> names;
   while (const char* name = kvs_instruction_set(std::ssize(names))) names.emplace_back(name);
   return names;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kvsift/context.h"
+#include "support/device_under_test.h"
 #include "support/numbers.h"
 
 namespace kvsift::test {
@@ -29,11 +30,16 @@ Struct Sized() {
   return sized;
 }
 
-using Context = std::unique_ptr<kvs_context, Destroyer<kvs_context_destroy>>;
+// Fails the test if kernels have skipped bad contents that it never asked about.
+void CheckAndDestroy(kvs_context* context);
 
+using Context = std::unique_ptr<kvs_context, Destroyer<CheckAndDestroy>>;
+
+// On the device under test, unless the options name one.
 Context MakeContext(const kvs_context_options& options);
 Context MakeContext(int64_t threads = 2, const char* instruction_set = nullptr);
 
+// On a GPU, only "gpu".
 std::vector<std::string> InstructionSets();
 
 // For rules that do not depend on the kernels.
@@ -48,6 +54,17 @@ class ContextTest : public testing::Test {
  private:
   Context context_;
   Random random_{2024};
+};
+
+// For what only a GPU has.
+class GpuTest : public ContextTest {
+ protected:
+  void SetUp() override {
+    if (GpuUnderTest() == nullptr) GTEST_SKIP() << "KVSIFT_TEST_DEVICE names no GPU";
+  }
+
+  // Waits for the default stream, and takes the status.
+  kvs_error* Status() const { return kvs_context_check(context(), nullptr); }
 };
 
 class KernelTest : public ContextTest, public testing::WithParamInterface<std::string> {

@@ -83,8 +83,9 @@ Tensor::Tensor(Shape shape, Type type, Layout layout)
     origin += (shape_.front() - 1) * strides_.front();
     strides_.front() = -strides_.front();
   }
-  view_ = {.data = bytes_.data(),
-           .device = {KVS_DEVICE_CPU, 0},
+  if (GpuUnderTest() != nullptr) copy_.emplace(std::ssize(bytes_));
+  view_ = {.data = copy_ ? copy_->data() : bytes_.data(),
+           .device = copy_ ? copy_->device() : kvs_device{KVS_DEVICE_CPU, 0},
            .ndim = static_cast<int32_t>(shape_.size()),
            .dtype = DtypeOf(type),
            .shape = shape_.data(),
@@ -107,6 +108,22 @@ Tensor::Tensor(Shape shape, const std::vector<int64_t>& integers, Type type)
   }
 }
 
+kvs_tensor* Tensor::get() {
+  if (copy_ && std::exchange(copy_is_stale_, false)) copy_->Upload(bytes_);
+  return &view_;
+}
+
+std::vector<uint8_t>& Tensor::bytes() {
+  Fetched();
+  copy_is_stale_ = true;
+  return bytes_;
+}
+
+const std::vector<uint8_t>& Tensor::Fetched() const {
+  if (copy_ && !copy_is_stale_) copy_->Download(bytes_);
+  return bytes_;
+}
+
 int64_t Tensor::ChannelBytes() const { return strides_.back() * SizeOf(type_); }
 
 std::vector<int64_t> Tensor::VectorOffsets() const {
@@ -125,6 +142,7 @@ std::vector<int64_t> Tensor::VectorOffsets() const {
 }
 
 Array Tensor::Read() const {
+  Fetched();
   Array array(shape_);
   float* values = array.data.data();
   for (const int64_t offset : VectorOffsets()) {
@@ -135,7 +153,7 @@ Array Tensor::Read() const {
 }
 
 bool Tensor::GuardsIntact() const {
-  std::vector<uint8_t> blanked = bytes_;
+  std::vector<uint8_t> blanked = Fetched();
   for (const int64_t offset : VectorOffsets()) {
     const int64_t run = strides_.back() == 1 ? shape_.back() : 1;
     for (int64_t i = 0; i < shape_.back(); i += run) {
@@ -145,7 +163,7 @@ bool Tensor::GuardsIntact() const {
   return AllGuardBytes(blanked);
 }
 
-bool Tensor::Unwritten() const { return AllGuardBytes(bytes_); }
+bool Tensor::Unwritten() const { return AllGuardBytes(Fetched()); }
 
 kvs_dtype DtypeOf(Type type) {
   if (type == Type::kF32) return {KVS_TYPE_FLOAT, 32, 1};

@@ -3,10 +3,12 @@
 #define KVSIFT_TESTS_SUPPORT_TENSOR_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "kvsift/tensor.h"
 #include "support/array.h"
+#include "support/device_under_test.h"
 
 namespace kvsift::test {
 
@@ -18,6 +20,7 @@ enum class Type { kF32, kF16, kBf16, kFp8, kBytes, kBool, kInt32, kInt64 };
 // Head-major swaps the two axes before the last, and transposed reverses all of them.
 enum class Layout { kCompact, kPadded, kHeadMajor, kReversedRows, kTransposed };
 
+// On a GPU, the methods copy the bytes to and fro as they need to.
 class Tensor {
  public:
   // For an output: every byte is 0xFF, which is a NaN in each float type.
@@ -29,8 +32,9 @@ class Tensor {
   Tensor& operator=(const Tensor&) = delete;
 
   // Mutable, so that a test can spoil the description.
-  kvs_tensor* get() { return &view_; }
-  std::vector<uint8_t>& bytes() { return bytes_; }
+  kvs_tensor* get();
+  // A GPU sees changes after the next get().
+  std::vector<uint8_t>& bytes();
 
   Array Read() const;
   bool GuardsIntact() const;
@@ -40,11 +44,14 @@ class Tensor {
   // Where each vector starts in `bytes_`, in row-major order.
   std::vector<int64_t> VectorOffsets() const;
   int64_t ChannelBytes() const;
+  const std::vector<uint8_t>& Fetched() const;
 
   Type type_;
   Shape shape_;
   Shape strides_;
-  std::vector<uint8_t> bytes_;
+  mutable std::vector<uint8_t> bytes_;
+  std::optional<GpuMemory> copy_;
+  bool copy_is_stale_ = true;
   kvs_tensor view_{};
 };
 

@@ -1,0 +1,136 @@
+/**
+ * @file
+ * @brief A decode step whose device work can be captured in a graph.
+ *
+ * kvs_step_begin() does the host's work for every layer: it takes pages, and writes the batch's
+ * description to fixed addresses on the device. kvs_step_append() and kvs_step_attend() only queue
+ * kernels that read that description. So they can be captured once, and replayed between any later
+ * kvs_step_begin() and kvs_step_finish(), with other lengths and other sequences. On a CPU the same
+ * calls run at once.
+ *
+ * In a capture, tensors have `max_rows` rows; otherwise, at least those of the batch. Rows past the
+ * batch's are neither read nor written. Where an option has an axis for sequences, its size is
+ * `max_batch`.
+ */
+#ifndef KVSIFT_STEP_H_
+#define KVSIFT_STEP_H_
+
+#include "kvsift/sparse.h"
+
+/** @addtogroup step
+ * @{ */
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The description of one batch at a time, and the memory that its kernels work in. */
+typedef struct kvs_step kvs_step;
+
+/** Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight. */
+typedef struct kvs_step_options {
+  uint64_t struct_size; /**< `sizeof(kvs_step_options)`. */
+  int64_t max_batch;    /**< The most sequences: 1 to 65,535. */
+  int64_t max_queries;  /**< The most new tokens in a sequence: 1, the default, to 65,536. */
+  int64_t max_keys;     /**< The most tokens in a sequence, new ones included: 1 to 2^31 - 1. */
+  int64_t max_rows;     /**< The most new tokens in all; `max_batch * max_queries` by default. */
+  /** On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it
+   * in stream order, which in a graph adds nodes. */
+  int64_t workspace_bytes;
+} kvs_step_options;
+
+/**
+ * Makes a step.
+ * @param cache A cache without entry layers.
+ * @param options Options.
+ * @param[out] step Receives the handle; free it with kvs_step_destroy().
+ * @return Null, #KVS_INVALID_ARGUMENT or #KVS_RESOURCE_EXHAUSTED.
+ * @ownership The caller owns the new handle, which keeps the cache alive.
+ * @thread_safety Any threads at once.
+ */
+KVS_API kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* options,
+                                   kvs_step** step);
+
+/**
+ * Finishes any batch that has begun, and frees the step. It cannot fail.
+ * @param step A step, or null.
+ * @ownership Takes the handle.
+ * @thread_safety No other call may be using this handle.
+ */
+KVS_API void kvs_step_destroy(kvs_step* step);
+
+/**
+ * Lengthens every layer of every sequence, or of none. It reserves whatever has not been reserved.
+ * Until kvs_step_finish(), those sequences refuse every call but kvs_sequence_extent() and
+ * kvs_sequence_destroy().
+ * @param step A step that has no batch.
+ * @param sequences Different sequences of the step's cache.
+ * @param count 0 to `max_batch`.
+ * @param offsets `count + 1` offsets of each sequence's rows, in host memory; or null for one each.
+ * @param stream The stream that the step's work will go to. It must last until the step finishes.
+ * @return Null; #KVS_INVALID_ARGUMENT, also past a limit; #KVS_RESOURCE_EXHAUSTED; or
+ *     #KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, or a window
+ * would free tokens that the new queries see.
+ * @ownership Keeps the sequences alive until the step finishes.
+ * @thread_safety Changes the step and the sequences: no other call may be using one.
+ */
+KVS_API kvs_error* kvs_step_begin(kvs_step* step, kvs_sequence* const* sequences, int64_t count,
+                                  const int64_t* offsets, void* stream);
+
+/**
+ * Writes one layer's new tokens, and seals the pages that are due. Every layer that is not shared
+ * needs this exactly once for each batch.
+ * @param step A step that has a batch, unless the stream is being captured.
+ * @param layer Counts from 0; not a shared layer.
+ * @param keys `[rows, kv_heads, key_dim]` floats.
+ * @param values `[rows, kv_heads, value_dim]` floats; null if they are a slice of the keys.
+ * @param stream The stream that began the step, or one that is being captured.
+ * @return Null, #KVS_OUT_OF_RANGE, #KVS_FAILED_PRECONDITION, or #KVS_INVALID_ARGUMENT, also for the
+ *     values that kvs_batch_append() refuses. After an error it can be called again.
+ * @ownership Borrows its arguments, and copies what it stores.
+ * @thread_safety Changes the step: no other call may be using it.
+ */
+KVS_API kvs_error* kvs_step_append(kvs_step* step, int64_t layer, const kvs_tensor* keys,
+                                   const kvs_tensor* values, void* stream);
+
+/**
+ * Attends with the new tokens' queries, once that layer, or the one that it shares, is appended.
+ * @param step A step that has a batch, unless the stream is being captured.
+ * @param layer Counts from 0.
+ * @param queries `[rows, q_heads, key_dim]` floats.
+ * @param options Options, or null. It takes no `kv_offsets`.
+ * @param sparse A budget; or null to attend densely. A graph replays the same seed.
+ * @param output Output: `[rows, q_heads, value_dim]` floats.
+ * @param stream The stream that began the step, or one that is being captured.
+ * @return Null, #KVS_INVALID_ARGUMENT, #KVS_OUT_OF_RANGE or #KVS_FAILED_PRECONDITION.
+ * @ownership Borrows its arguments.
+ * @thread_safety Changes the step: no other call may be using it.
+ */
+KVS_API kvs_error* kvs_step_attend(kvs_step* step, int64_t layer, const kvs_tensor* queries,
+                                   const kvs_attend_options* options,
+                                   const kvs_sparse_options* sparse, const kvs_tensor* output,
+                                   void* stream);
+
+/**
+ * Ends the batch, once all its work or its graph is queued, and frees the pages that it replaced.
+ * It does not wait for the device.
+ *
+ * A layer that was neither appended nor ever captured gets zeros for its new tokens, so that its
+ * older ones are kept; truncate to undo the step. A replay cannot be seen from the host: if a
+ * captured layer was not launched, its newest pages hold anything.
+ *
+ * @param step A step that has a batch.
+ * @return Null, or #KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
+ *     layer got zeros. In the last case the batch has ended.
+ * @ownership Borrows its arguments.
+ * @thread_safety Changes the step and its sequences: no other call may be using one.
+ */
+KVS_API kvs_error* kvs_step_finish(kvs_step* step);
+
+#ifdef __cplusplus
+}
+#endif
+
+/** @} */
+
+#endif /* KVSIFT_STEP_H_ */

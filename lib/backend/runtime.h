@@ -1,0 +1,55 @@
+// What a device offers besides kernels: memory for the caller, copies, streams and graphs. The
+// methods here are those of the host; a GPU overrides them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "backend/arguments.h"
+#include "core/status.h"
+
+namespace kvs {
+
+class Graph {
+ public:
+  virtual ~Graph() = default;
+
+  virtual Status Launch(Stream stream) = 0;
+};
+
+struct MemoryInfo {
+  int64_t free_bytes = 0;
+  int64_t total_bytes = 0;
+};
+
+class Runtime {
+ public:
+  virtual ~Runtime() = default;
+
+  // False only for an address that kernels surely cannot read.
+  virtual bool MayReach(const void* /*address*/) const { return true; }
+  virtual StatusOr<MemoryInfo> Memory() const;
+  // Its release waits for the device.
+  virtual StatusOr<std::shared_ptr<void>> AllocateForCaller(int64_t bytes);
+
+  // The first two are done with the host's memory when they return, and cannot be captured.
+  virtual Status CopyToDevice(const void* host, int64_t bytes, void* to, Stream stream);
+  virtual Status CopyToHost(const void* from, int64_t bytes, void* host, Stream stream);
+  virtual Status CopyOnDevice(const void* from, int64_t bytes, void* to, Stream stream);
+
+  virtual StatusOr<Stream> CreateStream() { return nullptr; }
+  virtual void DestroyStream(Stream /*stream*/) {}
+  // Waits, and reports the bad contents that kernels have skipped.
+  virtual Status Check(Stream /*stream*/) { return OkStatus(); }
+
+  // For work on a cache that the backend does not see, such as a graph. Later work on the stream
+  // follows changes to pages and tables, and later changes follow its work so far. With
+  // `after_others`, it also follows the other streams' work on caches.
+  virtual Status Join(Stream /*stream*/, bool /*after_others*/) { return OkStatus(); }
+
+  virtual bool IsCapturing(Stream /*stream*/) const { return false; }
+  virtual Status BeginCapture(Stream stream);
+  virtual StatusOr<std::unique_ptr<Graph>> EndCapture(Stream stream);
+};
+
+}  // namespace kvs

@@ -1,0 +1,248 @@
+#include "gpu/gpu_backend.h"
+
+#include "gpu/gpu_codec.h"
+#include "gpu/gpu_runtime.h"
+#include "gpu/loader.h"
+#include "gpu/pooled_memory.h"
+#include "gpu/self_check.h"
+#include "gpu/transfer.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+namespace kvs::gpu {
+namespace {
+
+Status Pending(Queue&) { return absl::UnimplementedError("this operation has no GPU kernel"); }
+
+class GpuBackend final : public Backend {
+ public:
+  GpuBackend(std::unique_ptr<Gpu> gpu, Device device)
+      : gpu_(std::move(gpu)),
+        order_(*gpu_),
+        memory_(*gpu_, order_),
+        runtime_(*gpu_, order_),
+        device_{device.type, device.id, &runtime_} {}
+
+  Device device() const override { return device_; }
+  DeviceInfo Describe() const override { return gpu_->info(); }
+  int threads() const override { return 1; }
+  const char* instruction_set() const override { return gpu_->properties().architecture; }
+  const char* product_name() const override { return gpu_->properties().name; }
+  Runtime& runtime() override { return runtime_; }
+
+  std::string AttentionKernelName(const LayerStorage& layer) const override { return "pending"; }
+
+  std::string ScanKernelName(const DeviceCodec& index) const override { return "pending"; }
+
+  StatusOr<std::unique_ptr<DeviceBuffer>> Allocate(int64_t bytes) override {
+    return memory_.Allocate(bytes);
+  }
+
+  StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(int64_t bytes) override {
+    return memory_.ReserveAddresses(bytes);
+  }
+
+  StatusOr<std::unique_ptr<DeviceCodec>> Prepare(Codec codec) override {
+    return GpuCodec::Make(*gpu_, std::move(codec));
+  }
+
+  Status CopyToHost(const DeviceBlocks& blocks, uint8_t* host, Stream stream) override {
+    return OnPool(stream, [&](Queue& queue) { return gpu::CopyToHost(queue, blocks, host); });
+  }
+
+  Status FillFromHost(const FillArgs& args, Stream stream) override {
+    return OnPool(stream, [&](Queue& queue) { return gpu::FillFromHost(queue, runtime_, args); });
+  }
+
+  Status CheckMagnitudes(const Tensor& floats, float limit, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status CheckLogits(const Tensor& logits, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status CheckRecords(const DeviceCodec& codec, const Tensor& records, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status CheckPositions(const AttentionArgs& args, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status CheckMasks(const AttentionArgs& args, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status CheckLengths(const Tensor& lengths, int64_t most, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status Encode(const DeviceCodec& codec, EncodeRule rule, const Tensor& vectors,
+                const Tensor& records, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status Decode(const DeviceCodec& codec, const Tensor& records, const Tensor& vectors,
+                Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status Rotate(const DeviceCodec& codec, bool inverse, const Tensor& vectors,
+                const Tensor& rotated, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status WritePages(const WriteArgs& args, Stream stream) override {
+    return OnPages(*args.layer, args.resident.given(), stream, {},
+                   [&](Queue& queue) { return Pending(queue); });
+  }
+
+  Status ReadPages(const ReadArgs& args, Stream stream) override {
+    return OnPages(*args.layer, false, stream, {}, [&](Queue& queue) { return Pending(queue); });
+  }
+
+  Status Attend(const AttentionArgs& args, Stream stream) override {
+    return OnPages(*args.layer, args.resident.given(), stream, args.scratch,
+                   [&](Queue& queue) { return Pending(queue); });
+  }
+
+  Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse, Stream stream) override {
+    return OnPages(*args.layer, args.resident.given(), stream, args.scratch,
+                   [&](Queue& queue) { return Pending(queue); });
+  }
+
+  Status AttendCallerKeys(const AttentionArgs& args, const CallerBatch& batch,
+                          const SparseArgs* sparse, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status AttendPlanned(const AttentionArgs& args, const CallerBatch& batch, const PlanShape& shape,
+                       const Workspace& workspace, Stream stream) override {
+    Queue queue(*gpu_, stream, {workspace.data, static_cast<size_t>(workspace.bytes)}, false);
+    return Pending(queue);
+  }
+
+  Status MergeStates(const MergeArgs& args, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(const DeviceCodec& codec,
+                                                          const Tensor& queries, bool quantise,
+                                                          Stream stream) override {
+    std::unique_ptr<DeviceQueries> prepared;
+    KVS_TRY(OnPool(stream, [&](Queue& queue) { return Pending(queue); }));
+    return prepared;
+  }
+
+  Status ScoreIndex(const IndexView& index, const DeviceQueries& queries, const Tensor& scores,
+                    Stream stream) override {
+    return OnPool(stream, [&](Queue& queue) { return Pending(queue); });
+  }
+
+  Status SearchIndex(const IndexView& index, const DeviceQueries& queries, const SearchArgs& args,
+                     Stream stream) override {
+    return OnPool(stream, [&](Queue& queue) { return Pending(queue); });
+  }
+
+  Status ReadIndex(const IndexView& index, const IndexReadArgs& args, Stream stream) override {
+    return OnPool(stream, [&](Queue& queue) { return Pending(queue); });
+  }
+
+  Status GramTable(const DeviceCodec& codec, const Tensor& gram, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status TopK(const TopKArgs& args, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status Gemv(const GemvArgs& args, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status Lora(const LoraArgs& args, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+  Status ScoreEntries(const IndexerArgs& args, Stream stream) override {
+    return Run(!args.entries.chains.empty(), stream, {},
+               [&](Queue& queue) { return Pending(queue); });
+  }
+
+  Status Compress(const CompressArgs& args, Stream stream) override {
+    return Run(args.state != nullptr, stream, {}, [&](Queue& queue) { return Pending(queue); });
+  }
+
+  Status AttendLatent(const LatentArgs& args, Stream stream) override {
+    return Run(!args.latents.chains.empty() || !args.entries.chains.empty(), stream, {},
+               [&](Queue& queue) { return Pending(queue); });
+  }
+
+  Status TransformVectors(const TransformArgs& args, Stream stream) override {
+    Queue queue(*gpu_, stream);
+    return Pending(queue);
+  }
+
+ private:
+  using Work = absl::FunctionRef<Status(Queue&)>;
+
+  // Work that is `pooled` uses a cache's or an index's memory, whose places the host chose.
+  Status Run(bool pooled, Stream stream, std::span<uint8_t> scratch, Work work) {
+    const auto run = [&] {
+      Queue queue(*gpu_, stream, scratch);
+      return work(queue);
+    };
+    if (!pooled) return run();
+    if (runtime_.IsCapturing(stream)) {
+      return Unready(
+          "stream is being captured, and a call on a cache or an index cannot be replayed; capture "
+          "a step (kvs_step_create) instead");
+    }
+    KVS_TRY(memory_.CheckUploads());
+    return order_.Run(stream, run);
+  }
+
+  Status OnPool(Stream stream, Work work) { return Run(true, stream, {}, work); }
+
+  // A step, whose descriptions are `resident`, joins its stream to the others itself.
+  Status OnPages(const LayerStorage& layer, bool resident, Stream stream,
+                 std::span<uint8_t> scratch, Work work) {
+    return Run(layer.pooled && !resident, stream, scratch, work);
+  }
+
+  std::unique_ptr<Gpu> gpu_;
+  StreamOrder order_;
+  PooledMemory memory_;
+  GpuRuntime runtime_;
+  Device device_;
+};
+
+}  // namespace
+
+StatusOr<std::shared_ptr<Backend>> MakeBackend(std::string_view name, uint64_t disabled_kernels) {
+  KVS_ASSIGN(const Device device, ParseDevice(name));
+  KVS_ASSIGN(Driver * driver, LoadDriver(device));
+  KVS_ASSIGN(std::unique_ptr<Gpu> gpu, Gpu::Open(*driver, device.type));
+  gpu->Disable(disabled_kernels);
+  KVS_ASSIGN(const uint64_t failed, FailingFamilies(*gpu));
+  gpu->MarkFailed(failed);
+  return std::make_shared<GpuBackend>(std::move(gpu), device);
+}
+
+}  // namespace kvs::gpu

@@ -1,0 +1,80 @@
+#include "ops/step.h"
+
+#include "arguments.h"
+#include "attend_options.h"
+#include "structs.h"
+
+using kvs::Status;
+using kvs::StatusOr;
+
+struct kvs_step {
+  std::unique_ptr<kvs::Step> step;
+};
+
+namespace {
+
+constexpr int64_t kDefaultStepWorkspace = int64_t{32} << 20;
+
+kvs_error* WithStep(kvs_step* step, absl::FunctionRef<Status(kvs::Step&, kvs::Device)> body) {
+  return kvs::Guard([&]() -> Status {
+    KVS_TRY(kvs::NotNull(step, "step"));
+    return body(*step->step, step->step->backend().device());
+  });
+}
+
+}  // namespace
+
+kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* options, kvs_step** step) {
+  return kvs::Create(step, "step", [&]() -> StatusOr<std::unique_ptr<kvs_step>> {
+    KVS_TRY(kvs::NotNull(cache, "cache"));
+    KVS_ASSIGN(const kvs_step_options given, kvs::ReadStruct(options, "options"));
+    const kvs::StepLimits limits{given.max_batch, given.max_queries != 0 ? given.max_queries : 1,
+                                 given.max_keys, given.max_rows,
+                                 kvs::OrDefault(given.workspace_bytes, kDefaultStepWorkspace)};
+    auto made = std::make_unique<kvs_step>();
+    KVS_ASSIGN(made->step, kvs::Step::Make(cache->cache, limits));
+    return made;
+  });
+}
+
+void kvs_step_destroy(kvs_step* step) { delete step; }
+
+kvs_error* kvs_step_begin(kvs_step* step, kvs_sequence* const* sequences, int64_t count,
+                          const int64_t* offsets, void* stream) {
+  return WithStep(step, [&](kvs::Step& inner, kvs::Device) -> Status {
+    KVS_TRY(kvs::SequencesOf(sequences, count).status());
+    std::vector<std::shared_ptr<kvs::Sequence>> held(count);
+    for (int64_t index = 0; index < count; ++index) held[index] = sequences[index]->sequence;
+    return inner.Begin(std::move(held), offsets, stream);
+  });
+}
+
+kvs_error* kvs_step_append(kvs_step* step, int64_t layer, const kvs_tensor* keys,
+                           const kvs_tensor* values, void* stream) {
+  return WithStep(step, [&](kvs::Step& inner, kvs::Device device) -> Status {
+    KVS_ASSIGN(const kvs::Tensor key_view, kvs::ViewOf(keys, "keys", device));
+    KVS_ASSIGN(const kvs::Tensor value_view, kvs::ViewOf(values, "values", device));
+    return inner.AppendLayer(layer, key_view, value_view, stream);
+  });
+}
+
+kvs_error* kvs_step_attend(kvs_step* step, int64_t layer, const kvs_tensor* queries,
+                           const kvs_attend_options* options, const kvs_sparse_options* sparse,
+                           const kvs_tensor* output, void* stream) {
+  return WithStep(step, [&](kvs::Step& inner, kvs::Device device) -> Status {
+    KVS_ASSIGN(const kvs_attend_options given, kvs::ReadAttendOptions(options));
+    if (given.kv_offsets != nullptr)
+      return kvs::Invalid("kv_offsets is given, but a step's keys come with kvs_step_append");
+    kvs::StepAttendCall call;
+    call.layer = layer;
+    KVS_ASSIGN(call.queries, kvs::ViewOf(queries, "queries", device));
+    KVS_ASSIGN(call.output, kvs::ViewOf(output, "output", device));
+    KVS_TRY(kvs::ViewOptions(given, device, call.options));
+    if (sparse != nullptr) KVS_TRY(kvs::ReadSparse(sparse, device, call.sparse.emplace()));
+    return inner.Attend(call, stream);
+  });
+}
+
+kvs_error* kvs_step_finish(kvs_step* step) {
+  return WithStep(step, [](kvs::Step& inner, kvs::Device) { return inner.Finish(); });
+}
