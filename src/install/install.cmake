@@ -24,6 +24,13 @@ else()
   set_target_properties(kvsift PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
 
+# libkvsift looks for these beside itself. `--component gpu` installs them alone.
+foreach(backend kvsift_cuda kvsift_hip)
+  if(TARGET ${backend})
+    install(TARGETS ${backend} LIBRARY DESTINATION ${library_folder} COMPONENT gpu)
+  endif()
+endforeach()
+
 if(KVSIFT_BUILD_COMMAND)
   set(to_library .)
   set(command_folder ${library_folder})

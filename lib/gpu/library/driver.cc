@@ -122,19 +122,19 @@ class VendorDriver final : public Driver {
     return RunWithRoom([&] { return KVS_RUNTIME(Malloc)(data, bytes); });
   }
   void Free(void* data) override {
-    RunQuietly([&] { return KVS_RUNTIME(Free)(data); });
+    RunUnchecked([&] { return KVS_RUNTIME(Free)(data); });
   }
   DriverResult AllocateOn(Stream stream, int64_t bytes, void** data) override {
     return Run([&] { return KVS_RUNTIME(MallocFromPoolAsync)(data, bytes, pool_, Of(stream)); });
   }
   void FreeOn(Stream stream, void* data) override {
-    RunQuietly([&] { return KVS_RUNTIME(FreeAsync)(data, Of(stream)); });
+    RunUnchecked([&] { return KVS_RUNTIME(FreeAsync)(data, Of(stream)); });
   }
   DriverResult AllocatePinned(int64_t bytes, void** data) override {
     return Run([&] { return runtime::AllocatePinned(data, bytes); });
   }
   void FreePinned(void* data) override {
-    RunQuietly([&] { return runtime::FreePinned(data); });
+    RunUnchecked([&] { return runtime::FreePinned(data); });
   }
 
   DriverResult MemoryInfo(int64_t* free_bytes, int64_t* total_bytes) override {
@@ -151,7 +151,7 @@ class VendorDriver final : public Driver {
   bool MayReach(const void* address) override {
     bool known = true;
     bool reachable = true;
-    RunQuietly([&] {
+    RunUnchecked([&] {
       known = runtime::KnowsAddress(address, device_, &reachable);
       return kSuccess;
     });
@@ -165,13 +165,13 @@ class VendorDriver final : public Driver {
     return Run([&] { return runtime::ReserveAddresses(data, bytes, properties_.granule_bytes); });
   }
   void ReleaseAddresses(void* data, int64_t bytes) override {
-    RunQuietly([&] { return runtime::ReleaseAddresses(data, bytes); });
+    RunUnchecked([&] { return runtime::ReleaseAddresses(data, bytes); });
   }
   DriverResult Map(void* granule) override {
     return RunWithRoom([&] { return runtime::Map(granule, properties_.granule_bytes, device_); });
   }
   void Unmap(void* granule) override {
-    RunQuietly([&] { return runtime::Unmap(granule, properties_.granule_bytes); });
+    RunUnchecked([&] { return runtime::Unmap(granule, properties_.granule_bytes); });
   }
 
   DriverResult Copy(void* to, const void* from, int64_t bytes, Stream stream) override {
@@ -191,7 +191,7 @@ class VendorDriver final : public Driver {
     return result;
   }
   void DestroyStream(Stream stream) override {
-    RunQuietly([&] { return KVS_RUNTIME(StreamDestroy)(Of(stream)); });
+    RunUnchecked([&] { return KVS_RUNTIME(StreamDestroy)(Of(stream)); });
   }
   DriverResult Synchronize(Stream stream) override {
     return Run([&] { return KVS_RUNTIME(StreamSynchronize)(Of(stream)); });
@@ -205,7 +205,7 @@ class VendorDriver final : public Driver {
     return result;
   }
   void DestroyEvent(Event event) override {
-    RunQuietly([&] { return KVS_RUNTIME(EventDestroy)(EventOf(event)); });
+    RunUnchecked([&] { return KVS_RUNTIME(EventDestroy)(EventOf(event)); });
   }
   DriverResult Record(Event event, Stream stream) override {
     return Run([&] { return KVS_RUNTIME(EventRecord)(EventOf(event), Of(stream)); });
@@ -218,7 +218,7 @@ class VendorDriver final : public Driver {
   }
   // After a fault nothing runs any more, so that counts as passed.
   bool HasPassed(Event event) override {
-    return RunQuietly([&] { return KVS_RUNTIME(EventQuery)(EventOf(event)); }) !=
+    return OnDevice([&] { return KVS_RUNTIME(EventQuery)(EventOf(event)); }) !=
            KVS_RUNTIME(ErrorNotReady);
   }
 
@@ -226,7 +226,7 @@ class VendorDriver final : public Driver {
   bool IsCapturing(Stream stream) override {
     auto status = KVS_RUNTIME(StreamCaptureStatusNone);
     const Error error =
-        RunQuietly([&] { return KVS_RUNTIME(StreamIsCapturing)(Of(stream), &status); });
+        OnDevice([&] { return KVS_RUNTIME(StreamIsCapturing)(Of(stream), &status); });
     return error == kSuccess ? status != KVS_RUNTIME(StreamCaptureStatusNone)
                              : error == KVS_RUNTIME(ErrorStreamCaptureImplicit);
   }
@@ -245,7 +245,7 @@ class VendorDriver final : public Driver {
       error = KVS_RUNTIME(GraphInstantiateWithFlags)(&made.executable, made.nodes, 0);
       if (error == kSuccess) *graph = new (std::nothrow) CapturedGraph(made);
       if (*graph != nullptr) return kSuccess;
-      Destroy(made);
+      static_cast<void>(Destroy(made));
       return error != kSuccess ? error : KVS_RUNTIME(ErrorMemoryAllocation);
     });
   }
@@ -256,7 +256,7 @@ class VendorDriver final : public Driver {
   }
   void DestroyGraph(Graph graph) override {
     const std::unique_ptr<CapturedGraph> captured(static_cast<CapturedGraph*>(graph));
-    if (captured != nullptr) RunQuietly([&] { return Destroy(*captured); });
+    if (captured != nullptr) RunUnchecked([&] { return Destroy(*captured); });
   }
 
  private:
@@ -277,7 +277,7 @@ class VendorDriver final : public Driver {
 
   // Makes the call with this device current, and leaves the thread as it was.
   template <class Call>
-  Error RunQuietly(Call call) const {
+  Error OnDevice(Call call) const {
     runtime::Binding earlier{};
     Error error = runtime::GetBinding(&earlier);
     if (error == kSuccess && earlier != binding_) error = runtime::SetBinding(binding_);
@@ -294,7 +294,12 @@ class VendorDriver final : public Driver {
 
   template <class Call>
   DriverResult Run(Call call) const {
-    return ResultOf(RunQuietly(call));
+    return ResultOf(OnDevice(call));
+  }
+
+  template <class Call>
+  void RunUnchecked(Call call) const {
+    static_cast<void>(OnDevice(call));
   }
 
   // If memory is short, the pool gives back what it is not using.
@@ -322,7 +327,7 @@ class VendorDriver final : public Driver {
       const bool hopper = std::string_view(kernel->name).starts_with("hopper");
       if (hopper && std::string_view(properties_.architecture) != "sm_90") continue;
       std::optional<Error>& error = found[hopper ? 1 : 0];
-      if (!error) error = RunQuietly([&] { return runtime::FindCode(properties_, *kernel); });
+      if (!error) error = OnDevice([&] { return runtime::FindCode(properties_, *kernel); });
       if (*error != kSuccess) return CannotLoad(*error);
       const Kernel* previous = kernels_.empty() ? nullptr : &kernels_.back();
       kernels_.emplace_back(*kernel).next = previous;
