@@ -44,6 +44,7 @@ if(library_type STREQUAL "SHARED_LIBRARY")
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/api/check_exports.cmake)
 endif()
 
+add_subdirectory(emulator)
 add_subdirectory(faults)
 add_subdirectory(fuzz)
 add_subdirectory(internal)

@@ -1,0 +1,50 @@
+// Runs a kernel over its grid, block after block in an order that the seed picks.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <string>
+
+#include "emulator/machine.h"
+#include "emulator/memory.h"
+#include "emulator/random.h"
+#include "emulator/settings.h"
+#include "gpu/driver.h"
+
+namespace kvs::emulator {
+
+struct KernelLaunch {
+  const gpu::Kernel* kernel;
+  const void* params;
+  gpu::Grid grid;
+  int64_t shared_bytes;
+  const Settings* settings;
+  const Memory* memory;
+  Random* random;
+};
+
+// Each gives the rule that the launch breaks, or nothing.
+std::string CheckLimits(const KernelLaunch& launch);
+std::string RunKernel(const KernelLaunch& launch);
+
+// The rest is for instructions.
+
+extern KernelLaunch running;
+extern Sabotage::Kind running_sabotage;
+
+bool IsSabotagedSite(Site site);
+inline bool IsSkipped(Sabotage::Kind kind, Site site) {
+  return running_sabotage == kind && IsSabotagedSite(site);
+}
+
+inline bool SameSite(Site a, Site b) {
+  return a.line == b.line && (a.file == b.file || std::strcmp(a.file, b.file) == 0);
+}
+
+// Fails unless the bytes are in the block's shared memory, and aligned.
+void CheckShared(const char* instruction, const void* shared, int64_t bytes, int alignment);
+
+// Settles what the running thread leaves behind when it returns.
+void FinishThread();
+
+}  // namespace kvs::emulator

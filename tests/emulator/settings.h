@@ -1,0 +1,41 @@
+// The emulated device, as the KVSIFT_EMULATOR_* environment variables describe it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace kvs::emulator {
+
+enum class Layout { kMma, kMfma, kWmma };
+
+struct Architecture {
+  const char* name;
+  Layout layout;
+  int lanes;
+  int64_t shared_bytes;
+  bool flushes_subnormals;  // In matrix instructions.
+};
+
+// A deliberate mistake, to show that the tests and the self-check would notice a real one.
+struct Sabotage {
+  enum Kind { kNone, kBarrier, kWait, kFragment };
+
+  Kind kind = kNone;
+  std::string kernel;  // Only in kernels whose names start with this.
+  int site = -1;       // Skip only this barrier or wait, counted as a launch first meets them.
+};
+
+struct Settings {
+  const Architecture* architecture = nullptr;  // ARCHITECTURE
+  int devices = 1;                             // DEVICES
+  int processors = 4;                          // PROCESSORS
+  uint64_t seed = 1;                           // SEED
+  int64_t memory_bytes = int64_t{4} << 30;     // MEMORY
+  int64_t granule_bytes = 64 << 10;            // GRANULE; 0 for no reserved addresses.
+  Sabotage sabotage;                           // SABOTAGE: barrier|wait|fragment[:kernel[:site]]
+};
+
+// Gives what is wrong with the variables, or nothing.
+std::string ReadSettings(Layout layout, Settings* settings);
+
+}  // namespace kvs::emulator
