@@ -128,6 +128,12 @@ TEST_F(OlderStructs, OfAttention) {
   });
 }
 
+TEST_F(OlderStructs, OfSteps) {
+  ExpectOlderOptions<kvs_step_options>({.max_batch = 1, .max_keys = 8}, [&](auto options) {
+    return MakeAndFree(kvs_step_destroy, kvs_step_create, cache_.get(), options);
+  });
+}
+
 TEST_F(OlderStructs, OfPlans) {
   const auto describe = [&](auto info) { return kvs_context_get_device_info(context(), info); };
   ExpectOlderReports<kvs_device_info>(describe);

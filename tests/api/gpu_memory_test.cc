@@ -1,0 +1,157 @@
+// A GPU's memory: wrong pointers, exhaustion, and pages that pass between streams and sizes.
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <string>
+
+#include "api/streams.h"
+#include "kvsift/kvsift.h"
+#include "support/cache.h"
+#include "support/tensor.h"
+
+namespace kvsift::test {
+namespace {
+
+class GpuMemoryUse : public GpuTest {
+ protected:
+  int64_t FreeBytes() const {
+    int64_t bytes = 0;
+    Must(kvs_context_get_memory(context(), &bytes, nullptr));
+    return bytes;
+  }
+
+  static void AppendOn(const OwnStream& stream, const Sequence& sequence, Tensor& rows) {
+    kvs_sequence* handle = sequence.get();
+    Must(kvs_batch_append(&handle, 1, nullptr, 0, rows.get(), rows.get(), stream.get()));
+  }
+
+  const kvs_layer layer_ = Layer(1, 16, "f32");
+};
+
+TEST_F(GpuMemoryUse, AHostPointerIsRefusedWhateverItsLabel) {
+  const Cache cache(context(), {layer_});
+  const Sequence sequence = cache.NewSequence();
+  kvs_sequence* handle = sequence.get();
+  float host[16] = {};
+  Tensor rows(Array({1, 1, 16}));
+  kvs_tensor wrong = *rows.get();
+  wrong.data = host;
+  EXPECT_TRUE(Invalid(kvs_batch_append(&handle, 1, nullptr, 0, rows.get(), &wrong, nullptr),
+                      {"values", "host pointer"}));
+  wrong.device = {KVS_DEVICE_CPU, 0};
+  EXPECT_TRUE(Invalid(kvs_batch_append(&handle, 1, nullptr, 0, &wrong, rows.get(), nullptr),
+                      {"keys", "device"}));
+  EXPECT_TRUE(
+      Invalid(kvs_copy_to_device(context(), host, 4, host + 1, nullptr), {"to", "host pointer"}));
+  EXPECT_EQ(sequence.Length(), 0);
+}
+
+TEST_F(GpuMemoryUse, ADeviceThatIsNotThereIsNamed) {
+  const std::string given = GpuUnderTest();
+  const std::string name = given.substr(0, given.find(':')) + ":4000";
+  auto options = Sized<kvs_context_options>();
+  options.device = name.c_str();
+  kvs_context* none = nullptr;
+  EXPECT_TRUE(Fails(kvs_context_create(&options, &none), KVS_UNAVAILABLE, {name}));
+}
+
+TEST_F(GpuMemoryUse, ExhaustionIsAnErrorAndLosesNothing) {
+  kvs_buffer* none = nullptr;
+  EXPECT_TRUE(Fails(kvs_buffer_create(context(), int64_t{1} << 44, &none), KVS_RESOURCE_EXHAUSTED,
+                    {"device memory"}));
+  const kvs_layer wide = Layer(64, 1024, "f32");
+  const kvs_layer* layers[] = {&wide};
+  const kvs_cache_options budget = Budget(2 * FreeBytes());
+  kvs_cache* probe = nullptr;
+  if (kvs_error* error = kvs_cache_create(context(), layers, 1, &budget, &probe)) {
+    // This device takes the whole budget at once.
+    EXPECT_TRUE(Fails(error, KVS_RESOURCE_EXHAUSTED, {"device memory"}));
+    return;
+  }
+  kvs_cache_destroy(probe);
+  const Cache cache(context(), {wide}, budget);
+  const Tokens tokens = GaussianTokens(wide, 1, random());
+  const Sequence sequence = cache.NewSequence(tokens);
+  const int64_t page_bytes = cache.Info().unsealed_page_bytes;
+  const int64_t before = FreeBytes();
+  EXPECT_TRUE(Fails(sequence.TryReserve((before / page_bytes + 8) * kPage), KVS_RESOURCE_EXHAUSTED,
+                    {"device memory"}));
+  EXPECT_EQ(cache.BytesUsed(), page_bytes);
+  EXPECT_GT(FreeBytes(), before / 2);
+  EXPECT_TRUE(Identical(sequence.Read(), tokens));
+}
+
+TEST_F(GpuMemoryUse, APageIsReusedOnlyAfterItsReaders) {
+  const Cache cache(context(), {layer_}, Budget(kPage * 16 * 4 * 2));  // One page.
+  const OwnStream reader(context());
+  const OwnStream writer(context());
+  Tensor ones(Array({kPage, 1, 16}, 1));
+  Tensor twos(Array({kPage, 1, 16}, 2));
+  Tensor read(Shape{kPage, 1, 16});
+  for (Tensor* tensor : {&ones, &twos, &read}) tensor->get();
+  Sequence first = cache.NewSequence();
+  AppendOn(reader, first, ones);
+  Must(kvs_sequence_read(first.get(), 0, 0, read.get(), nullptr, reader.get()));
+  first.Destroy();
+  const Sequence second = cache.NewSequence();
+  AppendOn(writer, second, twos);
+  Must(kvs_context_check(context(), writer.get()));
+  Must(kvs_context_check(context(), reader.get()));
+  EXPECT_TRUE(AllNear(read.Read(), 1, 0));
+  EXPECT_TRUE(AllNear(second.Read().keys, 2, 0));
+}
+
+TEST_F(GpuMemoryUse, ATableChangesOnlyAfterItsReaders) {
+  const Cache cache(context(), {layer_});
+  const OwnStream stream(context());
+  Tensor ones(Array({3, 1, 16}, 1));
+  Tensor twos(Array({20 * kPage, 1, 16}, 2));
+  Tensor read(Shape{3, 1, 16});
+  for (Tensor* tensor : {&ones, &twos, &read}) tensor->get();
+  const Sequence sequence = cache.NewSequence();
+  AppendOn(stream, sequence, ones);
+  const Sequence keeper = sequence.Fork();
+  Must(kvs_sequence_read(sequence.get(), 0, 0, read.get(), nullptr, stream.get()));
+  sequence.Truncate(0);
+  AppendOn(stream, sequence, twos);
+  Must(kvs_context_check(context(), stream.get()));
+  EXPECT_TRUE(AllNear(read.Read(), 1, 0));
+  EXPECT_TRUE(AllNear(sequence.Read().values, 2, 0));
+}
+
+TEST_F(GpuMemoryUse, ManyShortLivedStreamsShareACache) {
+  const Cache cache(context(), {layer_});
+  const Sequence sequence = cache.NewSequence();
+  Tensor ones(Array({2, 1, 16}, 1));
+  std::deque<OwnStream> streams;
+  for (int round = 0; round < 80; ++round) {
+    AppendOn(streams.emplace_back(context()), sequence, ones);
+    Must(kvs_context_check(context(), streams.back().get()));
+    if (streams.size() > 40) streams.pop_front();
+  }
+  EXPECT_TRUE(Identical(sequence.Read().keys, Array({160, 1, 16}, 1)));
+}
+
+TEST_F(GpuMemoryUse, FreePagesGiveTheirMemoryToAnotherSize) {
+  const kvs_layer first = Layer(8, 128, "f32");
+  const kvs_layer second = Layer(4, 128, "f32");
+  const Cache cache(context(), {first, second});
+  const int64_t before = FreeBytes();
+  const int64_t bytes = int64_t{12} << 20;
+  const auto fill = [&](int64_t layer, int64_t heads, float value) {
+    const Array rows({bytes / (heads * 128 * 8), heads, 128}, value);
+    const Sequence sequence = cache.NewSequence();
+    sequence.Append({rows, rows}, layer);
+    Tensor last(Shape{1, heads, 128});
+    Must(kvs_sequence_read(sequence.get(), layer, rows.rows() - 1, nullptr, last.get(), nullptr));
+    EXPECT_TRUE(AllNear(last.Read(), value, 0));
+  };
+  fill(0, 8, 1);
+  const int64_t taken = before - FreeBytes();
+  fill(1, 4, 2);
+  EXPECT_LT(before - FreeBytes(), taken + bytes / 2);
+  fill(0, 8, 3);
+}
+
+}  // namespace
+}  // namespace kvsift::test

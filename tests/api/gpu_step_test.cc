@@ -1,0 +1,93 @@
+// Steps and plain calls in graphs.
+#include <gtest/gtest.h>
+
+#include "api/stepper.h"
+#include "api/streams.h"
+
+namespace kvsift::test {
+namespace {
+
+using GpuGraphs = GpuTest;
+
+TEST_F(GpuGraphs, AStepReplaysWithNewLengthsAndMembers) {
+  Stepper stepper(context(), SteppedLayers(), {.max_batch = 4, .max_keys = 2000});
+  const OwnStream stream(context());
+  Twins sealing = stepper.NewTwins(190);
+  Must(stepper.Begin({}, {}, stream.get()));
+  Must(kvs_step_finish(stepper.step.get()));
+  const OwnGraph graph = stream.Capture([&] { stepper.RunLayers(stream.get()); });
+  const auto replay = [&](const std::vector<Twins*>& batch) {
+    Must(stepper.Begin(batch, {}, stream.get()));
+    Must(kvs_graph_launch(graph.get(), stream.get()));
+    stepper.FinishAndCheck(stream.get());
+  };
+  replay({&sealing});
+  Twins fork = sealing.Fork();
+  Twins empty = stepper.NewTwins(0);
+  replay({&empty, &fork, &sealing});
+  Twins split = stepper.NewTwins(1100);
+  replay({&sealing, &split, &empty, &fork});
+  replay({});
+  replay({&split, &fork});
+}
+
+TEST_F(GpuGraphs, ASparseStepReplaysWithRaggedRows) {
+  Stepper stepper(context(), {IndexedLayer(Layer(1, 64))},
+                  {.max_batch = 2, .max_queries = 3, .max_keys = 800, .max_rows = 4});
+  auto sparse = Sized<kvs_sparse_options>();
+  sparse.budget_tokens = 64;
+  sparse.flags = KVS_SPARSE_ALWAYS;
+  stepper.sparse = &sparse;
+  const OwnStream stream(context());
+  Twins sampled = stepper.NewTwins(637);
+  Twins dense = stepper.NewTwins(20);
+  Must(stepper.Begin({&dense}, {}, stream.get()));
+  const OwnGraph graph = stream.Capture([&] { stepper.RunLayers(stream.get()); });
+  Must(kvs_graph_launch(graph.get(), stream.get()));
+  stepper.FinishAndCheck(stream.get());
+  for (const std::vector<int64_t>& counts : {std::vector<int64_t>{3, 1}, {1, 2}}) {
+    Must(stepper.Begin({&sampled, &dense}, counts, stream.get()));
+    Must(kvs_graph_launch(graph.get(), stream.get()));
+    stepper.FinishAndCheck(stream.get());
+  }
+}
+
+TEST_F(GpuGraphs, WhatCannotBeReplayedIsRefusedAndTheCaptureSurvives) {
+  const kvs_layer layer = Layer(1, 64);
+  Stepper stepper(context(), {layer}, {.max_batch = 2, .max_keys = 100});
+  const OwnStream stream(context());
+  Twins twins = stepper.NewTwins(63);
+  kvs_sequence* handle = twins.stepped.get();
+  Tensor one(Array({1, 1, 64}, 1));
+  Tensor copy(Shape{1, 1, 64});
+  const kvs_tensor* row = one.get();
+  void* target = copy.get()->data;
+  float host = 0;
+  const auto refused = [](kvs_error* error) {
+    return Fails(error, KVS_FAILED_PRECONDITION, {"captur"});
+  };
+  const OwnGraph graph = stream.Capture([&] {
+    void* captured = stream.get();
+    EXPECT_TRUE(refused(kvs_batch_append(&handle, 1, nullptr, 0, row, row, captured)));
+    EXPECT_TRUE(refused(kvs_sequence_read(handle, 0, 0, copy.get(), nullptr, captured)));
+    EXPECT_TRUE(refused(kvs_step_begin(stepper.step.get(), &handle, 1, nullptr, captured)));
+    EXPECT_TRUE(refused(kvs_copy_to_host(context(), row->data, 4, &host, captured)));
+    EXPECT_TRUE(refused(kvs_copy_to_device(context(), &host, 4, target, captured)));
+    EXPECT_TRUE(refused(kvs_context_check(context(), captured)));
+    EXPECT_TRUE(refused(kvs_graph_begin(context(), captured)));
+    EXPECT_TRUE(Invalid(kvs_step_append(stepper.step.get(), 0, row, row, captured), {"max_rows"}));
+    Must(kvs_copy_on_device(context(), row->data, 256, target, captured));
+  });
+  EXPECT_TRUE(Identical(twins.stepped.Read(), twins.appended.Read()));
+  EXPECT_TRUE(copy.Unwritten());
+  Must(kvs_graph_launch(graph.get(), stream.get()));
+  Must(kvs_context_check(context(), stream.get()));
+  EXPECT_TRUE(AllNear(copy.Read(), 1, 0));
+
+  kvs_graph* none = nullptr;
+  EXPECT_TRUE(refused(kvs_graph_end(context(), stream.get(), &none)));
+  EXPECT_TRUE(Invalid(kvs_graph_begin(context(), nullptr), {"default stream"}));
+}
+
+}  // namespace
+}  // namespace kvsift::test

@@ -1,0 +1,148 @@
+// Steps that run at once, on any device.
+#include <gtest/gtest.h>
+
+#include "api/stepper.h"
+
+namespace kvsift::test {
+namespace {
+
+using Steps = ContextTest;
+
+TEST_F(Steps, MatchAppendsAsPagesOpenSealAndLeaveTheWindow) {
+  Stepper stepper(context(), SteppedLayers(), {.max_batch = 4, .max_keys = 300});
+  Twins empty = stepper.NewTwins(0);
+  Twins sealing = stepper.NewTwins(190);
+  Twins fork = sealing.Fork();
+  for (const std::vector<Twins*>& batch : std::vector<std::vector<Twins*>>{
+           {&sealing, &empty, &fork}, {&fork, &sealing}, {}, {&empty, &fork, &sealing}}) {
+    Must(stepper.Begin(batch, {}));
+    stepper.RunLayers();
+    stepper.FinishAndCheck();
+  }
+  EXPECT_EQ(stepper.cache.Usage().sealed_pages, 2);
+}
+
+TEST_F(Steps, TakeRaggedChunksAndReopenASealedPage) {
+  Stepper stepper(context(), {Layer(1, 64)},
+                  {.max_batch = 3, .max_queries = 130, .max_keys = 500, .max_rows = 140});
+  Twins chunked = stepper.NewTwins(127);
+  Twins idle = stepper.NewTwins(5);
+  Twins cut = stepper.NewTwins(260);
+  cut.stepped.Truncate(100);
+  cut.appended.Truncate(100);
+  Must(stepper.Begin({&chunked, &idle, &cut}, {130, 0, 4}));
+  stepper.RunLayers();
+  stepper.FinishAndCheck();
+}
+
+TEST_F(Steps, AttendSparselyAsABatchDoes) {
+  Stepper stepper(context(), {IndexedLayer(Layer(1, 64))}, {.max_batch = 3, .max_keys = 800});
+  auto sparse = Sized<kvs_sparse_options>();
+  sparse.budget_tokens = 64;
+  sparse.flags = KVS_SPARSE_ALWAYS;
+  stepper.sparse = &sparse;
+  Twins sampled = stepper.NewTwins(639);
+  Twins dense = stepper.NewTwins(20);
+  Must(stepper.Begin({&dense, &sampled}, {}));
+  stepper.RunLayers();
+  stepper.FinishAndCheck();
+}
+
+TEST_F(Steps, RefuseABatchPastALimitAndChangeNothing) {
+  Stepper stepper(context(), SteppedLayers(),
+                  {.max_batch = 2, .max_queries = 200, .max_keys = 330, .max_rows = 210});
+  Twins a = stepper.NewTwins(128);
+  Twins b = stepper.NewTwins(329);
+  Twins c = stepper.NewTwins(0);
+  const int64_t used = stepper.cache.BytesUsed();
+  EXPECT_TRUE(Invalid(stepper.Begin({&a, &b, &c}, {}), {"max_batch", "3"}));
+  EXPECT_TRUE(Invalid(stepper.Begin({&a}, {201}), {"max_queries", "201"}));
+  EXPECT_TRUE(Invalid(stepper.Begin({&a, &c}, {150, 150}), {"max_rows", "300"}));
+  EXPECT_TRUE(Invalid(stepper.Begin({&a, &b}, {1, 2}), {"max_keys", "331"}));
+  EXPECT_TRUE(Invalid(stepper.Begin({&a, &a}, {}), {"twice"}));
+  EXPECT_TRUE(Invalid(stepper.Begin({&a, &c}, {3, -1}), {"decrease"}));
+  EXPECT_TRUE(Fails(stepper.Begin({&a}, {200}), KVS_FAILED_PRECONDITION, {"window"}));
+  kvs_sequence* foreign = a.appended.get();
+  EXPECT_TRUE(Invalid(kvs_step_begin(stepper.step.get(), &foreign, 1, nullptr, nullptr),
+                      {"another cache"}));
+  EXPECT_EQ(stepper.cache.BytesUsed(), used);
+  Must(stepper.Begin({&a, &b}, {}));
+  stepper.RunLayers();
+  stepper.FinishAndCheck();
+}
+
+TEST_F(Steps, LengthenNoLayerIfTheBudgetCannotHoldAll) {
+  const kvs_layer layer = Layer(1, 8, "f16");
+  const Cache cache(context(), {layer, layer}, Budget(kPage * 8 * 2 * 2));
+  const Sequence sequence = cache.NewSequence();
+  const kvs_step_options limits{sizeof(limits), 1, 1, 10, 0, KVS_NONE};
+  kvs_step* step = nullptr;
+  Must(kvs_step_create(cache.get(), &limits, &step));
+  kvs_sequence* handle = sequence.get();
+  EXPECT_TRUE(Fails(kvs_step_begin(step, &handle, 1, nullptr, nullptr), KVS_RESOURCE_EXHAUSTED,
+                    {"budget"}));
+  EXPECT_EQ(sequence.Length(0) + sequence.Length(1) + cache.BytesUsed(), 0);
+  kvs_step_destroy(step);
+}
+
+TEST_F(Steps, RefuseCallsOutOfOrder) {
+  Stepper stepper(context(), SteppedLayers(), {.max_batch = 1, .max_keys = 100});
+  Twins twins = stepper.NewTwins(10);
+  const auto unready = [](kvs_error* error, const char* word) {
+    return Fails(error, KVS_FAILED_PRECONDITION, {word});
+  };
+  EXPECT_TRUE(unready(stepper.TryAppend(0), "kvs_step_begin"));
+  EXPECT_TRUE(unready(kvs_step_finish(stepper.step.get()), "kvs_step_begin"));
+  Must(stepper.Begin({&twins}, {}));
+  EXPECT_TRUE(
+      unready(kvs_step_begin(stepper.step.get(), nullptr, 0, nullptr, nullptr), "kvs_step_finish"));
+  EXPECT_TRUE(unready(stepper.TryAttend(1), "kvs_step_append"));
+  EXPECT_TRUE(Invalid(stepper.TryAppend(1), {"shared"}));
+  kvs_sequence* fork = nullptr;
+  EXPECT_TRUE(unready(kvs_sequence_fork(twins.stepped.get(), &fork), "in a step"));
+  EXPECT_TRUE(unready(kvs_sequence_truncate(twins.stepped.get(), 1), "in a step"));
+  EXPECT_TRUE(unready(twins.stepped.TryReserve(1), "in a step"));
+  stepper.RunLayers();
+  EXPECT_TRUE(unready(stepper.TryAppend(0), "already"));
+  stepper.FinishAndCheck();
+}
+
+TEST_F(Steps, KeepOlderTokensWhenALayerIsNeverAppended) {
+  Stepper stepper(context(), {Layer(1, 64)}, {.max_batch = 1, .max_keys = 300});
+  Twins twins = stepper.NewTwins(191);
+  Must(stepper.Begin({&twins}, {}));
+  EXPECT_TRUE(Fails(kvs_step_finish(stepper.step.get()), KVS_FAILED_PRECONDITION, {"zeros"}));
+  twins.appended.Append({Array({1, 1, 64}), Array({1, 1, 64})});
+  EXPECT_TRUE(Identical(twins.stepped.Read(), twins.appended.Read()));
+}
+
+TEST_F(Steps, GiveTheirPagesBackInAnyOrderOfDestruction) {
+  Stepper stepper(context(), {Layer(1, 64)}, {.max_batch = 1, .max_keys = 300});
+  Twins twins = stepper.NewTwins(191);
+  Must(stepper.Begin({&twins}, {}));
+  twins.stepped.Destroy();
+  stepper.RunLayers();
+  stepper.step.reset();
+  EXPECT_EQ(stepper.cache.BytesUsed(), 0);
+}
+
+TEST_F(Steps, RefuseBadLimitsAndEntryLayers) {
+  kvs_layer entries = Layer(1, 64, "bf16");
+  entries.values = nullptr;
+  entries.ratio = 1;
+  const auto create = [&](const kvs_layer& layer, kvs_step_options limits) {
+    limits.struct_size = sizeof(limits);
+    kvs_step* step = nullptr;
+    return kvs_step_create(Cache(context(), {layer}).get(), &limits, &step);
+  };
+  EXPECT_TRUE(Invalid(create(entries, {.max_batch = 1, .max_keys = 1}), {"entry layers"}));
+  EXPECT_TRUE(Invalid(create(Layer(1, 8), {.max_keys = 1}), {"max_batch"}));
+  EXPECT_TRUE(Invalid(create(Layer(1, 8), {.max_batch = 1}), {"max_keys"}));
+  EXPECT_TRUE(
+      Invalid(create(Layer(1, 8), {.max_batch = 1, .max_keys = 1, .max_rows = 2}), {"max_rows"}));
+  EXPECT_TRUE(Invalid(
+      create(Layer(1, 8), {.max_batch = 65535, .max_queries = 65536, .max_keys = 1}), {"2^24"}));
+}
+
+}  // namespace
+}  // namespace kvsift::test
