@@ -277,7 +277,7 @@ struct KeepBestKernel : KernelOf<KeepBestParams, kTopKThreads, kSource> {
       best.Offer(ranks);
     }
     // A few more cost less to sort than to find.
-    best.Trim(params.sort ? std::max(keep, 64) : keep);
+    best.Trim(params.sort && keep < 64 ? 64 : keep);
     if (params.sort) best.Sort();
     if (params.to.data != nullptr) {
       for (int place = ThreadIndex(); place < keep; place += kTopKThreads)

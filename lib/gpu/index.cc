@@ -1,0 +1,170 @@
+#include "gpu/index.h"
+
+#include "absl/strings/str_cat.h"
+#include "gpu/gpu_codec.h"
+#include "gpu/top_k.h"
+
+namespace kvs::gpu {
+namespace {
+
+class GpuQueries final : public DeviceQueries {
+ public:
+  GpuQueries(const Tensor& queries, std::unique_ptr<DeviceBuffer> memory)
+      : DeviceQueries(queries.shape[0], queries.shape[1]),
+        memory_(std::move(memory)),
+        dim_(queries.width()) {}
+
+  // From that row and head on.
+  QueriesView View(int64_t row = 0, int64_t head = 0) const {
+    float* plain = reinterpret_cast<float*>(memory_->data()) + (row * heads() + head) * dim_;
+    return {plain, plain + rows() * heads() * dim_, heads() * dim_};
+  }
+
+ private:
+  std::unique_ptr<DeviceBuffer> memory_;
+  int64_t dim_;
+};
+
+IndexPages PagesOfIndex(const IndexView& index) {
+  return {LayerViewOf(*index.layer), index.table, static_cast<int>(index.first_head)};
+}
+
+Status LaunchScores(Queue& queue, const IndexView& index, QueriesView queries,
+                    const Tensor& scores) {
+  if (scores.elements() == 0) return OkStatus();
+  const int64_t group = scores.shape[1] / index.heads;
+  const int64_t rows = scores.shape[0] * group;
+  const int64_t quads = CeilDiv(rows, kScanRows);
+  const int64_t held = index.tokens - index.first_held;
+  const ScoreIndexParams params{
+      PagesOfIndex(index),
+      queries,
+      static_cast<int>(group),
+      static_cast<int>(rows),
+      index.first_held,
+      held,
+      ShareOut(queue.gpu(), quads * index.heads, CeilDiv(held, kSpanTokens)),
+      scores};
+  const CodecView& codec = params.index.layer.kinds[1].index;
+  const uint32_t variant = ScanVariant(queue.gpu(), codec);
+  return queue.Launch(params, {params.share.launched * quads, index.heads}, variant,
+                      ScanSharedBytes(codec, variant));
+}
+
+// Some rows and heads of a [rows, q_heads, ...] tensor.
+Tensor QueryBlockOf(Tensor tensor, RowRange rows, RowRange heads) {
+  if (!tensor.given()) return tensor;
+  tensor.data = tensor.At(rows.first, heads.first);
+  tensor.shape[0] = rows.count;
+  tensor.shape[1] = heads.count;
+  return tensor;
+}
+
+// Scores and ranks those rows' queries of some of the index's heads, in scratch of its own.
+Status SearchWave(const Queue& outer, IndexView index, const GpuQueries& queries, RowRange rows,
+                  RowRange heads, const TopKOutput& found) {
+  Queue queue(outer.gpu(), outer.stream());
+  const int64_t group = queries.heads() / index.heads;
+  const RowRange q_heads{heads.first * group, heads.count * group};
+  const int64_t held = index.tokens - index.first_held;
+  const int64_t stride = 4 * RoundUp(held, 4);
+  const int64_t lines = rows.count * q_heads.count;
+  KVS_ASSIGN(uint8_t * scores, queue.Scratch<uint8_t>(lines * stride));
+  index.first_head += heads.first;
+  index.heads = heads.count;
+  KVS_TRY(LaunchScores(queue, index, queries.View(rows.first, q_heads.first),
+                       {"",
+                        scores,
+                        Type::kF32,
+                        3,
+                        {rows.count, q_heads.count, held},
+                        {q_heads.count * stride, stride, 4}}));
+  return TopK(
+      queue, {"", scores, Type::kF32, 2, {lines, held}, {stride, 4}}, {},
+      {QueryBlockOf(found.indices, rows, q_heads), QueryBlockOf(found.values, rows, q_heads),
+       found.first_index, found.wanted != nullptr ? found.wanted + q_heads.first : nullptr});
+}
+
+}  // namespace
+
+uint32_t ScanVariant(const Gpu& gpu, const CodecView& index) {
+  const auto tables = static_cast<uint32_t>(index.code_bits);
+  // Sampling's scan is built in the same variants, and takes a little more shared memory.
+  constexpr int kMoreForSampling = 1024;
+  const bool runs =
+      index.scanned_by_tables && gpu.Enabled(kScanKernels) &&
+      gpu.CanLaunch<ScoreIndexParams>(tables, ScanSharedBytes(index, tables) + kMoreForSampling);
+  return runs ? tables : kGeneralScan;
+}
+
+std::string ScanKernelName(const Gpu& gpu, const DeviceCodec& index) {
+  return absl::StrCat(gpu.info().architecture, " ", index.codec().format.name(),
+                      ScanVariant(gpu, CodecViewOf(&index)) != kGeneralScan ? ":table" : ":f32");
+}
+
+BlockShare ShareOut(const Gpu& gpu, int64_t rows, int64_t items) {
+  constexpr int64_t kBlocksOnAProcessor = 4;
+  BlockShare share{static_cast<int>(CeilDiv(kBlocksOnAProcessor * gpu.info().processors, rows)),
+                   std::numeric_limits<int>::max()};
+  share.launched = std::max(share.For(items), 1);
+  return share;
+}
+
+StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(Queue& queue, Backend& backend,
+                                                        const DeviceCodec& codec,
+                                                        const Tensor& queries, bool quantise) {
+  KVS_ASSIGN(auto memory, backend.Allocate(std::max<int64_t>(8 * queries.elements(), 4)));
+  auto prepared = std::make_unique<GpuQueries>(queries, std::move(memory));
+  const CodecView index = CodecViewOf(&codec);
+  const TeamPlan teams = PrepareQueriesParams::PlanFor(index);
+  KVS_TRY(queue.Launch(PrepareQueriesParams{index, teams, queries, quantise, prepared->View()},
+                       {CeilDiv(queries.vectors(), teams.teams())}, 0, teams.bytes()));
+  return prepared;
+}
+
+Status ScoreIndex(Queue& queue, const IndexView& index, const DeviceQueries& queries,
+                  const Tensor& scores) {
+  return LaunchScores(queue, index, static_cast<const GpuQueries&>(queries).View(), scores);
+}
+
+Status SearchIndex(Queue& queue, const IndexView& index, const DeviceQueries& queries,
+                   const SearchArgs& args) {
+  constexpr int64_t kWaveScores = int64_t{32} << 20;
+  if (args.indices.elements() == 0) return OkStatus();
+  TopKOutput found{args.indices, args.scores, index.first_held};
+  if (!args.head_k.empty()) {
+    KVS_ASSIGN(found.wanted, queue.Upload(args.head_k));
+  }
+  // A scan takes four rows for the price of one, so a wave gives up heads before rows.
+  const int64_t group = queries.heads() / index.heads;
+  const int64_t fit = kWaveScores / (group * (index.tokens - index.first_held + 1));
+  const int64_t rows = std::clamp<int64_t>(fit, 1, queries.rows());
+  const int64_t heads = std::clamp<int64_t>(fit / rows, 1, index.heads);
+  for (int64_t head = 0; head < index.heads; head += heads) {
+    for (int64_t row = 0; row < queries.rows(); row += rows) {
+      KVS_TRY(SearchWave(queue, index, static_cast<const GpuQueries&>(queries),
+                         {row, std::min(rows, queries.rows() - row)},
+                         {head, std::min(heads, index.heads - head)}, found));
+    }
+  }
+  if (!args.values.given()) return OkStatus();
+  const CodecView values = CodecViewOf(index.layer->kinds[1].values);
+  const TeamPlan teams(values.dim, RotationSpareFloats(values));
+  return queue.Launch(
+      FoundValuesParams{PagesOfIndex(index), teams, static_cast<int>(group), index.first_held,
+                        index.tokens, args.indices, args.values},
+      {CeilDiv(queries.rows() * args.indices.width(), teams.teams()), queries.heads()}, 0,
+      teams.bytes());
+}
+
+Status ReadIndex(Queue& queue, const IndexView& index, const IndexReadArgs& args) {
+  return queue.Launch(ReadIndexParams{PagesOfIndex(index), args.first, args.count, args.codes,
+                                      args.scales, args.means},
+                      {CeilDiv(args.count, ReadIndexParams::kTokens), index.heads});
+}
+
+Status GramTable(Queue& queue, const DeviceCodec& codec, const Tensor& gram) {
+  return queue.Launch(GramTableParams{CodecViewOf(&codec), gram}, {codec.codec().format.codewords});
+}
+
+}  // namespace kvs::gpu

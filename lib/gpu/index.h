@@ -1,0 +1,31 @@
+// An index's operations. See Backend for the contracts.
+#pragma once
+
+#include <string>
+
+#include "gpu/params/scan.h"
+#include "gpu/queue.h"
+
+namespace kvs::gpu {
+
+// Tables where the codebook is small, their kernel is built and enabled, and they fit.
+uint32_t ScanVariant(const Gpu& gpu, const CodecView& index);
+std::string ScanKernelName(const Gpu& gpu, const DeviceCodec& index);
+// For `rows` of at most `items` each.
+BlockShare ShareOut(const Gpu& gpu, int64_t rows, int64_t items);
+
+// The result's memory comes from `backend`.
+StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(Queue& queue, Backend& backend,
+                                                        const DeviceCodec& codec,
+                                                        const Tensor& queries, bool quantise);
+Status ScoreIndex(Queue& queue, const IndexView& index, const DeviceQueries& queries,
+                  const Tensor& scores);
+Status SearchIndex(Queue& queue, const IndexView& index, const DeviceQueries& queries,
+                   const SearchArgs& args);
+Status ReadIndex(Queue& queue, const IndexView& index, const IndexReadArgs& args);
+Status GramTable(Queue& queue, const DeviceCodec& codec, const Tensor& gram);
+
+// The self-check of kScanKernels.
+StatusOr<bool> ScanAgrees(const Gpu& gpu);
+
+}  // namespace kvs::gpu
