@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/random.h"
 #include "cpu/cache_tiles.h"
 #include "cpu/request_tiles.h"
 #include "cpu/scan_queries.h"
@@ -192,16 +191,15 @@ void SampledHead::Choose(Arena arena) {
 void SampledHead::AttendDrawn(int64_t part, Arena arena) {
   const DrawBuffers buffers(arena, *args_.layer, rows_.count());
   const RowRange range = Part(part);
-  const uint64_t head_seed =
-      MixBits(MixBits(sparse_.seed + kGoldenGamma * head_) + kGoldenGamma * request_.tokens());
   ListedToken* const drawn = drawn_ + range.first;
   ListedToken* end = drawn;
   for (int64_t first = range.first; first < range.first + range.count; first += kWalkTokens) {
     const std::span weights(weights_ + first, std::min(kWalkTokens, tokens_ - first));
     const int64_t position = first_position_ + first;
-    end = sparse_.top_k ? TakeKept(kernels_, weights, position, buffers.walk, end)
-                        : Walk(kernels_, weights, position, factor_,
-                               MixBits(head_seed + kGoldenGamma * position), buffers.walk, end);
+    end = sparse_.top_k
+              ? TakeKept(kernels_, weights, position, buffers.walk, end)
+              : Walk(kernels_, weights, position, factor_,
+                     sparse_.WalkSeed(head_, request_.tokens(), position), buffers.walk, end);
   }
   drawn_counts_[part] = end - drawn;
   ListedTiles tiles(*args_.layer, request_.table, head_, {drawn, end}, buffers.gathered,

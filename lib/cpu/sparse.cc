@@ -42,15 +42,6 @@ bool SparseIsFaster(const LayerStorage& layer, int64_t rows, const SparseRequest
          tokens * attend;
 }
 
-// Leaves out the pages that padding hides altogether.
-SparseRequest WithoutPadding(const SparseRequest& request, Visible unpadded) {
-  const Visible pages =
-      Visible{request.pages.first, request.pages.first + request.pages.count}.Within(
-          {unpadded.begin / kPageTokens, CeilDiv(unpadded.end, kPageTokens)});
-  if (unpadded.size() == 0 || request.budget >= pages.size() * kPageTokens) return {};
-  return {{pages.begin, pages.size()}, request.budget};
-}
-
 template <class T>
 void Fill(const Tensor& tensor, T value) {
   for (int64_t vector = 0; tensor.elements() > 0 && vector < tensor.vectors(); ++vector) {

@@ -1,0 +1,71 @@
+// What a sequence may sample from, and how much. GPU kernels read this too.
+#pragma once
+
+#include <algorithm>
+
+#include "backend/requests.h"
+#include "core/random.h"
+
+namespace kvs {
+
+inline constexpr int64_t kWalkTokens = 4096;
+inline constexpr int64_t kLeastShareTokens = 256;
+inline constexpr int64_t kMaxSparseQueries = 16;  // More would dilute a draw that they share.
+
+struct SparseRule {
+  KVS_PORTABLE int64_t BudgetFor(int64_t tokens) const {
+    if (budget_tokens > 0) return std::min(budget_tokens, tokens);
+    const auto share = static_cast<int64_t>(::round(budget_share * static_cast<double>(tokens)));
+    return share > kLeastShareTokens ? share : kLeastShareTokens;
+  }
+
+  KVS_PORTABLE int64_t MostDrawn(int64_t tokens) const {
+    return std::min(BudgetFor(tokens) + CeilDiv(tokens, kWalkTokens), tokens);
+  }
+
+  // The candidates are the `sealed` pages that the first query and the last both see whole.
+  KVS_PORTABLE SparseRequest Candidates(const AttentionRequest& request, const Mask& mask,
+                                        RowRange sealed) const {
+    if (request.queries.count == 0 || request.queries.count > kMaxSparseQueries) return {};
+    const int64_t budget = BudgetFor(request.tokens());
+    const int64_t first_query = request.QueryPosition(0);
+    const int64_t begin = mask.Begin(request.QueryPosition(request.queries.count - 1));
+    const int64_t end = std::min(mask.tree ? first_query : mask.End(first_query, request.tokens()),
+                                 request.paged_tokens);
+    const int64_t first = std::max(sealed.first, CeilDiv(begin, kPageTokens));
+    const int64_t count = std::min(sealed.first + sealed.count, end / kPageTokens) - first;
+    return budget < count * kPageTokens ? SparseRequest{{first, count}, budget} : SparseRequest();
+  }
+
+  // Of the walk that begins at `position`, in a sequence of that many tokens.
+  constexpr uint64_t WalkSeed(int64_t head, int64_t tokens, int64_t position) const {
+    const uint64_t of_head = MixBits(MixBits(seed + kGoldenGamma * head) + kGoldenGamma * tokens);
+    return MixBits(of_head + kGoldenGamma * position);
+  }
+
+  int64_t budget_tokens = 0;  // One of these two is above 0.
+  double budget_share = 0;
+  uint64_t seed = 0;  // The layer is mixed in.
+  bool top_k = false;
+  bool always = false;  // Even where dense attention is faster.
+};
+
+// Leaves out the pages that padding hides altogether.
+constexpr SparseRequest WithoutPadding(const SparseRequest& request, Visible unpadded) {
+  const Visible pages =
+      Visible{request.pages.first, request.pages.first + request.pages.count}.Within(
+          {unpadded.begin / kPageTokens, CeilDiv(unpadded.end, kPageTokens)});
+  if (unpadded.size() == 0 || request.budget >= pages.size() * kPageTokens) return {};
+  return {{pages.begin, pages.size()}, request.budget};
+}
+
+// Each of these may be left out.
+struct SparseReports {
+  Tensor dense;          // [requests] bool
+  Tensor tokens_read;    // [rows, q_heads] int32
+  Tensor sampled_share;  // [rows, q_heads] f32
+  Tensor positions;      // [requests, heads, capacity] int32
+  Tensor probabilities;  // [requests, heads, capacity] f32
+};
+
+}  // namespace kvs
