@@ -2,9 +2,11 @@
 
 #include "gpu/gpu_codec.h"
 #include "gpu/gpu_runtime.h"
+#include "gpu/index.h"
 #include "gpu/loader.h"
 #include "gpu/pooled_memory.h"
 #include "gpu/self_check.h"
+#include "gpu/top_k.h"
 #include "gpu/transfer.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -32,7 +34,9 @@ class GpuBackend final : public Backend {
 
   std::string AttentionKernelName(const LayerStorage& layer) const override { return "pending"; }
 
-  std::string ScanKernelName(const DeviceCodec& index) const override { return "pending"; }
+  std::string ScanKernelName(const DeviceCodec& index) const override {
+    return gpu::ScanKernelName(*gpu_, index);
+  }
 
   StatusOr<std::unique_ptr<DeviceBuffer>> Allocate(int64_t bytes) override {
     return memory_.Allocate(bytes);
@@ -142,32 +146,37 @@ class GpuBackend final : public Backend {
                                                           const Tensor& queries, bool quantise,
                                                           Stream stream) override {
     std::unique_ptr<DeviceQueries> prepared;
-    KVS_TRY(OnPool(stream, [&](Queue& queue) { return Pending(queue); }));
+    KVS_TRY(OnPool(stream, [&](Queue& queue) -> Status {
+      KVS_ASSIGN(prepared, gpu::PrepareQueries(queue, *this, codec, queries, quantise));
+      return OkStatus();
+    }));
     return prepared;
   }
 
   Status ScoreIndex(const IndexView& index, const DeviceQueries& queries, const Tensor& scores,
                     Stream stream) override {
-    return OnPool(stream, [&](Queue& queue) { return Pending(queue); });
+    return OnPool(stream,
+                  [&](Queue& queue) { return gpu::ScoreIndex(queue, index, queries, scores); });
   }
 
   Status SearchIndex(const IndexView& index, const DeviceQueries& queries, const SearchArgs& args,
                      Stream stream) override {
-    return OnPool(stream, [&](Queue& queue) { return Pending(queue); });
+    return OnPool(stream,
+                  [&](Queue& queue) { return gpu::SearchIndex(queue, index, queries, args); });
   }
 
   Status ReadIndex(const IndexView& index, const IndexReadArgs& args, Stream stream) override {
-    return OnPool(stream, [&](Queue& queue) { return Pending(queue); });
+    return OnPool(stream, [&](Queue& queue) { return gpu::ReadIndex(queue, index, args); });
   }
 
   Status GramTable(const DeviceCodec& codec, const Tensor& gram, Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    return gpu::GramTable(queue, codec, gram);
   }
 
   Status TopK(const TopKArgs& args, Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    return gpu::TopK(queue, args);
   }
 
   Status Gemv(const GemvArgs& args, Stream stream) override {

@@ -3,6 +3,8 @@
 #include <map>
 #include <mutex>
 
+#include "gpu/index.h"
+
 namespace kvs::gpu {
 namespace {
 
@@ -11,7 +13,9 @@ struct FamilyCheck {
   StatusOr<bool> (*agrees)(const Gpu& gpu);
 };
 
-const std::initializer_list<FamilyCheck> kFamilyChecks = {};
+const std::initializer_list<FamilyCheck> kFamilyChecks = {
+    {kScanKernels, ScanAgrees},
+};
 
 }  // namespace
 
