@@ -117,6 +117,14 @@ void kvs_stream_destroy(kvs_context* context, void* stream) {
   if (context != nullptr && stream != nullptr) context->backend->runtime().DestroyStream(stream);
 }
 
+kvs_error* kvs_stream_synchronize(kvs_context* context, void* stream) {
+  return WithRuntime(context, [&](kvs::Runtime& runtime) { return runtime.Synchronize(stream); });
+}
+
+kvs_error* kvs_stream_wait(kvs_context* context, void* earlier, void* stream) {
+  return WithRuntime(context, [&](kvs::Runtime& runtime) { return runtime.Wait(earlier, stream); });
+}
+
 kvs_error* kvs_graph_begin(kvs_context* context, void* stream) {
   return WithRuntime(context, [&](kvs::Runtime& runtime) { return runtime.BeginCapture(stream); });
 }

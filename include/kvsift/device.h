@@ -83,13 +83,17 @@ KVS_API void* kvs_buffer_data(const kvs_buffer* buffer);
 /**
  * Copies from the host, after the stream's earlier work. The host memory may be reused as soon as
  * the call returns, which is usually before the stream reaches the copy.
+ *
+ * A capture records the bytes as they are now. It takes at most 65,536, and `to` and `bytes` must
+ * then be multiples of 4.
+ *
  * @param context The device.
  * @param from Host memory.
  * @param bytes How many to copy.
  * @param to Device memory.
  * @param stream The device's stream, or null.
- * @return Null, #KVS_INVALID_ARGUMENT, #KVS_RESOURCE_EXHAUSTED, or #KVS_FAILED_PRECONDITION during
- * a capture.
+ * @return Null, #KVS_INVALID_ARGUMENT, #KVS_RESOURCE_EXHAUSTED, or #KVS_FAILED_PRECONDITION for a
+ *     copy that cannot be captured.
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once.
  */
@@ -144,6 +148,29 @@ KVS_API kvs_error* kvs_stream_create(kvs_context* context, void** stream);
  * @thread_safety No other call may be using this stream.
  */
 KVS_API void kvs_stream_destroy(kvs_context* context, void* stream);
+
+/**
+ * Waits for a stream. Unlike kvs_context_check(), it leaves the status as it is.
+ * @param context A context of the stream's device.
+ * @param stream The device's stream, or null.
+ * @return Null, #KVS_INVALID_ARGUMENT, #KVS_FAILED_PRECONDITION during a capture, or #KVS_INTERNAL
+ *     if the device has failed.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
+ */
+KVS_API kvs_error* kvs_stream_synchronize(kvs_context* context, void* stream);
+
+/**
+ * Makes a stream's later work follow what another has been given so far. The host does not wait.
+ * @param context A context of the streams' device.
+ * @param earlier The stream to wait for, or null.
+ * @param stream The stream that waits, or null.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_FAILED_PRECONDITION if they differ and either is
+ *     being captured.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
+ */
+KVS_API kvs_error* kvs_stream_wait(kvs_context* context, void* earlier, void* stream);
 
 /**
  * Starts recording a stream's work in place of running it.

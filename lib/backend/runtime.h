@@ -32,13 +32,15 @@ class Runtime {
   // Its release waits for the device.
   virtual StatusOr<std::shared_ptr<void>> AllocateForCaller(int64_t bytes);
 
-  // The first two are done with the host's memory when they return, and cannot be captured.
+  // The first two are done with the host's memory when they return.
   virtual Status CopyToDevice(const void* host, int64_t bytes, void* to, Stream stream);
   virtual Status CopyToHost(const void* from, int64_t bytes, void* host, Stream stream);
   virtual Status CopyOnDevice(const void* from, int64_t bytes, void* to, Stream stream);
 
   virtual StatusOr<Stream> CreateStream() { return nullptr; }
   virtual void DestroyStream(Stream /*stream*/) {}
+  virtual Status Synchronize(Stream /*stream*/) { return OkStatus(); }
+  virtual Status Wait(Stream /*earlier*/, Stream /*stream*/) { return OkStatus(); }
   // Waits, and reports the bad contents that kernels have skipped.
   virtual Status Check(Stream /*stream*/) { return OkStatus(); }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/cleanup/cleanup.h"
 #include "gpu/params/upload.h"
 #include "gpu/queue.h"
 
@@ -10,6 +11,7 @@ namespace kvs::gpu {
 namespace {
 
 constexpr int64_t kStageBytes = int64_t{2} << 20;
+constexpr int64_t kMostCapturedBytes = 65536;
 
 class DriverGraph final : public Graph {
  public:
@@ -26,10 +28,6 @@ class DriverGraph final : public Graph {
   Driver& driver_;
   Driver::Graph graph_;
 };
-
-Status HostCopyInCapture() {
-  return Unready("stream is being captured, and a copy to or from the host cannot be");
-}
 
 }  // namespace
 
@@ -68,9 +66,15 @@ Status GpuRuntime::CopyThroughStage(const void* host, int64_t bytes, void* to, S
 }
 
 Status GpuRuntime::CopyToDevice(const void* host, int64_t bytes, void* to, Stream stream) {
-  if (IsCapturing(stream)) return HostCopyInCapture();
   const bool whole_words = (reinterpret_cast<uintptr_t>(to) | bytes) % 4 == 0;
-  if (whole_words && bytes / 4 <= UploadParams::kMostWords)
+  const bool capturing = IsCapturing(stream);
+  if (capturing && (!whole_words || bytes > kMostCapturedBytes)) {
+    return Unready(
+        "stream is being captured, and a copy of %d bytes from the host cannot be; it must be of "
+        "aligned 4-byte words, and at most %d bytes",
+        bytes, kMostCapturedBytes);
+  }
+  if (capturing || (whole_words && bytes / 4 <= UploadParams::kMostWords))
     return Queue(gpu_, stream).UploadTo(to, host, bytes);
   for (int64_t done = 0; done < bytes; done += kStageBytes) {
     KVS_TRY(CopyThroughStage(static_cast<const uint8_t*>(host) + done,
@@ -81,7 +85,8 @@ Status GpuRuntime::CopyToDevice(const void* host, int64_t bytes, void* to, Strea
 }
 
 Status GpuRuntime::CopyToHost(const void* from, int64_t bytes, void* host, Stream stream) {
-  if (IsCapturing(stream)) return HostCopyInCapture();
+  if (IsCapturing(stream))
+    return Unready("stream is being captured, and a copy to the host cannot be");
   KVS_TRY(StatusOf(driver_.Copy(host, from, bytes, stream), "copy to the host"));
   return StatusOf(driver_.Synchronize(stream), "copy to the host");
 }
@@ -94,6 +99,23 @@ StatusOr<Stream> GpuRuntime::CreateStream() {
   Stream stream = nullptr;
   KVS_TRY(StatusOf(driver_.CreateStream(&stream), "make a stream"));
   return stream;
+}
+
+Status GpuRuntime::Synchronize(Stream stream) {
+  if (IsCapturing(stream)) return Unready("stream is being captured, so it cannot be waited for");
+  return StatusOf(driver_.Synchronize(stream), "wait for the stream");
+}
+
+Status GpuRuntime::Wait(Stream earlier, Stream stream) {
+  if (earlier == stream) return OkStatus();
+  if (IsCapturing(earlier) || IsCapturing(stream))
+    return Unready("a stream is being captured, so it cannot be ordered with another");
+  const char* action = "order the streams";
+  Driver::Event event = nullptr;
+  KVS_TRY(StatusOf(driver_.CreateEvent(&event), action));
+  const absl::Cleanup destroy = [&] { driver_.DestroyEvent(event); };
+  KVS_TRY(StatusOf(driver_.Record(event, earlier), action));
+  return StatusOf(driver_.MakeWait(stream, event), action);
 }
 
 Status GpuRuntime::Join(Stream stream, bool after_others) {

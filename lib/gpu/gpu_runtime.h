@@ -27,6 +27,8 @@ class GpuRuntime final : public Runtime {
 
   StatusOr<Stream> CreateStream() override;
   void DestroyStream(Stream stream) override { driver_.DestroyStream(stream); }
+  Status Synchronize(Stream stream) override;
+  Status Wait(Stream earlier, Stream stream) override;
   Status Check(Stream stream) override { return gpu_.TakeFaults(stream); }
   Status Join(Stream stream, bool after_others) override;
 

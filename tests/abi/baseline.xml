@@ -13,6 +13,9 @@
     <elf-symbol name='kvs_batch_indexer_top_k' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_reserve' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_reserve_cost' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_buffer_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_buffer_data' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_buffer_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_cache_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_cache_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_cache_get_layer_info' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -25,11 +28,16 @@
     <elf-symbol name='kvs_codec_get_info' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_codec_rotate' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_compress' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_context_check' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_context_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_context_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_context_get_device_info' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_context_get_memory' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_context_instruction_set' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_context_threads' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_copy_on_device' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_copy_to_device' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_copy_to_host' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_device_supports' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_error_code' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_error_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -41,6 +49,10 @@
     <elf-symbol name='kvs_file_read_token_ids' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_file_verify' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_gemv' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_graph_begin' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_graph_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_graph_end' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_graph_launch' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_codec' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -86,6 +98,16 @@
     <elf-symbol name='kvs_sequence_save' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_sequence_save_to_memory' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_sequence_truncate' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_step_append' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_step_attend' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_step_begin' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_step_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_step_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_step_finish' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_stream_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_stream_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_stream_synchronize' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_stream_wait' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_top_k' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_transform_vectors' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_version' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -98,6 +120,7 @@
     <elf-symbol name='enum_kvs_gemv_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_index_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_indexer_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='enum_kvs_kernel_family' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_layer_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_scale_rule' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_scoring' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -166,6 +189,16 @@
     <enum-decl name='kvs_indexer_flag' id='34b16f5d'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='KVS_INDEXER_F32_PRODUCTS' value='1'/>
+    </enum-decl>
+    <enum-decl name='kvs_kernel_family' id='28f6b133'>
+      <underlying-type type-id='9cac1fee'/>
+      <enumerator name='KVS_KERNELS_PREFILL' value='1'/>
+      <enumerator name='KVS_KERNELS_DECODE' value='2'/>
+      <enumerator name='KVS_KERNELS_HOPPER' value='4'/>
+      <enumerator name='KVS_KERNELS_SCAN' value='8'/>
+      <enumerator name='KVS_KERNELS_INDEXER' value='16'/>
+      <enumerator name='KVS_KERNELS_LATENT' value='32'/>
+      <enumerator name='KVS_KERNELS_GEMV' value='64'/>
     </enum-decl>
     <enum-decl name='kvs_layer_flag' id='55d953a7'>
       <underlying-type type-id='9cac1fee'/>
@@ -400,7 +433,7 @@
         <var-decl name='hash' type-id='d0f1c0cb' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_context_options' size-in-bits='384' is-struct='yes' visibility='default' id='ff0e8fd4'>
+    <class-decl name='kvs_context_options' size-in-bits='448' is-struct='yes' visibility='default' id='ff0e8fd4'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -419,6 +452,9 @@
       <data-member access='public' layout-offset-in-bits='320'>
         <var-decl name='parallel_for_data' type-id='eaa32e2f' visibility='default'/>
       </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='disabled_kernels' type-id='9c313c2d' visibility='default'/>
+      </data-member>
     </class-decl>
     <class-decl name='kvs_device' size-in-bits='64' is-struct='yes' visibility='default' id='f42a72e8'>
       <data-member access='public' layout-offset-in-bits='0'>
@@ -428,7 +464,7 @@
         <var-decl name='id' type-id='3ff5601b' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_device_info' size-in-bits='320' is-struct='yes' visibility='default' id='f4d35a15'>
+    <class-decl name='kvs_device_info' size-in-bits='576' is-struct='yes' visibility='default' id='f4d35a15'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -443,6 +479,18 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='256'>
         <var-decl name='shared_bytes' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='disabled_kernels' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='failed_kernels' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='448'>
+        <var-decl name='id' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='512'>
+        <var-decl name='name' type-id='80f4b756' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_dtype' size-in-bits='32' is-struct='yes' visibility='default' id='8d0557c6'>
@@ -979,6 +1027,26 @@
         <var-decl name='probabilities' type-id='a05336c0' visibility='default'/>
       </data-member>
     </class-decl>
+    <class-decl name='kvs_step_options' size-in-bits='384' is-struct='yes' visibility='default' id='bffada59'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='max_batch' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='max_queries' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='max_keys' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='max_rows' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='workspace_bytes' type-id='9da381c4' visibility='default'/>
+      </data-member>
+    </class-decl>
     <class-decl name='kvs_tensor' size-in-bits='384' is-struct='yes' visibility='default' id='14edf8ef'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='data' type-id='eaa32e2f' visibility='default'/>
@@ -1031,6 +1099,7 @@
     <typedef-decl name='int64_t' type-id='0c9942d2' id='9da381c4'/>
     <typedef-decl name='kvs_adapter' type-id='9d08ca95' id='2554ceba'/>
     <typedef-decl name='kvs_attend_options' type-id='1ab4b40b' id='f93fad2a'/>
+    <typedef-decl name='kvs_buffer' type-id='8fdda400' id='9c91d3f9'/>
     <typedef-decl name='kvs_cache' type-id='7f812a34' id='eda38c17'/>
     <typedef-decl name='kvs_cache_options' type-id='b0158b89' id='b8d903e6'/>
     <typedef-decl name='kvs_cache_usage' type-id='c1d9b394' id='0465cd8f'/>
@@ -1047,6 +1116,7 @@
     <typedef-decl name='kvs_error' type-id='d7105e00' id='bae3504b'/>
     <typedef-decl name='kvs_file' type-id='5e63c670' id='3b36c59d'/>
     <typedef-decl name='kvs_file_info' type-id='919666ed' id='75932416'/>
+    <typedef-decl name='kvs_graph' type-id='c2d6c75e' id='d86dddb1'/>
     <typedef-decl name='kvs_index' type-id='dbbb4d3a' id='5f11ffd9'/>
     <typedef-decl name='kvs_index_info' type-id='f403492b' id='e65fa2ea'/>
     <typedef-decl name='kvs_index_options' type-id='a4f2d09b' id='eae5d8fc'/>
@@ -1072,6 +1142,8 @@
     <typedef-decl name='kvs_save_options' type-id='e4dc855a' id='ba278387'/>
     <typedef-decl name='kvs_sequence' type-id='450d50b7' id='b0064932'/>
     <typedef-decl name='kvs_sparse_options' type-id='44272273' id='35b0c81e'/>
+    <typedef-decl name='kvs_step' type-id='d39b6984' id='543efca1'/>
+    <typedef-decl name='kvs_step_options' type-id='bffada59' id='3d2e3bb4'/>
     <typedef-decl name='kvs_task_fn' type-id='1ed1e4cd' id='0459c207'/>
     <typedef-decl name='kvs_tensor' type-id='14edf8ef' id='83e41d5a'/>
     <typedef-decl name='kvs_transform' type-id='b423e4ee' id='d008b275'/>
@@ -1099,6 +1171,8 @@
     <pointer-type-def type-id='c4375413' size-in-bits='64' id='1c1995bb'/>
     <qualified-type-def type-id='f93fad2a' const='yes' id='e5b87b1a'/>
     <pointer-type-def type-id='e5b87b1a' size-in-bits='64' id='d169ec90'/>
+    <qualified-type-def type-id='9c91d3f9' const='yes' id='320ec5e9'/>
+    <pointer-type-def type-id='320ec5e9' size-in-bits='64' id='904151f9'/>
     <qualified-type-def type-id='eda38c17' const='yes' id='3c2580a7'/>
     <pointer-type-def type-id='3c2580a7' size-in-bits='64' id='3c095df7'/>
     <qualified-type-def type-id='b8d903e6' const='yes' id='43503b36'/>
@@ -1161,12 +1235,16 @@
     <pointer-type-def type-id='d43b4dc2' size-in-bits='64' id='015ba438'/>
     <qualified-type-def type-id='35b0c81e' const='yes' id='397a9ece'/>
     <pointer-type-def type-id='397a9ece' size-in-bits='64' id='600820ec'/>
+    <qualified-type-def type-id='3d2e3bb4' const='yes' id='798d8b04'/>
+    <pointer-type-def type-id='798d8b04' size-in-bits='64' id='87d2196a'/>
     <qualified-type-def type-id='83e41d5a' const='yes' id='49ed266a'/>
     <pointer-type-def type-id='49ed266a' size-in-bits='64' id='a05336c0'/>
     <qualified-type-def type-id='d008b275' const='yes' id='347da9c5'/>
     <pointer-type-def type-id='347da9c5' size-in-bits='64' id='90d2833d'/>
     <pointer-type-def type-id='3ff5601b' size-in-bits='64' id='4aafb922'/>
     <pointer-type-def type-id='9da381c4' size-in-bits='64' id='cb785ebf'/>
+    <pointer-type-def type-id='9c91d3f9' size-in-bits='64' id='532264b6'/>
+    <pointer-type-def type-id='532264b6' size-in-bits='64' id='7b246194'/>
     <pointer-type-def type-id='eda38c17' size-in-bits='64' id='42c671b2'/>
     <pointer-type-def type-id='42c671b2' size-in-bits='64' id='b664d248'/>
     <pointer-type-def type-id='0465cd8f' size-in-bits='64' id='519e0ac2'/>
@@ -1180,6 +1258,8 @@
     <pointer-type-def type-id='3b36c59d' size-in-bits='64' id='68a1c406'/>
     <pointer-type-def type-id='68a1c406' size-in-bits='64' id='e2a7d144'/>
     <pointer-type-def type-id='75932416' size-in-bits='64' id='552d378d'/>
+    <pointer-type-def type-id='d86dddb1' size-in-bits='64' id='bf404f34'/>
+    <pointer-type-def type-id='bf404f34' size-in-bits='64' id='303c8c3a'/>
     <pointer-type-def type-id='5f11ffd9' size-in-bits='64' id='0e045108'/>
     <pointer-type-def type-id='0e045108' size-in-bits='64' id='32cbb886'/>
     <pointer-type-def type-id='e65fa2ea' size-in-bits='64' id='2445d0db'/>
@@ -1196,20 +1276,26 @@
     <qualified-type-def type-id='dcab9e8f' const='yes' id='7d29b89c'/>
     <pointer-type-def type-id='7d29b89c' size-in-bits='64' id='beadc682'/>
     <pointer-type-def type-id='dcab9e8f' size-in-bits='64' id='072abdbf'/>
+    <pointer-type-def type-id='543efca1' size-in-bits='64' id='10b30e42'/>
+    <pointer-type-def type-id='10b30e42' size-in-bits='64' id='b1dfadb8'/>
     <pointer-type-def type-id='0c319a47' size-in-bits='64' id='ccb77b5b'/>
     <pointer-type-def type-id='2922fb19' size-in-bits='64' id='1ed1e4cd'/>
     <pointer-type-def type-id='2cbe96ed' size-in-bits='64' id='21094ba1'/>
     <pointer-type-def type-id='48b5725f' size-in-bits='64' id='eaa32e2f'/>
+    <pointer-type-def type-id='eaa32e2f' size-in-bits='64' id='63e171df'/>
+    <class-decl name='kvs_buffer' is-struct='yes' visibility='default' is-declaration-only='yes' id='8fdda400'/>
     <class-decl name='kvs_cache' is-struct='yes' visibility='default' is-declaration-only='yes' id='7f812a34'/>
     <class-decl name='kvs_codec' is-struct='yes' visibility='default' is-declaration-only='yes' id='4f049358'/>
     <class-decl name='kvs_context' is-struct='yes' visibility='default' is-declaration-only='yes' id='7a0a5681'/>
     <class-decl name='kvs_error' is-struct='yes' visibility='default' is-declaration-only='yes' id='d7105e00'/>
     <class-decl name='kvs_file' is-struct='yes' visibility='default' is-declaration-only='yes' id='5e63c670'/>
+    <class-decl name='kvs_graph' is-struct='yes' visibility='default' is-declaration-only='yes' id='c2d6c75e'/>
     <class-decl name='kvs_index' is-struct='yes' visibility='default' is-declaration-only='yes' id='dbbb4d3a'/>
     <class-decl name='kvs_page_format' is-struct='yes' visibility='default' is-declaration-only='yes' id='ca46e835'/>
     <class-decl name='kvs_plan' is-struct='yes' visibility='default' is-declaration-only='yes' id='d8ec14dd'/>
     <class-decl name='kvs_query' is-struct='yes' visibility='default' is-declaration-only='yes' id='7c6037da'/>
     <class-decl name='kvs_sequence' is-struct='yes' visibility='default' is-declaration-only='yes' id='450d50b7'/>
+    <class-decl name='kvs_step' is-struct='yes' visibility='default' is-declaration-only='yes' id='d39b6984'/>
     <type-decl name='void' id='48b5725f'/>
     <function-decl name='kvs_version' mangled-name='kvs_version' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_version'>
       <return type-id='80f4b756'/>
@@ -1383,6 +1469,96 @@
       <parameter type-id='a05336c0'/>
       <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_context_check' mangled-name='kvs_context_check' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_context_check'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_context_get_memory' mangled-name='kvs_context_get_memory' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_context_get_memory'>
+      <parameter type-id='3ee62430'/>
+      <parameter type-id='cb785ebf'/>
+      <parameter type-id='cb785ebf'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_buffer_create' mangled-name='kvs_buffer_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_buffer_create'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='7b246194'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_buffer_destroy' mangled-name='kvs_buffer_destroy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_buffer_destroy'>
+      <parameter type-id='532264b6'/>
+      <return type-id='48b5725f'/>
+    </function-decl>
+    <function-decl name='kvs_buffer_data' mangled-name='kvs_buffer_data' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_buffer_data'>
+      <parameter type-id='904151f9'/>
+      <return type-id='eaa32e2f'/>
+    </function-decl>
+    <function-decl name='kvs_copy_to_device' mangled-name='kvs_copy_to_device' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_copy_to_device'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_copy_to_host' mangled-name='kvs_copy_to_host' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_copy_to_host'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_copy_on_device' mangled-name='kvs_copy_on_device' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_copy_on_device'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_stream_create' mangled-name='kvs_stream_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_stream_create'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='63e171df'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_stream_destroy' mangled-name='kvs_stream_destroy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_stream_destroy'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='48b5725f'/>
+    </function-decl>
+    <function-decl name='kvs_stream_synchronize' mangled-name='kvs_stream_synchronize' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_stream_synchronize'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_stream_wait' mangled-name='kvs_stream_wait' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_stream_wait'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_graph_begin' mangled-name='kvs_graph_begin' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_graph_begin'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_graph_end' mangled-name='kvs_graph_end' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_graph_end'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='303c8c3a'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_graph_launch' mangled-name='kvs_graph_launch' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_graph_launch'>
+      <parameter type-id='bf404f34'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_graph_destroy' mangled-name='kvs_graph_destroy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_graph_destroy'>
+      <parameter type-id='bf404f34'/>
+      <return type-id='48b5725f'/>
     </function-decl>
     <function-decl name='kvs_transform_vectors' mangled-name='kvs_transform_vectors' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_transform_vectors'>
       <parameter type-id='73e2bd29'/>
@@ -1838,6 +2014,46 @@
       <parameter type-id='bb6367a4'/>
       <return type-id='f70d5496'/>
     </function-decl>
+    <function-decl name='kvs_step_create' mangled-name='kvs_step_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_create'>
+      <parameter type-id='42c671b2'/>
+      <parameter type-id='87d2196a'/>
+      <parameter type-id='b1dfadb8'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_step_destroy' mangled-name='kvs_step_destroy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_destroy'>
+      <parameter type-id='10b30e42'/>
+      <return type-id='48b5725f'/>
+    </function-decl>
+    <function-decl name='kvs_step_begin' mangled-name='kvs_step_begin' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_begin'>
+      <parameter type-id='10b30e42'/>
+      <parameter type-id='beadc682'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='505bed1a'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_step_append' mangled-name='kvs_step_append' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_append'>
+      <parameter type-id='10b30e42'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_step_attend' mangled-name='kvs_step_attend' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_attend'>
+      <parameter type-id='10b30e42'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='d169ec90'/>
+      <parameter type-id='600820ec'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_step_finish' mangled-name='kvs_step_finish' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_finish'>
+      <parameter type-id='10b30e42'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
     <function-decl name='kvs_top_k' mangled-name='kvs_top_k' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_top_k'>
       <parameter type-id='73e2bd29'/>
       <parameter type-id='a05336c0'/>
@@ -1851,6 +2067,7 @@
     <var-decl name='enum_kvs_type_code' type-id='ab6bbd15' mangled-name='enum_kvs_type_code' visibility='default' elf-symbol-id='enum_kvs_type_code'/>
     <var-decl name='enum_kvs_attend_flag' type-id='010b1d32' mangled-name='enum_kvs_attend_flag' visibility='default' elf-symbol-id='enum_kvs_attend_flag'/>
     <var-decl name='enum_kvs_code' type-id='d1a5fce6' mangled-name='enum_kvs_code' visibility='default' elf-symbol-id='enum_kvs_code'/>
+    <var-decl name='enum_kvs_kernel_family' type-id='28f6b133' mangled-name='enum_kvs_kernel_family' visibility='default' elf-symbol-id='enum_kvs_kernel_family'/>
     <var-decl name='enum_kvs_layer_flag' type-id='55d953a7' mangled-name='enum_kvs_layer_flag' visibility='default' elf-symbol-id='enum_kvs_layer_flag'/>
     <var-decl name='enum_kvs_scale_rule' type-id='c988c516' mangled-name='enum_kvs_scale_rule' visibility='default' elf-symbol-id='enum_kvs_scale_rule'/>
     <var-decl name='enum_kvs_transform_flag' type-id='e56d83fc' mangled-name='enum_kvs_transform_flag' visibility='default' elf-symbol-id='enum_kvs_transform_flag'/>

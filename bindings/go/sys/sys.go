@@ -344,10 +344,10 @@ const (
 	// This build or processor lacks what was asked for.
 	Unimplemented = 12
 
-	// A fault in kvsift.
+	// A fault in kvsift, or a GPU has failed.
 	Internal = 13
 
-	// Reading or writing a file failed in another way.
+	// A GPU is not there, or a file failed in another way.
 	Unavailable = 14
 
 	// A file is damaged, cut short or not kvsift's.
@@ -442,6 +442,32 @@ type TaskFn unsafe.Pointer
 //   - `task_data`: Its first argument.
 type ParallelForFn unsafe.Pointer
 
+// KernelFamily is kvs_kernel_family.
+//
+// A GPU's families of fast kernels. General kernels stand in for one that is switched off.
+const (
+	// FlashAttention-2.
+	KernelsPrefill = 1
+
+	// Split-K decode.
+	KernelsDecode = 2
+
+	// FlashAttention-3.
+	KernelsHopper = 4
+
+	// The scan of a small index.
+	KernelsScan = 8
+
+	// Indexer scores on matrix instructions.
+	KernelsIndexer = 16
+
+	// Latent attention on matrix instructions.
+	KernelsLatent = 32
+
+	// Vectorised matrix-vector products.
+	KernelsGemv = 64
+)
+
 // ContextOptions is kvs_context_options.
 //
 // Options of kvs_context_create().
@@ -449,7 +475,8 @@ type ContextOptions struct {
 	// `sizeof(kvs_context_options)`.
 	StructSize uint64
 
-	// "cpu", the default.
+	// "cpu", the default; or "cuda" or "hip", optionally with a device's number, as in "cuda:1". A GPU
+	// ignores the next four fields.
 	Device *byte
 
 	// Threads that work on a call, the caller's included: at most 1,024. By default, the processors
@@ -465,16 +492,20 @@ type ContextOptions struct {
 
 	// Passed to `parallel_for`.
 	ParallelForData unsafe.Pointer
+
+	// kvs_kernel_family bits: a GPU's fast kernels that are never to be launched.
+	DisabledKernels uint64
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(ContextOptions{})-48]
+	_ = [1]int{}[unsafe.Sizeof(ContextOptions{})-56]
 	_ = [1]int{}[unsafe.Offsetof(ContextOptions{}.StructSize)-unsafe.Offsetof(C.kvs_context_options{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(ContextOptions{}.Device)-unsafe.Offsetof(C.kvs_context_options{}.device)]
 	_ = [1]int{}[unsafe.Offsetof(ContextOptions{}.Threads)-unsafe.Offsetof(C.kvs_context_options{}.threads)]
 	_ = [1]int{}[unsafe.Offsetof(ContextOptions{}.InstructionSet)-unsafe.Offsetof(C.kvs_context_options{}.instruction_set)]
 	_ = [1]int{}[unsafe.Offsetof(ContextOptions{}.ParallelFor)-unsafe.Offsetof(C.kvs_context_options{}.parallel_for)]
 	_ = [1]int{}[unsafe.Offsetof(ContextOptions{}.ParallelForData)-unsafe.Offsetof(C.kvs_context_options{}.parallel_for_data)]
+	_ = [1]int{}[unsafe.Offsetof(ContextOptions{}.DisabledKernels)-unsafe.Offsetof(C.kvs_context_options{}.disabled_kernels)]
 )
 
 // InstructionSet is kvs_instruction_set.
@@ -500,7 +531,9 @@ func InstructionSet(index int64) *byte {
 
 // ContextCreate is kvs_context_create.
 //
-// Makes a context.
+// Makes a context. The first for a GPU loads its backend library, from beside this one or from the
+// folder in `KVSIFT_BACKEND_PATH`, and checks each family of fast kernels on a small known case.
+// kvs_device_info::failed_kernels reports any that this switched off.
 //
 // Ownership: The caller owns the new handle. `parallel_for` and its data must outlive it and all
 // that is made from it.
@@ -512,7 +545,8 @@ func InstructionSet(index int64) *byte {
 //   - `options`: Options, or null.
 //   - `context`: Written. Receives the handle; free it with kvs_context_destroy().
 //
-// Returns: Null, or KVS_UNIMPLEMENTED for a device or instruction set that is not available.
+// Returns: Null; KVS_UNIMPLEMENTED for an unknown device, a missing backend library or an
+// instruction set that the processor lacks; or KVS_UNAVAILABLE without a driver or such a GPU.
 func ContextCreate(options *ContextOptions, context **Context) *Error {
 	returned := C.kvs_context_create(
 		(*C.kvs_context_options)(unsafe.Pointer(options)),
@@ -570,7 +604,8 @@ func ContextThreads(context *Context) int64 {
 //
 //   - `context`: A context.
 //
-// Returns: The instruction set that its kernels use, in static storage; "" for null.
+// Returns: The instruction set or GPU architecture that its kernels use, in static storage; "" for
+// null.
 func ContextInstructionSet(context *Context) *byte {
 	returned := C.kvs_context_instruction_set(
 		(*C.kvs_context)(unsafe.Pointer(context)),
@@ -1403,6 +1438,396 @@ func CodecRotate(codec *Codec, vectors *Tensor, inverse int32, rotated *Tensor, 
 		stream,
 	)
 	return (*Error)(unsafe.Pointer(returned))
+}
+
+// Buffer is kvs_buffer.
+//
+// Memory on a context's device.
+type Buffer C.kvs_buffer
+
+// Graph is kvs_graph.
+//
+// Recorded work, ready to be run again.
+type Graph C.kvs_graph
+
+// ContextCheck is kvs_context_check.
+//
+// Waits for a stream, and reports the bad contents that this context's kernels have skipped since
+// the last check. The status is one for the context: to tell streams apart, give each a context.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `context`: A context.
+//   - `stream`: The device's stream, or null.
+//
+// Returns: Null; KVS_INVALID_ARGUMENT, which names each kind of bad content and clears the status;
+// KVS_FAILED_PRECONDITION during a capture; or KVS_INTERNAL if the device has failed.
+func ContextCheck(context *Context, stream unsafe.Pointer) *Error {
+	returned := C.kvs_context_check(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// ContextGetMemory is kvs_context_get_memory.
+//
+// Reports a GPU's memory, as for choosing a cache's budget.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `context`: A context.
+//   - `bytes_free`: Written. If not null, receives how much is free.
+//   - `bytes_total`: Written. If not null, receives how much there is.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_UNIMPLEMENTED on a CPU.
+func ContextGetMemory(context *Context, bytesFree *int64, bytesTotal *int64) *Error {
+	returned := C.kvs_context_get_memory(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		(*C.int64_t)(unsafe.Pointer(bytesFree)),
+		(*C.int64_t)(unsafe.Pointer(bytesTotal)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// BufferCreate is kvs_buffer_create.
+//
+// Allocates memory, aligned to 256 bytes, with any contents.
+//
+// Ownership: The caller owns the new handle, which keeps the context alive.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `context`: The device.
+//   - `bytes`: 0 to 2^44.
+//   - `buffer`: Written. Receives the handle; free it with kvs_buffer_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+func BufferCreate(context *Context, bytes int64, buffer **Buffer) *Error {
+	returned := C.kvs_buffer_create(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		C.int64_t(bytes),
+		(**C.kvs_buffer)(unsafe.Pointer(buffer)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// BufferDestroy is kvs_buffer_destroy.
+//
+// Waits for the device's work, and frees the memory. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
+//
+// Parameters:
+//
+//   - `buffer`: A buffer, or null.
+func BufferDestroy(buffer *Buffer) {
+	C.kvs_buffer_destroy(
+		(*C.kvs_buffer)(unsafe.Pointer(buffer)),
+	)
+}
+
+// BufferData is kvs_buffer_data.
+//
+// Gives a buffer's address, for kvs_tensor::data and the copies. It cannot fail.
+//
+// Ownership: The memory belongs to the buffer.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `buffer`: A buffer.
+//
+// Returns: Its address on the device; null for null.
+func BufferData(buffer *Buffer) unsafe.Pointer {
+	returned := C.kvs_buffer_data(
+		(*C.kvs_buffer)(unsafe.Pointer(buffer)),
+	)
+	return returned
+}
+
+// CopyToDevice is kvs_copy_to_device.
+//
+// Copies from the host, after the stream's earlier work. The host memory may be reused as soon as
+// the call returns, which is usually before the stream reaches the copy.
+//
+// A capture records the bytes as they are now. It takes at most 65,536, and `to` and `bytes` must
+// then be multiples of 4.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `context`: The device.
+//   - `from`: Host memory.
+//   - `bytes`: How many to copy.
+//   - `to`: Device memory.
+//   - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION for a
+// copy that cannot be captured.
+func CopyToDevice(context *Context, from unsafe.Pointer, bytes int64, to unsafe.Pointer, stream unsafe.Pointer) *Error {
+	returned := C.kvs_copy_to_device(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		from,
+		C.int64_t(bytes),
+		to,
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// CopyToHost is kvs_copy_to_host.
+//
+// Copies to the host, after the stream's earlier work, and waits for it.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `context`: The device.
+//   - `from`: Device memory.
+//   - `bytes`: How many to copy.
+//   - `to`: Host memory.
+//   - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION during a capture, or KVS_INTERNAL if
+// the device has failed.
+func CopyToHost(context *Context, from unsafe.Pointer, bytes int64, to unsafe.Pointer, stream unsafe.Pointer) *Error {
+	returned := C.kvs_copy_to_host(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		from,
+		C.int64_t(bytes),
+		to,
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// CopyOnDevice is kvs_copy_on_device.
+//
+// Queues a copy within the device. It can be captured.
+//
+// Ownership: Borrows the memory until the stream has finished.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `context`: The device.
+//   - `from`: Device memory.
+//   - `bytes`: How many to copy.
+//   - `to`: Device memory that does not overlap `from`.
+//   - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+func CopyOnDevice(context *Context, from unsafe.Pointer, bytes int64, to unsafe.Pointer, stream unsafe.Pointer) *Error {
+	returned := C.kvs_copy_on_device(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		from,
+		C.int64_t(bytes),
+		to,
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StreamCreate is kvs_stream_create.
+//
+// Makes a stream that runs apart from the default one.
+//
+// Ownership: The caller owns the new stream.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `context`: The device.
+//   - `stream`: Written. Receives the vendor's handle, or null on a CPU; free it with
+//     kvs_stream_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+func StreamCreate(context *Context, stream *unsafe.Pointer) *Error {
+	returned := C.kvs_stream_create(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		(*unsafe.Pointer)(unsafe.Pointer(stream)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StreamDestroy is kvs_stream_destroy.
+//
+// Frees a stream. Its queued work still runs. It cannot fail.
+//
+// Ownership: Takes the stream.
+//
+// Thread safety: No other call may be using this stream.
+//
+// Parameters:
+//
+//   - `context`: A context of the stream's device.
+//   - `stream`: One of kvs_stream_create()'s, or null.
+func StreamDestroy(context *Context, stream unsafe.Pointer) {
+	C.kvs_stream_destroy(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		stream,
+	)
+}
+
+// StreamSynchronize is kvs_stream_synchronize.
+//
+// Waits for a stream. Unlike kvs_context_check(), it leaves the status as it is.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `context`: A context of the stream's device.
+//   - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION during a capture, or KVS_INTERNAL if
+// the device has failed.
+func StreamSynchronize(context *Context, stream unsafe.Pointer) *Error {
+	returned := C.kvs_stream_synchronize(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StreamWait is kvs_stream_wait.
+//
+// Makes a stream's later work follow what another has been given so far. The host does not wait.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `context`: A context of the streams' device.
+//   - `earlier`: The stream to wait for, or null.
+//   - `stream`: The stream that waits, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if they differ and either is
+// being captured.
+func StreamWait(context *Context, earlier unsafe.Pointer, stream unsafe.Pointer) *Error {
+	returned := C.kvs_stream_wait(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		earlier,
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// GraphBegin is kvs_graph_begin.
+//
+// Starts recording a stream's work in place of running it.
+//
+// Calls on tensors alone can be captured, and so can a step (step.h). Other calls on a cache or an
+// index are refused, since a replay would skip their work on the host.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Until the capture ends, only this thread may use the stream.
+//
+// Parameters:
+//
+//   - `context`: A GPU's context.
+//   - `stream`: A stream that is not the default one.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if it is being captured already, or
+// KVS_UNIMPLEMENTED on a CPU.
+func GraphBegin(context *Context, stream unsafe.Pointer) *Error {
+	returned := C.kvs_graph_begin(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// GraphEnd is kvs_graph_end.
+//
+// Ends the recording, even if it fails.
+//
+// Ownership: The caller owns the new handle, which keeps the context alive. The memory and handles
+// that the recorded calls took must outlive its launches.
+//
+// Thread safety: Only the thread that began the capture.
+//
+// Parameters:
+//
+//   - `context`: The context that began it.
+//   - `stream`: The stream being captured.
+//   - `graph`: Written. Receives the handle; free it with kvs_graph_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if there is no capture or something
+// broke it, or KVS_UNIMPLEMENTED on a CPU.
+func GraphEnd(context *Context, stream unsafe.Pointer, graph **Graph) *Error {
+	returned := C.kvs_graph_end(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		stream,
+		(**C.kvs_graph)(unsafe.Pointer(graph)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// GraphLaunch is kvs_graph_launch.
+//
+// Queues the recorded work, with the same addresses and options.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: No other call may be using this handle.
+//
+// Parameters:
+//
+//   - `graph`: A graph.
+//   - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_INTERNAL if the device has failed.
+func GraphLaunch(graph *Graph, stream unsafe.Pointer) *Error {
+	returned := C.kvs_graph_launch(
+		(*C.kvs_graph)(unsafe.Pointer(graph)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// GraphDestroy is kvs_graph_destroy.
+//
+// Frees a graph. Launches that are queued still run. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
+//
+// Parameters:
+//
+//   - `graph`: A graph, or null.
+func GraphDestroy(graph *Graph) {
+	C.kvs_graph_destroy(
+		(*C.kvs_graph)(unsafe.Pointer(graph)),
+	)
 }
 
 // EntryPages is kvs_entry_pages.
@@ -3488,15 +3913,31 @@ type DeviceInfo struct {
 
 	// Shared memory that a GPU's block may take; by default, what its architecture has.
 	SharedBytes int64
+
+	// kvs_kernel_family bits: those that are switched off, by request or by the self-check.
+	DisabledKernels uint64
+
+	// Those that failed the self-check. Planning ignores it and the rest.
+	FailedKernels uint64
+
+	// Which device of its type, for kvs_device::id.
+	ID int64
+
+	// A GPU's product name; "" for a CPU.
+	Name *byte
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(DeviceInfo{})-40]
+	_ = [1]int{}[unsafe.Sizeof(DeviceInfo{})-72]
 	_ = [1]int{}[unsafe.Offsetof(DeviceInfo{}.StructSize)-unsafe.Offsetof(C.kvs_device_info{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(DeviceInfo{}.Type)-unsafe.Offsetof(C.kvs_device_info{}._type)]
 	_ = [1]int{}[unsafe.Offsetof(DeviceInfo{}.Architecture)-unsafe.Offsetof(C.kvs_device_info{}.architecture)]
 	_ = [1]int{}[unsafe.Offsetof(DeviceInfo{}.Processors)-unsafe.Offsetof(C.kvs_device_info{}.processors)]
 	_ = [1]int{}[unsafe.Offsetof(DeviceInfo{}.SharedBytes)-unsafe.Offsetof(C.kvs_device_info{}.shared_bytes)]
+	_ = [1]int{}[unsafe.Offsetof(DeviceInfo{}.DisabledKernels)-unsafe.Offsetof(C.kvs_device_info{}.disabled_kernels)]
+	_ = [1]int{}[unsafe.Offsetof(DeviceInfo{}.FailedKernels)-unsafe.Offsetof(C.kvs_device_info{}.failed_kernels)]
+	_ = [1]int{}[unsafe.Offsetof(DeviceInfo{}.ID)-unsafe.Offsetof(C.kvs_device_info{}.id)]
+	_ = [1]int{}[unsafe.Offsetof(DeviceInfo{}.Name)-unsafe.Offsetof(C.kvs_device_info{}.name)]
 )
 
 // Support is kvs_support.
@@ -4060,6 +4501,206 @@ func PrefixGetUsage(cache *Cache, usage *PrefixUsage) *Error {
 	returned := C.kvs_prefix_get_usage(
 		(*C.kvs_cache)(unsafe.Pointer(cache)),
 		(*C.kvs_prefix_usage)(unsafe.Pointer(usage)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// Step is kvs_step.
+//
+// The description of one batch at a time, and the memory that its kernels work in.
+type Step C.kvs_step
+
+// StepOptions is kvs_step_options.
+//
+// Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight.
+type StepOptions struct {
+	// `sizeof(kvs_step_options)`.
+	StructSize uint64
+
+	// The most sequences: 1 to 65,535.
+	MaxBatch int64
+
+	// The most new tokens in a sequence: 1, the default, to 65,536.
+	MaxQueries int64
+
+	// The most tokens in a sequence, new ones included: 1 to 2^31 - 1.
+	MaxKeys int64
+
+	// The most new tokens in all; `max_batch * max_queries` by default.
+	MaxRows int64
+
+	// On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it in
+	// stream order, which in a graph adds nodes.
+	WorkspaceBytes int64
+}
+
+var (
+	_ = [1]int{}[unsafe.Sizeof(StepOptions{})-48]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.StructSize)-unsafe.Offsetof(C.kvs_step_options{}.struct_size)]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxBatch)-unsafe.Offsetof(C.kvs_step_options{}.max_batch)]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxQueries)-unsafe.Offsetof(C.kvs_step_options{}.max_queries)]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxKeys)-unsafe.Offsetof(C.kvs_step_options{}.max_keys)]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxRows)-unsafe.Offsetof(C.kvs_step_options{}.max_rows)]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.WorkspaceBytes)-unsafe.Offsetof(C.kvs_step_options{}.workspace_bytes)]
+)
+
+// StepCreate is kvs_step_create.
+//
+// Makes a step.
+//
+// Ownership: The caller owns the new handle, which keeps the cache alive.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `cache`: A cache without entry layers.
+//   - `options`: Options.
+//   - `step`: Written. Receives the handle; free it with kvs_step_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+func StepCreate(cache *Cache, options *StepOptions, step **Step) *Error {
+	returned := C.kvs_step_create(
+		(*C.kvs_cache)(unsafe.Pointer(cache)),
+		(*C.kvs_step_options)(unsafe.Pointer(options)),
+		(**C.kvs_step)(unsafe.Pointer(step)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StepDestroy is kvs_step_destroy.
+//
+// Finishes any batch that has begun, and frees the step. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
+//
+// Parameters:
+//
+//   - `step`: A step, or null.
+func StepDestroy(step *Step) {
+	C.kvs_step_destroy(
+		(*C.kvs_step)(unsafe.Pointer(step)),
+	)
+}
+
+// StepBegin is kvs_step_begin.
+//
+// Lengthens every layer of every sequence, or of none. It reserves whatever has not been reserved.
+// Until kvs_step_finish(), those sequences refuse every call but kvs_sequence_extent() and
+// kvs_sequence_destroy().
+//
+// Ownership: Keeps the sequences alive until the step finishes.
+//
+// Thread safety: Changes the step and the sequences: no other call may be using one.
+//
+// Parameters:
+//
+//   - `step`: A step that has no batch.
+//   - `sequences`: Different sequences of the step's cache.
+//   - `count`: 0 to `max_batch`.
+//   - `offsets`: `count + 1` offsets of each sequence's rows, in host memory; or null for one each.
+//   - `stream`: The stream that the step's work will go to. It must last until the step finishes.
+//
+// Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
+// KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, or a window would
+// free tokens that the new queries see.
+func StepBegin(step *Step, sequences **Sequence, count int64, offsets *int64, stream unsafe.Pointer) *Error {
+	returned := C.kvs_step_begin(
+		(*C.kvs_step)(unsafe.Pointer(step)),
+		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
+		C.int64_t(count),
+		(*C.int64_t)(unsafe.Pointer(offsets)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StepAppend is kvs_step_append.
+//
+// Writes one layer's new tokens, and seals the pages that are due. Every layer that is not shared
+// needs this exactly once for each batch.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the step: no other call may be using it.
+//
+// Parameters:
+//
+//   - `step`: A step that has a batch, unless the stream is being captured.
+//   - `layer`: Counts from 0; not a shared layer.
+//   - `keys`: `[rows, kv_heads, key_dim]` floats.
+//   - `values`: `[rows, kv_heads, value_dim]` floats; null if they are a slice of the keys.
+//   - `stream`: The stream that began the step, or one that is being captured.
+//
+// Returns: Null, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION, or KVS_INVALID_ARGUMENT, also for the
+// values that kvs_batch_append() refuses. After an error it can be called again.
+func StepAppend(step *Step, layer int64, keys *Tensor, values *Tensor, stream unsafe.Pointer) *Error {
+	returned := C.kvs_step_append(
+		(*C.kvs_step)(unsafe.Pointer(step)),
+		C.int64_t(layer),
+		(*C.kvs_tensor)(unsafe.Pointer(keys)),
+		(*C.kvs_tensor)(unsafe.Pointer(values)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StepAttend is kvs_step_attend.
+//
+// Attends with the new tokens' queries, once that layer, or the one that it shares, is appended.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the step: no other call may be using it.
+//
+// Parameters:
+//
+//   - `step`: A step that has a batch, unless the stream is being captured.
+//   - `layer`: Counts from 0.
+//   - `queries`: `[rows, q_heads, key_dim]` floats.
+//   - `options`: Options, or null. It takes no `kv_offsets`.
+//   - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
+//   - `output`: Output: `[rows, q_heads, value_dim]` floats.
+//   - `stream`: The stream that began the step, or one that is being captured.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE or KVS_FAILED_PRECONDITION.
+func StepAttend(step *Step, layer int64, queries *Tensor, options *AttendOptions, sparse *SparseOptions, output *Tensor, stream unsafe.Pointer) *Error {
+	returned := C.kvs_step_attend(
+		(*C.kvs_step)(unsafe.Pointer(step)),
+		C.int64_t(layer),
+		(*C.kvs_tensor)(unsafe.Pointer(queries)),
+		(*C.kvs_attend_options)(unsafe.Pointer(options)),
+		(*C.kvs_sparse_options)(unsafe.Pointer(sparse)),
+		(*C.kvs_tensor)(unsafe.Pointer(output)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StepFinish is kvs_step_finish.
+//
+// Ends the batch, once all its work or its graph is queued, and frees the pages that it replaced.
+// It does not wait for the device.
+//
+// A layer that was neither appended nor ever captured gets zeros for its new tokens, so that its
+// older ones are kept; truncate to undo the step. A replay cannot be seen from the host: if a
+// captured layer was not launched, its newest pages hold anything.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the step and its sequences: no other call may be using one.
+//
+// Parameters:
+//
+//   - `step`: A step that has a batch.
+//
+// Returns: Null, or KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
+// layer got zeros. In the last case the batch has ended.
+func StepFinish(step *Step) *Error {
+	returned := C.kvs_step_finish(
+		(*C.kvs_step)(unsafe.Pointer(step)),
 	)
 	return (*Error)(unsafe.Pointer(returned))
 }

@@ -201,9 +201,9 @@ enum kvs_code {
     KVS_OUT_OF_RANGE = 11,
     // This build or processor lacks what was asked for.
     KVS_UNIMPLEMENTED = 12,
-    // A fault in kvsift.
+    // A fault in kvsift, or a GPU has failed.
     KVS_INTERNAL = 13,
-    // Reading or writing a file failed in another way.
+    // A GPU is not there, or a file failed in another way.
     KVS_UNAVAILABLE = 14,
     // A file is damaged, cut short or not kvsift's.
     KVS_DATA_LOSS = 15,
@@ -275,11 +275,30 @@ typedef void (*kvs_parallel_for_fn)(
     kvs_task_fn task,
     void* task_data);
 
+// A GPU's families of fast kernels. General kernels stand in for one that is switched off.
+enum kvs_kernel_family {
+    // FlashAttention-2.
+    KVS_KERNELS_PREFILL = 1,
+    // Split-K decode.
+    KVS_KERNELS_DECODE = 2,
+    // FlashAttention-3.
+    KVS_KERNELS_HOPPER = 4,
+    // The scan of a small index.
+    KVS_KERNELS_SCAN = 8,
+    // Indexer scores on matrix instructions.
+    KVS_KERNELS_INDEXER = 16,
+    // Latent attention on matrix instructions.
+    KVS_KERNELS_LATENT = 32,
+    // Vectorised matrix-vector products.
+    KVS_KERNELS_GEMV = 64,
+};
+
 // Options of kvs_context_create().
 typedef struct kvs_context_options {
     // `sizeof(kvs_context_options)`.
     uint64_t struct_size;
-    // "cpu", the default.
+    // "cpu", the default; or "cuda" or "hip", optionally with a device's number, as in "cuda:1". A
+    // GPU ignores the next four fields.
     const char* device;
     // Threads that work on a call, the caller's included: at most 1,024. By default, the processors
     // that this process may use.
@@ -291,6 +310,8 @@ typedef struct kvs_context_options {
     kvs_parallel_for_fn parallel_for;
     // Passed to `parallel_for`.
     void* parallel_for_data;
+    // kvs_kernel_family bits: a GPU's fast kernels that are never to be launched.
+    uint64_t disabled_kernels;
 } kvs_context_options;
 
 // Lists the instruction sets that this build can run on this processor, fastest first. The names
@@ -307,7 +328,9 @@ typedef struct kvs_context_options {
 // Returns: A name in static storage, or null past the end.
 const char* kvs_instruction_set(int64_t index);
 
-// Makes a context.
+// Makes a context. The first for a GPU loads its backend library, from beside this one or from the
+// folder in `KVSIFT_BACKEND_PATH`, and checks each family of fast kernels on a small known case.
+// kvs_device_info::failed_kernels reports any that this switched off.
 //
 // Ownership: The caller owns the new handle. `parallel_for` and its data must outlive it and all
 // that is made from it.
@@ -319,7 +342,8 @@ const char* kvs_instruction_set(int64_t index);
 // - `options`: Options, or null.
 // - `context`: Written. Receives the handle; free it with kvs_context_destroy().
 //
-// Returns: Null, or KVS_UNIMPLEMENTED for a device or instruction set that is not available.
+// Returns: Null; KVS_UNIMPLEMENTED for an unknown device, a missing backend library or an
+// instruction set that the processor lacks; or KVS_UNAVAILABLE without a driver or such a GPU.
 kvs_error* kvs_context_create(const kvs_context_options* options, kvs_context** context);
 
 // Frees the handle. The threads stop once its codecs and caches are gone too. It cannot fail.
@@ -356,7 +380,8 @@ int64_t kvs_context_threads(const kvs_context* context);
 //
 // - `context`: A context.
 //
-// Returns: The instruction set that its kernels use, in static storage; "" for null.
+// Returns: The instruction set or GPU architecture that its kernels use, in static storage; "" for
+// null.
 const char* kvs_context_instruction_set(const kvs_context* context);
 
 // A pool of pages. Different threads may use different sequences of one cache at once.
@@ -911,6 +936,275 @@ kvs_error* kvs_codec_rotate(
     int32_t inverse,
     const kvs_tensor* rotated,
     void* stream);
+
+// Memory on a context's device.
+typedef struct kvs_buffer kvs_buffer;
+
+// Recorded work, ready to be run again.
+typedef struct kvs_graph kvs_graph;
+
+// Waits for a stream, and reports the bad contents that this context's kernels have skipped since
+// the last check. The status is one for the context: to tell streams apart, give each a context.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `context`: A context.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null; KVS_INVALID_ARGUMENT, which names each kind of bad content and clears the status;
+// KVS_FAILED_PRECONDITION during a capture; or KVS_INTERNAL if the device has failed.
+kvs_error* kvs_context_check(kvs_context* context, void* stream);
+
+// Reports a GPU's memory, as for choosing a cache's budget.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `context`: A context.
+// - `bytes_free`: Written. If not null, receives how much is free.
+// - `bytes_total`: Written. If not null, receives how much there is.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_UNIMPLEMENTED on a CPU.
+kvs_error* kvs_context_get_memory(
+    const kvs_context* context,
+    int64_t* bytes_free,
+    int64_t* bytes_total);
+
+// Allocates memory, aligned to 256 bytes, with any contents.
+//
+// Ownership: The caller owns the new handle, which keeps the context alive.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `context`: The device.
+// - `bytes`: 0 to 2^44.
+// - `buffer`: Written. Receives the handle; free it with kvs_buffer_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+kvs_error* kvs_buffer_create(kvs_context* context, int64_t bytes, kvs_buffer** buffer);
+
+// Waits for the device's work, and frees the memory. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
+//
+// Parameters:
+//
+// - `buffer`: A buffer, or null.
+void kvs_buffer_destroy(kvs_buffer* buffer);
+
+// Gives a buffer's address, for kvs_tensor::data and the copies. It cannot fail.
+//
+// Ownership: The memory belongs to the buffer.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `buffer`: A buffer.
+//
+// Returns: Its address on the device; null for null.
+void* kvs_buffer_data(const kvs_buffer* buffer);
+
+// Copies from the host, after the stream's earlier work. The host memory may be reused as soon as
+// the call returns, which is usually before the stream reaches the copy.
+//
+// A capture records the bytes as they are now. It takes at most 65,536, and `to` and `bytes` must
+// then be multiples of 4.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `context`: The device.
+// - `from`: Host memory.
+// - `bytes`: How many to copy.
+// - `to`: Device memory.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION for a
+// copy that cannot be captured.
+kvs_error* kvs_copy_to_device(
+    kvs_context* context,
+    const void* from,
+    int64_t bytes,
+    void* to,
+    void* stream);
+
+// Copies to the host, after the stream's earlier work, and waits for it.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `context`: The device.
+// - `from`: Device memory.
+// - `bytes`: How many to copy.
+// - `to`: Host memory.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION during a capture, or KVS_INTERNAL if
+// the device has failed.
+kvs_error* kvs_copy_to_host(
+    kvs_context* context,
+    const void* from,
+    int64_t bytes,
+    void* to,
+    void* stream);
+
+// Queues a copy within the device. It can be captured.
+//
+// Ownership: Borrows the memory until the stream has finished.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `context`: The device.
+// - `from`: Device memory.
+// - `bytes`: How many to copy.
+// - `to`: Device memory that does not overlap `from`.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_copy_on_device(
+    kvs_context* context,
+    const void* from,
+    int64_t bytes,
+    void* to,
+    void* stream);
+
+// Makes a stream that runs apart from the default one.
+//
+// Ownership: The caller owns the new stream.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `context`: The device.
+// - `stream`: Written. Receives the vendor's handle, or null on a CPU; free it with
+//   kvs_stream_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+kvs_error* kvs_stream_create(kvs_context* context, void** stream);
+
+// Frees a stream. Its queued work still runs. It cannot fail.
+//
+// Ownership: Takes the stream.
+//
+// Thread safety: No other call may be using this stream.
+//
+// Parameters:
+//
+// - `context`: A context of the stream's device.
+// - `stream`: One of kvs_stream_create()'s, or null.
+void kvs_stream_destroy(kvs_context* context, void* stream);
+
+// Waits for a stream. Unlike kvs_context_check(), it leaves the status as it is.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `context`: A context of the stream's device.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION during a capture, or KVS_INTERNAL if
+// the device has failed.
+kvs_error* kvs_stream_synchronize(kvs_context* context, void* stream);
+
+// Makes a stream's later work follow what another has been given so far. The host does not wait.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `context`: A context of the streams' device.
+// - `earlier`: The stream to wait for, or null.
+// - `stream`: The stream that waits, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if they differ and either is
+// being captured.
+kvs_error* kvs_stream_wait(kvs_context* context, void* earlier, void* stream);
+
+// Starts recording a stream's work in place of running it.
+//
+// Calls on tensors alone can be captured, and so can a step (step.h). Other calls on a cache or an
+// index are refused, since a replay would skip their work on the host.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Until the capture ends, only this thread may use the stream.
+//
+// Parameters:
+//
+// - `context`: A GPU's context.
+// - `stream`: A stream that is not the default one.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if it is being captured already, or
+// KVS_UNIMPLEMENTED on a CPU.
+kvs_error* kvs_graph_begin(kvs_context* context, void* stream);
+
+// Ends the recording, even if it fails.
+//
+// Ownership: The caller owns the new handle, which keeps the context alive. The memory and handles
+// that the recorded calls took must outlive its launches.
+//
+// Thread safety: Only the thread that began the capture.
+//
+// Parameters:
+//
+// - `context`: The context that began it.
+// - `stream`: The stream being captured.
+// - `graph`: Written. Receives the handle; free it with kvs_graph_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if there is no capture or something
+// broke it, or KVS_UNIMPLEMENTED on a CPU.
+kvs_error* kvs_graph_end(kvs_context* context, void* stream, kvs_graph** graph);
+
+// Queues the recorded work, with the same addresses and options.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: No other call may be using this handle.
+//
+// Parameters:
+//
+// - `graph`: A graph.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_INTERNAL if the device has failed.
+kvs_error* kvs_graph_launch(kvs_graph* graph, void* stream);
+
+// Frees a graph. Launches that are queued still run. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
+//
+// Parameters:
+//
+// - `graph`: A graph, or null.
+void kvs_graph_destroy(kvs_graph* graph);
 
 // The caller's entries. Entry e of request i is slot `e % slots` of `page_table[i, e / slots]`.
 typedef struct kvs_entry_pages {
@@ -2354,6 +2648,14 @@ typedef struct kvs_device_info {
     int64_t processors;
     // Shared memory that a GPU's block may take; by default, what its architecture has.
     int64_t shared_bytes;
+    // kvs_kernel_family bits: those that are switched off, by request or by the self-check.
+    uint64_t disabled_kernels;
+    // Those that failed the self-check. Planning ignores it and the rest.
+    uint64_t failed_kernels;
+    // Which device of its type, for kvs_device::id.
+    int64_t id;
+    // A GPU's product name; "" for a CPU.
+    const char* name;
 } kvs_device_info;
 
 // How well a device handles a format at a head size.
@@ -2713,6 +3015,147 @@ kvs_error* kvs_prefix_clear(kvs_cache* cache);
 // Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_prefix_get_usage(const kvs_cache* cache, kvs_prefix_usage* usage);
 
+// The description of one batch at a time, and the memory that its kernels work in.
+typedef struct kvs_step kvs_step;
+
+// Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight.
+typedef struct kvs_step_options {
+    // `sizeof(kvs_step_options)`.
+    uint64_t struct_size;
+    // The most sequences: 1 to 65,535.
+    int64_t max_batch;
+    // The most new tokens in a sequence: 1, the default, to 65,536.
+    int64_t max_queries;
+    // The most tokens in a sequence, new ones included: 1 to 2^31 - 1.
+    int64_t max_keys;
+    // The most new tokens in all; `max_batch * max_queries` by default.
+    int64_t max_rows;
+    // On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it
+    // in stream order, which in a graph adds nodes.
+    int64_t workspace_bytes;
+} kvs_step_options;
+
+// Makes a step.
+//
+// Ownership: The caller owns the new handle, which keeps the cache alive.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `cache`: A cache without entry layers.
+// - `options`: Options.
+// - `step`: Written. Receives the handle; free it with kvs_step_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* options, kvs_step** step);
+
+// Finishes any batch that has begun, and frees the step. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
+//
+// Parameters:
+//
+// - `step`: A step, or null.
+void kvs_step_destroy(kvs_step* step);
+
+// Lengthens every layer of every sequence, or of none. It reserves whatever has not been reserved.
+// Until kvs_step_finish(), those sequences refuse every call but kvs_sequence_extent() and
+// kvs_sequence_destroy().
+//
+// Ownership: Keeps the sequences alive until the step finishes.
+//
+// Thread safety: Changes the step and the sequences: no other call may be using one.
+//
+// Parameters:
+//
+// - `step`: A step that has no batch.
+// - `sequences`: Different sequences of the step's cache.
+// - `count`: 0 to `max_batch`.
+// - `offsets`: `count + 1` offsets of each sequence's rows, in host memory; or null for one each.
+// - `stream`: The stream that the step's work will go to. It must last until the step finishes.
+//
+// Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
+// KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, or a window would
+// free tokens that the new queries see.
+kvs_error* kvs_step_begin(
+    kvs_step* step,
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    void* stream);
+
+// Writes one layer's new tokens, and seals the pages that are due. Every layer that is not shared
+// needs this exactly once for each batch.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the step: no other call may be using it.
+//
+// Parameters:
+//
+// - `step`: A step that has a batch, unless the stream is being captured.
+// - `layer`: Counts from 0; not a shared layer.
+// - `keys`: `[rows, kv_heads, key_dim]` floats.
+// - `values`: `[rows, kv_heads, value_dim]` floats; null if they are a slice of the keys.
+// - `stream`: The stream that began the step, or one that is being captured.
+//
+// Returns: Null, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION, or KVS_INVALID_ARGUMENT, also for the
+// values that kvs_batch_append() refuses. After an error it can be called again.
+kvs_error* kvs_step_append(
+    kvs_step* step,
+    int64_t layer,
+    const kvs_tensor* keys,
+    const kvs_tensor* values,
+    void* stream);
+
+// Attends with the new tokens' queries, once that layer, or the one that it shares, is appended.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the step: no other call may be using it.
+//
+// Parameters:
+//
+// - `step`: A step that has a batch, unless the stream is being captured.
+// - `layer`: Counts from 0.
+// - `queries`: `[rows, q_heads, key_dim]` floats.
+// - `options`: Options, or null. It takes no `kv_offsets`.
+// - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
+// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+// - `stream`: The stream that began the step, or one that is being captured.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE or KVS_FAILED_PRECONDITION.
+kvs_error* kvs_step_attend(
+    kvs_step* step,
+    int64_t layer,
+    const kvs_tensor* queries,
+    const kvs_attend_options* options,
+    const kvs_sparse_options* sparse,
+    const kvs_tensor* output,
+    void* stream);
+
+// Ends the batch, once all its work or its graph is queued, and frees the pages that it replaced.
+// It does not wait for the device.
+//
+// A layer that was neither appended nor ever captured gets zeros for its new tokens, so that its
+// older ones are kept; truncate to undo the step. A replay cannot be seen from the host: if a
+// captured layer was not launched, its newest pages hold anything.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the step and its sequences: no other call may be using one.
+//
+// Parameters:
+//
+// - `step`: A step that has a batch.
+//
+// Returns: Null, or KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
+// layer got zeros. In the last case the batch has ended.
+kvs_error* kvs_step_finish(kvs_step* step);
+
 // Finds the k largest scores of each row, largest first. Ties go to the lower index, and the two
 // zeros tie. NaN is never chosen; minus infinity can be. Places that a row cannot fill get index -1
 // and value minus infinity. k is the width of `indices`, and may be 0 or exceed a row's length.
@@ -2746,7 +3189,7 @@ SIZES = {
     "kvs_dtype": 4,
     "kvs_tensor": 48,
     "kvs_attend_options": 96,
-    "kvs_context_options": 48,
+    "kvs_context_options": 56,
     "kvs_layer": 88,
     "kvs_cache_options": 64,
     "kvs_cache_usage": 48,
@@ -2769,12 +3212,13 @@ SIZES = {
     "kvs_latent_options": 48,
     "kvs_latent_keys": 48,
     "kvs_adapter": 32,
-    "kvs_device_info": 40,
+    "kvs_device_info": 72,
     "kvs_plan_shape": 104,
     "kvs_plan_info": 80,
     "kvs_content": 48,
     "kvs_prompt": 64,
     "kvs_prefix_usage": 64,
+    "kvs_step_options": 48,
 }
 OFFSETS = {
     "kvs_device": {
@@ -2817,6 +3261,7 @@ OFFSETS = {
         "instruction_set": 24,
         "parallel_for": 32,
         "parallel_for_data": 40,
+        "disabled_kernels": 48,
     },
     "kvs_layer": {
         "struct_size": 0,
@@ -3025,6 +3470,10 @@ OFFSETS = {
         "architecture": 16,
         "processors": 24,
         "shared_bytes": 32,
+        "disabled_kernels": 40,
+        "failed_kernels": 48,
+        "id": 56,
+        "name": 64,
     },
     "kvs_plan_shape": {
         "struct_size": 0,
@@ -3077,5 +3526,13 @@ OFFSETS = {
         "tokens_asked": 40,
         "tokens_found": 48,
         "bytes_evicted": 56,
+    },
+    "kvs_step_options": {
+        "struct_size": 0,
+        "max_batch": 8,
+        "max_queries": 16,
+        "max_keys": 24,
+        "max_rows": 32,
+        "workspace_bytes": 40,
     },
 }

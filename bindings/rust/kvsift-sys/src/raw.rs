@@ -271,9 +271,9 @@ pub const KVS_FAILED_PRECONDITION: kvs_code = 9;
 pub const KVS_OUT_OF_RANGE: kvs_code = 11;
 /// This build or processor lacks what was asked for.
 pub const KVS_UNIMPLEMENTED: kvs_code = 12;
-/// A fault in kvsift.
+/// A fault in kvsift, or a GPU has failed.
 pub const KVS_INTERNAL: kvs_code = 13;
-/// Reading or writing a file failed in another way.
+/// A GPU is not there, or a file failed in another way.
 pub const KVS_UNAVAILABLE: kvs_code = 14;
 /// A file is damaged, cut short or not kvsift's.
 pub const KVS_DATA_LOSS: kvs_code = 15;
@@ -350,13 +350,31 @@ pub type kvs_task_fn = Option<unsafe extern "C" fn(task_data: *mut c_void, index
 /// - `task_data`: Its first argument.
 pub type kvs_parallel_for_fn = Option<unsafe extern "C" fn(user_data: *mut c_void, count: i64, task: kvs_task_fn, task_data: *mut c_void)>;
 
+/// A GPU's families of fast kernels. General kernels stand in for one that is switched off.
+pub type kvs_kernel_family = i32;
+/// FlashAttention-2.
+pub const KVS_KERNELS_PREFILL: kvs_kernel_family = 1;
+/// Split-K decode.
+pub const KVS_KERNELS_DECODE: kvs_kernel_family = 2;
+/// FlashAttention-3.
+pub const KVS_KERNELS_HOPPER: kvs_kernel_family = 4;
+/// The scan of a small index.
+pub const KVS_KERNELS_SCAN: kvs_kernel_family = 8;
+/// Indexer scores on matrix instructions.
+pub const KVS_KERNELS_INDEXER: kvs_kernel_family = 16;
+/// Latent attention on matrix instructions.
+pub const KVS_KERNELS_LATENT: kvs_kernel_family = 32;
+/// Vectorised matrix-vector products.
+pub const KVS_KERNELS_GEMV: kvs_kernel_family = 64;
+
 /// Options of kvs_context_create().
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_context_options {
     /// `sizeof(kvs_context_options)`.
     pub struct_size: u64,
-    /// "cpu", the default.
+    /// "cpu", the default; or "cuda" or "hip", optionally with a device's number, as in "cuda:1". A
+    /// GPU ignores the next four fields.
     pub device: *const c_char,
     /// Threads that work on a call, the caller's included: at most 1,024. By default, the
     /// processors that this process may use.
@@ -368,20 +386,23 @@ pub struct kvs_context_options {
     pub parallel_for: kvs_parallel_for_fn,
     /// Passed to `parallel_for`.
     pub parallel_for_data: *mut c_void,
+    /// kvs_kernel_family bits: a GPU's fast kernels that are never to be launched.
+    pub disabled_kernels: u64,
 }
 impl Default for kvs_context_options {
     fn default() -> Self {
-        Self { struct_size: 48, ..unsafe { zeroed() } }
+        Self { struct_size: 56, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_context_options>() == 48);
+    assert!(size_of::<kvs_context_options>() == 56);
     assert!(offset_of!(kvs_context_options, struct_size) == 0);
     assert!(offset_of!(kvs_context_options, device) == 8);
     assert!(offset_of!(kvs_context_options, threads) == 16);
     assert!(offset_of!(kvs_context_options, instruction_set) == 24);
     assert!(offset_of!(kvs_context_options, parallel_for) == 32);
     assert!(offset_of!(kvs_context_options, parallel_for_data) == 40);
+    assert!(offset_of!(kvs_context_options, disabled_kernels) == 48);
 };
 
 extern "C" {
@@ -401,7 +422,9 @@ extern "C" {
 }
 
 extern "C" {
-    /// Makes a context.
+    /// Makes a context. The first for a GPU loads its backend library, from beside this one or from
+    /// the folder in `KVSIFT_BACKEND_PATH`, and checks each family of fast kernels on a small known
+    /// case. kvs_device_info::failed_kernels reports any that this switched off.
     ///
     /// Ownership: The caller owns the new handle. `parallel_for` and its data must outlive it and
     /// all that is made from it.
@@ -413,7 +436,8 @@ extern "C" {
     /// - `options`: Options, or null.
     /// - `context`: Written. Receives the handle; free it with kvs_context_destroy().
     ///
-    /// Returns: Null, or KVS_UNIMPLEMENTED for a device or instruction set that is not available.
+    /// Returns: Null; KVS_UNIMPLEMENTED for an unknown device, a missing backend library or an
+    /// instruction set that the processor lacks; or KVS_UNAVAILABLE without a driver or such a GPU.
     pub fn kvs_context_create(
         options: *const kvs_context_options,
         context: *mut *mut kvs_context,
@@ -459,7 +483,8 @@ extern "C" {
     ///
     /// - `context`: A context.
     ///
-    /// Returns: The instruction set that its kernels use, in static storage; "" for null.
+    /// Returns: The instruction set or GPU architecture that its kernels use, in static storage; ""
+    /// for null.
     pub fn kvs_context_instruction_set(context: *const kvs_context) -> *const c_char;
 }
 
@@ -1203,6 +1228,333 @@ extern "C" {
         rotated: *const kvs_tensor,
         stream: *mut c_void,
     ) -> *mut kvs_error;
+}
+
+/// Memory on a context's device.
+#[repr(C)]
+pub struct kvs_buffer {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// Recorded work, ready to be run again.
+#[repr(C)]
+pub struct kvs_graph {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+extern "C" {
+    /// Waits for a stream, and reports the bad contents that this context's kernels have skipped
+    /// since the last check. The status is one for the context: to tell streams apart, give each a
+    /// context.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: A context.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null; KVS_INVALID_ARGUMENT, which names each kind of bad content and clears the
+    /// status; KVS_FAILED_PRECONDITION during a capture; or KVS_INTERNAL if the device has failed.
+    pub fn kvs_context_check(context: *mut kvs_context, stream: *mut c_void) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Reports a GPU's memory, as for choosing a cache's budget.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: A context.
+    /// - `bytes_free`: Written. If not null, receives how much is free.
+    /// - `bytes_total`: Written. If not null, receives how much there is.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_UNIMPLEMENTED on a CPU.
+    pub fn kvs_context_get_memory(
+        context: *const kvs_context,
+        bytes_free: *mut i64,
+        bytes_total: *mut i64,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Allocates memory, aligned to 256 bytes, with any contents.
+    ///
+    /// Ownership: The caller owns the new handle, which keeps the context alive.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device.
+    /// - `bytes`: 0 to 2^44.
+    /// - `buffer`: Written. Receives the handle; free it with kvs_buffer_destroy().
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+    pub fn kvs_buffer_create(
+        context: *mut kvs_context,
+        bytes: i64,
+        buffer: *mut *mut kvs_buffer,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Waits for the device's work, and frees the memory. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
+    ///
+    /// Parameters:
+    ///
+    /// - `buffer`: A buffer, or null.
+    pub fn kvs_buffer_destroy(buffer: *mut kvs_buffer);
+}
+
+extern "C" {
+    /// Gives a buffer's address, for kvs_tensor::data and the copies. It cannot fail.
+    ///
+    /// Ownership: The memory belongs to the buffer.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `buffer`: A buffer.
+    ///
+    /// Returns: Its address on the device; null for null.
+    pub fn kvs_buffer_data(buffer: *const kvs_buffer) -> *mut c_void;
+}
+
+extern "C" {
+    /// Copies from the host, after the stream's earlier work. The host memory may be reused as soon
+    /// as the call returns, which is usually before the stream reaches the copy.
+    ///
+    /// A capture records the bytes as they are now. It takes at most 65,536, and `to` and `bytes`
+    /// must then be multiples of 4.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device.
+    /// - `from`: Host memory.
+    /// - `bytes`: How many to copy.
+    /// - `to`: Device memory.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION for
+    /// a copy that cannot be captured.
+    pub fn kvs_copy_to_device(
+        context: *mut kvs_context,
+        from: *const c_void,
+        bytes: i64,
+        to: *mut c_void,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Copies to the host, after the stream's earlier work, and waits for it.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device.
+    /// - `from`: Device memory.
+    /// - `bytes`: How many to copy.
+    /// - `to`: Host memory.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION during a capture, or
+    /// KVS_INTERNAL if the device has failed.
+    pub fn kvs_copy_to_host(
+        context: *mut kvs_context,
+        from: *const c_void,
+        bytes: i64,
+        to: *mut c_void,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Queues a copy within the device. It can be captured.
+    ///
+    /// Ownership: Borrows the memory until the stream has finished.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device.
+    /// - `from`: Device memory.
+    /// - `bytes`: How many to copy.
+    /// - `to`: Device memory that does not overlap `from`.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_copy_on_device(
+        context: *mut kvs_context,
+        from: *const c_void,
+        bytes: i64,
+        to: *mut c_void,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Makes a stream that runs apart from the default one.
+    ///
+    /// Ownership: The caller owns the new stream.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device.
+    /// - `stream`: Written. Receives the vendor's handle, or null on a CPU; free it with
+    ///   kvs_stream_destroy().
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+    pub fn kvs_stream_create(context: *mut kvs_context, stream: *mut *mut c_void) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Frees a stream. Its queued work still runs. It cannot fail.
+    ///
+    /// Ownership: Takes the stream.
+    ///
+    /// Thread safety: No other call may be using this stream.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: A context of the stream's device.
+    /// - `stream`: One of kvs_stream_create()'s, or null.
+    pub fn kvs_stream_destroy(context: *mut kvs_context, stream: *mut c_void);
+}
+
+extern "C" {
+    /// Waits for a stream. Unlike kvs_context_check(), it leaves the status as it is.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: A context of the stream's device.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION during a capture, or
+    /// KVS_INTERNAL if the device has failed.
+    pub fn kvs_stream_synchronize(context: *mut kvs_context, stream: *mut c_void) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Makes a stream's later work follow what another has been given so far. The host does not
+    /// wait.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: A context of the streams' device.
+    /// - `earlier`: The stream to wait for, or null.
+    /// - `stream`: The stream that waits, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if they differ and either is
+    /// being captured.
+    pub fn kvs_stream_wait(
+        context: *mut kvs_context,
+        earlier: *mut c_void,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Starts recording a stream's work in place of running it.
+    ///
+    /// Calls on tensors alone can be captured, and so can a step (step.h). Other calls on a cache
+    /// or an index are refused, since a replay would skip their work on the host.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Until the capture ends, only this thread may use the stream.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: A GPU's context.
+    /// - `stream`: A stream that is not the default one.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if it is being captured
+    /// already, or KVS_UNIMPLEMENTED on a CPU.
+    pub fn kvs_graph_begin(context: *mut kvs_context, stream: *mut c_void) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Ends the recording, even if it fails.
+    ///
+    /// Ownership: The caller owns the new handle, which keeps the context alive. The memory and
+    /// handles that the recorded calls took must outlive its launches.
+    ///
+    /// Thread safety: Only the thread that began the capture.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The context that began it.
+    /// - `stream`: The stream being captured.
+    /// - `graph`: Written. Receives the handle; free it with kvs_graph_destroy().
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if there is no capture or
+    /// something broke it, or KVS_UNIMPLEMENTED on a CPU.
+    pub fn kvs_graph_end(
+        context: *mut kvs_context,
+        stream: *mut c_void,
+        graph: *mut *mut kvs_graph,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Queues the recorded work, with the same addresses and options.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: No other call may be using this handle.
+    ///
+    /// Parameters:
+    ///
+    /// - `graph`: A graph.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_INTERNAL if the device has failed.
+    pub fn kvs_graph_launch(graph: *mut kvs_graph, stream: *mut c_void) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Frees a graph. Launches that are queued still run. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
+    ///
+    /// Parameters:
+    ///
+    /// - `graph`: A graph, or null.
+    pub fn kvs_graph_destroy(graph: *mut kvs_graph);
 }
 
 /// The caller's entries. Entry e of request i is slot `e % slots` of `page_table[i, e / slots]`.
@@ -3088,19 +3440,31 @@ pub struct kvs_device_info {
     pub processors: i64,
     /// Shared memory that a GPU's block may take; by default, what its architecture has.
     pub shared_bytes: i64,
+    /// kvs_kernel_family bits: those that are switched off, by request or by the self-check.
+    pub disabled_kernels: u64,
+    /// Those that failed the self-check. Planning ignores it and the rest.
+    pub failed_kernels: u64,
+    /// Which device of its type, for kvs_device::id.
+    pub id: i64,
+    /// A GPU's product name; "" for a CPU.
+    pub name: *const c_char,
 }
 impl Default for kvs_device_info {
     fn default() -> Self {
-        Self { struct_size: 40, ..unsafe { zeroed() } }
+        Self { struct_size: 72, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_device_info>() == 40);
+    assert!(size_of::<kvs_device_info>() == 72);
     assert!(offset_of!(kvs_device_info, struct_size) == 0);
     assert!(offset_of!(kvs_device_info, r#type) == 8);
     assert!(offset_of!(kvs_device_info, architecture) == 16);
     assert!(offset_of!(kvs_device_info, processors) == 24);
     assert!(offset_of!(kvs_device_info, shared_bytes) == 32);
+    assert!(offset_of!(kvs_device_info, disabled_kernels) == 40);
+    assert!(offset_of!(kvs_device_info, failed_kernels) == 48);
+    assert!(offset_of!(kvs_device_info, id) == 56);
+    assert!(offset_of!(kvs_device_info, name) == 64);
 };
 
 /// How well a device handles a format at a head size.
@@ -3596,6 +3960,189 @@ extern "C" {
         cache: *const kvs_cache,
         usage: *mut kvs_prefix_usage,
     ) -> *mut kvs_error;
+}
+
+/// The description of one batch at a time, and the memory that its kernels work in.
+#[repr(C)]
+pub struct kvs_step {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_step_options {
+    /// `sizeof(kvs_step_options)`.
+    pub struct_size: u64,
+    /// The most sequences: 1 to 65,535.
+    pub max_batch: i64,
+    /// The most new tokens in a sequence: 1, the default, to 65,536.
+    pub max_queries: i64,
+    /// The most tokens in a sequence, new ones included: 1 to 2^31 - 1.
+    pub max_keys: i64,
+    /// The most new tokens in all; `max_batch * max_queries` by default.
+    pub max_rows: i64,
+    /// On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it
+    /// in stream order, which in a graph adds nodes.
+    pub workspace_bytes: i64,
+}
+impl Default for kvs_step_options {
+    fn default() -> Self {
+        Self { struct_size: 48, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_step_options>() == 48);
+    assert!(offset_of!(kvs_step_options, struct_size) == 0);
+    assert!(offset_of!(kvs_step_options, max_batch) == 8);
+    assert!(offset_of!(kvs_step_options, max_queries) == 16);
+    assert!(offset_of!(kvs_step_options, max_keys) == 24);
+    assert!(offset_of!(kvs_step_options, max_rows) == 32);
+    assert!(offset_of!(kvs_step_options, workspace_bytes) == 40);
+};
+
+extern "C" {
+    /// Makes a step.
+    ///
+    /// Ownership: The caller owns the new handle, which keeps the cache alive.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `cache`: A cache without entry layers.
+    /// - `options`: Options.
+    /// - `step`: Written. Receives the handle; free it with kvs_step_destroy().
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+    pub fn kvs_step_create(
+        cache: *mut kvs_cache,
+        options: *const kvs_step_options,
+        step: *mut *mut kvs_step,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Finishes any batch that has begun, and frees the step. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
+    ///
+    /// Parameters:
+    ///
+    /// - `step`: A step, or null.
+    pub fn kvs_step_destroy(step: *mut kvs_step);
+}
+
+extern "C" {
+    /// Lengthens every layer of every sequence, or of none. It reserves whatever has not been
+    /// reserved. Until kvs_step_finish(), those sequences refuse every call but
+    /// kvs_sequence_extent() and kvs_sequence_destroy().
+    ///
+    /// Ownership: Keeps the sequences alive until the step finishes.
+    ///
+    /// Thread safety: Changes the step and the sequences: no other call may be using one.
+    ///
+    /// Parameters:
+    ///
+    /// - `step`: A step that has no batch.
+    /// - `sequences`: Different sequences of the step's cache.
+    /// - `count`: 0 to `max_batch`.
+    /// - `offsets`: `count + 1` offsets of each sequence's rows, in host memory; or null for one
+    ///   each.
+    /// - `stream`: The stream that the step's work will go to. It must last until the step
+    ///   finishes.
+    ///
+    /// Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
+    /// KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, or a window
+    /// would free tokens that the new queries see.
+    pub fn kvs_step_begin(
+        step: *mut kvs_step,
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Writes one layer's new tokens, and seals the pages that are due. Every layer that is not
+    /// shared needs this exactly once for each batch.
+    ///
+    /// Ownership: Borrows its arguments, and copies what it stores.
+    ///
+    /// Thread safety: Changes the step: no other call may be using it.
+    ///
+    /// Parameters:
+    ///
+    /// - `step`: A step that has a batch, unless the stream is being captured.
+    /// - `layer`: Counts from 0; not a shared layer.
+    /// - `keys`: `[rows, kv_heads, key_dim]` floats.
+    /// - `values`: `[rows, kv_heads, value_dim]` floats; null if they are a slice of the keys.
+    /// - `stream`: The stream that began the step, or one that is being captured.
+    ///
+    /// Returns: Null, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION, or KVS_INVALID_ARGUMENT, also for
+    /// the values that kvs_batch_append() refuses. After an error it can be called again.
+    pub fn kvs_step_append(
+        step: *mut kvs_step,
+        layer: i64,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Attends with the new tokens' queries, once that layer, or the one that it shares, is
+    /// appended.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Changes the step: no other call may be using it.
+    ///
+    /// Parameters:
+    ///
+    /// - `step`: A step that has a batch, unless the stream is being captured.
+    /// - `layer`: Counts from 0.
+    /// - `queries`: `[rows, q_heads, key_dim]` floats.
+    /// - `options`: Options, or null. It takes no `kv_offsets`.
+    /// - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
+    /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+    /// - `stream`: The stream that began the step, or one that is being captured.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE or KVS_FAILED_PRECONDITION.
+    pub fn kvs_step_attend(
+        step: *mut kvs_step,
+        layer: i64,
+        queries: *const kvs_tensor,
+        options: *const kvs_attend_options,
+        sparse: *const kvs_sparse_options,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Ends the batch, once all its work or its graph is queued, and frees the pages that it
+    /// replaced. It does not wait for the device.
+    ///
+    /// A layer that was neither appended nor ever captured gets zeros for its new tokens, so that
+    /// its older ones are kept; truncate to undo the step. A replay cannot be seen from the host:
+    /// if a captured layer was not launched, its newest pages hold anything.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Changes the step and its sequences: no other call may be using one.
+    ///
+    /// Parameters:
+    ///
+    /// - `step`: A step that has a batch.
+    ///
+    /// Returns: Null, or KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured,
+    /// or a layer got zeros. In the last case the batch has ended.
+    pub fn kvs_step_finish(step: *mut kvs_step) -> *mut kvs_error;
 }
 
 extern "C" {
