@@ -1,0 +1,12 @@
+// Reporting bad contents of tensors, at a launch each. See Backend for the contracts.
+#pragma once
+
+#include "gpu/queue.h"
+
+namespace kvs::gpu {
+
+Status CheckMagnitudes(Queue& queue, const Tensor& floats, float limit);
+Status CheckLogits(Queue& queue, const Tensor& logits);
+Status CheckLengths(Queue& queue, const Tensor& lengths, int64_t most);
+
+}  // namespace kvs::gpu

@@ -1,0 +1,43 @@
+#include "gpu/params/checks.h"
+
+#include "core/arithmetic.h"
+#include "gpu/kernels/octets.h"
+
+namespace kvs::gpu {
+namespace {
+
+// A thread has eight adjacent elements, or one if they lie apart.
+struct CheckFloatsKernel : KernelOf<CheckFloatsParams, CheckFloatsParams::kThreads> {
+  static KVS_DEVICE void Run(const Params& params) {
+    const Tensor& floats = params.floats;
+    const int64_t stride = floats.strides[floats.rank - 1];
+    const int64_t run = stride == SizeOf(floats.type) ? 8 : 1;
+    const int64_t runs = CeilDiv(floats.width(), run);
+    const int64_t items = floats.vectors() * runs;
+    bool bad = false;
+    for (int64_t item = int64_t{BlockX()} * kThreads + ThreadIndex(); item < items;
+         item += int64_t{GridX()} * kThreads) {
+      const int64_t first = item % runs * run;
+      const Octet octet = ReadOctet(floats.type, floats.Vector(item / runs) + first * stride, 0,
+                                    std::min(run, floats.width() - first));
+      KVS_UNROLL
+      for (const float value : octet.values)
+        bad |= !(value >= params.lowest && value <= params.highest);
+    }
+    if (bad) Report(params.faults, Fault::kValue);
+  }
+};
+
+struct CheckLengthsKernel : KernelOf<CheckLengthsParams, CheckLengthsParams::kThreads> {
+  static KVS_DEVICE void Run(const Params& params) {
+    const int64_t row = int64_t{BlockX()} * kThreads + ThreadIndex();
+    if (row >= params.lengths.shape[0]) return;
+    const int64_t length = ReadInteger(params.lengths.type, params.lengths.At(row));
+    if (length < 0 || length > params.most) Report(params.faults, Fault::kLength);
+  }
+};
+
+const KernelList<CheckFloatsKernel, CheckLengthsKernel> kCheckKernels;
+
+}  // namespace
+}  // namespace kvs::gpu
