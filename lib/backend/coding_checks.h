@@ -6,7 +6,8 @@
 namespace kvs {
 
 // A GPU's kernels make this check as they read, which saves a launch.
-inline Status CheckBeforeCoding(Backend& backend, const Tensor& floats, float limit, Stream stream) {
+inline Status CheckBeforeCoding(Backend& backend, const Tensor& floats, float limit,
+                                Stream stream) {
   if (backend.device().type != kHostDevice.type) return OkStatus();
   return backend.CheckMagnitudes(floats, limit, stream);
 }

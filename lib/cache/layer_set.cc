@@ -1,5 +1,7 @@
 #include "cache/layer_set.h"
 
+#include "codec/limits.h"
+
 namespace kvs {
 namespace {
 
@@ -90,7 +92,7 @@ Status LayerSet::AddEntryLayer(const LayerSpec& spec, CodecSet::Maker make) {
   layer.window = spec.window;
   layer.ratio = spec.ratio;
   layer.rollback = options_.max_rollback;
-  layer.key_limit = spec.keys.encoding == Encoding::kF16 ? kF16Max : kMaxEncodable;
+  layer.key_limit = LargestInPage(spec.keys.encoding);
   layer.value_limit = layer.key_limit;
   stored_.push_back(std::move(layer));
   if (spec.ratio == 1) return OkStatus();
@@ -115,12 +117,9 @@ Status LayerSet::AddTokenLayer(const LayerSpec& spec, CodecSet::Maker make) {
   const auto unsealed = [&](const Format& format) {
     return format.compressed() ? Format::Of(options_.recent_type) : format;
   };
-  const auto limit = [&](const Format& format) {
-    return unsealed(format).type() == Type::kF16 ? kF16Max : kMaxEncodable;
-  };
   const Format& values = spec.values_in_keys ? spec.keys : spec.values;
-  layer.key_limit = limit(spec.keys);
-  layer.value_limit = limit(values);
+  layer.key_limit = LargestInPage(unsealed(spec.keys).encoding);
+  layer.value_limit = LargestInPage(unsealed(values).encoding);
   KVS_ASSIGN(layer.storage.kinds[0],
              MakeKind(spec, unsealed(spec.keys), unsealed(values), std::nullopt, make));
   if (spec.keys.compressed() || values.compressed() || spec.index) {

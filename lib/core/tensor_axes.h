@@ -31,6 +31,14 @@ inline Tensor Broadcast(const Tensor& tensor, int rank) {
   return wide;
 }
 
+// Each element of an axis that is broadcast is the same.
+inline Tensor WithoutRepeats(Tensor tensor) {
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.strides[axis] == 0) tensor.shape[axis] = 1;
+  }
+  return tensor;
+}
+
 // One index of the first axis.
 inline Tensor SliceOf(Tensor tensor, int64_t index) {
   if (!tensor.given()) return tensor;

@@ -27,14 +27,6 @@ Tensor Flattened(Tensor tensor) {
   return tensor;
 }
 
-// Each element of an axis that is broadcast is the same.
-Tensor WithoutRepeats(Tensor tensor) {
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.strides[axis] == 0) tensor.shape[axis] = 1;
-  }
-  return tensor;
-}
-
 struct BadElement {
   int64_t index;  // In row-major order.
   float value;

@@ -26,9 +26,4 @@ Status CheckLogits(Queue& queue, const Tensor& logits) {
   return CheckFloatsBetween(queue, logits, -kInfinity, kF32Max);
 }
 
-Status CheckLengths(Queue& queue, const Tensor& lengths, int64_t most) {
-  return queue.Launch(CheckLengthsParams{lengths, most, queue.faults()},
-                      {CeilDiv(lengths.elements(), CheckLengthsParams::kThreads)});
-}
-
 }  // namespace kvs::gpu

@@ -7,6 +7,5 @@ namespace kvs::gpu {
 
 Status CheckMagnitudes(Queue& queue, const Tensor& floats, float limit);
 Status CheckLogits(Queue& queue, const Tensor& logits);
-Status CheckLengths(Queue& queue, const Tensor& lengths, int64_t most);
 
 }  // namespace kvs::gpu

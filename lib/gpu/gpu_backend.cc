@@ -1,13 +1,17 @@
 #include "gpu/gpu_backend.h"
 
+#include "gpu/checks.h"
 #include "gpu/gpu_codec.h"
 #include "gpu/gpu_runtime.h"
 #include "gpu/index.h"
+#include "gpu/linear.h"
 #include "gpu/loader.h"
+#include "gpu/pages.h"
 #include "gpu/pooled_memory.h"
 #include "gpu/self_check.h"
 #include "gpu/top_k.h"
 #include "gpu/transfer.h"
+#include "gpu/vectors.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
@@ -60,18 +64,16 @@ class GpuBackend final : public Backend {
 
   Status CheckMagnitudes(const Tensor& floats, float limit, Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    return gpu::CheckMagnitudes(queue, floats, limit);
   }
 
   Status CheckLogits(const Tensor& logits, Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    return gpu::CheckLogits(queue, logits);
   }
 
-  Status CheckRecords(const DeviceCodec& codec, const Tensor& records, Stream stream) override {
-    Queue queue(*gpu_, stream);
-    return Pending(queue);
-  }
+  // Decode makes this check.
+  Status CheckRecords(const DeviceCodec&, const Tensor&, Stream) override { return OkStatus(); }
 
   Status CheckPositions(const AttentionArgs& args, Stream stream) override {
     Queue queue(*gpu_, stream);
@@ -83,36 +85,35 @@ class GpuBackend final : public Backend {
     return Pending(queue);
   }
 
-  Status CheckLengths(const Tensor& lengths, int64_t most, Stream stream) override {
-    Queue queue(*gpu_, stream);
-    return Pending(queue);
-  }
+  // TopK makes this one.
+  Status CheckLengths(const Tensor&, int64_t, Stream) override { return OkStatus(); }
 
   Status Encode(const DeviceCodec& codec, EncodeRule rule, const Tensor& vectors,
                 const Tensor& records, Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    return gpu::Encode(queue, codec, rule, vectors, records);
   }
 
   Status Decode(const DeviceCodec& codec, const Tensor& records, const Tensor& vectors,
                 Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    return gpu::Decode(queue, codec, records, vectors);
   }
 
   Status Rotate(const DeviceCodec& codec, bool inverse, const Tensor& vectors,
                 const Tensor& rotated, Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    return gpu::Rotate(queue, codec, inverse, vectors, rotated);
   }
 
   Status WritePages(const WriteArgs& args, Stream stream) override {
     return OnPages(*args.layer, args.resident.given(), stream, {},
-                   [&](Queue& queue) { return Pending(queue); });
+                   [&](Queue& queue) { return gpu::WritePages(queue, args); });
   }
 
   Status ReadPages(const ReadArgs& args, Stream stream) override {
-    return OnPages(*args.layer, false, stream, {}, [&](Queue& queue) { return Pending(queue); });
+    return OnPages(*args.layer, false, stream, {},
+                   [&](Queue& queue) { return gpu::ReadPages(queue, args); });
   }
 
   Status Attend(const AttentionArgs& args, Stream stream) override {
@@ -181,12 +182,12 @@ class GpuBackend final : public Backend {
 
   Status Gemv(const GemvArgs& args, Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    return gpu::Gemv(queue, args);
   }
 
   Status Lora(const LoraArgs& args, Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    return gpu::Lora(queue, args);
   }
 
   Status ScoreEntries(const IndexerArgs& args, Stream stream) override {

@@ -69,9 +69,10 @@ Status Gemv(Queue& queue, const GemvArgs& args) {
                         {CeilDiv(rows, kSide), OutputGroups(product.outputs, kSide)},
                         static_cast<uint32_t>(args.a.type));
   }
-  return queue.Launch(GemvParams{product, rows},
-                      {CeilDiv(rows, ProductSplit::kRows),
-                       OutputGroups(product.outputs, ProductSplit(product.inputs).block_outputs())});
+  return queue.Launch(
+      GemvParams{product, rows},
+      {CeilDiv(rows, ProductSplit::kRows),
+       OutputGroups(product.outputs, ProductSplit(product.inputs).block_outputs())});
 }
 
 Status Lora(Queue& queue, const LoraArgs& args) {
@@ -97,11 +98,16 @@ Status Lora(Queue& queue, const LoraArgs& args) {
     KVS_ASSIGN(params.uploaded, queue.Upload<AdapterView>(many));
   }
   params.inner.stride = RoundUp(highest_rank, 4) * 4;
-  KVS_ASSIGN(params.inner.data, queue.Scratch<uint8_t>(SaturatingMul(params.rows, params.inner.stride)));
+  KVS_ASSIGN(params.inner.data,
+             queue.Scratch<uint8_t>(SaturatingMul(params.rows, params.inner.stride)));
 
-  KVS_TRY(queue.Launch(params, {params.rows, OutputGroups(highest_rank, ProductSplit(params.inputs).block_outputs())}));
+  KVS_TRY(queue.Launch(
+      params,
+      {params.rows, OutputGroups(highest_rank, ProductSplit(params.inputs).block_outputs())}));
   params.up = true;
-  return queue.Launch(params, {params.rows, OutputGroups(params.outputs, ProductSplit(highest_rank).block_outputs())});
+  return queue.Launch(
+      params,
+      {params.rows, OutputGroups(params.outputs, ProductSplit(highest_rank).block_outputs())});
 }
 
 StatusOr<bool> GemvAgrees(const Gpu& gpu) {

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "gpu/index.h"
+#include "gpu/linear.h"
 
 namespace kvs::gpu {
 namespace {
@@ -15,6 +16,7 @@ struct FamilyCheck {
 
 const std::initializer_list<FamilyCheck> kFamilyChecks = {
     {kScanKernels, ScanAgrees},
+    {kGemvKernels, GemvAgrees},
 };
 
 }  // namespace

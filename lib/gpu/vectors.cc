@@ -36,7 +36,8 @@ Status Encode(Queue& queue, const DeviceCodec& codec, EncodeRule rule, const Ten
                           .limit = LargestEncodable(codec.codec().format.encoding)});
 }
 
-Status Decode(Queue& queue, const DeviceCodec& codec, const Tensor& records, const Tensor& vectors) {
+Status Decode(Queue& queue, const DeviceCodec& codec, const Tensor& records,
+              const Tensor& vectors) {
   return LaunchOnVectors(queue, VectorAction::kDecode, {CodecViewOf(&codec), records, vectors});
 }
 

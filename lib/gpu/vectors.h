@@ -1,5 +1,6 @@
 // Encoding, decoding and rotating the vectors of a tensor. See Backend for the contracts. Each
-// checks its input on the way: a bad value, or the whole of a bad record, is reported and taken as 0.
+// checks its input on the way: a bad value, or the whole of a bad record, is reported and taken as
+// 0.
 #pragma once
 
 #include "gpu/queue.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/coding_checks.h"
 #include "cache/layer.h"
 
 namespace kvs {
@@ -40,8 +41,8 @@ StatusOr<std::shared_ptr<KeySet>> KeySet::Make(Backend& backend, const Tensor& k
   KVS_ASSIGN(auto set, Describe(shape, options, make));
   KVS_TRY(set->Allocate(backend));
   const bool f16_values = options.value_format == Format::Of(Type::kF16);
-  KVS_TRY(backend.CheckMagnitudes(keys, kMaxEncodable, stream));
-  KVS_TRY(backend.CheckMagnitudes(values, f16_values ? kF16Max : kMaxEncodable, stream));
+  KVS_TRY(CheckBeforeCoding(backend, keys, kMaxEncodable, stream));
+  KVS_TRY(CheckBeforeCoding(backend, values, f16_values ? kF16Max : kMaxEncodable, stream));
 
   std::vector<PageWrite> writes;
   for (int64_t first = 0; first < shape.tokens; first += kPageTokens) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "backend/coding_checks.h"
 #include "cache/append.h"
 #include "core/tensor_axes.h"
 
@@ -113,8 +114,14 @@ Status Attend(const AttendCall& call, Stream stream) {
   KVS_ASSIGN(const Requests requests, MakeRequests(call, stored, args.mask, queries, new_rows));
   args.requests = requests;
   KVS_TRY(CheckContents(backend, call.options, call.queries, stream));
-  KVS_TRY(backend.CheckMagnitudes(call.keys, append ? layer.key_limit : kMaxEncodable, stream));
-  KVS_TRY(backend.CheckMagnitudes(call.values, append ? layer.value_limit : kMaxEncodable, stream));
+  // A window may drop the first tokens of a long chunk without writing them.
+  const bool writes_all = append && (layer.window == 0 || call.keys.shape[0] <= layer.window);
+  const auto check = [&](const Tensor& floats, float limit) {
+    return writes_all ? CheckBeforeCoding(backend, floats, limit, stream)
+                      : backend.CheckMagnitudes(floats, append ? limit : kMaxEncodable, stream);
+  };
+  KVS_TRY(check(call.keys, layer.key_limit));
+  KVS_TRY(check(call.values, layer.value_limit));
   KVS_TRY(backend.CheckMasks(args, stream));
   if (call.listed) KVS_TRY(backend.CheckPositions(args, stream));
   KVS_TRY(sparse ? RunSparse(call, args, *sparse, stream) : backend.Attend(args, stream));

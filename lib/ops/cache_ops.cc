@@ -1,5 +1,6 @@
 #include "ops/cache_ops.h"
 
+#include "backend/coding_checks.h"
 #include "cache/append.h"
 #include "cache/reservation.h"
 
@@ -62,8 +63,8 @@ Status AppendTokens(Batch batch, const int64_t* offsets, int64_t layer, const Te
   KVS_TRY(CheckAppendable(batch, layer, stored, rows));
   Append append(cache, stored, batch, rows);
   KVS_TRY(append.Prepare());
-  KVS_TRY(cache.backend().CheckMagnitudes(keys, target.key_limit, stream));
-  KVS_TRY(cache.backend().CheckMagnitudes(values, target.value_limit, stream));
+  KVS_TRY(CheckBeforeCoding(cache.backend(), keys, target.key_limit, stream));
+  KVS_TRY(CheckBeforeCoding(cache.backend(), values, target.value_limit, stream));
   return append.Commit(keys, values, stream);
 }
 

@@ -1,13 +1,10 @@
 #include "ops/codec_ops.h"
 
+#include "backend/coding_checks.h"
+#include "codec/limits.h"
+
 namespace kvs {
 namespace {
-
-float LargestEncodable(const Format& format) {
-  constexpr float kLargest[] = {kF32Max, kF16Max, kBf16Max, kFp8Max};
-  return format.fib() || format.packed() ? kMaxEncodable
-                                         : kLargest[static_cast<int>(format.type())];
-}
 
 Status CheckRecordShape(const Codec& codec, const Tensor& records, int64_t count) {
   return CheckTyped(records, Type::kU8, {count, codec.record_bytes()}, "[count, record_bytes]");
@@ -23,7 +20,7 @@ Status BoundCodec::Encode(const Tensor& vectors, const Tensor& records, Stream s
   KVS_TRY(CheckVectorShape(codec(), vectors, kAnySize));
   KVS_TRY(CheckRecordShape(codec(), records, vectors.shape[0]));
   KVS_TRY(CheckOutputs({&records}, {&vectors}));
-  KVS_TRY(backend->CheckMagnitudes(vectors, LargestEncodable(codec().format), stream));
+  KVS_TRY(CheckBeforeCoding(*backend, vectors, LargestEncodable(codec().format.encoding), stream));
   return backend->Encode(*prepared, rule, vectors, records, stream);
 }
 
@@ -42,7 +39,7 @@ Status BoundCodec::Rotate(const Tensor& vectors, bool inverse, const Tensor& rot
   KVS_TRY(CheckVectorShape(codec(), vectors, kAnySize));
   KVS_TRY(CheckVectorShape(codec(), rotated, vectors.shape[0]));
   KVS_TRY(CheckOutputs({&rotated}, {&vectors}));
-  KVS_TRY(backend->CheckMagnitudes(vectors, kMaxEncodable, stream));
+  KVS_TRY(CheckBeforeCoding(*backend, vectors, kMaxEncodable, stream));
   return backend->Rotate(*prepared, inverse, vectors, rotated, stream);
 }
 

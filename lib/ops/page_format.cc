@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "backend/coding_checks.h"
 #include "core/tensor_axes.h"
 
 namespace kvs {
@@ -99,8 +100,8 @@ Status PageFormat::Seal(const Tensor& keys, const Tensor& values, PageIds source
   KVS_TRY(CheckOutputs({&sealed}, {&keys, &values}));
   for (int64_t index = 0; index < sources.count; ++index) {
     const int64_t page = sources[index];
-    Status status = backend().CheckMagnitudes(SliceOf(keys, page), layer().key_limit, stream);
-    status.Update(backend().CheckMagnitudes(SliceOf(values, page), layer().value_limit, stream));
+    Status status = CheckBeforeCoding(backend(), SliceOf(keys, page), layer().key_limit, stream);
+    status.Update(CheckBeforeCoding(backend(), SliceOf(values, page), layer().value_limit, stream));
     if (!status.ok()) return Invalid("in page %d, %s", page, status.message());
   }
 

@@ -28,16 +28,7 @@ struct CheckFloatsKernel : KernelOf<CheckFloatsParams, CheckFloatsParams::kThrea
   }
 };
 
-struct CheckLengthsKernel : KernelOf<CheckLengthsParams, CheckLengthsParams::kThreads> {
-  static KVS_DEVICE void Run(const Params& params) {
-    const int64_t row = int64_t{BlockX()} * kThreads + ThreadIndex();
-    if (row >= params.lengths.shape[0]) return;
-    const int64_t length = ReadInteger(params.lengths.type, params.lengths.At(row));
-    if (length < 0 || length > params.most) Report(params.faults, Fault::kLength);
-  }
-};
-
-const KernelList<CheckFloatsKernel, CheckLengthsKernel> kCheckKernels;
+const KernelList<CheckFloatsKernel> kCheckKernels;
 
 }  // namespace
 }  // namespace kvs::gpu

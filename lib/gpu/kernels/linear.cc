@@ -1,4 +1,5 @@
-// Matrix-vector products in f32, for any types and alignment, and the adapters that are two of them.
+// Matrix-vector products in f32, for any types and alignment, and the adapters that are two of
+// them.
 #include "core/arithmetic.h"
 #include "gpu/kernels/products.h"
 
@@ -139,8 +140,8 @@ struct LoraKernel : KernelOf<LoraParams, ProductSplit::kThreads> {
     }
     const AdapterView& adapter = adapters[id];
     const Product product =
-        params.up ? Product{adapter.b, params.inner, params.y, params.outputs, adapter.rank,
-                            adapter.scale, true}
+        params.up ? Product{adapter.b,    params.inner,  params.y, params.outputs,
+                            adapter.rank, adapter.scale, true}
                   : Product{adapter.a, params.x, params.inner, adapter.rank, params.inputs};
     BlockProduct(product, first, rows).Run();
   }

@@ -32,7 +32,8 @@ KVS_DEVICE Chunk NarrowOctet(Type type, const Octet& octet) {
   for (int i = 0; i < 8; i += 2) {
     const float low = octet.values[i];
     const float high = octet.values[i + 1];
-    chunk.words[i / 2] = type == Type::kF16 ? PackF16(within(low), within(high)) : PackBf16(low, high);
+    chunk.words[i / 2] =
+        type == Type::kF16 ? PackF16(within(low), within(high)) : PackBf16(low, high);
   }
   return chunk;
 }

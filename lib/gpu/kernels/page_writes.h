@@ -42,8 +42,8 @@ KVS_DEVICE Octet TokenOctet(const WritePagesParams& params, const PageWrite& wri
   }
   const uint8_t* row = AddedRow(params, write, side, head, slot);
   if (row == nullptr) return {};
-  return Checked(ReadOctet(params.InputOf(side).type, row, first),
-                 LargestInPage(unsealed.encoding), params.faults);
+  return Checked(ReadOctet(params.InputOf(side).type, row, first), LargestInPage(unsealed.encoding),
+                 params.faults);
 }
 
 // Whether the kept tokens must be decoded.

@@ -34,7 +34,8 @@ struct UnsealedWriteKernel : PageWriterKernel<PageWriter::kUnsealed> {
       const PageSide side = channel < layer.key_dim ? PageSide::kKeys : PageSide::kValues;
       if (slot < write.kept && Reopens(layer, write, side)) continue;
       const int first = side == PageSide::kKeys ? channel : channel - layer.key_dim;
-      Put(layer, write, side, head, slot, first, TokenOctet(params, write, side, head, slot, first));
+      Put(layer, write, side, head, slot, first,
+          TokenOctet(params, write, side, head, slot, first));
     }
   }
 

@@ -25,7 +25,8 @@ struct TeamRoom {
                               FaultWord faults) const {
     ForEachOctet(dim, [&](int first) {
       Octet octet{};
-      if (vector != nullptr) octet = Checked(ReadOctet(type, vector, first, dim - first), limit, faults);
+      if (vector != nullptr)
+        octet = Checked(ReadOctet(type, vector, first, dim - first), limit, faults);
       Write(octet, values + first);
     });
   }

@@ -1,5 +1,5 @@
-// Matrix-vector products of 16-bit floats on matrix instructions. A block has 16 outputs of 16 rows,
-// and its warps share out the inputs.
+// Matrix-vector products of 16-bit floats on matrix instructions. A block has 16 outputs of 16
+// rows, and its warps share out the inputs.
 //
 // A weight is used once, so it goes from global memory straight to its operand. The order of a
 // sum's terms is free if both operands agree on it, so each lane reads adjacent ones.

@@ -16,13 +16,4 @@ struct CheckFloatsParams {
   FaultWord faults;
 };
 
-struct CheckLengthsParams {
-  static constexpr char kName[] = "check_lengths";
-  static constexpr int kThreads = 64;
-
-  Tensor lengths;
-  int64_t most;
-  FaultWord faults;
-};
-
 }  // namespace kvs::gpu
