@@ -6,6 +6,9 @@ VENV ?= build/venv
 IN_TREE := PYTHONPATH=bindings/python KVSIFT_LIBRARY=$(CURDIR)/build/release/libkvsift.so
 PACKAGE_VENV := build/package-venv
 VERSION := $(shell sed -n 's/^.define KVS_VERSION_[A-Z]* //p' include/kvsift/base.h | paste -sd .)
+# Two runs of make may share the release build.
+BUILD := flock build/release/lock cmake --build --preset release -j $(JOBS)
+TESTS := build/release/tests
 INSTALL := .ci/install-packages
 FIXTURE := $(CURDIR)/build/bindings/fixture
 BINDINGS := $(IN_TREE) KVSIFT_FIXTURE=$(FIXTURE) $(CURDIR)/.ci/with-bindings
@@ -13,13 +16,14 @@ CARGO := cd bindings/rust && $(BINDINGS) cargo
 GO := cd bindings/go && GOEXPERIMENT=cgocheck2 GOFLAGS=-race $(BINDINGS) go
 SOURCES = $(shell find include lib src tests docs -name '*.h' -o -name '*.c' -o -name '*.cc')
 
-.PHONY: all setup demo test test-native test-python test-sanitized test-avx512 test-neon \
+.PHONY: all setup demo asan-library tsan-library test-programs \
+	test test-native test-python test-sanitized test-avx512 test-neon \
 	test-threads fuzz test-abi abi-baseline docs dist test-packages \
 	test-bindings lint-bindings lint lint-native lint-python format bench quality clean
 .NOTPARALLEL:
 
 all: build/release/build.ninja
-	cmake --build --preset release -j $(JOBS) --target kvsift kvsift_command
+	$(BUILD) --target kvsift kvsift_command
 
 setup:
 	@$(INSTALL) g++ cmake ninja-build libabsl-dev libhwy-dev libgtest-dev libdlpack-dev \
@@ -31,17 +35,23 @@ build/%/build.ninja: | setup
 $(VENV)/ready: tests/requirements.txt
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(INSTALL) python3 python3-venv
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --no-compile --requirement tests/requirements.txt
+	@# uv unpacks PyTorch several times faster, but does not read pip's settings.
+	$(VENV)/bin/python -m pip install --quiet uv
+	$(VENV)/bin/python -m pip config list | grep -q index-url || \
+		$(VENV)/bin/uv pip install --quiet --no-cache --python $(VENV) -r $< || true
+	$(VENV)/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@
 
 demo: build/release/build.ninja
-	cmake --build --preset release -j $(JOBS) --target kvsift_demo
+	$(BUILD) --target kvsift_demo
 	build/release/docs/examples/kvsift_demo docs/examples/data/smollm2_trace.bin
 
 test: test-native test-python
 
-test-native: build/release/build.ninja
-	cmake --build --preset release -j $(JOBS)
+test-programs: build/release/build.ninja
+	$(BUILD)
+
+test-native: test-programs
 	ctest --preset release -j $(JOBS)
 
 # On a busy machine, PyTorch's spinning threads would make the small models many times slower.
@@ -59,13 +69,18 @@ test-bindings: all $(VENV)/ready
 	$(GO) test -count=1 .
 	$(GO) run ./examples/tour
 
-test-sanitized: build/asan/build.ninja
-	cmake --build --preset asan -j $(JOBS)
-	ctest --preset asan -j $(JOBS) -E Heavy
+asan-library tsan-library: %-library: build/%/build.ninja
+	cmake --build build/$* -j $(JOBS) --target kvsift
 
-test-threads: build/tsan/build.ninja
-	cmake --build build/tsan -j $(JOBS) --target kvsift_api_tests
-	build/tsan/tests/kvsift_api_tests
+test-sanitized: asan-library test-programs
+	.ci/sanitized asan $(TESTS)/kvsift_api_tests --gtest_brief=1 '--gtest_filter=-*Heavy*'
+	.ci/sanitized asan $(TESTS)/faults/kvsift_fault_tests --gtest_brief=1 '--gtest_filter=-*Heavy*'
+	.ci/sanitized asan $(TESTS)/fuzz/kvsift_file_fuzzer tests/fuzz/corpus/file
+	.ci/sanitized asan $(TESTS)/fuzz/kvsift_arguments_fuzzer tests/fuzz/corpus/arguments
+	.ci/sanitized asan build/release/docs/examples/kvsift_quickstart
+
+test-threads: tsan-library test-programs
+	.ci/sanitized tsan $(TESTS)/kvsift_api_tests '--gtest_filter=Threads.*'
 
 # Each target runs for SECONDS. Its corpus and findings stay in build/fuzz.
 fuzz: SECONDS ?= 1200
@@ -80,8 +95,7 @@ fuzz: | setup
 
 # For machines that lack these instruction sets. FILTER is a GoogleTest filter.
 test-avx512: FILTER ?= *BriefTour/avx512*:*Golden.Named*/avx512*
-test-avx512: build/release/build.ninja
-	cmake --build --preset release -j $(JOBS)
+test-avx512: test-programs
 	EMULATE_FILES=$(CURDIR)/tests/data \
 		tests/emulate/avx512.sh build/release/tests/kvsift_api_tests '--gtest_filter=$(FILTER)'
 
