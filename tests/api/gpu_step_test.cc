@@ -72,7 +72,7 @@ TEST_F(GpuGraphs, WhatCannotBeReplayedIsRefusedAndTheCaptureSurvives) {
     EXPECT_TRUE(refused(kvs_sequence_read(handle, 0, 0, copy.get(), nullptr, captured)));
     EXPECT_TRUE(refused(kvs_step_begin(stepper.step.get(), &handle, 1, nullptr, captured)));
     EXPECT_TRUE(refused(kvs_copy_to_host(context(), row->data, 4, &host, captured)));
-    EXPECT_TRUE(refused(kvs_copy_to_device(context(), &host, 4, target, captured)));
+    EXPECT_TRUE(refused(kvs_copy_to_device(context(), &host, 3, target, captured)));
     EXPECT_TRUE(refused(kvs_context_check(context(), captured)));
     EXPECT_TRUE(refused(kvs_graph_begin(context(), captured)));
     EXPECT_TRUE(Invalid(kvs_step_append(stepper.step.get(), 0, row, row, captured), {"max_rows"}));
