@@ -13,7 +13,7 @@ StatusOr<kvs_attend_options> ReadAttendOptions(const kvs_attend_options* options
   KVS_TRY(CheckFlags("options.flags", given.flags,
                      KVS_ATTEND_NO_APPEND | KVS_ATTEND_NOT_CAUSAL | KVS_ATTEND_DETERMINISTIC |
                          KVS_ATTEND_NAIVE | KVS_ATTEND_TREE | KVS_ATTEND_CHUNK_REVEALS |
-                         KVS_ATTEND_MASK_REVEALS));
+                         KVS_ATTEND_MASK_REVEALS | KVS_ATTEND_HOPPER));
   return given;
 }
 
@@ -35,6 +35,7 @@ Status ViewOptions(const kvs_attend_options& given, Device device, AttendOptions
   options.splits = given.splits;
   options.deterministic = has(KVS_ATTEND_DETERMINISTIC);
   options.naive = has(KVS_ATTEND_NAIVE);
+  options.hopper = has(KVS_ATTEND_HOPPER);
   return OkStatus();
 }
 

@@ -35,7 +35,8 @@ const kvs::DispatchRules& RulesFor(const kvs::DeviceInfo& device) {
 StatusOr<kvs::PlanShape> PlanShapeOf(const kvs_plan_shape* shape) {
   KVS_TRY(kvs::NotNull(shape, "shape"));
   KVS_ASSIGN(const kvs_plan_shape given, kvs::ReadStruct(shape, "shape"));
-  KVS_TRY(kvs::CheckFlags("shape.flags", given.flags, KVS_ATTEND_DETERMINISTIC | KVS_ATTEND_NAIVE));
+  KVS_TRY(kvs::CheckFlags("shape.flags", given.flags,
+                          KVS_ATTEND_DETERMINISTIC | KVS_ATTEND_NAIVE | KVS_ATTEND_HOPPER));
   KVS_TRY(kvs::NotNull(given.keys, "shape.keys"));
   KVS_ASSIGN(const kvs::Format keys, kvs::Format::Parse(given.keys, "shape.keys"));
   KVS_ASSIGN(
@@ -53,7 +54,8 @@ StatusOr<kvs::PlanShape> PlanShapeOf(const kvs_plan_shape* shape) {
                         .window = given.window,
                         .splits = given.splits,
                         .deterministic = (given.flags & KVS_ATTEND_DETERMINISTIC) != 0,
-                        .naive = (given.flags & KVS_ATTEND_NAIVE) != 0};
+                        .naive = (given.flags & KVS_ATTEND_NAIVE) != 0,
+                        .hopper = (given.flags & KVS_ATTEND_HOPPER) != 0};
 }
 
 Status CheckHasParts(const kvs::Plan& plan) {

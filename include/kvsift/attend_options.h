@@ -34,7 +34,12 @@ enum kvs_attend_flag {
   KVS_ATTEND_CHUNK_REVEALS = 32,
   /** A query sees what a bool `mask` marks as well as what the causal mask, `window` and `chunk`
    * allow. Not with #KVS_ATTEND_TREE. */
-  KVS_ATTEND_MASK_REVEALS = 64
+  KVS_ATTEND_MASK_REVEALS = 64,
+  /** On an NVIDIA Hopper GPU, use FlashAttention-3 for the calls that it can serve; a plan's
+   * `kernel` tells which. It has not been verified on hardware, so it runs only on request. The
+   * first such call on a device runs its self-check, and waits for that. Other devices ignore it.
+   */
+  KVS_ATTEND_HOPPER = 128
 };
 
 /** Options of an attention call. `count` is the number of sequences in its batch. */

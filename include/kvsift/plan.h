@@ -60,7 +60,8 @@ typedef struct kvs_plan_shape {
   const char* values; /**< Likewise; as `keys` by default. */
   int64_t window;     /**< If known, the calls' window, since it bounds the keys to split. */
   int64_t splits;     /**< As in kvs_attend_options. */
-  uint64_t flags;     /**< #KVS_ATTEND_DETERMINISTIC or #KVS_ATTEND_NAIVE, for every run. */
+  /** #KVS_ATTEND_DETERMINISTIC, #KVS_ATTEND_NAIVE or #KVS_ATTEND_HOPPER, for every run. */
+  uint64_t flags;
 } kvs_plan_shape;
 
 /** What kvs_plan_get_info() reports. */

@@ -36,6 +36,7 @@ struct AttentionArgs {
   int splits = 0;  // 0 lets the backend choose.
   bool deterministic = false;
   bool naive = false;
+  bool hopper = false;
 
   // If given, these take the place of the paged tokens, and `mask` does not hide them.
   Tensor positions;  // [rows, 1 or heads or q_heads, width] integers; -1 is padding.

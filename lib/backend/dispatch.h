@@ -49,6 +49,7 @@ struct PlanShape {
   int64_t splits = 0;
   bool deterministic = false;
   bool naive = false;
+  bool hopper = false;
 };
 
 struct Dispatch {

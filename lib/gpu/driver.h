@@ -45,6 +45,23 @@ struct Grid {
   int64_t z = 1;
 };
 
+// A tensor of 16-bit elements, for Hopper's bulk copies of one box at a time. The first axis is
+// contiguous. A box is 64 elements wide, and lands with the 128-byte swizzle and with zeros for
+// whatever lies outside the tensor.
+struct BoxedTensor {
+  static constexpr int kRank = 4;
+
+  const void* data;            // Aligned to 16 bytes.
+  int64_t shape[kRank];        // 1 to 2^32.
+  int64_t strides[kRank - 1];  // Of the other axes, in bytes: multiples of 16 below 2^40.
+  int32_t box[kRank];          // 1 to 256.
+};
+
+// Its encoding, which a kernel reads in place among its params.
+struct alignas(64) TensorMap {
+  uint64_t words[16];
+};
+
 // One device. Every call is safe from any thread, and leaves that thread's current device and last
 // error as they were. Those that take no stream do not disturb a capture.
 class Driver {
@@ -61,6 +78,9 @@ class Driver {
   // A grid has at least one block. `shared_bytes` is the whole amount.
   virtual DriverResult Launch(const Kernel& kernel, const void* params, Grid grid,
                               int64_t shared_bytes, Stream stream) = 0;
+
+  // Only where Hopper's kernels run. It touches no memory of the device.
+  virtual DriverResult Encode(const BoxedTensor& tensor, TensorMap* map) = 0;
 
   // Memory is aligned to 256 bytes. Free waits for the whole device.
   virtual DriverResult Allocate(int64_t bytes, void** data) = 0;

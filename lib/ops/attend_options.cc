@@ -126,6 +126,7 @@ Status ApplyOptions(const AttendOptions& options, const Tensor& queries, const T
   args.splits = static_cast<int>(options.splits);
   args.deterministic = options.deterministic;
   args.naive = options.naive;
+  args.hopper = options.hopper;
   return OkStatus();
 }
 

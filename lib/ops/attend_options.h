@@ -17,6 +17,7 @@ struct AttendOptions {
   int64_t splits = 0;
   bool deterministic = false;
   bool naive = false;
+  bool hopper = false;
 };
 
 // How a call's tensors hold its sequences.

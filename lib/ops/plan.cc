@@ -101,9 +101,12 @@ Status Plan::Admit(const DeviceInfo& device, AttentionArgs& args, CallerBatch& b
   if (args.splits != 0) KVS_TRY(CheckPlanned("options", "splits", args.splits, shape_.splits));
   if ((args.deterministic && !shape_.deterministic) || (args.naive && !shape_.naive))
     return Invalid("options.flags asks for a deterministic or naive kernel, and the plan does not");
+  if (args.hopper && !shape_.hopper)
+    return Invalid("options.flags has KVS_ATTEND_HOPPER, and the plan's flags do not");
   args.splits = static_cast<int>(shape_.splits);
   args.deterministic = shape_.deterministic;
   args.naive = shape_.naive;
+  args.hopper = shape_.hopper;
   batch.max_queries = shape_.max_queries;
   batch.max_keys = shape_.max_keys;
   return OkStatus();

@@ -10,6 +10,7 @@
 #include "emulator/memory.h"
 #include "emulator/pages.h"
 #include "emulator/streams.h"
+#include "emulator/tensor_maps.h"
 #include "emulator/text.h"
 #include "emulator/traps.h"
 
@@ -30,7 +31,15 @@ Result Refusal(Result::Kind kind, std::string why) {
 class Device final : public gpu::Driver {
  public:
   Device(const Settings& settings, const gpu::Kernel* kernels)
-      : settings_(settings), kernels_(kernels), memory_(settings.granule_bytes) {
+      : settings_(settings), memory_(settings.granule_bytes) {
+    for (const bool hopper : {false, true}) {
+      for (const gpu::Kernel* kernel = kernels; kernel != nullptr; kernel = kernel->next) {
+        if (std::string_view(kernel->name).starts_with("hopper") != hopper) continue;
+        listed_.emplace_back(*kernel).next = kernels_[1];
+        kernels_[1] = &listed_.back();
+      }
+      if (!hopper) kernels_[0] = kernels_[1];
+    }
     properties_.granule_bytes = settings.granule_bytes;
   }
 
@@ -58,7 +67,9 @@ class Device final : public gpu::Driver {
   bool HasUnseenFault() const { return !fault_.empty() && !fault_returned_; }
 
   const gpu::DeviceProperties& properties() const override { return properties_; }
-  const gpu::Kernel* kernels() const override { return kernels_; }
+  const gpu::Kernel* kernels() const override {
+    return kernels_[settings_.architecture->IsHopper() ? 1 : 0];
+  }
 
   Result Launch(const gpu::Kernel& kernel, const void* params, gpu::Grid grid, int64_t shared_bytes,
                 Stream stream) override {
@@ -77,6 +88,14 @@ class Device final : public gpu::Driver {
         with_params.params = copy.data();
         return RunKernel(with_params);
       });
+    });
+  }
+
+  Result Encode(const gpu::BoxedTensor& tensor, gpu::TensorMap* map) override {
+    return Call([&] {
+      if (!settings_.architecture->IsHopper())
+        return Result{Result::kUnavailable, "the device has no tensor maps"};
+      return EncodeTensor(tensor, map);
     });
   }
 
@@ -299,7 +318,8 @@ class Device final : public gpu::Driver {
 
   Settings settings_;
   gpu::DeviceProperties properties_{};
-  const gpu::Kernel* kernels_;
+  std::deque<gpu::Kernel> listed_;
+  const gpu::Kernel* kernels_[2] = {};  // Without Hopper's, and with them.
   Random random_;
   Memory memory_;
   Streams streams_{&random_};

@@ -3,12 +3,15 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace kvs::emulator {
 
 enum class Layout { kMma, kMfma, kWmma };
 
 struct Architecture {
+  bool IsHopper() const { return std::string_view(name) == "sm_90"; }
+
   const char* name;
   Layout layout;
   int lanes;

@@ -235,6 +235,11 @@ const (
 	// A query sees what a bool `mask` marks as well as what the causal mask, `window` and `chunk`
 	// allow. Not with KVS_ATTEND_TREE.
 	AttendMaskReveals = 64
+
+	// On an NVIDIA Hopper GPU, use FlashAttention-3 for the calls that it can serve; a plan's `kernel`
+	// tells which. It has not been verified on hardware, so it runs only on request. The first such
+	// call on a device runs its self-check, and waits for that. Other devices ignore it.
+	AttendHopper = 128
 )
 
 // AttendOptions is kvs_attend_options.
@@ -3994,7 +3999,7 @@ type PlanShape struct {
 	// As in kvs_attend_options.
 	Splits int64
 
-	// KVS_ATTEND_DETERMINISTIC or KVS_ATTEND_NAIVE, for every run.
+	// KVS_ATTEND_DETERMINISTIC, KVS_ATTEND_NAIVE or KVS_ATTEND_HOPPER, for every run.
 	Flags uint64
 }
 

@@ -7,7 +7,9 @@
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <cstring>
 
 #include "gpu/driver.h"
 #include "gpu/library/failure.h"
@@ -43,6 +45,7 @@ inline struct DriverFunctions {
   PFN_cuMemMap_v10020 map;
   PFN_cuMemUnmap_v10020 unmap;
   PFN_cuMemSetAccess_v10020 set_access;
+  PFN_cuTensorMapEncodeTiled_v12000 encode_tensor;
 } cu;
 
 inline Error FindDriverFunctions() {
@@ -68,6 +71,7 @@ inline Error FindDriverFunctions() {
   find("cuMemMap", cu.map);
   find("cuMemUnmap", cu.unmap);
   find("cuMemSetAccess", cu.set_access);
+  find("cuTensorMapEncodeTiled", cu.encode_tensor);
   return error;
 }
 
@@ -168,6 +172,25 @@ inline Error AllowSharedBytes(const Kernel& kernel, int64_t most) {
   if (const Error error = cudaFuncGetAttributes(&attributes, kernel.entry)) return error;
   return cudaFuncSetAttribute(kernel.entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                               static_cast<int>(most - attributes.sharedSizeBytes));
+}
+
+inline Error Encode(const BoxedTensor& tensor, TensorMap* map) {
+  constexpr int kRank = BoxedTensor::kRank;
+  cuuint64_t shape[kRank];
+  cuuint64_t strides[kRank - 1];
+  cuuint32_t box[kRank];
+  const cuuint32_t steps[kRank] = {1, 1, 1, 1};
+  std::copy_n(tensor.shape, kRank, shape);
+  std::copy_n(tensor.strides, kRank - 1, strides);
+  std::copy_n(tensor.box, kRank, box);
+  CUtensorMap encoded{};
+  static_assert(sizeof(encoded) == sizeof(*map));
+  const CUresult result = cu.encode_tensor(
+      &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, kRank, const_cast<void*>(tensor.data), shape,
+      strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  std::memcpy(map, &encoded, sizeof(encoded));
+  return FromDriver(result);
 }
 
 inline Error AllocatePinned(void** data, size_t bytes) {

@@ -90,6 +90,10 @@ inline constexpr int64_t kPlainSharedBytes = INT64_MAX;
 
 inline Error AllowSharedBytes(const Kernel& /*kernel*/, int64_t /*most*/) { return hipSuccess; }
 
+inline Error Encode(const BoxedTensor& /*tensor*/, TensorMap* /*map*/) {
+  return hipErrorNotSupported;
+}
+
 inline Error AllocatePinned(void** data, size_t bytes) {
   return hipHostMalloc(data, bytes, hipHostMallocPortable | hipHostMallocMapped);
 }

@@ -118,6 +118,10 @@ class VendorDriver final : public Driver {
     });
   }
 
+  DriverResult Encode(const BoxedTensor& tensor, TensorMap* map) override {
+    return Run([&] { return runtime::Encode(tensor, map); });
+  }
+
   DriverResult Allocate(int64_t bytes, void** data) override {
     return RunWithRoom([&] { return KVS_RUNTIME(Malloc)(data, bytes); });
   }

@@ -178,6 +178,10 @@ pub const KVS_ATTEND_CHUNK_REVEALS: kvs_attend_flag = 32;
 /// A query sees what a bool `mask` marks as well as what the causal mask, `window` and `chunk`
 /// allow. Not with KVS_ATTEND_TREE.
 pub const KVS_ATTEND_MASK_REVEALS: kvs_attend_flag = 64;
+/// On an NVIDIA Hopper GPU, use FlashAttention-3 for the calls that it can serve; a plan's `kernel`
+/// tells which. It has not been verified on hardware, so it runs only on request. The first such
+/// call on a device runs its self-check, and waits for that. Other devices ignore it.
+pub const KVS_ATTEND_HOPPER: kvs_attend_flag = 128;
 
 /// Options of an attention call. `count` is the number of sequences in its batch.
 #[repr(C)]
@@ -3504,7 +3508,7 @@ pub struct kvs_plan_shape {
     pub window: i64,
     /// As in kvs_attend_options.
     pub splits: i64,
-    /// KVS_ATTEND_DETERMINISTIC or KVS_ATTEND_NAIVE, for every run.
+    /// KVS_ATTEND_DETERMINISTIC, KVS_ATTEND_NAIVE or KVS_ATTEND_HOPPER, for every run.
     pub flags: u64,
 }
 impl Default for kvs_plan_shape {
