@@ -18,7 +18,7 @@ using MaxTokens = ContextTest;
 constexpr int64_t kMebibyte = int64_t{1} << 20;
 
 // Sealed, windowed and never-sealed layers that take the same tokens.
-std::vector<kvs_layer> MixedLayers() {
+std::vector<kvs_layer> LayersOfEachKind() {
   return {Layer(1, 16), WindowedLayer(Layer(1, 16, "fp8"), 200), Layer(1, 16, "f32"),
           WindowedLayer(Layer(1, 16, "f16"), 70)};
 }
@@ -143,7 +143,7 @@ TEST_F(Accounting, MemoryIsCommittedAsItIsUsedHeavy) {
 }
 
 TEST_F(Reservation, CostIsWhatReservingAdds) {
-  const Cache cache(context(), MixedLayers());
+  const Cache cache(context(), LayersOfEachKind());
   for (const int64_t held : {0, 1, 64, 191, 500}) {
     for (const int64_t wanted : {0, 1, 63, 64, 65, 1000}) {
       std::vector<Sequence> batch;
@@ -172,16 +172,16 @@ TEST_F(Reservation, IsAllOrNothing) {
     return batch;
   };
   int64_t cost = 0;
-  Must(kvs_batch_reserve_cost(Handles(three_sequences(Cache(context(), MixedLayers()))).data(), 3,
-                              tokens, &cost));
+  Must(kvs_batch_reserve_cost(Handles(three_sequences(Cache(context(), LayersOfEachKind()))).data(),
+                              3, tokens, &cost));
 
-  const Cache tight(context(), MixedLayers(), Budget(cost - 1));
+  const Cache tight(context(), LayersOfEachKind(), Budget(cost - 1));
   const std::vector<Sequence> refused = three_sequences(tight);
   EXPECT_TRUE(Fails(kvs_batch_reserve(Handles(refused).data(), 3, tokens), KVS_RESOURCE_EXHAUSTED,
                     {"budget"}));
   EXPECT_EQ(tight.BytesUsed(), 0);
 
-  const Cache exact(context(), MixedLayers(), Budget(cost));
+  const Cache exact(context(), LayersOfEachKind(), Budget(cost));
   const std::vector<Sequence> granted = three_sequences(exact);
   Must(kvs_batch_reserve(Handles(granted).data(), 3, tokens));
   EXPECT_EQ(exact.Usage().bytes_free, 0);
@@ -192,7 +192,7 @@ TEST_F(Reservation, IsAllOrNothing) {
 TEST_F(Reservation, CoversAnyChunkingAfterForksAndDeepCuts) {
   for (int trial = 0; trial < 24; ++trial) {
     SCOPED_TRACE(testing::Message() << "trial " << trial);
-    const Cache cache(context(), MixedLayers(), Budget(kMebibyte));
+    const Cache cache(context(), LayersOfEachKind(), Budget(kMebibyte));
     const Sequence sequence = cache.NewSequence();
     const bool deep_cut = trial % 3 == 0;
     const int64_t layers = deep_cut ? 1 : 4;  // A window would refuse the cut.
@@ -215,7 +215,7 @@ TEST_F(Reservation, CoversAnyChunkingAfterForksAndDeepCuts) {
 
 TEST_F(Reservation, SurvivesAForkPartWayThrough) {
   for (int trial = 0; trial < 10; ++trial) {
-    const Cache cache(context(), MixedLayers(), Budget(kMebibyte));
+    const Cache cache(context(), LayersOfEachKind(), Budget(kMebibyte));
     const Sequence sequence = cache.NewSequence();
     Must(sequence.TryReserve(600));
     const int64_t before_fork = random().Between(1, 599);
@@ -246,8 +246,8 @@ TEST_F(Reservation, ForkFailsWholeIfItWouldBreakOne) {
 }
 
 TEST_F(Reservation, LeftoversGoWithTheLastTokenATruncationOrTheSequence) {
-  const Cache cache(context(), MixedLayers());
-  const Cache unreserved(context(), MixedLayers());
+  const Cache cache(context(), LayersOfEachKind());
+  const Cache unreserved(context(), LayersOfEachKind());
   const Sequence twin = unreserved.NewSequence();
   Must(AppendToEveryLayer(twin, 700));
 
@@ -287,7 +287,7 @@ TEST_F(MaxTokens, HoldsThatManyHoweverTheyAreSpread) {
     options.max_sequences = trial % 5 == 0 ? 0 : random().Between(1, 6);
     options.recent_tokens = trial % 7 == 0 ? 200 : 0;
     // A layer alone cannot borrow slack from the others.
-    std::vector<kvs_layer> layers = MixedLayers();
+    std::vector<kvs_layer> layers = LayersOfEachKind();
     if (trial % 3 != 0) layers = {layers[random().Between(0, 3)]};
     const Cache cache(context(), layers, options);
     SCOPED_TRACE(testing::Message()

@@ -5,7 +5,7 @@
 
 #include "kvsift/sparse.h"
 #include "support/errors.h"
-#include "support/index.h"
+#include "support/index_files.h"
 #include "support/step.h"
 #include "support/store.h"
 
@@ -22,20 +22,6 @@ Array SparseOutput(const Sequence& sequence, const Array& queries) {
   StepTensors call({{{&sequence, queries, TokensOfIds(sequence.Described(0), {})}}});
   Must(call.Call(kvs_batch_attend_sparse, &sparse));
   return call.ResultOf(0).output;
-}
-
-std::string SavedIndex(const Index& index) {
-  int64_t size = 0;
-  Must(kvs_index_save_to_memory(index.get(), nullptr, 0, nullptr, nullptr, &size));
-  std::string bytes(size, '?');
-  Must(kvs_index_save_to_memory(index.get(), bytes.data(), size, nullptr, nullptr, &size));
-  return bytes;
-}
-
-Index LoadedIndex(kvs_context* context, const File& file) {
-  kvs_index* index = nullptr;
-  Must(kvs_index_load(context, file.get(), nullptr, nullptr, &index));
-  return Index(index);
 }
 
 TEST_P(SavedPages, EveryFormatGivesTheSameBits) {

@@ -13,6 +13,7 @@ template <Type kType>
 struct TiledGemvKernel : KernelOf<TiledGemvParams, 256, static_cast<uint32_t>(kType)> {
   static constexpr int kPitch = kTile + 1;
   static constexpr int kSharedBytes = 256 / 32 * kTile * kPitch * sizeof(float);
+  static constexpr int kOccupancy = 2;
   static constexpr int kWarps = 256 / kLanes;
   // A warp's step: what it has in flight.
   static constexpr int kChunks = 8 / kLaneRows;  // For each of a lane's lines.
@@ -67,16 +68,17 @@ struct TiledGemvKernel : KernelOf<TiledGemvParams, 256, static_cast<uint32_t>(kT
     return chunk;
   }
 
+  // `left` is how many inputs there are from `first` on.
   template <bool kAligned>
-  static KVS_DEVICE void Load(const Lines& lines, int64_t first, int64_t inputs, Chunks& chunks) {
+  static KVS_DEVICE void Load(const Lines& lines, int64_t first, int left, Chunks& chunks) {
     KVS_UNROLL
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const int64_t column = first + (chunk * kChunkStep + 8 * DepthGroup());
+    for (int slot = 0; slot < kLaneRows; ++slot) {
+      const int held = lines[slot] != nullptr ? left : 0;
       KVS_UNROLL
-      for (int slot = 0; slot < kLaneRows; ++slot) {
+      for (int chunk = 0; chunk < kChunks; ++chunk) {
         chunks[slot][chunk] = {};
-        if (lines[slot] == nullptr || column >= inputs) continue;
-        const uint8_t* from = lines[slot] + 2 * column;
+        if (chunk * kChunkStep >= held) continue;
+        const uint8_t* from = lines[slot] + 2 * first + 2 * chunk * kChunkStep;
         chunks[slot][chunk] = kAligned ? Read<Chunk>(from) : ReadUnalignedChunk(from);
       }
     }
@@ -100,11 +102,13 @@ struct TiledGemvKernel : KernelOf<TiledGemvParams, 256, static_cast<uint32_t>(kT
     Sums sums{};
     for (int64_t first = int64_t{WarpIndex()} * kStep; first < product.inputs;
          first += int64_t{kWarps} * kStep) {
+      const int64_t own = first + 8 * DepthGroup();
+      const auto left = static_cast<int>(std::min(product.inputs - own, int64_t{kStep}));
       Chunks weights;
       Chunks inputs;
-      Load<true>(a, first, product.inputs, weights);
-      HasAlignedRows(product.x) ? Load<true>(x, first, product.inputs, inputs)
-                                : Load<false>(x, first, product.inputs, inputs);
+      Load<true>(a, own, left, weights);
+      HasAlignedRows(product.x) ? Load<true>(x, own, left, inputs)
+                                : Load<false>(x, own, left, inputs);
       KVS_UNROLL
       for (int tile = 0; tile < kTiles; ++tile) {
         Multiply<kType>(sums, OperandOf<RowOperand>(inputs, tile),
