@@ -1,19 +1,20 @@
 # libkvsift_cuda.so and libkvsift_hip.so: the kernels, and a Driver. The target kvsift_gpu is both.
 include(toolkits.cmake)
 
-# Compiles kernel sources with the vendor's compiler, and adds them to a target of this directory.
+# Gives a target of this directory the vendor's Driver, and the kernels in SOURCES.
 function(kvsift_compile_kernels target vendor)
+  cmake_parse_arguments(given "" "" "SOURCES;FLAGS" ${ARGN})
   get_target_property(compiler kvsift_${vendor}_driver KVSIFT_COMPILER)
   get_target_property(all_targets kvsift_${vendor}_driver KVSIFT_TARGETS)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${target})
   file(MAKE_DIRECTORY ${folder})
 
   # Hopper's own instructions assemble for nothing else.
-  set(hopper_sources ${ARGN})
+  set(hopper_sources ${given_SOURCES})
   set(hopper_targets ${all_targets})
   list(FILTER hopper_sources INCLUDE REGEX "/hopper[^/]*$")
   list(FILTER hopper_targets INCLUDE REGEX "code=sm_90a$")
-  set(all_sources ${ARGN})
+  set(all_sources ${given_SOURCES})
   list(FILTER all_sources EXCLUDE REGEX "/hopper[^/]*$")
 
   foreach(group all hopper)
@@ -32,7 +33,8 @@ function(kvsift_compile_kernels target vendor)
       set(object ${folder}/${name}.o)
       add_custom_command(OUTPUT ${object} BYPRODUCTS ${folder}/${name}.report
         COMMAND sh ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/compile.sh ${folder}/${name}.report
-                ${compiler} ${${group}_targets} -MD -MF ${object}.d -c ${source} -o ${object}
+                ${compiler} ${given_FLAGS} ${${group}_targets}
+                -MD -MF ${object}.d -c ${source} -o ${object}
         DEPENDS ${source} DEPFILE ${object}.d VERBATIM
         COMMENT "Compiling ${name} for ${vendor}")
       target_sources(${target} PRIVATE ${object})
@@ -65,7 +67,7 @@ function(kvsift_add_backend vendor)
 
   add_library(kvsift_${vendor} MODULE)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/gpu/kernels/*.cc)
-  kvsift_compile_kernels(kvsift_${vendor} ${vendor} ${sources})
+  kvsift_compile_kernels(kvsift_${vendor} ${vendor} SOURCES ${sources})
   target_link_options(kvsift_${vendor} PRIVATE LINKER:--no-undefined LINKER:-z,nodelete
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(kvsift_${vendor} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}

@@ -1,0 +1,1 @@
+"""Checks the backend libraries of a build, without a GPU."""

@@ -1,0 +1,36 @@
+"""What the compiled kernels must be like."""
+
+import re
+from collections.abc import Iterator
+
+from tests.gpu.compiled.code import Kernel
+
+# Patterns of the kernels' names. Each must match some kernel on every architecture.
+ON_MATRIX_UNITS = ("^TiledGemv",)
+STREAMING = (*ON_MATRIX_UNITS, "^Gemv")
+HOPPER = "^Hopper"
+# Kernels for heads above 128 may spill.
+WIDE_HEADS = r"\b(192|256|512|576)u?\b|Latent"
+
+MATRIX_INSTRUCTION = r"HG?MMA|v_mfma_f32|v_wmma_f32"
+WIDE_LOAD = r"LDG\S*\.128|UTMALDG|(global|flat|buffer)_load_(dwordx4|b128)"
+
+
+def has(kernel: Kernel, instruction: str) -> bool:
+    return any(re.match(instruction, name) for name in kernel.instructions)
+
+
+def breaches(kernels: list[Kernel], architecture: str) -> Iterator[str]:
+    """Of one architecture's kernels."""
+    wanted = [(name, MATRIX_INSTRUCTION, "matrix instruction") for name in ON_MATRIX_UNITS]
+    wanted += [(name, WIDE_LOAD, "load of 16 bytes") for name in STREAMING]
+    if architecture == "sm_90a":
+        wanted += [(HOPPER, "HGMMA", "wgmma"), (HOPPER, "UTMALDG", "bulk tensor copy")]
+    for pattern, instruction, what in wanted:
+        family = [kernel for kernel in kernels if re.search(pattern, kernel.name)]
+        if not family:
+            yield f"no kernel is named like {pattern}"
+        yield from (f"{k.name} has no {what}" for k in family if not has(k, instruction))
+    for kernel in kernels:
+        if kernel.spilled_bytes > 0 and not re.search(WIDE_HEADS, kernel.name):
+            yield f"{kernel.name} spills {kernel.spilled_bytes} bytes"
