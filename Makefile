@@ -10,6 +10,7 @@ VERSION := $(shell sed -n 's/^.define KVS_VERSION_[A-Z]* //p' include/kvsift/bas
 BUILD := flock build/release/lock cmake --build --preset release -j $(JOBS)
 TESTS := build/release/tests
 INSTALL := .ci/install-packages
+GPU_TOOLKITS := .ci/with-gpu-toolkits
 FIXTURE := $(CURDIR)/build/bindings/fixture
 BINDINGS := $(IN_TREE) KVSIFT_FIXTURE=$(FIXTURE) $(CURDIR)/.ci/with-bindings
 CARGO := cd bindings/rust && $(BINDINGS) cargo
@@ -19,6 +20,7 @@ SOURCES = $(shell find include lib src tests docs -name '*.h' -o -name '*.c' -o 
 .PHONY: all setup demo asan-library tsan-library test-programs \
 	test test-native test-python test-sanitized test-avx512 test-neon \
 	test-threads fuzz test-abi abi-baseline docs dist test-packages \
+	gpu gpu-all gpu-programs gpu-check gpu-bundle test-gpu-build test-emulated \
 	test-bindings lint-bindings lint lint-native lint-python format bench quality clean
 .NOTPARALLEL:
 
@@ -103,6 +105,39 @@ test-neon: FILTER ?= -*Heavy*
 test-neon: | setup
 	tests/emulate/neon.sh '--gtest_filter=$(FILTER)'
 
+# The backends whose toolkits are found, for this machine's cards. GPU_OPTIONS go to CMake.
+gpu: all
+	cmake --preset gpu $(GPU_OPTIONS)
+	cmake --build build/gpu -j $(JOBS) --target kvsift_gpu
+	$(PYTHON) -m tests.gpu.compiled build/gpu
+	cp --remove-destination build/gpu/libkvsift_*.so build/release
+
+gpu-all: PRESET := gpu-all
+test-gpu-build: PRESET := gpu-few
+gpu-all test-gpu-build: all
+	$(GPU_TOOLKITS) cmake --preset $(PRESET)
+	$(GPU_TOOLKITS) cmake --build build/$(PRESET) -j $(JOBS) --target kvsift_gpu
+	$(GPU_TOOLKITS) $(PYTHON) -m tests.gpu.compiled build/$(PRESET)
+
+test-emulated: PRESET ?= release
+test-emulated:
+	$(MAKE) build/$(PRESET)/build.ninja
+	cmake --build build/$(PRESET) -j $(JOBS)
+	$(PYTHON) -m tests.gpu.emulated --build build/$(PRESET) --jobs $(JOBS) $(ARGS)
+
+gpu-programs: build/release/build.ninja
+	cmake --build --preset release -j $(JOBS) --target kvsift_api_tests kvsift_gpu_bench
+	cmake --preset gpu $(GPU_OPTIONS)
+	cmake --build build/gpu -j $(JOBS) --target kvsift_gpu kvsift_probes
+
+gpu-check: gpu-programs
+	$(PYTHON) -m tests.gpu.bundle build/gpu-check
+	PYTHON=$(PYTHON) build/gpu-check/run --output build/gpu-report $(ARGS)
+
+gpu-bundle: gpu-programs $(PACKAGE_VENV)/ready
+	$(PYTHON) -m tests.gpu.bundle build/gpu-bundle --pip $(PACKAGE_VENV)/bin/python \
+		--archive dist/kvsift-gpu-check.tar.gz
+
 test-abi: $(VENV)/ready
 	@$(INSTALL) gcc abigail-tools
 	$(PYTHON) -m tests.abi
@@ -125,11 +160,17 @@ $(PACKAGE_VENV)/ready: tests/packages/requirements.txt
 	$(PACKAGE_VENV)/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
-# Writes the release archive, the sdist, and a wheel made from that sdist, to dist/.
+# Writes the release archive, the sdist, and a wheel made from that sdist, to dist/. With
+# KVSIFT_GPU=auto, the archive and the wheel hold the GPU backends too, for every architecture.
+dist: export KVSIFT_GPU ?= none
+dist: export KVSIFT_CUDA_ARCHITECTURES ?= all
+dist: export KVSIFT_HIP_ARCHITECTURES ?= all
 dist: $(PACKAGE_VENV)/ready | setup
 	rm -rf dist
 	cmake -S . -B build/archive -G Ninja -DKVSIFT_BUNDLE=ON -DKVSIFT_BUILD_TESTS=OFF \
-		-DKVSIFT_BUILD_EXAMPLES=OFF
+		-DKVSIFT_BUILD_EXAMPLES=OFF -DKVSIFT_GPU="$$KVSIFT_GPU" \
+		-DKVSIFT_CUDA_ARCHITECTURES="$$KVSIFT_CUDA_ARCHITECTURES" \
+		-DKVSIFT_HIP_ARCHITECTURES="$$KVSIFT_HIP_ARCHITECTURES"
 	cmake --build build/archive -j $(JOBS)
 	cd build/archive && cpack
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PACKAGE_VENV)/bin/python -m build --outdir dist

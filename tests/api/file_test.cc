@@ -61,9 +61,15 @@ TEST_P(SavedPages, ALoadedSequenceGoesOnAsTheOriginalWould) {
   }
 }
 
+// The environment names the folder where the tests run apart from the checkout.
+std::string FixturePath(const std::string& name) {
+  const char* folder = std::getenv("KVSIFT_TEST_DATA");  // NOLINT(concurrency-mt-unsafe)
+  return (folder == nullptr ? KVSIFT_TEST_DATA : folder) + ("/" + name);
+}
+
 // The fixture is MixedLayers() over CountingIds(270), with the labels below. It never changes.
 TEST_P(SavedPages, TheVersionOneFixtureLoads) {
-  const File file = OpenPath(KVSIFT_TEST_DATA "/sequence_v1.safetensors");
+  const File file = OpenPath(FixturePath("sequence_v1.safetensors"));
   const kvs_file_info info = InfoOf(file);
   EXPECT_EQ(info.version, 1);
   ASSERT_EQ(info.metadata_count, 1);
@@ -86,7 +92,7 @@ TEST_P(SavedPages, TheVersionOneIndexIsWhatThisReleaseWrites) {
   kvs_index_options options = IndexOptions("fib1", 7);
   options.value_format = "fib4";
   const Index index(context(), tokens.keys, options, &tokens.values);
-  const std::string fixture = ReadWholeFile(KVSIFT_TEST_DATA "/index_v1.safetensors");
+  const std::string fixture = ReadWholeFile(FixturePath("index_v1.safetensors"));
   EXPECT_TRUE(SavedIndex(index) == fixture);
   EXPECT_TRUE(Identical(LoadedIndex(context(), OpenBytes(fixture)).Read(), index.Read()));
 }

@@ -17,7 +17,8 @@ CLEAR_CAUSES = r"no \w+ driver is|shows no device|driver is too old|may not open
 
 
 def setting(build: Path, name: str) -> str:
-    return re.findall(rf"^{name}:\w+=(.*)", (build / "CMakeCache.txt").read_text(), re.MULTILINE)[0]
+    cache = (build / "CMakeCache.txt").read_text()
+    return str(re.findall(rf"^{name}:\w+=(.*)", cache, re.MULTILINE)[0])
 
 
 def library_breaches(library: Path, libkvsift: Path, vendor: str) -> Iterator[str]:
