@@ -195,8 +195,8 @@ Result TimeSparseDecode(Device& device, const Work& work) {
 
 Result TimePrefill(Device& device, const Work& work) { return Prefill(device, work, 0); }
 
-Result TimeHopperPrefill(Device& /*device*/, const Work& /*work*/) {
-  throw std::runtime_error("this build has no FlashAttention-3");
+Result TimeHopperPrefill(Device& device, const Work& work) {
+  return Prefill(device, work, KVS_ATTEND_HOPPER);
 }
 
 Result TimeGemv(Device& device, const Work& work) {

@@ -6,10 +6,11 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.gpu.compiled import code, rules
+from tests.gpu.compiled import code, mocks, rules
 from tests.gpu.compiled.code import Kernel
 
 MOST_BYTES = 30e6
@@ -21,7 +22,7 @@ def setting(build: Path, name: str) -> str:
     return str(re.findall(rf"^{name}:\w+=(.*)", cache, re.MULTILINE)[0])
 
 
-def library_breaches(library: Path, libkvsift: Path, vendor: str) -> Iterator[str]:
+def library_breaches(library: Path) -> Iterator[str]:
     size = library.stat().st_size
     print(f"{library}: {size / 1e6:.1f} MB")
     if size >= MOST_BYTES:
@@ -31,14 +32,21 @@ def library_breaches(library: Path, libkvsift: Path, vendor: str) -> Iterator[st
         yield f"it exports {exports.split()}"
     if linked := re.findall(r"\[(lib(?:cuda|absl|hwy).*)\]", code.output("readelf", "-d", library)):
         yield f"it needs {linked}"
+
+
+def refusal_breaches(build: Path, libkvsift: Path, vendor: str) -> Iterator[str]:
     hidden = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
-    variables = {**os.environ, **hidden, "KVSIFT_BACKEND_PATH": str(library.parent)}
+    includes = setting(build, "KVSIFT_HIP_INCLUDE_DIR") if vendor == "hip" else ""
     script = Path(__file__).with_name("no_device.py")
-    command = [sys.executable, "-I", str(script), str(libkvsift.absolute()), vendor]
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
-    print(f"  without a device: {done.stdout.strip()}")
-    if done.returncode != 0 or done.stderr or not re.search(CLEAR_CAUSES, done.stdout):
-        yield f"without a device, the status is {done.returncode}: {done.stdout}{done.stderr}"
+    with tempfile.TemporaryDirectory() as folder:
+        cases = [(vendor, hidden, CLEAR_CAUSES), *mocks.refusals(vendor, includes, Path(folder))]
+        for device, variables, message in cases:
+            variables = {**os.environ, **variables, "KVSIFT_BACKEND_PATH": str(build.absolute())}
+            command = [sys.executable, "-I", str(script), str(libkvsift.absolute()), device]
+            done = subprocess.run(command, env=variables, capture_output=True, text=True)
+            if done.returncode != 0 or done.stderr or not re.search(message, done.stdout):
+                said = f"{done.stdout}{done.stderr}".strip()
+                yield f"in place of `{message}`, with status {done.returncode}: {said}"
 
 
 def read_kernels(build: Path, library: Path, vendor: str) -> list[Kernel]:
@@ -71,7 +79,10 @@ def main() -> int:
     rows = ["architecture\tkernel\tregisters\tspilled bytes\tstack bytes"]
     for library in libraries:
         vendor = library.stem.removeprefix("libkvsift_")
-        found = list(library_breaches(library, arguments.library, vendor))
+        found = [
+            *library_breaches(library),
+            *refusal_breaches(arguments.build, arguments.library, vendor),
+        ]
         if vendor == "cuda" and not (shutil.which("cuobjdump") and shutil.which("nvdisasm")):
             print("  its code is skipped: cuobjdump and nvdisasm are not both on PATH")
         else:

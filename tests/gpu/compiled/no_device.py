@@ -1,4 +1,4 @@
-"""`no_device.py LIBKVSIFT VENDOR` prints why that GPU does not open, and then uses the CPU."""
+"""`no_device.py LIBKVSIFT DEVICE` prints why that GPU does not open, and then uses the CPU."""
 
 import ctypes
 import struct
@@ -15,11 +15,11 @@ def tensor(values: "array[float]", shape: "array[int]") -> bytes:
     return struct.pack("PiiiBBHPPQ", *fields)
 
 
-def main(path: str, vendor: str) -> None:
+def main(path: str, device: str) -> None:
     library = ctypes.CDLL(path)
     library.kvs_context_create.restype = library.kvs_gemv.restype = ADDRESS
     library.kvs_error_message.restype = ctypes.c_char_p
-    name, context = array("b", vendor.encode() + b"\0"), ADDRESS()
+    name, context = array("b", device.encode() + b"\0"), ADDRESS()
     options = struct.pack("QP", 16, name.buffer_info()[0])
     for _ in range(2):
         error = ADDRESS(library.kvs_context_create(options, ctypes.byref(context)))
