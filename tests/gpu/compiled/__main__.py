@@ -85,6 +85,8 @@ def main() -> int:
         ]
         if vendor == "cuda" and not (shutil.which("cuobjdump") and shutil.which("nvdisasm")):
             print("  its code is skipped: cuobjdump and nvdisasm are not both on PATH")
+        elif vendor == "cuda" and not code.has_cuda_machine_code(library):
+            print("  its code is skipped: it has only PTX")
         else:
             kernels = read_kernels(arguments.build, library, vendor)
             found += code_breaches(kernels)

@@ -47,6 +47,11 @@ def with_plain_names(kernels: list[Kernel]) -> list[Kernel]:
     return kernels
 
 
+def has_cuda_machine_code(library: Path) -> bool:
+    listed = subprocess.run(["cuobjdump", "-lelf", library], capture_output=True, check=False)
+    return b".cubin" in listed.stdout or ".ptx" not in output("cuobjdump", "-lptx", library)
+
+
 def cuda_kernels(library: Path, reports: Path) -> list[Kernel]:
     resources = {}
     for path in sorted(reports.glob("*.report"), key=lambda path: path.stat().st_mtime):
