@@ -109,8 +109,8 @@ test-neon: | setup
 gpu: all
 	cmake --preset gpu $(GPU_OPTIONS)
 	cmake --build build/gpu -j $(JOBS) --target kvsift_gpu
+	find build/gpu -maxdepth 1 -name 'libkvsift_*.so' -exec cp --remove-destination {} build/release ';'
 	$(PYTHON) -m tests.gpu.compiled build/gpu
-	cp --remove-destination build/gpu/libkvsift_*.so build/release
 
 gpu-all: PRESET := gpu-all
 test-gpu-build: PRESET := gpu-few
