@@ -129,7 +129,8 @@ class VendorDriver final : public Driver {
     RunUnchecked([&] { return KVS_RUNTIME(Free)(data); });
   }
   DriverResult AllocateOn(Stream stream, int64_t bytes, void** data) override {
-    return Run([&] { return KVS_RUNTIME(MallocFromPoolAsync)(data, bytes, pool_, Of(stream)); });
+    return RunWithRoom(
+        [&] { return KVS_RUNTIME(MallocFromPoolAsync)(data, bytes, pool_, Of(stream)); });
   }
   void FreeOn(Stream stream, void* data) override {
     RunUnchecked([&] { return KVS_RUNTIME(FreeAsync)(data, Of(stream)); });
@@ -306,14 +307,17 @@ class VendorDriver final : public Driver {
     static_cast<void>(OnDevice(call));
   }
 
-  // If memory is short, the pool gives back what it is not using.
+  // If memory is short, the pool gives back what it is not using, and what a failed request took.
   template <class Call>
   DriverResult RunWithRoom(Call allocate) const {
     return Run([&] {
-      const Error error = allocate();
-      if (error != KVS_RUNTIME(ErrorMemoryAllocation)) return error;
-      ClearLastError();
-      return KVS_RUNTIME(MemPoolTrimTo)(pool_, 0) == kSuccess ? allocate() : error;
+      for (int attempt = 0; attempt < 2; ++attempt) {
+        const Error error = allocate();
+        if (error != KVS_RUNTIME(ErrorMemoryAllocation)) return error;
+        ClearLastError();
+        if (KVS_RUNTIME(MemPoolTrimTo)(pool_, 0) != kSuccess) break;
+      }
+      return KVS_RUNTIME(ErrorMemoryAllocation);
     });
   }
 
