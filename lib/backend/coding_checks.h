@@ -1,4 +1,4 @@
-// Checking the input of WritePages, Encode and Rotate.
+// Checking the input of WritePages, Encode, Rotate and the kernels over entries.
 #pragma once
 
 #include "backend/backend.h"

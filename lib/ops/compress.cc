@@ -1,5 +1,6 @@
 #include "ops/compress.h"
 
+#include "backend/coding_checks.h"
 #include "cache/append.h"
 
 namespace kvs {
@@ -17,7 +18,7 @@ Status CheckRawRows(CallMemory& memory, CompressArgs& args, const TransformCall&
     KVS_TRY(CheckFloats(args.bias, {args.ratio, RawWidth(args)}, "[ratio, width]"));
   KVS_ASSIGN(args.transform, CheckedTransform(memory, call, args.dim, stream));
   for (const Tensor* floats : {&args.values, &args.gates, &args.bias})
-    KVS_TRY(memory.backend().CheckMagnitudes(*floats, kMaxEncodable, stream));
+    KVS_TRY(CheckBeforeCoding(memory.backend(), *floats, kMaxEncodable, stream));
   return OkStatus();
 }
 
@@ -51,7 +52,7 @@ Status TransformVectors(Backend& backend, TransformArgs args, const TransformCal
   KVS_TRY(CheckOutputs(
       {&args.output},
       {&args.vectors, &args.positions, &args.transform.norm_weights, &args.transform.frequencies}));
-  KVS_TRY(backend.CheckMagnitudes(args.vectors, kMaxEncodable, stream));
+  KVS_TRY(CheckBeforeCoding(backend, args.vectors, kMaxEncodable, stream));
   return backend.TransformVectors(args, stream);
 }
 
@@ -108,7 +109,7 @@ Status Compress(Batch batch, const int64_t* offsets, int64_t layer, CompressArgs
   args.state = &cache.stored_layers()[state].storage;
   args.state_chains = memory.Chains(batch, state);
   KVS_TRY(cache.backend().Compress(args, stream));
-  KVS_TRY(cache.backend().CheckMagnitudes(args.closed, target.key_limit, stream));
+  KVS_TRY(CheckBeforeCoding(cache.backend(), args.closed, target.key_limit, stream));
   // The state comes last, because its writes reuse pages that the sequences still hold.
   KVS_TRY(to_entries.Write(args.closed, {}, stream));
   KVS_TRY(to_state.Commit(args.values, args.gates, stream));

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "backend/coding_checks.h"
+
 namespace kvs {
 namespace {
 
@@ -147,7 +149,7 @@ Status CheckFrequencies(Backend& backend, const Tensor& frequencies, int64_t dim
     return Invalid("frequencies has %d values; vectors of %d channels have at most %d pairs",
                    frequencies.width(), dim, dim / 2);
   }
-  return backend.CheckMagnitudes(frequencies, kMaxEncodable, stream);
+  return CheckBeforeCoding(backend, frequencies, kMaxEncodable, stream);
 }
 
 StatusOr<Transform> CheckedTransform(CallMemory& memory, const TransformCall& call, int64_t dim,
@@ -157,7 +159,7 @@ StatusOr<Transform> CheckedTransform(CallMemory& memory, const TransformCall& ca
     return Invalid("epsilon is %g; it must be finite and positive", transform.epsilon);
   if (transform.norm_weights.given()) {
     KVS_TRY(CheckFloats(transform.norm_weights, {dim}, "[dim]"));
-    KVS_TRY(memory.backend().CheckMagnitudes(transform.norm_weights, kMaxEncodable, stream));
+    KVS_TRY(CheckBeforeCoding(memory.backend(), transform.norm_weights, kMaxEncodable, stream));
   }
   KVS_TRY(CheckFrequencies(memory.backend(), transform.frequencies, dim, stream));
   if (transform.hadamard && !std::has_single_bit(static_cast<uint64_t>(dim)))

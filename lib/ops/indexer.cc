@@ -1,5 +1,7 @@
 #include "ops/indexer.h"
 
+#include "backend/coding_checks.h"
+
 namespace kvs {
 namespace {
 
@@ -34,8 +36,8 @@ Status FinishIndexer(Backend& backend, const IndexerArgs& args, bool selects, St
   KVS_TRY(CheckOutputs({&args.indices, &args.scores},
                        {&args.queries, &args.weights, &args.row_offsets, &args.base, &args.cutoff,
                         &pages.codes, &pages.scales, &pages.table}));
-  KVS_TRY(backend.CheckMagnitudes(args.queries, kMaxEncodable, stream));
-  KVS_TRY(backend.CheckMagnitudes(args.weights, kMaxEncodable, stream));
+  KVS_TRY(CheckBeforeCoding(backend, args.queries, kMaxEncodable, stream));
+  KVS_TRY(CheckBeforeCoding(backend, args.weights, kMaxEncodable, stream));
   return backend.ScoreEntries(args, stream);
 }
 

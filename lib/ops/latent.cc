@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "backend/coding_checks.h"
 #include "cache/append.h"
 
 namespace kvs {
@@ -27,7 +28,7 @@ Status CheckLatentRows(Backend& backend, LatentArgs& args, int64_t dim, int64_t 
                        {&args.queries, &args.indices, &args.sinks, &args.frequencies}));
   KVS_TRY(CheckFrequencies(backend, args.frequencies, args.output.width(), stream));
   KVS_TRY(backend.CheckLogits(args.sinks, stream));
-  return backend.CheckMagnitudes(args.queries, kMaxEncodable, stream);
+  return CheckBeforeCoding(backend, args.queries, kMaxEncodable, stream);
 }
 
 Status CheckLatentPages(CallMemory& memory, LatentArgs& args) {
@@ -117,18 +118,26 @@ StatusOr<std::vector<int64_t>> LatentPositions(Batch batch, const StoredLatentLa
   return first;
 }
 
+Status CheckNewLatents(Backend& backend, const Layer& layer, const Tensor& latents,
+                       const LatentArgs& args, Stream stream) {
+  KVS_TRY(CheckFloats(latents, {args.queries.shape[0], layer.storage.key_dim}, "[rows, dim]"));
+  KVS_TRY(CheckOutputs({&args.output, &args.lse}, {&latents}));
+  return CheckBeforeCoding(backend, latents, layer.key_limit, stream);
+}
+
 // Encodes them as the layer will, so that a token looks the same to its own chunk and to later
-// ones.
+// ones. Encode knows nothing of the cache, so the stream is first made to follow the records'
+// allocation; the attention that must come next orders their release.
 Status EncodeNewLatents(CallMemory& memory, const Layer& layer, const Tensor& latents,
                         LatentArgs& args, Stream stream) {
+  Backend& backend = memory.backend();
+  if (backend.runtime().IsCapturing(stream))
+    return Unready("stream is being captured, and a call on a cache cannot be replayed");
   const DeviceCodec& codec = *layer.storage.kinds[0].keys;
-  const int64_t rows = args.queries.shape[0];
-  KVS_TRY(CheckFloats(latents, {rows, layer.storage.key_dim}, "[rows, dim]"));
-  KVS_TRY(CheckOutputs({&args.output, &args.lse}, {&latents}));
-  KVS_TRY(memory.backend().CheckMagnitudes(latents, layer.key_limit, stream));
   KVS_ASSIGN(args.new_records,
-             memory.Matrix("latents", Type::kU8, rows, codec.codec().record_bytes()));
-  return memory.backend().Encode(codec, kEntryRule, latents, args.new_records, stream);
+             memory.Matrix("latents", Type::kU8, latents.shape[0], codec.codec().record_bytes()));
+  KVS_TRY(backend.runtime().Join(stream, false));
+  return backend.Encode(codec, kEntryRule, latents, args.new_records, stream);
 }
 
 }  // namespace
@@ -163,7 +172,7 @@ Status AttendLatent(Batch batch, const int64_t* offsets, const LatentLayers& lay
   std::optional<Append> append;
   if (layers.window && layers.new_latents.given()) {
     KVS_TRY(CheckAppendable(batch, *layers.window, stored.main(), rows));
-    KVS_TRY(EncodeNewLatents(memory, main, layers.new_latents, args, stream));
+    KVS_TRY(CheckNewLatents(cache.backend(), main, layers.new_latents, args, stream));
     KVS_TRY(append.emplace(cache, stored.main(), batch, rows).Prepare());
   }
   KVS_ASSIGN(const std::vector<int64_t> first,
@@ -177,6 +186,7 @@ Status AttendLatent(Batch batch, const int64_t* offsets, const LatentLayers& lay
     const int64_t ratio = cache.stored_layers()[*stored.entries].ratio;
     KVS_ASSIGN(args.cutoff, memory.Integers("cutoff", CountsByRow(first, rows, 1, ratio)));
   }
+  if (append) KVS_TRY(EncodeNewLatents(memory, main, layers.new_latents, args, stream));
   KVS_TRY(cache.backend().AttendLatent(args, stream));
   return append ? append->Commit(layers.new_latents, {}, stream) : OkStatus();
 }

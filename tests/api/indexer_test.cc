@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "support/entries.h"
+#include "support/entry_calls.h"
 #include "support/errors.h"
 #include "support/top_k.h"
 
@@ -18,90 +18,6 @@ using BadIndexer = ContextTest;
 
 // A vector's length is at least 2^14 steps, and each value of both sides is off by 0.29 steps.
 double WordError(int64_t dim) { return 0.29 * std::sqrt(2.0 * static_cast<double>(dim)) / 0x1p14; }
-
-struct IndexerCall {
-  IndexerCall(int64_t rows, int64_t heads, int64_t dim, Random& random)
-      : queries(Gaussian({rows, heads, dim}, random)), weights(Gaussian({rows, heads}, random)) {}
-
-  kvs_indexer_rows Describe(Borrowed& in) const {
-    auto rows = Sized<kvs_indexer_rows>();
-    rows.flags = flags;
-    rows.queries = in.Floats(queries, type);
-    rows.weights = in.Floats(weights);
-    rows.cutoff = in.Integers(cutoff, Type::kInt64);
-    rows.base = in.Integers(base);
-    return rows;
-  }
-
-  kvs_error* TryScores(kvs_context* context, PagedEntries& pages, Tensor& scores) const {
-    Borrowed in;
-    const kvs_indexer_rows rows = Describe(in);
-    return kvs_indexer_scores(context, &rows, in.Integers(offsets), pages.get(), scores.get(),
-                              nullptr);
-  }
-
-  Array Scores(kvs_context* context, PagedEntries& pages, int64_t columns) const {
-    Tensor scores(Shape{queries.rows(), columns}, Type::kF32, Layout::kPadded);
-    Must(TryScores(context, pages, scores));
-    EXPECT_TRUE(scores.GuardsIntact());
-    return scores.Read();
-  }
-
-  // Of one request's first entries.
-  Array AllScores(kvs_context* context, PagedEntries& pages, int64_t count) const {
-    IndexerCall all = *this;
-    all.base = {count};
-    all.cutoff.assign(queries.rows(), count);
-    Array live = all.Scores(context, pages, 2 * count).FirstChannels(count);
-    live.shape = {queries.rows(), count};
-    return live;
-  }
-
-  Ranking TopK(kvs_context* context, PagedEntries& pages, int64_t k) const {
-    Borrowed in;
-    const kvs_indexer_rows rows = Describe(in);
-    Tensor indices(Shape{queries.rows(), k}, Type::kInt32);
-    Tensor scores(Shape{queries.rows(), k});
-    Must(kvs_indexer_top_k(context, &rows, in.Integers(offsets), pages.get(), indices.get(),
-                           scores.get(), nullptr));
-    return {indices.Read(), scores.Read()};
-  }
-
-  Array ExpectedColumns(PagedEntries& pages, int64_t columns) const {
-    Array expected({queries.rows(), columns});
-    for (size_t request = 0; request < base.size(); ++request) {
-      const Array all = IndexerScores(RoundedTo(type, queries), weights, pages.Stored(request));
-      for (int64_t row = offsets[request]; row < offsets[request + 1]; ++row) {
-        for (int64_t entry = 0; entry < std::max(base[request], cutoff[row]); ++entry) {
-          const int64_t shift = entry < base[request] ? 0 : columns / 2 - base[request];
-          expected.Vector(row)[entry + shift] = all.Vector(row)[entry];
-        }
-      }
-    }
-    return expected;
-  }
-
-  Array queries;
-  Array weights;
-  Type type = Type::kF32;
-  uint64_t flags = 0;
-  std::vector<int64_t> offsets;
-  std::vector<int64_t> base;
-  std::vector<int64_t> cutoff;
-};
-
-// Three requests of 71, 0 and 9 entries. The second has no rows, and the third is all fresh.
-IndexerCall RaggedIndexerCall(int64_t heads, int64_t dim, Random& random) {
-  IndexerCall call(5, heads, dim, random);
-  call.offsets = {0, 3, 3, 5};
-  call.base = {67, 0, 0};
-  call.cutoff = {67, 68, 71, 0, 9};
-  return call;
-}
-
-std::vector<Array> RaggedIndexerEntries(int64_t dim, Random& random) {
-  return {Gaussian({71, dim}, random), Array({0, dim}), Gaussian({9, dim}, random)};
-}
 
 TEST_P(Indexer, ScoresARaggedBatchInEveryFormat) {
   const std::vector<Paging> pagings = {{"f32", 7},        {"f16", 1},
@@ -316,6 +232,12 @@ TEST_F(BadIndexer, NeedsTheEntriesOfAWholeEntryLayer) {
   EXPECT_TRUE(Invalid(attempt(1), {"window"}));
   EXPECT_TRUE(Invalid(attempt(2), {"ratio"}));
   call.cutoff = {1, 2};
+  if (GpuUnderTest() != nullptr) {
+    Must(attempt(0));
+    EXPECT_TRUE(Invalid(kvs_context_check(context(), nullptr), {"cutoff"}));
+    EXPECT_EQ(indices.Read().data, (std::vector<float>{0, -1, -1, -1, -1, -1, -1, -1}));
+    return;
+  }
   EXPECT_TRUE(Fails(attempt(0), KVS_OUT_OF_RANGE, {"cutoff[1] is 2", "holds 1"}));
   EXPECT_TRUE(indices.Unwritten());
 }

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "support/entries.h"
+#include "support/entry_calls.h"
 #include "support/errors.h"
 
 namespace kvsift::test {
@@ -14,98 +14,6 @@ namespace {
 
 KVSIFT_KERNEL_SUITE(Latent);
 using LatentRules = ContextTest;
-
-struct LatentCall {
-  LatentCall(int64_t rows, int64_t heads, int64_t dim, Random& random)
-      : queries(Gaussian({rows, heads, dim}, random)),
-        sinks(Gaussian({heads}, random).Scaled(3)),
-        value_dim(dim) {}
-
-  // Gives each row k places, of which a fifth are padding.
-  void Choose(int64_t k, int64_t entries, Random& random) {
-    indices = Array({queries.rows(), k});
-    for (float& index : indices.data)
-      index = static_cast<float>(random.Between(0, 4) == 0 ? -1 : random.Between(0, entries - 1));
-  }
-
-  // Also checks that a failed call writes nothing.
-  template <typename Call>
-  kvs_error* Try(Call call) {
-    Borrowed in;
-    Tensor output(Shape{queries.rows(), queries.heads(), value_dim}, Type::kF32, Layout::kPadded);
-    Tensor lse(Shape{queries.rows(), queries.heads()});
-    auto options = Sized<kvs_latent_options>();
-    options.indices = in.Floats(indices, Type::kInt32);
-    options.sinks = in.Floats(sinks);
-    options.frequencies = in.Floats(frequencies);
-    options.lse = lse.get();
-    options.scale = scale;
-    kvs_error* error = call(in, &options, output.get());
-    EXPECT_TRUE(error == nullptr ? output.GuardsIntact() : output.Unwritten() && lse.Unwritten());
-    result = {output.Read(), lse.Read()};
-    return error;
-  }
-
-  kvs_error* TryPages(kvs_context* context, PagedEntries* latents, PagedEntries* entries) {
-    return Try([&](Borrowed& in, const kvs_latent_options* options, const kvs_tensor* output) {
-      auto keys = Sized<kvs_latent_keys>();
-      keys.latents = latents != nullptr ? latents->get() : nullptr;
-      keys.window = window;
-      keys.positions = in.Integers(positions);
-      keys.entries = entries != nullptr ? entries->get() : nullptr;
-      keys.cutoff = in.Integers(cutoff);
-      return kvs_attention_latent(context, in.Floats(queries), in.Integers(offsets), &keys, options,
-                                  output, nullptr);
-    });
-  }
-
-  kvs_error* TryCache(const std::vector<kvs_sequence*>& batch, int64_t window_layer,
-                      int64_t entry_layer, const Array& latents = {}) {
-    return Try([&](Borrowed& in, const kvs_latent_options* options, const kvs_tensor* output) {
-      return kvs_batch_attend_latent(batch.data(), std::ssize(batch), offsets.data(), window_layer,
-                                     entry_layer, in.Floats(queries), in.Floats(latents), options,
-                                     output, nullptr);
-    });
-  }
-
-  // Each request's stored latents and entries; either list may be empty.
-  void Check(const std::vector<Array>& latents, const std::vector<Array>& entries) const {
-    std::vector<Array> keys(queries.rows(), Array({0, queries.dim()}));
-    std::vector<int64_t> backwards(queries.rows());
-    for (int64_t row = 0; row < queries.rows(); ++row) {
-      const int64_t request = std::ranges::upper_bound(offsets, row) - offsets.begin() - 1;
-      if (!positions.empty()) backwards[row] = -positions[row];
-      if (!latents.empty()) {
-        const int64_t end = positions[row] + 1;
-        keys[row] = latents[request].Rows(window > 0 ? std::max<int64_t>(end - window, 0) : 0, end);
-      }
-      if (!cutoff.empty()) keys[row].Extend(entries[request].Rows(0, cutoff[row]));
-      for (int64_t place = 0; !indices.data.empty() && place < indices.dim(); ++place) {
-        const auto entry = static_cast<int64_t>(indices.Vector(row)[place]);
-        if (entry >= 0) keys[row].Extend(entries[request].Rows(entry, entry + 1));
-      }
-    }
-    const LatentResult expected = LatentAttention(
-        queries, keys, sinks, scale != 0 ? scale : 1 / std::sqrt(queries.dim()), value_dim);
-    EXPECT_LT(RelativeError(result.output,
-                            Transformed(expected.output, backwards, {.frequencies = frequencies})),
-              tolerance);
-    EXPECT_LT(RelativeError(result.lse, expected.lse), tolerance);
-  }
-
-  Array queries;
-  Array sinks;
-  int64_t value_dim;
-  Array indices;
-  Array frequencies;
-  double scale = 0;
-  double tolerance = 1e-3;  // Of words.
-  int64_t window = 0;
-  std::vector<int64_t> offsets;
-  std::vector<int64_t> positions;
-  std::vector<int64_t> cutoff;
-  LatentResult result;
-};
 
 TEST_P(Latent, AttendsToAWindowAndChosenEntriesInEveryFormat) {
   const std::vector<Paging> pagings = {{"f32", 7},  {"bf16", 64},      {"fp8_latent", 5, true},
@@ -249,7 +157,9 @@ TEST_F(LatentRules, AFailedCallAppendsNothing) {
   Must(TryCompress(sequence, GaussianRawRows(200, 4, 16, random()), 1));
   const int64_t used = cache.BytesUsed();
   call.indices = Array({200, 1}, 50);
-  EXPECT_TRUE(Fails(attempt(), KVS_OUT_OF_RANGE, {"indices[0, 0] is 50"}));
+  if (GpuUnderTest() == nullptr) {  // A GPU skips bad contents.
+    EXPECT_TRUE(Fails(attempt(), KVS_OUT_OF_RANGE, {"indices[0, 0] is 50"}));
+  }
   EXPECT_TRUE(Invalid(call.TryCache({sequence.get()}, 1, 1), {"ratio 4"}));
   EXPECT_EQ(sequence.Length(), 0);
   EXPECT_EQ(cache.BytesUsed(), used);

@@ -73,8 +73,13 @@ PagedEntries::PagedEntries(kvs_context* context, const Paging& paging,
   }
 }
 
+kvs_entry_pages* PagedEntries::get() {
+  for (Tensor& tensor : tensors_) tensor.get();
+  return &described_;
+}
+
 int32_t& PagedEntries::PageId(int64_t request, int64_t page) {
-  return static_cast<int32_t*>(described_.page_table->data)[request * width_ + page];
+  return reinterpret_cast<int32_t*>(tensors_[1].bytes().data())[request * width_ + page];
 }
 
 std::span<uint8_t> PagedEntries::Part(int64_t request, int64_t entry, bool scales) {

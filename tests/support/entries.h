@@ -38,7 +38,8 @@ class PagedEntries {
  public:
   PagedEntries(kvs_context* context, const Paging& paging, const std::vector<Array>& entries);
 
-  kvs_entry_pages* get() { return &described_; }
+  // A GPU sees changes after the next call of it.
+  kvs_entry_pages* get();
   std::vector<uint8_t>& bytes() { return tensors_.front().bytes(); }
   int32_t& PageId(int64_t request, int64_t page);
   // Decodes what the pages hold now.
