@@ -7,9 +7,9 @@
  * that start at 0, never decrease and end at the number of rows. With one request they may be null.
  * "Integers" means int32 or int64, in the device's memory.
  *
- * These calls, and those of indexer.h and latent.h, borrow their arguments and keep nothing. One
- * that fails writes nothing. Threads may call at once, unless one changes a sequence, page or state
- * that another uses.
+ * These calls, and those of indexer.h and latent.h, keep no argument. One that fails writes
+ * nothing, but a GPU skips bad contents of tensors, and kvs_context_check() reports them. Threads
+ * may call at once, unless one changes a sequence, page or state that another uses.
  */
 #ifndef KVSIFT_ENTRIES_H_
 #define KVSIFT_ENTRIES_H_

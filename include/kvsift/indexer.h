@@ -5,9 +5,9 @@
  * Row t scores an entry as the sum over heads h of `weights[t, h] * relu(queries[t, h] . entry)`,
  * so the scores of shares of the heads add up. A score does not depend on the batch or the threads.
  *
- * f32 entries are multiplied in f32. Otherwise both sides are rounded to 16-bit integers, which
- * moves a score by about 2e-4 of a typical one at size 128. With "fp4" entries and queries that
- * were snapped to FP4 (kvs_transform::snap), the products run in bytes, which is exact and faster.
+ * f32 entries are multiplied in f32. With others, a GPU keeps 16 bits of each query value. A CPU
+ * rounds both sides to 16-bit integers, which moves a score by about 2e-4 of a typical one at size
+ * 128; but "fp4" entries with queries snapped to FP4 (kvs_transform::snap) are exact, and faster.
  *
  * entries.h has the rules of ownership and threads.
  */
@@ -62,7 +62,7 @@ KVS_API kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_indexer_ro
                                       const kvs_tensor* scores, void* stream);
 
 /**
- * Finds each row's k best entries below its cutoff, best first, without storing all the scores.
+ * Finds each row's k best entries below its cutoff, best first, in bounded scratch memory.
  * Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and
  * minus infinity.
  * @param context The device.

@@ -6,8 +6,8 @@
  * own token, and some entries. Either part may be left out. A key's first `value_dim` channels are
  * also its value. A row with no key gives output 0, and its sink or minus infinity as log-sum-exp.
  *
- * With f32 or FibQuant keys the arithmetic is f32. Otherwise products run in 16-bit integers, which
- * moves an output by under 1e-3 of its length on Gaussian data.
+ * With f32 or FibQuant keys the arithmetic is f32. With others, an output moves by under 1e-3 of
+ * its length on Gaussian data, or on a GPU by under 4e-3 if the queries and the output are bf16.
  *
  * entries.h has the rules of ownership and threads.
  */

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "gpu/entry_checks.h"
 #include "gpu/index.h"
 #include "gpu/linear.h"
 
@@ -16,6 +17,8 @@ struct FamilyCheck {
 
 const std::initializer_list<FamilyCheck> kFamilyChecks = {
     {kScanKernels, ScanAgrees},
+    {kIndexerKernels, IndexerAgrees},
+    {kLatentKernels, LatentAgrees},
     {kGemvKernels, GemvAgrees},
 };
 

@@ -63,6 +63,8 @@ inline uint32_t AtomicMin(uint32_t* to, uint32_t value) {
   return std::exchange(*to, uint32_t{*to < value ? *to : value});
 }
 
+inline const uint8_t* InGlobalMemory(const uint8_t* address) { return address; }
+
 inline int CountBits(uint64_t bits) { return std::popcount(bits); }
 
 inline float FastExp2(float x) { return emulator::FlushedExp2(x); }

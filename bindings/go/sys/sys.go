@@ -3053,9 +3053,9 @@ func IndexerScores(context *Context, rows *IndexerRows, offsets *Tensor, entries
 
 // IndexerTopK is kvs_indexer_top_k.
 //
-// Finds each row's k best entries below its cutoff, best first, without storing all the scores.
-// Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and
-// minus infinity.
+// Finds each row's k best entries below its cutoff, best first, in bounded scratch memory. Ties go
+// to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and minus
+// infinity.
 //
 // Ownership: Borrows its arguments.
 //

@@ -2018,9 +2018,9 @@ kvs_error* kvs_indexer_scores(
     const kvs_tensor* scores,
     void* stream);
 
-// Finds each row's k best entries below its cutoff, best first, without storing all the scores.
-// Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and
-// minus infinity.
+// Finds each row's k best entries below its cutoff, best first, in bounded scratch memory. Ties go
+// to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and minus
+// infinity.
 //
 // Ownership: Borrows its arguments.
 //

@@ -63,6 +63,12 @@ KVS_DEVICE uint32_t AtomicOr(uint32_t* to, uint32_t value) { return atomicOr(to,
 KVS_DEVICE uint32_t AtomicMax(uint32_t* to, uint32_t value) { return atomicMax(to, value); }
 KVS_DEVICE uint32_t AtomicMin(uint32_t* to, uint32_t value) { return atomicMin(to, value); }
 
+// The same address. Where the compiler cannot see its origin, this gets it global loads.
+KVS_DEVICE const uint8_t* InGlobalMemory(const uint8_t* address) {
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 KVS_DEVICE int CountBits(uint64_t bits) { return __popcll(bits); }
 
 // Within 2 units in the last place. A subnormal result may be 0.

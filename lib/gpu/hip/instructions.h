@@ -86,6 +86,12 @@ KVS_DEVICE uint32_t AtomicOr(uint32_t* to, uint32_t value) { return atomicOr(to,
 KVS_DEVICE uint32_t AtomicMax(uint32_t* to, uint32_t value) { return atomicMax(to, value); }
 KVS_DEVICE uint32_t AtomicMin(uint32_t* to, uint32_t value) { return atomicMin(to, value); }
 
+// A wait for shared memory also waits for every flat load, but not for a global one.
+KVS_DEVICE const uint8_t* InGlobalMemory(const uint8_t* address) {
+  using Global = const __attribute__((address_space(1))) uint8_t*;
+  return (const uint8_t*)(Global) reinterpret_cast<uintptr_t>(address);
+}
+
 KVS_DEVICE int CountBits(uint64_t bits) { return __builtin_popcountll(bits); }
 
 KVS_DEVICE float FastExp2(float x) { return __builtin_amdgcn_exp2f(x); }

@@ -2645,9 +2645,9 @@ extern "C" {
 }
 
 extern "C" {
-    /// Finds each row's k best entries below its cutoff, best first, without storing all the
-    /// scores. Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill
-    /// get -1 and minus infinity.
+    /// Finds each row's k best entries below its cutoff, best first, in bounded scratch memory.
+    /// Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1
+    /// and minus infinity.
     ///
     /// Ownership: Borrows its arguments.
     ///
