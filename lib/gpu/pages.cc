@@ -9,7 +9,7 @@ namespace kvs::gpu {
 namespace {
 
 // So many blocks on each multiprocessor fill a device.
-constexpr int64_t kPageBlocksEach = 8;
+constexpr int64_t kPageBlocksEach = 4;
 
 // Room for a vector in any of the layer's formats.
 TeamPlan PlanPageTeams(const LayerView& layer, int (*spare_floats)(const CodecView&)) {
@@ -72,9 +72,10 @@ class PageWriteLauncher {
       const int64_t sides = int64_t{layer.heads} * params_.side_count;
       const int64_t parts = kPageTokens / plan.teams();
       // Few of a step's writes seal, so a narrow grid looks through them and shares out each page.
+      // Its width is odd, since in a batch of equal lengths every second write seals.
       const Grid grid =
           args_.resident.given()
-              ? Grid{std::min(params_.count, CeilDiv(full, sides * parts)), sides, parts}
+              ? Grid{std::min(params_.count, CeilDiv(full, sides * parts) | 1), sides, parts}
               : Grid{params_.count, sides, params_.count * sides < full ? parts : 1};
       return queue_.Launch(params_, grid, variant, plan.bytes() + 4 * layer.key_dim);
     }
