@@ -32,7 +32,7 @@ func TestBadTensorsAreErrorsAndChangeNothing(t *testing.T) {
 		"has 0 axes":                               NewTensor(data),
 		"1 strides for 3 axes":                     StridedTensor(data, shape, []int{1}),
 	} {
-		err := sequence.Attend(0, Step{good.Tensor, keys, good.Tensor}, nil, floats(1, 1, dim).Tensor)
+		err := sequence.Attend(0, AttendRows{good.Tensor, keys, good.Tensor}, nil, floats(1, 1, dim).Tensor)
 		fails(t, err, InvalidArgument, words)
 		equal(t, answer(sequence), before)
 	}
@@ -57,11 +57,11 @@ func TestListsAndTextAreCheckedBeforeCReadsThem(t *testing.T) {
 	fails(t, short.Append(0, row, row), InvalidArgument, "Offsets has 1 elements; it must have 2")
 	fails(t, sequence.Batch().Reserve(nil), InvalidArgument, "tokens has 0")
 	options, output := &AttendOptions{KVOffsets: []int{0}}, floats(1, 1, dim).Tensor
-	fails(t, sequence.Attend(0, Step{row, row, row}, options, output), InvalidArgument, "KVOffsets has 1")
+	fails(t, sequence.Attend(0, AttendRows{row, row, row}, options, output), InvalidArgument, "KVOffsets has 1")
 	fails(t, context.Attention(QueryRows{}, &Keys{}, options, output), InvalidArgument, "is for a cache")
 	twice := Batch{[]*Sequence{sequence, sequence}, []int{0, 1, 2}}
 	fails(t, twice.Append(0, rows, rows), InvalidArgument, "sequences[")
-	ok(twice.Attend(0, Step{rows, rows, rows}, &AttendOptions{NoAppend: true}, floats(2, 1, dim).Tensor))
+	ok(twice.Attend(0, AttendRows{rows, rows, rows}, &AttendOptions{NoAppend: true}, floats(2, 1, dim).Tensor))
 	fails(t, errorOf(context.NewCodec("fib4\x00", dim, nil)), InvalidArgument, "NUL")
 	equal(t, must(sequence.Length(0)), 10)
 }

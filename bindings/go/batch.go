@@ -49,6 +49,6 @@ func (b Batch) Append(layer int, keys, values Tensor) (err error) {
 	defer c.end(&err)
 	sequences, count, offsets := c.batch(b, toChange)
 	c.check(sys.BatchAppend(sequences, count, offsets, int64(layer),
-		c.tensor("keys", &keys), c.tensor("values", &values), nil))
+		c.tensor("keys", &keys), c.tensor("values", &values), c.stream()))
 	return nil
 }

@@ -12,7 +12,7 @@ func TestABatchAttendsToWhatEachSequenceHolds(t *testing.T) {
 	cache := newCache(newContext())
 	batch := Batch{[]*Sequence{filled(cache, 300), filled(cache, 20)}, []int{0, 1, 2}}
 	q, output := noise(4, 2, 1, dim), floats(2, 1, dim)
-	ok(batch.Attend(0, Step{q.Tensor, noise(5, 2, 1, dim).Tensor, noise(6, 2, 1, dim).Tensor}, nil, output.Tensor))
+	ok(batch.Attend(0, AttendRows{q.Tensor, noise(5, 2, 1, dim).Tensor, noise(6, 2, 1, dim).Tensor}, nil, output.Tensor))
 	for row, length := range []int{301, 21} {
 		keys, values := floats(length, 1, dim), floats(length, 1, dim)
 		ok(batch.Sequences[row].Read(0, 0, keys.Tensor, values.Tensor))
@@ -23,7 +23,7 @@ func TestABatchAttendsToWhatEachSequenceHolds(t *testing.T) {
 
 func TestASparseCallReportsTheDrawThatGivesItsOutput(t *testing.T) {
 	sequence := filled(newCache(newContext()), 704)
-	step, output, listed := Step{Queries: noise(3, 1, 1, dim).Tensor}, floats(1, 1, dim), floats(1, 1, dim)
+	step, output, listed := AttendRows{Queries: noise(3, 1, 1, dim).Tensor}, floats(1, 1, dim), floats(1, 1, dim)
 	dense, read, share := []bool{true}, ints(1, 1), floats(1, 1)
 	drawn, chances := ints(1, 1, 101), floats(1, 1, 101)
 	ok(sequence.AttendSparse(0, step, nil, &SparseOptions{

@@ -31,6 +31,8 @@ type call struct {
 	pins    runtime.Pinner
 	handles []*handle
 	gates   []*gate
+	target  *Stream
+	step    *Step
 
 	refusal  *Error
 	listener *listener
@@ -84,6 +86,7 @@ func (c *call) release() {
 	c.pins.Unpin()
 	c.gates, c.handles, c.spilled = c.gates[:0], c.handles[:0], c.spilled[:0]
 	c.used, c.refusal, c.listener, c.isKept = 0, nil, nil, false
+	c.target, c.step = nil, nil
 	calls.Put(c)
 }
 

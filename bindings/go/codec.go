@@ -94,7 +94,7 @@ func (codec *Codec) Codebook() (_ []float32, err error) {
 func (codec *Codec) Encode(vectors, records Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
-	c.check(sys.CodecEncode(c.codec(codec), c.tensor("vectors", &vectors), c.tensor("records", &records), nil))
+	c.check(sys.CodecEncode(c.codec(codec), c.tensor("vectors", &vectors), c.tensor("records", &records), c.stream()))
 	return nil
 }
 
@@ -102,7 +102,7 @@ func (codec *Codec) Encode(vectors, records Tensor) (err error) {
 func (codec *Codec) Decode(records, vectors Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
-	c.check(sys.CodecDecode(c.codec(codec), c.tensor("records", &records), c.tensor("vectors", &vectors), nil))
+	c.check(sys.CodecDecode(c.codec(codec), c.tensor("records", &records), c.tensor("vectors", &vectors), c.stream()))
 	return nil
 }
 
@@ -116,6 +116,6 @@ func (codec *Codec) turn(input Tensor, inverse int32, output Tensor) (err error)
 	c := begin()
 	defer c.end(&err)
 	c.check(sys.CodecRotate(c.codec(codec), c.tensor("the input", &input), inverse,
-		c.tensor("the output", &output), nil))
+		c.tensor("the output", &output), c.stream()))
 	return nil
 }

@@ -25,10 +25,12 @@ func InstructionSets() (names []string) {
 
 // ContextOptions are those of [NewContext].
 type ContextOptions struct {
-	Device         string      // "cpu", the default.
+	Device         string      // "cpu", the default; or "cuda", "hip", "cuda:1" and so on.
 	Threads        int         // The caller's included. By default, one for each processor.
 	InstructionSet string      // One of InstructionSets. By default, KVSIFT_ISA or the fastest.
 	ParallelFor    ParallelFor // The host's goroutines, in place of kvsift's threads.
+
+	DisabledKernels Kernels // A GPU's that are never to be launched. It ignores the three above.
 }
 
 // Context is a device and its threads.
@@ -45,6 +47,8 @@ func NewContext(options *ContextOptions) (_ *Context, err error) {
 		Device:         c.optionalText("Device", options.Device),
 		Threads:        int64(options.Threads),
 		InstructionSet: c.optionalText("InstructionSet", options.InstructionSet),
+
+		DisabledKernels: uint64(options.DisabledKernels),
 	})
 	var host *host
 	if options.ParallelFor != nil {

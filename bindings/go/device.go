@@ -1,6 +1,51 @@
 package kvsift
 
-import "kvsift/sys"
+import (
+	"fmt"
+
+	"kvsift/sys"
+)
+
+// DeviceType is a kind of device.
+type DeviceType int32
+
+// The kinds of device.
+const (
+	CPU  DeviceType = sys.DeviceCPU
+	CUDA DeviceType = sys.DeviceCUDA
+	HIP  DeviceType = sys.DeviceHIP
+)
+
+// Device says where memory lives.
+type Device struct {
+	Type DeviceType
+	ID   int32
+}
+
+// String names it as [ContextOptions] does.
+func (device Device) String() string {
+	switch device.Type {
+	case CUDA:
+		return fmt.Sprintf("cuda:%d", device.ID)
+	case HIP:
+		return fmt.Sprintf("hip:%d", device.ID)
+	}
+	return "cpu"
+}
+
+// Kernels is a set of a GPU's families of fast kernels. General kernels stand in for one that is off.
+type Kernels uint64
+
+// The families.
+const (
+	KernelsPrefill Kernels = sys.KernelsPrefill // FlashAttention-2.
+	KernelsDecode  Kernels = sys.KernelsDecode  // Split-K decode.
+	KernelsHopper  Kernels = sys.KernelsHopper  // FlashAttention-3.
+	KernelsScan    Kernels = sys.KernelsScan    // The scan of a small index.
+	KernelsIndexer Kernels = sys.KernelsIndexer // Indexer scores on matrix instructions.
+	KernelsLatent  Kernels = sys.KernelsLatent  // Latent attention on matrix instructions.
+	KernelsGemv    Kernels = sys.KernelsGemv    // Vectorised matrix-vector products.
+)
 
 // DeviceInfo is what planning knows of a device, which need not be present.
 type DeviceInfo struct {
@@ -8,6 +53,11 @@ type DeviceInfo struct {
 	Architecture string // An instruction set such as "avx2", or a GPU's such as "sm_90".
 	Processors   int    // Threads, multiprocessors or compute units.
 	SharedBytes  int    // What a GPU's block may take; by default, what its architecture has.
+
+	DisabledKernels Kernels // Switched off, by request or by the self-check.
+	FailedKernels   Kernels // Failed the self-check. Planning ignores this and the rest.
+	ID              int32   // Which device of its type.
+	Name            string  // A GPU's product name.
 }
 
 // Support says how well a device handles a format at a head size.
@@ -31,7 +81,27 @@ func (context *Context) DeviceInfo() (_ DeviceInfo, err error) {
 		Architecture: goText(raw.Architecture),
 		Processors:   int(raw.Processors),
 		SharedBytes:  int(raw.SharedBytes),
+
+		DisabledKernels: Kernels(raw.DisabledKernels),
+		FailedKernels:   Kernels(raw.FailedKernels),
+		ID:              int32(raw.ID),
+		Name:            goText(raw.Name),
 	}, nil
+}
+
+func (c *call) deviceOf(context *Context) Device {
+	raw := sized(c, sys.DeviceInfo{})
+	c.check(sys.ContextGetDeviceInfo(c.context(context), raw))
+	return Device{DeviceType(raw.Type), int32(raw.ID)}
+}
+
+// Memory measures a GPU's memory in bytes, as for choosing a cache's budget.
+func (context *Context) Memory() (free, total int, err error) {
+	c := begin()
+	defer c.end(&err)
+	raw := newValue[[2]int64](c)
+	c.check(sys.ContextGetMemory(c.context(context), &raw[0], &raw[1]))
+	return int(raw[0]), int(raw[1]), nil
 }
 
 func (c *call) deviceInfo(device DeviceInfo) *sys.DeviceInfo {
@@ -40,6 +110,8 @@ func (c *call) deviceInfo(device DeviceInfo) *sys.DeviceInfo {
 		Architecture: c.text("Architecture", device.Architecture),
 		Processors:   int64(device.Processors),
 		SharedBytes:  int64(device.SharedBytes),
+
+		DisabledKernels: uint64(device.DisabledKernels),
 	})
 }
 

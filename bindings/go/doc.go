@@ -5,6 +5,7 @@
 // [Context.Attention] or run a [Plan].
 //
 //   - A [Tensor] is a view of a slice, and is checked against it. The zero Tensor stands for none.
+//   - On a GPU, tensors are views of a [Buffer], and a call goes to their [Stream].
 //   - "Floats" means float32, [F16] or [BF16], and "integers" means int32 or int64.
 //   - In options zero means the default, and nil means every default.
 //   - Close frees a handle, and what was made from it keeps working. Closing twice is harmless, a

@@ -53,7 +53,7 @@ func (context *Context) Transform(vectors, positions Tensor, transform *Transfor
 	c := begin()
 	defer c.end(&err)
 	c.check(sys.TransformVectors(c.context(context), c.tensor("vectors", &vectors), c.tensor("positions", &positions),
-		c.transform(transform), c.tensor("output", &output), nil))
+		c.transform(transform), c.tensor("output", &output), c.stream()))
 	return nil
 }
 
@@ -72,7 +72,7 @@ func (b Batch) Compress(layer int, rows CompressorRows, transform *Transform) (e
 	defer c.end(&err)
 	sequences, count, offsets := c.batch(b, toChange)
 	c.check(sys.BatchCompress(sequences, count, offsets, int64(layer), c.tensor("Values", &rows.Values),
-		c.tensor("Gates", &rows.Gates), c.tensor("Bias", &rows.Bias), c.transform(transform), nil))
+		c.tensor("Gates", &rows.Gates), c.tensor("Bias", &rows.Bias), c.transform(transform), c.stream()))
 	return nil
 }
 
@@ -98,6 +98,6 @@ func (context *Context) Compress(rows CompressorRows, offsets Tensor, transform 
 	})
 	c.check(sys.Compress(c.context(context), c.tensor("Values", &rows.Values), c.tensor("Gates", &rows.Gates), c.tensor("offsets", &offsets),
 		c.tensor("Bias", &rows.Bias), c.transform(transform), rawOpen,
-		c.entryPages(entries), nil))
+		c.entryPages(entries), c.stream()))
 	return nil
 }

@@ -34,6 +34,7 @@ type FileInfo struct {
 type LoadOptions struct {
 	Model, Adapter string // Each must equal the file's.
 	Progress       Progress
+	Stream         *Stream // To follow and wait for; by default, the default one.
 }
 
 // File is a saved sequence or index, open for reading.
@@ -119,6 +120,9 @@ func (c *call) loadOptions(options *LoadOptions) *sys.LoadOptions {
 		return nil
 	}
 	raw := sized(c, sys.LoadOptions{Model: c.text("Model", options.Model), Adapter: c.text("Adapter", options.Adapter)})
+	if options.Stream != nil {
+		c.on(options.Stream)
+	}
 	raw.Progress, raw.ProgressData = c.progress(options.Progress)
 	return raw
 }
@@ -128,7 +132,7 @@ func (cache *Cache) Load(file *File, options *LoadOptions) (_ *Sequence, err err
 	c := begin()
 	defer c.end(&err)
 	made := newValue[*sys.Sequence](c)
-	c.check(sys.SequenceLoad(c.cache(cache), c.file(file), c.loadOptions(options), nil, made))
+	c.check(sys.SequenceLoad(c.cache(cache), c.file(file), c.loadOptions(options), c.stream(), made))
 	return c.adoptSequence(*made), nil
 }
 
@@ -137,6 +141,6 @@ func (context *Context) LoadIndex(file *File, options *LoadOptions) (_ *Index, e
 	c := begin()
 	defer c.end(&err)
 	made := newValue[*sys.Index](c)
-	c.check(sys.IndexLoad(c.context(context), c.file(file), c.loadOptions(options), nil, made))
+	c.check(sys.IndexLoad(c.context(context), c.file(file), c.loadOptions(options), c.stream(), made))
 	return c.adoptIndex(*made, nil), nil
 }

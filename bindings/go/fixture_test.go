@@ -27,11 +27,11 @@ func fixtureResults(numbers []float32) map[string]any {
 	layers := []Layer{{KVHeads: 2, KeyDim: dim, Values: "fib3", Index: "fib1"}}
 	sequence := must(must(context.NewCache(layers, CacheOptions{MaxTokens: 1024, Seed: 5})).NewSequence())
 	ok(sequence.Append(0, noise(0, 700, 2, dim), noise(9001, 700, 2, dim)))
-	step := Step{noise(11, 3, 4, dim), noise(13, 3, 2, dim), noise(17, 3, 2, dim)}
+	step := AttendRows{noise(11, 3, 4, dim), noise(13, 3, 2, dim), noise(17, 3, 2, dim)}
 	options := &AttendOptions{Scale: 0.25, Softcap: 5, Sinks: noise(7, 4), LSE: floatsFor("dense_lse", 3, 4)}
 	ok(sequence.Attend(0, step, options, floatsFor("dense", 3, 4, dim)))
 	sparse := &SparseOptions{BudgetTokens: 100, Seed: 9, Always: true}
-	ok(sequence.AttendSparse(0, Step{Queries: noise(19, 1, 4, dim)}, nil, sparse, floatsFor("sparse", 1, 4, dim)))
+	ok(sequence.AttendSparse(0, AttendRows{Queries: noise(19, 1, 4, dim)}, nil, sparse, floatsFor("sparse", 1, 4, dim)))
 	labels := &SaveOptions{Model: "model", Metadata: map[string]string{"user": "fixture"}, TokenIDs: []int32{4, 5, 6}}
 	found["sequence"] = must(sequence.Bytes(labels))
 

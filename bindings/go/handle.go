@@ -44,6 +44,12 @@ func (c *call) use(name string, h *handle) unsafe.Pointer {
 	}
 }
 
+// hold adds a use that outlasts the call which is using it now.
+func (h *handle) hold() *handle {
+	h.users.Add(1)
+	return h
+}
+
 func (h *handle) release() {
 	if h.users.Add(-1) == closedBit {
 		h.destroy(h.raw)
@@ -77,8 +83,8 @@ func (c *call) enter(g *gate, changes bool) {
 			return // It is twice in one batch, which C refuses in its own words.
 		}
 		if state < 0 || changes && state > 0 {
-			c.refuse(&Error{Code: FailedPrecondition, Message: "the sequence is in use by " +
-				"another call; while one changes it, no other may use it"})
+			c.refuse(&Error{Code: FailedPrecondition, Message: "the sequence, stream or graph is " +
+				"in use by another call; while one changes it, no other may use it"})
 		}
 		next := state + 1
 		if changes {

@@ -48,7 +48,7 @@ func (context *Context) NewIndex(keys, values Tensor, options *IndexOptions) (_ 
 		Layer:       int64(options.Layer),
 	})
 	made := newValue[*sys.Index](c)
-	c.check(sys.IndexCreate(c.context(context), c.tensor("keys", &keys), c.tensor("values", &values), raw, nil, made))
+	c.check(sys.IndexCreate(c.context(context), c.tensor("keys", &keys), c.tensor("values", &values), raw, c.stream(), made))
 	return c.adoptIndex(*made, nil), nil
 }
 
@@ -123,7 +123,7 @@ func (index *Index) Codec() (_ *Codec, err error) {
 func (index *Index) Gram(gram Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
-	c.check(sys.IndexGram(c.index(index), c.tensor("gram", &gram), nil))
+	c.check(sys.IndexGram(c.index(index), c.tensor("gram", &gram), c.stream()))
 	return nil
 }
 
@@ -134,6 +134,6 @@ func (index *Index) Read(first int, codes, scales, means Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
 	c.check(sys.IndexRead(c.index(index), int64(first),
-		c.tensor("codes", &codes), c.tensor("scales", &scales), c.tensor("means", &means), nil))
+		c.tensor("codes", &codes), c.tensor("scales", &scales), c.tensor("means", &means), c.stream()))
 	return nil
 }

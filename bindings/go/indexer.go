@@ -28,7 +28,7 @@ func (context *Context) IndexerScores(rows IndexerRows, offsets Tensor, entries 
 	c := begin()
 	defer c.end(&err)
 	c.check(sys.IndexerScores(c.context(context), c.indexerRows(&rows), c.tensor("offsets", &offsets),
-		c.entryPages(entries), c.tensor("scores", &scores), nil))
+		c.entryPages(entries), c.tensor("scores", &scores), c.stream()))
 	return nil
 }
 
@@ -38,7 +38,7 @@ func (context *Context) IndexerTopK(rows IndexerRows, offsets Tensor, entries *E
 	c := begin()
 	defer c.end(&err)
 	c.check(sys.IndexerTopK(c.context(context), c.indexerRows(&rows), c.tensor("offsets", &offsets),
-		c.entryPages(entries), c.tensor("indices", &indices), c.tensor("scores", &scores), nil))
+		c.entryPages(entries), c.tensor("indices", &indices), c.tensor("scores", &scores), c.stream()))
 	return nil
 }
 
@@ -48,7 +48,7 @@ func (b Batch) IndexerScores(layer int, rows IndexerRows, scores Tensor) (err er
 	defer c.end(&err)
 	sequences, count, offsets := c.batch(b, toRead)
 	c.check(sys.BatchIndexerScores(sequences, count, offsets, int64(layer),
-		c.indexerRows(&rows), c.tensor("scores", &scores), nil))
+		c.indexerRows(&rows), c.tensor("scores", &scores), c.stream()))
 	return nil
 }
 
@@ -58,6 +58,6 @@ func (b Batch) IndexerTopK(layer int, rows IndexerRows, indices, scores Tensor) 
 	defer c.end(&err)
 	sequences, count, offsets := c.batch(b, toRead)
 	c.check(sys.BatchIndexerTopK(sequences, count, offsets, int64(layer),
-		c.indexerRows(&rows), c.tensor("indices", &indices), c.tensor("scores", &scores), nil))
+		c.indexerRows(&rows), c.tensor("indices", &indices), c.tensor("scores", &scores), c.stream()))
 	return nil
 }

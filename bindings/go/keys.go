@@ -53,7 +53,7 @@ func (context *Context) Attention(rows QueryRows, keys *Keys, options *AttendOpt
 	c := begin()
 	defer c.end(&err)
 	c.check(sys.Attention(c.context(context), c.tensor("queries", &rows.Queries), c.tensor("offsets", &rows.Offsets),
-		c.keys(keys), c.attendOptions(options, notOnCache), c.tensor("output", &output), nil))
+		c.keys(keys), c.attendOptions(options, notOnCache), c.tensor("output", &output), c.stream()))
 	return nil
 }
 
@@ -63,6 +63,6 @@ func (context *Context) AttentionSparse(rows QueryRows, keys *Keys, options *Att
 	c := begin()
 	defer c.end(&err)
 	c.check(sys.AttentionSparse(c.context(context), c.tensor("queries", &rows.Queries), c.tensor("offsets", &rows.Offsets),
-		c.keys(keys), c.attendOptions(options, notOnCache), c.sparseOptions(sparse), c.tensor("output", &output), nil))
+		c.keys(keys), c.attendOptions(options, notOnCache), c.sparseOptions(sparse), c.tensor("output", &output), c.stream()))
 	return nil
 }

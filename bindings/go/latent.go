@@ -33,7 +33,7 @@ func (b Batch) AttendLatent(windowLayer, entryLayer int, queries, latents Tensor
 	sequences, count, offsets := c.batch(b, latents.isGiven())
 	c.check(sys.BatchAttendLatent(sequences, count, offsets, int64(windowLayer), int64(entryLayer),
 		c.tensor("queries", &queries), c.tensor("latents", &latents), c.latentOptions(options),
-		c.tensor("output", &output), nil))
+		c.tensor("output", &output), c.stream()))
 	return nil
 }
 
@@ -60,6 +60,6 @@ func (context *Context) AttentionLatent(queries, offsets Tensor, keys LatentKeys
 		Cutoff:    c.tensor("Cutoff", &keys.Cutoff),
 	})
 	c.check(sys.AttentionLatent(rawContext, c.tensor("queries", &queries), c.tensor("offsets", &offsets),
-		rawKeys, c.latentOptions(options), c.tensor("output", &output), nil))
+		rawKeys, c.latentOptions(options), c.tensor("output", &output), c.stream()))
 	return nil
 }

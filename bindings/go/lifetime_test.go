@@ -126,7 +126,7 @@ func TestGoroutinesThatFightOverASequenceGetErrorsAndLoseNothing(t *testing.T) {
 		go func() {
 			defer group.Done()
 			for range 100 {
-				if err := common.Attend(0, Step{row, row, row}, nil, floats(1, 1, dim).Tensor); err == nil {
+				if err := common.Attend(0, AttendRows{row, row, row}, nil, floats(1, 1, dim).Tensor); err == nil {
 					appended.Add(1)
 				} else {
 					fails(t, err, FailedPrecondition, "in use")

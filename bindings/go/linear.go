@@ -31,7 +31,7 @@ func (context *Context) GemvAccumulate(a, x, y Tensor) error {
 func (context *Context) multiply(a, x Tensor, flags uint64, y Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
-	c.check(sys.Gemv(c.context(context), c.tensor("a", &a), c.tensor("x", &x), flags, c.tensor("y", &y), nil))
+	c.check(sys.Gemv(c.context(context), c.tensor("a", &a), c.tensor("x", &x), flags, c.tensor("y", &y), c.stream()))
 	return nil
 }
 
@@ -46,6 +46,6 @@ func (context *Context) Lora(adapters []Adapter, ids, x, y Tensor) (err error) {
 		raw[index] = sized(c, sys.Adapter{A: c.tensor("A", &each.A), B: c.tensor("B", &each.B), Alpha: each.Alpha})
 	}
 	c.check(sys.Lora(c.context(context), unsafe.SliceData(raw), int64(len(raw)),
-		c.tensor("ids", &ids), c.tensor("x", &x), c.tensor("y", &y), nil))
+		c.tensor("ids", &ids), c.tensor("x", &x), c.tensor("y", &y), c.stream()))
 	return nil
 }

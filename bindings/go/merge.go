@@ -9,6 +9,6 @@ func (context *Context) MergeStates(outputs, lses, output, lse Tensor) (err erro
 	c := begin()
 	defer c.end(&err)
 	c.check(sys.MergeStates(c.context(context), c.tensor("outputs", &outputs), c.tensor("lses", &lses),
-		c.tensor("output", &output), c.tensor("lse", &lse), nil))
+		c.tensor("output", &output), c.tensor("lse", &lse), c.stream()))
 	return nil
 }

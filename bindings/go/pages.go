@@ -59,7 +59,7 @@ func (format *PageFormat) Seal(keys, values Tensor, sources, targets []int, seal
 	count := len(sources)
 	c.check(sys.PagesSeal(c.pageFormat(format), c.tensor("keys", &keys), c.tensor("values", &values),
 		c.counts("sources", sources, count), c.counts("targets", targets, count), int64(count),
-		c.tensor("sealed", &sealed), nil))
+		c.tensor("sealed", &sealed), c.stream()))
 	return nil
 }
 
@@ -70,6 +70,6 @@ func (format *PageFormat) Read(sealed Tensor, sources []int, keys, values Tensor
 	defer c.end(&err)
 	c.check(sys.PagesRead(c.pageFormat(format), c.tensor("sealed", &sealed),
 		c.counts("sources", sources, len(sources)), int64(len(sources)),
-		c.tensor("keys", &keys), c.tensor("values", &values), nil))
+		c.tensor("keys", &keys), c.tensor("values", &values), c.stream()))
 	return nil
 }

@@ -93,7 +93,7 @@ func (plan *Plan) Run(context *Context, rows QueryRows, keys *Keys, options *Att
 	defer c.end(&err)
 	c.check(sys.PlanRun(c.context(context), c.plan(plan),
 		c.tensor("queries", &rows.Queries), c.tensor("offsets", &rows.Offsets), c.keys(keys),
-		c.attendOptions(options, notOnCache), c.tensor("workspace", &workspace), c.tensor("output", &output), nil))
+		c.attendOptions(options, notOnCache), c.tensor("workspace", &workspace), c.tensor("output", &output), c.stream()))
 	return nil
 }
 

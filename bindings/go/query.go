@@ -26,7 +26,7 @@ func (index *Index) Prepare(queries Tensor, scoring Scoring) (_ *Query, err erro
 	c := begin()
 	defer c.end(&err)
 	made := newValue[*sys.Query](c)
-	c.check(sys.QueryCreate(c.index(index), c.tensor("queries", &queries), int32(scoring), nil, made))
+	c.check(sys.QueryCreate(c.index(index), c.tensor("queries", &queries), int32(scoring), c.stream(), made))
 	h := c.adopt(unsafe.Pointer(*made), func(p unsafe.Pointer) { sys.QueryDestroy((*sys.Query)(p)) })
 	return &Query{h, queries.shape[1]}, nil
 }
@@ -47,7 +47,7 @@ func (query *Query) Close() error { return query.owner().close() }
 func (index *Index) Scores(query *Query, scores Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
-	c.check(sys.IndexScores(c.index(index), c.query(query), c.tensor("scores", &scores), nil))
+	c.check(sys.IndexScores(c.index(index), c.query(query), c.tensor("scores", &scores), c.stream()))
 	return nil
 }
 
@@ -59,6 +59,6 @@ func (index *Index) Search(query *Query, headK []int, indices, scores, values Te
 	defer c.end(&err)
 	rawIndex, rawQuery := c.index(index), c.query(query)
 	c.check(sys.IndexSearch(rawIndex, rawQuery, c.optionalCounts("headK", headK, query.heads),
-		c.tensor("indices", &indices), c.tensor("scores", &scores), c.tensor("values", &values), nil))
+		c.tensor("indices", &indices), c.tensor("scores", &scores), c.tensor("values", &values), c.stream()))
 	return nil
 }

@@ -13,6 +13,7 @@ type SaveOptions struct {
 	Metadata map[string]string // The caller's own. No key begins with "kvsift.".
 	TokenIDs []int32           // Ids to keep with the pages.
 	Progress Progress
+	Stream   *Stream // To follow and wait for; by default, the default one.
 }
 
 func (c *call) saveOptions(options *SaveOptions) *sys.SaveOptions {
@@ -31,6 +32,9 @@ func (c *call) saveOptions(options *SaveOptions) *sys.SaveOptions {
 		TokenIDs:      pinned(c, options.TokenIDs),
 		TokenCount:    int64(len(options.TokenIDs)),
 	})
+	if options.Stream != nil {
+		c.on(options.Stream)
+	}
 	raw.Progress, raw.ProgressData = c.progress(options.Progress)
 	return raw
 }
@@ -48,7 +52,7 @@ func (c *call) serialise(save func(buffer unsafe.Pointer, capacity int64, size *
 func (s *Sequence) Save(path string, options *SaveOptions) (err error) {
 	c := begin()
 	defer c.end(&err)
-	c.check(sys.SequenceSave(c.sequence(s, toRead), c.text("path", path), c.saveOptions(options), nil))
+	c.check(sys.SequenceSave(c.sequence(s, toRead), c.text("path", path), c.saveOptions(options), c.stream()))
 	return nil
 }
 
@@ -58,7 +62,7 @@ func (s *Sequence) Bytes(options *SaveOptions) (_ []byte, err error) {
 	defer c.end(&err)
 	raw, rawOptions := c.sequence(s, toRead), c.saveOptions(options)
 	return c.serialise(func(buffer unsafe.Pointer, capacity int64, size *int64) *sys.Error {
-		return sys.SequenceSaveToMemory(raw, buffer, capacity, rawOptions, nil, size)
+		return sys.SequenceSaveToMemory(raw, buffer, capacity, rawOptions, c.stream(), size)
 	}), nil
 }
 
@@ -66,7 +70,7 @@ func (s *Sequence) Bytes(options *SaveOptions) (_ []byte, err error) {
 func (index *Index) Save(path string, options *SaveOptions) (err error) {
 	c := begin()
 	defer c.end(&err)
-	c.check(sys.IndexSave(c.index(index), c.text("path", path), c.saveOptions(options), nil))
+	c.check(sys.IndexSave(c.index(index), c.text("path", path), c.saveOptions(options), c.stream()))
 	return nil
 }
 
@@ -76,6 +80,6 @@ func (index *Index) Bytes(options *SaveOptions) (_ []byte, err error) {
 	defer c.end(&err)
 	raw, rawOptions := c.index(index), c.saveOptions(options)
 	return c.serialise(func(buffer unsafe.Pointer, capacity int64, size *int64) *sys.Error {
-		return sys.IndexSaveToMemory(raw, buffer, capacity, rawOptions, nil, size)
+		return sys.IndexSaveToMemory(raw, buffer, capacity, rawOptions, c.stream(), size)
 	}), nil
 }

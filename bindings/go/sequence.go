@@ -81,7 +81,7 @@ func (s *Sequence) Read(layer, first int, keys, values Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
 	c.check(sys.SequenceRead(c.sequence(s, toRead), int64(layer), int64(first),
-		c.tensor("keys", &keys), c.tensor("values", &values), nil))
+		c.tensor("keys", &keys), c.tensor("values", &values), c.stream()))
 	return nil
 }
 
@@ -94,11 +94,11 @@ func (s *Sequence) Append(layer int, keys, values Tensor) error {
 }
 
 // Attend is [Batch.Attend] for one sequence.
-func (s *Sequence) Attend(layer int, step Step, options *AttendOptions, output Tensor) error {
-	return s.Batch().Attend(layer, step, options, output)
+func (s *Sequence) Attend(layer int, rows AttendRows, options *AttendOptions, output Tensor) error {
+	return s.Batch().Attend(layer, rows, options, output)
 }
 
 // AttendSparse is [Batch.AttendSparse] for one sequence.
-func (s *Sequence) AttendSparse(layer int, step Step, options *AttendOptions, sparse *SparseOptions, output Tensor) error {
-	return s.Batch().AttendSparse(layer, step, options, sparse, output)
+func (s *Sequence) AttendSparse(layer int, rows AttendRows, options *AttendOptions, sparse *SparseOptions, output Tensor) error {
+	return s.Batch().AttendSparse(layer, rows, options, sparse, output)
 }

@@ -47,7 +47,7 @@ func filled(cache *Cache, tokens int) *Sequence {
 // answer is what the last token's query makes of a sequence.
 func answer(sequence *Sequence) []float32 {
 	output := floats(1, 1, dim)
-	ok(sequence.Attend(0, Step{Queries: noise(3, 1, 1, dim).Tensor}, nil, output.Tensor))
+	ok(sequence.Attend(0, AttendRows{Queries: noise(3, 1, 1, dim).Tensor}, nil, output.Tensor))
 	return output.data
 }
 

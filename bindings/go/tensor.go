@@ -28,22 +28,6 @@ type Element interface {
 	float32 | F16 | BF16 | FP8 | uint8 | bool | int32 | int64
 }
 
-// DeviceType is a kind of device.
-type DeviceType int32
-
-// The kinds of device.
-const (
-	CPU  DeviceType = sys.DeviceCPU
-	CUDA DeviceType = sys.DeviceCUDA
-	HIP  DeviceType = sys.DeviceHIP
-)
-
-// Device says where memory lives.
-type Device struct {
-	Type DeviceType
-	ID   int32
-}
-
 // Tensor is a view of the caller's memory, with 1 to 4 axes. The call that takes it checks it.
 type Tensor struct {
 	data       unsafe.Pointer
@@ -54,6 +38,8 @@ type Tensor struct {
 	strideAxes int // -1 for row-major.
 	shape      [maxAxes]int
 	strides    [maxAxes]int
+	memory     *handle // A buffer's.
+	stream     *Stream
 }
 
 func typeOf[T Element]() sys.DType {
@@ -87,11 +73,17 @@ func StridedTensor[T Element](data []T, shape, strides []int) (t Tensor) {
 	return t
 }
 
-// UnsafeTensor makes a view of memory that no slice describes, which the caller vouches for.
-// Without strides it is row-major.
+// UnsafeTensor makes a view of memory that no slice describes, which the caller vouches for until
+// the device has finished with it. Without strides it is row-major.
 func UnsafeTensor[T Element](data unsafe.Pointer, device Device, shape, strides []int) (t Tensor) {
 	t.describe(data, -1, typeOf[T](), shape, strides)
 	t.device = device
+	return t
+}
+
+// On gives the same view, for a call on this stream. It orders nothing; see [Stream.Wait].
+func (t Tensor) On(stream *Stream) Tensor {
+	t.stream = stream
 	return t
 }
 
@@ -157,6 +149,13 @@ func (c *call) tensor(name string, t *Tensor) *sys.Tensor {
 		return nil
 	}
 	c.checkView(name, t)
+	if t.memory != nil {
+		c.use("buffer", t.memory)
+	}
+	if t.stream != nil {
+		c.on(t.stream)
+		c.requireDevice(name, t.device, t.stream)
+	}
 	raw := newValue[struct {
 		sys.Tensor
 		shape, strides [maxAxes]int64

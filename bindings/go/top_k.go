@@ -9,6 +9,6 @@ func (context *Context) TopK(scores, lengths, indices, values Tensor) (err error
 	c := begin()
 	defer c.end(&err)
 	c.check(sys.TopK(c.context(context), c.tensor("scores", &scores), c.tensor("lengths", &lengths),
-		c.tensor("indices", &indices), c.tensor("values", &values), nil))
+		c.tensor("indices", &indices), c.tensor("values", &values), c.stream()))
 	return nil
 }

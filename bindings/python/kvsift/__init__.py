@@ -7,11 +7,13 @@ from kvsift._attention import attention, paged_attention
 from kvsift._cache import Cache, Usage
 from kvsift._codec import Codec
 from kvsift._compress import Transform, compress
-from kvsift._context import Context, default_context, instruction_sets
+from kvsift._context import Context, Kernels, Memory, default_context, instruction_sets
 from kvsift._device import Device, Support
 from kvsift._entry_pages import EntryPages
 from kvsift._errors import Code, Error
 from kvsift._file import File
+from kvsift._gpu_array import GpuArray
+from kvsift._graph import Graph
 from kvsift._index import Entries, Index
 from kvsift._indexer import indexer_scores, indexer_top_k
 from kvsift._latent import latent_attention
@@ -25,6 +27,8 @@ from kvsift._prompt import Content, PrefixUsage
 from kvsift._query import Query
 from kvsift._sequence import Sequence
 from kvsift._sparse import Report
+from kvsift._step import Step
+from kvsift._stream import Stream
 from kvsift._top_k import top_k
 
 __version__ = VERSION
@@ -44,9 +48,13 @@ __all__ = [
     "EntryPages",
     "Error",
     "File",
+    "GpuArray",
+    "Graph",
     "Index",
+    "Kernels",
     "Layer",
     "LayerInfo",
+    "Memory",
     "PageFormat",
     "Plan",
     "PrefixUsage",
@@ -54,6 +62,8 @@ __all__ = [
     "Report",
     "Run",
     "Sequence",
+    "Step",
+    "Stream",
     "Support",
     "Transform",
     "Usage",

@@ -1,172 +1,19 @@
-"""Lends the caller's arrays to the C ABI, and makes results of the same kind.
+"""Lends the caller's arrays to the C ABI."""
 
-PyTorch is never imported here: whoever holds a tensor has imported it already.
-"""
-
-import functools
 import sys
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from kvsift import _dlpack
-from kvsift._arguments import INT64_MAX, wrong_type
-from kvsift._errors import Code, Error
-from kvsift._library import NULL, CData, ffi, lib
+from kvsift._arguments import wrong_type
+from kvsift._errors import Error
+from kvsift._gpu_array import GpuArray, on_a_gpu, view_on_gpu
+from kvsift._library import lib
+from kvsift._tensor import GpuTensor, Tensor, TorchGpuTensor, TorchTensor, allocate
+from kvsift._types import CARRIED, FLOATS, INTEGERS, OTHER_INTEGERS, Array, name_of
 
-Array: TypeAlias = Any  # A NumPy array, a PyTorch tensor, or anything with __dlpack__.
-
-FLOATS = ("float32", "float16", "bfloat16")
-FP8 = "float8_e4m3fn"
-BYTES = ("uint8",)
-INTEGERS = ("int32", "int64")
-
-_OTHER_INTEGERS = ("int8", "int16", "uint8", "uint16", "uint32", "uint64")
-
-# Types that NumPy lacks: their DLPack codes, and the integers that carry their bits. Another
-# library's array of one is viewed as a record whose one field has the type's name.
-_CARRIED: dict[str, tuple[int, np.dtype[Any]]] = {
-    "bfloat16": (lib.KVS_TYPE_BFLOAT, np.dtype(np.uint16)),
-    FP8: (lib.KVS_TYPE_FLOAT8_E4M3FN, np.dtype(np.uint8)),
-}
-_RECORDS = {np.dtype([(name, bits)]): name for name, (_, bits) in _CARRIED.items()}
 _PLAIN_FLOATS = {np.dtype(name): name for name in ("float32", "float16")}
-_KIND_CODES = {
-    "i": lib.KVS_TYPE_INT,
-    "u": lib.KVS_TYPE_UINT,
-    "f": lib.KVS_TYPE_FLOAT,
-    "b": lib.KVS_TYPE_BOOL,
-}
-_TENSOR_POINTER = ffi.typeof("kvs_tensor*")
-_VOID_POINTER = ffi.typeof("void*")
-
-
-@functools.cache
-def _type_name(dtype: Any) -> str:
-    if isinstance(dtype, np.dtype):
-        return _RECORDS.get(dtype, dtype.name)
-    return str(dtype).removeprefix("torch.")
-
-
-class Tensor:
-    """A NumPy array, with the `kvs_tensor*` that describes it while this object lives."""
-
-    __slots__ = ("_owner", "array", "pointer", "type_name")
-
-    def __init__(self, array: Array, type_name: str) -> None:
-        self.array = array
-        self.type_name = type_name
-        if type_name in _CARRIED:
-            code, bits = _CARRIED[type_name]
-            array = _dlpack.Relabelled(array.view(bits), code)
-        self._owner = _dlpack.export(array)
-        self.pointer: CData = _dlpack.tensor_in(self._owner)
-
-    def empty(self, shape: tuple[int, ...], type_name: str | None = None) -> "Tensor":
-        """Makes an output of this kind of array, and by default of this type."""
-        array = allocate(shape, type_name or self.array.dtype)
-        return Tensor(array, type_name or self.type_name)
-
-    def reshaped(self, shape: tuple[int, ...]) -> "Tensor":
-        return type(self)(self.array.reshape(shape), self.type_name)
-
-    def with_axes(self, count: int) -> "Tensor":
-        """Views it with leading axes of size 1, if it has fewer than `count`."""
-        missing = count - self.array.ndim
-        return type(self)(self.array[(None,) * missing], self.type_name) if missing > 0 else self
-
-    def swapped(self, first: int, second: int) -> "Tensor":
-        return type(self)(self.array.swapaxes(first, second), self.type_name)
-
-    def numpy(self) -> Array:
-        """Views the same memory as a NumPy array. Not for bfloat16."""
-        return self.array
-
-    def to_float32(self) -> "Tensor":
-        if self.type_name == "bfloat16":
-            widened = self.array.view(np.uint16).astype(np.uint32) << 16
-            return Tensor(widened.view(np.float32), "float32")
-        return Tensor(self.array.astype(np.float32, copy=False), "float32")
-
-    def result(self, like: Array) -> Array:
-        """Hands this output over as the kind of array that `like` is."""
-        if isinstance(like, np.ndarray):
-            return self.array
-        if hasattr(like, "__array_namespace__"):
-            library = like.__array_namespace__()
-        else:
-            library = sys.modules.get(type(like).__module__.partition(".")[0])
-        if library is np or not hasattr(library, "from_dlpack"):
-            return self.to_float32().array if self.type_name == "bfloat16" else self.array
-        if self.type_name == "bfloat16":
-            bits = self.array.view(np.uint16)
-            return library.from_dlpack(_dlpack.Relabelled(bits, lib.KVS_TYPE_BFLOAT))
-        return library.from_dlpack(self.array)
-
-
-@functools.lru_cache(maxsize=256)
-def _template(type_name: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Any, Any]:
-    """Returns a `kvs_tensor` without data, and what must outlive copies of it."""
-    code, carrier = _CARRIED.get(type_name) or (None, np.dtype(type_name))
-    axes = ffi.new("int64_t[]", [*shape, *strides])
-    dtype = (_KIND_CODES[carrier.kind] if code is None else code, 8 * carrier.itemsize, 1)
-    fields = NULL, (lib.KVS_DEVICE_CPU, 0), len(shape), dtype, axes, axes + len(shape)
-    return ffi.new(_TENSOR_POINTER, fields)[0], axes
-
-
-@functools.lru_cache(maxsize=1024)
-def _descriptor(
-    type_name: str, shape: tuple[int, ...], strides: tuple[int, ...], address: int
-) -> tuple[CData, object]:
-    """Decoding meets the same few buffers again and again. The result must not be changed."""
-    template, axes = _template(type_name, shape, strides)
-    pointer = ffi.new(_TENSOR_POINTER, template)
-    pointer.data = ffi.cast(_VOID_POINTER, address)
-    return pointer, axes
-
-
-class _TorchTensor(Tensor):
-    """The same for a PyTorch tensor."""
-
-    __slots__ = ()
-
-    def __init__(self, array: Array, type_name: str) -> None:
-        self.array = array
-        self.type_name = type_name
-        # Quicker than a DLPack capsule, and older versions of PyTorch cannot export fp8.
-        described = _descriptor(type_name, array.shape, array.stride(), array.data_ptr())
-        self.pointer, self._owner = described
-
-    def empty(self, shape: tuple[int, ...], type_name: str | None = None) -> Tensor:
-        torch, model = sys.modules["torch"], self.array
-        try:
-            if type_name is None and shape == model.shape and model.is_contiguous():
-                array = torch.empty_like(model)  # Twice as fast, and what a decode step needs.
-            else:
-                array = model.new_empty(shape, dtype=getattr(torch, type_name or self.type_name))
-        except RuntimeError:
-            raise _too_large(shape) from None
-        return _TorchTensor(array, type_name or self.type_name)
-
-    def numpy(self) -> Array:
-        return self.array.detach().numpy()
-
-    def to_float32(self) -> Tensor:
-        return _TorchTensor(self.array.float(), "float32")
-
-    def result(self, like: Array) -> Array:
-        return self.array
-
-
-def _too_large(shape: tuple[int, ...]) -> Error:
-    return Error(f"an array of shape {shape} does not fit in memory", Code.RESOURCE_EXHAUSTED)
-
-
-def allocate(shape: tuple[int, ...], dtype: Any) -> Array:
-    try:
-        return np.empty(shape, dtype)
-    except (MemoryError, ValueError):
-        raise _too_large(shape) from None
 
 
 def borrow(
@@ -185,6 +32,8 @@ def borrow(
     try:
         if torch is not None and isinstance(array, torch.Tensor):
             return _borrow_torch(name, array, types, any_stride)
+        if on_a_gpu(array):
+            return _borrow_on_gpu(name, array, types)
         return _borrow_numpy(name, _view_with_numpy(name, array), types, any_stride)
     except (BufferError, RuntimeError, TypeError, ValueError) as failure:
         raise Error(f"{name} cannot be read in place: {failure}") from None
@@ -198,7 +47,7 @@ def borrow_float32(name: str, array: Array, unit: str, any_stride: bool = False)
         except (TypeError, ValueError, OverflowError):
             raise Error(f"{name} must hold one number for each {unit}") from None
     tensor = borrow(name, array, FLOATS, any_stride)
-    return tensor if tensor.type_name == "float32" else tensor.to_float32()
+    return tensor if tensor.type_name == "float32" else tensor.to_float32(name)
 
 
 def borrow_integers(name: str, array: Array) -> Tensor:
@@ -210,23 +59,21 @@ def borrow_integers(name: str, array: Array) -> Tensor:
             raise Error(f"{name} must hold integers, in rows of equal length") from None
         if array.size == 0:  # NumPy makes an empty list float64.
             array = array.astype(np.int64)
-    tensor = borrow(name, array, INTEGERS + _OTHER_INTEGERS)
-    if tensor.type_name in INTEGERS:
-        return tensor
-    # Saturating keeps the largest uint64 from becoming -1, which means padding.
-    given = tensor.numpy()
-    if tensor.type_name == "uint64":
-        given = np.minimum(given, np.uint64(INT64_MAX))
-    return Tensor(np.array(given, np.int64, order="C"), "int64")
+    tensor = borrow(name, array, INTEGERS + OTHER_INTEGERS)
+    return tensor if tensor.type_name in INTEGERS else tensor.to_int64(name)
 
 
 def float64_view(array: Array) -> Array | None:
     """For an array that borrow() has taken: the values that it rounded, if it did."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
+        if array.dtype == torch.float64 and not array.is_cpu:
+            raise Error("scores has dtype float64, which a GPU cannot compare; give float32")
         return array.numpy(force=True) if array.dtype == torch.float64 else None
+    if on_a_gpu(array):
+        return None
     view = _view_with_numpy("array", array)
-    return view if _type_name(view.dtype) == "float64" else None
+    return view if name_of(view.dtype) == "float64" else None
 
 
 def borrow_output(
@@ -234,10 +81,14 @@ def borrow_output(
 ) -> Tensor:
     """Describes an array of the caller's that the library will write to."""
     tensor = borrow(name, array, types, any_stride)
-    if tensor.array is not array or (isinstance(array, np.ndarray) and not array.flags.writeable):
+    if tensor.array is array and type(array) is not GpuArray:
+        writable = not isinstance(array, np.ndarray) or array.flags.writeable
+    else:
+        writable = isinstance(tensor, GpuTensor) and tensor.array._writable
+    if not writable:
         raise Error(
-            f"{name} must be a writable NumPy array or PyTorch tensor of {', '.join(types)}"
-            + ("" if any_stride else ", with a contiguous last axis")
+            f"{name} must be a writable NumPy array, PyTorch tensor or array on a GPU, "
+            f"of {', '.join(types)}" + ("" if any_stride else ", with a contiguous last axis")
         )
     return tensor
 
@@ -245,13 +96,17 @@ def borrow_output(
 def _converted_type(name: str, type_name: str, types: tuple[str, ...]) -> str:
     if type_name == "float64" and "float32" in types:
         return "float32"
+    raise _wrong_dtype(name, type_name, types)
+
+
+def _wrong_dtype(name: str, type_name: str, types: tuple[str, ...]) -> Error:
     expected = "an integer type" if "int64" in types else " or ".join(types)
-    raise Error(f"{name} has dtype {type_name}, but must be {expected}")
+    return Error(f"{name} has dtype {type_name}, but must be {expected}")
 
 
 def _borrow_numpy(name: str, array: Array, types: tuple[str, ...], any_stride: bool) -> Tensor:
     dtype = array.dtype
-    type_name = _type_name(dtype)
+    type_name = name_of(dtype)
     if type_name not in types:
         type_name = _converted_type(name, type_name, types)
         return _copy_numpy(array, np.dtype(type_name), type_name)
@@ -273,9 +128,12 @@ def _copy_numpy(array: Array, dtype: Any, type_name: str) -> Tensor:
 
 
 def _borrow_torch(name: str, array: Array, types: tuple[str, ...], any_stride: bool) -> Tensor:
+    kind = TorchTensor
     if not array.is_cpu:
-        raise Error(f"{name} is on the device {array.device}, but must be on the CPU")
-    type_name = _type_name(array.dtype)
+        if not array.is_cuda:
+            raise Error(f"{name} is on the device {array.device}, but must be on the CPU or a GPU")
+        kind = TorchGpuTensor
+    type_name = name_of(array.dtype)
     if type_name not in types:
         type_name = _converted_type(name, type_name, types)
         array = array.float()
@@ -283,7 +141,14 @@ def _borrow_torch(name: str, array: Array, types: tuple[str, ...], any_stride: b
         array = array.resolve_neg()
     if not (any_stride or array.is_contiguous() or array.stride(-1) == 1):
         array = array.contiguous()
-    return _TorchTensor(array, type_name)
+    return kind(array, type_name)
+
+
+def _borrow_on_gpu(name: str, array: Array, types: tuple[str, ...]) -> Tensor:
+    view = view_on_gpu(name, array)
+    if view.dtype not in types:
+        raise _wrong_dtype(name, view.dtype, types)
+    return GpuTensor(view, view.dtype)
 
 
 def _view_with_numpy(name: str, array: Array) -> Array:
@@ -296,8 +161,8 @@ def _view_with_numpy(name: str, array: Array) -> Array:
     capsule = _dlpack.export(array)
     described = _dlpack.tensor_in(capsule)
     if described.device.type != lib.KVS_DEVICE_CPU:
-        raise Error(f"{name} is on DLPack device type {described.device.type}, not on the CPU")
-    for carried, (code, bits) in _CARRIED.items():
+        raise Error(f"{name} is on DLPack device type {described.device.type}, which kvsift lacks")
+    for carried, (code, bits) in CARRIED.items():
         if (described.dtype.code, described.dtype.bits) == (code, 8 * bits.itemsize):
             integers = np.from_dlpack(_dlpack.Relabelled(array, lib.KVS_TYPE_UINT))
             return integers.view([(carried, bits)])

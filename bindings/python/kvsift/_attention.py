@@ -3,15 +3,15 @@
 from typing import Any
 
 from kvsift._arguments import Integers
-from kvsift._arrays import Array
 from kvsift._call import Call
 from kvsift._context import Context
 from kvsift._errors import Error
 from kvsift._keys import Keys
-from kvsift._library import NULL, check, lib
+from kvsift._library import check, lib
 from kvsift._options import Options
 from kvsift._page_format import PageFormat
 from kvsift._sparse import ReportRequest, Sampling, selection
+from kvsift._types import Array
 
 
 def attention(
@@ -137,17 +137,13 @@ def paged_attention(
 
 
 def _dense(call: Call) -> Any:
-    check(lib.kvs_attention(call.context, *call.inputs, call.output.pointer, NULL))
+    check(lib.kvs_attention(call.context, *call.inputs, call.output.pointer, call.stream))
     return call.results()
 
 
 def _sparse(call: Call, chosen: Sampling, like: Array) -> Any:
-    keys = call.keys
-    if chosen.wants_report:
-        chosen.add_report(call.queries, keys.count)
-    if chosen.wants_positions and keys.format is not None and keys.lengths is not None:
-        tokens = int(keys.lengths.numpy().max(initial=0))
-        chosen.add_positions(call.queries, keys.count, keys.format.kv_heads, tokens)
-    output = call.output.pointer
-    check(lib.kvs_attention_sparse(call.context, *call.inputs, chosen.options, output, NULL))
-    return call.results(chosen.report(like, batched=True) if chosen.wants_report else None)
+    keys, outputs = call.keys, (call.output.pointer, call.stream)
+    kv_heads = 0 if keys.format is None else keys.format.kv_heads  # The library refuses none.
+    chosen.add_outputs(call.queries, keys.count, kv_heads, keys.longest)
+    check(lib.kvs_attention_sparse(call.context, *call.inputs, chosen.options, *outputs))
+    return call.results(chosen.report(like, batched=True))

@@ -3,23 +3,29 @@
 The caller holds the lock of every sequence in the batch.
 """
 
+import functools
 import itertools
 import operator
 from typing import Any, NamedTuple
 
 from kvsift import _arguments
-from kvsift._arrays import Array, Tensor, borrow, borrow_output
+from kvsift._arrays import borrow, borrow_output
+from kvsift._current import current_stream
 from kvsift._errors import Error
 from kvsift._layer import LayerInfo, index_of
 from kvsift._library import NULL, CData, check, ffi, lib
+from kvsift._location import Location
 from kvsift._options import Options
 from kvsift._sparse import Listed, Sampling
+from kvsift._tensor import Tensor
+from kvsift._types import Array
 
 
 class Batch(NamedTuple):
     sequences: CData  # kvs_sequence*[size]
     size: int
     layers: tuple[LayerInfo, ...]
+    location: Location
     batched: bool  # Whether a report has an axis of sequences.
 
     def offsets(self, name: str, offsets: object) -> CData:
@@ -36,7 +42,7 @@ class Batch(NamedTuple):
                 index_of(self.layers, layer),
                 keys.pointer,
                 NULL if values is None else values.pointer,
-                NULL,
+                current_stream(self.location),
             )
         )
 
@@ -68,7 +74,7 @@ class Batch(NamedTuple):
 
         if append is not True and not _arguments.boolean("append", append):
             options.pointer.flags |= lib.KVS_ATTEND_NO_APPEND
-        key_rows = query_rows = self.offsets("offsets", offsets)
+        key_rows = query_rows = NULL if offsets is None else self.offsets("offsets", offsets)
         if kv_offsets is not None:  # The struct does not keep them alive; the local name does.
             options.pointer.kv_offsets = key_rows = self.offsets("kv_offsets", kv_offsets)
         if options.mask is not None and self._covers_drafts(layer, options.mask, keys, key_rows):
@@ -85,23 +91,23 @@ class Batch(NamedTuple):
             NULL if values is None else values.pointer,
             options.pointer,
         )
-        report = None
+        report, stream = None, current_stream(self.location)
         if chosen is None:
-            check(lib.kvs_batch_attend(*inputs, output.pointer, NULL))
+            check(lib.kvs_batch_attend(*inputs, output.pointer, stream))
         elif isinstance(chosen, Listed):
-            positions, bias = chosen.tensors(shape[0])
+            positions, bias = chosen.tensors(queries)
             lists = positions.pointer, NULL if bias is None else bias.pointer
-            check(lib.kvs_batch_attend_positions(*inputs, *lists, output.pointer, NULL))
+            check(lib.kvs_batch_attend_positions(*inputs, *lists, output.pointer, stream))
         else:
             if chosen.wants_report:
-                chosen.add_report(queries, self.size)
-            if chosen.wants_positions:
-                tokens = max(self._lengths(layer), default=0) + _rows(keys)
-                chosen.add_positions(queries, self.size, self.layers[layer].kv_heads, tokens)
-            check(lib.kvs_batch_attend_sparse(*inputs, chosen.options, output.pointer, NULL))
-            if chosen.wants_report:
-                report = chosen.report(q, self.batched)
+                longest = functools.partial(self._longest, layer, keys)
+                chosen.add_outputs(queries, self.size, self.layers[layer].kv_heads, longest)
+            check(lib.kvs_batch_attend_sparse(*inputs, chosen.options, output.pointer, stream))
+            report = chosen.report(q, self.batched)
         return options.results(q, output.result(q) if out is None else out, report)
+
+    def _longest(self, layer: int, keys: Tensor | None) -> int:
+        return max(self._lengths(layer), default=0) + _rows(keys)
 
     def _lengths(self, layer: int) -> list[int]:
         bounds = ffi.new("int64_t[2]")

@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
-from kvsift._arrays import Array
 from kvsift._batch import Batch
 from kvsift._context import Context, require_own, resolve
 from kvsift._entry_calls import CacheEntryCalls
@@ -18,6 +17,8 @@ from kvsift._options import Options
 from kvsift._prompt import ContentList, PrefixUsage, Prompt
 from kvsift._sequence import Sequence
 from kvsift._sparse import ReportRequest, selection
+from kvsift._step import Step
+from kvsift._types import Array
 
 Sequences: TypeAlias = list[Sequence] | tuple[Sequence, ...]
 
@@ -50,6 +51,7 @@ class Cache(CacheEntryCalls, Handle):
         recent_tokens: A page is sealed once this many tokens follow it; 64 by default.
         max_rollback: Truncating by this many tokens loses nothing; 64 by default.
         seed: Chooses the rotation.
+        context: Its device; the CPU by default. For a GPU, give `default_context("cuda")`.
 
     Attributes:
         layers: A LayerInfo for each layer.
@@ -93,7 +95,7 @@ class Cache(CacheEntryCalls, Handle):
         recent_name = _arguments.string("recent_format", recent_format)
         options.recent_format = recent_name
 
-        self.context = resolve(context)
+        self.context, self.recent_format = resolve(context), recent_format
         self._owned = create(
             "kvs_cache",
             lib.kvs_cache_create,
@@ -125,6 +127,27 @@ class Cache(CacheEntryCalls, Handle):
         make, destroy = lib.kvs_sequence_create, lib.kvs_sequence_destroy
         return Sequence(self, create("kvs_sequence", make, destroy, self._pointer()))
 
+    def step(
+        self,
+        max_batch: int,
+        max_keys: int,
+        *,
+        max_queries: int = 1,
+        max_rows: int | None = None,
+        workspace_bytes: int | None = None,
+        context: Context | None = None,
+    ) -> Step:
+        """Makes a step that a graph can replay. Kernels are launched for its limits.
+
+        Args:
+            max_batch: The most sequences.
+            max_keys: The most tokens in a sequence, new ones included.
+            max_queries, max_rows: The most new tokens in a sequence, and in all.
+            workspace_bytes: On a GPU, memory for partial results; 32 MiB by default.
+        """
+        require_own(self.context, context)
+        return Step(self, max_batch, max_keys, max_queries, max_rows, workspace_bytes)
+
     def load(
         self,
         source: Source,
@@ -145,7 +168,9 @@ class Cache(CacheEntryCalls, Handle):
         """
         require_own(self.context, context)
         calls, file = (lib.kvs_sequence_load, lib.kvs_sequence_destroy), opened(source)
-        owned = load("kvs_sequence", *calls, self._pointer(), file, model, adapter, progress)
+        owned = load(
+            "kvs_sequence", *calls, self._pointer(), self.context, file, model, adapter, progress
+        )
         return Sequence(self, owned)
 
     def find(
@@ -295,7 +320,7 @@ class Cache(CacheEntryCalls, Handle):
 class _Locked:
     """Holds a batch's locks. A generator and an ExitStack would double a decode call's overhead."""
 
-    __slots__ = ("_held", "_layers", "_sequences")
+    __slots__ = ("_cache", "_held", "_sequences")
 
     def __init__(self, cache: Cache, sequences: tuple[Sequence, ...]) -> None:
         for i, sequence in enumerate(sequences):
@@ -303,7 +328,7 @@ class _Locked:
                 raise _arguments.wrong_type(f"sequences[{i}]", sequence, "a kvsift.Sequence")
             if sequence.cache is not cache:
                 raise Error(f"sequences[{i}] belongs to another cache")
-        self._layers, self._sequences = cache.layers, sequences
+        self._cache, self._sequences = cache, sequences
         self._held: list[Sequence] = []
 
     def __enter__(self) -> Batch:
@@ -316,7 +341,9 @@ class _Locked:
         except BaseException:
             self.__exit__()
             raise
-        return Batch(pointers, len(sequences), self._layers, True)
+        return Batch(
+            pointers, len(sequences), self._cache.layers, self._cache.context._location, True
+        )
 
     def __exit__(self, *exception: object) -> None:
         for sequence in self._held:

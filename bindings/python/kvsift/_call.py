@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from kvsift._arrays import FLOATS, Array, Tensor, borrow, borrow_output
+from kvsift._arrays import borrow, borrow_output
 from kvsift._context import Context, resolve
+from kvsift._current import current_stream
 from kvsift._errors import Error
 from kvsift._keys import Keys, borrow_offsets
 from kvsift._library import NULL, CData
 from kvsift._options import Options
+from kvsift._tensor import Tensor
+from kvsift._types import FLOATS, Array
 
 _KEYS_ARGUMENTS = frozenset(
     {"kv_offsets", "lengths", "k_scale", "v_scale", "value_dim"}
@@ -26,7 +29,17 @@ class Call:
         inputs: The queries, offsets, keys and options, as every such function takes them.
     """
 
-    __slots__ = ("_given", "_offsets", "_options", "context", "inputs", "keys", "output", "queries")
+    __slots__ = (
+        "_given",
+        "_offsets",
+        "_options",
+        "context",
+        "inputs",
+        "keys",
+        "output",
+        "queries",
+        "stream",
+    )
 
     def __init__(
         self,
@@ -39,8 +52,10 @@ class Call:
     ) -> None:
         if context is None and keys.format is not None:
             context = keys.format.context
-        self.context: CData = resolve(context)._pointer()
         self.queries = queries = borrow("q", q, FLOATS, True)
+        context = resolve(context, queries.location)
+        self.context: CData = context._pointer()
+        self.stream: CData = current_stream(context._location)
         shape = queries.array.shape
         if not 3 <= len(shape) <= 4:
             raise Error(
@@ -49,13 +64,13 @@ class Call:
             )
         offsets = None
         if q_offsets is not None:
-            offsets = borrow_offsets("q_offsets", q_offsets)
+            offsets = queries.beside(borrow_offsets("q_offsets", q_offsets))
         elif keys.count != 1 and len(shape) == 3:
             if shape[0] != keys.count:
                 raise Error(
                     f"q has {shape[0]} rows for {keys.count} sequences, so q_offsets must be given"
                 )
-            offsets = _one_row_each(keys.count)
+            offsets = queries.beside(_one_row_each(keys.count))
         if out is None:
             self.output = queries.empty((*shape[:-1], keys.value_dim))
         else:

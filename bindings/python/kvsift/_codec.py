@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvsift import _arguments
-from kvsift._arrays import BYTES, Array, Tensor, borrow
+from kvsift._arrays import borrow
 from kvsift._context import Context, require_own, resolve
+from kvsift._current import current_stream, recorded
 from kvsift._errors import Error
 from kvsift._handle import Handle, create
-from kvsift._library import NULL, CData, check, ffi, lib, new_struct
+from kvsift._library import CData, check, ffi, lib, new_struct
+from kvsift._tensor import Tensor
+from kvsift._types import BYTES, Array
 
 _SCALE_RULES = {
     "norm": lib.KVS_SCALE_NORM,
@@ -120,8 +123,12 @@ class Codec(Handle):
         rows = math.prod(leading)
         flat_source = source.reshaped((rows, source_width))
         flat_output = output.reshaped((rows, width))
-        check(call(self._pointer(), flat_source.pointer, flat_output.pointer, NULL))
+        stream = current_stream(self.context._location)
+        check(call(self._pointer(), flat_source.pointer, flat_output.pointer, stream))
         return output
+
+    def _pointer(self) -> CData:
+        return recorded(super()._pointer())  # Kernels read its tables.
 
     def __repr__(self) -> str:
         return f"Codec({self.format!r}, dim={self.dim})"

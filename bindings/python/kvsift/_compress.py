@@ -3,13 +3,15 @@
 import dataclasses
 
 from kvsift import _arguments
-from kvsift._arrays import Array, borrow, borrow_float32
+from kvsift._arrays import borrow
 from kvsift._batch import Batch
 from kvsift._context import Context, resolve
+from kvsift._current import current_stream
 from kvsift._entry_pages import EntryPages, Loans, shape_of
 from kvsift._errors import Error
 from kvsift._layer import index_of
 from kvsift._library import NULL, CData, check, lib, new_struct
+from kvsift._types import Array
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,24 +43,18 @@ class Transform:
             raise Error(f"x has shape {shape}, but must be [tokens, dim] or [tokens, heads, dim]")
         with_heads = shape if len(shape) == 3 else (shape[0], 1, shape[1])
         output = vectors.empty(shape)
-        loans = Loans()
+        loans, context = Loans(vectors), resolve(context, vectors.location)
         check(
             lib.kvs_transform_vectors(
-                resolve(context)._pointer(),
+                context._pointer(),
                 loans.pointer(vectors.reshaped(with_heads)),
                 loans.integers("positions", positions),
                 _describe(self, loans),
                 loans.pointer(output.reshaped(with_heads)),
-                NULL,
+                current_stream(context._location),
             )
         )
         return output.result(x)
-
-
-def lend_frequencies(frequencies: Array | None, loans: Loans) -> CData:
-    if frequencies is None:
-        return NULL
-    return loans.pointer(borrow_float32("frequencies", frequencies, "pair of channels"))
 
 
 def _describe(transform: object, loans: Loans) -> CData:
@@ -70,11 +66,11 @@ def _describe(transform: object, loans: Loans) -> CData:
     if isinstance(transform.norm, bool):
         described.flags = lib.KVS_TRANSFORM_NORM if transform.norm else 0
     else:
-        described.norm_weights = loans.pointer(borrow_float32("norm", transform.norm, "channel"))
+        described.norm_weights = loans.float32("norm", transform.norm, "channel")
     if _arguments.boolean("hadamard", transform.hadamard):
         described.flags |= lib.KVS_TRANSFORM_HADAMARD
     described.epsilon = _arguments.float_option("epsilon", transform.epsilon)
-    described.frequencies = lend_frequencies(transform.frequencies, loans)
+    described.frequencies = loans.float32("frequencies", transform.frequencies, "pair of channels")
     described.snap = loans.hold(_arguments.string_option("snap", transform.snap))
     return described
 
@@ -105,9 +101,8 @@ def compress(
         ratio: 4 or 128.
         state_ids: `[requests]`: each one's state; 0, 1, 2 and on by default.
     """
-    context = resolve(context)
-    loans = Loans()
     raw = borrow("values", values)
+    loans, context = Loans(raw), resolve(context, raw.location)
     _, width = shape_of("values", raw, "rows", "width")
     windows = new_struct("kvs_open_windows*")
     windows.ratio = _arguments.integer("ratio", ratio)
@@ -115,17 +110,17 @@ def compress(
     windows.state_ids = loans.integers("state_ids", state_ids)
     windows.lengths = loans.integers("lengths", lengths)
     dim = width // 2 if ratio == 4 else width
-    check(
+    loans.check(
         lib.kvs_compress(
             context._pointer(),
             raw.pointer,
             loans.floats("gates", gates),
-            loans.integers("row_offsets", row_offsets),
+            loans.row_offsets(row_offsets),
             loans.floats("bias", bias),
             _describe(transform, loans),
             windows,
             loans.entry_pages("entries", entries, dim, context, writes=True),
-            NULL,
+            current_stream(context._location),
         )
     )
 
@@ -139,17 +134,18 @@ def compress_batch(
     transform: Transform | None,
     offsets: object,
 ) -> None:
-    loans = Loans()
+    raw = borrow("values", values)
+    loans = Loans(raw)
     check(
         lib.kvs_batch_compress(
             batch.sequences,
             batch.size,
             batch.offsets("offsets", offsets),
             index_of(batch.layers, layer),
-            loans.floats("values", values),
+            raw.pointer,
             loans.floats("gates", gates),
             loans.floats("bias", bias),
             _describe(transform, loans),
-            NULL,
+            current_stream(batch.location),
         )
     )

@@ -1,16 +1,41 @@
 """A device and its threads."""
 
-import functools
+import enum
 import threading
+import weakref
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from kvsift import _arguments
+from kvsift._current import current_stream
 from kvsift._errors import Error
 from kvsift._handle import Handle, create
-from kvsift._library import NULL, CData, ffi, lib, new_struct, to_str
+from kvsift._library import NULL, CData, check, ffi, lib, new_struct, to_str
+from kvsift._location import HOST, Location, device_name, location
 
 ParallelFor: TypeAlias = Callable[[int, Callable[[int], None]], object]
+
+_defaults: dict[str, "Context"] = {}
+_newest: weakref.WeakValueDictionary[Location, CData] = weakref.WeakValueDictionary()
+
+
+class Kernels(enum.IntFlag):
+    """A GPU's families of fast kernels. General kernels stand in for one that is switched off."""
+
+    PREFILL = lib.KVS_KERNELS_PREFILL
+    DECODE = lib.KVS_KERNELS_DECODE
+    HOPPER = lib.KVS_KERNELS_HOPPER
+    SCAN = lib.KVS_KERNELS_SCAN
+    INDEXER = lib.KVS_KERNELS_INDEXER
+    LATENT = lib.KVS_KERNELS_LATENT
+    GEMV = lib.KVS_KERNELS_GEMV
+
+
+class Memory(NamedTuple):
+    """A GPU's, in bytes."""
+
+    free: int
+    total: int
 
 
 def instruction_sets() -> list[str]:
@@ -25,37 +50,68 @@ class Context(Handle):
     """A device and its threads.
 
     Args:
-        device: "cpu".
+        device: "cpu"; "cuda" or "hip", optionally with a number as in "cuda:1"; or a torch.device.
+            A GPU ignores the next three.
         threads: Threads that work on a call; by default, the processors that the process may use.
         instruction_set: One of instruction_sets(); by default $KVSIFT_ISA, or else the fastest.
         parallel_for: Replaces the built-in threads. `parallel_for(count, task)` calls `task(i)`
             for each i in range(count), on any threads.
+        disabled_kernels: A GPU's fast kernels that are never to be launched.
+
+    Attributes:
+        device: Its name, with a GPU's number.
+        failed_kernels: Those that the self-check switched off when a GPU's context was made.
     """
 
     def __init__(
         self,
-        device: str = "cpu",
+        device: Any = "cpu",
         threads: int | None = None,
         *,
         instruction_set: str | None = None,
         parallel_for: ParallelFor | None = None,
+        disabled_kernels: Kernels | int = 0,
     ) -> None:
         options = new_struct("kvs_context_options*")
         names = (
-            _arguments.string("device", device),
+            _arguments.string("device", device_name(device)),
             _arguments.string_option("instruction_set", instruction_set),
         )
         options.device, options.instruction_set = names
         options.threads = _arguments.positive_option("threads", threads)
+        options.disabled_kernels = _arguments.integer("disabled_kernels", disabled_kernels, 0)
         # Codecs and caches keep this object, and so the callback, alive after close().
         self._callback = NULL if parallel_for is None else _as_callback(parallel_for)
         options.parallel_for = self._callback
         self._owned = create(
             "kvs_context", lib.kvs_context_create, lib.kvs_context_destroy, options
         )
-        self.device = device
+        info = self._device_info()
+        self._location = location(info.type, info.id)
+        _newest[self._location] = self._owned
+        self.device = str(self._location)
+        self.failed_kernels = Kernels(info.failed_kernels)
         self.threads: int = lib.kvs_context_threads(self._owned)
         self.instruction_set = to_str(lib.kvs_context_instruction_set(self._owned))
+
+    def check(self) -> None:
+        """Waits for the current stream, and raises if a kernel has met bad contents.
+
+        A GPU cannot refuse a NaN or a bad page id in its memory, as the CPU does. It skips them,
+        and this reports each kind that it has met since the last check.
+        """
+        check(lib.kvs_context_check(self._pointer(), current_stream(self._location)))
+
+    @property
+    def memory(self) -> Memory:
+        sizes = ffi.new("int64_t[2]")
+        check(lib.kvs_context_get_memory(self._pointer(), sizes, sizes + 1))
+        return Memory(*sizes)
+
+    def _device_info(self) -> CData:
+        info = new_struct("kvs_device_info*")
+        check(lib.kvs_context_get_device_info(self._pointer(), info))
+        return info
 
     def __repr__(self) -> str:
         return (
@@ -64,19 +120,28 @@ class Context(Handle):
         )
 
 
-_shared_context = functools.cache(Context)
+def default_context(device: Any = "cpu") -> Context:
+    """Returns a device's context for calls that name none. It is made when first needed."""
+    name = device if type(device) is str else device_name(device)
+    context = _defaults.get(name) if isinstance(name, str) else None
+    if context is None or context._owned is None:
+        context = Context(name)
+        known = _defaults.get(context.device)  # "cuda" is "cuda:0".
+        if known is not None and not known.closed:
+            context = known
+        _defaults[name] = _defaults[context.device] = context
+    return context
 
 
-def default_context() -> Context:
-    """Returns the context of calls that name none. It is made when first needed."""
-    if _shared_context().closed:
-        _shared_context.cache_clear()
-    return _shared_context()
+def any_context(where: Location) -> CData:
+    """For memory and copies. Making a context could break a capture, so any live one will do."""
+    return _newest.get(where) or default_context(str(where))._pointer()
 
 
-def resolve(context: object) -> Context:
+def resolve(context: object, where: Location = HOST) -> Context:
+    """`where` is that of the call's arrays."""
     if context is None:
-        return default_context()
+        return default_context() if where is HOST else default_context(str(where))
     if not isinstance(context, Context):
         raise _arguments.wrong_type("context", context, "a kvsift.Context or None")
     return context

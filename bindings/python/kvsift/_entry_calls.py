@@ -5,13 +5,13 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 from kvsift._arguments import Integers
-from kvsift._arrays import Array
 from kvsift._batch import Batch
 from kvsift._compress import Transform, compress_batch
 from kvsift._context import Context
 from kvsift._indexer import IndexerRows
 from kvsift._latent import LatentRows
 from kvsift._library import lib
+from kvsift._types import Array
 
 if TYPE_CHECKING:
     from kvsift._cache import Sequences

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from kvsift import _arguments
-from kvsift._arrays import BYTES, FLOATS, Array, Tensor, borrow, borrow_integers
+from kvsift._arrays import borrow, borrow_float32, borrow_integers, borrow_output
 from kvsift._codec import Codec
 from kvsift._context import Context
 from kvsift._errors import Error
-from kvsift._library import NULL, CData, new_struct
+from kvsift._gpu_array import GpuArray
+from kvsift._library import NULL, CData, check, new_struct
+from kvsift._location import HOST
+from kvsift._tensor import Tensor
+from kvsift._types import BYTES, FLOATS, Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,10 +39,12 @@ class EntryPages:
 
 
 class Loans:
-    """Keeps what a call's structs point to alive."""
+    """Keeps what a call's structs point to alive. Small arguments go to the device of `rows`."""
 
-    def __init__(self) -> None:
+    def __init__(self, rows: Tensor) -> None:
+        self._rows = rows
         self._held: list[object] = []
+        self._has_row_offsets = False
 
     def hold(self, value: Any) -> Any:
         self._held.append(value)
@@ -54,17 +60,28 @@ class Loans:
         if array is None:
             return NULL
         tensor = borrow_integers(name, array)
-        return self.pointer(tensor if tensor.array.ndim else tensor.reshaped((1,)))
+        return self.pointer(self._rows.beside(tensor.with_axes(1)))
+
+    def row_offsets(self, offsets: Array | None) -> CData:
+        self._has_row_offsets = True
+        return self.integers("row_offsets", offsets)
+
+    def float32(self, name: str, array: Array | None, unit: str) -> CData:
+        if array is None:
+            return NULL
+        return self.pointer(self._rows.beside(borrow_float32(name, array, unit)))
+
+    def check(self, error: CData) -> None:
+        """Raises what a C call returned, with Python's name for its offsets."""
+        try:
+            check(error)
+        except Error as failure:
+            if self._has_row_offsets and str(failure).startswith("offsets"):
+                raise Error(f"row_{failure}", failure.code) from None
+            raise
 
     def writable(self, name: str, array: Array, types: tuple[str, ...]) -> CData:
-        tensor = borrow(name, array, types)
-        read_only = isinstance(array, np.ndarray) and not array.flags.writeable
-        if tensor.array is not array or read_only:
-            raise Error(
-                f"{name} must be a writable NumPy array or PyTorch tensor of "
-                f"{' or '.join(types)}, with a contiguous last axis"
-            )
-        return self.pointer(tensor)
+        return self.pointer(borrow_output(name, array, types))
 
     def entry_pages(
         self, name: str, entries: object, dim: int, context: Context, *, writes: bool = False
@@ -105,6 +122,10 @@ def _fp8_as_bytes(array: Array) -> Array:
         return array
     if isinstance(array, np.ndarray):
         return array.view(np.uint8)
+    if isinstance(array, GpuArray):
+        view = array[...]
+        view.dtype = "uint8"
+        return view
     return array.view(sys.modules["torch"].uint8)
 
 
@@ -113,9 +134,12 @@ def _codec(format: object, dim: int, context: Context) -> Codec:
         return format
     if not isinstance(format, str):
         raise _arguments.wrong_type("format", format, "a name, a kvsift.Codec or None")
+    if context._location is not HOST:
+        return _gpu_codec(format, dim, context=context)
     # A FibQuant codec takes too long to make for each call.
     make = _kept_codec if format.startswith("fib") else Codec
     return make(format, dim, context=context)
 
 
 _kept_codec = functools.lru_cache(maxsize=4)(Codec)
+_gpu_codec = functools.cache(Codec)  # A graph may read its tables at any later time.

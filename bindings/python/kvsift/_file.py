@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
+from kvsift._context import Context
+from kvsift._current import current_stream
 from kvsift._errors import Error
 from kvsift._handle import Handle, create
 from kvsift._labels import text, token_array
@@ -117,6 +119,7 @@ class Saving:
 
     def __init__(
         self,
+        context: Context,
         model: str,
         adapter: str,
         metadata: Mapping[str, str] | None,
@@ -133,6 +136,7 @@ class Saving:
         names = text("model", model), text("adapter", adapter)
         ids = token_array(() if token_ids is None else token_ids)
         self._kept = pairs, items, names, ids
+        self._stream = current_stream(context._location)
         self._reporter = _Reporter(progress)
         self._options = options = new_struct("kvs_save_options*")
         options.model, options.adapter = names
@@ -142,14 +146,16 @@ class Saving:
 
     def to_path(self, save: Callable[..., CData], handle: CData, path: Path) -> None:
         with self._reporter:
-            check(save(handle, _path("path", path, "a path"), self._options, NULL))
+            check(save(handle, _path("path", path, "a path"), self._options, self._stream))
 
     def to_bytes(self, save: Callable[..., CData], handle: CData) -> bytes:
         size = ffi.new("int64_t*")
-        check(save(handle, NULL, 0, self._options, NULL, size))
+        check(save(handle, NULL, 0, self._options, self._stream, size))
         contents = bytes(size[0])  # Nothing else has seen it, so it can be filled in place.
         with self._reporter:
-            check(save(handle, ffi.from_buffer(contents), size[0], self._options, NULL, size))
+            check(
+                save(handle, ffi.from_buffer(contents), size[0], self._options, self._stream, size)
+            )
         return contents
 
 
@@ -162,6 +168,7 @@ def load(
     make: Callable[..., CData],
     destroy: Callable[[CData], None],
     parent: CData,
+    context: Context,
     file: File,
     model: str,
     adapter: str,
@@ -170,8 +177,9 @@ def load(
     options = new_struct("kvs_load_options*")
     names = text("model", model), text("adapter", adapter)
     options.model, options.adapter = names
+    stream = current_stream(context._location)
     with _Reporter(progress) as options.progress:
-        return create(type_name, make, destroy, parent, file._pointer(), options, NULL)
+        return create(type_name, make, destroy, parent, file._pointer(), options, stream)
 
 
 def _path(name: str, value: Any, expected: str) -> bytes:

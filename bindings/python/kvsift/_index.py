@@ -9,15 +9,18 @@ from numpy.typing import NDArray
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
-from kvsift._arrays import Array, Tensor, allocate, borrow
+from kvsift._arrays import borrow
 from kvsift._codec import Codec
 from kvsift._context import Context, require_own, resolve
+from kvsift._current import current_stream
 from kvsift._errors import Code, Error
 from kvsift._file import Path, Progress, Saving, Source, load, opened
 from kvsift._handle import Handle, create
 from kvsift._layer import DEFAULT_INDEX_FORMAT
 from kvsift._library import NULL, CData, check, lib, new_struct, to_str
 from kvsift._query import Query
+from kvsift._tensor import Tensor, empty_on
+from kvsift._types import Array
 
 _Lock: TypeAlias = contextlib.AbstractContextManager[Any]
 
@@ -74,7 +77,7 @@ class Index(Handle):
         options.seed = _arguments.seed_option(seed)
         key_tensor = _borrow_heads("keys", keys)
         value_tensor = None if values is None else _borrow_heads("values", values)
-        context = resolve(context)
+        context = resolve(context, key_tensor.location)
         owned = create(
             "kvs_index",
             lib.kvs_index_create,
@@ -83,7 +86,7 @@ class Index(Handle):
             key_tensor.pointer,
             NULL if value_tensor is None else value_tensor.pointer,
             options,
-            NULL,
+            current_stream(context._location),
         )
         self._adopt(owned, format, context, contextlib.nullcontext())
 
@@ -137,10 +140,10 @@ class Index(Handle):
     @property
     def gram(self) -> NDArray[np.float32]:
         """`[codewords, codewords]`: the dot product of each pair of codewords."""
-        table = Tensor(allocate((self.codewords, self.codewords), np.float32), "float32")
+        table = self._empty((self.codewords, self.codewords), "float32")
         with self._lock:
-            check(lib.kvs_index_gram(self._pointer(), table.pointer, NULL))
-        return np.asarray(table.array)
+            check(lib.kvs_index_gram(self._pointer(), table.pointer, self._stream()))
+        return np.asarray(table.numpy())
 
     def select_head(self, head: int, *, context: Context | None = None) -> "Index":
         """Makes a view of one head, counted from 0 within this index. It copies nothing."""
@@ -166,15 +169,15 @@ class Index(Handle):
                     Code.OUT_OF_RANGE,
                 )
             leading = (stop - start, self.heads)
-            codes = Tensor(allocate((*leading, self.dim // self.block_size), np.int32), "int32")
-            scales = Tensor(allocate(leading, np.float32), "float32")
-            means = Tensor(allocate((*leading, self.dim), np.float32), "float32")
+            codes = self._empty((*leading, self.dim // self.block_size), "int32")
+            scales = self._empty(leading, "float32")
+            means = self._empty((*leading, self.dim), "float32")
             check(
                 lib.kvs_index_read(
-                    pointer, start, codes.pointer, scales.pointer, means.pointer, NULL
+                    pointer, start, codes.pointer, scales.pointer, means.pointer, self._stream()
                 )
             )
-        return Entries(codes.array, scales.array, means.array)
+        return Entries(codes.numpy(), scales.numpy(), means.numpy())
 
     def entry(self, token: int, *, context: Context | None = None) -> Entries:
         """entries() for one token, without the tokens axis."""
@@ -207,7 +210,7 @@ class Index(Handle):
         with self._lock:
             pointer = self._open(context)
             scores = query._output("float32", _read_info(pointer).tokens)
-            check(lib.kvs_index_scores(pointer, query._pointer(), scores.pointer, NULL))
+            check(lib.kvs_index_scores(pointer, query._pointer(), scores.pointer, self._stream()))
         return query._result(scores)
 
     def search(
@@ -242,9 +245,8 @@ class Index(Handle):
         indices, scores, values = [*(output.pointer for output in outputs), NULL][:3]
         with self._lock:
             index = self._open(context)
-            check(
-                lib.kvs_index_search(index, query._pointer(), head_k, indices, scores, values, NULL)
-            )
+            written = indices, scores, values, self._stream()
+            check(lib.kvs_index_search(index, query._pointer(), head_k, *written))
         return tuple(query._result(output) for output in outputs)
 
     def save(
@@ -259,7 +261,7 @@ class Index(Handle):
         context: Context | None = None,
     ) -> None:
         """As Sequence.save(). A view of a sequence is saved with that sequence instead."""
-        saving = Saving(model, adapter, metadata, token_ids, progress)
+        saving = Saving(self.context, model, adapter, metadata, token_ids, progress)
         with self._lock:
             saving.to_path(lib.kvs_index_save, self._open(context), path)
 
@@ -274,7 +276,7 @@ class Index(Handle):
         context: Context | None = None,
     ) -> bytes:
         """Returns the bytes that save() would write."""
-        saving = Saving(model, adapter, metadata, token_ids, progress)
+        saving = Saving(self.context, model, adapter, metadata, token_ids, progress)
         with self._lock:
             return saving.to_bytes(lib.kvs_index_save_to_memory, self._open(context))
 
@@ -291,7 +293,9 @@ class Index(Handle):
         """Makes an index from a path, a file's bytes or a File, as Cache.load() does a sequence."""
         context, file = resolve(context), opened(source)
         calls = lib.kvs_index_load, lib.kvs_index_destroy
-        owned = load("kvs_index", *calls, context._pointer(), file, model, adapter, progress)
+        owned = load(
+            "kvs_index", *calls, context._pointer(), context, file, model, adapter, progress
+        )
         return cls._view(owned, file.layers[0]["index"], context, contextlib.nullcontext())
 
     def _prepared(self, q: Array | Query, scoring: str | None) -> Query:
@@ -304,6 +308,12 @@ class Index(Handle):
     def _open(self, context: Context | None) -> CData:
         require_own(self.context, context)
         return self._pointer()
+
+    def _stream(self) -> CData:
+        return current_stream(self.context._location)
+
+    def _empty(self, shape: tuple[int, ...], type_name: str) -> Tensor:
+        return empty_on(self.context._location, shape, type_name)
 
     def _info(self) -> CData:
         with self._lock:

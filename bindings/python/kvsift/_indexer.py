@@ -3,13 +3,15 @@
 from collections.abc import Callable
 
 from kvsift import _arguments
-from kvsift._arrays import Array, borrow
+from kvsift._arrays import borrow
 from kvsift._batch import Batch
 from kvsift._codec import Codec
 from kvsift._context import Context, resolve
+from kvsift._current import current_stream
 from kvsift._entry_pages import EntryPages, Loans, shape_of
 from kvsift._layer import index_of
-from kvsift._library import NULL, CData, check, lib, new_struct
+from kvsift._library import CData, lib, new_struct
+from kvsift._types import Array
 
 
 class IndexerRows:
@@ -19,8 +21,8 @@ class IndexerRows:
         self, q: Array, weights: Array, base: Array | None, cutoff: Array | None, exact: object
     ) -> None:
         self._like = q
-        self._loans = Loans()
         self._queries = borrow("q", q)
+        self._loans = Loans(self._queries)
         self._count, _, self._dim = shape_of("q", self._queries, "rows", "heads", "dim")
         self._rows = new_struct("kvs_indexer_rows*")
         self._rows.queries = self._queries.pointer
@@ -33,11 +35,11 @@ class IndexerRows:
     def in_pages(
         self, entries: EntryPages, row_offsets: Array | None, context: Context | None
     ) -> tuple[CData, ...]:
-        context = resolve(context)
+        context = resolve(context, self._queries.location)
         return (
             context._pointer(),
             self._rows,
-            self._loans.integers("row_offsets", row_offsets),
+            self._loans.row_offsets(row_offsets),
             self._loans.entry_pages("entries", entries, self._dim, context),
         )
 
@@ -48,7 +50,7 @@ class IndexerRows:
     def scores(self, call: Callable[..., CData], source: tuple[CData, ...], columns: int) -> Array:
         shape = self._count, _arguments.integer("num_candidates", columns, 0)
         scores = self._queries.empty(shape, "float32")
-        check(call(*source, scores.pointer, NULL))
+        self._run(call, *source, scores.pointer)
         return scores.result(self._like)
 
     def top_k(
@@ -56,8 +58,11 @@ class IndexerRows:
     ) -> tuple[Array, Array]:
         shape = self._count, _arguments.integer("k", k, 0)
         indices, scores = self._queries.empty(shape, "int32"), self._queries.empty(shape, "float32")
-        check(call(*source, indices.pointer, scores.pointer, NULL))
+        self._run(call, *source, indices.pointer, scores.pointer)
         return indices.result(self._like), scores.result(self._like)
+
+    def _run(self, call: Callable[..., CData], *arguments: CData) -> None:
+        self._loans.check(call(*arguments, current_stream(self._queries.location)))
 
 
 def indexer_scores(

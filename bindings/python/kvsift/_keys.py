@@ -1,19 +1,13 @@
 """Describes keys and values that lie in the caller's arrays."""
 
 from kvsift import _arguments
-from kvsift._arrays import (
-    BYTES,
-    FLOATS,
-    FP8,
-    Array,
-    Tensor,
-    borrow,
-    borrow_float32,
-    borrow_integers,
-)
+from kvsift._arrays import borrow, borrow_float32, borrow_integers
 from kvsift._errors import Error
-from kvsift._library import CData, ffi
+from kvsift._library import PAGE_TOKENS, CData, ffi
+from kvsift._location import HOST
 from kvsift._page_format import PageFormat, token_major
+from kvsift._tensor import Tensor
+from kvsift._types import BYTES, FLOATS, FP8, Array
 
 _POINTER = ffi.typeof("kvs_keys*")
 _BYTES = ffi.sizeof("kvs_keys")
@@ -29,7 +23,7 @@ class Keys:
         count: The number of sequences.
     """
 
-    __slots__ = ("_held", "count", "format", "lengths", "pointer", "value_dim")
+    __slots__ = ("_held", "_keys", "count", "format", "lengths", "pointer", "table", "value_dim")
 
     def __init__(
         self,
@@ -53,7 +47,7 @@ class Keys:
         self._held: list[object] = []
         swaps = head_major is not False and _arguments.boolean("head_major", head_major)
 
-        keys = self._stored("k", k, k_scale, swaps)
+        self._keys = keys = self._stored("k", k, k_scale, swaps)
         described.keys = keys.pointer
         shape = keys.array.shape
         if k_scale is not None:
@@ -62,8 +56,9 @@ class Keys:
             described.value_scales = self._scales("v_scale", v_scale, len(shape) - 1, swaps)
 
         self.count = shape[0] if len(shape) == 4 else 1
+        self.table = None
         if page_table is not None:
-            table = borrow_integers("page_table", page_table).with_axes(2)
+            self.table = table = borrow_integers("page_table", page_table).with_axes(2)
             described.page_table = self._hold(table)
             self.count = table.array.shape[0]
         name = "kv_offsets"
@@ -76,7 +71,7 @@ class Keys:
         self.lengths = None
         if lengths is not None:
             self.lengths = borrow_integers("lengths", lengths).with_axes(1)
-            described.lengths = self.lengths.pointer
+            described.lengths = self._hold(self.lengths)
 
         self.format = None
         if format is not None:
@@ -88,7 +83,7 @@ class Keys:
             if v is None and value_dim is None:
                 value_dim = format.value_dim
         if sealed is not None:
-            described.sealed = self._hold(borrow("sealed", sealed, BYTES))
+            described.sealed = self._keep(borrow("sealed", sealed, BYTES)).pointer
         if layer is not None:
             described.layer = _arguments.integer("layer", layer, 0)
 
@@ -106,10 +101,20 @@ class Keys:
             ):
                 raise Error(f"value_dim is {value_dim}, but v has {self.value_dim} channels")
 
-    def _hold(self, tensor: Tensor) -> CData:
+    def _keep(self, tensor: Tensor) -> Tensor:
         """The struct does not keep what it points to alive; this object does."""
         self._held.append(tensor)
+        return tensor
+
+    def _hold(self, small: Tensor) -> CData:
+        self._held.append(tensor := self._keys.beside(small))
         return tensor.pointer
+
+    def longest(self) -> int:
+        """Bounds the paged sequences' lengths, without reading a GPU's memory."""
+        if self.lengths is not None and self.lengths.location is HOST:
+            return int(self.lengths.numpy().max(initial=0))
+        return 0 if self.table is None else int(self.table.array.shape[-1]) * PAGE_TOKENS
 
     def _stored(self, name: str, array: Array, scale: Array | None, head_major: bool) -> Tensor:
         tensor = borrow(name, array, _STORED if scale is None else _STORED + BYTES, True)
@@ -122,8 +127,7 @@ class Keys:
                 f"{name} has shape {tuple(tensor.array.shape)}, but must be [tokens, heads, dim], "
                 "with or without a leading axis of sequences or pages"
             )
-        self._held.append(tensor)
-        return tensor
+        return self._keep(tensor)
 
     def _scales(self, name: str, scale: Array, axes: int, head_major: bool) -> CData:
         factors = borrow_float32(name, scale, "vector", any_stride=True).with_axes(axes)

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from kvsift import _arguments
-from kvsift._arrays import Array, borrow, borrow_float32
+from kvsift._arrays import borrow
 from kvsift._batch import Batch
-from kvsift._compress import lend_frequencies
 from kvsift._context import Context, resolve
+from kvsift._current import current_stream
 from kvsift._entry_pages import EntryPages, Loans, shape_of
 from kvsift._layer import index_of
-from kvsift._library import NULL, CData, check, lib, new_struct
+from kvsift._library import CData, lib, new_struct
+from kvsift._types import Array
 
 
 class LatentRows:
@@ -26,14 +27,13 @@ class LatentRows:
         return_lse: object,
     ) -> None:
         self._like = q
-        self.loans = Loans()
         self.queries = borrow("q", q)
+        self.loans = Loans(self.queries)
         self._count, self._heads, self.dim = shape_of("q", self.queries, "rows", "heads", "dim")
         self._options = options = new_struct("kvs_latent_options*")
         options.indices = self.loans.integers("indices", indices)
-        if sinks is not None:
-            options.sinks = self.loans.pointer(borrow_float32("sinks", sinks, "head"))
-        options.frequencies = lend_frequencies(frequencies, self.loans)
+        options.sinks = self.loans.float32("sinks", sinks, "head")
+        options.frequencies = self.loans.float32("frequencies", frequencies, "pair of channels")
         options.scale = _arguments.float_option("scale", scale)
         self._lse = None
         if _arguments.boolean("return_lse", return_lse):
@@ -42,7 +42,8 @@ class LatentRows:
 
     def run(self, call: Callable[..., CData], inputs: tuple[CData, ...], value_dim: int) -> Any:
         output = self.queries.empty((self._count, self._heads, value_dim))
-        check(call(*inputs, self._options, output.pointer, NULL))
+        stream = current_stream(self.queries.location)
+        self.loans.check(call(*inputs, self._options, output.pointer, stream))
         result = output.result(self._like)
         return result if self._lse is None else (result, self._lse.result(self._like))
 
@@ -96,9 +97,8 @@ def latent_attention(
         entries: Chosen by `indices`, or else all those below `cutoff`, which is `[rows]`.
         value_dim: A key's first channels that are its value; by default, all.
     """
-    context = resolve(context)
     rows = LatentRows(q, indices, sinks, frequencies, scale, return_lse)
-    loans = rows.loans
+    loans, context = rows.loans, resolve(context, rows.queries.location)
     keys = new_struct("kvs_latent_keys*")
     if latents is not None:
         keys.latents = loans.entry_pages("latents", latents, rows.dim, context)
@@ -107,7 +107,7 @@ def latent_attention(
     keys.window = _arguments.positive_option("window", window)
     keys.positions = loans.integers("positions", positions)
     keys.cutoff = loans.integers("cutoff", cutoff)
-    offsets = loans.integers("row_offsets", row_offsets)
+    offsets = loans.row_offsets(row_offsets)
     inputs = context._pointer(), rows.queries.pointer, offsets, keys
     width = _arguments.positive_option("value_dim", value_dim, rows.dim) or rows.dim
     return rows.run(lib.kvs_attention_latent, inputs, width)

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 
 from kvsift import _arguments
-from kvsift._arrays import Array, Tensor, borrow, borrow_integers, borrow_output
+from kvsift._arrays import borrow, borrow_integers, borrow_output
 from kvsift._context import Context, resolve
+from kvsift._current import current_stream
 from kvsift._errors import Error
 from kvsift._library import NULL, CData, check, ffi, lib, new_struct
+from kvsift._location import HOST
+from kvsift._tensor import Tensor
+from kvsift._types import Array
 
 
 def gemv(
@@ -41,8 +45,9 @@ def gemv(
     y = vectors.empty(shape) if out is None else borrow_output("out", out)
     if tuple(y.array.shape) != shape:
         raise Error(f"out has shape {tuple(y.array.shape)}, but must be {shape}")
-    handle = resolve(context)._pointer()
-    check(lib.kvs_gemv(handle, matrix.pointer, vectors.pointer, flags, y.pointer, NULL))
+    context = resolve(context, vectors.location)
+    outputs = y.pointer, current_stream(context._location)
+    check(lib.kvs_gemv(context._pointer(), matrix.pointer, vectors.pointer, flags, *outputs))
     return y.result(x) if out is None else out
 
 
@@ -76,23 +81,25 @@ def lora(
     else:
         count, rows = _count_adapters(a, b, alpha), _borrow_ids(ids)
         alphas = [alpha] * count if alpha is None or _arguments.is_scalar(alpha) else alpha
-        named = {
-            i: _Adapter(f"[{i}]", a[i], b[i], alphas[i])
-            for i in set(rows.numpy().ravel().tolist())
-            if 0 <= i < count
-        }
+        if rows.location is HOST:
+            used = {i for i in rows.numpy().ravel().tolist() if 0 <= i < count}
+        else:  # Reading the ids would wait for the GPU.
+            used = {i for i in range(count) if a[i] is not None}
+        named = {i: _Adapter(f"[{i}]", a[i], b[i], alphas[i]) for i in used}
+        rows = inputs.beside(rows)
+    context = resolve(context, inputs.location)
     slots = ffi.new("kvs_adapter*[]", count)
     for index, adapter in named.items():
         slots[index] = adapter.struct
     check(
         lib.kvs_lora(
-            resolve(context)._pointer(),
+            context._pointer(),
             slots,
             count,
             NULL if rows is None else rows.pointer,
             inputs.pointer,
             outputs.pointer,
-            NULL,
+            current_stream(context._location),
         )
     )
     return y

@@ -2,10 +2,14 @@
 
 import math
 
-from kvsift._arrays import Array, Tensor, borrow
+from kvsift._arrays import borrow
 from kvsift._context import Context, resolve
+from kvsift._current import current_stream
 from kvsift._errors import Error
-from kvsift._library import NULL, check, lib
+from kvsift._library import check, lib
+from kvsift._location import HOST
+from kvsift._tensor import Tensor
+from kvsift._types import Array
 
 
 def merge_states(
@@ -24,7 +28,7 @@ def merge_states(
     """
     parts, logs = _stacked("outputs", outputs), _stacked("lses", lses)
     if logs.type_name != "float32":
-        logs = logs.to_float32()
+        logs = logs.to_float32("lses")
     shape = tuple(parts.array.shape)
     if not 4 <= len(shape) <= 5:
         raise Error(f"outputs has shape {shape}, but must be [parts, tokens, heads, dim]")
@@ -37,7 +41,8 @@ def merge_states(
         shapes = flat, flat[:-1], flat[1:], flat[1:-1]
         tensors = [tensor.reshaped(new) for tensor, new in zip(tensors, shapes, strict=True)]
     pointers = [tensor.pointer for tensor in tensors]
-    check(lib.kvs_merge_states(resolve(context)._pointer(), *pointers, NULL))
+    context = resolve(context, parts.location)
+    check(lib.kvs_merge_states(context._pointer(), *pointers, current_stream(context._location)))
     like = outputs[0] if isinstance(outputs, (list, tuple)) else outputs
     return output.result(like), lse.result(like)
 
@@ -50,6 +55,7 @@ def _stacked(name: str, given: Array | list[Array]) -> Tensor:
     parts = [borrow(f"{name}[{i}]", part) for i, part in enumerate(given)]
     forms = [
         f"a {part.type_name} {type(part.array).__name__} of shape {tuple(part.array.shape)}"
+        + ("" if part.location is HOST else f" on {part.location}")
         for part in parts
     ]
     stack = parts[0].empty((len(parts), *parts[0].array.shape))

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from kvsift import _arguments
-from kvsift._arrays import FLOATS, Array, Tensor, allocate, borrow, borrow_float32, borrow_integers
+from kvsift._arrays import borrow, borrow_float32, borrow_integers
 from kvsift._errors import Error
 from kvsift._library import CData, ffi, lib
+from kvsift._location import HOST
+from kvsift._tensor import Tensor, allocate
+from kvsift._types import FLOATS, Array
 
 _POINTER = ffi.typeof("kvs_attend_options*")
 _BYTES = ffi.sizeof("kvs_attend_options")
@@ -45,7 +48,7 @@ class Options:
         options = ffi.new(_POINTER)
         options.struct_size = _BYTES
         self.pointer: CData = options
-        self._held: list[Tensor] = []
+        self._held: dict[str, Tensor] = {}
         self._lse: Tensor | None = None
         self._wants_lse = return_lse is not False and _arguments.boolean("return_lse", return_lse)
         self.mask = None if mask is None else _borrow_mask("mask", mask)
@@ -71,12 +74,12 @@ class Options:
         if splits is not None:
             options.splits = _arguments.positive_option("splits", splits)
         if sinks is not None:
-            options.sinks = self._hold(borrow_float32("sinks", sinks, "query head"))
+            self._set("sinks", borrow_float32("sinks", sinks, "query head"))
         if alibi_slopes is not None:
             slopes = borrow_float32("alibi_slopes", alibi_slopes, "query head")
-            options.alibi_slopes = self._hold(slopes)
+            self._set("alibi_slopes", slopes)
         if key_ranges is not None:
-            options.key_ranges = self._hold(borrow_integers("key_ranges", key_ranges).with_axes(2))
+            self._set("key_ranges", borrow_integers("key_ranges", key_ranges).with_axes(2))
         if tree is not None:
             if mask is not None:
                 raise Error("mask and tree are both given, but a tree takes the place of a mask")
@@ -87,13 +90,13 @@ class Options:
         if _arguments.boolean(name, value):
             self.pointer.flags |= bit
 
-    def _hold(self, tensor: Tensor) -> CData:
+    def _set(self, field: str, tensor: Tensor) -> None:
         """The struct does not keep what it points to alive; this object does."""
-        self._held.append(tensor)
-        return tensor.pointer
+        self._held[field] = tensor
+        setattr(self.pointer, field, tensor.pointer)
 
     def fit(self, queries: Tensor) -> None:
-        """Adds what depends on the queries' shape."""
+        """Adds what depends on the queries' shape and device."""
         if self._wants_lse:
             self._lse = queries.empty(tuple(queries.array.shape[:-1]), "float32")
             self.pointer.lse = self._lse.pointer
@@ -102,7 +105,10 @@ class Options:
             is_tree = self.pointer.flags & lib.KVS_ATTEND_TREE
             if is_tree and mask.array.shape[-2] != queries.array.shape[0]:
                 mask = mask.with_axes(4)  # One tree for every sequence.
-            self.pointer.mask = self._hold(mask)
+            self._set("mask", mask)
+        if self._held and queries.location is not HOST:
+            for field, tensor in self._held.items():
+                self._set(field, queries.beside(tensor))
 
     def results(self, like: Array, output: Array, report: object = None) -> Any:
         """Returns the output; or a tuple of it, any log-sum-exp and any report."""

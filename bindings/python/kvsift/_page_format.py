@@ -1,16 +1,19 @@
 """Seals pages into a pool of the caller's."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
-from kvsift._arrays import BYTES, Array, Tensor, allocate, borrow, borrow_integers, borrow_output
+from kvsift._arrays import borrow, borrow_integers, borrow_output
 from kvsift._context import Context, require_own, resolve
+from kvsift._current import current_stream, recorded
 from kvsift._errors import Error
 from kvsift._handle import Handle, create
 from kvsift._layer import Layer, describe
 from kvsift._library import NULL, PAGE_TOKENS, CData, check, ffi, lib, new_struct, to_str
+from kvsift._location import HOST
+from kvsift._tensor import Tensor, allocate, empty_on
+from kvsift._types import BYTES, Array
 
 SEALED_PAGE: int = lib.KVS_SEALED_PAGE
 
@@ -63,10 +66,13 @@ class PageFormat(Handle):
         self.page_bytes: int = info.sealed_page_bytes
         self.kernel = to_str(info.kernel)
 
-    def new_pool(self, pages: int) -> NDArray[np.uint8]:
-        """Makes an aligned, uninitialised `[pages, page_bytes]` pool for sealed pages."""
-        size = _arguments.integer("pages", pages, 0) * self.page_bytes
-        memory: NDArray[np.uint8] = allocate((size + _POOL_ALIGNMENT,), np.uint8)
+    def new_pool(self, pages: int) -> Array:
+        """Makes an aligned, uninitialised `[pages, page_bytes]` pool: NumPy's, or a GpuArray."""
+        pages = _arguments.integer("pages", pages, 0)
+        if self.context._location is not HOST:
+            return empty_on(self.context._location, (pages, self.page_bytes), "uint8").array
+        size = pages * self.page_bytes
+        memory = allocate((size + _POOL_ALIGNMENT,), np.uint8)
         start = -memory.ctypes.data % _POOL_ALIGNMENT
         return memory[start : start + size].reshape(pages, self.page_bytes)
 
@@ -116,7 +122,7 @@ class PageFormat(Handle):
                 target_list,
                 count,
                 pool.pointer,
-                NULL,
+                current_stream(self.context._location),
             )
         )
         return pool.result(k) if sealed is None else sealed
@@ -135,13 +141,16 @@ class PageFormat(Handle):
             pool.empty((count * PAGE_TOKENS, self.kv_heads, dim), "float32")
             for dim in (self.head_dim, self.value_dim)
         )
-        outputs = keys.pointer, values.pointer
-        check(lib.kvs_pages_read(self._pointer(), pool.pointer, source_list, count, *outputs, NULL))
+        outputs = keys.pointer, values.pointer, current_stream(self.context._location)
+        check(lib.kvs_pages_read(self._pointer(), pool.pointer, source_list, count, *outputs))
         pages = (count, PAGE_TOKENS, self.kv_heads)
         return (
             keys.reshaped((*pages, self.head_dim)).result(sealed),
             values.reshaped((*pages, self.value_dim)).result(sealed),
         )
+
+    def _pointer(self) -> CData:
+        return recorded(super()._pointer())  # Kernels read its tables.
 
     def __repr__(self) -> str:
         return f"<PageFormat of {self.page_bytes:,} bytes, {self.kernel}>"

@@ -2,18 +2,17 @@
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from kvsift import _arguments
-from kvsift._arrays import BYTES, Array, Tensor, allocate, borrow_output
+from kvsift._arrays import borrow_output
 from kvsift._call import Call
-from kvsift._context import Context, resolve
+from kvsift._context import Context, default_context, resolve
 from kvsift._device import Device
 from kvsift._errors import Code, Error
 from kvsift._handle import Handle, create
-from kvsift._library import NULL, CData, check, lib, new_struct, to_str
+from kvsift._library import CData, check, lib, new_struct, to_str
 from kvsift._options import Options
+from kvsift._tensor import Tensor, empty_on
+from kvsift._types import BYTES, Array
 
 
 class Plan(Handle):
@@ -91,10 +90,13 @@ class Plan(Handle):
         self.waves_per_eu: int = info.waves_per_eu
         self._window = window
 
-    def new_workspace(self) -> NDArray[np.uint8]:
-        """Makes a workspace, which serves any number of runs, one at a time."""
-        workspace: NDArray[np.uint8] = allocate((self.workspace_bytes,), np.uint8)
-        return workspace
+    def new_workspace(self) -> Array:
+        """Makes a workspace, which serves any number of runs, one at a time.
+
+        For a GPU it is a GpuArray, though any array of bytes there will do.
+        """
+        context = self._context or default_context(self.device.type)
+        return empty_on(context._location, (self.workspace_bytes,), "uint8").array
 
     def run(
         self, q: Array, k: Array, v: Array | None, *, workspace: Array | None = None, **options: Any
@@ -104,19 +106,22 @@ class Plan(Handle):
         `workspace` is at least `[workspace_bytes]` uint8; by default, a new one.
         """
         plan, call = self._pointer(), self._call(q, k, v, options)
-        given = self.new_workspace() if workspace is None else workspace
-        scratch = borrow_output("workspace", given, BYTES)
+        if workspace is None:
+            scratch = call.queries.empty((self.workspace_bytes,), "uint8")
+        else:
+            scratch = borrow_output("workspace", workspace, BYTES)
         outputs = scratch.pointer, call.output.pointer
-        check(lib.kvs_plan_run(call.context, plan, *call.inputs, *outputs, NULL))
+        check(lib.kvs_plan_run(call.context, plan, *call.inputs, *outputs, call.stream))
         return call.results()
 
     def begin(self, q: Array, k: Array, v: Array | None, **options: Any) -> "Run":
-        """Checks a call as run() does, for threads of your own to carry out.
+        """Checks a call as run() does, for CPU threads of your own to carry out.
 
         The arrays must not change until every part has returned.
         """
         plan, call = self._pointer(), self._call(q, k, v, options)
-        scratch = Tensor(self.new_workspace(), "uint8")  # Its own, since it points into the call.
+        # Its own, since it points into the call.
+        scratch = call.queries.empty((self.workspace_bytes,), "uint8")
         outputs = scratch.pointer, call.output.pointer
         check(lib.kvs_plan_begin(call.context, plan, *call.inputs, *outputs))
         return Run(plan, self.parts, call, scratch)

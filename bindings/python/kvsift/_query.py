@@ -1,11 +1,14 @@
 """Queries made ready for scanning an index."""
 
 from kvsift import _arguments
-from kvsift._arrays import Array, Tensor, borrow
+from kvsift._arrays import borrow
 from kvsift._context import Context
+from kvsift._current import current_stream
 from kvsift._errors import Error
 from kvsift._handle import Handle, create
-from kvsift._library import NULL, CData, lib
+from kvsift._library import CData, lib
+from kvsift._tensor import Tensor
+from kvsift._types import Array
 
 _SCORINGS = {"unquantised": lib.KVS_SCORING_UNQUANTISED, "gram": lib.KVS_SCORING_GRAM}
 _MAX_QUERY_HEADS = 65536  # The library's limit.
@@ -36,7 +39,8 @@ class Query(Handle):
             self._rows, self._heads = self._heads, 1  # Any number of queries can read one head.
         queries = given.reshaped((self._rows, self._heads, dim))
         make, destroy = lib.kvs_query_create, lib.kvs_query_destroy
-        self._owned = create("kvs_query", make, destroy, index, queries.pointer, mode, NULL)
+        stream = current_stream(context._location)
+        self._owned = create("kvs_query", make, destroy, index, queries.pointer, mode, stream)
         self.context = context
         self.scoring = scoring
         self._given, self._like = given, q  # Only so that results are the same kind of array.

@@ -1,28 +1,29 @@
 """The tokens of one request."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from kvsift import _arguments
 from kvsift._arguments import Integers
-from kvsift._arrays import Array, Tensor, allocate
+from kvsift._arrays import borrow
 from kvsift._batch import Batch
 from kvsift._context import Context, require_own
+from kvsift._current import current_stream
 from kvsift._entry_calls import SequenceEntryCalls
 from kvsift._errors import Code, Error
 from kvsift._file import Path, Progress, Saving
 from kvsift._handle import Handle, create
 from kvsift._index import Index
 from kvsift._layer import index_of
-from kvsift._library import NULL, CData, check, ffi, lib
+from kvsift._library import CData, check, ffi, lib
 from kvsift._options import Options, plain_options
 from kvsift._prompt import ContentList, Prompt
 from kvsift._sparse import ReportRequest, selection
+from kvsift._tensor import empty_on
+from kvsift._types import Array
 
 if TYPE_CHECKING:
     from kvsift._cache import Cache
@@ -38,7 +39,8 @@ class Sequence(SequenceEntryCalls, Handle):
         self.cache = cache
         self._owned = owned
         self._lock = threading.Lock()
-        self._alone = Batch(ffi.new("kvs_sequence*[]", [owned]), 1, cache.layers, batched=False)
+        members = ffi.new("kvs_sequence*[]", [owned])
+        self._alone = Batch(members, 1, cache.layers, cache.context._location, batched=False)
 
     def close(self) -> None:
         """Frees the pages that no other sequence shares. Closing twice is harmless."""
@@ -161,14 +163,17 @@ class Sequence(SequenceEntryCalls, Handle):
         start: int | None = None,
         stop: int | None = None,
         *,
+        like: Array | None = None,
         context: Context | None = None,
-    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Decodes keys and values, `[tokens, kv_heads, dim]`; by default, all that are held.
+    ) -> tuple[Array, Array]:
+        """Decodes keys and values as float32 `[tokens, kv_heads, dim]`; by default, all it holds.
 
-        In an entry layer, `start` and `stop` count entries.
+        In an entry layer, `start` and `stop` count entries. The results are NumPy arrays, unless
+        `like` gives an array of floats on the cache's device, whose kind they then have.
         """
         layer = index_of(self.cache.layers, layer)
-        info = self.cache.layers[layer]
+        info, where = self.cache.layers[layer], self.cache.context._location
+        empty = functools.partial(empty_on, where) if like is None else borrow("like", like).empty
         with self._lock:
             pointer = self._open(context)
             held = self._extent(pointer, layer)
@@ -181,11 +186,14 @@ class Sequence(SequenceEntryCalls, Handle):
                     Code.OUT_OF_RANGE,
                 )
             keys, values = (
-                Tensor(allocate((stop - start, info.kv_heads, dim), np.float32), "float32")
+                empty((stop - start, info.kv_heads, dim), "float32")
                 for dim in (info.head_dim, info.value_dim)
             )
-            check(lib.kvs_sequence_read(pointer, layer, start, keys.pointer, values.pointer, NULL))
-        return keys.array, values.array
+            outputs = keys.pointer, values.pointer, current_stream(where)
+            check(lib.kvs_sequence_read(pointer, layer, start, *outputs))
+        if like is None:
+            return keys.numpy(), values.numpy()
+        return keys.result(like), values.result(like)
 
     @contextlib.contextmanager
     def _locked(self, context: Context | None) -> Iterator[Batch]:
@@ -212,7 +220,7 @@ class Sequence(SequenceEntryCalls, Handle):
             progress: Is called with the bytes done and the bytes in all, and cancels the save by
                 raising. It must not use this sequence.
         """
-        saving = Saving(model, adapter, metadata, token_ids, progress)
+        saving = Saving(self.cache.context, model, adapter, metadata, token_ids, progress)
         with self._lock:
             saving.to_path(lib.kvs_sequence_save, self._open(context), path)
 
@@ -227,7 +235,7 @@ class Sequence(SequenceEntryCalls, Handle):
         context: Context | None = None,
     ) -> bytes:
         """Returns the bytes that save() would write."""
-        saving = Saving(model, adapter, metadata, token_ids, progress)
+        saving = Saving(self.cache.context, model, adapter, metadata, token_ids, progress)
         with self._lock:
             return saving.to_bytes(lib.kvs_sequence_save_to_memory, self._open(context))
 

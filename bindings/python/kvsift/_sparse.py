@@ -3,14 +3,18 @@
 import dataclasses
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from kvsift import _arguments
-from kvsift._arrays import Array, Tensor, borrow, borrow_float32, borrow_integers
+from kvsift._arrays import borrow_float32, borrow_integers
 from kvsift._errors import Error
 from kvsift._library import CData, lib, new_struct
+from kvsift._location import HOST
+from kvsift._tensor import Tensor
+from kvsift._types import Array
 
 ReportRequest: TypeAlias = bool | Literal["positions"]
 
@@ -22,7 +26,7 @@ class Report:
     """What a call with a budget read. A batch adds a leading axis of sequences where marked *.
 
     Attributes:
-        dense: * Whether the sequence was attended densely.
+        dense: * Whether the sequence was attended densely. On a GPU it is always an array.
         tokens_read: `[rows, q_heads]`, drawn or not.
         sampled_share: `[rows, q_heads]`, the share of attention that rests on tokens drawn with a
             probability below 1. The larger it is, the noisier the output.
@@ -76,14 +80,19 @@ class Sampling:
             self.wants_report = bool(report)
         self._outputs: dict[str, Tensor] = {}
 
-    def add_report(self, queries: Tensor, sequences: int) -> None:
+    def add_outputs(
+        self, queries: Tensor, sequences: int, kv_heads: int, longest: Callable[[], int]
+    ) -> None:
+        """Makes any report's arrays. No sequence has more tokens than `longest` says."""
+        if not self.wants_report:
+            return
         heads = tuple(queries.array.shape[:2])
         self._add("dense", queries.empty((sequences,), "bool"))
         self._add("tokens_read", queries.empty(heads, "int32"))
         self._add("sampled_share", queries.empty(heads, "float32"))
-
-    def add_positions(self, queries: Tensor, sequences: int, kv_heads: int, tokens: int) -> None:
-        """No sequence has more than `tokens`, new ones included."""
+        if not self.wants_positions:
+            return
+        tokens = longest()
         budget = self.options.budget_tokens or max(
             math.ceil(self.options.budget_share * tokens), lib.KVS_LEAST_SHARE_TOKENS
         )
@@ -95,10 +104,14 @@ class Sampling:
         self._outputs[field] = output
         setattr(self.options, field, output.pointer)
 
-    def report(self, like: Array, batched: bool) -> Report:
+    def report(self, like: Array, batched: bool) -> Report | None:
+        if not self.wants_report:
+            return None
         fields = {field: output.result(like) for field, output in self._outputs.items()}
         if not batched:
-            fields["dense"] = bool(self._outputs["dense"].array[0])
+            dense = self._outputs["dense"]
+            on_host = dense.location is HOST
+            fields["dense"] = bool(dense.array[0]) if on_host else dense.reshaped(()).result(like)
             for field in fields.keys() & {"positions", "probabilities"}:
                 output = self._outputs[field]
                 fields[field] = output.reshaped(tuple(output.array.shape[1:])).result(like)
@@ -122,16 +135,16 @@ class Listed:
                 f"bias has shape {tuple(self._bias.array.shape)}, but positions has {shape}"
             )
 
-    def tensors(self, rows: int) -> tuple[Tensor, Tensor | None]:
+    def tensors(self, queries: Tensor) -> tuple[Tensor, Tensor | None]:
         """Views both as `[rows, lists, width]`."""
-        bias = None if self._bias is None else _with_three_axes("bias", self._bias, rows)
-        return _with_three_axes("positions", self._positions, rows), bias
+        bias = None if self._bias is None else _with_three_axes(self._bias, queries)
+        return _with_three_axes(self._positions, queries), bias
 
 
-def _with_three_axes(name: str, tensor: Tensor, rows: int) -> Tensor:
-    shape = tuple(tensor.array.shape)
+def _with_three_axes(given: Tensor, queries: Tensor) -> Tensor:
+    tensor, shape = queries.beside(given), tuple(given.array.shape)
     if len(shape) == 1:
-        return borrow(name, np.broadcast_to(tensor.numpy(), (rows, 1, *shape)), (tensor.type_name,))
+        return tensor.with_axes(2).repeated(queries.array.shape[0])
     return tensor if len(shape) == 3 else tensor.reshaped((shape[0], 1, shape[1]))
 
 

@@ -3,10 +3,14 @@
 import numpy as np
 
 from kvsift import _arguments
-from kvsift._arrays import Array, Tensor, borrow, borrow_integers, float64_view
+from kvsift._arrays import borrow, borrow_integers, float64_view
 from kvsift._context import Context, resolve
+from kvsift._current import current_stream
 from kvsift._errors import Error
 from kvsift._library import NULL, check, lib
+from kvsift._location import HOST
+from kvsift._tensor import Tensor
+from kvsift._types import Array
 
 
 def top_k(
@@ -18,7 +22,8 @@ def top_k(
     and value minus infinity.
 
     Args:
-        scores: `[rows, columns]` or `[columns]` floats. float64 is compared without rounding.
+        scores: `[rows, columns]` or `[columns]` floats. On the CPU, float64 is compared
+            without rounding.
         k: May be 0, or exceed a row's length.
         lengths: How many columns of each row count: one integer for each, or one for all.
 
@@ -32,19 +37,20 @@ def top_k(
         raise Error(f"scores has shape {shape}, but must be [rows, columns] or [columns]")
     rows = shape[0] if len(shape) == 2 else 1
     matrix = given.reshaped((rows, shape[-1]))
-    counts = None if lengths is None else _borrow_lengths(lengths, rows)
+    counts = None if lengths is None else given.beside(_borrow_lengths(lengths, rows))
+    context, exact = resolve(context, given.location), float64_view(scores)
     indices, values = given.empty((rows, k), "int64"), given.empty((rows, k), "float32")
     check(
         lib.kvs_top_k(
-            resolve(context)._pointer(),
+            context._pointer(),
             matrix.pointer,
             NULL if counts is None else counts.pointer,
             indices.pointer,
             values.pointer,
-            NULL,
+            current_stream(context._location),
         )
     )
-    if (exact := float64_view(scores)) is not None:
+    if exact is not None:
         values = _undo_rounding(exact.reshape(rows, shape[-1]), matrix, counts, indices)
     if len(shape) == 1:
         indices, values = indices.reshaped((k,)), values.reshaped((k,))
@@ -53,9 +59,11 @@ def top_k(
 
 def _borrow_lengths(lengths: Array, rows: int) -> Tensor:
     counts = borrow_integers("lengths", lengths)
-    return (
-        counts if counts.array.ndim else borrow_integers("lengths", np.full(rows, counts.numpy()))
-    )
+    if counts.array.ndim:
+        return counts
+    copies = counts.empty((rows,))
+    copies.array[...] = counts.array if counts.location is HOST else counts.numpy().item()
+    return copies
 
 
 def _undo_rounding(exact: Array, rounded: Tensor, counts: Tensor | None, indices: Tensor) -> Tensor:

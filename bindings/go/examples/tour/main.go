@@ -43,17 +43,17 @@ func main() {
 	defer sequence.Close()
 
 	// q, k, v and out are slices of float32, laid out as [tokens, heads, head size].
-	step := kvsift.Step{
+	rows := kvsift.AttendRows{
 		Queries: kvsift.NewTensor(q, prompt, 8, 64),
 		Keys:    kvsift.NewTensor(k, prompt, 2, 64),
 		Values:  kvsift.NewTensor(v, prompt, 2, 64),
 	}
-	check(sequence.Attend(0, step, nil, kvsift.NewTensor(out, prompt, 8, 64)))
+	check(sequence.Attend(0, rows, nil, kvsift.NewTensor(out, prompt, 8, 64)))
 
 	branch, err := sequence.Fork()
 	check(err)
 	defer branch.Close()
-	step = kvsift.Step{
+	rows = kvsift.AttendRows{
 		Queries: kvsift.NewTensor(q[:2*8*64], 2, 8, 64),
 		Keys:    kvsift.NewTensor(k[:2*2*64], 2, 2, 64),
 		Values:  kvsift.NewTensor(v[:2*2*64], 2, 2, 64),
@@ -61,9 +61,9 @@ func main() {
 	output := kvsift.NewTensor(out[:2*8*64], 2, 8, 64)
 	batch := kvsift.Batch{Sequences: []*kvsift.Sequence{sequence, branch}, Offsets: []int{0, 1, 2}}
 	check(batch.Reserve([]int{1, 1}))
-	check(batch.Attend(0, step, nil, output))
+	check(batch.Attend(0, rows, nil, output))
 
-	check(batch.AttendSparse(0, step, nil, &kvsift.SparseOptions{BudgetShare: 0.05}, output))
+	check(batch.AttendSparse(0, rows, nil, &kvsift.SparseOptions{BudgetShare: 0.05}, output))
 
 	bytes, err := sequence.Bytes(&kvsift.SaveOptions{Model: "tour"})
 	check(err)

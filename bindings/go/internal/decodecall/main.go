@@ -43,7 +43,7 @@ func main() {
 		}
 		start := time.Now()
 		for range calls {
-			step := kvsift.Step{
+			step := kvsift.AttendRows{
 				Queries: kvsift.NewTensor(q, 1, heads, dim),
 				Keys:    kvsift.NewTensor(k, 1, 1, dim),
 				Values:  kvsift.NewTensor(v, 1, 1, dim),

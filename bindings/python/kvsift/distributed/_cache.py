@@ -8,15 +8,16 @@ from numpy.typing import NDArray
 import kvsift
 from kvsift import _arguments
 from kvsift._arguments import Integers
-from kvsift._arrays import Array
 from kvsift._errors import Code, Error
 from kvsift._handle import Handle
 from kvsift._layer import Layer, index_of
 from kvsift._sparse import parse_budget
-from kvsift.distributed._group import NOTHING, Floats, Group, resolve_group
+from kvsift._types import Array
+from kvsift.distributed._floats import NOTHING, Floats, as_floats
+from kvsift.distributed._group import Group, resolve_group
 from kvsift.distributed._layout import Layout
 from kvsift.distributed._shard import Masks, Member, Step, row_offsets
-from kvsift.distributed._states import as_floats, merged
+from kvsift.distributed._states import merged
 
 Sequences: TypeAlias = "list[Sequence] | tuple[Sequence, ...]"
 
@@ -32,7 +33,7 @@ class Cache(Handle):
 
     Args:
         layers, kv_heads, head_dim, options: As in kvsift.Cache. No layer may have a window or a
-            ratio. `budget_bytes` is each rank's own.
+            ratio. `budget_bytes` is each rank's own, and so is `context`, which names its GPU.
         max_tokens: Tokens on all ranks together.
         shares: How many pages in a row each rank takes in its turn; 1 by default. 0 is allowed.
 
@@ -137,7 +138,9 @@ class Cache(Handle):
             step, text = self._step(sequences, layer, k, v, key_rows, appends)
             queries = as_floats("q", q)
             if queries.ndim != 3:
-                raise Error(f"q has shape {queries.shape}, but must be [tokens, heads, head_dim]")
+                raise Error(
+                    f"q has shape {tuple(queries.shape)}, but must be [tokens, heads, head_dim]"
+                )
             bounds = row_offsets("offsets", offsets, len(sequences), len(queries))
             masks = Masks(
                 _arguments.boolean("causal", causal),
@@ -153,7 +156,11 @@ class Cache(Handle):
                 budget=self._local_budget(budget), rule=rule, always_sparse=always_sparse,
                 seed=(_arguments.seed_option(seed) + self.group.rank * _SEED_STEP) % 2**64,
             )  # fmt: skip
-            return f"attend() {text}, q {queries.shape} at {bounds}, {masks}, {rules}", state, step
+            return (
+                f"attend() {text}, q {tuple(queries.shape)} at {bounds}, {masks}, {rules}",
+                state,
+                step,
+            )
 
         states, step = self.group._gather(work)
         output, lse = merged(states, q, self.layers[layer].value_dim, self.local.context)

@@ -15,15 +15,16 @@ from numpy.typing import NDArray
 
 from kvsift import _arguments
 from kvsift._errors import Code, Error
+from kvsift.distributed._floats import NOTHING, Floats
+from kvsift.distributed._gpu_link import GpuLink
 
-Floats: TypeAlias = NDArray[np.float32]
+_Message: TypeAlias = NDArray[np.float32]
 # One rank's part of a call. It returns text that must be the same on every rank and that settles
 # the size of the floats; then the floats; then whatever the caller wants back.
 _Kept = TypeVar("_Kept")
 Work: TypeAlias = Callable[[], tuple[str, Floats, _Kept]]
 
-NOTHING: Floats = np.empty(0, np.float32)
-
+_GPU_BACKENDS = {"nccl": 0, "gloo": 1}
 _HEADER_WORDS = 4  # An error code, then a digest of the text.
 _NOTE_BYTES = 1024
 _MOST_GUESSED_WORDS = 2**16
@@ -31,21 +32,27 @@ _LONGEST_TIMEOUT = 365 * 24 * 3600
 
 
 class Group:
-    """Ranks that hold one context between them. They talk over a gloo group of their own.
+    """Ranks that hold one context between them. They talk over groups of their own.
 
+    They agree on each call over gloo. GPU tensors then go from device to device.
     It starts torch.distributed from torchrun's variables, unless the program has done so.
 
     Args:
         ranks: The members, which all make this call; by default, every process.
         timeout: Seconds to wait for another rank. After a rank has died or timed out, every call
             raises an Error whose code is UNAVAILABLE.
+        gpu_backend: "nccl", which on AMD's GPUs is RCCL; or "gloo", for ranks that share one GPU.
 
     Attributes:
         rank, size: This process's place among the members, in rising order, and their number.
         bytes_sent: What this rank has put into exchanges. Each other rank receives that much.
     """
 
-    def __init__(self, ranks: list[int] | None = None, *, timeout: float = 300.0) -> None:
+    def __init__(
+        self, ranks: list[int] | None = None, *, timeout: float = 300.0, gpu_backend: str = "nccl"
+    ) -> None:
+        _arguments.choice("gpu_backend", gpu_backend, _GPU_BACKENDS)
+        self.gpu_backend = gpu_backend
         self.timeout = _arguments.float_option("timeout", timeout)
         if not 0.001 <= self.timeout <= _LONGEST_TIMEOUT:
             raise Error(f"timeout is {timeout}, but must be 0.001 to {_LONGEST_TIMEOUT} seconds")
@@ -56,6 +63,7 @@ class Group:
         self._lock = threading.Lock()
         self._lost = ""
         self._guessed_words = 0
+        self._gpus: GpuLink | None = None  # Made when the ranks first agree on GPU tensors.
 
     def _gather(self, work: Work[_Kept]) -> tuple[Floats, _Kept]:
         """Returns every rank's floats, `[size, floats]`.
@@ -66,10 +74,17 @@ class Group:
         """
         with self._lock:
             floats, kept, guessed = self._agree(work)
-            if floats.size == guessed.shape[1]:
-                return guessed, kept
-            self._guessed_words = floats.size if floats.size <= _MOST_GUESSED_WORDS else 0
-            return self._all_gather(floats.ravel()), kept
+            words = floats.numel()
+            if not floats.is_cpu:
+                self._guessed_words = 0
+                gathered = floats.new_empty((self.size, words))
+                if words:
+                    self._send(floats.nbytes, lambda: self._link().all_gather(gathered, floats))
+                return gathered, kept
+            if words != guessed.shape[1]:
+                self._guessed_words = words if words <= _MOST_GUESSED_WORDS else 0
+                guessed = self._all_gather(floats.numpy().ravel())
+            return torch.from_numpy(guessed), kept
 
     def _confirm(self, work: Work[_Kept]) -> _Kept:
         """Returns once every rank has succeeded. Its message too has the guessed length."""
@@ -79,24 +94,35 @@ class Group:
     def _sum(self, floats: Floats) -> None:
         """Adds up, in place, compact arrays whose size the ranks have confirmed."""
         with self._lock:
-            if floats.size:
-                self._send(floats, dist.all_reduce, torch.from_numpy(floats))
+            if not floats.numel():
+                return
+            if floats.is_cpu:
+                self._send(floats.nbytes, lambda: dist.all_reduce(floats, group=self._peers))
+            else:
+                self._send(floats.nbytes, lambda: self._link().all_reduce(floats))
 
-    def _agree(self, work: Work[_Kept]) -> tuple[Floats, _Kept, Floats]:
+    def _link(self) -> GpuLink:
+        self._gpus = self._gpus or GpuLink(self._peers, self.gpu_backend, self.timeout)
+        return self._gpus
+
+    def _agree(self, work: Work[_Kept]) -> tuple[Floats, _Kept, _Message]:
+        """A GPU works on its floats meanwhile: nothing here waits for it."""
         self._require_peers()
         words = self._guessed_words
         failure: Exception | None = None
         message = np.zeros(_HEADER_WORDS + words, np.float32)
         try:
             text, floats, kept = work()
+            if not floats.is_cpu:
+                text += self._route()
         except Exception as caught:  # The others must hear of it, whatever it is.
             failure, text, floats = caught, str(caught), NOTHING
             message[0] = caught.code if isinstance(caught, Error) else Code.INTERNAL
         encoded = text.encode(errors="replace")
         digest = hashlib.blake2b(encoded, digest_size=4 * (_HEADER_WORDS - 1)).digest()
         message[1:_HEADER_WORDS] = np.frombuffer(digest, np.float32)
-        if floats.size == words:
-            message[_HEADER_WORDS:] = floats.ravel()
+        if floats.is_cpu and floats.numel() == words:
+            message[_HEADER_WORDS:] = floats.numpy().ravel()
         messages = self._all_gather(message)
         headers = messages[:, :_HEADER_WORDS]
         if failure is None and headers.tobytes() == headers[0].tobytes() * self.size:
@@ -105,23 +131,31 @@ class Group:
         notes = [row.tobytes().decode(errors="replace").rstrip() for row in self._all_gather(note)]
         raise failure or _disagreement(headers, notes)
 
-    def _all_gather(self, mine: Floats) -> Floats:
+    def _route(self) -> str:
+        if self.gpu_backend == "nccl" and not dist.is_nccl_available():
+            raise Error(
+                'this PyTorch lacks NCCL; use Group(gpu_backend="gloo")', Code.UNIMPLEMENTED
+            )
+        return f" on a GPU, by {self.gpu_backend}"
+
+    def _all_gather(self, mine: _Message) -> _Message:
         gathered = np.empty((self.size, mine.size), np.float32)
         if mine.size:
             rows = [torch.from_numpy(row) for row in gathered]
-            self._send(mine, dist.all_gather, rows, torch.from_numpy(mine))
+            sent = torch.from_numpy(mine)
+            self._send(mine.nbytes, lambda: dist.all_gather(rows, sent, group=self._peers))
         return gathered
 
-    def _send(self, mine: Floats, collective: Callable[..., object], *tensors: object) -> None:
+    def _send(self, size: int, collective: Callable[[], object]) -> None:
         self._require_peers()
         self._lost = "an exchange was interrupted"  # Stays if Ctrl-C leaves the ranks out of step.
         try:
-            collective(*tensors, group=self._peers)
+            collective()
         except (RuntimeError, ValueError) as failure:
             self._lost = f"a rank has died, or was silent for {self.timeout:g} seconds: {failure}"
         else:
             self._lost = ""
-            self.bytes_sent += mine.nbytes
+            self.bytes_sent += size
         self._require_peers()
 
     def _require_peers(self) -> None:
@@ -173,7 +207,7 @@ def _members(ranks: object) -> list[int]:
     return members
 
 
-def _disagreement(headers: Floats, notes: list[str]) -> Error:
+def _disagreement(headers: _Message, notes: list[str]) -> Error:
     for rank, code in enumerate(headers[:, 0]):
         if code:
             return Error(f"rank {rank} failed: {notes[rank]}", Code(int(code)))

@@ -9,19 +9,24 @@ import torch
 
 import kvsift
 from kvsift import _arguments
-from kvsift._arrays import Array, Tensor, allocate, borrow_integers
+from kvsift._arrays import borrow, borrow_integers
 from kvsift._errors import Error
-from kvsift.distributed._group import NOTHING, Floats, Group, resolve_group
+from kvsift._types import Array
+from kvsift.distributed._floats import Floats, as_floats, result
+from kvsift.distributed._group import Group, resolve_group
 from kvsift.distributed._shard import row_offsets as checked_offsets
-from kvsift.distributed._states import as_floats
 
 _BLOCK_SCORES = 2**24  # Top-k holds about this many scores at a time.
 
 
 def sum_scores(scores: Array, *, group: Group | None = None) -> Array:
     """Adds up the ranks' scores in float32, such as those of Sequence.indexer_scores()."""
-    total = _summed(resolve_group(group), "sum_scores", lambda: as_floats("scores", scores).copy())
-    return _result(total, scores)
+    total = _summed(
+        resolve_group(group),
+        "sum_scores",
+        lambda: as_floats("scores", scores).clone(memory_format=torch.contiguous_format),
+    )
+    return result(total, scores)
 
 
 def indexer_scores(
@@ -44,7 +49,7 @@ def indexer_scores(
         arguments = row_offsets, base, cutoff, pages, page_table, num_candidates
         return as_floats("scores", kvsift.indexer_scores(*mine, *arguments, **options))
 
-    return _result(_summed(resolve_group(group), "indexer_scores", scores), q)
+    return result(_summed(resolve_group(group), "indexer_scores", scores), q)
 
 
 def indexer_top_k(
@@ -69,7 +74,8 @@ def indexer_top_k(
         mine = _some_heads(q, weights)
         search = _Search(*mine, row_offsets, cutoff, pages, page_table, k, options)
         text = f"indexer_top_k() of {k} below {search.cutoff.tolist()}"
-        return text, NOTHING, (search, search.scores(0))
+        scores = search.scores(0)
+        return text, scores.new_empty(0), (search, scores)
 
     search, first_scores = ranks._confirm(work)
     return search.run(ranks, first_scores, q)
@@ -93,12 +99,13 @@ class _Search:
         self._entries = pages, page_table
         self.cutoff = np.atleast_1d(borrow_integers("cutoff", cutoff).numpy())
         if self.cutoff.shape != q.shape[:1]:
-            raise Error(f"cutoff has shape {self.cutoff.shape}, but must be {q.shape[:1]}")
-        requests = len(np.atleast_2d(borrow_integers("page_table", page_table).numpy()))
+            raise Error(f"cutoff has shape {self.cutoff.shape}, but must be {(len(q),)}")
+        requests = len(borrow_integers("page_table", page_table).with_axes(2).array)
         self._offsets = np.array(checked_offsets("row_offsets", offsets, requests, len(q)))
         self._block = max(_BLOCK_SCORES // max(int(self.cutoff.max(initial=0)), 1), 1)
         shape = len(q), _arguments.integer("k", k, 0)
-        self._indices, self._best = allocate(shape, np.int32), allocate(shape, np.float32)
+        model = borrow("q", q)
+        self._indices, self._best = model.empty(shape, "int32").array, model.empty(shape).array
 
     def scores(self, start: int) -> Floats:
         """With a base of 0, the second half of the columns is every entry in order."""
@@ -109,14 +116,15 @@ class _Search:
             self._q[rows], self._weights[rows], offsets, np.zeros_like(offsets[1:]), cutoff,
             *self._entries, 2 * width, **self._options,
         )  # fmt: skip
-        return np.ascontiguousarray(scores[:, width:])
+        live: Floats = scores[:, width:].contiguous()
+        return live
 
     def run(self, group: Group, first_scores: Floats, like: Array) -> tuple[Array, Array]:
         group._sum(first_scores)
         self._choose(0, first_scores)
         for start in range(self._block, len(self._q), self._block):
             self._choose(start, _summed(group, "indexer_top_k", partial(self.scores, start)))
-        return _result(self._indices, like), _result(self._best, like)
+        return result(self._indices, like), result(self._best, like)
 
     def _choose(self, start: int, scores: Floats) -> None:
         rows, context = slice(start, start + self._block), self._options.get("context")
@@ -128,7 +136,7 @@ class _Search:
 def _summed(group: Group, name: str, scores: Callable[[], Floats]) -> Floats:
     def work() -> tuple[str, Floats, Floats]:
         mine = scores()
-        return f"{name}() of shape {mine.shape}", NOTHING, mine
+        return f"{name}() of shape {tuple(mine.shape)}", mine.new_empty(0), mine
 
     total = group._confirm(work)
     group._sum(total)
@@ -140,17 +148,10 @@ def _some_heads(q: Array, weights: Array) -> tuple[Floats, Floats]:
     queries, factors = as_floats("q", q), as_floats("weights", weights)
     if queries.ndim != 3 or factors.shape != queries.shape[:2]:
         raise Error(
-            f"q and weights have shapes {queries.shape} and {factors.shape}, but must be "
-            "[rows, heads, dim] and [rows, heads]"
+            f"q and weights have shapes {tuple(queries.shape)} and {tuple(factors.shape)}, but "
+            "must be [rows, heads, dim] and [rows, heads]"
         )
     rows, heads, dim = queries.shape
     if heads:
         return queries, factors
-    return np.zeros((rows, 1, dim), np.float32), np.zeros((rows, 1), np.float32)
-
-
-def _result(array: Array, like: Array) -> Array:
-    """Hands a NumPy array over as the kind of array that `like` is, without a copy."""
-    if isinstance(like, torch.Tensor):
-        return torch.from_numpy(array)
-    return Tensor(array, array.dtype.name).result(like)
+    return queries.new_zeros((rows, 1, dim)), factors.new_zeros((rows, 1))

@@ -10,14 +10,16 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 import kvsift
 from kvsift import _arguments
-from kvsift._arrays import Array, borrow
 from kvsift._errors import Error
-from kvsift.distributed._group import Floats
+from kvsift._location import HOST
+from kvsift._types import Array
+from kvsift.distributed._floats import Floats, as_floats, lent, require_on
 from kvsift.distributed._layout import Layout
-from kvsift.distributed._states import as_floats, unpacked
+from kvsift.distributed._states import unpacked
 
 _BLOCK_ROWS = 1024  # Bounds the size of a mask.
 _ALWAYS_STORABLE = 65504.0  # Every type of page holds this magnitude.
@@ -85,6 +87,7 @@ class Step:
                 raise Error("v is given, but k is not")
             return
         info = cache.layers[layer]
+        require_on(cache.context._location, k=k, **({} if v is None else {"v": v}))
         keys = _rows_of("k", k, None, info.kv_heads, info.head_dim)
         bounds = row_offsets("offsets", offsets, len(members), len(keys))
         self.added = [stop - start for start, stop in itertools.pairwise(bounds)]
@@ -115,9 +118,10 @@ class Step:
     def _plainly_fits(self) -> bool:
         if self._k is None or not len(self._k):
             return True
-        given = [as_floats("k", rows) for rows in (self._k, self._v) if rows is not None]
-        if not all(np.abs(rows).max() <= _ALWAYS_STORABLE for rows in given):
-            return False
+        if self._cache.context._location is HOST:  # A GPU refuses no values.
+            given = [as_floats("k", rows) for rows in (self._k, self._v) if rows is not None]
+            if not all(np.abs(rows.numpy()).max() <= _ALWAYS_STORABLE for rows in given):
+                return False
         counts = np.diff(np.array(self._offsets))
         return self._cache.reserve_cost(self._locals, counts) <= self._cache.bytes_free
 
@@ -126,7 +130,7 @@ class Step:
     ) -> Floats:
         """Returns this rank's packed state. `once` goes only to the call on the cache."""
         dim = self._cache.layers[self._layer].value_dim
-        state = np.empty((1, len(q) * q.shape[1] * (dim + 1)), np.float32)
+        state = q.new_empty((1, len(q) * q.shape[1] * (dim + 1)))
         output, lse = (part[0] for part in unpacked(state, len(q), q.shape[1], dim))
         rows = [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
         spans = [self._spans(i, masks, row.stop - row.start) for i, row in enumerate(rows)]
@@ -166,13 +170,13 @@ class Step:
         """Merges the attention over local tokens `start:stop` into `output` and `lse`."""
         _, layout, length = self._members[member]
         tokens, context = length + self.added[member], self._cache.context
-        k, v = self._tokens(member, start, stop)
+        k, v = self._tokens(member, start, stop, q)
         positions = layout.positions(start, stop)
         visible = np.array([masks.visible(at, tokens) for at in range(tokens - len(q), tokens)])
         for block in range(0, len(q), _BLOCK_ROWS):
             rows = slice(block, block + _BLOCK_ROWS)
             first, end = visible[rows, :1], visible[rows, 1:]
-            keys = slice(*np.searchsorted(positions, (first[0, 0], end[-1, 0])))
+            keys = slice(*np.searchsorted(positions, (first[0, 0], end[-1, 0])).tolist())
             mask = (first <= positions[keys]) & (positions[keys] < end)
             edge, edge_lse = kvsift.attention(
                 q[rows], k[keys], v[keys], mask=mask, return_lse=True, context=context, **rules
@@ -181,22 +185,22 @@ class Step:
                 [output[rows], edge], [lse[rows], edge_lse], context=context
             )
 
-    def _tokens(self, member: int, start: int, stop: int) -> tuple[Floats, Floats]:
+    def _tokens(self, member: int, start: int, stop: int, like: Floats) -> tuple[Floats, Floats]:
         """Decodes local tokens, of which the last may be new."""
         local, layout, length = self._members[member]
         cached = layout.held(length)
-        k, v = local.read(self._layer, min(start, cached), min(stop, cached))
+        k, v = local.read(self._layer, min(start, cached), min(stop, cached), like=like)
         if self._k is None or self._offsets is None or stop <= cached:
             return k, v
         shift = self._offsets[member] - cached
         new = slice(max(start, cached) + shift, stop + shift)
         new_k = as_floats("k", self._k[new])
         new_v = new_k[..., : v.shape[-1]] if self._v is None else as_floats("v", self._v[new])
-        return np.concatenate([k, new_k]), np.concatenate([v, new_v])
+        return torch.cat([k, new_k]), torch.cat([v, new_v])
 
 
 def _rows_of(name: str, given: Array, rows: int | None, heads: int, dim: int) -> Array:
-    array = borrow(name, given).array
+    array = lent(name, given).array
     shape = tuple(array.shape)
     if shape[1:] != (heads, dim) or rows not in (None, shape[0]):
         expected = f"[{'tokens' if rows is None else rows}, {heads}, {dim}]"

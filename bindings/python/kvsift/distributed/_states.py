@@ -2,13 +2,16 @@
 
 import math
 
-import numpy as np
+import torch
 
-from kvsift._arrays import Array, Tensor, borrow
+from kvsift._arrays import borrow
 from kvsift._context import Context, resolve
+from kvsift._current import current_stream
 from kvsift._errors import Error
-from kvsift._library import NULL, check, lib
-from kvsift.distributed._group import Floats, Group, resolve_group
+from kvsift._library import check, lib
+from kvsift._types import Array
+from kvsift.distributed._floats import Floats, as_floats, require_on
+from kvsift.distributed._group import Group, resolve_group
 
 
 def merge_states(
@@ -25,23 +28,25 @@ def merge_states(
         The output, of the given kind and type, and its float32 log-sum-exp.
     """
 
-    def work() -> tuple[str, Floats, int]:
-        resolve(context)._pointer()
+    def work() -> tuple[str, Floats, tuple[int, Context]]:
         outputs, logs = as_floats("output", output), as_floats("lse", lse)
         if not 3 <= outputs.ndim <= 4:
-            raise Error(f"output has shape {outputs.shape}, but must be [tokens, heads, dim]")
+            raise Error(
+                f"output has shape {tuple(outputs.shape)}, but must be [tokens, heads, dim]"
+            )
         if logs.shape != outputs.shape[:-1]:
-            raise Error(f"lse has shape {logs.shape}, but must be {outputs.shape[:-1]}")
-        text = f"merge_states() of shape {outputs.shape}"
-        return text, np.append(outputs, logs), outputs.shape[-1]
+            raise Error(
+                f"lse has shape {tuple(logs.shape)}, but must be {tuple(outputs.shape[:-1])}"
+            )
+        where = borrow("output", outputs).location
+        merger = resolve(context, where)
+        merger._pointer()
+        require_on(merger._location, output=outputs, lse=logs)
+        text = f"merge_states() of shape {tuple(outputs.shape)}"
+        return text, torch.cat([outputs.flatten(), logs.flatten()]), (outputs.shape[-1], merger)
 
-    states, dim = resolve_group(group)._gather(work)
-    return merged(states, output, dim, resolve(context))
-
-
-def as_floats(name: str, array: Array) -> Floats:
-    floats: Floats = borrow(name, array).to_float32().numpy()
-    return floats
+    states, (dim, merger) = resolve_group(group)._gather(work)
+    return merged(states, output, dim, merger)
 
 
 def unpacked(states: Floats, rows: int, heads: int, dim: int) -> tuple[Floats, Floats]:
@@ -56,9 +61,9 @@ def merged(states: Floats, like: Array, dim: int, context: Context) -> tuple[Arr
     leading = tuple(model.array.shape[:-1])
     flat = math.prod(leading[:-1]), leading[-1]
     output, lse = model.empty((*flat, dim)), model.empty(flat, "float32")
-    parts = [Tensor(array, "float32") for array in unpacked(states, *flat, dim)]
+    parts = [borrow("states", array) for array in unpacked(states, *flat, dim)]
     pointers = [tensor.pointer for tensor in (*parts, output, lse)]
-    check(lib.kvs_merge_states(context._pointer(), *pointers, NULL))
+    check(lib.kvs_merge_states(context._pointer(), *pointers, current_stream(context._location)))
     if len(leading) > 2:
         output, lse = output.reshaped((*leading, dim)), lse.reshaped(leading)
     return output.result(like), lse.result(like)

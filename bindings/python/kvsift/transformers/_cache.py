@@ -2,8 +2,6 @@
 
 import copy
 import dataclasses
-import functools
-import os
 from typing import Any, TypeAlias
 
 import torch
@@ -15,6 +13,7 @@ from kvsift import Code, Error, _arguments
 from kvsift._sparse import Sampling, parse_budget
 from kvsift.transformers._mask import Mask
 from kvsift.transformers._opaque import Opaque, unsupported
+from kvsift.transformers._pools import Pools, describe_layers
 from kvsift.transformers._rows import Rows
 from kvsift.transformers._step import Step, custom_step, described_step
 
@@ -75,8 +74,9 @@ class Cache(transformers.Cache):
         seed: Chooses the rotation and the draws.
         keep_reports: Fills `reports`.
         options: Those of kvsift.Cache, such as `context`, `max_tokens` or `max_rollback`. The
-            default `budget_bytes` is the machine's memory, which is committed only on use, and
-            `recent_format` follows the model's type.
+            context follows the model's device, and `recent_format` its type. By default the budget
+            is the machine's memory, which is committed only on use; on a GPU, it holds the model's
+            longest context for each row, within 80% of what is free at the first step.
 
     Attributes:
         pool: The kvsift.Cache, which copies of this object share.
@@ -102,9 +102,7 @@ class Cache(transformers.Cache):
     ) -> None:
         if not isinstance(config, transformers.PreTrainedConfig):
             raise _arguments.wrong_type("config", config, "a model's configuration")
-        if options.get("max_tokens") is None and options.get("budget_bytes") is None:
-            options["budget_bytes"] = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        layers = _describe_layers(config)
+        layers = describe_layers(config)
         self._budgets = _layer_budgets(budget, len(layers))
         self._sampling: dict[str, Any] = {
             "seed": seed,
@@ -120,11 +118,11 @@ class Cache(transformers.Cache):
             for layer, own in zip(layers, self._budgets, strict=True)
         ]
         super().__init__(layers=[_Layer(layer.window) for layer in layers])
-        self._new_pool = functools.partial(
-            kvsift.Cache, layers, keys=keys, values=values, seed=seed, **options
+        self._pools = Pools(
+            config, layers, {"keys": keys, "values": values, "seed": seed} | options
         )
-        self.pool = self._new_pool()
-        self._follows_model_type = "recent_format" not in options
+        self.pool = self._pools.provisional()
+        self._device: torch.device | None = None
         self.sequences: list[kvsift.Sequence] = []
         self.reports: dict[int, kvsift.Report] = {}
         self._real: torch.Tensor | None = None  # Step.real of the last step; never written to.
@@ -167,7 +165,9 @@ class Cache(transformers.Cache):
         """Takes [batch, heads, tokens, dim] and returns [batch, tokens, heads, dim]."""
         batch, _, tokens, _ = q.shape
         if layer == 0 and not self.is_initialized:
-            self._start(batch, k.dtype)
+            self._start(batch, k)
+        elif self._device not in (None, q.device):
+            raise unsupported(f"one cache on two devices, {self._device} and {q.device}")
         step = self._step(layer, batch, tokens, mask)
         how |= step.masking
         rows = Rows(batch, tokens, None if step.real is None else step.real[:, step.first_query :])
@@ -188,10 +188,8 @@ class Cache(transformers.Cache):
         self._real = step.real
         return rows.unpack(output)
 
-    def _start(self, batch: int, dtype: torch.dtype) -> None:
-        if self._follows_model_type and dtype == torch.bfloat16:
-            self.pool = self._new_pool(recent_format="bf16")
-            self._follows_model_type = False
+    def _start(self, batch: int, keys: torch.Tensor) -> None:
+        self.pool, self._device = self._pools.for_model(self.pool, batch, keys), keys.device
         self._replace([self.pool.sequence() for _ in range(batch)])
         self._real = None
 
@@ -250,7 +248,8 @@ class Cache(transformers.Cache):
         if not self.is_initialized:
             return
         try:
-            rows = torch.arange(len(self.sequences))[indices].reshape(-1)
+            chosen = indices.cpu() if isinstance(indices, torch.Tensor) else indices
+            rows = torch.arange(len(self.sequences))[chosen].reshape(-1)
         except (IndexError, TypeError) as failure:
             raise Error(f"indices must choose rows of the batch: {failure}") from None
         self._replace([self.sequences[row].fork() for row in rows.tolist()])
@@ -308,21 +307,3 @@ def _layer_budgets(budget: Budget | list[Budget] | tuple[Budget, ...], layers: i
         if own is not None:
             parse_budget(f"budget[{layer}]", own)
     return list(budget)
-
-
-def _describe_layers(model_config: transformers.PreTrainedConfig) -> list[kvsift.Layer]:
-    if model_config.is_encoder_decoder:
-        raise unsupported("encoder-decoder models")
-    config: Any = model_config.get_text_config(decoder=True)
-    if not hasattr(config, "num_attention_heads"):
-        raise unsupported(f"{config.model_type} models, which have no attention heads")
-    kv_heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    window = getattr(config, "sliding_window", None)
-    chunk = getattr(config, "attention_chunk_size", None)  # It needs no older token either.
-    windows = {"full_attention": None, "sliding_attention": window, "chunked_attention": chunk}
-    default_kind = "full_attention" if window is None else "sliding_attention"
-    kinds = getattr(config, "layer_types", None) or [default_kind] * config.num_hidden_layers
-    if others := set(kinds) - set(windows):
-        raise unsupported(f"layers of type {', '.join(sorted(others))}")
-    return [kvsift.Layer(kv_heads, head_dim, window=windows[kind]) for kind in kinds]

@@ -50,7 +50,10 @@ class Mask(Opaque):
 
     @functools.cached_property
     def real(self) -> torch.Tensor | None:
-        """`[batch, positions]` bool to the last key in use; None without padding."""
+        """`[batch, positions]` bool to the last key in use; None without padding.
+
+        It is on the host, so a model on a GPU is waited for once a forward pass, not once a layer.
+        """
         given, positions = self.padding, self.keys.start + self.keys_in_use
         if given is None:
             return None
@@ -59,7 +62,7 @@ class Mask(Opaque):
                 f"attention_mask has shape {tuple(given.shape)}, but must be "
                 f"{(self.batch, positions)}: it covers the cached tokens and the new ones"
             )
-        real = given[:, :positions].bool().expand(self.batch, -1)
+        real = given[:, :positions].bool().cpu().expand(self.batch, -1)
         return None if real.all() else real.clone()
 
     @property
@@ -92,6 +95,7 @@ def describe_mask(
     attention_mask: torch.Tensor | Mask | None = None,
     local_size: int | None = None,
     use_vmap: bool = False,
+    device: torch.device | str = "cpu",
     **_: Any,
 ) -> Mask:
     """The mask function that transformers calls once for each kind of layer in a forward pass."""
@@ -111,6 +115,7 @@ def describe_mask(
             attention_mask=attention_mask,
             allow_is_causal_skip=False,
             use_vmap=use_vmap,
+            device=device,
         )
         assert visible is not None  # No skip is allowed.
         return visible
@@ -156,4 +161,4 @@ def _same_closure(a: Any, b: Any) -> bool:
     if isinstance(a, types.FunctionType):
         captured = [tuple(cell.cell_contents for cell in f.__closure__ or ()) for f in (a, b)]
         return a.__code__ is b.__code__ and _same_closure(*captured)
-    return torch.equal(a, b) if isinstance(a, torch.Tensor) else bool(a == b)
+    return torch.equal(a.cpu(), b.cpu()) if isinstance(a, torch.Tensor) else bool(a == b)

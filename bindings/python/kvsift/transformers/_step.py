@@ -15,7 +15,7 @@ class Step:
     """One layer's share of a forward pass. Positions count padding."""
 
     first_query: int
-    real: torch.Tensor | None  # [batch, positions] bool; None without padding.
+    real: torch.Tensor | None  # [batch, positions] bool, on the host; None without padding.
     masking: dict[str, Any]  # Arguments of Cache.attend().
 
 
@@ -43,7 +43,7 @@ def custom_step(
         if mask.shape[0] not in (1, len(real)):
             raise Error(f"attention_mask has {len(mask)} rows, but the cache has {len(real)}")
         real = torch.cat([real[:, :cached], real.new_ones(len(real), tokens)], dim=1)
-        if (_shows(mask) & ~real[:, None, None]).any():
+        if (_shows(mask) & ~real[:, None, None].to(mask.device)).any():
             raise unsupported("a mask that shows padding, which its cache has not stored")
     return _explicit_step(mask.expand(-1, -1, tokens, -1), real, window)
 
@@ -68,6 +68,7 @@ def _explicit_step(mask: torch.Tensor, real: torch.Tensor | None, window: int | 
         mask = compact
     if window is not None and mask.shape[3] > window:
         last_hidden = cached[:, None, None, None] + torch.arange(mask.shape[2])[:, None] - window
-        if (_shows(mask) & (torch.arange(mask.shape[3]) <= last_hidden)).any():
+        hidden = torch.arange(mask.shape[3], device=mask.device) <= last_hidden.to(mask.device)
+        if (_shows(mask) & hidden).any():
             raise unsupported(f"a mask that shows tokens beyond its cache's window of {window}")
     return Step(first_query, real, {"causal": False, "mask": mask})

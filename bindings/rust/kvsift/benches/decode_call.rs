@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use kvsift::{AttendOptions, Cache, CacheOptions, Context, ContextOptions, Layer};
-use kvsift::{Step, Tensor, TensorMut};
+use kvsift::{AttendRows, Tensor, TensorMut};
 
 const TOKENS: usize = 16;
 const HEADS: usize = 4;
@@ -27,7 +27,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let start = Instant::now();
         for _ in 0..calls {
             let rows = black_box(1);
-            let step = Step::new(
+            let step = AttendRows::new(
                 Tensor::new(&q, &[rows, HEADS, DIM])?,
                 Tensor::new(&k, &[rows, 1, DIM])?,
                 Tensor::new(&v, &[rows, 1, DIM])?,

@@ -2,7 +2,7 @@
 //! A model would supply q, k and v. docs/rust.md walks through it.
 
 use kvsift::{AttendOptions, Batch, Budget, Cache, CacheOptions, Code, Context, File, Layer};
-use kvsift::{LoadOptions, SaveOptions, SparseOptions, Step, Tensor, TensorMut};
+use kvsift::{AttendRows, LoadOptions, SaveOptions, SparseOptions, Tensor, TensorMut};
 
 const PROMPT: usize = 1000;
 
@@ -21,7 +21,7 @@ fn main() -> kvsift::Result<()> {
     let mut sequence = cache.sequence()?;
 
     // q, k, v and out are slices of f32, laid out as [tokens, heads, head size].
-    let prompt = Step::new(
+    let prompt = AttendRows::new(
         Tensor::new(&q, &[PROMPT, 8, 64])?,
         Tensor::new(&k, &[PROMPT, 2, 64])?,
         Tensor::new(&v, &[PROMPT, 2, 64])?,
@@ -30,7 +30,7 @@ fn main() -> kvsift::Result<()> {
     sequence.attend(0, prompt, AttendOptions::default(), output)?;
 
     let mut branch = sequence.fork()?;
-    let step = Step::new(
+    let rows = AttendRows::new(
         Tensor::new(&q[..2 * 8 * 64], &[2, 8, 64])?,
         Tensor::new(&k[..2 * 2 * 64], &[2, 2, 64])?,
         Tensor::new(&v[..2 * 2 * 64], &[2, 2, 64])?,
@@ -38,10 +38,10 @@ fn main() -> kvsift::Result<()> {
     let mut batch = Batch::new([&mut sequence, &mut branch]).with_offsets(&[0, 1, 2]);
     batch.reserve(&[1, 1])?;
     let mut output = TensorMut::new(&mut out[..2 * 8 * 64], &[2, 8, 64])?;
-    batch.attend(0, step, AttendOptions::default(), output.reborrow())?;
+    batch.attend(0, rows, AttendOptions::default(), output.reborrow())?;
 
     let sparse = SparseOptions::new(Budget::Share(0.05));
-    batch.attend_sparse(0, step, AttendOptions::default(), sparse, output)?;
+    batch.attend_sparse(0, rows, AttendOptions::default(), sparse, output)?;
 
     let bytes = sequence.to_bytes(SaveOptions { model: "tour", ..Default::default() })?;
     let file = File::from_bytes(&bytes)?;

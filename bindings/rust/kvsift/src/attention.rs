@@ -1,11 +1,11 @@
 use crate::batch::RawBatch;
-use crate::call::{int, Call, STREAM};
+use crate::call::{int, Call};
 use crate::error::check;
 use crate::{sys, AttendOptions, Batch, Result, Sequence, SparseOptions, Tensor, TensorMut};
 
 /// What one layer of a model brings to a cache.
 #[derive(Clone, Copy, Debug)]
-pub struct Step<'a> {
+pub struct AttendRows<'a> {
     /// `[rows, q_heads, key_dim]` finite floats.
     pub queries: Tensor<'a>,
     /// `[new_rows, kv_heads, key_dim]` floats, which are attended exactly and then appended.
@@ -14,7 +14,7 @@ pub struct Step<'a> {
     pub values: Option<Tensor<'a>>,
 }
 
-impl<'a> Step<'a> {
+impl<'a> AttendRows<'a> {
     /// New tokens, which follow the cached ones.
     #[inline]
     pub fn new(queries: Tensor<'a>, keys: Tensor<'a>, values: Tensor<'a>) -> Self {
@@ -33,10 +33,10 @@ impl Batch<'_> {
     fn for_attending(
         &mut self,
         call: &Call,
-        step: &Step<'_>,
+        rows: &AttendRows<'_>,
         options: &AttendOptions<'_>,
     ) -> Result<(RawBatch, *const sys::kvs_attend_options)> {
-        let appends = step.keys.is_some() && !options.no_append && !options.tree;
+        let appends = rows.keys.is_some() && !options.no_append && !options.tree;
         Ok((self.for_changing_if(appends, call)?, options.raw(call, Some(self.len()))?))
     }
 
@@ -46,12 +46,12 @@ impl Batch<'_> {
     pub fn attend(
         &mut self,
         layer: usize,
-        step: Step<'_>,
+        rows: AttendRows<'_>,
         options: AttendOptions<'_>,
         output: TensorMut<'_>,
     ) -> Result<()> {
         let call = Call::new();
-        let (batch, options) = self.for_attending(&call, &step, &options)?;
+        let (batch, options) = self.for_attending(&call, &rows, &options)?;
         // SAFETY: the views are borrowed, and whatever is written is exclusive.
         unsafe {
             check(sys::kvs_batch_attend(
@@ -59,12 +59,12 @@ impl Batch<'_> {
                 batch.count,
                 batch.offsets,
                 int(layer),
-                call.tensor(&step.queries),
-                call.tensor(&step.keys),
-                call.tensor(&step.values),
+                call.tensor(&rows.queries),
+                call.tensor(&rows.keys),
+                call.tensor(&rows.values),
                 options,
                 call.tensor(&output),
-                STREAM,
+                call.stream()?,
             ))
         }
     }
@@ -74,13 +74,13 @@ impl Batch<'_> {
     pub fn attend_sparse(
         &mut self,
         layer: usize,
-        step: Step<'_>,
+        rows: AttendRows<'_>,
         options: AttendOptions<'_>,
         sparse: SparseOptions<'_>,
         output: TensorMut<'_>,
     ) -> Result<()> {
         let call = Call::new();
-        let (batch, options) = self.for_attending(&call, &step, &options)?;
+        let (batch, options) = self.for_attending(&call, &rows, &options)?;
         // SAFETY: the views are borrowed, and whatever is written is exclusive.
         unsafe {
             check(sys::kvs_batch_attend_sparse(
@@ -88,13 +88,13 @@ impl Batch<'_> {
                 batch.count,
                 batch.offsets,
                 int(layer),
-                call.tensor(&step.queries),
-                call.tensor(&step.keys),
-                call.tensor(&step.values),
+                call.tensor(&rows.queries),
+                call.tensor(&rows.keys),
+                call.tensor(&rows.values),
                 options,
                 sparse.raw(&call),
                 call.tensor(&output),
-                STREAM,
+                call.stream()?,
             ))
         }
     }
@@ -105,14 +105,14 @@ impl Batch<'_> {
     pub fn attend_positions(
         &mut self,
         layer: usize,
-        step: Step<'_>,
+        rows: AttendRows<'_>,
         options: AttendOptions<'_>,
         positions: Tensor<'_>,
         bias: Option<Tensor<'_>>,
         output: TensorMut<'_>,
     ) -> Result<()> {
         let call = Call::new();
-        let (batch, options) = self.for_attending(&call, &step, &options)?;
+        let (batch, options) = self.for_attending(&call, &rows, &options)?;
         // SAFETY: the views are borrowed, and whatever is written is exclusive.
         unsafe {
             check(sys::kvs_batch_attend_positions(
@@ -120,14 +120,14 @@ impl Batch<'_> {
                 batch.count,
                 batch.offsets,
                 int(layer),
-                call.tensor(&step.queries),
-                call.tensor(&step.keys),
-                call.tensor(&step.values),
+                call.tensor(&rows.queries),
+                call.tensor(&rows.keys),
+                call.tensor(&rows.values),
                 options,
                 call.tensor(&positions),
                 call.tensor(&bias),
                 call.tensor(&output),
-                STREAM,
+                call.stream()?,
             ))
         }
     }
@@ -139,22 +139,22 @@ impl Sequence {
     pub fn attend(
         &mut self,
         layer: usize,
-        step: Step<'_>,
+        rows: AttendRows<'_>,
         options: AttendOptions<'_>,
         output: TensorMut<'_>,
     ) -> Result<()> {
-        self.batch().attend(layer, step, options, output)
+        self.batch().attend(layer, rows, options, output)
     }
 
     /// [`Batch::attend_sparse`] for one sequence.
     pub fn attend_sparse(
         &mut self,
         layer: usize,
-        step: Step<'_>,
+        rows: AttendRows<'_>,
         options: AttendOptions<'_>,
         sparse: SparseOptions<'_>,
         output: TensorMut<'_>,
     ) -> Result<()> {
-        self.batch().attend_sparse(layer, step, options, sparse, output)
+        self.batch().attend_sparse(layer, rows, options, sparse, output)
     }
 }

@@ -1,6 +1,6 @@
 use std::marker::PhantomData;
 
-use crate::call::{int, Call, STREAM};
+use crate::call::{int, Call};
 use crate::error::check;
 use crate::{sys, Code, Error, Result, Sequence, Tensor};
 
@@ -148,7 +148,7 @@ impl<'a> Batch<'a> {
                 int(layer),
                 call.tensor(&keys),
                 call.tensor(&values),
-                STREAM,
+                call.stream()?,
             ))
         }
     }

@@ -7,11 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 
-use crate::tensor::Argument;
-use crate::{sys, Error, Result};
-
-/// The default stream. A call has finished with its borrows when it returns.
-pub(crate) const STREAM: *mut c_void = ptr::null_mut();
+use crate::graph::{keep_if_recording, recorder};
+use crate::tensor::{Argument, Layout};
+use crate::{sys, Device, DeviceType, Error, Result, Stream};
 
 const INLINE_WORDS: usize = 256;
 
@@ -21,13 +19,23 @@ pub(crate) struct Call {
     inline: UnsafeCell<MaybeUninit<[u64; INLINE_WORDS]>>,
     used: Cell<usize>,
     spilled: RefCell<Vec<Vec<u64>>>,
+    gpu: Cell<Option<Device>>,
+    stream: Cell<Option<*mut c_void>>,
+    has_two_streams: Cell<bool>,
 }
 
 impl Call {
     #[inline]
     pub fn new() -> Self {
         let inline = UnsafeCell::new(MaybeUninit::uninit());
-        Self { inline, used: Cell::new(0), spilled: RefCell::default() }
+        Self {
+            inline,
+            used: Cell::new(0),
+            spilled: RefCell::default(),
+            gpu: Cell::new(None),
+            stream: Cell::new(None),
+            has_two_streams: Cell::new(false),
+        }
     }
 
     #[inline]
@@ -95,9 +103,40 @@ impl Call {
         self.terminated("path", path.as_os_str().as_bytes())
     }
 
+    pub fn note_stream(&self, stream: &Stream) {
+        let before = self.stream.replace(Some(stream.as_ptr()));
+        if before.is_some_and(|before| before != stream.as_ptr()) {
+            self.has_two_streams.set(true);
+        }
+    }
+
+    fn note_gpu_tensor(&self, layout: &Layout) {
+        self.gpu.set(Some(layout.device));
+        // SAFETY: the tensor borrows both.
+        let (stream, memory) = unsafe { (layout.stream.as_ref(), layout.memory.as_ref()) };
+        stream.inspect(|stream| self.note_stream(stream));
+        memory.inspect(|memory| keep_if_recording(memory));
+    }
+
+    /// That of the tensors so far, so ask for it last.
+    #[inline]
+    pub fn stream(&self) -> Result<*mut c_void> {
+        if let Some(recording) = self.gpu.get().and_then(recorder) {
+            return Ok(recording);
+        }
+        if self.has_two_streams.get() {
+            let advice = "use Buffer::move_to, or order the streams and use Tensor::on";
+            return Err(Error::invalid(format!("the tensors are on different streams; {advice}")));
+        }
+        Ok(self.stream.get().unwrap_or(ptr::null_mut()))
+    }
+
     #[inline]
     pub fn tensor(&self, tensor: &impl Argument) -> *const sys::kvs_tensor {
         let Some(layout) = tensor.layout() else { return ptr::null() };
+        if layout.device.kind != DeviceType::Cpu {
+            self.note_gpu_tensor(layout);
+        }
         self.put(sys::kvs_tensor {
             data: layout.data,
             device: sys::kvs_device { r#type: layout.device.kind as i32, id: layout.device.id },

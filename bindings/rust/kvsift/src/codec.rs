@@ -1,5 +1,6 @@
-use crate::call::{int, int_or_default, Call, STREAM};
+use crate::call::{int, int_or_default, Call};
 use crate::error::check;
+use crate::graph::keep_if_recording;
 use crate::handle::{raw_access, Handle};
 use crate::{sys, Context, Result, Tensor, TensorMut};
 
@@ -100,7 +101,7 @@ impl Codec {
         let call = Call::new();
         let (vectors, records) = (call.tensor(&vectors), call.tensor(&records));
         // SAFETY: the views are borrowed, and the one written is exclusive.
-        unsafe { check(sys::kvs_codec_encode(self.as_ptr(), vectors, records, STREAM)) }
+        unsafe { check(sys::kvs_codec_encode(self.lend(), vectors, records, call.stream()?)) }
     }
 
     /// Decodes `[count, record_bytes]` bytes to `[count, dim]` floats.
@@ -108,7 +109,7 @@ impl Codec {
         let call = Call::new();
         let (records, vectors) = (call.tensor(&records), call.tensor(&vectors));
         // SAFETY: the views are borrowed, and the one written is exclusive.
-        unsafe { check(sys::kvs_codec_decode(self.as_ptr(), records, vectors, STREAM)) }
+        unsafe { check(sys::kvs_codec_decode(self.lend(), records, vectors, call.stream()?)) }
     }
 
     /// Applies a FibQuant codec's rotation to `[count, dim]` floats.
@@ -121,12 +122,18 @@ impl Codec {
         self.turn(rotated, true, vectors)
     }
 
+    /// For a call whose kernels read its tables.
+    pub(crate) fn lend(&self) -> *const sys::kvs_codec {
+        keep_if_recording(&self.0);
+        self.as_ptr()
+    }
+
     fn turn(&self, input: Tensor<'_>, inverse: bool, output: TensorMut<'_>) -> Result<()> {
         let call = Call::new();
         let (input, output) = (call.tensor(&input), call.tensor(&output));
         // SAFETY: the views are borrowed, and the one written is exclusive.
         unsafe {
-            check(sys::kvs_codec_rotate(self.as_ptr(), input, inverse.into(), output, STREAM))
+            check(sys::kvs_codec_rotate(self.lend(), input, inverse.into(), output, call.stream()?))
         }
     }
 }

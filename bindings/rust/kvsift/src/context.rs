@@ -4,7 +4,7 @@ use std::sync::Arc;
 use crate::call::{int, read_text, Call};
 use crate::handle::{raw_access, Handle};
 use crate::parallel_for::spread_tasks;
-use crate::{sys, ParallelFor, Result};
+use crate::{sys, Kernels, ParallelFor, Result};
 
 /// The loaded library's version, as "major.minor.patch".
 pub fn version() -> String {
@@ -24,7 +24,8 @@ pub fn instruction_sets() -> Vec<String> {
 /// Options of [`Context::new`].
 #[derive(Clone, Debug, Default)]
 pub struct ContextOptions<'a> {
-    /// "cpu", the default.
+    /// "cpu", the default; or "cuda" or "hip", optionally with a number, as in "cuda:1". A GPU
+    /// ignores the next three.
     pub device: Option<&'a str>,
     /// Threads that work on a call, the caller's included. By default, one for each processor.
     pub threads: usize,
@@ -32,6 +33,8 @@ pub struct ContextOptions<'a> {
     pub instruction_set: Option<&'a str>,
     /// The host's threads, in place of kvsift's own.
     pub parallel_for: Option<ParallelFor>,
+    /// A GPU's fast kernels that are never to be launched.
+    pub disabled_kernels: Kernels,
 }
 
 /// A device and its threads.
@@ -50,6 +53,7 @@ impl Context {
             instruction_set: call.text("instruction_set", options.instruction_set)?,
             parallel_for: host.as_ref().and(Some(spread_tasks)),
             parallel_for_data: host.as_ref().map_or(ptr::null(), Arc::as_ptr).cast_mut().cast(),
+            disabled_kernels: options.disabled_kernels.0,
             ..Default::default()
         };
         // SAFETY: every handle that is made from this one shares `host`, and so keeps it alive.

@@ -1,6 +1,6 @@
 use std::ptr;
 
-use crate::call::{flag, int, Call, STREAM};
+use crate::call::{flag, int, Call};
 use crate::error::check;
 use crate::tensor::Argument;
 use crate::{sys, Batch, Codec, Context, Result, Tensor, TensorMut};
@@ -32,7 +32,7 @@ impl<'a, T> EntryPages<'a, T> {
         call.put(sys::kvs_entry_pages {
             pages: call.tensor(&self.pages),
             page_table: call.tensor(&self.page_table),
-            codec: self.codec.map_or(ptr::null(), |codec| codec.as_ptr()),
+            codec: self.codec.map_or(ptr::null(), Codec::lend),
             scales: call.tensor(&self.scales),
             ..Default::default()
         })
@@ -113,7 +113,7 @@ impl Context {
                 call.tensor(&positions),
                 transform.raw(&call)?,
                 call.tensor(&output),
-                STREAM,
+                call.stream()?,
             ))
         }
     }
@@ -147,7 +147,7 @@ impl Context {
                 transform.raw(&call)?,
                 &open,
                 entries.raw(&call),
-                STREAM,
+                call.stream()?,
             ))
         }
     }
@@ -175,7 +175,7 @@ impl Batch<'_> {
                 call.tensor(&rows.gates),
                 call.tensor(&rows.bias),
                 transform.raw(&call)?,
-                STREAM,
+                call.stream()?,
             ))
         }
     }

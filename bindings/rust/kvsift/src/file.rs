@@ -1,12 +1,15 @@
 use std::collections::BTreeMap;
+use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::path::Path;
+use std::ptr;
 
-use crate::call::{int, read_text, Call, STREAM};
+use crate::call::{int, read_text, Call};
 use crate::error::check;
+use crate::graph::route;
 use crate::handle::{raw_access, Handle};
 use crate::progress::with_progress;
-use crate::{sys, Cache, Context, Index, Progress, Result, Sequence};
+use crate::{sys, Cache, Context, Index, Progress, Result, Sequence, Stream};
 
 /// What a file holds.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -59,16 +62,25 @@ pub struct LoadOptions<'a> {
     pub adapter: &'a str,
     /// Hears how far the call has come.
     pub progress: Option<Progress<'a>>,
+    /// The stream to follow and wait for; by default, the device's default one.
+    pub stream: Option<&'a Stream>,
 }
 
 impl LoadOptions<'_> {
-    fn with_raw<T>(self, load: impl FnOnce(&sys::kvs_load_options) -> Result<T>) -> Result<T> {
+    fn with_raw<T>(
+        self,
+        load: impl FnOnce(&sys::kvs_load_options, *mut c_void) -> Result<T>,
+    ) -> Result<T> {
         let call = Call::new();
         let model = call.text("model", self.model)?;
         let adapter = call.text("adapter", self.adapter)?;
+        let stream = self.stream.map_or(ptr::null_mut(), route);
         with_progress(self.progress, |progress, progress_data| {
             let defaults = sys::kvs_load_options::default();
-            load(&sys::kvs_load_options { model, adapter, progress, progress_data, ..defaults })
+            load(
+                &sys::kvs_load_options { model, adapter, progress, progress_data, ..defaults },
+                stream,
+            )
         })
     }
 }
@@ -163,9 +175,9 @@ impl Cache {
     /// Makes a sequence from a file that was saved from a cache with the same layers and seed.
     pub fn load(&self, file: &File<'_>, options: LoadOptions<'_>) -> Result<Sequence> {
         // SAFETY: the arguments outlive the call, and the result does not need the file.
-        options.with_raw(|options| unsafe {
+        options.with_raw(|options, stream| unsafe {
             Sequence::create(&self.0.host, |made| {
-                sys::kvs_sequence_load(self.as_ptr(), file.as_ptr(), options, STREAM, made)
+                sys::kvs_sequence_load(self.as_ptr(), file.as_ptr(), options, stream, made)
             })
         })
     }
@@ -175,9 +187,9 @@ impl Index<'static> {
     /// Makes an index with a file's codes, codebook and rotation.
     pub fn load(context: &Context, file: &File<'_>, options: LoadOptions<'_>) -> Result<Self> {
         // SAFETY: the arguments outlive the call, and the result does not need the file.
-        options.with_raw(|options| unsafe {
+        options.with_raw(|options, stream| unsafe {
             Self::create(&context.0.host, |made| {
-                sys::kvs_index_load(context.as_ptr(), file.as_ptr(), options, STREAM, made)
+                sys::kvs_index_load(context.as_ptr(), file.as_ptr(), options, stream, made)
             })
         })
     }

@@ -7,10 +7,25 @@ use crate::{sys, ParallelFor, Result};
 /// The caller's parallel-for, which C may call for as long as anything made from a context lives.
 pub(crate) type Host = Option<Arc<ParallelFor>>;
 
-/// Owns an object of the C API.
-pub(crate) struct Handle<T> {
+/// Keeps an object of any type alive.
+pub(crate) type Kept = Arc<dyn fmt::Debug + Send + Sync>;
+
+/// Destroys an object of the C API.
+struct Owner<T> {
     raw: *mut T,
     destroy: unsafe extern "C" fn(*mut T),
+    _host: Host,
+}
+
+// SAFETY: no object is tied to a thread.
+unsafe impl<T> Send for Owner<T> {}
+// SAFETY: it only destroys.
+unsafe impl<T> Sync for Owner<T> {}
+
+/// Owns an object of the C API, with any streams and graphs that need it.
+pub(crate) struct Handle<T> {
+    raw: *mut T,
+    owner: Kept,
     pub host: Host,
 }
 
@@ -19,7 +34,7 @@ unsafe impl<T> Send for Handle<T> {}
 // SAFETY: threads may share every object but a sequence that is changing, which takes `&mut`.
 unsafe impl<T> Sync for Handle<T> {}
 
-impl<T> Handle<T> {
+impl<T: 'static> Handle<T> {
     /// `make` must call a C constructor of the objects that `destroy` frees.
     pub unsafe fn create(
         host: &Host,
@@ -28,7 +43,16 @@ impl<T> Handle<T> {
     ) -> Result<Self> {
         let mut raw = ptr::null_mut();
         check(make(&mut raw))?;
-        Ok(Self { raw, destroy, host: host.clone() })
+        let owner = Arc::new(Owner { raw, destroy, _host: host.clone() });
+        Ok(Self { raw, owner, host: host.clone() })
+    }
+
+    pub fn keep(&self) -> Kept {
+        self.owner.clone()
+    }
+
+    pub fn share(&self) -> Self {
+        Self { raw: self.raw, owner: self.keep(), host: self.host.clone() }
     }
 
     #[inline]
@@ -47,16 +71,22 @@ impl<T> Handle<T> {
     }
 }
 
-impl<T> Drop for Handle<T> {
+impl<T> Drop for Owner<T> {
     fn drop(&mut self) {
         // SAFETY: nothing else owns the object.
         unsafe { (self.destroy)(self.raw) }
     }
 }
 
-impl<T> fmt::Debug for Handle<T> {
+impl<T> fmt::Debug for Owner<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.raw.fmt(formatter)
+    }
+}
+
+impl<T> fmt::Debug for Handle<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.owner.fmt(formatter)
     }
 }
 

@@ -1,6 +1,6 @@
 use std::marker::PhantomData;
 
-use crate::call::{flag, int, read_text, Call, STREAM};
+use crate::call::{flag, int, read_text, Call};
 use crate::error::check;
 use crate::handle::{raw_access, Handle, Host};
 use crate::tensor::Argument;
@@ -105,6 +105,7 @@ impl Index<'static> {
     ) -> Result<Self> {
         let call = Call::new();
         let (keys, values) = (call.tensor(&keys), call.tensor(&values));
+        let stream = call.stream()?;
         let raw = sys::kvs_index_options {
             format: call.text("format", options.format)?,
             value_format: call.text("value_format", options.value_format)?,
@@ -116,7 +117,7 @@ impl Index<'static> {
         // SAFETY: the arguments outlive the call.
         unsafe {
             Self::create(&context.0.host, |made| {
-                sys::kvs_index_create(context.as_ptr(), keys, values, &raw, STREAM, made)
+                sys::kvs_index_create(context.as_ptr(), keys, values, &raw, stream, made)
             })
         }
     }
@@ -175,7 +176,7 @@ impl Index<'_> {
     pub fn gram(&self, gram: TensorMut<'_>) -> Result<()> {
         let call = Call::new();
         // SAFETY: the view is exclusive.
-        unsafe { check(sys::kvs_index_gram(self.as_ptr(), call.tensor(&gram), STREAM)) }
+        unsafe { check(sys::kvs_index_gram(self.as_ptr(), call.tensor(&gram), call.stream()?)) }
     }
 
     /// Unpacks the tokens from `first` on: `[count, heads, dim / block_size]` i32 codes, `[count,
@@ -192,7 +193,14 @@ impl Index<'_> {
             [call.tensor(&codes), call.tensor(&scales), call.tensor(&means)];
         // SAFETY: the views are exclusive.
         unsafe {
-            check(sys::kvs_index_read(self.as_ptr(), int(first), codes, scales, means, STREAM))
+            check(sys::kvs_index_read(
+                self.as_ptr(),
+                int(first),
+                codes,
+                scales,
+                means,
+                call.stream()?,
+            ))
         }
     }
 
@@ -200,11 +208,11 @@ impl Index<'_> {
     pub fn prepare(&self, queries: Tensor<'_>, scoring: Scoring) -> Result<Query> {
         let call = Call::new();
         let q_heads = queries.layout().map_or(0, |layout| layout.shape[1] as usize);
-        let queries = call.tensor(&queries);
+        let (queries, stream) = (call.tensor(&queries), call.stream()?);
         // SAFETY: the view is borrowed.
         unsafe {
             Handle::create(&self.0.host, sys::kvs_query_destroy, |made| {
-                sys::kvs_query_create(self.as_ptr(), queries, scoring as i32, STREAM, made)
+                sys::kvs_query_create(self.as_ptr(), queries, scoring as i32, stream, made)
             })
         }
         .map(|handle| Query(handle, q_heads))
@@ -215,7 +223,9 @@ impl Index<'_> {
         let call = Call::new();
         let scores = call.tensor(&scores);
         // SAFETY: the view is exclusive.
-        unsafe { check(sys::kvs_index_scores(self.as_ptr(), query.as_ptr(), scores, STREAM)) }
+        unsafe {
+            check(sys::kvs_index_scores(self.as_ptr(), query.as_ptr(), scores, call.stream()?))
+        }
     }
 
     /// Finds each query head's k best tokens: `[rows, q_heads, k]` integers, their f32 scores, and
@@ -238,7 +248,7 @@ impl Index<'_> {
                 call.tensor(&indices),
                 call.tensor(&scores),
                 call.tensor(&values),
-                STREAM,
+                call.stream()?,
             ))
         }
     }

@@ -1,4 +1,4 @@
-use crate::call::{flag, int, Call, STREAM};
+use crate::call::{flag, int, Call};
 use crate::error::check;
 use crate::{sys, Batch, Context, EntryPages, Result, Tensor, TensorMut};
 
@@ -54,7 +54,7 @@ impl Context {
                 call.tensor(&offsets),
                 entries.raw(&call),
                 call.tensor(&scores),
-                STREAM,
+                call.stream()?,
             ))
         }
     }
@@ -78,7 +78,7 @@ impl Context {
                 entries.raw(&call),
                 call.tensor(&indices),
                 call.tensor(&scores),
-                STREAM,
+                call.stream()?,
             ))
         }
     }
@@ -103,7 +103,7 @@ impl Batch<'_> {
                 int(layer),
                 rows.raw(&call),
                 call.tensor(&scores),
-                STREAM,
+                call.stream()?,
             ))
         }
     }
@@ -128,7 +128,7 @@ impl Batch<'_> {
                 rows.raw(&call),
                 call.tensor(&indices),
                 call.tensor(&scores),
-                STREAM,
+                call.stream()?,
             ))
         }
     }

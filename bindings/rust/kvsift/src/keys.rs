@@ -1,6 +1,6 @@
 use std::ptr;
 
-use crate::call::{int, Call, STREAM};
+use crate::call::{int, Call};
 use crate::error::check;
 use crate::{sys, AttendOptions, Context, PageFormat, Result, SparseOptions, Tensor, TensorMut};
 
@@ -61,7 +61,7 @@ impl<'a> Keys<'a> {
             offsets: call.tensor(&self.offsets),
             lengths: call.tensor(&self.lengths),
             page_table: call.tensor(&self.page_table),
-            format: self.format.map_or(ptr::null(), |format| format.as_ptr()),
+            format: self.format.map_or(ptr::null(), PageFormat::lend),
             sealed: call.tensor(&self.sealed),
             layer: int(self.layer),
             ..Default::default()
@@ -104,7 +104,7 @@ impl Context {
                 keys.raw(&call),
                 options.raw(&call, None)?,
                 call.tensor(&output),
-                STREAM,
+                call.stream()?,
             ))
         }
     }
@@ -130,7 +130,7 @@ impl Context {
                 options.raw(&call, None)?,
                 sparse.raw(&call),
                 call.tensor(&output),
-                STREAM,
+                call.stream()?,
             ))
         }
     }

@@ -1,6 +1,6 @@
 use std::ptr;
 
-use crate::call::{int, Call, STREAM};
+use crate::call::{int, Call};
 use crate::error::check;
 use crate::{sys, Batch, Context, EntryPages, Result, Tensor, TensorMut};
 
@@ -82,7 +82,7 @@ impl Batch<'_> {
                 call.tensor(&latents),
                 options.raw(&call),
                 call.tensor(&output),
-                STREAM,
+                call.stream()?,
             ))
         }
     }
@@ -117,7 +117,7 @@ impl Context {
                 &keys,
                 options.raw(&call),
                 call.tensor(&output),
-                STREAM,
+                call.stream()?,
             ))
         }
     }

@@ -5,6 +5,7 @@
 //! pages call [`Context::attention`] or run a [`Plan`].
 //!
 //! - A [`Tensor`] borrows a slice, and is checked against it. Calls write to a [`TensorMut`].
+//! - On a GPU, tensors are views of a [`Buffer`], and a call goes to their [`Stream`].
 //! - "Floats" means `f32`, [`F16`] or [`Bf16`], and "integers" means `i32` or `i64`.
 //! - In options, zero and `None` mean the default.
 //! - Every handle is `Send` and `Sync`, and keeps working when its parents are dropped. Changing a
@@ -17,14 +18,17 @@
 mod attend_options;
 mod attention;
 mod batch;
+mod buffer;
 mod cache;
 mod call;
 mod codec;
 mod context;
+mod device;
 mod element;
 mod entries;
 mod error;
 mod file;
+mod graph;
 mod handle;
 mod index;
 mod indexer;
@@ -41,21 +45,26 @@ mod progress;
 mod save;
 mod sequence;
 mod sparse;
+mod step;
+mod stream;
 mod tensor;
 mod top_k;
 
 pub use kvsift_sys as sys;
 
 pub use attend_options::AttendOptions;
-pub use attention::Step;
+pub use attention::AttendRows;
 pub use batch::Batch;
+pub use buffer::Buffer;
 pub use cache::{Cache, CacheOptions, CacheUsage, PAGE_TOKENS};
 pub use codec::{Codec, CodecInfo, CodecOptions, ScaleRule};
 pub use context::{instruction_sets, version, Context, ContextOptions};
+pub use device::{Device, DeviceInfo, DeviceType, Kernels, Memory, Support};
 pub use element::{Bf16, DType, Element, Fp8, F16};
 pub use entries::{CompressorRows, EntryPages, OpenWindows, Transform};
 pub use error::{Code, Error, Result};
 pub use file::{File, FileInfo, FileKind, LoadOptions};
+pub use graph::Graph;
 pub use index::{Index, IndexInfo, IndexOptions, Query, Scoring};
 pub use indexer::IndexerRows;
 pub use keys::{Keys, QueryRows};
@@ -64,10 +73,12 @@ pub use layer::{Layer, LayerInfo};
 pub use linear::{Adapter, MAX_RANK, NO_ADAPTER};
 pub use pages::{PageFormat, PageFormatOptions, SEALED_PAGE};
 pub use parallel_for::ParallelFor;
-pub use plan::{DeviceInfo, Plan, PlanInfo, PlanShape, Run, Support};
+pub use plan::{Plan, PlanInfo, PlanShape, Run};
 pub use prefix::{Content, PrefixUsage, Prompt};
 pub use progress::Progress;
 pub use save::SaveOptions;
 pub use sequence::Sequence;
 pub use sparse::{Budget, SparseOptions, SparseRule, LEAST_SHARE_TOKENS, WALK_TOKENS};
-pub use tensor::{Device, DeviceType, Tensor, TensorMut};
+pub use step::{Layers, Step, StepOptions};
+pub use stream::Stream;
+pub use tensor::{Tensor, TensorMut};

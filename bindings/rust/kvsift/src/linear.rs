@@ -1,4 +1,4 @@
-use crate::call::{flag, int, Call, STREAM};
+use crate::call::{flag, int, Call};
 use crate::error::check;
 use crate::{sys, Context, Result, Tensor, TensorMut};
 
@@ -35,7 +35,7 @@ impl Context {
         let [a, x, y] = [call.tensor(&a), call.tensor(&x), call.tensor(&y)];
         let flags = flag(adds, sys::KVS_GEMV_ACCUMULATE);
         // SAFETY: the views are borrowed, and the one written is exclusive.
-        unsafe { check(sys::kvs_gemv(self.as_ptr(), a, x, flags, y, STREAM)) }
+        unsafe { check(sys::kvs_gemv(self.as_ptr(), a, x, flags, y, call.stream()?)) }
     }
 
     /// Computes `y += (alpha / rank) B (A x)` for each row of `x`. `ids` is `[rows]` integers that
@@ -58,6 +58,8 @@ impl Context {
         });
         let [ids, x, y] = [call.tensor(&ids), call.tensor(&x), call.tensor(&y)];
         // SAFETY: the views are borrowed, and the one written is exclusive.
-        unsafe { check(sys::kvs_lora(self.as_ptr(), raw, int(adapters.len()), ids, x, y, STREAM)) }
+        unsafe {
+            check(sys::kvs_lora(self.as_ptr(), raw, int(adapters.len()), ids, x, y, call.stream()?))
+        }
     }
 }

@@ -1,4 +1,4 @@
-use crate::call::{Call, STREAM};
+use crate::call::Call;
 use crate::error::check;
 use crate::{sys, Context, Result, Tensor, TensorMut};
 
@@ -16,6 +16,8 @@ impl Context {
         let (outputs, lses) = (call.tensor(&outputs), call.tensor(&lses));
         let (output, lse) = (call.tensor(&output), call.tensor(&lse));
         // SAFETY: the views are borrowed, and those written are exclusive.
-        unsafe { check(sys::kvs_merge_states(self.as_ptr(), outputs, lses, output, lse, STREAM)) }
+        unsafe {
+            check(sys::kvs_merge_states(self.as_ptr(), outputs, lses, output, lse, call.stream()?))
+        }
     }
 }

@@ -1,5 +1,6 @@
-use crate::call::{int, Call, STREAM};
+use crate::call::{int, Call};
 use crate::error::check;
+use crate::graph::keep_if_recording;
 use crate::handle::{raw_access, Handle};
 use crate::{sys, Context, Layer, LayerInfo, Result, Tensor, TensorMut};
 
@@ -21,6 +22,12 @@ pub struct PageFormat(Handle<sys::kvs_page_format>);
 raw_access!(PageFormat, kvs_page_format);
 
 impl PageFormat {
+    /// For a call whose kernels read its tables.
+    pub(crate) fn lend(&self) -> *const sys::kvs_page_format {
+        keep_if_recording(&self.0);
+        self.as_ptr()
+    }
+
     /// Makes the format of a layer that is compressed or has an index, and has no window.
     pub fn new(
         context: &Context,
@@ -63,14 +70,14 @@ impl PageFormat {
         // SAFETY: the lists have the length given, and the view written is exclusive.
         unsafe {
             check(sys::kvs_pages_seal(
-                self.as_ptr(),
+                self.lend(),
                 call.tensor(&keys),
                 call.tensor(&values),
                 call.list(sources, |&page| int(page)),
                 call.counts("targets", Some(targets), sources.len())?,
                 int(sources.len()),
                 call.tensor(&sealed),
-                STREAM,
+                call.stream()?,
             ))
         }
     }
@@ -87,13 +94,13 @@ impl PageFormat {
         // SAFETY: the list has the length given, and the views written are exclusive.
         unsafe {
             check(sys::kvs_pages_read(
-                self.as_ptr(),
+                self.lend(),
                 call.tensor(&sealed),
                 call.list(sources, |&page| int(page)),
                 int(sources.len()),
                 call.tensor(&keys),
                 call.tensor(&values),
-                STREAM,
+                call.stream()?,
             ))
         }
     }

@@ -1,76 +1,7 @@
-use crate::call::{flag, int, read_text, Call, STREAM};
+use crate::call::{flag, int, read_text, Call};
 use crate::error::check;
 use crate::handle::{raw_access, Handle};
-use crate::{sys, AttendOptions, Context, DeviceType, Keys, QueryRows, Result, TensorMut};
-
-/// What planning knows of a device, which need not be present.
-#[derive(Clone, Debug, Default, Eq, PartialEq)]
-pub struct DeviceInfo {
-    /// The kind of device.
-    pub kind: DeviceType,
-    /// An instruction set such as "avx2", or a GPU's such as "sm_90" or "gfx942".
-    pub architecture: String,
-    /// Threads, multiprocessors or compute units.
-    pub processors: usize,
-    /// Shared memory that a GPU's block may take; by default, what its architecture has.
-    pub shared_bytes: usize,
-}
-
-/// How well a device handles a format at a head size.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Support {
-    /// Not at all.
-    Unsupported,
-    /// With a general kernel, which is slower.
-    Supported,
-    /// With a tuned kernel.
-    Tuned,
-}
-
-impl Context {
-    /// Describes the device. To plan for a host's own workers, change `processors`.
-    pub fn device_info(&self) -> Result<DeviceInfo> {
-        // SAFETY: the function fills the struct.
-        let raw = unsafe { self.0.ask(sys::kvs_context_get_device_info) }?;
-        Ok(DeviceInfo {
-            kind: match raw.r#type as i32 {
-                sys::KVS_DEVICE_CUDA => DeviceType::Cuda,
-                sys::KVS_DEVICE_HIP => DeviceType::Hip,
-                _ => DeviceType::Cpu,
-            },
-            // SAFETY: the text is in static storage.
-            architecture: unsafe { read_text(raw.architecture) },
-            processors: raw.processors as usize,
-            shared_bytes: raw.shared_bytes as usize,
-        })
-    }
-}
-
-impl DeviceInfo {
-    fn raw(&self, call: &Call) -> Result<*const sys::kvs_device_info> {
-        Ok(call.put(sys::kvs_device_info {
-            r#type: self.kind as i64,
-            architecture: call.text("architecture", self.architecture.as_str())?,
-            processors: int(self.processors),
-            shared_bytes: int(self.shared_bytes),
-            ..Default::default()
-        }))
-    }
-
-    /// Says whether the device attends over a format at a head size.
-    pub fn supports(&self, format: &str, head_dim: usize) -> Result<Support> {
-        let call = Call::new();
-        let (device, format) = (self.raw(&call)?, call.text("format", format)?);
-        let mut support = 0;
-        // SAFETY: the arguments outlive the call.
-        unsafe { check(sys::kvs_device_supports(device, format, int(head_dim), &mut support)) }?;
-        Ok(match support {
-            sys::KVS_UNSUPPORTED => Support::Unsupported,
-            sys::KVS_TUNED => Support::Tuned,
-            _ => Support::Supported,
-        })
-    }
-}
+use crate::{sys, AttendOptions, Context, DeviceInfo, Keys, QueryRows, Result, TensorMut};
 
 /// The calls that a plan is for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -203,7 +134,7 @@ impl Plan {
                 options.raw(&call, None)?,
                 call.tensor(&workspace),
                 call.tensor(&output),
-                STREAM,
+                call.stream()?,
             ))
         }
     }

@@ -2,10 +2,11 @@ use std::ffi::{c_char, c_void};
 use std::path::Path;
 use std::ptr;
 
-use crate::call::{int, Call, STREAM};
+use crate::call::{int, Call};
 use crate::error::check;
+use crate::graph::route;
 use crate::progress::with_progress;
-use crate::{sys, Code, Error, Index, Progress, Result, Sequence};
+use crate::{sys, Code, Error, Index, Progress, Result, Sequence, Stream};
 
 /// Options of the calls that save.
 #[derive(Default)]
@@ -20,6 +21,8 @@ pub struct SaveOptions<'a> {
     pub token_ids: &'a [i32],
     /// Hears how far the call has come.
     pub progress: Option<Progress<'a>>,
+    /// The stream to follow and wait for; by default, the device's default one.
+    pub stream: Option<&'a Stream>,
 }
 
 type RawOptions = *const sys::kvs_save_options;
@@ -29,7 +32,7 @@ type ToMemory<T> =
     unsafe extern "C" fn(*const T, *mut c_void, i64, RawOptions, *mut c_void, *mut i64) -> Failure;
 
 impl SaveOptions<'_> {
-    fn with_raw<R>(self, save: impl FnOnce(RawOptions) -> Result<R>) -> Result<R> {
+    fn with_raw<R>(self, save: impl FnOnce(RawOptions, *mut c_void) -> Result<R>) -> Result<R> {
         let call = Call::new();
         let mut metadata = Vec::new();
         for &(key, value) in self.metadata {
@@ -45,8 +48,9 @@ impl SaveOptions<'_> {
             token_count: int(self.token_ids.len()),
             ..Default::default()
         };
+        let stream = self.stream.map_or(ptr::null_mut(), route);
         with_progress(self.progress, |progress, progress_data| {
-            save(&sys::kvs_save_options { progress, progress_data, ..raw })
+            save(&sys::kvs_save_options { progress, progress_data, ..raw }, stream)
         })
     }
 
@@ -54,19 +58,19 @@ impl SaveOptions<'_> {
     unsafe fn save<T>(self, object: *const T, save: ToPath<T>, path: &Path) -> Result<()> {
         let call = Call::new();
         let path = call.path(path)?;
-        self.with_raw(|options| check(save(object, path, options, STREAM)))
+        self.with_raw(|options, stream| check(save(object, path, options, stream)))
     }
 
     /// `object` must be live, and not changing.
     unsafe fn serialise<T>(self, object: *const T, save: ToMemory<T>) -> Result<Vec<u8>> {
-        self.with_raw(|options| {
+        self.with_raw(|options, stream| {
             let mut size = 0;
-            check(save(object, ptr::null_mut(), 0, options, STREAM, &mut size))?;
+            check(save(object, ptr::null_mut(), 0, options, stream, &mut size))?;
             let mut bytes = Vec::<u8>::new();
             bytes.try_reserve_exact(size as usize).map_err(|_| {
                 Error::new(Code::ResourceExhausted, format!("cannot allocate {size} bytes"))
             })?;
-            check(save(object, bytes.as_mut_ptr().cast(), size, options, STREAM, &mut size))?;
+            check(save(object, bytes.as_mut_ptr().cast(), size, options, stream, &mut size))?;
             bytes.set_len(size as usize);
             Ok(bytes)
         })

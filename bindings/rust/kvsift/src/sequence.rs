@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use crate::call::{int, Call, STREAM};
+use crate::call::{int, Call};
 use crate::error::check;
 use crate::handle::{raw_access, Handle, Host};
 use crate::{sys, Cache, Result, Tensor, TensorMut};
@@ -70,7 +70,9 @@ impl Sequence {
         let (keys, values) = (call.tensor(&keys), call.tensor(&values));
         let (layer, first) = (int(layer), int(first));
         // SAFETY: the views are exclusive, and the sequence is only read.
-        unsafe { check(sys::kvs_sequence_read(self.as_ptr(), layer, first, keys, values, STREAM)) }
+        unsafe {
+            check(sys::kvs_sequence_read(self.as_ptr(), layer, first, keys, values, call.stream()?))
+        }
     }
 
     /// [`Batch::reserve`](crate::Batch::reserve) for one sequence.

@@ -1,33 +1,12 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::ptr;
 
 use crate::call::int;
-use crate::{sys, DType, Element, Error, Result};
+use crate::handle::Handle;
+use crate::{sys, DType, Device, Element, Error, Result, Stream};
 
 const MAX_AXES: usize = 4;
-
-/// Kinds of device.
-#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
-#[non_exhaustive]
-#[repr(i32)]
-pub enum DeviceType {
-    /// The host.
-    #[default]
-    Cpu = sys::KVS_DEVICE_CPU,
-    /// An NVIDIA GPU.
-    Cuda = sys::KVS_DEVICE_CUDA,
-    /// An AMD GPU.
-    Hip = sys::KVS_DEVICE_HIP,
-}
-
-/// Where memory lives. The default is the host.
-#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
-pub struct Device {
-    /// The kind of device.
-    pub kind: DeviceType,
-    /// Which device of that kind.
-    pub id: i32,
-}
 
 /// What a `kvs_tensor` says, with the shape and strides held in place.
 #[derive(Clone, Copy, Debug)]
@@ -38,9 +17,11 @@ pub(crate) struct Layout {
     pub axes: usize,
     pub shape: [i64; MAX_AXES],
     pub strides: Option<[i64; MAX_AXES]>,
+    pub stream: *const Stream,
+    pub memory: *const Handle<sys::kvs_buffer>,
 }
 
-// SAFETY: it is only ever held beside a borrow of its elements, which are `Send` and `Sync`.
+// SAFETY: it is only ever held beside a borrow of what it points to, which is `Send` and `Sync`.
 unsafe impl Send for Layout {}
 // SAFETY: likewise.
 unsafe impl Sync for Layout {}
@@ -76,11 +57,20 @@ impl Layout {
         if let Some(strides) = strides.filter(|strides| strides.len() != axes) {
             return Err(Error::invalid(format!("strides {strides:?} must have {axes} axes")));
         }
-        Ok(Self { data, device, dtype, axes, shape: padded(shape), strides: strides.map(padded) })
+        Ok(Self {
+            data,
+            device,
+            dtype,
+            axes,
+            shape: padded(shape),
+            strides: strides.map(padded),
+            stream: ptr::null(),
+            memory: ptr::null(),
+        })
     }
 
     #[inline]
-    fn of_slice<T: Element>(
+    pub fn of_slice<T: Element>(
         data: *mut [T],
         length: usize,
         shape: &[usize],
@@ -101,7 +91,7 @@ impl Layout {
 
 /// An input: a view of the caller's memory, with 1 to 4 axes.
 #[derive(Clone, Copy, Debug)]
-pub struct Tensor<'a>(Layout, PhantomData<&'a [u8]>);
+pub struct Tensor<'a>(pub(crate) Layout, pub(crate) PhantomData<&'a [u8]>);
 
 impl<'a> Tensor<'a> {
     /// A row-major view of the whole slice.
@@ -120,7 +110,8 @@ impl<'a> Tensor<'a> {
     ///
     /// # Safety
     ///
-    /// Every element of the view must be valid on `device`, and stay unchanged, for `'a`.
+    /// Every element of the view must be valid on `device`, and stay unchanged, for `'a` and until
+    /// the device has finished the calls, and the launches of graphs, that took it.
     pub unsafe fn from_raw_parts(
         data: *const c_void,
         device: Device,
@@ -130,11 +121,17 @@ impl<'a> Tensor<'a> {
     ) -> Result<Self> {
         Ok(Self(Layout::new(data.cast_mut(), device, dtype, shape, strides)?, PhantomData))
     }
+
+    /// The same view, for a call on this stream. It orders nothing; see [`Stream::wait`].
+    pub fn on(self, stream: &'a Stream) -> Result<Self> {
+        stream.require_device("the tensor", self.0.device)?;
+        Ok(Self(Layout { stream, ..self.0 }, PhantomData))
+    }
 }
 
 /// An output: a view of the caller's memory that a call writes to.
 #[derive(Debug)]
-pub struct TensorMut<'a>(Layout, PhantomData<&'a mut [u8]>);
+pub struct TensorMut<'a>(pub(crate) Layout, pub(crate) PhantomData<&'a mut [u8]>);
 
 impl<'a> TensorMut<'a> {
     /// A row-major view of the whole slice.
@@ -157,7 +154,8 @@ impl<'a> TensorMut<'a> {
     ///
     /// # Safety
     ///
-    /// Every element of the view must be valid on `device`, and used by nothing else, for `'a`.
+    /// Every element of the view must be valid on `device`, and used by nothing else, for `'a` and
+    /// until the device has finished the calls, and the launches of graphs, that took it.
     pub unsafe fn from_raw_parts(
         data: *mut c_void,
         device: Device,
@@ -166,6 +164,11 @@ impl<'a> TensorMut<'a> {
         strides: Option<&[usize]>,
     ) -> Result<Self> {
         Ok(Self(Layout::new(data, device, dtype, shape, strides)?, PhantomData))
+    }
+
+    /// The same view, for a call on this stream. It orders nothing; see [`Stream::wait`].
+    pub fn on(self, stream: &'a Stream) -> Result<Self> {
+        Ok(Self(Tensor(self.0, PhantomData).on(stream)?.0, PhantomData))
     }
 
     /// Lends the view to one call, and keeps it for the next.

@@ -1,4 +1,4 @@
-use crate::call::{Call, STREAM};
+use crate::call::Call;
 use crate::error::check;
 use crate::{sys, Context, Result, Tensor, TensorMut};
 
@@ -16,6 +16,8 @@ impl Context {
         let (scores, lengths) = (call.tensor(&scores), call.tensor(&lengths));
         let (indices, values) = (call.tensor(&indices), call.tensor(&values));
         // SAFETY: the views are borrowed, and those written are exclusive.
-        unsafe { check(sys::kvs_top_k(self.as_ptr(), scores, lengths, indices, values, STREAM)) }
+        unsafe {
+            check(sys::kvs_top_k(self.as_ptr(), scores, lengths, indices, values, call.stream()?))
+        }
     }
 }

@@ -18,7 +18,7 @@ fn bad_tensors_get_the_c_message_and_change_nothing() -> Result<()> {
         (raw(Device { kind: DeviceType::Cuda, id: 0 }, &[1, 1, DIM])?, "keys is on device"),
         (raw(Device::default(), &[1 << 60, 1, DIM])?, "keys is too large"),
     ] {
-        let step = Step::new(good.view(), keys, good.view());
+        let step = AttendRows::new(good.view(), keys, good.view());
         let result = sequence.attend(0, step, Default::default(), floats(&[1, 1, DIM]).out());
         assert_fails(result, InvalidArgument, words);
         assert_eq!(answer(&sequence), before);
@@ -60,7 +60,7 @@ fn lists_and_text_are_checked_before_c_reads_them() {
     assert_fails(short, InvalidArgument, "offsets has 1 elements; it must have 2");
     assert_fails(sequence.batch().reserve(&[]), InvalidArgument, "tokens has 0");
     let options = AttendOptions { kv_offsets: Some(&[0]), ..Default::default() };
-    let step = Step::new(row.view(), row.view(), row.view());
+    let step = AttendRows::new(row.view(), row.view(), row.view());
     let short = sequence.attend(0, step, options, floats(&[1, 1, DIM]).out());
     assert_fails(short, InvalidArgument, "kv_offsets has 1");
     assert_fails(Codec::new(&context, "fib4\0", DIM, Default::default()), InvalidArgument, "NUL");
@@ -72,7 +72,7 @@ fn lists_and_text_are_checked_before_c_reads_them() {
 fn a_shared_batch_cannot_change_a_sequence() -> Result<()> {
     let sequence = filled(&cache_of(&context(), &[indexed_layer()]), 10);
     let (rows, mut output) = (noise(1, &[2, 1, DIM]), floats(&[2, 1, DIM]));
-    let step = Step::new(rows.view(), rows.view(), rows.view());
+    let step = AttendRows::new(rows.view(), rows.view(), rows.view());
     let mut batch = Batch::shared([&sequence, &sequence]).with_offsets(&[0, 1, 2]);
     let appending = batch.attend(0, step, Default::default(), output.out());
     assert_fails(appending, FailedPrecondition, "shared");

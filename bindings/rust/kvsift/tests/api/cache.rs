@@ -16,7 +16,12 @@ fn a_batch_attends_to_what_each_sequence_holds() -> Result<()> {
     let [q, k, v] = [4, 5, 6].map(|seed| noise(seed, &[2, 1, DIM]));
     let mut output = floats(&[2, 1, DIM]);
     let mut batch = Batch::new(&mut sequences).with_offsets(&[0, 1, 2]);
-    batch.attend(0, Step::new(q.view(), k.view(), v.view()), Default::default(), output.out())?;
+    batch.attend(
+        0,
+        AttendRows::new(q.view(), k.view(), v.view()),
+        Default::default(),
+        output.out(),
+    )?;
     for (row, length) in [(0, 301), (1, 21)] {
         let (keys, values) = decoded(&sequences[row])?;
         let span = row * DIM..(row + 1) * DIM;
@@ -42,7 +47,7 @@ fn a_sparse_call_reports_the_draw_that_gives_its_output() -> Result<()> {
         probabilities: Some(chances.out()),
         ..SparseOptions::new(Budget::Tokens(100))
     };
-    let step = Step::queries(query.view());
+    let step = AttendRows::queries(query.view());
     sequence.attend_sparse(0, step, Default::default(), sparse, output.out())?;
     assert!(!dense.data[0] && share.data[0] > 0.1 && share.data[0] < 1.0);
 

@@ -27,7 +27,8 @@ fn results(numbers: &[f32]) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let mut sequence = Cache::new(&context, &[layer], size)?.sequence()?;
     sequence.append(0, noise(0, &[700, 2, DIM]), Some(noise(9001, &[700, 2, DIM])))?;
     let (mut output, mut lse) = (floats(&[3, 4, DIM]), floats(&[3, 4]));
-    let step = Step::new(noise(11, &[3, 4, DIM]), noise(13, &[3, 2, DIM]), noise(17, &[3, 2, DIM]));
+    let step =
+        AttendRows::new(noise(11, &[3, 4, DIM]), noise(13, &[3, 2, DIM]), noise(17, &[3, 2, DIM]));
     let options = AttendOptions {
         scale: 0.25,
         softcap: 5.0,
@@ -38,7 +39,7 @@ fn results(numbers: &[f32]) -> Result<Vec<(&'static str, Vec<u8>)>> {
     sequence.attend(0, step, options, output.out())?;
     found.extend([("dense", bytes(&output)), ("dense_lse", bytes(&lse))]);
     let sparse = SparseOptions { seed: 9, always: true, ..SparseOptions::new(Budget::Tokens(100)) };
-    let (step, mut output) = (Step::queries(noise(19, &[1, 4, DIM])), floats(&[1, 4, DIM]));
+    let (step, mut output) = (AttendRows::queries(noise(19, &[1, 4, DIM])), floats(&[1, 4, DIM]));
     sequence.attend_sparse(0, step, Default::default(), sparse, output.out())?;
     found.push(("sparse", bytes(&output)));
     let (metadata, token_ids) = (&[("user", "fixture")], &[4, 5, 6]);

@@ -25,7 +25,7 @@ pub fn filled(cache: &Cache, tokens: usize) -> Sequence {
 /// What the last token's query makes of a sequence.
 pub fn answer(sequence: &Sequence) -> Vec<f32> {
     let (query, mut output) = (noise(3, &[1, 1, DIM]), zeros(&[1, 1, DIM]));
-    let step = Step::queries(query.view());
+    let step = AttendRows::queries(query.view());
     sequence.shared_batch().attend(0, step, Default::default(), output.out()).unwrap();
     output.data
 }
