@@ -57,12 +57,12 @@ def test_the_crates_have_the_headers_version():
 
 
 @pytest.mark.parametrize(
-    ("language", "example"), [("rust", "kvsift/examples/tour.rs"), ("go", "examples/tour/main.go")]
+    ("language", "examples"), [("rust", "kvsift/examples/*.rs"), ("go", "examples/*/main.go")]
 )
-def test_the_manuals_snippets_are_parts_of_the_example_that_is_run(language, example):
+def test_the_manuals_snippets_are_parts_of_the_examples_that_are_run(language, examples):
     page = (ROOT / f"docs/{language}.md").read_text()
     snippets = re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
-    source = (ROOT / "bindings" / language / example).read_text()
+    source = "".join(path.read_text() for path in (ROOT / "bindings" / language).glob(examples))
     indent = "\t" if language == "go" else "    "
     assert len(snippets) >= 4
     assert [text for text in snippets if textwrap.indent(text, indent) not in source] == []

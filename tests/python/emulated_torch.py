@@ -112,6 +112,9 @@ class Gpu(TorchDispatchMode):
     def synchronize(self, device=None):
         kvsift.Stream(self.context, self.handle).synchronize()
 
+    def raw_stream(self, device):
+        return self.handle
+
     def new_stream(self, handle=None, device=None):
         own = kvsift.Stream(self.context, handle)
         return types.SimpleNamespace(
@@ -172,9 +175,7 @@ def emulating(context):
     with contextlib.ExitStack() as stack:
         for patch in (
             mock.patch.multiple(torch.cuda, **cuda),
-            mock.patch.object(
-                torch._C, "_cuda_getCurrentRawStream", lambda _: gpu.handle, create=True
-            ),
+            mock.patch.object(torch._C, "_cuda_getCurrentRawStream", gpu.raw_stream, create=True),
             mock.patch.object(
                 torch.version, "hip", "emulated" if "hip" in context.device else None
             ),

@@ -104,8 +104,11 @@ CALLS = {
     "top-k": lambda to, _: kvsift.top_k(to(Q[:4, 0]), 5, lengths=[3, 64, 9, 0]),
     "one length": lambda to, _: kvsift.top_k(to(Q[:4, 0]), 5, lengths=7),
     "codec": lambda to, context: [kvsift.Codec("fib4", 64, context=context).encode(to(Q[:3]))],
-    **{call.__name__: call for call in (paged, cached, entry_layers, own_entries, adapters, planned, merged)},
 }  # fmt: skip
+CALLS |= {
+    call.__name__: call
+    for call in (paged, cached, entry_layers, own_entries, adapters, planned, merged)
+}
 
 
 @pytest.mark.parametrize("name", CALLS)

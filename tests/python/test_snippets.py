@@ -1,5 +1,6 @@
 """Compiles and runs the C and Python in README.md and the manual, and the Python example."""
 
+import contextlib
 import multiprocessing
 import os
 import re
@@ -11,13 +12,14 @@ import pytest
 import torch.distributed.run
 
 import kvsift
-from tests.python import snippets
+from tests.python import gpus, snippets
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text()
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
+ON_A_GPU = "<!-- run on a GPU -->"
 TORCHRUN = "<!-- run with torchrun -->"
 OTHER_LANGUAGES = {"", "text", "sh", "cmake", "toml", "json", "rust", "go"}
 
@@ -42,7 +44,11 @@ def test_python(page, tmp_path, monkeypatch):
     program = snippets.python_program(PAGES[page])
     monkeypatch.chdir(tmp_path)
     if TORCHRUN not in PAGES[page]:
-        exec(compile(program, ROOT / page, "exec"), {"__name__": "__main__"})
+        with contextlib.ExitStack() as stack:
+            if ON_A_GPU in PAGES[page]:
+                kind = "hardware" if gpus.HAS_HARDWARE else "emulator"
+                stack.enter_context(gpus.torch_on(gpus.context_on(kind)))
+            exec(compile(program, ROOT / page, "exec"), {"__name__": "__main__"})
         return
     ending = "import os; open('rank' + os.environ['RANK'], 'w').close()"
     Path("page.py").write_text(program + ending)

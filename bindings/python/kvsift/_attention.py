@@ -41,6 +41,7 @@ def attention(
     value_dim: int | None = None,
     deterministic: bool = False,
     naive: bool = False,
+    hopper: bool = False,
     out: Array | None = None,
     context: Context | None = None,
 ) -> Any:
@@ -79,6 +80,7 @@ def attention(
         value_dim: With v None, the values are this many leading channels of k, as in MLA.
         deterministic: Gives the same bits whatever the thread count and the rest of the batch.
         naive: Uses the slow reference kernel.
+        hopper: On an NVIDIA Hopper GPU, uses FlashAttention-3 where it applies.
         out: Receives the output, in place of a new array.
 
     Returns:
@@ -87,7 +89,7 @@ def attention(
     keys = Keys(k, v, q_offsets, kv_offsets, lengths, k_scale, v_scale, value_dim)
     options = Options(
         scale, causal, window, chunk, softcap, sinks, mask, tree, key_ranges, alibi_slopes,
-        chunk_reveals, mask_reveals, splits, deterministic, naive, return_lse,
+        chunk_reveals, mask_reveals, splits, deterministic, naive, return_lse, hopper,
     )  # fmt: skip
     return _dense(Call(q, q_offsets, keys, options, out, context))
 

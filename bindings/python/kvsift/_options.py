@@ -44,6 +44,7 @@ class Options:
         deterministic: object = False,
         naive: object = False,
         return_lse: object = False,
+        hopper: object = False,
     ) -> None:
         options = ffi.new(_POINTER)
         options.struct_size = _BYTES
@@ -63,6 +64,8 @@ class Options:
             self._flag("deterministic", deterministic, lib.KVS_ATTEND_DETERMINISTIC)
         if naive is not False:
             self._flag("naive", naive, lib.KVS_ATTEND_NAIVE)
+        if hopper is not False:
+            self._flag("hopper", hopper, lib.KVS_ATTEND_HOPPER)
         if scale is not None:
             options.scale = _arguments.float_option("scale", scale)
         if softcap is not None:

@@ -23,7 +23,7 @@ class Plan(Handle):
         max_batch, max_queries, max_keys: Their most sequences, and most queries and keys in one.
         keys, values: Their types, such as "f16", or the format of sealed pages if there are any.
         window: The calls' window if it is known, since it bounds the keys to split.
-        splits, deterministic, naive: As in attention(), for every run.
+        splits, deterministic, naive, hopper: As in attention(), for every run.
         device: What to plan for; by default, the device of `context`.
         context: Where runs that name none go.
 
@@ -52,6 +52,7 @@ class Plan(Handle):
         splits: int | None = None,
         deterministic: bool = False,
         naive: bool = False,
+        hopper: bool = False,
         device: Device | None = None,
         context: Context | None = None,
     ) -> None:
@@ -65,7 +66,9 @@ class Plan(Handle):
         shape.max_queries = _arguments.integer("max_queries", max_queries, 1)
         formats = _arguments.string("keys", keys), _arguments.string_option("values", values)
         shape.keys, shape.values = formats
-        rules = Options(window=window, splits=splits, deterministic=deterministic, naive=naive)
+        rules = Options(
+            window=window, splits=splits, deterministic=deterministic, naive=naive, hopper=hopper
+        )
         shape.window, shape.splits = rules.pointer.window, rules.pointer.splits
         shape.flags = rules.pointer.flags
 

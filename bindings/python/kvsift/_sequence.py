@@ -131,8 +131,8 @@ class Sequence(SequenceEntryCalls, Handle):
             out: Receives the output, in place of a new array.
             options: As in kvsift.attention(): `window`, `chunk`, `softcap`, `sinks`, `mask`,
                 `tree`, `key_ranges`, `chunk_reveals`, `mask_reveals`, `alibi_slopes`, `splits`,
-                `deterministic`, `naive` and `return_lse`. A mask has a column for every position,
-                cached or new; one with a column for just the new keys is a tree mask.
+                `deterministic`, `naive`, `hopper` and `return_lse`. A mask has a column for every
+                position, cached or new; one with a column for just the new keys is a tree mask.
 
         Returns:
             `[tokens, q_heads, value_dim]` of q's kind and type; or a tuple of that, then the

@@ -36,6 +36,8 @@ pub struct AttendOptions<'a> {
     pub deterministic: bool,
     /// Use the slow reference kernel.
     pub naive: bool,
+    /// On an NVIDIA Hopper GPU, use FlashAttention-3 where it applies.
+    pub hopper: bool,
     /// The queries are a tree of drafts, which `mask` describes. Nothing is appended.
     pub tree: bool,
     /// A query sees its whole chunk as well as what the causal mask and `window` allow.
@@ -59,7 +61,7 @@ impl AttendOptions<'_> {
             flags: flag(self.no_append, sys::KVS_ATTEND_NO_APPEND)
                 | flag(self.not_causal, sys::KVS_ATTEND_NOT_CAUSAL)
                 | flag(self.deterministic, sys::KVS_ATTEND_DETERMINISTIC)
-                | flag(self.naive, sys::KVS_ATTEND_NAIVE)
+                | flag(self.naive, sys::KVS_ATTEND_NAIVE) | flag(self.hopper, sys::KVS_ATTEND_HOPPER)
                 | flag(self.tree, sys::KVS_ATTEND_TREE)
                 | flag(self.chunk_reveals, sys::KVS_ATTEND_CHUNK_REVEALS)
                 | flag(self.mask_reveals, sys::KVS_ATTEND_MASK_REVEALS),

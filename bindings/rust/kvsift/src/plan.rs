@@ -32,6 +32,8 @@ pub struct PlanShape<'a> {
     pub deterministic: bool,
     /// As in [`AttendOptions`], for every run.
     pub naive: bool,
+    /// As in [`AttendOptions`], for every run.
+    pub hopper: bool,
 }
 
 /// What [`Plan::info`] reports.
@@ -81,7 +83,7 @@ impl Plan {
             window: int(shape.window),
             splits: int(shape.splits),
             flags: flag(shape.deterministic, sys::KVS_ATTEND_DETERMINISTIC)
-                | flag(shape.naive, sys::KVS_ATTEND_NAIVE),
+                | flag(shape.naive, sys::KVS_ATTEND_NAIVE) | flag(shape.hopper, sys::KVS_ATTEND_HOPPER),
             ..Default::default()
         };
         // SAFETY: the arguments outlive the call.

@@ -5,6 +5,7 @@ mod cache;
 mod entries;
 mod files;
 mod fixture;
+mod gpu;
 mod index;
 mod support;
 mod tensors;
