@@ -26,7 +26,7 @@ type AttendOptions struct {
 	NotCausal     bool // A query sees later keys too.
 	Deterministic bool // A sequence gets the same bits whatever the threads and the batch.
 	Naive         bool // Use the slow reference kernel.
-	Hopper bool // On an NVIDIA Hopper GPU, use FlashAttention-3 where it applies.
+	Hopper        bool // On an NVIDIA Hopper GPU, use FlashAttention-3 where it applies.
 	Tree          bool // The queries are a tree of drafts, which Mask describes. None is appended.
 	ChunkReveals  bool // A query sees its whole chunk as well as what the other masks allow.
 	MaskReveals   bool // A query sees what a bool Mask marks as well as what the other masks allow.
@@ -47,7 +47,7 @@ func (c *call) attendOptions(options *AttendOptions, count int64) *sys.AttendOpt
 			flag(options.NotCausal, sys.AttendNotCausal) |
 			flag(options.Deterministic, sys.AttendDeterministic) |
 			flag(options.Naive, sys.AttendNaive) |
- flag(options.Hopper, sys.AttendHopper) |
+			flag(options.Hopper, sys.AttendHopper) |
 			flag(options.Tree, sys.AttendTree) |
 			flag(options.ChunkReveals, sys.AttendChunkReveals) |
 			flag(options.MaskReveals, sys.AttendMaskReveals),

@@ -22,7 +22,7 @@ type PlanShape struct {
 	// As in AttendOptions, for every run.
 	Splits               int
 	Deterministic, Naive bool
-	Hopper bool // On an NVIDIA Hopper GPU, use FlashAttention-3 where it applies.
+	Hopper               bool // On an NVIDIA Hopper GPU, use FlashAttention-3 where it applies.
 }
 
 // PlanInfo is what [Plan.Info] reports.
@@ -56,8 +56,8 @@ func NewPlan(device DeviceInfo, shape PlanShape) (_ *Plan, err error) {
 		Values:     c.optionalText("Values", shape.Values),
 		Window:     int64(shape.Window),
 		Splits:     int64(shape.Splits),
-		Flags:      flag(shape.Deterministic, sys.AttendDeterministic) | flag(shape.Naive, sys.AttendNaive) |
- flag(shape.Hopper, sys.AttendHopper),
+		Flags: flag(shape.Deterministic, sys.AttendDeterministic) | flag(shape.Naive, sys.AttendNaive) |
+			flag(shape.Hopper, sys.AttendHopper),
 	})
 	made := newValue[*sys.Plan](c)
 	c.check(sys.PlanCreate(c.deviceInfo(device), raw, made))

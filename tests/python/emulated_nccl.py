@@ -9,7 +9,6 @@ import os
 import types
 from unittest import mock
 
-import torch
 import torch.distributed as dist
 
 from tests.python.emulated_torch import OnGpu
@@ -29,18 +28,18 @@ class Group:
         self._hosts = dist.ProcessGroupGloo(store, rank, size, datetime.timedelta(minutes=1))
 
     def _allgather_base(self, gathered, mine):
-        return _Work(self._hosts._allgather_base(*_memory_of(gathered, mine)))
+        return _Work(self._hosts._allgather_base(*_on_host(gathered, mine)), gathered)
 
     def allreduce(self, tensors):
-        return _Work(self._hosts.allreduce(_memory_of(*tensors)))
+        return _Work(self._hosts.allreduce(_on_host(*tensors)), *tensors)
 
     def abort(self):
         Group.aborts += 1
 
 
 class _Work:
-    def __init__(self, work):
-        self._work = work
+    def __init__(self, work, output):
+        self._work, self._output = work, output
 
     def is_completed(self):
         with contextlib.suppress(RuntimeError):
@@ -49,11 +48,13 @@ class _Work:
 
     def wait(self):
         assert self.is_completed()
+        self._output.home.upload()
 
 
-def _memory_of(*tensors):
+def _on_host(*tensors):
     assert all(isinstance(tensor, OnGpu) and tensor.is_contiguous() for tensor in tensors)
-    torch.cuda.synchronize()
+    for tensor in tensors:
+        tensor.home.download()
     return [tensor.inner for tensor in tensors]
 
 

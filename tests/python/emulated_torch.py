@@ -1,22 +1,21 @@
 """Makes PyTorch's "cuda" device the emulated GPU, for as long as a block lasts.
 
-A tensor there claims the device and lies in the emulator's memory. PyTorch's own operations wait
-for the current stream and run on the host, under a GPU's rules: they refuse a mix of devices, and
-those that would make a GPU's host wait are counted. PyTorch's CUDA kernels, allocator and graphs
-do not run.
+A tensor there claims the device and lies in the emulator's memory. PyTorch's own operations run on
+a copy on the host, in the order of the current stream and under a GPU's rules: they refuse a mix of
+devices, and those that would make a GPU's host wait are counted. PyTorch's CUDA kernels, allocator
+and graphs do not run.
 """
 
 import contextlib
 import types
 from unittest import mock
 
-import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import kvsift
-from kvsift._gpu_memory import Allocation
+from kvsift._gpu_memory import Allocation, copy_to_gpu, copy_to_host
 from kvsift._library import check, ffi, lib
 
 _aten = torch.ops.aten
@@ -25,15 +24,32 @@ _INDEXING = {_aten.index, _aten.index_put, _aten.index_put_, _aten._index_put_im
 _READS = {_aten._local_scalar_dense, _aten.is_nonzero, _aten.equal, _aten.nonzero}
 
 
+class _Storage:
+    """Device memory, and the copy of it that PyTorch works on."""
+
+    def __init__(self, where, tensor):
+        self._where, self._host = where, tensor.untyped_storage()
+        self._bytes = ffi.cast("char*", self._host.data_ptr())[0 : self._host.nbytes()]
+        self.memory = Allocation(where, len(self._bytes))
+        self.is_lent = False  # Until then, no kernel can have changed it.
+
+    def download(self):
+        if self.is_lent:
+            copy_to_host(self._where, self.memory.address, self._bytes)
+
+    def upload(self):
+        copy_to_gpu(self._bytes, self._where, self.memory.address)
+
+
 class OnGpu(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
-    def __new__(cls, inner):
+    def __new__(cls, inner, storage):
         tensor = torch.Tensor._make_wrapper_subclass(
             cls, inner.shape, inner.stride(), inner.storage_offset(), dtype=inner.dtype,
             device="cuda:0",
         )  # fmt: skip
-        tensor.inner = inner
+        tensor.inner, tensor.home = inner, storage
         return tensor
 
     @classmethod
@@ -41,7 +57,8 @@ class OnGpu(torch.Tensor):
         raise RuntimeError("the emulated GPU is gone")
 
     def data_ptr(self):
-        return self.inner.data_ptr()
+        self.home.is_lent = True
+        return self.home.memory.address + self.inner.storage_offset() * self.inner.itemsize
 
     def tolist(self):
         return self.cpu().tolist()
@@ -70,17 +87,22 @@ class Gpu(TorchDispatchMode):
             options["device"] = torch.device("cpu")
         self._judge(kind, arguments, tensors, stays)
         if kind not in _ALLOCATIONS and not operation.is_view:
-            self.synchronize()
+            for tensor in there:
+                tensor.home.download()
         arguments, options = tree_map_only(OnGpu, lambda x: x.inner, (arguments, options))
         results = operation(*arguments, **options)
 
         def placed(result):
-            for given in tensors:
-                if result is getattr(given, "inner", given):
-                    return given
-            if not stays:
-                return result
-            return OnGpu(result if operation.is_view else self._moved(result, kind))
+            if operation.is_view:
+                return OnGpu(result, there[0].home) if there else result
+            changed = [given for given in tensors if result is getattr(given, "inner", given)]
+            if not changed and stays:
+                changed = [OnGpu(result, _Storage(self.context._location, result))]
+                if self._graph_memory is not None:
+                    self._graph_memory.append(changed[0].home)
+            if changed and changed[0].is_cuda and kind not in _ALLOCATIONS:
+                changed[0].home.upload()
+            return changed[0] if changed else result
 
         return tree_map_only(torch.Tensor, placed, results)
 
@@ -94,20 +116,6 @@ class Gpu(TorchDispatchMode):
         hosts = [x for x in tensors if x.is_cpu and x.ndim and not any(x is y for y in movable)]
         if hosts and any(x.is_cuda for x in tensors):
             raise RuntimeError(f"{kind} expected all tensors to be on the same device")
-
-    def _moved(self, tensor, kind):
-        contents = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
-        size = (len(contents) // 8 + 1) * 8
-        memory = Allocation(self.context._location, size)
-        if self._graph_memory is not None:
-            self._graph_memory.append(memory)
-        interface = {"shape": (size,), "typestr": "|u1", "data": (memory.address, False)}
-        holder = types.SimpleNamespace(__array_interface__=interface, memory=memory)
-        raw = torch.from_numpy(np.asarray(holder))
-        if kind not in _ALLOCATIONS:  # Queued kernels may still be using memory that is reused.
-            raw[: len(contents)] = contents
-        layout = tensor.shape, tensor.stride(), tensor.storage_offset()
-        return raw.view(tensor.dtype).as_strided(*layout)
 
     def synchronize(self, device=None):
         kvsift.Stream(self.context, self.handle).synchronize()

@@ -127,6 +127,15 @@ def test_a_stream_can_wait_for_another(gpu):
         assert indices.tolist() == [[1, 2]]
 
 
+def test_a_cycle_of_garbage_frees_nothing_twice(gpu):
+    context = kvsift.Context(gpu.device)
+    cycle = [kvsift.Stream(context), GpuArray([1.0], context)]
+    cycle.append(cycle)
+    del context, cycle
+    gc.collect()
+    assert GpuArray([2.0], gpu).tolist() == [2]
+
+
 def test_a_graph_keeps_what_it_recorded(gpu):
     x, codec = GpuArray.empty((3, 64), gpu), kvsift.Codec("fib4", 64, context=gpu)
     graph = kvsift.Graph(lambda: codec.encode(x), gpu)

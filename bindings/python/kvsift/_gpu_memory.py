@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import weakref
 
 from kvsift._context import any_context
 from kvsift._current import address_of, current_stream, thread
@@ -22,10 +23,9 @@ def _spares(where: Location, stream: int, size: int) -> collections.deque[CData]
 class Allocation:
     """Memory that nothing reuses or frees until the work that was queued on it has finished."""
 
-    __slots__ = ("_buffer", "_context", "_spares", "_stream", "address")
+    __slots__ = ("__weakref__", "_buffer", "_context", "_reuse", "_stream", "address")
 
     def __init__(self, where: Location, size: int) -> None:
-        self._spares: collections.deque[CData] | None = None
         self._context = any_context(where)
         self._stream = address_of(current_stream(where))
         spares = None
@@ -37,17 +37,16 @@ class Allocation:
         except IndexError:
             make, destroy = lib.kvs_buffer_create, lib.kvs_buffer_destroy
             self._buffer = create("kvs_buffer", make, destroy, self._context, size)
-        self._spares = spares
+        # Not __del__: in a cycle, the collector would destroy the buffer too.
+        self._reuse = (
+            None if spares is None else weakref.finalize(self, spares.append, self._buffer)
+        )
         self.address = address_of(lib.kvs_buffer_data(self._buffer))
 
     def note_use(self, stream: int | None) -> None:
         """None stands for a stream that is not known."""
-        if stream != self._stream:
-            self._spares = None
-
-    def __del__(self) -> None:
-        if self._spares is not None:
-            self._spares.append(self._buffer)
+        if stream != self._stream and self._reuse is not None:
+            self._reuse.detach()
 
 
 def copy_to_gpu(contents: bytes, where: Location, address: int) -> None:

@@ -1,6 +1,7 @@
 """A GPU's queue of work."""
 
 import sys
+import weakref
 from typing import Any
 
 from kvsift import _arguments
@@ -71,14 +72,18 @@ class Stream:
 
 
 def _new_stream(context: CData) -> CData:
-    def destroy(stream: CData) -> None:
-        # Spare memory is kept by the stream's address, which a new stream may be given.
-        lib.kvs_error_destroy(lib.kvs_stream_synchronize(context, stream))
-        lib.kvs_stream_destroy(context, stream)
-
     made = ffi.new("void**")
     check(lib.kvs_stream_create(context, made))
-    return ffi.gc(made[0], destroy)
+    stream = made[0]
+    # Not ffi.gc(): in a cycle, the collector might destroy the context first.
+    weakref.finalize(stream, _destroy, context, made[0]).atexit = False
+    return stream
+
+
+def _destroy(context: CData, stream: CData) -> None:
+    # Spare memory is kept by the stream's address, which a new stream may be given.
+    lib.kvs_error_destroy(lib.kvs_stream_synchronize(context, stream))
+    lib.kvs_stream_destroy(context, stream)
 
 
 def _tell_torch(where: Location, handle: int) -> object:

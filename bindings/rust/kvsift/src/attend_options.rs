@@ -61,7 +61,8 @@ impl AttendOptions<'_> {
             flags: flag(self.no_append, sys::KVS_ATTEND_NO_APPEND)
                 | flag(self.not_causal, sys::KVS_ATTEND_NOT_CAUSAL)
                 | flag(self.deterministic, sys::KVS_ATTEND_DETERMINISTIC)
-                | flag(self.naive, sys::KVS_ATTEND_NAIVE) | flag(self.hopper, sys::KVS_ATTEND_HOPPER)
+                | flag(self.naive, sys::KVS_ATTEND_NAIVE)
+                | flag(self.hopper, sys::KVS_ATTEND_HOPPER)
                 | flag(self.tree, sys::KVS_ATTEND_TREE)
                 | flag(self.chunk_reveals, sys::KVS_ATTEND_CHUNK_REVEALS)
                 | flag(self.mask_reveals, sys::KVS_ATTEND_MASK_REVEALS),

@@ -83,7 +83,8 @@ impl Plan {
             window: int(shape.window),
             splits: int(shape.splits),
             flags: flag(shape.deterministic, sys::KVS_ATTEND_DETERMINISTIC)
-                | flag(shape.naive, sys::KVS_ATTEND_NAIVE) | flag(shape.hopper, sys::KVS_ATTEND_HOPPER),
+                | flag(shape.naive, sys::KVS_ATTEND_NAIVE)
+                | flag(shape.hopper, sys::KVS_ATTEND_HOPPER),
             ..Default::default()
         };
         // SAFETY: the arguments outlive the call.

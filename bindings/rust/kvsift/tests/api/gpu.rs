@@ -48,7 +48,8 @@ fn steps_on(context: &Context, replays: bool) -> Result<()> {
     let prompt = prompt.part(0..63 * DIM, &[63, 1, DIM], None)?;
     long.append(0, prompt, Some(prompt))?;
 
-    let mut step = Step::new(&cache, StepOptions { max_batch: 2, max_keys: 99, ..Default::default() })?;
+    let mut step =
+        Step::new(&cache, StepOptions { max_batch: 2, max_keys: 99, ..Default::default() })?;
     let (mut rows, mut out) = (Buffer::zeros(&stream, 2 * DIM)?, Buffer::zeros(&stream, 2 * DIM)?);
     let forward = |mut layers: Layers, rows: &Buffer<f32>, out: &mut Buffer<f32>| {
         let new = rows.view(&[2, 1, DIM])?;
@@ -73,13 +74,21 @@ fn steps_on(context: &Context, replays: bool) -> Result<()> {
         })?;
         for (found, &length) in out.to_vec()?.chunks(DIM).zip(&lengths) {
             let seen: Vec<_> = (0..=length).collect();
-            assert_near(found, &reference(&tokens[length * DIM..][..DIM], &tokens, &tokens, &seen), 1e-5);
+            assert_near(
+                found,
+                &reference(&tokens[length * DIM..][..DIM], &tokens, &tokens, &seen),
+                1e-5,
+            );
         }
     }
     let panics = || step.run(&mut short.batch(), &stream, |_| -> Result<()> { panic!("a layer") });
     assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
     short.truncate(2)?;
-    assert_fails(step.run(&mut short.batch(), &stream, |_| Ok(())), Code::FailedPrecondition, "zeros");
+    assert_fails(
+        step.run(&mut short.batch(), &stream, |_| Ok(())),
+        Code::FailedPrecondition,
+        "zeros",
+    );
     stream.check()
 }
 
