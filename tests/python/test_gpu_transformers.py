@@ -4,6 +4,9 @@ import copy
 
 import pytest
 import torch
+
+pytest.importorskip("transformers", minversion="5.17")
+
 from transformers import DynamicCache
 
 import kvsift.transformers
