@@ -13,7 +13,8 @@ from kvsift._library import lib
 from kvsift._tensor import GpuTensor, Tensor, TorchGpuTensor, TorchTensor, allocate
 from kvsift._types import CARRIED, FLOATS, INTEGERS, OTHER_INTEGERS, Array, name_of
 
-_PLAIN_FLOATS = {np.dtype(name): name for name in ("float32", "float16")}
+_PLAIN_TYPES = {np.dtype(name): name for name in ("float32", "float16", *INTEGERS)}
+_ANY_INTEGERS = INTEGERS + OTHER_INTEGERS
 
 
 def borrow(
@@ -24,7 +25,7 @@ def borrow(
     `any_stride` is for a call that does not need the last axis to be adjacent.
     """
     if type(array) is np.ndarray:
-        type_name = _PLAIN_FLOATS.get(array.dtype, "")
+        type_name = _PLAIN_TYPES.get(array.dtype, "")
         if type_name in types and array.flags.carray:  # Compact, aligned and writable.
             return Tensor(array, type_name)
         return _borrow_numpy(name, array, types, any_stride)
@@ -59,7 +60,7 @@ def borrow_integers(name: str, array: Array) -> Tensor:
             raise Error(f"{name} must hold integers, in rows of equal length") from None
         if array.size == 0:  # NumPy makes an empty list float64.
             array = array.astype(np.int64)
-    tensor = borrow(name, array, INTEGERS + OTHER_INTEGERS)
+    tensor = borrow(name, array, _ANY_INTEGERS)
     return tensor if tensor.type_name in INTEGERS else tensor.to_int64(name)
 
 

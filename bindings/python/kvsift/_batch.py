@@ -14,7 +14,7 @@ from kvsift._current import current_stream
 from kvsift._errors import Error
 from kvsift._layer import LayerInfo, index_of
 from kvsift._library import NULL, CData, check, ffi, lib
-from kvsift._location import Location
+from kvsift._location import HOST, Location
 from kvsift._options import Options
 from kvsift._sparse import Listed, Sampling
 from kvsift._tensor import Tensor
@@ -91,7 +91,7 @@ class Batch(NamedTuple):
             NULL if values is None else values.pointer,
             options.pointer,
         )
-        report, stream = None, current_stream(self.location)
+        report, stream = None, NULL if self.location is HOST else current_stream(self.location)
         if chosen is None:
             check(lib.kvs_batch_attend(*inputs, output.pointer, stream))
         elif isinstance(chosen, Listed):
@@ -103,7 +103,8 @@ class Batch(NamedTuple):
                 longest = functools.partial(self._longest, layer, keys)
                 chosen.add_outputs(queries, self.size, self.layers[layer].kv_heads, longest)
             check(lib.kvs_batch_attend_sparse(*inputs, chosen.options, output.pointer, stream))
-            report = chosen.report(q, self.batched)
+            if chosen.wants_report:
+                report = chosen.report(q, self.batched)
         return options.results(q, output.result(q) if out is None else out, report)
 
     def _longest(self, layer: int, keys: Tensor | None) -> int:

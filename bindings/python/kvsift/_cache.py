@@ -320,7 +320,7 @@ class Cache(CacheEntryCalls, Handle):
 class _Locked:
     """Holds a batch's locks. A generator and an ExitStack would double a decode call's overhead."""
 
-    __slots__ = ("_cache", "_held", "_sequences")
+    __slots__ = ("_held", "_layers", "_location", "_sequences")
 
     def __init__(self, cache: Cache, sequences: tuple[Sequence, ...]) -> None:
         for i, sequence in enumerate(sequences):
@@ -328,22 +328,22 @@ class _Locked:
                 raise _arguments.wrong_type(f"sequences[{i}]", sequence, "a kvsift.Sequence")
             if sequence.cache is not cache:
                 raise Error(f"sequences[{i}] belongs to another cache")
-        self._cache, self._sequences = cache, sequences
+        self._layers, self._location = cache.layers, cache.context._location
+        self._sequences = sequences
         self._held: list[Sequence] = []
 
     def __enter__(self) -> Batch:
         sequences = self._sequences
         try:
-            for sequence in sorted(set(sequences), key=id):  # One order, so no deadlock.
+            # One order, so no deadlock.
+            for sequence in sequences if len(sequences) == 1 else sorted(set(sequences), key=id):
                 sequence._lock.acquire()
                 self._held.append(sequence)
             pointers = ffi.new(_SEQUENCE_ARRAY, [sequence._pointer() for sequence in sequences])
         except BaseException:
             self.__exit__()
             raise
-        return Batch(
-            pointers, len(sequences), self._cache.layers, self._cache.context._location, True
-        )
+        return Batch(pointers, len(sequences), self._layers, self._location, True)
 
     def __exit__(self, *exception: object) -> None:
         for sequence in self._held:

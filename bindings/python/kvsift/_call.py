@@ -11,6 +11,7 @@ from kvsift._current import current_stream
 from kvsift._errors import Error
 from kvsift._keys import Keys, borrow_offsets
 from kvsift._library import NULL, CData
+from kvsift._location import HOST
 from kvsift._options import Options
 from kvsift._tensor import Tensor
 from kvsift._types import FLOATS, Array
@@ -53,9 +54,12 @@ class Call:
         if context is None and keys.format is not None:
             context = keys.format.context
         self.queries = queries = borrow("q", q, FLOATS, True)
-        context = resolve(context, queries.location)
+        if type(context) is not Context:
+            context = resolve(context, queries.location)
         self.context: CData = context._pointer()
-        self.stream: CData = current_stream(context._location)
+        self.stream: CData = (
+            NULL if context._location is HOST else current_stream(context._location)
+        )
         shape = queries.array.shape
         if not 3 <= len(shape) <= 4:
             raise Error(
@@ -71,14 +75,13 @@ class Call:
                     f"q has {shape[0]} rows for {keys.count} sequences, so q_offsets must be given"
                 )
             offsets = queries.beside(_one_row_each(keys.count))
+        wanted = shape if shape[-1] == keys.value_dim else (*shape[:-1], keys.value_dim)
         if out is None:
-            self.output = queries.empty((*shape[:-1], keys.value_dim))
+            self.output = queries.empty(wanted)
         else:
             self.output = borrow_output("out", out, FLOATS, True)
-            if self.output.array.shape != (*shape[:-1], keys.value_dim):
-                raise Error(
-                    f"out has shape {tuple(out.shape)}, but must be {(*shape[:-1], keys.value_dim)}"
-                )
+            if self.output.array.shape != wanted:
+                raise Error(f"out has shape {tuple(out.shape)}, but must be {tuple(wanted)}")
         options.fit(queries)
         self.keys, self._options, self._offsets, self._given = keys, options, offsets, (q, out)
         rows = NULL if offsets is None else offsets.pointer

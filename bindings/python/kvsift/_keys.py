@@ -3,14 +3,14 @@
 from kvsift import _arguments
 from kvsift._arrays import borrow, borrow_float32, borrow_integers
 from kvsift._errors import Error
-from kvsift._library import PAGE_TOKENS, CData, ffi
+from kvsift._library import PAGE_TOKENS, CData, ffi, new_struct
 from kvsift._location import HOST
 from kvsift._page_format import PageFormat, token_major
 from kvsift._tensor import Tensor
 from kvsift._types import BYTES, FLOATS, FP8, Array
 
 _POINTER = ffi.typeof("kvs_keys*")
-_BYTES = ffi.sizeof("kvs_keys")
+_EMPTY = new_struct("kvs_keys*")[0]
 _STORED = (*FLOATS, FP8)
 
 
@@ -41,8 +41,7 @@ class Keys:
         sealed: Array | None = None,
         layer: object = None,
     ) -> None:
-        described = ffi.new(_POINTER)
-        described.struct_size = _BYTES
+        described = ffi.new(_POINTER, _EMPTY)
         self.pointer: CData = described
         self._held: list[object] = []
         swaps = head_major is not False and _arguments.boolean("head_major", head_major)
@@ -83,7 +82,8 @@ class Keys:
             if v is None and value_dim is None:
                 value_dim = format.value_dim
         if sealed is not None:
-            described.sealed = self._keep(borrow("sealed", sealed, BYTES)).pointer
+            self._held.append(pool := borrow("sealed", sealed, BYTES))
+            described.sealed = pool.pointer
         if layer is not None:
             described.layer = _arguments.integer("layer", layer, 0)
 
@@ -101,12 +101,8 @@ class Keys:
             ):
                 raise Error(f"value_dim is {value_dim}, but v has {self.value_dim} channels")
 
-    def _keep(self, tensor: Tensor) -> Tensor:
-        """The struct does not keep what it points to alive; this object does."""
-        self._held.append(tensor)
-        return tensor
-
     def _hold(self, small: Tensor) -> CData:
+        """The struct does not keep what it points to alive; this object does."""
         self._held.append(tensor := self._keys.beside(small))
         return tensor.pointer
 
@@ -127,7 +123,8 @@ class Keys:
                 f"{name} has shape {tuple(tensor.array.shape)}, but must be [tokens, heads, dim], "
                 "with or without a leading axis of sequences or pages"
             )
-        return self._keep(tensor)
+        self._held.append(tensor)
+        return tensor
 
     def _scales(self, name: str, scale: Array, axes: int, head_major: bool) -> CData:
         factors = borrow_float32(name, scale, "vector", any_stride=True).with_axes(axes)

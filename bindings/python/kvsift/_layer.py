@@ -116,7 +116,8 @@ def read_info(cache: CData, descriptors: list[CData], layer: int) -> LayerInfo:
 
 
 def index_of(layers: tuple[LayerInfo, ...], layer: object) -> int:
-    index = _arguments.integer("layer", layer)
+    index = layer if type(layer) is int else _arguments.integer("layer", layer)
     if not 0 <= index < len(layers):
+        _arguments.integer("layer", index)  # One that is too long to print.
         raise Error(f"layer is {index}, but the cache has {len(layers)} layers", Code.OUT_OF_RANGE)
     return index

@@ -8,13 +8,14 @@ import numpy as np
 from kvsift import _arguments
 from kvsift._arrays import borrow, borrow_float32, borrow_integers
 from kvsift._errors import Error
-from kvsift._library import CData, ffi, lib
+from kvsift._library import CData, ffi, lib, new_struct
 from kvsift._location import HOST
 from kvsift._tensor import Tensor, allocate
 from kvsift._types import FLOATS, Array
 
 _POINTER = ffi.typeof("kvs_attend_options*")
-_BYTES = ffi.sizeof("kvs_attend_options")
+_EMPTY = new_struct("kvs_attend_options*")[0]
+_NOT_CAUSAL = lib.KVS_ATTEND_NOT_CAUSAL
 _MASK_TYPES = ("bool", *FLOATS)
 
 
@@ -46,8 +47,7 @@ class Options:
         return_lse: object = False,
         hopper: object = False,
     ) -> None:
-        options = ffi.new(_POINTER)
-        options.struct_size = _BYTES
+        options = ffi.new(_POINTER, _EMPTY)
         self.pointer: CData = options
         self._held: dict[str, Tensor] = {}
         self._lse: Tensor | None = None
@@ -55,7 +55,7 @@ class Options:
         self.mask = None if mask is None else _borrow_mask("mask", mask)
 
         if causal is False or (causal is not True and not _arguments.boolean("causal", causal)):
-            options.flags = lib.KVS_ATTEND_NOT_CAUSAL
+            options.flags = _NOT_CAUSAL
         if chunk_reveals is not False:
             self._flag("chunk_reveals", chunk_reveals, lib.KVS_ATTEND_CHUNK_REVEALS)
         if mask_reveals is not False:

@@ -145,7 +145,8 @@ class Sequence(SequenceEntryCalls, Handle):
         else:
             rules = Options(scale, causal, **options)
         with self._lock:
-            self._open(context)
+            if context is not None or self._owned is None:
+                self._open(context)
             return self._alone.attend(layer, q, k, v, None, None, chosen, rules, append, out)
 
     def index(self, layer: int = 0, *, context: Context | None = None) -> Index:

@@ -33,7 +33,10 @@ class Tensor:
         if type_name in CARRIED:
             code, bits = CARRIED[type_name]
             array = _dlpack.Relabelled(array.view(bits), code)
-        self._owner = _dlpack.export(array)
+        try:
+            self._owner = array.__dlpack__()
+        except BufferError:
+            self._owner = _dlpack.export(array)
         self.pointer: CData = _dlpack.tensor_in(self._owner)
 
     location: Location = HOST

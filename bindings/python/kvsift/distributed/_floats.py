@@ -27,7 +27,7 @@ def as_floats(name: str, array: Array) -> Floats:
     floats = lent(name, array).to_float32(name).array
     if isinstance(floats, torch.Tensor):
         return floats.detach()
-    return torch.from_numpy(np.require(floats, requirements="CW"))
+    return torch.from_numpy(np.require(floats, requirements=["C", "W"]))
 
 
 def require_on(where: Location, **arrays: Array) -> None:

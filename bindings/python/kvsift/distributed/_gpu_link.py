@@ -52,7 +52,8 @@ class GpuLink:
 
 def _nccl_beside(peers: Any, timeout: float) -> Any:
     """Unlike new_group(), this needs no call from the processes that are not members."""
-    store = dist.PrefixStore("kvsift", dist.distributed_c10d._get_process_group_store(peers))
+    c10d: Any = dist.distributed_c10d
+    store = c10d.PrefixStore("kvsift", c10d._get_process_group_store(peers))
     options = dist.ProcessGroupNCCL.Options()
     options._timeout = datetime.timedelta(seconds=2 * timeout + 60)  # So that ours comes first.
     before = os.environ.get(_ERROR_HANDLING)

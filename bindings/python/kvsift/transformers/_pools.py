@@ -57,7 +57,7 @@ class Pools:
             budget = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         else:  # Some GPUs commit a whole budget at once, so ask for no more than can be used.
             tokens = min((batch + 1) * self._longest, _MOST_TOKENS)
-            sizes = {
+            sizes: dict[str, Any] = {
                 "max_tokens": tokens,
                 "max_sequences": 2 * batch + _SPARE_ROWS,
                 "context": None,
