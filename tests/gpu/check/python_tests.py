@@ -48,6 +48,8 @@ def python_tests(setting: Setting, deadline: float) -> list[Outcome]:
         results = folder / "results.xml"
         files = sorted(BUNDLE.glob("tests/python/test_gpu_*.py"))
         options = ["-v", "-p", "no:cacheprovider", f"--rootdir={BUNDLE}", f"--junitxml={results}"]
+        options += ["--continue-on-collection-errors"]
+        options += ["-k", "not hardware" if setting.emulator else "not emulator"]
         variables = {
             **setting.variables,
             "PYTHONPATH": f"{BUNDLE / 'python'}:{BUNDLE}:{folder}",
