@@ -146,10 +146,9 @@ class GpuBackend final : public Backend {
   StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(const DeviceCodec& codec,
                                                           const Tensor& queries, bool quantise,
                                                           Stream stream) override {
-    std::unique_ptr<DeviceQueries> prepared;
-    KVS_TRY(OnPool(stream, [&](Queue& queue) -> Status {
-      KVS_ASSIGN(prepared, gpu::PrepareQueries(queue, *this, codec, queries, quantise));
-      return OkStatus();
+    KVS_ASSIGN(auto prepared, AllocateQueries(*this, queries));
+    KVS_TRY(OnPool(stream, [&](Queue& queue) {
+      return gpu::PrepareQueries(queue, codec, queries, quantise, *prepared);
     }));
     return prepared;
   }

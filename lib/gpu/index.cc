@@ -89,11 +89,10 @@ Status SearchWave(const Queue& outer, IndexView index, const GpuQueries& queries
 
 uint32_t ScanVariant(const Gpu& gpu, const CodecView& index) {
   const auto tables = static_cast<uint32_t>(index.code_bits);
-  // Sampling's scan is built in the same variants, and takes a little more shared memory.
-  constexpr int kMoreForSampling = 1024;
+  // Sampling's scan is built in the same variants.
   const bool runs =
       index.scanned_by_tables && gpu.Enabled(kScanKernels) &&
-      gpu.CanLaunch<ScoreIndexParams>(tables, ScanSharedBytes(index, tables) + kMoreForSampling);
+      gpu.CanLaunch<ScoreIndexParams>(tables, ScanSharedBytes(index, tables) + kMostScanSlotBytes);
   return runs ? tables : kGeneralScan;
 }
 
@@ -110,16 +109,18 @@ BlockShare ShareOut(const Gpu& gpu, int64_t rows, int64_t items) {
   return share;
 }
 
-StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(Queue& queue, Backend& backend,
-                                                        const DeviceCodec& codec,
-                                                        const Tensor& queries, bool quantise) {
-  KVS_ASSIGN(auto memory, backend.Allocate(std::max<int64_t>(8 * queries.elements(), 4)));
-  auto prepared = std::make_unique<GpuQueries>(queries, std::move(memory));
+StatusOr<std::unique_ptr<DeviceQueries>> AllocateQueries(Backend& backend, const Tensor& queries) {
+  KVS_ASSIGN(auto memory, backend.Allocate(8 * queries.elements()));
+  return std::make_unique<GpuQueries>(queries, std::move(memory));
+}
+
+Status PrepareQueries(Queue& queue, const DeviceCodec& codec, const Tensor& queries, bool quantise,
+                      const DeviceQueries& prepared) {
   const CodecView index = CodecViewOf(&codec);
   const TeamPlan teams = PrepareQueriesParams::PlanFor(index);
-  KVS_TRY(queue.Launch(PrepareQueriesParams{index, teams, queries, quantise, prepared->View()},
-                       {CeilDiv(queries.vectors(), teams.teams())}, 0, teams.bytes()));
-  return prepared;
+  return queue.Launch(PrepareQueriesParams{index, teams, queries, quantise,
+                                           static_cast<const GpuQueries&>(prepared).View()},
+                      {CeilDiv(queries.vectors(), teams.teams())}, 0, teams.bytes());
 }
 
 Status ScoreIndex(Queue& queue, const IndexView& index, const DeviceQueries& queries,

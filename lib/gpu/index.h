@@ -14,10 +14,10 @@ std::string ScanKernelName(const Gpu& gpu, const DeviceCodec& index);
 // For `rows` of at most `items` each.
 BlockShare ShareOut(const Gpu& gpu, int64_t rows, int64_t items);
 
-// The result's memory comes from `backend`.
-StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(Queue& queue, Backend& backend,
-                                                        const DeviceCodec& codec,
-                                                        const Tensor& queries, bool quantise);
+// Call this before the stream is put in order, so that it follows the allocation.
+StatusOr<std::unique_ptr<DeviceQueries>> AllocateQueries(Backend& backend, const Tensor& queries);
+Status PrepareQueries(Queue& queue, const DeviceCodec& codec, const Tensor& queries, bool quantise,
+                      const DeviceQueries& prepared);
 Status ScoreIndex(Queue& queue, const IndexView& index, const DeviceQueries& queries,
                   const Tensor& scores);
 Status SearchIndex(Queue& queue, const IndexView& index, const DeviceQueries& queries,

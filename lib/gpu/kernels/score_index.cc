@@ -90,8 +90,10 @@ struct ScoreIndexKernel : KernelOf<ScoreIndexParams, kScanThreads, kScan> {
     for (int64_t span = int64_t{share} * kSpanTokens; span < params.held;
          span += int64_t{params.share.launched} * kSpanTokens) {
       const int64_t first = span + int64_t{4} * ThreadIndex();
-      const PageRef page =
-          first < params.held ? index.Page((params.first_held + first) / kPageTokens) : PageRef();
+      // All of a page's lanes take part, even those past the last token.
+      const PageRef page = RoundDown(first, kPageTokens) < params.held
+                               ? index.Page((params.first_held + first) / kPageTokens)
+                               : PageRef();
       const bool coded = page.exists() && page.sealed();
       ScanScores scores;
       scanner.Score(coded ? index.layer.HeadBlock(page, index.first_head + BlockY()) : nullptr,

@@ -15,6 +15,7 @@ inline constexpr int kSpanTokens = 4 * kScanThreads;
 // A scan's variant is the bits in a code if it looks codes up in tables, or else this.
 inline constexpr uint32_t kGeneralScan = 0;
 inline constexpr int kScanStepCodes = 16;
+inline constexpr int kMostScanSlotBytes = 1024;  // A scanning kernel's own shared memory.
 
 constexpr int ScanTableWords(const CodecView& index, uint32_t variant) {
   if (variant == kGeneralScan) return 0;
