@@ -37,8 +37,9 @@ KVS_DEVICE void ReadAlignedWords(const uint8_t* from, int alignment, uint32_t* w
 // Of f32, f16 or bf16.
 struct FloatPiece {
   KVS_DEVICE void Load(Type type, const uint8_t* vector, int channel, int alignment) {
-    if (type == Type::kF32) return ReadAlignedWords<8>(vector + 4 * channel, alignment, words);
-    ReadAlignedWords<4>(vector + 2 * channel, alignment, words);
+    if (type == Type::kF32)
+      return ReadAlignedWords<8>(vector + sizeof(float) * channel, alignment, words);
+    ReadAlignedWords<4>(vector + sizeof(uint16_t) * channel, alignment, words);
   }
 
   KVS_DEVICE void Widen(Type type, ValueFilter& filter, float (&values)[kPieceChannels]) const {
@@ -76,8 +77,8 @@ template <Type kType>
 KVS_DEVICE Chunk TermOfPiece(const float (&values)[kPieceChannels], float gain, bool rest) {
   Chunk term;
   KVS_UNROLL
-  for (int i = 0; i < 4; ++i)
-    term.words[i] = TermOfPair<kType>(values[2 * i] * gain, values[2 * i + 1] * gain, rest);
+  for (int i = 0; i < kPieceChannels; i += 2)
+    term.words[i / 2] = TermOfPair<kType>(values[i] * gain, values[i + 1] * gain, rest);
   return term;
 }
 
@@ -97,7 +98,7 @@ KVS_DEVICE Chunk Fp4PieceInBf16(uint32_t codes, float scale) {
   };
   Chunk piece;
   KVS_UNROLL
-  for (int half = 0; half < 2; ++half) {
+  for (size_t half = 0; half < 2; ++half) {
     const uint32_t signs = PermuteBytes(codes << 4, codes, half == 0 ? 0x5140 : 0x7362);
     const uint32_t low = look_up(0x6420, codes >> (16 * half));
     const uint32_t high = look_up(0x7531, codes >> (16 * half)) | (signs & 0x80808080);

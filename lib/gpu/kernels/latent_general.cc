@@ -11,6 +11,10 @@ struct GeneralLatentKernel : KernelOf<LatentParams, kLatentThreads> {
   static constexpr int kSharedBytes = 4 * kTeams;
   static_assert(kTeams * kLatentTeam == kThreads);
 
+  static KVS_DEVICE float* KeyAt(int index, int dim) {
+    return Shared<float>(kSharedBytes + 4 * index * dim);
+  }
+
   // Calls body(place in this thread's share, channel).
   template <class Body>
   static KVS_DEVICE void ForShare(int dim, Body body) {
@@ -40,8 +44,7 @@ struct GeneralLatentKernel : KernelOf<LatentParams, kLatentThreads> {
     const int dim = static_cast<int>(params.queries.shape[2]);
     const int value_dim = params.results.value_dim();
     int* found = Shared<int>();
-    float* keys = Shared<float>(kSharedBytes);
-    float* own = keys + team * dim;
+    float* own = KeyAt(team, dim);
 
     float query[kShare] = {};
     float sums[kShare] = {};
@@ -59,13 +62,13 @@ struct GeneralLatentKernel : KernelOf<LatentParams, kLatentThreads> {
       for (int first = 0; first < kLatentKeys; first += kTeams) {
         const StoredRow stored = tiles.Locate(tile, first + team);
         const CodecView& codec = tiles.SourceOf(tile).codec;
-        Decode(codec, stored, own, codec.groups > 1 ? own + kTeams * dim : nullptr);
+        Decode(codec, stored, own, codec.groups > 1 ? KeyAt(kTeams + team, dim) : nullptr);
         if (ThreadIndex() % kLatentTeam == 0) found[team] = stored.codes != nullptr ? 1 : 0;
         SyncBlock();
         KVS_NO_UNROLL
         for (int index = 0; index < kTeams; ++index) {
           if (found[index] == 0) continue;
-          const float* key = keys + index * dim;
+          const float* key = KeyAt(index, dim);
           float dot = 0;
           ForShare(dim, [&](int i, int channel) { dot = fmaf(query[i], key[channel], dot); });
           const float score = WarpReduce<kLatentTeam>(dot, Plus()) * params.scale;
@@ -81,7 +84,7 @@ struct GeneralLatentKernel : KernelOf<LatentParams, kLatentThreads> {
       }
     }
 
-    auto* turns = reinterpret_cast<Turn*>(keys + kTeams * dim);
+    auto* turns = reinterpret_cast<Turn*>(KeyAt(kTeams, dim));
     if (params.results.splits == 1) FillOutputTurns(params.results, row, turns, kThreads);
     ForShare(value_dim, [&](int i, int channel) { own[channel] = sums[i]; });
     SyncBlock();

@@ -148,11 +148,11 @@ class LatentBlock {
     for (int i = 0; i < kLatentLinePieces; ++i)
       WriteLatentPiece(TermOfPiece<kType>(values[i], gain, HoldsRest()), i);
     SyncBlock();
-    const uint8_t* lines = memory_.lines + WarpIndex() % kRowTiles * kTile * kLatentKeyPitch;
+    const int first = WarpIndex() % kRowTiles * kTile * kLatentKeyPitch;
     KVS_UNROLL
     for (int i = 0; i < kSteps; ++i) {
       if (StepChannel(i) < this->dim())
-        queries_[i] = LoadRows(lines + 2 * StepChannel(i), kLatentKeyPitch);
+        queries_[i] = LoadRows(memory_.lines + (first + 2 * StepChannel(i)), kLatentKeyPitch);
     }
   }
 
@@ -231,8 +231,9 @@ class LatentBlock {
       RowOperand weights[kRowTiles];
       KVS_UNROLL
       for (int rows = 0; rows < kRowTiles; ++rows) {
-        weights[rows] = LoadRows(memory_.weights + kTile * (rows * kLatentWeightPitch + 2 * tile),
-                                 kLatentWeightPitch);
+        weights[rows] =
+            LoadRows(memory_.weights + (rows * kTile * kLatentWeightPitch + 2 * tile * kTile),
+                     kLatentWeightPitch);
       }
       KVS_UNROLL
       for (int i = 0; i < kColumnTiles; ++i) {
