@@ -1,9 +1,12 @@
 #include "gpu/gpu_backend.h"
 
 #include "gpu/checks.h"
+#include "gpu/compress.h"
 #include "gpu/gpu_codec.h"
 #include "gpu/gpu_runtime.h"
 #include "gpu/index.h"
+#include "gpu/indexer.h"
+#include "gpu/latent.h"
 #include "gpu/linear.h"
 #include "gpu/loader.h"
 #include "gpu/pages.h"
@@ -191,21 +194,22 @@ class GpuBackend final : public Backend {
 
   Status ScoreEntries(const IndexerArgs& args, Stream stream) override {
     return Run(!args.entries.chains.empty(), stream, {},
-               [&](Queue& queue) { return Pending(queue); });
+               [&](Queue& queue) { return gpu::ScoreEntries(queue, args); });
   }
 
   Status Compress(const CompressArgs& args, Stream stream) override {
-    return Run(args.state != nullptr, stream, {}, [&](Queue& queue) { return Pending(queue); });
+    return Run(args.state != nullptr, stream, {},
+               [&](Queue& queue) { return gpu::Compress(queue, args); });
   }
 
   Status AttendLatent(const LatentArgs& args, Stream stream) override {
     return Run(!args.latents.chains.empty() || !args.entries.chains.empty(), stream, {},
-               [&](Queue& queue) { return Pending(queue); });
+               [&](Queue& queue) { return gpu::AttendLatent(queue, args); });
   }
 
   Status TransformVectors(const TransformArgs& args, Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    return gpu::TransformVectors(queue, args);
   }
 
  private:
