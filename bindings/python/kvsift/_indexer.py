@@ -119,7 +119,7 @@ def indexer_top_k(
     exact: bool = False,
     context: Context | None = None,
 ) -> tuple[Array, Array]:
-    """Finds each row's k best entries below its cutoff, without storing all the scores.
+    """Finds each row's k best entries below its cutoff, in bounded scratch memory.
 
     The arguments are those of indexer_scores(). Ties go to the lower entry.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tests.gpu.compiled.code import Kernel
 
 # Patterns of the kernels' names. Each must match some kernel on every architecture.
-ON_MATRIX_UNITS = ("^TiledGemv",)
+ON_MATRIX_UNITS = ("^TiledGemv", "^TiledScores", "^TiledLatent")
 STREAMING = (*ON_MATRIX_UNITS, "^Gemv")
 HOPPER = "^Hopper"
 # Kernels for heads above 128 may spill.
