@@ -5,14 +5,16 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "gpu/params/attention.h"
+#include "gpu/queue.h"
 
 namespace kvs::gpu {
 namespace {
 
-// With less than an A100 has, keys and values take turns in one buffer.
-constexpr int64_t kPipelineSharedBytes = 166'912;
+constexpr int64_t kPipelineSharedBytes = 166'912;  // An A100's.
 constexpr int64_t kAmdSharedBytes = 65'536;
 constexpr int64_t kLongestContext = int64_t{1} << 31;
+constexpr int64_t kMostChosenSplits = 64;
 
 // 90 for "sm_90" or "sm_90a"; 0 if it is no such name.
 int ComputeCapability(absl::string_view name) {
@@ -24,17 +26,6 @@ int ComputeCapability(absl::string_view name) {
 int64_t CudaSharedBytes(int capability) {
   if (capability == 90 || capability / 10 == 10) return 232'448;
   return capability == 80 || capability == 87 ? kPipelineSharedBytes : 101'376;
-}
-
-bool UsesMatrixInstructions(const DeviceInfo&, const Format& format, int64_t dim) {
-  return format.encoding != Encoding::kF32 && format.encoding != Encoding::kFibTrained &&
-         (dim == 64 || dim == 128 || dim == 256);
-}
-
-// Blocks fill the multiprocessors once, and one warp merges at most 32 parts.
-int64_t CudaSplits(int64_t batch, int64_t heads, int64_t keys, int64_t processors) {
-  return std::min(std::clamp<int64_t>(processors / (batch * heads), 1, 32),
-                  std::max<int64_t>(keys / 512, 1));
 }
 
 // Few distinct counts make few graphs.
@@ -64,42 +55,121 @@ int64_t HipSplits(int64_t batch, int64_t heads, int64_t keys, int64_t processors
   return std::min(cap, RoundToBucket(std::min({wanted, pages, cap})));
 }
 
-Dispatch ChooseKernel(const DeviceInfo& device, const PlanShape& shape, int64_t shared_bytes,
-                      decltype(CudaSplits) splits_for) {
-  const bool tuned = UsesMatrixInstructions(device, shape.keys, shape.key_dim) &&
-                     UsesMatrixInstructions(device, shape.values, shape.value_dim);
-  const bool naive = shape.naive || !tuned;
-  const bool decode = shape.max_queries == 1;
-  const bool small =
-      (device.shared_bytes > 0 ? device.shared_bytes : shared_bytes) < kPipelineSharedBytes;
-  const std::string family =
-      naive ? "naive" : absl::StrCat(decode ? "decode" : "prefill", small ? "-small" : "");
-  Dispatch dispatch{absl::StrCat(device.architecture, " ", family, " ", shape.keys.name(), " ",
-                                 shape.values.name())};
-  if (!naive && shape.splits > 0) {
-    dispatch.splits = dispatch.max_splits = shape.splits;
-  } else if (!naive && decode) {
-    const int64_t batch = shape.deterministic ? 1 : shape.max_batch;
-    dispatch.splits = splits_for(batch, shape.kv_heads, shape.KeysRead(), device.processors);
-    dispatch.max_splits = splits_for(batch, shape.kv_heads, kLongestContext, device.processors);
+int64_t SplitsWithin(int64_t most, int64_t keys) {
+  return std::clamp<int64_t>(std::min(most, keys / kLeastSplitTokens), 1, kMostChosenSplits);
+}
+
+// As many blocks as the device holds at once, so that all end together.
+int64_t FillingSplits(const DeviceInfo& device, const PlanShape& shape, bool decode,
+                      int64_t blocks) {
+  const int resident = TilesFor(device, shape, decode, Type::kF16).Residents(SharedBytesOf(device));
+  return SplitsWithin(device.processors * resident / std::max<int64_t>(blocks, 1), shape.KeysRead());
+}
+
+int64_t RowBlocksOf(const DeviceInfo& device, const PlanShape& shape, bool decode) {
+  const int64_t queries =
+      decode ? std::min(shape.max_queries, MostDecodingQueries(shape.group())) : shape.max_queries;
+  const int rows = TilesFor(device, shape, decode, Type::kF16).rows();
+  return SaturatingMul(shape.max_batch, CeilDiv(queries * shape.group(), rows));
+}
+
+// A run's states, and the list of its blocks.
+int64_t RunBytes(const DeviceInfo& device, const PlanShape& shape, bool decode, int64_t splits) {
+  const bool seals = shape.keys.compressed() || shape.values.compressed();
+  const int64_t parts = splits + (seals ? 1 : 0);
+  const int64_t queries =
+      decode ? std::min(shape.max_queries, MostDecodingQueries(shape.group())) : shape.max_queries;
+  const int64_t rows = SaturatingMul(shape.max_batch * queries, shape.q_heads);
+  const int64_t states = SaturatingMul(rows, parts > 1 ? 4 * parts * States::FloatsFor(shape.value_dim) : 0);
+  const int64_t list = SaturatingMul(RowBlocksOf(device, shape, decode), sizeof(RowBlock));
+  return SaturatingAdd(SaturatingAdd(states, list), 2 * Queue::kScratchAlignment);
+}
+
+Dispatch ChooseKernel(const DeviceInfo& device, const PlanShape& shape) {
+  const bool decode = shape.max_queries <= MostDecodingQueries(shape.group());
+  const bool tiled = RunsTiles(device, shape, decode);
+  Dispatch dispatch{absl::StrCat(device.architecture, " ", KernelWord(device, decode, tiled), " ",
+                                 shape.keys.name(), " ", shape.values.name())};
+  dispatch.splits = SplitsFor(device, shape, decode);
+  dispatch.workspace_bytes = shape.max_batch * sizeof(AttentionRequest) + Queue::kScratchAlignment;
+  PlanShape longest = shape;
+  longest.max_keys = kLongestContext;
+  longest.window = 0;
+  // A plan for prefill serves sequences that decode too.
+  for (const bool decoding : {true, false}) {
+    if (decode && !decoding) break;
+    const int64_t splits = SplitsFor(device, longest, decoding);
+    dispatch.max_splits = std::max(dispatch.max_splits, splits);
+    dispatch.workspace_bytes =
+        SaturatingAdd(dispatch.workspace_bytes, RunBytes(device, shape, decoding, splits));
   }
-  // The naive kernel keeps every score, and a split keeps its output, maximum and sum.
-  const int64_t states = dispatch.max_splits > 1 ? dispatch.max_splits * (shape.value_dim + 2) : 0;
-  const int64_t rows = SaturatingMul(shape.max_batch * shape.max_queries, shape.q_heads);
-  dispatch.workspace_bytes = SaturatingMul(rows, 4 * (naive ? shape.max_keys : states));
+  if (!IsNvidia(device))
+    dispatch.waves_per_eu = tiled ? TilesFor(device, shape, decode, Type::kF16).Occupancy(false) : 1;
   return dispatch;
+}
+
+bool IsTunedOnGpus(const DeviceInfo&, const Format& format, int64_t dim) {
+  return UsesMatrixInstructions(format, dim);
 }
 
 }  // namespace
 
+bool IsNvidia(const DeviceInfo& device) { return device.architecture.starts_with("sm_"); }
+
+int64_t SharedBytesOf(const DeviceInfo& device) {
+  if (device.shared_bytes > 0) return device.shared_bytes;
+  return IsNvidia(device) ? CudaSharedBytes(ComputeCapability(device.architecture)) : kAmdSharedBytes;
+}
+
+bool HasLittleSharedMemory(const DeviceInfo& device) {
+  return !IsNvidia(device) || SharedBytesOf(device) < kPipelineSharedBytes;
+}
+
+bool UsesMatrixInstructions(const Format& format, int64_t dim) {
+  return format.encoding != Encoding::kF32 && format.encoding != Encoding::kFibTrained &&
+         dim % 8 == 0 && dim <= 256;
+}
+
+bool RunsTiles(const DeviceInfo& device, const PlanShape& shape, bool decode) {
+  return !shape.naive && (device.disabled_kernels & (decode ? kDecodeKernels : kPrefillKernels)) == 0 &&
+         UsesMatrixInstructions(shape.keys, shape.key_dim) &&
+         UsesMatrixInstructions(shape.values, shape.value_dim);
+}
+
+TileShape TilesFor(const DeviceInfo& device, const PlanShape& shape, bool decode, Type type) {
+  const int64_t widest = std::max(shape.key_dim, shape.value_dim);
+  const int dim = widest <= 64 ? 64 : widest <= 128 ? 128 : 256;
+  const bool cramped = !IsNvidia(device) || (dim == 128 && HasLittleSharedMemory(device));
+  return {decode, type, dim, dim == 256 || (!decode && cramped)};
+}
+
+std::string KernelWord(const DeviceInfo& device, bool decode, bool tiled) {
+  if (!tiled) return "naive";
+  return absl::StrCat(decode ? "decode" : "prefill", HasLittleSharedMemory(device) ? "-small" : "");
+}
+
+// Up to two tiles of rows. Above that, prefill's blocks read the keys less often.
+int64_t MostDecodingQueries(int64_t group) { return std::max<int64_t>(32 / group, 1); }
+
+int64_t SplitsFor(const DeviceInfo& device, const PlanShape& shape, bool decode) {
+  if (shape.splits > 0) return shape.splits;
+  if (shape.deterministic)
+    return decode ? SplitsWithin(std::min<int64_t>(256 / shape.kv_heads, 32), shape.max_keys) : 1;
+  if (decode && !IsNvidia(device))
+    return HipSplits(shape.max_batch, shape.kv_heads, shape.KeysRead(), device.processors);
+  return FillingSplits(device, shape, decode,
+                       SaturatingMul(RowBlocksOf(device, shape, decode), shape.kv_heads));
+}
+
+int64_t ListSplitsFor(const DeviceInfo& device, const PlanShape& shape, int64_t blocks) {
+  if (shape.splits > 0) return shape.splits;
+  return shape.deterministic ? 1 : FillingSplits(device, shape, true, blocks);
+}
+
 const DispatchRules kCudaRules{
     .knows = [](const DeviceInfo& device) { return ComputeCapability(device.architecture) >= 80; },
-    .tuned = UsesMatrixInstructions,
-    .choose =
-        [](const DeviceInfo& device, const PlanShape& shape) {
-          return ChooseKernel(device, shape,
-                              CudaSharedBytes(ComputeCapability(device.architecture)), CudaSplits);
-        },
+    .tuned = IsTunedOnGpus,
+    .choose = ChooseKernel,
 };
 
 const DispatchRules kHipRules{
@@ -108,14 +178,8 @@ const DispatchRules kHipRules{
           const std::string& name = device.architecture;
           return name == "gfx90a" || name == "gfx942" || name == "gfx1100";
         },
-    .tuned = UsesMatrixInstructions,
-    .choose =
-        [](const DeviceInfo& device, const PlanShape& shape) {
-          Dispatch dispatch = ChooseKernel(device, shape, kAmdSharedBytes, HipSplits);
-          // Wider heads need the registers of a second wave.
-          dispatch.waves_per_eu = shape.key_dim == 64 || shape.key_dim == 128 ? 2 : 1;
-          return dispatch;
-        },
+    .tuned = IsTunedOnGpus,
+    .choose = ChooseKernel,
 };
 
 }  // namespace kvs::gpu

@@ -20,8 +20,8 @@
 //
 // To make an operand in registers instead: a lane holds kLaneRows lines (rows or columns), which
 // are RowAt(slot), and kLanePairs pairs of each, which are k = DepthAt(pair) and the next. The word
-// is operand.Pair(slot, pair). Lanes with one DepthGroup(), of kDepthGroups, hold the same k. Where
-// two lanes hold the same line and k, they must agree.
+// is operand.Pair(slot, pair). Lanes with one DepthGroup(), of kDepthGroups, hold the same k, which
+// is DepthOf(group, pair). Where two lanes hold the same line and k, they must agree.
 #pragma once
 
 #include "gpu/kernels/kernel.h"

@@ -23,7 +23,8 @@ using ColumnOperand = RowOperand;
 constexpr int RowSlot(int /*element*/) { return 0; }
 KVS_DEVICE int RowAt(int /*slot*/) { return LaneIndex() % 16; }
 KVS_DEVICE int DepthGroup() { return LaneIndex() / 16; }
-KVS_DEVICE int DepthAt(int pair) { return 4 * DepthGroup() + 2 * pair; }
+constexpr int DepthOf(int group, int pair) { return 4 * group + 2 * pair; }
+KVS_DEVICE int DepthAt(int pair) { return DepthOf(DepthGroup(), pair); }
 KVS_DEVICE int ColumnAt(int element) { return 4 * DepthGroup() + element; }
 KVS_DEVICE bool LeadsRow() { return LaneIndex() < 16; }
 

@@ -28,7 +28,8 @@ struct ColumnOperand {
 constexpr int RowSlot(int element) { return element / 2 % 2; }
 KVS_DEVICE int RowAt(int slot) { return LaneIndex() / 4 + 8 * slot; }
 KVS_DEVICE int DepthGroup() { return LaneIndex() % 4; }
-KVS_DEVICE int DepthAt(int pair) { return 2 * DepthGroup() + 8 * pair; }
+constexpr int DepthOf(int group, int pair) { return 2 * group + 8 * pair; }
+KVS_DEVICE int DepthAt(int pair) { return DepthOf(DepthGroup(), pair); }
 KVS_DEVICE int ColumnAt(int element) { return DepthAt(element / 4) + element % 2; }
 KVS_DEVICE bool LeadsRow() { return DepthGroup() == 0; }
 

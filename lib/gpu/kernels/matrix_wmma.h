@@ -24,7 +24,8 @@ using ColumnOperand = RowOperand;
 constexpr int RowSlot(int /*element*/) { return 0; }
 KVS_DEVICE int RowAt(int /*slot*/) { return LaneIndex() % 16; }
 KVS_DEVICE int DepthGroup() { return 0; }
-KVS_DEVICE int DepthAt(int pair) { return 2 * pair; }
+constexpr int DepthOf(int /*group*/, int pair) { return 2 * pair; }
+KVS_DEVICE int DepthAt(int pair) { return DepthOf(0, pair); }
 KVS_DEVICE int ColumnAt(int element) { return 2 * element + LaneIndex() / 16; }
 KVS_DEVICE bool LeadsRow() { return LaneIndex() < 16; }
 

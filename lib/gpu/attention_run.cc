@@ -1,0 +1,158 @@
+#include "gpu/attention_run.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "gpu/dispatch.h"
+#include "gpu/tile_routes.h"
+
+namespace kvs::gpu {
+namespace {
+
+class RunLauncher {
+ public:
+  RunLauncher(Queue& queue, AttentionRun& run)
+      : queue_(queue),
+        device_(queue.gpu().info()),
+        run_(run),
+        call_(run.call),
+        blocks_(run.call.blocks),
+        most_queries_(std::min(run.requests.max_queries, blocks_.most_queries)) {}
+
+  Status Launch() {
+    if (run_.requests.count == 0 || most_queries_ < blocks_.least_queries) return OkStatus();
+    KVS_TRY(PlaceBlocks());
+    ReduceParams reduce{};
+    int parts = 0;
+    absl::InlinedVector<Type, kSourceKinds> types;
+    for (KeyPass& pass : run_.passes) {
+      pass.first_part = parts;
+      parts += pass.splits;
+      types.push_back(PlanPass(pass));
+      const CodecView& values = call_.sources[pass.first_source][kValueSide].codec;
+      if (types.back() == Type::kF32 || !values.fib()) continue;
+      reduce.rotated_parts = pass.splits;
+      reduce.values = values;
+    }
+    const bool reduces = parts != 1 || reduce.rotated_parts > 0 || run_.others.given();
+    if (reduces) KVS_TRY(PlaceStates(parts));
+    for (const Type type : {Type::kF16, Type::kBf16, Type::kF32}) KVS_TRY(LaunchPasses(types, type));
+    return reduces ? Reduce(reduce) : OkStatus();
+  }
+
+ private:
+  int64_t q_heads() const { return call_.queries.shape[2]; }
+  int64_t batch_rows() const {
+    return call_.queries.shape[0] > 1 ? call_.queries.shape[1] : 0;
+  }
+  int64_t query_rows() const { return call_.queries.shape[0] * call_.queries.shape[1]; }
+  TileShape Shape(Type type) const { return TilesFor(device_, run_.shape, run_.decode, type); }
+
+  int PiecesOf(int rows) const {
+    const int64_t most = (blocks_.by_query ? 1 : most_queries_) * blocks_.span;
+    return static_cast<int>(CeilDiv(std::min<int64_t>(most, blocks_.rows), rows));
+  }
+
+  Status PlaceBlocks() {
+    const int64_t count = run_.requests.count;
+    blocks_.requests = run_.requests.data;
+    blocks_.rows = Shape(Type::kF16).rows();
+    const int64_t per_request = blocks_.BlocksFor(most_queries_);
+    const int64_t even = SaturatingMul(count, per_request);
+    const int64_t ragged =
+        blocks_.BlocksFor(query_rows()) + std::min(count, query_rows() / blocks_.least_queries);
+    // A list costs a launch, which is about what a few hundred idle blocks do.
+    const bool lists = (even - ragged) > 256 / (q_heads() / blocks_.span) && per_request > 2;
+    items_ = lists ? ragged : even;
+    if (items_ > std::numeric_limits<int32_t>::max())
+      return Invalid("the call is too large for a GPU: it would need %d blocks of rows", items_);
+    blocks_.per_request = static_cast<int>(per_request);
+    if (!lists) return OkStatus();
+    KVS_ASSIGN(RowBlock * list, queue_.Scratch<RowBlock>(items_));
+    blocks_.listed = list;
+    return queue_.Launch(ListBlocksParams{blocks_, static_cast<int>(count), static_cast<int>(items_),
+                                          list, queue_.faults()},
+                         {});
+  }
+
+  // Returns the type of its operands, which is f32 for the general kernel.
+  Type PlanPass(KeyPass& pass) const {
+    const Type type = run_.shape.naive ? Type::kF32 : OperandTypeOf(call_, pass);
+    if (type == Type::kF32 || !HasTiles(queue_.gpu(), Shape(type))) return Type::kF32;
+    pass.memory = PlanTileMemory(device_, Shape(type), call_, pass);
+    return pass.memory.bytes <= SharedBytesOf(device_) ? type : Type::kF32;
+  }
+
+  Status PlaceStates(int parts) {
+    States& states = call_.results.states;
+    states.parts = parts;
+    states.floats = static_cast<int>(States::FloatsFor(call_.value_dim));
+    states.batch_rows = batch_rows();
+    const int64_t by_request = run_.requests.count * most_queries_;
+    if (by_request < query_rows()) states.request_rows = most_queries_;
+    const int64_t rows = SaturatingMul(std::min(by_request, query_rows()), q_heads());
+    KVS_ASSIGN(states.data, queue_.Scratch<float>(SaturatingMul(rows, int64_t{parts} * states.floats)));
+    return OkStatus();
+  }
+
+  // The passes with one type of operand share a launch.
+  Status LaunchPasses(std::span<const Type> types, Type type) {
+    Grid grid{items_, q_heads() / blocks_.span, 0};
+    int count = 0;
+    int bytes = 0;
+    // The short ones start first, and leave their places to the others.
+    for (size_t index = types.size(); index-- > 0;) {
+      if (types[index] != type) continue;
+      const KeyPass& pass = call_.passes[count++] = run_.passes[index];
+      grid.z += pass.splits;
+      bytes = std::max(bytes, pass.memory.bytes);
+    }
+    if (count == 0) return OkStatus();
+    if (type == Type::kF32) return LaunchNaive(grid);
+    const uint32_t variant = Shape(type).variant();
+    return run_.decode ? queue_.Launch(DecodeParams{call_}, grid, variant, bytes)
+                       : queue_.Launch(PrefillParams{call_}, grid, variant, bytes);
+  }
+
+  Status LaunchNaive(Grid grid) {
+    const int width = std::max(call_.key_dim, call_.value_dim);
+    int rows = NaiveParams::kMostRows;
+    while (rows > 1 &&
+           NaiveParams::kFixedBytes + NaiveParams::ArrayBytes(rows, width) > SharedBytesOf(device_))
+      rows /= 2;
+    const NaiveParams params{call_, rows, PiecesOf(rows), width};
+    grid.x *= params.pieces;
+    return queue_.Launch(params, grid, 0, NaiveParams::ArrayBytes(rows, width));
+  }
+
+  Status Reduce(ReduceParams& params) {
+    params.blocks = blocks_;
+    params.pieces = PiecesOf(ReduceParams::kRows);
+    params.value_dim = call_.value_dim;
+    params.results = call_.results;
+    params.others = run_.others;
+    params.others_lse = run_.others_lse;
+    params.raised_share = run_.raised_share;
+    return queue_.Launch(params, {items_ * params.pieces, q_heads() / blocks_.span});
+  }
+
+  Queue& queue_;
+  const DeviceInfo& device_;
+  AttentionRun& run_;
+  AttentionCall& call_;
+  RowBlocks& blocks_;
+  int64_t most_queries_;
+  int64_t items_ = 0;
+};
+
+}  // namespace
+
+Status LaunchRun(Queue& queue, AttentionRun run) { return RunLauncher(queue, run).Launch(); }
+
+bool HasTiles(const Gpu& gpu, const TileShape& shape) {
+  return shape.decode
+             ? gpu.Enabled(kDecodeKernels) && gpu.CanLaunch<DecodeParams>(shape.variant())
+             : gpu.Enabled(kPrefillKernels) && gpu.CanLaunch<PrefillParams>(shape.variant());
+}
+
+}  // namespace kvs::gpu

@@ -1,0 +1,88 @@
+// Turns a block's queries into operands in shared memory, and finds each row's terms.
+#pragma once
+
+#include "gpu/kernels/rotation.h"
+#include "gpu/kernels/tile_block.h"
+
+namespace kvs::gpu {
+
+// Where keys are unpacked in registers, a lane takes adjacent channels, so that it reads adjacent
+// bytes. This is the k, counted over all steps, at which a pair of channels then arrives.
+template <int kDim>
+KVS_DEVICE int DepthOfChannel(int channel) {
+  constexpr int kRun = kDim / kDepthGroups;
+  const int pair = channel % kRun / 2;
+  return pair / kLanePairs * kTile + DepthOf(channel / kRun, pair % kLanePairs);
+}
+
+// A team of lanes takes a row. It is rotated, and scaled by a power of two to suit f16.
+template <class T>
+KVS_DEVICE void ConvertQueries(const AttentionCall& call, const KeyPass& pass, bool copied) {
+  constexpr int kTeams = T::kThreads / T::kRowChunks;
+  const CodecView& codec = call.sources[pass.first_source][kKeySide].codec;
+  const Team team = TeamOf(T::kRowChunks);
+  const int channel = 8 * team.lane;
+  const int64_t stride = call.queries.strides[3];
+  float* const vector =
+      reinterpret_cast<float*>(T::spare()) + ThreadIndex() / T::kRowChunks * 2 * T::kDim;
+  KVS_NO_UNROLL
+  for (int first = 0; first < T::job().rows.count; first += kTeams) {
+    const int row = first + ThreadIndex() / T::kRowChunks;
+    uint8_t* const operands = T::queries() + row * T::kPitch;
+    Eight eight{};
+    if (row < T::job().rows.count && channel < call.key_dim) {
+      const uint8_t* query = copied ? operands : QueryOfRow(call, T::job(), row);
+      eight = ReadEight(call.queries.type, query + channel * stride, stride);
+    }
+    if (codec.fib()) {
+      Write(eight, vector + channel);
+      RotateVector(codec, vector, vector + T::kDim, team);
+      eight = Read<Eight>(vector + channel);
+    }
+    float largest = 0x1p-110F;
+    KVS_UNROLL
+    for (const float value : eight.values) largest = fmaxf(largest, fabsf(value));
+    const float unit = PowerOfTwoAbove(WarpReduce<T::kRowChunks>(largest, Larger()) * 0x1p-10F);
+    KVS_UNROLL
+    for (float& value : eight.values) value *= InverseOfPower(unit);
+    const Chunk chunk = Narrowed(T::kType, eight);
+    SyncWarp();
+    if (team.lane == 0) T::terms()[row].factor *= unit * OperandUnit(codec);
+    if (pass.memory.sides[kKeySide].route == Route::kRegisters) {
+      KVS_UNROLL
+      for (int pair = 0; pair < 4; ++pair)
+        Write(chunk.words[pair], operands + 2 * DepthOfChannel<T::kDim>(channel + 2 * pair));
+    } else {
+      Write(chunk, operands + 2 * channel);
+    }
+  }
+}
+
+template <class T>
+KVS_DEVICE void LoadQueries(const AttentionCall& call, const KeyPass& pass) {
+  const Tensor& queries = call.queries;
+  const auto placing = reinterpret_cast<uintptr_t>(queries.data) | queries.strides[0] |
+                       queries.strides[1] | queries.strides[2];
+  const bool copied = SizeOf(queries.type) == 2 && queries.strides[3] == 2 && placing % 16 == 0;
+  KVS_NO_UNROLL
+  for (int at = ThreadIndex(); at < T::kRows * T::kRowChunks; at += T::kThreads) {
+    const int row = at / T::kRowChunks;
+    const int channel = at % T::kRowChunks * 8;
+    const bool valid = copied && row < T::job().rows.count && channel < call.key_dim;
+    CopyChunkAsync(T::queries() + (row * T::kPitch + 2 * channel),
+                   valid ? QueryOfRow(call, T::job(), row) + 2 * channel : queries.data, valid);
+  }
+  CommitCopies();
+  if (const int row = ThreadIndex(); row < T::kRows) {
+    T::terms()[row] = TermsOfRow(call, pass, T::job(), row);
+    T::terms()[row].factor = call.scale;
+  }
+  AwaitCopies<0>();
+  SyncBlock();
+  const bool rotated = call.sources[pass.first_source][kKeySide].codec.fib();
+  if (copied && queries.type == T::kType && !rotated) return;
+  ConvertQueries<T>(call, pass, copied);
+  SyncBlock();
+}
+
+}  // namespace kvs::gpu

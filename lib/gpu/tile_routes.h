@@ -1,0 +1,13 @@
+// Chooses how a pass's keys and values become operands, and lays out its shared memory.
+#pragma once
+
+#include "backend/dispatch.h"
+#include "gpu/params/attention.h"
+
+namespace kvs::gpu {
+
+// If even the least memory is more than the device has, that is what it gives.
+TileMemory PlanTileMemory(const DeviceInfo& device, const TileShape& shape,
+                          const AttentionCall& call, const KeyPass& pass);
+
+}  // namespace kvs::gpu
