@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "backend/mask_cover.h"
 #include "backend/sparse_args.h"
 #include "gpu/attention_run.h"
 #include "gpu/dispatch.h"
@@ -92,6 +93,12 @@ AttentionArgs WithOwnSplits(AttentionArgs args) {
 }
 
 }  // namespace
+
+Status CheckMasks(const AttentionArgs& args) {
+  if (!args.mask_tensor.values.given()) return OkStatus();
+  for (const AttentionRequest& request : args.requests) KVS_TRY(CheckMaskCovers(args, request));
+  return OkStatus();
+}
 
 Status Attend(Queue& queue, const AttentionArgs& args) {
   KVS_ASSIGN(const AttentionRun run, RunOf(queue, args));

@@ -7,6 +7,9 @@
 
 namespace kvs::gpu {
 
+// The kernels check the padding, and the masks of requests in device memory.
+Status CheckMasks(const AttentionArgs& args);
+
 Status Attend(Queue& queue, const AttentionArgs& args);
 Status AttendCallerKeys(Queue& queue, const AttentionArgs& args, const CallerBatch& batch);
 Status AttendPlanned(Queue& queue, const AttentionArgs& args, const CallerBatch& batch,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/kernels/attention_job.h"
-#include "gpu/kernels/eights.h"
+#include "gpu/kernels/strided_octets.h"
 
 namespace kvs::gpu {
 

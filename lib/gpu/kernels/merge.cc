@@ -1,6 +1,6 @@
 #include "gpu/params/merge.h"
 
-#include "gpu/kernels/eights.h"
+#include "gpu/kernels/strided_octets.h"
 
 namespace kvs::gpu {
 namespace {

@@ -109,9 +109,9 @@ class NaiveBlock {
     }
     int i = 0;
     for (; i + 8 <= dim; i += 8) {
-      const Eight eight = ReadEight(codec.type(), vector + i * stride, stride);
+      const Octet octet = ReadStrided(codec.type(), vector + i * stride, stride);
       KVS_UNROLL
-      for (int at = 0; at < 8; ++at) add(i + at, eight.values[at]);
+      for (int at = 0; at < 8; ++at) add(i + at, octet.values[at]);
     }
     for (; i < dim; ++i) add(i, ReadFloat(codec.type(), vector + i * stride));
     return sums;

@@ -9,11 +9,11 @@ namespace kvs::gpu {
 template <class Operand, int kSteps>
 struct SplitOperands {
   // Eight channels, as this lane's pairs from `first_pair` on, counted over the steps.
-  KVS_DEVICE void Set(int slot, int first_pair, const Eight& eight) {
+  KVS_DEVICE void Set(int slot, int first_pair, const Octet& octet) {
     KVS_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const float low = eight.values[2 * i];
-      const float high = eight.values[2 * i + 1];
+      const float low = octet.values[2 * i];
+      const float high = octet.values[2 * i + 1];
       const uint32_t word = PackBf16(low, high);
       const int pair = first_pair + i;
       rounded[pair / kLanePairs].Pair(slot, pair % kLanePairs) = word;
@@ -30,8 +30,8 @@ struct SplitOperands {
 // For 16 rows from `first_row`, and the means of columns RowAt(slot), which may be null.
 KVS_DEVICE Sums MeanProducts(const AttentionCall& call, const Job& job, int first_row,
                              const uint8_t* const (&means)[kLaneRows]) {
-  constexpr int kEights = kLanePairs > 4 ? kLanePairs / 4 : 1;
-  constexpr int kSteps = 4 * kEights / kLanePairs;
+  constexpr int kOctets = kLanePairs > 4 ? kLanePairs / 4 : 1;
+  constexpr int kSteps = 4 * kOctets / kLanePairs;
   const int64_t stride = call.queries.strides[3];
   const uint8_t* queries[kLaneRows];
   KVS_UNROLL
@@ -45,17 +45,17 @@ KVS_DEVICE Sums MeanProducts(const AttentionCall& call, const Job& job, int firs
     SplitOperands<RowOperand, kSteps> rows;
     SplitOperands<ColumnOperand, kSteps> columns;
     KVS_UNROLL
-    for (int at = 0; at < kLaneRows * kEights; ++at) {
-      const int slot = at / kEights;
-      const int channel = first + 8 * (DepthGroup() * kEights + at % kEights);
+    for (int at = 0; at < kLaneRows * kOctets; ++at) {
+      const int slot = at / kOctets;
+      const int channel = first + 8 * (DepthGroup() * kOctets + at % kOctets);
       Chunk mean{};
-      Eight query{};
+      Octet query{};
       if (channel < call.key_dim && means[slot] != nullptr)
         mean = Read<Chunk>(means[slot] + 2 * channel);
       if (channel < call.key_dim && queries[slot] != nullptr)
-        query = ReadEight(call.queries.type, queries[slot] + channel * stride, stride);
-      rows.Set(slot, 4 * (at % kEights), query);
-      columns.Set(slot, 4 * (at % kEights), Widened(call.mean_type, mean));
+        query = ReadStrided(call.queries.type, queries[slot] + channel * stride, stride);
+      rows.Set(slot, 4 * (at % kOctets), query);
+      columns.Set(slot, 4 * (at % kOctets), WidenChunk(call.mean_type, mean));
     }
     KVS_UNROLL
     for (int step = 0; step < kSteps; ++step) {

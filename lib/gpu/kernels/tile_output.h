@@ -104,10 +104,10 @@ class TileOutput {
          row < kStagedRows && first_row + row < T::job().rows.count && channel < call.value_dim;
          row += T::kThreads / T::kRowChunks) {
       const RowTarget target = targets()[first_row + row];
-      auto eight = Read<Eight>(Staged(row) + channel);
+      auto octet = Read<Octet>(Staged(row) + channel);
       KVS_UNROLL
-      for (float& value : eight.values) value = Weighted(target.weight, value);
-      WriteEight(TargetType(call.results), eight, target.to + channel * stride, stride);
+      for (float& value : octet.values) value = Weighted(target.weight, value);
+      WriteResults(TargetType(call.results), octet, target.to + channel * stride, stride);
     }
   }
 };

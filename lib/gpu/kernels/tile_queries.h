@@ -29,23 +29,23 @@ KVS_DEVICE void ConvertQueries(const AttentionCall& call, const KeyPass& pass, b
   for (int first = 0; first < T::job().rows.count; first += kTeams) {
     const int row = first + ThreadIndex() / T::kRowChunks;
     uint8_t* const operands = T::queries() + row * T::kPitch;
-    Eight eight{};
+    Octet octet{};
     if (row < T::job().rows.count && channel < call.key_dim) {
       const uint8_t* query = copied ? operands : QueryOfRow(call, T::job(), row);
-      eight = ReadEight(call.queries.type, query + channel * stride, stride);
+      octet = ReadStrided(call.queries.type, query + channel * stride, stride);
     }
     if (codec.fib()) {
-      Write(eight, vector + channel);
+      Write(octet, vector + channel);
       RotateVector(codec, vector, vector + T::kDim, team);
-      eight = Read<Eight>(vector + channel);
+      octet = Read<Octet>(vector + channel);
     }
     float largest = 0x1p-110F;
     KVS_UNROLL
-    for (const float value : eight.values) largest = fmaxf(largest, fabsf(value));
+    for (const float value : octet.values) largest = fmaxf(largest, fabsf(value));
     const float unit = PowerOfTwoAbove(WarpReduce<T::kRowChunks>(largest, Larger()) * 0x1p-10F);
     KVS_UNROLL
-    for (float& value : eight.values) value *= InverseOfPower(unit);
-    const Chunk chunk = Narrowed(T::kType, eight);
+    for (float& value : octet.values) value *= InverseOfPower(unit);
+    const Chunk chunk = PackOctet(T::kType, octet);
     SyncWarp();
     if (team.lane == 0) T::terms()[row].factor *= unit * OperandUnit(codec);
     if (pass.memory.sides[kKeySide].route == Route::kRegisters) {

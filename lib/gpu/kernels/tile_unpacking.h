@@ -46,7 +46,7 @@ KVS_DEVICE uint64_t ReadCodes(const SideRoute& side, const uint8_t* slot, const 
     const int offset = token * side.pitch + chunk * bytes;
     const auto* words = reinterpret_cast<const uint32_t*>(slot + (offset & ~3));
     codes = words[0] | uint64_t{words[1]} << 32;
-    // Every length that is not a multiple of 4 is at most 6, and then the offset is even.
+    // Two words are enough: 6 bytes start at an even offset, and 8 at a whole word.
     return codes >> (8 * (offset & 3));
   }
   if (row == nullptr) return 0;
@@ -131,7 +131,7 @@ KVS_DEVICE const uint8_t* Unpacked(const AttentionCall& call, const KeyPass& pas
       if (row == nullptr) return Chunk{};
       const SourceSide& source = call.sources[tokens.sources[token]][side];
       const int64_t stride = source.channel_stride;
-      return Narrowed(T::kType, ReadEight(source.codec.type(), row + 8 * chunk * stride, stride));
+      return PackOctet(T::kType, ReadStrided(source.codec.type(), row + 8 * chunk * stride, stride));
     });
   }
   SyncBlock();
