@@ -131,7 +131,10 @@ Status AttendDrawn(Queue& queue, const AttentionArgs& args, const DrawnTokens& d
   KVS_ASSIGN(AttentionRun run, RunOf(queue, WithOwnSplits(args)));
   const auto lists_of = [&](const void* data, Type type) {
     const int64_t heads = args.layer->heads;
-    return Tensor{"", static_cast<uint8_t*>(const_cast<void*>(data)), type, 3,
+    return Tensor{"",
+                  static_cast<uint8_t*>(const_cast<void*>(data)),
+                  type,
+                  3,
                   {run.requests.count, heads, drawn.capacity},
                   {4 * heads * drawn.capacity, 4 * drawn.capacity, 4}};
   };
@@ -163,14 +166,15 @@ std::string AttentionKernelName(const Gpu& gpu, const LayerStorage& layer) {
   shape.keys = kind.keys->codec().format;
   shape.values = kind.values->codec().format;
   shape.naive = kind.layout.values.mean != SideLayout::kAbsent;
-  const bool bf16 = shape.keys.encoding == Encoding::kBf16 || shape.values.encoding == Encoding::kBf16;
+  const bool bf16 =
+      shape.keys.encoding == Encoding::kBf16 || shape.values.encoding == Encoding::kBf16;
   const DeviceInfo& device = gpu.info();
   const auto word = [&](bool decode) {
     const TileShape tiles = TilesFor(device, shape, decode, bf16 ? Type::kBf16 : Type::kF16);
     return KernelWord(device, decode, RunsTiles(device, shape, decode) && HasTiles(gpu, tiles));
   };
-  return absl::StrCat(device.architecture, " ", word(true), "/", word(false), " ", shape.keys.name(),
-                      " ", shape.values.name());
+  return absl::StrCat(device.architecture, " ", word(true), "/", word(false), " ",
+                      shape.keys.name(), " ", shape.values.name());
 }
 
 }  // namespace kvs::gpu

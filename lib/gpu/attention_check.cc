@@ -24,8 +24,9 @@ class AttentionProbe {
     for (const int kind : {0, 1}) layer_.kinds[kind].base = memory_.get() + pages_[kind];
     Queue queue(gpu_, gpu_.own_stream());
     for (const bool naive : {false, true}) KVS_TRY(Launch(queue, decode, naive));
-    KVS_TRY(StatusOf(gpu_.driver().Copy(host_.data(), memory_.get(), std::ssize(host_), queue.stream()),
-                     "read attention's output"));
+    KVS_TRY(
+        StatusOf(gpu_.driver().Copy(host_.data(), memory_.get(), std::ssize(host_), queue.stream()),
+                 "read attention's output"));
     KVS_TRY(StatusOf(gpu_.driver().Synchronize(queue.stream()), "check attention"));
     double error = 0;
     double size = 0;
@@ -94,7 +95,8 @@ class AttentionProbe {
     AttentionArgs args;
     args.layer = &layer_;
     args.queries = Vectors(queries_, rows_, Type::kBf16);
-    args.new_rows.keys.rows = args.new_rows.values.rows = Vectors(new_rows_, kNewTokens, Type::kBf16);
+    args.new_rows.keys.rows = args.new_rows.values.rows =
+        Vectors(new_rows_, kNewTokens, Type::kBf16);
     args.output = Vectors(outputs_[naive ? 1 : 0], rows_, Type::kF32);
     args.scale = 0.0625F;
     const AttentionRequest request{

@@ -15,8 +15,8 @@ namespace {
 SourceSide SideOfPages(const PageKind& kind, const DeviceCodec* codec, const SideLayout& side) {
   if (codec == nullptr || kind.base == nullptr) return {};
   const PageLayout& page = kind.layout;
-  SourceSide source{CodecViewOf(codec), kind.base + side.rows,
-                    {page.bytes, side.row_bytes, page.head_bytes}};
+  SourceSide source{
+      CodecViewOf(codec), kind.base + side.rows, {page.bytes, side.row_bytes, page.head_bytes}};
   if (!source.codec.fib()) source.channel_stride = SizeOf(source.codec.type());
   if (side.scales == SideLayout::kAbsent) return source;
   source.scales = kind.base + side.scales;
@@ -95,7 +95,8 @@ KeyPasses PassesOf(const AttentionCall& call) {
     if (!keys.given()) continue;
     const bool listed = call.lists.positions.given() && source != kNewRows;
     const bool joins =
-        !passes.empty() && !compressed(passes.back().first_source) && passes.back().listed == listed &&
+        !passes.empty() && !compressed(passes.back().first_source) &&
+        passes.back().listed == listed &&
         (source != kNewRows ||
          SourcesAreAlike(call.sources[passes.back().first_source], call.sources[source]));
     if (!joins) {

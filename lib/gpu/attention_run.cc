@@ -36,15 +36,14 @@ class RunLauncher {
     }
     const bool reduces = parts != 1 || reduce.rotated_parts > 0 || run_.others.given();
     if (reduces) KVS_TRY(PlaceStates(parts));
-    for (const Type type : {Type::kF16, Type::kBf16, Type::kF32}) KVS_TRY(LaunchPasses(types, type));
+    for (const Type type : {Type::kF16, Type::kBf16, Type::kF32})
+      KVS_TRY(LaunchPasses(types, type));
     return reduces ? Reduce(reduce) : OkStatus();
   }
 
  private:
   int64_t q_heads() const { return call_.queries.shape[2]; }
-  int64_t batch_rows() const {
-    return call_.queries.shape[0] > 1 ? call_.queries.shape[1] : 0;
-  }
+  int64_t batch_rows() const { return call_.queries.shape[0] > 1 ? call_.queries.shape[1] : 0; }
   int64_t query_rows() const { return call_.queries.shape[0] * call_.queries.shape[1]; }
   TileShape Shape(Type type) const { return TilesFor(device_, run_.shape, run_.decode, type); }
 
@@ -70,8 +69,8 @@ class RunLauncher {
     if (!lists) return OkStatus();
     KVS_ASSIGN(RowBlock * list, queue_.Scratch<RowBlock>(items_));
     blocks_.listed = list;
-    return queue_.Launch(ListBlocksParams{blocks_, static_cast<int>(count), static_cast<int>(items_),
-                                          list, queue_.faults()},
+    return queue_.Launch(ListBlocksParams{blocks_, static_cast<int>(count),
+                                          static_cast<int>(items_), list, queue_.faults()},
                          {});
   }
 
@@ -91,7 +90,8 @@ class RunLauncher {
     const int64_t by_request = run_.requests.count * most_queries_;
     if (by_request < query_rows()) states.request_rows = most_queries_;
     const int64_t rows = SaturatingMul(std::min(by_request, query_rows()), q_heads());
-    KVS_ASSIGN(states.data, queue_.Scratch<float>(SaturatingMul(rows, int64_t{parts} * states.floats)));
+    KVS_ASSIGN(states.data,
+               queue_.Scratch<float>(SaturatingMul(rows, int64_t{parts} * states.floats)));
     return OkStatus();
   }
 

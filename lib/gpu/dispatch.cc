@@ -63,7 +63,8 @@ int64_t SplitsWithin(int64_t most, int64_t keys) {
 int64_t FillingSplits(const DeviceInfo& device, const PlanShape& shape, bool decode,
                       int64_t blocks) {
   const int resident = TilesFor(device, shape, decode, Type::kF16).Residents(SharedBytesOf(device));
-  return SplitsWithin(device.processors * resident / std::max<int64_t>(blocks, 1), shape.KeysRead());
+  return SplitsWithin(device.processors * resident / std::max<int64_t>(blocks, 1),
+                      shape.KeysRead());
 }
 
 int64_t RowBlocksOf(const DeviceInfo& device, const PlanShape& shape, bool decode) {
@@ -80,7 +81,8 @@ int64_t RunBytes(const DeviceInfo& device, const PlanShape& shape, bool decode, 
   const int64_t queries =
       decode ? std::min(shape.max_queries, MostDecodingQueries(shape.group())) : shape.max_queries;
   const int64_t rows = SaturatingMul(shape.max_batch * queries, shape.q_heads);
-  const int64_t states = SaturatingMul(rows, parts > 1 ? 4 * parts * States::FloatsFor(shape.value_dim) : 0);
+  const int64_t states =
+      SaturatingMul(rows, parts > 1 ? 4 * parts * States::FloatsFor(shape.value_dim) : 0);
   const int64_t list = SaturatingMul(RowBlocksOf(device, shape, decode), sizeof(RowBlock));
   return SaturatingAdd(SaturatingAdd(states, list), 2 * Queue::kScratchAlignment);
 }
@@ -104,7 +106,8 @@ Dispatch ChooseKernel(const DeviceInfo& device, const PlanShape& shape) {
         SaturatingAdd(dispatch.workspace_bytes, RunBytes(device, shape, decoding, splits));
   }
   if (!IsNvidia(device))
-    dispatch.waves_per_eu = tiled ? TilesFor(device, shape, decode, Type::kF16).Occupancy(false) : 1;
+    dispatch.waves_per_eu =
+        tiled ? TilesFor(device, shape, decode, Type::kF16).Occupancy(false) : 1;
   return dispatch;
 }
 
@@ -118,7 +121,8 @@ bool IsNvidia(const DeviceInfo& device) { return device.architecture.starts_with
 
 int64_t SharedBytesOf(const DeviceInfo& device) {
   if (device.shared_bytes > 0) return device.shared_bytes;
-  return IsNvidia(device) ? CudaSharedBytes(ComputeCapability(device.architecture)) : kAmdSharedBytes;
+  return IsNvidia(device) ? CudaSharedBytes(ComputeCapability(device.architecture))
+                          : kAmdSharedBytes;
 }
 
 bool HasLittleSharedMemory(const DeviceInfo& device) {
@@ -131,7 +135,8 @@ bool UsesMatrixInstructions(const Format& format, int64_t dim) {
 }
 
 bool RunsTiles(const DeviceInfo& device, const PlanShape& shape, bool decode) {
-  return !shape.naive && (device.disabled_kernels & (decode ? kDecodeKernels : kPrefillKernels)) == 0 &&
+  return !shape.naive &&
+         (device.disabled_kernels & (decode ? kDecodeKernels : kPrefillKernels)) == 0 &&
          UsesMatrixInstructions(shape.keys, shape.key_dim) &&
          UsesMatrixInstructions(shape.values, shape.value_dim);
 }

@@ -29,7 +29,8 @@ StatusOr<ResidentRequests> MakeRequests(Queue& queue, const AttentionArgs& args,
   const bool paged = batch.page_table.given();
   const Tensor& keys = (paged ? args.pool : args.new_rows).keys.rows;
   const int64_t rows = args.queries.shape[1];
-  const int64_t room = paged ? SaturatingMul(batch.page_table.width(), keys.shape[1]) : keys.shape[1];
+  const int64_t room =
+      paged ? SaturatingMul(batch.page_table.width(), keys.shape[1]) : keys.shape[1];
 
   // What the shapes alone show is refused at once.
   if (batch.count > 0 && !batch.query_offsets.given() && rows > batch.max_queries) {
@@ -37,8 +38,9 @@ StatusOr<ResidentRequests> MakeRequests(Queue& queue, const AttentionArgs& args,
                    batch.max_queries);
   }
   if (batch.query_offsets.given() && rows > SaturatingMul(batch.count, batch.max_queries)) {
-    return Invalid("queries has %d rows, which is more than %d sequences can have; max_queries is %d",
-                   rows, batch.count, std::min(batch.max_queries, kMostTokens));
+    return Invalid(
+        "queries has %d rows, which is more than %d sequences can have; max_queries is %d", rows,
+        batch.count, std::min(batch.max_queries, kMostTokens));
   }
   if (batch.count > 0 && !batch.lengths.given() && !batch.key_offsets.given()) {
     if (room > batch.max_keys) {

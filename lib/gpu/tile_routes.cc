@@ -22,14 +22,16 @@ bool RowsLieInChunks(const AttentionCall& call, const KeyPass& pass, int side, T
   return true;
 }
 
-SideRoute RouteOf(const TileShape& shape, const AttentionCall& call, const KeyPass& pass, int side) {
+SideRoute RouteOf(const TileShape& shape, const AttentionCall& call, const KeyPass& pass,
+                  int side) {
   const CodecView& codec = call.sources[pass.first_source][side].codec;
   const int dim = side == kKeySide ? call.key_dim : call.value_dim;
   const bool f16 = shape.type == Type::kF16;
   SideRoute route;
   int row_bytes = dim;
   if (codec.fib()) {
-    const bool direct = shape.decode && f16 && codec.encoding == Encoding::kFib4 && dim == shape.dim;
+    const bool direct =
+        shape.decode && f16 && codec.encoding == Encoding::kFib4 && dim == shape.dim;
     route.route = direct ? Route::kRegisters : Route::kTable;
     row_bytes = codec.row_bytes;
   } else if (RowsLieInChunks(call, pass, side, shape.type)) {
@@ -76,7 +78,8 @@ TileMemory LayOutTiles(const TileShape& shape, const AttentionCall& call, const 
       memory.unpacked = place(shape.tokens() * shape.pitch());
     if (!codec.fib()) continue;
     const int words = TableWords(codec.codewords, codec.block_size);
-    route.table_shift = std::clamp<int>(std::bit_width(static_cast<unsigned>(table_bytes / words)) - 1, 4, 7);
+    route.table_shift =
+        std::clamp<int>(std::bit_width(static_cast<unsigned>(table_bytes / words)) - 1, 4, 7);
     const bool shared = side == kValueSide && codec.encoding == sources[kKeySide].codec.encoding;
     route.table = shared ? memory.sides[kKeySide].table : place(words << route.table_shift);
   }

@@ -64,13 +64,20 @@ TEST(PlanRules, KernelFollowsTypeHeadSizeAndDevice) {
   kvs_device_info cramped = kH100;
   cramped.shared_bytes = 100'000;
   EXPECT_EQ(KernelFor(cramped, shape), "sm_90 decode-small f16 f16");
-  shape.max_queries = 2;
+  shape.max_queries = 8;
   shape.values = "fib4";
+  EXPECT_EQ(KernelFor(kH100, shape), "sm_90 decode f16 fib4");
+  shape.max_queries = 9;
+  kvs_device_info without_prefill = kH100;
+  without_prefill.disabled_kernels = KVS_KERNELS_PREFILL;
+  EXPECT_EQ(KernelFor(without_prefill, shape), "sm_90 naive f16 fib4");
+  EXPECT_EQ(KernelFor(kMi300, shape), "gfx942 prefill-small f16 fib4");
   EXPECT_EQ(KernelFor(kH100, shape), "sm_90 prefill f16 fib4");
   EXPECT_EQ(KernelFor(kArmServer, shape), "neon prefill f16:f32 fib4:int8");
   shape.flags = KVS_ATTEND_NAIVE;
   EXPECT_EQ(KernelFor(kArmServer, shape), "neon naive f16 fib4");
-  EXPECT_EQ(KernelFor(kH100, DecodeShape(1, 8, 4096, 40)), "sm_90 naive f16 f16");
+  EXPECT_EQ(KernelFor(kH100, DecodeShape(1, 8, 4096, 40)), "sm_90 decode f16 f16");
+  EXPECT_EQ(KernelFor(kH100, DecodeShape(1, 8, 4096, 44)), "sm_90 naive f16 f16");
   EXPECT_EQ(KernelFor(kMi300, DecodeShape(1, 8, 4096, 128, "f32")), "gfx942 naive f32 f32");
 }
 
@@ -81,20 +88,22 @@ TEST(PlanRules, Support) {
   EXPECT_EQ(SupportFor(kArmServer, "fib4", 7), KVS_UNSUPPORTED);
   EXPECT_EQ(SupportFor(kArmServer, "f16", 1025), KVS_UNSUPPORTED);
   EXPECT_EQ(SupportFor(kH100, "bf16", 256), KVS_TUNED);
-  EXPECT_EQ(SupportFor(kH100, "bf16", 40), KVS_SUPPORTED);
+  EXPECT_EQ(SupportFor(kH100, "bf16", 264), KVS_SUPPORTED);
   EXPECT_EQ(SupportFor(kMi300, "f32", 128), KVS_SUPPORTED);
 }
 
 TEST(PlanRules, CudaSplitsFillTheMultiprocessorsOnce) {
   EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 511)), 1);
-  EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 2048)), 4);
-  EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 8192)), 16);
-  EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 1 << 20)), 16);
-  EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 1, 1 << 20)), 32);
+  EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 2048)), 8);
+  EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 8192)), 32);
+  EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 1 << 20)), 49);
+  EXPECT_EQ(SplitsFor(kH100, DecodeShape(8, 8, 1 << 15)), 6);
+  EXPECT_EQ(SplitsFor(kL4, DecodeShape(1, 8, 1 << 20)), 14);
+  EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 1, 1 << 20)), 64);
   EXPECT_EQ(SplitsFor(kH100, DecodeShape(64, 8, 1 << 20)), 1);
   kvs_plan_shape windowed = DecodeShape(1, 8, 1 << 20);
   windowed.window = 2048;
-  EXPECT_EQ(SplitsFor(kH100, windowed), 4);
+  EXPECT_EQ(SplitsFor(kH100, windowed), 8);
 }
 
 TEST(PlanRules, HipSplitsComeInFewSizes) {
@@ -147,7 +156,7 @@ TEST(PlanRules, GivenSplitsAreKept) {
   }
 }
 
-TEST(PlanRules, OnlyTheNaiveKernelsWorkspaceGrowsWithLength) {
+TEST(PlanRules, OnlyTheCpusNaiveKernelsWorkspaceGrowsWithLength) {
   for (const kvs_device_info& device : {kH100, kMi300, kArmServer}) {
     const auto bytes = [&](int64_t keys, uint64_t flags) {
       kvs_plan_shape shape = DecodeShape(4, 8, keys);
@@ -155,7 +164,8 @@ TEST(PlanRules, OnlyTheNaiveKernelsWorkspaceGrowsWithLength) {
       return Plan(device, shape).Info().workspace_bytes;
     };
     EXPECT_EQ(bytes(100, 0), bytes(INT32_MAX, 0));
-    EXPECT_GT(bytes(100'000, KVS_ATTEND_NAIVE), bytes(100, KVS_ATTEND_NAIVE));
+    EXPECT_EQ(bytes(100'000, KVS_ATTEND_NAIVE) > bytes(100, KVS_ATTEND_NAIVE),
+              device.type == KVS_DEVICE_CPU);
   }
 }
 

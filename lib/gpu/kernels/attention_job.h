@@ -81,7 +81,8 @@ KVS_DEVICE Visible SplitOf(Visible range, int split, int splits, bool forced) {
   const int used =
       forced ? splits : std::clamp(static_cast<int>(range.size() / kLeastSplitTokens), 1, splits);
   const auto edge = [&](int at) {
-    return (int64_t{first} + int64_t{at} * (pages / used) + std::min(at, pages % used)) * kPageTokens;
+    return (int64_t{first} + int64_t{at} * (pages / used) + std::min(at, pages % used)) *
+           kPageTokens;
   };
   return split < used ? range.Within({edge(split), edge(split + 1)}) : Visible{0, 0};
 }
@@ -92,7 +93,8 @@ KVS_DEVICE Visible OpenList(const TokenLists& lists, Job& job) {
       lists.by_request ? job.rows.request : job.request.queries.first + job.rows.first_query;
   const int list = positions.shape[1] == 1 ? 0 : BlockY();
   job.positions = positions.At(row, list);
-  job.biases = lists.bias.given() ? reinterpret_cast<const float*>(lists.bias.At(row, list)) : nullptr;
+  job.biases =
+      lists.bias.given() ? reinterpret_cast<const float*>(lists.bias.At(row, list)) : nullptr;
   if (lists.counts == nullptr) return {0, positions.shape[2]};
   return {0, std::min<int64_t>(lists.counts[row * positions.shape[1] + list], positions.shape[2])};
 }
@@ -108,8 +110,9 @@ KVS_DEVICE Visible OpenPositions(const AttentionCall& call, const KeyPass& pass,
       request.Reach(rule, first, last).Within(Unpadded(call.masks, request)).Within(held);
   if (!call.masks.slopes.given() && (rule.tree || !call.masks.tensor.values.given())) {
     job.clear_begin = AsPosition(rule.Begin(request.QueryPosition(last)));
-    job.clear_end = AsPosition(rule.tree ? request.QueryPosition(0)
-                                         : rule.End(request.QueryPosition(first), request.tokens()));
+    job.clear_end =
+        AsPosition(rule.tree ? request.QueryPosition(0)
+                             : rule.End(request.QueryPosition(first), request.tokens()));
   }
   if (call.left_out != nullptr && call.left_out[job.rows.request].budget != 0) {
     const RowRange pages = call.left_out[job.rows.request].pages;

@@ -96,7 +96,8 @@ KVS_DEVICE RowTerms TermsOf(const MaskView& view, const AttentionRequest& reques
   Visible ruled{0, request.tokens()};
   if (!listed) {
     ruled = {rule.Begin(place), rule.End(place, request.tokens())};
-    if (!rule.tree) seen = seen.Within(rule.tensor_reveals ? Visible{rule.Oldest(place), seen.end} : ruled);
+    if (!rule.tree)
+      seen = seen.Within(rule.tensor_reveals ? Visible{rule.Oldest(place), seen.end} : ruled);
   }
   row.low = static_cast<int>(seen.begin);
   row.high = AsPosition(seen.end);

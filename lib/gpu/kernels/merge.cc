@@ -31,7 +31,8 @@ struct MergeKernel : KernelOf<MergeParams, MergeParams::kThreads> {
     if (channel >= params.output.shape[2]) return;
     float merged = 0;
     for (int64_t part = 0; part < parts; ++part) {
-      const float value = ReadFloat(params.outputs.type, params.outputs.At(part, row, head), channel);
+      const float value =
+          ReadFloat(params.outputs.type, params.outputs.At(part, row, head), channel);
       merged += IsFinite(lse(part)) ? expf(lse(part) - max) / sum * value : 0;
     }
     const Type type = params.output.type;

@@ -202,8 +202,9 @@ class NaiveBlock {
         const SourceSide& side = call_.sources[memory_.sources[at]][kValueSide];
         auto* row = const_cast<uint8_t*>(memory_.values[at]);
         return memory_.value_scales[at] *
-               (side.codec.fib() ? RowElement(side.codec, {row}, channel)
-                                 : ReadFloat(side.codec.type(), row + channel * side.channel_stride));
+               (side.codec.fib()
+                    ? RowElement(side.codec, {row}, channel)
+                    : ReadFloat(side.codec.type(), row + channel * side.channel_stride));
       });
       if (!sums_means()) continue;
       Sum(kMeanSums, channel, count,

@@ -82,7 +82,8 @@ struct RequestsKernel : KernelOf<RequestsParams, 128> {
     int bad = 0;
     for (int64_t entry = read.begin + ThreadIndex(); entry < read.end; entry += kThreads) {
       const int64_t id = Element(params.batch.page_table, request.index, entry);
-      const bool sealed = id >= kFirstSealedEntry && id < kFirstSealedEntry + params.batch.sealed_pages;
+      const bool sealed =
+          id >= kFirstSealedEntry && id < kFirstSealedEntry + params.batch.sealed_pages;
       bad |= (id >= 0 ? id < params.pages : sealed) ? 0 : 1;
     }
     if (BlockReduce<kThreads>(bad, Plus(), Shared<int>()) != 0) {

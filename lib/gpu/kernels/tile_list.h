@@ -26,7 +26,7 @@ KVS_DEVICE bool MaskShowsTile(const MaskView& masks, int64_t origin, int candida
   };
   int* const verdicts = T::list();
   const int own = ThreadIndex();
-  verdicts[own] = !wanted ? kUnwanted
+  verdicts[own] = !wanted                                                         ? kUnwanted
                   : shows(job.rows.count - 1, origin + int64_t{own} * T::kTokens) ? kShown
                                                                                   : kUnsure;
   SyncBlock();

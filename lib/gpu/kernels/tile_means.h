@@ -17,9 +17,8 @@ struct SplitOperands {
       const uint32_t word = PackBf16(low, high);
       const int pair = first_pair + i;
       rounded[pair / kLanePairs].Pair(slot, pair % kLanePairs) = word;
-      rest[pair / kLanePairs].Pair(slot, pair % kLanePairs) =
-          PackBf16(low - std::bit_cast<float>(word << 16),
-                   high - std::bit_cast<float>(word & 0xFFFF0000));
+      rest[pair / kLanePairs].Pair(slot, pair % kLanePairs) = PackBf16(
+          low - std::bit_cast<float>(word << 16), high - std::bit_cast<float>(word & 0xFFFF0000));
     }
   }
 
@@ -67,8 +66,8 @@ KVS_DEVICE Sums MeanProducts(const AttentionCall& call, const Job& job, int firs
   return products;
 }
 
-// [rows, kCount] logits in shared memory: one for each of the next tiles, or in a list, whose tokens
-// come from any pages, for each token of one tile.
+// [rows, kCount] logits in shared memory: one for each of the next tiles, or in a list, whose
+// tokens come from any pages, for each token of one tile.
 template <class T>
 struct MeanScores {
   static constexpr int kCount = T::Shape().mean_tiles();
@@ -89,7 +88,8 @@ struct MeanScores {
       }
       if (tile + column >= tiles) return nullptr;
       const PageRef page = job.request.table[T::list()[tile + column] / kPageTokens];
-      return keys.rows + (page.id() * keys.strides[0] + job.kv_head * keys.strides[2] + call.mean_offset);
+      return keys.rows +
+             (page.id() * keys.strides[0] + job.kv_head * keys.strides[2] + call.mean_offset);
     };
     KVS_NO_UNROLL
     for (int part = 0; part < (T::kDecode ? T::kColumnTiles : T::kRowTiles); ++part) {

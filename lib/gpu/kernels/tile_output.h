@@ -64,7 +64,8 @@ class TileOutput {
     if (!T::kDecode) return TotalOf(0, row);
     RowTotal joined = EmptyTotal();
     KVS_UNROLL
-    for (int warp = 0; warp < T::kWarps; ++warp) joined.max = fmaxf(joined.max, TotalOf(warp, row).max);
+    for (int warp = 0; warp < T::kWarps; ++warp)
+      joined.max = fmaxf(joined.max, TotalOf(warp, row).max);
     KVS_UNROLL
     for (int warp = 0; warp < T::kWarps; ++warp) {
       const RowTotal total = TotalOf(warp, row);

@@ -1,6 +1,6 @@
-// Brings the listed tiles into shared memory ahead of their use. Step 2 i is the keys of tile i, and
-// step 2 i + 1 its values. NVIDIA's GPUs copy into a ring of slots. AMD's have one slot, and hold
-// the next step in registers.
+// Brings the listed tiles into shared memory ahead of their use. Step 2 i is the keys of tile i,
+// and step 2 i + 1 its values. NVIDIA's GPUs copy into a ring of slots. AMD's have one slot, and
+// hold the next step in registers.
 #pragma once
 
 #include "gpu/kernels/tile_list.h"
@@ -132,12 +132,13 @@ class TilePipeline {
     uint8_t* const to = Slot(slot);
     ForEachChunk(step, [&](int index, int offset, int token, int byte, bool within) {
       const auto row = reinterpret_cast<uintptr_t>(rows[token]);
-      const auto* from = reinterpret_cast<const void*>(row + byte);  // NOLINT(performance-no-int-to-ptr)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the row may be null.
+      const auto* from = reinterpret_cast<const uint8_t*>(row + byte);
       if constexpr (kCopiesAsynchronously) {
         CopyChunkAsync(to + offset, from, within && row != 0);
       } else {
         held_[index] = Chunk{};
-        if (within && row != 0) held_[index] = Read<Chunk>(from);
+        if (within && row != 0) held_[index] = Read<Chunk>(InGlobalMemory(from));
       }
     });
     CommitCopies();

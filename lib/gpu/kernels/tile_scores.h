@@ -13,7 +13,8 @@ struct TileScores {
   template <class Visit>
   static KVS_DEVICE void ForEachRow(Visit visit) {
     KVS_UNROLL
-    for (int row = 0; row < T::kRowTiles * kLaneRows; ++row) visit(row / kLaneRows, row % kLaneRows);
+    for (int row = 0; row < T::kRowTiles * kLaneRows; ++row)
+      visit(row / kLaneRows, row % kLaneRows);
   }
 
   // Calls visit(score, column) along one of them.
@@ -64,7 +65,8 @@ struct TileScores {
   }
 
   // For a tile that is not clear, and starts at the token `first`.
-  KVS_DEVICE void Mask(const MaskView& masks, const KeyPass& pass, const Tokens& tokens, int first) {
+  KVS_DEVICE void Mask(const MaskView& masks, const KeyPass& pass, const Tokens& tokens,
+                       int first) {
     const Tensor& tensor = masks.tensor.values;
     const bool listed = T::kDecode && pass.listed;
     if (listed) {
@@ -77,13 +79,14 @@ struct TileScores {
     } else if (masks.rule.tree || !tensor.given()) {
       MaskByPositions(tokens);
     } else if (tensor.type == Type::kBool) {
-      MaskByTensor<uint8_t>(masks, tokens, [](uint8_t shown) { return shown != 0 ? 0 : -kInfinity; });
+      MaskByTensor<uint8_t>(masks, tokens,
+                            [](uint8_t shown) { return shown != 0 ? 0 : -kInfinity; });
     } else if (tensor.type == Type::kF32) {
       MaskByTensor<float>(masks, tokens, [](float term) { return term; });
     } else {
       const bool f16 = tensor.type == Type::kF16;
-      MaskByTensor<uint16_t>(masks, tokens,
-                             [f16](uint16_t bits) { return f16 ? WidenF16(bits) : FromBf16(bits); });
+      MaskByTensor<uint16_t>(
+          masks, tokens, [f16](uint16_t bits) { return f16 ? WidenF16(bits) : FromBf16(bits); });
     }
   }
 
@@ -129,9 +132,11 @@ struct TileScores {
       for (int at = 0; at < T::kColumnTiles * kLaneSums; ++at) {
         if (RowSlot(at % kLaneSums) != slot) continue;
         const int own = T::Column(at / kLaneSums, at % kLaneSums);
-        const float bias = KeyBias(masks, T::terms()[T::Row(row_tile, slot)], tokens.positions[own]);
-        Along(row_tile, slot,
-              [&](float& score, int column) { score = column == own ? WithBias(score, bias) : score; });
+        const float bias =
+            KeyBias(masks, T::terms()[T::Row(row_tile, slot)], tokens.positions[own]);
+        Along(row_tile, slot, [&](float& score, int column) {
+          score = column == own ? WithBias(score, bias) : score;
+        });
       }
     });
   }

@@ -6,8 +6,8 @@
 namespace kvs::gpu {
 
 // Weights are rounded to 16 bits, so they are raised to near the top of f16's range: gfx90a takes
-// those below 2^-14 as 0. Values with scales have weights of any size, and a row keeps its sums in a
-// unit that suits the largest.
+// those below 2^-14 as 0. Values with scales have weights of any size, and a row keeps its sums in
+// a unit that suits the largest.
 template <class T>
 struct RunningSoftmax {
   using Scores = TileScores<T>;
@@ -52,7 +52,8 @@ struct RunningSoftmax {
     }
     if (scaled) {
       Scores::ForEachRow([&](int row_tile, int slot) {
-        factors[row_tile][slot] = ScaleWeights(scores, tokens, row_tile, slot, factors[row_tile][slot]);
+        factors[row_tile][slot] =
+            ScaleWeights(scores, tokens, row_tile, slot, factors[row_tile][slot]);
       });
     }
     bool changed = false;

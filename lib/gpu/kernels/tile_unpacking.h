@@ -131,15 +131,16 @@ KVS_DEVICE const uint8_t* Unpacked(const AttentionCall& call, const KeyPass& pas
       if (row == nullptr) return Chunk{};
       const SourceSide& source = call.sources[tokens.sources[token]][side];
       const int64_t stride = source.channel_stride;
-      return PackOctet(T::kType, ReadStrided(source.codec.type(), row + 8 * chunk * stride, stride));
+      return PackOctet(T::kType,
+                       ReadStrided(source.codec.type(), row + 8 * chunk * stride, stride));
     });
   }
   SyncBlock();
   return tile;
 }
 
-// fib4's byte is a pair of channels, which is a word of an operand. The queries' channels are in the
-// order of DepthOfChannel. `rows` is the first of 16 tokens.
+// fib4's byte is a pair of channels, which is a word of an operand. The queries' channels are in
+// the order of DepthOfChannel. `rows` is the first of 16 tokens.
 template <class T>
 KVS_DEVICE void ScoreFib4(const SideRoute& side, const uint8_t* rows, Sums& scores) {
   constexpr int kLaneBytes = T::kDim / 2 / kDepthGroups;

@@ -1,5 +1,5 @@
-// FlashAttention-2's loop, for prefill and for split-K decode. Compressed keys are attended in their
-// rotated space, and the reduction turns the sums back.
+// FlashAttention-2's loop, for prefill and for split-K decode. Compressed keys are attended in
+// their rotated space, and the reduction turns the sums back.
 #pragma once
 
 #include "gpu/kernels/tile_output.h"
@@ -73,7 +73,8 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
         }
       }
 
-      const uint8_t* values = Unpacked<T>(call, pass, kValueSide, tokens, pipeline.Take(2 * tile + 1));
+      const uint8_t* values =
+          Unpacked<T>(call, pass, kValueSide, tokens, pipeline.Take(2 * tile + 1));
       if (busy) Weigh(pass.memory.sides[kValueSide], values, weights, softmax);
       pipeline.KeepScale(tile + pass.memory.lead(), later_scale);
     }
@@ -101,7 +102,8 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
         rows[row] = LoadRows(queries + (row * T::kPitch + 2 * step) * kTile, T::kPitch);
       KVS_UNROLL
       for (int tile = 0; tile < T::kColumnTiles; ++tile) {
-        const ColumnOperand columns = LoadColumns(keys + (tile * T::kPitch + 2 * step) * kTile, T::kPitch);
+        const ColumnOperand columns =
+            LoadColumns(keys + (tile * T::kPitch + 2 * step) * kTile, T::kPitch);
         KVS_UNROLL
         for (int row = 0; row < T::kRowTiles; ++row)
           Multiply<T::kType>(scores.sums[row][tile], rows[row], columns);

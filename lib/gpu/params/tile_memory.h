@@ -60,7 +60,7 @@ enum class Route : uint8_t {
 
 struct SideRoute {
   Route route = Route::kCopy;
-  bool staged = true;  // Its bytes pass through a slot of the pipeline.
+  bool staged = true;    // Its bytes pass through a slot of the pipeline.
   bool one_run = false;  // Rows are not whole chunks of 16 bytes, so a tile is copied as one row.
   int row_chunks = 0;
   int row_shift = 0;  // A row is copied by 2^row_shift threads.
