@@ -113,8 +113,6 @@ Status AttendCallerKeys(Queue& queue, const AttentionArgs& args, const CallerBat
 
 Status AttendPlanned(Queue& queue, const AttentionArgs& args, const CallerBatch& batch,
                      const PlanShape& shape, const Workspace& workspace) {
-  if (workspace.defer)
-    return Invalid("context is a GPU's, whose plans have no parts; call kvs_plan_run");
   KVS_ASSIGN(const AttentionRun run, RunOfBatch(queue, args, batch));
   DeviceInfo planned = queue.gpu().info();
   planned.processors = workspace.workers;

@@ -76,7 +76,12 @@ class RunLauncher {
 
   // Returns the type of its operands, which is f32 for the general kernel.
   Type PlanPass(KeyPass& pass) const {
-    const Type type = run_.shape.naive ? Type::kF32 : OperandTypeOf(call_, pass);
+    // An f32 layer keeps its accuracy whatever the type of its new rows.
+    const SourceSide* pages = call_.sources[kUnsealedPages];
+    const bool exact = pages[kKeySide].codec.given() &&
+                       pages[kKeySide].codec.type() == Type::kF32 &&
+                       pages[kValueSide].codec.type() == Type::kF32 && pass.Has(kNewRows);
+    const Type type = run_.shape.naive || exact ? Type::kF32 : OperandTypeOf(call_, pass);
     if (type == Type::kF32 || !HasTiles(queue_.gpu(), Shape(type))) return Type::kF32;
     pass.memory = PlanTileMemory(device_, Shape(type), call_, pass);
     return pass.memory.bytes <= SharedBytesOf(device_) ? type : Type::kF32;
