@@ -1,5 +1,6 @@
 #include "gpu/gpu_backend.h"
 
+#include "gpu/attention.h"
 #include "gpu/checks.h"
 #include "gpu/compress.h"
 #include "gpu/gpu_codec.h"
@@ -9,6 +10,7 @@
 #include "gpu/latent.h"
 #include "gpu/linear.h"
 #include "gpu/loader.h"
+#include "gpu/merge.h"
 #include "gpu/pages.h"
 #include "gpu/pooled_memory.h"
 #include "gpu/self_check.h"
@@ -39,7 +41,9 @@ class GpuBackend final : public Backend {
   const char* product_name() const override { return gpu_->properties().name; }
   Runtime& runtime() override { return runtime_; }
 
-  std::string AttentionKernelName(const LayerStorage& layer) const override { return "pending"; }
+  std::string AttentionKernelName(const LayerStorage& layer) const override {
+    return gpu::AttentionKernelName(*gpu_, layer);
+  }
 
   std::string ScanKernelName(const DeviceCodec& index) const override {
     return gpu::ScanKernelName(*gpu_, index);
@@ -78,15 +82,10 @@ class GpuBackend final : public Backend {
   // Decode makes this check.
   Status CheckRecords(const DeviceCodec&, const Tensor&, Stream) override { return OkStatus(); }
 
-  Status CheckPositions(const AttentionArgs& args, Stream stream) override {
-    Queue queue(*gpu_, stream);
-    return Pending(queue);
-  }
+  // Attend makes this one.
+  Status CheckPositions(const AttentionArgs&, Stream) override { return OkStatus(); }
 
-  Status CheckMasks(const AttentionArgs& args, Stream stream) override {
-    Queue queue(*gpu_, stream);
-    return Pending(queue);
-  }
+  Status CheckMasks(const AttentionArgs& args, Stream) override { return gpu::CheckMasks(args); }
 
   // TopK makes this one.
   Status CheckLengths(const Tensor&, int64_t, Stream) override { return OkStatus(); }
@@ -121,7 +120,7 @@ class GpuBackend final : public Backend {
 
   Status Attend(const AttentionArgs& args, Stream stream) override {
     return OnPages(*args.layer, args.resident.given(), stream, args.scratch,
-                   [&](Queue& queue) { return Pending(queue); });
+                   [&](Queue& queue) { return gpu::Attend(queue, args); });
   }
 
   Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse, Stream stream) override {
@@ -132,18 +131,19 @@ class GpuBackend final : public Backend {
   Status AttendCallerKeys(const AttentionArgs& args, const CallerBatch& batch,
                           const SparseArgs* sparse, Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    if (sparse != nullptr) return Pending(queue);
+    return gpu::AttendCallerKeys(queue, args, batch);
   }
 
   Status AttendPlanned(const AttentionArgs& args, const CallerBatch& batch, const PlanShape& shape,
                        const Workspace& workspace, Stream stream) override {
     Queue queue(*gpu_, stream, {workspace.data, static_cast<size_t>(workspace.bytes)}, false);
-    return Pending(queue);
+    return gpu::AttendPlanned(queue, args, batch, shape, workspace);
   }
 
   Status MergeStates(const MergeArgs& args, Stream stream) override {
     Queue queue(*gpu_, stream);
-    return Pending(queue);
+    return gpu::MergeStates(queue, args);
   }
 
   StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(const DeviceCodec& codec,

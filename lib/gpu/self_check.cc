@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "gpu/attention.h"
 #include "gpu/entry_checks.h"
 #include "gpu/index.h"
 #include "gpu/linear.h"
@@ -16,10 +17,8 @@ struct FamilyCheck {
 };
 
 const std::initializer_list<FamilyCheck> kFamilyChecks = {
-    {kScanKernels, ScanAgrees},
-    {kIndexerKernels, IndexerAgrees},
-    {kLatentKernels, LatentAgrees},
-    {kGemvKernels, GemvAgrees},
+    {kPrefillKernels, PrefillAgrees}, {kDecodeKernels, DecodeAgrees}, {kScanKernels, ScanAgrees},
+    {kIndexerKernels, IndexerAgrees}, {kLatentKernels, LatentAgrees}, {kGemvKernels, GemvAgrees},
 };
 
 }  // namespace
