@@ -28,7 +28,8 @@ fn a_sequence_comes_back_with_its_labels() -> Result<()> {
     assert_eq!((info.kind, info.tokens, &*info.metadata["user"]), (FileKind::Sequence, 300, "é"));
     assert_eq!((&*info.model, &*info.adapter, file.token_ids()?), ("m", "a", vec![7, 8]));
     assert_fails(cache.load(&file, Default::default()), Code::FailedPrecondition, "model");
-    let loaded = cache.load(&file, LoadOptions { model: "m", adapter: "a", ..Default::default() })?;
+    let loaded =
+        cache.load(&file, LoadOptions { model: "m", adapter: "a", ..Default::default() })?;
     assert_eq!(answer(&loaded), answer(&sequence));
     assert_fails(File::open(scratch("absent")), Code::NotFound, "absent");
     Ok(())
