@@ -153,6 +153,7 @@ def test_an_index_follows_its_keys_and_files_cross_devices(gpu):
     sequence.append(0, K, V)
     there = kvsift.Cache(1, 1, 64, 256, context=gpu).load(sequence.to_bytes())
     assert there.to_bytes() == sequence.to_bytes()
+    assert there.publish(torch.arange(200, device="cuda")[None]) == 200
 
 
 def test_calls_follow_pytorchs_stream_and_pytorch_follows_ours(gpu):

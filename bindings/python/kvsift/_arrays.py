@@ -40,13 +40,17 @@ def borrow(
         raise Error(f"{name} cannot be read in place: {failure}") from None
 
 
+def from_list(name: str, given: Any, contents: str, dtype: Any = None) -> Array:
+    try:
+        return np.array(given, dtype)
+    except (TypeError, ValueError, OverflowError):
+        raise Error(f"{name} must hold {contents}") from None
+
+
 def borrow_float32(name: str, array: Array, unit: str, any_stride: bool = False) -> Tensor:
     """Describes a number, or a list or an array of floats, one for each `unit`, as float32."""
     if isinstance(array, (list, tuple, float, np.floating)) or type(array) is int:
-        try:
-            array = np.array(array, np.float64)
-        except (TypeError, ValueError, OverflowError):
-            raise Error(f"{name} must hold one number for each {unit}") from None
+        array = from_list(name, array, f"one number for each {unit}", np.float64)
     tensor = borrow(name, array, FLOATS, any_stride)
     return tensor if tensor.type_name == "float32" else tensor.to_float32(name)
 
@@ -54,10 +58,7 @@ def borrow_float32(name: str, array: Array, unit: str, any_stride: bool = False)
 def borrow_integers(name: str, array: Array) -> Tensor:
     """Describes an integer, or a list or an array of them, as int32 or int64."""
     if isinstance(array, (list, tuple, range, int, np.integer)):
-        try:
-            array = np.array(array)
-        except (TypeError, ValueError):
-            raise Error(f"{name} must hold integers, in rows of equal length") from None
+        array = from_list(name, array, "integers, in rows of equal length")
         if array.size == 0:  # NumPy makes an empty list float64.
             array = array.astype(np.int64)
     tensor = borrow(name, array, _ANY_INTEGERS)

@@ -111,12 +111,7 @@ class Batch(NamedTuple):
         return max(self._lengths(layer), default=0) + _rows(keys)
 
     def _lengths(self, layer: int) -> list[int]:
-        bounds = ffi.new("int64_t[2]")
-        lengths = []
-        for sequence in self.sequences:
-            check(lib.kvs_sequence_extent(sequence, layer, bounds, bounds + 1))
-            lengths.append(bounds[1])
-        return lengths
+        return [extent_of(sequence, layer).stop for sequence in self.sequences]
 
     def _covers_drafts(self, layer: int, mask: Tensor, keys: Tensor | None, rows: CData) -> bool:
         """Whether a mask has a column for each new key, and so cannot broadcast to all the keys."""
@@ -125,6 +120,12 @@ class Batch(NamedTuple):
         if keys is None or width == 1 or width != max(new, default=0):
             return False
         return bool(width < max(map(operator.add, self._lengths(layer), new), default=0))
+
+
+def extent_of(sequence: CData, layer: int) -> range:
+    bounds = ffi.new("int64_t[2]")
+    check(lib.kvs_sequence_extent(sequence, layer, bounds, bounds + 1))
+    return range(*bounds)
 
 
 def _rows(tensor: Tensor | None) -> int:

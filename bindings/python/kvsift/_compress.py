@@ -3,14 +3,15 @@
 import dataclasses
 
 from kvsift import _arguments
-from kvsift._arrays import borrow
+from kvsift._arrays import borrow, borrow_output
 from kvsift._batch import Batch
 from kvsift._context import Context, resolve
 from kvsift._current import current_stream
-from kvsift._entry_pages import EntryPages, Loans, shape_of
+from kvsift._entry_pages import EntryPages, lend_pages
 from kvsift._errors import Error
 from kvsift._layer import index_of
 from kvsift._library import NULL, CData, check, lib, new_struct
+from kvsift._loans import Loans, shape_of
 from kvsift._types import Array
 
 
@@ -106,7 +107,7 @@ def compress(
     _, width = shape_of("values", raw, "rows", "width")
     windows = new_struct("kvs_open_windows*")
     windows.ratio = _arguments.integer("ratio", ratio)
-    windows.state = loans.writable("state", state, ("float32",))
+    windows.state = loans.pointer(borrow_output("state", state, ("float32",)))
     windows.state_ids = loans.integers("state_ids", state_ids)
     windows.lengths = loans.integers("lengths", lengths)
     dim = width // 2 if ratio == 4 else width
@@ -119,7 +120,7 @@ def compress(
             loans.floats("bias", bias),
             _describe(transform, loans),
             windows,
-            loans.entry_pages("entries", entries, dim, context, writes=True),
+            lend_pages(loans, "entries", entries, dim, context, writes=True),
             current_stream(context._location),
         )
     )

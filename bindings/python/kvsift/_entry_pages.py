@@ -3,19 +3,18 @@
 import dataclasses
 import functools
 import sys
-from typing import Any
 
 import numpy as np
 
 from kvsift import _arguments
-from kvsift._arrays import borrow, borrow_float32, borrow_integers, borrow_output
+from kvsift._arrays import borrow, borrow_output
 from kvsift._codec import Codec
 from kvsift._context import Context
 from kvsift._errors import Error
 from kvsift._gpu_array import GpuArray
-from kvsift._library import NULL, CData, check, new_struct
+from kvsift._library import CData, new_struct
+from kvsift._loans import Loans
 from kvsift._location import HOST
-from kvsift._tensor import Tensor
 from kvsift._types import BYTES, FLOATS, Array
 
 
@@ -38,81 +37,27 @@ class EntryPages:
     scales: Array | None = None
 
 
-class Loans:
-    """Keeps what a call's structs point to alive. Small arguments go to the device of `rows`."""
+def lend_pages(
+    loans: Loans, name: str, entries: object, dim: int, context: Context, *, writes: bool = False
+) -> CData:
+    """Returns a `kvs_entry_pages*`. A format given by name is taken to have size `dim`."""
+    if not isinstance(entries, EntryPages):
+        raise _arguments.wrong_type(name, entries, "a kvsift.EntryPages")
 
-    def __init__(self, rows: Tensor) -> None:
-        self._rows = rows
-        self._held: list[object] = []
-        self._has_row_offsets = False
+    def lend(name: str, array: Array, types: tuple[str, ...]) -> CData:
+        return loans.pointer((borrow_output if writes else borrow)(name, array, types))
 
-    def hold(self, value: Any) -> Any:
-        self._held.append(value)
-        return value
-
-    def pointer(self, tensor: Tensor | None) -> CData:
-        return NULL if tensor is None else self.hold(tensor).pointer
-
-    def floats(self, name: str, array: Array | None) -> CData:
-        return NULL if array is None else self.pointer(borrow(name, array))
-
-    def integers(self, name: str, array: Array | None) -> CData:
-        if array is None:
-            return NULL
-        tensor = borrow_integers(name, array)
-        return self.pointer(self._rows.beside(tensor.with_axes(1)))
-
-    def row_offsets(self, offsets: Array | None) -> CData:
-        self._has_row_offsets = True
-        return self.integers("row_offsets", offsets)
-
-    def float32(self, name: str, array: Array | None, unit: str) -> CData:
-        if array is None:
-            return NULL
-        return self.pointer(self._rows.beside(borrow_float32(name, array, unit)))
-
-    def check(self, error: CData) -> None:
-        """Raises what a C call returned, with Python's name for its offsets."""
-        try:
-            check(error)
-        except Error as failure:
-            if self._has_row_offsets and str(failure).startswith("offsets"):
-                raise Error(f"row_{failure}", failure.code) from None
-            raise
-
-    def writable(self, name: str, array: Array, types: tuple[str, ...]) -> CData:
-        return self.pointer(borrow_output(name, array, types))
-
-    def entry_pages(
-        self, name: str, entries: object, dim: int, context: Context, *, writes: bool = False
-    ) -> CData:
-        """Returns a `kvs_entry_pages*`. A format given by name is taken to have size `dim`."""
-        if not isinstance(entries, EntryPages):
-            raise _arguments.wrong_type(name, entries, "a kvsift.EntryPages")
-
-        def lend(name: str, array: Array, types: tuple[str, ...]) -> CData:
-            if writes:
-                return self.writable(name, array, types)
-            return self.pointer(borrow(name, array, types))
-
-        described = self.hold(new_struct("kvs_entry_pages*"))
-        described.page_table = self.integers("page_table", entries.page_table)
-        pages = _fp8_as_bytes(entries.pages)
-        if entries.format is None and str(getattr(pages, "dtype", "")).endswith("uint8"):
-            raise Error("pages holds bytes, so it needs a format")
-        described.pages = lend("pages", pages, FLOATS if entries.format is None else BYTES)
-        if entries.format is not None:
-            described.codec = self.hold(self.hold(_codec(entries.format, dim, context))._pointer())
-        if entries.scales is not None:
-            described.scales = lend("scales", _fp8_as_bytes(entries.scales), ("uint8", "float32"))
-        return described
-
-
-def shape_of(name: str, tensor: Tensor, *axes: str) -> tuple[int, ...]:
-    shape = tuple(tensor.array.shape)
-    if len(shape) != len(axes):
-        raise Error(f"{name} has shape {shape}, but must be [{', '.join(axes)}]")
-    return shape
+    described = loans.hold(new_struct("kvs_entry_pages*"))
+    described.page_table = loans.integers("page_table", entries.page_table)
+    pages = _fp8_as_bytes(entries.pages)
+    if entries.format is None and str(getattr(pages, "dtype", "")).endswith("uint8"):
+        raise Error("pages holds bytes, so it needs a format")
+    described.pages = lend("pages", pages, FLOATS if entries.format is None else BYTES)
+    if entries.format is not None:
+        described.codec = loans.hold(loans.hold(_codec(entries.format, dim, context))._pointer())
+    if entries.scales is not None:
+        described.scales = lend("scales", _fp8_as_bytes(entries.scales), ("uint8", "float32"))
+    return described
 
 
 def _fp8_as_bytes(array: Array) -> Array:

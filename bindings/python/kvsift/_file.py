@@ -1,20 +1,19 @@
-"""Saved sequences and indexes."""
+"""Opens and loads saved sequences and indexes."""
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kvsift import _arguments
-from kvsift._arguments import Integers
 from kvsift._context import Context
 from kvsift._current import current_stream
 from kvsift._errors import Error
 from kvsift._handle import Handle, create
-from kvsift._labels import text, token_array
+from kvsift._labels import text
 from kvsift._library import NULL, CData, check, ffi, lib, new_struct, to_str
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -22,7 +21,7 @@ Contents: TypeAlias = bytes | bytearray | memoryview
 Progress: TypeAlias = Callable[[int, int], object]
 
 
-class _Reporter:
+class Reporter:
     """Passes progress on. An exception cancels the call, and leaves the `with` block."""
 
     def __init__(self, progress: Progress | None) -> None:
@@ -76,7 +75,7 @@ class File(Handle):
 
             self._owned = create("kvs_file", lib.kvs_file_open_memory, destroy, memory, len(memory))
         else:
-            path = _path("source", source, "a path, or a file's bytes")
+            path = checked_path("source", source, "a path, or a file's bytes")
             self._owned = create("kvs_file", lib.kvs_file_open, lib.kvs_file_destroy, path)
         info = new_struct("kvs_file_info*")
         check(lib.kvs_file_get_info(self._owned, info))
@@ -104,7 +103,7 @@ class File(Handle):
 
     def verify(self, progress: Progress | None = None) -> None:
         """Checks every byte, as loading does, in little memory."""
-        with _Reporter(progress) as callback:
+        with Reporter(progress) as callback:
             check(lib.kvs_file_verify(self._pointer(), callback, NULL))
 
     def __repr__(self) -> str:
@@ -112,51 +111,6 @@ class File(Handle):
 
 
 Source: TypeAlias = Path | Contents | File
-
-
-class Saving:
-    """The options of a save, which the constructor checks."""
-
-    def __init__(
-        self,
-        context: Context,
-        model: str,
-        adapter: str,
-        metadata: Mapping[str, str] | None,
-        token_ids: Integers | None,
-        progress: Progress | None,
-    ) -> None:
-        if metadata is not None and not isinstance(metadata, Mapping):
-            raise _arguments.wrong_type("metadata", metadata, "a dict of strings or None")
-        pairs = [
-            (text("a key of metadata", key), text(f"metadata[{key!r}]", value))
-            for key, value in (metadata or {}).items()
-        ]
-        items = ffi.new("kvs_metadata[]", pairs)
-        names = text("model", model), text("adapter", adapter)
-        ids = token_array(() if token_ids is None else token_ids)
-        self._kept = pairs, items, names, ids
-        self._stream = current_stream(context._location)
-        self._reporter = _Reporter(progress)
-        self._options = options = new_struct("kvs_save_options*")
-        options.model, options.adapter = names
-        options.metadata, options.metadata_count = items, len(items)
-        options.token_ids, options.token_count = ids, len(ids)
-        options.progress = self._reporter.callback
-
-    def to_path(self, save: Callable[..., CData], handle: CData, path: Path) -> None:
-        with self._reporter:
-            check(save(handle, _path("path", path, "a path"), self._options, self._stream))
-
-    def to_bytes(self, save: Callable[..., CData], handle: CData) -> bytes:
-        size = ffi.new("int64_t*")
-        check(save(handle, NULL, 0, self._options, self._stream, size))
-        contents = bytes(size[0])  # Nothing else has seen it, so it can be filled in place.
-        with self._reporter:
-            check(
-                save(handle, ffi.from_buffer(contents), size[0], self._options, self._stream, size)
-            )
-        return contents
 
 
 def opened(source: Source) -> File:
@@ -178,11 +132,11 @@ def load(
     names = text("model", model), text("adapter", adapter)
     options.model, options.adapter = names
     stream = current_stream(context._location)
-    with _Reporter(progress) as options.progress:
+    with Reporter(progress) as options.progress:
         return create(type_name, make, destroy, parent, file._pointer(), options, stream)
 
 
-def _path(name: str, value: Any, expected: str) -> bytes:
+def checked_path(name: str, value: Any, expected: str) -> bytes:
     if not isinstance(value, (str, os.PathLike)):
         raise _arguments.wrong_type(name, value, expected)
     try:

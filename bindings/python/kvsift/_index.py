@@ -1,7 +1,6 @@
 """A compressed index, which estimates a query's dot product with every key."""
 
 import contextlib
-from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,11 +13,12 @@ from kvsift._codec import Codec
 from kvsift._context import Context, require_own, resolve
 from kvsift._current import current_stream
 from kvsift._errors import Code, Error
-from kvsift._file import Path, Progress, Saving, Source, load, opened
+from kvsift._file import Progress, Source, load, opened
 from kvsift._handle import Handle, create
 from kvsift._layer import DEFAULT_INDEX_FORMAT
 from kvsift._library import NULL, CData, check, lib, new_struct, to_str
 from kvsift._query import Query
+from kvsift._saving import Saveable
 from kvsift._tensor import Tensor, empty_on
 from kvsift._types import Array
 
@@ -33,7 +33,7 @@ class Entries(NamedTuple):
     means: NDArray[np.float32]  # [tokens, heads, dim]
 
 
-class Index(Handle):
+class Index(Saveable, Handle):
     """Estimates `q . k` for every key, with no `1 / sqrt(dim)`. Threads may share it.
 
     It holds a copy of some keys, or is the view of a cache that Sequence.index() makes.
@@ -53,6 +53,8 @@ class Index(Handle):
         block_size, codewords: The format's k and N.
         kernel: Names the scan.
     """
+
+    _to_path, _to_memory = lib.kvs_index_save, lib.kvs_index_save_to_memory
 
     def __init__(
         self,
@@ -248,37 +250,6 @@ class Index(Handle):
             written = indices, scores, values, self._stream()
             check(lib.kvs_index_search(index, query._pointer(), head_k, *written))
         return tuple(query._result(output) for output in outputs)
-
-    def save(
-        self,
-        path: Path,
-        *,
-        model: str = "",
-        adapter: str = "",
-        metadata: Mapping[str, str] | None = None,
-        token_ids: Integers | None = None,
-        progress: Progress | None = None,
-        context: Context | None = None,
-    ) -> None:
-        """As Sequence.save(). A view of a sequence is saved with that sequence instead."""
-        saving = Saving(self.context, model, adapter, metadata, token_ids, progress)
-        with self._lock:
-            saving.to_path(lib.kvs_index_save, self._open(context), path)
-
-    def to_bytes(
-        self,
-        *,
-        model: str = "",
-        adapter: str = "",
-        metadata: Mapping[str, str] | None = None,
-        token_ids: Integers | None = None,
-        progress: Progress | None = None,
-        context: Context | None = None,
-    ) -> bytes:
-        """Returns the bytes that save() would write."""
-        saving = Saving(self.context, model, adapter, metadata, token_ids, progress)
-        with self._lock:
-            return saving.to_bytes(lib.kvs_index_save_to_memory, self._open(context))
 
     @classmethod
     def load(

@@ -8,9 +8,10 @@ from kvsift._batch import Batch
 from kvsift._codec import Codec
 from kvsift._context import Context, resolve
 from kvsift._current import current_stream
-from kvsift._entry_pages import EntryPages, Loans, shape_of
+from kvsift._entry_pages import EntryPages, lend_pages
 from kvsift._layer import index_of
 from kvsift._library import CData, lib, new_struct
+from kvsift._loans import Loans, shape_of
 from kvsift._types import Array
 
 
@@ -40,7 +41,7 @@ class IndexerRows:
             context._pointer(),
             self._rows,
             self._loans.row_offsets(row_offsets),
-            self._loans.entry_pages("entries", entries, self._dim, context),
+            lend_pages(self._loans, "entries", entries, self._dim, context),
         )
 
     def in_cache(self, batch: Batch, layer: int, offsets: object) -> tuple[CData, ...]:

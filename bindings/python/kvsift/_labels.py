@@ -6,6 +6,7 @@ import numpy as np
 
 from kvsift import _arguments
 from kvsift._errors import Error
+from kvsift._gpu_array import GpuArray
 from kvsift._library import CData, ffi
 
 
@@ -23,6 +24,8 @@ def text(name: str, value: object) -> CData:
 
 def token_array(token_ids: Any) -> CData:
     """Makes an `int32_t[]` of `[tokens]` integers, or of `[1, tokens]` as tokenizers give."""
+    if getattr(token_ids, "is_cuda", False) or isinstance(token_ids, GpuArray):
+        token_ids = token_ids.tolist()
     try:
         ids = np.asarray(token_ids)
     except (TypeError, ValueError, RuntimeError):

@@ -8,9 +8,10 @@ from kvsift._arrays import borrow
 from kvsift._batch import Batch
 from kvsift._context import Context, resolve
 from kvsift._current import current_stream
-from kvsift._entry_pages import EntryPages, Loans, shape_of
+from kvsift._entry_pages import EntryPages, lend_pages
 from kvsift._layer import index_of
 from kvsift._library import CData, lib, new_struct
+from kvsift._loans import Loans, shape_of
 from kvsift._types import Array
 
 
@@ -101,9 +102,9 @@ def latent_attention(
     loans, context = rows.loans, resolve(context, rows.queries.location)
     keys = new_struct("kvs_latent_keys*")
     if latents is not None:
-        keys.latents = loans.entry_pages("latents", latents, rows.dim, context)
+        keys.latents = lend_pages(loans, "latents", latents, rows.dim, context)
     if entries is not None:
-        keys.entries = loans.entry_pages("entries", entries, rows.dim, context)
+        keys.entries = lend_pages(loans, "entries", entries, rows.dim, context)
     keys.window = _arguments.positive_option("window", window)
     keys.positions = loans.integers("positions", positions)
     keys.cutoff = loans.integers("cutoff", cutoff)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kvsift import _arguments
-from kvsift._arrays import borrow, borrow_float32, borrow_integers
+from kvsift._arrays import borrow, borrow_float32, borrow_integers, from_list
 from kvsift._errors import Error
 from kvsift._library import CData, ffi, lib, new_struct
 from kvsift._location import HOST
@@ -132,10 +132,7 @@ def plain_options(scale: float | None, append: bool) -> Options:
 def _from_lists(name: str, given: Array) -> Array:
     if not isinstance(given, (list, tuple, range, np.generic)):
         return given
-    try:
-        return np.array(given)
-    except (TypeError, ValueError):
-        raise Error(f"{name} must hold numbers, in rows of equal length") from None
+    return from_list(name, given, "numbers, in rows of equal length")
 
 
 def _borrow_mask(name: str, mask: Array) -> Tensor:

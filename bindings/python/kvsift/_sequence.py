@@ -3,24 +3,24 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
 from kvsift._arrays import borrow
-from kvsift._batch import Batch
+from kvsift._batch import Batch, extent_of
 from kvsift._context import Context, require_own
 from kvsift._current import current_stream
 from kvsift._entry_calls import SequenceEntryCalls
 from kvsift._errors import Code, Error
-from kvsift._file import Path, Progress, Saving
 from kvsift._handle import Handle, create
 from kvsift._index import Index
 from kvsift._layer import index_of
 from kvsift._library import CData, check, ffi, lib
 from kvsift._options import Options, plain_options
 from kvsift._prompt import ContentList, Prompt
+from kvsift._saving import Saveable
 from kvsift._sparse import ReportRequest, selection
 from kvsift._tensor import empty_on
 from kvsift._types import Array
@@ -29,14 +29,17 @@ if TYPE_CHECKING:
     from kvsift._cache import Cache
 
 
-class Sequence(SequenceEntryCalls, Handle):
+class Sequence(SequenceEntryCalls, Saveable, Handle):
     """The keys and values of one request, in every layer. Cache.sequence() makes one.
 
     Calls on one sequence take turns; calls on different sequences run at once.
     """
 
+    _lock: threading.Lock
+    _to_path, _to_memory = lib.kvs_sequence_save, lib.kvs_sequence_save_to_memory
+
     def __init__(self, cache: "Cache", owned: CData) -> None:
-        self.cache = cache
+        self.cache, self.context = cache, cache.context
         self._owned = owned
         self._lock = threading.Lock()
         members = ffi.new("kvs_sequence*[]", [owned])
@@ -74,7 +77,7 @@ class Sequence(SequenceEntryCalls, Handle):
     def extent(self, layer: int = 0, *, context: Context | None = None) -> range:
         """Returns the positions that a layer holds: from 0, unless a window has freed pages."""
         with self._lock:
-            return self._extent(self._open(context), index_of(self.cache.layers, layer))
+            return extent_of(self._open(context), index_of(self.cache.layers, layer))
 
     def reserve(self, tokens: int, *, context: Context | None = None) -> None:
         """Sets pages aside, so that appending this many tokens cannot exhaust the budget."""
@@ -177,7 +180,7 @@ class Sequence(SequenceEntryCalls, Handle):
         empty = functools.partial(empty_on, where) if like is None else borrow("like", like).empty
         with self._lock:
             pointer = self._open(context)
-            held = self._extent(pointer, layer)
+            held = extent_of(pointer, layer)
             held = range(held.start, held.stop // (info.ratio or 1))
             start = held.start if start is None else _arguments.integer("start", start)
             stop = held.stop if stop is None else _arguments.integer("stop", stop)
@@ -201,44 +204,6 @@ class Sequence(SequenceEntryCalls, Handle):
         with self._lock:
             self._open(context)
             yield self._alone
-
-    def save(
-        self,
-        path: Path,
-        *,
-        model: str = "",
-        adapter: str = "",
-        metadata: Mapping[str, str] | None = None,
-        token_ids: Integers | None = None,
-        progress: Progress | None = None,
-        context: Context | None = None,
-    ) -> None:
-        """Saves every layer to a safetensors file, atomically and durably. Cache.load() reads it.
-
-        Args:
-            model, adapter: Name the weights that made the keys. A load must give the same.
-            metadata, token_ids: The caller's own, which File gives back.
-            progress: Is called with the bytes done and the bytes in all, and cancels the save by
-                raising. It must not use this sequence.
-        """
-        saving = Saving(self.cache.context, model, adapter, metadata, token_ids, progress)
-        with self._lock:
-            saving.to_path(lib.kvs_sequence_save, self._open(context), path)
-
-    def to_bytes(
-        self,
-        *,
-        model: str = "",
-        adapter: str = "",
-        metadata: Mapping[str, str] | None = None,
-        token_ids: Integers | None = None,
-        progress: Progress | None = None,
-        context: Context | None = None,
-    ) -> bytes:
-        """Returns the bytes that save() would write."""
-        saving = Saving(self.cache.context, model, adapter, metadata, token_ids, progress)
-        with self._lock:
-            return saving.to_bytes(lib.kvs_sequence_save_to_memory, self._open(context))
 
     def publish(
         self,
@@ -269,12 +234,6 @@ class Sequence(SequenceEntryCalls, Handle):
         if context is not None:
             require_own(self.cache.context, context)
         return self._pointer()
-
-    @staticmethod
-    def _extent(pointer: CData, layer: int) -> range:
-        bounds = ffi.new("int64_t[2]")
-        check(lib.kvs_sequence_extent(pointer, layer, bounds, bounds + 1))
-        return range(*bounds)
 
     def __repr__(self) -> str:
         return "<Sequence, closed>" if self.closed else f"<Sequence of {self.length()} tokens>"

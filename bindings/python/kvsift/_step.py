@@ -94,8 +94,9 @@ class Step(Handle):
         with self._lock, contextlib.ExitStack() as locks:
             for sequence in sorted(self._batch or (), key=id):
                 locks.enter_context(sequence._lock)
+            self._batch = None  # Most failures end it too.
             check(lib.kvs_step_finish(self._pointer()))
-            self._batch, self._stream = None, NULL
+            self._stream = NULL
 
     @contextlib.contextmanager
     def batch(self, sequences: "Sequences", offsets: Integers | None = None) -> Iterator["Step"]:

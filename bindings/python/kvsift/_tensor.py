@@ -27,6 +27,8 @@ class Tensor:
 
     __slots__ = ("_owner", "array", "pointer", "type_name")
 
+    location: Location = HOST
+
     def __init__(self, array: Array, type_name: str) -> None:
         self.array = array
         self.type_name = type_name
@@ -38,8 +40,6 @@ class Tensor:
         except BufferError:
             self._owner = _dlpack.export(array)
         self.pointer: CData = _dlpack.tensor_in(self._owner)
-
-    location: Location = HOST
 
     def empty(self, shape: Shape, type_name: str | None = None) -> "Tensor":
         """Makes an output of this kind of array, and by default of this type."""

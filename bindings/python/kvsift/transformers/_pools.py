@@ -27,6 +27,7 @@ class Pools:
         text = config.get_text_config(decoder=True)
         self._longest = getattr(text, "max_position_embeddings", None) or _MOST_TOKENS
         self._layers = layers
+        self._rows = 0  # What the last default budget was for.
         self._options = {name: value for name, value in options.items() if value is not None}
         self._is_sized = not self._options.keys().isdisjoint({"max_tokens", "budget_bytes"})
 
@@ -44,9 +45,10 @@ class Pools:
         context = context or pool.context
         recent_format = "bf16" if keys.dtype == torch.bfloat16 else "f16"
         recent_format = self._options.get("recent_format", recent_format)
-        grows = context._location is not HOST and not self._is_sized
+        grows = context._location is not HOST and not self._is_sized and batch > self._rows
         if context is pool.context and recent_format == pool.recent_format and not grows:
             return pool
+        self._rows = batch
         return self._make(context, {"recent_format": recent_format}, batch)
 
     def _make(self, context: Any, chosen: dict[str, Any], batch: int) -> kvsift.Cache:
