@@ -12,12 +12,13 @@ TESTS := build/release/tests
 INSTALL := .ci/install-packages
 GPU_TOOLKITS := .ci/with-gpu-toolkits
 FIXTURE := $(CURDIR)/build/bindings/fixture
-BINDINGS := $(IN_TREE) KVSIFT_FIXTURE=$(FIXTURE) $(CURDIR)/.ci/with-bindings
+EMULATED := KVSIFT_TEST_DEVICE=cuda KVSIFT_BACKEND_PATH=$(CURDIR)/build/release/emulator/mma
+BINDINGS := $(IN_TREE) $(EMULATED) KVSIFT_FIXTURE=$(FIXTURE) $(CURDIR)/.ci/with-bindings
 CARGO := cd bindings/rust && $(BINDINGS) cargo
 GO := cd bindings/go && GOEXPERIMENT=cgocheck2 GOFLAGS=-race $(BINDINGS) go
 SOURCES = $(shell find include lib src tests docs -name '*.h' -o -name '*.c' -o -name '*.cc')
 
-.PHONY: all setup demo asan-library tsan-library test-programs \
+.PHONY: all setup demo emulator asan-library tsan-library test-programs \
 	test test-native test-python test-sanitized test-avx512 test-neon \
 	test-threads fuzz test-abi abi-baseline docs dist test-packages \
 	gpu gpu-all gpu-programs gpu-check gpu-bundle test-gpu-build test-emulated \
@@ -53,14 +54,17 @@ test: test-native test-python
 test-programs: build/release/build.ninja
 	$(BUILD)
 
+emulator: build/release/build.ninja
+	$(BUILD) --target kvsift_emulator_mma
+
 test-native: test-programs
 	ctest --preset release -j $(JOBS)
 
 # On a busy machine, PyTorch's spinning threads would make the small models many times slower.
-test-python: all $(VENV)/ready
+test-python: all emulator $(VENV)/ready
 	OMP_NUM_THREADS=1 $(IN_TREE) $(VENV)/bin/python -m pytest -q
 
-test-bindings: all $(VENV)/ready
+test-bindings: all emulator $(VENV)/ready
 	rm -rf $(FIXTURE) && mkdir -p $(FIXTURE)
 	$(BINDINGS) $(CC) -Iinclude tests/bindings/fixture.c -lkvsift -o build/bindings/write_fixture
 	$(BINDINGS) build/bindings/write_fixture $(FIXTURE)
@@ -68,8 +72,10 @@ test-bindings: all $(VENV)/ready
 	$(CARGO) test --quiet --locked --test api -- --include-ignored
 	$(CARGO) test --quiet --locked --doc --package kvsift
 	$(CARGO) run --quiet --locked --example tour
+	$(CARGO) run --quiet --locked --example gpu
 	$(GO) test -count=1 .
 	$(GO) run ./examples/tour
+	$(GO) run ./examples/gpu
 
 asan-library tsan-library: %-library: build/%/build.ninja
 	cmake --build build/$* -j $(JOBS) --target kvsift
