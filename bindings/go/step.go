@@ -59,8 +59,8 @@ func (step *Step) Close() error {
 // then appends and attends to each layer on that stream, or launches a graph that does. No other
 // call may use the sequences meanwhile.
 //
-// If work fails, Run returns its error. The new tokens stay, with zeros in the layers that it did
-// not reach; truncate to undo them.
+// If work fails, Run returns its error. The new tokens stay, and mean nothing in the layers that it
+// did not reach; truncate to undo them.
 func (step *Step) Run(batch Batch, stream *Stream, work func() error) (err error) {
 	c := begin()
 	defer c.end(&err)

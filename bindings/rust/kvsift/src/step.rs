@@ -67,7 +67,7 @@ impl Step {
     /// Lengthens every layer of the batch's sequences, by one token each unless it has offsets.
     /// `work` then appends and attends to each layer, or launches a graph that does.
     ///
-    /// If `work` fails, the new tokens stay, with zeros in the layers that it did not reach.
+    /// If `work` fails, the new tokens stay, and mean nothing in the layers that it did not reach.
     /// Truncate to undo them.
     pub fn run<R>(
         &mut self,

@@ -84,11 +84,10 @@ fn steps_on(context: &Context, replays: bool) -> Result<()> {
     let panics = || step.run(&mut short.batch(), &stream, |_| -> Result<()> { panic!("a layer") });
     assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
     short.truncate(2)?;
-    assert_fails(
-        step.run(&mut short.batch(), &stream, |_| Ok(())),
-        Code::FailedPrecondition,
-        "zeros",
-    );
+    if !replays {
+        let nothing = step.run(&mut short.batch(), &stream, |_| Ok(()));
+        assert_fails(nothing, Code::FailedPrecondition, "zeros");
+    }
     stream.check()
 }
 
