@@ -2,15 +2,13 @@
 
 from pathlib import Path
 
-import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from tests.figures import save
 from tests.quality.curve.speed import THREADS, TOKENS
 
 _MARKERS = "os^"
-# Text stays text, and ids repeat, so that the file is small and changes only with its data.
-_SVG = {"svg.fonttype": "none", "svg.hashsalt": "kvsift"}
 
 
 def draw(points: list[dict], path: Path) -> None:
@@ -42,8 +40,7 @@ def draw(points: list[dict], path: Path) -> None:
     axes.margins(0.08)
     axes.grid(alpha=0.25)
     axes.legend()
-    with matplotlib.rc_context(_SVG):
-        figure.savefig(path, metadata={"Date": None})
+    save(figure, path)
 
 
 def _place(point: dict) -> tuple[float, float]:

@@ -1,0 +1,90 @@
+"""A contestant of the model section. In its own process, its peak memory stands alone."""
+
+import dataclasses
+import statistics
+
+import torch
+import transformers
+
+import kvsift
+import kvsift.transformers
+from tests.bench import machine
+from tests.bench.timing import seconds, wait_for_idle_workers
+from tests.quality.workloads import PROSE, SMOLLM2
+
+STEPS = 8  # In one turn.
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    formats: str | None = None  # None for stock transformers, with its default attention and cache.
+    budget: float | None = None
+
+
+class Decoder:
+    def __init__(self, setup: Setup, threads: int) -> None:
+        transformers.logging.disable_progress_bar()
+        torch.set_num_threads(threads)
+        torch.set_grad_enabled(False)
+        self._model: torch.nn.Module = transformers.AutoModelForCausalLM.from_pretrained(
+            SMOLLM2, dtype=torch.float32, attn_implementation="kvsift" if setup.formats else "sdpa"
+        )
+        config = transformers.AutoConfig.from_pretrained(SMOLLM2)
+        ids = transformers.AutoTokenizer.from_pretrained(SMOLLM2)(PROSE.read_text()).input_ids
+        self._ids = torch.tensor([ids[: config.max_position_embeddings]])
+        self._cache: transformers.Cache = transformers.DynamicCache(config=config)
+        if setup.formats:
+            context = kvsift.Context(threads=threads)
+            self._cache = kvsift.transformers.Cache(
+                config, setup.formats, setup.formats, setup.budget, context=context
+            )
+
+    def _forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return self._model(ids, past_key_values=self._cache, logits_to_keep=1).logits[:, -1]
+
+    def prefill(self) -> dict[str, float]:
+        """Fills the model's longest context, less one turn."""
+        machine.reset_peak_resident_bytes()
+        prompt = self._ids[:, :-STEPS]
+        elapsed = seconds(lambda: self._forward(prompt))
+        return {"tokens": self._ids.shape[1], "tokens/s": prompt.shape[1] / elapsed}
+
+    def turn(self, length: int) -> float:
+        """The median seconds of a step, over the last few tokens up to `length`."""
+        if extra := self._cache.get_seq_length() - (length - STEPS):
+            self._cache.crop(-extra)
+        steps = [
+            seconds(lambda token=token: self._forward(token).argmax())
+            for token in self._ids[:, length - STEPS : length].split(1, dim=1)
+        ]
+        wait_for_idle_workers()
+        return statistics.median(steps[STEPS // 4 :])
+
+    def memory(self) -> dict[str, float]:
+        if isinstance(self._cache, kvsift.transformers.Cache):
+            held = self._cache.bytes_used
+        else:
+            held = sum(tensor.nbytes for tensor in self._stock_tensors())
+        return {"cache MiB": held / 2**20, "peak MiB": machine.peak_resident_bytes() / 2**20}
+
+    def _stock_tensors(self) -> list[torch.Tensor]:
+        if isinstance(self._cache, kvsift.transformers.Cache):
+            return []
+        return [getattr(layer, side) for layer in self._cache.layers for side in ("keys", "values")]
+
+    def narrow(self) -> None:
+        """Turns the weights and a stock cache to bf16, whose prefill is too slow on some CPUs."""
+        self._model.to(torch.bfloat16)
+        for tensor in self._stock_tensors():
+            tensor.data = tensor.bfloat16()
+
+
+_decoders: list[Decoder] = []
+
+
+def start(setup: Setup, threads: int) -> None:
+    _decoders.append(Decoder(setup, threads))
+
+
+def call(method: str, *arguments: object) -> object:
+    return getattr(_decoders[0], method)(*arguments)
