@@ -22,6 +22,7 @@ SOURCES = $(shell find include lib src tests docs -name '*.h' -o -name '*.c' -o 
 	test test-native test-python test-sanitized test-avx512 test-neon \
 	test-threads fuzz test-abi abi-baseline docs dist test-packages \
 	gpu gpu-all gpu-programs gpu-check gpu-bundle test-gpu-build test-emulated \
+	test-emulated-sanitized \
 	test-bindings lint-bindings lint lint-native lint-python format bench quality clean
 .NOTPARALLEL:
 
@@ -125,14 +126,16 @@ gpu-all test-gpu-build: all
 	$(GPU_TOOLKITS) cmake --build build/$(PRESET) -j $(JOBS) --target kvsift_gpu
 	$(GPU_TOOLKITS) $(PYTHON) -m tests.gpu.compiled build/$(PRESET)
 
-test-emulated: PRESET ?= release
-test-emulated:
-	$(MAKE) build/$(PRESET)/build.ninja
-	cmake --build build/$(PRESET) -j $(JOBS)
-	$(PYTHON) -m tests.gpu.emulated --build build/$(PRESET) --jobs $(JOBS) $(ARGS)
+test-emulated: test-programs
+	$(PYTHON) -m tests.gpu.emulated --jobs $(JOBS) $(ARGS)
+
+test-emulated-sanitized: LAYOUTS ?= mma
+test-emulated-sanitized: asan-library test-programs
+	cmake --build build/asan -j $(JOBS) --target $(LAYOUTS:%=kvsift_emulator_%)
+	$(PYTHON) -m tests.gpu.emulated --sanitized --layouts $(LAYOUTS) --jobs $(JOBS) $(ARGS)
 
 gpu-programs: build/release/build.ninja
-	cmake --build --preset release -j $(JOBS) --target kvsift_api_tests kvsift_gpu_bench
+	$(BUILD) --target kvsift_api_tests kvsift_gpu_bench
 	cmake --preset gpu $(GPU_OPTIONS)
 	cmake --build build/gpu -j $(JOBS) --target kvsift_gpu kvsift_probes
 

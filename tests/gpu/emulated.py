@@ -18,6 +18,7 @@ def parse_arguments() -> argparse.Namespace:
     lists = case_lists.list_names()
     parser.add_argument("--lists", nargs="+", choices=lists, default=lists)
     parser.add_argument("--all", action="store_true", help="the slow cases too")
+    parser.add_argument("--sanitized", action="store_true", help="with build/asan's libraries")
     parser.add_argument("--jobs", type=int, default=1, help="layouts at a time")
     parser.add_argument("--slowest", type=int, default=0, metavar="N", help="name the N slowest")
     return parser.parse_args()
@@ -25,11 +26,13 @@ def parse_arguments() -> argparse.Namespace:
 
 def run_layout(layout: str, arguments: argparse.Namespace) -> bool:
     build = arguments.build.resolve()
+    libraries = build.with_name("asan") if arguments.sanitized else build
     variables = {
         "KVSIFT_TEST_DEVICE": DEVICES[layout],
-        "KVSIFT_BACKEND_PATH": str(build / "emulator" / layout),
+        "KVSIFT_BACKEND_PATH": str(libraries / "emulator" / layout),
     }
-    program = Program(build / "tests/kvsift_api_tests", variables, patience=900)
+    wrapper = [".ci/sanitized", "asan"] if arguments.sanitized else []
+    program = Program(build / "tests/kvsift_api_tests", variables, wrapper, patience=900)
     lists = case_lists.select_lists(arguments.lists, program.tests(), everything=arguments.all)
     outcomes = program.run(sorted(set().union(*lists.values())))
 
