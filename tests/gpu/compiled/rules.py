@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from tests.gpu.compiled.code import Kernel
 
 # Patterns of the kernels' names. Each must match some kernel on every architecture.
-ON_MATRIX_UNITS = ("^TiledGemv", "^TiledScores", "^TiledLatent")
+ON_MATRIX_UNITS = (
+    "^TiledAttention<Prefill",
+    "^TiledAttention<Decode",
+    "^TiledGemv",
+    "^TiledScores",
+    "^TiledLatent",
+)
 STREAMING = (*ON_MATRIX_UNITS, "^Gemv")
 HOPPER = "^Hopper"
 # Kernels for heads above 128 may spill.
