@@ -14,16 +14,13 @@
 #include "gpu/pages.h"
 #include "gpu/pooled_memory.h"
 #include "gpu/self_check.h"
+#include "gpu/sparse.h"
 #include "gpu/top_k.h"
 #include "gpu/transfer.h"
 #include "gpu/vectors.h"
 
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
 namespace kvs::gpu {
 namespace {
-
-Status Pending(Queue&) { return absl::UnimplementedError("this operation has no GPU kernel"); }
 
 class GpuBackend final : public Backend {
  public:
@@ -125,13 +122,13 @@ class GpuBackend final : public Backend {
 
   Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse, Stream stream) override {
     return OnPages(*args.layer, args.resident.given(), stream, args.scratch,
-                   [&](Queue& queue) { return Pending(queue); });
+                   [&](Queue& queue) { return gpu::AttendSparse(queue, args, sparse); });
   }
 
   Status AttendCallerKeys(const AttentionArgs& args, const CallerBatch& batch,
                           const SparseArgs* sparse, Stream stream) override {
     Queue queue(*gpu_, stream);
-    if (sparse != nullptr) return Pending(queue);
+    if (sparse != nullptr) return gpu::AttendSparse(queue, args, batch, *sparse);
     return gpu::AttendCallerKeys(queue, args, batch);
   }
 

@@ -154,6 +154,23 @@ TEST_F(GpuSelection, ABadSequenceLeavesItsMatesDrawAlone) {
   EXPECT_TRUE(Invalid(Status(), {"range"}));
 }
 
+TEST_F(GpuSelection, AListedPositionThatIsNotHeldCountsAsPadding) {
+  const Sequence sequence = Filled(context(), Layer(1, 16), 300, random());
+  const Step step{{GaussianRequest(sequence, 2, random())}};
+  const auto attend = [&](int64_t position) {
+    StepTensors tensors(step);
+    Tensor positions(Shape{1, 1, 3}, {70, position, 299}, Type::kInt64);
+    Must(tensors.Call(kvs_batch_attend_positions, positions.get(), nullptr));
+    return tensors.ResultOf(0);
+  };
+  const Attended padded = attend(-1);
+  Must(Status());
+  for (const int64_t bad : {int64_t{300}, int64_t{-2}, int64_t{1} << 32, INT64_MIN}) {
+    EXPECT_TRUE(Identical(attend(bad), padded)) << bad;
+    EXPECT_TRUE(Invalid(Status(), {"position"})) << bad;
+  }
+}
+
 // The table's width bounds the lengths, and so the scratch memory.
 TEST_F(GpuSelection, SequencesThatTakeTurnsWithTheScratchDrawTheSame) {
   constexpr int64_t kWidth = int64_t{1} << 18;

@@ -106,12 +106,13 @@ class Scanner {
     for (RowQuad& token : scores) token = {};
     if (block != nullptr) {
       const SideLayout& layout = layer_.kinds[1].layout.index;
-      scales = Read<uint64_t>(block + layout.scales + kScaleBytes * FirstSlot());
-      centre = PartOfCentre(block + layout.mean);
+      const uint8_t* stored = InGlobalMemory(block);
+      scales = Read<uint64_t>(stored + layout.scales + kScaleBytes * FirstSlot());
+      centre = PartOfCentre(stored + layout.mean);
       if constexpr (kVariant == kGeneralScan) {
         Multiply(block, scores);
       } else {
-        LookUp(block + layout.rows + FirstSlot(), scores);
+        LookUp(stored + layout.rows + FirstSlot(), scores);
       }
     }
     const float own_centre = ReduceOwnRow<kPageLanes>(centre, Plus());
@@ -224,7 +225,7 @@ class Scanner {
   }
 
   KVS_DEVICE void Multiply(uint8_t* block, ScanScores& scores) const {
-    StoredRow first = PageRow(layer_.kinds[1], PageSide::kIndex, block, FirstSlot());
+    const StoredRow first = PageRow(layer_.kinds[1], PageSide::kIndex, block, FirstSlot());
     const int token_stride = index_.scanned_by_tables ? 1 : index_.row_bytes;
     for (int number = 0, i = 0; number < blocks_; ++number) {
       uint32_t codes[4];

@@ -200,7 +200,7 @@ class Shortlist {
 KVS_DEVICE void ReadScoreQuad(Type type, const uint8_t* row, int64_t column, int64_t end,
                               uint32_t* bits) {
   const int64_t size = SizeOf(type);
-  const uint8_t* from = row + column * size;
+  const uint8_t* from = InGlobalMemory(row) + column * size;
   if (column + 4 > end || (reinterpret_cast<uintptr_t>(from) & (4 * size - 1)) != 0) {
     KVS_UNROLL
     for (int i = 0; i < 4; ++i) {
