@@ -322,6 +322,26 @@ TEST_F(GpuEntries, TheGeneralKernelsStandInForFamiliesThatAreOff) {
   call.Check({}, {pages.Stored(0)});
 }
 
+// Sizes that are no power of two take more shared memory to rotate, and 1,020 nearly all of AMD's.
+TEST_F(GpuEntries, TheGeneralKernelsTakeTheWidestEntries) {
+  for (const auto& [format, dim] : {std::pair{"fib4", 40}, {"fib4", 1020}, {"fp8_latent", 1024}}) {
+    PagedEntries pages(context(), {format, 3}, {Gaussian({9, dim}, random())});
+    const IndexerCall scoring(1, 3, dim, random());
+    EXPECT_LT(RelativeError(scoring.AllScores(context(), pages, 9),
+                            IndexerScores(scoring.queries, scoring.weights, pages.Stored(0))),
+              1e-5)
+        << dim;
+    LatentCall call(1, 3, dim, random());
+    call.offsets = {0, 1};
+    call.cutoff = {9};
+    call.frequencies = RopeFrequencies(dim / 2);
+    call.positions = {70};
+    call.tolerance = 1e-5;
+    Must(call.TryPages(context(), nullptr, &pages));
+    call.Check({}, {pages.Stored(0)});
+  }
+}
+
 // Each replay compresses four more tokens, snaps the queries, chooses entries and attends to them.
 TEST_F(GpuEntries, AStepOverTheCallersPagesReplaysInAGraph) {
   const RawRows raw = GaussianRawRows(12, 4, 32, random());
