@@ -12,7 +12,7 @@ namespace kvs::gpu {
 namespace {
 
 // One head over a sealed fib4 page, an f16 page and some bf16 rows: a pass for each route that
-// leans on the layout of an instruction.
+// leans on the layout of an instruction, and for prefill's plain tiles.
 class AttentionProbe {
  public:
   AttentionProbe(const Gpu& gpu, int64_t rows) : gpu_(gpu), rows_(rows) {}

@@ -45,7 +45,19 @@ class RunLauncher {
   int64_t q_heads() const { return call_.queries.shape[2]; }
   int64_t batch_rows() const { return call_.queries.shape[0] > 1 ? call_.queries.shape[1] : 0; }
   int64_t query_rows() const { return call_.queries.shape[0] * call_.queries.shape[1]; }
-  TileShape Shape(Type type) const { return TilesFor(device_, run_.shape, run_.decode, type); }
+
+  TileShape Shape(Type type) const {
+    TileShape shape = TilesFor(device_, run_.shape, run_.decode, type);
+    const auto plain = [&](const KeyPass& pass) {
+      return OperandTypeOf(call_, pass) != type || IsPlain(call_, pass, type);
+    };
+    // Whether sealed pages have a pass depends on the batch.
+    const bool may_differ =
+        run_.shape.deterministic && call_.sources[kSealedPages][kKeySide].codec.given();
+    shape.plain = !shape.decode && !shape.small && shape.dim == 128 && !may_differ &&
+                  std::ranges::all_of(run_.passes, plain);
+    return shape;
+  }
 
   int PiecesOf(int rows) const {
     const int64_t most = (blocks_.by_query ? 1 : most_queries_) * blocks_.span;

@@ -91,6 +91,14 @@ TileMemory LayOutTiles(const TileShape& shape, const AttentionCall& call, const 
 
 }  // namespace
 
+bool IsPlain(const AttentionCall& call, const KeyPass& pass, Type type) {
+  const auto plain = [&](int side) {
+    return call.sources[pass.first_source][side].scales == nullptr &&
+           RowsLieInChunks(call, pass, side, type);
+  };
+  return !call.masks.tensor.values.given() && plain(kKeySide) && plain(kValueSide);
+}
+
 TileMemory PlanTileMemory(const DeviceInfo& device, const TileShape& shape,
                           const AttentionCall& call, const KeyPass& pass) {
   struct Choice {

@@ -6,6 +6,9 @@
 
 namespace kvs::gpu {
 
+// Whether a TileShape that is `plain` can take the pass, with operands of that type.
+bool IsPlain(const AttentionCall& call, const KeyPass& pass, Type type);
+
 // If even the least memory is more than the device has, that is what it gives.
 TileMemory PlanTileMemory(const DeviceInfo& device, const TileShape& shape,
                           const AttentionCall& call, const KeyPass& pass);

@@ -6,12 +6,13 @@
 
 namespace kvs::gpu {
 
-template <bool kIsDecode, Type kOperandType, int kHeadDim, bool kIsSmall>
+template <bool kIsDecode, Type kOperandType, int kHeadDim, bool kIsSmall, bool kIsPlain = false>
 struct Tiles {
   static constexpr bool kDecode = kIsDecode;
   static constexpr Type kType = kOperandType;
   static constexpr int kDim = kHeadDim;
-  static constexpr TileShape Shape() { return {kDecode, kType, kDim, kIsSmall}; }
+  static constexpr bool kPlain = kIsPlain;
+  static constexpr TileShape Shape() { return {kDecode, kType, kDim, kIsSmall, kPlain}; }
 
   static constexpr int kRows = Shape().rows();
   static constexpr int kTokens = Shape().tokens();
@@ -29,6 +30,10 @@ struct Tiles {
   static KVS_DEVICE int Row(int tile, int slot) { return FirstRow() + tile * kTile + RowAt(slot); }
   static KVS_DEVICE int Column(int tile, int element) {
     return FirstColumn() + tile * kTile + ColumnAt(element);
+  }
+
+  static KVS_DEVICE bool IsScaled(const AttentionCall& call, const KeyPass& pass, int side) {
+    return !kPlain && call.sources[pass.first_source][side].scales != nullptr;
   }
 
   static KVS_DEVICE Job& job() { return *Shared<Job>(); }

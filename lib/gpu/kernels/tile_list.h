@@ -52,7 +52,7 @@ KVS_DEVICE int ListTiles(const AttentionCall& call, const KeyPass& pass, int64_t
   const bool clear = ends == 2 && first >= std::max(job.begin, job.clear_begin) &&
                      first + T::kTokens <= std::min(job.end, job.clear_end);
   bool wanted = ends > 0;
-  if (call.masks.tensor.values.given() && !call.masks.rule.tree && !pass.listed) {
+  if (!T::kPlain && call.masks.tensor.values.given() && !call.masks.rule.tree && !pass.listed) {
     const int64_t left = CeilDiv(job.end - origin, T::kTokens);
     wanted = MaskShowsTile<T>(call.masks, origin, left < T::kThreads ? left : T::kThreads, wanted);
   }

@@ -24,7 +24,7 @@ class TileOutput {
 
     float factors[T::kRowTiles][kLaneRows];
     TileScores<T>::ForEachRow([&](int row_tile, int slot) {
-      float factor = values.scales != nullptr ? softmax.Unit(row_tile, slot) : 1;
+      float factor = T::IsScaled(call, pass, kValueSide) ? softmax.Unit(row_tile, slot) : 1;
       if (T::kDecode)
         factor *= FastExp2(softmax.totals[row_tile][slot].max - JoinedTotal(RowAt(slot)).max);
       factors[row_tile][slot] = factor;

@@ -62,7 +62,7 @@ class TilePipeline {
     const int nearest = std::clamp(index, job.begin, job.end - 1);
     const Token token = FindToken(call_, pass_, job, nearest);
     const SourceSide& source = call_.sources[token.source][side];
-    const bool found = token.found() && index == nearest;
+    const bool found = token.found() && index == nearest && (side == kKeySide || IsSeen(token));
     const uint8_t* row = nullptr;
     if (found || memory_.sides[side].one_run) {
       Token own = token;
@@ -77,17 +77,29 @@ class TilePipeline {
       tokens.biases[at] = token.bias;
       tokens.sources[at] = static_cast<uint8_t>(token.source);
     }
-    return found && source.scales != nullptr ? ReadScaleBits(source, token, job.kv_head) : 0;
+    return !T::kPlain && found && source.scales != nullptr
+               ? ReadScaleBits(source, token, job.kv_head)
+               : 0;
   }
 
   KVS_DEVICE void KeepScale(int tile, uint32_t bits) const {
-    if (ThreadIndex() >= 2 * T::kTokens) return;
+    if (T::kPlain || ThreadIndex() >= 2 * T::kTokens) return;
     TokensOf(tile).scales[ThreadIndex() / T::kTokens][ThreadIndex() % T::kTokens] =
         ScaleFromBits(pass_, bits);
   }
 
  private:
   static constexpr int kChunks = T::kTokens * T::kRowChunks / T::kThreads;  // For each thread.
+
+  // A value that a mask tensor hides from every row may be NaN, which no weight would cancel.
+  KVS_DEVICE bool IsSeen(const Token& token) const {
+    if (T::kPlain || !call_.masks.tensor.values.given()) return true;
+    KVS_NO_UNROLL
+    for (int row = T::job().rows.count - 1; row >= 0; --row) {
+      if (KeyBias(call_.masks, T::terms()[row], token.position) != -kInfinity) return true;
+    }
+    return false;
+  }
 
   KVS_DEVICE uint8_t* Slot(int slot) const {
     return Shared<uint8_t>(memory_.slots + slot * memory_.slot_bytes);
@@ -105,8 +117,8 @@ class TilePipeline {
   template <class Visit>
   KVS_DEVICE void ForEachChunk(int step, Visit visit) const {
     const SideRoute& side = memory_.sides[step & 1];
-    if (step >= 2 * tiles_ || !side.staged) return;
-    if (side.route == Route::kCopy) {
+    if (step >= 2 * tiles_ || (!T::kPlain && !side.staged)) return;
+    if (T::kPlain || side.route == Route::kCopy) {
       const int chunk = ThreadIndex() % T::kRowChunks;
       const bool within = chunk < side.row_chunks;
       KVS_UNROLL

@@ -32,7 +32,7 @@ struct TileScores {
 
   KVS_DEVICE void Scale(const AttentionCall& call, const KeyPass& pass, const Tokens& tokens,
                         int tile) {
-    const bool scaled = call.sources[pass.first_source][kKeySide].scales != nullptr;
+    const bool scaled = T::IsScaled(call, pass, kKeySide);
     const bool listed = T::kDecode && pass.listed;
     if (!scaled) {
       ForEachRow([&](int row_tile, int slot) {
@@ -74,6 +74,7 @@ struct TileScores {
         Along(row_tile, slot, [&](float& score, int column) { score += tokens.biases[column]; });
       });
     }
+    if (T::kPlain) return MaskByPositions(tokens);
     if (masks.rule.tree && (listed || first + (T::kTokens - 1) >= T::terms()[0].first_draft)) {
       MaskOneByOne(masks, tokens);
     } else if (masks.rule.tree || !tensor.given()) {

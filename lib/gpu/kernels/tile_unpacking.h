@@ -100,7 +100,7 @@ template <class T>
 KVS_DEVICE const uint8_t* Unpacked(const AttentionCall& call, const KeyPass& pass, int side,
                                    const TileTokens<T::kTokens>& tokens, const uint8_t* slot) {
   const SideRoute route = pass.memory.sides[side];
-  if (route.route == Route::kCopy || route.route == Route::kRegisters) return slot;
+  if (T::kPlain || route.route == Route::kCopy || route.route == Route::kRegisters) return slot;
   uint8_t* const tile = Shared<uint8_t>(pass.memory.unpacked);
   const int chunk = ThreadIndex() % T::kRowChunks;
   const bool within = 8 * chunk < (side == kKeySide ? call.key_dim : call.value_dim);

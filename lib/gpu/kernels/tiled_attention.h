@@ -19,7 +19,7 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
     const KeyPass& pass = call.passes[PassIndex(call, split)];
     if (!StartJob(call, pass, split, RowsOfBlock(call.blocks, 1, T::kRows), T::job())) return;
     LoadQueries<T>(call, pass);
-    FillTables(call, pass);
+    if (!T::kPlain) FillTables(call, pass);
     RunningSoftmax<T> softmax;
     constexpr int kRound = T::kThreads * T::kTokens;
     KVS_NO_UNROLL
@@ -53,7 +53,7 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
       const bool busy = T::kDecode || T::FirstRow() < T::job().rows.count;
       const uint8_t* keys = pipeline.Take(2 * tile);
       const uint32_t later_scale = pipeline.FindTokens(tile + pass.memory.lead());
-      if (pass.centred && (pass.listed || tile % MeanScores<T>::kCount == 0))
+      if (!T::kPlain && pass.centred && (pass.listed || tile % MeanScores<T>::kCount == 0))
         MeanScores<T>::Find(call, pass, tile, tiles, tokens);
       keys = Unpacked<T>(call, pass, kKeySide, tokens, keys);
 
@@ -64,8 +64,7 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
         scores.Scale(call, pass, tokens, tile);
         if (const ListedTile listed{T::list()[tile]}; !listed.clear())
           scores.Mask(call.masks, pass, tokens, listed.first());
-        softmax.Take(scores, tokens, call.sources[pass.first_source][kValueSide].scales != nullptr,
-                     pass.listed);
+        softmax.Take(scores, tokens, T::IsScaled(call, pass, kValueSide), pass.listed);
         KVS_UNROLL
         for (int at = 0; at < T::kRowTiles * T::kColumnTiles; ++at) {
           weights[at / T::kColumnTiles][at % T::kColumnTiles] =

@@ -16,10 +16,11 @@ struct TileShape {
   static constexpr int kLeastSpareBytes = 10240;
 
   constexpr uint32_t variant() const {
-    return static_cast<uint32_t>(dim) << 4 | (small ? 4 : 0) | static_cast<uint32_t>(type);
+    return static_cast<uint32_t>(dim) << 4 | (plain ? 8 : 0) | (small ? 4 : 0) |
+           static_cast<uint32_t>(type);
   }
   constexpr int rows() const { return decode ? 16 : small ? 64 : 128; }
-  constexpr int tokens() const { return small ? 32 : 64; }
+  constexpr int tokens() const { return small || (!decode && dim == 128 && !plain) ? 32 : 64; }
   constexpr int threads() const { return decode ? 2 * tokens() : 128; }
   // Of a row of 16-bit elements. The padding keeps rows off each other's banks.
   constexpr int pitch() const { return 2 * dim + 16; }
@@ -47,6 +48,9 @@ struct TileShape {
   Type type;  // Of the operands: f16 or bf16.
   int dim;    // 64, 128 or 256. Narrower heads are padded.
   bool small;
+  // Prefill at 128 has the registers for long tiles only if it leaves out scales, unpacking and
+  // mask tensors.
+  bool plain = false;
 };
 
 // How keys or values become operands.
