@@ -22,16 +22,16 @@ bool RowsLieInChunks(const AttentionCall& call, const KeyPass& pass, int side, T
   return true;
 }
 
-SideRoute RouteOf(const TileShape& shape, const AttentionCall& call, const KeyPass& pass,
-                  int side) {
+SideRoute RouteOf(const DeviceInfo& device, const TileShape& shape, const AttentionCall& call,
+                  const KeyPass& pass, int side) {
   const CodecView& codec = call.sources[pass.first_source][side].codec;
   const int dim = side == kKeySide ? call.key_dim : call.value_dim;
   const bool f16 = shape.type == Type::kF16;
   SideRoute route;
   int row_bytes = dim;
   if (codec.fib()) {
-    const bool direct =
-        shape.decode && f16 && codec.encoding == Encoding::kFib4 && dim == shape.dim;
+    const bool direct = shape.decode && f16 && codec.encoding == Encoding::kFib4 &&
+                        dim == shape.dim && !device.architecture.starts_with("gfx11");
     route.route = direct ? Route::kRegisters : Route::kTable;
     row_bytes = codec.row_bytes;
   } else if (RowsLieInChunks(call, pass, side, shape.type)) {
@@ -112,7 +112,8 @@ TileMemory PlanTileMemory(const DeviceInfo& device, const TileShape& shape,
   const bool nvidia = IsNvidia(device);
   const int deepest = !nvidia ? 1 : shape.decode ? TileMemory::kMostDepth : 2;
   const int64_t whole = SharedBytesOf(device);
-  TileMemory routes{{RouteOf(shape, call, pass, kKeySide), RouteOf(shape, call, pass, kValueSide)}};
+  TileMemory routes{{RouteOf(device, shape, call, pass, kKeySide),
+                     RouteOf(device, shape, call, pass, kValueSide)}};
   for (int residents = shape.Residents(whole); residents > 0; --residents) {
     // NVIDIA's driver keeps 1 KB for each block.
     const int64_t budget = nvidia ? (whole + 1024) / residents - 1024 : whole / residents;

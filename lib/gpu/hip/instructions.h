@@ -42,7 +42,16 @@ const void* EntryOf() {
   return reinterpret_cast<const void*>(&Entry<Kernel>);
 }
 
-KVS_DEVICE int ThreadIndex() { return static_cast<int>(threadIdx.x); }
+// A source that is short of registers on RDNA defines KVS_RECOMPUTE_INDEXES. Addresses are then
+// worked out where they are used, instead of being kept across its loops.
+KVS_DEVICE int ThreadIndex() {
+  auto index = static_cast<int>(threadIdx.x);
+#if KVS_LAYOUT_WMMA && defined(KVS_RECOMPUTE_INDEXES)
+  asm volatile("" : "+v"(index));
+  __builtin_assume(static_cast<unsigned>(index) < 1024);
+#endif
+  return index;
+}
 KVS_DEVICE int BlockX() { return static_cast<int>(blockIdx.x); }
 KVS_DEVICE int BlockY() { return static_cast<int>(blockIdx.y); }
 KVS_DEVICE int BlockZ() { return static_cast<int>(blockIdx.z); }

@@ -1,3 +1,4 @@
+#define KVS_RECOMPUTE_INDEXES
 #include "gpu/kernels/tiled_attention.h"
 
 namespace kvs::gpu {

@@ -37,6 +37,10 @@ struct Tiles {
   }
 
   static KVS_DEVICE Job& job() { return *Shared<Job>(); }
+  // A copy of the pass's. What is derived from a kernel's arguments is hoisted out of the loop over
+  // tiles, into more registers than there are.
+  static KVS_DEVICE SideRoute& route(int side) { return Shared<SideRoute>(sizeof(Job))[side]; }
+  static_assert(sizeof(Job) + 2 * sizeof(SideRoute) <= TileShape::kJobBytes);
   static KVS_DEVICE RowTerms* terms() { return Shared<RowTerms>(Shape().terms_offset()); }
   static KVS_DEVICE int* list() { return Shared<int>(Shape().list_offset()); }
   static KVS_DEVICE uint8_t* queries() { return Shared<uint8_t>(Shape().queries_offset()); }

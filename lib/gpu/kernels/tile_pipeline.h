@@ -62,7 +62,8 @@ class TilePipeline {
     const int nearest = std::clamp(index, job.begin, job.end - 1);
     const Token token = FindToken(call_, pass_, job, nearest);
     const SourceSide& source = call_.sources[token.source][side];
-    const bool found = token.found() && index == nearest && (side == kKeySide || IsSeen(token));
+    const bool found =
+        token.found() && index == nearest && (T::kPlain || side == kKeySide || IsSeen(token));
     const uint8_t* row = nullptr;
     if (found || memory_.sides[side].one_run) {
       Token own = token;
@@ -93,7 +94,7 @@ class TilePipeline {
 
   // A value that a mask tensor hides from every row may be NaN, which no weight would cancel.
   KVS_DEVICE bool IsSeen(const Token& token) const {
-    if (T::kPlain || !call_.masks.tensor.values.given()) return true;
+    if (!call_.masks.tensor.values.given()) return true;
     KVS_NO_UNROLL
     for (int row = T::job().rows.count - 1; row >= 0; --row) {
       if (KeyBias(call_.masks, T::terms()[row], token.position) != -kInfinity) return true;
@@ -116,7 +117,7 @@ class TilePipeline {
   // Calls visit(index, offset in the slot, token, byte of its row, whether the row has that byte).
   template <class Visit>
   KVS_DEVICE void ForEachChunk(int step, Visit visit) const {
-    const SideRoute& side = memory_.sides[step & 1];
+    const SideRoute side = T::route(step & 1);
     if (step >= 2 * tiles_ || (!T::kPlain && !side.staged)) return;
     if (T::kPlain || side.route == Route::kCopy) {
       const int chunk = ThreadIndex() % T::kRowChunks;
@@ -126,16 +127,16 @@ class TilePipeline {
         const int token = ThreadIndex() / T::kRowChunks + index * (T::kThreads / T::kRowChunks);
         visit(index, token * T::kPitch + 16 * chunk, token, 16 * chunk, within);
       }
-      return;
-    }
-    // No code is longer than a byte for each channel.
-    KVS_UNROLL
-    for (int index = 0; index < kChunks / 2; ++index) {
-      const int at = ThreadIndex() + index * T::kThreads;
-      const int token = at >> side.row_shift;
-      const int chunk = at - (token << side.row_shift);
-      if (token < T::kTokens && chunk < side.row_chunks)
-        visit(index, token * side.pitch + 16 * chunk, token, 16 * chunk, true);
+    } else {
+      // No code is longer than a byte for each channel.
+      KVS_UNROLL
+      for (int index = 0; index < kChunks / 2; ++index) {
+        const int at = ThreadIndex() + index * T::kThreads;
+        const int token = at >> side.row_shift;
+        const int chunk = at - (token << side.row_shift);
+        if (token < T::kTokens && chunk < side.row_chunks)
+          visit(index, token * side.pitch + 16 * chunk, token, 16 * chunk, true);
+      }
     }
   }
 

@@ -74,8 +74,10 @@ struct TileScores {
         Along(row_tile, slot, [&](float& score, int column) { score += tokens.biases[column]; });
       });
     }
-    if (T::kPlain) return MaskByPositions(tokens);
-    if (masks.rule.tree && (listed || first + (T::kTokens - 1) >= T::terms()[0].first_draft)) {
+    if constexpr (T::kPlain) {
+      MaskByPositions(tokens);
+    } else if (masks.rule.tree &&
+               (listed || first + (T::kTokens - 1) >= T::terms()[0].first_draft)) {
       MaskOneByOne(masks, tokens);
     } else if (masks.rule.tree || !tensor.given()) {
       MaskByPositions(tokens);
@@ -113,17 +115,17 @@ struct TileScores {
   KVS_DEVICE void MaskByTensor(const MaskView& masks, const Tokens& tokens, Widen widen) {
     const int64_t stride = masks.tensor.values.strides[3];
     const bool reveals = sizeof(Element) == 1 && masks.rule.tensor_reveals;
-    bool bad = false;
+    int bad = 0;
     ForEachRow([&](int row_tile, int slot) {
       const RowTerms row = T::terms()[T::Row(row_tile, slot)];
       Along(row_tile, slot, [&](float& score, int column) {
         const int key = tokens.positions[column];
         const float term = widen(row.MaySee(key) ? Read<Element>(row.mask + key * stride) : 0);
-        bad = bad || !(term < kInfinity);
+        bad |= term < kInfinity ? 0 : 1;
         score = row.MaySee(key) ? WithBias(score, PlaceBias(row, reveals, key, term)) : -kInfinity;
       });
     });
-    if (bad) Report(masks.faults, Fault::kValue);
+    if (bad != 0) Report(masks.faults, Fault::kValue);
   }
 
   // For drafts. A loop keeps the code short, and choosing the score keeps it in a register.

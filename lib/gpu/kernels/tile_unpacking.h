@@ -99,7 +99,7 @@ KVS_DEVICE Chunk Fp8AsF16(uint64_t codes) {
 template <class T>
 KVS_DEVICE const uint8_t* Unpacked(const AttentionCall& call, const KeyPass& pass, int side,
                                    const TileTokens<T::kTokens>& tokens, const uint8_t* slot) {
-  const SideRoute route = pass.memory.sides[side];
+  const SideRoute route = T::route(side);
   if (T::kPlain || route.route == Route::kCopy || route.route == Route::kRegisters) return slot;
   uint8_t* const tile = Shared<uint8_t>(pass.memory.unpacked);
   const int chunk = ThreadIndex() % T::kRowChunks;
@@ -142,7 +142,7 @@ KVS_DEVICE const uint8_t* Unpacked(const AttentionCall& call, const KeyPass& pas
 // fib4's byte is a pair of channels, which is a word of an operand. The queries' channels are in
 // the order of DepthOfChannel. `rows` is the first of 16 tokens.
 template <class T>
-KVS_DEVICE void ScoreFib4(const SideRoute& side, const uint8_t* rows, Sums& scores) {
+KVS_DEVICE void ScoreFib4(SideRoute side, const uint8_t* rows, Sums& scores) {
   constexpr int kLaneBytes = T::kDim / 2 / kDepthGroups;
   constexpr int kReadBytes = kLaneBytes < 16 ? kLaneBytes : 16;
   constexpr int kReadSteps = kReadBytes / kLanePairs;
@@ -172,7 +172,7 @@ KVS_DEVICE void ScoreFib4(const SideRoute& side, const uint8_t* rows, Sums& scor
 
 // Column c of tile t of the sums is channel c * kSteps + t, so that a lane reads adjacent bytes.
 template <class T>
-KVS_DEVICE void WeighFib4(const SideRoute& side, const uint8_t* rows, const RowOperand& weights,
+KVS_DEVICE void WeighFib4(SideRoute side, const uint8_t* rows, const RowOperand& weights,
                           Sums (&sums)[T::kSteps]) {
   constexpr int kLaneBytes = T::kSteps / 2;
   constexpr int kReadBytes = kLaneBytes < 4 ? kLaneBytes : 4;

@@ -18,6 +18,7 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
     int split = 0;
     const KeyPass& pass = call.passes[PassIndex(call, split)];
     if (!StartJob(call, pass, split, RowsOfBlock(call.blocks, 1, T::kRows), T::job())) return;
+    if (ThreadIndex() < 2) T::route(ThreadIndex()) = pass.memory.sides[ThreadIndex()];
     LoadQueries<T>(call, pass);
     if (!T::kPlain) FillTables(call, pass);
     RunningSoftmax<T> softmax;
@@ -32,7 +33,8 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
   }
 
  private:
-  static constexpr bool kMayUseRegisters = T::kDecode && T::kType == Type::kF16;
+  // With WMMA, both halves of a warp would look up the same codes.
+  static constexpr bool kMayUseRegisters = T::kDecode && T::kType == Type::kF16 && kDepthGroups > 1;
 
   static KVS_DEVICE void FillTables(const AttentionCall& call, const KeyPass& pass) {
     KVS_NO_UNROLL
@@ -60,7 +62,7 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
       RowOperand weights[T::kRowTiles][T::kColumnTiles] = {};
       if (busy) {
         TileScores<T> scores{};
-        Score(pass.memory.sides[kKeySide], keys, scores);
+        Score(T::route(kKeySide), keys, scores);
         scores.Scale(call, pass, tokens, tile);
         if (const ListedTile listed{T::list()[tile]}; !listed.clear())
           scores.Mask(call.masks, pass, tokens, listed.first());
@@ -74,7 +76,7 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
 
       const uint8_t* values =
           Unpacked<T>(call, pass, kValueSide, tokens, pipeline.Take(2 * tile + 1));
-      if (busy) Weigh(pass.memory.sides[kValueSide], values, weights, softmax);
+      if (busy) Weigh(T::route(kValueSide), values, weights, softmax);
       pipeline.KeepScale(tile + pass.memory.lead(), later_scale);
     }
     SyncBlock();
