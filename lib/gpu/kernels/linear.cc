@@ -12,7 +12,7 @@ class BlockProduct {
   static constexpr int kRows = ProductSplit::kRows;
   static constexpr int kOutputs = ProductSplit::kOutputs;
   static constexpr int kPitch = ProductSplit::kThreads + 1;
-  static constexpr int kSharedBytes = kRows * kOutputs * kPitch * sizeof(float);
+  static constexpr int kSharedBytes = sizeof(float) * kRows * kOutputs * kPitch;
 
   KVS_DEVICE BlockProduct(const Product& product, int64_t first_row, uint32_t row_mask)
       : product_(product), split_(product.inputs), first_row_(first_row), row_mask_(row_mask) {}

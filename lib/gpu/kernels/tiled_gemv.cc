@@ -12,7 +12,7 @@ namespace {
 template <Type kType>
 struct TiledGemvKernel : KernelOf<TiledGemvParams, 256, static_cast<uint32_t>(kType)> {
   static constexpr int kPitch = kTile + 1;
-  static constexpr int kSharedBytes = 256 / 32 * kTile * kPitch * sizeof(float);
+  static constexpr int kSharedBytes = sizeof(float) * (256 / 32) * kTile * kPitch;
   static constexpr int kOccupancy = 2;
   static constexpr int kWarps = 256 / kLanes;
   // A warp's step: what it has in flight.
@@ -78,7 +78,7 @@ struct TiledGemvKernel : KernelOf<TiledGemvParams, 256, static_cast<uint32_t>(kT
       for (int chunk = 0; chunk < kChunks; ++chunk) {
         chunks[slot][chunk] = {};
         if (chunk * kChunkStep >= held) continue;
-        const uint8_t* from = lines[slot] + 2 * first + 2 * chunk * kChunkStep;
+        const uint8_t* from = lines[slot] + 2 * (first + int64_t{chunk} * kChunkStep);
         chunks[slot][chunk] = kAligned ? Read<Chunk>(from) : ReadUnalignedChunk(from);
       }
     }
@@ -102,7 +102,7 @@ struct TiledGemvKernel : KernelOf<TiledGemvParams, 256, static_cast<uint32_t>(kT
     Sums sums{};
     for (int64_t first = int64_t{WarpIndex()} * kStep; first < product.inputs;
          first += int64_t{kWarps} * kStep) {
-      const int64_t own = first + 8 * DepthGroup();
+      const int64_t own = first + int64_t{8} * DepthGroup();
       const auto left = static_cast<int>(std::min(product.inputs - own, int64_t{kStep}));
       Chunks weights;
       Chunks inputs;
