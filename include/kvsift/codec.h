@@ -116,7 +116,8 @@ KVS_API const float* kvs_codec_codebook(const kvs_codec* codec);
  * @param records Output: `[count, record_bytes]` uint8.
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT, also for a value that is not finite or is too large for
- *     the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats.
+ *     the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats. A GPU
+ *     encodes such a value as 0 instead, and tells kvs_context_check().
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once, with different outputs.
  */
@@ -130,7 +131,8 @@ KVS_API kvs_error* kvs_codec_encode(const kvs_codec* codec, const kvs_tensor* ve
  * @param vectors Output: `[count, dim]` floats.
  * @param stream The device's stream, or null.
  * @return Null, or #KVS_INVALID_ARGUMENT, also for a FibQuant record with a code of N or more,
- *     padding that is not zero, or a scale that is negative or not finite.
+ *     padding that is not zero, or a scale that is negative or not finite. A GPU decodes such a
+ *     record as zeros instead, and tells kvs_context_check().
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once, with different outputs.
  */

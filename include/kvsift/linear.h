@@ -56,7 +56,8 @@ KVS_API kvs_error* kvs_gemv(kvs_context* context, const kvs_tensor* a, const kvs
 
 /**
  * Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter. Adapters may
- * differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in any order.
+ * differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in any order; on a
+ * GPU, up to 8 neighbours. A GPU leaves a row with a bad id alone, and tells kvs_context_check().
  * @param context The device that holds the tensors.
  * @param adapters `count` pointers to descriptors. One that no row names may be null.
  * @param count 0 to 65,536.

@@ -139,7 +139,8 @@ KVS_API kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t cou
  * @param values `[rows, kv_heads, value_dim]` floats.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_OUT_OF_RANGE, #KVS_RESOURCE_EXHAUSTED or #KVS_INVALID_ARGUMENT, also for a
- *     value that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100.
+ *     value that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100. A GPU stores
+ *     such a value as 0 instead, and tells kvs_context_check().
  * @ownership Borrows its arguments, and copies what it stores.
  * @thread_safety Changes the sequences: no other call may be using one.
  */

@@ -1132,7 +1132,8 @@ func BatchReserve(sequences **Sequence, count int64, tokens *int64) *Error {
 //   - `stream`: The device's stream, or null.
 //
 // Returns: Null, KVS_OUT_OF_RANGE, KVS_RESOURCE_EXHAUSTED or KVS_INVALID_ARGUMENT, also for a value
-// that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100.
+// that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100. A GPU stores such a
+// value as 0 instead, and tells kvs_context_check().
 func BatchAppend(sequences **Sequence, count int64, offsets *int64, layer int64, keys *Tensor, values *Tensor, stream unsafe.Pointer) *Error {
 	returned := C.kvs_batch_append(
 		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
@@ -1379,7 +1380,8 @@ func CodecCodebook(codec *Codec) *float32 {
 //   - `stream`: The device's stream, or null.
 //
 // Returns: Null, or KVS_INVALID_ARGUMENT, also for a value that is not finite or is too large for
-// the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats.
+// the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats. A GPU encodes
+// such a value as 0 instead, and tells kvs_context_check().
 func CodecEncode(codec *Codec, vectors *Tensor, records *Tensor, stream unsafe.Pointer) *Error {
 	returned := C.kvs_codec_encode(
 		(*C.kvs_codec)(unsafe.Pointer(codec)),
@@ -1406,7 +1408,8 @@ func CodecEncode(codec *Codec, vectors *Tensor, records *Tensor, stream unsafe.P
 //   - `stream`: The device's stream, or null.
 //
 // Returns: Null, or KVS_INVALID_ARGUMENT, also for a FibQuant record with a code of N or more,
-// padding that is not zero, or a scale that is negative or not finite.
+// padding that is not zero, or a scale that is negative or not finite. A GPU decodes such a record
+// as zeros instead, and tells kvs_context_check().
 func CodecDecode(codec *Codec, records *Tensor, vectors *Tensor, stream unsafe.Pointer) *Error {
 	returned := C.kvs_codec_decode(
 		(*C.kvs_codec)(unsafe.Pointer(codec)),
@@ -3832,7 +3835,8 @@ func Gemv(context *Context, a *Tensor, x *Tensor, flags uint64, y *Tensor, strea
 // Lora is kvs_lora.
 //
 // Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter. Adapters may
-// differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in any order.
+// differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in any order; on a
+// GPU, up to 8 neighbours. A GPU leaves a row with a bad id alone, and tells kvs_context_check().
 //
 // Ownership: Borrows its arguments.
 //

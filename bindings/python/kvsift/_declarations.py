@@ -721,7 +721,8 @@ kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count, cons
 // - `stream`: The device's stream, or null.
 //
 // Returns: Null, KVS_OUT_OF_RANGE, KVS_RESOURCE_EXHAUSTED or KVS_INVALID_ARGUMENT, also for a value
-// that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100.
+// that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100. A GPU stores such a
+// value as 0 instead, and tells kvs_context_check().
 kvs_error* kvs_batch_append(
     kvs_sequence* const* sequences,
     int64_t count,
@@ -891,7 +892,8 @@ const float* kvs_codec_codebook(const kvs_codec* codec);
 // - `stream`: The device's stream, or null.
 //
 // Returns: Null, or KVS_INVALID_ARGUMENT, also for a value that is not finite or is too large for
-// the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats.
+// the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats. A GPU encodes
+// such a value as 0 instead, and tells kvs_context_check().
 kvs_error* kvs_codec_encode(
     const kvs_codec* codec,
     const kvs_tensor* vectors,
@@ -912,7 +914,8 @@ kvs_error* kvs_codec_encode(
 // - `stream`: The device's stream, or null.
 //
 // Returns: Null, or KVS_INVALID_ARGUMENT, also for a FibQuant record with a code of N or more,
-// padding that is not zero, or a scale that is negative or not finite.
+// padding that is not zero, or a scale that is negative or not finite. A GPU decodes such a record
+// as zeros instead, and tells kvs_context_check().
 kvs_error* kvs_codec_decode(
     const kvs_codec* codec,
     const kvs_tensor* records,
@@ -2584,7 +2587,8 @@ kvs_error* kvs_gemv(
     void* stream);
 
 // Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter. Adapters may
-// differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in any order.
+// differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in any order; on a
+// GPU, up to 8 neighbours. A GPU leaves a row with a bad id alone, and tells kvs_context_check().
 //
 // Ownership: Borrows its arguments.
 //

@@ -955,7 +955,8 @@ extern "C" {
     /// - `stream`: The device's stream, or null.
     ///
     /// Returns: Null, KVS_OUT_OF_RANGE, KVS_RESOURCE_EXHAUSTED or KVS_INVALID_ARGUMENT, also for a
-    /// value that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100.
+    /// value that is not finite or is too large: 65,504 for f16 pages, otherwise 2^100. A GPU
+    /// stores such a value as 0 instead, and tells kvs_context_check().
     pub fn kvs_batch_append(
         sequences: *const *mut kvs_sequence,
         count: i64,
@@ -1176,7 +1177,8 @@ extern "C" {
     /// - `stream`: The device's stream, or null.
     ///
     /// Returns: Null, or KVS_INVALID_ARGUMENT, also for a value that is not finite or is too large
-    /// for the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats.
+    /// for the format: 65,504 for f16, 448 for fp8, 2^100 for FibQuant and the packed formats. A
+    /// GPU encodes such a value as 0 instead, and tells kvs_context_check().
     pub fn kvs_codec_encode(
         codec: *const kvs_codec,
         vectors: *const kvs_tensor,
@@ -1200,7 +1202,8 @@ extern "C" {
     /// - `stream`: The device's stream, or null.
     ///
     /// Returns: Null, or KVS_INVALID_ARGUMENT, also for a FibQuant record with a code of N or more,
-    /// padding that is not zero, or a scale that is negative or not finite.
+    /// padding that is not zero, or a scale that is negative or not finite. A GPU decodes such a
+    /// record as zeros instead, and tells kvs_context_check().
     pub fn kvs_codec_decode(
         codec: *const kvs_codec,
         records: *const kvs_tensor,
@@ -3365,7 +3368,8 @@ extern "C" {
 extern "C" {
     /// Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter.
     /// Adapters may differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in
-    /// any order.
+    /// any order; on a GPU, up to 8 neighbours. A GPU leaves a row with a bad id alone, and tells
+    /// kvs_context_check().
     ///
     /// Ownership: Borrows its arguments.
     ///
