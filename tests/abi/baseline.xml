@@ -151,6 +151,7 @@
       <enumerator name='KVS_ATTEND_TREE' value='16'/>
       <enumerator name='KVS_ATTEND_CHUNK_REVEALS' value='32'/>
       <enumerator name='KVS_ATTEND_MASK_REVEALS' value='64'/>
+      <enumerator name='KVS_ATTEND_HOPPER' value='128'/>
     </enum-decl>
     <enum-decl name='kvs_code' id='d1a5fce6'>
       <underlying-type type-id='9cac1fee'/>
