@@ -62,6 +62,8 @@ def test_python(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets.c_programs(PAGES[page], page)])
 def test_c(page, tmp_path):
+    if ON_A_GPU in PAGES[page]:
+        gpus.context_on("hardware" if gpus.HAS_HARDWARE else "emulator")  # Names the backend.
     library = kvsift.LIBRARY_PATH.resolve()
     (tmp_path / f"libkvsift.so.{kvsift.__version__.partition('.')[0]}").symlink_to(library)
     compiler = [os.environ.get("CC", "cc"), "-std=c99", "-Wall", "-Wno-unused", "-Werror"]
