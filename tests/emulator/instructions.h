@@ -14,6 +14,7 @@
 #define KVS_DEVICE_CALL __attribute__((noinline)) inline
 #define KVS_UNROLL
 #define KVS_NO_UNROLL
+#define KVS_HOPPER_HEADER "emulator/hopper_instructions.h"
 
 namespace kvs::gpu {
 

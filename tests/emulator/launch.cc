@@ -7,7 +7,10 @@
 
 #include "emulator/block.h"
 #include "emulator/chunk_copies.h"
+#include "emulator/named_barriers.h"
 #include "emulator/pages.h"
+#include "emulator/phases.h"
+#include "emulator/warpgroups.h"
 
 namespace kvs::emulator {
 
@@ -41,7 +44,12 @@ std::string RunBlockInFreshMemory(const BlockWork& work) {
   const std::string failure = RunBlock(work);
   const bool clean_before = LiftMargin(position.shared - kSharedMargin, kSharedMargin);
   const bool clean_after = LiftMargin(shared_end, padding);
+  ResetAsyncProxy();
+  const char* const left_behind[] = {ResetNamedBarriers(), ResetPhases(), ResetWarpgroups()};
   if (!failure.empty()) return Text(", thread %d: ", position.thread) + failure;
+  for (const char* broken : left_behind) {
+    if (broken != nullptr) return Text(": %s", broken);
+  }
   return clean_before && clean_after ? "" : ": it wrote outside its shared memory";
 }
 
@@ -122,10 +130,9 @@ void CheckShared(const char* instruction, const void* shared, int64_t bytes, int
   }
 }
 
-// The window starts at no rounder an address than kernels are promised.
 uint32_t AddressInShared(const void* shared) {
   CheckShared("taking an address", shared, 0, 1);
-  return static_cast<const uint8_t*>(shared) - position.shared + 1024 + kSharedAlignment;
+  return static_cast<const uint8_t*>(shared) - position.shared + kSharedWindowStart;
 }
 
 void FinishThread() { FinishChunkCopies(); }

@@ -29,6 +29,9 @@ std::string RunKernel(const KernelLaunch& launch);
 
 // The rest is for instructions.
 
+// Shared memory starts at no rounder an address than kernels are promised.
+inline constexpr uint32_t kSharedWindowStart = 1024 + 128;
+
 extern KernelLaunch running;
 extern Sabotage::Kind running_sabotage;
 

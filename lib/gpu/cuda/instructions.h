@@ -12,6 +12,7 @@
 #define KVS_DEVICE_CALL __device__ __noinline__ inline
 #define KVS_UNROLL _Pragma("unroll")
 #define KVS_NO_UNROLL _Pragma("unroll 1")
+#define KVS_HOPPER_HEADER "gpu/cuda/hopper_instructions.h"
 
 namespace kvs::gpu {
 
