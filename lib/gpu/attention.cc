@@ -7,6 +7,7 @@
 #include "backend/sparse_args.h"
 #include "gpu/attention_run.h"
 #include "gpu/dispatch.h"
+#include "gpu/hopper.h"
 
 namespace kvs::gpu {
 namespace {
@@ -36,6 +37,8 @@ StatusOr<AttentionRun> RunOf(Queue& queue, const AttentionArgs& args) {
   shape.splits = args.splits;
   shape.deterministic = args.deterministic;
   shape.naive = args.naive;
+  shape.hopper = args.hopper && run.passes.size() == 1;
+  if (shape.hopper) shape.keys = shape.values = Format::Of(args.queries.type);
   if (const Mask& mask = args.mask; mask.causal && !mask.chunk_reveals && !mask.tensor_reveals)
     shape.window = mask.window;
   if (const int64_t window = args.mask.layer_window; args.mask.causal && window > 0)
@@ -61,6 +64,10 @@ Status AttendDensely(Queue& queue, const AttentionArgs& args, const AttentionRun
     run.decode = decode;
     run.passes.front().splits = static_cast<int>(SplitsFor(device, limits, decode));
     DropIdlePasses(args, run.passes);
+    // Which passes are idle depends on the rest of the batch.
+    if (args.hopper && (!args.deterministic || all.passes.size() == 1)) {
+      KVS_ASSIGN(run.hopper, HopperShapeFor(queue.gpu(), run));
+    }
     KVS_TRY(LaunchRun(queue, std::move(run)));
   }
   return OkStatus();

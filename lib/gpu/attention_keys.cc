@@ -31,7 +31,9 @@ SourceSide SideOfTensor(const TokenTensor& tensor) {
                               .dim = static_cast<int>(rows.width()),
                               .row_bytes = static_cast<int>(rows.width() * SizeOf(rows.type))},
                     .rows = rows.data,
-                    .channel_stride = rows.strides[3]};
+                    .channel_stride = rows.strides[3],
+                    .entries = rows.shape[0],
+                    .slots = rows.shape[1]};
   std::copy_n(rows.strides.begin(), 3, source.strides);
   if (tensor.scales.given()) source.scales = tensor.scales.data;
   std::copy_n(tensor.scales.strides.begin(), 3, source.scale_strides);

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "gpu/dispatch.h"
+#include "gpu/hopper.h"
 #include "gpu/tile_routes.h"
 
 namespace kvs::gpu {
@@ -67,7 +68,7 @@ class RunLauncher {
   Status PlaceBlocks() {
     const int64_t count = run_.requests.count;
     blocks_.requests = run_.requests.data;
-    blocks_.rows = Shape(Type::kF16).rows();
+    blocks_.rows = run_.hopper ? HopperShape::kRows : Shape(Type::kF16).rows();
     const int64_t per_request = blocks_.BlocksFor(most_queries_);
     const int64_t even = SaturatingMul(count, per_request);
     const int64_t ragged =
@@ -88,6 +89,7 @@ class RunLauncher {
 
   // Returns the type of its operands, which is f32 for the general kernel.
   Type PlanPass(KeyPass& pass) const {
+    if (run_.hopper) return run_.hopper->type;
     // An f32 layer keeps its accuracy whatever the type of its new rows.
     const SourceSide* pages = call_.sources[kUnsealedPages];
     const bool exact = pages[kKeySide].codec.given() &&
@@ -125,6 +127,7 @@ class RunLauncher {
       bytes = std::max(bytes, pass.memory.bytes);
     }
     if (count == 0) return OkStatus();
+    if (run_.hopper) return LaunchHopper(queue_, call_, *run_.hopper, grid);
     if (type == Type::kF32) return LaunchNaive(grid);
     const uint32_t variant = Shape(type).variant();
     return run_.decode ? queue_.Launch(DecodeParams{call_}, grid, variant, bytes)

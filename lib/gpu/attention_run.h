@@ -1,7 +1,10 @@
 // The launches that attend one class of a batch's sequences: those that decode, or the others.
 #pragma once
 
+#include <optional>
+
 #include "gpu/attention_keys.h"
+#include "gpu/params/hopper.h"
 
 namespace kvs::gpu {
 
@@ -11,6 +14,7 @@ struct AttentionRun {
   ResidentRequests requests;
   PlanShape shape;
   bool decode = true;
+  std::optional<HopperShape> hopper;  // If given, FlashAttention-3 takes the one pass.
 
   // See ReduceParams.
   Tensor others;

@@ -28,6 +28,11 @@ int64_t CudaSharedBytes(int capability) {
   return capability == 80 || capability == 87 ? kPipelineSharedBytes : 101'376;
 }
 
+int PaddedDim(const PlanShape& shape) {
+  const int64_t widest = std::max(shape.key_dim, shape.value_dim);
+  return widest <= 64 ? 64 : widest <= 128 ? 128 : 256;
+}
+
 // Few distinct counts make few graphs.
 int64_t RoundToBucket(int64_t splits) {
   for (const int64_t bucket : {1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192}) {
@@ -90,8 +95,10 @@ int64_t RunBytes(const DeviceInfo& device, const PlanShape& shape, bool decode, 
 Dispatch ChooseKernel(const DeviceInfo& device, const PlanShape& shape) {
   const bool decode = shape.max_queries <= MostDecodingQueries(shape.group());
   const bool tiled = RunsTiles(device, shape, decode);
-  Dispatch dispatch{absl::StrCat(device.architecture, " ", KernelWord(device, decode, tiled), " ",
-                                 shape.keys.name(), " ", shape.values.name())};
+  const std::string word =
+      RunsHopper(device, shape, decode) ? "hopper" : KernelWord(device, decode, tiled);
+  Dispatch dispatch{absl::StrCat(device.architecture, " ", word, " ", shape.keys.name(), " ",
+                                 shape.values.name())};
   dispatch.splits = SplitsFor(device, shape, decode);
   dispatch.workspace_bytes = shape.max_batch * sizeof(AttentionRequest) + Queue::kScratchAlignment;
   PlanShape longest = shape;
@@ -142,10 +149,26 @@ bool RunsTiles(const DeviceInfo& device, const PlanShape& shape, bool decode) {
 }
 
 TileShape TilesFor(const DeviceInfo& device, const PlanShape& shape, bool decode, Type type) {
-  const int64_t widest = std::max(shape.key_dim, shape.value_dim);
-  const int dim = widest <= 64 ? 64 : widest <= 128 ? 128 : 256;
+  const int dim = PaddedDim(shape);
   const bool cramped = !IsNvidia(device) || (dim == 128 && HasLittleSharedMemory(device));
   return {decode, type, dim, dim == 256 || (!decode && cramped)};
+}
+
+bool RunsHopper(const DeviceInfo& device, const PlanShape& shape, bool decode) {
+  const Encoding encoding = shape.keys.encoding;
+  // With more heads than its tile has rows, the decode kernel reads the keys more than once.
+  const bool enough_rows =
+      !decode || shape.group() > TilesFor(device, shape, true, Type::kF16).rows();
+  return shape.hopper && !shape.naive && ComputeCapability(device.architecture) == 90 &&
+         (device.disabled_kernels & kHopperKernels) == 0 && enough_rows &&
+         (encoding == Encoding::kF16 || encoding == Encoding::kBf16) &&
+         shape.values.encoding == encoding && UsesMatrixInstructions(shape.keys, shape.key_dim) &&
+         UsesMatrixInstructions(shape.values, shape.value_dim) &&
+         HopperTilesFor(shape).shared_bytes() <= SharedBytesOf(device);
+}
+
+HopperShape HopperTilesFor(const PlanShape& shape) {
+  return {shape.keys.encoding == Encoding::kBf16 ? Type::kBf16 : Type::kF16, PaddedDim(shape)};
 }
 
 std::string KernelWord(const DeviceInfo& device, bool decode, bool tiled) {
@@ -160,6 +183,13 @@ int64_t SplitsFor(const DeviceInfo& device, const PlanShape& shape, bool decode)
   if (shape.splits > 0) return shape.splits;
   if (shape.deterministic)
     return decode ? SplitsWithin(std::min<int64_t>(256 / shape.kv_heads, 32), shape.max_keys) : 1;
+  if (RunsHopper(device, shape, decode)) {
+    // One of its blocks fills a multiprocessor.
+    const int64_t rows = (decode ? 1 : shape.max_queries) * shape.group();
+    const int64_t blocks =
+        SaturatingMul(shape.max_batch * shape.kv_heads, CeilDiv(rows, HopperShape::kRows));
+    return SplitsWithin(device.processors / blocks, shape.KeysRead());
+  }
   if (decode && !IsNvidia(device))
     return HipSplits(shape.max_batch, shape.kv_heads, shape.KeysRead(), device.processors);
   return FillingSplits(device, shape, decode,

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "backend/dispatch.h"
+#include "gpu/params/hopper.h"
 #include "gpu/params/tile_memory.h"
 
 namespace kvs::gpu {
@@ -21,6 +22,9 @@ bool UsesMatrixInstructions(const Format& format, int64_t dim);
 // Whether the decode or prefill kernel takes that shape's formats, and is switched on.
 bool RunsTiles(const DeviceInfo& device, const PlanShape& shape, bool decode);
 TileShape TilesFor(const DeviceInfo& device, const PlanShape& shape, bool decode, Type type);
+// Whether FlashAttention-3 is asked for, takes that shape, and is switched on.
+bool RunsHopper(const DeviceInfo& device, const PlanShape& shape, bool decode);
+HopperShape HopperTilesFor(const PlanShape& shape);
 // Such as "decode-small", or "naive".
 std::string KernelWord(const DeviceInfo& device, bool decode, bool tiled);
 

@@ -32,7 +32,12 @@ class GpuBackend final : public Backend {
         device_{device.type, device.id, &runtime_} {}
 
   Device device() const override { return device_; }
-  DeviceInfo Describe() const override { return gpu_->info(); }
+  DeviceInfo Describe() const override {
+    DeviceInfo info = gpu_->info();
+    info.failed_kernels = FailedSoFar(*gpu_);
+    info.disabled_kernels |= info.failed_kernels;
+    return info;
+  }
   int threads() const override { return 1; }
   const char* instruction_set() const override { return gpu_->properties().architecture; }
   const char* product_name() const override { return gpu_->properties().name; }

@@ -34,16 +34,16 @@ std::optional<BoxedTensor> BoxesOf(const AttentionCall& call, int source, int si
   }
   // A cache's pages have no count, so their axis spans what addresses could.
   const int64_t stride = stored.strides[0];
-  const int64_t entries =
-      stride == 0 ? 1
-      : stored.entries > 0 ? stored.entries
-                           : std::min((int64_t{1} << 44) / stride, kMostCoordinates);
-  BoxedTensor tensor{stored.rows,
-                     {side == kKeySide ? call.key_dim : call.value_dim, stored.slots,
-                      call.queries.shape[2] / call.blocks.group, entries},
-                     {stored.strides[1], stored.strides[2], stride},
-                     {HopperShape::kSlabChannels,
-                      source == kNewRows ? kPageTokens : PageBoxTokens(call), 1, 1}};
+  const int64_t entries = stride == 0 ? 1
+                          : stored.entries > 0
+                              ? stored.entries
+                              : std::min((int64_t{1} << 44) / stride, kMostCoordinates);
+  BoxedTensor tensor{
+      stored.rows,
+      {side == kKeySide ? call.key_dim : call.value_dim, stored.slots,
+       call.queries.shape[2] / call.blocks.group, entries},
+      {stored.strides[1], stored.strides[2], stride},
+      {HopperShape::kSlabChannels, source == kNewRows ? kPageTokens : PageBoxTokens(call), 1, 1}};
   for (int axis = 1; axis < BoxedTensor::kRank; ++axis) {
     int64_t& step = tensor.strides[axis - 1];
     const int64_t size = tensor.shape[axis];

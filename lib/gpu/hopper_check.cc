@@ -54,7 +54,11 @@ class HopperProbe {
 
   Tensor Vectors(int64_t offset, int64_t entries, int64_t rows, Type type) const {
     const int64_t bytes = SizeOf(type) * shape_.dim;
-    return {"", memory_.get() + offset, type, 4, {entries, rows, 1, shape_.dim},
+    return {"",
+            memory_.get() + offset,
+            type,
+            4,
+            {entries, rows, 1, shape_.dim},
             {entries > 1 ? rows * bytes : 0, bytes, 0, SizeOf(type)}};
   }
 
@@ -73,8 +77,10 @@ class HopperProbe {
     args.new_rows = {{Inputs(kQueries, 1, kQueries), {}}, {Inputs(1, 1, kQueries), {}}};
     args.output = Vectors(OutputOffset(naive ? 1 : 0), 1, kQueries, Type::kF32);
     args.scale = 2.0F / static_cast<float>(shape_.dim);
-    const AttentionRequest request{
-        {0, kQueries}, PageList(memory_.get(), sizeof(PageRef)), kPages * kSlots - 5, {0, kQueries}};
+    const AttentionRequest request{{0, kQueries},
+                                   PageList(memory_.get(), sizeof(PageRef)),
+                                   kPages * kSlots - 5,
+                                   {0, kQueries}};
     args.requests = {&request, 1};
     AttentionRun run;
     KVS_ASSIGN(run.requests, RequestsOf(queue, args));

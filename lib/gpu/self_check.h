@@ -8,4 +8,10 @@ namespace kvs::gpu {
 // The KernelFamily bits of those that disagreed.
 StatusOr<uint64_t> FailingFamilies(const Gpu& gpu);
 
+// For a family that runs only on request, and so is checked only when it is first wanted.
+StatusOr<bool> PassesLateCheck(const Gpu& gpu, KernelFamily family,
+                               StatusOr<bool> (*agrees)(const Gpu& gpu));
+// Those of either kind that have disagreed so far.
+uint64_t FailedSoFar(const Gpu& gpu);
+
 }  // namespace kvs::gpu

@@ -55,8 +55,8 @@ TEST_F(Hopper, TakesEachTypeAndHeadSize) {
 }
 
 TEST_F(Hopper, PadsNarrowerHeads) {
-  for (const Heads& heads : {Heads{1, 2, 40}, {2, 1, 80}, {1, 1, 192, 128},
-                             {1, 2, 136, 64, Values::kSlice}}) {
+  for (const Heads& heads :
+       {Heads{1, 2, 40}, {2, 1, 80}, {1, 1, 192, 128}, {1, 2, 136, 64, Values::kSlice}}) {
     ExpectServed(ForHopper({Source::kPaged, "bf16"}, {{40, 150}}, {}, heads));
   }
 }
@@ -78,7 +78,8 @@ TEST_F(Hopper, TakesEachSourceOfKeys) {
 }
 
 TEST_F(Hopper, TakesAFirstPromptOfACompressedCache) {
-  ExpectServed(ForHopper({.source = Source::kCache, .format = "fib4", .fresh = true}, {{150, 150}}));
+  ExpectServed(
+      ForHopper({.source = Source::kCache, .format = "fib4", .fresh = true}, {{150, 150}}));
 }
 
 TEST_F(Hopper, FollowsEachRuleOfPosition) {
@@ -101,8 +102,8 @@ TEST_F(Hopper, DecodesLargeGroups) {
 
 TEST_F(Hopper, WritesEachTypeAndLayoutOfOutput) {
   for (const Type type : {Type::kF16, Type::kBf16}) {
-    Scenario scenario = ForHopper({Source::kDense, type == Type::kF16 ? "f16" : "bf16"},
-                                  {{40, 140}, {40, 77}});
+    Scenario scenario =
+        ForHopper({Source::kDense, type == Type::kF16 ? "f16" : "bf16"}, {{40, 140}, {40, 77}});
     scenario.form = {true, type, type, Layout::kHeadMajor};
     ExpectServed(scenario);
   }
@@ -122,7 +123,8 @@ TEST_F(Hopper, LeavesOtherCallsToOtherKernels) {
        {ForHopper(dense, {{1, 140}}), ForHopper(dense, prefill, {.mask = "b1qk"}),
         ForHopper(dense, prefill, {.alibi = true}), ForHopper(dense, prefill, {.softcap = 5}),
         ForHopper(dense, prefill, {.scale = -0.1F}), ForHopper(dense, prefill, {}, {1, 2, 20}),
-        ForHopper({Source::kDense, "f32"}, prefill), ForHopper({Source::kPaged, "f16", 12}, prefill),
+        ForHopper({Source::kDense, "f32"}, prefill),
+        ForHopper({Source::kPaged, "f16", 12}, prefill),
         ForHopper({Source::kDense, "f16", 64, Layout::kTransposed}, prefill),
         ForHopper({Source::kDense, "f16", 64, Layout::kReversedRows}, prefill),
         ForHopper({Source::kCache, "fib4"}, prefill)}) {
@@ -149,7 +151,7 @@ TEST(HopperFlag, ChangesNoAnswerOnAnyDevice) {
   kvs_plan_shape shape = TightShape(scenario);
   shape.flags = 0;
   EXPECT_TRUE(Fails(PlannedCall(call, DeviceOf(context.get()), shape).Run(), KVS_INVALID_ARGUMENT,
-                    "KVS_ATTEND_HOPPER"));
+                    {"KVS_ATTEND_HOPPER"}));
 }
 
 TEST(HopperFlag, PlansSayWhetherItServes) {

@@ -27,7 +27,8 @@ kvs_plan_shape TightShape(const Scenario& scenario) {
   shape.keys = scenario.storage.format.c_str();
   shape.window = scenario.scoring.window;
   shape.splits = scenario.scoring.splits;
-  shape.flags = scenario.scoring.flags & (KVS_ATTEND_DETERMINISTIC | KVS_ATTEND_NAIVE);
+  shape.flags =
+      scenario.scoring.flags & (KVS_ATTEND_DETERMINISTIC | KVS_ATTEND_NAIVE | KVS_ATTEND_HOPPER);
   return shape;
 }
 

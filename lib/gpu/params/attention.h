@@ -54,6 +54,8 @@ struct SourceSide {
   int64_t channel_stride = 0;       // Not for FibQuant.
   const uint8_t* scales = nullptr;  // bf16 in sealed pages, else f32.
   int64_t scale_strides[3] = {};
+  int64_t entries = 0;  // The sizes of the first two axes. A cache's pages are not counted.
+  int64_t slots = kPageTokens;
 };
 
 // Keys that one loop can take together. Compressed pages have a pass of their own.

@@ -1,0 +1,131 @@
+// The emulator has teeth: with a deliberate mistake in a real kernel, a case that passed fails.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <string>
+
+#include "support/context.h"
+#include "support/errors.h"
+#include "support/plan.h"
+
+namespace kvsift::test {
+namespace {
+
+// The emulator reads its variables whenever a context is made.
+class EmulatorVariable {
+ public:
+  EmulatorVariable(const std::string& name, const std::string& value)
+      : name_("KVSIFT_EMULATOR_" + name) {
+    setenv(name_.c_str(), value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+  }
+  EmulatorVariable(const EmulatorVariable&) = delete;
+  EmulatorVariable& operator=(const EmulatorVariable&) = delete;
+  ~EmulatorVariable() { unsetenv(name_.c_str()); }  // NOLINT(concurrency-mt-unsafe)
+
+ private:
+  std::string name_;
+};
+
+class Sabotage : public GpuTest {
+ protected:
+  void SetUp() override {
+    GpuTest::SetUp();
+    if (!IsSkipped() && DeviceOf(context()).name != std::string("kvsift emulator"))
+      GTEST_SKIP() << "the GPU is not emulated";
+  }
+
+  static Scenario CaseFor(const std::string& kernel) {
+    return {{Source::kPaged, "f16", 16},
+            {{kernel == "decode" ? 1 : 70, 650}},
+            {.flags = kernel == "hopper" ? uint64_t{KVS_ATTEND_HOPPER} : 0, .splits = 1},
+            {1, 1, 64},
+            {.input_type = Type::kF16}};
+  }
+
+  // The self-check has passed by now, so only the case itself can notice.
+  void ExpectCaught(const std::string& kernel, std::initializer_list<std::string> mistakes) {
+    TestDevice device(context());
+    PlacedCall call(device, CaseFor(kernel));
+    const std::vector<Attended> expected = call.problem.Expected();
+    const auto passes = [&](const std::string& sabotage) {
+      call.ClearResults();
+      const EmulatorVariable variable("SABOTAGE", sabotage);
+      MakeContext();
+      const bool ran = Succeeds(call.Attend()) && Succeeds(Status());
+      const EmulatorVariable none("SABOTAGE", "");
+      MakeContext();
+      return ran && call.Gave(expected);
+    };
+    ASSERT_TRUE(passes(""));
+    ASSERT_EQ(DeviceOf(context()).failed_kernels, 0U);
+    for (std::string mistake : mistakes) {
+      mistake.insert(std::min(mistake.find(':'), mistake.size()), ":" + kernel);
+      EXPECT_FALSE(passes(mistake)) << mistake;
+    }
+  }
+};
+
+#define ALL "barrier:0","barrier:1","barrier:2","barrier:3","barrier:4","barrier:5","barrier:6","barrier:7","barrier:8","barrier:9","wait:0","wait:1","wait:2","wait:3","wait:4","wait:5","wait:6","wait:7","wait:8","fragment"
+TEST_F(Sabotage, OfPrefillIsCaught) { ExpectCaught("prefill", {ALL}); }
+
+TEST_F(Sabotage, OfDecodeIsCaught) { ExpectCaught("decode", {ALL}); }
+
+TEST_F(Sabotage, OfHopperIsCaught) {
+  if (DeviceOf(context()).architecture != std::string("sm_90")) GTEST_SKIP() << "it is no Hopper";
+  ExpectCaught("hopper", {ALL});
+}
+
+// A device is checked once in a process, so this takes one that no other test opens.
+TEST_F(Sabotage, MakesTheSelfCheckSwitchAFamilyOff) {
+  const EmulatorVariable devices("DEVICES", "9");
+  const EmulatorVariable sabotage("SABOTAGE", "fragment:prefill");
+  const std::string name = GpuUnderTest() + std::string(":8");
+  auto options = Sized<kvs_context_options>();
+  options.device = name.c_str();
+  const Context spoilt = MakeContext(options);
+  const kvs_device_info info = DeviceOf(spoilt.get());
+  EXPECT_EQ(info.failed_kernels, KVS_KERNELS_PREFILL);
+  const std::string kernel = Plan(info, TightShape(CaseFor("prefill"))).Info().kernel;
+  EXPECT_NE(kernel.find("naive"), std::string::npos) << kernel;
+}
+
+TEST_F(Sabotage, OfHopperIsFoundWhenItIsFirstAskedFor) {
+  if (DeviceOf(context()).architecture != std::string("sm_90")) GTEST_SKIP() << "it is no Hopper";
+  const EmulatorVariable devices("DEVICES", "9");
+  const EmulatorVariable sabotage("SABOTAGE", "fragment:hopper");
+  auto options = Sized<kvs_context_options>();
+  options.device = "cuda:7";
+  const Context spoilt = MakeContext(options);
+  EXPECT_EQ(DeviceOf(spoilt.get()).failed_kernels, 0U);
+
+  // The queries are the keys too. Values of 1 give an output of 1, which is 0x3C00 in f16.
+  const std::vector<uint16_t> ones(size_t{64} * 64, 0x3C00);
+  std::vector<uint16_t> found(ones.size());
+  const int64_t bytes = 2 * std::ssize(ones);
+  kvs_buffer* buffer = nullptr;
+  Must(kvs_buffer_create(spoilt.get(), 2 * bytes, &buffer));
+  const std::unique_ptr<kvs_buffer, Destroyer<kvs_buffer_destroy>> owner(buffer);
+  UseCpu on_cpu;
+  Tensor shape({1, 64, 1, 64}, Type::kF16);
+  kvs_tensor input = *shape.get();
+  input.device = {KVS_DEVICE_CUDA, 7};
+  input.data = kvs_buffer_data(buffer);
+  input.byte_offset = 0;
+  kvs_tensor output = input;
+  output.data = static_cast<uint8_t*>(input.data) + bytes;
+  Must(kvs_copy_to_device(spoilt.get(), ones.data(), bytes, input.data, nullptr));
+  auto keys = Sized<kvs_keys>();
+  keys.keys = keys.values = &input;
+  auto asked = Sized<kvs_attend_options>();
+  asked.flags = KVS_ATTEND_HOPPER;
+  Must(kvs_attention(spoilt.get(), &input, nullptr, &keys, &asked, &output, nullptr));
+  Must(kvs_copy_to_host(spoilt.get(), output.data, bytes, found.data(), nullptr));
+  EXPECT_EQ(found, ones);
+
+  const kvs_device_info info = DeviceOf(spoilt.get());
+  EXPECT_EQ(info.failed_kernels, KVS_KERNELS_HOPPER);
+  EXPECT_STREQ(Plan(info, TightShape(CaseFor("hopper"))).Info().kernel, "sm_90 prefill f16 f16");
+}
+
+}  // namespace
+}  // namespace kvsift::test
