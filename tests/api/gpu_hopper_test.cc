@@ -64,10 +64,10 @@ TEST_F(Hopper, PadsNarrowerHeads) {
 // The slots and rows that no sequence owns hold NaN.
 TEST_F(Hopper, TakesEachSourceOfKeys) {
   const std::vector<Prompt> prompts = {{70, 331}, {1, 90}, {0, 9}, {20, 20}, {30, 11}, {33, 128}};
-  for (const Storage& storage : {Storage{Source::kDense, "f16", 64, Layout::kHeadMajor},
+  for (const Storage& storage : {Storage{Source::kDense, "f16"},
                                  {Source::kPacked, "bf16"},
                                  {Source::kPaged, "f16", 8},
-                                 {Source::kPaged, "bf16", 48, Layout::kHeadMajor},
+                                 {Source::kPaged, "bf16", 48},
                                  {Source::kPaged, "f16", 256}}) {
     ExpectServed(ForHopper(storage, prompts));
   }
@@ -100,13 +100,39 @@ TEST_F(Hopper, DecodesLargeGroups) {
     ExpectServed(ForHopper({Source::kPaged, "bf16"}, {{1, 700}, {1, 1}}, {}, {1, group, 128}));
 }
 
-TEST_F(Hopper, WritesEachTypeAndLayoutOfOutput) {
+TEST_F(Hopper, WritesEachTypeOfOutput) {
   for (const Type type : {Type::kF16, Type::kBf16}) {
     Scenario scenario =
         ForHopper({Source::kDense, type == Type::kF16 ? "f16" : "bf16"}, {{40, 140}, {40, 77}});
-    scenario.form = {true, type, type, Layout::kHeadMajor};
+    scenario.form = {true, type, type};
     ExpectServed(scenario);
   }
+}
+
+// As PyTorch keeps them: [batch, heads, tokens, dim].
+TEST_F(Hopper, TakesHeadMajorTensors) {
+  Random random(5);
+  const Array numbers = Gaussian({2, 3, 70, 64}, random);
+  const auto attend = [&](uint64_t flags) {
+    Tensor input(numbers, Type::kF16);
+    Tensor output(Shape{2, 70, 3, 64});
+    int64_t shape[] = {2, 70, 3, 64};
+    int64_t strides[] = {int64_t{3} * 70 * 64, 64, int64_t{70} * 64, 1};
+    kvs_tensor view = *input.get();
+    view.shape = shape;
+    view.strides = strides;
+    auto keys = Sized<kvs_keys>();
+    keys.keys = keys.values = &view;
+    auto options = Sized<kvs_attend_options>();
+    options.flags = flags;
+    options.scale = 0.02F;
+    Must(kvs_attention(context(), &view, nullptr, &keys, &options, output.get(), nullptr));
+    return output.Read().data;
+  };
+  const std::vector<float> found = attend(KVS_ATTEND_HOPPER);
+  const std::vector<float> expected = attend(KVS_ATTEND_NAIVE);
+  for (size_t i = 0; i < found.size(); ++i) ASSERT_NEAR(found[i], expected[i], 2e-3) << i;
+  EXPECT_NE(found, attend(0));
 }
 
 TEST_F(Hopper, KeepsHugeLogitsFinite) {

@@ -93,6 +93,9 @@ void PlacedCall::FillCache() {
   const Scenario& scenario = problem.scenario;
   const Cache cache(device_.context(), {LayerOf(scenario)});
   Tokens all_new;
+  // FlashAttention-3 takes only keys of the queries' type.
+  const Type fresh_type =
+      (scenario.scoring.flags & KVS_ATTEND_HOPPER) != 0 ? scenario.form.input_type : Type::kF32;
   for (size_t i = 0; i < scenario.prompts.size(); ++i) {
     const Prompt& prompt = scenario.prompts[i];
     PromptData& data = problem.prompts[i];
@@ -102,7 +105,8 @@ void PlacedCall::FillCache() {
     sequences.push_back(prompt.shared > 0 ? sequences[prompt.parent].Fork() : cache.NewSequence());
     sequences[i].Truncate(prompt.shared);
     Append(sequences[i], data.tokens.Rows(prompt.shared, cached));
-    const Tokens fresh = data.tokens.Rows(cached, prompt.keys);
+    const Tokens exact = data.tokens.Rows(cached, prompt.keys);
+    const Tokens fresh{RoundedTo(fresh_type, exact.keys), RoundedTo(fresh_type, exact.values)};
     data.tokens = Stored(sequences[i]);
     data.tokens.Extend(fresh);
     all_new.Extend(fresh);
@@ -114,8 +118,8 @@ void PlacedCall::FillCache() {
     }
   }
   if (!scenario.storage.fresh || sequences.empty()) return;
-  new_keys_ = inputs.Add(all_new.keys);
-  if (scenario.heads.values == Values::kOwn) new_values_ = inputs.Add(all_new.values);
+  new_keys_ = inputs.Add(all_new.keys, fresh_type);
+  if (scenario.heads.values == Values::kOwn) new_values_ = inputs.Add(all_new.values, fresh_type);
   options.kv_offsets = new_offsets_.data();
 }
 
