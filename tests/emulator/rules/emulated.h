@@ -89,7 +89,7 @@ class Emulated : public testing::Test {
   };
 
   template <class Body>
-  DriverResult Launch(const Shape& shape, Body body) {
+  DriverResult Launch(const Shape& shape, const Body& body) {
     static Kernel kernel;
     void (*entry)(const void*) = [](const void* params) { (*static_cast<const Body*>(params))(); };
     kernel = {"trial", 0, shape.threads, 0, sizeof(Body), reinterpret_cast<void*>(entry), nullptr};
@@ -97,7 +97,7 @@ class Emulated : public testing::Test {
   }
 
   template <class Body>
-  DriverResult Run(const Shape& shape, Body body) {
+  DriverResult Run(const Shape& shape, const Body& body) {
     const DriverResult launched = Launch(shape, body);
     return launched.ok() ? driver_->Synchronize(shape.stream) : launched;
   }
