@@ -27,6 +27,7 @@ from tests.bench.sections import (
     prefill,
     prefixes,
     scale,
+    shapes,
     sizes,
     surface,
     top_k,
@@ -35,6 +36,7 @@ from tests.bench.workload import Bench
 
 SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     "decode": decode.run,
+    "shapes": shapes.run,
     "growth": growth.run,
     "index": index.run,
     "top-k": top_k.run,

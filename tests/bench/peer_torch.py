@@ -1,6 +1,7 @@
 """PyTorch's scaled_dot_product_attention. Each call returns `[queries, heads, dim]`."""
 
 import functools
+from collections.abc import Iterable
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
@@ -29,7 +30,10 @@ def _folded(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
     return scaled_dot_product_attention(q.view(1, k.shape[1], -1, dim), k, v).reshape(1, -1, dim)
 
 
-def decode(inputs: Inputs) -> dict[str, Contestant]:
+_FORMS = {"folded": _folded, "enable_gqa": _grouped}
+
+
+def decode(inputs: Inputs, forms: Iterable[str] = tuple(_FORMS)) -> dict[str, Contestant]:
     contestants: dict[str, Contestant] = {}
     for name, dtype in _TYPES.items():
         q = _head_major(inputs.q, dtype)
@@ -37,8 +41,8 @@ def decode(inputs: Inputs) -> dict[str, Contestant]:
         layers = [
             (_head_major(inputs.k, dtype), _head_major(inputs.v, dtype)) for _ in range(count)
         ]
-        for form, attend in (("folded", _folded), ("enable_gqa", _grouped)):
-            calls = [functools.partial(attend, q, k, v) for k, v in layers]
+        for form in forms:
+            calls = [functools.partial(_FORMS[form], q, k, v) for k, v in layers]
             contestants[f"torch {name} {form}"] = calls
     return contestants
 

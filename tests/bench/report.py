@@ -27,6 +27,8 @@ class Table:
     rows: list[Row]
     targets: list[Target] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
+    # The rates behind its floors, measured in turn with its kernels. A multiply-add is 2 ops.
+    limits: dict[str, float] = dataclasses.field(default_factory=dict)
 
     def to_json(self) -> dict[str, object]:
         targets = [{**dataclasses.asdict(target), "met": target.met} for target in self.targets]
@@ -60,7 +62,9 @@ def _format_rows(rows: list[Row]) -> list[str]:
 
 def format_table(table: Table) -> str:
     progress("")
-    return "\n".join([table.title, *_format_rows(table.rows), *(f"  {n}" for n in table.notes)])
+    limits = ", ".join(f"{name} {rate:,.1f}" for name, rate in table.limits.items())
+    notes = [*table.notes, f"Limits: {limits}."] if limits else table.notes
+    return "\n".join([table.title, *_format_rows(table.rows), *(f"  {note}" for note in notes)])
 
 
 def format_targets(targets: list[Target]) -> str:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import torch
 
 import kvsift
+from tests.bench.limits import Work
 from tests.bench.report import progress
-from tests.bench.shape import HEAD_DIM, KV_HEADS
+from tests.bench.shape import HEAD_DIM, KV_HEADS, Q_HEADS
 from tests.bench.timing import Contestant
 from tests.bench.workload import Inputs, layers_to_rotate
 
@@ -26,6 +27,16 @@ def indexed_sequence(
 def layers_to_rotate_sparse(tokens: int) -> int:
     """Counts only what every step is sure to read: the smallest index's one bit a value."""
     return layers_to_rotate(tokens * KV_HEADS * HEAD_DIM // 8)
+
+
+def sparse_work(index: str, tokens: int) -> Work:
+    """Reads the whole index and the drawn rows. The scan's lookups count for nothing."""
+    context = kvsift.default_context()
+    keys = torch.zeros(kvsift.PAGE_TOKENS, KV_HEADS, HEAD_DIM)
+    scanned = kvsift.Index(keys, format=index, context=context).bytes_used / kvsift.PAGE_TOKENS
+    drawn = 2 * kvsift.Codec("fib4", HEAD_DIM, context=context).encode(keys[0]).nbytes
+    products = 2 * BUDGET * tokens * Q_HEADS * HEAD_DIM
+    return Work(tokens * (scanned + BUDGET * drawn), {"bytes": products})
 
 
 def _step(sequence: kvsift.Sequence, layer: int, q: torch.Tensor, seeds: Iterator[int]) -> object:

@@ -4,7 +4,7 @@ import gc
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from tests.bench.report import progress
@@ -13,7 +13,8 @@ Call: TypeAlias = Callable[[], object]
 # The same work on each of several layers, which together exceed the last-level cache.
 Contestant: TypeAlias = Sequence[Call]
 
-_TURN_SECONDS = 0.15
+_TURN_SECONDS = 0.06
+_HOPELESS = 2.5  # Times the fastest rival's time.
 _QUIET_SECONDS = 0.012  # Longer than a scheduler tick, at which running threads are charged.
 _QUIET_TIMEOUT_SECONDS = 2.0
 
@@ -36,9 +37,12 @@ def seconds(call: Call) -> float:
 
 
 def median_milliseconds(
-    label: str, contestants: Mapping[str, Contestant], rounds: int
+    label: str, contestants: Mapping[str, Contestant], rounds: int, rivals: Collection[str] = ()
 ) -> dict[str, float]:
-    """In each turn a contestant runs layer after layer, as a model would, for at least one call."""
+    """In each turn a contestant runs layer after layer, as a model would, for at least one call.
+
+    Only the fastest of `rivals` matters, so those far behind it stop after two turns.
+    """
     layers = {name: itertools.cycle(calls) for name, calls in contestants.items()}
     samples: dict[str, list[float]] = {name: [] for name in contestants}
     gc.disable()
@@ -53,6 +57,11 @@ def median_milliseconds(
                     turn.append(seconds(next(calls)))
                 # Cores that have just woken are slow, so the turn's first half is a warm-up.
                 samples[name].append(statistics.median(turn[len(turn) // 2 :]))
+            if finished == 1 and rivals:
+                best = min(min(samples[name]) for name in rivals)
+                for name in rivals:
+                    if min(samples[name]) > _HOPELESS * best:
+                        del layers[name]
     finally:
         gc.enable()
     return {name: 1e3 * statistics.median(turns) for name, turns in samples.items()}

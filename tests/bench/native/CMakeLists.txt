@@ -5,9 +5,9 @@ project(kvsift_bench_native C CXX)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Threads REQUIRED)
 
-add_library(read_memory MODULE read_memory.c)
-target_compile_options(read_memory PRIVATE -march=native)
-target_link_libraries(read_memory PRIVATE Threads::Threads)
+add_library(limits MODULE limits.c)
+target_compile_options(limits PRIVATE -march=native -ffp-contract=fast)
+target_link_libraries(limits PRIVATE Threads::Threads)
 
 add_library(tiny_call MODULE tiny_call.c)
 target_include_directories(tiny_call PRIVATE ../../../include)

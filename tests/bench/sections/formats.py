@@ -6,7 +6,7 @@ import kvsift
 from tests.bench.report import Row, Table
 from tests.bench.shape import LONG, LONGEST
 from tests.bench.timing import median_milliseconds
-from tests.bench.workload import Bench, Inputs, kvsift_decode
+from tests.bench.workload import Bench, Inputs, decode_work, kvsift_decode
 
 _PAIRS = (
     *("f16/f16", "fib4/fib4", "fib5/fib4", "fib6/fib4", "fib8/fib4", "fib4/fib3", "fib5/fib3"),
@@ -19,12 +19,19 @@ def run_pairs(bench: Bench) -> Iterator[Table]:
     inputs = Inputs.random(1, LONG)
     contestants = {pair: kvsift_decode(bench.context, pair, inputs) for pair in _PAIRS}
     title = f"Decode at {LONG:,} tokens, by pair of formats"
-    times = median_milliseconds(title, contestants, bench.rounds)
+    limits = bench.limits("f32", "words", "bytes")
+    times = median_milliseconds(title, contestants | limits.contestants, bench.rounds)
+    rates = limits.rates(times)
     rows: list[Row] = [
-        {"keys/values": pair, "ms": time, "x f16": times["f16/f16"] / time}
-        for pair, time in times.items()
+        {
+            "keys/values": pair,
+            "ms": times[pair],
+            "x f16": times["f16/f16"] / times[pair],
+            **rates.columns(decode_work(pair, inputs), times[pair]),
+        }
+        for pair in _PAIRS
     ]
-    yield Table(title, rows)
+    yield rates.record(Table(title, rows))
 
 
 def run_split(bench: Bench) -> Iterator[Table]:

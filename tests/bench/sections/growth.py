@@ -9,6 +9,7 @@ from tests.bench.sparse_workload import (
     indexed_sequence,
     layers_to_rotate_sparse,
     sparse_steps,
+    sparse_work,
 )
 from tests.bench.timing import Contestant, median_milliseconds
 from tests.bench.workload import Bench, Inputs
@@ -33,14 +34,22 @@ def _steps_at_each_length(bench: Bench) -> dict[str, Contestant]:
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    times = median_milliseconds("Growth", _steps_at_each_length(bench), bench.rounds)
+    limits = bench.limits("bytes")
+    times = median_milliseconds(
+        "Growth", _steps_at_each_length(bench) | limits.contestants, bench.rounds
+    )
+    rates = limits.rates(times)
     each = {tokens: 1e6 * times[str(tokens)] / tokens for tokens in _LENGTHS}
     rows: list[Row] = [
-        {"tokens": tokens, "ms": times[str(tokens)], "ns a token": each[tokens]}
+        {
+            "tokens": tokens,
+            "ms": times[str(tokens)],
+            "ns a token": each[tokens],
+            **rates.columns(sparse_work("fib1", tokens), times[str(tokens)]),
+        }
         for tokens in _LENGTHS
     ]
     growth = each[_LENGTHS[-1]] / each[_LENGTHS[0]]
     target = Target("sparse decode, time a token at 1M over 128k", growth, "at most", 1)
-    yield Table(
-        f"Sparse decode over fib4, with a fib1 index and a {BUDGET:.0%} budget", rows, [target]
-    )
+    title = f"Sparse decode over fib4, with a fib1 index and a {BUDGET:.0%} budget"
+    yield rates.record(Table(title, rows, [target]))

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 import kvsift
-from tests.bench.bandwidth import Bandwidth
+from tests.bench.limits import Work
 from tests.bench.native_build import UnavailableError
 from tests.bench.peer_faiss import Faiss
 from tests.bench.report import Row, Table, Target, progress
-from tests.bench.shape import HEAD_DIM, KV_HEADS, LONGEST, Q_HEADS
+from tests.bench.shape import GROUP, HEAD_DIM, KV_HEADS, LONGEST, Q_HEADS
 from tests.bench.sparse_workload import INDEX_FORMATS, layers_to_rotate_sparse
 from tests.bench.timing import Contestant, median_milliseconds
 from tests.bench.workload import Bench
 
-_GROUP = Q_HEADS // KV_HEADS
 _ENTRIES = LONGEST * KV_HEADS
 _SEARCH_DEPTHS = (16, 1024)
 
@@ -39,14 +38,14 @@ def run(bench: Bench) -> Iterator[Table]:
 def _scan(
     bench: Bench, indexes: dict[str, list[kvsift.Index]], queries: NDArray[np.float32]
 ) -> Table:
-    bandwidth = Bandwidth(bench)
+    limits = bench.limits()
     scans: dict[str, Contestant] = {
         name: [functools.partial(index.scores, index.prepare(queries)) for index in layers]
         for name, layers in indexes.items()
     }
-    title = f"Scoring {LONGEST:,} tokens in {KV_HEADS} heads, {_GROUP} prepared queries a head"
-    times = median_milliseconds("Scan", scans | bandwidth.contestants, bench.rounds)
-    read_rate = bandwidth.bytes_per_millisecond(times)
+    title = f"Scoring {LONGEST:,} tokens in {KV_HEADS} heads, {GROUP} prepared queries a head"
+    times = median_milliseconds("Scan", scans | limits.contestants, bench.rounds)
+    measured = limits.rates(times)
     sizes = {name: layers[0].bytes_used for name, layers in indexes.items()}
     rates = {name: size / times[name] for name, size in sizes.items()}
     rows: list[Row] = [
@@ -56,20 +55,19 @@ def _scan(
             "ms": times[name],
             "ns a key": 1e6 * times[name] / _ENTRIES,
             "GB/s": rates[name] / 1e6,
-            "x bandwidth": rates[name] / read_rate,
+            **measured.columns(Work(sizes[name]), times[name]),
             "kernel": layers[0].kernel,
         }
         for name, layers in indexes.items()
     ]
     targets = [
-        Target("fib1 scan, x read bandwidth", rates["fib1"] / read_rate, "at least", 0.5),
+        Target("fib1 scan, x read bandwidth", rates["fib1"] / measured.bytes, "at least", 0.5),
         Target("fib1 index, bytes a token and head", sizes["fib1"] / _ENTRIES, "at most", 24),
     ]
     notes = [
-        f"The measured read bandwidth is {read_rate / 1e6:.1f} GB/s.",
-        f"Only codes, scales and means count. The scan also writes {4 * _GROUP} bytes a key.",
+        f"Only codes, scales and means count. The scan also writes {4 * GROUP} bytes a key.",
     ]
-    return Table(title, rows, targets, notes)
+    return measured.record(Table(title, rows, targets, notes))
 
 
 def _positions(index: kvsift.Index, queries: NDArray[np.float32], k: int) -> object:
@@ -88,7 +86,7 @@ def _search(
     keys: NDArray[np.float32],
     queries: NDArray[np.float32],
 ) -> Table:
-    table = Table(f"Searching the same keys, {_GROUP} queries a head, preparation included", [])
+    table = Table(f"Searching the same keys, {GROUP} queries a head, preparation included", [])
     try:
         faiss = Faiss(keys, bench.context.threads)
         table.notes.append(
@@ -98,7 +96,7 @@ def _search(
     except UnavailableError as failure:
         faiss = None
         table.notes.append(f"Faiss was SKIPPED: {failure}")
-    true_scores = queries.reshape(KV_HEADS, _GROUP, HEAD_DIM) @ keys.transpose(1, 2, 0)
+    true_scores = queries.reshape(KV_HEADS, GROUP, HEAD_DIM) @ keys.transpose(1, 2, 0)
     ranked = np.argsort(-true_scores.reshape(Q_HEADS, LONGEST))
     for k in _SEARCH_DEPTHS:
         ours = [functools.partial(_positions, index, queries, k) for index in layers]

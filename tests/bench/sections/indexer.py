@@ -10,11 +10,19 @@ import torch
 
 import kvsift
 from tests.bench.indexer_workload import DIM, ENTRIES, HEADS, TOP_K, IndexerCall, queries
+from tests.bench.limits import Arithmetic, Work
 from tests.bench.report import Table, Target, progress
 from tests.bench.timing import Contestant, median_milliseconds, seconds
 from tests.bench.workload import Bench, layers_to_rotate
 
-_DECODE_GOALS = {"bf16": 2, "fp4": 4}
+_DECODE_GOALS = {"bf16": 2, "fp4": 8}
+_ARITHMETICS: dict[str, Arithmetic] = {
+    "f32": "f32",
+    "bf16": "words",
+    "fp8_scaled": "words",
+    "fib4": "words",
+    "fp4": "bytes",
+}
 _PREFILL_ROWS = 2048
 _LATENT_DIM = 512
 _WINDOW = 128
@@ -59,10 +67,11 @@ def run_decode(bench: Bench) -> Iterator[Table]:
             functools.partial(_torch_scores_by_entry, *inputs, kept.view(-1, HEADS))
         ],
     }
-    formats = ("f32", "bf16", "fp8_scaled", "fib4", "fp4")
-    added = {}
+    formats = list(_ARITHMETICS)
+    added, works = {}, {}
     for name in formats:
         call = IndexerCall(entries, name, bench.context)
+        works[name] = Work(call.pages.nbytes, {_ARITHMETICS[name]: ENTRIES * HEADS * DIM})
         expected = _torch_scores(q[0], weights[0], call.decoded())
         _check(call.scores(q, weights)[0, :ENTRIES], expected, 1e-3)
         layers = [call, *(call.copy() for _ in range(layers_to_rotate(call.pages.nbytes) - 1))]
@@ -70,7 +79,9 @@ def run_decode(bench: Bench) -> Iterator[Table]:
         if name in _DECODE_GOALS:
             tops = [functools.partial(each.top_k, q, weights) for each in layers]
             added[name] = _percent_added(contestants[name], tops, 8 * bench.rounds)
-    times = median_milliseconds("Indexer", contestants, bench.rounds)
+    limits = bench.limits("f32", "words", "bytes")
+    times = median_milliseconds("Indexer", contestants | limits.contestants, bench.rounds)
+    rates = limits.rates(times)
 
     peer = min(ms for name, ms in times.items() if name.startswith("torch"))
     title = f"Indexer scores of one row: {HEADS} heads of {DIM}, {ENTRIES:,} entries"
@@ -81,14 +92,17 @@ def run_decode(bench: Bench) -> Iterator[Table]:
         "Queries are snapped to FP4.",
     ]
     for name in formats:
-        table.rows.append({"entries": name, "ms": times[name], "x torch": peer / times[name]})
+        floor = rates.columns(works[name], times[name])
+        table.rows.append(
+            {"entries": name, "ms": times[name], "x torch": peer / times[name], **floor}
+        )
     for name, goal in _DECODE_GOALS.items():
         table.rows[1 + formats.index(name)][f"% added by top {TOP_K:,}"] = added[name]
         table.targets += [
             Target(f"indexer over {name}, x torch", peer / times[name], "at least", goal),
             Target(f"fused top-k over {name}, % added", added[name], "at most", 10),
         ]
-    yield table
+    yield rates.record(table)
 
 
 def run_prefill(bench: Bench) -> Iterator[Table]:
@@ -147,7 +161,11 @@ def run_latent(bench: Bench) -> Iterator[Table]:
         expected = _torch_attention(q[0], latents, entries, lists[0, 0], fused=True)
         _check(attend(indices=lists[0])[0], expected, 0.1 if name == "fp8_latent" else 1e-3)
         contestants[name] = [functools.partial(attend, indices=each) for each in lists]
-    times = median_milliseconds("Latent attention", contestants, bench.rounds)
+    limits = bench.limits("words")
+    times = median_milliseconds("Latent attention", contestants | limits.contestants, bench.rounds)
+    rates = limits.rates(times)
+    values = (_WINDOW + _SELECTED) * _LATENT_DIM
+    work = Work(2 * values, {"words": 2 * HEADS * values})
 
     peer = min(ms for name, ms in times.items() if name.startswith("torch"))
     title = (
@@ -159,11 +177,12 @@ def run_latent(bench: Bench) -> Iterator[Table]:
     )
     for name in formats:
         speedup = peer / times[name]
-        table.rows.append({"entries": name, "ms": times[name], "x torch": speedup})
+        floor = rates.columns(work, times[name])
+        table.rows.append({"entries": name, "ms": times[name], "x torch": speedup, **floor})
         table.targets.append(
             Target(f"latent attention over {name}, x torch", speedup, "at least", 1.5)
         )
-    yield table
+    yield rates.record(table)
 
 
 PARTS = {"indexer-decode": run_decode, "indexer-prefill": run_prefill, "latent": run_latent}

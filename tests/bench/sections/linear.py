@@ -8,6 +8,7 @@ import threadpoolctl
 import torch
 
 import kvsift
+from tests.bench.limits import Limits, Work
 from tests.bench.report import Table, Target
 from tests.bench.timing import Contestant, median_milliseconds
 from tests.bench.workload import Bench, layers_to_rotate, peer_copy
@@ -31,7 +32,9 @@ def _adapters(bench: Bench, x: torch.Tensor) -> Contestant:
     return [functools.partial(add, a[i], b[i], 32, np.arange(rows)) for i in range(layers)]
 
 
-def _contest(bench: Bench, weights: dict[str, torch.Tensor], rows: int) -> dict[str, float]:
+def _contest(
+    bench: Bench, weights: dict[str, torch.Tensor], rows: int, limits: Limits
+) -> dict[str, float]:
     """Each matrix alone exceeds the last-level cache."""
     x = torch.randn(rows, _INPUTS)
     vectors, a = x.squeeze(0), weights["f32"]
@@ -46,7 +49,9 @@ def _contest(bench: Bench, weights: dict[str, torch.Tensor], rows: int) -> dict[
             raise RuntimeError(f"kvsift and PyTorch disagree about the product with {name} weights")
         contestants[name] = [ours]
     with threadpoolctl.threadpool_limits(bench.context.threads, "blas"):
-        return median_milliseconds(f"GEMV of {rows} rows", contestants, bench.rounds)
+        return median_milliseconds(
+            f"GEMV of {rows} rows", contestants | limits.contestants, bench.rounds
+        )
 
 
 def run(bench: Bench) -> Iterator[Table]:
@@ -54,13 +59,19 @@ def run(bench: Bench) -> Iterator[Table]:
     table.notes.append("The peers have f32 weights; x is each kernel's speed-up over the faster.")
     drawn = torch.randn(_OUTPUTS, _INPUTS)
     weights = {name: peer_copy(drawn, dtype) for name, dtype in _TYPES.items()}
+    limits = bench.limits("f32")
     for rows in (1, 4, 16):
-        times = _contest(bench, weights, rows)
+        times = _contest(bench, weights, rows, limits)
+        rates = limits.rates(times)
+        works = {name: Work(a.nbytes, {"f32": rows * a.numel()}) for name, a in weights.items()}
         speedups = {name: min(times["NumPy"], times["PyTorch"]) / times[name] for name in weights}
         table.rows.append(
             {
                 "rows": rows,
-                **{f"{name} ms": ms for name, ms in times.items()},
+                **{
+                    f"{name} ms": ms for name, ms in times.items() if name not in limits.contestants
+                },
+                **{f"{name} floor ms": rates.floor(work) for name, work in works.items()},
                 **{f"{name} x": speedup for name, speedup in speedups.items()},
             }
         )

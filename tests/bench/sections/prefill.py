@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import kvsift
 from tests.bench import peer_torch
 from tests.bench.report import Row, Table, Target, progress
-from tests.bench.shape import HEAD_DIM, LONG, Q_HEADS
+from tests.bench.shape import LONG
 from tests.bench.timing import Contestant, median_milliseconds
-from tests.bench.workload import Bench, Inputs, empty_sequence
+from tests.bench.workload import Bench, Inputs, causal_work, chunk_work, empty_sequence
 
 _PROMPT = 2048
 _CHUNK = 512
@@ -28,11 +28,6 @@ def _prefill(sequence: kvsift.Sequence, inputs: Inputs) -> Contestant:
     return [call]
 
 
-def _gigaflops(cached: int, queries: int, milliseconds: float) -> float:
-    visible_pairs = queries * cached + queries * (queries + 1) // 2
-    return 4 * Q_HEADS * HEAD_DIM * visible_pairs / milliseconds / 1e6
-
-
 def _whole_prompt(bench: Bench) -> Table:
     title = f"Causal prefill of {_PROMPT:,} tokens"
     progress(title)
@@ -44,17 +39,19 @@ def _whole_prompt(bench: Bench) -> Table:
     }
     exact = peers["torch f32 enable_gqa"]
     errors = {name: peer_torch.percent_error(calls, exact) for name, calls in kernels.items()}
-    times = median_milliseconds(title, kernels, bench.rounds)
+    limits = bench.limits("f32")
+    times = median_milliseconds(title, kernels | limits.contestants, bench.rounds)
+    rates = limits.rates(times)
     best_peer = min(times[name] for name in peers)
     rows: list[Row] = [
         {
             "kernel": name,
-            "ms": time,
-            "GFLOP/s": _gigaflops(0, _PROMPT, time),
-            "x PyTorch": best_peer / time,
+            "ms": times[name],
+            "x PyTorch": best_peer / times[name],
+            **rates.columns(causal_work(_PROMPT), times[name]),
             "error %": errors[name],
         }
-        for name, time in times.items()
+        for name in kernels
     ]
     targets = [
         Target(
@@ -65,7 +62,7 @@ def _whole_prompt(bench: Bench) -> Table:
         )
         for name in ("f32", "fib4")
     ]
-    return Table(title, rows, targets)
+    return rates.record(Table(title, rows, targets))
 
 
 def _chunk_over_a_long_cache(bench: Bench) -> Table:
@@ -78,12 +75,19 @@ def _chunk_over_a_long_cache(bench: Bench) -> Table:
         sequence = empty_sequence(bench.context, name, LONG + _CHUNK)
         sequence.append(0, history.k, history.v)
         contestants[name] = _prefill(sequence, chunk)
-    times = median_milliseconds(title, contestants, min(bench.rounds, 5))
+    limits = bench.limits("f32", "bytes")
+    times = median_milliseconds(title, contestants | limits.contestants, min(bench.rounds, 3))
+    rates = limits.rates(times)
+    works = {name: chunk_work(name, LONG, _CHUNK) for name in contestants}
     rows: list[Row] = [
-        {"cache": name, "ms": time, "GFLOP/s": _gigaflops(LONG, _CHUNK, time)}
-        for name, time in times.items()
+        {"cache": name, "ms": times[name], **rates.columns(work, times[name])}
+        for name, work in works.items()
     ]
-    ratio = times["fib4"] / times["f16"]
-    return Table(
-        title, rows, [Target("chunk over 32k, fib4's time / f16's", ratio, "at most", 1.15)]
-    )
+    share = 100 * rates.floor(works["f16"]) / times["f16"]
+    targets = [
+        Target(
+            "chunk over 32k, fib4's time / f16's", times["fib4"] / times["f16"], "at most", 1.15
+        ),
+        Target("chunk over 32k in f16, % of peak", share, "at least", 80),
+    ]
+    return rates.record(Table(title, rows, targets))

@@ -15,6 +15,8 @@ from tests.bench.timing import Contestant, median_milliseconds
 from tests.bench.workload import (
     Bench,
     Inputs,
+    causal_work,
+    decode_work,
     empty_sequence,
     kvsift_decode,
     layers_to_rotate,
@@ -39,18 +41,31 @@ def _prefill(tokens: int, most_rounds: int, bench: Bench) -> Iterator[Table]:
     windowed = f"kvsift, window of {_WINDOW}"
     kernels = peers | {"kvsift": [causal], windowed: [functools.partial(causal, window=_WINDOW)]}
     error = peer_torch.percent_error([causal], peers["torch f32 enable_gqa"])
-    times = median_milliseconds(title, kernels, min(bench.rounds, most_rounds))
+    limits = bench.limits("f32")
+    times = median_milliseconds(title, kernels | limits.contestants, min(bench.rounds, most_rounds))
+    rates = limits.rates(times)
     best_peer = min(times[name] for name in peers)
+    works = {name: causal_work(tokens, _WINDOW if name == windowed else None) for name in kernels}
     rows: list[Row] = [
-        {"kernel": name, "ms": time, "x PyTorch": best_peer / time} for name, time in times.items()
+        {
+            "kernel": name,
+            "ms": times[name],
+            "x PyTorch": best_peer / times[name],
+            **rates.columns(work, times[name]),
+        }
+        for name, work in works.items()
     ]
     where = f"{tokens // 1024}k"
     speedup = best_peer / times["kvsift"]
     targets = [Target(f"causal attention at {where}, x PyTorch f32", speedup, "at least", 1.1)]
+    of_peak = 100 * rates.floor(works["kvsift"]) / times["kvsift"]
+    targets.append(Target(f"causal attention at {where}, % of peak", of_peak, "at least", 80))
     if tokens == 8192:
         share = times[windowed] / times["kvsift"]
         targets.append(Target(f"window of {_WINDOW} at {where} / causal", share, "at most", 0.2))
-    yield Table(title, rows, targets, [f"kvsift differs from PyTorch by {error:.1e}%."])
+    yield rates.record(
+        Table(title, rows, targets, [f"kvsift differs from PyTorch by {error:.1e}%."])
+    )
 
 
 def _scattered(tokens: torch.Tensor, table: torch.Tensor, head_major: bool) -> torch.Tensor:
@@ -81,13 +96,16 @@ def _pages(bench: Bench) -> Iterator[Table]:
             "head-major": _paged_decode(bench.context, inputs, head_major=True),
         }
         kernels = {"the cache's": own} | layouts
-        times = median_milliseconds(title, kernels, bench.rounds)
+        limits = bench.limits("f32")
+        times = median_milliseconds(title, kernels | limits.contestants, bench.rounds)
+        rates = limits.rates(times)
         ratios = {name: time / times["the cache's"] for name, time in times.items()}
         rows: list[Row] = [
             {
                 "pages": name,
                 "ms": times[name],
                 "time / the cache's": ratios[name],
+                **rates.columns(decode_work("f16", inputs), times[name]),
                 "error %": peer_torch.percent_error(calls, own),
             }
             for name, calls in kernels.items()
@@ -98,7 +116,7 @@ def _pages(bench: Bench) -> Iterator[Table]:
             )
             for name in layouts
         ]
-        yield Table(title, rows, targets)
+        yield rates.record(Table(title, rows, targets))
 
 
 def _batch_in_a_cache(context: kvsift.Context, inputs: Inputs, shared: bool) -> Contestant:
