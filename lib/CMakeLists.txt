@@ -40,6 +40,8 @@ function(kvsift_add_kernels name highway_target)
   if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
     target_compile_options(kvsift_${name} PRIVATE -fno-sanitize-address-use-after-scope
       -fno-sanitize=null,alignment,object-size,pointer-overflow,vptr)
+    # This build then also tests bf16 prefill, whose one instruction few processors have.
+    target_compile_definitions(kvsift_${name} PRIVATE KVS_BF16_STAND_IN)
   endif()
   if(highway_target)
     target_compile_definitions(kvsift_${name} PRIVATE HWY_BASELINE_TARGETS=${highway_target})

@@ -39,9 +39,7 @@ struct AttentionRun::ItemBuffers {
         merged(arena.Take<float>(layer.value_dim)),
         gather(arena, layer.key_dim, layer.value_dim) {
     if (is_naive) naive.emplace(arena, rows, tokens, layer.key_dim, layer.value_dim);
-    if (list_width == 0) return;
-    listed = arena.Take<ListedToken>(list_width);
-    listed_block = ListedTiles::TakeBlock(arena, layer);
+    if (list_width > 0) listed = arena.Take<ListedToken>(list_width);
   }
 
   AttendBuffers kernel;
@@ -49,7 +47,6 @@ struct AttentionRun::ItemBuffers {
   GatherBuffers gather;
   std::optional<NaiveBuffers> naive;
   ListedToken* listed = nullptr;
-  uint8_t* listed_block = nullptr;
 };
 
 // What items leave for the last of those that make up a result.
@@ -143,7 +140,7 @@ void AttentionRun::AttendOwn(const Block& block, int64_t split, const ItemBuffer
                         rows.Reach().Within({request.paged_tokens, request.tokens()}), rows.count(),
                         buffers.gather);
   ListedTiles tiles(*args_.layer, request.table, block.head,
-                    ReadList(args_, rows, range, buffers.listed), buffers.listed_block, {},
+                    ReadList(args_, rows, range, buffers.listed), {},
                     split == 0 ? &new_rows : nullptr);
   rows.Attend(tiles, buffers.kernel);
 }

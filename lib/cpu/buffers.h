@@ -66,12 +66,14 @@ struct ScoreBuffers {
       : products(arena.Take<float>(int64_t{kChunkRows} * kTileTokens)),
         mean_scores(arena.Take<float>(kChunkRows * kStride)),
         temporary(arena.Take<float>(WideStride(dim) * 3 * kMaxLanes)),
-        staged(arena.Take<float>(WideStride(dim) * kStride)) {}
+        staged(arena.Take<float>(WideStride(dim) * kStride)),
+        spread(arena.Take<float>(kMostDirectRows * WideStride(dim) / 2 * kMaxLanes)) {}
 
   float* products;     // [kChunkRows, 64], then scores, then weights.
   float* mean_scores;  // [kChunkRows, kStride]
   float* temporary;
   float* staged;  // [steps, kStride]
+  float* spread;  // A few coded queries, with each element repeated across a vector.
 };
 
 // A row's attention over some keys is output / sum, and its log-sum-exp is max + log2(sum), in
@@ -132,6 +134,7 @@ struct AttendBuffers {
   Visible* visible;                 // [rows]
   RowMask* row_masks;               // [rows]
   const RowMasks* masks = nullptr;  // If set, it reads `row_masks` and has the last word.
+  float bf16_scale = 0;             // If the queries are bf16, what they were scaled by.
   TokenBits* seen;                  // [rows], in the current tile.
   PartialState state;
   ScoreBuffers scoring;

@@ -6,7 +6,7 @@
 
 namespace kvs::cpu {
 
-// One side of the head block of a page, or of a copy laid out as one.
+// One side of the head block of a page.
 TileSide PageSide(const uint8_t* block, const SideLayout& layout, const DeviceCodec* codec);
 
 // The page's mean, kept in `run`, if that side has one.

@@ -37,6 +37,21 @@ struct ScoreOutput {
   float* mean_scores = nullptr;  // If set, gets [pages from origin, rows] products with the means.
 };
 
+// One head's blocks in consecutive sealed pages, whose index IsScannedByNibbles.
+struct IndexBlocks {
+  static constexpr int64_t kAhead = 4;
+
+  const uint8_t* const* blocks;  // [pages + kAhead]; those beyond the pages are only prefetched.
+  int64_t pages;
+  const Codec& codec;
+  SideLayout layout;
+  Type mean_type;
+};
+
+inline bool IsScannedByNibbles(const Codec& index) {
+  return IsScannedByTables(index) && index.format.code_bits() == 4;
+}
+
 // A row's estimated weights over a span of tokens, relative to 2^max.
 struct SpanWeight {
   float max;
@@ -90,6 +105,9 @@ struct Kernels {
   // `queries` are coded.
   void (*score)(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
                 const ScoreOutput& output);
+  // The same over whole pages, from the origin on. It needs `mean_scores`.
+  void (*scan_nibbles)(const IndexBlocks& index, const QuerySet& queries,
+                       const ScoreBuffers& buffers, const ScoreOutput& output);
 
   // The steps of a draw; see sampling.cc. Counts of tokens are multiples of 64. `weigh_span` packs
   // up to four rows into one word a token. `sum_weights` reads such arrays `stride` apart, with

@@ -3,14 +3,9 @@
 #include <algorithm>
 
 namespace kvs::cpu {
-namespace {
-
-constexpr int kLatentLinesPerStep = 8;
-
-}  // namespace
 
 LatentKeys::LatentKeys(const LatentArgs& args, const LatentRow& row, int64_t begin, int64_t end)
-    : args_(args), row_(row), next_(begin), end_(end), queue_(kLatentLinesPerStep) {
+    : args_(args), row_(row), next_(begin), end_(end) {
   Advance();
 }
 
@@ -45,7 +40,7 @@ void LatentKeys::Advance() {
   queue_.Clear();
   for (const EntryRef key : found()) {
     queue_.Add(key.codes, codec_->codec().row_bytes());
-    if (codec_->codec().format.compressed()) queue_.Add(key.scales, 1);
+    if (codec_->codec().format.compressed()) queue_.Add(key.scales);
   }
 }
 

@@ -1,58 +1,23 @@
 #include "cpu/listed_tiles.h"
 
 #include <algorithm>
-#include <cstring>
-
-#include "cpu/cache_tiles.h"
 
 namespace kvs::cpu {
 namespace {
 
-constexpr int kLinesPerPrefetchStep = 8;
-
 int64_t SlotOf(const ListedToken& token) { return token.position & (kPageTokens - 1); }
-
-// Copies one part of each found token's slot. `kBytes` is its size, or 0 if that is `bytes`.
-template <int64_t kBytes, class Found>
-void CopySlots(std::span<Found> found, int64_t offset, int64_t bytes, uint8_t* block) {
-  if constexpr (kBytes != 0) bytes = kBytes;
-  uint8_t* target = block + offset;
-  for (const Found& one : found) {
-    std::memcpy(target, one.block + offset + SlotOf(one.token) * bytes, bytes);
-    target += bytes;
-  }
-}
-
-template <class Found>
-void CopySide(std::span<Found> found, const SideLayout& side, uint8_t* block) {
-  const int64_t bytes = side.row_bytes;
-  (bytes == 64   ? CopySlots<64, Found>
-   : bytes == 32 ? CopySlots<32, Found>
-                 : CopySlots<0, Found>)(found, side.rows, bytes, block);
-  if (side.scales == SideLayout::kAbsent) return;
-  CopySlots<kScaleBytes>(found, side.scales, kScaleBytes, block);
-  std::fill(block + side.scales + found.size() * kScaleBytes,
-            block + side.scales + kTileTokens * kScaleBytes, 0);
-}
 
 }  // namespace
 
-uint8_t* ListedTiles::TakeBlock(Arena& arena, const LayerStorage& layer) {
-  return arena.Take<uint8_t>(
-      std::max(layer.kinds[0].layout.head_bytes, layer.kinds[1].layout.head_bytes));
-}
-
 ListedTiles::ListedTiles(const LayerStorage& layer, PageList table, int64_t head,
-                         std::span<const ListedToken> tokens, uint8_t* block,
-                         MeanScores mean_scores, TileSource* rest)
+                         std::span<const ListedToken> tokens, MeanScores mean_scores,
+                         TileSource* rest)
     : layer_(layer),
       table_(table),
       head_(head),
       tokens_(tokens),
-      block_(block),
       mean_scores_(mean_scores),
-      rest_(rest),
-      queue_(kLinesPerPrefetchStep) {
+      rest_(rest) {
   FindMore();
 }
 
@@ -73,45 +38,69 @@ void ListedTiles::FindMore() {
 }
 
 void ListedTiles::FindMoreOfKind() {
-  const PageLayout layout = layer_.kinds[sealed_ ? 1 : 0].layout;
+  const PageKind& kind = layer_.kinds[sealed_ ? 1 : 0];
+  if (kind.keys == nullptr) {  // The layer has no such pages.
+    passed_unsealed_ = true;
+    return;
+  }
+  const PageLayout layout = kind.layout;
   const bool reads_mean = layout.keys.mean != SideLayout::kAbsent &&
                           (mean_scores_.scores == nullptr || layer_.values_in_keys);
+  // The kernels for floats prefetch from the list of rows themselves.
+  const bool queues_keys = CpuCodec::Of(kind.keys).arithmetic() != Arithmetic::kFloat;
+  const bool queues_values = CpuCodec::Of(kind.values).arithmetic() != Arithmetic::kFloat;
   const uint8_t* previous_block = nullptr;
-  int64_t previous_line = -1;
   int count = 0;
+  size_t next = next_;
   queue_.Clear();
-  for (; next_ < tokens_.size() && count < kTileTokens; ++next_) {
-    const ListedToken token = tokens_[next_];
+  for (; next < tokens_.size() && count < kTileTokens; ++next) {
+    const ListedToken token = tokens_[next];
     const PageRef page = table_[token.position / kPageTokens];
     if (page.sealed() != sealed_) {
       passed_unsealed_ = true;
       continue;
     }
     const uint8_t* block = layer_.HeadBlock(page, head_);
-    found_[count++] = {block, token};
-    const int64_t slot = SlotOf(token);
-    const int64_t scale_line = token.position * kScaleBytes / kCacheLine;
-    const auto queue = [&](const SideLayout& side) {
-      queue_.Add(block + side.rows + slot * side.row_bytes, side.row_bytes);
-      if (side.scales != SideLayout::kAbsent && scale_line != previous_line)
-        queue_.Add(block + side.scales + slot * kScaleBytes, 1);
+    const auto find = [&, slot = SlotOf(token)](const SideLayout& side, bool queues) {
+      const uint8_t* row = block + side.rows + slot * side.row_bytes;
+      if (queues) queue_.Add(row, side.row_bytes);
+      if (side.scales != SideLayout::kAbsent) queue_.Add(block + side.scales + slot * kScaleBytes);
+      return row;
     };
-    queue(layout.keys);
-    if (!layer_.values_in_keys) queue(layout.values);
+    const uint8_t* key = keys_.rows[kTileTokens + count] = find(layout.keys, queues_keys);
+    values_.rows[kTileTokens + count] =
+        layer_.values_in_keys ? key : find(layout.values, queues_values);
     if (reads_mean && block != previous_block)
       queue_.Add(block + layout.keys.mean, int64_t{2} * layer_.key_dim);
     previous_block = block;
-    previous_line = scale_line;
+    found_[count++] = {block, token};
   }
+  next_ = next;
   found_count_ = count;
+}
+
+// A short tile is padded with its first row, at a scale of 0.
+TileSide ListedTiles::GatherSide(const SideLayout& layout, const DeviceCodec* codec, Side& side) {
+  std::copy_n(side.rows.begin() + kTileTokens, kTileTokens, side.rows.begin());
+  std::fill(side.rows.begin() + found_count_, side.rows.begin() + kTileTokens, side.rows[0]);
+  TileSide tile{.stride = layout.row_bytes,
+                .ahead = kTileTokens,
+                .listed = side.rows.data(),
+                .encoding = codec->codec().format.encoding,
+                .codec = &CpuCodec::Of(codec),
+                .queue = &queue_};
+  if (layout.scales == SideLayout::kAbsent) return tile;
+  auto scale = side.scales.begin();
+  for (const Found& one : std::span(found_.data(), found_count_))
+    *scale++ = LoadUnaligned<uint16_t>(one.block + layout.scales + SlotOf(one.token) * kScaleBytes);
+  std::fill(scale, side.scales.end(), 0);
+  tile.scales = reinterpret_cast<const uint8_t*>(side.scales.data());
+  return tile;
 }
 
 void ListedTiles::Gather() {
   const PageKind& kind = layer_.kinds[sealed_ ? 1 : 0];
   const std::span found(found_.data(), found_count_);
-  CopySide(found, kind.layout.keys, block_);
-  if (!layer_.values_in_keys) CopySide(found, kind.layout.values, block_);
-
   size_t runs = 0;
   for (int token = 0; token < found_count_; ++token) {
     bias_[token] = found[token].token.bias;
@@ -124,14 +113,13 @@ void ListedTiles::Gather() {
         mean_scores_.scores != nullptr ? mean_scores_.scores + page * mean_scores_.rows : nullptr};
   }
   tile_ = {.count = found_count_,
-           .keys = PageSide(block_, kind.layout.keys, kind.keys),
-           .values = PageSide(block_, kind.layout.values, kind.values),
+           .keys = GatherSide(kind.layout.keys, kind.keys, keys_),
+           .values = GatherSide(kind.layout.values, kind.values, values_),
            .means = {means_.data(), runs},
            .mean_type = layer_.mean_type,
            .values_share_means = kind.layout.values.mean != SideLayout::kAbsent,
            .bias = bias_.data(),
            .positions = positions_.data()};
-  tile_.keys.queue = tile_.values.queue = &queue_;
 }
 
 }  // namespace kvs::cpu

@@ -1,4 +1,4 @@
-// Gathers a list of a sequence's tokens into tiles.
+// Presents a list of a sequence's tokens as tiles, whose rows are read where they lie.
 #pragma once
 
 #include <array>
@@ -24,12 +24,9 @@ struct MeanScores {
 
 class ListedTiles final : public TileSource {
  public:
-  // Room for a copy of one head block.
-  static uint8_t* TakeBlock(Arena& arena, const LayerStorage& layer);
-
   // Gives the listed tokens that are in sealed pages, then the others, then any tiles of `rest`.
   ListedTiles(const LayerStorage& layer, PageList table, int64_t head,
-              std::span<const ListedToken> tokens, uint8_t* block, MeanScores mean_scores,
+              std::span<const ListedToken> tokens, MeanScores mean_scores,
               TileSource* rest = nullptr);
 
   const Tile* Next() override;
@@ -40,16 +37,21 @@ class ListedTiles final : public TileSource {
     ListedToken token;
   };
 
+  struct Side {
+    std::array<const uint8_t*, size_t{2} * kTileTokens> rows{};  // This tile's, then the next's.
+    std::array<uint16_t, kTileTokens> scales;
+  };
+
   // Finds the tokens of the tile to come, all in one kind of page, and queues their rows.
   void FindMore();
   void FindMoreOfKind();
   void Gather();
+  TileSide GatherSide(const SideLayout& layout, const DeviceCodec* codec, Side& side);
 
   const LayerStorage& layer_;
   PageList table_;
   int64_t head_;
   std::span<const ListedToken> tokens_;
-  uint8_t* block_;
   MeanScores mean_scores_;
   TileSource* rest_;
   size_t next_ = 0;
@@ -57,6 +59,8 @@ class ListedTiles final : public TileSource {
   bool passed_unsealed_ = false;
   int found_count_ = 0;
   std::array<Found, kTileTokens> found_;
+  Side keys_;
+  Side values_;
   PrefetchQueue queue_;
   std::array<MeanRun, kTileTokens> means_;
   std::array<float, kTileTokens> bias_{};

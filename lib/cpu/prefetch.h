@@ -1,7 +1,6 @@
 // Prefetching, in assembly because GCC deletes loops and functions that only call its built-in.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -36,11 +35,11 @@ namespace kvs::cpu {
 #endif
 }
 
-// Scattered lines that a tile to come will read. Prefetching them at once would stall until most
-// had arrived, so the kernels take a few between their steps.
+// Scattered lines that a tile to come will read. A burst of prefetches stalls, or is mostly
+// dropped, so the kernels take a few between their steps.
 class PrefetchQueue {
  public:
-  explicit PrefetchQueue(int lines_per_step) : lines_per_step_(lines_per_step) {}
+  PrefetchQueue() {}  // Written out, so that no initialiser clears the lines.
   PrefetchQueue(const PrefetchQueue&) = delete;
   PrefetchQueue& operator=(const PrefetchQueue&) = delete;
 
@@ -59,7 +58,19 @@ class PrefetchQueue {
     Add(reinterpret_cast<uintptr_t>(row), bytes);
   }
 
-  [[gnu::always_inline]] void Step() { Take(std::min<int64_t>(lines_per_step_, end_ - next_)); }
+  // The line that holds this byte.
+  [[gnu::always_inline]] void Add(const uint8_t* byte) {
+    if (end_ != lines_.end()) *end_++ = reinterpret_cast<uintptr_t>(byte);
+  }
+
+  // Eight at a time let the translations of their addresses overlap, and are not yet dropped.
+  [[gnu::always_inline]] void LongStep() {
+    if (end_ - next_ >= 8) Take(8);
+  }
+  [[gnu::always_inline]] void Step() {
+    due_ = !due_;
+    if (due_) LongStep();
+  }
   void Drain() { Take(end_ - next_); }
 
  private:
@@ -68,8 +79,8 @@ class PrefetchQueue {
       Prefetch(line);
   }
 
-  int lines_per_step_;
   std::array<uintptr_t, 1152> lines_;  // A tile of f32 at head size 128, unaligned.
+  bool due_ = false;
   uintptr_t* next_ = lines_.data();
   uintptr_t* end_ = lines_.data();
 };

@@ -26,6 +26,7 @@ void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSourc
                     AttendBuffers buffers) {
   const std::optional<RowMasks> masks = MasksOf(kernels, args, buffers.row_masks);
   if (masks) buffers.masks = &*masks;
+  if (args.queries.type == Type::kBf16) buffers.bf16_scale = args.scale * kLog2E;
   kernels.attend(source, args.softcap * kLog2E, buffers);
 }
 

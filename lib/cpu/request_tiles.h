@@ -36,7 +36,7 @@ class RequestTiles final : public TileSource {
   MeanRun mean_{};
   Tile tile_;
   bool queues_;
-  PrefetchQueue queue_{4};
+  PrefetchQueue queue_;
   TensorTiles tensors_;
 };
 

@@ -31,13 +31,11 @@ struct SampledHead::DrawBuffers {
   DrawBuffers(Arena& arena, const LayerStorage& layer, int64_t rows)
       : kernel(arena, rows, layer.key_dim, layer.value_dim),
         walk(arena),
-        gathered(ListedTiles::TakeBlock(arena, layer)),
         gather(arena, layer.key_dim, layer.value_dim),
         merged(arena.Take<float>(layer.value_dim)) {}
 
   AttendBuffers kernel;
   WalkBuffers walk;
-  uint8_t* gathered;
   GatherBuffers gather;
   float* merged;
 };
@@ -72,6 +70,7 @@ int64_t SampledHead::SharedBytes() const {
 
 void SampledHead::RunAlone(Arena arena) {
   Bind(arena);
+  alone_ = true;
   for (int step = 0; step < kSteps; ++step) {
     for (int64_t item = 0; item < items(); ++item) Run(step, item, arena);
   }
@@ -109,17 +108,41 @@ void SampledHead::AttendOthers(Arena arena) const {
   buffers.kernel.state.CopyTo(states_->From(parts_ * rows_.count()), rows_.count());
 }
 
+void SampledHead::CodeQueries(const ScanBuffers& buffers) const {
+  const CpuCodec& codec = CpuCodec::Of(args_.layer->kinds[1].index);
+  float* temporary = buffers.scoring.temporary;
+  rows_.Load(buffers.queries);
+  kernels_.rotate_queries(codec, buffers.queries, temporary);
+  kernels_.code_queries(codec, IsScannedByTables(codec.codec()), buffers.queries, temporary);
+}
+
+void SampledHead::ScoreSpan(RowRange span, const ScanBuffers& buffers) const {
+  const LayerStorage& layer = *args_.layer;
+  const int64_t position = first_position_ + span.first;
+  const IndexView index{&layer, request_.table, request_.first_held, first_position_ + tokens_,
+                        0,      layer.heads};
+  const ScoreOutput output{buffers.outputs, position,
+                           mean_scores_ + span.first / kPageTokens * rows_.count()};
+  if (!IsScannedByNibbles(index.codec().codec())) {
+    IndexTiles tiles(index, head_, position, position + span.count);
+    return kernels_.score(tiles, buffers.queries, buffers.scoring, output);
+  }
+  const uint8_t* blocks[kSpanTokens / kPageTokens + IndexBlocks::kAhead];
+  const int64_t pages = span.count / kPageTokens;
+  for (int64_t at = 0; at < pages + IndexBlocks::kAhead; ++at) {
+    const int64_t page = std::min(position + at * kPageTokens, index.tokens - 1) / kPageTokens;
+    blocks[at] = layer.HeadBlock(index.Page(page), head_);
+  }
+  kernels_.scan_nibbles(
+      {blocks, pages, index.codec().codec(), layer.kinds[1].layout.index, layer.mean_type},
+      buffers.queries, buffers.scoring, output);
+}
+
 void SampledHead::Scan(RowRange part, Arena arena) const {
   const int64_t rows = rows_.count();
   const ScanBuffers buffers(arena, *args_.layer, rows);
-  const IndexView index{
-      args_.layer, request_.table,    request_.first_held, first_position_ + tokens_,
-      0,           args_.layer->heads};
-  const CpuCodec& codec = CpuCodec::Of(&index.codec());
-  rows_.Load(buffers.queries);
-  kernels_.rotate_queries(codec, buffers.queries, buffers.scoring.temporary);
-  kernels_.code_queries(codec, IsScannedByTables(codec.codec()), buffers.queries,
-                        buffers.scoring.temporary);
+  // Alone, it finds the queries where the part before left them.
+  if (!alone_ || part.first == 0) CodeQueries(buffers);
   for (int64_t row = 0; row < rows; ++row)
     buffers.outputs[row] = buffers.scores + row * OddLines(kSpanTokens);
   const std::optional<RowMasks> masks = MasksOf(kernels_, args_, buffers.row_masks);
@@ -127,9 +150,7 @@ void SampledHead::Scan(RowRange part, Arena arena) const {
   for (int64_t first = part.first; first < part.first + part.count; first += kSpanTokens) {
     const int64_t count = std::min(kSpanTokens, tokens_ - first);
     const int64_t position = first_position_ + first;
-    IndexTiles tiles(index, head_, position, position + count);
-    kernels_.score(tiles, buffers.queries, buffers.scoring,
-                   {buffers.outputs, position, mean_scores_ + first / kPageTokens * rows});
+    ScoreSpan({first, count}, buffers);
     for (int64_t row = 0; row < rows; ++row) {
       if (args_.softcap != 0)
         kernels_.soft_cap(buffers.outputs[row], count, args_.softcap * kLog2E);
@@ -202,7 +223,7 @@ void SampledHead::AttendDrawn(int64_t part, Arena arena) {
                      sparse_.WalkSeed(head_, request_.tokens(), position), buffers.walk, end);
   }
   drawn_counts_[part] = end - drawn;
-  ListedTiles tiles(*args_.layer, request_.table, head_, {drawn, end}, buffers.gathered,
+  ListedTiles tiles(*args_.layer, request_.table, head_, {drawn, end},
                     {mean_scores_, candidates_.pages.first, rows_.count()});
   rows_.Attend(tiles, buffers.kernel);
   buffers.kernel.state.CopyTo(states_->From(part * rows_.count()), rows_.count());

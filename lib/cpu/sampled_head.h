@@ -44,6 +44,8 @@ class SampledHead {
   int64_t spans() const { return CeilDiv(tokens_, kSpanTokens); }
 
   void AttendOthers(Arena arena) const;
+  void CodeQueries(const ScanBuffers& buffers) const;
+  void ScoreSpan(RowRange span, const ScanBuffers& buffers) const;
   void Scan(RowRange part, Arena arena) const;
   void SumRows() const;
   void Weigh(int64_t part, Arena arena) const;
@@ -73,6 +75,7 @@ class SampledHead {
   ListedToken* drawn_ = nullptr;        // [tokens]; each part fills the start of its own range.
   int64_t* drawn_counts_ = nullptr;     // [parts]
   std::optional<PartialState> states_;  // [items, rows]
+  bool alone_ = false;
   float factor_ = 0;
   int64_t finished_ = 0;
 };

@@ -33,10 +33,12 @@ struct TileSide {
   // Where a part of the tile to be prefetched would be, if it is laid out as this one.
   uintptr_t Ahead(const uint8_t* part) const { return reinterpret_cast<uintptr_t>(part) + ahead; }
 
-  // FibQuant rows are adjacent, and all 64 are readable with 64 bytes to spare, whatever the count.
+  // All 64 FibQuant rows are readable with 64 bytes to spare, whatever the count.
   const uint8_t* rows = nullptr;
   int64_t stride = 0;
   intptr_t ahead = 0;
+  // If set, these take the place of `rows`, and `ahead` counts entries. They come in sixteens.
+  const uint8_t* const* listed = nullptr;
   Encoding encoding = Encoding::kF32;
   const CpuCodec* codec = nullptr;  // Read only for FibQuant.
   const uint8_t* scales = nullptr;  // [64] finite bf16, or null.
@@ -45,10 +47,8 @@ struct TileSide {
 
   // Not for FibQuant. fp8 needs scales of either type.
   const float* float_scales = nullptr;  // [heads, 64], in place of `scales`.
-  // If set, these take the place of `rows` and `stride`, and `ahead` counts entries.
-  const uint8_t* const* listed = nullptr;
-  int64_t ahead_stride = 0;  // Of the rows to be prefetched, if it is not `stride`.
-  int64_t head_step = 0;     // Bytes from a head's row to the next head's.
+  int64_t ahead_stride = 0;             // Of the rows to be prefetched, if it is not `stride`.
+  int64_t head_step = 0;                // Bytes from a head's row to the next head's.
 };
 
 // Tokens up to `end` whose keys were centred on one mean. The mean is padded as in a page.

@@ -31,5 +31,22 @@ INSTANTIATE_TEST_SUITE_P(Kernels, ScenarioList,
                                           testing::ValuesIn(InstructionSets())),
                          NameOfFamily);
 
+KVSIFT_KERNEL_SUITE(Bf16Prefill);
+
+// These are multiplied as pairs, where the processor or the sanitized build has that instruction.
+TEST_P(Bf16Prefill, MatchesTheReference) {
+  TestDevice device(context());
+  const Scoring scorings[] = {{.scale = -0.07F}, {.window = 33, .softcap = 2}, {.mask = "bhqk"}};
+  for (const Source source : {Source::kPacked, Source::kPaged, Source::kCache}) {
+    for (const Scoring& scoring : scorings) {
+      EXPECT_TRUE(Holds(device, {{source, "bf16", source == Source::kPaged ? 7 : 64},
+                                 {{31, 135}, {5, 5}},
+                                 scoring,
+                                 {1, 2, 48, 80},
+                                 {.input_type = Type::kBf16}}));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace kvsift::test

@@ -1,9 +1,12 @@
 // Flash attention of one block of query rows over a source of tiles. Keys and values are handled
 // apart, so any pair of formats runs at the speed of its two halves.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
+#include "cpu/simd/bf16_pairs.h"
+#include "cpu/simd/direct.h"
 #include "cpu/simd/quantise.h"
 #include "cpu/simd/scorer.h"
 #include "cpu/simd/softmax.h"
@@ -21,7 +24,9 @@ class BlockAttention {
         buffers_(buffers),
         state_(buffers.state),
         rows_(buffers.queries.rows),
-        softcap_(softcap) {
+        softcap_(softcap),
+        pairs_bf16_(HasBf16Dot() && std::isnormal(buffers.bf16_scale) && rows_ > kMostDirectRows &&
+                    (buffers.queries.dim | buffers.value_dim) % kMaxLanes == 0) {
     std::fill_n(state_.output, rows_ * state_.stride, 0.0F);
     std::fill_n(state_.max, rows_, -kF32Max);
     std::fill_n(state_.raised_sum, rows_, 0.0F);
@@ -37,11 +42,8 @@ class BlockAttention {
     }
     if (seen_by_any == 0) return;
     if (tile.heads > 1) return Sweep(tile, {0, rows_, kTileTokens - std::countl_zero(seen_by_any)});
-    if (tile.keys.rotated() && !std::exchange(queries_coded_, true)) {
-      RotateQueries(*tile.keys.codec, buffers_.queries, buffers_.scoring.temporary);
-      CodeQueries(*tile.keys.codec, false, buffers_.queries, buffers_.scoring.temporary);
-    }
-    scorer_.Stage(tile);
+    PrepareQueries(tile.keys);
+    scorer_.Stage(tile, InPairs(tile.keys));
     bool values_staged = false;
     for (int64_t first = 0; first < rows_; first += kChunkRows) {
       Chunk chunk{first, std::min<int64_t>(kChunkRows, rows_ - first), 0};
@@ -64,6 +66,18 @@ class BlockAttention {
   }
 
  private:
+  bool InPairs(const TileSide& side) const {
+    return kMayPairBf16 && pairs_bf16_ && side.encoding == Encoding::kBf16;
+  }
+
+  void PrepareQueries(const TileSide& keys) {
+    if (!keys.rotated() && !InPairs(keys)) return;
+    if (std::exchange(queries_coded_for_, keys.encoding) == keys.encoding) return;
+    if (!keys.rotated()) return PairQueries(buffers_.queries, buffers_.bf16_scale);
+    RotateQueries(*keys.codec, buffers_.queries, buffers_.scoring.temporary);
+    CodeQueries(*keys.codec, false, buffers_.queries, buffers_.scoring.temporary);
+  }
+
   void Sweep(const Tile& tile, const Chunk& chunk) {
     const QuerySet& queries = buffers_.queries;
     SweepKeys(tile, scorer_.ProductOf(tile.keys, chunk), buffers_.value_dim,
@@ -107,27 +121,56 @@ class BlockAttention {
     if (values.float_scales != nullptr) KeepOnly(seen, 0, value_scales_);
     if (!values.rotated() && (seen & (seen + 1)) != 0) BlankUnseenValues(tile.count, seen);
     if (direct) return;
-    const FloatRows staged{buffers_.staged_values, OddLines(value_columns_), tile.count};
+    const FloatRows staged{buffers_.staged_values, OddLines(value_columns_),
+                           kTileTokens - std::countl_zero(seen)};
+    if (InPairs(values)) return StageValuePairs(values, value_columns_, staged);
     coded ? StageCodedValues(values, staged.data, staged.stride)
           : StageFloatRows(values, 0, value_columns_, staged);
+  }
+
+  // Applies all that only some calls and tiles have, to the scores of a row of the block.
+  HWY_NOINLINE void Adjust(const Tile& tile, int64_t row, float* scores) const {
+    if (softcap_ != 0) SoftCap(scores, kTileTokens, softcap_);
+    if (tile.bias != nullptr) AddBias(scores, tile.bias);
+    if (buffers_.masks != nullptr && buffers_.masks->biased()) {
+      float bias[kTileTokens];
+      buffers_.masks->Bias(tile, row, bias);
+      AddBias(scores, bias);
+    }
+    if (buffers_.seen[row] != ~TokenBits{0}) KeepOnly(buffers_.seen[row], -kInfinity, scores);
+  }
+
+  // Raises a row's running maximum, which starts finite, and shrinks all that it has summed.
+  HWY_NOINLINE void RaiseMaximum(int64_t row, float max) const {
+    const Floats keep = Exp2(Splat(std::exchange(state_.max[row], max) - max));
+    const auto shrink = [&](float* sums, int64_t count) HWY_ATTR {
+      for (int64_t i = 0; i < count; i += kLanes)
+        StoreFloats(hn::Mul(LoadFloats(sums + i), keep), sums + i);
+    };
+    state_.raised_sum[row] *= hn::GetLane(keep);
+    shrink(buffers_.lane_sums + row * kLanes, kLanes);
+    shrink(state_.output + row * state_.stride, state_.stride);
+    if (rotated_codec_ != nullptr)
+      shrink(buffers_.rotated_output + row * buffers_.wide_stride, value_columns_);
   }
 
   // Turns the chunk's products into weights, which carry the values' scales. Each step runs over
   // every row, so that their long chains of dependent instructions overlap.
   HWY_NOINLINE void Weigh(const Tile& tile, const Chunk& chunk) {
+    const bool adjusts = softcap_ != 0 || tile.bias != nullptr ||
+                         (buffers_.masks != nullptr && buffers_.masks->biased());
     for (int64_t r = 0; r < chunk.rows; ++r) {
-      float* scores = scorer_.Products(r);
+      const int64_t row = chunk.first_row + r;
+      TileRow scores;
       scorer_.Finish(tile, r, scores);
-      if (softcap_ != 0) SoftCap(scores, kTileTokens, softcap_);
-      if (tile.bias != nullptr) AddBias(scores, tile.bias);
-      if (buffers_.masks != nullptr && buffers_.masks->biased()) {
-        float bias[kTileTokens];
-        buffers_.masks->Bias(tile, chunk.first_row + r, bias);
-        AddBias(scores, bias);
+      if (tile.keys.scaled()) StoreRow(scores, scorer_.Products(r));
+      if (adjusts || buffers_.seen[row] != ~TokenBits{0}) {
+        Adjust(tile, row, scorer_.Products(r));
+        LoadRow(scorer_.Products(r), scores);
       }
-      if (const TokenBits seen = buffers_.seen[chunk.first_row + r]; seen != ~TokenBits{0})
-        KeepOnly(seen, -kInfinity, scores);
-      keep_[r] = RaiseMaximum(scores, state_.max[chunk.first_row + r]);
+      const Floats largest = LargestOf(scores);
+      if (HWY_UNLIKELY(!hn::AllFalse(kF32, hn::Gt(largest, Splat(state_.max[row])))))
+        RaiseMaximum(row, MaxOf(largest));
     }
     const bool scaled = tile.values.scaled();
     const bool reads_plain_weights = tile.bias != nullptr || tile.values_share_means;
@@ -138,11 +181,10 @@ class BlockAttention {
                              ? Exponentiate<true>(weights, state_.max[row], value_scales_)
                              : Exponentiate<false>(weights, state_.max[row], nullptr);
       float* lane_sums = buffers_.lane_sums + row * kLanes;
-      StoreFloats(hn::MulAdd(LoadFloats(lane_sums), Splat(keep_[r]), sum), lane_sums);
-      state_.raised_sum[row] *= keep_[r];
+      StoreFloats(hn::Add(LoadFloats(lane_sums), sum), lane_sums);
       if (!reads_plain_weights) continue;
       if (tile.bias != nullptr) state_.raised_sum[row] += RaisedSum(weights, tile.bias);
-      if (tile.values_share_means) AddValueMeans(tile, weights, row, keep_[r]);
+      if (tile.values_share_means) AddValueMeans(tile, weights, row);
       for (int64_t i = 0; scaled && i < kTileTokens; i += kLanes) {
         StoreFloats(hn::Mul(LoadFloats(weights + i), LoadFloats(value_scales_ + i)), weights + i);
       }
@@ -150,21 +192,16 @@ class BlockAttention {
   }
 
   // Values that are a slice of centred keys share their means, which are never rotated.
-  void AddValueMeans(const Tile& tile, const float* weights, int64_t row, float& keep) const {
+  void AddValueMeans(const Tile& tile, const float* weights, int64_t row) const {
     float* output = state_.output + row * state_.stride;
     float* mean = buffers_.scoring.temporary;
-    float factor = tile.values.rotated() ? keep : std::exchange(keep, 1);
     int begin = 0;
     for (const MeanRun run : tile.means) {
       const Floats weight =
           Splat(std::reduce(weights + std::exchange(begin, run.end), weights + run.end));
       Widen(tile.mean_type, run.mean, RoundUp(buffers_.value_dim, kLanes), mean);
-      for (int64_t i = 0; i < buffers_.value_dim; i += kLanes) {
-        StoreFloats(hn::MulAdd(weight, LoadFloats(mean + i),
-                               hn::Mul(LoadFloats(output + i), Splat(factor))),
-                    output + i);
-      }
-      factor = 1;
+      for (int64_t i = 0; i < buffers_.value_dim; i += kLanes)
+        StoreFloats(hn::MulAdd(weight, LoadFloats(mean + i), LoadFloats(output + i)), output + i);
     }
   }
 
@@ -180,20 +217,22 @@ class BlockAttention {
             .columns = value_columns_,
             .gain = kOnes.data(),
             .offset = nullptr,
-            .keep = keep_,
             .queue = values.queue};
   }
 
   void Accumulate(const Chunk& chunk) {
     const TileSide& values = values_;
     Product product = ValueProduct(values, chunk);
-    if (ReadsDirectly(values, rows_, value_columns_)) {
-      const bool fp8 = values.encoding == Encoding::kFp8;
-      return MultiplyValuesDirect(
-          product, fp8 ? StageFp8AsF16(values, chunk.tokens, value_columns_, buffers_.staged_values)
-                       : values);
-    }
+    if (ReadsDirectly(values, rows_, value_columns_))
+      return MultiplyValuesDirect(product, values, buffers_.staged_values);
     Operands operands = Operands::kFloats;
+    if (InPairs(values)) {
+      PairWeights(scorer_.Products(0), chunk.rows, buffers_.coded_weights);
+      operands = Operands::kBf16Pairs;
+      product.a = buffers_.coded_weights;
+      product.a_stride = kCodedWeightStride;
+      product.steps = CeilDiv(chunk.tokens, 2);
+    }
     if (const Arithmetic arithmetic = ArithmeticOf(values.encoding);
         arithmetic != Arithmetic::kFloat) {
       QuantiseWeights(*values.codec, scorer_.Products(0), chunk.rows, buffers_.coded_weights,
@@ -231,7 +270,8 @@ class BlockAttention {
   const PartialState state_;
   const int64_t rows_;
   const float softcap_;
-  bool queries_coded_ = false;
+  const bool pairs_bf16_;
+  Encoding queries_coded_for_ = Encoding::kF32;
   const CpuCodec* rotated_codec_ = nullptr;  // Set while rotated_output holds sums.
 
   // Of the current tile.
@@ -241,7 +281,6 @@ class BlockAttention {
   HWY_ALIGN float value_scales_[kTileTokens] = {};
 
   // Of the current chunk's rows.
-  float keep_[kChunkRows] = {};
   float gains_[kChunkRows] = {};
 };
 

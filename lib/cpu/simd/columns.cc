@@ -76,7 +76,9 @@ void RowsToColumns(FloatRows rows, int64_t dim, float* columns, int64_t stride) 
   for (int64_t i = 0; i < dim; i += 4) {
     Bytes v[4];
     for (int j = 0; j < 4; ++j)
-      v[j] = LoadBlocks(reinterpret_cast<const uint8_t*>(rows.Row(j) + i), 16 * rows.stride);
+      v[j] = LoadBlocks([&](int64_t b) {
+        return reinterpret_cast<const uint8_t*>(rows.Row(j) + i) + b * 16 * rows.stride;
+      });
     TransposeBlocks(v);
     for (int j = 0; j < 4; ++j) StoreFloats(AsFloats(v[j]), columns + (i + j) * stride);
   }

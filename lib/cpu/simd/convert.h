@@ -26,6 +26,12 @@ HWY_INLINE hn::Vec<D> LoadAs(D d, const uint8_t* from) {
     const hn::Rebind<uint16_t, D> bits;
     return hn::PromoteTo(
         d, hn::BitCast(halves, hn::LoadU(bits, reinterpret_cast<const uint16_t*>(from))));
+  } else if constexpr (kType == Type::kBf16 && HWY_TARGET == HWY_AVX2 && hn::MaxLanes(D()) == 8) {
+    // Broadcasting is free, so one shuffle does for widening and shifting.
+    static constexpr uint32_t kPlaces[8] = {0x01008080, 0x03028080, 0x05048080, 0x07068080,
+                                            0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};
+    return hn::BitCast(
+        d, hn::TableLookupBytesOr0(hn::LoadDup128(kU8, from), AsBytes(hn::LoadU(kU32, kPlaces))));
   } else if constexpr (kType == Type::kBf16) {
     const auto bits = hn::LoadU(hn::Rebind<uint16_t, D>(), reinterpret_cast<const uint16_t*>(from));
     return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::Rebind<uint32_t, D>(), bits)));

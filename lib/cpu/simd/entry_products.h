@@ -9,12 +9,6 @@ namespace kvs::cpu::KVS_ISA {
 
 inline constexpr int kStepsAtOnce = 8;
 
-// Otherwise GCC gives each unrolled load an offset of its own, and keeps most of them on the stack.
-HWY_INLINE const float* PinnedPointer(const float* pointer) {
-  asm("" : "+r"(pointer));
-  return pointer;
-}
-
 struct AddingWordProducts {
   static HWY_INLINE Ints Add(Ints sum, Floats a, Floats b) {
     return DotWords(sum, AsWords(a), AsWords(b));

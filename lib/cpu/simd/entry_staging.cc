@@ -105,9 +105,8 @@ void RowsToWords(std::span<const EntryRef> rows, WordRows words) {
   }
 }
 
-// For each shift, the biased byte of each FP4 code. The last stands in for shifts that are too
-// large.
-using Fp4Tables = std::array<std::array<uint8_t, 16>, kMostFp4Shift + 2>;
+// For each shift, the biased byte of each FP4 code.
+using Fp4Tables = std::array<std::array<uint8_t, 16>, kMostFp4Shift + 1>;
 constexpr Fp4Tables MakeFp4Tables() {
   Fp4Tables tables{};
   for (int shift = 0; shift <= kMostFp4Shift; ++shift) {
@@ -119,31 +118,47 @@ constexpr Fp4Tables MakeFp4Tables() {
 }
 alignas(64) constexpr Fp4Tables kFp4Tables = MakeFp4Tables();
 
-// kGroups is 0 if it is known only at run time. Returns all the shifts' bits.
+// As many groups as fill `D`, each with its own table.
+template <class D>
+HWY_INLINE void Fp4GroupsToBytes(D d, hn::Vec<D> tables, const uint8_t* codes, uint8_t* even,
+                                 uint8_t* odd) {
+  const auto pairs = hn::LoadU(d, codes);
+  hn::StoreU(hn::TableLookupBytes(tables, hn::And(pairs, hn::Set(d, 0xF))), d, even);
+  hn::StoreU(hn::TableLookupBytes(tables, hn::ShiftRight<4>(pairs)), d, odd);
+}
+
+// kGroups is 0 if it is known only at run time. Returns the largest shift.
 template <int kGroups>
 unsigned Fp4ToBytes(std::span<const EntryRef> entries, int64_t dim, uint8_t* bytes, float* units) {
   const int64_t groups = kGroups != 0 ? kGroups : dim / kFp4Group;
-  const hn::Full128<uint8_t> block;
-  unsigned shifts = 0;
+  unsigned largest = 0;
   for (const EntryRef entry : entries) {
     unsigned least = entry.scales[0];
-    for (int64_t group = 1; group < groups; ++group)
+    unsigned most = least;
+    for (int64_t group = 1; group < groups; ++group) {
       least = std::min<unsigned>(least, entry.scales[group]);
+      most = std::max<unsigned>(most, entry.scales[group]);
+    }
+    largest = std::max(largest, most - least);
     *units++ = least == 0xFF ? std::numeric_limits<float>::quiet_NaN()
                              : FromExponent(static_cast<uint8_t>(least)) / 2;
-    for (int64_t group = 0; group < groups; ++group) {
-      const unsigned shift = entry.scales[group] - least;
-      shifts |= (1U << (shift & 3)) - 1 + (shift & ~3U) * 2;
-      const auto table = hn::Load(block, kFp4Tables[shift & 3].data());
-      const auto codes = hn::LoadU(block, entry.codes + 16 * group);
-      hn::Store(hn::TableLookupBytes(table, hn::And(codes, hn::Set(block, 0xF))), block,
-                bytes + 16 * group);
-      hn::Store(hn::TableLookupBytes(table, hn::ShiftRight<4>(codes)), block,
-                bytes + 16 * (groups + group));
+    if (HWY_UNLIKELY(largest > kMostFp4Shift)) return kMostFp4Shift + 1;
+    for (int64_t group = 0; group < groups; group += kGroups != 0 ? kBlocks : 1) {
+      const auto table = [&](int64_t block) {
+        return kFp4Tables[entry.scales[group + block] - least].data();
+      };
+      const uint8_t* codes = entry.codes + 16 * group;
+      uint8_t* even = bytes + 16 * group;
+      if constexpr (kGroups != 0) {
+        Fp4GroupsToBytes(kU8, LoadBlocks(table), codes, even, even + 16 * groups);
+      } else {
+        const hn::Full128<uint8_t> block;
+        Fp4GroupsToBytes(block, hn::Load(block, table(0)), codes, even, even + 16 * groups);
+      }
     }
     bytes += groups * kFp4Group;
   }
-  return shifts;
+  return largest;
 }
 
 void PlaceHead(const float* row, int64_t steps, int64_t head, const HeadPanels& panels) {
@@ -242,9 +257,9 @@ int StageEntryBytes(const IndexerShape& shape, std::span<const EntryRef> entries
                     const IndexerBuffers& buffers, float* units) {
   const int64_t dim = shape.padded_dim;
   auto* bytes = reinterpret_cast<uint8_t*>(buffers.bytes);
-  const unsigned shifts = dim == int64_t{4} * kFp4Group ? Fp4ToBytes<4>(entries, dim, bytes, units)
-                                                        : Fp4ToBytes<0>(entries, dim, bytes, units);
-  return kLargestDoubledFp4 * static_cast<int>(shifts + 1);
+  const unsigned shift = dim == int64_t{4} * kFp4Group ? Fp4ToBytes<4>(entries, dim, bytes, units)
+                                                       : Fp4ToBytes<0>(entries, dim, bytes, units);
+  return kLargestDoubledFp4 << shift;
 }
 
 void CodeHead(const IndexerShape& shape, const float* values, float weight, int64_t head,

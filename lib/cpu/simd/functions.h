@@ -21,6 +21,8 @@ void Attend(TileSource& source, float softcap, const AttendBuffers& buffers);
 void SoftCap(float* scores, int64_t count, float cap);
 void Score(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
            const ScoreOutput& output);
+void ScanNibbles(const IndexBlocks& index, const QuerySet& queries, const ScoreBuffers& buffers,
+                 const ScoreOutput& output);
 void WeighSpan(std::span<float* const> rows, int64_t count, uint32_t* packed, SpanWeight* weights);
 void SumWeights(const uint32_t* packed, int64_t stride, std::span<const float> factors,
                 int64_t count, float* weights);

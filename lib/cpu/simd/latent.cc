@@ -30,11 +30,11 @@ class WordAttention {
     const bool in_place = queries.type == Type::kF32 && b.dim == b.padded_dim;
     std::fill(b.temporary + b.dim, b.temporary + b.padded_dim, 0.0F);
     for (int64_t head = 0; head < b.heads; ++head) {
-      queue.Step();
+      queue.LongStep();
       const uint8_t* query = queries.first + head * queries.stride;
       if (!in_place) Widen(queries.type, query, b.dim, b.temporary);
       const float* values = in_place ? reinterpret_cast<const float*>(query) : b.temporary;
-      queue.Step();
+      queue.LongStep();
       b.queries.gains[head] =
           queries.scale * PlaceHeadAsWords(values, b.padded_dim, head, b.queries, b.words);
     }
@@ -77,7 +77,7 @@ class WordAttention {
     const int64_t steps = buffers_.padded_dim / 2;
     const int64_t stride = buffers_.word_stride;
     for (int64_t first = 0; first < count_; first += kLatentRows) {
-      queue.Step();
+      queue.LongStep();
       Ints sums[kLatentRows][kVectors];
       KVS_UNROLL
       for (auto& row : sums) {
@@ -153,7 +153,7 @@ class WordAttention {
       StoreFloats(AsFloats(hn::InterleaveUpper(kI16, low, high)), panels + (steps + pair) * kLanes);
     }
     for (int64_t first = 0; first < b.heads; first += kLatentRows) {
-      if (first / kLatentRows % 2 == 0) queue.Step();
+      if (first / kLatentRows % 2 == 0) queue.LongStep();
       float* outputs = state.output + first * state.stride + channel;
       Ints sums[kLatentRows][2];
       KVS_UNROLL

@@ -7,8 +7,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 
-// C = gain * (A B) + offset, or, if `keep` is given, C = keep * C + gain * (A B). One of each a
-// row.
+// C = gain * (A B) + offset, with one of each a row. Without offsets, C is added to.
 struct Product {
   const void* a;
   int64_t a_stride;
@@ -19,23 +18,18 @@ struct Product {
   int64_t columns;  // Rounded up to whole vectors by the kernels.
   const float* gain;
   const float* offset;
-  const float* keep;
   PrefetchQueue* queue;  // Or null.
 };
 
 enum class Operands : uint8_t {
   kFloats,
+  kBf16Pairs,
   kWords,
   kKeyBytes,    // A is signed and B unsigned.
   kValueBytes,  // A is unsigned and B signed.
 };
 
 void MultiplyStaged(Operands operands, const Product& product, const float* b, int64_t b_stride);
-
-// For up to kMostDirectRows rows. These two read the tile's f32, f16 or bf16 rows, whose size is
-// whole vectors, and prefetch the next tile's.
-void MultiplyKeysDirect(const Product& product, const TileSide& keys);  // C = A B
-void MultiplyValuesDirect(const Product& product, const TileSide& values);
 
 }  // namespace kvs::cpu::KVS_ISA
 HWY_AFTER_NAMESPACE();

@@ -1,8 +1,11 @@
 #include "cpu/simd/scorer.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "cpu/simd/bf16_pairs.h"
 #include "cpu/simd/columns.h"
+#include "cpu/simd/direct.h"
 #include "cpu/simd/quantise.h"
 #include "cpu/simd/staging.h"
 #include "cpu/simd/table_scan.h"
@@ -34,15 +37,21 @@ void CodeQueries(const CpuCodec& codec, bool tables, const QuerySet& queries, fl
   }
 }
 
-void Scorer::Stage(const Tile& tile) {
+void Scorer::Stage(const Tile& tile, bool pairs) {
+  pairs_ = pairs;
   const TileSide& keys = tile.keys;
   const bool direct = ReadsDirectly(keys, queries_.rows, queries_.dim);
   if (keys.scaled()) LoadScales(keys, direct, scales_);
-  if (tile.means.size() == 1) Prefetch(keys.Ahead(tile.means[0].mean), int64_t{2} * queries_.dim);
+  for (int64_t at = 0; tile.means.size() == 1 && at < int64_t{2} * queries_.dim; at += kCacheLine)
+    PrefetchNear(reinterpret_cast<uintptr_t>(tile.means[0].mean) + at);
   if (direct) return;
+  if (pairs) return StageKeyPairs(keys, tile.count, queries_.dim, buffers_);
 
-  if (ArithmeticOf(keys.encoding) != Arithmetic::kFloat)
-    return StageCodedKeys(keys, buffers_.staged);
+  if (ArithmeticOf(keys.encoding) != Arithmetic::kFloat) {
+    if (queries_.rows > kMostDirectRows) return StageCodedKeys(keys, buffers_.staged);
+    if (!std::exchange(spread_, true)) SpreadQueries(*keys.codec, queries_, buffers_.spread);
+    return;
+  }
   for (int64_t token = 0; token < tile.count; token += kLanes) {
     const FloatRows rows{buffers_.temporary, WideStride(queries_.dim),
                          static_cast<int>(std::min(kLanes, tile.count - token))};
@@ -85,22 +94,33 @@ Product Scorer::ProductOf(const TileSide& keys, const Chunk& chunk) const {
           .columns = chunk.tokens,
           .gain = kOnes.data(),
           .offset = kZeros.data(),
-          .keep = nullptr,
           .queue = keys.queue};
 }
 
 void Scorer::Multiply(const Tile& tile, const Chunk& chunk) {
-  const TileSide& keys = tile.keys;
-  const QuerySet queries = queries_.Slice(chunk.first_row, chunk.rows);
+  MultiplyKeys(tile.keys, chunk);
+  if (tile.means.size() == 1)
+    Prefetch(tile.keys.Ahead(tile.means[0].mean), int64_t{2} * queries_.dim);
   if (!tile.means.empty()) ScoreMeans(tile, chunk);
+}
+
+void Scorer::MultiplyKeys(const TileSide& keys, const Chunk& chunk) const {
+  const QuerySet queries = queries_.Slice(chunk.first_row, chunk.rows);
+  const Arithmetic arithmetic = ArithmeticOf(keys.encoding);
+  if (arithmetic != Arithmetic::kFloat && queries_.rows <= kMostDirectRows)
+    return MultiplyCodedKeys(keys, queries_, buffers_.spread, buffers_.products);
   Product product = ProductOf(keys, chunk);
-  if (ReadsDirectly(keys, queries_.rows, queries.dim)) {
-    const bool fp8 = keys.encoding == Encoding::kFp8;
-    return MultiplyKeysDirect(
-        product, fp8 ? StageFp8AsF16(keys, chunk.tokens, queries.dim, buffers_.staged) : keys);
-  }
+  if (ReadsDirectly(keys, queries_.rows, queries.dim))
+    return MultiplyKeysDirect(product, keys, buffers_.staged);
   Operands operands = Operands::kFloats;
-  if (const Arithmetic arithmetic = ArithmeticOf(keys.encoding); arithmetic != Arithmetic::kFloat) {
+  if (pairs_) {
+    operands = Operands::kBf16Pairs;
+    product.a = queries.coded;
+    product.a_stride = queries.coded_stride;
+    product.steps /= 2;
+    product.gain = queries.gains;
+  }
+  if (arithmetic != Arithmetic::kFloat) {
     operands = arithmetic == Arithmetic::kInt8 ? Operands::kKeyBytes : Operands::kWords;
     product.steps = KeySteps(*keys.codec);
     product.gain = queries.gains;
@@ -127,7 +147,9 @@ void Score(TileSource& source, const QuerySet& queries, const ScoreBuffers& buff
         if (output.mean_scores != nullptr)
           output.mean_scores[offset / kTileTokens * queries.rows + first + r] = scorer.MeanScore(r);
         float* out = output.rows[first + r] + offset;
-        scorer.Finish(*tile, r, tile->count == kTileTokens ? out : scorer.Products(r));
+        TileRow scores;
+        scorer.Finish(*tile, r, scores);
+        StoreRow(scores, tile->count == kTileTokens ? out : scorer.Products(r));
         if (tile->count < kTileTokens) std::copy_n(scorer.Products(r), tile->count, out);
       }
     }

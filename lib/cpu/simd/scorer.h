@@ -6,6 +6,7 @@
 
 #include "cpu/simd/convert.h"
 #include "cpu/simd/products.h"
+#include "cpu/simd/softmax.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
@@ -38,7 +39,7 @@ HWY_INLINE void LoadScales(const TileSide& side, bool direct, float* scales) {
       StoreFloats(hn::Mul(LoadFloats(side.float_scales + at), factor), scales + at);
     return;
   }
-  Prefetch(side.Ahead(side.scales), kTileTokens * kScaleBytes);
+  if (side.listed == nullptr) Prefetch(side.Ahead(side.scales), kTileTokens * kScaleBytes);
   KVS_UNROLL
   for (int64_t at = 0; at < kTileTokens; at += kLanes) {
     StoreFloats(hn::Mul(LoadAs<Type::kBf16>(kF32, side.scales + at * kScaleBytes), factor),
@@ -81,8 +82,9 @@ class Scorer {
   Scorer(const QuerySet& queries, const ScoreBuffers& buffers)
       : queries_(queries), buffers_(buffers) {}
 
-  // Once for each tile. FibQuant keys need the queries to have been coded.
-  void Stage(const Tile& tile);
+  // Once for each tile. FibQuant keys need the queries to have been coded, and so do keys that
+  // are to be multiplied as pairs of bf16.
+  void Stage(const Tile& tile, bool pairs = false);
   // Once for each chunk of rows.
   void Multiply(const Tile& tile, const Chunk& chunk);
   // What Multiply computes for keys in floats.
@@ -92,29 +94,31 @@ class Scorer {
 
   float MeanScore(int64_t row) const { return buffers_.mean_scores[row * ScoreBuffers::kStride]; }
 
-  // Writes the 64 scores of a row of the chunk, which may replace its products.
-  HWY_INLINE void Finish(const Tile& tile, int64_t row, float* scores) const {
-    const float* products = Products(row);
-    const float* means =
-        tile.means.empty() ? kZeros.data() : buffers_.mean_scores + row * ScoreBuffers::kStride;
-    if (!tile.keys.scaled()) {
-      if (scores != products) std::memcpy(scores, products, kTileTokens * sizeof(float));
-      return;
-    }
-    const int64_t mean_step = tile.means.size() > 1 ? 1 : 0;
-    KVS_UNROLL
-    for (int64_t i = 0; i < kTileTokens; i += kLanes) {
-      StoreFloats(hn::MulAdd(LoadFloats(products + i), LoadFloats(scales_ + i),
-                             LoadFloats(means + i * mean_step)),
-                  scores + i);
+  // The 64 scores of a row of the chunk.
+  HWY_INLINE void Finish(const Tile& tile, int64_t row, TileRow& scores) const {
+    LoadRow(Products(row), scores);
+    if (!tile.keys.scaled()) return;
+    const float* means = buffers_.mean_scores + row * ScoreBuffers::kStride;
+    const auto scale = [&](auto mean) HWY_ATTR {
+      KVS_UNROLL
+      for (int64_t v = 0; v < kTileVectors; ++v)
+        scores[v] = hn::MulAdd(scores[v], LoadFloats(scales_ + v * kLanes), mean(v));
+    };
+    if (tile.means.size() > 1) {
+      scale([means](int64_t v) HWY_ATTR { return LoadFloats(means + v * kLanes); });
+    } else {
+      scale([one = tile.means.empty() ? 0 : means[0]](int64_t) HWY_ATTR { return Splat(one); });
     }
   }
 
  private:
+  void MultiplyKeys(const TileSide& keys, const Chunk& chunk) const;
   void ScoreMeans(const Tile& tile, const Chunk& chunk) const;
 
   const QuerySet queries_;
   const ScoreBuffers buffers_;
+  bool pairs_ = false;
+  bool spread_ = false;  // Whether buffers_.spread holds the queries.
   HWY_ALIGN float scales_[kTileTokens] = {};
 };
 

@@ -91,20 +91,39 @@ HWY_INLINE V Pinned(V v) {
 #endif
 }
 
-// Block b comes from first + b * step.
-HWY_INLINE Bytes LoadBlocks(const uint8_t* first, [[maybe_unused]] int64_t step) {
+// Otherwise GCC gives each unrolled load an offset of its own, and keeps most of them on the stack.
+HWY_INLINE const float* PinnedPointer(const float* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// sum + a * b, in place. Left to choose among the forms of this instruction, GCC copies a third of
+// a register tile's sums at each step.
+HWY_INLINE void AddProduct(Floats& sum, Floats a, Floats b) {
+#if KVS_AVX512 || HWY_TARGET == HWY_AVX2
+  auto raw = sum.raw;  // Naming the element of an array would keep all of it in memory.
+  asm("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  sum = Floats{raw};
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+// Block b comes from address(b).
+template <class Address>
+HWY_INLINE Bytes LoadBlocks(const Address& address) {
 #if HWY_MAX_BYTES == 16
-  return hn::LoadU(kU8, first);
+  return hn::LoadU(kU8, address(0));
 #else
   const hn::Full128<uint8_t> block;
-  const auto low =
-      hn::Combine(hn::Full256<uint8_t>(), hn::LoadU(block, first + step), hn::LoadU(block, first));
+  const auto low = hn::Combine(hn::Full256<uint8_t>(), hn::LoadU(block, address(1)),
+                               hn::LoadU(block, address(0)));
 #if HWY_MAX_BYTES == 32
   return low;
 #else
-  const __m512i three = _mm512_inserti32x4(_mm512_castsi256_si512(low.raw),
-                                           hn::LoadU(block, first + 2 * step).raw, 2);
-  return Bytes{_mm512_inserti32x4(three, hn::LoadU(block, first + 3 * step).raw, 3)};
+  const __m512i three =
+      _mm512_inserti32x4(_mm512_castsi256_si512(low.raw), hn::LoadU(block, address(2)).raw, 2);
+  return Bytes{_mm512_inserti32x4(three, hn::LoadU(block, address(3)).raw, 3)};
 #endif
 #endif
 }
@@ -126,6 +145,10 @@ HWY_INLINE auto DealOverBlocks() {
   for (int lane = 0; lane < kLanes; ++lane)
     dealt[lane] = lane % 4 * static_cast<int>(kBlocks) + lane / 4;
   return hn::SetTableIndices(kI32, dealt);
+}
+
+HWY_INLINE Bytes Dealt(Bytes bytes) {
+  return kBlocks > 1 ? AsBytes(hn::TableLookupLanes(AsInts(bytes), DealOverBlocks())) : bytes;
 }
 
 // Transposes the 4 x 4 matrix of 32-bit lanes in each block.
@@ -244,6 +267,17 @@ HWY_INLINE Ints DotBytes(Ints sum, Bytes unsigned_bytes, Bytes signed_bytes) {
 #else
   return AddWordPairs(sum, DotBytePairs(unsigned_bytes, signed_bytes));
 #endif
+}
+
+// The same over kSteps vectors of each, whose products must fit in a word together.
+template <int kSteps>
+HWY_INLINE Ints DotByteSteps(Ints sum, const Bytes* unsigned_bytes, const Bytes* signed_bytes) {
+  if constexpr (kSteps == 1) return DotBytes(sum, unsigned_bytes[0], signed_bytes[0]);
+  Words pairs = DotBytePairs(unsigned_bytes[0], signed_bytes[0]);
+  KVS_UNROLL
+  for (int s = 1; s < kSteps; ++s)
+    pairs = hn::Add(pairs, DotBytePairs(unsigned_bytes[s], signed_bytes[s]));
+  return AddWordPairs(sum, pairs);
 }
 
 // The widest table that costs a single instruction.

@@ -1,8 +1,6 @@
 // The online softmax of one query row over one tile of 64 scores.
 #pragma once
 
-#include <utility>
-
 #include "cpu/simd/functions.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,19 +14,37 @@ HWY_INLINE void LoadRow(const float* from, TileRow& row) {
   for (int64_t v = 0; v < kTileVectors; ++v) row[v] = LoadFloats(from + v * kLanes);
 }
 
+HWY_INLINE void StoreRow(const TileRow& row, float* to) {
+  KVS_UNROLL
+  for (int64_t v = 0; v < kTileVectors; ++v) StoreFloats(row[v], to + v * kLanes);
+}
+
 // 2^x for x <= 0, within 2e-7. It is exactly 1 at 0, and exactly 0 from -127 down to -infinity.
-HWY_INLINE Floats Exp2(Floats x) {
+// Each step waits for the one before, so several vectors take them together.
+template <int kCount>
+HWY_INLINE void Exp2(Floats (&x)[kCount]) {
   // Adding this leaves round(x) + 127, a float's exponent field, in the low bits.
   const Floats rounder = Splat(0x1.8p23F + 127);
-  x = hn::Max(Splat(-127), x);
-  const Floats shifted = hn::Add(x, rounder);
-  const Floats fraction = hn::Sub(x, hn::Sub(shifted, rounder));
-  Floats power = Splat(1.32647271e-3F);
+  Floats shifted[kCount];
+  Floats power[kCount];
+  for (int v = 0; v < kCount; ++v) x[v] = hn::Max(Splat(-127), x[v]);
+  for (int v = 0; v < kCount; ++v) shifted[v] = Pinned(hn::Add(x[v], rounder));
+  for (int v = 0; v < kCount; ++v) x[v] = Pinned(hn::Sub(x[v], hn::Sub(shifted[v], rounder)));
+  for (int v = 0; v < kCount; ++v) power[v] = Splat(1.32647271e-3F);
+  KVS_UNROLL
   for (const float coefficient :
        {9.67151286e-3F, 5.55073375e-2F, 0.240222421F, 0.693146978F, 1.0F}) {
-    power = hn::MulAdd(power, fraction, Splat(coefficient));
+    for (int v = 0; v < kCount; ++v)
+      power[v] = Pinned(hn::MulAdd(power[v], x[v], Splat(coefficient)));
   }
-  return hn::Mul(power, AsFloats(hn::ShiftLeft<23>(AsInts(shifted))));
+  for (int v = 0; v < kCount; ++v)
+    x[v] = hn::Mul(power[v], AsFloats(hn::ShiftLeft<23>(AsInts(shifted[v]))));
+}
+
+HWY_INLINE Floats Exp2(Floats x) {
+  Floats one[1] = {x};
+  Exp2(one);
+  return one[0];
 }
 
 HWY_INLINE Floats LargestOf(const TileRow& row) {
@@ -69,28 +85,21 @@ HWY_INLINE void KeepOnly(TokenBits seen, float hidden, float* scores) {
   }
 }
 
-// Raises the running maximum, which starts finite, over these base-2 scores. Returns the factor by
-// which earlier weights shrink.
-HWY_INLINE float RaiseMaximum(const float* scores, float& max) {
-  TileRow row;
-  LoadRow(scores, row);
-  const Floats largest = LargestOf(row);
-  if (HWY_LIKELY(hn::AllFalse(kF32, hn::Gt(largest, Splat(max))))) return 1;
-  const float before = std::exchange(max, MaxOf(largest));
-  return hn::GetLane(Exp2(Splat(before - max)));
-}
-
 // Turns scores into weights, times `scales` if kScaled, and returns the unscaled weights' lane
 // sums.
 template <bool kScaled>
 HWY_INLINE Floats Exponentiate(float* scores, float max, const float* scales) {
   const Floats shift = Splat(max);
   Floats sum = hn::Zero(kF32);
-  KVS_UNROLL
-  for (int64_t at = 0; at < kTileTokens; at += kLanes) {
-    const Floats weight = Exp2(hn::Sub(LoadFloats(scores + at), shift));
-    sum = hn::Add(sum, weight);
-    StoreFloats(kScaled ? hn::Mul(weight, LoadFloats(scales + at)) : weight, scores + at);
+  for (int64_t at = 0; at < kTileTokens; at += 4 * kLanes) {
+    Floats weights[4];
+    for (int v = 0; v < 4; ++v) weights[v] = hn::Sub(LoadFloats(scores + at + v * kLanes), shift);
+    Exp2(weights);
+    sum = hn::Add(sum, hn::Add(hn::Add(weights[0], weights[1]), hn::Add(weights[2], weights[3])));
+    for (int v = 0; v < 4; ++v) {
+      if constexpr (kScaled) weights[v] = hn::Mul(weights[v], LoadFloats(scales + at + v * kLanes));
+      StoreFloats(weights[v], scores + at + v * kLanes);
+    }
   }
   return sum;
 }

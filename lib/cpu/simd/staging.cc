@@ -1,8 +1,10 @@
 #include "cpu/simd/staging.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cpu/simd/convert.h"
+#include "cpu/simd/row_addresses.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
@@ -51,6 +53,8 @@ class Decoder {
     for (int p = 0; p < kShape.block_size; ++p) tables_[p].Load(codec.planes[p].data());
   }
 
+  const Spreader<kShape.code_bits()> spread;
+
   HWY_INLINE void operator()(Bytes codes, Bytes (&planes)[kPlanes]) const {
     if constexpr (kEncoding != Encoding::kFib8) {
       // A wide table already holds the swap and the first signs.
@@ -96,40 +100,115 @@ class Decoder {
   ByteTable<kLookupBits> tables_[kShape.block_size];
 };
 
+// Prefetches the same side of a tile to come, as fast as this one is read.
+class CodePrefetcher {
+ public:
+  explicit CodePrefetcher(const TileSide& side)
+      : queue_(side.queue), next_(side.Ahead(side.rows)) {}
+
+  HWY_INLINE void Step(int64_t bytes) {
+    if (queue_ != nullptr) return queue_->Step();
+    Prefetch(next_, bytes);
+    next_ += bytes;
+  }
+
+ private:
+  PrefetchQueue* queue_;
+  uintptr_t next_;
+};
+
+// Keys are unpacked a vector of tokens and a batch of steps at a time.
+constexpr int KeyBatchSteps(Encoding encoding) { return encoding == Encoding::kFib5 ? 4 : 8; }
+
+// Calls take(steps) for each batch of the kLanes tokens whose addresses are `rows`.
+template <Encoding kEncoding, class Take>
+HWY_INLINE void UnpackKeys(const Decoder<kEncoding>& decode, const uintptr_t* rows,
+                           int64_t row_bytes, CodePrefetcher& prefetcher, const Take& take) {
+  using Decode = Decoder<kEncoding>;
+  constexpr int64_t kChunkBytes = int64_t{2} * Decode::kShape.code_bits();  // 16 codes.
+  constexpr int kBatchQuads = KeyBatchSteps(kEncoding) / Decode::kPlanes;
+  for (int64_t chunk = 0; chunk < row_bytes; chunk += kChunkBytes) {
+    prefetcher.Step(kLanes * kChunkBytes);
+    Bytes codes[4];
+    for (int j = 0; j < 4; ++j)
+      codes[j] = decode.spread(LoadBlocks([&](int b) { return RowAt(rows[4 * b + j] + chunk); }));
+    TransposeBlocks(codes);
+    KVS_UNROLL
+    for (int first = 0; first < 4; first += kBatchQuads) {
+      Bytes steps[KeyBatchSteps(kEncoding)];
+      KVS_UNROLL
+      for (int quad = 0; quad < kBatchQuads; ++quad) {
+        Bytes planes[Decode::kPlanes];
+        decode(codes[first + quad], planes);
+        for (int p = 0; p < Decode::kPlanes; ++p) {
+          steps[quad * Decode::kPlanes + p] =
+              Decode::kWords ? planes[p] : hn::Add(planes[p], hn::Set(kU8, kKeyByteBias));
+        }
+      }
+      take(steps);
+    }
+  }
+}
+
 struct KeyStager {
   const TileSide& keys;
   float* staged;
 
   template <Encoding kEncoding>
   void Run() const {
-    using Decode = Decoder<kEncoding>;
-    constexpr int64_t kChunkBytes = int64_t{2} * Decode::kShape.code_bits();  // 16 codes.
-    const Decode decode(*keys.codec);
-    const Spreader<Decode::kShape.code_bits()> spread;
-    const int64_t stride = keys.stride;
-    const uint8_t* rows = keys.rows;
-    float* first_column = staged;
-    uintptr_t ahead = keys.Ahead(rows);
-    for (int64_t token = 0; token < kTileTokens; token += kLanes, rows += kLanes * stride) {
-      if (keys.queue != nullptr) keys.queue->Step();
-      float* out = first_column + token;
-      for (const uint8_t* chunk = rows; chunk < rows + stride; chunk += kChunkBytes) {
-        Prefetch(ahead, kLanes * kChunkBytes);
-        ahead += kLanes * kChunkBytes;
-        Bytes codes[4];
-        for (int j = 0; j < 4; ++j) codes[j] = spread(LoadBlocks(chunk + j * stride, 4 * stride));
-        TransposeBlocks(codes);
+    constexpr int kBatch = KeyBatchSteps(kEncoding);
+    const Decoder<kEncoding> decode(*keys.codec);
+    CodePrefetcher prefetcher(keys);
+    uintptr_t rows[kTileTokens];
+    ListRows(keys, kTileTokens, rows);
+    for (int64_t token = 0; token < kTileTokens; token += kLanes) {
+      float* out = staged + token;
+      UnpackKeys(decode, rows + token, keys.stride, prefetcher, [&](const Bytes* steps) HWY_ATTR {
         KVS_UNROLL
-        for (const Bytes& quad : codes) {
-          Bytes planes[Decode::kPlanes];
-          decode(quad, planes);
-          for (const Bytes& plane : planes) {
-            StoreFloats(
-                AsFloats(Decode::kWords ? plane : hn::Add(plane, hn::Set(kU8, kKeyByteBias))), out);
-            out += ScoreBuffers::kStride;
+        for (int s = 0; s < kBatch; ++s, out += ScoreBuffers::kStride)
+          StoreFloats(AsFloats(steps[s]), out);
+      });
+    }
+  }
+};
+
+// A batch stays in registers while each row passes over it.
+struct KeyMultiplier {
+  const TileSide& keys;
+  const float* spread;
+  int64_t query_rows;
+  int32_t* sums;
+
+  template <Encoding kEncoding>
+  void Run() const {
+    using Decode = Decoder<kEncoding>;
+    constexpr int kBatch = KeyBatchSteps(kEncoding);
+    constexpr int kSteps = Decode::kWords ? 1 : kKeyByteSteps;
+    const Decode decode(*keys.codec);
+    CodePrefetcher prefetcher(keys);
+    uintptr_t rows[kTileTokens];
+    ListRows(keys, kTileTokens, rows);
+    int32_t* const first_row = sums;
+    const int32_t* const end = sums + query_rows * kTileTokens;
+    for (int64_t token = 0; token < kTileTokens; token += kLanes) {
+      const float* query = spread;
+      for (int64_t next = 0; next < kLanes; ++next)
+        PrefetchNear(rows[(token + kLanes) % kTileTokens + next]);
+      UnpackKeys(decode, rows + token, keys.stride, prefetcher, [&](const Bytes* steps) HWY_ATTR {
+        int32_t* row = first_row + token;
+        do {
+          Ints sum = hn::Load(kI32, row);
+          KVS_UNROLL
+          for (int s = 0; s < kBatch; s += kSteps) {
+            Bytes elements[kSteps];
+            for (Bytes& element : elements)
+              element = AsBytes(hn::Load(kF32, std::exchange(query, query + kLanes)));
+            sum = Decode::kWords ? DotWords(sum, AsWords(steps[s]), AsWords(elements[0]))
+                                 : DotByteSteps<kSteps>(sum, steps + s, elements);
           }
-        }
-      }
+          hn::Store(sum, kI32, row);
+        } while ((row += kTileTokens) < end);
+      });
     }
   }
 };
@@ -150,7 +229,7 @@ HWY_INLINE void InterleaveBytes(Bytes (&v)[4]) {
 template <int kBits>
 HWY_INLINE Bytes LoadCodes(const Spreader<kBits>& spread, const uint8_t* packed) {
   if constexpr (kBits == 8) return hn::LoadU(kU8, packed);
-  return spread(LoadBlocks(packed, int64_t{2} * kBits));
+  return spread(LoadBlocks([packed](int64_t b) { return packed + b * 2 * kBits; }));
 }
 
 struct ValueStager {
@@ -165,12 +244,11 @@ struct ValueStager {
     constexpr int64_t kQuads = kTileTokens / 4;
     constexpr int64_t kPackedBytes = kVectorBytes / 8 * kBits;
     const Decode decode(*values.codec);
-    const Spreader<kBits> spread;
-    const uint8_t* const rows = values.rows;
-    const int64_t row_bytes = values.stride;
+    uintptr_t rows[kTileTokens];
+    ListRows(values, kTileTokens, rows);
     const int64_t out_stride = stride;
     float* out = staged;
-    uintptr_t ahead = values.Ahead(rows);
+    CodePrefetcher prefetcher(values);
     const int64_t columns = PlaneColumns(values.codec->codec());
     const int64_t plane_step = Decode::kWords ? kQuads * stride : columns;
     // Only the last, partial vector is kept in order, so that it fills no more columns than it
@@ -178,13 +256,13 @@ struct ValueStager {
     const auto deal = DealOverBlocks();
 
     for (int64_t quad = 0; quad < kQuads; ++quad, out += out_stride) {
-      if (values.queue != nullptr) values.queue->Step();
-      const uint8_t* packed = rows + quad * row_bytes;
-      for (int64_t column = 0; column < columns; column += kVectorBytes, packed += kPackedBytes) {
-        Prefetch(ahead, 4 * kPackedBytes);
-        ahead += 4 * kPackedBytes;
+      for (int64_t j = 0; j < 4; ++j) PrefetchNear(rows[(quad + 2) % kQuads + j * kQuads]);
+      int64_t byte = 0;
+      for (int64_t column = 0; column < columns; column += kVectorBytes, byte += kPackedBytes) {
+        prefetcher.Step(4 * kPackedBytes);
         Bytes codes[4];
-        for (int j = 0; j < 4; ++j) codes[j] = LoadCodes(spread, packed + j * kQuads * row_bytes);
+        for (int j = 0; j < 4; ++j)
+          codes[j] = LoadCodes(decode.spread, RowAt(rows[quad + j * kQuads] + byte));
         const auto store = [&](int64_t vectors) HWY_ATTR {
           InterleaveBytes(codes);
           KVS_UNROLL
@@ -233,6 +311,35 @@ void StageCodedKeys(const TileSide& keys, float* staged) {
   Dispatch(keys.encoding, KeyStager{keys, staged});
 }
 
+void SpreadQueries(const CpuCodec& codec, const QuerySet& queries, float* spread) {
+  const int64_t batch = KeyBatchSteps(codec.encoding());
+  const int64_t steps = KeySteps(codec);
+  for (int64_t first = 0; first < RoundUp(steps, int64_t{4} * KeyPlanes(codec)); first += batch) {
+    for (int64_t row = 0; row < queries.rows; ++row) {
+      const float* coded = queries.coded + row * queries.coded_stride;
+      for (int64_t step = first; step < first + batch; ++step, spread += kLanes) {
+        StoreFloats(
+            AsFloats(hn::Set(kI32, step < steps ? LoadUnaligned<int32_t>(coded + step) : 0)),
+            spread);
+      }
+    }
+  }
+}
+
+void MultiplyCodedKeys(const TileSide& keys, const QuerySet& queries, const float* spread,
+                       float* products) {
+  auto* sums = reinterpret_cast<int32_t*>(products);
+  std::fill_n(sums, queries.rows * kTileTokens, 0);
+  Dispatch(keys.encoding, KeyMultiplier{keys, spread, queries.rows, sums});
+  for (int64_t row = 0; row < queries.rows; ++row) {
+    const Floats gain = Splat(queries.gains[row]);
+    const Floats offset = Splat(queries.offsets[row]);
+    KVS_UNROLL
+    for (int64_t v = 0; v < kTileTokens / kLanes; ++v, sums += kLanes, products += kLanes)
+      StoreFloats(hn::MulAdd(gain, hn::ConvertTo(kF32, hn::Load(kI32, sums)), offset), products);
+  }
+}
+
 void StageCodedValues(const TileSide& values, float* staged, int64_t stride) {
   Dispatch(values.encoding, ValueStager{values, staged, stride});
 }
@@ -252,29 +359,6 @@ void OrderValueColumns(const Codec& codec, float* row, float* temporary) {
         row[(code + i) * k + plane] = temporary[plane * columns + column + i];
     }
   }
-}
-
-TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* staged) {
-  auto* out = reinterpret_cast<int16_t*>(staged);
-  const hn::Half<hn::ScalableTag<int16_t>> half;
-  // Adjacent rows are converted as one.
-  const int64_t run = side.listed == nullptr && side.stride == dim ? count : 1;
-  for (int64_t token = 0; token < count; token += run, out += run * dim) {
-    const uint8_t* const bytes = side.Row(token);
-    const uintptr_t ahead = side.RowAhead(token);
-    int64_t i = 0;
-    for (; i + 2 * kCacheLine <= run * dim; i += 2 * kCacheLine) {
-      Prefetch(ahead + i, 2 * kCacheLine);
-      KVS_UNROLL
-      for (int64_t part = 0; part < 2 * kCacheLine; part += 2 * kLanes)
-        hn::StoreU(Fp8AsF16(kI16, bytes + i + part), kI16, out + i + part);
-    }
-    Prefetch(ahead + i, run * dim - i);
-    for (; i < run * dim; i += kLanes) hn::StoreU(Fp8AsF16(half, bytes + i), half, out + i);
-  }
-  return {.rows = reinterpret_cast<const uint8_t*>(staged),
-          .stride = dim * 2,
-          .encoding = Encoding::kF16};
 }
 
 void StageFloatRows(const TileSide& side, int64_t first, int64_t dim, FloatRows out) {

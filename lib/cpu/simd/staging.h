@@ -19,9 +19,13 @@ inline constexpr int kKeyByteBias = 64;
 
 inline int64_t PlaneColumns(const Codec& codec) { return RoundUp(codec.blocks(), kLanes); }
 
+// Steps for each four codes.
+inline int KeyPlanes(const CpuCodec& codec) {
+  return codec.arithmetic() == Arithmetic::kInt16 ? 2 : codec.codec().format.block_size;
+}
+
 inline int64_t KeySteps(const CpuCodec& codec) {
-  const int planes = codec.arithmetic() == Arithmetic::kInt16 ? 2 : codec.codec().format.block_size;
-  return RoundUp(CeilDiv(codec.codec().blocks(), 4) * planes, kKeyByteSteps);
+  return RoundUp(CeilDiv(codec.codec().blocks(), 4) * KeyPlanes(codec), kKeyByteSteps);
 }
 
 // A row of zeros in every float format, to read in place of a hidden one that may hold NaN.
@@ -30,16 +34,19 @@ inline const uint8_t* BlankRow() {
   return reinterpret_cast<const uint8_t*>(kWidest);
 }
 
+// Lays up to kMostDirectRows coded queries out for MultiplyCodedKeys.
+void SpreadQueries(const CpuCodec& codec, const QuerySet& queries, float* spread);
+
 // Each of these prefetches the same side of a tile to come.
 
 void StageCodedKeys(const TileSide& keys, float* staged);
+// For so few rows, keys are multiplied as they are unpacked. `products` is [rows, 64].
+void MultiplyCodedKeys(const TileSide& keys, const QuerySet& queries, const float* spread,
+                       float* products);
 void StageCodedValues(const TileSide& values, float* staged, int64_t stride);
 
 // Puts a row of sums over coded values into the order of the rotated vector.
 void OrderValueColumns(const Codec& codec, float* row, float* temporary);
-
-// Stages `count` rows of fp8 as f16, short by kFp8Shortfall, and returns them as a side.
-TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* staged);
 
 // Writes rows [first, first + out.count) of any format as `dim` floats, unscaled and still rotated.
 // Padding up to a whole vector is finite.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/simd/direct.h"
 #include "cpu/simd/scorer.h"
 #include "cpu/simd/softmax.h"
 #include "cpu/simd/staging.h"
@@ -42,8 +43,8 @@ struct Band {
 // Presents each head's share of each band of a side, and prefetches a share of the next band.
 class BandReader {
  public:
-  BandReader(const TileSide& side, int64_t heads, int64_t dim, int64_t tokens, float* staged)
-      : heads_(heads), dim_(dim), tokens_(tokens), staged_(staged) {
+  BandReader(const TileSide& side, int64_t heads, int64_t dim, int64_t tokens)
+      : heads_(heads), dim_(dim), tokens_(tokens) {
     share_.stride = side.stride;
     share_.encoding = side.encoding;
     next_->Locate(side, dim, 0, tokens);
@@ -79,21 +80,18 @@ class BandReader {
       share_.listed = listed_;
       share_.ahead = kBandTokens;
     }
-    if (share_.encoding != Encoding::kFp8) return share_;
-    return widened_ = StageFp8AsF16(share_, band_->count, dim_, staged_);
+    return share_;
   }
 
  private:
   int64_t heads_;
   int64_t dim_;
   int64_t tokens_;
-  float* staged_;
   Band bands_[2] = {};
   Band* band_ = bands_;
   Band* next_ = bands_ + 1;
   int64_t ahead_step_ = 0;  // From one head's share of the next band to another's.
   TileSide share_;
-  TileSide widened_;
   const uint8_t* listed_[2 * kBandTokens] = {};
 };
 
@@ -112,7 +110,7 @@ void ScaleHead(const TileSide& side, int64_t head, TokenBits seen, float* rows, 
 
 void SweepKeys(const Tile& tile, const Product& scores, int64_t value_dim, float* staged) {
   const int64_t tokens = scores.columns;
-  BandReader reader(tile.keys, tile.heads, scores.steps, tokens, staged);
+  BandReader reader(tile.keys, tile.heads, scores.steps, tokens);
   Product part = scores;
   part.rows = scores.rows / tile.heads;
   for (int64_t first = 0; first < tokens; first += kBandTokens) {
@@ -120,7 +118,7 @@ void SweepKeys(const Tile& tile, const Product& scores, int64_t value_dim, float
     for (int64_t head = 0; head < tile.heads; ++head) {
       part.a = static_cast<const float*>(scores.a) + head * part.rows * part.a_stride;
       part.c = scores.c + head * part.rows * kTileTokens + first;
-      MultiplyKeysDirect(part, reader.Read(head, ~TokenBits{0}));
+      MultiplyKeysDirect(part, reader.Read(head, ~TokenBits{0}), staged);
     }
   }
   for (int64_t head = 0; tile.keys.scaled() && head < tile.heads; ++head)
@@ -130,7 +128,7 @@ void SweepKeys(const Tile& tile, const Product& scores, int64_t value_dim, float
 void SweepValues(const Tile& tile, const Product& outputs, float* weights, const TokenBits* seen,
                  int64_t key_dim, float* staged) {
   const int64_t tokens = outputs.steps;
-  BandReader reader(tile.values, tile.heads, outputs.columns, tokens, staged);
+  BandReader reader(tile.values, tile.heads, outputs.columns, tokens);
   Product part = outputs;
   part.rows = outputs.rows / tile.heads;
   TokenBits seen_by_head[kMostTileHeads] = {};
@@ -146,8 +144,7 @@ void SweepValues(const Tile& tile, const Product& outputs, float* weights, const
       const int64_t row = head * part.rows;
       part.a = weights + row * kTileTokens + first;
       part.c = outputs.c + row * part.c_stride;
-      part.keep = first == 0 ? outputs.keep + row : kOnes.data();
-      MultiplyValuesDirect(part, reader.Read(head, seen_by_head[head] >> first));
+      MultiplyValuesDirect(part, reader.Read(head, seen_by_head[head] >> first), staged);
     }
   }
 }

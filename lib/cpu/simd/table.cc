@@ -15,6 +15,7 @@ const Kernels kKernels{
     .attend = Attend,
     .soft_cap = SoftCap,
     .score = Score,
+    .scan_nibbles = ScanNibbles,
     .weigh_span = WeighSpan,
     .sum_weights = SumWeights,
     .tally = TallyWeights,

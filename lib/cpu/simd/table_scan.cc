@@ -74,10 +74,6 @@ HWY_INLINE void Average(const int8_t* tables, const uint8_t* codes, Bytes (&aver
   }
 }
 
-HWY_INLINE Bytes Dealt(Bytes bytes) {
-  return kBlocks > 1 ? AsBytes(hn::TableLookupLanes(AsInts(bytes), DealOverBlocks())) : bytes;
-}
-
 // Adds the exact sums of one query's entries, 2^kLevels blocks at a time while that many remain.
 template <int kBits, int kLevels>
 HWY_INLINE int64_t AddGroups(const int8_t* tables, const uint8_t* codes, int64_t block,
