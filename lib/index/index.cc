@@ -17,11 +17,13 @@ Index::Index(std::shared_ptr<Backend> backend, std::shared_ptr<const KeySet> key
 
 Index::Index(std::shared_ptr<const Sequence> sequence, const PageChain& chain, int64_t layer)
     : backend_(sequence->cache().shared_backend()),
-      owner_(std::move(sequence)),
+      sequence_(sequence.get()),
       chain_(&chain),
       view_{.layer = &chain.layer().storage, .heads = chain.layer().storage.heads},
       layer_(layer),
-      kernel_name_(backend_->ScanKernelName(view_.codec())) {}
+      kernel_name_(backend_->ScanKernelName(view_.codec())) {
+  owner_ = std::move(sequence);
+}
 
 StatusOr<Index> Index::SelectHead(int64_t head) const {
   if (head < 0 || head >= view_.heads)

@@ -23,6 +23,11 @@ class Index {
   const std::string& kernel_name() const { return kernel_name_; }
   const Codec& codec() const { return view_.codec().codec(); }
 
+  // An error while its sequence is in a step.
+  Status CheckReadable() const {
+    return sequence_ != nullptr ? sequence_->CheckNotInStep() : OkStatus();
+  }
+
   // These hold until the sequence next changes.
   IndexView View() const;
   RowRange CodedTokens() const;
@@ -32,6 +37,7 @@ class Index {
   std::shared_ptr<Backend> backend_;
   std::shared_ptr<const void> owner_;
   const KeySet* keys_ = nullptr;
+  const Sequence* sequence_ = nullptr;
   const PageChain* chain_ = nullptr;
   IndexView view_;
   int64_t layer_;

@@ -7,7 +7,8 @@ namespace {
 
 constexpr int64_t kMaxQueries = int64_t{1} << 24;
 
-Status CheckMatch(const Index& index, const Queries& queries) {
+Status CheckScan(const Index& index, const Queries& queries) {
+  KVS_TRY(index.CheckReadable());
   const Codec& codec = index.codec();
   if (queries.backend != index.backend())
     return Invalid("query was prepared in another context than the index's");
@@ -36,7 +37,7 @@ StatusOr<Queries> PrepareQueries(const Index& index, const Tensor& queries, bool
 }
 
 Status ScoreIndex(const Index& index, const Queries& queries, const Tensor& scores, Stream stream) {
-  KVS_TRY(CheckMatch(index, queries));
+  KVS_TRY(CheckScan(index, queries));
   const IndexView view = index.View();
   KVS_TRY(CheckTyped(scores, Type::kF32,
                      {queries.prepared->rows(), queries.prepared->heads(), view.tokens},
@@ -47,7 +48,7 @@ Status ScoreIndex(const Index& index, const Queries& queries, const Tensor& scor
 
 Status SearchIndex(const Index& index, const Queries& queries, const int64_t* head_k,
                    SearchArgs args, Stream stream) {
-  KVS_TRY(CheckMatch(index, queries));
+  KVS_TRY(CheckScan(index, queries));
   const IndexView view = index.View();
   const int64_t rows = queries.prepared->rows();
   const int64_t heads = queries.prepared->heads();
@@ -71,6 +72,7 @@ Status SearchIndex(const Index& index, const Queries& queries, const int64_t* he
 }
 
 Status ReadIndex(const Index& index, IndexReadArgs args, Stream stream) {
+  KVS_TRY(index.CheckReadable());
   const IndexView view = index.View();
   const int64_t count = (args.codes.given()    ? args.codes
                          : args.scales.given() ? args.scales

@@ -107,6 +107,33 @@ TEST_F(Steps, RefuseCallsOutOfOrder) {
   stepper.FinishAndCheck();
 }
 
+TEST_F(Steps, HideTheirSequencesFromEarlierViewsOfAnIndex) {
+  Stepper stepper(context(), {IndexedLayer(Layer(1, 64))}, {.max_batch = 1, .max_keys = 300});
+  Twins twins = stepper.NewTwins(191);
+  kvs_index* view = nullptr;
+  Must(kvs_index_of_sequence(twins.stepped.get(), 0, &view));
+  Tensor asked(Array({1, 1, 64}, 1));
+  kvs_query* query = nullptr;
+  Must(kvs_query_create(view, asked.get(), KVS_SCORING_UNQUANTISED, nullptr, &query));
+  Tensor scores(Shape{1, 1, 192});
+  Tensor best(Shape{1, 1, 1}, Type::kInt32);
+  Tensor scales(Shape{1, 1});
+  const auto read_all = [&] {
+    return std::vector{
+        kvs_index_scores(view, query, scores.get(), nullptr),
+        kvs_index_search(view, query, nullptr, best.get(), nullptr, nullptr, nullptr),
+        kvs_index_read(view, kPage, nullptr, scales.get(), nullptr, nullptr)};
+  };
+  Must(stepper.Begin({&twins}, {}));
+  for (kvs_error* error : read_all())
+    EXPECT_TRUE(Fails(error, KVS_FAILED_PRECONDITION, {"in a step"}));
+  stepper.RunLayers();
+  stepper.FinishAndCheck();
+  for (kvs_error* error : read_all()) EXPECT_TRUE(Succeeds(error));
+  kvs_query_destroy(query);
+  kvs_index_destroy(view);
+}
+
 TEST_F(Steps, KeepOlderTokensWhenALayerIsNeverAppended) {
   Stepper stepper(context(), {Layer(1, 64)}, {.max_batch = 1, .max_keys = 300});
   Twins twins = stepper.NewTwins(191);
