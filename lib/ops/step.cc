@@ -64,21 +64,22 @@ Step::~Step() {
   if (begun_) Settle();
 }
 
-// The descriptions begin empty, so a graph that is launched before any batch does nothing.
 Status Step::AllocateOnDevice() {
   Runtime& runtime = backend().runtime();
-  const std::vector<float> zeros(kMaxHeadDim);
-  KVS_ASSIGN(zeros_, runtime.AllocateForCaller(kMaxHeadDim * sizeof(float)));
+  const size_t request_bytes = resident() ? std::span(requests_).size_bytes() : 0;
+  const size_t write_bytes = std::span(writes_).size_bytes();
+  const std::vector<uint8_t> zeros(
+      std::max({kMaxHeadDim * sizeof(float), request_bytes, write_bytes}));
+  KVS_ASSIGN(zeros_, runtime.AllocateForCaller(std::ssize(zeros)));
   KVS_ASSIGN(stream_, runtime.CreateStream());
   const std::shared_ptr<void> stream(stream_, [&](Stream made) { runtime.DestroyStream(made); });
-  KVS_TRY(runtime.CopyToDevice(zeros.data(), kMaxHeadDim * sizeof(float), zeros_.get(), stream_));
+  KVS_TRY(runtime.CopyToDevice(zeros.data(), std::ssize(zeros), zeros_.get(), stream_));
   if (!resident()) return OkStatus();
-  KVS_ASSIGN(device_requests_, runtime.AllocateForCaller(std::span(requests_).size_bytes()));
-  KVS_ASSIGN(device_writes_, runtime.AllocateForCaller(std::span(writes_).size_bytes()));
+  KVS_ASSIGN(device_requests_, runtime.AllocateForCaller(request_bytes));
+  KVS_ASSIGN(device_writes_, runtime.AllocateForCaller(write_bytes));
   KVS_ASSIGN(workspace_, runtime.AllocateForCaller(limits_.workspace_bytes));
-  KVS_TRY(SendDescriptions());
-  float waited = 0;
-  return runtime.CopyToHost(zeros_.get(), sizeof(waited), &waited, stream_);
+  KVS_TRY(ClearDescriptions());
+  return runtime.Synchronize(stream_);
 }
 
 Status Step::SplitBatch(const int64_t* offsets) {
@@ -161,6 +162,16 @@ Status Step::SendDescriptions() {
   KVS_TRY(runtime.CopyToDevice(requests_.data(), std::span(requests_).size_bytes(),
                                device_requests_.get(), stream_));
   return runtime.CopyToDevice(writes_.data(), std::span(writes_).size_bytes(), device_writes_.get(),
+                              stream_);
+}
+
+// Zeros are requests without queries and writes without tokens. So a graph that is launched outside
+// a batch does nothing, where it would have used pages and tables that may have changed hands.
+Status Step::ClearDescriptions() {
+  Runtime& runtime = backend().runtime();
+  KVS_TRY(runtime.CopyOnDevice(zeros_.get(), std::span(requests_).size_bytes(),
+                               device_requests_.get(), stream_));
+  return runtime.CopyOnDevice(zeros_.get(), std::span(writes_).size_bytes(), device_writes_.get(),
                               stream_);
 }
 
@@ -286,13 +297,19 @@ Status Step::Finish() {
   if (runtime.IsCapturing(stream_))
     return Unready("the step's stream is being captured; finish it after the capture");
   Status status;
-  int64_t missed = 0;
-  for (int stored = 0; stored < std::ssize(progress_) && row_count_ > 0; ++stored) {
-    if (progress_[stored].appended || progress_[stored].captured) continue;
-    status.Update(WriteZeros(stored));
-    ++missed;
+  for (int stored = 0; stored < std::ssize(progress_) && row_count_ > 0 && status.ok(); ++stored) {
+    Progress& progress = progress_[stored];
+    if (progress.appended || progress.captured) continue;
+    status = WriteZeros(stored);
+    // Never twice: a write may overwrite the page that it has sealed from.
+    progress.appended = progress.zeroed = status.ok();
   }
+  if (status.ok() && std::ranges::any_of(progress_, &Progress::captured))
+    status = ClearDescriptions();
   status.Update(runtime.Join(stream_, false));
+  // The replaced pages still hold the only copy of some tokens, so the batch waits for another try.
+  if (absl::IsResourceExhausted(status)) return status;
+  const int64_t missed = std::ranges::count_if(progress_, &Progress::zeroed);
   Settle();
   if (!status.ok() || missed == 0) return status;
   return Unready(
@@ -307,7 +324,7 @@ void Step::Settle() noexcept {
 }
 
 void Step::Forget() noexcept {
-  for (Progress& progress : progress_) progress.appended = false;
+  for (Progress& progress : progress_) progress.appended = progress.zeroed = false;
   appends_.clear();
   batch_.clear();
   held_.clear();

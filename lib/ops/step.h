@@ -47,6 +47,7 @@ class Step {
  private:
   struct Progress {
     bool appended = false;  // In this batch.
+    bool zeroed = false;    // Likewise, by Finish.
     bool captured = false;  // Ever.
   };
 
@@ -59,6 +60,7 @@ class Step {
   Status CheckPlan(int stored) const;
   void Describe() noexcept;
   Status SendDescriptions();
+  Status ClearDescriptions();
   // Whether the call is being captured, if it may be made at all.
   StatusOr<bool> Admit(const Tensor& rows, Stream stream) const;
   Status Write(int stored, const Tensor& keys, const Tensor& values, Stream stream);
@@ -79,7 +81,7 @@ class Step {
   std::shared_ptr<void> device_requests_;
   std::shared_ptr<void> device_writes_;
   std::shared_ptr<void> workspace_;
-  std::shared_ptr<void> zeros_;  // One vector of f32.
+  std::shared_ptr<void> zeros_;  // Enough for a vector of f32, and for either of those copies.
 
   // The batch.
   bool begun_ = false;

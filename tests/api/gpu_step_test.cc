@@ -31,6 +31,24 @@ TEST_F(GpuGraphs, AStepReplaysWithNewLengthsAndMembers) {
   replay({&split, &fork});
 }
 
+TEST_F(GpuGraphs, AReplayOutsideABatchDoesNothing) {
+  Stepper stepper(context(), {Layer(1, 64)}, {.max_batch = 1, .max_keys = 100});
+  const OwnStream stream(context());
+  Twins twins = stepper.NewTwins(10);
+  Must(stepper.Begin({&twins}, {}, stream.get()));
+  const OwnGraph graph = stream.Capture([&] { stepper.RunLayers(stream.get()); });
+  Must(kvs_graph_launch(graph.get(), stream.get()));
+  stepper.FinishAndCheck(stream.get());
+  for (Tensor* tensor : {&stepper.keys[0], &stepper.outputs[0]}) {
+    std::ranges::fill(tensor->bytes(), 0);
+    tensor->get();
+  }
+  Must(kvs_graph_launch(graph.get(), stream.get()));
+  Must(kvs_context_check(context(), stream.get()));
+  EXPECT_TRUE(Identical(twins.stepped.Read(), twins.appended.Read()));
+  EXPECT_TRUE(AllNear(stepper.outputs[0].Read(), 0, 0));
+}
+
 TEST_F(GpuGraphs, ASparseStepReplaysWithRaggedRows) {
   Stepper stepper(context(), {IndexedLayer(Layer(1, 64))},
                   {.max_batch = 2, .max_queries = 3, .max_keys = 800, .max_rows = 4});

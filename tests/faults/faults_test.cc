@@ -67,6 +67,13 @@ kvs_error* MakeAndDestroy(void (*destroy)(Handle*), Create create, Args... args)
   return error;
 }
 
+// Null in place of an error of that code.
+kvs_error* Excusing(int32_t code, kvs_error* error) {
+  if (kvs_error_code(error) != code) return error;
+  kvs_error_destroy(error);
+  return nullptr;
+}
+
 using Call = std::function<kvs_error*(Scene&)>;
 
 // A failure may leave spare capacity behind, which would hide later allocations, so each trial has
@@ -119,6 +126,9 @@ TEST(Allocations, OfConstructors) {
     return MakeAndDestroy(kvs_cache_destroy, kvs_cache_create, s.context.get(), layers, 2,
                           &options);
   });
+  each("buffer", [](Scene& s) {
+    return MakeAndDestroy(kvs_buffer_destroy, kvs_buffer_create, s.context.get(), 1000);
+  });
   each("page format", [](Scene& s) {
     return MakeAndDestroy(kvs_page_format_destroy, kvs_page_format_create, s.context.get(),
                           &s.layer, nullptr);
@@ -150,7 +160,7 @@ TEST(Allocations, OfSequencesAndPrefixes) {
   });
 }
 
-TEST(Allocations, OfSteps) {
+TEST(Allocations, OfAppendsAndAttention) {
   for (const int64_t layer : {int64_t{0}, kWindowLayer}) {
     FailEachAllocation("append", [=](Scene& s) {
       return kvs_batch_append(&s.handle, 1, nullptr, layer, s.rows.get(), s.rows.get(), nullptr);
@@ -180,6 +190,60 @@ TEST(Allocations, OfSteps) {
   });
 }
 
+// Returns what a step leaves. It appends to one layer, and its finish gives zeros to two others.
+// A call that the fault refuses is made again.
+std::string StepDespite(const Fault& fault, int64_t spared, bool& struck) {
+  Random random{1};
+  const Context context = MakeContext(1);
+  const std::vector layers{Layer(1, 8), Layer(1, 8), Layer(2, 256)};
+  const Cache cache(context.get(), layers);
+  const Sequence sequence = cache.NewSequence();
+  for (int64_t layer = 0; layer < std::ssize(layers); ++layer)
+    sequence.Append(GaussianTokens(layers[layer], 130, random), layer);
+  kvs_sequence* handle = sequence.get();
+  Tensor rows{Gaussian({kNewRows, 1, 8}, random)};
+  Tensor outputs{Shape{kNewRows, 1, 8}};
+  const kvs_step_options limits{sizeof(limits), 1, kNewRows, 300, 0, 0};
+  const int64_t offsets[] = {0, kNewRows};
+  kvs_step* step = nullptr;
+  const std::function<kvs_error*()> calls[] = {
+      [&] { return kvs_step_create(cache.get(), &limits, &step); },
+      [&] { return kvs_step_begin(step, &handle, 1, offsets, nullptr); },
+      [&] { return kvs_step_append(step, 0, rows.get(), rows.get(), nullptr); },
+      [&] {
+        return kvs_step_attend(step, 0, rows.get(), nullptr, nullptr, outputs.get(), nullptr);
+      },
+      [&] { return Excusing(KVS_FAILED_PRECONDITION, kvs_step_finish(step)); }};
+  ArmFault(fault, spared);
+  for (const auto& call : calls) {
+    kvs_error* error = call();
+    if (error == nullptr) continue;
+    EXPECT_TRUE(DisarmFault());
+    EXPECT_TRUE(Fails(error, KVS_RESOURCE_EXHAUSTED, {}));
+    EXPECT_TRUE(Succeeds(call()));
+  }
+  struck = DisarmFault();
+  kvs_step_destroy(step);
+  const std::vector<uint8_t>& attended = outputs.bytes();
+  return Saved(sequence) + std::to_string(cache.BytesUsed()) +
+         std::string(attended.begin(), attended.end());
+}
+
+TEST(Allocations, OfAStep) {
+  bool struck = false;
+  const std::string expected = StepDespite({Resource::kDisk, EIO, false}, 0, struck);
+  const int64_t allocations = LiveAllocations();
+  for (const bool lasting : {false, true}) {
+    int64_t spared = 0;
+    for (struck = true; struck; ++spared) {
+      ASSERT_TRUE(StepDespite({Resource::kMemory, ENOMEM, lasting}, spared, struck) == expected)
+          << "use " << spared;
+    }
+    EXPECT_GT(spared, 1) << "no fault struck";
+  }
+  EXPECT_EQ(LiveAllocations(), allocations);
+}
+
 TEST(Allocations, OfEntryLayers) {
   FailEachAllocation("compress", [](Scene& s) {
     return kvs_batch_compress(&s.handle, 1, nullptr, kEntryLayer, s.raw_rows.get(),
@@ -197,12 +261,9 @@ TEST(Allocations, OfEntryLayers) {
 }
 
 TEST(Allocations, OfAnErrorsMessage) {
-  const Call refused = [](Scene& s) -> kvs_error* {
-    kvs_error* error =
-        kvs_batch_append(&s.handle, 1, nullptr, 0, s.raw_rows.get(), nullptr, nullptr);
-    if (kvs_error_code(error) != KVS_INVALID_ARGUMENT) return error;
-    kvs_error_destroy(error);
-    return nullptr;
+  const Call refused = [](Scene& s) {
+    return Excusing(KVS_INVALID_ARGUMENT,
+                    kvs_batch_append(&s.handle, 1, nullptr, 0, s.raw_rows.get(), nullptr, nullptr));
   };
   FailEachAllocation("a wrong shape", refused, true);
 }
