@@ -77,10 +77,7 @@ StatusOr<bool> EntryCaseAgrees(const Gpu& gpu, Call call, Expected expected) {
   placed.results = base + offsetof(Case, results);
   Queue queue(gpu, gpu.own_stream());
   KVS_TRY(call(queue, placed));
-  KVS_TRY(StatusOf(
-      gpu.driver().Copy(host.results, placed.results, sizeof(host.results), queue.stream()),
-      "read a self-check's results"));
-  KVS_TRY(StatusOf(gpu.driver().Synchronize(queue.stream()), "finish a self-check"));
+  KVS_TRY(gpu.CopyToHost(placed.results, sizeof(host.results), host.results, queue.stream()));
 
   const std::vector<double> wanted = expected(host);
   double error = 0;

@@ -82,12 +82,16 @@ StatusOr<DeviceMemory> Gpu::CopyOf(const void* host, int64_t bytes) const {
   return copy;
 }
 
+Status Gpu::CopyToHost(const void* from, int64_t bytes, void* host, Stream stream) const {
+  KVS_TRY(StatusOf(driver_.Copy(host, from, bytes, stream), "copy to the host"));
+  return StatusOf(driver_.Synchronize(stream), "finish the stream's work");
+}
+
 Status Gpu::TakeFaults(Stream stream) const {
   if (driver_.IsCapturing(stream))
     return Unready("stream is being captured, so it cannot be checked");
   uint32_t bits = 0;
-  KVS_TRY(StatusOf(driver_.Copy(&bits, faults_.get(), sizeof(bits), stream), "read the status"));
-  KVS_TRY(StatusOf(driver_.Synchronize(stream), "finish the stream's work"));
+  KVS_TRY(CopyToHost(faults_.get(), sizeof(bits), &bits, stream));
   if (bits == 0) return OkStatus();
   KVS_TRY(StatusOf(driver_.Fill(faults_.get(), 0, sizeof(bits), stream), "clear the status"));
   KVS_TRY(StatusOf(driver_.Synchronize(stream), "clear the status"));

@@ -54,6 +54,8 @@ class Gpu {
   StatusOr<DeviceMemory> Allocate(int64_t bytes) const;
   // Has finished when it returns.
   StatusOr<DeviceMemory> CopyOf(const void* host, int64_t bytes) const;
+  // Copies after the stream's earlier work, and waits for it.
+  Status CopyToHost(const void* from, int64_t bytes, void* host, Stream stream) const;
   // Waits for the stream, and turns the faults so far into an error, which clears them.
   Status TakeFaults(Stream stream) const;
 

@@ -238,6 +238,7 @@ class GpuBackend final : public Backend {
   // A step, whose descriptions are `resident`, joins its stream to the others itself.
   Status OnPages(const LayerStorage& layer, bool resident, Stream stream,
                  std::span<uint8_t> scratch, Work work) {
+    if (layer.pooled && resident) KVS_TRY(memory_.CheckUploads());
     return Run(layer.pooled && !resident, stream, scratch, work);
   }
 

@@ -55,10 +55,13 @@ StatusOr<std::shared_ptr<void>> GpuRuntime::AllocateForCaller(int64_t bytes) {
 Status GpuRuntime::CopyThroughStage(const void* host, int64_t bytes, void* to, Stream stream) {
   const char* action = "copy to the device";
   const std::lock_guard lock(stage_mutex_);
-  Stage& stage = stages_[stages_used_++ % stages_.size()];
-  if (stage.event == nullptr) KVS_TRY(StatusOf(driver_.CreateEvent(&stage.event), action));
-  if (stage.data == nullptr)
-    KVS_TRY(StatusOf(driver_.AllocatePinned(kStageBytes, &stage.data), action));
+  // All at once, so that only a first copy can lack memory, and before it has written anything.
+  for (Stage& stage : stages_) {
+    if (stage.event == nullptr) KVS_TRY(StatusOf(driver_.CreateEvent(&stage.event), action));
+    if (stage.data == nullptr)
+      KVS_TRY(StatusOf(driver_.AllocatePinned(kStageBytes, &stage.data), action));
+  }
+  const Stage& stage = stages_[stages_used_++ % stages_.size()];
   KVS_TRY(StatusOf(driver_.AwaitEvent(stage.event), action));
   std::memcpy(stage.data, host, bytes);
   KVS_TRY(StatusOf(driver_.Copy(to, stage.data, bytes, stream), action));
@@ -87,8 +90,7 @@ Status GpuRuntime::CopyToDevice(const void* host, int64_t bytes, void* to, Strea
 Status GpuRuntime::CopyToHost(const void* from, int64_t bytes, void* host, Stream stream) {
   if (IsCapturing(stream))
     return Unready("stream is being captured, and a copy to the host cannot be");
-  KVS_TRY(StatusOf(driver_.Copy(host, from, bytes, stream), "copy to the host"));
-  return StatusOf(driver_.Synchronize(stream), "copy to the host");
+  return gpu_.CopyToHost(from, bytes, host, stream);
 }
 
 Status GpuRuntime::CopyOnDevice(const void* from, int64_t bytes, void* to, Stream stream) {

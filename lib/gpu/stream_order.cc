@@ -41,11 +41,11 @@ Status StreamOrder::Enter(Stream stream) {
   const std::lock_guard lock(mutex_);
   KVS_ASSIGN(Lane * own, LaneOf(stream));
   const uint64_t hand_overs = hand_overs_;
-  if (own->hand_overs_seen != hand_overs || IsPerThread(stream)) {
-    for (const Lane& lane : lanes_) {
-      if (&lane != own || IsPerThread(stream))
-        KVS_TRY(StatusOf(gpu_.driver().MakeWait(stream, lane.event), "order the streams"));
-    }
+  const bool after_others = own->hand_overs_seen != hand_overs || IsPerThread(stream);
+  // Its own event too: the handle may have been that of a destroyed stream, whose work still runs.
+  for (const Lane& lane : lanes_) {
+    if (after_others || &lane == own)
+      KVS_TRY(StatusOf(gpu_.driver().MakeWait(stream, lane.event), "order the streams"));
   }
   own->hand_overs_seen = hand_overs;
   ++own->calls;

@@ -2,7 +2,7 @@
 //
 // Each stream has an event after its latest such work. When memory changes hands (a page is
 // released, a table rewritten or freed), a stream's next such work waits for all the others'
-// events. So a page is reused only after its readers, and one stream alone waits for nothing.
+// events. So a page is reused only after its readers, and one stream alone is never held up.
 #pragma once
 
 #include <atomic>
