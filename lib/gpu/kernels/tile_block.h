@@ -6,6 +6,12 @@
 
 namespace kvs::gpu {
 
+#if KVS_LAYOUT_MMA
+inline constexpr bool kCopiesAsynchronously = true;
+#else
+inline constexpr bool kCopiesAsynchronously = false;
+#endif
+
 template <bool kIsDecode, Type kOperandType, int kHeadDim, bool kIsSmall, bool kIsPlain = false>
 struct Tiles {
   static constexpr bool kDecode = kIsDecode;

@@ -7,12 +7,6 @@
 
 namespace kvs::gpu {
 
-#if KVS_LAYOUT_MMA
-inline constexpr bool kCopiesAsynchronously = true;
-#else
-inline constexpr bool kCopiesAsynchronously = false;
-#endif
-
 template <class T>
 class TilePipeline {
  public:
@@ -143,15 +137,16 @@ class TilePipeline {
   KVS_DEVICE void Start(int step, int slot) {
     const uint8_t* const* rows = TokensOf(step / 2).rows[step & 1];
     uint8_t* const to = Slot(slot);
+    KVS_UNROLL
+    for (Chunk& chunk : held_) chunk = {};
     ForEachChunk(step, [&](int index, int offset, int token, int byte, bool within) {
       const auto row = reinterpret_cast<uintptr_t>(rows[token]);
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the row may be null.
       const auto* from = reinterpret_cast<const uint8_t*>(row + byte);
       if constexpr (kCopiesAsynchronously) {
         CopyChunkAsync(to + offset, from, within && row != 0);
-      } else {
-        held_[index] = Chunk{};
-        if (within && row != 0) held_[index] = Read<Chunk>(InGlobalMemory(from));
+      } else if (within && row != 0) {
+        held_[index] = Read<Chunk>(InGlobalMemory(from));
       }
     });
     CommitCopies();

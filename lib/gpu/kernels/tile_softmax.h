@@ -58,7 +58,8 @@ struct RunningSoftmax {
     }
     bool changed = false;
     Scores::ForEachRow([&](int row_tile, int slot) { changed |= factors[row_tile][slot] != 1; });
-    if (!changed) return;
+    // Across a branch, AMD's compiler would keep two copies of the sums.
+    if (kCopiesAsynchronously && !changed) return;
     KVS_UNROLL
     for (int row_tile = 0; row_tile < T::kRowTiles; ++row_tile)
       ScaleRows(sums[row_tile], factors[row_tile]);
