@@ -42,16 +42,7 @@ const void* EntryOf() {
   return reinterpret_cast<const void*>(&Entry<Kernel>);
 }
 
-// A source that is short of registers on RDNA defines KVS_RECOMPUTE_INDEXES. Addresses are then
-// worked out where they are used, instead of being kept across its loops.
-KVS_DEVICE int ThreadIndex() {
-  auto index = static_cast<int>(threadIdx.x);
-#if KVS_LAYOUT_WMMA && defined(KVS_RECOMPUTE_INDEXES)
-  asm volatile("" : "+v"(index));
-  __builtin_assume(static_cast<unsigned>(index) < 1024);
-#endif
-  return index;
-}
+KVS_DEVICE int ThreadIndex() { return static_cast<int>(threadIdx.x); }
 KVS_DEVICE int BlockX() { return static_cast<int>(blockIdx.x); }
 KVS_DEVICE int BlockY() { return static_cast<int>(blockIdx.y); }
 KVS_DEVICE int BlockZ() { return static_cast<int>(blockIdx.z); }
@@ -163,6 +154,8 @@ KVS_DEVICE void Wmma(float* d, const uint32_t* a, const uint32_t* b) {
     sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(VectorAt<int16_t, 16>(a),
                                                        VectorAt<int16_t, 16>(b), sums);
   }
+  // Operands are large. Loading those of many products ahead would spill.
+  asm volatile("" : "+v"(sums)::"memory");
   __builtin_memcpy(d, &sums, sizeof(sums));
 }
 #else

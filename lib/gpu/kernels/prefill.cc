@@ -1,4 +1,3 @@
-#define KVS_RECOMPUTE_INDEXES
 #include "gpu/kernels/tiled_attention.h"
 
 namespace kvs::gpu {
