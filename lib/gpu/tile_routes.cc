@@ -83,8 +83,7 @@ TileMemory LayOutTiles(const TileShape& shape, const AttentionCall& call, const 
     const bool shared = side == kValueSide && codec.encoding == sources[kKeySide].codec.encoding;
     route.table = shared ? memory.sides[kKeySide].table : place(words << route.table_shift);
   }
-  // Codes are read in whole words.
-  memory.slots = place(slots * memory.slot_bytes + 16);
+  memory.slots = place(slots * memory.slot_bytes);
   memory.bytes = std::max(end, shape.fixed_bytes() + TileShape::kLeastSpareBytes);
   return memory;
 }

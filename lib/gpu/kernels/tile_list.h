@@ -19,28 +19,30 @@ struct ListedTile {
 // whole block searches the others.
 template <class T>
 KVS_DEVICE bool MaskShowsTile(const MaskView& masks, int64_t origin, int candidates, bool wanted) {
-  enum : int { kUnwanted, kUnsure, kShown };
   const Job& job = T::job();
   const auto shows = [&](int row, int64_t key) {
     return key < job.end && KeyBias(masks, T::terms()[row], static_cast<int>(key)) != -kInfinity;
   };
-  int* const verdicts = T::list();
+  // No tile is on its way, so their memory is free.
+  auto* const shown = reinterpret_cast<uint32_t*>(T::spare());
+  int* const unsure = T::list();
   const int own = ThreadIndex();
-  verdicts[own] = !wanted                                                         ? kUnwanted
-                  : shows(job.rows.count - 1, origin + int64_t{own} * T::kTokens) ? kShown
-                                                                                  : kUnsure;
+  shown[own] = wanted && shows(job.rows.count - 1, origin + int64_t{own} * T::kTokens) ? 1 : 0;
+  unsure[own] = wanted && shown[own] == 0 ? 1 : 0;
   SyncBlock();
   KVS_NO_UNROLL
   for (int tile = 0; tile < candidates; ++tile) {
     const int64_t key = origin + int64_t{tile} * T::kTokens + own % T::kTokens;
     KVS_NO_UNROLL
-    for (int row = own / T::kTokens; row < job.rows.count && verdicts[tile] == kUnsure;
+    for (int row = own / T::kTokens; unsure[tile] != 0 && row < job.rows.count;
          row += T::kThreads / T::kTokens) {
-      if (shows(row, key)) verdicts[tile] = kShown;
+      if (!shows(row, key)) continue;
+      AtomicOr(shown + tile, 1);
+      break;
     }
   }
   SyncBlock();
-  return verdicts[own] == kShown;
+  return shown[own] != 0;
 }
 
 // Each thread judges one tile, from the token `origin` on. Returns how many are listed.

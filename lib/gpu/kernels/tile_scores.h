@@ -87,9 +87,9 @@ struct TileScores {
     } else if (tensor.type == Type::kF32) {
       MaskByTensor<float>(masks, tokens, [](float term) { return term; });
     } else {
-      const bool f16 = tensor.type == Type::kF16;
-      MaskByTensor<uint16_t>(
-          masks, tokens, [f16](uint16_t bits) { return f16 ? WidenF16(bits) : FromBf16(bits); });
+      MaskByTensor<uint16_t>(masks, tokens, [&tensor](uint16_t bits) {
+        return tensor.type == Type::kF16 ? WidenF16(bits) : FromBf16(bits);
+      });
     }
   }
 

@@ -38,14 +38,14 @@ class LaneTable {
   uint32_t own_;
 };
 
-// The codes of eight channels are `bytes` long. A slot may be read past its end; a page may not.
+// The codes of eight channels are `bytes` long.
 KVS_DEVICE uint64_t ReadCodes(const SideRoute& side, const uint8_t* slot, const uint8_t* row,
                               int token, int chunk, int bytes) {
   uint64_t codes = 0;
   if (side.staged) {
     const int offset = token * side.pitch + chunk * bytes;
     const auto* words = reinterpret_cast<const uint32_t*>(slot + (offset & ~3));
-    codes = words[0] | uint64_t{words[1]} << 32;
+    codes = words[0] | uint64_t{words[((offset & 3) + bytes - 1) / 4]} << 32;
     // Two words are enough: 6 bytes start at an even offset, and 8 at a whole word.
     return codes >> (8 * (offset & 3));
   }
