@@ -125,8 +125,10 @@ Result Decode(Device& device, const Work& work, const kvs_sparse_options* sparse
   Must(kvs_step_finish(step.get()));
 
   const kvs_attend_options naive = WithFlags(KVS_ATTEND_NAIVE);
-  Must(kvs_batch_attend(batch.data(), work.rows, nullptr, work.copies - 1, queries.get(), nullptr,
-                        nullptr, &naive, output.get(), stream));
+  std::vector<int64_t> one_each(work.rows + 1);
+  std::iota(one_each.begin(), one_each.end(), 0);
+  Must(kvs_batch_attend(batch.data(), work.rows, one_each.data(), work.copies - 1, queries.get(),
+                        nullptr, nullptr, &naive, output.get(), stream));
   const double difference = Difference(found, device.Read(output));
   // Random keys leave a sample nothing to find, so it is only checked for being finite.
   if (sparse != nullptr) return result;

@@ -61,6 +61,8 @@ class Benchmark:
         facts = facts_of(lines)
         if (difference := float(facts.get("difference", 0))) > most_difference(size):
             return Outcome(size.title, "failed", f"it differs from the reference by {difference}")
+        if size.kind == "hopper" and "hopper" not in facts["kernel"]:
+            return Outcome(size.title, "failed", f"the plan chose {facts['kernel']} instead")
         seconds = float(facts["seconds"])
         spread = (float(facts["most"]) - float(facts["least"])) / seconds
         self.ours[workload] = Measurement(

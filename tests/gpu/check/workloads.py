@@ -28,7 +28,7 @@ class Workload:
         return Workload(kind, "bf16", self.rows, self.length, copies)
 
     def tiny(self) -> "Workload":
-        rows = 64 if self.kind == "gemv" else 1
+        rows = 64 if self.kind == "gemv" else min(self.rows, 2)
         length = 32 if self.kind in ("prefill", "hopper") else 256
         return Workload(self.kind, self.format, rows, length, min(self.copies, 2))
 
