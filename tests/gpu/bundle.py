@@ -48,7 +48,8 @@ def download_cffi(pip_python: str, folder: Path) -> None:
     (pinned,) = re.findall(r"^cffi==.*", (ROOT / "tests/requirements.txt").read_text(), re.M)
     for version in PYTHONS:
         options = ["--quiet", "--only-binary=:all:", f"--python-version={version}"]
-        command = [pip_python, "-m", "pip", "download", *options, f"--dest={folder}", pinned]
+        options.append(f"--dest={folder / version}")
+        command = [pip_python, "-m", "pip", "download", *options, pinned]
         subprocess.run(command, check=True)
 
 

@@ -18,11 +18,11 @@ def require(*modules: str) -> None:
 
 def unpack_cffi(folder: Path) -> None:
     """Machines with PyTorch often lack cffi, so the bundle carries it for several Pythons."""
-    tag = f"cp{sys.version_info.major}{sys.version_info.minor}"
-    wheels = list(BUNDLE.glob(f"wheels/cffi-*-{tag}-{tag}-*.whl"))
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    wheels = list(BUNDLE.glob(f"wheels/{version}/*.whl"))
     if not wheels:
-        raise CannotRunError(f"{sys.executable} has no cffi, and the bundle has none for {tag}")
-    for wheel in [*wheels, *BUNDLE.glob("wheels/pycparser-*.whl")]:
+        raise CannotRunError(f"{sys.executable} has no cffi, and the bundle has none for {version}")
+    for wheel in wheels:
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(folder)
 
