@@ -57,7 +57,7 @@ class Setting:
 
     def require_device(self) -> None:
         if self.trouble:
-            raise CannotRunError(self.trouble)
+            raise CannotRunError("no device opened")
 
     def require_hopper(self) -> None:
         self.require_device()
