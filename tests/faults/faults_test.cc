@@ -195,10 +195,11 @@ TEST(Allocations, OfAppendsAndAttention) {
 std::string StepDespite(const Fault& fault, int64_t spared, bool& struck) {
   Random random{1};
   const Context context = MakeContext(1);
-  const std::vector layers{Layer(1, 8), Layer(1, 8), Layer(2, 256)};
+  // The last is empty and wide, so that the finish needs more scratch memory half way through.
+  const std::vector layers{Layer(1, 8), Layer(1, 8), Layer(1, 512)};
   const Cache cache(context.get(), layers);
   const Sequence sequence = cache.NewSequence();
-  for (int64_t layer = 0; layer < std::ssize(layers); ++layer)
+  for (const int64_t layer : {0, 1})
     sequence.Append(GaussianTokens(layers[layer], 130, random), layer);
   kvs_sequence* handle = sequence.get();
   Tensor rows{Gaussian({kNewRows, 1, 8}, random)};
