@@ -30,7 +30,7 @@ def breaches(kernels: list[Kernel], architecture: str) -> Iterator[str]:
     """Of one architecture's kernels."""
     wanted = [(name, MATRIX_INSTRUCTION, "matrix instruction") for name in ON_MATRIX_UNITS]
     wanted += [(name, WIDE_LOAD, "load of 16 bytes") for name in STREAMING]
-    if any(re.search(HOPPER, kernel.name) for kernel in kernels):
+    if architecture == "sm_90a":
         wanted += [(HOPPER, "HGMMA", "wgmma"), (HOPPER, "UTMALDG", "bulk tensor copy")]
     for pattern, instruction, what in wanted:
         family = [kernel for kernel in kernels if re.search(pattern, kernel.name)]
