@@ -85,7 +85,7 @@ Status TopK(Queue& queue, const Tensor& scores, const Tensor& lengths, const Top
   params.capacity = static_cast<int>(std::bit_ceil<uint64_t>(std::min(wanted, most_capacity)));
   params.output = output;
   params.faults = queue.faults();
-  if (scores.width() > params.capacity && keep > params.capacity / 4 * 3)
+  if (scores.width() > params.capacity && keep > params.capacity - params.capacity / 4)
     return ChooseByMerging(queue, params);
   for (; params.first_row < rows; params.first_row += kMostRows)
     KVS_TRY(ChooseByRounds(queue, params, std::min(kMostRows, rows - params.first_row), keep));

@@ -181,7 +181,7 @@ class Draw {
       uint64_t sum = 0;
       for (int level = ThreadIndex() % kTeam * 8; walk < end && level < kWeightLevels;
            level += 8 * kTeam) {
-        const auto chunk = Read<Chunk>(histograms_ + walk * kWeightLevels + level);
+        const auto chunk = Read<Chunk>(&histograms_[walk * kWeightLevels + level]);
         KVS_UNROLL
         for (int i = 0; i < 8; ++i)
           sum += (chunk.words[i / 2] >> (i % 2 * 16) & 0xFFFF) * slots_.steps[level + i];

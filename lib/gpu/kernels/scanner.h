@@ -73,8 +73,8 @@ class Scanner {
         index_(layer.kinds[1].index),
         blocks_(index_.blocks()),
         plain_(Shared<RowQuad>(shared_offset)),
-        coded_(Shared<float>(shared_offset) + kScanRows * index_.dim),
-        tables_(Shared<uint32_t>(shared_offset) + 2 * kScanRows * index_.dim) {}
+        coded_(Shared<float>(shared_offset) + int64_t{kScanRows} * index_.dim),
+        tables_(Shared<uint32_t>(shared_offset) + int64_t{2} * kScanRows * index_.dim) {}
 
   // load(row, lane) has 32 lanes call Put for each element of that row's query.
   template <class Load>

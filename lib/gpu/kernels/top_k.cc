@@ -206,7 +206,7 @@ KVS_DEVICE void ReadScoreQuad(Type type, const uint8_t* row, int64_t column, int
     for (int i = 0; i < 4; ++i) {
       bits[i] = ~0U;  // A NaN in every type.
       if (column + i < end)
-        bits[i] = size == 4 ? Read<uint32_t>(from + 4 * i) : Read<uint16_t>(from + 2 * i);
+        bits[i] = size == 4 ? Read<uint32_t>(from + size * i) : Read<uint16_t>(from + size * i);
     }
   } else if (size == 4) {
     const auto chunk = Read<Chunk>(from);
