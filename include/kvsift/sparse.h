@@ -75,6 +75,9 @@ typedef struct kvs_sparse_options {
  * that is faster. For one seed and instruction set, a sequence that stays sparse gets the same bits
  * whatever the thread count and the rest of the batch.
  *
+ * A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence may
+ * sample, and attends densely where a KV head has more than 8,192 query rows.
+ *
  * @param sequences The batch (see sequence.h).
  * @param count Its size.
  * @param offsets Each sequence's rows of `queries`.

@@ -2272,6 +2272,9 @@ typedef struct kvs_sparse_options {
 // that is faster. For one seed and instruction set, a sequence that stays sparse gets the same bits
 // whatever the thread count and the rest of the batch.
 //
+// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence may
+// sample, and attends densely where a KV head has more than 8,192 query rows.
+//
 // Ownership: Borrows its arguments, and copies what it stores.
 //
 // Thread safety: Changes the sequences if it appends, and then no other call may be using one.
