@@ -158,14 +158,14 @@ void MultiplyStaged(Operands operands, const Product& product, const float* b, i
   switch (operands) {
     case Operands::kFloats:
       return Multiply<StagedFloats<false>>(product, b, b_stride);
-    case Operands::kBf16Pairs:
-      return Multiply<StagedFloats<kMayPairBf16>>(product, b, b_stride);
     case Operands::kWords:
       return Multiply<StagedIntegers<Operands::kWords>>(product, b, b_stride);
     case Operands::kKeyBytes:
       return Multiply<StagedIntegers<Operands::kKeyBytes>>(product, b, b_stride);
     case Operands::kValueBytes:
       return Multiply<StagedIntegers<Operands::kValueBytes>>(product, b, b_stride);
+    case Operands::kBf16Pairs:
+      return Multiply<StagedFloats<kMayPairBf16>>(product, b, b_stride);
   }
 }
 
