@@ -24,10 +24,7 @@ class AttentionProbe {
     for (const int kind : {0, 1}) layer_.kinds[kind].base = memory_.get() + pages_[kind];
     Queue queue(gpu_, gpu_.own_stream());
     for (const bool naive : {false, true}) KVS_TRY(Launch(queue, decode, naive));
-    KVS_TRY(
-        StatusOf(gpu_.driver().Copy(host_.data(), memory_.get(), std::ssize(host_), queue.stream()),
-                 "read attention's output"));
-    KVS_TRY(StatusOf(gpu_.driver().Synchronize(queue.stream()), "check attention"));
+    KVS_TRY(gpu_.CopyToHost(memory_.get(), std::ssize(host_), host_.data(), queue.stream()));
     double error = 0;
     double size = 0;
     for (int64_t at = 0; at < rows_ * kDim; ++at) {

@@ -55,8 +55,8 @@ class RunLauncher {
     // Whether sealed pages have a pass depends on the batch.
     const bool may_differ =
         run_.shape.deterministic && call_.sources[kSealedPages][kKeySide].codec.given();
-    shape.plain = !shape.decode && !shape.small && shape.dim == 128 && !may_differ &&
-                  std::ranges::all_of(run_.passes, plain);
+    shape.plain =
+        !shape.decode && !shape.small && !may_differ && std::ranges::all_of(run_.passes, plain);
     return shape;
   }
 

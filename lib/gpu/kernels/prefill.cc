@@ -19,7 +19,9 @@ const KernelList<PrefillKernel<Type::kF16, 64>, PrefillKernel<Type::kF16, 256>,
                  PrefillKernel<Type::kBf16, 256>>
     kOtherPrefillKernels;
 #if KVS_LAYOUT_MMA
-const KernelList<PrefillKernel<Type::kBf16, 128, false, true>, PrefillKernel<Type::kF16, 128, true>,
+const KernelList<PrefillKernel<Type::kF16, 64, false, true>,
+                 PrefillKernel<Type::kBf16, 64, false, true>,
+                 PrefillKernel<Type::kBf16, 128, false, true>, PrefillKernel<Type::kF16, 128, true>,
                  PrefillKernel<Type::kBf16, 128, true>>
     kNvidiaPrefillKernels;
 #endif

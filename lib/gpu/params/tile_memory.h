@@ -20,7 +20,7 @@ struct TileShape {
            static_cast<uint32_t>(type);
   }
   constexpr int rows() const { return decode ? 16 : small ? 64 : 128; }
-  constexpr int tokens() const { return small || (!decode && dim == 128 && !plain) ? 32 : 64; }
+  constexpr int tokens() const { return small || (!decode && !plain) ? 32 : 64; }
   constexpr int threads() const { return decode ? 2 * tokens() : 128; }
   // Of a row of 16-bit elements. The padding keeps rows off each other's banks.
   constexpr int pitch() const { return 2 * dim + 16; }
@@ -48,7 +48,7 @@ struct TileShape {
   Type type;  // Of the operands: f16 or bf16.
   int dim;    // 64, 128 or 256. Narrower heads are padded.
   bool small;
-  // Prefill at 128 has the registers for long tiles only if it leaves out scales, unpacking and
+  // Prefill has the registers for long tiles only if it leaves out scales, unpacking and
   // mask tensors.
   bool plain = false;
 };
