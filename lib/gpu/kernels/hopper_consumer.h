@@ -92,9 +92,9 @@ class HopperConsumer {
     Release(kKeySide, 0);
     Soften(0);
     PackWeights();
+    if (count > 1) AwaitTile(kKeySide, 1);
     KVS_NO_UNROLL
     for (int tile = 1; tile < count; ++tile) {
-      AwaitTile(kKeySide, tile);
       AwaitTurn();
       StartScores(tile);
       AwaitTile(kValueSide, tile - 1);
@@ -103,6 +103,9 @@ class HopperConsumer {
       AwaitProducts<1>();
       Release(kKeySide, tile);
       Soften(tile);
+      // These also keep the assembler from moving the next wait ahead of the exponentials.
+      PinAll(scores_);
+      if (tile + 1 < count) AwaitTile(kKeySide, tile + 1);
       AwaitProducts<0>();
       Release(kValueSide, tile - 1);
       PinAll(sums_);
@@ -191,36 +194,39 @@ class HopperConsumer {
     }
   }
 
-  // Turns the scores into weights.
+  // Turns the scores into weights. Maxima and sums run in four chains, to hide their latency.
   KVS_DEVICE void Soften(int tile) {
     PinAll(scores_);
     const KeyTile keys = KeyTiles<kTokens>(memory_.job)[tile];
-    float factors[2] = {call_.scale, call_.scale};
-    float largest[2] = {-kInfinity, -kInfinity};
     KVS_UNROLL
     for (int half = 0; half < 2; ++half) Hide(keys, half);
+    float chains[4] = {scores_[0], scores_[1], scores_[2], scores_[3]};
     KVS_UNROLL
-    for (int i = 0; i < kTokens / 2; ++i)
-      largest[HalfOf(i)] = fmaxf(largest[HalfOf(i)], scores_[i]);
+    for (int i = 4; i < kTokens / 2; ++i) chains[i % 4] = fmaxf(chains[i % 4], scores_[i]);
+    float factor = call_.scale;
     KVS_UNROLL
     for (int half = 0; half < 2; ++half) {
       Row& row = rows_[half];
-      const float logit = WarpReduce<4>(largest[half], Larger()) * call_.scale;
-      const float base = fmaxf(row.base, logit - kHeadroom);
+      const float own = fmaxf(chains[half << 1], chains[half << 1 | 1]);
+      const float base = fmaxf(row.base, WarpReduce<4>(own, Larger()) * factor - kHeadroom);
       row.fading = FastExp2(row.base - base);
       row.base = base;
-      row.sum *= row.fading;
-      if (fabsf(base) < kLargestFusedLogit) continue;
+    }
+    if (fmaxf(fabsf(rows_[0].base), fabsf(rows_[1].base)) > kLargestFusedLogit) {
       // Unless the logits are rounded as the largest was, a weight could overflow.
-      factors[half] = 1;
       KVS_UNROLL
-      for (int i = 0; i < kTokens / 2; ++i) scores_[i] *= HalfOf(i) == half ? call_.scale : 1;
+      for (int i = 0; i < kTokens / 2; ++i) scores_[i] *= factor;
+      factor = 1;
     }
     KVS_UNROLL
     for (int i = 0; i < kTokens / 2; ++i) {
-      Row& row = rows_[HalfOf(i)];
-      scores_[i] = FastExp2(fmaf(scores_[i], factors[HalfOf(i)], -row.base));
-      row.sum += scores_[i];
+      scores_[i] = FastExp2(fmaf(scores_[i], factor, -rows_[HalfOf(i)].base));
+      chains[i % 4] = i < 4 ? scores_[i] : chains[i % 4] + scores_[i];
+    }
+    KVS_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      Row& row = rows_[half];
+      row.sum = fmaf(row.sum, row.fading, chains[half << 1] + chains[half << 1 | 1]);
     }
   }
 
