@@ -6,7 +6,7 @@
  * description to fixed addresses on the device. kvs_step_append() and kvs_step_attend() only queue
  * kernels that read that description. So they can be captured once, and replayed between any later
  * kvs_step_begin() and kvs_step_finish(), with other lengths and other sequences. On a CPU the same
- * calls run at once.
+ * calls run at once. A replay outside a batch does nothing.
  *
  * In a capture, tensors have `max_rows` rows; otherwise, at least those of the batch. Rows past the
  * batch's are neither read nor written. Where an option has an axis for sequences, its size is
@@ -120,8 +120,9 @@ KVS_API kvs_error* kvs_step_attend(kvs_step* step, int64_t layer, const kvs_tens
  * captured layer was not launched, its newest pages hold anything.
  *
  * @param step A step that has a batch.
- * @return Null, or #KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
- *     layer got zeros. In the last case the batch has ended.
+ * @return Null; #KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
+ *     layer got zeros, in which case the batch has ended; or #KVS_RESOURCE_EXHAUSTED, after which
+ *     it can be called again.
  * @ownership Borrows its arguments.
  * @thread_safety Changes the step and its sequences: no other call may be using one.
  */

@@ -4708,8 +4708,9 @@ func StepAttend(step *Step, layer int64, queries *Tensor, options *AttendOptions
 //
 //   - `step`: A step that has a batch.
 //
-// Returns: Null, or KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
-// layer got zeros. In the last case the batch has ended.
+// Returns: Null; KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
+// layer got zeros, in which case the batch has ended; or KVS_RESOURCE_EXHAUSTED, after which it can
+// be called again.
 func StepFinish(step *Step) *Error {
 	returned := C.kvs_step_finish(
 		(*C.kvs_step)(unsafe.Pointer(step)),

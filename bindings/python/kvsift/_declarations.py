@@ -3163,8 +3163,9 @@ kvs_error* kvs_step_attend(
 //
 // - `step`: A step that has a batch.
 //
-// Returns: Null, or KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
-// layer got zeros. In the last case the batch has ended.
+// Returns: Null; KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
+// layer got zeros, in which case the batch has ended; or KVS_RESOURCE_EXHAUSTED, after which it can
+// be called again.
 kvs_error* kvs_step_finish(kvs_step* step);
 
 // Finds the k largest scores of each row, largest first. Ties go to the lower index, and the two

@@ -4151,8 +4151,9 @@ extern "C" {
     ///
     /// - `step`: A step that has a batch.
     ///
-    /// Returns: Null, or KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured,
-    /// or a layer got zeros. In the last case the batch has ended.
+    /// Returns: Null; KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or
+    /// a layer got zeros, in which case the batch has ended; or KVS_RESOURCE_EXHAUSTED, after which
+    /// it can be called again.
     pub fn kvs_step_finish(step: *mut kvs_step) -> *mut kvs_error;
 }
 
