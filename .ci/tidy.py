@@ -15,6 +15,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SKIPPED_KERNELS = {"-DKVS_ISA=avx512", "-DKVS_ISA=ssse3"}
+# A GPU's offsets within a row or shared memory are 32-bit on purpose: wider ones cost registers.
+GPU_KERNEL_CHECKS = "--checks=-bugprone-implicit-widening-of-multiplication-result"
 
 
 def groups(build: Path) -> dict[tuple[Path, tuple[str, ...]], list[Path]]:
@@ -33,6 +35,8 @@ def check(joined: Path, sources: list[Path], flags: tuple[str, ...]) -> bool:
     lines = [f'#include "{path}"  // NOLINT(bugprone-suspicious-include)\n' for path in sources]
     joined.write_text("".join(lines))
     command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(joined)]
+    if sources[0].is_relative_to(ROOT / "lib/gpu/kernels"):
+        command.append(GPU_KERNEL_CHECKS)
     result = subprocess.run([*command, "--", *flags], capture_output=True, text=True, check=False)
     print(f"clang-tidy: {sources[0].parent.relative_to(ROOT)}, {len(sources)} files", flush=True)
     if result.returncode != 0:

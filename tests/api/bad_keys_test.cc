@@ -16,8 +16,8 @@ using Clues = std::initializer_list<std::string_view>;
 // A valid call with 6 query rows in 3 sequences of 270 tokens in all, which a test spoils.
 class SpoiltCall : public PlacedCall {
  public:
-  SpoiltCall(TestDevice& device, const Storage& storage)
-      : PlacedCall(device, Scenario{storage, {{1, 200}, {3, 50}, {2, 20}}}) {}
+  SpoiltCall(kvs_context* context, const Storage& storage)
+      : PlacedCall(context, Scenario{storage, {{1, 200}, {3, 50}, {2, 20}}}) {}
 
   kvs_tensor* Zeros(const Shape& shape, Type type = Type::kF32) {
     return inputs.Add(Array(shape), type);
@@ -59,7 +59,7 @@ class BadKeys : public ContextTest {
   // Directly, and through a plan.
   void Refuses(Source source, Clues clues, const std::function<void(C&)>& spoil,
                int32_t code = KVS_INVALID_ARGUMENT) {
-    SpoiltCall call(device_, StorageOf(source));
+    SpoiltCall call(context(), StorageOf(source));
     spoil(call);
     EXPECT_TRUE(Fails(call.Attend(), code, clues)) << *clues.begin();
     if (source == Source::kCache) {
@@ -71,8 +71,6 @@ class BadKeys : public ContextTest {
     }
     EXPECT_TRUE(call.Unwritten()) << *clues.begin();
   }
-
-  TestDevice device_{context()};
 };
 
 TEST_F(BadKeys, QueryOffsets) {
@@ -254,7 +252,7 @@ TEST_F(BadKeys, MixedTables) {
   const PageFormat foreign = MakePageFormat(MakeContext(1).get(), Layer(2, 32));
   Refuses(mixed, {"format", "context"}, [&](C& c) { c.keys.format = foreign.get(); });
   for (const Source source : {Source::kPaged, mixed}) {
-    SpoiltCall call(device_, StorageOf(source));
+    SpoiltCall call(context(), StorageOf(source));
     EXPECT_TRUE(Fails(call.AttendSparse(TokenBudget(10)), KVS_FAILED_PRECONDITION, {"index"}));
     EXPECT_TRUE(call.Unwritten());
   }

@@ -18,8 +18,7 @@ const Heads kNarrowHeads{2, 1, 16};
 Attended RunWithThreads(const std::string& instruction_set, int64_t threads,
                         const Scenario& scenario, size_t prompt) {
   const Context context = MakeContext(threads, instruction_set.c_str());
-  TestDevice device(context.get());
-  PlacedCall call(device, scenario);
+  PlacedCall call(context.get(), scenario);
   Must(scenario.storage.index != nullptr ? call.AttendSparse(TokenBudget(300)) : call.Attend());
   return call.Results().at(prompt);
 }
@@ -56,8 +55,7 @@ TEST_P(Determinism, ThreadsMayChangeBitsByDefault) {
 }
 
 TEST_P(Determinism, PlansOfAnySizeGiveTheUnplannedBits) {
-  TestDevice device(context());
-  PlacedCall call(device, {{Source::kPaged, "f16", 16}, {{1, 4500}, {9, 2200}}, kDeterministic});
+  PlacedCall call(context(), {{Source::kPaged, "f16", 16}, {{1, 4500}, {9, 2200}}, kDeterministic});
   Must(call.Attend());
   const std::vector<Attended> unplanned = call.Results();
   call.options.flags = 0;

@@ -19,7 +19,7 @@ class GpuAttention : public GpuTest {
   static std::vector<Prompt> TiledPrompts() { return {{1, 333}, {3, 70}, {19, 270}}; }
 
   void ExpectHolds(const Scenario& scenario) {
-    PlacedCall call(device_, scenario);
+    PlacedCall call(context(), scenario);
     ASSERT_TRUE(Succeeds(call.Attend())) << Describe(scenario);
     EXPECT_TRUE(call.MatchesReference());
   }
@@ -28,7 +28,7 @@ class GpuAttention : public GpuTest {
   void ExpectReported(const char* clue, const Scenario& scenario,
                       const std::function<void(PlacedCall&)>& spoil) {
     for (const uint64_t flags : {0, int{KVS_ATTEND_NAIVE}}) {
-      PlacedCall call(device_, scenario);
+      PlacedCall call(context(), scenario);
       call.options.flags |= flags;
       spoil(call);
       ASSERT_TRUE(Succeeds(call.Attend())) << clue;
@@ -38,8 +38,6 @@ class GpuAttention : public GpuTest {
           << clue;
     }
   }
-
-  TestDevice device_{context()};
 };
 
 // Otherwise the general kernel could pass every test below.
@@ -53,8 +51,7 @@ TEST_F(GpuAttention, TheTiledKernelsRunAndAreNamed) {
     const std::string name = Cache(own.get(), {Layer(1, 128)}).Info().kernel;
     EXPECT_EQ(name.find("decode") == std::string::npos, (disabled & KVS_KERNELS_DECODE) != 0);
     EXPECT_EQ(name.find("prefill") == std::string::npos, (disabled & KVS_KERNELS_PREFILL) != 0);
-    TestDevice device(own.get());
-    PlacedCall call(device, scenario);
+    PlacedCall call(own.get(), scenario);
     Must(PlannedCall(call).Run());
     EXPECT_TRUE(call.MatchesReference());
     return call.Results();
@@ -130,7 +127,7 @@ TEST_F(GpuAttention, OneLongChunkAmongManyDecodes) {
   std::vector<Prompt> prompts(70, {1, 3});
   prompts[40] = {150, 150};
   prompts[66] = {10, 12};
-  EXPECT_TRUE(Holds(device_, {{Source::kPacked, "f16"}, prompts, {}, {2, 4, 8}}));
+  EXPECT_TRUE(Holds(context(), {{Source::kPacked, "f16"}, prompts, {}, {2, 4, 8}}));
 }
 
 TEST_F(GpuAttention, DeterministicBitsIgnoreTheBatch) {
@@ -141,9 +138,9 @@ TEST_F(GpuAttention, DeterministicBitsIgnoreTheBatch) {
                       {.flags = KVS_ATTEND_DETERMINISTIC, .sinks = true},
                       {1, 2, 128},
                       {.input_type = Type::kF16}};
-    PlacedCall alone(device_, scenario);
+    PlacedCall alone(context(), scenario);
     scenario.prompts = {{18, 300}, prompt, {1, 1100}};
-    PlacedCall together(device_, scenario);
+    PlacedCall together(context(), scenario);
     Must(alone.Attend());
     Must(together.Attend());
     EXPECT_TRUE(Identical(together.Results()[1], alone.Results()[0]));
@@ -198,7 +195,7 @@ TEST_F(GpuAttention, BadMasksAreReported) {
 
 TEST_F(GpuAttention, CallsBeyondAPlanAreReported) {
   for (const auto limit : {&kvs_plan_shape::max_queries, &kvs_plan_shape::max_keys}) {
-    PlacedCall call(device_, {{Source::kPaged, "f16", 16}, {{1, 9}, {17, 600}, {2, 30}}});
+    PlacedCall call(context(), {{Source::kPaged, "f16", 16}, {{1, 9}, {17, 600}, {2, 30}}});
     kvs_plan_shape shape = TightShape(call.problem.scenario);
     shape.*limit -= 1;
     Must(PlannedCall(call, DeviceOf(context()), shape).Run());
@@ -209,7 +206,7 @@ TEST_F(GpuAttention, CallsBeyondAPlanAreReported) {
 // A bad entry counts as padding.
 TEST_F(GpuAttention, BadListsAreReported) {
   for (const char* format : {"f32", "fib4"}) {
-    PlacedCall call(device_, {{Source::kCache, format}, {{1, 400}}});
+    PlacedCall call(context(), {{Source::kCache, format}, {{1, 400}}});
     const auto attend = [&](int64_t position, float bias) {
       Array biases({1, 1, 3});
       biases.data[1] = bias;

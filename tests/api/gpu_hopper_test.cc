@@ -29,8 +29,8 @@ class Hopper : public GpuTest {
   void TearDown() override { EXPECT_EQ(DeviceOf(context()).failed_kernels, 0U); }
 
   // Another kernel rounds differently.
-  bool RunsHopper(const Scenario& scenario) {
-    PlacedCall call(device_, scenario);
+  bool RunsHopper(const Scenario& scenario, kvs_context* other = nullptr) {
+    PlacedCall call(other != nullptr ? other : context(), scenario);
     if (scenario.storage.source == Source::kCache) call.options.flags |= KVS_ATTEND_NO_APPEND;
     Must(call.Attend());
     const std::vector<Attended> asked = call.Results();
@@ -40,11 +40,9 @@ class Hopper : public GpuTest {
   }
 
   void ExpectServed(const Scenario& scenario) {
-    EXPECT_TRUE(Holds(device_, scenario));
+    EXPECT_TRUE(Holds(context(), scenario));
     EXPECT_TRUE(RunsHopper(scenario)) << Describe(scenario);
   }
-
-  TestDevice device_{context()};
 };
 
 TEST_F(Hopper, TakesEachTypeAndHeadSize) {
@@ -137,7 +135,7 @@ TEST_F(Hopper, TakesHeadMajorTensors) {
 
 TEST_F(Hopper, KeepsHugeLogitsFinite) {
   const Scenario scenario = ForHopper({Source::kDense, "f16"}, {{40, 200}}, {.scale = 1e12F});
-  PlacedCall call(device_, scenario);
+  PlacedCall call(context(), scenario);
   Must(call.Attend());
   EXPECT_TRUE(call.MatchesReference());
 }
@@ -154,7 +152,7 @@ TEST_F(Hopper, LeavesOtherCallsToOtherKernels) {
         ForHopper({Source::kDense, "f16", 64, Layout::kTransposed}, prefill),
         ForHopper({Source::kDense, "f16", 64, Layout::kReversedRows}, prefill),
         ForHopper({Source::kCache, "fib4"}, prefill)}) {
-    EXPECT_TRUE(Holds(device_, scenario));
+    EXPECT_TRUE(Holds(context(), scenario));
     EXPECT_FALSE(RunsHopper(scenario)) << Describe(scenario);
   }
 }
@@ -163,17 +161,15 @@ TEST_F(Hopper, CanBeSwitchedOff) {
   auto options = Sized<kvs_context_options>();
   options.disabled_kernels = KVS_KERNELS_HOPPER;
   const Context without = MakeContext(options);
-  device_ = TestDevice(without.get());
-  EXPECT_FALSE(RunsHopper(ForHopper({Source::kDense, "f16"}, {{40, 140}})));
+  EXPECT_FALSE(RunsHopper(ForHopper({Source::kDense, "f16"}, {{40, 140}}), without.get()));
 }
 
 TEST(HopperFlag, ChangesNoAnswerOnAnyDevice) {
   const Context context = MakeContext();
-  TestDevice device(context.get());
   const Scenario scenario = ForHopper({Source::kPaged, "bf16"}, {{40, 140}});
-  EXPECT_TRUE(Holds(device, scenario));
+  EXPECT_TRUE(Holds(context.get(), scenario));
 
-  PlacedCall call(device, scenario);
+  PlacedCall call(context.get(), scenario);
   kvs_plan_shape shape = TightShape(scenario);
   shape.flags = 0;
   EXPECT_TRUE(Fails(PlannedCall(call, DeviceOf(context.get()), shape).Run(), KVS_INVALID_ARGUMENT,

@@ -46,8 +46,7 @@ class Sabotage : public GpuTest {
   // removed one at a time, and at least that many of them must each fail it; the rest may serve
   // other formats.
   void ExpectCaught(const std::string& kernel, int barriers, int waits) {
-    TestDevice device(context());
-    PlacedCall call(device, CaseFor(kernel));
+    PlacedCall call(context(), CaseFor(kernel));
     const std::vector<Attended> expected = call.problem.Expected();
     const auto passes = [&](const std::string& sabotage) {
       call.ClearResults();

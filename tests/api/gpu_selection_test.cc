@@ -119,8 +119,7 @@ TEST_F(GpuSelection, GoesDenseUnlessTheBatchRepaysTheLaunches) {
 }
 
 TEST_F(GpuSelection, ABadSequenceLeavesItsMatesDrawAlone) {
-  TestDevice device(context());
-  PlacedCall call(device, TwoOwnSequences());
+  PlacedCall call(context(), TwoOwnSequences());
   Must(call.AttendSparse(TokenBudget(30)));
   const Attended mate = call.Results()[1];
   const kvs_keys good = call.keys;
@@ -174,8 +173,7 @@ TEST_F(GpuSelection, AListedPositionThatIsNotHeldCountsAsPadding) {
 // The table's width bounds the lengths, and so the scratch memory.
 TEST_F(GpuSelection, SequencesThatTakeTurnsWithTheScratchDrawTheSame) {
   constexpr int64_t kWidth = int64_t{1} << 18;
-  TestDevice device(context());
-  PlacedCall call(device, TwoOwnSequences());
+  PlacedCall call(context(), TwoOwnSequences());
   Must(call.AttendSparse(TokenBudget(30)));
   const std::vector<Attended> together = call.Results();
   Tensor wide(Shape{2, kWidth}, Type::kInt32);
@@ -194,8 +192,7 @@ TEST_F(GpuSelection, SequencesThatTakeTurnsWithTheScratchDrawTheSame) {
 
 // The host cannot know an engine's lengths, so it cannot refuse the call.
 TEST_F(GpuSelection, AReportWithTooLittleRoomIsCutShort) {
-  TestDevice device(context());
-  PlacedCall call(device, TwoOwnSequences());
+  PlacedCall call(context(), TwoOwnSequences());
   Tensor whole(Shape{2, 2, 31}, Type::kInt32);
   Tensor cut(Shape{2, 2, 10}, Type::kInt32, Layout::kPadded);
   kvs_sparse_options sparse = TokenBudget(30);
@@ -211,9 +208,8 @@ TEST_F(GpuSelection, AReportWithTooLittleRoomIsCutShort) {
 
 // Arbitrary bytes hold infinite and NaN scales and means.
 TEST_F(GpuSelection, NonsenseInPagesOrQueriesStillDrawsCandidatesWithinTheBudget) {
-  TestDevice device(context());
   for (const bool in_pages : {true, false}) {
-    PlacedCall call(device, TwoOwnSequences());
+    PlacedCall call(context(), TwoOwnSequences());
     Tensor pages(Shape(call.keys.sealed->shape, call.keys.sealed->shape + 2), Type::kBytes);
     for (uint8_t& byte : pages.bytes()) byte = static_cast<uint8_t>(random().Bits());
     if (in_pages) call.keys.sealed = pages.get();

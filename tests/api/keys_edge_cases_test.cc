@@ -108,8 +108,7 @@ TEST_P(KeysEdgeCases, PageOffsetsBeyond32Bits) {
 }
 
 TEST_P(KeysEdgeCases, SealedPageOffsetsBeyond32Bits) {
-  TestDevice device(context());
-  PlacedCall call(device,
+  PlacedCall call(context(),
                   {{.source = Source::kMixed, .format = "fib4", .index = "fib1"}, {{1, 200}}});
   const auto attend = [&] {
     Must(call.Attend());

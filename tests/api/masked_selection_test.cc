@@ -74,13 +74,12 @@ Array BiasOfDraw(const Problem& problem, size_t prompt, const Array& positions,
 }
 
 TEST_P(MaskedSelection, DrawsMatchTheReferenceHeavy) {
-  TestDevice device(context());
   int sparse_calls = 0;
   for (const Scoring& scoring : SelectionScorings()) {
     for (const char* format : {"f32", "fib4"}) {
-      PlacedCall call(device, {{.source = Source::kCache, .format = format, .index = "fib1"},
-                               {{1, 1000}, {5, 950}},
-                               scoring});
+      PlacedCall call(context(), {{.source = Source::kCache, .format = format, .index = "fib1"},
+                                  {{1, 1000}, {5, 950}},
+                                  scoring});
       Tensor positions(Shape{2, 2, 61}, Type::kInt32);
       Tensor probabilities(Shape{2, 2, 61});
       kvs_sparse_options sparse = TokenBudget(60);
@@ -101,8 +100,7 @@ TEST_P(MaskedSelection, DrawsMatchTheReferenceHeavy) {
 
 // The budget exceeds what padding leaves, though not the two pages that hold it.
 TEST_P(MaskedSelection, BudgetIsNotSpentOnHiddenTokens) {
-  TestDevice device(context());
-  PlacedCall call(device, {{.source = Source::kCache, .index = "fib1"}, {{1, 2000}}});
+  PlacedCall call(context(), {{.source = Source::kCache, .index = "fib1"}, {{1, 2000}}});
   call.problem.prompts[0].kept = {1000, 1050};
   call.options.key_ranges = call.inputs.Add(Shape{1, 2}, Shape{1000, 1050}, Type::kInt32);
   Must(call.AttendSparse(TokenBudget(60)));
@@ -110,13 +108,12 @@ TEST_P(MaskedSelection, BudgetIsNotSpentOnHiddenTokens) {
 }
 
 TEST_P(MaskedSelection, ListsMatchTheReference) {
-  TestDevice device(context());
   Shape list = {-1};
   for (int64_t position = 290; position >= 0; position -= 3) list.push_back(position);
   Shape lists = list;
   for (int row = 1; row < 6; ++row) lists.insert(lists.end(), list.begin(), list.end());
   for (const Scoring& scoring : SelectionScorings()) {
-    PlacedCall call(device, {{.source = Source::kCache}, {{1, 700}, {5, 950}}, scoring});
+    PlacedCall call(context(), {{.source = Source::kCache}, {{1, 700}, {5, 950}}, scoring});
     const kvs_tensor* positions =
         call.inputs.Add(Shape{6, 1, std::ssize(list)}, lists, Type::kInt32);
     Must(call.OnCache(kvs_batch_attend_positions, positions, nullptr));

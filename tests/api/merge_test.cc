@@ -55,8 +55,7 @@ TEST_P(Merge, ShardsGiveTheWhole) {
 }
 
 TEST_P(Merge, StatesOfAttentionCallsGiveTheWhole) {
-  TestDevice device(context());
-  PlacedCall call(device, {{.source = Source::kPacked}, {{9, 300}}, {.alibi = true}});
+  PlacedCall call(context(), {{.source = Source::kPacked}, {{9, 300}}, {.alibi = true}});
   std::vector<Attended> parts;
   for (const Shape& range : {Shape{0, 100}, Shape{100, 295}, Shape{295, 300}}) {
     call.options.key_ranges = call.inputs.Add(Shape{1, 2}, range, Type::kInt64);

@@ -39,10 +39,9 @@ std::vector<Scenario> IndexedCaches() {
 }
 
 TEST_P(OwnPages, DenseAttentionHasTheCachesBitsHeavy) {
-  TestDevice device(context());
   for (const Scenario& scenario : IndexedCaches()) {
-    PlacedCall cached(device, scenario);
-    PlacedCall own(device, MixedTwinOf(cached.problem));
+    PlacedCall cached(context(), scenario);
+    PlacedCall own(context(), MixedTwinOf(cached.problem));
     ASSERT_GT(own.keys.sealed->shape[0], 15);
     EXPECT_TRUE(Identical(own.problem.prompts[0].tokens, cached.problem.prompts[0].tokens));
     Must(cached.Attend());
@@ -52,10 +51,9 @@ TEST_P(OwnPages, DenseAttentionHasTheCachesBitsHeavy) {
 }
 
 TEST_P(OwnPages, SparseAttentionHasTheCachesDrawAndBits) {
-  TestDevice device(context());
   for (const Scenario& scenario : IndexedCaches()) {
-    PlacedCall cached(device, scenario);
-    PlacedCall own(device, MixedTwinOf(cached.problem));
+    PlacedCall cached(context(), scenario);
+    PlacedCall own(context(), MixedTwinOf(cached.problem));
     for (const kvs_sparse_rule rule : {KVS_RULE_SAMPLE, KVS_RULE_TOP_K}) {
       const auto draw = [&](PlacedCall& call) {
         Tensor positions(Shape{std::ssize(scenario.prompts), scenario.heads.kv_heads, 51},
@@ -75,8 +73,7 @@ TEST_P(OwnPages, SparseAttentionHasTheCachesDrawAndBits) {
 }
 
 TEST_P(OwnPages, LayerNumberJoinsTheSeed) {
-  TestDevice device(context());
-  PlacedCall call(device,
+  PlacedCall call(context(),
                   {{.source = Source::kMixed, .format = "fib4", .index = "fib1"}, {{1, 900}}});
   Must(call.AttendSparse(TokenBudget(50)));
   const std::vector<Attended> first = call.Results();

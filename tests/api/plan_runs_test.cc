@@ -27,8 +27,7 @@ class PlanRuns : public ContextTest {
     return host;
   }
 
-  TestDevice device_{context()};
-  PlacedCall call_{device_, Busy()};
+  PlacedCall call_{context(), Busy()};
   kvs_plan_shape shape_ = TightShape(call_.problem.scenario);
 };
 
@@ -55,14 +54,13 @@ TEST_F(PlanRuns, HostWorkersEachRunAPart) {
       for (std::thread& worker : workers) worker.join();
       EXPECT_TRUE(call_.Gave(expected));
     }
-    EXPECT_TRUE(planned.workspace.Fetched().GuardsIntact());
+    EXPECT_TRUE(planned.workspace.GuardsIntact());
   }
 }
 
 TEST_F(PlanRuns, PartsNeitherWaitNorStartThreadsNorKeepDescriptions) {
   const Context lone = MakeContext(1);
-  TestDevice device(lone.get());
-  PlacedCall call(device, Busy());
+  PlacedCall call(lone.get(), Busy());
   const int64_t threads = ThreadCount();
   const PlannedCall planned(call, HostWith(4), shape_);
   Must(planned.Begin());
@@ -85,12 +83,12 @@ TEST_F(PlanRuns, OnePlanAndWorkspaceServeEverySmallerCall) {
       prompt = {random().Between(0, i % 4 == 3 ? 40 : 2), random().Between(0, i < 2 ? 1200 : 400)};
       if (i > 0 && trial % 2 == 0) prompt.shared = std::min(prompt.keys, scenario.prompts[0].keys);
     }
-    PlacedCall call(device_, scenario);
+    PlacedCall call(context(), scenario);
     Must(kvs_plan_run(context(), planned.plan.get(), call.queries, call.offsets, &call.keys,
                       &call.options, planned.workspace.get(), call.output, nullptr));
     EXPECT_TRUE(call.MatchesReference()) << trial;
   }
-  EXPECT_TRUE(planned.workspace.Fetched().GuardsIntact());
+  EXPECT_TRUE(planned.workspace.GuardsIntact());
 }
 
 TEST_F(PlanRuns, AllocateNothing) {
@@ -106,7 +104,7 @@ TEST_F(PlanRuns, AllocateNothing) {
   scenarios[3].prompts.resize(300, {1, 5});
   Must(call_.Attend());  // Starts the threads.
   for (const Scenario& scenario : scenarios) {
-    PlacedCall call(device_, scenario);
+    PlacedCall call(context(), scenario);
     const PlannedCall planned(call);
     const int64_t before = AllocationCount();
     Must(planned.Run());
@@ -163,7 +161,7 @@ TEST_F(PlanRuns, RefuseAShortOrOverlappingWorkspace) {
   call_.queries->data = workspace.data;
   EXPECT_TRUE(Invalid(planned.Run(), {"workspace overlaps queries"}));
   EXPECT_TRUE(call_.Unwritten());
-  EXPECT_TRUE(planned.workspace.Fetched().Unwritten());
+  EXPECT_TRUE(planned.workspace.Unwritten());
 }
 
 TEST_F(PlanRuns, RefusePartsOutOfTurn) {

@@ -15,8 +15,7 @@ using ScenarioList = testing::TestWithParam<std::tuple<ScenarioFamily, std::stri
 TEST_P(ScenarioList, MatchesTheReference) {
   const auto& [family, instruction_set] = GetParam();
   const Context context = MakeContext(3, instruction_set.c_str());
-  TestDevice device(context.get());
-  for (const Scenario& scenario : family.list()) EXPECT_TRUE(Holds(device, scenario));
+  for (const Scenario& scenario : family.list()) EXPECT_TRUE(Holds(context.get(), scenario));
 }
 
 // Slow runs, under a sanitizer or an emulator, take only the fastest set.
@@ -35,15 +34,14 @@ KVSIFT_KERNEL_SUITE(Bf16Prefill);
 
 // These are multiplied as pairs, where the processor or the sanitized build has that instruction.
 TEST_P(Bf16Prefill, MatchesTheReference) {
-  TestDevice device(context());
   const Scoring scorings[] = {{.scale = -0.07F}, {.window = 33, .softcap = 2}, {.mask = "bhqk"}};
   for (const Source source : {Source::kPacked, Source::kPaged, Source::kCache}) {
     for (const Scoring& scoring : scorings) {
-      EXPECT_TRUE(Holds(device, {{source, "bf16", source == Source::kPaged ? 7 : 64},
-                                 {{31, 135}, {5, 5}},
-                                 scoring,
-                                 {1, 2, 48, 80},
-                                 {.input_type = Type::kBf16}}));
+      EXPECT_TRUE(Holds(context(), {{source, "bf16", source == Source::kPaged ? 7 : 64},
+                                    {{31, 135}, {5, 5}},
+                                    scoring,
+                                    {1, 2, 48, 80},
+                                    {.input_type = Type::kBf16}}));
     }
   }
 }

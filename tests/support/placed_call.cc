@@ -8,14 +8,14 @@
 
 namespace kvsift::test {
 
-PlacedCall::PlacedCall(TestDevice& device, Problem made)
-    : problem(std::move(made)), inputs(device), device_(device) {
+PlacedCall::PlacedCall(kvs_context* context, Problem made)
+    : problem(std::move(made)), context_(context) {
   PlaceQueries();
   PlaceOptions();
   if (problem.scenario.storage.source == Source::kCache) {
     FillCache();
   } else {
-    keys = placed_keys_.emplace(device, problem).fields;
+    keys = placed_keys_.emplace(context, problem).fields;
   }
 }
 
@@ -40,10 +40,10 @@ void PlacedCall::ClearResults() {
   const QueryForm& form = problem.scenario.form;
   Shape shape(queries->shape, queries->shape + queries->ndim);
   shape.back() = problem.scenario.heads.value_dim;
-  output = output_.emplace(device_, shape, form.output_type, form.layout).get();
+  output = output_.emplace(shape, form.output_type, form.layout).get();
   shape.pop_back();
   const Layout lse_layout = form.layout == Layout::kCompact ? form.layout : Layout::kPadded;
-  options.lse = lse_.emplace(device_, shape, Type::kF32, lse_layout).get();
+  options.lse = lse_.emplace(shape, Type::kF32, lse_layout).get();
 }
 
 void PlacedCall::PlaceOptions() {
@@ -71,27 +71,25 @@ void PlacedCall::PlaceOptions() {
 void PlacedCall::Append(const Sequence& sequence, const Tokens& tokens) {
   kvs_sequence* handle = sequence.get();
   Must(kvs_batch_append(&handle, 1, nullptr, 0, inputs.Add(tokens.keys),
-                        sequence.StoresValues(0) ? inputs.Add(tokens.values) : nullptr,
-                        device_.stream()));
+                        sequence.StoresValues(0) ? inputs.Add(tokens.values) : nullptr, nullptr));
 }
 
 // Tokens that a window has freed are NaN.
 Tokens PlacedCall::Stored(const Sequence& sequence) {
   const Heads& heads = problem.scenario.heads;
   const int64_t first = sequence.First();
-  Placed held_keys(device_, Shape{sequence.Length() - first, heads.kv_heads, heads.key_dim});
-  Placed held_values(device_, Shape{sequence.Length() - first, heads.kv_heads, heads.value_dim});
-  Must(kvs_sequence_read(sequence.get(), 0, first, held_keys.get(), held_values.get(),
-                         device_.stream()));
+  Tensor held_keys(Shape{sequence.Length() - first, heads.kv_heads, heads.key_dim});
+  Tensor held_values(Shape{sequence.Length() - first, heads.kv_heads, heads.value_dim});
+  Must(kvs_sequence_read(sequence.get(), 0, first, held_keys.get(), held_values.get(), nullptr));
   Tokens stored{Array({first, heads.kv_heads, heads.key_dim}, kNaN),
                 Array({first, heads.kv_heads, heads.value_dim}, kNaN)};
-  stored.Extend({held_keys.Fetched().Read(), held_values.Fetched().Read()});
+  stored.Extend({held_keys.Read(), held_values.Read()});
   return stored;
 }
 
 void PlacedCall::FillCache() {
   const Scenario& scenario = problem.scenario;
-  const Cache cache(device_.context(), {LayerOf(scenario)});
+  const Cache cache(context_, {LayerOf(scenario)});
   Tokens all_new;
   // FlashAttention-3 takes only keys of the queries' type.
   const Type fresh_type =
@@ -125,19 +123,18 @@ void PlacedCall::FillCache() {
 
 kvs_error* PlacedCall::Attend() {
   if (!placed_keys_) return OnCache(kvs_batch_attend);
-  return kvs_attention(device_.context(), queries, offsets, &keys, &options, output,
-                       device_.stream());
+  return kvs_attention(context_, queries, offsets, &keys, &options, output, nullptr);
 }
 
 kvs_error* PlacedCall::AttendSparse(const kvs_sparse_options& sparse) {
   if (!placed_keys_) return OnCache(kvs_batch_attend_sparse, &sparse);
-  return kvs_attention_sparse(device_.context(), queries, offsets, &keys, &options, &sparse, output,
-                              device_.stream());
+  return kvs_attention_sparse(context_, queries, offsets, &keys, &options, &sparse, output,
+                              nullptr);
 }
 
 std::vector<Attended> PlacedCall::Results() {
   const Heads& heads = problem.scenario.heads;
-  Attended all{output_->Fetched().Read(), lse_->Fetched().Read()};
+  Attended all{output_->Read(), lse_->Read()};
   all.output.shape = {host_offsets_.back(), heads.q_heads(), heads.value_dim};
   all.lse.shape = {host_offsets_.back(), heads.q_heads()};
   std::vector<Attended> results;
@@ -149,7 +146,7 @@ std::vector<Attended> PlacedCall::Results() {
 }
 
 testing::AssertionResult PlacedCall::Gave(const std::vector<Attended>& expected) {
-  if (!output_->Fetched().GuardsIntact() || !lse_->Fetched().GuardsIntact()) {
+  if (!output_->GuardsIntact() || !lse_->GuardsIntact()) {
     return testing::AssertionFailure() << "guard bytes were overwritten";
   }
   const std::vector<Attended> results = Results();
@@ -163,9 +160,7 @@ testing::AssertionResult PlacedCall::Gave(const std::vector<Attended>& expected)
   return testing::AssertionSuccess();
 }
 
-bool PlacedCall::Unwritten() {
-  return output_->Fetched().Unwritten() && lse_->Fetched().Unwritten();
-}
+bool PlacedCall::Unwritten() { return output_->Unwritten() && lse_->Unwritten(); }
 
 testing::AssertionResult Identical(const Attended& actual, const Attended& expected) {
   if (auto outputs = Identical(actual.output, expected.output); !outputs) return outputs;

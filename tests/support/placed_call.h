@@ -1,4 +1,4 @@
-// A scenario's whole call, on a device, judged by the reference.
+// A scenario's whole call, on a context, judged by the reference.
 #ifndef KVSIFT_TESTS_SUPPORT_PLACED_CALL_H_
 #define KVSIFT_TESTS_SUPPORT_PLACED_CALL_H_
 
@@ -11,9 +11,9 @@ namespace kvsift::test {
 
 class PlacedCall {
  public:
-  PlacedCall(TestDevice& device, Problem made);
-  PlacedCall(TestDevice& device, const Scenario& scenario)
-      : PlacedCall(device, Problem(scenario)) {}
+  PlacedCall(kvs_context* context, Problem made);
+  PlacedCall(kvs_context* context, const Scenario& scenario)
+      : PlacedCall(context, Problem(scenario)) {}
 
   // kvs_attention() or kvs_batch_attend(), or their sparse forms.
   kvs_error* Attend();
@@ -23,10 +23,10 @@ class PlacedCall {
   template <typename Function, typename... Extra>
   kvs_error* OnCache(Function function, Extra... extra) {
     return function(Handles(sequences).data(), std::ssize(sequences), host_offsets_.data(), 0,
-                    queries, new_keys_, new_values_, &options, extra..., output, device_.stream());
+                    queries, new_keys_, new_values_, &options, extra..., output, nullptr);
   }
 
-  TestDevice& device() const { return device_; }
+  kvs_context* context() const { return context_; }
   // Makes a new, unwritten output and log-sum-exp.
   void ClearResults();
   std::vector<Attended> Results();
@@ -38,7 +38,7 @@ class PlacedCall {
   Problem problem;
   std::vector<Sequence> sequences;  // For a cache.
   // The arguments, which a test may spoil.
-  PlacedInputs inputs;
+  Inputs inputs;
   kvs_tensor* queries = nullptr;
   kvs_tensor* offsets = nullptr;
   kvs_keys keys{};
@@ -52,10 +52,10 @@ class PlacedCall {
   void Append(const Sequence& sequence, const Tokens& tokens);
   Tokens Stored(const Sequence& sequence);
 
-  TestDevice& device_;
+  kvs_context* context_;
   std::optional<PlacedKeys> placed_keys_;
-  std::optional<Placed> output_;
-  std::optional<Placed> lse_;
+  std::optional<Tensor> output_;
+  std::optional<Tensor> lse_;
   std::vector<int64_t> host_offsets_ = {0};
   std::vector<int64_t> new_offsets_ = {0};
   kvs_tensor* new_keys_ = nullptr;

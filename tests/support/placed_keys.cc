@@ -48,8 +48,8 @@ int64_t SealedPageBytes(const PageFormat& format) {
   return info.sealed_page_bytes;
 }
 
-PlacedKeys::PlacedKeys(TestDevice& device, Problem& problem)
-    : device_(device), problem_(problem), storage_(problem.scenario.storage), inputs_(device) {
+PlacedKeys::PlacedKeys(kvs_context* context, Problem& problem)
+    : context_(context), problem_(problem), storage_(problem.scenario.storage) {
   const std::vector<Prompt>& prompts = problem.scenario.prompts;
   // Sealing refuses NaN, and a token that one sequence does not see may serve another.
   const bool spoil =
@@ -184,16 +184,16 @@ void PlacedKeys::Store() {
 void PlacedKeys::Seal() {
   const Heads& heads = problem_.scenario.heads;
   const int64_t count = std::ssize(to_seal_);
-  format_ = MakePageFormat(device_.context(), LayerOf(problem_.scenario));
+  format_ = MakePageFormat(context_, LayerOf(problem_.scenario));
   fields.format = format_.get();
   fields.sealed = inputs_.Add(Shape{count, SealedPageBytes(format_)}, Type::kBytes);
   Must(kvs_pages_seal(fields.format, fields.keys, fields.values, to_seal_.data(), nullptr, count,
-                      fields.sealed, device_.stream()));
-  Placed keys(device_, Shape{count * kPage, heads.kv_heads, heads.key_dim});
-  Placed values(device_, Shape{count * kPage, heads.kv_heads, heads.value_dim});
+                      fields.sealed, nullptr));
+  Tensor keys(Shape{count * kPage, heads.kv_heads, heads.key_dim});
+  Tensor values(Shape{count * kPage, heads.kv_heads, heads.value_dim});
   Must(kvs_pages_read(fields.format, fields.sealed, nullptr, count, keys.get(), values.get(),
-                      device_.stream()));
-  const Tokens decoded{keys.Fetched().Read(), values.Fetched().Read()};
+                      nullptr));
+  const Tokens decoded{keys.Read(), values.Read()};
   for (size_t i = 0; i < rows_.size(); ++i) {
     PromptData& data = problem_.prompts[i];
     Tokens stored = data.tokens.Rows(0, 0);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kvsift/keys.h"
-#include "support/device.h"
+#include "support/inputs.h"
 #include "support/problem.h"
 
 namespace kvsift::test {
@@ -22,7 +22,7 @@ class PlacedKeys {
  public:
   // Leaves the stored values in `problem`. A mixed table seals the pages that `problem` marks as
   // sealed, or by default every full page but two.
-  PlacedKeys(TestDevice& device, Problem& problem);
+  PlacedKeys(kvs_context* context, Problem& problem);
 
   kvs_keys fields = Sized<kvs_keys>();
 
@@ -33,10 +33,10 @@ class PlacedKeys {
   Array Pool(Array Tokens::*part, const kvs_tensor** scales);
   void Seal();
 
-  TestDevice& device_;
+  kvs_context* context_;
   Problem& problem_;
   const Storage& storage_;
-  PlacedInputs inputs_;
+  Inputs inputs_;
   Random random_{7};
   Shape pool_;                              // The axes before the heads.
   std::vector<std::vector<int64_t>> rows_;  // Each token's place in the pool.

@@ -47,21 +47,20 @@ kvs_plan_info Plan::Info() const {
 PlannedCall::PlannedCall(PlacedCall& call, const kvs_device_info& device,
                          const kvs_plan_shape& shape)
     : plan(device, shape),
-      workspace(call.device(), Shape{plan.Info().workspace_bytes}, Type::kBytes, Layout::kPadded),
+      workspace(Shape{plan.Info().workspace_bytes}, Type::kBytes, Layout::kPadded),
       call_(call) {}
 
 PlannedCall::PlannedCall(PlacedCall& call)
-    : PlannedCall(call, DeviceOf(call.device().context()), TightShape(call.problem.scenario)) {}
+    : PlannedCall(call, DeviceOf(call.context()), TightShape(call.problem.scenario)) {}
 
 kvs_error* PlannedCall::Run() const {
-  return kvs_plan_run(call_.device().context(), plan.get(), call_.queries, call_.offsets,
-                      &call_.keys, &call_.options, workspace.get(), call_.output,
-                      call_.device().stream());
+  return kvs_plan_run(call_.context(), plan.get(), call_.queries, call_.offsets, &call_.keys,
+                      &call_.options, workspace.get(), call_.output, nullptr);
 }
 
 kvs_error* PlannedCall::Begin() const {
-  return kvs_plan_begin(call_.device().context(), plan.get(), call_.queries, call_.offsets,
-                        &call_.keys, &call_.options, workspace.get(), call_.output);
+  return kvs_plan_begin(call_.context(), plan.get(), call_.queries, call_.offsets, &call_.keys,
+                        &call_.options, workspace.get(), call_.output);
 }
 
 kvs_error* PlannedCall::RunPart(int64_t part) const {

@@ -35,7 +35,7 @@ class PlannedCall {
   kvs_error* RunPart(int64_t part) const;
 
   Plan plan;
-  Placed workspace;
+  Tensor workspace;
 
  private:
   PlacedCall& call_;

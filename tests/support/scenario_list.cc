@@ -304,9 +304,9 @@ Scenarios Mixtures() {
 
 }  // namespace
 
-testing::AssertionResult Holds(TestDevice& device, const Scenario& scenario) {
+testing::AssertionResult Holds(kvs_context* context, const Scenario& scenario) {
   const std::string described = " [" + Describe(scenario) + "]";
-  PlacedCall call(device, scenario);
+  PlacedCall call(context, scenario);
   const std::vector<Attended> expected = call.problem.Expected();
   if (auto ran = Succeeds(call.Attend()); !ran) return ran << described;
   if (auto direct = call.Gave(expected); !direct || scenario.storage.source == Source::kCache) {
@@ -315,7 +315,7 @@ testing::AssertionResult Holds(TestDevice& device, const Scenario& scenario) {
   call.ClearResults();
   PlannedCall planned(call);
   if (auto ran = Succeeds(planned.Run()); !ran) return ran << " with a plan" << described;
-  if (!planned.workspace.Fetched().GuardsIntact()) {
+  if (!planned.workspace.GuardsIntact()) {
     return testing::AssertionFailure() << "the workspace was overrun" << described;
   }
   return call.Gave(expected) << " with a plan";

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "support/device.h"
+#include "support/context.h"
 #include "support/scenario.h"
 
 namespace kvsift::test {
@@ -19,7 +19,7 @@ std::vector<ScenarioFamily> ScenarioFamilies();
 
 // Makes the call, and on the caller's memory makes it again through the tightest plan. A failure
 // describes the scenario.
-testing::AssertionResult Holds(TestDevice& device, const Scenario& scenario);
+testing::AssertionResult Holds(kvs_context* context, const Scenario& scenario);
 
 // One of each source of keys, each with some awkward feature.
 std::vector<Storage> EverySource();

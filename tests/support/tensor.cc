@@ -108,7 +108,7 @@ Tensor::Tensor(Shape shape, const std::vector<int64_t>& integers, Type type)
   }
 }
 
-kvs_tensor* Tensor::get() {
+kvs_tensor* Tensor::get() const {
   if (copy_ && std::exchange(copy_is_stale_, false)) copy_->Upload(bytes_);
   return &view_;
 }

@@ -32,7 +32,7 @@ class Tensor {
   Tensor& operator=(const Tensor&) = delete;
 
   // Mutable, so that a test can spoil the description.
-  kvs_tensor* get();
+  kvs_tensor* get() const;
   // A GPU sees changes after the next get().
   std::vector<uint8_t>& bytes();
 
@@ -51,8 +51,8 @@ class Tensor {
   Shape strides_;
   mutable std::vector<uint8_t> bytes_;
   std::optional<GpuMemory> copy_;
-  bool copy_is_stale_ = true;
-  kvs_tensor view_{};
+  mutable bool copy_is_stale_ = true;
+  mutable kvs_tensor view_{};
 };
 
 kvs_dtype DtypeOf(Type type);

@@ -74,7 +74,7 @@ struct TileScores {
         Along(row_tile, slot, [&](float& score, int column) { score += tokens.biases[column]; });
       });
     }
-    if constexpr (T::kPlain) {
+    if constexpr (T::kPlain) {  // NOLINT(bugprone-branch-clone): the others are not compiled then.
       MaskByPositions(tokens);
     } else if (masks.rule.tree &&
                (listed || first + (T::kTokens - 1) >= T::terms()[0].first_draft)) {
