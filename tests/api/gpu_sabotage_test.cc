@@ -60,6 +60,9 @@ class Sabotage : public GpuTest {
     ASSERT_TRUE(passes(""));
     ASSERT_EQ(DeviceOf(context()).failed_kernels, 0U);
     EXPECT_FALSE(passes("fragment:" + kernel));
+#ifdef __SANITIZE_ADDRESS__
+    GTEST_SKIP() << "a sanitizer would end the process when a kernel computes with poison";
+#endif
     const auto needed = [&](const std::string& kind, int enough) {
       int count = 0;
       for (int site = 0; site < 12 && count < enough; ++site)
