@@ -13,6 +13,7 @@ import torch
 import kvsift
 from tests.bench import machine, report
 from tests.bench.sections import (
+    break_even,
     codec,
     decode,
     distributed,
@@ -23,6 +24,7 @@ from tests.bench.sections import (
     indexer,
     linear,
     memory,
+    model,
     overhead,
     prefill,
     prefixes,
@@ -37,6 +39,7 @@ from tests.bench.workload import Bench
 SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     "decode": decode.run,
     "shapes": shapes.run,
+    "break-even": break_even.run,
     "growth": growth.run,
     "index": index.run,
     "top-k": top_k.run,
@@ -55,6 +58,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     "leaks": scale.run_leaks,
     "distributed": distributed.run,
     "sizes": sizes.run,
+    "model": model.run,
 }
 GROUPS = {"indexer": list(indexer.PARTS), "surface": list(surface.PARTS)}
 BUILD_DIR = Path(__file__).resolve().parents[2] / "build" / "bench"
