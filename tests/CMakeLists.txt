@@ -20,7 +20,7 @@ target_link_libraries(kvsift_test_support PUBLIC kvsift::kvsift GTest::gtest_mai
 
 file(GLOB api_test_sources CONFIGURE_DEPENDS ${suite_patterns})
 add_executable(kvsift_api_tests ${api_test_sources})
-target_link_libraries(kvsift_api_tests PRIVATE kvsift_test_support)
+target_link_libraries(kvsift_api_tests PRIVATE kvsift_test_support ${CMAKE_DL_LIBS})
 
 # The loops that matter are in support/. Optimising the suites would only slow the build.
 target_compile_options(kvsift_api_tests PRIVATE -O0)

@@ -1,4 +1,5 @@
 // The emulator has teeth: with a deliberate mistake in a real kernel, a case that passed fails.
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 
 #include <cstdlib>
@@ -60,9 +61,8 @@ class Sabotage : public GpuTest {
     ASSERT_TRUE(passes(""));
     ASSERT_EQ(DeviceOf(context()).failed_kernels, 0U);
     EXPECT_FALSE(passes("fragment:" + kernel));
-#ifdef __SANITIZE_ADDRESS__
-    GTEST_SKIP() << "a sanitizer would end the process when a kernel computes with poison";
-#endif
+    if (dlsym(RTLD_DEFAULT, "__asan_init") != nullptr)
+      GTEST_SKIP() << "a sanitizer would end the process when a kernel computes with poison";
     const auto needed = [&](const std::string& kind, int enough) {
       int count = 0;
       for (int site = 0; site < 12 && count < enough; ++site)

@@ -82,6 +82,9 @@ void* operator new(size_t size) { return Allocate(size); }
 void* operator new[](size_t size) { return Allocate(size); }
 void* operator new(size_t size, std::align_val_t alignment) { return Allocate(size, alignment); }
 void* operator new(size_t size, const std::nothrow_t&) noexcept { return TryAllocate(size); }
+void* operator new(size_t size, std::align_val_t alignment, const std::nothrow_t&) noexcept {
+  return TryAllocate(size, alignment);
+}
 void operator delete(void* memory) noexcept { Deallocate(memory); }
 void operator delete[](void* memory) noexcept { Deallocate(memory); }
 void operator delete(void* memory, size_t) noexcept { Deallocate(memory); }
