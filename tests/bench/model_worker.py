@@ -30,8 +30,9 @@ class Decoder:
             SMOLLM2, dtype=torch.float32, attn_implementation="kvsift" if setup.formats else "sdpa"
         )
         config = transformers.AutoConfig.from_pretrained(SMOLLM2)
-        ids = transformers.AutoTokenizer.from_pretrained(SMOLLM2)(PROSE.read_text()).input_ids
-        self._ids = torch.tensor([ids[: config.max_position_embeddings]])
+        tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM2)
+        longest = {"truncation": True, "max_length": config.max_position_embeddings}
+        self._ids = tokenizer(PROSE.read_text(), return_tensors="pt", **longest).input_ids
         self._cache: transformers.Cache = transformers.DynamicCache(config=config)
         if setup.formats:
             context = kvsift.Context(threads=threads)
