@@ -12,6 +12,9 @@ constexpr int64_t kAllocationAlignment = 256;
 constexpr int64_t kGuardBytes = 1 << 20;
 constexpr int64_t kMostPoisonedBytes = 8 << 20;  // The rest stays untouched, which costs nothing.
 constexpr size_t kMostRemembered = 512;
+// Linux allows about 65,000 mappings. Without guard pages neighbours merge, and only margins
+// remain.
+constexpr size_t kMostGuarded = 8192;
 
 bool Contains(std::span<uint8_t> bytes, const void* address) {
   return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(bytes.data()) <
@@ -25,11 +28,12 @@ void* Memory::Allocate(Kind kind, int64_t bytes) {
   bytes = std::max<int64_t>(bytes, 1);
   const int64_t alignment = kind == kReserved ? granule_bytes_ : PageBytes();
   const int64_t open_bytes = RoundUp(bytes, alignment);
-  const int64_t all_bytes = open_bytes + alignment + 2 * kGuardBytes;
+  const int64_t guard = kind == kReserved || regions_.size() < kMostGuarded ? kGuardBytes : 0;
+  const int64_t all_bytes = guard > 0 ? open_bytes + alignment + 2 * guard : open_bytes;
   uint8_t* pages = ReservePages(all_bytes);
   if (pages == nullptr) return nullptr;
   const auto first = reinterpret_cast<intptr_t>(pages);
-  uint8_t* open = pages + (RoundUp(first + kGuardBytes, alignment) - first);
+  uint8_t* open = pages + (RoundUp(first + guard, alignment) - first);
   uint8_t* data = open;
   if (kind != kReserved) {
     if (!(kind == kPinned ? OpenPages : OpenDevicePages)(open, open_bytes)) {
