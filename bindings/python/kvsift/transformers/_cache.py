@@ -11,6 +11,7 @@ from transformers.cache_utils import CacheLayerMixin
 import kvsift
 from kvsift import Code, Error, _arguments
 from kvsift._sparse import Sampling, parse_budget
+from kvsift.transformers._heap import trim_after
 from kvsift.transformers._mask import Mask
 from kvsift.transformers._opaque import Opaque, unsupported
 from kvsift.transformers._pools import Pools, describe_layers
@@ -186,6 +187,7 @@ class Cache(transformers.Cache):
             output = self.pool.attend(self.sequences, layer, *packed, offsets=rows.offsets, **how)
         self.layers[layer].length += tokens
         self._real = step.real
+        trim_after(output)
         return rows.unpack(output)
 
     def _start(self, batch: int, keys: torch.Tensor) -> None:
