@@ -14,7 +14,7 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
   };
 
   static constexpr int kSharedBytes = RoundUp(sizeof(Slots), 16);
-  static constexpr int kOccupancy = 3;  // With 4 it spills on some architectures.
+  static constexpr int kOccupancy = 2;  // With more it spills on some architectures.
   static_assert(kSharedBytes <= kMostScanSlotBytes);
 
   // Rows past the last repeat it.

@@ -11,7 +11,7 @@ struct ScoreIndexKernel : KernelOf<ScoreIndexParams, kScanThreads, kScan> {
   };
 
   static constexpr int kSharedBytes = sizeof(Slots);
-  static constexpr int kOccupancy = 3;  // With 4 it spills on some architectures.
+  static constexpr int kOccupancy = 2;  // With more it spills on some architectures.
 
   static KVS_DEVICE void Prepare(const ScoreIndexParams& params, int first_row,
                                  Scanner<kScan>& scanner) {
