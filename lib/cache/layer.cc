@@ -17,4 +17,9 @@ Status CheckIndexFormat(const char* name, const Format& format) {
                       : Invalid("%s is %s; an index needs a FibQuant format", name, format.name());
 }
 
+Status CheckIndexed(const Layer& layer, int64_t number) {
+  if (layer.storage.kinds[1].index != nullptr) return OkStatus();
+  return Unready("layer %d has no index; a budget or a search needs a cache made with one", number);
+}
+
 }  // namespace kvs

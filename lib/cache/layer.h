@@ -104,4 +104,7 @@ struct Layer {
   std::string kernel_name;
 };
 
+// `number` is the model's, for the message.
+Status CheckIndexed(const Layer& layer, int64_t number);
+
 }  // namespace kvs

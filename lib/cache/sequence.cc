@@ -25,8 +25,8 @@ StatusOr<const PageChain*> Sequence::ChainOf(int64_t layer) const {
 StatusOr<const PageChain*> Sequence::IndexedChainOf(int64_t layer) const {
   KVS_TRY(CheckNotInStep());
   KVS_ASSIGN(const PageChain* chain, ChainOf(layer));
-  if (chain->layer().storage.kinds[1].index != nullptr) return chain;
-  return Unready("layer %d has no index; a budget or a search needs a cache made with one", layer);
+  KVS_TRY(CheckIndexed(chain->layer(), layer));
+  return chain;
 }
 
 // Pages that a reservation counted on have just been shared, so it needs others.

@@ -52,13 +52,13 @@ StatusOr<Requests> MakeRequests(const AttendCall& call, int stored, const Mask& 
     const PageChain& chain = call.batch[index]->chains()[stored];
     KVS_TRY(CheckGrowth(chain, new_rows[index].count));
     requests.push_back({queries[index], chain.table().device_data(), chain.length(),
-                        new_rows[index], chain.first_position(), static_cast<int64_t>(index)});
+                        new_rows[index], chain.first_position(), static_cast<int64_t>(index),
+                        call.sparse ? chain.SealedPages() : RowRange()});
     const int64_t oldest = requests.back().Reach(mask).begin;
     if (!call.listed && queries[index].count > 0 && oldest < chain.first_position()) {
       return Unready(
           "the queries of sequences[%d] see position %d, but the window has freed the tokens "
-          "before %d; "
-          "pass a long chunk's keys with its queries, or raise max_rollback",
+          "before %d; pass a long chunk's keys with its queries, or raise max_rollback",
           index, oldest, chain.first_position());
     }
   }
@@ -77,18 +77,19 @@ StatusOr<AttentionArgs> ArgsOf(const AttendCall& call, const Layer& layer) {
   return args;
 }
 
-Status RunSparse(const AttendCall& call, const AttentionArgs& args, SparseArgs sparse,
-                 Stream stream) {
-  absl::InlinedVector<SparseRequest, 4> requests(call.batch.size());
-  for (size_t index = 0; index < requests.size(); ++index) {
-    KVS_ASSIGN(const PageChain* chain, call.batch[index]->IndexedChainOf(call.layer));
-    KVS_ASSIGN(requests[index], sparse.Plan(args.requests[index], args.mask, chain->SealedPages()));
-  }
-  sparse.requests = requests;
-  return call.batch[0]->cache().backend().AttendSparse(args, sparse, stream);
-}
-
 }  // namespace
+
+Status RunAttention(Backend& backend, const AttentionArgs& args,
+                    const std::optional<SparseArgs>& sparse, Stream stream) {
+  if (!sparse) return backend.Attend(args, stream);
+  absl::InlinedVector<SparseRequest, 4> draws;
+  for (const AttentionRequest& request : args.requests) {
+    KVS_ASSIGN(draws.emplace_back(), sparse->Plan(request, args.mask, request.sealed));
+  }
+  SparseArgs planned = *sparse;
+  planned.requests = draws;
+  return backend.AttendSparse(args, planned, stream);
+}
 
 Status Attend(const AttendCall& call, Stream stream) {
   Cache& cache = call.batch[0]->cache();
@@ -101,6 +102,7 @@ Status Attend(const AttendCall& call, Stream stream) {
   std::optional<SparseArgs> sparse;
   if (call.sparse) {
     KVS_ASSIGN(sparse, PrepareSparse(*call.sparse, call.layer, count, args));
+    KVS_TRY(CheckIndexed(layer, call.layer));
   }
   KVS_TRY(CheckOverlaps(args, sparse ? &*sparse : nullptr, {}, {&call.positions, &call.bias}));
   KVS_ASSIGN(const RowRanges queries, SplitRows("offsets", call.offsets, count, call.queries));
@@ -124,7 +126,7 @@ Status Attend(const AttendCall& call, Stream stream) {
   KVS_TRY(check(call.values, layer.value_limit));
   KVS_TRY(backend.CheckMasks(args, stream));
   if (call.listed) KVS_TRY(backend.CheckPositions(args, stream));
-  KVS_TRY(sparse ? RunSparse(call, args, *sparse, stream) : backend.Attend(args, stream));
+  KVS_TRY(RunAttention(backend, args, sparse, stream));
   return append ? append->Commit(call.keys, call.values, stream) : OkStatus();
 }
 

@@ -29,4 +29,8 @@ struct AttendCall {
 
 Status Attend(const AttendCall& call, Stream stream);
 
+// Its last stage, which a step shares. With a budget, each request gives its sealed pages.
+Status RunAttention(Backend& backend, const AttentionArgs& args,
+                    const std::optional<SparseArgs>& sparse, Stream stream);
+
 }  // namespace kvs

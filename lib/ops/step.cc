@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
+#include "ops/attend.h"
 
 namespace kvs {
 namespace {
@@ -236,18 +237,6 @@ Status Step::AppendLayer(int64_t layer, const Tensor& keys, const Tensor& values
   return OkStatus();
 }
 
-Status Step::AttendSparse(const StepAttendCall& call, const AttentionArgs& args, SparseArgs sparse,
-                          Stream stream) {
-  if (args.layer->kinds[1].index == nullptr)
-    return Unready("layer %d has no index; a budget needs a cache made with one", call.layer);
-  absl::InlinedVector<SparseRequest, 4> requests;
-  for (const AttentionRequest& request : args.requests) {
-    KVS_ASSIGN(requests.emplace_back(), sparse.Plan(request, args.mask, request.sealed));
-  }
-  sparse.requests = requests;
-  return backend().AttendSparse(args, sparse, stream);
-}
-
 Status Step::Attend(const StepAttendCall& call, Stream stream) {
   KVS_ASSIGN(const int stored, cache_->StoredIndex(call.layer));
   const Layer& layer = cache_->stored_layers()[stored];
@@ -263,6 +252,7 @@ Status Step::Attend(const StepAttendCall& call, Stream stream) {
   std::optional<SparseArgs> sparse;
   if (call.sparse) {
     KVS_ASSIGN(sparse, PrepareSparse(*call.sparse, call.layer, limits_.max_batch, args));
+    KVS_TRY(CheckIndexed(layer, call.layer));
   }
   KVS_TRY(CheckOverlaps(args, sparse ? &*sparse : nullptr, {}, {}));
   const int64_t first = stored * limits_.max_batch;
@@ -276,7 +266,7 @@ Status Step::Attend(const StepAttendCall& call, Stream stream) {
     KVS_TRY(CheckContents(backend(), call.options, FirstRows(call.queries, row_count_), stream));
     KVS_TRY(backend().CheckMasks(args, stream));
   }
-  return sparse ? AttendSparse(call, args, *sparse, stream) : backend().Attend(args, stream);
+  return RunAttention(backend(), args, sparse, stream);
 }
 
 Status Step::WriteZeros(int stored) {

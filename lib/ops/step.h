@@ -65,8 +65,6 @@ class Step {
   StatusOr<bool> Admit(const Tensor& rows, Stream stream) const;
   Status Write(int stored, const Tensor& keys, const Tensor& values, Stream stream);
   Status WriteZeros(int stored);
-  Status AttendSparse(const StepAttendCall& call, const AttentionArgs& args, SparseArgs sparse,
-                      Stream stream);
   void Settle() noexcept;
   void Forget() noexcept;
 
