@@ -118,6 +118,7 @@ void AttendSparse(Machine machine, const AttentionArgs& args, const SparseArgs& 
   sparse.requests = draws;
   std::vector<AttentionRequest> dense_requests;
   std::vector<SampledHead> heads;
+  Fill(sparse.dense, uint8_t{1});  // A step's report has places beyond its requests.
   for (int64_t index = 0; index < std::ssize(args.requests); ++index) {
     const AttentionRequest& request = args.requests[index];
     const bool dense = sparse.requests[index].budget == 0 ||

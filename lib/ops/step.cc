@@ -27,6 +27,14 @@ Tensor FirstRows(Tensor tensor, int64_t rows) {
   return tensor;
 }
 
+// With four axes a mask's first is for sequences. With two or three, it has the queries' rows.
+Tensor UsedPartOfMask(Tensor mask, int64_t count, int64_t rows) {
+  if (mask.rank < 2) return mask;
+  int64_t& size = mask.shape[mask.rank == 4 ? 0 : mask.rank - 2];
+  size = std::min(size, mask.rank == 4 ? count : rows);
+  return mask;
+}
+
 }  // namespace
 
 StatusOr<std::unique_ptr<Step>> Step::Make(std::shared_ptr<Cache> cache, StepLimits limits) {
@@ -79,7 +87,7 @@ Status Step::AllocateOnDevice() {
   KVS_ASSIGN(device_requests_, runtime.AllocateForCaller(request_bytes));
   KVS_ASSIGN(device_writes_, runtime.AllocateForCaller(write_bytes));
   KVS_ASSIGN(workspace_, runtime.AllocateForCaller(limits_.workspace_bytes));
-  KVS_TRY(ClearDescriptions());
+  KVS_TRY(ClearOnDevice());
   return runtime.Synchronize(stream_);
 }
 
@@ -142,18 +150,27 @@ Status Step::PrepareAppends() {
 }
 
 void Step::Describe() noexcept {
-  std::ranges::fill(writes_, PageWrite());
-  auto request = requests_.begin();
   for (int64_t stored = 0; stored < std::ssize(appends_); ++stored) {
-    for (int64_t index = 0; index < limits_.max_batch; ++index, ++request) {
-      *request = {.queries = {row_count_, 0}, .table = {}, .new_rows = {}, .index = index};
-      if (index >= std::ssize(batch_)) continue;
+    AttentionRequest* requests = &requests_[stored * limits_.max_batch];
+    for (int64_t index = 0; index < std::ssize(batch_); ++index) {
       const PageChain& chain = batch_[index]->chains()[stored];
-      *request = {
-          rows_[index], chain.table().device_data(), chain.length(), {}, chain.first_position(),
-          index,        chain.SealedPages()};
+      requests[index] = {.queries = rows_[index],
+                         .table = chain.table().device_data(),
+                         .paged_tokens = chain.length(),
+                         .new_rows = {},
+                         .first_held = chain.first_position(),
+                         .index = index,
+                         .sealed = chain.SealedPages()};
     }
     if (resident()) std::ranges::copy(appends_[stored].writes(), &writes_[stored * most_writes_]);
+  }
+}
+
+void Step::EraseDescriptions() noexcept {
+  for (int64_t stored = 0; stored < std::ssize(appends_); ++stored) {
+    std::fill_n(&requests_[stored * limits_.max_batch], batch_.size(), AttentionRequest());
+    if (resident())
+      std::fill_n(&writes_[stored * most_writes_], appends_[stored].writes().size(), PageWrite());
   }
 }
 
@@ -168,7 +185,7 @@ Status Step::SendDescriptions() {
 
 // Zeros are requests without queries and writes without tokens. So a graph that is launched outside
 // a batch does nothing, where it would have used pages and tables that may have changed hands.
-Status Step::ClearDescriptions() {
+Status Step::ClearOnDevice() {
   Runtime& runtime = backend().runtime();
   KVS_TRY(runtime.CopyOnDevice(zeros_.get(), std::span(requests_).size_bytes(),
                                device_requests_.get(), stream_));
@@ -262,8 +279,10 @@ Status Step::Attend(const StepAttendCall& call, Stream stream) {
     args.scratch = {static_cast<uint8_t*>(workspace_.get()),
                     static_cast<size_t>(limits_.workspace_bytes)};
   } else {
-    args.requests = std::span(requests_).subspan(first, limits_.max_batch);
-    KVS_TRY(CheckContents(backend(), call.options, FirstRows(call.queries, row_count_), stream));
+    args.requests = std::span(requests_).subspan(first, batch_.size());
+    AttendOptions used = call.options;
+    used.mask_tensor = UsedPartOfMask(used.mask_tensor, std::ssize(batch_), row_count_);
+    KVS_TRY(CheckContents(backend(), used, FirstRows(call.queries, row_count_), stream));
     KVS_TRY(backend().CheckMasks(args, stream));
   }
   return RunAttention(backend(), args, sparse, stream);
@@ -294,8 +313,8 @@ Status Step::Finish() {
     // Never twice: a write may overwrite the page that it has sealed from.
     progress.appended = progress.zeroed = status.ok();
   }
-  if (status.ok() && std::ranges::any_of(progress_, &Progress::captured))
-    status = ClearDescriptions();
+  // Even if there is no graph yet: one may be captured and launched before the next batch.
+  if (status.ok() && resident()) status = ClearOnDevice();
   status.Update(runtime.Join(stream_, false));
   // The replaced pages still hold the only copy of some tokens, so the batch waits for another try.
   if (absl::IsResourceExhausted(status)) return status;
@@ -307,6 +326,7 @@ Status Step::Finish() {
 }
 
 void Step::Settle() noexcept {
+  EraseDescriptions();
   for (Append& append : appends_) append.Settle();
   for (Sequence* sequence : batch_) sequence->set_in_step(false);
   begun_ = false;

@@ -59,8 +59,9 @@ class Step {
   Status PrepareAppends();
   Status CheckPlan(int stored) const;
   void Describe() noexcept;
+  void EraseDescriptions() noexcept;
   Status SendDescriptions();
-  Status ClearDescriptions();
+  Status ClearOnDevice();
   // Whether the call is being captured, if it may be made at all.
   StatusOr<bool> Admit(const Tensor& rows, Stream stream) const;
   Status Write(int stored, const Tensor& keys, const Tensor& values, Stream stream);
@@ -74,6 +75,7 @@ class Step {
   std::vector<Progress> progress_;
 
   // For each stored layer, `max_batch` requests and `most_writes_` writes; and their device copies.
+  // Those that the batch does not use are empty.
   std::vector<AttentionRequest> requests_;
   std::vector<PageWrite> writes_;
   std::shared_ptr<void> device_requests_;

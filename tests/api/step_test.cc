@@ -1,7 +1,8 @@
-// Steps that run at once, on any device.
+// Steps, on any device.
 #include <gtest/gtest.h>
 
 #include "api/stepper.h"
+#include "api/streams.h"
 
 namespace kvsift::test {
 namespace {
@@ -46,6 +47,65 @@ TEST_F(Steps, AttendSparselyAsABatchDoes) {
   Must(stepper.Begin({&dense, &sampled}, {}));
   stepper.RunLayers();
   stepper.FinishAndCheck();
+}
+
+TEST_F(Steps, ReportUnusedPlacesAsDense) {
+  Stepper stepper(context(), {IndexedLayer(Layer(1, 64))}, {.max_batch = 3, .max_keys = 400});
+  Tensor dense(Shape{3}, Type::kBool);
+  auto sparse = Sized<kvs_sparse_options>();
+  sparse.budget_tokens = 64;
+  sparse.flags = KVS_SPARSE_ALWAYS;
+  sparse.dense = dense.get();
+  stepper.sparse = &sparse;
+  Twins sampled = stepper.NewTwins(330);
+  Must(stepper.Begin({&sampled}, {}));
+  stepper.RunLayers();
+  EXPECT_EQ(dense.Read().data, (std::vector<float>{0, 1, 1}));
+  sparse.dense = nullptr;
+  stepper.FinishAndCheck();
+}
+
+TEST_F(Steps, ReadNoMaskOrPaddingPastTheBatch) {
+  constexpr int64_t kKeys = 16;
+  Stepper stepper(context(), {Layer(1, 64)}, {.max_batch = 3, .max_keys = kKeys});
+  Twins twins = stepper.NewTwins(9);
+  Tensor ranges({3, 2}, {0, kKeys, 5, 4, -1, -1}, Type::kInt32);
+  for (const Shape& shape : {Shape{3, kKeys}, {1, 3, kKeys}, {3, 1, 1, kKeys}}) {
+    Array terms(shape, kNaN);
+    std::fill_n(terms.data.begin(), kKeys, 0);
+    Tensor mask(terms);
+    auto options = Sized<kvs_attend_options>();
+    options.mask = mask.get();
+    options.key_ranges = ranges.get();
+    stepper.options = &options;
+    Must(stepper.Begin({&twins}, {}));
+    stepper.RunLayers();
+    stepper.FinishAndCheck();
+    if (GpuUnderTest() != nullptr) continue;  // Only a CPU refuses bad contents.
+    Twins other = stepper.NewTwins(1);
+    Twins spoilt = stepper.NewTwins(1);
+    Must(stepper.Begin({&other, &spoilt}, {}));
+    Must(stepper.TryAppend(0));
+    EXPECT_TRUE(Invalid(stepper.TryAttend(0), {"mask["}));
+    Must(kvs_step_finish(stepper.step.get()));
+  }
+}
+
+// An engine warms up before it captures.
+TEST_F(Steps, LeaveNothingForALaterGraphToReplay) {
+  if (GpuUnderTest() == nullptr) GTEST_SKIP() << "a CPU has no graphs";
+  Stepper stepper(context(), {Layer(1, 64)}, {.max_batch = 1, .max_keys = 100});
+  const OwnStream stream(context());
+  Twins twins = stepper.NewTwins(10);
+  Must(stepper.Begin({&twins}, {}, stream.get()));
+  stepper.RunLayers(stream.get());
+  stepper.FinishAndCheck(stream.get());
+  std::ranges::fill(stepper.keys[0].bytes(), 0);
+  stepper.keys[0].get();
+  const OwnGraph graph = stream.Capture([&] { stepper.RunLayers(stream.get()); });
+  Must(kvs_graph_launch(graph.get(), stream.get()));
+  Must(kvs_context_check(context(), stream.get()));
+  EXPECT_TRUE(Identical(twins.stepped.Read(), twins.appended.Read()));
 }
 
 TEST_F(Steps, RefuseABatchPastALimitAndChangeNothing) {

@@ -80,7 +80,7 @@ class Stepper {
   }
 
   kvs_error* TryAttend(int64_t layer, void* stream = nullptr) {
-    return kvs_step_attend(step.get(), layer, queries[layer].get(), nullptr, sparse,
+    return kvs_step_attend(step.get(), layer, queries[layer].get(), options, sparse,
                            outputs[layer].get(), stream);
   }
 
@@ -105,6 +105,7 @@ class Stepper {
   Cache cache;
   std::unique_ptr<kvs_step, Destroyer<kvs_step_destroy>> step;
   std::deque<Tensor> keys, values, queries, outputs;  // For each layer.
+  const kvs_attend_options* options = nullptr;        // They must leave the results as they are.
   const kvs_sparse_options* sparse = nullptr;
 
  private:
