@@ -224,8 +224,7 @@ kvs_error* kvs_sequence_load(kvs_cache* cache, const kvs_file* file,
     KVS_TRY(NotNull(cache, "cache"));
     KVS_TRY(NotNull(file, "file"));
     KVS_ASSIGN(const kvs::LoadOptions given, LoadOptionsOf(options));
-    auto made = std::make_unique<kvs_sequence>();
-    made->sequence = std::make_shared<kvs::Sequence>(cache->cache);
+    auto made = kvs::EmptySequence(cache->cache);
     KVS_TRY(AboutFile(file, kvs::LoadSequence(file->file, given, *made->sequence, stream)));
     return made;
   });

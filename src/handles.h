@@ -36,5 +36,6 @@ namespace kvs {
 
 StatusOr<std::unique_ptr<kvs_codec>> CodecHandle(const std::shared_ptr<Backend>& backend,
                                                  Codec codec, EncodeRule rule);
+std::unique_ptr<kvs_sequence> EmptySequence(const std::shared_ptr<Cache>& cache);
 
 }  // namespace kvs

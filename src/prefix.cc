@@ -63,8 +63,7 @@ kvs_error* kvs_prefix_find(kvs_cache* cache, const kvs_prompt* prompt, int64_t* 
       *length = cache->cache->prefixes().HitLength(given);
       return kvs::OkStatus();
     }
-    auto made = std::make_unique<kvs_sequence>();
-    made->sequence = std::make_shared<kvs::Sequence>(cache->cache);
+    auto made = kvs::EmptySequence(cache->cache);
     KVS_ASSIGN(*length, made->sequence->ResumeFromPrefix(given));
     *sequence = made.release();
     return kvs::OkStatus();

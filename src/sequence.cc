@@ -6,25 +6,21 @@ using kvs::Status;
 using kvs::StatusOr;
 using kvs::Tensor;
 
-namespace {
-
-std::unique_ptr<kvs_sequence> EmptySequence(const std::shared_ptr<kvs::Cache>& cache) {
-  return std::make_unique<kvs_sequence>(kvs_sequence{std::make_shared<kvs::Sequence>(cache)});
+std::unique_ptr<kvs_sequence> kvs::EmptySequence(const std::shared_ptr<Cache>& cache) {
+  return std::make_unique<kvs_sequence>(kvs_sequence{std::make_shared<Sequence>(cache)});
 }
-
-}  // namespace
 
 kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence) {
   return kvs::Create(sequence, "sequence", [&]() -> StatusOr<std::unique_ptr<kvs_sequence>> {
     KVS_TRY(kvs::NotNull(cache, "cache"));
-    return EmptySequence(cache->cache);
+    return kvs::EmptySequence(cache->cache);
   });
 }
 
 kvs_error* kvs_sequence_fork(kvs_sequence* sequence, kvs_sequence** fork) {
   return kvs::Create(fork, "fork", [&]() -> StatusOr<std::unique_ptr<kvs_sequence>> {
     KVS_TRY(kvs::NotNull(sequence, "sequence"));
-    auto made = EmptySequence(sequence->sequence->shared_cache());
+    auto made = kvs::EmptySequence(sequence->sequence->shared_cache());
     KVS_TRY(sequence->sequence->ForkInto(*made->sequence));
     return made;
   });

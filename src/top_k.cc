@@ -1,3 +1,5 @@
+#include "ops/top_k.h"
+
 #include "arguments.h"
 #include "barrier.h"
 

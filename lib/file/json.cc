@@ -58,7 +58,7 @@ class JsonEvents {
   bool Enter(JsonMark mark) {
     if (path_.size() == deepest_) return Note(Damaged("it nests more than %d deep", deepest_));
     if (!Note(visit_(path_, mark))) return false;
-    path_.push_back({{}, 0, mark == JsonMark::kArray});
+    path_.emplace_back();
     return true;
   }
 

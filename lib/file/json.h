@@ -16,7 +16,6 @@ namespace kvs {
 struct JsonStep {
   std::string key;    // Empty in an array.
   int64_t index = 0;  // Counts an object's members too.
-  bool in_array = false;
 };
 
 // The start of an object or an array, or a null.

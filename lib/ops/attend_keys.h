@@ -29,6 +29,4 @@ struct KeysCall {
 
 Status AttendKeys(Backend& backend, const KeysCall& call, Stream stream);
 
-Status MergeStates(Backend& backend, const MergeArgs& args, Stream stream);
-
 }  // namespace kvs

@@ -1,4 +1,4 @@
-// Reading, scoring and searching an index, and top-k. The public headers give the contracts.
+// Reading, scoring and searching an index. The public headers give the contracts.
 #pragma once
 
 #include <memory>
@@ -25,6 +25,5 @@ Status SearchIndex(const Index& index, const Queries& queries, const int64_t* he
 // Fills args.count from the tensors.
 Status ReadIndex(const Index& index, IndexReadArgs args, Stream stream);
 Status GramTable(const Index& index, const Tensor& gram, Stream stream);
-Status TopK(Backend& backend, const TopKArgs& args, Stream stream);
 
 }  // namespace kvs
