@@ -8,8 +8,6 @@ set(KVSIFT_SUITES "*" CACHE STRING "Patterns of the suites in api/ to build, suc
 list(TRANSFORM KVSIFT_SUITES REPLACE ".+" "api/\\0_test.cc" OUTPUT_VARIABLE suite_patterns)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(kvsift_test_support STATIC ${support_sources})
-# Its operator new must stay out of programs that have their own.
-set_source_files_properties(support/allocations.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Checking the tests' own arithmetic would only slow the sanitized run.
 target_compile_options(kvsift_test_support PRIVATE -O1 PUBLIC -fno-sanitize=undefined)
 target_compile_features(kvsift_test_support PUBLIC cxx_std_20)

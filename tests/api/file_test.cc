@@ -44,8 +44,8 @@ TEST_P(SavedPages, EveryFormatGivesTheSameBits) {
 
 TEST_P(SavedPages, ALoadedSequenceGoesOnAsTheOriginalWould) {
   std::vector<kvs_layer> layers = MixedLayers();
-  layers.insert(layers.end(), {EntryLayerOf(128, 32, "fp4"), EntryLayerOf(4, 16, "fp8_scaled"),
-                               WindowedLayer(EntryLayerOf(1, 128, "fp8_latent"), 9)});
+  layers.insert(layers.end(), {EntryLayer(32, "fp4", 128), EntryLayer(16, "fp8_scaled", 4),
+                               WindowedLayer(EntryLayer(128, "fp8_latent", 1), 9)});
   const Model model(context(), layers);
   for (const int64_t length : {0, 3, 128, 450}) {
     SCOPED_TRACE(length);
@@ -128,7 +128,7 @@ TEST_F(Files, AFileIsTheSameOnEveryInstructionSet) {
 }
 
 TEST_F(Files, AFileHoldsNothingOfTokensThatWereCut) {
-  const Model model(context(), {Layer(2, 8), EntryLayerOf(4, 8, "bf16")});
+  const Model model(context(), {Layer(2, 8), EntryLayer(8, "bf16", 4)});
   const Sequence cut = model.Fed(Joined(CountingIds(70), CountingIds(30, 900)));
   cut.Truncate(70);
   Must(cut.TryReserve(500));

@@ -175,9 +175,9 @@ TEST_F(GpuPages, WideHeadsHaveTheCpusBytes) {
 }
 
 TEST_F(GpuPages, EntriesHaveTheCpusBytes) {
-  ExpectTheCpusPages(context(), {EntryLayerOf(1, 96, "fp4"), EntryLayerOf(1, 8, "fp8_scaled"),
-                                 EntryLayerOf(1, 128, "fp8_latent"), EntryLayerOf(1, 8, "fib3"),
-                                 EntryLayerOf(1, 8, "f16")});
+  ExpectTheCpusPages(context(), {EntryLayer(96, "fp4", 1), EntryLayer(8, "fp8_scaled", 1),
+                                 EntryLayer(128, "fp8_latent", 1), EntryLayer(8, "fib3", 1),
+                                 EntryLayer(8, "f16", 1)});
 }
 
 TEST_F(GpuPages, AnIndexHasTheCpusBytesAndLoadsOnEither) {
@@ -227,7 +227,7 @@ TEST_F(GpuPages, ABadValueIsReportedAndStoredAsZero) {
 }
 
 TEST_F(GpuPages, ABadEntryIsReportedAndStoredAsZero) {
-  const Cache cache(context(), {EntryLayerOf(1, 32, "fp4")}, Budget(1 << 20));
+  const Cache cache(context(), {EntryLayer(32, "fp4", 1)}, Budget(1 << 20));
   Tokens entries = GaussianTokens(Layer(1, 32), 3, random());
   entries.keys.data[40] = 0;
   const std::string expected = Saved(cache.NewSequence(entries));

@@ -25,12 +25,6 @@ Struct CutTo(Struct whole, size_t size, int filler) {
   return whole;
 }
 
-std::string OutcomeOf(kvs_error* error) {
-  std::string message = kvs_error_message(error);
-  kvs_error_destroy(error);
-  return message;
-}
-
 // An older struct must act as today's does with its newer fields at 0.
 template <typename Struct>
 void ExpectOlderOptions(Struct whole, const std::function<kvs_error*(const Struct*)>& call) {
@@ -40,7 +34,7 @@ void ExpectOlderOptions(Struct whole, const std::function<kvs_error*(const Struc
     const Struct zeroed = CutTo(whole, size, 0);
     Struct older = CutTo(whole, size, kBeyondTheStruct);
     older.struct_size = size;
-    EXPECT_EQ(OutcomeOf(call(&older)), OutcomeOf(call(&zeroed))) << size << " bytes";
+    EXPECT_EQ(TakeMessage(call(&older)), TakeMessage(call(&zeroed))) << size << " bytes";
   }
 }
 
@@ -58,15 +52,6 @@ void ExpectOlderReports(const std::function<kvs_error*(Struct*)>& call) {
   }
 }
 
-// Calls a constructor, and frees what it made.
-template <typename Handle, typename Make, typename... Arguments>
-kvs_error* MakeAndFree(void (*destroy)(Handle*), Make make, Arguments... arguments) {
-  Handle* handle = nullptr;
-  kvs_error* error = make(arguments..., &handle);
-  destroy(handle);
-  return error;
-}
-
 class OlderStructs : public ContextTest {
  protected:
   kvs_layer layer_ = IndexedLayer(Layer(1, 8));
@@ -80,10 +65,10 @@ class OlderStructs : public ContextTest {
 
 TEST_F(OlderStructs, OfContextsAndCodecs) {
   ExpectOlderOptions<kvs_context_options>({.threads = 1}, [](auto options) {
-    return MakeAndFree(kvs_context_destroy, kvs_context_create, options);
+    return MakeAndDestroy(kvs_context_destroy, kvs_context_create, options);
   });
   ExpectOlderOptions<kvs_codec_options>({.seed = 1}, [&](auto options) {
-    return MakeAndFree(kvs_codec_destroy, kvs_codec_create, context(), "fib4", 8, options);
+    return MakeAndDestroy(kvs_codec_destroy, kvs_codec_create, context(), "fib4", 8, options);
   });
   kvs_codec* codec = nullptr;
   Must(kvs_codec_create(context(), "fib4", 8, nullptr, &codec));
@@ -93,14 +78,14 @@ TEST_F(OlderStructs, OfContextsAndCodecs) {
 
 TEST_F(OlderStructs, OfCachesAndPrefixes) {
   const auto create = [&](const kvs_layer* layer, const kvs_cache_options* options) {
-    return MakeAndFree(kvs_cache_destroy, kvs_cache_create, context(), &layer, 1, options);
+    return MakeAndDestroy(kvs_cache_destroy, kvs_cache_create, context(), &layer, 1, options);
   };
   ExpectOlderOptions<kvs_layer>(layer_, [&](auto layer) { return create(layer, &budget_); });
   ExpectOlderOptions<kvs_cache_options>(budget_,
                                         [&](auto given) { return create(&layer_, given); });
   ExpectOlderOptions<kvs_page_format_options>({.seed = 1}, [&](auto options) {
-    return MakeAndFree(kvs_page_format_destroy, kvs_page_format_create, context(), &layer_,
-                       options);
+    return MakeAndDestroy(kvs_page_format_destroy, kvs_page_format_create, context(), &layer_,
+                          options);
   });
   const std::array<int32_t, 3> ids = {1, 2, 3};
   ExpectOlderOptions<kvs_prompt>({.token_ids = ids.data(), .token_count = 3}, [&](auto prompt) {
@@ -130,7 +115,7 @@ TEST_F(OlderStructs, OfAttention) {
 
 TEST_F(OlderStructs, OfSteps) {
   ExpectOlderOptions<kvs_step_options>({.max_batch = 1, .max_keys = 8}, [&](auto options) {
-    return MakeAndFree(kvs_step_destroy, kvs_step_create, cache_.get(), options);
+    return MakeAndDestroy(kvs_step_destroy, kvs_step_create, cache_.get(), options);
   });
 }
 
@@ -143,10 +128,10 @@ TEST_F(OlderStructs, OfPlans) {
   shape.max_batch = shape.max_keys = shape.q_heads = shape.kv_heads = shape.key_dim = 8;
   shape.keys = "f16";
   ExpectOlderOptions<kvs_device_info>(device, [&](auto given) {
-    return MakeAndFree(kvs_plan_destroy, kvs_plan_create, given, &shape);
+    return MakeAndDestroy(kvs_plan_destroy, kvs_plan_create, given, &shape);
   });
   ExpectOlderOptions<kvs_plan_shape>(shape, [&](auto given) {
-    return MakeAndFree(kvs_plan_destroy, kvs_plan_create, &device, given);
+    return MakeAndDestroy(kvs_plan_destroy, kvs_plan_create, &device, given);
   });
   kvs_plan* plan = nullptr;
   Must(kvs_plan_create(&device, &shape, &plan));
@@ -156,8 +141,8 @@ TEST_F(OlderStructs, OfPlans) {
 
 TEST_F(OlderStructs, OfIndexes) {
   ExpectOlderOptions<kvs_index_options>({.seed = 1}, [&](auto options) {
-    return MakeAndFree(kvs_index_destroy, kvs_index_create, context(), vector_.get(), nullptr,
-                       options, nullptr);
+    return MakeAndDestroy(kvs_index_destroy, kvs_index_create, context(), vector_.get(), nullptr,
+                          options, nullptr);
   });
   kvs_index* index = nullptr;
   Must(kvs_index_of_sequence(handle_, 0, &index));
@@ -176,8 +161,8 @@ TEST_F(OlderStructs, OfFiles) {
   Must(kvs_file_open_memory(buffer.data(), bytes, &file));
   ExpectOlderReports<kvs_file_info>([&](auto info) { return kvs_file_get_info(file, info); });
   ExpectOlderOptions<kvs_load_options>({.model = "a", .adapter = "b"}, [&](auto options) {
-    return MakeAndFree(kvs_sequence_destroy, kvs_sequence_load, cache_.get(), file, options,
-                       nullptr);
+    return MakeAndDestroy(kvs_sequence_destroy, kvs_sequence_load, cache_.get(), file, options,
+                          nullptr);
   });
   kvs_file_destroy(file);
 }

@@ -3,7 +3,6 @@
 
 #include <thread>
 
-#include "support/allocations.h"
 #include "support/errors.h"
 #include "support/plan.h"
 #include "support/process.h"
@@ -89,29 +88,6 @@ TEST_F(PlanRuns, OnePlanAndWorkspaceServeEverySmallerCall) {
     EXPECT_TRUE(call.MatchesReference()) << trial;
   }
   EXPECT_TRUE(planned.workspace.GuardsIntact());
-}
-
-TEST_F(PlanRuns, AllocateNothing) {
-  if (AllocationCount() == 0) GTEST_SKIP() << "allocations are not counted under a sanitizer";
-  const kvs_device_info host = HostWith(2);
-  const int64_t before_planning = AllocationCount();
-  const Plan plan(host, shape_);
-  ASSERT_GT(AllocationCount(), before_planning) << "the library's allocations go uncounted";
-
-  std::vector<Scenario> scenarios(4, Busy());
-  scenarios[1].storage = {Source::kMixed, "fib4"};
-  scenarios[2].scoring = {.flags = KVS_ATTEND_NAIVE, .padded = true, .mask = "bhqk", .alibi = true};
-  scenarios[3].prompts.resize(300, {1, 5});
-  Must(call_.Attend());  // Starts the threads.
-  for (const Scenario& scenario : scenarios) {
-    PlacedCall call(context(), scenario);
-    const PlannedCall planned(call);
-    const int64_t before = AllocationCount();
-    Must(planned.Run());
-    Must(planned.Begin());
-    for (const int64_t part : {0, 1}) Must(planned.RunPart(part));
-    EXPECT_EQ(AllocationCount(), before) << Describe(scenario);
-  }
 }
 
 TEST_F(PlanRuns, RefuseCallsOutsideThePlan) {

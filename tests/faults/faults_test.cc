@@ -43,8 +43,8 @@ struct Scene {
   const kvs_layer layer = IndexedLayer(Layer(1, 8));
   const Context context = MakeContext(2);
   const Model model{context.get(),
-                    {layer, WindowedLayer(Layer(1, 8, "f16"), 9), EntryLayerOf(4, 8, "bf16"),
-                     WindowedLayer(EntryLayerOf(1, 8, "f16"), 9)}};
+                    {layer, WindowedLayer(Layer(1, 8, "f16"), 9), EntryLayer(8, "bf16", 4),
+                     WindowedLayer(EntryLayer(8, "f16", 1), 9)}};
   const Sequence sequence = model.Fed(ids);
   kvs_sequence* const handle = sequence.get();
   Tensor rows{Gaussian({kNewRows, 1, 8}, random)};
@@ -57,15 +57,6 @@ struct Scene {
   Tensor chosen{Shape{1, 4}, Type::kInt32};
   Tensor positions{Array({1, 1, 4}, 3), Type::kInt32};
 };
-
-// Calls a constructor, and destroys what it makes.
-template <class Handle, class Create, class... Args>
-kvs_error* MakeAndDestroy(void (*destroy)(Handle*), Create create, Args... args) {
-  Handle* handle = nullptr;
-  kvs_error* error = create(args..., &handle);
-  destroy(handle);
-  return error;
-}
 
 // Null in place of an error of that code.
 kvs_error* Excusing(int32_t code, kvs_error* error) {

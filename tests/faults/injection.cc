@@ -19,6 +19,7 @@ namespace {
 Fault planned;
 std::atomic<bool> armed{false};
 std::atomic<int64_t> uses_left{0};
+std::atomic<int64_t> allocations_made{0};
 std::atomic<int64_t> live_allocations{0};
 
 bool Strikes(Resource resource) {
@@ -33,6 +34,7 @@ void* TryAllocate(size_t size, std::align_val_t alignment = {}) noexcept {
   void* memory = nullptr;
   const size_t boundary = std::max(static_cast<size_t>(alignment), alignof(std::max_align_t));
   if (Strikes(Resource::kMemory) || posix_memalign(&memory, boundary, size) != 0) return nullptr;
+  ++allocations_made;
   ++live_allocations;
   return memory;
 }
@@ -67,6 +69,7 @@ bool DisarmFault() {
   return uses_left < 0;
 }
 
+int64_t AllocationsMade() { return allocations_made; }
 int64_t LiveAllocations() { return live_allocations; }
 
 }  // namespace kvsift::test

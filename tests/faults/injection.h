@@ -1,4 +1,4 @@
-// Makes one of this process's allocations or system calls fail.
+// Counts this process's allocations, and makes one of them or of its system calls fail.
 #ifndef KVSIFT_TESTS_FAULTS_INJECTION_H_
 #define KVSIFT_TESTS_FAULTS_INJECTION_H_
 
@@ -22,6 +22,7 @@ void ArmFault(const Fault& fault, int64_t spared);
 // Says whether it struck.
 bool DisarmFault();
 
+int64_t AllocationsMade();
 int64_t LiveAllocations();
 
 }  // namespace kvsift::test

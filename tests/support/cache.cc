@@ -1,5 +1,6 @@
 #include "support/cache.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "support/errors.h"
@@ -64,6 +65,17 @@ kvs_layer SharedLayer(int64_t source) {
   return layer;
 }
 
+kvs_layer EntryLayer(int64_t dim, const char* format, int64_t ratio, int64_t window) {
+  auto layer = Sized<kvs_layer>();
+  layer.kv_heads = 1;
+  layer.key_dim = dim;
+  layer.keys = format;
+  layer.window = window;
+  layer.flags = KVS_LAYER_VALUES_IN_KEYS;
+  layer.ratio = ratio;
+  return layer;
+}
+
 kvs_cache_options Budget(int64_t bytes) {
   auto options = Sized<kvs_cache_options>();
   options.budget_bytes = bytes;
@@ -121,7 +133,7 @@ int64_t Sequence::ReserveCost(int64_t tokens) const {
 
 Tokens Sequence::Read(int64_t layer) const {
   const kvs_layer& described = layers_.at(layer);
-  const int64_t held = Length(layer) - First(layer);
+  const int64_t held = Length(layer) / std::max<int64_t>(described.ratio, 1) - First(layer);
   Tensor keys(Shape{held, described.kv_heads, described.key_dim});
   Tensor values(Shape{held, described.kv_heads, ValueDim(described)});
   Must(kvs_sequence_read(get(), layer, First(layer), keys.get(), values.get(), nullptr));

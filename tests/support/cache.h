@@ -34,6 +34,7 @@ kvs_layer Layer(int64_t kv_heads, int64_t dim, const char* keys = "fib4",
 kvs_layer WindowedLayer(kvs_layer layer, int64_t window);
 kvs_layer IndexedLayer(kvs_layer layer, const char* index = "fib1");
 kvs_layer SharedLayer(int64_t source);
+kvs_layer EntryLayer(int64_t dim, const char* format, int64_t ratio, int64_t window = 0);
 kvs_cache_options Budget(int64_t bytes = int64_t{1} << 28);
 
 struct Attended {
@@ -56,7 +57,7 @@ class Sequence {
   void Truncate(int64_t length) const;
   kvs_error* TryReserve(int64_t tokens) const;
   int64_t ReserveCost(int64_t tokens) const;
-  // Every token that the layer still holds.
+  // Every token or entry that the layer still holds.
   Tokens Read(int64_t layer = 0) const;
   Attended Attend(const Array& queries, const Tokens* fresh = nullptr, int64_t layer = 0,
                   kvs_attend_options options = Sized<kvs_attend_options>()) const;

@@ -30,6 +30,15 @@ Struct Sized() {
   return sized;
 }
 
+// Calls a constructor, and destroys what it makes.
+template <class Handle, class Create, class... Args>
+kvs_error* MakeAndDestroy(void (*destroy)(Handle*), Create create, Args... args) {
+  Handle* handle = nullptr;
+  kvs_error* error = create(args..., &handle);
+  destroy(handle);
+  return error;
+}
+
 // Fails the test if kernels have skipped bad contents that it never asked about.
 void CheckAndDestroy(kvs_context* context);
 

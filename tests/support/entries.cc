@@ -96,23 +96,8 @@ Array PagedEntries::Stored(int64_t request) {
   return codec_.Decode(records);
 }
 
-kvs_layer EntryLayer(int64_t dim, const char* format, int64_t ratio, int64_t window) {
-  auto layer = Sized<kvs_layer>();
-  layer.kv_heads = 1;
-  layer.key_dim = dim;
-  layer.keys = format;
-  layer.window = window;
-  layer.flags = KVS_LAYER_VALUES_IN_KEYS;
-  layer.ratio = ratio;
-  return layer;
-}
-
 Array ReadEntries(const Sequence& sequence, int64_t layer) {
-  const kvs_layer& described = sequence.Described(layer);
-  const int64_t first = sequence.First(layer);
-  Tensor keys(Shape{sequence.Length(layer) / described.ratio - first, 1, described.key_dim});
-  Must(kvs_sequence_read(sequence.get(), layer, first, keys.get(), nullptr, nullptr));
-  Array entries = keys.Read();
+  Array entries = sequence.Read(layer).keys;
   entries.shape = {entries.rows(), entries.dim()};
   return entries;
 }

@@ -58,7 +58,6 @@ class PagedEntries {
   kvs_entry_pages described_ = Sized<kvs_entry_pages>();
 };
 
-kvs_layer EntryLayer(int64_t dim, const char* format, int64_t ratio, int64_t window = 0);
 // `[entries, dim]`: all that the layer holds.
 Array ReadEntries(const Sequence& sequence, int64_t layer = 0);
 void AppendEntries(const Sequence& sequence, Array entries, int64_t layer = 0);

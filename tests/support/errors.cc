@@ -1,16 +1,9 @@
 #include "support/errors.h"
 
 #include <stdexcept>
-#include <string>
 
 namespace kvsift::test {
 namespace {
-
-std::string TakeMessage(kvs_error* error) {
-  std::string message = kvs_error_message(error);
-  kvs_error_destroy(error);
-  return message;
-}
 
 bool HasAny(const std::string& message, std::string_view choices) {
   while (true) {
@@ -22,6 +15,12 @@ bool HasAny(const std::string& message, std::string_view choices) {
 }
 
 }  // namespace
+
+std::string TakeMessage(kvs_error* error) {
+  std::string message = kvs_error_message(error);
+  kvs_error_destroy(error);
+  return message;
+}
 
 void Must(kvs_error* error) {
   if (error != nullptr) throw std::runtime_error(TakeMessage(error));

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <string>
 #include <string_view>
 
 #include "kvsift/error.h"
@@ -16,6 +17,7 @@ namespace kvsift::test {
 void Must(kvs_error* error);
 
 int32_t CodeOf(kvs_error* error);
+std::string TakeMessage(kvs_error* error);
 
 testing::AssertionResult Succeeds(kvs_error* error);
 

@@ -78,12 +78,9 @@ void PlacedCall::Append(const Sequence& sequence, const Tokens& tokens) {
 Tokens PlacedCall::Stored(const Sequence& sequence) {
   const Heads& heads = problem.scenario.heads;
   const int64_t first = sequence.First();
-  Tensor held_keys(Shape{sequence.Length() - first, heads.kv_heads, heads.key_dim});
-  Tensor held_values(Shape{sequence.Length() - first, heads.kv_heads, heads.value_dim});
-  Must(kvs_sequence_read(sequence.get(), 0, first, held_keys.get(), held_values.get(), nullptr));
   Tokens stored{Array({first, heads.kv_heads, heads.key_dim}, kNaN),
                 Array({first, heads.kv_heads, heads.value_dim}, kNaN)};
-  stored.Extend({held_keys.Read(), held_values.Read()});
+  stored.Extend(sequence.Read());
   return stored;
 }
 

@@ -15,7 +15,6 @@
 namespace kvsift::test {
 namespace {
 
-int64_t TokensInRow(const kvs_layer& layer) { return std::max<int64_t>(layer.ratio, 1); }
 int64_t RawWidth(const kvs_layer& layer) { return (layer.ratio == 4 ? 2 : 1) * layer.key_dim; }
 
 // With equal gates, an entry is the mean of its window's upper halves and the last one's lower.
@@ -34,16 +33,6 @@ Array PooledEntries(const kvs_layer& layer, const Ids& ids) {
   return entries;
 }
 
-Tokens HeldRows(const Sequence& sequence, int64_t layer) {
-  const kvs_layer& described = sequence.Described(layer);
-  const int64_t first = sequence.First(layer);
-  const int64_t rows = sequence.Length(layer) / TokensInRow(described) - first;
-  Tensor keys(Shape{rows, described.kv_heads, described.key_dim});
-  Tensor values(Shape{rows, described.kv_heads, ValueDim(described)});
-  Must(kvs_sequence_read(sequence.get(), layer, first, keys.get(), values.get(), nullptr));
-  return {keys.Read(), values.Read()};
-}
-
 }  // namespace
 
 Ids CountingIds(int64_t count, int32_t first) {
@@ -57,20 +46,12 @@ Ids Joined(Ids start, const Ids& rest) {
   return start;
 }
 
-kvs_layer EntryLayerOf(int64_t ratio, int64_t dim, const char* format) {
-  kvs_layer layer = Layer(1, dim, format);
-  layer.values = nullptr;
-  layer.flags = KVS_LAYER_VALUES_IN_KEYS;
-  layer.ratio = ratio;
-  return layer;
-}
-
 std::vector<kvs_layer> MixedLayers() {
   kvs_layer latent = Layer(1, 16, "fib6");
   latent.value_dim = 8;
   latent.flags = KVS_LAYER_VALUES_IN_KEYS;
   return {IndexedLayer(Layer(2, 8, "fib4", "fib5")), WindowedLayer(Layer(1, 8, "fp8"), 70),
-          SharedLayer(0), latent, EntryLayerOf(4, 8, "bf16")};
+          SharedLayer(0), latent, EntryLayer(8, "bf16", 4)};
 }
 
 Tokens TokensOfIds(const kvs_layer& layer, const Ids& ids, int64_t first, int64_t width) {
@@ -135,7 +116,7 @@ Sequence Model::Fed(const Ids& ids) const {
 std::vector<float> Model::Contents(const Sequence& sequence) const {
   std::vector<float> all;
   for (int64_t layer = 0; layer < layers(); ++layer) {
-    const Tokens held = HeldRows(sequence, layer);
+    const Tokens held = sequence.Read(layer);
     all.insert(all.end(), held.keys.data.begin(), held.keys.data.end());
     all.insert(all.end(), held.values.data.begin(), held.values.data.end());
   }
@@ -153,7 +134,7 @@ testing::AssertionResult Model::Holds(const Sequence& sequence, const Ids& ids) 
       return testing::AssertionFailure() << "layer " << index << " holds " << first << " to "
                                          << sequence.Length(index) << " of " << ids.size();
     }
-    const Array held = HeldRows(sequence, index).keys;
+    const Array held = sequence.Read(index).keys;
     const Array given =
         layer.ratio > 1 ? PooledEntries(layer, ids) : TokensOfIds(layer, ids, first).keys;
     for (int64_t row = 0; row < held.rows(); ++row) {

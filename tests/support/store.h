@@ -19,7 +19,6 @@ using Ids = std::vector<int32_t>;
 Ids CountingIds(int64_t count, int32_t first = 0);
 Ids Joined(Ids start, const Ids& rest);
 
-kvs_layer EntryLayerOf(int64_t ratio, int64_t dim, const char* format);
 // Indexed, windowed, shared, with values in its keys, and compressed at ratio 4.
 std::vector<kvs_layer> MixedLayers();
 
