@@ -28,6 +28,30 @@ Report KernelOf(kvs_context* context, const kvs_device_info& device, const char*
           {"kernel", info.kernel}};
 }
 
+// A vendor's GPUs, or why its first does not open. Without its backend library there is no row.
+void AddGpus(const char* vendor, Report& devices) {
+  for (int id = 0;; ++id) {
+    const std::string name = absl::StrFormat("%s:%d", vendor, id);
+    auto options = Sized<kvs_context_options>();
+    options.device = name.c_str();
+    kvs_context* made = nullptr;
+    const Owned<kvs_error> error(kvs_context_create(&options, &made), kvs_error_destroy);
+    const Owned<kvs_context> context(made, kvs_context_destroy);
+    if (error != nullptr) {
+      if (id == 0 && kvs_error_code(error.get()) != KVS_UNIMPLEMENTED)
+        devices.push_back(Report{{"device", name}, {"error", kvs_error_message(error.get())}});
+      return;
+    }
+    auto device = Sized<kvs_device_info>();
+    Check(kvs_context_get_device_info(made, &device));
+    devices.push_back(Report{{"device", name},
+                             {"instruction_set", device.architecture},
+                             {"name", device.name},
+                             {"processors", device.processors},
+                             {"failed_kernels", device.failed_kernels}});
+  }
+}
+
 }  // namespace
 
 Report Info() {
@@ -39,6 +63,7 @@ Report Info() {
     report["instruction_sets"].push_back(kvs_instruction_set(index));
   report["devices"].push_back(Report{
       {"device", "cpu"}, {"instruction_set", device.architecture}, {"threads", device.processors}});
+  for (const char* vendor : {"cuda", "hip"}) AddGpus(vendor, report["devices"]);
   for (const char* format :
        {"f32", "f16", "bf16", "fp8", "fib8", "fib6", "fib5", "fib4", "fib3", "fib2", "fib1"}) {
     report["kernels"].push_back(KernelOf(context.get(), device, format));

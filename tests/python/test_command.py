@@ -58,6 +58,22 @@ def test_help_version_and_info():
     assert kvsift.Cache(1, 1, 128, 64).layers[0].kernel in run("info")
 
 
+def test_info_lists_gpus_or_says_why_there_are_none(monkeypatch):
+    emulator = COMMAND.parent / "emulator/mma"
+    if not (emulator / "libkvsift_cuda.so").exists():
+        pytest.skip("the emulator has not been built")
+    monkeypatch.setenv("KVSIFT_BACKEND_PATH", str(emulator))
+
+    def devices(count):
+        monkeypatch.setenv("KVSIFT_EMULATOR_DEVICES", str(count))
+        return json.loads(run("info", "--json"))["devices"]
+
+    listed = devices(2)
+    assert [row["device"] for row in listed] == ["cpu", "cuda:0", "cuda:1"]
+    assert listed[2]["failed_kernels"] == 0
+    assert "no device" in devices(0)[1]["error"]
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
