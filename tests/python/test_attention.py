@@ -68,7 +68,7 @@ def test_a_window_counts_the_current_token():
 
 def test_shared_layers_and_values_in_keys():
     latent = kvsift.Layer(1, 96, "f32", value_dim=64, values_in_keys=True)
-    sequence = kvsift.Cache([latent, kvsift.Layer(shares=0)], max_tokens=200).sequence()
+    sequence = kvsift.Cache([latent, kvsift.Layer(source_layer=0)], max_tokens=200).sequence()
     q, k = gaussian(4, 3, 4, 96), gaussian(5, 200, 1, 96)
     sequence.append(0, k)
     expected = attention(q, k, k[..., :64])[0]

@@ -31,7 +31,7 @@ def test_bytes_are_those_of_the_pages_and_return_when_a_sequence_goes():
     info = cache.layers[0]
     sequence = filled(cache, 400)
     used = 2 * (3 * info.unsealed_page_bytes + 4 * info.sealed_page_bytes)
-    assert cache.usage == kvsift.Usage(used, (1 << 20) - used, 6, 8, 1)
+    assert cache.usage == kvsift.CacheUsage(used, (1 << 20) - used, 6, 8, 1)
     del sequence
     assert (cache.bytes_used, cache.bytes_free) == (0, 1 << 20)
 
@@ -58,7 +58,7 @@ def test_an_explicit_zero_seals_at_once():
 
 def test_layers_take_what_they_leave_out_from_the_cache():
     layers = [kvsift.Layer(), kvsift.Layer(1, 128, "f16", "f16", value_dim=32, window=100)]
-    cache = kvsift.Cache([*layers, kvsift.Layer(shares=1)], 2, 64, 100, "fib2", "fib3")
+    cache = kvsift.Cache([*layers, kvsift.Layer(source_layer=1)], 2, 64, 100, "fib2", "fib3")
     shapes = [(info.kv_heads, info.head_dim, info.value_dim, info.window) for info in cache.layers]
     assert shapes == [(2, 64, 64, None), (1, 128, 32, 100), (1, 128, 32, 100)]
     assert "fib2" in cache.layers[0].kernel

@@ -70,7 +70,7 @@ def tour(group, shares):
     q, k, v = qkv(1, 700)
     layers = [
         kvsift.Layer(),
-        kvsift.Layer(shares=0),
+        kvsift.Layer(source_layer=0),
         kvsift.Layer(value_dim=32, values_in_keys=True),
     ]
     cache = new_cache(group, shares, layers, **EXACT)

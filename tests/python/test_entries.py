@@ -33,7 +33,7 @@ def test_scores_and_top_k_of_float_pages(dtype):
     expected = expected_scores(q.double(), weights, pages.double())
     assert call(24).dtype == torch.float32
     assert relative_error(call(24), expected) < 4e-4
-    assert relative_error(call(24, exact=True), expected) < 1e-6
+    assert relative_error(call(24, f32_products=True), expected) < 1e-6
     indices, scores = kvsift.indexer_top_k(q, weights, OFFSETS, CUTOFF, pages, TABLE, 6)
     best = call(24)[2, 12:16].sort(descending=True, stable=True)
     assert indices[2].tolist() == [*best.indices.tolist(), -1, -1]

@@ -63,7 +63,7 @@ def own_entries(to, context):
     entries = EntryPages(to(ENTRIES), TABLE)
     return (
         pages,
-        kvsift.indexer_scores(*q, [2, 8], *rest, 16, format="fp4", exact=True),
+        kvsift.indexer_scores(*q, [2, 8], *rest, 16, format="fp4", f32_products=True),
         kvsift.latent_attention(q[0], [0, 1, 3], entries=entries, cutoff=[3, 9, 12]),
         Transform(norm=[2.0] * 64, frequencies=TURNS, hadamard=True)(q[0], [4, 5, 6]),
     )

@@ -115,7 +115,7 @@ def test_a_selected_head_outlives_its_index():
 
 def test_layers_choose_their_own_index():
     layers = [kvsift.Layer(index=index) for index in (None, False, True)]
-    cache = kvsift.Cache([*layers, kvsift.Layer(shares=0)], 2, 64, 100, index="fib2")
+    cache = kvsift.Cache([*layers, kvsift.Layer(source_layer=0)], 2, 64, 100, index="fib2")
     formats = [info.index for info in cache.layers]
     assert formats == ["fib2", None, kvsift.DEFAULT_INDEX_FORMAT, "fib2"]
     assert cache.sequence().index(3).codewords == 256

@@ -24,14 +24,14 @@ def test_a_prefix_outlives_its_sequence_until_it_is_evicted(sequence):
     assert sequence.publish(IDS, model="m") == 300
     sequence.close()
     for request in (IDS[:200], range(200), np.arange(200, dtype=np.uint8), torch.arange(200)[None]):
-        with cache.find(request, model="m") as hit:
+        with cache.find_prefix(request, model="m") as hit:
             assert np.array_equal(hit.read(0)[0], keys[:192])
-    assert cache.find([]).length() == cache.find(IDS).length() == 0
+    assert cache.find_prefix([]).length() == cache.find_prefix(IDS).length() == 0
     used = cache.bytes_used
     assert cache.prefix_usage == kvsift.PrefixUsage(1, used, used, 6, 1100, 768, 0)
-    assert 0 < cache.evict(1) < used
+    assert 0 < cache.evict_prefixes(1) < used
     assert cache.prefix_length(IDS, model="m") == 256
-    cache.evict()
+    cache.evict_prefixes()
     assert cache.bytes_used == 0
 
 

@@ -4,7 +4,7 @@ Import kvsift.transformers to run a Hugging Face model on it.
 """
 
 from kvsift._attention import attention, paged_attention
-from kvsift._cache import Cache, Usage
+from kvsift._cache import Cache, CacheUsage
 from kvsift._codec import Codec
 from kvsift._compress import Transform, compress
 from kvsift._context import Context, Kernels, Memory, default_context, instruction_sets
@@ -39,6 +39,7 @@ __all__ = [
     "PAGE_TOKENS",
     "SEALED_PAGE",
     "Cache",
+    "CacheUsage",
     "Code",
     "Codec",
     "Content",
@@ -66,7 +67,6 @@ __all__ = [
     "Stream",
     "Support",
     "Transform",
-    "Usage",
     "attention",
     "compress",
     "default_context",

@@ -27,7 +27,7 @@ _MAX_LAYERS = 4096  # The library's limit, applied before a list that long is ma
 
 
 @dataclasses.dataclass(frozen=True)
-class Usage:
+class CacheUsage:
     """What a cache holds or has reserved. A page that sequences share counts once."""
 
     bytes_used: int
@@ -108,10 +108,10 @@ class Cache(CacheEntryCalls, Handle):
         self.layers = tuple(read_info(self._owned, descriptors, i) for i in range(len(layers)))
 
     @property
-    def usage(self) -> Usage:
+    def usage(self) -> CacheUsage:
         usage = new_struct("kvs_cache_usage*")
         check(lib.kvs_cache_get_usage(self._pointer(), usage))
-        return Usage(*(getattr(usage, field.name) for field in dataclasses.fields(Usage)))
+        return CacheUsage(*(getattr(usage, field.name) for field in dataclasses.fields(CacheUsage)))
 
     @property
     def bytes_used(self) -> int:
@@ -173,7 +173,7 @@ class Cache(CacheEntryCalls, Handle):
         )
         return Sequence(self, owned)
 
-    def find(
+    def find_prefix(
         self,
         token_ids: Integers,
         *,
@@ -204,14 +204,14 @@ class Cache(CacheEntryCalls, Handle):
         contents: ContentList = (),
         context: Context | None = None,
     ) -> int:
-        """Says how long find()'s sequence would be, without counting as a use."""
+        """Says how long find_prefix()'s sequence would be, without counting as a use."""
         require_own(self.context, context)
         prompt = Prompt(token_ids, model, adapter, salt, contents)
         length = ffi.new("int64_t*")
         check(lib.kvs_prefix_find(self._pointer(), prompt.pointer, length, NULL))
         return int(length[0])
 
-    def evict(self, size: int | None = None, *, context: Context | None = None) -> int:
+    def evict_prefixes(self, size: int | None = None, *, context: Context | None = None) -> int:
         """Frees `size` bytes, or all, of the published pages that no sequence holds.
 
         The least recently used go first. It returns how many bytes it freed.

@@ -53,11 +53,11 @@ class SequenceEntryCalls(abc.ABC):
         *,
         base: Array | None = None,
         cutoff: Array | None = None,
-        exact: bool = False,
+        f32_products: bool = False,
         context: Context | None = None,
     ) -> Array:
         """kvsift.indexer_scores() over a layer. By default the rows are its last tokens'."""
-        rows = IndexerRows(q, weights, base, cutoff, exact)
+        rows = IndexerRows(q, weights, base, cutoff, f32_products)
         with self._locked(context) as batch:
             source = rows.in_cache(batch, layer, None)
             return rows.scores(lib.kvs_batch_indexer_scores, source, num_candidates)
@@ -70,11 +70,11 @@ class SequenceEntryCalls(abc.ABC):
         k: int,
         *,
         cutoff: Array | None = None,
-        exact: bool = False,
+        f32_products: bool = False,
         context: Context | None = None,
     ) -> tuple[Array, Array]:
         """kvsift.indexer_top_k() over a layer. By default the rows are its last tokens'."""
-        rows = IndexerRows(q, weights, None, cutoff, exact)
+        rows = IndexerRows(q, weights, None, cutoff, f32_products)
         with self._locked(context) as batch:
             return rows.top_k(lib.kvs_batch_indexer_top_k, rows.in_cache(batch, layer, None), k)
 
@@ -149,11 +149,11 @@ class CacheEntryCalls(abc.ABC):
         offsets: Integers | None = None,
         base: Array | None = None,
         cutoff: Array | None = None,
-        exact: bool = False,
+        f32_products: bool = False,
         context: Context | None = None,
     ) -> Array:
         """Sequence.indexer_scores() for a ragged batch."""
-        rows = IndexerRows(q, weights, base, cutoff, exact)
+        rows = IndexerRows(q, weights, base, cutoff, f32_products)
         with self._locked(sequences, context) as batch:
             source = rows.in_cache(batch, layer, offsets)
             return rows.scores(lib.kvs_batch_indexer_scores, source, num_candidates)
@@ -168,11 +168,11 @@ class CacheEntryCalls(abc.ABC):
         *,
         offsets: Integers | None = None,
         cutoff: Array | None = None,
-        exact: bool = False,
+        f32_products: bool = False,
         context: Context | None = None,
     ) -> tuple[Array, Array]:
         """Sequence.indexer_top_k() for a ragged batch."""
-        rows = IndexerRows(q, weights, None, cutoff, exact)
+        rows = IndexerRows(q, weights, None, cutoff, f32_products)
         with self._locked(sequences, context) as batch:
             return rows.top_k(lib.kvs_batch_indexer_top_k, rows.in_cache(batch, layer, offsets), k)
 

@@ -19,7 +19,12 @@ class IndexerRows:
     """A call's queries, and its outputs. `source` is the C call's arguments before those."""
 
     def __init__(
-        self, q: Array, weights: Array, base: Array | None, cutoff: Array | None, exact: object
+        self,
+        q: Array,
+        weights: Array,
+        base: Array | None,
+        cutoff: Array | None,
+        f32_products: object,
     ) -> None:
         self._like = q
         self._queries = borrow("q", q)
@@ -30,7 +35,7 @@ class IndexerRows:
         self._rows.weights = self._loans.floats("weights", weights)
         self._rows.base = self._loans.integers("base", base)
         self._rows.cutoff = self._loans.integers("cutoff", cutoff)
-        if _arguments.boolean("exact", exact):
+        if _arguments.boolean("f32_products", f32_products):
             self._rows.flags = lib.KVS_INDEXER_F32_PRODUCTS
 
     def in_pages(
@@ -78,7 +83,7 @@ def indexer_scores(
     *,
     format: str | Codec | None = None,
     scales: Array | None = None,
-    exact: bool = False,
+    f32_products: bool = False,
     context: Context | None = None,
 ) -> Array:
     """Scores entries as the sum over heads h of `weights[t, h] * relu(q[t, h] . entry)`.
@@ -95,13 +100,13 @@ def indexer_scores(
         cutoff: `[rows]`: a row sees the entries below this.
         pages, page_table, format, scales: As in EntryPages.
         num_candidates: The number of columns, which is even.
-        exact: Multiplies in float32. Otherwise only float32 pages are, and other formats run in
-            16-bit integers, which moves a score by about 2e-4 of a typical one.
+        f32_products: Multiplies in float32. Otherwise only float32 pages are, and other formats run
+            in 16-bit integers, which moves a score by about 2e-4 of a typical one.
 
     Returns:
         `[rows, num_candidates]` float32.
     """
-    rows = IndexerRows(q, weights, base, cutoff, exact)
+    rows = IndexerRows(q, weights, base, cutoff, f32_products)
     source = rows.in_pages(EntryPages(pages, page_table, format, scales), row_offsets, context)
     return rows.scores(lib.kvs_indexer_scores, source, num_candidates)
 
@@ -117,7 +122,7 @@ def indexer_top_k(
     *,
     format: str | Codec | None = None,
     scales: Array | None = None,
-    exact: bool = False,
+    f32_products: bool = False,
     context: Context | None = None,
 ) -> tuple[Array, Array]:
     """Finds each row's k best entries below its cutoff, in bounded scratch memory.
@@ -128,6 +133,6 @@ def indexer_top_k(
         `[rows, k]` int32 entry numbers, best first, and their float32 scores. Places that a row
         cannot fill get -1 and minus infinity.
     """
-    rows = IndexerRows(q, weights, None, cutoff, exact)
+    rows = IndexerRows(q, weights, None, cutoff, f32_products)
     source = rows.in_pages(EntryPages(pages, page_table, format, scales), row_offsets, context)
     return rows.top_k(lib.kvs_indexer_top_k, source, k)

@@ -22,7 +22,7 @@ class Layer:
         value_dim: Values in a value; `head_dim` by default.
         window: A query sees this many tokens, its own included, and older pages are freed.
         values_in_keys: Values are the first `value_dim` channels of the keys, as in MLA.
-        shares: The layer stores nothing and reads this earlier layer.
+        source_layer: The layer stores nothing and reads this earlier layer.
         ratio: Makes an entry layer, with one entry for each 1, 4 or 128 tokens. Of Cache()'s values
             it takes only `head_dim`. It has one head, and `keys` is "bf16" by default.
     """
@@ -36,7 +36,7 @@ class Layer:
     value_dim: int | None = None
     window: int | None = None
     values_in_keys: bool = False
-    shares: int | None = None
+    source_layer: int | None = None
     ratio: int | None = None
 
 
@@ -60,9 +60,9 @@ def describe(layer: object, defaults: Layer) -> tuple[CData, object]:
     if not isinstance(layer, Layer):
         raise _arguments.wrong_type("an entry of layers", layer, "a kvsift.Layer")
     described = new_struct("kvs_layer*")
-    if layer.shares is not None:
+    if layer.source_layer is not None:
         described.flags = lib.KVS_LAYER_SHARED
-        described.source_layer = _arguments.integer("shares", layer.shares)
+        described.source_layer = _arguments.integer("source_layer", layer.source_layer)
         return described, None
 
     if layer.ratio is not None:

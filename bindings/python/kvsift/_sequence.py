@@ -215,7 +215,7 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
         contents: ContentList = (),
         context: Context | None = None,
     ) -> int:
-        """Stores the first `len(token_ids)` tokens for Cache.find(), and copies no page.
+        """Stores the first `len(token_ids)` tokens for Cache.find_prefix(), and copies no page.
 
         Args:
             model, adapter, salt: Only a request with the same three finds it.

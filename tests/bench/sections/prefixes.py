@@ -34,7 +34,7 @@ def _forks(bench: Bench) -> Table:
     entries = _FORKS * _LAYERS * LONG // kvsift.PAGE_TOKENS
     rows: list[Row] = []
     targets = []
-    for name, make in (("fork", prefix.fork), ("find", lambda: cache.find(ids))):
+    for name, make in (("fork", prefix.fork), ("find", lambda: cache.find_prefix(ids))):
         used, heap = cache.bytes_used, machine.heap_bytes()
         forks: list[kvsift.Sequence] = []
         took = sum(seconds(lambda: forks.append(make())) for _ in range(_FORKS))  # noqa: B023
@@ -71,7 +71,9 @@ def _lookups(bench: Bench) -> Table:
         for rest in random.integers(2**17, size=(size - 1, 192), dtype=np.int32):
             sequence.publish(np.concatenate([ids[:64], rest]))
         for tokens in _PROMPTS:
-            contestants[f"{size} {tokens}"] = [functools.partial(sequence.cache.find, ids[:tokens])]
+            contestants[f"{size} {tokens}"] = [
+                functools.partial(sequence.cache.find_prefix, ids[:tokens])
+            ]
     times = median_milliseconds("Look-up", contestants, bench.rounds)
     each = {(s, t): 1e6 * times[f"{s} {t}"] / t for s in _STORES for t in _PROMPTS}
     rows: list[Row] = [

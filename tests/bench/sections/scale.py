@@ -108,13 +108,13 @@ def _mix_operations(cache: kvsift.Cache, count: int, choose: random.Random) -> N
         elif action < 0.7:
             sequence.publish(ids[:length])
         elif action < 0.8:
-            live[slot] = cache.find(ids[: choose.randrange(800)])
+            live[slot] = cache.find_prefix(ids[: choose.randrange(800)])
         elif action < 0.9:
             live[slot] = choose.choice(live).fork()
         elif action < 0.91:
             live[slot] = cache.load(sequence.to_bytes())
         elif action < 0.92:
-            cache.evict(choose.randrange(10_000))
+            cache.evict_prefixes(choose.randrange(10_000))
         else:
             live[slot] = cache.sequence()
 
@@ -127,7 +127,7 @@ def run_leaks(bench: Bench) -> Iterator[Table]:
         progress(f"running {count:,} operations")
         _mix_operations(cache, count, choose)
         gc.collect()
-        cache.evict()
+        cache.evict_prefixes()
         heaps.append(machine.heap_bytes())
     growth = heaps[1] - heaps[0]
     rows: list[Row] = [

@@ -191,7 +191,7 @@ class Cache(Handle):
             if len(set(sequences)) != len(sequences):
                 raise Error("sequences holds one sequence twice, so it cannot be appended to")
             given = self._given[layer]
-            step.require_appendable(not given.values_in_keys, given.shares is None)
+            step.require_appendable(not given.values_in_keys, given.source_layer is None)
         lengths, shifts = [m.length for m in members], [m.layout.shift for m in members]
         verb = "appending" if appends else "seeing"
         return step, f"on layer {layer}, {verb} {step.added} after {lengths} dealt from {shifts}"
@@ -299,5 +299,5 @@ def _sources(given: tuple[Layer, ...], layers: tuple[kvsift.LayerInfo, ...]) -> 
                 "keep it in a kvsift.Cache on each rank",
                 Code.UNIMPLEMENTED,
             )
-        sources.append(i if layer.shares is None else sources[layer.shares])
+        sources.append(i if layer.source_layer is None else sources[layer.source_layer])
     return sources

@@ -19,7 +19,7 @@ fn main() -> kvsift::Result<()> {
 
     let limits = StepOptions { max_batch: 2, max_keys: 512, ..Default::default() };
     let mut step = Step::new(&cache, limits)?;
-    let mut graph = Graph::record(&context, |_| {
+    let mut graph = Graph::capture(&context, |_| {
         let (mut layers, new) = (step.layers(), rows.view(&[2, 1, 64])?);
         layers.append(0, new, Some(new))?;
         layers.attend(0, new, AttendOptions::default(), None, out.view_mut(&[2, 1, 64])?)

@@ -59,7 +59,7 @@ impl Step {
         .map(Self)
     }
 
-    /// The calls to make within [`Graph::record`], with tensors of `max_rows` rows.
+    /// The calls to make within [`Graph::capture`], with tensors of `max_rows` rows.
     pub fn layers(&mut self) -> Layers<'_> {
         Layers { step: &self.0, stream: None }
     }

@@ -56,7 +56,7 @@ fn steps_on(context: &Context, replays: bool) -> Result<()> {
         layers.append(0, new, Some(new))?;
         layers.attend(0, new, Default::default(), None, out.view_mut(&[2, 1, DIM])?)
     };
-    let record = || Graph::record(context, |_| forward(step.layers(), &rows, &mut out));
+    let record = || Graph::capture(context, |_| forward(step.layers(), &rows, &mut out));
     let mut graph = replays.then(record).transpose()?;
     if let Some(graph) = &mut graph {
         assert_fails(graph.launch(&stream), Code::FailedPrecondition, "recorded a step");
@@ -94,7 +94,7 @@ fn steps_on(context: &Context, replays: bool) -> Result<()> {
 #[test]
 fn a_cpu_has_buffers_and_steps_but_no_graphs() -> Result<()> {
     copies_on(&context())?;
-    assert_fails(Graph::record(&context(), |_| Ok(())), Code::Unimplemented, "");
+    assert_fails(Graph::capture(&context(), |_| Ok(())), Code::Unimplemented, "");
     steps_on(&context(), false)
 }
 
@@ -154,9 +154,9 @@ fn a_graph_keeps_what_it_recorded_and_a_failed_one_leaves_nothing() -> Result<()
     let codec = Codec::new(&context, "fib4", DIM, Default::default())?;
     let input = Buffer::from_slice(&stream, &vectors.data)?;
     let mut records = Buffer::<u8>::zeros(&stream, 2 * 34)?;
-    let reads = Graph::record(&context, |_| input.to_vec().map(drop));
+    let reads = Graph::capture(&context, |_| input.to_vec().map(drop));
     assert_fails(reads, Code::FailedPrecondition, "captured");
-    let mut graph = Graph::record(&context, |_| {
+    let mut graph = Graph::capture(&context, |_| {
         codec.encode(input.view(&[2, DIM])?, records.view_mut(&[2, 34])?)
     })?;
     drop((codec, input, context));
