@@ -60,10 +60,15 @@ def test_children_outlive_closed_parents():
         kvsift.Context(threads=2, parallel_for=lambda count, task: None) as context,
         kvsift.Cache(1, 2, 64, 400, context=context) as cache,
     ):
-        sequence = cache.sequence()
+        sequence, step = cache.sequence(), cache.step(1, 400)
     del context, cache
     gc.collect()
-    assert relative_error(sequence.attend(0, q, k, v), attention(q, k, v)[0]) < KERNEL_ERROR["f32"]
+    sequence.reserve(399)
+    inputs = q[:399], k[:399], v[:399]
+    assert relative_error(sequence.attend(0, *inputs), attention(*inputs)[0]) < KERNEL_ERROR["f32"]
+    with step.batch([sequence]):
+        step.append(0, k[399:], v[399:])
+    assert sequence.length() == 400
 
 
 def test_use_after_close_is_an_error():

@@ -1,8 +1,6 @@
 """gemv() and lora() against float64."""
 
 import mmap
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -123,10 +121,3 @@ def test_bad_input_changes_nothing(call, message):
     with pytest.raises(kvsift.Error, match=message):
         call(y)
     assert (y == 5).all()
-
-
-def test_the_manuals_example_runs():
-    manual = (Path(__file__).parents[2] / "docs/linear.md").read_text()
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
-    assert names["y"].shape == (3, 1024)

@@ -32,6 +32,10 @@ def test_error_codes_match_the_header():
     assert {"OK": 0} | {code.name: code.value for code in kvsift.Code} == declared
 
 
+def test_a_code_of_a_later_release_keeps_its_number():
+    assert (kvsift.Code(10), kvsift.Code(10).name) == (10, "CODE_10")
+
+
 def test_import_does_not_load_pytorch():
     run = python("-c", "import sys, kvsift; print('torch' in sys.modules)")
     assert run.stdout.strip() == "False", run.stderr

@@ -1,4 +1,4 @@
-"""Appending and attending, for one sequence or a ragged batch.
+"""Reserving, appending and attending, for one sequence or a ragged batch.
 
 The caller holds the lock of every sequence in the batch.
 """
@@ -30,6 +30,18 @@ class Batch(NamedTuple):
 
     def offsets(self, name: str, offsets: object) -> CData:
         return NULL if offsets is None else _arguments.integers(name, offsets, self.size + 1)
+
+    def reserve_cost(self, tokens: object) -> int:
+        cost = ffi.new("int64_t*")
+        check(lib.kvs_batch_reserve_cost(self.sequences, self.size, self._counts(tokens), cost))
+        return int(cost[0])
+
+    def reserve(self, tokens: object) -> None:
+        check(lib.kvs_batch_reserve(self.sequences, self.size, self._counts(tokens)))
+
+    def _counts(self, tokens: object) -> CData:
+        counts = [tokens] * self.size if _arguments.is_scalar(tokens) else tokens
+        return _arguments.integers("tokens", counts, self.size)
 
     def append(self, layer: int, k: Array, v: Array | None, offsets: object) -> None:
         keys = borrow("k", k)

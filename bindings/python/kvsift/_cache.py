@@ -1,18 +1,17 @@
 """A pool of pages, and calls on batches of its sequences."""
 
 import dataclasses
-from typing import Any, TypeAlias
+from typing import Any
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
-from kvsift._batch import Batch
 from kvsift._context import Context, require_own, resolve
 from kvsift._entry_calls import CacheEntryCalls
-from kvsift._errors import Error
 from kvsift._file import Progress, Source, load, opened
 from kvsift._handle import Handle, create
 from kvsift._layer import Layer, describe, read_info
-from kvsift._library import NULL, CData, check, ffi, lib, new_struct
+from kvsift._library import NULL, check, ffi, lib, new_struct
+from kvsift._locked import Locked, Sequences
 from kvsift._options import Options
 from kvsift._prompt import ContentList, PrefixUsage, Prompt
 from kvsift._sequence import Sequence
@@ -20,9 +19,6 @@ from kvsift._sparse import ReportRequest, selection
 from kvsift._step import Step
 from kvsift._types import Array
 
-Sequences: TypeAlias = list[Sequence] | tuple[Sequence, ...]
-
-_SEQUENCE_ARRAY = ffi.typeof("kvs_sequence*[]")
 _MAX_LAYERS = 4096  # The library's limit, applied before a list that long is made.
 
 
@@ -237,11 +233,8 @@ class Cache(CacheEntryCalls, Handle):
         self, sequences: Sequences, tokens: int | Integers, *, context: Context | None = None
     ) -> int:
         """Says what reserve() would add to `bytes_used`, and changes nothing."""
-        cost = ffi.new("int64_t*")
         with self._locked(sequences, context) as batch:
-            counts = _token_counts(tokens, batch.size)
-            check(lib.kvs_batch_reserve_cost(batch.sequences, batch.size, counts, cost))
-        return int(cost[0])
+            return batch.reserve_cost(tokens)
 
     def reserve(
         self, sequences: Sequences, tokens: int | Integers, *, context: Context | None = None
@@ -251,8 +244,7 @@ class Cache(CacheEntryCalls, Handle):
         `tokens` is one count for all, or one for each sequence.
         """
         with self._locked(sequences, context) as batch:
-            counts = _token_counts(tokens, batch.size)
-            check(lib.kvs_batch_reserve(batch.sequences, batch.size, counts))
+            batch.reserve(tokens)
 
     def append(
         self,
@@ -304,52 +296,12 @@ class Cache(CacheEntryCalls, Handle):
         with self._locked(sequences, context) as batch:
             return batch.attend(layer, q, k, v, offsets, kv_offsets, chosen, rules, append, out)
 
-    def _locked(self, sequences: Sequences, context: Context | None) -> "_Locked":
+    def _locked(self, sequences: Sequences, context: Context | None) -> Locked:
         if context is not None:
             require_own(self.context, context)
         self._pointer()
-        if not isinstance(sequences, (list, tuple)):
-            raise _arguments.wrong_type("sequences", sequences, "a list of kvsift.Sequence")
-        return _Locked(self, tuple(sequences))
+        return Locked(self, sequences)
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"{self.bytes_used:,} bytes used"
         return f"<Cache of {len(self.layers)} layers, {state}>"
-
-
-class _Locked:
-    """Holds a batch's locks. A generator and an ExitStack would double a decode call's overhead."""
-
-    __slots__ = ("_held", "_layers", "_location", "_sequences")
-
-    def __init__(self, cache: Cache, sequences: tuple[Sequence, ...]) -> None:
-        for i, sequence in enumerate(sequences):
-            if not isinstance(sequence, Sequence):
-                raise _arguments.wrong_type(f"sequences[{i}]", sequence, "a kvsift.Sequence")
-            if sequence.cache is not cache:
-                raise Error(f"sequences[{i}] belongs to another cache")
-        self._layers, self._location = cache.layers, cache.context._location
-        self._sequences = sequences
-        self._held: list[Sequence] = []
-
-    def __enter__(self) -> Batch:
-        sequences = self._sequences
-        try:
-            # One order, so no deadlock.
-            for sequence in sequences if len(sequences) == 1 else sorted(set(sequences), key=id):
-                sequence._lock.acquire()
-                self._held.append(sequence)
-            pointers = ffi.new(_SEQUENCE_ARRAY, [sequence._pointer() for sequence in sequences])
-        except BaseException:
-            self.__exit__()
-            raise
-        return Batch(pointers, len(sequences), self._layers, self._location, True)
-
-    def __exit__(self, *exception: object) -> None:
-        for sequence in self._held:
-            sequence._lock.release()
-
-
-def _token_counts(tokens: Any, size: int) -> CData:
-    counts = [tokens] * size if _arguments.is_scalar(tokens) else tokens
-    return _arguments.integers("tokens", counts, size)

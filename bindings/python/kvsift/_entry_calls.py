@@ -14,7 +14,7 @@ from kvsift._library import lib
 from kvsift._types import Array
 
 if TYPE_CHECKING:
-    from kvsift._cache import Sequences
+    from kvsift._locked import Sequences
 
 
 class SequenceEntryCalls(abc.ABC):

@@ -18,6 +18,15 @@ class Code(enum.IntEnum):
     UNAVAILABLE = 14
     DATA_LOSS = 15
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Code | None":
+        """A later release of the library may have more."""
+        if not isinstance(value, int):
+            return None
+        code = int.__new__(cls, value)
+        code._name_, code._value_ = f"CODE_{value}", value
+        return code
+
 
 class Error(Exception):
     """A call failed and changed nothing. The message names the cause, and `code` its kind."""

@@ -81,7 +81,8 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
 
     def reserve(self, tokens: int, *, context: Context | None = None) -> None:
         """Sets pages aside, so that appending this many tokens cannot exhaust the budget."""
-        self.cache.reserve([self], [tokens], context=context)
+        with self._locked(context) as batch:
+            batch.reserve([tokens])
 
     def append(
         self, layer: int, k: Array, v: Array | None = None, *, context: Context | None = None
@@ -199,12 +200,6 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
             return keys.numpy(), values.numpy()
         return keys.result(like), values.result(like)
 
-    @contextlib.contextmanager
-    def _locked(self, context: Context | None) -> Iterator[Batch]:
-        with self._lock:
-            self._open(context)
-            yield self._alone
-
     def publish(
         self,
         token_ids: Integers,
@@ -229,6 +224,12 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
         with self._lock:
             check(lib.kvs_prefix_publish(self._open(context), prompt.pointer, length))
         return int(length[0])
+
+    @contextlib.contextmanager
+    def _locked(self, context: Context | None) -> Iterator[Batch]:
+        with self._lock:
+            self._open(context)
+            yield self._alone
 
     def _open(self, context: Context | None) -> CData:
         if context is not None:

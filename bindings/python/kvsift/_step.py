@@ -15,13 +15,14 @@ from kvsift._errors import Error
 from kvsift._handle import Handle, create
 from kvsift._layer import index_of
 from kvsift._library import NULL, CData, check, lib, new_struct
+from kvsift._locked import Locked, Sequences
 from kvsift._options import Options
 from kvsift._sequence import Sequence
 from kvsift._sparse import ReportRequest, Sampling, selection
 from kvsift._types import Array
 
 if TYPE_CHECKING:
-    from kvsift._cache import Cache, Sequences
+    from kvsift._cache import Cache
 
 
 class Step(Handle):
@@ -69,7 +70,7 @@ class Step(Handle):
 
     def begin(
         self,
-        sequences: "Sequences",
+        sequences: Sequences,
         offsets: Integers | None = None,
         *,
         context: Context | None = None,
@@ -79,7 +80,8 @@ class Step(Handle):
         Rows `offsets[i]:offsets[i + 1]` belong to sequence i; by default each has one. Until
         finish(), the sequences can only be measured or closed.
         """
-        with self._lock, self.cache._locked(sequences, context) as batch:
+        require_own(self.cache.context, context)
+        with self._lock, Locked(self.cache, sequences) as batch:
             bounds, stream = batch.offsets("offsets", offsets), current_stream(self._location)
             check(lib.kvs_step_begin(self._pointer(), batch.sequences, batch.size, bounds, stream))
             rows = itertools.pairwise(range(batch.size + 1) if offsets is None else bounds)
@@ -99,7 +101,7 @@ class Step(Handle):
             self._stream = NULL
 
     @contextlib.contextmanager
-    def batch(self, sequences: "Sequences", offsets: Integers | None = None) -> Iterator["Step"]:
+    def batch(self, sequences: Sequences, offsets: Integers | None = None) -> Iterator["Step"]:
         """begin() and finish() around a block. If that fails, its tokens are truncated away."""
         self.begin(sequences, offsets)
         members = dict(self._batch or {})
