@@ -91,6 +91,7 @@ func TestACallInFlightHoldsOffChangesAndClose(t *testing.T) {
 	bytes := must(sequence.Bytes(&SaveOptions{Progress: func(_, _ int) error {
 		once.Do(func() {
 			equal(t, must(sequence.Length(0)), 300)
+			ok(must(sequence.Fork()).Close())
 			fails(t, sequence.Truncate(0), FailedPrecondition, "in use")
 			ok(sequence.Close())
 			equal(t, must(cache.Usage()).Sequences, 1)

@@ -44,12 +44,12 @@ func (s *Sequence) Close() error { return (*handle)(s).close() }
 func (s *Sequence) Batch() Batch { return Batch{Sequences: []*Sequence{s}} }
 
 // Fork makes a sequence with the same tokens. No page is copied until one of the two writes to it.
-// It counts as changing s.
+// It counts as reading s.
 func (s *Sequence) Fork() (_ *Sequence, err error) {
 	c := begin()
 	defer c.end(&err)
 	made := newValue[*sys.Sequence](c)
-	c.check(sys.SequenceFork(c.sequence(s, toChange), made))
+	c.check(sys.SequenceFork(c.sequence(s, toRead), made))
 	return c.adoptSequence(*made), nil
 }
 

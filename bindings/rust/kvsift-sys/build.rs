@@ -53,7 +53,7 @@ fn build(out_dir: &Path) -> Result<PathBuf> {
         .arg("-B")
         .arg(&folder)
         .args(["-DCMAKE_BUILD_TYPE=Release", "-DKVSIFT_BUILD_TESTS=OFF"])
-        .arg("-DKVSIFT_BUILD_EXAMPLES=OFF")
+        .args(["-DKVSIFT_BUILD_EXAMPLES=OFF", "-DKVSIFT_GPU=none"])
         .args(setting("KVSIFT_CMAKE_ARGS").unwrap_or_default().split_whitespace()))?;
     run(Command::new("cmake").arg("--build").arg(&folder).args([
         "--target",

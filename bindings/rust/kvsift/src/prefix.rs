@@ -73,9 +73,9 @@ pub struct PrefixUsage {
 impl Sequence {
     /// Stores the sequence's first tokens for later requests, without a copy. Returns the length of
     /// the hit that `prompt` now gives. See [`sys::kvs_prefix_publish`].
-    pub fn publish(&mut self, prompt: &Prompt<'_>) -> Result<usize> {
+    pub fn publish(&self, prompt: &Prompt<'_>) -> Result<usize> {
         let (call, mut length) = (Call::new(), 0);
-        // SAFETY: the prompt outlives the call, and the sequence is exclusive.
+        // SAFETY: the prompt outlives the call, and publishing counts as reading the sequence.
         unsafe { check(sys::kvs_prefix_publish(self.as_ptr(), prompt.raw(&call)?, &mut length)) }?;
         Ok(length as usize)
     }

@@ -32,8 +32,8 @@ impl Sequence {
     }
 
     /// Makes a sequence with the same tokens. No page is copied until one of the two writes to it.
-    pub fn fork(&mut self) -> Result<Self> {
-        // SAFETY: the sequence is exclusive.
+    pub fn fork(&self) -> Result<Self> {
+        // SAFETY: forking counts as reading the sequence.
         unsafe { Self::create(&self.0.host, |made| sys::kvs_sequence_fork(self.as_ptr(), made)) }
     }
 

@@ -117,7 +117,7 @@ fn a_published_prefix_serves_only_the_same_prompt() -> Result<()> {
     let ids = Vec::from_iter(0..300);
     let contents = [Content { first: 200, count: 10, hash: [1; 32] }];
     let prompt = Prompt { token_ids: &ids, model: "m", contents: &contents, ..Default::default() };
-    let mut first = filled(&cache, 300);
+    let first = filled(&cache, 300);
     assert_eq!(first.publish(&prompt)?, 300);
     let (second, length) = cache.find_prefix(&prompt)?;
     assert_eq!((length, answer(&second)), (300, answer(&first)));

@@ -19,6 +19,9 @@ fn threads_share_a_cache_and_read_one_sequence() {
         for _ in 0..4 {
             scope.spawn(|| {
                 assert_near(&answer(&common), &expected, 1e-5);
+                assert_near(&answer(&common.fork().unwrap()), &expected, 1e-5);
+                let prompt = Prompt { token_ids: &[7; 300], ..Default::default() };
+                assert_eq!(common.publish(&prompt), Ok(300));
                 assert_near(&answer(&filled(&cache, 300)), &expected, 1e-5);
             });
         }
