@@ -70,7 +70,10 @@ impl Graph {
     /// Records the calls that `work` makes on this thread and this device, whatever their streams,
     /// in place of running them. Calls on tensors alone can be recorded, and so can those of
     /// [`Step::layers`](crate::Step::layers). `work` gets the stream, for kernels of your own.
-    pub fn capture(context: &Context, work: impl FnOnce(*mut c_void) -> Result<()>) -> Result<Self> {
+    pub fn capture(
+        context: &Context,
+        work: impl FnOnce(*mut c_void) -> Result<()>,
+    ) -> Result<Self> {
         if RECORDING.with_borrow(Option::is_some) {
             return Err(unready("this thread is recording a graph already"));
         }
