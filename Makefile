@@ -81,12 +81,17 @@ test-bindings: all emulator $(VENV)/ready
 asan-library tsan-library: %-library: build/%/build.ninja
 	cmake --build build/$* -j $(JOBS) --target kvsift
 
+# The internal tests link the library's objects, so they are the only ones compiled again.
 test-sanitized: asan-library test-programs
+	cmake --build build/asan -j $(JOBS) --target kvsift_internal_tests
+	build/asan/tests/internal/kvsift_internal_tests --gtest_brief=1
 	.ci/sanitized asan $(TESTS)/kvsift_api_tests --gtest_brief=1 '--gtest_filter=-*Heavy*'
 	.ci/sanitized asan $(TESTS)/faults/kvsift_fault_tests --gtest_brief=1 '--gtest_filter=-*Heavy*'
 	.ci/sanitized asan $(TESTS)/fuzz/kvsift_file_fuzzer tests/fuzz/corpus/file
 	.ci/sanitized asan $(TESTS)/fuzz/kvsift_arguments_fuzzer tests/fuzz/corpus/arguments
 	.ci/sanitized asan build/release/docs/examples/kvsift_quickstart
+	.ci/sanitized asan build/release/docs/examples/kvsift_demo \
+		docs/examples/data/smollm2_trace.bin 8192 >/dev/null
 
 test-threads: tsan-library test-programs
 	.ci/sanitized tsan $(TESTS)/kvsift_api_tests '--gtest_filter=Threads.*'
