@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/inlined_vector.h"
+#include "cpu/integers.h"
 #include "cpu/listed_tiles.h"
 #include "cpu/naive.h"
 #include "cpu/request_tiles.h"
@@ -21,7 +22,7 @@ std::span<const ListedToken> ReadList(const AttentionArgs& args, const QueryRows
   const int64_t list = head / (args.q_heads() / args.positions.shape[1]);
   ListedToken* next = listed;
   for (int64_t entry = entries.begin; entry < entries.end; ++entry) {
-    const int64_t position = LoadIndex(args.positions.type, args.positions.At(token, list, entry));
+    const int64_t position = IntegerAt(args.positions, token, list, entry);
     if (position < 0) continue;
     const float bias =
         args.bias.given() ? LoadUnaligned<float>(args.bias.At(token, list, entry)) : 0;

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "cpu/integers.h"
 #include "cpu/mask_checks.h"
 #include "cpu/query_rows.h"
 
@@ -11,16 +12,12 @@ namespace {
 constexpr int64_t kMostSequenceTokens = std::numeric_limits<int32_t>::max();
 constexpr int64_t kFirstSealedEntry = std::numeric_limits<int32_t>::min();
 
-int64_t ElementOf(const Tensor& tensor, int64_t index) {
-  return LoadIndex(tensor.type, tensor.At(index));
-}
-
 // Sequence `index`'s rows of `packed`.
 StatusOr<RowRange> RowsOf(const Tensor& offsets, int64_t index, const Tensor& packed) {
   const int64_t rows = packed.shape[1];
   if (!offsets.given()) return RowRange{0, rows};
-  const int64_t begin = ElementOf(offsets, index);
-  const int64_t end = ElementOf(offsets, index + 1);
+  const int64_t begin = IntegerAt(offsets, index);
+  const int64_t end = IntegerAt(offsets, index + 1);
   if (begin < 0)
     return Invalid("%s[%d] is %d; it must not be negative", offsets.name, index, begin);
   if (end < begin) {
@@ -38,9 +35,9 @@ StatusOr<RowRange> RowsOf(const Tensor& offsets, int64_t index, const Tensor& pa
 Status CheckCoversQueries(const CallerBatch& batch, const Tensor& queries) {
   const Tensor& offsets = batch.query_offsets;
   if (!offsets.given()) return OkStatus();
-  if (const int64_t first = ElementOf(offsets, 0); first != 0)
+  if (const int64_t first = IntegerAt(offsets, 0); first != 0)
     return Invalid("%s[0] is %d; it must be 0", offsets.name, first);
-  if (const int64_t last = ElementOf(offsets, batch.count); last != queries.shape[1]) {
+  if (const int64_t last = IntegerAt(offsets, batch.count); last != queries.shape[1]) {
     return Invalid("%s[%d] is %d; the last offset must be the %d rows of %s", offsets.name,
                    batch.count, last, queries.shape[1], queries.name);
   }
@@ -53,7 +50,7 @@ Status ReadKeys(const CallerBatch& batch, const AttentionArgs& args, AttentionRe
     KVS_ASSIGN(request.new_rows, RowsOf(batch.key_offsets, request.index, args.new_rows.keys.rows));
   }
   if (!batch.lengths.given()) return OkStatus();
-  const int64_t length = ElementOf(batch.lengths, request.index);
+  const int64_t length = IntegerAt(batch.lengths, request.index);
   const int64_t room =
       table.given() ? SaturatingMul(table.width(), args.page_tokens()) : request.new_rows.count;
   if (length < 0 || length > room) {
@@ -93,7 +90,7 @@ Status CheckTable(const CallerBatch& batch, const AttentionArgs& args,
   const int64_t pages = args.pool.keys.rows.shape[0];
   const Visible read = PagesRead(args, request);
   for (int64_t entry = read.begin; entry < read.end; ++entry) {
-    const int64_t id = LoadIndex(table.type, table.At(request.index, entry));
+    const int64_t id = IntegerAt(table, request.index, entry);
     if (id >= 0 ? id < pages
                 : id >= kFirstSealedEntry && id < kFirstSealedEntry + batch.sealed_pages)
       continue;

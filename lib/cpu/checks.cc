@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/tensor_axes.h"
+#include "cpu/integers.h"
 
 namespace kvs::cpu {
 namespace {
@@ -160,7 +161,7 @@ Status CheckPositions(const AttentionArgs& args) {
 
 Status CheckLengths(const Tensor& lengths, int64_t most) {
   for (int64_t row = 0; row < lengths.elements(); ++row) {
-    const int64_t length = LoadIndex(lengths.type, lengths.At(row));
+    const int64_t length = IntegerAt(lengths, row);
     if (length < 0 || length > most)
       return CheckRange(lengths.ElementName(row).c_str(), length, 0, most);
   }

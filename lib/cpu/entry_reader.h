@@ -5,13 +5,10 @@
 #include <vector>
 
 #include "backend/entry_arguments.h"
+#include "cpu/integers.h"
 #include "cpu/kernels.h"
 
 namespace kvs::cpu {
-
-inline int64_t IntegerAt(const Tensor& integers, int64_t i, int64_t j = 0) {
-  return LoadIndex(integers.type, integers.At(i, j));
-}
 
 // Each request's share of `rows`.
 StatusOr<std::vector<RowRange>> RequestRows(const Tensor& row_offsets, int64_t requests,

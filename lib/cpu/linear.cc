@@ -4,6 +4,8 @@
 #include <cmath>
 #include <vector>
 
+#include "cpu/integers.h"
+
 namespace kvs::cpu {
 namespace {
 
@@ -114,7 +116,7 @@ StatusOr<std::vector<AdapterGroup>> GroupByAdapter(const LoraArgs& args) {
   std::vector<AdapterGroup> groups;
   std::vector<int64_t> newest_group(args.adapters.size(), -1);
   for (int64_t row = 0; row < args.x.shape[0]; ++row) {
-    const int64_t id = args.ids.given() ? LoadIndex(args.ids.type, args.ids.At(row)) : 0;
+    const int64_t id = args.ids.given() ? IntegerAt(args.ids, row) : 0;
     if (id == kNoAdapter) continue;
     if (id < 0 || id >= std::ssize(args.adapters)) {
       return OutOfRange("ids[%d] is %d; there are %d adapters, and -1 means none", row, id,

@@ -1,13 +1,14 @@
 #include "cpu/mask_checks.h"
 
 #include "backend/mask_cover.h"
+#include "cpu/integers.h"
 
 namespace kvs::cpu {
 namespace {
 
 Status CheckKeyRange(const Tensor& ranges, int64_t index) {
-  const int64_t first = LoadIndex(ranges.type, ranges.At(index, 0));
-  const int64_t end = LoadIndex(ranges.type, ranges.At(index, 1));
+  const int64_t first = IntegerAt(ranges, index, 0);
+  const int64_t end = IntegerAt(ranges, index, 1);
   if (first >= 0 && first <= end) return OkStatus();
   return Invalid("%s[%d] is [%d, %d); a range needs 0 <= first <= end", ranges.name, index, first,
                  end);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/tensor_axes.h"
+#include "cpu/integers.h"
 
 namespace kvs::cpu {
 
@@ -11,8 +12,7 @@ Visible Unpadded(const AttentionArgs& args, const AttentionRequest& request) {
   const Visible all{0, request.tokens()};
   const Tensor& ranges = args.key_ranges;
   if (!ranges.given()) return all;
-  return all.Within({LoadIndex(ranges.type, ranges.At(request.index, 0)),
-                     LoadIndex(ranges.type, ranges.At(request.index, 1))});
+  return all.Within({IntegerAt(ranges, request.index, 0), IntegerAt(ranges, request.index, 1)});
 }
 
 std::optional<RowMasks> MasksOf(const Kernels& kernels, const AttentionArgs& args,

@@ -10,8 +10,7 @@
 namespace kvs::cpu {
 
 // Query rows that read one KV head: some of one request's, or all those of a shared span's members.
-// Where heads are swept, the same rows of several heads. // A request's row r is query r / group,
-// group member r % group.
+// Where heads are swept, the same rows of several heads. QueryRows gives the rows' order.
 struct Block {
   static constexpr int64_t kUnshared = -1;
 

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <functional>
 
+#include "cpu/integers.h"
+
 namespace kvs::cpu {
 namespace {
 
@@ -105,8 +107,7 @@ void TopK(Machine machine, const TopKArgs& args) {
                       BytesFor<Selector>(k, columns)};
   machine.executor.ForEach(work, [&](int64_t row, Arena arena) {
     const Selector selector(arena, k, columns);
-    const int64_t count =
-        args.lengths.given() ? LoadIndex(args.lengths.type, args.lengths.At(row)) : columns;
+    const int64_t count = args.lengths.given() ? IntegerAt(args.lengths, row) : columns;
     const auto chosen = count == 0 ? std::span<Selector::Key>()
                                    : selector.Select(machine.kernels, args.scores.type,
                                                      args.scores.At(row), count, k);

@@ -14,24 +14,14 @@ constexpr hn::Rebind<uint32_t, hn::CappedTag<float, 8>> kRowBits;
 constexpr hn::Rebind<int32_t, hn::CappedTag<float, 8>> kRowInts;
 constexpr hn::Rebind<uint16_t, hn::CappedTag<float, 8>> kRowWords;
 constexpr int64_t kRowLanes = kLanes < 8 ? kLanes : 8;
-constexpr bool kNoF16Instructions = HWY_ARCH_X86 && kVectorBytes == 16;
 using Row = hn::Vec<hn::CappedTag<float, 8>>;
 using RowBits = hn::Vec<hn::CappedTag<uint32_t, 8>>;
 
 template <Type kType>
 void WidenFrom(const uint8_t* from, int64_t count, float* to) {
   int64_t i = 0;
-  for (; i + kRowLanes <= count; i += kRowLanes) {
-    Row values = LoadAs<kType>(kRow, from + i * SizeOf(kType));
-    if constexpr (kType == Type::kFp8) values = hn::Mul(values, hn::Set(kRow, kFp8Shortfall));
-    if constexpr (kType == Type::kFp8 || (kType == Type::kF16 && kNoF16Instructions)) {
-      // These conversions take the top exponent for an ordinary one.
-      const auto special =
-          hn::Gt(hn::Abs(values), hn::Set(kRow, kType == Type::kFp8 ? kFp8Max : kF16Max));
-      values = hn::Or(values, hn::IfThenElseZero(special, hn::Set(kRow, kInfinity)));
-    }
-    hn::StoreU(values, kRow, to + i);
-  }
+  for (; i + kRowLanes <= count; i += kRowLanes)
+    hn::StoreU(LoadFaithfully<kType>(kRow, from + i * SizeOf(kType)), kRow, to + i);
   for (; i < count; ++i) to[i] = LoadFloat(kType, from + i * SizeOf(kType));
 }
 

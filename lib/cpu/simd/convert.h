@@ -7,6 +7,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 
+inline constexpr bool kNoF16Instructions = HWY_ARCH_X86 && kVectorBytes == 16;
+
 // fp8 is loaded through f16, whose exponent bias is 8 more, so it comes out this much too small.
 inline constexpr float kFp8Shortfall = 256;
 
@@ -38,6 +40,20 @@ HWY_INLINE hn::Vec<D> LoadAs(D d, const uint8_t* from) {
   } else {
     return hn::PromoteTo(d, hn::BitCast(halves, Fp8AsF16(hn::Rebind<int16_t, D>(), from)));
   }
+}
+
+// The same, but fp8 has its true size, and no type's infinities or NaNs become finite.
+template <Type kType, class D>
+HWY_INLINE hn::Vec<D> LoadFaithfully(D d, const uint8_t* from) {
+  hn::Vec<D> values = LoadAs<kType>(d, from);
+  if constexpr (kType == Type::kFp8) values = hn::Mul(values, hn::Set(d, kFp8Shortfall));
+  if constexpr (kType == Type::kFp8 || (kType == Type::kF16 && kNoF16Instructions)) {
+    // These conversions take the top exponent for an ordinary one.
+    const auto special =
+        hn::Gt(hn::Abs(values), hn::Set(d, kType == Type::kFp8 ? kFp8Max : kF16Max));
+    values = hn::Or(values, hn::IfThenElseZero(special, hn::Set(d, kInfinity)));
+  }
+  return values;
 }
 
 }  // namespace kvs::cpu::KVS_ISA

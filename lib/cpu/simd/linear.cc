@@ -13,17 +13,6 @@ constexpr int kRowStreams = 4;
 constexpr int kMostTileVectors = kHas32Registers ? 4 : 3;
 constexpr int64_t kStreamLookahead = 384;  // In bytes. Further was slower.
 
-template <Type kType>
-HWY_INLINE Floats LoadWeights(const uint8_t* from) {
-  const Floats weights = LoadAs<kType>(kF32, from);
-  if constexpr (kType == Type::kF16 && HWY_ARCH_X86 && kVectorBytes == 16) {
-    // Without F16C, the top exponent is taken for an ordinary one.
-    const auto special = hn::Gt(hn::Abs(weights), Splat(kF16Max));
-    return hn::Or(weights, hn::IfThenElseZero(special, Splat(kInfinity)));
-  }
-  return weights;
-}
-
 struct RowTile {
   const uint8_t* rows[kRowStreams];
   int64_t columns;
@@ -44,7 +33,7 @@ HWY_INLINE void AddColumns(const RowTile& tile, const float* x, int64_t x_stride
   }
   KVS_UNROLL
   for (int s = 0; s < kRowStreams; ++s) {
-    Floats weights = LoadWeights<kType>(tile.rows[s] + column * SizeOf(kType));
+    Floats weights = LoadFaithfully<kType>(kF32, tile.rows[s] + column * SizeOf(kType));
     if constexpr (kLast) weights = hn::And(weights, fresh);
     if constexpr (kVectors > 1) weights = Pinned(weights);
     KVS_UNROLL

@@ -24,7 +24,6 @@ inline constexpr hn::ScalableTag<uint32_t> kU32;
 inline constexpr hn::ScalableTag<uint64_t> kU64;
 inline constexpr hn::ScalableTag<int16_t> kI16;
 inline constexpr hn::ScalableTag<uint16_t> kU16;
-inline constexpr hn::ScalableTag<int8_t> kI8;
 inline constexpr hn::ScalableTag<uint8_t> kU8;
 
 using Floats = hn::Vec<hn::ScalableTag<float>>;

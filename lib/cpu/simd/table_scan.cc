@@ -9,8 +9,8 @@ namespace kvs::cpu::KVS_ISA {
 namespace {
 
 constexpr int kTableBias = 128;
-constexpr int64_t kLeastGroup =
-    4;  // Blocks are padded to a multiple of this, with tables of zeros.
+// Blocks are padded to a multiple of this, with tables of zeros.
+constexpr int64_t kLeastGroup = 4;
 
 // Tokens are summed two vectors at a time, so that each load of a table serves twice.
 constexpr int kVectors = kVectorBytes < kTileTokens ? 2 : 1;
