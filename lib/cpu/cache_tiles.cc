@@ -14,20 +14,6 @@ intptr_t Distance(const uint8_t* from, const uint8_t* to) {
 
 }  // namespace
 
-std::span<const MeanRun> MeanOf(const uint8_t* block, const SideLayout& layout, MeanRun& run) {
-  if (layout.mean == SideLayout::kAbsent) return {};
-  run = {kPageTokens, block + layout.mean};
-  return {&run, 1};
-}
-
-TileSide PageSide(const uint8_t* block, const SideLayout& layout, const DeviceCodec* codec) {
-  return {.rows = block + layout.rows,
-          .stride = layout.row_bytes,
-          .encoding = codec->codec().format.encoding,
-          .codec = &CpuCodec::Of(codec),
-          .scales = layout.scales == SideLayout::kAbsent ? nullptr : block + layout.scales};
-}
-
 IndexTiles::IndexTiles(const IndexView& index, int64_t head, int64_t begin, int64_t end)
     : index_(index),
       head_(index.first_head + head),
@@ -50,6 +36,7 @@ const Tile* IndexTiles::Next() {
     tile_.keys.ahead = Distance(block, layer.HeadBlock(index_.Page(later), head_));
   }
   tile_.means = MeanOf(block, layout, mean_);
+  tile_.mean_ahead = tile_.keys.ahead;
   tile_.mean_type = layer.mean_type;
   return &tile_;
 }

@@ -7,10 +7,21 @@
 namespace kvs::cpu {
 
 // One side of the head block of a page.
-TileSide PageSide(const uint8_t* block, const SideLayout& layout, const DeviceCodec* codec);
+inline TileSide PageSide(const uint8_t* block, const SideLayout& layout, const DeviceCodec* codec) {
+  return {.rows = block + layout.rows,
+          .stride = layout.row_bytes,
+          .encoding = codec->codec().format.encoding,
+          .codec = &CpuCodec::Of(codec),
+          .scales = layout.scales == SideLayout::kAbsent ? nullptr : block + layout.scales};
+}
 
 // The page's mean, kept in `run`, if that side has one.
-std::span<const MeanRun> MeanOf(const uint8_t* block, const SideLayout& layout, MeanRun& run);
+inline std::span<const MeanRun> MeanOf(const uint8_t* block, const SideLayout& layout,
+                                       MeanRun& run) {
+  if (layout.mean == SideLayout::kAbsent) return {};
+  run = {kPageTokens, block + layout.mean};
+  return {&run, 1};
+}
 
 // Keys only: the index of each sealed page in positions [begin, end), and the keys of the others.
 class IndexTiles final : public TileSource {

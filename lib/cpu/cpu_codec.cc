@@ -15,6 +15,7 @@ constexpr int kMostGroupBits = 10;  // A 16 KB table.
 CpuCodec::CpuCodec(Codec made) : DeviceCodec(std::move(made)) {
   const Format& format = codec().format;
   if (!format.fib()) return;
+  blocks = codec().blocks();
   BuildExpansion();
   if (format.codewords <= kMostTableCodewords) {
     codebook_columns.resize(int64_t{format.block_size} * kMostTableCodewords);

@@ -36,6 +36,8 @@ class CpuCodec final : public DeviceCodec {
   // FibQuant: writes a row's codewords, unscaled and still rotated.
   void ExpandRow(const uint8_t* codes, float* values) const;
 
+  int blocks = 0;  // FibQuant: the codec's, kept so that no tile pays for a division.
+
   // Named formats. planes[i][code] is value i of the first 64 codewords, for byte shuffles.
   std::array<std::array<int8_t, 64>, 4> planes{};
   int largest_staged = 0;  // The largest magnitude that unpacking yields,

@@ -75,6 +75,7 @@ void ListedTiles::FindMoreOfKind() {
     previous_block = block;
     found_[count++] = {block, token};
   }
+  queue_.Repeat();
   next_ = next;
   found_count_ = count;
 }

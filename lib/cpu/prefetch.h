@@ -1,6 +1,7 @@
 // Prefetching, in assembly because GCC deletes loops and functions that only call its built-in.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -71,6 +72,9 @@ class PrefetchQueue {
     due_ = !due_;
     if (due_) LongStep();
   }
+  // Lists every line again, as far as there is room. A prefetch may be dropped while an address is
+  // being translated, and by the second time the translation is known.
+  void Repeat() { end_ = std::copy_n(next_, std::min(end_ - next_, lines_.end() - end_), end_); }
   void Drain() { Take(end_ - next_); }
 
  private:

@@ -10,6 +10,14 @@ namespace {
 // With this many query rows, a tile's products last long enough to hide the next one's fetching.
 constexpr int64_t kRowsToQueue = 32;
 
+// Where a page's two sides are alike, each prefetches the one that is read next. Rows that come
+// only half a tile early are still in the first-level cache when they are needed.
+void PrefetchAcrossSides(intptr_t to_next_tile, TileSide& keys, TileSide& values) {
+  if (keys.stride != values.stride || keys.scaled() != values.scaled()) return;
+  keys.ahead = values.further = values.rows - keys.rows;
+  values.ahead = keys.further = to_next_tile - keys.ahead;
+}
+
 }  // namespace
 
 RequestTiles::RequestTiles(const AttentionArgs& args, const AttentionRequest& request, int64_t head,
@@ -68,9 +76,10 @@ void RequestTiles::FillFromLayer() {
       static_cast<int>(std::min<int64_t>(kPageTokens, request_.paged_tokens - tile_.position));
   tile_.keys = PageSide(block, kind.layout.keys, kind.keys);
   tile_.values = PageSide(block, kind.layout.values, kind.values);
-  if (page_ + 1 < end_page_ && IsWanted(page_ + 1))
-    tile_.keys.ahead = tile_.values.ahead =
-        layer.HeadBlock(request_.table[page_ + 1], head_) - block;
+  const bool more = page_ + 1 < end_page_ && IsWanted(page_ + 1);
+  const intptr_t to_next = more ? layer.HeadBlock(request_.table[page_ + 1], head_) - block : 0;
+  tile_.keys.ahead = tile_.values.ahead = tile_.mean_ahead = to_next;
+  if (!queues_ && !layer.values_in_keys) PrefetchAcrossSides(to_next, tile_.keys, tile_.values);
   for (TileSide* side : {&tile_.keys, &tile_.values}) {
     if (!queues_ || side->rotated() || side->ahead == 0) continue;
     queue_.Add(side->Ahead(side->rows), kTileTokens * side->stride);

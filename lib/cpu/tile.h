@@ -22,7 +22,7 @@ struct TileSide {
   const uint8_t* Row(int64_t token) const {
     return listed != nullptr ? listed[token] : rows + token * stride;
   }
-  // That row of the tile to be prefetched, which need not exist.
+  // That row of those to be prefetched, which need not exist.
   uintptr_t RowAhead(int64_t token) const {
     return listed != nullptr ? reinterpret_cast<uintptr_t>(listed[token + ahead])
                              : Ahead(rows) + token * AheadStride();
@@ -30,7 +30,7 @@ struct TileSide {
   int64_t AheadStride() const { return ahead_stride != 0 ? ahead_stride : stride; }
   bool scaled() const { return scales != nullptr || float_scales != nullptr; }
   bool rotated() const { return Format{encoding}.fib(); }
-  // Where a part of the tile to be prefetched would be, if it is laid out as this one.
+  // Where a part of the side to be prefetched would be, if it is laid out as this one.
   uintptr_t Ahead(const uint8_t* part) const { return reinterpret_cast<uintptr_t>(part) + ahead; }
 
   // All 64 FibQuant rows are readable with 64 bytes to spare, whatever the count.
@@ -49,6 +49,8 @@ struct TileSide {
   const float* float_scales = nullptr;  // [heads, 64], in place of `scales`.
   int64_t ahead_stride = 0;             // Of the rows to be prefetched, if it is not `stride`.
   int64_t head_step = 0;                // Bytes from a head's row to the next head's.
+  // If not 0, rows this far past those ahead are prefetched too, so that each gets two chances.
+  intptr_t further = 0;
 };
 
 // Tokens up to `end` whose keys were centred on one mean. The mean is padded as in a page.
@@ -65,6 +67,7 @@ struct Tile {
   TileSide keys;
   TileSide values;
   std::span<const MeanRun> means;  // Empty unless keys are centred.
+  intptr_t mean_ahead = 0;         // From a lone mean to the one to be prefetched.
   Type mean_type = Type::kF16;
   bool values_share_means = false;
   const float* bias = nullptr;          // [64] base-2 logits, added after any soft cap; or null.

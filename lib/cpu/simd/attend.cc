@@ -2,6 +2,7 @@
 // apart, so any pair of formats runs at the speed of its two halves.
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -47,8 +48,10 @@ class BlockAttention {
     bool values_staged = false;
     for (int64_t first = 0; first < rows_; first += kChunkRows) {
       Chunk chunk{first, std::min<int64_t>(kChunkRows, rows_ - first), 0};
-      TokenBits seen = 0;
-      for (int64_t row = first; row < first + chunk.rows; ++row) seen |= buffers_.seen[row];
+      TokenBits seen = seen_by_any;
+      if (rows_ > kChunkRows)
+        seen = std::reduce(buffers_.seen + first, buffers_.seen + first + chunk.rows, TokenBits{0},
+                           std::bit_or());
       if (seen == 0) continue;
       chunk.tokens = kTileTokens - std::countl_zero(seen);
       scorer_.Multiply(tile, chunk);
@@ -69,6 +72,10 @@ class BlockAttention {
   bool InPairs(const TileSide& side) const {
     return kMayPairBf16 && pairs_bf16_ && side.encoding == Encoding::kBf16;
   }
+
+  // A lone chunk multiplies each panel of coded values as soon as it is staged. That leaves room in
+  // the first-level cache for all else that a tile reads.
+  bool StagesByPanels() const { return rows_ <= kChunkRows; }
 
   void PrepareQueries(const TileSide& keys) {
     if (!keys.rotated() && !InPairs(keys)) return;
@@ -111,8 +118,7 @@ class BlockAttention {
       if (rotated_codec_ == nullptr)
         std::fill_n(buffers_.rotated_output, rows_ * buffers_.wide_stride, 0.0F);
       rotated_codec_ = values.codec;
-      const Codec& codec = values.codec->codec();
-      value_columns_ = coded ? PlaneColumns(codec) * codec.format.block_size : codec.dim;
+      value_columns_ = coded ? CodedValueColumns(*values.codec) : values.codec->codec().dim;
     } else {
       LeaveRotatedSpace();
     }
@@ -120,11 +126,11 @@ class BlockAttention {
     if (values.scaled()) LoadScales(values, direct, value_scales_);
     if (values.float_scales != nullptr) KeepOnly(seen, 0, value_scales_);
     if (!values.rotated() && (seen & (seen + 1)) != 0) BlankUnseenValues(tile.count, seen);
-    if (direct) return;
+    if (direct || (coded && StagesByPanels())) return;
     const FloatRows staged{buffers_.staged_values, OddLines(value_columns_),
                            kTileTokens - std::countl_zero(seen)};
     if (InPairs(values)) return StageValuePairs(values, value_columns_, staged);
-    coded ? StageCodedValues(values, staged.data, staged.stride)
+    coded ? StageCodedValues(values, {0, value_columns_}, staged.data, staged.stride)
           : StageFloatRows(values, 0, value_columns_, staged);
   }
 
@@ -242,8 +248,18 @@ class BlockAttention {
       product.a_stride = kCodedWeightStride;
       product.steps = kTileTokens / (arithmetic == Arithmetic::kInt8 ? 4 : 2);
       product.gain = gains_;
+      if (StagesByPanels()) return AccumulatePanels(operands, product);
     }
     MultiplyStaged(operands, product, buffers_.staged_values, OddLines(value_columns_));
+  }
+
+  void AccumulatePanels(Operands operands, Product& product) const {
+    const int64_t width = ValuePanelColumns(*values_.codec);
+    for (int64_t first = 0; first < value_columns_; first += width, product.c += width) {
+      product.columns = std::min(width, value_columns_ - first);
+      StageCodedValues(values_, {first, product.columns}, buffers_.staged_values, OddLines(width));
+      MultiplyStaged(operands, product, buffers_.staged_values, OddLines(width));
+    }
   }
 
   // Undoes the rotation of the values summed so far, and adds them to the output.
@@ -253,7 +269,7 @@ class BlockAttention {
     const FloatRows rows{buffers_.rotated_output, buffers_.wide_stride, static_cast<int>(rows_)};
     if (rotated_codec_->arithmetic() != Arithmetic::kFloat) {
       for (int64_t row = 0; row < rows_; ++row)
-        OrderValueColumns(codec, rows.Row(row), buffers_.scoring.temporary);
+        OrderValueColumns(*rotated_codec_, rows.Row(row), buffers_.scoring.temporary);
     }
     Rotate(codec.rotation, true, rows, buffers_.scoring.temporary);
     for (int64_t row = 0; row < rows_; ++row) {

@@ -79,15 +79,6 @@ HWY_INLINE void DotTile(const RowTile& tile, const float* x, int64_t x_stride, f
     hn::StoreU(JoinEach<Adding>(sums[v]), kQuad, products + int64_t{v} * kRowStreams);
 }
 
-template <Type kType, int kMost = kMostTileVectors>
-HWY_INLINE void DotTileOf(int vectors, const RowTile& tile, const float* x, int64_t x_stride,
-                          float* products) {
-  if constexpr (kMost > 1) {
-    if (vectors < kMost) return DotTileOf<kType, kMost - 1>(vectors, tile, x, x_stride, products);
-  }
-  DotTile<kType, kMost>(tile, x, x_stride, products);
-}
-
 template <Type kType>
 void AddWideProducts(const MatrixPanel& panel, FloatRows x, float scale, FloatRows y) {
   const int64_t stream_rows = CeilDiv(panel.rows, kRowStreams);
@@ -104,7 +95,9 @@ void AddWideProducts(const MatrixPanel& panel, FloatRows x, float scale, FloatRo
     for (int first = 0; first < x.count; first += tile_vectors) {
       const int vectors = std::min(tile_vectors, x.count - first);
       float products[kMostTileVectors * kRowStreams];
-      DotTileOf<kType>(vectors, tile, x.Row(first), x.stride, products);
+      WithConstant<kMostTileVectors>(vectors, [&](auto count) HWY_ATTR {
+        DotTile<kType, count>(tile, x.Row(first), x.stride, products);
+      });
       for (int v = 0; v < vectors; ++v) {
         KVS_UNROLL
         for (int s = 0; s < kRowStreams; ++s) {

@@ -69,44 +69,58 @@ HWY_NOINLINE void SumQuads(const uint8_t* codes, intptr_t ahead, int64_t quads,
   }
 }
 
+// Interleaving bytes leaves each block's first 8 tokens in one vector of words, and its last 8 in
+// another. With two blocks, widening puts them in order at no cost; with four, they are dealt
+// first.
+HWY_INLINE Bytes BeforeInterleaving(Bytes bytes) { return kBlocks == 2 ? bytes : Dealt(bytes); }
+
+HWY_INLINE Ints WidenQuarter(const Words (&halves)[2], int quarter) {
+  if constexpr (kBlocks == 2) {
+    const Words words = halves[quarter % 2];
+    const hn::Half<hn::ScalableTag<uint16_t>> half;
+    return hn::PromoteTo(kI32, quarter < 2 ? hn::LowerHalf(hn::BitCast(kU16, words))
+                                           : hn::UpperHalf(half, hn::BitCast(kU16, words)));
+  }
+  const Words words = halves[quarter / 2];
+  return AsInts(quarter % 2 == 0 ? hn::InterleaveLower(kI16, words, hn::Zero(kI16))
+                                 : hn::InterleaveUpper(kI16, words, hn::Zero(kI16)));
+}
+
 // Turns one row's sums into its 64 scores.
 HWY_INLINE void FinishNibbleRow(const uint8_t* sums, int64_t quads, float gain, float offset,
                                 const float* scales, float mean_score, float* scores) {
+  constexpr int64_t kTokenVectors = kTileTokens / kVectorBytes;
   const Bytes sixteen_and_minus_one = AsBytes(hn::Set(kU16, 0xFF10));
-  const Bytes zero = hn::Zero(kU8);
-  for (int64_t token = 0; token < kTileTokens; token += kNibbleVectors * kVectorBytes) {
-    Words totals[2 * kNibbleVectors];
-    for (Words& total : totals) total = AsWords(zero);
-    for (const uint8_t* at = sums + token; at < sums + quads * kQuadSumBytes;
-         at += 4 * kQuadSumBytes) {
-      for (int64_t v = 0; v < kNibbleVectors; ++v) {
-        const auto join = [&](int64_t part, auto with) HWY_ATTR {
-          Bytes four[4];
-          for (int64_t quad = 0; quad < 4; ++quad)
-            four[quad] = hn::Load(kU8, at + quad * kQuadSumBytes + part + v * kVectorBytes);
-          return with(with(four[0], four[1]), with(four[2], four[3]));
-        };
-        const Bytes average =
-            join(0, [](Bytes a, Bytes b) HWY_ATTR { return hn::AverageRound(a, b); });
-        const Bytes excess =
-            Dealt(hn::Sub(hn::ShiftLeft<4>(average), join(kWrappedSums, Adding())));
-        const Bytes mean = Dealt(average);
-        totals[2 * v] = hn::Add(totals[2 * v], DotBytePairs(hn::InterleaveLower(kU8, mean, excess),
-                                                            sixteen_and_minus_one));
-        totals[2 * v + 1] =
-            hn::Add(totals[2 * v + 1],
-                    DotBytePairs(hn::InterleaveUpper(kU8, mean, excess), sixteen_and_minus_one));
-      }
-    }
+  Words totals[kTokenVectors][2];
+  KVS_UNROLL
+  for (auto& halves : totals) halves[0] = halves[1] = hn::Zero(kI16);
+  for (const uint8_t* at = sums; at < sums + quads * kQuadSumBytes; at += 4 * kQuadSumBytes) {
     KVS_UNROLL
-    for (int64_t v = 0; v < int64_t{4} * kNibbleVectors; ++v) {
-      const Words total = v % 2 == 0 ? hn::InterleaveLower(kI16, totals[v / 2], AsWords(zero))
-                                     : hn::InterleaveUpper(kI16, totals[v / 2], AsWords(zero));
-      const Floats product =
-          hn::MulAdd(hn::ConvertTo(kF32, AsInts(total)), Splat(gain), Splat(offset));
-      StoreFloats(hn::MulAdd(product, LoadFloats(scales + token + v * kLanes), Splat(mean_score)),
-                  scores + token + v * kLanes);
+    for (int64_t v = 0; v < kTokenVectors; ++v) {
+      const auto join = [&](int64_t part, auto with) HWY_ATTR {
+        const auto load = [&](int64_t quad) HWY_ATTR {
+          return hn::Load(kU8, at + quad * kQuadSumBytes + part + v * kVectorBytes);
+        };
+        return with(with(load(0), load(1)), with(load(2), load(3)));
+      };
+      const Bytes average =
+          join(0, [](Bytes a, Bytes b) HWY_ATTR { return hn::AverageRound(a, b); });
+      const Bytes excess =
+          BeforeInterleaving(hn::Sub(hn::ShiftLeft<4>(average), join(kWrappedSums, Adding())));
+      const Bytes mean = BeforeInterleaving(average);
+      totals[v][0] = hn::Add(totals[v][0], DotBytePairs(hn::InterleaveLower(kU8, mean, excess),
+                                                        sixteen_and_minus_one));
+      totals[v][1] = hn::Add(totals[v][1], DotBytePairs(hn::InterleaveUpper(kU8, mean, excess),
+                                                        sixteen_and_minus_one));
     }
+  }
+  scores = PinnedPointer(scores);
+  KVS_UNROLL
+  for (int64_t v = 0; v < 4 * kTokenVectors; ++v) {
+    const Floats product = hn::MulAdd(hn::ConvertTo(kF32, WidenQuarter(totals[v / 4], v % 4)),
+                                      Splat(gain), Splat(offset));
+    StoreFloats(hn::MulAdd(product, LoadFloats(scales + v * kLanes), Splat(mean_score)),
+                scores + v * kLanes);
   }
 }
 
@@ -136,11 +150,11 @@ void ScanNibbles(const IndexBlocks& index, const QuerySet& queries, const ScoreB
       float mean_scores[4];
       hn::StoreU(ScoreMean(queries, first, index.mean_type, block + layout.mean), kQuad,
                  mean_scores);
-      constexpr decltype(&SumQuads<1>) kSumQuads[] = {SumQuads<1>, SumQuads<2>, SumQuads<3>,
-                                                      SumQuads<4>};
-      kSumQuads[rows - 1](block + layout.rows,
-                          static_cast<intptr_t>(ahead - reinterpret_cast<uintptr_t>(block)), quads,
-                          queries.coded + first * queries.coded_stride, queries.coded_stride, sums);
+      WithConstant<4>(rows, [&](auto count) HWY_ATTR {
+        SumQuads<count>(block + layout.rows,
+                        static_cast<intptr_t>(ahead - reinterpret_cast<uintptr_t>(block)), quads,
+                        queries.coded + first * queries.coded_stride, queries.coded_stride, sums);
+      });
       Prefetch(ahead + layout.scales);
       for (int64_t row = first; row < first + rows; ++row) {
         output.mean_scores[page * queries.rows + row] = mean_scores[row - first];

@@ -128,27 +128,24 @@ HWY_INLINE void MultiplyTile(const Product& p, int64_t row, int64_t column, cons
   }
 }
 
-template <class Policy, int kRows, int kVectors>
-HWY_INLINE void MultiplyLastRows(const Product& p, int64_t row, int64_t column, const float* b,
-                                 int64_t b_stride) {
-  if constexpr (kRows > 0) {
-    if (p.rows - row == kRows)
-      return MultiplyTile<Policy, kRows, kVectors>(p, row, column, b, b_stride);
-    MultiplyLastRows<Policy, kRows - 1, kVectors>(p, row, column, b, b_stride);
-  }
-}
-
 // A panel of B stays in the first-level cache while every row passes over it.
 template <class Policy, int kVectors = Policy::kVectors>
-HWY_NOINLINE void Multiply(const Product& p, const float* b, int64_t b_stride, int64_t column = 0) {
+HWY_NOINLINE void Multiply(const Product& product, const float* b, int64_t b_stride,
+                           int64_t column = 0) {
+  const Product p = product;  // Otherwise each store makes the compiler read it again.
   for (; column + (kVectors - 1) * kLanes < p.columns; column += kVectors * kLanes) {
     int64_t row = 0;
     for (; row + Policy::kRows <= p.rows; row += Policy::kRows)
       MultiplyTile<Policy, Policy::kRows, kVectors>(p, row, column, b + column, b_stride);
-    MultiplyLastRows<Policy, Policy::kRows - 1, kVectors>(p, row, column, b + column, b_stride);
+    if constexpr (Policy::kRows > 1) {
+      if (row == p.rows) continue;
+      WithConstant<Policy::kRows - 1>(p.rows - row, [&](auto rows) HWY_ATTR {
+        MultiplyTile<Policy, rows, kVectors>(p, row, column, b + column, b_stride);
+      });
+    }
   }
   if constexpr (kVectors > 1) {
-    if (column < p.columns) Multiply<Policy, kVectors / 2>(p, b, b_stride, column);
+    if (column < p.columns) Multiply<Policy, kVectors / 2>(product, b, b_stride, column);
   }
 }
 

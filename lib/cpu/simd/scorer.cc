@@ -48,7 +48,7 @@ void Scorer::Stage(const Tile& tile, bool pairs) {
   if (pairs) return StageKeyPairs(keys, tile.count, queries_.dim, buffers_);
 
   if (ArithmeticOf(keys.encoding) != Arithmetic::kFloat) {
-    if (queries_.rows > kMostDirectRows) return StageCodedKeys(keys, buffers_.staged);
+    if (queries_.rows > kMostDirectRows) return StageCodedKeys(keys, buffers_);
     if (!std::exchange(spread_, true)) SpreadQueries(*keys.codec, queries_, buffers_.spread);
     return;
   }
@@ -100,7 +100,8 @@ Product Scorer::ProductOf(const TileSide& keys, const Chunk& chunk) const {
 void Scorer::Multiply(const Tile& tile, const Chunk& chunk) {
   MultiplyKeys(tile.keys, chunk);
   if (tile.means.size() == 1)
-    Prefetch(tile.keys.Ahead(tile.means[0].mean), int64_t{2} * queries_.dim);
+    Prefetch(reinterpret_cast<uintptr_t>(tile.means[0].mean) + tile.mean_ahead,
+             int64_t{2} * queries_.dim);
   if (!tile.means.empty()) ScoreMeans(tile, chunk);
 }
 
@@ -108,7 +109,7 @@ void Scorer::MultiplyKeys(const TileSide& keys, const Chunk& chunk) const {
   const QuerySet queries = queries_.Slice(chunk.first_row, chunk.rows);
   const Arithmetic arithmetic = ArithmeticOf(keys.encoding);
   if (arithmetic != Arithmetic::kFloat && queries_.rows <= kMostDirectRows)
-    return MultiplyCodedKeys(keys, queries_, buffers_.spread, buffers_.products);
+    return MultiplyCodedKeys(keys, queries_, buffers_);
   Product product = ProductOf(keys, chunk);
   if (ReadsDirectly(keys, queries_.rows, queries.dim))
     return MultiplyKeysDirect(product, keys, buffers_.staged);

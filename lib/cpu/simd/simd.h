@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "hwy/highway.h"
 
@@ -91,9 +92,25 @@ HWY_INLINE V Pinned(V v) {
 }
 
 // Otherwise GCC gives each unrolled load an offset of its own, and keeps most of them on the stack.
-HWY_INLINE const float* PinnedPointer(const float* pointer) {
+template <class T>
+HWY_INLINE T* PinnedPointer(T* pointer) {
   asm("" : "+r"(pointer));
   return pointer;
+}
+
+// Likewise, an index that serves several arrays stays one register.
+HWY_INLINE int64_t PinnedInteger(int64_t value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+// Calls `use` with a count of at least 1 as a constant, or with kMost if that is less.
+template <int kMost, class Use>
+HWY_INLINE void WithConstant(int64_t count, const Use& use) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return WithConstant<kMost - 1>(count, use);
+  }
+  use(std::integral_constant<int, kMost>());
 }
 
 // sum + a * b, in place. Left to choose among the forms of this instruction, GCC copies a third of
