@@ -72,7 +72,10 @@ class Cache(Handle):
         self._owned = self.local
 
     def close(self) -> None:
-        """Frees this rank's part once its sequences are gone too. It waits for no other rank."""
+        """Frees this rank's part once its sequences are gone too. It waits for no other rank.
+
+        Until then, those sequences refuse to append or attend.
+        """
         super().close()
         self.local.close()
 
