@@ -51,6 +51,7 @@ def test_block_rounding():
     block = torch.tensor([8.0, -8.0, 2.4, -2.6] + [0.0] * 28)
     assert methods.round_blocks(block, 4)[:5].tolist() == [8, -7, 2, -3, 0]
     assert methods.round_blocks(block, 5)[:5].tolist() == [8, -7.5, 2.5, -2.5, 0]
+    assert methods.round_blocks(block * 127 / 8, 8)[:5].tolist() == [127, -127, 38, -41, 0]
     assert not methods.round_blocks(torch.zeros(32), 4).any()
 
 

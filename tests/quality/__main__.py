@@ -22,7 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tests.quality", description=__doc__)
     parser.add_argument("--json", type=Path, default=Path("build/quality.json"), metavar="FILE")
     parser.add_argument("--seeds", type=int, default=1, help="rotations and draws to average over")
-    parser.add_argument("--curve", action="store_true", help="also redraws docs/sparse_curve.svg")
+    parser.add_argument("--curve", action="store_true", help="also redraws the manual's plots")
     parser.add_argument("--resume", type=Path, metavar="FOLDER", help="keeps finished steps (1 GB)")
     parser.add_argument("--seconds", type=float, help="starts no step after this long")
     arguments = parser.parse_args()
@@ -53,8 +53,10 @@ def main() -> int:
     arguments.json.parent.mkdir(parents=True, exist_ok=True)
     arguments.json.write_text(json.dumps(record, indent=2) + "\n")
     if arguments.curve:
-        from tests.quality.curve import points  # Nothing else needs matplotlib.
+        from tests.quality import plot  # Nothing else needs matplotlib.
+        from tests.quality.curve import points
 
+        plot.draw(results)
         print("\n" + points.time_and_draw(points.from_results(results), points.DATA))
     return 0 if all(verdict["met"] for verdict in verdicts) else 1
 

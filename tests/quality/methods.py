@@ -14,7 +14,7 @@ from torch.nn.functional import scaled_dot_product_attention
 import kvsift
 
 PAGE = kvsift.PAGE_TOKENS
-BLOCK = 32  # Values that share a scale in ggml's q4_0 and q5_0.
+BLOCK = 32  # Values that share a scale in ggml's q4_0, q5_0 and q8_0.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Kvsift:
 
 @dataclasses.dataclass(frozen=True)
 class RotatedBlocks:
-    """A simulation of ggml's q4_0 or q5_0 after a Hadamard rotation.
+    """A simulation of ggml's q4_0, q5_0 or q8_0 after a Hadamard rotation.
 
     With `pages`, the tokens that kvsift would keep in 16 bits stay in 16 bits.
     """
@@ -140,9 +140,12 @@ def hadamard_rotation(dim: int, seed: int) -> torch.Tensor:
 
 
 def round_blocks(x: torch.Tensor, bits: int) -> torch.Tensor:
-    """Encodes and decodes. A block's f16 step puts its largest magnitude on the lowest level."""
+    """Encodes and decodes. A block's f16 step puts its largest magnitude on the lowest level.
+
+    q8_0's levels are symmetric, so its lowest is -127.
+    """
     blocks = x.reshape(-1, BLOCK)
     half = 2 ** (bits - 1)
-    step = blocks.gather(1, blocks.abs().argmax(1, keepdim=True)) / -half
+    step = blocks.gather(1, blocks.abs().argmax(1, keepdim=True)) / -min(half, 127)
     levels = (blocks / step.where(step != 0, 1.0) + 0.5).floor().clamp(-half, half - 1)
     return (levels * step.half().float()).reshape(x.shape)

@@ -6,21 +6,18 @@ from tests.quality.methods import Kvsift, Method, RotatedBlocks
 from tests.quality.sparse_methods import ExactTopK, Sparse
 from tests.quality.workloads import Workload
 
-Q4_EVERY_TOKEN = RotatedBlocks(4, pages=False)
-Q5_EVERY_TOKEN = RotatedBlocks(5, pages=False)
-Q4_WITH_PAGES = RotatedBlocks(4, pages=True)
-Q5_WITH_PAGES = RotatedBlocks(5, pages=True)
+BLOCKS_EVERY_TOKEN = tuple(RotatedBlocks(bits, pages=False) for bits in (4, 5, 8))
+BLOCKS_WITH_PAGES = tuple(RotatedBlocks(bits, pages=True) for bits in (4, 5, 8))
+Q4_EVERY_TOKEN = BLOCKS_EVERY_TOKEN[0]
+Q4_WITH_PAGES, Q5_WITH_PAGES = BLOCKS_WITH_PAGES[:2]
 
-METHODS: tuple[Method, ...] = (
-    Q4_EVERY_TOKEN,
-    Q5_EVERY_TOKEN,
-    Q4_WITH_PAGES,
-    Q5_WITH_PAGES,
-    Kvsift("fib3", "fib3"),
-    Kvsift("fib4", "fib4"),
-    Kvsift("fib5", "fib4"),
-    Kvsift("f16", "f16"),
+FIBQUANT = tuple(
+    Kvsift(f"fib{keys}", f"fib{values}")
+    for keys, values in ((2, 2), (3, 3), (4, 4), (5, 4), (6, 6), (8, 8))
 )
+FP8, F16 = Kvsift("fp8", "fp8"), Kvsift("f16", "f16")
+
+METHODS: tuple[Method, ...] = (*BLOCKS_EVERY_TOKEN, *BLOCKS_WITH_PAGES, *FIBQUANT, FP8, F16)
 
 SPARSE_METHODS: tuple[Method, ...] = (
     ExactTopK(0.05),

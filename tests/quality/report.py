@@ -1,24 +1,21 @@
 """Judges the measurements, and lays them out as tables."""
 
 import platform
-import re
 import statistics
-from pathlib import Path
 
 import torch
 import transformers
 
 import kvsift
+from tests.bench import machine
 from tests.quality.plan import THRESHOLDS
 
 Results = dict[str, dict[str, dict[str, float]]]  # By workload, method and measure.
 
 
 def describe_machine() -> dict[str, str]:
-    cpuinfo = Path("/proc/cpuinfo")
-    named = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
     return {
-        "processor": named[1] if named else platform.machine(),
+        "processor": machine.processor_name(),
         "instruction_set": kvsift.default_context().instruction_set,
         "kvsift": kvsift.__version__,
         "python": platform.python_version(),

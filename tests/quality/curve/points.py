@@ -4,11 +4,12 @@ import json
 import statistics
 from pathlib import Path
 
+from tests.figures import DOCS
 from tests.quality import report
 from tests.quality.curve import plot, speed
 from tests.quality.plan import CURVE, CURVE_DENSE
 
-DATA = Path(__file__).parents[3] / "docs/sparse_curve.json"
+DATA = DOCS / "sparse_curve.json"
 
 
 def from_results(results: report.Results) -> list[dict]:

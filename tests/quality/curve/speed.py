@@ -1,6 +1,7 @@
 """Times each point: one decode step of one layer, at the benchmark's standard shape."""
 
 import functools
+import itertools
 import time
 
 import kvsift
@@ -23,12 +24,19 @@ def timed(points: list[dict]) -> tuple[list[dict], float]:
     context = kvsift.Context(threads=THREADS)
     inputs = Inputs.random(1, TOKENS)
     filled = functools.cache(lambda index: _filled(context, index, inputs))
+    seeds = itertools.count()
+
+    def step(sequence: kvsift.Sequence, layer: int, share: float | None) -> object:
+        """A new seed reads other tokens than the last step did, as a model's step would."""
+        return sequence.attend(layer, inputs.q, budget=share, seed=next(seeds), always_sparse=True)
+
     contestants = {}
     for number, point in enumerate(points):
         sequence = filled(point["index"])
-        step = functools.partial(sequence.attend, budget=point["share"], always_sparse=True)
-        layers = range(len(sequence.cache.layers))
-        contestants[str(number)] = [functools.partial(step, layer, inputs.q) for layer in layers]
+        contestants[str(number)] = [
+            functools.partial(step, sequence, layer, point["share"])
+            for layer in range(len(sequence.cache.layers))
+        ]
     began, used = time.monotonic(), machine.others_cpu_seconds()
     times = median_milliseconds("curve", contestants, _ROUNDS).values()
     other_load = max(machine.others_cpu_seconds() - used, 0) / (time.monotonic() - began)
