@@ -1,4 +1,5 @@
-add_executable(kvsift_gpu_bench bench/main.cc bench/device.cc bench/workloads.cc)
+add_executable(kvsift_gpu_bench
+  bench/main.cc bench/device.cc bench/workloads.cc bench/attention.cc bench/entries.cc)
 target_include_directories(kvsift_gpu_bench PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(kvsift_gpu_bench PRIVATE -O1 -Wall -Wextra)
 target_link_libraries(kvsift_gpu_bench PRIVATE kvsift::kvsift)

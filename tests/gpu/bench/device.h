@@ -24,6 +24,16 @@ T Sized() {
   return value;
 }
 
+template <class T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+template <class T, class Create>
+Owned<T> Make(void (*destroy)(T*), Create create) {
+  T* made = nullptr;
+  Must(create(&made));
+  return {made, destroy};
+}
+
 // A compact tensor on the device. Copies and slices share its memory.
 class Array {
  public:
