@@ -6,9 +6,19 @@
 #include "gpu/dispatch.h"
 #include "gpu/hopper.h"
 #include "gpu/tile_routes.h"
+#include "gpu/warp_decode.h"
 
 namespace kvs::gpu {
 namespace {
+
+// The kernel that takes a pass.
+enum class Taker : uint8_t { kHopper, kWarps, kF16Tiles, kBf16Tiles, kGeneral };
+
+struct PlannedPass {
+  Taker taker;
+  KeyPass pass;
+  WarpMemory warp_memory{};
+};
 
 class RunLauncher {
  public:
@@ -25,20 +35,21 @@ class RunLauncher {
     KVS_TRY(PlaceBlocks());
     ReduceParams reduce{};
     int parts = 0;
-    absl::InlinedVector<Type, kSourceKinds> types;
+    absl::InlinedVector<PlannedPass, kSourceKinds> planned;
     for (KeyPass& pass : run_.passes) {
       pass.first_part = parts;
       parts += pass.splits;
-      types.push_back(PlanPass(pass));
+      planned.push_back(PlanPass(pass));
       const CodecView& values = call_.sources[pass.first_source][kValueSide].codec;
-      if (types.back() == Type::kF32 || !values.fib()) continue;
+      if (planned.back().taker == Taker::kGeneral || !values.fib()) continue;
       reduce.rotated_parts = pass.splits;
       reduce.values = values;
     }
     const bool reduces = parts != 1 || reduce.rotated_parts > 0 || run_.others.given();
     if (reduces) KVS_TRY(PlaceStates(parts));
-    for (const Type type : {Type::kF16, Type::kBf16, Type::kF32})
-      KVS_TRY(LaunchPasses(types, type));
+    using enum Taker;
+    for (const Taker taker : {kHopper, kWarps, kF16Tiles, kBf16Tiles, kGeneral})
+      KVS_TRY(LaunchPasses(planned, taker));
     return reduces ? Reduce(reduce) : OkStatus();
   }
 
@@ -87,18 +98,21 @@ class RunLauncher {
                          {});
   }
 
-  // Returns the type of its operands, which is f32 for the general kernel.
-  Type PlanPass(KeyPass& pass) const {
-    if (run_.hopper) return run_.hopper->type;
+  PlannedPass PlanPass(KeyPass pass) const {
+    if (run_.hopper) return {Taker::kHopper, pass};
     // An f32 layer keeps its accuracy whatever the type of its new rows.
     const SourceSide* pages = call_.sources[kUnsealedPages];
     const bool exact = pages[kKeySide].codec.given() &&
                        pages[kKeySide].codec.type() == Type::kF32 &&
                        pages[kValueSide].codec.type() == Type::kF32 && pass.Has(kNewRows);
     const Type type = run_.shape.naive || exact ? Type::kF32 : OperandTypeOf(call_, pass);
-    if (type == Type::kF32 || !HasTiles(queue_.gpu(), Shape(type))) return Type::kF32;
+    if (type == Type::kF32) return {Taker::kGeneral, pass};
+    if (const auto memory = PlanWarpMemory(queue_.gpu(), call_, pass); memory && run_.decode)
+      return {Taker::kWarps, pass, *memory};
+    if (!HasTiles(queue_.gpu(), Shape(type))) return {Taker::kGeneral, pass};
     pass.memory = PlanTileMemory(device_, Shape(type), call_, pass);
-    return pass.memory.bytes <= SharedBytesOf(device_) ? type : Type::kF32;
+    if (pass.memory.bytes > SharedBytesOf(device_)) return {Taker::kGeneral, pass};
+    return {type == Type::kF16 ? Taker::kF16Tiles : Taker::kBf16Tiles, pass};
   }
 
   Status PlaceStates(int parts) {
@@ -114,22 +128,32 @@ class RunLauncher {
     return OkStatus();
   }
 
-  // The passes with one type of operand share a launch.
-  Status LaunchPasses(std::span<const Type> types, Type type) {
+  // The passes of one kernel share a launch.
+  Status LaunchPasses(std::span<const PlannedPass> passes, Taker taker) {
     Grid grid{items_, q_heads() / blocks_.span, 0};
+    WarpDecodeParams warps{};
     int count = 0;
     int bytes = 0;
     // The short ones start first, and leave their places to the others.
-    for (size_t index = types.size(); index-- > 0;) {
-      if (types[index] != type) continue;
-      const KeyPass& pass = call_.passes[count++] = run_.passes[index];
-      grid.z += pass.splits;
-      bytes = std::max(bytes, pass.memory.bytes);
+    for (size_t index = passes.size(); index-- > 0;) {
+      const PlannedPass& planned = passes[index];
+      if (planned.taker != taker) continue;
+      warps.memories[count] = planned.warp_memory;
+      call_.passes[count++] = planned.pass;
+      grid.z += planned.pass.splits;
+      bytes = std::max({bytes, planned.pass.memory.bytes, planned.warp_memory.bytes});
     }
     if (count == 0) return OkStatus();
+    if (taker == Taker::kGeneral) return LaunchNaive(grid);
     if (run_.hopper) return LaunchHopper(queue_, call_, *run_.hopper, grid);
-    if (type == Type::kF32) return LaunchNaive(grid);
-    const uint32_t variant = Shape(type).variant();
+    if (taker == Taker::kWarps) {
+      warps.call = call_;
+      warps.pieces = PiecesOf(WarpShape::kRows);
+      warps.knob = Knob("PREFETCH", 64);
+      grid.x *= warps.pieces;
+      return queue_.Launch(warps, grid, call_.key_dim, bytes);
+    }
+    const uint32_t variant = Shape(taker == Taker::kF16Tiles ? Type::kF16 : Type::kBf16).variant();
     return run_.decode ? queue_.Launch(DecodeParams{call_}, grid, variant, bytes)
                        : queue_.Launch(PrefillParams{call_}, grid, variant, bytes);
   }

@@ -5,7 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "gpu/params/attention.h"
+#include "gpu/params/warp_decode.h"
 #include "gpu/queue.h"
 
 namespace kvs::gpu {
@@ -64,12 +64,36 @@ int64_t SplitsWithin(int64_t most, int64_t keys) {
   return std::clamp<int64_t>(std::min(most, keys / kLeastSplitTokens), 1, kMostChosenSplits);
 }
 
-// As many blocks as the device holds at once, so that all end together.
+bool DecodesByWarps(const DeviceInfo& device, const PlanShape& shape) {
+  return IsNvidia(device) && shape.key_dim == PaddedDim(shape) &&
+         shape.value_dim == shape.key_dim && !Knob("OLD", 0);
+}
+
+// Blocks run in waves, so the best count nearly fills one or a few. `blocks` are of TileShape.
 int64_t FillingSplits(const DeviceInfo& device, const PlanShape& shape, bool decode,
                       int64_t blocks) {
-  const int resident = TilesFor(device, shape, decode, Type::kF16).Residents(SharedBytesOf(device));
-  return SplitsWithin(device.processors * resident / std::max<int64_t>(blocks, 1),
-                      shape.KeysRead());
+  constexpr int64_t kStartTokens = 1024;  // That a block could read while it starts and ends.
+  if (Knob("SPLITS", 0)) return Knob("SPLITS", 0);
+  int resident = TilesFor(device, shape, decode, Type::kF16).Residents(SharedBytesOf(device));
+  if (decode && DecodesByWarps(device, shape)) {
+    resident = WarpShape{PaddedDim(shape)}.Residents(SharedBytesOf(device));
+    if (shape.max_queries * shape.group() > WarpShape::kRows) blocks = SaturatingMul(blocks, 2);
+  }
+  blocks = std::max<int64_t>(blocks, 1);
+  int64_t places = int64_t{device.processors} * resident;
+  // The newest pages of a compressed cache take a block more, for a short while.
+  if (places >= 8 * std::min(blocks, places)) places -= blocks;
+  const int64_t keys = shape.KeysRead();
+  const auto cost = [&](int64_t splits) {
+    return SaturatingMul(CeilDiv(SaturatingMul(blocks, splits), places),
+                         keys / splits + kStartTokens);
+  };
+  int64_t best = 1;
+  for (int64_t waves = 1; waves <= 3; ++waves) {
+    const int64_t splits = SplitsWithin(waves * places / blocks, keys);
+    if (cost(splits) < cost(best) - cost(best) / 16) best = splits;
+  }
+  return best;
 }
 
 int64_t RowBlocksOf(const DeviceInfo& device, const PlanShape& shape, bool decode) {
@@ -107,7 +131,8 @@ Dispatch ChooseKernel(const DeviceInfo& device, const PlanShape& shape) {
   // A plan for prefill serves sequences that decode too.
   for (const bool decoding : {true, false}) {
     if (decode && !decoding) break;
-    const int64_t splits = SplitsFor(device, longest, decoding);
+    const int64_t splits =
+        std::max(SplitsFor(device, shape, decoding), SplitsFor(device, longest, decoding));
     dispatch.max_splits = std::max(dispatch.max_splits, splits);
     dispatch.workspace_bytes =
         SaturatingAdd(dispatch.workspace_bytes, RunBytes(device, shape, decoding, splits));
@@ -130,6 +155,11 @@ int64_t SharedBytesOf(const DeviceInfo& device) {
   if (device.shared_bytes > 0) return device.shared_bytes;
   return IsNvidia(device) ? CudaSharedBytes(ComputeCapability(device.architecture))
                           : kAmdSharedBytes;
+}
+
+int64_t SharedBytesOfBlock(const DeviceInfo& device, int residents) {
+  const int64_t drivers = IsNvidia(device) ? 1024 : 0;  // For each block.
+  return (SharedBytesOf(device) + drivers) / residents - drivers;
 }
 
 bool HasLittleSharedMemory(const DeviceInfo& device) {

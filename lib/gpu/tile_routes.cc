@@ -9,19 +9,6 @@
 namespace kvs::gpu {
 namespace {
 
-// Whether every row of the pass is of that type, and can be copied in chunks of 16 bytes.
-bool RowsLieInChunks(const AttentionCall& call, const KeyPass& pass, int side, Type type) {
-  for (int kind = 0; kind < kSourceKinds; ++kind) {
-    const SourceSide& source = call.sources[kind][side];
-    const auto placing = reinterpret_cast<uintptr_t>(source.rows) | source.strides[0] |
-                         source.strides[1] | source.strides[2];
-    const bool fits =
-        source.codec.type() == type && source.channel_stride == SizeOf(type) && placing % 16 == 0;
-    if (pass.Has(kind) && !fits) return false;
-  }
-  return true;
-}
-
 SideRoute RouteOf(const DeviceInfo& device, const TileShape& shape, const AttentionCall& call,
                   const KeyPass& pass, int side) {
   const CodecView& codec = call.sources[pass.first_source][side].codec;
@@ -90,6 +77,18 @@ TileMemory LayOutTiles(const TileShape& shape, const AttentionCall& call, const 
 
 }  // namespace
 
+bool RowsLieInChunks(const AttentionCall& call, const KeyPass& pass, int side, Type type) {
+  for (int kind = 0; kind < kSourceKinds; ++kind) {
+    const SourceSide& source = call.sources[kind][side];
+    const auto placing = reinterpret_cast<uintptr_t>(source.rows) | source.strides[0] |
+                         source.strides[1] | source.strides[2];
+    const bool fits =
+        source.codec.type() == type && source.channel_stride == SizeOf(type) && placing % 16 == 0;
+    if (pass.Has(kind) && !fits) return false;
+  }
+  return true;
+}
+
 bool IsPlain(const AttentionCall& call, const KeyPass& pass, Type type) {
   const auto plain = [&](int side) {
     return call.sources[pass.first_source][side].scales == nullptr &&
@@ -114,8 +113,7 @@ TileMemory PlanTileMemory(const DeviceInfo& device, const TileShape& shape,
   TileMemory routes{{RouteOf(device, shape, call, pass, kKeySide),
                      RouteOf(device, shape, call, pass, kValueSide)}};
   for (int residents = shape.Residents(whole); residents > 0; --residents) {
-    // NVIDIA's driver keeps 1 KB for each block.
-    const int64_t budget = nvidia ? (whole + 1024) / residents - 1024 : whole / residents;
+    const int64_t budget = SharedBytesOfBlock(device, residents);
     for (const Choice choice : kChoices) {
       if (choice.depth > deepest) continue;
       routes.depth = choice.depth;

@@ -6,6 +6,9 @@
 
 namespace kvs::gpu {
 
+// Whether every row of the pass is of that type, and can be copied in chunks of 16 bytes.
+bool RowsLieInChunks(const AttentionCall& call, const KeyPass& pass, int side, Type type);
+
 // Whether a TileShape that is `plain` can take the pass, with operands of that type.
 bool IsPlain(const AttentionCall& call, const KeyPass& pass, Type type);
 

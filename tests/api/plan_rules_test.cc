@@ -92,13 +92,14 @@ TEST(PlanRules, Support) {
   EXPECT_EQ(SupportFor(kMi300, "f32", 128), KVS_SUPPORTED);
 }
 
-TEST(PlanRules, CudaSplitsFillTheMultiprocessorsOnce) {
+TEST(PlanRules, CudaSplitsFillWholeWavesOfBlocks) {
   EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 511)), 1);
   EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 2048)), 8);
   EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 8192)), 32);
-  EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 1 << 20)), 49);
-  EXPECT_EQ(SplitsFor(kH100, DecodeShape(8, 8, 1 << 15)), 6);
-  EXPECT_EQ(SplitsFor(kL4, DecodeShape(1, 8, 1 << 20)), 14);
+  EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 8, 1 << 20)), 32);
+  EXPECT_EQ(SplitsFor(kH100, DecodeShape(8, 8, 1 << 15)), 4);
+  EXPECT_EQ(SplitsFor(kL4, DecodeShape(1, 8, 1 << 20)), 7);
+  EXPECT_EQ(SplitsFor(kH100, DecodeShape(20, 8, 1 << 15)), 3);
   EXPECT_EQ(SplitsFor(kH100, DecodeShape(1, 1, 1 << 20)), 64);
   EXPECT_EQ(SplitsFor(kH100, DecodeShape(64, 8, 1 << 20)), 1);
   kvs_plan_shape windowed = DecodeShape(1, 8, 1 << 20);

@@ -99,7 +99,14 @@ void AwaitCopies(emulator::Site site = emulator::Site::Here()) {
 }
 
 #if KVS_LAYOUT_MMA
+inline constexpr int kPrefetchBytes = 64;
+// It reads the byte, so that a stray address is found.
+inline void Prefetch(const void* global) { *static_cast<const volatile uint8_t*>(global); }
+
 inline uint32_t SharedAddress(const void* shared) { return emulator::AddressInShared(shared); }
+inline uint8_t* AtSharedAddress(uint32_t address) {
+  return SharedBytes() + (address - SharedAddress(SharedBytes()));
+}
 
 template <bool kTransposed>
 inline void LoadMatrices(uint32_t (&to)[4], const void* shared) {

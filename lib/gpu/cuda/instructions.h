@@ -23,6 +23,10 @@ template <class Kernel>
 __global__ __launch_bounds__(Kernel::kThreads,
                              Kernel::kOccupancy) void Entry(const __grid_constant__
                                                             typename Kernel::Params params) {
+#if __CUDA_ARCH__ >= 900
+  // See runtime::Launch. The next kernel may take its place, but it too waits for all of this one.
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#endif
   Kernel::Run(params);
 }
 
@@ -116,6 +120,10 @@ KVS_DEVICE uint32_t SharedAddress(const void* shared) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
 }
 
+KVS_DEVICE uint8_t* AtSharedAddress(uint32_t address) {
+  return static_cast<uint8_t*>(__cvta_shared_to_generic(address));
+}
+
 // Starts copying 16 aligned bytes, or zeros if not `valid`, in which case `global` is not read.
 KVS_DEVICE void CopyChunkAsync(void* shared, const void* global, bool valid = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(SharedAddress(shared)),
@@ -127,6 +135,12 @@ KVS_DEVICE void CommitCopies() { asm volatile("cp.async.commit_group;" ::: "memo
 template <int kPending>
 KVS_DEVICE void AwaitCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Asks the second-level cache for the bytes around an address, and does not wait.
+inline constexpr int kPrefetchBytes = 64;
+KVS_DEVICE void Prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
 // ldmatrix.m8n8.x4.b16

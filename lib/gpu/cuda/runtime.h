@@ -154,10 +154,25 @@ inline Error Describe(int device, DeviceProperties* properties) {
   return cudaSuccess;
 }
 
-// Whether the current device can run a kernel. It loads that kernel, and no other.
-inline Error FindCode(const DeviceProperties& /*properties*/, const Kernel& kernel) {
+// Whether the current device can run a kernel. It loads that kernel, and no other. Code for sm_90
+// and later `awaits_earlier` kernels by itself.
+inline Error FindCode(const DeviceProperties& /*properties*/, const Kernel& kernel,
+                      bool* awaits_earlier) {
   cudaFuncAttributes attributes{};
-  return cudaFuncGetAttributes(&attributes, kernel.entry);
+  const Error error = cudaFuncGetAttributes(&attributes, kernel.entry);
+  *awaits_earlier = attributes.ptxVersion >= 90 && !getenv("KNOB_NOPDL");
+  return error;
+}
+
+// A kernel that `awaits_earlier` ones is started while they still run, which hides its launch.
+inline Error Launch(const Kernel& kernel, void** arguments, dim3 grid, size_t shared_bytes,
+                    cudaStream_t stream, bool awaits_earlier) {
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{grid,   dim3(kernel.threads),    shared_bytes, stream,
+                                  &early, awaits_earlier ? 1U : 0U};
+  return cudaLaunchKernelExC(&config, kernel.entry, arguments);
 }
 
 inline bool MeansNoCode(Error error) {

@@ -74,12 +74,18 @@ inline Error Describe(int device, DeviceProperties* properties) {
 }
 
 // Goes by the name first, because some runtimes abort when they have no code for a device.
-inline Error FindCode(const DeviceProperties& properties, const Kernel& kernel) {
+inline Error FindCode(const DeviceProperties& properties, const Kernel& kernel,
+                      bool* /*awaits_earlier*/) {
   const std::string word = std::string(" ") + properties.architecture + " ";
   if (std::strstr(" " KVS_ARCHITECTURES " ", word.c_str()) == nullptr)
     return hipErrorNoBinaryForGpu;
   hipFuncAttributes attributes{};
   return hipFuncGetAttributes(&attributes, kernel.entry);
+}
+
+inline Error Launch(const Kernel& kernel, void** arguments, dim3 grid, size_t shared_bytes,
+                    hipStream_t stream, bool /*awaits_earlier*/) {
+  return hipLaunchKernel(kernel.entry, grid, dim3(kernel.threads), arguments, shared_bytes, stream);
 }
 
 inline bool MeansNoCode(Error error) {

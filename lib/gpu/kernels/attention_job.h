@@ -210,6 +210,12 @@ KVS_DEVICE int EndsFound(const AttentionCall& call, const KeyPass& pass, const J
          (FindToken(call, pass, job, run.end - 1).found() ? 1 : 0);
 }
 
+// Whether every row sees every token of a run that is found, without a bias.
+KVS_DEVICE bool IsClear(const Job& job, int64_t first, int count) {
+  return first >= std::max(job.begin, job.clear_begin) &&
+         first + count <= std::min(job.end, job.clear_end);
+}
+
 // The mean of the sealed page that holds `key`, which is at that position.
 KVS_DEVICE const uint8_t* MeanBeside(const AttentionCall& call, const uint8_t* key, int position) {
   return key + (call.mean_offset -

@@ -57,6 +57,14 @@ KVS_DEVICE int64_t TargetStride(const Results& results) {
   return results.states.data != nullptr ? 4 : results.output.strides[3];
 }
 
+// Eight of a row's sums, from `channel` on.
+KVS_DEVICE void WriteToTarget(const Results& results, RowTarget target, Octet sums, int channel) {
+  KVS_UNROLL
+  for (float& value : sums.values) value = Weighted(target.weight, value);
+  const int64_t stride = TargetStride(results);
+  WriteResults(TargetType(results), sums, target.to + channel * stride, stride);
+}
+
 // Writes the row's total, or its log-sum-exp. A result has the bits that the reduction would give.
 KVS_DEVICE RowTarget CloseRow(const AttentionCall& call, const Job& job, int row, RowTotal total) {
   const Results& results = call.results;

@@ -262,16 +262,12 @@ class HopperConsumer {
     }
     SyncWarp();
 
-    const int64_t stride = TargetStride(call_.results);
     for (int item = LaneIndex(); item < 16 * kDim / 8; item += kLanes) {
       const int row = FirstRowOfWarp() + item / (kDim / 8);
       const int channel = 8 * (item % (kDim / 8));
       if (row >= job.rows.count || channel >= call_.value_dim) continue;
-      const RowTarget target = memory_.targets[row];
-      auto octet = Read<Octet>(staged + (row * kStagedPitch + channel));
-      KVS_UNROLL
-      for (float& value : octet.values) value = Weighted(target.weight, value);
-      WriteResults(TargetType(call_.results), octet, target.to + channel * stride, stride);
+      WriteToTarget(call_.results, memory_.targets[row],
+                    Read<Octet>(staged + (row * kStagedPitch + channel)), channel);
     }
   }
 

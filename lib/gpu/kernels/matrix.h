@@ -38,19 +38,6 @@ namespace kvs::gpu {
 
 inline constexpr int kDepthGroups = kTile / (2 * kLanePairs);
 
-// One of a lane's rows, reduced over kCount tiles side by side and over the warp.
-template <int kCount, class Combine>
-KVS_DEVICE float ReduceRow(const Sums (&tiles)[kCount], int slot, float start, Combine combine) {
-  KVS_UNROLL
-  for (int tile = 0; tile < kCount; ++tile) {
-    KVS_UNROLL
-    for (int element = 0; element < kLaneSums; ++element) {
-      if (RowSlot(element) == slot) start = combine(start, tiles[tile].values[element]);
-    }
-  }
-  return AcrossRow(start, combine);
-}
-
 // Multiplies each of a lane's rows by its factor.
 template <int kCount>
 KVS_DEVICE void ScaleRows(Sums (&tiles)[kCount], const float (&factors)[kLaneRows]) {

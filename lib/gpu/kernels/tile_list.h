@@ -51,8 +51,7 @@ KVS_DEVICE int ListTiles(const AttentionCall& call, const KeyPass& pass, int64_t
   const Job& job = T::job();
   const int64_t first = origin + int64_t{ThreadIndex()} * T::kTokens;
   const int ends = EndsFound(call, pass, job, first, T::kTokens);
-  const bool clear = ends == 2 && first >= std::max(job.begin, job.clear_begin) &&
-                     first + T::kTokens <= std::min(job.end, job.clear_end);
+  const bool clear = ends == 2 && IsClear(job, first, T::kTokens);
   bool wanted = ends > 0;
   if (!T::kPlain && call.masks.tensor.values.given() && !call.masks.rule.tree && !pass.listed) {
     const int64_t left = CeilDiv(job.end - origin, T::kTokens);

@@ -13,9 +13,7 @@ class TileOutput {
                                RunningSoftmax<T>& softmax) {
     const SourceSide& values = call.sources[pass.first_source][kValueSide];
     TileScores<T>::ForEachRow([&](int row_tile, int slot) {
-      RowTotal total = softmax.totals[row_tile][slot];
-      total.sum = AcrossRow(total.sum, Plus());
-      total.raised = T::kDecode && pass.listed ? AcrossRow(total.raised, Plus()) : 0;
+      const RowTotal total = softmax.rows[row_tile][slot].WholeTotal(T::kDecode && pass.listed);
       if (LeadsRow()) TotalOf(T::kDecode ? WarpIndex() : 0, T::Row(row_tile, slot)) = total;
     });
     SyncBlock();
@@ -24,9 +22,9 @@ class TileOutput {
 
     float factors[T::kRowTiles][kLaneRows];
     TileScores<T>::ForEachRow([&](int row_tile, int slot) {
-      float factor = T::IsScaled(call, pass, kValueSide) ? softmax.Unit(row_tile, slot) : 1;
+      float factor = T::IsScaled(call, pass, kValueSide) ? softmax.rows[row_tile][slot].Unit() : 1;
       if (T::kDecode)
-        factor *= FastExp2(softmax.totals[row_tile][slot].max - JoinedTotal(RowAt(slot)).max);
+        factor *= FastExp2(softmax.rows[row_tile][slot].total.max - JoinedTotal(RowAt(slot)).max);
       factors[row_tile][slot] = factor;
     });
     const bool by_lines = T::kDecode && pass.memory.sides[kValueSide].route == Route::kRegisters;
@@ -62,18 +60,7 @@ class TileOutput {
 
   static KVS_DEVICE RowTotal JoinedTotal(int row) {
     if (!T::kDecode) return TotalOf(0, row);
-    RowTotal joined = EmptyTotal();
-    KVS_UNROLL
-    for (int warp = 0; warp < T::kWarps; ++warp)
-      joined.max = fmaxf(joined.max, TotalOf(warp, row).max);
-    KVS_UNROLL
-    for (int warp = 0; warp < T::kWarps; ++warp) {
-      const RowTotal total = TotalOf(warp, row);
-      const float share = FastExp2(total.max - joined.max);
-      joined.sum += total.sum * share;
-      joined.raised += total.raised * share;
-    }
-    return joined;
+    return JoinTotals(T::kWarps, [row](int warp) { return TotalOf(warp, row); });
   }
 
   // See WeighFib4 for sums that are `by_lines`.
@@ -99,16 +86,12 @@ class TileOutput {
 
   static KVS_DEVICE void Store(const AttentionCall& call, int first_row) {
     const int channel = ThreadIndex() % T::kRowChunks * 8;
-    const int64_t stride = TargetStride(call.results);
     KVS_NO_UNROLL
     for (int row = ThreadIndex() / T::kRowChunks;
          row < kStagedRows && first_row + row < T::job().rows.count && channel < call.value_dim;
          row += T::kThreads / T::kRowChunks) {
-      const RowTarget target = targets()[first_row + row];
-      auto octet = Read<Octet>(Staged(row) + channel);
-      KVS_UNROLL
-      for (float& value : octet.values) value = Weighted(target.weight, value);
-      WriteResults(TargetType(call.results), octet, target.to + channel * stride, stride);
+      WriteToTarget(call.results, targets()[first_row + row], Read<Octet>(Staged(row) + channel),
+                    channel);
     }
   }
 };

@@ -15,6 +15,26 @@ KVS_DEVICE int DepthOfChannel(int channel) {
   return pair / kLanePairs * kTile + DepthOf(channel / kRun, pair % kLanePairs);
 }
 
+// Eight channels from `channel` on, into a row that has that order.
+template <int kDim>
+KVS_DEVICE void WriteByDepth(const Chunk& chunk, int channel, uint8_t* row) {
+  KVS_UNROLL
+  for (int pair = 0; pair < 4; ++pair)
+    Write(chunk.words[pair], row + 2 * DepthOfChannel<kDim>(channel + 2 * pair));
+}
+
+// Divides a vector, of which each of kTeam lanes has an octet, by a power of two, and returns that.
+template <int kTeam>
+KVS_DEVICE float ScaleToSuitF16(Octet& octet) {
+  float largest = 0x1p-110F;
+  KVS_UNROLL
+  for (const float value : octet.values) largest = fmaxf(largest, fabsf(value));
+  const float unit = PowerOfTwoAbove(WarpReduce<kTeam>(largest, Larger()) * 0x1p-10F);
+  KVS_UNROLL
+  for (float& value : octet.values) value *= InverseOfPower(unit);
+  return unit;
+}
+
 // A team of lanes takes a row. It is rotated, and scaled by a power of two to suit f16.
 template <class T>
 KVS_DEVICE void ConvertQueries(const AttentionCall& call, const KeyPass& pass, bool copied) {
@@ -39,19 +59,12 @@ KVS_DEVICE void ConvertQueries(const AttentionCall& call, const KeyPass& pass, b
       RotateVector(codec, vector, vector + T::kDim, team);
       octet = Read<Octet>(vector + channel);
     }
-    float largest = 0x1p-110F;
-    KVS_UNROLL
-    for (const float value : octet.values) largest = fmaxf(largest, fabsf(value));
-    const float unit = PowerOfTwoAbove(WarpReduce<T::kRowChunks>(largest, Larger()) * 0x1p-10F);
-    KVS_UNROLL
-    for (float& value : octet.values) value *= InverseOfPower(unit);
+    const float unit = ScaleToSuitF16<T::kRowChunks>(octet);
     const Chunk chunk = PackOctet(T::kType, octet);
     SyncWarp();
     if (team.lane == 0) T::terms()[row].factor *= unit * OperandUnit(codec);
     if (pass.memory.sides[kKeySide].route == Route::kRegisters) {
-      KVS_UNROLL
-      for (int pair = 0; pair < 4; ++pair)
-        Write(chunk.words[pair], operands + 2 * DepthOfChannel<T::kDim>(channel + 2 * pair));
+      WriteByDepth<T::kDim>(chunk, channel, operands);
     } else {
       Write(chunk, operands + 2 * channel);
     }

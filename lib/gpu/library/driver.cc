@@ -113,8 +113,8 @@ class VendorDriver final : public Driver {
         allowed = true;
       }
       void* arguments[] = {const_cast<void*>(params)};
-      return KVS_RUNTIME(LaunchKernel)(kernel.entry, dim3(grid.x, grid.y, grid.z),
-                                       dim3(kernel.threads), arguments, shared_bytes, Of(stream));
+      return runtime::Launch(kernel, arguments, dim3(grid.x, grid.y, grid.z), shared_bytes,
+                             Of(stream), awaits_earlier_);
     });
   }
 
@@ -335,7 +335,8 @@ class VendorDriver final : public Driver {
       const bool hopper = std::string_view(kernel->name).starts_with("hopper");
       if (hopper && std::string_view(properties_.architecture) != "sm_90") continue;
       std::optional<Error>& error = found[hopper ? 1 : 0];
-      if (!error) error = OnDevice([&] { return runtime::FindCode(properties_, *kernel); });
+      if (!error)
+        error = OnDevice([&] { return runtime::FindCode(properties_, *kernel, &awaits_earlier_); });
       if (*error != kSuccess) return CannotLoad(*error);
       const Kernel* previous = kernels_.empty() ? nullptr : &kernels_.back();
       kernels_.emplace_back(*kernel).next = previous;
@@ -373,6 +374,7 @@ class VendorDriver final : public Driver {
   runtime::Binding binding_{};
   DeviceProperties properties_{};
   bool shares_page_tables_ = false;
+  bool awaits_earlier_ = false;
   std::deque<DeviceKernel> kernels_;
   KVS_RUNTIME(MemPool_t) pool_ = nullptr;
 };

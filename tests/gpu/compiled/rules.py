@@ -14,6 +14,7 @@ ON_MATRIX_UNITS = (
     "^TiledLatent",
 )
 STREAMING = (*ON_MATRIX_UNITS, "^Gemv")
+WARPS = "^WarpDecode"
 HOPPER = "^Hopper"
 # Kernels for heads above 128 may spill.
 WIDE_HEADS = r"\b(192|256|512|576)u?\b|Latent"
@@ -30,6 +31,8 @@ def breaches(kernels: list[Kernel], architecture: str) -> Iterator[str]:
     """Of one architecture's kernels."""
     wanted = [(name, MATRIX_INSTRUCTION, "matrix instruction") for name in ON_MATRIX_UNITS]
     wanted += [(name, WIDE_LOAD, "load of 16 bytes") for name in STREAMING]
+    if architecture.startswith("sm_"):
+        wanted += [(WARPS, "HMMA", "matrix instruction"), (WARPS, WIDE_LOAD, "load of 16 bytes")]
     if architecture == "sm_90a":
         wanted += [(HOPPER, "HGMMA", "wgmma"), (HOPPER, "UTMALDG", "bulk tensor copy")]
     for pattern, instruction, what in wanted:
