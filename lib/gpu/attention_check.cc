@@ -6,6 +6,7 @@
 #include "core/random.h"
 #include "gpu/attention.h"
 #include "gpu/attention_run.h"
+#include "gpu/dispatch.h"
 #include "gpu/gpu_codec.h"
 
 namespace kvs::gpu {
@@ -17,13 +18,13 @@ class AttentionProbe {
  public:
   AttentionProbe(const Gpu& gpu, int64_t rows) : gpu_(gpu), rows_(rows) {}
 
-  StatusOr<bool> Agrees(bool decode) {
+  StatusOr<bool> Agrees(bool decode, bool by_warps = false) {
     KVS_TRY(MakeLayer());
     Fill();
     KVS_ASSIGN(memory_, gpu_.CopyOf(host_.data(), std::ssize(host_)));
     for (const int kind : {0, 1}) layer_.kinds[kind].base = memory_.get() + pages_[kind];
     Queue queue(gpu_, gpu_.own_stream());
-    for (const bool naive : {false, true}) KVS_TRY(Launch(queue, decode, naive));
+    for (const bool naive : {false, true}) KVS_TRY(Launch(queue, decode, by_warps, naive));
     KVS_TRY(gpu_.CopyToHost(memory_.get(), std::ssize(host_), host_.data(), queue.stream()));
     double error = 0;
     double size = 0;
@@ -88,7 +89,7 @@ class AttentionProbe {
     return {"", memory_.get() + offset, type, 4, {1, count, 1, kDim}, {0, size * kDim, 0, size}};
   }
 
-  Status Launch(Queue& queue, bool decode, bool naive) const {
+  Status Launch(Queue& queue, bool decode, bool by_warps, bool naive) const {
     AttentionArgs args;
     args.layer = &layer_;
     args.queries = Vectors(queries_, rows_, Type::kBf16);
@@ -108,6 +109,7 @@ class AttentionProbe {
     run.shape.key_dim = run.shape.value_dim = kDim;
     run.shape.naive = naive;
     run.decode = decode;
+    run.by_warps = by_warps;
     return LaunchRun(queue, std::move(run));
   }
 
@@ -131,6 +133,10 @@ class AttentionProbe {
 
 StatusOr<bool> PrefillAgrees(const Gpu& gpu) { return AttentionProbe(gpu, 20).Agrees(false); }
 
-StatusOr<bool> DecodeAgrees(const Gpu& gpu) { return AttentionProbe(gpu, 12).Agrees(true); }
+StatusOr<bool> DecodeAgrees(const Gpu& gpu) {
+  KVS_ASSIGN(const bool agrees, AttentionProbe(gpu, 12).Agrees(true));
+  if (!agrees || !IsNvidia(gpu.info())) return agrees;
+  return AttentionProbe(gpu, 12).Agrees(true, /*by_warps=*/true);
+}
 
 }  // namespace kvs::gpu

@@ -107,8 +107,10 @@ class RunLauncher {
                        pages[kValueSide].codec.type() == Type::kF32 && pass.Has(kNewRows);
     const Type type = run_.shape.naive || exact ? Type::kF32 : OperandTypeOf(call_, pass);
     if (type == Type::kF32) return {Taker::kGeneral, pass};
-    if (const auto memory = PlanWarpMemory(queue_.gpu(), call_, pass); memory && run_.decode)
-      return {Taker::kWarps, pass, *memory};
+    if (run_.decode && run_.by_warps) {
+      if (const auto memory = PlanWarpMemory(queue_.gpu(), call_, pass))
+        return {Taker::kWarps, pass, *memory};
+    }
     if (!HasTiles(queue_.gpu(), Shape(type))) return {Taker::kGeneral, pass};
     pass.memory = PlanTileMemory(device_, Shape(type), call_, pass);
     if (pass.memory.bytes > SharedBytesOf(device_)) return {Taker::kGeneral, pass};

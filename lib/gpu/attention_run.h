@@ -14,6 +14,7 @@ struct AttentionRun {
   ResidentRequests requests;
   PlanShape shape;
   bool decode = true;
+  bool by_warps = true;  // Whether NVIDIA's own decode kernel takes the passes that it can.
   std::optional<HopperShape> hopper;  // If given, FlashAttention-3 takes the one pass.
 
   // See ReduceParams.

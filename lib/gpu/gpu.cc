@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "gpu/params/checks.h"
+#include "gpu/queue.h"
 
 namespace kvs::gpu {
 namespace {
@@ -93,7 +95,7 @@ Status Gpu::TakeFaults(Stream stream) const {
   uint32_t bits = 0;
   KVS_TRY(CopyToHost(faults_.get(), sizeof(bits), &bits, stream));
   if (bits == 0) return OkStatus();
-  KVS_TRY(StatusOf(driver_.Fill(faults_.get(), 0, sizeof(bits), stream), "clear the status"));
+  KVS_TRY(Queue(*this, stream).Launch(ClearFaultsParams{faults(), bits}, {}));
   KVS_TRY(StatusOf(driver_.Synchronize(stream), "clear the status"));
   std::string found;
   for (size_t fault = 0; fault < std::size(kFaultTexts); ++fault) {

@@ -26,10 +26,7 @@ class HopperProbe {
 
     Queue queue(gpu_, gpu_.own_stream());
     for (const bool naive : {false, true}) KVS_TRY(Launch(queue, naive));
-    Driver& driver = gpu_.driver();
-    KVS_TRY(StatusOf(driver.Copy(host.data(), memory_.get(), std::ssize(host), queue.stream()),
-                     "read FlashAttention-3's output"));
-    KVS_TRY(StatusOf(driver.Synchronize(queue.stream()), "check FlashAttention-3"));
+    KVS_TRY(gpu_.CopyToHost(memory_.get(), std::ssize(host), host.data(), queue.stream()));
     double error = 0;
     double size = 0;
     for (int64_t at = 0; at < kQueries * shape_.dim; ++at) {

@@ -48,9 +48,7 @@ StatusOr<bool> ScanAgrees(const Gpu& gpu) {
     KVS_TRY(queue.Launch(params, {}, variant, ScanSharedBytes(kind.index, variant)));
     params.scores.data += sizeof(host.scores[0]);
   }
-  KVS_TRY(StatusOf(gpu.driver().Copy(&host, memory.get(), sizeof(host), queue.stream()),
-                   "read the scan's scores"));
-  KVS_TRY(StatusOf(gpu.driver().Synchronize(queue.stream()), "check the scan"));
+  KVS_TRY(gpu.CopyToHost(memory.get(), sizeof(host), &host, queue.stream()));
 
   double error = 0;
   double size = 0;

@@ -45,6 +45,7 @@ std::optional<WarpMemory> PlanWarpMemory(const Gpu& gpu, const AttentionCall& ca
     staged.chunk_inverse = static_cast<int>(CeilDiv(16 << 16, row_bytes));
     staged.tile_chunks = WarpShape::kTokens * row_bytes / 16;
     staged.padding = StagedPitch(side, row_bytes) - row_bytes;
+    staged.step = 512 + 512 / row_bytes * staged.padding;
     staged.tile = memory.room_bytes;
     memory.room_bytes += WarpShape::kTokens * StagedPitch(side, row_bytes);
   }

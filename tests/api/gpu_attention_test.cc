@@ -80,6 +80,23 @@ TEST_F(GpuAttention, EveryFormatAtEachTileWidth) {
     ExpectHolds({{Source::kMixed, format}, {{1, 200}, {17, 140}}, {}, {1, 2, 128}});
 }
 
+// Each format and size has its own way of reading a lane's share of a row. Eleven rows fill one
+// block of NVIDIA's kernel, and under half of another.
+TEST_F(GpuAttention, EveryCodeAtEachWidthInDecode) {
+  for (const int64_t dim : {64, 128, 256}) {
+    for (const char* format : {"fp8", "fib1", "fib2", "fib3", "fib4", "fib5", "fib6", "fib8"})
+      ExpectHolds({{Source::kMixed, format}, {{1, 200}}, {}, {1, 11, dim}});
+  }
+}
+
+// NVIDIA's warps leave these sizes to the decode kernel that AMD's GPUs use too.
+TEST_F(GpuAttention, DecodesHeadsThatArePaddedOrUnlike) {
+  for (const Heads& heads : {Heads{1, 4, 96}, {1, 4, 128, 64}, {1, 4, 192, 128}}) {
+    for (const char* format : {"bf16", "fp8", "fib4", "fib5"})
+      ExpectHolds({{Source::kCache, format}, {{1, 333}, {3, 270}}, {.window = 250}, heads});
+  }
+}
+
 TEST_F(GpuAttention, UnlikeSidesAndWidestCodes) {
   const std::pair<const char*, const char*> pairs[] = {
       {"fib5", "fib4"}, {"fib4", "f16"}, {"bf16", "fib4"}, {"fp8", "bf16"}, {"fib8", "fib2"}};
@@ -117,9 +134,11 @@ TEST_F(GpuAttention, EveryMaskOnEachKindOfPass) {
   ExpectHolds({storages[0], TiledPrompts(), scorings[5], {1, 2, 128}});
 }
 
-// A block lists 128 tiles at a time, and scores at most 64 means at a time.
+// A block lists 128 tiles at a time, and scores at most 64 means at a time. Eight warps judge
+// 8,192 tokens at a time.
 TEST_F(GpuAttention, OneBlockTakesManyRoundsOfTiles) {
-  ExpectHolds({{Source::kMixed, "fib4"}, {{1, 8400}}, {.splits = 1}, {1, 1, 64}});
+  for (const int64_t dim : {56, 64})
+    ExpectHolds({{Source::kMixed, "fib4"}, {{1, 8400}}, {.splits = 1}, {1, 1, dim}});
   ExpectHolds({{Source::kMixed, "fib4"}, {{33, 1200}}, {.splits = 1}, {1, 1, 64}});
 }
 

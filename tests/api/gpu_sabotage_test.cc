@@ -37,9 +37,9 @@ class Sabotage : public GpuTest {
 
   static Scenario CaseFor(const std::string& kernel) {
     return {{Source::kPaged, "f16", 16},
-            {{kernel == "decode" ? 1 : 70, 650}},
+            {{kernel.ends_with("decode") ? 1 : 70, 650}},
             {.flags = kernel == "hopper" ? uint64_t{KVS_ATTEND_HOPPER} : 0, .splits = 1},
-            {1, 1, 64},
+            {1, 1, kernel == "decode" ? 56 : 64},
             {.input_type = Type::kF16}};
   }
 
@@ -77,6 +77,11 @@ class Sabotage : public GpuTest {
 TEST_F(Sabotage, OfPrefillIsCaught) { ExpectCaught("prefill", 3, 1); }
 
 TEST_F(Sabotage, OfDecodeIsCaught) { ExpectCaught("decode", 3, 1); }
+
+TEST_F(Sabotage, OfWarpDecodeIsCaught) {
+  if (DeviceOf(context()).type != KVS_DEVICE_CUDA) GTEST_SKIP() << "it is not NVIDIA's";
+  ExpectCaught("warp_decode", 3, 1);
+}
 
 TEST_F(Sabotage, OfHopperIsCaught) {
   if (DeviceOf(context()).architecture != std::string("sm_90")) GTEST_SKIP() << "it is no Hopper";

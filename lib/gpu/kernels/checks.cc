@@ -28,7 +28,14 @@ struct CheckFloatsKernel : KernelOf<CheckFloatsParams, CheckFloatsParams::kThrea
   }
 };
 
-const KernelList<CheckFloatsKernel> kCheckKernels;
+struct ClearFaultsKernel : KernelOf<ClearFaultsParams, 64> {
+  static KVS_DEVICE void Run(const Params& params) {
+    uint32_t* const bits = params.faults.bits;
+    if (ThreadIndex() == 0) AtomicOr(bits, AtomicMin(bits, 0) & ~params.read);
+  }
+};
+
+const KernelList<CheckFloatsKernel, ClearFaultsKernel> kCheckKernels;
 
 }  // namespace
 }  // namespace kvs::gpu

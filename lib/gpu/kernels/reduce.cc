@@ -89,7 +89,7 @@ class RowReduction {
   }
 
   KVS_DEVICE Four Add(Four sums, int begin, int end, int channel) const {
-    constexpr int kInFlight = 8;
+    constexpr int kInFlight = 16;
     for (; begin < end; begin += kInFlight) {
       Four read[kInFlight];
       KVS_UNROLL

@@ -30,10 +30,14 @@ class WarpRound {
     wanted_ = Ballot(ends > 0);
     clear_ = Ballot(ends == 2 && IsClear(job, first, kWarpTokens));
     if (!whole_pages() || wanted_ == 0) return;
-    if (ends > 0) page_ = job.request.table[first / kPageTokens].id();
+    if (ends > 0) {
+      const SourceSide& keys = Source(kKeySide);
+      head_ = job.request.table[first / kPageTokens].id() * keys.strides[0] +
+              job.kv_head * keys.strides[2];
+    }
     PrefetchNext();
     if (!pass.centred) return;
-    const uint8_t* mean = Source(kKeySide).rows + (HeadOffset(page_) + call.mean_offset);
+    const uint8_t* mean = Source(kKeySide).rows + (head_ + call.mean_offset);
     FindMeanLogits<kDim>(call.mean_type, ends > 0 ? mean : nullptr, room_.means);
   }
 
@@ -64,15 +68,11 @@ class WarpRound {
   KVS_DEVICE uint32_t FirstToken(int place) const {
     return origin_ + place * memory_.warps * kWarpTokens;
   }
-  KVS_DEVICE int64_t HeadOffset(uint32_t page) const {
-    const SourceSide& keys = Source(kKeySide);
-    return page * keys.strides[0] + B::job().kv_head * keys.strides[2];
-  }
 
   // Calls visit(side, the tile's rows, its scales or null) for a tile of whole pages.
   template <class Visit>
   KVS_DEVICE void ForEachRun(int place, Visit visit) const {
-    const int64_t head = HeadOffset(Shuffle(page_, place));
+    const int64_t head = Shuffle(head_, place);
     const auto slot = static_cast<int>(FirstToken(place) % kPageTokens);
     KVS_UNROLL
     for (int side = kKeySide; side <= kValueSide; ++side) {
@@ -85,10 +85,9 @@ class WarpRound {
   KVS_DEVICE void PrefetchNext() const {
     if (wanted_ == 0 || knob_ == 0) return;
     ForEachRun(NextPlace(), [&](int side, const uint8_t* rows, const uint8_t* scales) {
-      KVS_NO_UNROLL
-      for (int byte = LaneIndex() * knob_; byte < 16 * memory_.sides[side].tile_chunks;
-           byte += kLanes * knob_) {
-        Prefetch(rows + byte);
+      KVS_UNROLL
+      for (int byte = LaneIndex() * knob_, i = 0; i < kDim / 64; ++i, byte += kLanes * knob_) {
+        if (byte < 16 * memory_.sides[side].tile_chunks) Prefetch(rows + byte);
       }
       if (scales != nullptr) Prefetch(scales + LaneIndex() * kScaleBytes);
     });
@@ -97,13 +96,7 @@ class WarpRound {
   KVS_DEVICE void TakeRun(const WarpTile& tile) const {
     uint16_t scales[2] = {};
     ForEachRun(tile.place, [&](int side, const uint8_t* rows, const uint8_t* stored_scales) {
-      const WarpSide& staged = memory_.sides[side];
-      uint8_t* const to = room_.At(staged.tile);
-      KVS_NO_UNROLL
-      for (int chunk = LaneIndex(); chunk < staged.tile_chunks; chunk += kLanes) {
-        const int row = chunk * staged.chunk_inverse >> 16;
-        CopyChunkAsync(to + (16 * chunk + row * staged.padding), rows + 16 * chunk);
-      }
+      CopyRun(memory_.sides[side], rows);
       if (stored_scales != nullptr)
         scales[side] = Read<uint16_t>(InGlobalMemory(stored_scales) + LaneIndex() * kScaleBytes);
     });
@@ -112,6 +105,22 @@ class WarpRound {
     KVS_UNROLL
     for (int side = kKeySide; side <= kValueSide; ++side)
       room_.scales[side][LaneIndex()] = FromBf16(scales[side]);
+  }
+
+  KVS_DEVICE void CopyRun(const WarpSide& staged, const uint8_t* rows) const {
+    constexpr int kTogether = 4;
+    const int lane = LaneIndex();
+    const int step = staged.step;
+    uint8_t* to =
+        room_.At(staged.tile + 16 * lane + (lane * staged.chunk_inverse >> 16) * staged.padding);
+    const Chunk* from = reinterpret_cast<const Chunk*>(rows) + lane;
+    KVS_NO_UNROLL
+    for (int left = staged.tile_chunks - lane; left > 0; left -= kTogether * kLanes) {
+      KVS_UNROLL
+      for (int i = 0; i < kTogether; ++i, to += step, from += kLanes) {
+        if (i * kLanes < left) CopyChunkAsync(to, from);
+      }
+    }
   }
 
   // A token that no row sees may be NaN, which no weight would cancel, so it becomes zeros.
@@ -177,7 +186,7 @@ class WarpRound {
   int knob_;
   uint32_t wanted_;  // A bit for each tile that is still to come.
   uint32_t clear_;
-  uint32_t page_ = 0;  // Of this lane's tile.
+  int64_t head_ = 0;  // Where, among the sealed pages, the head of this lane's tile lies.
 };
 
 }  // namespace kvs::gpu

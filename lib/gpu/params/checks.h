@@ -1,4 +1,4 @@
-// Checks that no other kernel makes on its way.
+// Checks that no other kernel makes on its way, and clearing what checks have found.
 #pragma once
 
 #include "core/tensor_view.h"
@@ -14,6 +14,14 @@ struct CheckFloatsParams {
   float lowest;
   float highest;
   FaultWord faults;
+};
+
+// Clears the faults that the host has read, and keeps any that another stream has set since.
+struct ClearFaultsParams {
+  static constexpr char kName[] = "clear_faults";
+
+  FaultWord faults;
+  uint32_t read;
 };
 
 }  // namespace kvs::gpu

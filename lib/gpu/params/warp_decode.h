@@ -12,9 +12,10 @@ constexpr int PairBits(Encoding encoding) {
   return 2 * ShapeOf(encoding).code_bits() / ShapeOf(encoding).block_size;
 }
 
-// Of a stored row in shared memory. The padding keeps the lanes off each other's banks.
+// Of a stored row in shared memory. Rows whose size is a power of two would share their banks.
 constexpr int StagedPitch(int side, int row_bytes) {
-  return row_bytes + (row_bytes % (side == kKeySide ? 128 : 32) == 0 ? 16 : 0);
+  const bool padded = row_bytes >= (side == kKeySide ? 128 : 32) && 512 % row_bytes == 0;
+  return row_bytes + (padded ? 16 : 0);
 }
 
 // Shared memory holds the job, the rows' terms and factors, the queries, the codebooks, and then a
@@ -54,6 +55,7 @@ struct WarpSide {
   int chunk_inverse = 0;  // Chunk c of a tile is in row c * chunk_inverse >> 16.
   int tile_chunks = 0;
   int padding = 0;  // After each row.
+  int step = 0;     // In shared memory, from any chunk to the 32nd after it.
   int tile = 0;     // Its place in a room.
   // The codebook starts at the last shared address up to this offset that is so aligned.
   int table = 0;

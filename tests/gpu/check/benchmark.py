@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tests.gpu.check.python_tests import require
 from tests.gpu.check.setting import BUNDLE, CannotRunError, Setting, facts_of
-from tests.gpu.check.workloads import COPY, WORKLOADS, Target, Workload, most_difference
+from tests.gpu.check.workloads import COPY, WITH_PEERS, WORKLOADS, Target, Workload, most_difference
 from tests.gpu.programs import OUT_OF_TIME, Outcome, output_of
 
 SAMPLE_SECONDS = 0.03
@@ -74,7 +74,7 @@ class Benchmark:
         self.setting.require_device()
         require("torch")
         asked: dict[str, list[Workload]] = defaultdict(list)
-        for peer in dict.fromkeys(w.peer for w in WORKLOADS if w != COPY):
+        for peer in dict.fromkeys(w.peer for w in WORKLOADS if w.peer.kind in WITH_PEERS):
             size = self.sized(peer)
             asked[f"{size.kind}:{size.rows}:{size.length}:{size.copies}"].append(peer)
         # PyTorch calls AMD's devices "cuda" too, and cannot run on the emulator.

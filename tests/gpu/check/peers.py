@@ -65,6 +65,11 @@ def indexer(rows: int, length: int, copies: int) -> Contestants:
     yield "two products", lambda copy: weights @ (q @ entries[copy].T).relu_()
 
 
+def top_k(rows: int, length: int, copies: int) -> Contestants:
+    scores = [random(rows, length) for _ in range(copies)]
+    yield "topk", lambda copy: torch.topk(scores[copy], min(length, 1024))
+
+
 def replayed(call: Call, copies: int) -> Callable[[], object]:
     stream = torch.cuda.Stream()
     torch.cuda.synchronize()
@@ -114,7 +119,7 @@ def main(device: str, sample_seconds: float, workloads: list[str]) -> None:
         torch.cuda.set_device(device)
     torch.set_default_device(device)
     say(version=torch.__version__)
-    kinds = {"decode": decode, "prefill": prefill, "gemv": gemv, "indexer": indexer}
+    kinds = {kind.__name__: kind for kind in (decode, prefill, gemv, indexer, top_k)}
     for workload in workloads:
         kind, *sizes = workload.split(":")
         rows, length, copies = map(int, sizes)

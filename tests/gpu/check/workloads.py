@@ -3,6 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
+TITLES = {
+    "sparse": "sparse decode at 5%",
+    "chunk": "a chunk of 512 over a cache",
+    "hopper": "FlashAttention-3",
+    "top_k": "top 1,024",
+    "latent": "latent attention to 640 entries",
+}
+WITH_PEERS = ("decode", "prefill", "gemv", "indexer", "top_k")
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -16,7 +25,7 @@ class Workload:
 
     @property
     def title(self) -> str:
-        name = {"sparse": "sparse decode at 5%", "hopper": "FlashAttention-3"}.get(self.kind)
+        name = TITLES.get(self.kind)
         size = f"{self.rows:,} x {self.length:,}"
         return f"{name or self.kind}, {self.format}, {size}"
 
@@ -50,9 +59,21 @@ WORKLOADS: dict[Workload, Target | None] = {
     Workload("prefill", "bf16", 2, 8192): Target("flash", 1),
     Workload("prefill", "bf16", 8, 32768): Target("flash", 1),
     Workload("gemv", "bf16", 14336, 4096, 4): Target("cuBLAS", 1),
+    Workload("decode", "fp8", 8, 32768, 2): None,
+    Workload("decode", "fib2", 8, 32768, 4): None,
     Workload("sparse", "fib4", 8, 32768, 8): None,
+    Workload("decode", "fib4", 8, 131072): None,
+    Workload("sparse", "fib4", 8, 131072, 2): None,
     Workload("decode", "bf16", 1, 32768, 8): None,
     Workload("decode", "fib4", 1, 32768, 8): None,
+    Workload("decode", "bf16", 64, 2048): None,
+    Workload("decode", "fib4", 64, 2048, 2): None,
+    Workload("chunk", "bf16", 1, 32768): None,
+    Workload("chunk", "fib4", 1, 32768): None,
+    Workload("encode", "fib4", 1, 8192, 8): None,
+    Workload("top_k", "bf16", 1, 262144): None,
+    Workload("latent", "fp8_latent", 1, 65536, 4): None,
+    Workload("latent", "fp8_latent", 128, 65536, 4): None,
     Workload("indexer", "bf16", 1, 262144, 4): None,
     Workload("indexer", "fp4", 1, 262144, 16): None,
     Workload("indexer", "fp4", 64, 65536): None,
