@@ -35,7 +35,8 @@ const void* EntryOf() {
   return reinterpret_cast<const void*>(&Entry<Kernel>);
 }
 
-KVS_DEVICE int ThreadIndex() { return static_cast<int>(threadIdx.x); }
+// The mask tells the compiler that dividing the index needs no care for negative numbers.
+KVS_DEVICE int ThreadIndex() { return static_cast<int>(threadIdx.x & 1023); }
 KVS_DEVICE int BlockX() { return static_cast<int>(blockIdx.x); }
 KVS_DEVICE int BlockY() { return static_cast<int>(blockIdx.y); }
 KVS_DEVICE int BlockZ() { return static_cast<int>(blockIdx.z); }
