@@ -78,6 +78,7 @@ Status AttendLists(Queue& queue, const AttentionArgs& args, AttentionRun run) {
   RowBlocks& blocks = run.call.blocks;
   blocks.by_query = true;
   if (args.positions.shape[1] > args.layer->heads) blocks.span = 1;
+  run.shape.max_queries = 1;
   run.shape.max_keys = args.positions.width();
   run.shape.window = 0;
   const int64_t lists = SaturatingMul(args.queries.shape[1], args.q_heads() / blocks.span);

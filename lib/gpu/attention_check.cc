@@ -1,6 +1,5 @@
 // The self-checks of the decode and prefill kernels, against the general one.
 #include <array>
-#include <cmath>
 #include <vector>
 
 #include "core/random.h"
@@ -8,6 +7,7 @@
 #include "gpu/attention_run.h"
 #include "gpu/dispatch.h"
 #include "gpu/gpu_codec.h"
+#include "gpu/self_check.h"
 
 namespace kvs::gpu {
 namespace {
@@ -26,14 +26,12 @@ class AttentionProbe {
     Queue queue(gpu_, gpu_.own_stream());
     for (const bool naive : {false, true}) KVS_TRY(Launch(queue, decode, by_warps, naive));
     KVS_TRY(gpu_.CopyToHost(memory_.get(), std::ssize(host_), host_.data(), queue.stream()));
-    double error = 0;
-    double size = 0;
+    Deviation deviation;
     for (int64_t at = 0; at < rows_ * kDim; ++at) {
-      const auto expected = LoadUnaligned<float>(&host_[outputs_[1] + 4 * at]);
-      error += std::pow(LoadUnaligned<float>(&host_[outputs_[0] + 4 * at]) - expected, 2);
-      size += std::pow(expected, 2);
+      deviation.Add(LoadUnaligned<float>(&host_[outputs_[0] + 4 * at]),
+                    LoadUnaligned<float>(&host_[outputs_[1] + 4 * at]));
     }
-    return error < 1e-4 * size;
+    return deviation.IsUnder(0.01);
   }
 
  private:

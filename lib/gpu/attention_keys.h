@@ -9,7 +9,7 @@ namespace kvs::gpu {
 
 using KeyPasses = absl::InlinedVector<KeyPass, kSourceKinds>;
 
-// All but its blocks, passes, lists and states.
+// All but its blocks, passes and states.
 AttentionCall CallOf(const AttentionArgs& args, FaultWord faults);
 
 // The first has most of the keys, as a rule. They depend on the layer and the tensors' types, and

@@ -69,31 +69,36 @@ bool DecodesByWarps(const DeviceInfo& device, const PlanShape& shape) {
          shape.value_dim == shape.key_dim && !Knob("OLD", 0);
 }
 
-// Blocks run in waves, so the best count nearly fills one or a few. `blocks` are of TileShape.
-int64_t FillingSplits(const DeviceInfo& device, const PlanShape& shape, bool decode,
-                      int64_t blocks) {
+// Blocks run in waves, so the best count nearly fills the device's `places` once or a few times.
+int64_t SplitsInWaves(int64_t blocks, int64_t places, int64_t keys, int64_t most) {
   constexpr int64_t kStartTokens = 1024;  // That a block could read while it starts and ends.
-  if (Knob("SPLITS", 0)) return Knob("SPLITS", 0);
-  int resident = TilesFor(device, shape, decode, Type::kF16).Residents(SharedBytesOf(device));
-  if (decode && DecodesByWarps(device, shape)) {
-    resident = WarpShape{PaddedDim(shape)}.Residents(SharedBytesOf(device));
-    if (shape.max_queries * shape.group() > WarpShape::kRows) blocks = SaturatingMul(blocks, 2);
-  }
-  blocks = std::max<int64_t>(blocks, 1);
-  int64_t places = int64_t{device.processors} * resident;
-  // The newest pages of a compressed cache take a block more, for a short while.
-  if (places >= 8 * std::min(blocks, places)) places -= blocks;
-  const int64_t keys = shape.KeysRead();
   const auto cost = [&](int64_t splits) {
     return SaturatingMul(CeilDiv(SaturatingMul(blocks, splits), places),
                          keys / splits + kStartTokens);
   };
   int64_t best = 1;
   for (int64_t waves = 1; waves <= 3; ++waves) {
-    const int64_t splits = SplitsWithin(waves * places / blocks, keys);
+    const int64_t splits = SplitsWithin(std::min(waves * places / blocks, most), keys);
     if (cost(splits) < cost(best) - cost(best) / 16) best = splits;
   }
   return best;
+}
+
+// `blocks` are of TileShape. No length gets more splits than the longest, which sizes a workspace.
+int64_t FillingSplits(const DeviceInfo& device, const PlanShape& shape, bool decode,
+                      int64_t blocks) {
+  blocks = std::clamp<int64_t>(blocks, 1, kLongestContext);
+  const int64_t shared_bytes = SharedBytesOf(device);
+  int64_t places =
+      device.processors * TilesFor(device, shape, decode, Type::kF16).Residents(shared_bytes);
+  if (decode && DecodesByWarps(device, shape)) {
+    places = device.processors * WarpShape{PaddedDim(shape)}.Residents(shared_bytes);
+    if (shape.max_queries * shape.group() > WarpShape::kRows) blocks *= 2;
+    // Where it costs little, places are kept for the pass over a compressed cache's newest pages.
+    if (places >= 8 * blocks) places -= blocks;
+  }
+  const int64_t most = SplitsInWaves(blocks, places, kLongestContext, kMostChosenSplits);
+  return SplitsInWaves(blocks, places, shape.KeysRead(), most);
 }
 
 int64_t RowBlocksOf(const DeviceInfo& device, const PlanShape& shape, bool decode) {
@@ -131,8 +136,7 @@ Dispatch ChooseKernel(const DeviceInfo& device, const PlanShape& shape) {
   // A plan for prefill serves sequences that decode too.
   for (const bool decoding : {true, false}) {
     if (decode && !decoding) break;
-    const int64_t splits =
-        std::max(SplitsFor(device, shape, decoding), SplitsFor(device, longest, decoding));
+    const int64_t splits = SplitsFor(device, longest, decoding);
     dispatch.max_splits = std::max(dispatch.max_splits, splits);
     dispatch.workspace_bytes =
         SaturatingAdd(dispatch.workspace_bytes, RunBytes(device, shape, decoding, splits));

@@ -7,6 +7,7 @@
 #include "gpu/gpu_codec.h"
 #include "gpu/indexer.h"
 #include "gpu/latent.h"
+#include "gpu/self_check.h"
 
 namespace kvs::gpu {
 namespace {
@@ -80,13 +81,9 @@ StatusOr<bool> EntryCaseAgrees(const Gpu& gpu, Call call, Expected expected) {
   KVS_TRY(gpu.CopyToHost(placed.results, sizeof(host.results), host.results, queue.stream()));
 
   const std::vector<double> wanted = expected(host);
-  double error = 0;
-  double size = 0;
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    error += std::pow(host.results[i] - wanted[i], 2);
-    size += std::pow(wanted[i], 2);
-  }
-  return std::sqrt(error) < 1e-3 * std::sqrt(size);
+  Deviation deviation;
+  for (size_t i = 0; i < wanted.size(); ++i) deviation.Add(host.results[i], wanted[i]);
+  return deviation.IsUnder(1e-3);
 }
 
 }  // namespace

@@ -1,10 +1,10 @@
 // The self-check of FlashAttention-3, against the general kernel.
-#include <cmath>
 #include <vector>
 
 #include "core/random.h"
 #include "gpu/hopper.h"
 #include "gpu/requests.h"
+#include "gpu/self_check.h"
 
 namespace kvs::gpu {
 namespace {
@@ -27,14 +27,12 @@ class HopperProbe {
     Queue queue(gpu_, gpu_.own_stream());
     for (const bool naive : {false, true}) KVS_TRY(Launch(queue, naive));
     KVS_TRY(gpu_.CopyToHost(memory_.get(), std::ssize(host), host.data(), queue.stream()));
-    double error = 0;
-    double size = 0;
+    Deviation deviation;
     for (int64_t at = 0; at < kQueries * shape_.dim; ++at) {
-      const auto expected = LoadUnaligned<float>(&host[OutputOffset(1) + 4 * at]);
-      error += std::pow(LoadUnaligned<float>(&host[OutputOffset(0) + 4 * at]) - expected, 2);
-      size += std::pow(expected, 2);
+      deviation.Add(LoadUnaligned<float>(&host[OutputOffset(0) + 4 * at]),
+                    LoadUnaligned<float>(&host[OutputOffset(1) + 4 * at]));
     }
-    return error < 1e-4 * size;
+    return deviation.IsUnder(0.01);
   }
 
  private:

@@ -61,9 +61,4 @@ Status Queue::UploadTo(void* to, const void* host, int64_t bytes) {
   return OkStatus();
 }
 
-Status Queue::Fill(void* to, uint8_t byte, int64_t bytes) {
-  return bytes == 0 ? OkStatus()
-                    : StatusOf(gpu_.driver().Fill(to, byte, bytes, stream_), "fill device memory");
-}
-
 }  // namespace kvs::gpu

@@ -48,7 +48,6 @@ class Queue {
 
   // `to` and `bytes` are multiples of 4.
   Status UploadTo(void* to, const void* host, int64_t bytes);
-  Status Fill(void* to, uint8_t byte, int64_t bytes);
 
  private:
   Status Launch(const char* name, uint32_t variant, const void* params, int params_bytes, Grid grid,

@@ -1,10 +1,10 @@
 // The scan by tables against the general one, on a page of arbitrary fib1 codes.
 #include <array>
-#include <cmath>
 
 #include "core/random.h"
 #include "gpu/gpu_codec.h"
 #include "gpu/index.h"
+#include "gpu/self_check.h"
 
 namespace kvs::gpu {
 
@@ -50,13 +50,9 @@ StatusOr<bool> ScanAgrees(const Gpu& gpu) {
   }
   KVS_TRY(gpu.CopyToHost(memory.get(), sizeof(host), &host, queue.stream()));
 
-  double error = 0;
-  double size = 0;
-  for (int i = 0; i < kScores; ++i) {
-    error += std::pow(host.scores[1][i] - host.scores[0][i], 2);
-    size += std::pow(host.scores[0][i], 2);
-  }
-  return std::sqrt(error) < 0.02 * std::sqrt(size);
+  Deviation deviation;
+  for (int i = 0; i < kScores; ++i) deviation.Add(host.scores[1][i], host.scores[0][i]);
+  return deviation.IsUnder(0.02);
 }
 
 }  // namespace kvs::gpu

@@ -5,6 +5,21 @@
 
 namespace kvs::gpu {
 
+// The relative L2 distance of what a kernel found from what was expected.
+class Deviation {
+ public:
+  void Add(double found, double expected) {
+    error_ += (found - expected) * (found - expected);
+    size_ += expected * expected;
+  }
+  // False if any was NaN.
+  bool IsUnder(double limit) const { return error_ < limit * limit * size_; }
+
+ private:
+  double error_ = 0;
+  double size_ = 0;
+};
+
 // The KernelFamily bits of those that disagreed.
 StatusOr<uint64_t> FailingFamilies(const Gpu& gpu);
 

@@ -49,6 +49,7 @@ std::optional<WarpMemory> PlanWarpMemory(const Gpu& gpu, const AttentionCall& ca
     staged.tile = memory.room_bytes;
     memory.room_bytes += WarpShape::kTokens * StagedPitch(side, row_bytes);
   }
+  if (values.fib()) memory.room_bytes += 16;  // A lane may read a word past its codes.
   memory.room_bytes = std::max(memory.room_bytes, shape.least_room_bytes());
 
   WarpSide& key_side = memory.sides[kKeySide];
@@ -62,12 +63,14 @@ std::optional<WarpMemory> PlanWarpMemory(const Gpu& gpu, const AttentionCall& ca
     memory.rooms = PlaceCodebook(values, memory.rooms, value_side);
   }
 
-  constexpr int kOverreadBytes = 16;  // Codes are read in whole words.
-  const int64_t budget = SharedBytesOfBlock(gpu.info(), shape.Residents(SharedBytesOf(gpu.info())));
-  memory.warps = static_cast<int>(
-      std::min<int64_t>((budget - memory.rooms - kOverreadBytes) / memory.room_bytes,
-                        Knob("WARPS", WarpShape::kMostWarps)));
-  memory.bytes = memory.rooms + memory.warps * memory.room_bytes + kOverreadBytes;
+  constexpr int kLeastWarps = 3;
+  int residents = shape.Residents(SharedBytesOf(gpu.info()));
+  for (; residents > 0 && memory.warps < kLeastWarps; --residents) {
+    const int64_t rooms =
+        (SharedBytesOfBlock(gpu.info(), residents) - memory.rooms) / memory.room_bytes;
+    memory.warps = static_cast<int>(std::min<int64_t>(rooms, WarpShape::kMostWarps));
+  }
+  memory.bytes = memory.rooms + memory.warps * memory.room_bytes;
   return memory.warps >= 2 ? std::optional(memory) : std::nullopt;
 }
 

@@ -128,7 +128,7 @@ TEST(PlanRules, CpuSplitsOnlyToOccupyItsThreads) {
 
 TEST(PlanRules, MostSplitsDoNotDependOnLength) {
   for (const kvs_device_info& device : {kH100, kL4, kMi300, kArmServer}) {
-    for (const int64_t batch : {1, 3, 8, 19, 64}) {
+    for (const int64_t batch : {1, 3, 8, 19, 30, 64}) {
       for (const int64_t heads : {1, 8, 16, 40}) {
         for (const uint64_t flags : {0, int{KVS_ATTEND_DETERMINISTIC}}) {
           kvs_plan_shape shape = DecodeShape(batch, heads, 1);

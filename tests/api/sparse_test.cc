@@ -200,6 +200,13 @@ TEST_P(Sparse, NeverDrawsATruncatedToken) {
   }
 }
 
+// The new keys take positions of a page that is still sealed.
+TEST_P(Sparse, SeesNewKeysAfterACutIntoASealedPage) {
+  const Sequence sequence = Filled(context(), IndexedLayer(Layer(1, 64, "fib4")), 400, random());
+  sequence.Truncate(100);
+  EXPECT_TRUE(MatchesItsDraw({{GaussianRequest(sequence, 4, random(), 1, 1)}}, TokenBudget(999)));
+}
+
 TEST_P(Sparse, StaysInsideAWindow) {
   for (const char* format : {"f32", "fib4"}) {
     for (const int64_t window : {100, 600, 5000}) {

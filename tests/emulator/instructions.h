@@ -11,7 +11,6 @@
 #include "emulator/machine.h"
 
 #define KVS_DEVICE inline
-#define KVS_DEVICE_CALL __attribute__((noinline)) inline
 #define KVS_UNROLL
 #define KVS_NO_UNROLL
 #define KVS_HOPPER_HEADER "emulator/hopper_instructions.h"

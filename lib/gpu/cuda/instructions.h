@@ -9,7 +9,6 @@
 
 #define KVS_LAYOUT_MMA 1
 #define KVS_DEVICE __device__ __forceinline__
-#define KVS_DEVICE_CALL __device__ __noinline__ inline
 #define KVS_UNROLL _Pragma("unroll")
 #define KVS_NO_UNROLL _Pragma("unroll 1")
 #define KVS_HOPPER_HEADER "gpu/cuda/hopper_instructions.h"

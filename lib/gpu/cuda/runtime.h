@@ -160,7 +160,9 @@ inline Error FindCode(const DeviceProperties& /*properties*/, const Kernel& kern
                       bool* awaits_earlier) {
   cudaFuncAttributes attributes{};
   const Error error = cudaFuncGetAttributes(&attributes, kernel.entry);
-  *awaits_earlier = attributes.ptxVersion >= 90 && !getenv("KNOB_NOPDL");
+  int driver = 0;  // Graphs take early launches from CUDA 12.3.
+  *awaits_earlier = attributes.ptxVersion >= 90 && cudaDriverGetVersion(&driver) == cudaSuccess &&
+                    driver >= 12'030 && !getenv("KNOB_NOPDL");
   return error;
 }
 

@@ -14,7 +14,6 @@
 #define KVS_LAYOUT_MFMA 1
 #endif
 #define KVS_DEVICE __device__ __forceinline__
-#define KVS_DEVICE_CALL __device__ __attribute__((noinline)) inline
 #define KVS_UNROLL _Pragma("unroll")
 #define KVS_NO_UNROLL _Pragma("unroll 1")
 

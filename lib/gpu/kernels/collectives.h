@@ -44,6 +44,9 @@ KVS_DEVICE T ShuffleXor(T value, int mask) {
   return ByWords(value, [mask](uint32_t word) { return ShuffleWordXor(word, mask); });
 }
 
+// The shuffle shows the compiler that the lanes agree, so that it may use uniform registers.
+KVS_DEVICE int UniformWarpIndex() { return Shuffle(WarpIndex(), 0); }
+
 // Over each run of kWidth lanes, all of which get the result.
 template <int kWidth = kLanes, class T, class Combine>
 KVS_DEVICE T WarpReduce(T value, Combine combine) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/numbers.h"
+#include "core/tensor_view.h"
 #include "gpu/kernels/kernel.h"
 
 namespace kvs::gpu {
@@ -9,6 +10,16 @@ namespace kvs::gpu {
 // Sixteen bytes that move in one instruction.
 struct alignas(16) Chunk {
   uint32_t words[4];
+};
+
+struct alignas(16) Four {
+  float values[4];
+};
+
+// One, two or four.
+template <int kCount>
+struct alignas(4 * kCount) Words {
+  uint32_t at[kCount];
 };
 
 template <class T>
@@ -27,6 +38,10 @@ KVS_DEVICE int64_t ReadInteger(Type type, const uint8_t* from) {
   return type == Type::kI32 ? Read<int32_t>(from) : Read<int64_t>(from);
 }
 
+KVS_DEVICE int64_t IntegerOf(const Tensor& integers, int64_t i, int64_t j = 0) {
+  return ReadInteger(integers.type, integers.At(i, j));
+}
+
 KVS_DEVICE void WriteInteger(Type type, int64_t value, uint8_t* to) {
   type == Type::kI32 ? Write(static_cast<int32_t>(value), to) : Write(value, to);
 }
@@ -37,6 +52,13 @@ KVS_DEVICE float ReadFloat(Type type, const uint8_t* vector, int64_t index = 0) 
   if (type == Type::kFp8) return FromFp8(vector[index]);
   const auto bits = Read<uint16_t>(vector + 2 * index);
   return type == Type::kF16 ? WidenF16(bits) : FromBf16(bits);
+}
+
+// The low or the high two of four fp8, moved to f16's fields. They are then 2^-8 of their values,
+// subnormals too.
+KVS_DEVICE uint32_t Fp8PairInF16Fields(uint32_t four, int half) {
+  const uint32_t high = PermuteBytes(four, 0, half == 0 ? 0x1404 : 0x3424);
+  return (high & 0x80008000) | (high >> 1 & 0x3F803F80);
 }
 
 // Rounds as the CPU does: f16 and fp8 saturate.

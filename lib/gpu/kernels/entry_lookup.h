@@ -8,10 +8,6 @@
 
 namespace kvs::gpu {
 
-KVS_DEVICE int64_t IntegerOf(const Tensor& integers, int64_t i, int64_t j = 0) {
-  return ReadInteger(integers.type, integers.At(i, j));
-}
-
 // Replaces a value that the library does not take with 0, and remembers that it did.
 class ValueFilter {
  public:

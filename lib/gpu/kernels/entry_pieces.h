@@ -20,18 +20,12 @@ KVS_DEVICE void ReadAlignedWords(const uint8_t* from, int alignment, uint32_t* w
     for (int first = 0; first + kUnitWords <= kWords; first += kUnitWords) {
       unit = Read<decltype(unit)>(from + sizeof(uint32_t) * first);
       KVS_UNROLL
-      for (int i = 0; i < kUnitWords; ++i) words[first + i] = unit.words[i];
+      for (int i = 0; i < kUnitWords; ++i) words[first + i] = unit.at[i];
     }
   };
-  struct alignas(8) Two {
-    uint32_t words[2];
-  };
-  struct One {
-    uint32_t words[1];
-  };
-  if (kWords % 4 == 0 && alignment >= 16) return read(Chunk());
-  if (kWords % 2 == 0 && alignment >= 8) return read(Two());
-  read(One());
+  if (kWords % 4 == 0 && alignment >= 16) return read(Words<4>());
+  if (kWords % 2 == 0 && alignment >= 8) return read(Words<2>());
+  read(Words<1>());
 }
 
 // Of f32, f16 or bf16.
@@ -108,7 +102,7 @@ KVS_DEVICE Chunk Fp4PieceInBf16(uint32_t codes, float scale) {
   return piece;
 }
 
-// A code's bits, moved to f16's fields, are 1 / 256 of its value. A NaN spoils the whole piece.
+// A NaN spoils the whole piece.
 KVS_DEVICE Chunk Fp8PieceInBf16(uint32_t first, uint32_t second, float scale) {
   const uint32_t carried =
       ((first & 0x7F7F7F7F) + 0x01010101) | ((second & 0x7F7F7F7F) + 0x01010101);
@@ -117,8 +111,7 @@ KVS_DEVICE Chunk Fp8PieceInBf16(uint32_t first, uint32_t second, float scale) {
   Chunk piece;
   KVS_UNROLL
   for (int i = 0; i < 4; ++i) {
-    const uint32_t raised = PermuteBytes(i < 2 ? first : second, 0, i % 2 == 0 ? 0x1404 : 0x3424);
-    const uint32_t pair = (raised & 0x80008000) | (raised >> 1 & 0x3F803F80);
+    const uint32_t pair = Fp8PairInF16Fields(i < 2 ? first : second, i % 2);
     piece.words[i] = ExactBf16Pair(WidenF16(static_cast<uint16_t>(pair)) * factor,
                                    WidenF16(static_cast<uint16_t>(pair >> 16)) * factor);
   }

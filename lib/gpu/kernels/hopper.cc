@@ -20,8 +20,7 @@ struct HopperKernel : KernelOf<HopperParams, 3 * kWarpgroup, HopperShape{kType, 
     if (ThreadIndex() == kWarpgroup) OpenPipelines(memory, groups);
     if (!StartJob(call, call.passes[0], BlockZ(), rows, memory.job)) return;
 
-    // The shuffle shows the compiler that the warp agrees.
-    const int warp = Shuffle(WarpIndex(), 0);
+    const int warp = UniformWarpIndex();
     if (const int group = warp / (kWarpgroup / kLanes) - 1; group < 0) {
       GiveUpRegisters<kProducerRegisters>();
       if (warp <= kValueSide) HopperProducer<kDim>(params, warp).Run();

@@ -7,9 +7,6 @@ namespace {
 struct LatentMergeKernel : KernelOf<LatentMergeParams, kMostLatentSplits> {
   static constexpr int kInFlight = 8;
 
-  struct alignas(16) Four {
-    float values[4];
-  };
   struct Memory {
     Four sums[256];
     Turn turns[512];

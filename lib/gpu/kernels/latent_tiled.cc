@@ -18,17 +18,13 @@ constexpr int kLocatedTiles = kLatentThreads / kLatentKeys;
 constexpr int kLatentKeyPitch = 2 * kTiledLatentDim + 16;
 constexpr int kLatentWeightPitch = 2 * kLatentKeys + 16;
 
-struct alignas(16) FourScores {
-  float values[4];
-};
-
 struct alignas(16) LatentMemory {
   union {
     uint8_t lines[kLatentKeys * kLatentKeyPitch];  // The queries, and then each tile of keys.
     float sums[kTile][kTiledLatentValueDim + 8];
   };
   union {
-    FourScores scores[kLatentThreads / 32 * kTile][kLatentKeys / 4 + 2];  // [warp, row, key]
+    Four scores[kLatentThreads / 32 * kTile][kLatentKeys / 4 + 2];  // [warp, row, key]
     Turn turns[kTiledLatentValueDim / 2];
   };
   uint8_t weights[2 * kTile * kLatentWeightPitch];
@@ -187,14 +183,14 @@ class LatentBlock {
     for (int term = 0; term < params_.terms; ++term) {
       KVS_UNROLL
       for (int share = 0; share < kShares; ++share) {
-        const FourScores part =
+        const Four part =
             memory_
                 .scores[share * kRows + (LatentLine() & -params_.terms) + term][LatentLinePart()];
         KVS_UNROLL
         for (int i = 0; i < 4; ++i) scores[i] += part.values[i];
       }
     }
-    const auto factors = Read<FourScores>(&memory_.key_factors[first_key]);
+    const auto factors = Read<Four>(&memory_.key_factors[first_key]);
     float max = state_.max;
     KVS_UNROLL
     for (int i = 0; i < 4; ++i) {

@@ -40,10 +40,6 @@ class RowReduction {
   }
 
  private:
-  struct alignas(16) Four {
-    float values[4];
-  };
-
   KVS_DEVICE const float* State(int part) const {
     return states_ + int64_t{part} * results_.states.floats;
   }

@@ -29,10 +29,6 @@ struct RequestsKernel : KernelOf<RequestsParams, 128> {
     if (ThreadIndex() == 0) params.requests[request.index] = request;
   }
 
-  static KVS_DEVICE int64_t Element(const Tensor& tensor, int64_t i, int64_t j = 0) {
-    return ReadInteger(tensor.type, tensor.At(i, j));
-  }
-
   static KVS_DEVICE void Refuse(const Params& params, Fault fault) {
     if (ThreadIndex() == 0) Report(params.masks.faults, fault);
   }
@@ -40,8 +36,8 @@ struct RequestsKernel : KernelOf<RequestsParams, 128> {
   static KVS_DEVICE RowRange Rows(const Params& params, const Tensor& offsets, int64_t index,
                                   int64_t rows) {
     if (!offsets.given()) return {0, rows};
-    const int64_t begin = Element(offsets, index);
-    const int64_t end = Element(offsets, index + 1);
+    const int64_t begin = IntegerOf(offsets, index);
+    const int64_t end = IntegerOf(offsets, index + 1);
     if (begin >= 0 && begin <= end && end <= rows) return {begin, end - begin};
     Refuse(params, Fault::kOffsets);
     return {};
@@ -62,7 +58,7 @@ struct RequestsKernel : KernelOf<RequestsParams, 128> {
     if (!table.given())
       request.new_rows = Rows(params, batch.key_offsets, request.index, params.key_rows);
     const int64_t room = table.given() ? batch.max_keys : request.new_rows.count;
-    int64_t length = batch.lengths.given() ? Element(batch.lengths, request.index) : room;
+    int64_t length = batch.lengths.given() ? IntegerOf(batch.lengths, request.index) : room;
     if (length < 0 || length > room || length > batch.max_keys) {
       Refuse(params, Fault::kLength);
       length = 0;
@@ -81,7 +77,7 @@ struct RequestsKernel : KernelOf<RequestsParams, 128> {
     const Visible read{reach.begin / params.key_rows, CeilDiv(reach.end, params.key_rows)};
     int bad = 0;
     for (int64_t entry = read.begin + ThreadIndex(); entry < read.end; entry += kThreads) {
-      const int64_t id = Element(params.batch.page_table, request.index, entry);
+      const int64_t id = IntegerOf(params.batch.page_table, request.index, entry);
       const bool sealed =
           id >= kFirstSealedEntry && id < kFirstSealedEntry + params.batch.sealed_pages;
       bad |= (id >= 0 ? id < params.pages : sealed) ? 0 : 1;

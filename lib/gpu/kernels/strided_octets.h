@@ -39,14 +39,13 @@ KVS_DEVICE float AsResult(Type type, float value) {
   return type == Type::kF16 ? fminf(fmaxf(value, -kF16Max), kF16Max) : value;
 }
 
-// Writes the first `count` as results.
-KVS_DEVICE void WriteResults(Type type, Octet octet, uint8_t* to, int64_t stride, int count = 8) {
+KVS_DEVICE void WriteResults(Type type, Octet octet, uint8_t* to, int64_t stride) {
   KVS_UNROLL
   for (float& value : octet.values) value = AsResult(type, value);
-  if (count >= 8 && stride == SizeOf(type) && IsChunkAligned(to))
+  if (stride == SizeOf(type) && IsChunkAligned(to))
     return type == Type::kF32 ? Write(octet, to) : Write(PackOctet(type, octet), to);
   KVS_NO_UNROLL
-  for (int i = 0; i < count && i < 8; ++i) {
+  for (int i = 0; i < 8; ++i) {
     WriteFloat(type, octet.values[0], to + i * stride);
     KVS_UNROLL
     for (int at = 0; at < 7; ++at) octet.values[at] = octet.values[at + 1];

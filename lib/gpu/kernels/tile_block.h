@@ -64,11 +64,6 @@ struct alignas(16) TileTokens {
 };
 static_assert(sizeof(TileTokens<32>) == size_t{32} * TileShape::kTokenBytes);
 
-template <int kCount>
-struct alignas(4 * kCount < 16 ? 4 * kCount : 16) Words {
-  uint32_t at[kCount];
-};
-
 // The least power of two that is at least `value`, and its inverse. Both must be normal.
 KVS_DEVICE float PowerOfTwoAbove(float value) {
   return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x7FFFFF) & 0x7F800000);

@@ -81,12 +81,9 @@ KVS_DEVICE Chunk LookUp(const LaneTable& table, uint64_t codes, int block_size, 
   return chunk;
 }
 
-// The low or the high two of four. With its exponent in f16's place, an fp8 is 2^-8 of its value,
-// subnormals too.
 KVS_DEVICE uint32_t Fp8PairAsF16(uint32_t four, int half) {
   constexpr uint32_t kTimes256 = 0x5C005C00;
-  const uint32_t high = PermuteBytes(four, 0, half == 0 ? 0x1404 : 0x3424);
-  return MultiplyAddF16Pairs((high & 0x80008000) | (high >> 1 & 0x3F803F80), kTimes256, 0);
+  return MultiplyAddF16Pairs(Fp8PairInF16Fields(four, half), kTimes256, 0);
 }
 
 KVS_DEVICE Chunk Fp8AsF16(uint64_t codes) {

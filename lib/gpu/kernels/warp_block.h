@@ -16,9 +16,6 @@ inline constexpr int kWarpTokens = WarpShape::kTokens;
 inline constexpr int kProductTokens = 8;
 inline constexpr int kTokenGroups = kWarpTokens / kProductTokens;
 
-// The shuffle shows the compiler that the lanes agree, so that it may use uniform registers.
-KVS_DEVICE int UniformWarpIndex() { return Shuffle(WarpIndex(), 0); }
-
 // The query row of a lane's line. Its scores are those of two adjacent tokens in each group.
 KVS_DEVICE int WarpRow(int slot) { return RowAt(slot) / 2; }
 KVS_DEVICE bool HasOddLine() { return RowAt(0) % 2 != 0; }

@@ -23,9 +23,10 @@ class WarpRound {
     const Job& job = B::job();
     const int64_t first = FirstToken(LaneIndex());
     const RowRange sealed = job.request.sealed;
-    const bool another_pass = !pass.Has(kSealedPages) && !pass.listed &&
-                              first / kPageTokens >= sealed.first &&
-                              first / kPageTokens < sealed.first + sealed.count;
+    const bool another_pass =
+        !pass.Has(kSealedPages) && !pass.listed && first >= sealed.first * kPageTokens &&
+        first + kWarpTokens <=
+            std::min((sealed.first + sealed.count) * kPageTokens, job.request.paged_tokens);
     const int ends = another_pass ? 0 : EndsFound(call, pass, job, first, kWarpTokens);
     wanted_ = Ballot(ends > 0);
     clear_ = Ballot(ends == 2 && IsClear(job, first, kWarpTokens));
@@ -101,10 +102,10 @@ class WarpRound {
         scales[side] = Read<uint16_t>(InGlobalMemory(stored_scales) + LaneIndex() * kScaleBytes);
     });
     PrefetchNext();
-    if (!tile.clear) WriteBiases(FindToken(call_, pass_, B::job(), OwnIndex(tile)));
+    const bool seen = tile.clear || WriteBiases(FindToken(call_, pass_, B::job(), OwnIndex(tile)));
     KVS_UNROLL
     for (int side = kKeySide; side <= kValueSide; ++side)
-      room_.scales[side][LaneIndex()] = FromBf16(scales[side]);
+      room_.scales[side][LaneIndex()] = seen ? FromBf16(scales[side]) : 0;
   }
 
   KVS_DEVICE void CopyRun(const WarpSide& staged, const uint8_t* rows) const {

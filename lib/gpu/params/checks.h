@@ -16,7 +16,8 @@ struct CheckFloatsParams {
   FaultWord faults;
 };
 
-// Clears the faults that the host has read, and keeps any that another stream has set since.
+// Clears the faults that the host has read, and keeps other kinds that another stream has set
+// since.
 struct ClearFaultsParams {
   static constexpr char kName[] = "clear_faults";
 

@@ -51,7 +51,8 @@ class Target:
 
 COPY = Workload("copy", "bf16", 1, 1 << 30)
 
-# Copies are enough that a call reads nothing that an earlier one left in a cache of 60 MB.
+# Copies are enough that a call reads nothing that an earlier one left in a cache of 60 MB. The
+# exceptions are the work that arithmetic bounds, and top-k, whose scores would be fresh.
 WORKLOADS: dict[Workload, Target | None] = {
     COPY: None,
     Workload("decode", "bf16", 8, 32768): Target("bandwidth", 0.85),
@@ -72,7 +73,7 @@ WORKLOADS: dict[Workload, Target | None] = {
     Workload("chunk", "fib4", 1, 32768): None,
     Workload("encode", "fib4", 1, 8192, 8): None,
     Workload("top_k", "bf16", 1, 262144): None,
-    Workload("latent", "fp8_latent", 1, 65536, 4): None,
+    Workload("latent", "fp8_latent", 1, 1024, 256): None,
     Workload("latent", "fp8_latent", 128, 65536, 4): None,
     Workload("indexer", "bf16", 1, 262144, 4): None,
     Workload("indexer", "fp4", 1, 262144, 16): None,

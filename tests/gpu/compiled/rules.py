@@ -35,6 +35,8 @@ def breaches(kernels: list[Kernel], architecture: str) -> Iterator[str]:
         wanted += [(WARPS, "HMMA", "matrix instruction"), (WARPS, WIDE_LOAD, "load of 16 bytes")]
     if architecture == "sm_90a":
         wanted += [(HOPPER, "HGMMA", "wgmma"), (HOPPER, "UTMALDG", "bulk tensor copy")]
+    if re.match(r"sm_(9|1\d)\d", architecture):  # These are launched before earlier ones end.
+        wanted += [("", "ACQBULK", "wait for the kernels before it")]
     for pattern, instruction, what in wanted:
         family = [kernel for kernel in kernels if re.search(pattern, kernel.name)]
         if not family:
