@@ -29,7 +29,8 @@ extern "C" {
  * | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
  *
  * Their contents are not checked, since that would cost as much as a decode step. A token that no
- * query sees may hold anything. Any other that is not finite can make its sequence's output NaN.
+ * query sees may hold anything, unless its page is sealed. Any other that is not finite can make
+ * its sequence's output NaN.
  */
 typedef struct kvs_keys {
   uint64_t struct_size; /**< `sizeof(kvs_keys)`. */

@@ -141,7 +141,7 @@ KVS_API kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
  * @param queries As for kvs_attention().
  * @param offsets As for kvs_attention().
  * @param keys As for kvs_attention().
- * @param options Options, or null. `splits` and the plan's two flags are 0 or as planned.
+ * @param options Options, or null. `splits` and the flags that a plan takes are 0 or as planned.
  * @param workspace At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
  * @param output As for kvs_attention().
  * @param stream The device's stream, or null.

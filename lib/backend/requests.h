@@ -77,7 +77,7 @@ struct AttentionRequest {
   RowRange new_rows;
   int64_t first_held = 0;  // A window has freed the positions before this.
   int64_t index = 0;       // In the call's batch.
-  RowRange sealed{};       // The run of sealed pages, in a step's requests.
+  RowRange sealed{};       // A run of sealed pages, if known. The last may have been cut.
 };
 
 // Requests in device memory, of which the host knows only bounds. Unused ones have no queries.

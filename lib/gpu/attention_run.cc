@@ -151,7 +151,6 @@ class RunLauncher {
     if (taker == Taker::kWarps) {
       warps.call = call_;
       warps.pieces = PiecesOf(WarpShape::kRows);
-      warps.knob = Knob("PREFETCH", 64);
       grid.x *= warps.pieces;
       return queue_.Launch(warps, grid, call_.key_dim, bytes);
     }

@@ -65,8 +65,7 @@ int64_t SplitsWithin(int64_t most, int64_t keys) {
 }
 
 bool DecodesByWarps(const DeviceInfo& device, const PlanShape& shape) {
-  return IsNvidia(device) && shape.key_dim == PaddedDim(shape) &&
-         shape.value_dim == shape.key_dim && !Knob("OLD", 0);
+  return IsNvidia(device) && shape.key_dim == PaddedDim(shape) && shape.value_dim == shape.key_dim;
 }
 
 // Blocks run in waves, so the best count nearly fills the device's `places` once or a few times.

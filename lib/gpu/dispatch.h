@@ -17,10 +17,6 @@ bool IsNvidia(const DeviceInfo& device);
 int64_t SharedBytesOf(const DeviceInfo& device);
 // Likewise, if so many share a processor.
 int64_t SharedBytesOfBlock(const DeviceInfo& device, int residents);
-inline int Knob(const char* name, int usual) {
-  const char* v = getenv((std::string("KNOB_") + name).c_str());
-  return v ? atoi(v) : usual;
-}
 // Then pipelines are short, and prefill's tiles small.
 bool HasLittleSharedMemory(const DeviceInfo& device);
 

@@ -30,7 +30,7 @@ std::optional<WarpMemory> PlanWarpMemory(const Gpu& gpu, const AttentionCall& ca
   const WarpShape shape{call.key_dim};
   if (!gpu.Enabled(kDecodeKernels) || call.value_dim != shape.dim ||
       !gpu.CanLaunch<WarpDecodeParams>(shape.dim) || !WarpsCanCopy(call, pass, kKeySide) ||
-      !WarpsCanCopy(call, pass, kValueSide) || Knob("OLD", 0)) {
+      !WarpsCanCopy(call, pass, kValueSide)) {
     return std::nullopt;
   }
   const CodecView& keys = call.sources[pass.first_source][kKeySide].codec;

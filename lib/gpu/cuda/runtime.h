@@ -162,7 +162,7 @@ inline Error FindCode(const DeviceProperties& /*properties*/, const Kernel& kern
   const Error error = cudaFuncGetAttributes(&attributes, kernel.entry);
   int driver = 0;  // Graphs take early launches from CUDA 12.3.
   *awaits_earlier = attributes.ptxVersion >= 90 && cudaDriverGetVersion(&driver) == cudaSuccess &&
-                    driver >= 12'030 && !getenv("KNOB_NOPDL");
+                    driver >= 12'030;
   return error;
 }
 

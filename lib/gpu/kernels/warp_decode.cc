@@ -26,7 +26,7 @@ struct WarpDecodeKernel : KernelOf<WarpDecodeParams, WarpShape::kMostWarps * kLa
     PrepareWarpQueries<kDim>(call, pass, Shared<float>(memory.rooms));
     SyncBlock();
     if (const int warp = UniformWarpIndex(); warp < memory.warps)
-      AttendOwnTiles(call, pass, memory, warp, params.knob);
+      AttendOwnTiles(call, pass, memory, warp);
     SyncBlock();
     WarpSums<kDim>::Join(call, memory);
   }
@@ -43,14 +43,14 @@ struct WarpDecodeKernel : KernelOf<WarpDecodeParams, WarpShape::kMostWarps * kLa
   }
 
   static KVS_DEVICE void AttendOwnTiles(const AttentionCall& call, const KeyPass& pass,
-                                        const WarpMemory& memory, int warp, int knob) {
+                                        const WarpMemory& memory, int warp) {
     WarpRoom& room = B::room(memory, warp);
     WarpSums<kDim> sums(call, pass, memory, room);
     KVS_NO_UNROLL
     for (uint32_t origin = (uint32_t{1} * B::job().begin / kWarpTokens + warp) * kWarpTokens;
          origin < static_cast<uint32_t>(B::job().end);
          origin += kLanes * memory.warps * kWarpTokens) {
-      WarpRound<kDim> round(call, pass, memory, room, origin, knob);
+      WarpRound<kDim> round(call, pass, memory, room, origin);
       KVS_NO_UNROLL
       while (!round.empty()) sums.Attend(round.Take());
     }

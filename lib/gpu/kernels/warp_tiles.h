@@ -18,8 +18,8 @@ class WarpRound {
  public:
   // Its first tile starts at the token `origin`.
   KVS_DEVICE WarpRound(const AttentionCall& call, const KeyPass& pass, const WarpMemory& memory,
-                       WarpRoom& room, uint32_t origin, int knob)
-      : call_(call), pass_(pass), memory_(memory), room_(room), origin_(origin), knob_(knob) {
+                       WarpRoom& room, uint32_t origin)
+      : call_(call), pass_(pass), memory_(memory), room_(room), origin_(origin) {
     const Job& job = B::job();
     const int64_t first = FirstToken(LaneIndex());
     const RowRange sealed = job.request.sealed;
@@ -84,10 +84,11 @@ class WarpRound {
   }
 
   KVS_DEVICE void PrefetchNext() const {
-    if (wanted_ == 0 || knob_ == 0) return;
+    if (wanted_ == 0) return;
     ForEachRun(NextPlace(), [&](int side, const uint8_t* rows, const uint8_t* scales) {
       KVS_UNROLL
-      for (int byte = LaneIndex() * knob_, i = 0; i < kDim / 64; ++i, byte += kLanes * knob_) {
+      for (int byte = LaneIndex() * kPrefetchBytes, i = 0; i < kDim / 64;
+           ++i, byte += kLanes * kPrefetchBytes) {
         if (byte < 16 * memory_.sides[side].tile_chunks) Prefetch(rows + byte);
       }
       if (scales != nullptr) Prefetch(scales + LaneIndex() * kScaleBytes);
@@ -184,7 +185,6 @@ class WarpRound {
   const WarpMemory& memory_;
   WarpRoom& room_;
   uint32_t origin_;
-  int knob_;
   uint32_t wanted_;  // A bit for each tile that is still to come.
   uint32_t clear_;
   int64_t head_ = 0;  // Where, among the sealed pages, the head of this lane's tile lies.

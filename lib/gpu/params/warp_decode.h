@@ -77,7 +77,6 @@ struct WarpDecodeParams {
   AttentionCall call;
   WarpMemory memories[kSourceKinds];  // Of the call's passes.
   int pieces;
-  int knob;
 };
 
 }  // namespace kvs::gpu
