@@ -157,9 +157,9 @@ class WarpRound {
     for (int chunk = LaneIndex(); chunk < staged.tile_chunks; chunk += kLanes) {
       const int token = chunk * staged.chunk_inverse >> 16;
       const auto row = reinterpret_cast<uintptr_t>(Shuffle(own_row, token));
+      const int byte = 16 * (chunk - token * staged.row_chunks);
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the row may be null.
-      const auto* from =
-          reinterpret_cast<const Chunk*>(row + 16 * (chunk - token * staged.row_chunks));
+      const auto* from = reinterpret_cast<const Chunk*>(row + byte);
       CopyChunkAsync(to + (16 * chunk + token * staged.padding), from, row != 0);
     }
   }
