@@ -3505,7 +3505,8 @@ func BatchAttendPositions(sequences **Sequence, count int64, offsets *int64, lay
 // | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
 //
 // Their contents are not checked, since that would cost as much as a decode step. A token that no
-// query sees may hold anything. Any other that is not finite can make its sequence's output NaN.
+// query sees may hold anything, unless its page is sealed. Any other that is not finite can make
+// its sequence's output NaN.
 type Keys struct {
 	// `sizeof(kvs_keys)`.
 	StructSize uint64
@@ -4204,7 +4205,7 @@ func PlanGetInfo(plan *Plan, info *PlanInfo) *Error {
 //   - `queries`: As for kvs_attention().
 //   - `offsets`: As for kvs_attention().
 //   - `keys`: As for kvs_attention().
-//   - `options`: Options, or null. `splits` and the plan's two flags are 0 or as planned.
+//   - `options`: Options, or null. `splits` and the flags that a plan takes are 0 or as planned.
 //   - `workspace`: At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
 //   - `output`: As for kvs_attention().
 //   - `stream`: The device's stream, or null.

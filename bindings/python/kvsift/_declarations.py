@@ -2363,7 +2363,8 @@ kvs_error* kvs_batch_attend_positions(
 // | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
 //
 // Their contents are not checked, since that would cost as much as a decode step. A token that no
-// query sees may hold anything. Any other that is not finite can make its sequence's output NaN.
+// query sees may hold anything, unless its page is sealed. Any other that is not finite can make
+// its sequence's output NaN.
 typedef struct kvs_keys {
     // `sizeof(kvs_keys)`.
     uint64_t struct_size;
@@ -2825,7 +2826,7 @@ kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
 // - `queries`: As for kvs_attention().
 // - `offsets`: As for kvs_attention().
 // - `keys`: As for kvs_attention().
-// - `options`: Options, or null. `splits` and the plan's two flags are 0 or as planned.
+// - `options`: Options, or null. `splits` and the flags that a plan takes are 0 or as planned.
 // - `workspace`: At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
 // - `output`: As for kvs_attention().
 // - `stream`: The device's stream, or null.

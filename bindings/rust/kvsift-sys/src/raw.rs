@@ -3058,7 +3058,8 @@ extern "C" {
 /// | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
 ///
 /// Their contents are not checked, since that would cost as much as a decode step. A token that no
-/// query sees may hold anything. Any other that is not finite can make its sequence's output NaN.
+/// query sees may hold anything, unless its page is sealed. Any other that is not finite can make
+/// its sequence's output NaN.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_keys {
@@ -3692,7 +3693,7 @@ extern "C" {
     /// - `queries`: As for kvs_attention().
     /// - `offsets`: As for kvs_attention().
     /// - `keys`: As for kvs_attention().
-    /// - `options`: Options, or null. `splits` and the plan's two flags are 0 or as planned.
+    /// - `options`: Options, or null. `splits` and the flags that a plan takes are 0 or as planned.
     /// - `workspace`: At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
     /// - `output`: As for kvs_attention().
     /// - `stream`: The device's stream, or null.
