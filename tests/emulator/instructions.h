@@ -56,9 +56,6 @@ inline uint64_t Ballot(bool vote) { return emulator::Meet(emulator::kBallot, vot
 
 inline uint32_t AtomicAdd(uint32_t* to, uint32_t value) { return std::exchange(*to, *to + value); }
 inline uint32_t AtomicOr(uint32_t* to, uint32_t value) { return std::exchange(*to, *to | value); }
-inline uint32_t AtomicMax(uint32_t* to, uint32_t value) {
-  return std::exchange(*to, uint32_t{*to < value ? value : *to});
-}
 inline uint32_t AtomicMin(uint32_t* to, uint32_t value) {
   return std::exchange(*to, uint32_t{*to < value ? *to : value});
 }

@@ -65,7 +65,6 @@ KVS_DEVICE uint64_t Ballot(bool vote) { return __ballot_sync(kEveryLane, vote); 
 // In shared or global memory. Each returns the old value.
 KVS_DEVICE uint32_t AtomicAdd(uint32_t* to, uint32_t value) { return atomicAdd(to, value); }
 KVS_DEVICE uint32_t AtomicOr(uint32_t* to, uint32_t value) { return atomicOr(to, value); }
-KVS_DEVICE uint32_t AtomicMax(uint32_t* to, uint32_t value) { return atomicMax(to, value); }
 KVS_DEVICE uint32_t AtomicMin(uint32_t* to, uint32_t value) { return atomicMin(to, value); }
 
 // The same address. Where the compiler cannot see its origin, this gets it global loads.

@@ -82,7 +82,6 @@ KVS_DEVICE uint64_t Ballot(bool vote) {
 
 KVS_DEVICE uint32_t AtomicAdd(uint32_t* to, uint32_t value) { return atomicAdd(to, value); }
 KVS_DEVICE uint32_t AtomicOr(uint32_t* to, uint32_t value) { return atomicOr(to, value); }
-KVS_DEVICE uint32_t AtomicMax(uint32_t* to, uint32_t value) { return atomicMax(to, value); }
 KVS_DEVICE uint32_t AtomicMin(uint32_t* to, uint32_t value) { return atomicMin(to, value); }
 
 // A wait for shared memory also waits for every flat load, but not for a global one.

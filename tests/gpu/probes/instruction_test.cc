@@ -130,15 +130,15 @@ TEST_F(Instructions, ArithmeticIsIeeeAndNotFused) {
 
 TEST_F(Instructions, AtomicsAreUnsignedInBothMemories) {
   Words in = RandomWords();
-  std::array<uint32_t, 4> results{1 << 20, 1 << 20, 1 << 20, 1 << 20};
+  std::array<uint32_t, 3> results{1 << 20, 1 << 20, 1 << 20};
   for (int thread = 0; thread < kProbeThreads; ++thread) {
     in[thread][1] = 1U << thread % 11 * 3;
     if (thread % 2 == 0) in[thread][2] %= 1 << 20;
     results = {results[0] + in[thread][0], results[1] | in[thread][1],
-               std::max(results[2], in[thread][0]), std::min(results[3], in[thread][2])};
+               std::min(results[2], in[thread][2])};
   }
   Words expected{};
-  for (int word = 0; word < 8; ++word) expected[0][word] = results[word % 4];
+  for (int word = 0; word < 6; ++word) expected[0][word] = results[word % 3];
   ExpectWords(Launch(kAtomics, in), expected);
 }
 

@@ -92,20 +92,19 @@ KVS_DEVICE void Arithmetic(const uint32_t* in, uint32_t* out) {
   out[5] = AsBits(FastExp2(AsFloat(in[4])));
 }
 
-// The first thread's words gather the results: four in global memory, then four from shared.
+// The first thread's words gather the results: three in global memory, then three from shared.
 KVS_DEVICE void Atomics(const uint32_t* in, uint32_t* first) {
   auto* shared = Shared<uint32_t>();
-  if (ThreadIndex() < 4) first[ThreadIndex()] = shared[ThreadIndex()] = 1U << 20;
+  if (ThreadIndex() < 3) first[ThreadIndex()] = shared[ThreadIndex()] = 1U << 20;
   SyncBlock();
   for (int place = 0; place < 2; ++place) {
     uint32_t* to = place == 0 ? first : shared;
     AtomicAdd(to, in[0]);
     AtomicOr(to + 1, in[1]);
-    AtomicMax(to + 2, in[0]);
-    AtomicMin(to + 3, in[2]);
+    AtomicMin(to + 2, in[2]);
   }
   SyncBlock();
-  if (ThreadIndex() < 4) first[4 + ThreadIndex()] = shared[ThreadIndex()];
+  if (ThreadIndex() < 3) first[3 + ThreadIndex()] = shared[ThreadIndex()];
 }
 
 // Numbers in[0] words of shared memory, and sums those of another thread.
