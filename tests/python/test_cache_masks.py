@@ -4,16 +4,8 @@ import numpy as np
 import pytest
 
 import kvsift
-from tests.python.masked_reference import (
-    RULES,
-    SLOPES,
-    ancestry,
-    assert_states_match,
-    coin_flips,
-    joined,
-    masked_attention,
-)
-from tests.python.reference import qkv
+from tests.python.masks import RULES, SLOPES, assert_states_match, coin_flips, joined
+from tests.python.reference import ancestry, masked_attention, qkv
 
 PARENTS = [-1, 0, 0, 1, -1, 2]
 

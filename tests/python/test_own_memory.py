@@ -9,16 +9,15 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 import kvsift
-from tests.python.masked_reference import (
-    RULES,
-    SINKS,
-    assert_states_match,
-    coin_flips,
-    joined,
+from tests.python.masks import RULES, SINKS, assert_states_match, coin_flips, joined
+from tests.python.reference import (
+    KERNEL_ERROR,
+    gaussian,
     masked_attention,
+    qkv,
+    relative_error,
     score_bias,
 )
-from tests.python.reference import KERNEL_ERROR, gaussian, qkv, relative_error
 from tests.python.test_arrays import COPIED, IN_PLACE, Exporter, StandardArray
 
 Q_OFFSETS, KV_OFFSETS = [0, 1, 1, 8, 78, 81], [0, 100, 130, 300, 370, 370]

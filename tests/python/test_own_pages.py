@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import kvsift
-from tests.python.masked_reference import RULES, assert_states_match, joined, masked_attention
-from tests.python.reference import KERNEL_ERROR, gaussian, qkv, relative_error
+from tests.python.masks import RULES, assert_states_match, joined
+from tests.python.reference import KERNEL_ERROR, gaussian, masked_attention, qkv, relative_error
 
 LENGTHS = [333, 0, 16, 70]
 

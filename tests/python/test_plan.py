@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import kvsift
-from tests.python.masked_reference import assert_states_match, joined, masked_attention
-from tests.python.reference import gaussian, qkv
+from tests.python.masks import assert_states_match, joined
+from tests.python.reference import gaussian, masked_attention, qkv
 from tests.python.test_own_pages import LENGTHS, pool
 
 SHAPE = {"q_heads": 4, "kv_heads": 2, "head_dim": 64, "keys": "f32", "max_keys": 5000}

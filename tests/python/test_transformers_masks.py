@@ -7,9 +7,8 @@ import torch
 from transformers import AutoConfig, AutoModel, DynamicCache
 
 import kvsift.transformers
-from tests.python.masked_reference import ancestry
 from tests.python.models import cache_for, logits_in_steps, model, prompt
-from tests.python.reference import KERNEL_ERROR, relative_error
+from tests.python.reference import KERNEL_ERROR, ancestry, relative_error
 
 both_caches = pytest.mark.parametrize(
     "new_cache",
