@@ -24,6 +24,7 @@ struct Destroyer {
 template <class Handle, void (*kDestroy)(Handle*)>
 using Owned = std::unique_ptr<Handle, Destroyer<kDestroy>>;
 
+using Buffer = Owned<kvs_buffer, kvs_buffer_destroy>;
 using Cache = Owned<kvs_cache, kvs_cache_destroy>;
 using Codec = Owned<kvs_codec, kvs_codec_destroy>;
 using File = Owned<kvs_file, kvs_file_destroy>;
@@ -69,16 +70,23 @@ Struct Sized() {
   return sized;
 }
 
-// One thread, so that coverage depends only on the input.
+// One thread, so that coverage depends only on the input. KVSIFT_TEST_DEVICE chooses a GPU.
 inline kvs_context* Context() {
   static const auto context = [] {
     auto options = Sized<kvs_context_options>();
     options.threads = 1;
+    options.device = std::getenv("KVSIFT_TEST_DEVICE");
     kvs_context* made = nullptr;
     Must(kvs_context_create(&options, &made));
     return Owned<kvs_context, kvs_context_destroy>(made);
   }();
   return context.get();
+}
+
+inline kvs_device Device() {
+  auto info = Sized<kvs_device_info>();
+  Must(kvs_context_get_device_info(Context(), &info));
+  return {static_cast<int32_t>(info.type), static_cast<int32_t>(info.id)};
 }
 
 inline kvs_cache_usage UsageOf(const kvs_cache* cache) {

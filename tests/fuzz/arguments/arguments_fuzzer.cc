@@ -27,9 +27,9 @@ void Run(Choices choose) {
   World world;
   if (!MakeCache(world, choose)) return;
   for (int calls = 0; calls < kMostCalls && !choose.empty(); ++calls) {
-    const auto call =
-        choose.Pick({CallSequence, CallSequence, CallAttend, CallPrefix, CallFile, CallCodec,
-                     CallIndex, CallLinear, CallWithKeys, CallEntryLayer, CallEntryPages});
+    const auto call = choose.Pick({CallSequence, CallSequence, CallAttend, CallPrefix, CallFile,
+                                   CallCodec, CallIndex, CallLinear, CallWithKeys, CallEntryLayer,
+                                   CallEntryPages, CallStep});
     const std::vector<int64_t> before = StateOf(world);
     Require(call(world, choose) || StateOf(world) == before, "a failed call changes nothing");
     choose.EndCall();

@@ -93,7 +93,10 @@ Batch::Batch(World& world, Choices& choose) {
   rows = choose.Pick({1, 0, 2, 3, 9, 17, 64, 70, 200});
   offsets = choose.Offsets(size, rows);
   for (int64_t& offset : offsets) offset = choose.Number(offset);
-  const int64_t chosen = choose.Below(std::ssize(world.layers));
+  SetLayer(world, choose.Below(std::ssize(world.layers)), choose);
+}
+
+void Batch::SetLayer(const World& world, int64_t chosen, Choices& choose) {
   layer = choose.Number(chosen);
   Must(kvs_cache_get_layer_info(world.cache.get(), chosen, &info));
   Succeeds(kvs_sequence_extent(sequences[0], layer, nullptr, &length));
@@ -137,7 +140,7 @@ kvs_attend_options ChooseAttendOptions(Choices& choose, int64_t count, int64_t r
                                        int64_t tokens) {
   auto options = Sized<kvs_attend_options>();
   const int64_t given = choose.Below(256);
-  options.flags = choose.Flags(127);
+  options.flags = choose.Flags(255);
   options.scale = choose.Real(0);
   options.softcap = choose.Real(choose.Pick({0.0F, 30.0F}));
   options.splits = choose.Number(choose.Pick({0, 1, 3, 256}));

@@ -58,18 +58,17 @@ class CallerAttention {
     auto info = Sized<kvs_plan_info>();
     if (!Succeeds(kvs_plan_get_info(plan.get(), &info)) || info.workspace_bytes > kLargestWorkspace)
       return false;
-    const int64_t bytes = info.workspace_bytes - (choose_.Rarely() ? 1 : 0);
-    std::vector<uint8_t> memory(std::max<int64_t>(bytes, 0), 0xA5);
-    const kvs_tensor workspace{memory.data(), {KVS_DEVICE_CPU, 0}, 1, kU8, &bytes, nullptr, 0};
+    const kvs_tensor* workspace =
+        choose_.Workspace(info.workspace_bytes - (choose_.Rarely() ? 1 : 0));
     if (choose_.Below(2) == 0) {
       return Succeeds(kvs_plan_run(Context(), plan.get(), queries_, offsets_, &keys_,
-                                   choose_.Sizing(options_), choose_.OrNull(&workspace), output_,
+                                   choose_.Sizing(options_), choose_.OrNull(workspace), output_,
                                    nullptr));
     }
     bool done = Succeeds(kvs_plan_begin(Context(), plan.get(), queries_, offsets_, &keys_,
-                                        &options_, &workspace, output_));
+                                        &options_, workspace, output_));
     for (int64_t part = std::min<int64_t>(info.parts, 4); part-- > 0;)
-      done &= Succeeds(kvs_plan_run_part(plan.get(), &workspace, choose_.Number(part)));
+      done &= Succeeds(kvs_plan_run_part(plan.get(), workspace, choose_.Number(part)));
     return done;
   }
 
@@ -154,19 +153,20 @@ class CallerAttention {
     int32_t support = 0;
     Succeeds(kvs_device_supports(&device, choose_.Format(), choose_.Number(key_dim_),
                                  choose_.OrNull(&support)));
-    kvs_plan_shape shape{0,
-                         choose_.Number(3),
-                         choose_.Number(rows()),
-                         choose_.Number(3 * tokens_),
-                         choose_.Number(heads_),
-                         choose_.Number(kv_heads_),
-                         choose_.Number(key_dim_),
-                         choose_.Number(value_dim_),
-                         FormatOf(keys_.keys),
-                         FormatOf(keys_.values != nullptr ? keys_.values : keys_.keys),
-                         choose_.Number(options_.window),
-                         options_.splits,
-                         options_.flags & (KVS_ATTEND_DETERMINISTIC | KVS_ATTEND_NAIVE)};
+    kvs_plan_shape shape{
+        0,
+        choose_.Number(3),
+        choose_.Number(rows()),
+        choose_.Number(3 * tokens_),
+        choose_.Number(heads_),
+        choose_.Number(kv_heads_),
+        choose_.Number(key_dim_),
+        choose_.Number(value_dim_),
+        FormatOf(keys_.keys),
+        FormatOf(keys_.values != nullptr ? keys_.values : keys_.keys),
+        choose_.Number(options_.window),
+        options_.splits,
+        options_.flags & (KVS_ATTEND_DETERMINISTIC | KVS_ATTEND_NAIVE | KVS_ATTEND_HOPPER)};
     Plan plan;
     Make(plan, [&](auto made) {
       return kvs_plan_create(choose_.Sizing(device), choose_.Sizing(shape), made);

@@ -22,6 +22,7 @@ struct World {
 struct Batch {
   Batch(World& world, Choices& choose);
 
+  void SetLayer(const World& world, int64_t chosen, Choices& choose);
   const kvs_tensor* Keys(Choices& choose) const;
   const kvs_tensor* Values(Choices& choose) const;
 
@@ -29,7 +30,7 @@ struct Batch {
   int64_t count;
   int64_t rows;
   std::vector<int64_t> offsets;
-  int64_t layer;
+  int64_t layer = 0;
   int64_t length = 0;  // The first sequence's.
   kvs_layer_info info = Sized<kvs_layer_info>();
   bool has_values = true;
@@ -41,10 +42,11 @@ kvs_attend_options ChooseAttendOptions(Choices& choose, int64_t count, int64_t r
 kvs_sparse_options ChooseSparseOptions(Choices& choose, int64_t count, int64_t rows, int64_t heads,
                                        int64_t kv_heads);
 
-// Each makes one call, and says whether it succeeded.
+// Each makes one call, or the calls of one step, and says whether it succeeded.
 bool MakeCache(World& world, Choices& choose);
 bool CallSequence(World& world, Choices& choose);
 bool CallAttend(World& world, Choices& choose);
+bool CallStep(World& world, Choices& choose);
 bool CallPrefix(World& world, Choices& choose);
 bool CallFile(World& world, Choices& choose);
 bool CallCodec(World& world, Choices& choose);

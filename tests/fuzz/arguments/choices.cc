@@ -19,7 +19,10 @@ int64_t Elements(const Shape& shape) {
 
 }  // namespace
 
-void Choices::EndCall() { held_.clear(); }
+void Choices::EndCall() {
+  Succeeds(kvs_context_check(Context(), nullptr));
+  held_.clear();
+}
 
 int64_t Choices::Below(int64_t end) {
   uint64_t value = 0;
@@ -74,6 +77,15 @@ void Choices::Fill(Held& held, std::span<const int64_t> values) {
   }
   for (size_t done = period * size; done > 0 && done < held.data.size(); done *= 2)
     std::memcpy(&held.data[done], held.data.data(), std::min(done, held.data.size() - done));
+}
+
+void Choices::Place(Held& held) {
+  if (held.view.device.type == KVS_DEVICE_CPU) return;
+  const int64_t bytes = std::ssize(held.data);
+  Require(Make(held.on_gpu, [&](auto made) { return kvs_buffer_create(Context(), bytes, made); }),
+          "a buffer");
+  held.view.data = kvs_buffer_data(held.on_gpu.get());
+  Must(kvs_copy_to_device(Context(), held.data.data(), bytes, held.view.data, nullptr));
 }
 
 // Each of these keeps every element within the data, or is too absurd to be accepted.
@@ -134,14 +146,11 @@ const kvs_tensor* Choices::Typed(Shape shape, kvs_dtype dtype, std::span<const i
   int64_t stride = 1;
   for (size_t axis = shape.size(); axis-- > 0; stride *= shape[axis]) held.strides[axis] = stride;
   held.data.resize(stride * dtype.bits / 8);
-  held.view = {held.data.data(),
-               {KVS_DEVICE_CPU, 0},
-               static_cast<int32_t>(shape.size()),
-               dtype,
-               held.shape.data(),
-               nullptr,
-               0};
+  held.view = {
+      held.data.data(), Device(), static_cast<int32_t>(shape.size()), dtype, held.shape.data(),
+      nullptr,          0};
   Fill(held, values);
+  Place(held);
   if (fault > 4) Spoil(held);
   return &held.view;
 }
@@ -158,6 +167,14 @@ const kvs_tensor* Choices::Integers(Shape shape, const std::vector<int64_t>& val
 
 const kvs_tensor* Choices::Indices(Shape shape, int64_t end) {
   return Integers(std::move(shape), {Below(end), Below(end), Below(end + 1) - 1});
+}
+
+const kvs_tensor* Choices::Workspace(int64_t bytes) {
+  Held& held = held_.emplace_back(Held{{bytes}, {}, {}, {}});
+  held.data.resize(std::max<int64_t>(bytes, 0), 0xA5);
+  held.view = {held.data.data(), Device(), 1, kU8, held.shape.data(), nullptr, 0};
+  Place(held);
+  return &held.view;
 }
 
 std::vector<int64_t> Choices::Offsets(int64_t count, int64_t rows) {

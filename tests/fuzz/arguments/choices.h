@@ -24,7 +24,7 @@ class Choices {
   explicit Choices(std::span<const uint8_t> bytes) : bytes_(bytes) {}
 
   bool empty() const { return bytes_.empty(); }
-  // Frees what the last call borrowed.
+  // Waits for the last call, and frees what it borrowed.
   void EndCall();
 
   // Past the input's end, each gives its plainest answer.
@@ -67,6 +67,8 @@ class Choices {
   const kvs_tensor* Integers(Shape shape, const std::vector<int64_t>& values = {});
   // Small ones, from -1 to `end` - 1.
   const kvs_tensor* Indices(Shape shape, int64_t end);
+  // As long as asked, and never spoilt.
+  const kvs_tensor* Workspace(int64_t bytes);
   // `count` + 1 of them, from 0 to `rows`.
   std::vector<int64_t> Offsets(int64_t count, int64_t rows);
 
@@ -76,9 +78,11 @@ class Choices {
     Shape strides;
     std::vector<uint8_t> data;
     kvs_tensor view;
+    Buffer on_gpu{};
   };
 
   void Fill(Held& held, std::span<const int64_t> values);
+  static void Place(Held& held);
   void Spoil(Held& held);
 
   std::span<const uint8_t> bytes_;
