@@ -113,7 +113,8 @@ test-avx512: test-programs
 	EMULATE_FILES=$(CURDIR)/tests/data \
 		tests/emulate/avx512.sh build/release/tests/kvsift_api_tests '--gtest_filter=$(FILTER)'
 
-test-neon: FILTER ?= -*Heavy*
+# QEMU 7.2 aborts when the child of a threaded program starts a thread.
+test-neon: FILTER ?= -*Heavy*:Contexts.ChildOfForkRunsAndDestroys
 test-neon: | setup
 	tests/emulate/neon.sh '--gtest_filter=$(FILTER)'
 
