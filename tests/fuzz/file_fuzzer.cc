@@ -15,6 +15,11 @@
 namespace kvsift::fuzz {
 namespace {
 
+kvs_context* Context() {
+  static const auto context = MakeContext("cpu");
+  return context.get();
+}
+
 constexpr int64_t kMostBytes = 1 << 20;
 constexpr int64_t kMostScores = 1 << 16;
 

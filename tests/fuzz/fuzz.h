@@ -70,23 +70,14 @@ Struct Sized() {
   return sized;
 }
 
-// One thread, so that coverage depends only on the input. KVSIFT_TEST_DEVICE chooses a GPU.
-inline kvs_context* Context() {
-  static const auto context = [] {
-    auto options = Sized<kvs_context_options>();
-    options.threads = 1;
-    options.device = std::getenv("KVSIFT_TEST_DEVICE");
-    kvs_context* made = nullptr;
-    Must(kvs_context_create(&options, &made));
-    return Owned<kvs_context, kvs_context_destroy>(made);
-  }();
-  return context.get();
-}
-
-inline kvs_device Device() {
-  auto info = Sized<kvs_device_info>();
-  Must(kvs_context_get_device_info(Context(), &info));
-  return {static_cast<int32_t>(info.type), static_cast<int32_t>(info.id)};
+// One thread, so that coverage depends only on the input.
+inline Owned<kvs_context, kvs_context_destroy> MakeContext(const char* device) {
+  auto options = Sized<kvs_context_options>();
+  options.threads = 1;
+  options.device = device;
+  kvs_context* made = nullptr;
+  Must(kvs_context_create(&options, &made));
+  return Owned<kvs_context, kvs_context_destroy>(made);
 }
 
 inline kvs_cache_usage UsageOf(const kvs_cache* cache) {

@@ -17,7 +17,22 @@ int64_t Elements(const Shape& shape) {
   return count;
 }
 
+kvs_device Device() {
+  static const kvs_device device = [] {
+    auto info = Sized<kvs_device_info>();
+    Must(kvs_context_get_device_info(Context(), &info));
+    return kvs_device{static_cast<int32_t>(info.type), static_cast<int32_t>(info.id)};
+  }();
+  return device;
+}
+
 }  // namespace
+
+kvs_context* Context() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here writes the environment.
+  static const auto context = MakeContext(std::getenv("KVSIFT_TEST_DEVICE"));
+  return context.get();
+}
 
 void Choices::EndCall() {
   Succeeds(kvs_context_check(Context(), nullptr));

@@ -11,6 +11,9 @@
 
 namespace kvsift::fuzz {
 
+// On the CPU, unless KVSIFT_TEST_DEVICE chooses a GPU.
+kvs_context* Context();
+
 using Shape = std::vector<int64_t>;
 
 inline constexpr kvs_dtype kF32{KVS_TYPE_FLOAT, 32, 1};
