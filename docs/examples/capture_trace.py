@@ -46,6 +46,7 @@ def write_trace(
     tokens, kv_heads, _ = keys.shape
     header = struct.pack("<8s5I", b"KVSTRACE", tokens, query_tokens, q_heads, kv_heads, head_dim)
     arrays = [tensor.numpy().astype("<f2").tobytes() for tensor in (queries, keys, values)]
+    path.touch(mode=0o600)  # Keys and values give the prompt away.
     path.write_bytes(header + b"".join(arrays))
 
 

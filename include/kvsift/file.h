@@ -95,7 +95,8 @@ typedef struct kvs_file_info {
  * holds either what it held before or the whole new file, which is on the disk when the call
  * returns. It only reads the sequence, and does not save a reservation.
  * @param sequence A sequence.
- * @param path A regular file to make or replace, or a symbolic link to one.
+ * @param path A regular file to make or replace, or a symbolic link to one. A new file is private
+ *     to its owner, and a replaced one keeps its permissions.
  * @param options Options, or null.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, or a failure of the file system.
@@ -125,7 +126,8 @@ KVS_API kvs_error* kvs_sequence_save_to_memory(const kvs_sequence* sequence, voi
  * Saves an index as kvs_sequence_save() does a sequence. A view of one head is saved as an index of
  * one head.
  * @param index An index over a set of keys.
- * @param path A regular file to make or replace, or a symbolic link to one.
+ * @param path A regular file to make or replace, or a symbolic link to one. A new file is private
+ *     to its owner, and a replaced one keeps its permissions.
  * @param options Options, or null.
  * @param stream The device's stream, or null.
  * @return Null, an error of kvs_sequence_save(), or #KVS_FAILED_PRECONDITION for a view of a

@@ -4,6 +4,9 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/xattr.h>
+#endif
 
 #include <atomic>
 #include <cerrno>
@@ -81,6 +84,21 @@ StatusOr<std::string> FinalPath(std::string path) {
   return Failure("follow it", ELOOP);
 }
 
+// Gives a private file the access that was granted to the one that it replaces, and never more.
+void InheritAccess(int file, int folder, [[maybe_unused]] const char* path,
+                   const struct stat& old) {
+  struct stat place {};
+  if (fstat(folder, &place) != 0) return;
+  // Where anyone can make files, another user's may have been put there to be replaced.
+  if (old.st_uid != geteuid() && (place.st_mode & S_IWOTH) != 0) return;
+  bool same_group = fchown(file, static_cast<uid_t>(-1), old.st_gid) == 0;
+#ifdef __linux__
+  // With an access control list, the group's bits are the list's mask and not the group's rights.
+  same_group = same_group && getxattr(path, "system.posix_acl_access", nullptr, 0) <= 0;
+#endif
+  fchmod(file, old.st_mode & (S_IRWXU | S_IRWXO | (same_group ? S_IRWXG : 0)));
+}
+
 std::string TemporaryName() {
   static std::atomic<uint64_t> count{0};
   return Formatted(".kvsift-%x-%x-%x.tmp", getpid(),
@@ -140,9 +158,8 @@ StatusOr<std::unique_ptr<ReplacementFile>> ReplacementFile::Create(const char* p
   made->folder_ = Descriptor(
       Uninterrupted([&] { return open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); }));
   if (!made->folder_.valid()) return Failure("open its folder");
-  const int mode = replaces ? static_cast<int>(old.st_mode & 0777) : 0666;
-  KVS_TRY(made->OpenFile(mode));
-  if (replaces) fchmod(made->file_.get(), mode);  // The umask has narrowed it.
+  KVS_TRY(made->OpenFile());
+  if (replaces) InheritAccess(made->file_.get(), made->folder_.get(), path, old);
 #ifdef __linux__
   // Learns of a full disk at once, where the file system can tell.
   if (Uninterrupted([&] { return fallocate(made->file_.get(), 0, 0, bytes); }) != 0 &&
@@ -153,10 +170,11 @@ StatusOr<std::unique_ptr<ReplacementFile>> ReplacementFile::Create(const char* p
   return made;
 }
 
-Status ReplacementFile::OpenFile(int mode) {
+Status ReplacementFile::OpenFile() {
   const auto open_as = [&](const char* name, int flags) {
-    file_ = Descriptor(Uninterrupted(
-        [&] { return openat(folder_.get(), name, O_WRONLY | O_CLOEXEC | flags, mode); }));
+    file_ = Descriptor(Uninterrupted([&] {
+      return openat(folder_.get(), name, O_WRONLY | O_CLOEXEC | flags, S_IRUSR | S_IWUSR);
+    }));
     return file_.valid();
   };
 #ifdef O_TMPFILE

@@ -44,7 +44,8 @@ class InputFile {
 };
 
 // A file that takes its path only when it is whole. Until then it has no name where the file system
-// allows that, so that even a killed process leaves nothing behind.
+// allows that, so that even a killed process leaves nothing behind. A new one is private to its
+// owner, and one that replaces another keeps that one's permissions.
 class ReplacementFile {
  public:
   static StatusOr<std::unique_ptr<ReplacementFile>> Create(const char* path, int64_t bytes);
@@ -59,7 +60,7 @@ class ReplacementFile {
  private:
   ReplacementFile() = default;
 
-  Status OpenFile(int mode);
+  Status OpenFile();
 
   Descriptor folder_;
   Descriptor file_;

@@ -188,7 +188,7 @@ TEST_F(Files, SavingKeepsLinksPermissionsAndOpenHandles) {
   const Folder folder;
   ASSERT_EQ(symlink("target", (folder / "link").c_str()), 0);
   Must(kvs_sequence_save(model.Fed({1}).get(), (folder / "link").c_str(), nullptr, nullptr));
-  ASSERT_EQ(chmod((folder / "target").c_str(), 0600), 0);
+  ASSERT_EQ(chmod((folder / "target").c_str(), 0664), 0);
   const File old = OpenPath(folder / "link");
   Must(kvs_sequence_save(model.Fed({1, 2}).get(), (folder / "link").c_str(), nullptr, nullptr));
 
@@ -197,7 +197,38 @@ TEST_F(Files, SavingKeepsLinksPermissionsAndOpenHandles) {
   EXPECT_TRUE(Succeeds(kvs_file_verify(old.get(), nullptr, nullptr)));
   struct stat facts {};
   ASSERT_EQ(stat((folder / "target").c_str(), &facts), 0);
+  EXPECT_EQ(facts.st_mode & 0777, 0664U);
+}
+
+TEST_F(Files, NewOnesArePrivateWhateverTheUmask) {
+  const Model model(context(), {Layer(1, 8)});
+  const Folder folder;
+  const mode_t original = umask(0);
+  kvs_error* error =
+      kvs_sequence_save(model.Fed({1}).get(), (folder / "new").c_str(), nullptr, nullptr);
+  umask(original);
+  Must(error);
+  struct stat facts {};
+  ASSERT_EQ(stat((folder / "new").c_str(), &facts), 0);
   EXPECT_EQ(facts.st_mode & 0777, 0600U);
+}
+
+TEST_F(Files, ReplacingKeepsTheGroupButNotAStrangersPermissionsInAnOpenFolder) {
+  const Model model(context(), {Layer(1, 8)});
+  const Folder folder;
+  const std::string path = folder / "theirs";
+  constexpr unsigned kStranger = 54321;
+  for (const auto& [folder_mode, kept_mode] : {std::pair{0770U, 0660U}, {0777U, 0600U}}) {
+    WriteWholeFile(path, "");
+    if (chown(path.c_str(), kStranger, kStranger) != 0) GTEST_SKIP() << "it cannot give files away";
+    ASSERT_EQ(chmod(path.c_str(), 0660), 0);
+    ASSERT_EQ(chmod((folder / ".").c_str(), folder_mode), 0);
+    Must(kvs_sequence_save(model.Fed({1}).get(), path.c_str(), nullptr, nullptr));
+    struct stat facts {};
+    ASSERT_EQ(stat(path.c_str(), &facts), 0);
+    EXPECT_EQ(facts.st_mode & 0777, kept_mode);
+    EXPECT_EQ(facts.st_gid == kStranger, kept_mode == 0660U);
+  }
 }
 
 TEST_F(Files, ProgressRisesToTheSizeAndCanCancel) {
