@@ -62,7 +62,8 @@ typedef struct kvs_layer {
 /** Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`. */
 typedef struct kvs_cache_options {
   uint64_t struct_size; /**< `sizeof(kvs_cache_options)`. */
-  /** The most that pages may take, at most 2^44. Memory is committed only as it is used. */
+  /** The most that pages may take, at most 2^44. Memory is committed only as it is used, and the
+   * CPU takes addresses likewise. */
   int64_t budget_bytes;
   /** Sizes the budget to hold this many tokens in every layer, in all sequences together. */
   int64_t max_tokens;
@@ -111,7 +112,7 @@ typedef struct kvs_layer_info {
  * @param layer_count 1 to 4,096.
  * @param options Options.
  * @param[out] cache Receives the handle; free it with kvs_cache_destroy().
- * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_RESOURCE_EXHAUSTED if the addresses cannot be had.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_RESOURCE_EXHAUSTED if a GPU lacks the addresses.
  * @ownership The caller owns the new handle, which keeps the context alive.
  * @thread_safety Any threads at once.
  */

@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "backend/page_segments.h"
 #include "backend/requests.h"
 #include "codec/codec.h"
 #include "codec/page_layout.h"
@@ -30,18 +31,24 @@ class DeviceCodec {
 
 // The unsealed or the sealed pages of a layer.
 struct PageKind {
-  uint8_t* base = nullptr;  // Page i is at base + i * layout.bytes.
+  uint8_t* Page(int64_t id) const {
+    return segments == nullptr ? base + id * layout.bytes
+                               : segments->Page(static_cast<uint32_t>(id), layout.bytes);
+  }
+
+  uint8_t* base = nullptr;
   PageLayout layout;
   const DeviceCodec* keys = nullptr;
   const DeviceCodec* values = nullptr;  // The keys' codec when values are a slice of the keys.
   const DeviceCodec* index = nullptr;
+  const PageSegments* segments = nullptr;  // Takes the place of `base` for a cache on the CPU.
 };
 
 struct LayerStorage {
   const PageKind& KindOf(PageRef page) const { return kinds[page.sealed() ? 1 : 0]; }
   uint8_t* HeadBlock(PageRef page, int64_t head) const {
     const PageKind& kind = KindOf(page);
-    return kind.base + page.id() * kind.layout.bytes + head * kind.layout.head_bytes;
+    return kind.Page(page.id()) + head * kind.layout.head_bytes;
   }
 
   int heads = 0;

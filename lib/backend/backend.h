@@ -41,7 +41,10 @@ class AddressRange {
  public:
   virtual ~AddressRange() = default;
 
+  // Holds once the first byte is committed, or at once without segments.
   virtual uint8_t* data() const = 0;
+  // Where the pages lie, if ReservePages made it and they are not one run.
+  virtual const PageSegments* segments() const { return nullptr; }
   virtual Status Commit(int64_t offset, int64_t bytes) = 0;
   virtual void Decommit(int64_t offset, int64_t bytes) noexcept = 0;
   // A holder has let go of a page, which work that it queued may still be reading.
@@ -63,7 +66,12 @@ class Backend {
   virtual std::string ScanKernelName(const DeviceCodec& index) const = 0;
 
   virtual StatusOr<std::unique_ptr<DeviceBuffer>> Allocate(int64_t bytes) = 0;
+  // For a block that is committed whole.
   virtual StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(int64_t bytes) = 0;
+  // For a pool that may never fill, and that commits and decommits whole pages.
+  virtual StatusOr<std::unique_ptr<AddressRange>> ReservePages(int64_t page_bytes, int64_t pages) {
+    return ReserveAddresses(page_bytes * pages);
+  }
   virtual StatusOr<std::unique_ptr<DeviceCodec>> Prepare(Codec codec) = 0;
 
   // Whether kernels can read any host memory, so that a page table needs no copy on the device.

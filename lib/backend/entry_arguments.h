@@ -21,6 +21,7 @@ struct EntryPages {
   Tensor scales;  // The same two axes first; not given if scales follow each row.
   Tensor table;   // [requests, width] integers; or not given, and then there are chains.
   std::span<const EntryChain> chains;
+  const PageKind* cached = nullptr;  // With chains: the CPU finds their pages through this.
 };
 
 struct IndexerArgs {

@@ -85,7 +85,9 @@ Status Cache::MakePool(const CacheOptions& options) {
       KVS_ASSIGN(layer.size_classes[kind],
                  pool_->ClassFor(*backend_, pages.layout.bytes, kind == 1));
       layer.storage.pooled = true;
-      pages.base = pool_->base(layer.size_classes[kind]);
+      const AddressRange& range = pool_->range(layer.size_classes[kind]);
+      pages.base = range.data();
+      pages.segments = range.segments();
     }
   }
   return OkStatus();

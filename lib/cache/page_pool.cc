@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace kvs {
 namespace {
 
@@ -32,7 +34,7 @@ StatusOr<int> PagePool::ClassFor(Backend& backend, int64_t page_bytes, bool seal
       return static_cast<int>(index);
   }
   const int64_t pages = std::clamp<int64_t>(budget_ / page_bytes, 1, PageRef::kMaxPages);
-  KVS_ASSIGN(auto range, backend.ReserveAddresses(pages * page_bytes));
+  KVS_ASSIGN(auto range, backend.ReservePages(page_bytes, pages));
   classes_.push_back({page_bytes, sealed, std::move(range), {}, {}});
   return static_cast<int>(classes_.size() - 1);
 }
@@ -67,16 +69,27 @@ Status PagePool::Take(int size_class, int64_t count, std::vector<uint32_t>& ids)
   GrowCapacity(sizes.references, first_new + new_count);
   GrowCapacity(sizes.free, first_new + new_count);  // So that Release never allocates.
 
-  Status status =
-      new_count > 0 ? sizes.range->Commit(first_new * bytes, new_count * bytes) : OkStatus();
   const size_t still_decommitted = std::min(sizes.decommitted, remaining);
-  ForEachRun(
-      std::span(sizes.free).subspan(still_decommitted, sizes.decommitted - still_decommitted),
-      [&](int64_t first, int64_t pages) {
-        if (status.ok()) status = sizes.range->Commit(first * bytes, pages * bytes);
-        return status.ok();
-      });
+  const auto for_each_run_without_memory = [&](auto visit) {
+    if (new_count > 0 && !visit(first_new, new_count)) return;
+    ForEachRun(
+        std::span(sizes.free).subspan(still_decommitted, sizes.decommitted - still_decommitted),
+        visit);
+  };
+  // A call that met a limit of the system must not leave the process at that limit.
+  absl::Cleanup undo = [&] {
+    for_each_run_without_memory([&](int64_t first, int64_t pages) {
+      sizes.range->Decommit(first * bytes, pages * bytes);
+      return true;
+    });
+  };
+  Status status;
+  for_each_run_without_memory([&](int64_t first, int64_t pages) {
+    status = sizes.range->Commit(first * bytes, pages * bytes);
+    return status.ok();
+  });
   KVS_TRY(status);
+  std::move(undo).Cancel();
 
   // Callers take from the back of `ids`, so they get rising addresses.
   sizes.references.resize(first_new + new_count);

@@ -13,10 +13,10 @@ class PagePool {
  public:
   explicit PagePool(int64_t budget) : budget_(budget) {}
 
-  // Returns the class of such pages, and makes it if it is new. Each class has addresses for the
+  // Returns the class of such pages, and makes it if it is new. Each class can grow to the
   // whole budget, so any mix of sizes fits and no page ever moves.
   StatusOr<int> ClassFor(Backend& backend, int64_t page_bytes, bool sealed);
-  uint8_t* base(int size_class) const { return classes_[size_class].range->data(); }
+  const AddressRange& range(int size_class) const { return *classes_[size_class].range; }
   int64_t page_bytes(int size_class) const { return classes_[size_class].page_bytes; }
 
   int64_t budget() const { return budget_; }
@@ -27,6 +27,9 @@ class PagePool {
   int64_t PagesUsed(bool sealed) const;
 
   Status CheckRoom(int64_t bytes) const;
+  Status CheckRoomAfterEviction(int64_t bytes) const {
+    return bytes <= bytes_free() + evictable_ ? OkStatus() : CheckRoom(bytes);
+  }
 
   // Appends `count` pages, each with one reference, to `ids`; or fails and takes none.
   Status Take(int size_class, int64_t count, std::vector<uint32_t>& ids);

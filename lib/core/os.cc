@@ -3,27 +3,18 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
-#include <system_error>
 
 #include "core/arithmetic.h"
 
 namespace kvs::os {
 namespace {
-
-constexpr int64_t kHugePage = int64_t{2} << 20;
-// Past this size, a huge page that is only partly used wastes about 3% at most.
-constexpr int64_t kRoundUpToHugeFrom = 32 * kHugePage;
-
-std::string LastError() { return std::generic_category().message(errno); }
 
 // The cgroup's processor quota, rounded up; 0 if it has none.
 int64_t ProcessorQuota() {
@@ -55,8 +46,9 @@ std::optional<std::string> Environment(const char* name) {
 }
 
 std::string OwnFolder() {
+  static const char kInThisLibrary = 0;
   Dl_info info{};
-  if (dladdr(&kHugePage, &info) == 0 || info.dli_fname == nullptr) return ".";
+  if (dladdr(&kInThisLibrary, &info) == 0 || info.dli_fname == nullptr) return ".";
   // The loader keeps the path as it was given, which may be relative; the kernel knows it whole.
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
@@ -99,52 +91,6 @@ std::optional<std::thread> StartThread(std::function<void()> body) {
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   return thread;
-}
-
-StatusOr<std::unique_ptr<VirtualMemory>> VirtualMemory::Reserve(int64_t bytes) {
-  std::unique_ptr<VirtualMemory> memory(new VirtualMemory);
-  const int64_t padded = RoundUp(bytes, kHugePage) + kHugePage;
-  void* mapping =
-      mmap(nullptr, padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (mapping == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
-    return Exhausted("cannot reserve addresses for a budget of %d bytes: %s", bytes, LastError());
-  }
-  memory->mapping_ = mapping;
-  memory->mapping_bytes_ = padded;
-  memory->data_ =
-      static_cast<uint8_t*>(mapping) + -reinterpret_cast<uintptr_t>(mapping) % kHugePage;
-#ifdef MADV_NOHUGEPAGE
-  madvise(mapping, padded, MADV_NOHUGEPAGE);
-#endif
-  return memory;
-}
-
-VirtualMemory::~VirtualMemory() {
-  if (mapping_ != nullptr) munmap(mapping_, mapping_bytes_);
-}
-
-Status VirtualMemory::CommitUpTo(int64_t bytes) {
-  if (const int64_t end = RoundUp(bytes, kHugePage); end > usable_bytes_) {
-    if (mprotect(data_ + usable_bytes_, end - usable_bytes_, PROT_READ | PROT_WRITE) != 0) {
-      return Exhausted("cannot commit %d bytes of memory: %s", end - usable_bytes_, LastError());
-    }
-    usable_bytes_ = end;
-  }
-#ifdef MADV_HUGEPAGE
-  const int64_t huge = bytes < kRoundUpToHugeFrom ? RoundDown(bytes, kHugePage) : usable_bytes_;
-  if (huge > huge_bytes_) {
-    madvise(data_ + huge_bytes_, huge - huge_bytes_, MADV_HUGEPAGE);
-    huge_bytes_ = huge;
-  }
-#endif
-  return OkStatus();
-}
-
-void VirtualMemory::Discard(int64_t offset, int64_t bytes) {
-  const int64_t page = sysconf(_SC_PAGESIZE);
-  const int64_t begin = RoundUp(offset, page);
-  const int64_t end = RoundDown(offset + bytes, page);
-  if (end > begin) madvise(data_ + begin, end - begin, MADV_DONTNEED);
 }
 
 }  // namespace kvs::os

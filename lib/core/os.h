@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <thread>
@@ -28,32 +27,5 @@ uint64_t ForkGeneration();
 
 // Starts a thread that takes none of the host's signals. Empty if the system refuses.
 std::optional<std::thread> StartThread(std::function<void()> body);
-
-// Addresses that take no memory until they are committed and touched.
-class VirtualMemory {
- public:
-  static StatusOr<std::unique_ptr<VirtualMemory>> Reserve(int64_t bytes);
-
-  VirtualMemory(const VirtualMemory&) = delete;
-  VirtualMemory& operator=(const VirtualMemory&) = delete;
-  ~VirtualMemory();
-
-  uint8_t* data() const { return data_; }
-
-  // Makes the first `bytes` usable.
-  Status CommitUpTo(int64_t bytes);
-
-  // Gives the memory behind a range back. It stays usable, with any contents.
-  void Discard(int64_t offset, int64_t bytes);
-
- private:
-  VirtualMemory() = default;
-
-  void* mapping_ = nullptr;
-  int64_t mapping_bytes_ = 0;
-  uint8_t* data_ = nullptr;
-  int64_t usable_bytes_ = 0;
-  int64_t huge_bytes_ = 0;
-};
 
 }  // namespace kvs::os

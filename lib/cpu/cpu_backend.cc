@@ -9,6 +9,7 @@
 #include "cpu/caller_attention.h"
 #include "cpu/checks.h"
 #include "cpu/entries.h"
+#include "cpu/host_pages.h"
 #include "cpu/linear.h"
 #include "cpu/mask_checks.h"
 #include "cpu/merge.h"
@@ -34,22 +35,6 @@ class HostBuffer final : public DeviceBuffer {
 
  private:
   std::unique_ptr<uint8_t[]> data_;
-};
-
-class HostRange final : public AddressRange {
- public:
-  explicit HostRange(std::unique_ptr<os::VirtualMemory> memory) : memory_(std::move(memory)) {}
-
-  uint8_t* data() const override { return memory_->data(); }
-  Status Commit(int64_t offset, int64_t bytes) override {
-    return memory_->CommitUpTo(offset + bytes);
-  }
-  void Decommit(int64_t offset, int64_t bytes) noexcept override {
-    memory_->Discard(offset, bytes);
-  }
-
- private:
-  std::unique_ptr<os::VirtualMemory> memory_;
 };
 
 class CpuBackend final : public Backend {
@@ -79,8 +64,11 @@ class CpuBackend final : public Backend {
   }
 
   StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(int64_t bytes) override {
-    KVS_ASSIGN(auto memory, os::VirtualMemory::Reserve(bytes));
-    return std::make_unique<HostRange>(std::move(memory));
+    return MakeHostPages(bytes, 1);
+  }
+
+  StatusOr<std::unique_ptr<AddressRange>> ReservePages(int64_t page_bytes, int64_t pages) override {
+    return MakeHostPages(page_bytes, pages);
   }
 
   StatusOr<std::unique_ptr<DeviceCodec>> Prepare(Codec codec) override {

@@ -56,8 +56,9 @@ CodeRows EntryReader::Locate(int64_t entry) const {
   const int64_t slot = entry % pages_.slots();
   const int64_t id = pages_.table.given() ? IntegerAt(pages_.table, request_, page)
                                           : pages_.chains[request_].table[page].id();
-  uint8_t* codes = pages_.codes.At(id, slot);
   const int64_t stride = pages_.codes.strides[1];
+  uint8_t* codes =
+      pages_.table.given() ? pages_.codes.At(id, slot) : pages_.cached->Page(id) + slot * stride;
   if (pages_.scales.given())
     return {codes, stride, pages_.scales.At(id, slot), pages_.scales.strides[1]};
   return {codes, stride, codes + pages_.codec->codec().row_bytes(), stride};

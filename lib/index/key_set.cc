@@ -92,8 +92,9 @@ Status KeySet::Allocate(Backend& backend) {
   const int64_t bytes = sealed.layout.head_bytes * storage_.heads;
   if (bytes == 0) return OkStatus();
   KVS_ASSIGN(memory_, backend.ReserveAddresses(bytes));
+  KVS_TRY(memory_->Commit(0, bytes));
   sealed.base = memory_->data();
-  return memory_->Commit(0, bytes);
+  return OkStatus();
 }
 
 }  // namespace kvs

@@ -113,6 +113,7 @@ EntryPages CachedEntries(CallMemory& memory, Batch batch, int stored_layer) {
                  3,
                  {PageRef::kMaxPages, kPageTokens, record_bytes},
                  {kind.layout.bytes, record_bytes, 1}};
+  pages.cached = &kind;
   pages.chains = memory.Chains(batch, stored_layer);
   return pages;
 }

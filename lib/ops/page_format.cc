@@ -86,6 +86,7 @@ StatusOr<LayerStorage> PageFormat::Over(const Tensor& sealed) const {
     return Invalid("sealed has pages that are not aligned to %d bytes", kPageAlignment);
   }
   kind.base = sealed.data;
+  kind.segments = nullptr;
   kind.layout.bytes = sealed.strides[0];
   return storage;
 }

@@ -26,6 +26,21 @@ double Seconds(clockid_t clock) {
 
 int64_t ResidentBytes() { return StatusField("VmRSS:") * 1024; }
 
+int64_t AddressBytes() { return StatusField("VmSize:") * 1024; }
+
+int64_t DataBytes() { return StatusField("VmData:") * 1024; }
+
+int64_t HugePageEligibleBytes() {
+  std::ifstream ranges("/proc/self/smaps");
+  int64_t total = 0;
+  int64_t size = 0;
+  for (std::string line; std::getline(ranges, line);) {
+    if (line.starts_with("Size:")) size = std::stoll(line.substr(5)) * 1024;
+    if (line.starts_with("VmFlags:") && line.find(" hg") != std::string::npos) total += size;
+  }
+  return total;
+}
+
 int64_t ThreadCount() { return StatusField("Threads:"); }
 
 double OtherThreadsCpuSeconds() {

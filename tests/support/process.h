@@ -7,6 +7,11 @@
 namespace kvsift::test {
 
 int64_t ResidentBytes();
+int64_t AddressBytes();
+// Private writable memory, touched or not: what `ulimit -d` and strict overcommit count.
+int64_t DataBytes();
+// In the ranges that have asked for huge pages, whose holes the system may fill in.
+int64_t HugePageEligibleBytes();
 int64_t ThreadCount();
 // Processor time used so far by all threads but the calling one.
 double OtherThreadsCpuSeconds();
