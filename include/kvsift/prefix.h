@@ -4,7 +4,8 @@
  *
  * The store shares pages as a fork does, and keeps them after their sequences are gone. They count
  * in `bytes_used`. When a call needs more than is free, the least recently used of those that no
- * sequence holds are evicted; if that could not be enough, none is.
+ * sequence holds are evicted; if that could not be enough, none is. A call that is refused evicts
+ * nothing.
  *
  * Any thread may make these calls at any time. Publishing counts as reading its sequence.
  */

@@ -9,7 +9,26 @@ Status Append::Prepare() {
     KVS_TRY(Chain(index).PlanAppend(*pool, rows_[index], plans_[index], writes_));
     reservation_.Add(Chain(index), plans_[index].spares_needed, rows_[index].count);
   }
-  KVS_TRY(reservation_.Acquire(*pool));
+  return reservation_.bytes() <= pool->bytes_free() ? Acquire(*pool) : reservation_.Prepare(*pool);
+}
+
+Status Append::AcquireTogether(std::span<Append* const> appends) {
+  int64_t bytes = 0;
+  for (const Append* append : appends) {
+    if (!append->acquired_) bytes = SaturatingAdd(bytes, append->reservation_.bytes());
+  }
+  if (bytes == 0) return OkStatus();
+  const Cache::LockedPool pool(appends[0]->cache_);
+  KVS_TRY(pool->CheckRoomAfterEviction(bytes));
+  for (Append* append : appends) {
+    if (!append->acquired_) KVS_TRY(append->Acquire(*pool));
+  }
+  return OkStatus();
+}
+
+Status Append::Acquire(PagePool& pool) {
+  KVS_TRY(reservation_.Acquire(pool));
+  acquired_ = true;
   for (size_t index = 0; index < plans_.size(); ++index)
     Chain(index).AssignTargets(plans_[index], writes_);
   return OkStatus();
@@ -22,6 +41,11 @@ Status Append::Commit(const Tensor& keys, const Tensor& values, Stream stream) {
 }
 
 Status Append::Write(const Tensor& keys, const Tensor& values, Stream stream) {
+  if (!acquired_) {
+    if (cache_.backend().runtime().IsCapturing(stream))
+      return Unready("stream is being captured, and a call on a cache cannot be replayed");
+    KVS_TRY(Acquire(*Cache::LockedPool(cache_)));
+  }
   const WriteArgs args{&cache_.stored_layers()[layer_].storage, writes_, keys, values};
   return cache_.backend().WritePages(args, stream);
 }

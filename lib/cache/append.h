@@ -20,8 +20,12 @@ class Append {
         rows_(rows),
         reservation_(cache) {}
 
-  // Takes the pages that it needs.
+  // Plans it, checks that it fits, and makes room in the tables. It takes its pages now only if
+  // that evicts nothing, and otherwise when it writes, so a call that is refused in between evicts
+  // nothing.
   Status Prepare();
+  // Takes the pages that prepared appends to one cache still lack. It evicts only if all will fit.
+  static Status AcquireTogether(std::span<Append* const> appends);
   Status Commit(const Tensor& keys, const Tensor& values, Stream stream);
 
   // Commit's halves, for a call that appends to two layers or to neither. Only in a layer with a
@@ -29,7 +33,7 @@ class Append {
   Status Write(const Tensor& keys, const Tensor& values, Stream stream);
   void Finish() noexcept;
 
-  // Finish's halves, for a step, which writes between them.
+  // Finish's halves, for a step, which acquires the pages first and writes between them.
   void Advance() noexcept;
   void Settle() noexcept;
 
@@ -38,6 +42,7 @@ class Append {
 
  private:
   PageChain& Chain(size_t index) const { return sequences_[index]->chains()[layer_]; }
+  Status Acquire(PagePool& pool);
 
   Cache& cache_;
   int layer_;
@@ -46,6 +51,7 @@ class Append {
   absl::InlinedVector<AppendPlan, 1> plans_;
   PageWrites writes_;
   Reservation reservation_;
+  bool acquired_ = false;
 };
 
 }  // namespace kvs

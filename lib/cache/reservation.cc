@@ -12,6 +12,7 @@ Reservation::~Reservation() {
 
 void Reservation::GiveBack(PagePool& pool) noexcept {
   for (const Request& request : requests_) request.chain->DropSpares(pool, request.before);
+  pool.Trim();
 }
 
 void Reservation::Add(PageChain& chain, const PageCounts& spares, int64_t tokens) {
@@ -22,9 +23,18 @@ void Reservation::Add(PageChain& chain, const PageCounts& spares, int64_t tokens
   bytes_ = SaturatingAdd(bytes_, chain.layer().Bytes(missing));
 }
 
+Status Reservation::Prepare(const PagePool& pool) {
+  KVS_TRY(pool.CheckRoomAfterEviction(bytes_));
+  for (const Request& request : requests_)
+    KVS_TRY(request.chain->MakeRoom(cache_.backend(), request.chain->length() + request.tokens));
+  return OkStatus();
+}
+
 Status Reservation::Acquire(PagePool& pool) {
-  cache_.prefixes().MakeRoom(pool, bytes_);
-  KVS_TRY(pool.CheckRoom(bytes_));
+  if (bytes_ > pool.bytes_free()) {
+    KVS_TRY(Prepare(pool));
+    cache_.prefixes().MakeRoom(pool, bytes_);
+  }
   absl::Cleanup undo = [&] { GiveBack(pool); };
   for (const Request& request : requests_) {
     KVS_TRY(request.chain->Provide(cache_.backend(), pool, request.wanted, request.tokens));

@@ -19,7 +19,10 @@ class Reservation {
   void Add(PageChain& chain, const PageCounts& spares, int64_t tokens);
   int64_t bytes() const { return bytes_; }
 
-  // Evicts stored prefixes if it must. If it fails, it has acquired nothing.
+  // Checks that the pages would fit, and makes room in the tables. It takes and evicts no page.
+  Status Prepare(const PagePool& pool);
+  // Evicts stored prefixes if it must, so it comes after every check that could refuse the call. If
+  // it fails, it has acquired nothing.
   Status Acquire(PagePool& pool);
   void Keep() { acquired_ = false; }
 

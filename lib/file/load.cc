@@ -80,14 +80,16 @@ Status LoadSequence(const SavedFile& file, const LoadOptions& options, Sequence&
   Cache& cache = sequence.cache();
   KVS_TRY(CheckIdentity(file.manifest(), FileKind::kSequence, options));
   KVS_TRY(CheckSameLayers(file, cache.layers()));
-  // A damaged file must not cost the prefix store anything.
-  KVS_TRY(LoadingEvicts(file, cache) ? file.Verify({}) : file.VerifyTables());
+  // A damaged file or a cancelled load must not cost the prefix store anything. So a load that
+  // evicts first reads the whole file, and that is the pass that reports and can be cancelled.
+  const bool evicts = LoadingEvicts(file, cache);
+  KVS_TRY(evicts ? file.Verify(options.progress) : file.VerifyTables());
   KVS_TRY(CheckSameTables(file, cache.layers().codecs()));
   std::vector<ChainExtent> extents;
   for (const SavedChain& chain : file.manifest().chains) extents.push_back(chain.extent);
   KVS_TRY(sequence.Allocate(extents));
-  return file.ReadPages(cache.backend(), DescribeSequence(sequence).chains, options.progress,
-                        stream);
+  return file.ReadPages(cache.backend(), DescribeSequence(sequence).chains,
+                        evicts ? Progress() : options.progress, stream);
 }
 
 StatusOr<Index> LoadKeySet(const SavedFile& file, const LoadOptions& options,

@@ -142,11 +142,13 @@ Status Step::CheckPlan(int stored) const {
 }
 
 Status Step::PrepareAppends() {
+  absl::InlinedVector<Append*, 128> appends;
   for (int stored = 0; stored < std::ssize(progress_); ++stored) {
     KVS_TRY(appends_.emplace_back(*cache_, stored, batch_, rows_).Prepare());
     KVS_TRY(CheckPlan(stored));
+    appends.push_back(&appends_.back());
   }
-  return OkStatus();
+  return Append::AcquireTogether(appends);
 }
 
 void Step::Describe() noexcept {
