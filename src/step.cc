@@ -65,6 +65,11 @@ kvs_error* kvs_step_attend(kvs_step* step, int64_t layer, const kvs_tensor* quer
     KVS_ASSIGN(const kvs_attend_options given, kvs::ReadAttendOptions(options));
     if (given.kv_offsets != nullptr)
       return kvs::Invalid("kv_offsets is given, but a step's keys come with kvs_step_append");
+    if ((given.flags & (KVS_ATTEND_NO_APPEND | KVS_ATTEND_TREE)) != 0) {
+      return kvs::Invalid(
+          "flags has %s, but a step keeps its tokens; use kvs_batch_attend, or truncate afterwards",
+          (given.flags & KVS_ATTEND_TREE) != 0 ? "KVS_ATTEND_TREE" : "KVS_ATTEND_NO_APPEND");
+    }
     kvs::StepAttendCall call;
     call.layer = layer;
     KVS_ASSIGN(call.queries, kvs::ViewOf(queries, "queries", device));

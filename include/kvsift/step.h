@@ -98,7 +98,8 @@ KVS_API kvs_error* kvs_step_append(kvs_step* step, int64_t layer, const kvs_tens
  * @param step A step that has a batch, unless the stream is being captured.
  * @param layer Counts from 0.
  * @param queries `[rows, q_heads, key_dim]` floats.
- * @param options Options, or null. It takes no `kv_offsets`.
+ * @param options Options, or null. A step keeps its tokens, so it refuses #KVS_ATTEND_NO_APPEND and
+ *     #KVS_ATTEND_TREE. It takes no `kv_offsets`.
  * @param sparse A budget; or null to attend densely. A graph replays the same seed.
  * @param output Output: `[rows, q_heads, value_dim]` floats.
  * @param stream The stream that began the step, or one that is being captured.

@@ -167,6 +167,22 @@ TEST_F(Steps, RefuseCallsOutOfOrder) {
   stepper.FinishAndCheck();
 }
 
+TEST_F(Steps, RefuseFlagsThatWouldNotKeepTheTokens) {
+  Stepper stepper(context(), {Layer(1, 64)}, {.max_batch = 1, .max_keys = 100});
+  Twins twins = stepper.NewTwins(10);
+  Must(stepper.Begin({&twins}, {}));
+  stepper.RunLayers();
+  const Tensor tree(Array({1, 1}, 1), Type::kBool);
+  auto options = Sized<kvs_attend_options>();
+  stepper.options = &options;
+  options.flags = KVS_ATTEND_NO_APPEND;
+  EXPECT_TRUE(Invalid(stepper.TryAttend(0), {"KVS_ATTEND_NO_APPEND", "keeps its tokens"}));
+  options.flags = KVS_ATTEND_TREE;
+  options.mask = tree.get();
+  EXPECT_TRUE(Invalid(stepper.TryAttend(0), {"KVS_ATTEND_TREE", "keeps its tokens"}));
+  stepper.FinishAndCheck();
+}
+
 TEST_F(Steps, HideTheirSequencesFromEarlierViewsOfAnIndex) {
   Stepper stepper(context(), {IndexedLayer(Layer(1, 64))}, {.max_batch = 1, .max_keys = 300});
   Twins twins = stepper.NewTwins(191);

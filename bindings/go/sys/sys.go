@@ -700,7 +700,8 @@ type CacheOptions struct {
 	// `sizeof(kvs_cache_options)`.
 	StructSize uint64
 
-	// The most that pages may take, at most 2^44. Memory is committed only as it is used.
+	// The most that pages may take, at most 2^44. Memory is committed only as it is used, and the CPU
+	// takes addresses likewise.
 	BudgetBytes int64
 
 	// Sizes the budget to hold this many tokens in every layer, in all sequences together.
@@ -831,7 +832,7 @@ var (
 //   - `options`: Options.
 //   - `cache`: Written. Receives the handle; free it with kvs_cache_destroy().
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if the addresses cannot be had.
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if a GPU lacks the addresses.
 func CacheCreate(context *Context, layers **Layer, layerCount int64, options *CacheOptions, cache **Cache) *Error {
 	returned := C.kvs_cache_create(
 		(*C.kvs_context)(unsafe.Pointer(context)),
@@ -2684,7 +2685,8 @@ var (
 // Parameters:
 //
 //   - `sequence`: A sequence.
-//   - `path`: A regular file to make or replace, or a symbolic link to one.
+//   - `path`: A regular file to make or replace, or a symbolic link to one. A new file is private
+//     to its owner, and a replaced one keeps its permissions.
 //   - `options`: Options, or null.
 //   - `stream`: The device's stream, or null.
 //
@@ -2741,7 +2743,8 @@ func SequenceSaveToMemory(sequence *Sequence, buffer unsafe.Pointer, capacity in
 // Parameters:
 //
 //   - `index`: An index over a set of keys.
-//   - `path`: A regular file to make or replace, or a symbolic link to one.
+//   - `path`: A regular file to make or replace, or a symbolic link to one. A new file is private
+//     to its owner, and a replaced one keeps its permissions.
 //   - `options`: Options, or null.
 //   - `stream`: The device's stream, or null.
 //
@@ -4673,7 +4676,8 @@ func StepAppend(step *Step, layer int64, keys *Tensor, values *Tensor, stream un
 //   - `step`: A step that has a batch, unless the stream is being captured.
 //   - `layer`: Counts from 0.
 //   - `queries`: `[rows, q_heads, key_dim]` floats.
-//   - `options`: Options, or null. It takes no `kv_offsets`.
+//   - `options`: Options, or null. A step keeps its tokens, so it refuses KVS_ATTEND_NO_APPEND and
+//     KVS_ATTEND_TREE. It takes no `kv_offsets`.
 //   - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
 //   - `output`: Output: `[rows, q_heads, value_dim]` floats.
 //   - `stream`: The stream that began the step, or one that is being captured.

@@ -437,7 +437,8 @@ typedef struct kvs_layer {
 typedef struct kvs_cache_options {
     // `sizeof(kvs_cache_options)`.
     uint64_t struct_size;
-    // The most that pages may take, at most 2^44. Memory is committed only as it is used.
+    // The most that pages may take, at most 2^44. Memory is committed only as it is used, and the
+    // CPU takes addresses likewise.
     int64_t budget_bytes;
     // Sizes the budget to hold this many tokens in every layer, in all sequences together.
     int64_t max_tokens;
@@ -508,7 +509,7 @@ typedef struct kvs_layer_info {
 // - `options`: Options.
 // - `cache`: Written. Receives the handle; free it with kvs_cache_destroy().
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if the addresses cannot be had.
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if a GPU lacks the addresses.
 kvs_error* kvs_cache_create(
     kvs_context* context,
     const kvs_layer* const* layers,
@@ -1759,7 +1760,8 @@ typedef struct kvs_file_info {
 // Parameters:
 //
 // - `sequence`: A sequence.
-// - `path`: A regular file to make or replace, or a symbolic link to one.
+// - `path`: A regular file to make or replace, or a symbolic link to one. A new file is private to
+//   its owner, and a replaced one keeps its permissions.
 // - `options`: Options, or null.
 // - `stream`: The device's stream, or null.
 //
@@ -1804,7 +1806,8 @@ kvs_error* kvs_sequence_save_to_memory(
 // Parameters:
 //
 // - `index`: An index over a set of keys.
-// - `path`: A regular file to make or replace, or a symbolic link to one.
+// - `path`: A regular file to make or replace, or a symbolic link to one. A new file is private to
+//   its owner, and a replaced one keeps its permissions.
 // - `options`: Options, or null.
 // - `stream`: The device's stream, or null.
 //
@@ -3134,7 +3137,8 @@ kvs_error* kvs_step_append(
 // - `step`: A step that has a batch, unless the stream is being captured.
 // - `layer`: Counts from 0.
 // - `queries`: `[rows, q_heads, key_dim]` floats.
-// - `options`: Options, or null. It takes no `kv_offsets`.
+// - `options`: Options, or null. A step keeps its tokens, so it refuses KVS_ATTEND_NO_APPEND and
+//   KVS_ATTEND_TREE. It takes no `kv_offsets`.
 // - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
 // - `output`: Output: `[rows, q_heads, value_dim]` floats.
 // - `stream`: The stream that began the step, or one that is being captured.

@@ -567,7 +567,8 @@ const _: () = {
 pub struct kvs_cache_options {
     /// `sizeof(kvs_cache_options)`.
     pub struct_size: u64,
-    /// The most that pages may take, at most 2^44. Memory is committed only as it is used.
+    /// The most that pages may take, at most 2^44. Memory is committed only as it is used, and the
+    /// CPU takes addresses likewise.
     pub budget_bytes: i64,
     /// Sizes the budget to hold this many tokens in every layer, in all sequences together.
     pub max_tokens: i64,
@@ -690,8 +691,7 @@ extern "C" {
     /// - `options`: Options.
     /// - `cache`: Written. Receives the handle; free it with kvs_cache_destroy().
     ///
-    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if the addresses cannot be
-    /// had.
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if a GPU lacks the addresses.
     pub fn kvs_cache_create(
         context: *mut kvs_context,
         layers: *const *const kvs_layer,
@@ -2326,7 +2326,8 @@ extern "C" {
     /// Parameters:
     ///
     /// - `sequence`: A sequence.
-    /// - `path`: A regular file to make or replace, or a symbolic link to one.
+    /// - `path`: A regular file to make or replace, or a symbolic link to one. A new file is
+    ///   private to its owner, and a replaced one keeps its permissions.
     /// - `options`: Options, or null.
     /// - `stream`: The device's stream, or null.
     ///
@@ -2377,7 +2378,8 @@ extern "C" {
     /// Parameters:
     ///
     /// - `index`: An index over a set of keys.
-    /// - `path`: A regular file to make or replace, or a symbolic link to one.
+    /// - `path`: A regular file to make or replace, or a symbolic link to one. A new file is
+    ///   private to its owner, and a replaced one keeps its permissions.
     /// - `options`: Options, or null.
     /// - `stream`: The device's stream, or null.
     ///
@@ -4119,7 +4121,8 @@ extern "C" {
     /// - `step`: A step that has a batch, unless the stream is being captured.
     /// - `layer`: Counts from 0.
     /// - `queries`: `[rows, q_heads, key_dim]` floats.
-    /// - `options`: Options, or null. It takes no `kv_offsets`.
+    /// - `options`: Options, or null. A step keeps its tokens, so it refuses KVS_ATTEND_NO_APPEND
+    ///   and KVS_ATTEND_TREE. It takes no `kv_offsets`.
     /// - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
     /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
     /// - `stream`: The stream that began the step, or one that is being captured.
