@@ -32,7 +32,9 @@ inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kF32Max = std::numeric_limits<float>::max();
 inline constexpr float kBf16Max = 0x1.fep127F;
 inline constexpr float kF16Max = 65504.0F;
+inline constexpr float kF16Overflow = 65536.0F;  // What infinity's bits would be as a number.
 inline constexpr float kFp8Max = 448.0F;
+inline constexpr uint16_t kNanIn16Bits = 0x7FC0;  // In both f16 and bf16.
 
 template <class T>
 T LoadUnaligned(const void* from) {
@@ -81,9 +83,9 @@ KVS_PORTABLE inline float FromF16(uint16_t bits) {
   return bits == low ? magnitude : -magnitude;
 }
 
-// Saturates.
+// Overflows to infinity.
 KVS_PORTABLE inline uint16_t ToF16(float value) {
-  const uint32_t low = NarrowMagnitude<10, 15>(std::fmin(std::fabs(value), kF16Max));
+  const uint32_t low = NarrowMagnitude<10, 15>(std::fmin(std::fabs(value), kF16Overflow));
   return static_cast<uint16_t>(std::signbit(value) ? low | 0x8000 : low);
 }
 
@@ -122,7 +124,9 @@ inline float LoadFloat(Type type, const uint8_t* from) {
   }
 }
 
+// Only fp8 saturates. In the other types, what is too large becomes infinite and NaN stays NaN.
 inline void StoreFloat(Type type, float value, uint8_t* to) {
+  if (SizeOf(type) == 2 && std::isnan(value)) return StoreUnaligned(kNanIn16Bits, to);
   switch (type) {
     case Type::kF16:
       return StoreUnaligned(ToF16(value), to);

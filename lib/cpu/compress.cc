@@ -1,5 +1,6 @@
 // The window compressor. Each entry is made from raw rows alone, so chunking cannot change it.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "cpu/entries.h"
@@ -61,11 +62,32 @@ class Compressor {
     return args_.ring_ids.given() ? CheckRingIds() : OkStatus();
   }
 
+  // An entry may be too large for f16 pages, so for those all are made before any is stored.
+  Status CheckEntries() {
+    if (!args_.entries.given() || args_.entries.codec->codec().format.encoding != Encoding::kF16)
+      return OkStatus();
+    made_.resize(closed_.size() * args_.dim);
+    const Workload work{std::ssize(closed_), PoolingNanoseconds(),
+                        BytesFor<CompressBuffers>(args_)};
+    machine_.executor.ForEach(work, [&](int64_t item, Arena arena) {
+      const CompressBuffers buffers(arena, args_);
+      MakeEntry(item, buffers);
+      std::copy_n(buffers.entry.floats, args_.dim, &made_[item * args_.dim]);
+    });
+    const auto bad =
+        std::ranges::find_if(made_, [](float value) { return !(std::fabs(value) <= kF16Max); });
+    if (bad == made_.end()) return OkStatus();
+    const ClosedWindow& window = closed_[(bad - made_.begin()) / args_.dim];
+    return Invalid(
+        "entry %d of request %d would hold %g, which is too large: f16 pages hold magnitudes up to "
+        "%g, and bf16 holds more",
+        window.entry, window.request, *bad, kF16Max);
+  }
+
   // The rings are overwritten only once every entry has read them.
   void Run() const {
     const int64_t rings = args_.rings.given() ? std::ssize(requests_) : 0;
-    const Workload work{std::max(std::ssize(closed_), rings),
-                        std::ssize(closed_) * args_.ratio * width_ * 2 + rings * width_,
+    const Workload work{std::max(std::ssize(closed_), rings), PoolingNanoseconds() + rings * width_,
                         closed_.empty() ? 0 : BytesFor<CompressBuffers>(args_)};
     machine_.executor.ForEachInPasses(work, rings > 0 ? 2 : 1,
                                       [&](int pass, int64_t item, Arena arena) {
@@ -76,6 +98,8 @@ class Compressor {
   }
 
  private:
+  int64_t PoolingNanoseconds() const { return std::ssize(closed_) * args_.ratio * width_ * 2; }
+
   Status CheckRoom(int64_t index) const {
     const CompressRequest& request = requests_[index];
     const EntryReader reader(args_.entries, index);
@@ -130,7 +154,8 @@ class Compressor {
     }
   }
 
-  void Close(int64_t item, const CompressBuffers& buffers) const {
+  // Leaves it in buffers.entry.
+  void MakeEntry(int64_t item, const CompressBuffers& buffers) const {
     const auto [index, entry] = closed_[item];
     const int64_t own = entry * args_.ratio;
     const int64_t end = own + args_.ratio;
@@ -150,8 +175,17 @@ class Compressor {
     kernels_.pool_rows(values, logits, args_.dim, pooled);
     buffers.transformer.MoveTo(own);
     buffers.transformer.Apply(kernels_, pooled);
+  }
+
+  void Close(int64_t item, const CompressBuffers& buffers) const {
+    if (made_.empty()) {
+      MakeEntry(item, buffers);
+    } else {
+      std::copy_n(&made_[item * args_.dim], args_.dim, buffers.entry.floats);
+    }
     if (!args_.entries.given())
-      return kernels_.narrow(Type::kF32, pooled, args_.dim, args_.closed.At(item));
+      return kernels_.narrow(Type::kF32, buffers.entry.floats, args_.dim, args_.closed.At(item));
+    const auto [index, entry] = closed_[item];
     const EntryReader reader(args_.entries, index);
     EncodeRows(kernels_, reader.codec(), kEntryRule, 1, buffers.entry, reader.Locate(entry));
   }
@@ -172,6 +206,7 @@ class Compressor {
   int64_t width_;
   std::vector<CompressRequest> requests_;
   std::vector<ClosedWindow> closed_;
+  std::vector<float> made_;  // [closed, dim], if CheckEntries made them.
 };
 
 }  // namespace
@@ -179,6 +214,7 @@ class Compressor {
 Status Compress(Machine machine, const CompressArgs& args) {
   Compressor compressor(machine, args);
   KVS_TRY(compressor.Plan());
+  KVS_TRY(compressor.CheckEntries());
   compressor.Run();
   return OkStatus();
 }

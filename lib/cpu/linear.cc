@@ -37,20 +37,6 @@ struct ProductBuffers {
   float* sums;
 };
 
-// Narrowing saturates f16 and may lose a NaN, which would hide a fault in the caller's model.
-void StoreSums(const Kernels& kernels, Type type, const float* sums, int64_t count, uint8_t* to) {
-  kernels.narrow(type, sums, count, to);
-  if (type == Type::kF32) return;
-  const bool half = type == Type::kF16;
-  const float largest = half ? 0x1.ffdffep15F : kF32Max;  // For f16, the last to round down.
-  if (kernels.within(Type::kF32, reinterpret_cast<const uint8_t*>(sums), count, largest)) return;
-  for (int64_t i = 0; i < count; ++i) {
-    if (std::fabs(sums[i]) <= largest) continue;
-    const int infinity = (half ? 0x7C00 : 0x7F80) | (sums[i] < 0 ? 0x8000 : 0);
-    StoreUnaligned<uint16_t>(std::isnan(sums[i]) ? 0x7FC0 : infinity, to + 2 * i);
-  }
-}
-
 // y = scale * matrix x, or +=, for each vector of a group.
 struct GroupProduct {
   const Tensor& matrix;
@@ -81,7 +67,7 @@ void MultiplyPanel(const Kernels& kernels, const GroupProduct& product, int64_t 
                          inputs, scale, sums);
   }
   for (int v = 0; v < y.count; ++v)
-    StoreSums(kernels, y.type, sums.Row(v), rows, y.vectors[v] + y_offset);
+    kernels.narrow(y.type, sums.Row(v), rows, y.vectors[v] + y_offset);
 }
 
 // Computes one of `parts` runs of the outputs, which may be empty.

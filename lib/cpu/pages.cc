@@ -70,7 +70,7 @@ class PageWorker {
     const Assembly assembly{unsealed.format.type(), unsealed.dim, verbatim, encodes || indexes};
     if (write.kept > 0 && write.source != write.target) {
       const Part source(layer_, write.source, head, side);
-      if (source.format().compressed()) Decode(source, 0, write.kept);
+      if (source.format().compressed()) ClampTo(assembly.type, Decode(source, 0, write.kept));
       for (int token = 0; token < write.kept; ++token) {
         source.format().compressed() ? PlaceFloats(assembly, token)
                                      : Place(assembly, token, source.Row(token));
@@ -112,6 +112,13 @@ class PageWorker {
     const int64_t bytes = to.dim * SizeOf(to.type);
     if (to.verbatim != nullptr) std::memcpy(to.verbatim + token * bytes, row, bytes);
     if (to.wants_floats) kernels_.widen(to.type, row, to.dim, Floats(token));
+  }
+
+  // A token that fitted in f16 can decode to a little more.
+  static void ClampTo(Type type, FloatRows rows) {
+    if (type != Type::kF16) return;
+    for (float& value : std::span(rows.data, rows.count * rows.stride))
+      value = std::clamp(value, -kF16Max, kF16Max);
   }
 
   void PlaceFloats(const Assembly& to, int64_t token) const {

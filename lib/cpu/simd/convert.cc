@@ -52,21 +52,27 @@ HWY_INLINE auto ToWords(RowBits bits) {
   return hn::DemoteTo(kRowWords, hn::BitCast(kRowInts, bits));
 }
 
+HWY_INLINE RowBits KeepingNan(Row values, RowBits narrowed) {
+  return hn::IfThenElse(hn::RebindMask(kRowBits, hn::IsNaN(values)),
+                        hn::Set(kRowBits, kNanIn16Bits), narrowed);
+}
+
 template <Type kType>
 HWY_INLINE void StoreAs(Row values, uint8_t* to) {
   auto* words = reinterpret_cast<uint16_t*>(to);
   if constexpr (kType == Type::kBf16) {
-    hn::StoreU(ToWords(RoundBits<16>(hn::BitCast(kRowBits, values))), kRowWords, words);
+    const RowBits bits = RoundBits<16>(hn::BitCast(kRowBits, values));
+    hn::StoreU(ToWords(KeepingNan(values, bits)), kRowWords, words);
   } else if constexpr (kType == Type::kFp8) {
     const hn::Rebind<uint8_t, hn::CappedTag<float, 8>> bytes;
     const RowBits bits = NarrowToSmallFloat<3, 7, 7>(values, kFp8Max);
     hn::StoreU(hn::DemoteTo(bytes, hn::BitCast(kRowInts, bits)), bytes, to);
   } else if constexpr (kNoF16Instructions) {
-    hn::StoreU(ToWords(NarrowToSmallFloat<10, 15, 15>(values, kF16Max)), kRowWords, words);
+    const RowBits bits = NarrowToSmallFloat<10, 15, 15>(values, kF16Overflow);
+    hn::StoreU(ToWords(KeepingNan(values, bits)), kRowWords, words);
   } else {
     const hn::Rebind<hwy::float16_t, hn::CappedTag<float, 8>> halves;
-    const Row clamped = hn::Clamp(values, hn::Set(kRow, -kF16Max), hn::Set(kRow, kF16Max));
-    hn::StoreU(hn::BitCast(kRowWords, hn::DemoteTo(halves, clamped)), kRowWords, words);
+    hn::StoreU(hn::BitCast(kRowWords, hn::DemoteTo(halves, values)), kRowWords, words);
   }
 }
 

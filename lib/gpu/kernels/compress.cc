@@ -154,6 +154,14 @@ struct CloseWindowsKernel : KernelOf<CloseWindowsParams, kCompressThreads> {
     const CodecView& codec = view.entries.codec;
     const StoredRow stored = LocateEntry(view.entries, index, entry);
     if (stored.codes == nullptr) return Report(view.faults, Fault::kPage);
+    if (codec.encoding == Encoding::kF16) {
+      for (int channel = LaneIndex(); channel < codec.dim; channel += kLanes) {
+        if (fabsf(values[channel]) <= kF16Max) continue;
+        values[channel] = 0;
+        Report(view.faults, Fault::kValue);
+      }
+      SyncWarp();
+    }
     EncodeVector(codec, {kEntryRule.scale, kEntryRule.search_gains}, values, spare, stored);
   }
 

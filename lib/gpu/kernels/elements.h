@@ -61,13 +61,12 @@ KVS_DEVICE uint32_t Fp8PairInF16Fields(uint32_t four, int half) {
   return (high & 0x80008000) | (high >> 1 & 0x3F803F80);
 }
 
-// Rounds as the CPU does: f16 and fp8 saturate.
+// Rounds as StoreFloat does.
 KVS_DEVICE void WriteFloat(Type type, float value, uint8_t* vector, int64_t index = 0) {
   if (type == Type::kF32) return Write(value, vector + 4 * index);
   if (type == Type::kFp8) return Write(ToFp8(value), vector + index);
-  const float within = fabsf(value) > kF16Max ? copysignf(kF16Max, value) : value;
-  const uint32_t pair = type == Type::kF16 ? PackF16(within, 0) : PackBf16(value, 0);
-  Write(static_cast<uint16_t>(pair), vector + 2 * index);
+  const uint32_t pair = type == Type::kF16 ? PackF16(value, 0) : PackBf16(value, 0);
+  Write(fabsf(value) <= kInfinity ? static_cast<uint16_t>(pair) : kNanIn16Bits, vector + 2 * index);
 }
 
 }  // namespace kvs::gpu
