@@ -1,5 +1,6 @@
 // Latent attention in f32, for every format and size. Each team of threads decodes one key in turn,
 // and then attends to all of those for one head.
+#include "gpu/kernels/compensated_sum.h"
 #include "gpu/kernels/latent_rows.h"
 
 namespace kvs::gpu {
@@ -47,7 +48,7 @@ struct GeneralLatentKernel : KernelOf<LatentParams, kLatentThreads> {
     float* own = KeyAt(team, dim);
 
     float query[kShare] = {};
-    float sums[kShare] = {};
+    CompensatedSum sums[kShare];
     ValueFilter filter;
     KVS_NO_UNROLL
     for (int i = ThreadIndex() % kLatentTeam; i < dim; i += kLatentTeam)
@@ -57,6 +58,7 @@ struct GeneralLatentKernel : KernelOf<LatentParams, kLatentThreads> {
 
     const LatentTiles tiles(params, row);
     LatentState state;
+    CompensatedSum total;
     for (int tile = tiles.begin(); tile < tiles.end(); ++tile) {
       KVS_NO_UNROLL
       for (int first = 0; first < kLatentKeys; first += kTeams) {
@@ -72,21 +74,24 @@ struct GeneralLatentKernel : KernelOf<LatentParams, kLatentThreads> {
           float dot = 0;
           ForShare(dim, [&](int i, int channel) { dot = fmaf(query[i], key[channel], dot); });
           const float score = WarpReduce<kLatentTeam>(dot, Plus()) * params.scale;
-          const float max = fmaxf(state.max, score);
-          const float kept = exp2f(state.max - max);
-          const float weight = exp2f(score - max);
-          state = {max, fmaf(state.sum, kept, weight)};
-          ForShare(value_dim, [&](int i, int channel) {
-            sums[i] = fmaf(weight, key[channel], sums[i] * kept);
-          });
+          if (const float max = RaisedMaximum(state.max, score); max > state.max) {
+            const float kept = exp2f(state.max - max);
+            state.max = max;
+            total.Scale(kept);
+            ForShare(value_dim, [&](int i, int) { sums[i].Scale(kept); });
+          }
+          const float weight = exp2f(score - state.max);
+          total.Add(weight);
+          ForShare(value_dim, [&](int i, int channel) { sums[i].Add(weight * key[channel]); });
         }
         SyncBlock();
       }
     }
 
+    state.sum = total.value;
     auto* turns = reinterpret_cast<Turn*>(KeyAt(kTeams, dim));
     if (params.results.splits == 1) FillOutputTurns(params.results, row, turns, kThreads);
-    ForShare(value_dim, [&](int i, int channel) { own[channel] = sums[i]; });
+    ForShare(value_dim, [&](int i, int channel) { own[channel] = sums[i].value; });
     SyncBlock();
     if (!real) return;
     DeliverLatentHead(params.results, row, head, state, turns,

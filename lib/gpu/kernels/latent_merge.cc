@@ -1,4 +1,5 @@
 // Joins the splits of latent attention, in order, and finishes each head.
+#include "gpu/kernels/compensated_sum.h"
 #include "gpu/kernels/latent_rows.h"
 
 namespace kvs::gpu {
@@ -18,7 +19,7 @@ struct LatentMergeKernel : KernelOf<LatentMergeParams, kMostLatentSplits> {
   // A split whose weight is 0 may have written nothing.
   static KVS_DEVICE Four WeightedSum(const Four* partials, int stride, const float* weights,
                                      int splits) {
-    Four sum = {};
+    CompensatedSum sums[4];
     KVS_NO_UNROLL
     for (int first = 0; first < splits; first += kInFlight) {
       Four loaded[kInFlight] = {};
@@ -29,11 +30,10 @@ struct LatentMergeKernel : KernelOf<LatentMergeParams, kMostLatentSplits> {
       KVS_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         KVS_UNROLL
-        for (int j = 0; j < 4; ++j)
-          sum.values[j] = fmaf(weights[first + i], loaded[i].values[j], sum.values[j]);
+        for (int j = 0; j < 4; ++j) sums[j].Add(weights[first + i] * loaded[i].values[j]);
       }
     }
-    return sum;
+    return {{sums[0].value, sums[1].value, sums[2].value, sums[3].value}};
   }
 
   static KVS_DEVICE void Run(const Params& params) {

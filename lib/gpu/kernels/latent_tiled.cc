@@ -7,6 +7,7 @@
 #include "gpu/kernels/entry_pieces.h"
 #include "gpu/kernels/latent_rows.h"
 #include "gpu/kernels/matrix.h"
+#include "gpu/kernels/parked_sums.h"
 
 namespace kvs::gpu {
 namespace {
@@ -109,7 +110,14 @@ class FetchedKeys {
 
 template <Type kType, int kRows>
 class LatentBlock {
+  static constexpr int kWarps = kLatentThreads / kLanes;
+  static constexpr int kRowTiles = kRows / kTile;
+  static constexpr int kColumnTiles = kTiledLatentValueDim / kTile / kWarps;
+
  public:
+  // The last row is for this thread's own line, and has only its weights.
+  using Parked = ParkedSums<kRowTiles * kLaneRows + 1, kColumnTiles * kLaneSums / kLaneRows>;
+
   explicit KVS_DEVICE LatentBlock(const LatentParams& params)
       : params_(params), memory_(*Shared<LatentMemory>()) {}
 
@@ -243,6 +251,21 @@ class LatentBlock {
     }
   }
 
+  // Every thread makes the call.
+  KVS_DEVICE void Park(Parking when, Parked& parked) {
+    if (LatentLinePart() == 0) memory_.states[LatentLine()] = state_;
+    SyncBlock();
+    parked.Settle(when, kRowTiles * kLaneRows, state_.max, 1, state_.sum, [](auto) {});
+    KVS_UNROLL
+    for (int at = 0; at < kRowTiles * kLaneRows; ++at) {
+      const int rows = at / kLaneRows;
+      float no_weights = 0;
+      parked.Settle(when, at, memory_.states[rows * kTile + RowAt(at % kLaneRows)].max, 1,
+                    no_weights, [&](auto visit) { AlongRow(sums_[rows], at % kLaneRows, visit); });
+    }
+    SyncBlock();
+  }
+
   KVS_DEVICE void Deliver() {
     const LatentResults& results = params_.results;
     state_.sum = WarpReduce<kLatentLineThreads>(state_.sum, Plus());
@@ -275,12 +298,9 @@ class LatentBlock {
   }
 
  private:
-  static constexpr int kWarps = kLatentThreads / kLanes;
-  static constexpr int kRowTiles = kRows / kTile;
   static constexpr int kKeyTiles = kLatentKeys / kTile;
   static constexpr int kShares = kWarps / kRowTiles;  // Of the channels.
   static constexpr int kSteps = (kTiledLatentDim / kTile + kShares - 1) / kShares;
-  static constexpr int kColumnTiles = kTiledLatentValueDim / kTile / kWarps;
   static constexpr float kWeightGain = 0x1p14F;  // Keeps small weights normal in f16.
 
   static KVS_DEVICE int StepChannel(int step) {
@@ -311,6 +331,7 @@ struct TiledLatentKernel : KernelOf<LatentParams, kLatentThreads, LatentVariant(
     block.LoadQueries();
     const LatentTiles tiles(params, block.row());
     FetchedKeys<kType> next;
+    typename LatentBlock<kType, kRows>::Parked parked;
     KVS_NO_UNROLL
     for (int tile = tiles.begin() - 1; tile < tiles.end(); ++tile) {
       const uint32_t found = next.found();
@@ -325,6 +346,9 @@ struct TiledLatentKernel : KernelOf<LatentParams, kLatentThreads, LatentVariant(
         block.Accumulate();
       }
       SyncBlock();
+      const Parking when(tile + 1 - tiles.begin(), kTokensToPark / kLatentKeys,
+                         tile + 1 == tiles.end());
+      if (when.due) block.Park(when, parked);
     }
     block.Deliver();
   }

@@ -38,6 +38,18 @@ namespace kvs::gpu {
 
 inline constexpr int kDepthGroups = kTile / (2 * kLanePairs);
 
+// Calls visit(sum, index) for each of the kCount * kLaneSums / kLaneRows sums in one of a lane's
+// rows.
+template <int kCount, class Visit>
+KVS_DEVICE void AlongRow(Sums (&tiles)[kCount], int slot, Visit visit) {
+  int index = 0;
+  KVS_UNROLL
+  for (int at = 0; at < kCount * kLaneSums; ++at) {
+    if (RowSlot(at % kLaneSums) == slot)
+      visit(tiles[at / kLaneSums].values[at % kLaneSums], index++);
+  }
+}
+
 // Multiplies each of a lane's rows by its factor.
 template <int kCount>
 KVS_DEVICE void ScaleRows(Sums (&tiles)[kCount], const float (&factors)[kLaneRows]) {

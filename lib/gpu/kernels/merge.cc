@@ -1,5 +1,6 @@
 #include "gpu/params/merge.h"
 
+#include "gpu/kernels/compensated_sum.h"
 #include "gpu/kernels/strided_octets.h"
 
 namespace kvs::gpu {
@@ -23,20 +24,20 @@ struct MergeKernel : KernelOf<MergeParams, MergeParams::kThreads> {
       if (IsFinite(lse(part))) max = fmaxf(max, lse(part));
       if (channel == 0 && !(lse(part) < kInfinity)) Report(params.faults, Fault::kValue);
     }
-    float sum = 0;
+    CompensatedSum total;
     for (int64_t part = 0; part < parts; ++part)
-      sum += IsFinite(lse(part)) ? expf(lse(part) - max) : 0;
+      total.Add(IsFinite(lse(part)) ? expf(lse(part) - max) : 0);
+    const float sum = total.value;
     if (channel == 0 && params.lse.given())
       Write(sum == 0 ? -kInfinity : max + logf(sum), params.lse.At(row, head));
     if (channel >= params.output.shape[2]) return;
-    float merged = 0;
+    CompensatedSum merged;
     for (int64_t part = 0; part < parts; ++part) {
       const float value =
           ReadFloat(params.outputs.type, params.outputs.At(part, row, head), channel);
-      merged += IsFinite(lse(part)) ? expf(lse(part) - max) / sum * value : 0;
+      merged.Add(IsFinite(lse(part)) ? expf(lse(part) - max) / sum * value : 0);
     }
-    const Type type = params.output.type;
-    WriteFloat(type, AsResult(type, merged), params.output.At(row, head), channel);
+    WriteFloat(params.output.type, AsResult(merged.value), params.output.At(row, head), channel);
   }
 };
 

@@ -2,6 +2,7 @@
 // sums some channels of the values.
 #include "gpu/kernels/attention_results.h"
 #include "gpu/kernels/codes.h"
+#include "gpu/kernels/compensated_sum.h"
 
 namespace kvs::gpu {
 namespace {
@@ -18,6 +19,7 @@ struct NaiveMemory {
   RowTerms terms[kNaiveRows];
   RowTotal totals[kNaiveRows];
   RowTarget targets[kNaiveRows];
+  ForEachRow lost;    // CompensatedSum::lost of each total's sum.
   ForEachRow fading;  // Of the sums so far, as the maximum rises.
 
   ForEachRow weights[kNaiveTokens];
@@ -52,7 +54,7 @@ class NaiveBlock {
   }
 
  private:
-  enum Array : int { kQueries, kRotatedQueries, kSums, kMeanSums };
+  enum Array : int { kQueries, kRotatedQueries, kSums, kLostSums, kMeanSums };
 
   KVS_DEVICE const Job& job() const { return memory_.job; }
   KVS_DEVICE int rows() const { return job().rows.count; }
@@ -81,12 +83,12 @@ class NaiveBlock {
       if (CodecOn(kKeySide).fib())
         RotateVector(CodecOn(kKeySide), Row(kRotatedQueries, row), Row(kSums, row));
       for (int i = LaneIndex(); i < params_.width; i += kLanes)
-        Row(kSums, row)[i] = Row(kMeanSums, row)[i] = 0;
+        Row(kSums, row)[i] = Row(kLostSums, row)[i] = Row(kMeanSums, row)[i] = 0;
     }
     if (const int row = ThreadIndex(); row < kNaiveRows) {
       memory_.terms[row] = TermsOfRow(call_, pass_, job(), row);
       memory_.totals[row] = EmptyTotal();
-      memory_.fading.of[row] = 0;
+      memory_.fading.of[row] = memory_.lost.of[row] = 0;
     }
     SyncBlock();
   }
@@ -161,7 +163,7 @@ class NaiveBlock {
     float max = before.max;
     for (int at = LaneIndex(); at < kNaiveTokens; at += kLanes)
       max = fmaxf(max, memory_.weights[at].of[row]);
-    max = WarpReduce(max, Larger());
+    max = RaisedMaximum(before.max, WarpReduce(max, Larger()));
     float sum = 0;
     float raised = 0;
     for (int at = LaneIndex(); at < kNaiveTokens; at += kLanes) {
@@ -175,12 +177,16 @@ class NaiveBlock {
     SyncWarp();
     if (LaneIndex() != 0) return;
     const float fading = memory_.fading.of[row] = FastExp2(before.max - max);
-    memory_.totals[row] = {max, before.sum * fading + sum, before.raised * fading + raised};
+    CompensatedSum total{before.sum, memory_.lost.of[row]};
+    total.Scale(fading);
+    total.Add(sum);
+    memory_.totals[row] = {max, total.value, before.raised * fading + raised};
+    memory_.lost.of[row] = total.lost;
   }
 
-  // `element` gives the channel of one of the first `count` tokens.
+  // `element` gives a channel of one of the first `count` tokens.
   template <class Element>
-  KVS_DEVICE void Sum(Array array, int channel, int count, Element element) const {
+  KVS_DEVICE ForEachRow Sum(int count, Element element) const {
     ForEachRow sums{};
     for (int at = 0; at < count; ++at) {
       if (memory_.values[at] == nullptr) continue;
@@ -189,16 +195,12 @@ class NaiveBlock {
       KVS_UNROLL
       for (int row = 0; row < kNaiveRows; ++row) sums.of[row] += Weighted(weights.of[row], value);
     }
-    KVS_UNROLL
-    for (int row = 0; row < kNaiveRows; ++row) {
-      float& sum = Row(array, row)[channel];
-      if (row < rows()) sum = sum * memory_.fading.of[row] + sums.of[row];
-    }
+    return sums;
   }
 
   KVS_DEVICE void Weigh(int count) const {
     for (int channel = ThreadIndex(); channel < summed(); channel += kNaiveTokens) {
-      Sum(kSums, channel, count, [&](int at) {
+      const ForEachRow sums = Sum(count, [&](int at) {
         const SourceSide& side = call_.sources[memory_.sources[at]][kValueSide];
         auto* row = const_cast<uint8_t*>(memory_.values[at]);
         return memory_.value_scales[at] *
@@ -206,9 +208,22 @@ class NaiveBlock {
                     ? RowElement(side.codec, {row}, channel)
                     : ReadFloat(side.codec.type(), row + channel * side.channel_stride));
       });
-      if (!sums_means()) continue;
-      Sum(kMeanSums, channel, count,
-          [&](int at) { return ReadFloat(call_.mean_type, memory_.means[at], channel); });
+      ForEachRow means{};
+      if (sums_means()) {
+        means = Sum(count,
+                    [&](int at) { return ReadFloat(call_.mean_type, memory_.means[at], channel); });
+      }
+      KVS_UNROLL
+      for (int row = 0; row < kNaiveRows; ++row) {
+        if (row >= rows()) continue;
+        const float fading = memory_.fading.of[row];
+        CompensatedSum sum{Row(kSums, row)[channel], Row(kLostSums, row)[channel]};
+        sum.Scale(fading);
+        sum.Add(sums.of[row]);
+        Row(kSums, row)[channel] = sum.value;
+        Row(kLostSums, row)[channel] = sum.lost;
+        Row(kMeanSums, row)[channel] = Row(kMeanSums, row)[channel] * fading + means.of[row];
+      }
     }
   }
 
@@ -222,7 +237,7 @@ class NaiveBlock {
       const Type type = TargetType(call_.results);
       for (int i = LaneIndex(); i < call_.value_dim; i += kLanes) {
         const float value = Weighted(target.weight, Row(kSums, row)[i] + Row(kMeanSums, row)[i]);
-        WriteFloat(type, AsResult(type, value), target.to + i * TargetStride(call_.results));
+        WriteFloat(type, AsResult(value), target.to + i * TargetStride(call_.results));
       }
     }
   }

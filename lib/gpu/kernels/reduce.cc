@@ -1,6 +1,7 @@
 // The end of split-K: a warp joins one row's states. It adds them in order, so that empty ones
 // change no bit.
 #include "gpu/kernels/attention_results.h"
+#include "gpu/kernels/compensated_sum.h"
 #include "gpu/kernels/rotation.h"
 
 namespace kvs::gpu {
@@ -63,13 +64,14 @@ class RowReduction {
     }
     SyncWarp();
     others_share_ = FastExp2(others - max);
-    sum_ = FastExp2(sink - max) + others_share_;
+    CompensatedSum sum{FastExp2(sink - max) + others_share_};
     float raised = 0;
     for (int part = 0; part < parts; ++part) {
       const RowTotal total = memory_.totals[part];
-      sum_ += total.sum * total.max;
+      sum.Add(total.sum * total.max);
       raised += total.raised * total.max;
     }
+    sum_ = sum.value;
     SyncWarp();
     for (int part = LaneIndex(); part < parts; part += kLanes) {
       float& share = memory_.totals[part].max;
@@ -84,8 +86,10 @@ class RowReduction {
     }
   }
 
-  KVS_DEVICE Four Add(Four sums, int begin, int end, int channel) const {
+  KVS_DEVICE Four Add(const Four& start, int begin, int end, int channel) const {
     constexpr int kInFlight = 16;
+    CompensatedSum sums[4] = {
+        {start.values[0]}, {start.values[1]}, {start.values[2]}, {start.values[3]}};
     for (; begin < end; begin += kInFlight) {
       Four read[kInFlight];
       KVS_UNROLL
@@ -95,10 +99,10 @@ class RowReduction {
       for (int i = 0; i < kInFlight; ++i) {
         const float weight = begin + i < end ? memory_.totals[begin + i].max : 0;
         KVS_UNROLL
-        for (int at = 0; at < 4; ++at) sums.values[at] += Weighted(weight, read[i].values[at]);
+        for (int at = 0; at < 4; ++at) sums[at].Add(Weighted(weight, read[i].values[at]));
       }
     }
-    return sums;
+    return {{sums[0].value, sums[1].value, sums[2].value, sums[3].value}};
   }
 
   KVS_DEVICE void WriteOutput(const Four& sums, int first) const {
@@ -113,7 +117,7 @@ class RowReduction {
         value += others_share_ / sum_ *
                  ReadFloat(Type::kF32, ResultOfRow(params_.others, request_, place_), channel);
       }
-      WriteFloat(output.type, AsResult(output.type, value), to + channel * output.strides[3]);
+      WriteFloat(output.type, AsResult(value), to + channel * output.strides[3]);
     }
   }
 

@@ -33,15 +33,14 @@ KVS_DEVICE Octet ReadStrided(Type type, const uint8_t* from, int64_t stride) {
   return octet;
 }
 
-// As on the CPU, a result that is not finite is NaN, and f16 saturates.
-KVS_DEVICE float AsResult(Type type, float value) {
-  if (!IsFinite(value)) return std::bit_cast<float>(0x7FC00000U);
-  return type == Type::kF16 ? fminf(fmaxf(value, -kF16Max), kF16Max) : value;
+// As on the CPU, a result that is not finite in f32 is NaN.
+KVS_DEVICE float AsResult(float value) {
+  return IsFinite(value) ? value : std::bit_cast<float>(0x7FC00000U);
 }
 
 KVS_DEVICE void WriteResults(Type type, Octet octet, uint8_t* to, int64_t stride) {
   KVS_UNROLL
-  for (float& value : octet.values) value = AsResult(type, value);
+  for (float& value : octet.values) value = AsResult(value);
   if (stride == SizeOf(type) && IsChunkAligned(to))
     return type == Type::kF32 ? Write(octet, to) : Write(PackOctet(type, octet), to);
   KVS_NO_UNROLL

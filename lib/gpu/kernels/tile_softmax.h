@@ -1,6 +1,7 @@
 // The online softmax of a warp's rows, and their sums of values.
 #pragma once
 
+#include "gpu/kernels/parked_sums.h"
 #include "gpu/kernels/running_row.h"
 #include "gpu/kernels/tile_scores.h"
 
@@ -10,6 +11,7 @@ template <class T>
 struct RunningSoftmax {
   using Scores = TileScores<T>;
   using Tokens = TileTokens<T::kTokens>;
+  using Parked = ParkedSums<T::kRowTiles * kLaneRows, T::kSteps * kLaneSums / kLaneRows>;
 
   KVS_DEVICE RunningSoftmax() : sums{} {}
 
@@ -43,6 +45,14 @@ struct RunningSoftmax {
     KVS_UNROLL
     for (int row_tile = 0; row_tile < T::kRowTiles; ++row_tile)
       ScaleRows(sums[row_tile], factors[row_tile]);
+  }
+
+  KVS_DEVICE void Park(Parking when, Parked& parked) {
+    Scores::ForEachRow([&](int row_tile, int slot) {
+      RunningRow& row = rows[row_tile][slot];
+      parked.Settle(when, row_tile * kLaneRows + slot, row.total.max, row.Unit(), row.total.sum,
+                    [&](auto visit) { AlongRow(sums[row_tile], slot, visit); });
+    });
   }
 
   Sums sums[T::kRowTiles][T::kSteps];

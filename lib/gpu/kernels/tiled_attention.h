@@ -22,12 +22,18 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
     LoadQueries<T>(call, pass);
     if (!T::kPlain) FillTables(call, pass);
     RunningSoftmax<T> softmax;
+    typename RunningSoftmax<T>::Parked parked;
     constexpr int kRound = T::kThreads * T::kTokens;
+    static_assert(kRound <= kTokensToPark);
     KVS_NO_UNROLL
     for (uint32_t origin = T::job().begin / T::kTokens * T::kTokens;
          origin < static_cast<uint32_t>(T::job().end); origin += kRound) {
       const int tiles = ListTiles<T>(call, pass, origin);
       if (tiles > 0) AttendTiles(call, pass, tiles, softmax);
+      const Parking when((origin - T::job().begin / T::kTokens * T::kTokens) / kRound,
+                         kTokensToPark / kRound,
+                         origin + kRound >= static_cast<uint32_t>(T::job().end));
+      if (when.due) softmax.Park(when, parked);
     }
     TileOutput<T>::Write(call, pass, softmax);
   }

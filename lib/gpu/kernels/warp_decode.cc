@@ -46,13 +46,20 @@ struct WarpDecodeKernel : KernelOf<WarpDecodeParams, WarpShape::kMostWarps * kLa
                                         const WarpMemory& memory, int warp) {
     WarpRoom& room = B::room(memory, warp);
     WarpSums<kDim> sums(call, pass, memory, room);
+    typename WarpSums<kDim>::Parked parked;
+    constexpr int kOwnTokens = kLanes * kWarpTokens;  // In a round.
+    uint32_t rounds = 0;
     KVS_NO_UNROLL
     for (uint32_t origin = (uint32_t{1} * B::job().begin / kWarpTokens + warp) * kWarpTokens;
-         origin < static_cast<uint32_t>(B::job().end);
-         origin += kLanes * memory.warps * kWarpTokens) {
+         origin < static_cast<uint32_t>(B::job().end); ++rounds) {
       WarpRound<kDim> round(call, pass, memory, room, origin);
       KVS_NO_UNROLL
       while (!round.empty()) sums.Attend(round.Take());
+      origin += memory.warps * kOwnTokens;
+      // A product takes half as many tokens as in the other kernels.
+      const Parking when(rounds, kTokensToPark / 2 / kOwnTokens,
+                         origin >= static_cast<uint32_t>(B::job().end));
+      if (when.due) sums.Park(when, parked);
     }
     sums.Leave();
   }

@@ -1,6 +1,7 @@
 // A warp's attention to its tiles, and the joining of the warps' sums.
 #pragma once
 
+#include "gpu/kernels/parked_sums.h"
 #include "gpu/kernels/running_row.h"
 #include "gpu/kernels/warp_pairs.h"
 #include "gpu/kernels/warp_tiles.h"
@@ -10,6 +11,8 @@ namespace kvs::gpu {
 template <int kDim>
 class WarpSums {
  public:
+  using Parked = ParkedSums<2, kDim / 8>;
+
   KVS_DEVICE WarpSums(const AttentionCall& call, const KeyPass& pass, const WarpMemory& memory,
                       WarpRoom& room)
       : call_(call), pass_(pass), memory_(memory), room_(room) {}
@@ -22,6 +25,17 @@ class WarpSums {
     if (B::job().rows.count > kWarpRows / 2) Soften(tile, 1, scores);
     WithStoredEncoding(memory_.sides[kValueSide].encoding,
                        [&](auto tag) { Weigh<decltype(tag)::value>(scores); });
+  }
+
+  KVS_DEVICE void Park(Parking when, Parked& parked) {
+    KVS_UNROLL
+    for (int slot = 0; slot < 2; ++slot) {
+      RunningRow& row = rows_[slot];
+      parked.Settle(when, slot, row.total.max, row.Unit(), row.total.sum, [&](auto visit) {
+        KVS_UNROLL
+        for (int at = 0; at < 2 * kValuePairs; ++at) visit(sums_[at / 2][2 * slot + at % 2], at);
+      });
+    }
   }
 
   // Puts the warp's totals and sums in its room.

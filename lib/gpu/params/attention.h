@@ -139,8 +139,8 @@ struct NaiveParams {
   static constexpr int kMostRows = 4;
   static constexpr int kFixedBytes = 6144;
 
-  // Besides those, it has four arrays of [rows, width] floats.
-  static constexpr int64_t ArrayBytes(int rows, int width) { return int64_t{16} * rows * width; }
+  // Besides those, it has five arrays of [rows, width] floats.
+  static constexpr int64_t ArrayBytes(int rows, int width) { return int64_t{20} * rows * width; }
 
   AttentionCall call;
   int rows;
