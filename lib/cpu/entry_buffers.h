@@ -64,7 +64,7 @@ struct IndexerQuery {
   int largest_byte = 0;  // Of the entries that `bytes` can be multiplied with; 0 for none.
 };
 
-// A query's share of a call to score_entries.
+// A query's share of a call to score_entries. A score that words cannot give is NaN.
 struct IndexerRow {
   IndexerQuery query;
   int64_t count = 0;        // It scores this many of the entries,

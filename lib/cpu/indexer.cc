@@ -57,12 +57,29 @@ class RunningTopK {
   float floor_ = -kInfinity;
 };
 
+IndexerShape InFloats(const IndexerShape& shape) { return {shape.codec, shape.heads, true}; }
+
+// For scoring some of a span's entries again, in floats.
+struct Rescoring {
+  Rescoring(Arena& arena, const IndexerShape& shape)
+      : entries(arena.Take<EntryRef>(kIndexerSpan)),
+        scores(arena.Take<float>(kIndexerSpan)),
+        query_memory(arena.Take<uint8_t>(0)),
+        query(arena, InFloats(shape)) {}
+
+  EntryRef* entries;
+  float* scores;
+  uint8_t* query_memory;
+  IndexerQuery query;
+};
+
 struct IndexerItem {
   IndexerItem(Arena& arena, const IndexerShape& shape, int64_t row_count, int64_t k)
       : heads(arena, shape.padded_dim),
         kernel(arena, shape),
         selector(arena, k, kIndexerSpan),
-        entries(arena.Take<EntryRef>(kIndexerSpan)) {
+        entries(arena.Take<EntryRef>(kIndexerSpan)),
+        rescoring(arena, shape) {
     for (int64_t row = 0; row < row_count; ++row) {
       query_memory[row] = arena.Take<uint8_t>(0);
       rows[row].query = IndexerQuery(arena, shape);
@@ -75,6 +92,7 @@ struct IndexerItem {
   IndexerBuffers kernel;
   Selector selector;
   EntryRef* entries;
+  Rescoring rescoring;
   std::array<uint8_t*, kMostIndexerRows> query_memory{};
   std::array<IndexerRow, kMostIndexerRows> rows;
   std::array<RunningTopK, kMostIndexerRows> best;
@@ -168,20 +186,40 @@ class Indexer {
     blocks_.push_back(block);
   }
 
-  void LoadQuery(int64_t row, IndexerQuery& query, const IndexerItem& item) const {
+  void LoadQuery(const IndexerShape& shape, int64_t row, uint8_t* memory, IndexerQuery& query,
+                 const IndexerItem& item) const {
+    std::memset(memory, 0, BytesFor<IndexerQuery>(shape));
     const Kernels& kernels = machine_.kernels;
-    const Codec& codec = shape_.codec.codec();
-    for (int64_t first = 0; first < shape_.heads; first += kPageTokens) {
-      const FloatRows heads = item.heads.Rows(std::min<int64_t>(kPageTokens, shape_.heads - first));
+    const Codec& codec = shape.codec.codec();
+    for (int64_t first = 0; first < shape.heads; first += kPageTokens) {
+      const FloatRows heads = item.heads.Rows(std::min<int64_t>(kPageTokens, shape.heads - first));
       for (int64_t i = 0; i < heads.count; ++i)
         kernels.widen(args_.queries.type, args_.queries.At(row, first + i), codec.dim,
                       heads.Row(i));
       if (codec.format.fib()) kernels.rotate(codec.rotation, false, heads, item.heads.scratch);
       for (int64_t i = 0; i < heads.count; ++i) {
-        std::fill(heads.Row(i) + codec.dim, heads.Row(i) + shape_.padded_dim, 0.0F);
+        std::fill(heads.Row(i) + codec.dim, heads.Row(i) + shape.padded_dim, 0.0F);
         const float weight = LoadFloat(args_.weights.type, args_.weights.At(row, first + i));
-        kernels.code_head(shape_, heads.Row(i), weight, first + i, query, item.kernel);
+        kernels.code_head(shape, heads.Row(i), weight, first + i, query, item.kernel);
       }
+    }
+  }
+
+  // Words give NaN where large channels would have cost the small ones their precision.
+  void Rescore(int64_t row, std::span<float> scores, IndexerItem& item) const {
+    const Kernels& kernels = machine_.kernels;
+    const auto* bits = reinterpret_cast<const uint8_t*>(scores.data());
+    if (shape_.floats || kernels.within(Type::kF32, bits, std::ssize(scores), kInfinity)) return;
+    Rescoring& again = item.rescoring;
+    const IndexerShape shape = InFloats(shape_);
+    LoadQuery(shape, row, again.query_memory, again.query, item);
+    IndexerRow part{again.query, 0, again.scores};
+    for (size_t i = 0; i < scores.size(); ++i) {
+      if (std::isnan(scores[i])) again.entries[part.count++] = item.entries[i];
+    }
+    kernels.score_entries(shape, std::span(again.entries, part.count), {&part, 1}, item.kernel);
+    for (float& score : scores) {
+      if (std::isnan(score)) score = *part.scores++;
     }
   }
 
@@ -190,10 +228,8 @@ class Indexer {
     int64_t first = take_span();
     if (first >= block.entries) return;
     const std::span rows(item.rows.data(), block.rows.count);
-    for (int64_t r = 0; r < block.rows.count; ++r) {
-      std::memset(item.query_memory[r], 0, BytesFor<IndexerQuery>(shape_));
-      LoadQuery(block.rows.first + r, rows[r].query, item);
-    }
+    for (int64_t r = 0; r < block.rows.count; ++r)
+      LoadQuery(shape_, block.rows.first + r, item.query_memory[r], rows[r].query, item);
     const EntryReader reader(args_.entries, block.request);
     for (; first < block.entries; first = take_span()) {
       const std::span entries(item.entries, std::min(kIndexerSpan, block.entries - first));
@@ -204,7 +240,8 @@ class Indexer {
       }
       machine_.kernels.score_entries(shape_, entries, rows, item.kernel);
       for (int64_t r = 0; r < block.rows.count; ++r) {
-        const std::span<const float> scores(rows[r].scores, rows[r].count);
+        const std::span scores(rows[r].scores, rows[r].count);
+        Rescore(block.rows.first + r, scores, item);
         args_.selects() ? item.best[r].Add(machine_.kernels, item.selector, scores, first)
                         : WriteColumns(block.rows.first + r, block.base, first, scores);
       }

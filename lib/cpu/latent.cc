@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
-#include <optional>
+#include <utility>
 
 #include "cpu/entries.h"
 #include "cpu/latent_tiles.h"
@@ -14,6 +14,8 @@ namespace kvs::cpu {
 namespace {
 
 constexpr int64_t kMostLatentHeads = 64;  // In one item, which stays in the second-level cache.
+// Tiles that one run in words takes. Its sums are plain f32, and would drift over many more.
+constexpr int64_t kMostWordTiles = 256;
 
 // f32 must stay exact, and FibQuant is decoded to f32, so those go through the attention loop.
 bool LatentRunsInWords(const LatentArgs& args) {
@@ -28,22 +30,20 @@ struct LatentBuffers {
   LatentBuffers(Arena& arena, const LatentArgs& args, int64_t heads)
       : state(arena, RoundUp(heads, kMaxLanes), LatentStateColumns(args.output.width())),
         merged(arena.Take<float>(args.output.width())),
-        rope(arena, args.frequencies) {
-    const int dim = static_cast<int>(args.queries.width());
-    if (LatentRunsInWords(args)) {
-      words.emplace(arena, heads, dim, args.output.width());
-    } else {
-      floats.emplace(arena, heads, dim, static_cast<int>(args.output.width()));
-      decoded.emplace(arena, dim);
-    }
-  }
+        rope(arena, args.frequencies),
+        words(arena, heads, args.queries.width(), args.output.width()),
+        later(arena, RoundUp(heads, kMaxLanes), LatentStateColumns(args.output.width())),
+        floats(arena, heads, static_cast<int>(args.queries.width()),
+               static_cast<int>(args.output.width())),
+        decoded(arena, args.queries.width()) {}
 
   PartialState state;
   float* merged;
   Rope rope;
-  std::optional<LatentWordBuffers> words;
-  std::optional<AttendBuffers> floats;
-  std::optional<VectorBuffers> decoded;
+  LatentWordBuffers words;
+  PartialState later;  // Of a run in words after the first.
+  AttendBuffers floats;
+  VectorBuffers decoded;
 };
 
 // Leaves out the padding at the end of the row's list.
@@ -151,24 +151,52 @@ class LatentAttention {
  private:
   void AttendSplit(const LatentRow& row, RowRange heads, int64_t split,
                    const LatentBuffers& buffers, const PartialState& state) const {
-    const Kernels& kernels = machine_.kernels;
-    LatentKeys keys(args_, row, row.tiles() * split / splits_, row.tiles() * (split + 1) / splits_);
     const LatentQueries queries{args_.queries.type, args_.queries.At(row.row, heads.first),
                                 args_.queries.strides[1],
                                 args_.scale * std::numbers::log2e_v<float>};
-    if (buffers.words) return kernels.attend_in_words(queries, keys, *buffers.words, state);
-    const AttendBuffers& loop = *buffers.floats;
-    for (int64_t i = 0; i < heads.count; ++i) {
+    const int64_t begin = row.tiles() * split / splits_;
+    const int64_t end = row.tiles() * (split + 1) / splits_;
+    if (begin == end || !LatentRunsInWords(args_)) {
+      LatentKeys keys(args_, row, begin, end);
+      std::fill_n(state.output, heads.count * state.stride, 0.0F);
+      std::fill_n(state.max, heads.count, -kF32Max);
+      std::fill_n(state.sum, heads.count, 0.0F);
+      return AddInFloats(queries, keys, buffers, state);
+    }
+    for (int64_t first = begin; first < end; first += kMostWordTiles) {
+      LatentKeys keys(args_, row, first, std::min(first + kMostWordTiles, end));
+      machine_.kernels.attend_in_words(queries, keys, buffers.words,
+                                       first == begin ? state : buffers.later);
+      if (first > begin) AddState(buffers.later, heads.count, state);
+      AddInFloats(queries, keys, buffers, state);
+    }
+  }
+
+  // Adds the tiles that `keys` has left to `state`.
+  void AddInFloats(const LatentQueries& queries, LatentKeys& keys, const LatentBuffers& buffers,
+                   const PartialState& state) const {
+    if (keys.found().empty()) return;
+    const Kernels& kernels = machine_.kernels;
+    const AttendBuffers& loop = buffers.floats;
+    for (int64_t i = 0; i < loop.queries.rows; ++i) {
       kernels.load_query(queries.type, queries.first + i * queries.stride, queries.scale,
                          loop.queries, i);
       loop.visible[i] = {0, kTileTokens};
     }
-    LatentTiles tiles(kernels, keys, *buffers.decoded);
+    LatentTiles tiles(kernels, keys, buffers.decoded);
     kernels.attend(tiles, 0, loop);
-    for (int64_t i = 0; i < heads.count; ++i) {
-      std::copy_n(loop.state.From(i).output, value_dim_, state.From(i).output);
-      state.max[i] = loop.state.max[i];
-      state.sum[i] = loop.state.sum[i];
+    AddState(loop.state, loop.queries.rows, state);
+  }
+
+  void AddState(const PartialState& part, int64_t heads, const PartialState& state) const {
+    for (int64_t head = 0; head < heads; ++head) {
+      const float max = std::max(state.max[head], part.max[head]);
+      const float keep = std::exp2(std::exchange(state.max[head], max) - max);
+      const float share = std::exp2(part.max[head] - max);
+      state.sum[head] = keep * state.sum[head] + share * part.sum[head];
+      float* output = state.From(head).output;
+      const float* added = part.From(head).output;
+      for (int i = 0; i < value_dim_; ++i) output[i] = keep * output[i] + share * added[i];
     }
   }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "support/distributions.h"
 #include "support/entry_calls.h"
 #include "support/errors.h"
 #include "support/top_k.h"
@@ -50,6 +51,39 @@ TEST_P(Indexer, TakesAnyHeadCountAndSize) {
           << heads << " heads of " << dim << " " << format;
     }
   }
+}
+
+// Stretching channels of the entries and shrinking the queries' changes no score.
+TEST_P(Indexer, SmallChannelsKeepTheirPrecisionBesideLargeOnes) {
+  for (const char* format : {"bf16", "f16", "fp8_scaled", "fp4"}) {
+    for (const int64_t count : {4, 64}) {
+      for (const float stretch : {0.003F, 300.0F}) {
+        Array entries = Gaussian({90, 128}, random());
+        ScaleChannels(entries, 64, count, stretch);
+        PagedEntries pages(context(), {format}, {entries});
+        IndexerCall call(2, 7, 128, random());
+        ScaleChannels(call.queries, 64, count, 1 / stretch);
+        EXPECT_LT(RelativeError(call.AllScores(context(), pages, 90),
+                                IndexerScores(call.queries, call.weights, pages.Stored(0))),
+                  WordError(128))
+            << format << ", " << count << " channels times " << stretch;
+      }
+    }
+  }
+}
+
+// No query reads the large channel, and the ordinary entries keep the scores that they had.
+TEST_P(Indexer, AFewEntriesMayHaveALargeChannel) {
+  Array entries = Gaussian({1100, 128}, random());
+  IndexerCall call(2, 7, 128, random());
+  ScaleChannels(call.queries, 5, 1, 0);
+  PagedEntries ordinary(context(), {"bf16"}, {entries});
+  for (int64_t entry = 1; entry < entries.rows(); entry += 9) entries.Vector(entry)[5] = 5000;
+  PagedEntries pages(context(), {"bf16"}, {entries});
+  const Array scores = call.AllScores(context(), pages, 1100);
+  EXPECT_LT(RelativeError(scores, IndexerScores(call.queries, call.weights, pages.Stored(0))),
+            WordError(128));
+  EXPECT_EQ(scores.data[2], call.AllScores(context(), ordinary, 1100).data[2]);
 }
 
 // The groups of some entries and heads differ too much in scale for bytes, or even sum past a word.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "support/distributions.h"
 #include "support/entry_calls.h"
 #include "support/errors.h"
 
@@ -55,7 +56,7 @@ TEST_P(Latent, TakesMlaWidthsAndAnyHeadCount) {
 // Equal keys with one large channel make the largest sums of words.
 TEST_P(Latent, WordsHoldAtAnyMagnitude) {
   for (const float size : {1e-20F, 1.0F, 1e20F}) {
-    Array keys({200, 32});
+    Array keys({200, 32}, 1.0F / 64);
     for (int64_t key = 0; key < 128; ++key) keys.Vector(key)[5] = key < 64 ? 1.992F : -0.498F;
     std::ranges::copy(Gaussian({8, 32}, random()).Scaled(3).data, keys.Vector(192).begin());
     PagedEntries entries(context(), {"bf16"}, {keys.Scaled(size)});
@@ -66,6 +67,65 @@ TEST_P(Latent, WordsHoldAtAnyMagnitude) {
     Must(call.TryPages(context(), nullptr, &entries));
     call.Check({}, {entries.Stored(0)});
   }
+}
+
+// Stretching channels of the keys and shrinking the queries' changes no score. The values are the
+// first 96 channels, so the last ones are stretched in the keys alone.
+TEST_P(Latent, SmallChannelsKeepTheirPrecisionBesideLargeOnes) {
+  for (const char* format : {"bf16", "f16", "fp8_latent"}) {
+    for (const auto& [first, count] : {std::pair{0, 4}, {124, 4}, {64, 64}}) {
+      for (const float stretch : {0.003F, 8.0F, 300.0F}) {
+        SCOPED_TRACE(testing::Message() << format << " from " << first << " times " << stretch);
+        Array keys = Gaussian({150, 128}, random());
+        ScaleChannels(keys, first, count, stretch);
+        PagedEntries entries(context(), {format}, {keys});
+        LatentCall call(1, 5, 128, random());
+        ScaleChannels(call.queries, first, count, 1 / stretch);
+        call.value_dim = 96;
+        call.offsets = {0, 1};
+        call.cutoff = {150};
+        Must(call.TryPages(context(), nullptr, &entries));
+        call.Check({}, {entries.Stored(0)});
+      }
+    }
+  }
+}
+
+TEST_P(Latent, HoldsOnUnevenInputs) {
+  using enum Distribution;
+  for (const Distribution distribution : {kHeavyTails, kOffsets, kOutlierChannels, kHighPeaks}) {
+    for (const float sharpness : {1.0F, 6.0F}) {
+      SCOPED_TRACE(testing::Message() << static_cast<int>(distribution) << " times " << sharpness);
+      LatentCall call(1, 9, 128, random());
+      Tokens tokens = GaussianTokens(Layer(1, 128), 700, random());
+      Reshape(distribution, call.queries, tokens, random());
+      // Two ordinary tiles come first.
+      Array keys = Gaussian({128, 128}, random());
+      tokens.keys.shape = {700, 128};
+      keys.Extend(tokens.keys);
+      PagedEntries entries(context(), {"f16"}, {keys});
+      call.queries = call.queries.Scaled(sharpness);
+      call.offsets = {0, 1};
+      call.cutoff = {keys.rows()};
+      Must(call.TryPages(context(), nullptr, &entries));
+      call.Check({}, {entries.Stored(0)});
+    }
+  }
+}
+
+// So many rows split no keys, and their sums are rescaled after some have been set aside.
+TEST_P(Latent, LongRunsOfKeysAddUpHeavy) {
+  const Context one_thread = MakeContext(1, GetParam().c_str());
+  Array keys = Gaussian({70'000, 32}, random());
+  for (int64_t key = 40'000; key < keys.rows(); ++key) keys.Vector(key)[key % 32] *= 2;
+  PagedEntries entries(one_thread.get(), {"bf16"}, {keys});
+  constexpr int64_t kRows = 200;
+  LatentCall call(kRows, 3, 32, random());
+  call.offsets = {0, kRows};
+  call.cutoff.assign(kRows, 0);
+  call.cutoff[1] = keys.rows();
+  Must(call.TryPages(one_thread.get(), nullptr, &entries));
+  call.Check({}, {entries.Stored(0)});
 }
 
 TEST_P(Latent, ARowWithNoKeyGivesZeroAndItsSink) {

@@ -73,22 +73,30 @@ HWY_INLINE Floats InverseOfUnit(float unit) {
   return AsFloats(hn::Sub(hn::Set(kI32, 254 << 23), AsInts(Splat(unit))));
 }
 
+// Returns the unit, or NaN if over 3/8 of the `dim` channels keep fewer than 8 bits. Of a Gaussian
+// vector's, at most a fifth do.
 template <Type kType>
-HWY_INLINE void RowToWords(const uint8_t* row, int64_t dim, float unit, float* words) {
+HWY_INLINE float RowToWords(const uint8_t* row, int64_t dim, int64_t padded_dim, float unit,
+                            float* words) {
   const Floats scale = InverseOfUnit(unit);
-  for (int64_t i = 0; i < dim; i += 2 * kLanes, words += kLanes) {
+  Words minus_fine = hn::Zero(kI16);
+  for (int64_t i = 0; i < padded_dim; i += 2 * kLanes, words += kLanes) {
     Floats even;
     Floats odd;
     LoadChannelPairs<kType>(row, i, even, odd);
-    StoreFloats(AsFloats(hn::ReorderDemote2To(kI16, RoundToInts(hn::Mul(even, scale)),
-                                              RoundToInts(hn::Mul(odd, scale)))),
-                words);
+    const Words rounded = hn::ReorderDemote2To(kI16, RoundToInts(hn::Mul(even, scale)),
+                                               RoundToInts(hn::Mul(odd, scale)));
+    StoreFloats(AsFloats(rounded), words);
+    minus_fine =
+        hn::Add(minus_fine, hn::VecFromMask(kI16, hn::Gt(hn::Abs(rounded), hn::Set(kI16, 127))));
   }
+  const int64_t fine = -hn::GetLane(hn::SumOfLanes(kI32, AddWordPairs(hn::Zero(kI32), minus_fine)));
+  return 8 * fine >= 5 * dim || unit == 0 ? unit : std::numeric_limits<float>::quiet_NaN();
 }
 
 // Rows are taken four at a time, so that one sum across lanes serves them all.
 template <Type kType>
-void RowsToWords(std::span<const EntryRef> rows, WordRows words) {
+void RowsToWords(std::span<const EntryRef> rows, int64_t unpadded_dim, WordRows words) {
   const int64_t dim = words.dim;
   float* units = words.units;
   const int64_t count = std::ssize(rows);
@@ -100,8 +108,9 @@ void RowsToWords(std::span<const EntryRef> rows, WordRows words) {
     hn::StoreU(JoinEach<Adding>(sums), kQuad, units + first);
   }
   for (int64_t i = 0; i < count; ++i) {
-    units[i] = UnitOfRow(units[i], kType, rows[i].codes, dim);
-    RowToWords<kType>(rows[i].codes, dim, units[i], words.data + i * words.stride);
+    const float unit = UnitOfRow(units[i], kType, rows[i].codes, dim);
+    units[i] =
+        RowToWords<kType>(rows[i].codes, unpadded_dim, dim, unit, words.data + i * words.stride);
   }
 }
 
@@ -228,7 +237,7 @@ void StageEntryWords(const CpuCodec& codec, std::span<const EntryRef> entries, F
   while (!entries.empty()) {
     const std::span some = entries.first(std::min(at_once, entries.size()));
     if (direct) {
-      RowsToWords<Type::kBf16>(some, words);
+      RowsToWords<Type::kBf16>(some, dim, words);
     } else {
       EntryRef rows[4];
       for (int64_t i = 0; i < std::ssize(some); ++i) {
@@ -236,7 +245,7 @@ void StageEntryWords(const CpuCodec& codec, std::span<const EntryRef> entries, F
         std::fill(temporary.Row(i) + dim, temporary.Row(i) + words.dim, 0.0F);
         rows[i].codes = reinterpret_cast<const uint8_t*>(temporary.Row(i));
       }
-      RowsToWords<Type::kF32>({rows, some.size()}, words);
+      RowsToWords<Type::kF32>({rows, some.size()}, dim, words);
     }
     entries = entries.subspan(some.size());
     words.data += std::ssize(some) * words.stride;
@@ -244,12 +253,13 @@ void StageEntryWords(const CpuCodec& codec, std::span<const EntryRef> entries, F
   }
 }
 
-float PlaceHeadAsWords(const float* values, int64_t dim, int64_t head, const HeadPanels& panels,
-                       float* temporary) {
+float PlaceHeadAsWords(const float* values, int64_t dim, int64_t padded_dim, int64_t head,
+                       const HeadPanels& panels, float* temporary) {
   const auto* row = reinterpret_cast<const uint8_t*>(values);
-  const float unit = UnitOfRow(SumOf(SquaresOfRow<Type::kF32>(row, dim)), Type::kF32, row, dim);
-  RowToWords<Type::kF32>(row, dim, unit, temporary);
-  PlaceHead(temporary, dim / 2, head, panels);
+  const float squares = SumOf(SquaresOfRow<Type::kF32>(row, padded_dim));
+  const float unit = RowToWords<Type::kF32>(
+      row, dim, padded_dim, UnitOfRow(squares, Type::kF32, row, padded_dim), temporary);
+  PlaceHead(temporary, padded_dim / 2, head, panels);
   return unit;
 }
 
@@ -270,8 +280,10 @@ void CodeHead(const IndexerShape& shape, const float* values, float weight, int6
     query.wide.gains[head] = weight;
     return PlaceHead(values, dim, head, query.wide);
   }
-  const float unit = PlaceHeadAsWords(values, dim, head, query.wide, buffers.words);
+  const float unit =
+      PlaceHeadAsWords(values, shape.codec.codec().dim, dim, head, query.wide, buffers.words);
   query.wide.gains[head] = weight * unit;
+  if (std::isnan(unit)) query.largest_byte = 0;
   if (query.largest_byte > 0) CodeHeadAsBytes(values, dim, unit, weight, head, query, buffers);
 }
 

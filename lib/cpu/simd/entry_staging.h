@@ -4,6 +4,9 @@
 // products overflows, and values of few bits stay exact. Each 16 bytes of them hold four even
 // channels, then four odd ones. Bytes hold all the even channels, then all the odd ones, plus
 // kLargestFp4Byte.
+//
+// Beside a few large channels, the others keep too few bits. Such a vector gets a unit of NaN, as
+// one that is not finite does, and must be multiplied in floats.
 #pragma once
 
 #include "cpu/simd/functions.h"
@@ -25,9 +28,9 @@ struct WordRows {
 // `temporary` has four rows.
 void StageEntryWords(const CpuCodec& codec, std::span<const EntryRef> entries, FloatRows temporary,
                      WordRows words);
-// Returns the unit. `temporary` has room for one row of words.
-float PlaceHeadAsWords(const float* values, int64_t dim, int64_t head, const HeadPanels& panels,
-                       float* temporary);
+// Returns the unit. `values` are padded with zeros, and `temporary` has room for one row of words.
+float PlaceHeadAsWords(const float* values, int64_t dim, int64_t padded_dim, int64_t head,
+                       const HeadPanels& panels, float* temporary);
 
 // Each sets units[i] to what 1 stands for in row i.
 void StageEntryFloats(const IndexerShape& shape, std::span<const EntryRef> entries,

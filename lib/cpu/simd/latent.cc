@@ -1,6 +1,7 @@
 // Latent attention in words. A tile is unpacked once and serves as both keys and values. Heads lie
 // across the lanes of its scores, so the softmax needs no sum across lanes.
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/latent_keys.h"
 #include "cpu/simd/entry_products.h"
@@ -15,6 +16,8 @@ constexpr int kLatentRows = kHas32Registers ? 8 : 4;  // Of a register tile.
 constexpr int64_t kKeyPairs = kTileTokens / 2;
 // A word of a value is at most 2^15, so weights that sum to this cannot overflow 32 bits.
 constexpr float kLargestWeightSum = 65000;
+// Of a key's unit times a query's gain. Rounding both then moves a logit by about 1e-3.
+constexpr float kLargestScoreUnit = 0x1.8p-23F;
 
 class WordAttention {
  public:
@@ -24,8 +27,8 @@ class WordAttention {
     std::fill_n(state.sum, buffers.padded_heads, 0.0F);
   }
 
-  // The first tile's lines arrive meanwhile.
-  void LoadQueries(const LatentQueries& queries, PrefetchQueue& queue) const {
+  // The first tile's lines arrive meanwhile. False if words cannot hold the queries.
+  bool LoadQueries(const LatentQueries& queries, PrefetchQueue& queue) {
     const LatentWordBuffers& b = buffers_;
     const bool in_place = queries.type == Type::kF32 && b.dim == b.padded_dim;
     std::fill(b.temporary + b.dim, b.temporary + b.padded_dim, 0.0F);
@@ -36,17 +39,23 @@ class WordAttention {
       const float* values = in_place ? reinterpret_cast<const float*>(query) : b.temporary;
       queue.LongStep();
       b.queries.gains[head] =
-          queries.scale * PlaceHeadAsWords(values, b.padded_dim, head, b.queries, b.words);
+          queries.scale * PlaceHeadAsWords(values, b.dim, b.padded_dim, head, b.queries, b.words);
+      if (std::isnan(b.queries.gains[head])) return false;
+      largest_gain_ = std::max(largest_gain_, std::fabs(b.queries.gains[head]));
     }
     std::fill(b.queries.gains + b.heads, b.queries.gains + b.padded_heads, 0.0F);
+    return true;
   }
 
-  void Add(LatentKeys& keys) {
+  // Takes the current tile, unless words are too coarse for it.
+  bool Add(LatentKeys& keys) {
     const LatentWordBuffers& b = buffers_;
     count_ = std::ssize(keys.found());
     keys.queue().Drain();
     StageEntryWords(keys.codec(), keys.found(), {b.temporary, b.temporary_stride, 4},
                     {b.words, b.word_stride, b.padded_dim, units_});
+    const auto fine = [this](float unit) { return unit * largest_gain_ <= kLargestScoreUnit; };
+    if (!std::all_of(units_, units_ + count_, fine)) return false;
     keys.Advance();
     for (int64_t head = 0; head < b.heads; head += 2 * kLanes)
       head + kLanes < b.heads ? Score<2>(head, keys.queue()) : Score<1>(head, keys.queue());
@@ -54,6 +63,7 @@ class WordAttention {
     for (int64_t channel = 0; channel < b.value_dim; channel += 2 * kLanes)
       started_ ? Accumulate<true>(channel, keys.queue()) : Accumulate<false>(channel, keys.queue());
     started_ = true;
+    return true;
   }
 
   void Finish() const {
@@ -97,6 +107,7 @@ class WordAttention {
   }
 
   // Weights are rounded against their own tile's maximum, so earlier tiles do not change them.
+  // Each is a difference of rounded running sums, so small ones still add up to their share.
   void Weigh(int64_t head) const {
     const LatentWordBuffers& b = buffers_;
     float* scores = ScoresOf(head);
@@ -105,8 +116,9 @@ class WordAttention {
     for (int64_t key = 0; key < count_; ++key)
       tile_max = hn::Max(tile_max, hn::Mul(LoadFloats(scores + key * kLanes), gain));
     Floats sum = hn::Zero(kF32);
-    Floats total = Splat(0x1p-110F);  // Of the weights times their values' units.
-    Floats largest = total;
+    Floats total = hn::Zero(kF32);  // Of the weights times their values' units.
+    const Floats tiny = Splat(0x1p-110F);
+    Floats largest = tiny;
     for (int64_t key = 0; key < count_; ++key) {
       const Floats weight =
           Exp2(hn::Sub(hn::Mul(LoadFloats(scores + key * kLanes), gain), tile_max));
@@ -114,15 +126,18 @@ class WordAttention {
       sum = hn::Add(sum, weight);
       total = hn::Add(total, scaled);
       largest = hn::Max(largest, scaled);
-      StoreFloats(scaled, scores + key * kLanes);
+      StoreFloats(total, scores + key * kLanes);
     }
-    std::fill(scores + count_ * kLanes, scores + kTileTokens * kLanes, 0.0F);
-    const Floats scale =
-        hn::Min(hn::Div(Splat(32767), largest), hn::Div(Splat(kLargestWeightSum), total));
+    for (int64_t key = count_; key < kTileTokens; ++key) StoreFloats(total, scores + key * kLanes);
+    const Floats scale = hn::Min(hn::Div(Splat(32766), largest),
+                                 hn::Div(Splat(kLargestWeightSum), hn::Max(total, tiny)));
     float* weights = WeightsOf(head);
+    Ints coded = hn::Zero(kI32);
     for (int64_t pair = 0; pair < kKeyPairs; ++pair, scores += 2 * kLanes) {
-      const Ints low = RoundToInts(hn::Mul(LoadFloats(scores), scale));
-      const Ints high = RoundToInts(hn::Mul(LoadFloats(scores + kLanes), scale));
+      const Ints middle = RoundToInts(hn::Mul(LoadFloats(scores), scale));
+      const Ints low = hn::Sub(middle, coded);
+      coded = RoundToInts(hn::Mul(LoadFloats(scores + kLanes), scale));
+      const Ints high = hn::Sub(coded, middle);
       StoreFloats(AsFloats(hn::Or(low, hn::ShiftLeft<16>(high))), weights + pair * kMaxLanes);
     }
 
@@ -177,6 +192,7 @@ class WordAttention {
 
   const LatentWordBuffers buffers_;
   const PartialState state_;
+  float largest_gain_ = 0;  // Of the queries.
   bool started_ = false;
   int64_t count_ = 0;  // Keys in the current tile.
   float units_[kTileTokens] = {};
@@ -188,8 +204,8 @@ void AttendInWords(const LatentQueries& queries, LatentKeys& keys, const LatentW
                    const PartialState& state) {
   [[maybe_unused]] const ScopedFlushToZero flush;
   WordAttention attention(buffers, state);
-  attention.LoadQueries(queries, keys.queue());
-  while (!keys.found().empty()) attention.Add(keys);
+  bool fine = attention.LoadQueries(queries, keys.queue());
+  while (fine && !keys.found().empty()) fine = attention.Add(keys);
   attention.Finish();
 }
 
