@@ -126,7 +126,9 @@ struct AttendBuffers {
         coded_weights(arena.Take<int32_t>(int64_t{kChunkRows} * kTileTokens / 2)),
         // A lone chunk is done with the keys by then, and sharing keeps both in the fastest cache.
         staged_values(rows <= kChunkRows ? scoring.staged
-                                         : arena.Take<float>(kTileTokens * wide_stride)) {}
+                                         : arena.Take<float>(kTileTokens * wide_stride)),
+        settled_stride(kMaxLanes + state.stride + wide_stride),
+        settled(arena.Take<float>(rows * settled_stride)) {}
 
   int value_dim;
   int64_t wide_stride;
@@ -142,6 +144,8 @@ struct AttendBuffers {
   float* rotated_output;   // [rows, wide_stride]
   int32_t* coded_weights;  // [kChunkRows, 32]
   float* staged_values;    // [steps, at most wide_stride]
+  int64_t settled_stride;
+  float* settled;  // [rows, settled_stride]: earlier tiles' lane sums, output and rotated output.
 };
 
 }  // namespace kvs::cpu

@@ -24,16 +24,19 @@ void MergeVector(const Kernels& kernels, const MergeArgs& args, int64_t row, int
 
   const Type type = args.outputs.type;
   float widened[kMergeStep];
+  double sums[kMergeStep];
   float merged[kMergeStep];
   for (int64_t first = 0; first < args.output.width(); first += kMergeStep) {
     const int64_t count = std::min(kMergeStep, args.output.width() - first);
-    std::fill_n(merged, count, 0.0F);
+    std::fill_n(sums, count, 0.0);
     for (int64_t part = 0; part < parts; ++part) {
       if (lse(part) == -kInfinity) continue;
       const auto weight = static_cast<float>(std::exp(lse(part) - max) / sum);
       kernels.widen(type, args.outputs.At(part, row, head) + first * SizeOf(type), count, widened);
-      for (int64_t i = 0; i < count; ++i) merged[i] += weight * widened[i];
+      for (int64_t i = 0; i < count; ++i) sums[i] += weight * widened[i];
     }
+    std::transform(sums, sums + count, merged,
+                   [](double value) { return static_cast<float>(value); });
     const int64_t size = SizeOf(args.output.type);
     StoreResults(kernels, args.output.type, merged, count, args.output.At(row, head) + first * size,
                  size);

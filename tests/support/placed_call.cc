@@ -20,7 +20,7 @@ PlacedCall::PlacedCall(kvs_context* context, Problem made)
 }
 
 void PlacedCall::PlaceQueries() {
-  const auto& [storage, prompts, scoring, heads, form] = problem.scenario;
+  const auto& [storage, prompts, scoring, heads, form, distribution] = problem.scenario;
   Array all({0, heads.q_heads(), heads.key_dim});
   for (const PromptData& data : problem.prompts) {
     all.Extend(data.queries);

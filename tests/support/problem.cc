@@ -31,9 +31,11 @@ Problem::Problem(Scenario described) : scenario(std::move(described)) {
                     .depths = {},
                     .first_query = std::exchange(rows, rows + prompt.queries),
                     .first_key = std::exchange(key_rows, key_rows + prompt.keys)};
-    data.queries = RoundedTo(scenario.form.input_type, data.queries);
     if (prompt.shared > 0) data.tokens = prompts.at(prompt.parent).tokens.Rows(0, prompt.shared);
     data.tokens.Extend(GaussianTokens(LayerOf(scenario), prompt.keys - prompt.shared, random));
+    Reshape(scenario.distribution, data.queries, data.tokens, random);
+    data.queries = RoundedTo(scenario.form.input_type, data.queries);
+    if (scenario.distribution != Distribution::kGaussian) data.drawn = data.tokens;
     if (scenario.scoring.padded) {
       data.kept = {random.Between(prompt.keys / 5, prompt.keys / 2),
                    prompt.keys - random.Between(0, std::min<int64_t>(prompt.keys / 4, 30))};
@@ -172,13 +174,17 @@ Array Problem::Bias(size_t prompt) const {
   return bias;
 }
 
-Attended Problem::Expected(size_t prompt, const Array& bias) const {
+Attended Problem::AttendTo(const Tokens& tokens, size_t prompt, const Array& bias) const {
   const Scoring& scoring = scenario.scoring;
   const AttentionRules rules{.scale = scoring.scale,
                              .softcap = scoring.softcap,
                              .causal = false,
                              .sinks = scoring.sinks ? sinks.data : std::vector<float>()};
-  return ReferenceAttention(prompts[prompt].queries, prompts[prompt].tokens, rules, &bias);
+  return ReferenceAttention(prompts[prompt].queries, tokens, rules, &bias);
+}
+
+Attended Problem::Expected(size_t prompt, const Array& bias) const {
+  return AttendTo(prompts[prompt].tokens, prompt, bias);
 }
 
 std::vector<Attended> Problem::Expected() const {
@@ -188,7 +194,17 @@ std::vector<Attended> Problem::Expected() const {
 }
 
 double Problem::Tolerance() const {
-  return KernelTolerance(scenario.storage.format) + RoundingError(scenario.form.output_type);
+  const std::string& format = scenario.storage.format;
+  const double rounding = RoundingError(scenario.form.output_type);
+  if (scenario.distribution == Distribution::kGaussian || !format.starts_with("fib"))
+    return KernelTolerance(format) + rounding;
+  double codec_error = kInf;
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    const Array bias = Bias(i);
+    codec_error = std::min(codec_error, RelativeError(Expected(i, bias).output,
+                                                      AttendTo(prompts[i].drawn, i, bias).output));
+  }
+  return std::max(0.02, codec_error / 2) + rounding;
 }
 
 }  // namespace kvsift::test

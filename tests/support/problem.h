@@ -18,6 +18,7 @@ struct PromptData {
   int64_t first_query = 0;      // Among all sequences' rows.
   int64_t first_key = 0;
   std::vector<bool> sealed = {};  // Once they are placed, for each page.
+  Tokens drawn = {};              // Unless they are Gaussian, the tokens before they were placed.
 };
 
 // A sequence's queries and tokens depend on its lengths, not on its place in the batch.
@@ -33,6 +34,7 @@ class Problem {
   Array Bias(size_t prompt) const;
   Attended Expected(size_t prompt, const Array& bias) const;
   std::vector<Attended> Expected() const;
+  // On other inputs than Gaussian, FibQuant's is 2%, or half of the codec's error if that is more.
   double Tolerance() const;
 
   Scenario scenario;
@@ -43,6 +45,7 @@ class Problem {
 
  private:
   bool Has(uint64_t flag) const { return (scenario.scoring.flags & flag) != 0; }
+  Attended AttendTo(const Tokens& tokens, size_t prompt, const Array& bias) const;
   bool MaskHasBatchAxis() const;
   bool MaskColumnsAreRows() const;
   void DrawMask();

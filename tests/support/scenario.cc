@@ -6,7 +6,7 @@ namespace kvsift::test {
 
 std::string Describe(const Scenario& scenario) {
   constexpr const char* kSources[] = {"dense", "packed", "paged", "mixed", "cache"};
-  const auto& [storage, prompts, scoring, heads, form] = scenario;
+  const auto& [storage, prompts, scoring, heads, form, distribution] = scenario;
   std::ostringstream text;
   text << kSources[static_cast<int>(storage.source)] << " " << storage.format << " "
        << heads.kv_heads << "x" << heads.group << "x" << heads.key_dim << "/" << heads.value_dim;
@@ -32,6 +32,7 @@ std::string Describe(const Scenario& scenario) {
   note("splits", scoring.splits);
   note("batch axis", form.batch_axis);
   note("query layout", form.layout);
+  note("distribution", distribution);
   return text.str();
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "support/distributions.h"
 #include "support/tensor.h"
 
 namespace kvsift::test {
@@ -77,6 +78,7 @@ struct Scenario {
   Scoring scoring = {};
   Heads heads = {};
   QueryForm form = {};
+  Distribution distribution = Distribution::kGaussian;  // Others need prompts that share nothing.
 };
 
 std::string Describe(const Scenario& scenario);

@@ -295,6 +295,44 @@ Scenarios EmptyBatches() {
   return list;
 }
 
+// One KV head of 64 in a cache. bf16 keys meet bf16 queries, as in a model.
+Scenario Drawn(Distribution distribution, const std::string& format, Prompt prompt, int64_t group) {
+  return {{Source::kCache, format},
+          {prompt},
+          {},
+          {1, group, 64},
+          {.input_type = format == "bf16" ? Type::kBf16 : Type::kF32},
+          distribution};
+}
+
+Scenarios UnevenInputs(const std::vector<const char*>& formats, Prompt prompt, int64_t group) {
+  using enum Distribution;
+  Scenarios list;
+  for (const Distribution distribution :
+       {kHeavyTails, kOffsets, kOutlierChannels, kPeaks, kHighPeaks, kOneChannel}) {
+    for (const char* format : formats) list.push_back(Drawn(distribution, format, prompt, group));
+  }
+  return list;
+}
+
+Scenarios UnevenDecode() {
+  return UnevenInputs({"f32", "f16", "bf16", "fib4", "fib6"}, {1, 1100}, 4);
+}
+
+Scenarios UnevenPrefill() {
+  return UnevenInputs({"f32", "f16", "bf16", "fp8", "fib2", "fib4", "fib5", "fib8"}, {26, 2100}, 2);
+}
+
+// One worker, or one warp, takes enough keys to set its sums aside, while their maximum rises.
+Scenarios LongRuns() {
+  Scenarios list = {Drawn(Distribution::kSlowRise, "f32", {1, 140'000}, 1),
+                    Drawn(Distribution::kSlowRise, "f16", {1, 140'000}, 1),
+                    Drawn(Distribution::kSlowRise, "fib4", {1, 140'000}, 1),
+                    Drawn(Distribution::kHeavyTails, "fp8", {33, 34'000}, 1)};
+  for (Scenario& scenario : list) scenario.scoring.splits = 1;
+  return list;
+}
+
 Scenarios Mixtures() {
   Random random(1);
   Scenarios list(100);
@@ -355,6 +393,9 @@ std::vector<ScenarioFamily> ScenarioFamilies() {
       {"WindowedLayers", WindowedLayers},
       {"SharedPrefixesHeavy", SharedPrefixes},
       {"EmptyBatches", EmptyBatches},
+      {"UnevenDecode", UnevenDecode},
+      {"UnevenPrefillHeavy", UnevenPrefill},
+      {"LongRunsHeavy", LongRuns},
       {"Mixtures", Mixtures},
   };
 }

@@ -18,6 +18,22 @@ HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
 
+// Adding a tile to a running sum may lose half of its last bit, and like tiles all lose it the same
+// way. So after this many, the sums move into totals, and keep only what that move rounded off.
+constexpr int64_t kTilesToSettle = 64;
+
+// Leaves the rounded sum in `settled`, and exactly the rest in `running`.
+HWY_INLINE void SettleSums(float* running, float* settled, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Floats a = LoadFloats(settled + i);
+    const Floats b = LoadFloats(running + i);
+    const Floats sum = hn::Add(a, b);
+    const Floats from_b = hn::Sub(sum, a);
+    StoreFloats(sum, settled + i);
+    StoreFloats(hn::Add(hn::Sub(a, hn::Sub(sum, from_b)), hn::Sub(b, from_b)), running + i);
+  }
+}
+
 class BlockAttention {
  public:
   BlockAttention(float softcap, const AttendBuffers& buffers)
@@ -35,6 +51,7 @@ class BlockAttention {
   }
 
   void Add(const Tile& tile) {
+    CountTile(tile);
     TokenBits seen_by_any = 0;
     for (int64_t row = 0; row < rows_; ++row) {
       TokenBits seen = TokensWithin(tile, buffers_.visible[row]);
@@ -64,11 +81,48 @@ class BlockAttention {
 
   void Finish() {
     LeaveRotatedSpace();
+    Unsettle();
     for (int64_t row = 0; row < rows_; ++row)
       state_.sum[row] = SumOf(LoadFloats(buffers_.lane_sums + row * kLanes));
   }
 
  private:
+  // Tiles in order are numbered by position, so a row's bits do not depend on where its block
+  // began.
+  void CountTile(const Tile& tile) {
+    const int64_t last = tile_number_;
+    tile_number_ = std::max(last + 1, tile.position / kTileTokens);
+    if (last >= 0 && last / kTilesToSettle != tile_number_ / kTilesToSettle) Settle();
+  }
+
+  // Calls visit(running, settled, count) for each of a row's arrays of sums.
+  template <class Visit>
+  HWY_INLINE void ForEachSum(int64_t row, const Visit& visit) const {
+    float* settled = buffers_.settled + row * buffers_.settled_stride;
+    visit(buffers_.lane_sums + row * kLanes, settled, kLanes);
+    visit(state_.output + row * state_.stride, settled + kMaxLanes, state_.stride);
+    if (rotated_codec_ == nullptr) return;
+    visit(buffers_.rotated_output + row * buffers_.wide_stride, settled + kMaxLanes + state_.stride,
+          rotated_columns_);
+  }
+
+  HWY_NOINLINE void Settle() {
+    if (!std::exchange(settled_, true))
+      std::fill_n(buffers_.settled, rows_ * buffers_.settled_stride, 0.0F);
+    for (int64_t row = 0; row < rows_; ++row) ForEachSum(row, SettleSums);
+  }
+
+  // Moves the totals back into the running sums.
+  void Unsettle() {
+    if (!std::exchange(settled_, false)) return;
+    for (int64_t row = 0; row < rows_; ++row) {
+      ForEachSum(row, [](float* running, const float* settled, int64_t count) HWY_ATTR {
+        for (int64_t i = 0; i < count; i += kLanes)
+          StoreFloats(hn::Add(LoadFloats(running + i), LoadFloats(settled + i)), running + i);
+      });
+    }
+  }
+
   bool InPairs(const TileSide& side) const {
     return kMayPairBf16 && pairs_bf16_ && side.encoding == Encoding::kBf16;
   }
@@ -119,6 +173,7 @@ class BlockAttention {
         std::fill_n(buffers_.rotated_output, rows_ * buffers_.wide_stride, 0.0F);
       rotated_codec_ = values.codec;
       value_columns_ = coded ? CodedValueColumns(*values.codec) : values.codec->codec().dim;
+      rotated_columns_ = value_columns_;
     } else {
       LeaveRotatedSpace();
     }
@@ -146,18 +201,20 @@ class BlockAttention {
     if (buffers_.seen[row] != ~TokenBits{0}) KeepOnly(buffers_.seen[row], -kInfinity, scores);
   }
 
-  // Raises a row's running maximum, which starts finite, and shrinks all that it has summed.
-  HWY_NOINLINE void RaiseMaximum(int64_t row, float max) const {
+  // Raises a row's running maximum, which starts finite, and shrinks all that it has summed. It
+  // rises by at least 1, so that logits which climb slowly do not round the sums on every tile.
+  HWY_NOINLINE void RaiseMaximum(int64_t row, float largest) const {
+    const float max = std::max(largest, state_.max[row] + 1);
     const Floats keep = Exp2(Splat(std::exchange(state_.max[row], max) - max));
     const auto shrink = [&](float* sums, int64_t count) HWY_ATTR {
       for (int64_t i = 0; i < count; i += kLanes)
         StoreFloats(hn::Mul(LoadFloats(sums + i), keep), sums + i);
     };
     state_.raised_sum[row] *= hn::GetLane(keep);
-    shrink(buffers_.lane_sums + row * kLanes, kLanes);
-    shrink(state_.output + row * state_.stride, state_.stride);
-    if (rotated_codec_ != nullptr)
-      shrink(buffers_.rotated_output + row * buffers_.wide_stride, value_columns_);
+    ForEachSum(row, [&](float* running, float* settled, int64_t count) HWY_ATTR {
+      shrink(running, count);
+      if (settled_) shrink(settled, count);
+    });
   }
 
   // Turns the chunk's products into weights, which carry the values' scales. Each step runs over
@@ -241,8 +298,8 @@ class BlockAttention {
     }
     if (const Arithmetic arithmetic = ArithmeticOf(values.encoding);
         arithmetic != Arithmetic::kFloat) {
-      QuantiseWeights(*values.codec, scorer_.Products(0), chunk.rows, buffers_.coded_weights,
-                      gains_);
+      QuantiseWeights(*values.codec, scorer_.Products(0), chunk.rows, tile_number_,
+                      buffers_.coded_weights, gains_);
       operands = arithmetic == Arithmetic::kInt8 ? Operands::kValueBytes : Operands::kWords;
       product.a = buffers_.coded_weights;
       product.a_stride = kCodedWeightStride;
@@ -265,6 +322,7 @@ class BlockAttention {
   // Undoes the rotation of the values summed so far, and adds them to the output.
   void LeaveRotatedSpace() {
     if (rotated_codec_ == nullptr) return;
+    Unsettle();
     const Codec& codec = rotated_codec_->codec();
     const FloatRows rows{buffers_.rotated_output, buffers_.wide_stride, static_cast<int>(rows_)};
     if (rotated_codec_->arithmetic() != Arithmetic::kFloat) {
@@ -289,8 +347,11 @@ class BlockAttention {
   const bool pairs_bf16_;
   Encoding queries_coded_for_ = Encoding::kF32;
   const CpuCodec* rotated_codec_ = nullptr;  // Set while rotated_output holds sums.
+  int64_t rotated_columns_ = 0;
+  bool settled_ = false;  // Whether buffers_.settled holds sums.
 
   // Of the current tile.
+  int64_t tile_number_ = -1;
   TileSide values_;
   const uint8_t* value_rows_[2 * kTileTokens];
   int64_t value_columns_ = 0;

@@ -15,8 +15,12 @@ void QuantiseQuery(const CpuCodec& keys, float* query, float* temporary, float& 
 
 // Rounds [rows, 64] weights into [rows, kCodedWeightStride]. An output is then gain * product.
 // `gains` has room for a multiple of four rows.
-void QuantiseWeights(const CpuCodec& values, const float* weights, int64_t rows, int32_t* coded,
-                     float* gains);
+//
+// Rounding to nearest would drop every weight far below the tile's peak, and move equal ones all
+// the same way. So each weight takes on what the one before it left over, starting from a dither
+// that varies with `tile_number`. A tile then keeps its total, and no weight is biased.
+void QuantiseWeights(const CpuCodec& values, const float* weights, int64_t rows,
+                     int64_t tile_number, int32_t* coded, float* gains);
 
 }  // namespace kvs::cpu::KVS_ISA
 HWY_AFTER_NAMESPACE();
