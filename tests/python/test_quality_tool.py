@@ -9,7 +9,7 @@ import torch
 import kvsift
 from tests.python.models import cache_for, logits_in_steps, model, prompt
 from tests.python.reference import KERNEL_ERROR, attention, qkv, relative_error
-from tests.quality import experiment, methods, sparse_methods
+from tests.quality import experiment, methods, plan, released, report, sparse_methods, workloads
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
@@ -87,3 +87,33 @@ def test_a_sparse_row_uses_its_budget_and_counts_its_index():
     assert torch.equal(whole, dense)
     assert relative_error(part, dense) > 0.1
     assert held - dense_bytes == 13 * 64 * 2 * (8 + 2)  # Pages, tokens, heads, codes and a scale.
+
+
+@pytest.mark.parametrize("queries", [1, 4, 16])
+def test_steps_of_several_tokens_with_stretched_keys_are_still_the_same_model(queries):
+    q, k, v = (torch.from_numpy(x) for x in qkv(0, 330))
+    layer = methods.LayerInputs(q[300:], k, v, scale=1 / 8)
+    whole = sparse_methods.Sparse("f32", "f32", 1.0, queries=queries)
+    output, _ = methods.Stretched(whole, 30).run(layer, seed=0)
+    expected, _ = methods.Uncompressed().run(layer, seed=0)
+    assert relative_error(output, expected) < KERNEL_ERROR["f32"]
+
+
+def test_a_threshold_is_a_geometric_mean_over_the_runs_that_both_sides_have():
+    def runs(*by_workload):
+        return {
+            text.name: {plan.FIB4.name: [{"kl": kl} for kl in kls]}
+            for text, kls in zip(workloads.TEXTS, by_workload, strict=False)
+        }
+
+    (verdict,) = report.judge(runs([2, 4], [3], [100]), released=runs([1, 1, 1], [3]))
+    assert verdict["kl_ratio"] == pytest.approx(2)
+    assert (verdict["runs"], verdict["runs_wanted"], verdict["met"]) == (3, 12, False)
+
+
+def test_the_first_releases_figures_cover_their_thresholds():
+    recorded = released.recorded()
+    for threshold in plan.THRESHOLDS:
+        for workload in threshold.workloads:
+            if threshold.baseline is None and workload.text == workloads.PROSE:
+                assert len(recorded[workload.name][threshold.method.name]) == threshold.seeds

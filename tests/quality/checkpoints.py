@@ -31,7 +31,7 @@ class Checkpoints:
         name = hashlib.sha256(repr((label, inputs)).encode()).hexdigest()[:24]
         path = self._folder and self._folder / f"{name}.pt"
         if path and path.exists():
-            return torch.load(path)
+            return torch.load(path, mmap=True)
         elapsed = time.monotonic() - self._started
         if self._seconds is not None and elapsed > self._seconds:
             print("out of time: run the same command to continue", file=sys.stderr)

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import statistics
 from pathlib import Path
 
 import torch
@@ -11,10 +10,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import kvsift
 from tests.quality import experiment, methods
 from tests.quality.checkpoints import Checkpoints, digest
-from tests.quality.methods import Kvsift, Method, Uncompressed
+from tests.quality.methods import Kvsift, Method, Stretched, Uncompressed
 from tests.quality.workloads import Workload
 
 Scores = dict[str, float]  # kl, top1, perplexity and bytes.
+Runs = dict[str, dict[str, list[Scores]]]  # By workload, method and seed.
 
 
 class Measurement:
@@ -23,7 +23,7 @@ class Measurement:
     def __init__(self, workload: Workload, checkpoints: Checkpoints) -> None:
         self._workload = workload
         self._checkpoints = checkpoints
-        self._inputs = (workload, digest(workload.text), digest(Path(experiment.__file__)))
+        self._inputs = (workload.identity, digest(Path(experiment.__file__)))
 
     @functools.cached_property
     def _model(self):
@@ -37,6 +37,7 @@ class Measurement:
         ids = tokenizer(workload.text.read_text("utf-8"), verbose=False).input_ids
         if len(ids) <= workload.tokens:
             raise SystemExit(f"{workload.text} has only {len(ids)} tokens")
+        ids[: workload.alike] = tokenizer("\n").input_ids * workload.alike
         return torch.tensor(ids[: workload.tokens + 1])
 
     @functools.cached_property
@@ -64,16 +65,16 @@ class Measurement:
         targets = self._ids[-self._workload.decoded :]
         return {**experiment.compare(reference[0], log_probs, targets), "bytes": held}
 
-    def scores(self, method: Method, seeds: int) -> Scores:
-        """Means over the rotations and draws of seeds 0 to seeds - 1."""
-        sources = {methods.__file__, inspect.getfile(type(method))}
+    def runs(self, method: Method, seeds: int) -> list[Scores]:
+        """One for the rotation and the draws of each seed from 0."""
+        inner = method.method if isinstance(method, Stretched) else method
+        sources = {methods.__file__, inspect.getfile(type(inner))}
         code = [digest(*map(Path, sorted(sources)))]
-        if isinstance(method, Kvsift):
+        if isinstance(inner, Kvsift):
             code += [digest(kvsift.LIBRARY_PATH), kvsift.default_context().instruction_set]
-        runs = [
+        return [
             self._step(
                 f"{method.name}, seed {seed}", code, functools.partial(self._score, method, seed)
             )
             for seed in range(seeds)
         ]
-        return {name: statistics.mean(run[name] for run in runs) for name in runs[0]}

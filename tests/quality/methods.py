@@ -15,6 +15,7 @@ import kvsift
 
 PAGE = kvsift.PAGE_TOKENS
 BLOCK = 32  # Values that share a scale in ggml's q4_0, q5_0 and q8_0.
+STRETCHED_PAIRS = [4, 16, 28]  # Of 32: one that RoPE turns fast, one slowly, and one between.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Uncompressed:
 
 @dataclasses.dataclass(frozen=True)
 class Kvsift:
-    """The real cache and kernels, with one call for each decoded token."""
+    """The real cache and kernels, with one call for each step of decoded tokens."""
 
     keys: str
     values: str
@@ -75,18 +76,44 @@ class Kvsift:
     def attend_options(self, seed: int) -> dict:
         return {}
 
+    def step_tokens(self) -> int:
+        return 1
+
     def run(self, layer: LayerInputs, seed: int) -> tuple[torch.Tensor, int]:
         tokens, kv_heads, dim = layer.k.shape
         q, k, v = layer.q.numpy(), layer.k.numpy(), layer.v.numpy()
         formats = {"keys": self.keys, "values": self.values, **self.cache_options()}
         cache = kvsift.Cache(1, kv_heads, dim, tokens, seed=seed, **formats)
         options = self.attend_options(seed)
-        start = layer.prefilled
+        start, size = layer.prefilled, self.step_tokens()
+        fresh = q, k[start:], v[start:]
         with cache, cache.sequence() as sequence:
             sequence.append(0, k[:start], v[:start])
-            steps = zip(q[:, None], k[start:, None], v[start:, None], strict=True)
+            steps = ([x[at : at + size] for x in fresh] for at in range(0, len(q), size))
             outputs = [sequence.attend(0, *step, scale=layer.scale, **options) for step in steps]
             return torch.cat([torch.from_numpy(output) for output in outputs]), cache.bytes_used
+
+
+@dataclasses.dataclass(frozen=True)
+class Stretched:
+    """A method on a model with outlier key channels.
+
+    Three RoPE pairs of the keys are multiplied by `gain`, and those of the queries divided by it,
+    so the model's exact output stays as it was.
+    """
+
+    method: Kvsift
+    gain: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.method.name}, keys stretched {self.gain} times"
+
+    def run(self, layer: LayerInputs, seed: int) -> tuple[torch.Tensor, int]:
+        gains = torch.ones(2, layer.k.shape[2] // 2)  # RoPE turns channel i with i + dim / 2.
+        gains[:, STRETCHED_PAIRS] = self.gain
+        q, k = layer.q / gains.flatten(), layer.k * gains.flatten()
+        return self.method.run(dataclasses.replace(layer, q=q, k=k), seed)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from tests.quality.methods import Kvsift, Method, RotatedBlocks
+from tests.quality.methods import Kvsift, Method, RotatedBlocks, Stretched, Uncompressed
 from tests.quality.sparse_methods import ExactTopK, Sparse
-from tests.quality.workloads import Workload
+from tests.quality.workloads import ALIKE_STARTS, TEXTS, Workload
 
 BLOCKS_EVERY_TOKEN = tuple(RotatedBlocks(bits, pages=False) for bits in (4, 5, 8))
 BLOCKS_WITH_PAGES = tuple(RotatedBlocks(bits, pages=True) for bits in (4, 5, 8))
@@ -15,18 +15,19 @@ FIBQUANT = tuple(
     Kvsift(f"fib{keys}", f"fib{values}")
     for keys, values in ((2, 2), (3, 3), (4, 4), (5, 4), (6, 6), (8, 8))
 )
-FP8, F16 = Kvsift("fp8", "fp8"), Kvsift("f16", "f16")
+FIB4, FP8, F16 = Kvsift("fib4", "fib4"), Kvsift("fp8", "fp8"), Kvsift("f16", "f16")
 
 METHODS: tuple[Method, ...] = (*BLOCKS_EVERY_TOKEN, *BLOCKS_WITH_PAGES, *FIBQUANT, FP8, F16)
 
+SAMPLED_F16, SAMPLED_FIB4 = Sparse("f16", "f16", 0.05), Sparse("fib4", "fib4", 0.05)
 SPARSE_METHODS: tuple[Method, ...] = (
     ExactTopK(0.05),
     Sparse("f16", "f16", 0.05, rule="top_k"),
-    Sparse("f16", "f16", 0.05),
-    Sparse("fib4", "fib4", 0.05),
+    SAMPLED_F16,
+    SAMPLED_FIB4,
 )
 
-CURVE_DENSE = Kvsift("fib4", "fib4")
+CURVE_DENSE = FIB4
 CURVE = tuple(
     Sparse(CURVE_DENSE.keys, CURVE_DENSE.values, share, index)
     for index in ("fib1", "fib(4,32)", "fib2")
@@ -34,26 +35,55 @@ CURVE = tuple(
 )
 
 
-def methods_for(workload: Workload, curve: bool) -> tuple[Method, ...]:
-    if not workload.suits_sparse:
-        return METHODS
-    return tuple(dict.fromkeys((*METHODS, *SPARSE_METHODS, *(CURVE if curve else ()))))
-
-
 @dataclasses.dataclass(frozen=True)
 class Threshold:
-    """Bounds a ratio of KL divergences, as a geometric mean over the workloads that have both."""
+    """Bounds a ratio of KL divergences, as a geometric mean over the workloads and seeds."""
 
     method: Method
-    baseline: Method
+    baseline: Method | None  # None is the same method in the first release.
     at_most: float
+    workloads: tuple[Workload, ...] = TEXTS
+    seeds: int = 1
+
+
+def _long(workloads: tuple[Workload, ...]) -> tuple[Workload, ...]:
+    """SmolLM2's, which are also the ones with RoPE."""
+    return tuple(workload for workload in workloads if workload.suits_sparse)
 
 
 THRESHOLDS = (
-    Threshold(Kvsift("fib4", "fib4"), Q4_EVERY_TOKEN, 0.10),
-    Threshold(Kvsift("fib4", "fib4"), Q4_WITH_PAGES, 0.50),
+    Threshold(FIB4, Q4_EVERY_TOKEN, 0.10),
+    Threshold(FIB4, Q4_WITH_PAGES, 0.50),
     Threshold(Kvsift("fib5", "fib4"), Q5_WITH_PAGES, 0.90),
     Threshold(Kvsift("fib3", "fib3"), Q4_EVERY_TOKEN, 0.33),
-    Threshold(Sparse("f16", "f16", 0.05), ExactTopK(0.05), 0.50),
-    Threshold(Sparse("fib4", "fib4", 0.05), Q4_EVERY_TOKEN, 0.20),
+    Threshold(SAMPLED_F16, ExactTopK(0.05), 0.50, _long(TEXTS)),
+    Threshold(SAMPLED_FIB4, Q4_EVERY_TOKEN, 0.20, _long(TEXTS)),
+    *(
+        Threshold(dataclasses.replace(SAMPLED_F16, queries=n), SAMPLED_F16, 1.2, _long(TEXTS), 4)
+        for n in (2, 4, 8, 16)
+    ),
+    *(
+        Threshold(Stretched(method, gain), method, 2.0, _long(TEXTS), 4)
+        for method in (FIB4, SAMPLED_FIB4)
+        for gain in (6, 30)
+    ),
+    Threshold(FIB4, None, 1.1, TEXTS, 4),
+    Threshold(SAMPLED_FIB4, None, 1.1, _long(TEXTS), 4),
+    Threshold(FIB4, None, 1.0, ALIKE_STARTS, 4),
+    Threshold(SAMPLED_FIB4, None, 1.0, _long(ALIKE_STARTS), 4),
 )
+
+
+def rows_for(workload: Workload, curve: bool) -> dict[Method, int]:
+    """The methods to run, each with how many seeds it needs."""
+    listed: list[Method] = [Uncompressed()]
+    if workload in TEXTS:
+        listed += METHODS
+    if workload in _long(TEXTS):
+        listed += (*SPARSE_METHODS, *(CURVE if curve else ()))
+    rows = dict.fromkeys(listed, 1)
+    for threshold in THRESHOLDS:
+        for method in (threshold.method, threshold.baseline):
+            if method is not None and workload in threshold.workloads:
+                rows[method] = max(rows.get(method, 0), threshold.seeds)
+    return rows

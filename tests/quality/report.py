@@ -8,6 +8,7 @@ import transformers
 
 import kvsift
 from tests.bench import machine
+from tests.quality.measure import Runs
 from tests.quality.plan import THRESHOLDS
 
 Results = dict[str, dict[str, dict[str, float]]]  # By workload, method and measure.
@@ -24,20 +25,42 @@ def describe_machine() -> dict[str, str]:
     }
 
 
-def judge(results: Results) -> list[dict]:
+def means(runs: Runs, seeds: int | None = None) -> Results:
+    """Over each row's first `seeds`, or all."""
+    return {
+        workload: {
+            method: {name: statistics.mean(run[name] for run in row[:seeds]) for name in row[0]}
+            for method, row in rows.items()
+        }
+        for workload, rows in runs.items()
+    }
+
+
+def judge(runs: Runs, released: Runs) -> list[dict]:
+    """Compares the workloads and seeds that both sides have. A threshold with none is left out."""
     verdicts = []
     for threshold in THRESHOLDS:
-        method, baseline = threshold.method.name, threshold.baseline.name
+        method = threshold.method.name
+        baseline = (threshold.baseline or threshold.method).name
+        baselines = runs if threshold.baseline else released
         ratios = [
-            scores[method]["kl"] / scores[baseline]["kl"]
-            for scores in results.values()
-            if method in scores and baseline in scores
+            ours["kl"] / theirs["kl"]
+            for workload in threshold.workloads
+            for ours, theirs in zip(
+                runs.get(workload.name, {}).get(method, ()),
+                baselines.get(workload.name, {}).get(baseline, ()),
+                strict=False,
+            )
         ]
+        if not ratios:
+            continue
         ratio = statistics.geometric_mean(ratios)
         verdicts.append(
             {
-                "method": method,
-                "baseline": baseline,
+                "method": method + (", alike start" if threshold.workloads[0].alike else ""),
+                "baseline": baseline if threshold.baseline else "the same in the first release",
+                "runs": len(ratios),
+                "runs_wanted": len(threshold.workloads) * threshold.seeds,
                 "kl_ratio": ratio,
                 "at_most": threshold.at_most,
                 "met": ratio <= threshold.at_most,
@@ -53,13 +76,18 @@ def table(rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
 
 
-def format_tables(results: Results, verdicts: list[dict]) -> str:
+def _count_runs(runs: int, wanted: int) -> str:
+    return str(runs) if runs >= wanted else f"only {runs} of {wanted}"
+
+
+def format_tables(runs: Runs, verdicts: list[dict]) -> str:
     tables = []
-    for workload, scores in results.items():
-        rows = [[workload, "KL (millinats)", "Top-1", "Perplexity", "Cache (MB)"]]
+    for workload, scores in means(runs).items():
+        rows = [[workload, "Seeds", "KL (millinats)", "Top-1", "Perplexity", "Cache (MB)"]]
         rows += [
             [
                 method,
+                str(len(runs[workload][method])),
                 f"{1000 * score['kl']:.3f}",
                 f"{score['top1']:.1%}",
                 f"{score['perplexity']:.3f}",
@@ -68,11 +96,12 @@ def format_tables(results: Results, verdicts: list[dict]) -> str:
             for method, score in scores.items()
         ]
         tables.append(table(rows))
-    rows = [["Method", "Baseline", "KL ratio", "At most", "Result"]]
+    rows = [["Method", "Baseline", "Runs", "KL ratio", "At most", "Result"]]
     rows += [
         [
             verdict["method"],
             verdict["baseline"],
+            _count_runs(verdict["runs"], verdict["runs_wanted"]),
             f"{verdict['kl_ratio']:.3f}",
             f"{verdict['at_most']:.2f}",
             "met" if verdict["met"] else "MISSED",

@@ -18,11 +18,16 @@ class Sparse(Kvsift):
     share: float
     index: str = kvsift.DEFAULT_INDEX_FORMAT
     rule: str = "sample"
+    queries: int = 1  # In each step. They share one draw.
 
     @property
     def name(self) -> str:
         rule = "sampled" if self.rule == "sample" else "top-k"
-        return f"{super().name}, {rule} {self.share:.0%}, {self.index} index"
+        step = f", {self.queries} tokens a step" if self.queries > 1 else ""
+        return f"{super().name}, {rule} {self.share:.0%}, {self.index} index{step}"
+
+    def step_tokens(self) -> int:
+        return self.queries
 
     def cache_options(self) -> dict:
         return {"index": self.index}

@@ -4,6 +4,8 @@ import argparse
 import dataclasses
 from pathlib import Path
 
+from tests.quality.checkpoints import digest
+
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 
@@ -13,13 +15,22 @@ CODE = Path(argparse.__file__)  # Python's own, under the PSF licence.
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """Of the text's first `tokens`, the last `decoded` are decoded and the rest prefilled."""
+    """Of the text's first `tokens`, the last `decoded` are decoded and the rest prefilled.
+
+    The first `alike` are replaced by line breaks.
+    """
 
     name: str
     model: str
     text: Path
     tokens: int
     decoded: int = 512
+    alike: int = 0
+
+    @property
+    def identity(self) -> str:
+        """Differs if the model's input does. Where the text lies is no part of it."""
+        return f"{self.model} {digest(self.text)} {self.tokens} {self.decoded} {self.alike}"
 
     @property
     def suits_sparse(self) -> bool:
@@ -27,8 +38,13 @@ class Workload:
         return self.tokens >= 8192
 
 
-WORKLOADS = (
+TEXTS = (
     Workload("SmolLM2 prose", SMOLLM2, PROSE, 8192),
     Workload("SmolLM2 code", SMOLLM2, CODE, 8192),
     Workload("GPT-2 prose", GPT2, PROSE, 1024),
 )
+# A cache levels its keys by their first 128 tokens, which here say little about the rest.
+ALIKE_STARTS = tuple(
+    dataclasses.replace(text, name=f"{text.name}, alike start", alike=128) for text in TEXTS
+)
+WORKLOADS = (*TEXTS, *ALIKE_STARTS)
