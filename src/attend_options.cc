@@ -6,7 +6,7 @@
 namespace kvs {
 
 static_assert(KVS_WALK_TOKENS == kWalkTokens && KVS_LEAST_SHARE_TOKENS == kLeastShareTokens &&
-              KVS_PAGE_TOKENS == kPageTokens);
+              KVS_MAX_SPARSE_QUERIES == kMaxSparseQueries && KVS_PAGE_TOKENS == kPageTokens);
 
 StatusOr<kvs_attend_options> ReadAttendOptions(const kvs_attend_options* options) {
   KVS_ASSIGN(const kvs_attend_options given, ReadStruct(options, "options"));

@@ -3,10 +3,12 @@ package kvsift
 import "kvsift/sys"
 
 const (
-	// WalkTokens is the length of the runs in which a draw starts afresh, and may take a token more.
+	// WalkTokens is the length of the runs in which tokens are drawn. Each may take one too many.
 	WalkTokens = sys.WalkTokens
 	// LeastShareTokens is the least that a budget given as a share comes to.
 	LeastShareTokens = sys.LeastShareTokens
+	// MaxSparseQueries is the most queries with which a sequence may stay sparse in one call.
+	MaxSparseQueries = sys.MaxSparseQueries
 )
 
 // SparseRule says how sparse attention chooses tokens.
@@ -21,11 +23,11 @@ const (
 // SparseOptions are the budget of a sparse call, and its optional reports; see [sys.SparseOptions].
 // Give BudgetTokens or BudgetShare.
 type SparseOptions struct {
-	BudgetTokens int     // How many sealed tokens each KV head reads.
+	BudgetTokens int     // How many sealed tokens each KV head reads for a query.
 	BudgetShare  float64 // The same as a share of each sequence's tokens: above 0 and at most 1.
 	Seed         uint64  // With the layer, the KV head and the sequence's length, decides the draw.
 	Rule         SparseRule
-	Always       bool // Go dense only when the budget covers every candidate.
+	Always       bool // Do not go dense merely because that would be faster.
 
 	Dense         Tensor // Receives [count] bools, true for each sequence attended densely.
 	TokensRead    Tensor // Receives [rows, qHeads] int32, the tokens that each head read.

@@ -9,12 +9,11 @@ namespace kvs {
 struct SparseArgs : SparseRule, SparseReports {
   StatusOr<SparseRequest> Plan(const AttentionRequest& request, const Mask& mask,
                                RowRange sealed) const {
-    if (const int64_t most = MostDrawn(request.tokens());
-        positions.given() && positions.width() < most) {
-      return Invalid("positions has a capacity of %d; sequences[%d] needs %d", positions.width(),
+    if (const int64_t most = MostDrawn(1, request.tokens()); room() < most) {
+      return Invalid("positions has a capacity of %d; sequences[%d] needs %d", room(),
                      request.index, most);
     }
-    return Candidates(request, mask, sealed);
+    return Candidates(request, mask, sealed, room());
   }
 
   std::span<const SparseRequest> requests;  // Empty if the requests are resident.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "backend/requests.h"
 #include "core/random.h"
@@ -10,7 +11,14 @@ namespace kvs {
 
 inline constexpr int64_t kWalkTokens = 4096;
 inline constexpr int64_t kLeastShareTokens = 256;
-inline constexpr int64_t kMaxSparseQueries = 16;  // More would dilute a draw that they share.
+inline constexpr int64_t kMaxSparseQueries = 16;  // More are a prompt, which is attended densely.
+
+// About how many of `tokens` a draw takes, for cost estimates. Each query has the whole budget, but
+// they want many of the same tokens.
+KVS_PORTABLE inline int64_t LikelyDrawn(int64_t queries, int64_t budget, int64_t tokens) {
+  const double drawn = ::sqrt(static_cast<double>(queries)) * static_cast<double>(budget);
+  return drawn < static_cast<double>(tokens) ? static_cast<int64_t>(drawn) : tokens;
+}
 
 struct SparseRule {
   KVS_PORTABLE int64_t BudgetFor(int64_t tokens) const {
@@ -19,17 +27,21 @@ struct SparseRule {
     return share > kLeastShareTokens ? share : kLeastShareTokens;
   }
 
-  KVS_PORTABLE int64_t MostDrawn(int64_t tokens) const {
-    return std::min(BudgetFor(tokens) + CeilDiv(tokens, kWalkTokens), tokens);
+  // The bound on a draw's count that sparse.h promises.
+  KVS_PORTABLE int64_t MostDrawn(int64_t queries, int64_t tokens) const {
+    return std::min(queries * BudgetFor(tokens) + CeilDiv(tokens, kWalkTokens), tokens);
   }
 
-  // The candidates are the `sealed` pages that the first query and the last both see whole.
+  // The candidates are the `sealed` pages that the first query and the last both see whole. There
+  // are none if several queries' draw might not fit in a report with `room` for that many tokens.
   KVS_PORTABLE SparseRequest Candidates(const AttentionRequest& request, const Mask& mask,
-                                        RowRange sealed) const {
-    if (request.queries.count == 0 || request.queries.count > kMaxSparseQueries) return {};
+                                        RowRange sealed, int64_t room) const {
+    const int64_t queries = request.queries.count;
+    if (queries == 0 || queries > kMaxSparseQueries) return {};
+    if (queries > 1 && MostDrawn(queries, request.tokens()) > room) return {};
     const int64_t budget = BudgetFor(request.tokens());
     const int64_t first_query = request.QueryPosition(0);
-    const int64_t begin = mask.Begin(request.QueryPosition(request.queries.count - 1));
+    const int64_t begin = mask.Begin(request.QueryPosition(queries - 1));
     const int64_t end = std::min(mask.tree ? first_query : mask.End(first_query, request.tokens()),
                                  request.paged_tokens);
     const int64_t first = std::max(sealed.first, CeilDiv(begin, kPageTokens));
@@ -61,6 +73,8 @@ constexpr SparseRequest WithoutPadding(const SparseRequest& request, Visible unp
 
 // Each of these may be left out.
 struct SparseReports {
+  int64_t room() const { return positions.given() ? positions.width() : kInt64Max; }
+
   Tensor dense;          // [requests] bool
   Tensor tokens_read;    // [rows, q_heads] int32
   Tensor sampled_share;  // [rows, q_heads] f32

@@ -36,7 +36,7 @@ void KeepLargest(const Kernels& kernels, const Selector& selector, std::span<flo
 
 ListedToken* Walk(const Kernels& kernels, std::span<const float> weights, int64_t position,
                   float factor, uint64_t seed, const WalkBuffers& buffers, ListedToken* drawn) {
-  const int64_t count = kernels.walk(weights.data(), std::ssize(weights), factor, seed % kCertain,
+  const int64_t count = kernels.walk(weights.data(), std::ssize(weights), factor, seed,
                                      buffers.taken, buffers.biases);
   for (int64_t i = 0; i < count; ++i)
     *drawn++ = {static_cast<uint32_t>(position + buffers.taken[i]), buffers.biases[i]};

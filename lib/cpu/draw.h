@@ -30,7 +30,7 @@ struct WalkBuffers {
 
 // These append the tokens that they choose, whose weights start at `position`, and return the end.
 
-// One walk over at most kWalkTokens, from a start that `seed` gives.
+// One walk over at most kWalkTokens, with random numbers that `seed` gives.
 ListedToken* Walk(const Kernels& kernels, std::span<const float> weights, int64_t position,
                   float factor, uint64_t seed, const WalkBuffers& buffers, ListedToken* drawn);
 // After KeepLargest.

@@ -117,10 +117,13 @@ struct Kernels {
   void (*sum_weights)(const uint32_t* packed, int64_t stride, std::span<const float> factors,
                       int64_t count, float* weights);
   Tally (*tally)(const float* weights, int64_t count, float certain_from);
-  // Adds the chances min(1, factor * weight) to `start`, and takes a token each time the sum passes
-  // a whole number. Returns how many; each bias is -log2 of the chance. Both lists need kMaxLanes
-  // spare.
-  int64_t (*walk)(const float* weights, int64_t count, float factor, uint32_t start, int32_t* taken,
+  // `weights` is [factors, stride]. Its first row gets each token's largest factor * weight.
+  void (*join_queries)(float* weights, int64_t stride, std::span<const float> factors,
+                       int64_t count);
+  // Takes each token with the chance min(1, factor * weight), as backend/pivotal.h describes.
+  // `count` is at most kWalkTokens. Returns how many; each bias is -log2 of the chance. Both lists
+  // need kMaxLanes spare.
+  int64_t (*walk)(const float* weights, int64_t count, float factor, uint64_t seed, int32_t* taken,
                   float* biases);
 
   // maxima[i] = max(maxima[i], scores[i]), passing over NaN.

@@ -77,26 +77,27 @@ void SampledHead::RunAlone(Arena arena) {
 }
 
 void SampledHead::Bind(Arena& arena) {
-  packed_ = arena.Take<uint32_t>(CeilDiv(rows_.count(), 4) * tokens_);
+  packed_ = arena.Take<uint32_t>(queries() * query_stride());
   spans_ = arena.Take<SpanWeight>(spans() * rows_.count());
   weights_ = reinterpret_cast<float*>(packed_);
   mean_scores_ = arena.Take<float>(candidates_.pages.count * rows_.count() + 3);
   totals_ = arena.Take<SpanWeight>(rows_.count());
-  part_weights_ = arena.Take<double>(parts_);
+  part_weights_ = arena.Take<double>(queries() * parts_);
+  factors_ = arena.Take<float>(queries());
   drawn_ = arena.Take<ListedToken>(tokens_);
   drawn_counts_ = arena.Take<int64_t>(parts_);
   states_.emplace(arena, items() * rows_.count(), args_.layer->value_dim);
 }
 
 void SampledHead::Run(int step, int64_t item, Arena arena) {
+  for (int64_t query = item; step == 3 && query < queries(); query += items()) Choose(query, arena);
   if (item == parts_) {
     if (step == 0) AttendOthers(arena);
     if (step == 1) SumRows();
-    if (step == 3) Choose(arena);
     return;
   }
   if (step == 0) Scan(Part(item), arena);
-  if (step == 2) Weigh(item, arena);
+  for (int64_t query = 0; step == 2 && query < queries(); ++query) Weigh(item, query, arena);
   if (step == 4) AttendDrawn(item, arena);
 }
 
@@ -156,10 +157,12 @@ void SampledHead::Scan(RowRange part, Arena arena) const {
         kernels_.soft_cap(buffers.outputs[row], count, args_.softcap * kLog2E);
       if (masks) masks->Apply(row, position, count, buffers.outputs[row]);
     }
-    for (int64_t row = 0; row < rows; row += 4) {
-      kernels_.weigh_span(std::span(buffers.outputs + row, std::min<int64_t>(4, rows - row)), count,
-                          packed_ + row / 4 * tokens_ + first,
-                          spans_ + first / kSpanTokens * rows + row);
+    uint32_t* packed = packed_ + first;
+    for (int64_t end = group(); end <= rows; end += group()) {
+      for (int64_t row = end - group(); row < end; row += 4, packed += tokens_) {
+        kernels_.weigh_span(std::span(buffers.outputs + row, std::min<int64_t>(4, end - row)),
+                            count, packed, spans_ + first / kSpanTokens * rows + row);
+      }
     }
   }
 }
@@ -180,33 +183,54 @@ void SampledHead::SumRows() const {
   }
 }
 
-// A token's weight is the sum over the rows of its estimated share of that row's attention.
-void SampledHead::Weigh(int64_t part, Arena arena) const {
-  const int64_t rows = rows_.count();
+// A token's weight is the sum, over the query's rows, of its estimated share of a row's attention.
+void SampledHead::Weigh(int64_t part, int64_t query, Arena arena) const {
+  const int64_t rows = group();
   const std::span factors(arena.Take<float>(RoundUp(rows, 4)), RoundUp(rows, 4));
   std::fill(factors.begin(), factors.end(), 0.0F);
+  const SpanWeight* totals = totals_ + query * rows;
   const RowRange range = Part(part);
   double weight = static_cast<double>(range.count) * kLeastWeight;
   for (int64_t first = range.first; first < range.first + range.count; first += kSpanTokens) {
-    const int64_t at = first / kSpanTokens * rows;
+    const SpanWeight* span = spans_ + first / kSpanTokens * rows_.count() + query * rows;
     for (int64_t row = 0; row < rows; ++row) {
-      factors[row] = std::exp2(spans_[at + row].max - totals_[row].max) / totals_[row].sum;
-      weight += factors[row] * spans_[at + row].sum;
+      factors[row] = std::exp2(span[row].max - totals[row].max) / totals[row].sum;
+      weight += factors[row] * span[row].sum;
     }
-    kernels_.sum_weights(packed_ + first, tokens_, factors, std::min(kSpanTokens, tokens_ - first),
-                         weights_ + first);
+    const int64_t at = query * query_stride() + first;
+    kernels_.sum_weights(packed_ + at, tokens_, factors, std::min(kSpanTokens, tokens_ - first),
+                         weights_ + at);
   }
-  part_weights_[part] = weight;
+  part_weights_[query * parts_ + part] = weight;
 }
 
-void SampledHead::Choose(Arena arena) {
-  const std::span weights(weights_, tokens_);
-  if (sparse_.top_k)
-    return KeepLargest(kernels_, Selector(arena, candidates_.budget, tokens_), weights,
-                       candidates_.budget);
-  factor_ =
-      SolveFactor(kernels_, weights, std::accumulate(part_weights_, part_weights_ + parts_, 0.0),
-                  candidates_.budget);
+void SampledHead::Choose(int64_t query, Arena arena) const {
+  const std::span weights(weights_ + query * query_stride(), tokens_);
+  const int64_t budget = candidates_.budget;
+  if (sparse_.top_k) {
+    KeepLargest(kernels_, Selector(arena, budget, tokens_), weights, budget);
+    factors_[query] = 1;
+    return;
+  }
+  const double* parts = part_weights_ + query * parts_;
+  factors_[query] =
+      SolveFactor(kernels_, weights, std::accumulate(parts, parts + parts_, 0.0), budget);
+}
+
+// Appends the tokens of the walk that begins at candidate `first`, and returns the end.
+ListedToken* SampledHead::Draw(int64_t first, const WalkBuffers& buffers,
+                               ListedToken* drawn) const {
+  const std::span weights(weights_ + first, std::min(kWalkTokens, tokens_ - first));
+  float factor = factors_[0];
+  if (queries() > 1) {
+    kernels_.join_queries(weights.data(), query_stride(), std::span(factors_, queries()),
+                          std::ssize(weights));
+    factor = 1;
+  }
+  const int64_t position = first_position_ + first;
+  if (sparse_.top_k) return TakeKept(kernels_, weights, position, buffers, drawn);
+  return Walk(kernels_, weights, position, factor,
+              sparse_.WalkSeed(head_, request_.tokens(), position), buffers, drawn);
 }
 
 void SampledHead::AttendDrawn(int64_t part, Arena arena) {
@@ -214,14 +238,8 @@ void SampledHead::AttendDrawn(int64_t part, Arena arena) {
   const RowRange range = Part(part);
   ListedToken* const drawn = drawn_ + range.first;
   ListedToken* end = drawn;
-  for (int64_t first = range.first; first < range.first + range.count; first += kWalkTokens) {
-    const std::span weights(weights_ + first, std::min(kWalkTokens, tokens_ - first));
-    const int64_t position = first_position_ + first;
-    end = sparse_.top_k
-              ? TakeKept(kernels_, weights, position, buffers.walk, end)
-              : Walk(kernels_, weights, position, factor_,
-                     sparse_.WalkSeed(head_, request_.tokens(), position), buffers.walk, end);
-  }
+  for (int64_t first = range.first; first < range.first + range.count; first += kWalkTokens)
+    end = Draw(first, buffers.walk, end);
   drawn_counts_[part] = end - drawn;
   ListedTiles tiles(*args_.layer, request_.table, head_, {drawn, end},
                     {mean_scores_, candidates_.pages.first, rows_.count()});

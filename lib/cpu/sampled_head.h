@@ -10,7 +10,9 @@
 
 namespace kvs::cpu {
 
-// Its candidates are cut into parts by their number alone, and every sum runs in a fixed order, so
+// Each query weighs the candidates as it would alone, and a token gets the largest of its chances.
+//
+// The candidates are cut into parts by their number alone, and every sum runs in a fixed order, so
 // the result does not depend on which thread runs what.
 class SampledHead {
  public:
@@ -42,14 +44,19 @@ class SampledHead {
     return {part * part_tokens_, std::min(part_tokens_, tokens_ - part * part_tokens_)};
   }
   int64_t spans() const { return CeilDiv(tokens_, kSpanTokens); }
+  int64_t queries() const { return request_.queries.count; }
+  int64_t group() const { return args_.group(); }
+  // Between one query's packed weights and the next's.
+  int64_t query_stride() const { return CeilDiv(group(), 4) * tokens_; }
 
   void AttendOthers(Arena arena) const;
   void CodeQueries(const ScanBuffers& buffers) const;
   void ScoreSpan(RowRange span, const ScanBuffers& buffers) const;
   void Scan(RowRange part, Arena arena) const;
   void SumRows() const;
-  void Weigh(int64_t part, Arena arena) const;
-  void Choose(Arena arena);
+  void Weigh(int64_t part, int64_t query, Arena arena) const;
+  void Choose(int64_t query, Arena arena) const;
+  ListedToken* Draw(int64_t first, const WalkBuffers& buffers, ListedToken* drawn) const;
   void AttendDrawn(int64_t part, Arena arena);
   void Report() const;
 
@@ -66,17 +73,18 @@ class SampledHead {
   int64_t part_tokens_;
   int64_t parts_;
 
-  uint32_t* packed_ = nullptr;    // [quads of rows, tokens]: a byte of weight for each row.
-  float* weights_ = nullptr;      // [tokens]: summed over the rows. They replace the first quad's.
-  SpanWeight* spans_ = nullptr;   // [spans, rows]
-  SpanWeight* totals_ = nullptr;  // [rows]: the estimated denominators.
-  float* mean_scores_ = nullptr;  // [pages, rows]
-  double* part_weights_ = nullptr;      // [parts]
+  uint32_t* packed_ =
+      nullptr;  // [queries, quads of its rows, tokens]: a byte of weight for each row.
+  float* weights_ = nullptr;            // Summed over a query's rows. They replace its first quad.
+  SpanWeight* spans_ = nullptr;         // [spans, rows]
+  SpanWeight* totals_ = nullptr;        // [rows]: the estimated denominators.
+  float* mean_scores_ = nullptr;        // [pages, rows]
+  double* part_weights_ = nullptr;      // [queries, parts]
+  float* factors_ = nullptr;            // [queries]: what turns a weight into a chance.
   ListedToken* drawn_ = nullptr;        // [tokens]; each part fills the start of its own range.
   int64_t* drawn_counts_ = nullptr;     // [parts]
   std::optional<PartialState> states_;  // [items, rows]
   bool alone_ = false;
-  float factor_ = 0;
   int64_t finished_ = 0;
 };
 

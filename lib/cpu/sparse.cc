@@ -23,10 +23,12 @@ double CyclesToMultiply(const DeviceCodec& codec, int64_t rows) {
          kForEachRow[arithmetic] * static_cast<double>(rows);
 }
 
-bool SparseIsFaster(const LayerStorage& layer, int64_t rows, const SparseRequest& request) {
+bool SparseIsFaster(const LayerStorage& layer, int64_t queries, int64_t group,
+                    const SparseRequest& request) {
   constexpr double kToSample = 1.2;  // For each token and row.
   constexpr double kToGather = 110;  // For each drawn token.
   constexpr double kToStart = 10000;
+  const int64_t rows = queries * group;
   const PageKind& kind = layer.kinds[1];
   const Codec& index = kind.index->codec();
   const auto row_count = static_cast<double>(rows);
@@ -36,9 +38,10 @@ bool SparseIsFaster(const LayerStorage& layer, int64_t rows, const SparseRequest
       IsScannedByTables(index)
           ? index.blocks() * (index.format.codewords > 16 ? 0.09 : 0.05) * (row_count + 1)
           : CyclesToMultiply(*kind.index, rows) * layer.key_dim;
-  const auto tokens = static_cast<double>(request.pages.count * kPageTokens);
-  return kToStart + tokens * (scan + kToSample * row_count) +
-             static_cast<double>(request.budget) * (attend + kToGather) <
+  const int64_t candidates = request.pages.count * kPageTokens;
+  const auto tokens = static_cast<double>(candidates);
+  const auto drawn = static_cast<double>(LikelyDrawn(queries, request.budget, candidates));
+  return kToStart + tokens * (scan + kToSample * row_count) + drawn * (attend + kToGather) <
          tokens * attend;
 }
 
@@ -122,7 +125,7 @@ void AttendSparse(Machine machine, const AttentionArgs& args, const SparseArgs& 
   for (int64_t index = 0; index < std::ssize(args.requests); ++index) {
     const AttentionRequest& request = args.requests[index];
     const bool dense = sparse.requests[index].budget == 0 ||
-                       !(sparse.always || SparseIsFaster(*args.layer, request.queries.count * group,
+                       !(sparse.always || SparseIsFaster(*args.layer, request.queries.count, group,
                                                          sparse.requests[index]));
     if (sparse.dense.given()) *sparse.dense.At(index) = dense ? 1 : 0;
     if (dense) {

@@ -48,7 +48,7 @@ class SparseCall {
         sparse_(sparse),
         heads_(args.layer->heads),
         choice_{sparse, MaskViewOf(args, queue.faults()), CostsOfSampling(queue.gpu(), *args.layer),
-                static_cast<int>(args.group())} {}
+                static_cast<int>(args.group()), sparse.room()} {}
 
   Status Run() {
     Bound();
@@ -70,26 +70,26 @@ class SparseCall {
   void Bound() {
     constexpr int64_t kStartBytesOnAProcessor = 256 << 10;
     double saving = 0;
-    const auto admit = [&](int64_t rows, int64_t tokens, int64_t budget, int64_t times) {
-      // Fewer rows may gain where more do not.
-      const int64_t least_rows = args_.resident.given() ? choice_.group : rows;
-      const int64_t saved = choice_.costs.Saving(least_rows, tokens, budget);
-      if (budget <= 0 || budget >= tokens || least_rows > kMostSampledRows ||
+    const auto admit = [&](int64_t queries, int64_t tokens, int64_t budget, int64_t times) {
+      // Fewer queries may gain where more do not.
+      const int64_t fewest = args_.resident.given() ? 1 : queries;
+      const int64_t saved = choice_.costs.Saving(fewest, choice_.group, tokens, budget);
+      if (budget <= 0 || budget >= tokens || fewest * choice_.group > kMostSampledRows ||
           (saved <= 0 && !sparse_.always))
         return;
       saving += static_cast<double>(saved) * static_cast<double>(times * heads_);
-      choice_.most_rows = std::clamp<int64_t>(rows, choice_.most_rows, kMostSampledRows);
+      choice_.most_rows =
+          std::clamp<int64_t>(queries * choice_.group, choice_.most_rows, kMostSampledRows);
       choice_.most_tokens = std::max(choice_.most_tokens, tokens);
-      lists_.capacity = std::max(lists_.capacity, DrawCapacity(budget, tokens));
+      lists_.capacity = std::max(lists_.capacity, DrawCapacity(queries, budget, tokens));
     };
     if (const ResidentRequests& resident = args_.resident; resident.given()) {
-      admit(std::min(resident.max_queries, kMaxSparseQueries) * choice_.group, resident.max_keys,
+      admit(std::min(resident.max_queries, kMaxSparseQueries), resident.max_keys,
             std::min(sparse_.BudgetFor(resident.max_keys), resident.max_keys - 1), resident.count);
     }
     for (size_t index = 0; index < sparse_.requests.size(); ++index) {
       const SparseRequest& draw = sparse_.requests[index];
-      admit(args_.requests[index].queries.count * choice_.group, draw.pages.count * kPageTokens,
-            draw.budget, 1);
+      admit(args_.requests[index].queries.count, draw.pages.count * kPageTokens, draw.budget, 1);
     }
     const auto start =
         static_cast<double>(kStartBytesOnAProcessor * queue_.gpu().info().processors);
@@ -101,11 +101,7 @@ class SparseCall {
     ResidentRequests& resident = args_.resident;
     const int64_t count = resident.given() ? resident.count : std::ssize(args_.requests);
     KVS_ASSIGN(draws_, queue_.Scratch<SparseRequest>(count));
-    PlanSamplingParams params{
-        choice_, sparse_.positions.given() ? sparse_.positions.width() : kInt64Max,
-        count,   resident.data,
-        nullptr, draws_,
-        {}};
+    PlanSamplingParams params{choice_, count, resident.data, nullptr, draws_, {}};
     if (resident.given())
       return queue_.Launch(params, {CeilDiv(count, PlanSamplingParams::kThreads)});
 
@@ -149,17 +145,21 @@ class SparseCall {
                       static_cast<int>(choice_.most_rows),
                       RoundUp(choice_.most_tokens, kSpanTokens)};
     const int64_t count = args_.resident.count;
-    const int64_t wave =
-        std::clamp<int64_t>(kWaveBytes / (heads_ * sampling.stride * (4 * sampling.quads() + 1)), 1,
-                            std::min<int64_t>(count, 65'535));
+    const int64_t queries = sampling.queries();
+    const int64_t wave = std::clamp<int64_t>(
+        kWaveBytes / (heads_ * sampling.stride * (4 * sampling.quads() + queries)), 1,
+        std::min<int64_t>(count, 65'535));
     const int64_t lists = wave * heads_;
     KVS_ASSIGN(sampling.estimates,
                queue_.Scratch<uint32_t>(lists * sampling.quads() * sampling.stride));
     KVS_ASSIGN(sampling.span_weights,
                queue_.Scratch<SpanWeight>(lists * sampling.rows * sampling.spans()));
-    KVS_ASSIGN(sampling.levels, queue_.Scratch<uint8_t>(lists * sampling.stride));
+    KVS_ASSIGN(sampling.levels, queue_.Scratch<uint8_t>(lists * queries * sampling.stride));
     KVS_ASSIGN(sampling.histograms,
-               queue_.Scratch<uint16_t>(lists * sampling.walks() * kWeightLevels));
+               queue_.Scratch<uint16_t>(lists * queries * sampling.walks() * kWeightLevels));
+    if (queries > 1) {
+      KVS_ASSIGN(sampling.walk_sums, queue_.Scratch<uint64_t>(lists * sampling.walks()));
+    }
     DrawnLists drawn = lists_;
     for (int64_t first = 0;;) {
       KVS_TRY(Draw(sampling, std::min(wave, count - first), others_lse, drawn));
@@ -193,8 +193,11 @@ class SparseCall {
     BlockShare share = ShareOut(gpu, count * heads_, sampling.walks());
     share.launched = std::min(share.launched, std::max(share.filling, 64));
     const Grid grid{share.launched, heads_, count};
-    KVS_TRY(queue_.Launch(WeighCandidatesParams{sampling, share, others_lse}, grid, 0,
-                          int64_t{4} * sampling.rows));
+    KVS_TRY(queue_.Launch(WeighCandidatesParams{sampling, share, others_lse},
+                          {int64_t{share.launched} * sampling.queries(), heads_, count}, 0,
+                          int64_t{4} * sampling.group));
+    if (sampling.queries() > 1)
+      KVS_TRY(queue_.Launch(JoinQueriesParams{sampling, share, choice_.rule}, grid));
     return queue_.Launch(DrawTokensParams{sampling, share, choice_.rule, drawn}, grid);
   }
 

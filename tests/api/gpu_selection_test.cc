@@ -215,7 +215,7 @@ TEST_F(GpuSelection, NonsenseInPagesOrQueriesStillDrawsCandidatesWithinTheBudget
     if (in_pages) call.keys.sealed = pages.get();
     if (!in_pages) call.queries = call.inputs.Add(Array({3, 4, 32}, kNaN));
     for (const kvs_sparse_rule rule : {KVS_RULE_SAMPLE, KVS_RULE_TOP_K}) {
-      Tensor positions(Shape{2, 2, 40}, Type::kInt32);
+      Tensor positions(Shape{2, 2, 70}, Type::kInt32);
       kvs_sparse_options sparse = TokenBudget(30, 1, rule);
       sparse.positions = positions.get();
       Must(call.AttendSparse(sparse));
@@ -224,10 +224,12 @@ TEST_F(GpuSelection, NonsenseInPagesOrQueriesStillDrawsCandidatesWithinTheBudget
       const Array drawn = positions.Read();
       for (int64_t list = 0; list < 4; ++list) {
         const auto places = drawn.Vector(list / 2, list % 2);
-        EXPECT_NEAR(std::ranges::count_if(
-                        places, [](float at) { return at >= 4 * kPage && at < 10 * kPage; }),
-                    30, 1);
-        EXPECT_NEAR(std::ranges::count(places, -1), 10, 1);
+        const int64_t count = std::ranges::count_if(
+            places, [](float at) { return at >= 4 * kPage && at < 10 * kPage; });
+        const int64_t queries = list / 2 + 1;
+        EXPECT_GE(count, 30 - 1);
+        EXPECT_LE(count, queries * 30 + 1);
+        EXPECT_EQ(std::ranges::count(places, -1), 70 - count);
       }
     }
   }

@@ -80,8 +80,8 @@ TEST_P(MaskedSelection, DrawsMatchTheReferenceHeavy) {
       PlacedCall call(context(), {{.source = Source::kCache, .format = format, .index = "fib1"},
                                   {{1, 1000}, {5, 950}},
                                   scoring});
-      Tensor positions(Shape{2, 2, 61}, Type::kInt32);
-      Tensor probabilities(Shape{2, 2, 61});
+      Tensor positions(Shape{2, 2, 5 * 60 + 1}, Type::kInt32);
+      Tensor probabilities(Shape{2, 2, 5 * 60 + 1});
       kvs_sparse_options sparse = TokenBudget(60);
       sparse.positions = positions.get();
       sparse.probabilities = probabilities.get();

@@ -56,7 +56,7 @@ TEST_P(OwnPages, SparseAttentionHasTheCachesDrawAndBits) {
     PlacedCall own(context(), MixedTwinOf(cached.problem));
     for (const kvs_sparse_rule rule : {KVS_RULE_SAMPLE, KVS_RULE_TOP_K}) {
       const auto draw = [&](PlacedCall& call) {
-        Tensor positions(Shape{std::ssize(scenario.prompts), scenario.heads.kv_heads, 51},
+        Tensor positions(Shape{std::ssize(scenario.prompts), scenario.heads.kv_heads, 3 * 50 + 1},
                          Type::kInt32);
         kvs_sparse_options sparse = TokenBudget(50, 9, rule);
         sparse.positions = positions.get();

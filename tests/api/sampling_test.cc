@@ -3,6 +3,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
+#include <numeric>
+#include <set>
 #include <utility>
 
 #include "support/sparse.h"
@@ -30,6 +33,24 @@ class Tally {
   double sum_ = 0;
   double squares_ = 0;
 };
+
+std::span<const float> Drawn(const Sampled& sampled, int64_t head) {
+  return sampled.positions.Vector(0, head).first(sampled.Count(head));
+}
+
+// min(1, c * weight), with the c for which they sum to the budget.
+std::vector<double> ChancesFor(std::span<const float> weights, double budget) {
+  std::vector<double> chances(weights.size());
+  double low = -50;  // Of log c.
+  double high = 50;
+  for (int step = 0; step < 40; ++step) {
+    const double middle = (low + high) / 2;
+    std::ranges::transform(weights, chances.begin(),
+                           [c = std::exp(middle)](float w) { return std::min(1.0, c * w); });
+    (std::accumulate(chances.begin(), chances.end(), 0.0) < budget ? low : high) = middle;
+  }
+  return chances;
+}
 
 TEST_P(Sampling, SameBitsWhateverTheThreadsAndTheBatch) {
   const kvs_layer layer = IndexedLayer(Layer(2, 16));
@@ -107,6 +128,143 @@ TEST_P(Sampling, ProbabilitiesAndTopKFollowTheEstimatedWeights) {
           weight.subspan(kPage, (5000 - 64) / kPage * kPage - kPage);
       EXPECT_LE(std::ranges::max(candidates), 1.25 * least_kept);
     }
+  }
+}
+
+// Groups of 3 and 5 put rows of two queries among the four that are scanned together.
+TEST_P(Sampling, ATokenHasTheLargestChanceThatAnyQueryGivesIt) {
+  constexpr int64_t kCandidates = 66 * kPage;  // More than one walk.
+  const Sequence sequence =
+      Filled(context(), IndexedLayer(Layer(1, 32)), kCandidates + 2 * kPage, random());
+  const AttentionRules rules{.causal = false};
+  for (const auto& [count, group] : {std::pair{2, 5}, {5, 3}, {16, 1}}) {
+    const Array queries = Gaussian({count, group, 32}, random()).Scaled(2);
+    std::vector<double> largest(kCandidates);
+    for (int64_t query = 0; query < count; ++query) {
+      const Array weights = EstimatedWeights(sequence, queries.Rows(query, query + 1), rules);
+      std::ranges::transform(ChancesFor(weights.Vector(0).subspan(kPage, kCandidates), 200),
+                             largest, largest.begin(), std::ranges::max);
+    }
+    const Sampled sampled = AttendSparse(sequence, queries, TokenBudget(200), rules);
+    const double expected = std::accumulate(largest.begin(), largest.end(), 0.0);
+    EXPECT_NEAR(sampled.Count(0), expected, 0.03 * expected) << count;
+    const float* chance = sampled.probabilities.data.data();
+    for (const float position : Drawn(sampled, 0)) {
+      const double wanted = largest[static_cast<size_t>(position) - kPage];
+      ASSERT_NEAR(*chance++, wanted, 0.2 * wanted) << count << " queries, at " << position;
+    }
+  }
+}
+
+// A zero query's weights all tie.
+TEST_P(Sampling, TopKOfSeveralQueriesKeepsWhatEachKeepsAlone) {
+  const Sequence sequence = Filled(context(), IndexedLayer(Layer(1, 16)), 4500, random());
+  Array queries = Gaussian({4, 3, 16}, random());
+  std::fill_n(queries.data.begin(), 3 * 16, 0.0F);
+  const auto kept = [&](const Array& some) {
+    const Sampled sampled =
+        AttendSparse(sequence, some, TokenBudget(300, 1, KVS_RULE_TOP_K), {.causal = false});
+    return std::set(Drawn(sampled, 0).begin(), Drawn(sampled, 0).end());
+  };
+  std::set<float> apart;
+  for (int64_t query = 0; query < 4; ++query) apart.merge(kept(queries.Rows(query, query + 1)));
+  EXPECT_EQ(kept(queries), apart);
+}
+
+// Each row gives nearly all its attention to a token of its own. They are twice one query's budget.
+TEST_P(Sampling, SixteenDraftsEachFindTheirNeedles) {
+  const kvs_layer layer = IndexedLayer(Layer(1, 64, "f16"));
+  Tokens tokens = GaussianTokens(layer, 2100, random());
+  const Array queries = Gaussian({16, 4, 64}, random());
+  for (int64_t row = 0; row < 64; ++row) {
+    const std::span<const float> query = queries.Vector(row / 4, row % 4);
+    const float square = std::inner_product(query.begin(), query.end(), query.begin(), 0.0F);
+    std::ranges::transform(query, tokens.keys.Vector(70 + 29 * row).begin(),
+                           [&](float value) { return value * 8 * 16 / square; });
+  }
+  const Sequence sequence = Cache(context(), {layer}).NewSequence(tokens);
+  const Sampled sampled = AttendSparse(sequence, queries, TokenBudget(32));
+  ASSERT_FALSE(sampled.dense);
+  EXPECT_LT(RelativeError(sampled.attended.output, ReferenceAttention(queries, tokens).output),
+            0.01);
+}
+
+// Zero queries give every candidate the same chance, which is when a fixed stride would fall into
+// step. Each channel is a wave or a train of pulses, and each head makes a draw of its own.
+TEST_P(Sampling, PeriodicValuesSpreadAtMostTwiceAsMuchAsUnderIndependentDraws) {
+  constexpr int64_t kCandidates = 2048;
+  constexpr int64_t kLength = kCandidates + 2 * kPage;
+  constexpr int64_t kHeads = 8;
+  constexpr int64_t kPeriods[] = {2, 3, 4, 5, 8, 10, 16, 20, 24, 32, 40, 64, 96, 128, 256, 1024};
+  Tokens tokens{Array({kLength, kHeads, 32}), Array({kLength, kHeads, 32})};
+  for (int64_t row = 0; row < kLength * kHeads; ++row) {
+    float* value = tokens.values.Vector(row / kHeads, row % kHeads).data();
+    for (const int64_t period : kPeriods) {
+      const float phase = static_cast<float>(row / kHeads % period) / static_cast<float>(period);
+      *value++ = std::cos(2 * std::numbers::pi_v<float> * phase);
+      *value++ = phase == 0 ? 1 : 0;
+    }
+  }
+  const Sequence sequence =
+      Cache(context(), {IndexedLayer(Layer(kHeads, 32, "f32"))}).NewSequence(tokens);
+  const Array exact = ReferenceAttention(Array({1, kHeads, 32}), tokens).output;
+  for (const auto& [budget, queries] : {std::pair{64, 1}, {205, 1}, {1024, 1}, {64, 2}}) {
+    std::vector<double> squares(32);  // The mean squared error of 64 draws.
+    for (uint64_t seed = 0; seed < 8; ++seed) {
+      const Array output =
+          AttendSparse(sequence, Array({queries, kHeads, 32}), TokenBudget(budget, seed))
+              .attended.output.Rows(queries - 1, queries);
+      for (size_t i = 0; i < output.data.size(); ++i)
+        squares[i % 32] += std::pow(output.data[i] - exact.data[i], 2) / 64;
+    }
+    const double chance = static_cast<double>(budget) / kCandidates;
+    for (size_t channel = 0; channel < 32; ++channel) {
+      double independent = 0;
+      for (int64_t token = kPage; token < kPage + kCandidates; ++token) {
+        const double deviation = tokens.values.Vector(token)[channel] - exact.data[channel];
+        independent += std::pow(deviation / kLength, 2) * (1 - chance) / chance;
+      }
+      EXPECT_LE(std::sqrt(squares[channel]), 2 * std::sqrt(independent))
+          << "budget " << budget << ", period " << kPeriods[channel / 2];
+    }
+  }
+}
+
+// Heads that hold the same keys draw with the same chances, which run from small to certain.
+TEST_P(Sampling, EachTokenIsDrawnAsOftenAsItsChanceSays) {
+  constexpr int64_t kLength = 12 * kPage;
+  constexpr int64_t kHeads = 16;
+  constexpr int64_t kSeeds = 50;
+  const auto for_each_head = [](const Array& one) {
+    Array all({one.rows(), kHeads, one.dim()});
+    for (int64_t row = 0; row < one.rows() * kHeads; ++row)
+      std::ranges::copy(one.Vector(row / kHeads), all.Vector(row / kHeads, row % kHeads).begin());
+    return all;
+  };
+  const Array keys = for_each_head(Gaussian({kLength, 1, 8}, random()));
+  const Sequence sequence =
+      Cache(context(), {IndexedLayer(Layer(kHeads, 8, "f32"))}).NewSequence({keys, keys});
+  for (const int64_t count : {1, 2}) {
+    const Array queries = for_each_head(Gaussian({count, 1, 8}, random()));
+    std::vector<double> times(kLength);
+    std::vector<double> chances(kLength);
+    for (uint64_t seed = 0; seed < kSeeds; ++seed) {
+      const Sampled sampled = AttendSparse(sequence, queries, TokenBudget(300, seed));
+      for (size_t i = 0; i < sampled.positions.data.size(); ++i) {
+        if (sampled.positions.data[i] < 0) continue;
+        const auto token = static_cast<size_t>(sampled.positions.data[i]);
+        times[token] += 1;
+        chances[token] = sampled.probabilities.data[i];
+      }
+    }
+    Tally squares;
+    for (size_t token = 0; token < kLength; ++token) {
+      const double expected = chances[token] * kHeads * kSeeds;
+      const double variance = expected * (1 - chances[token]);
+      ASSERT_NEAR(times[token], expected, 5 * std::sqrt(variance) + (variance > 0 ? 3 : 0));
+      if (variance > 10) squares.Add(std::pow(times[token] - expected, 2) / variance);
+    }
+    EXPECT_LT(squares.Mean(), 1.3) << count;
   }
 }
 

@@ -102,6 +102,11 @@ TEST_P(Sparse, GoesDenseOnlyWhenThatIsCheaper) {
     EXPECT_EQ(AttendSparse(sequence, request.queries, sparse).dense, share > 0.5);
     EXPECT_TRUE(MatchesItsDraw({{request}}, sparse));
   }
+  // Several queries read more than one budget.
+  kvs_sparse_options sparse = ShareBudget(0.15);
+  sparse.flags = 0;
+  EXPECT_FALSE(AttendSparse(sequence, request.queries, sparse).dense);
+  EXPECT_TRUE(AttendSparse(sequence, Gaussian({16, 4, 64}, random()), sparse).dense);
 }
 
 TEST_P(Sparse, TakesScalesSoftCapsAndSinks) {
@@ -128,6 +133,22 @@ TEST_P(Sparse, TakesUpToSixteenQueries) {
     }
     EXPECT_TRUE(
         BothRulesMatch({{GaussianRequest(sequence, 6, random(), 4, 4)}, {.causal = false}}));
+  }
+}
+
+TEST_P(Sparse, SeveralQueriesGoDenseIfTheirDrawMightNotFitTheReport) {
+  const Sequence sequence = Filled(context(), IndexedLayer(Layer(1, 16)), 700, random());
+  const Sequence other = sequence.Fork();
+  const Step step{
+      {GaussianRequest(sequence, 2, random(), 3), GaussianRequest(other, 2, random(), 1)}};
+  const Attended dense = sequence.Attend(step.requests[0].queries);
+  for (const int64_t capacity : {50 + 1, 3 * 50, 3 * 50 + 1}) {
+    const std::vector<Sampled> results = AttendSparse(step, TokenBudget(50), capacity);
+    EXPECT_EQ(results[0].dense, capacity <= 150);
+    EXPECT_FALSE(results[1].dense);
+    if (!results[0].dense) continue;
+    EXPECT_EQ(results[0].Count(0), 0);
+    EXPECT_TRUE(Matches(results[0].attended, dense, KernelTolerance(sequence.Described(0))));
   }
 }
 

@@ -45,6 +45,17 @@ def test_the_report_explains_the_output(rule, budget, count):
         assert relative_error(output[0, head], expected) < KERNEL_ERROR["f32"]
 
 
+def test_the_report_has_room_for_each_querys_budget():
+    first = filled()
+    options = {"budget": 100, "always_sparse": True, "return_report": "positions"}
+    _, report = first.cache.attend([first, first.fork()], 0, Q, offsets=[0, 2, 3], **options)
+    assert not report.dense.any()
+    assert report.positions.shape == (2, 2, 201)
+    two, one = (report.positions >= 0).sum(-1)
+    assert two.min() > 110
+    assert one.max() <= 101
+
+
 def test_a_seed_repeats_its_draw():
     sequence = filled()
     outputs = [

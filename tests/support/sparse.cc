@@ -17,6 +17,17 @@ int64_t BudgetFor(const kvs_sparse_options& sparse, int64_t tokens) {
   return std::max<int64_t>(KVS_LEAST_SHARE_TOKENS, static_cast<int64_t>(share));
 }
 
+int64_t RoomFor(const Step& step, const kvs_sparse_options& sparse) {
+  int64_t room = 1;
+  for (const Request& request : step.requests) {
+    const int64_t length = request.sequence->Length(step.layer) + request.fresh.count();
+    const int64_t budgets =
+        std::max<int64_t>(request.queries.rows(), 1) * std::min(length, BudgetFor(sparse, length));
+    room = std::max(room, std::min(length, budgets + Walks(length)));
+  }
+  return room;
+}
+
 // A sequence as a call finds it. Positions count from the sequence's start.
 struct Scene {
   Scene(const Step& step, const Request& request)
@@ -58,7 +69,7 @@ testing::AssertionResult DrawIsLawful(const Scene& scene, const Sampled& sampled
     const int64_t count = sampled.Count(head);
     // Scaling the weights until they sum to the budget may stop a little short.
     const int64_t fewest = sampling ? budget - budget / 20 - slack : budget;
-    if (count < fewest || count > budget + slack) {
+    if (count < fewest || count > scene.queries.rows() * budget + slack) {
       return testing::AssertionFailure() << "drew " << count << " on a budget of " << budget;
     }
     auto previous = static_cast<float>(scene.begin - 1);
@@ -78,11 +89,11 @@ testing::AssertionResult DrawIsLawful(const Scene& scene, const Sampled& sampled
   return testing::AssertionSuccess();
 }
 
-// `[rows, q_heads, held]`: `-log p` for tokens drawn by chance, `certain` for the others that are
+// `[rows, q_heads, held]`: `-log p` for drawn tokens, 0 for the others that are
 // read, and minus infinity for those that are skipped.
-Array DrawBias(const Scene& scene, const Sampled& sampled, float certain) {
+Array DrawBias(const Scene& scene, const Sampled& sampled) {
   const Array& queries = scene.queries;
-  Array bias({queries.rows(), queries.heads(), scene.held.count()}, certain);
+  Array bias({queries.rows(), queries.heads(), scene.held.count()});
   if (sampled.dense) return bias;
   for (int64_t row = 0; row < queries.rows(); ++row) {
     for (int64_t q_head = 0; q_head < queries.heads(); ++q_head) {
@@ -92,26 +103,37 @@ Array DrawBias(const Scene& scene, const Sampled& sampled, float certain) {
       for (int64_t i = 0, count = sampled.Count(head); i < count; ++i) {
         const auto position = static_cast<int64_t>(sampled.positions.Vector(0, head)[i]);
         const float p = sampled.probabilities.Vector(0, head)[i];
-        line[position - scene.first] = p < 1 ? -std::log(p) : certain;
+        line[position - scene.first] = -std::log(p);
       }
     }
   }
   return bias;
 }
 
+// `[rows, q_heads, 1]`: attention to values that are 1 for the tokens drawn by chance, or else 0.
+Array SharesByChance(const Scene& scene, const Sampled& sampled, const Array& bias) {
+  const int64_t heads = sampled.positions.heads();
+  Tokens marked{scene.held.keys, Array({scene.held.count(), heads, 1})};
+  for (int64_t head = 0; head < heads; ++head) {
+    for (int64_t i = 0, count = sampled.Count(head); i < count; ++i) {
+      const auto position = static_cast<int64_t>(sampled.positions.Vector(0, head)[i]);
+      marked.values.Vector(position - scene.first, head)[0] =
+          sampled.probabilities.Vector(0, head)[i] < 1 ? 1 : 0;
+    }
+  }
+  return ReferenceAttention(scene.queries, marked, scene.rules, &bias).output;
+}
+
 testing::AssertionResult ReportsAreTrue(const Scene& scene, const Sampled& sampled,
-                                        const Array& lse, double tolerance) {
-  AttentionRules no_sinks = scene.rules;
-  no_sinks.sinks.clear();
-  const Array bias = DrawBias(scene, sampled, -kInf);
-  const Array chance_lse = ReferenceAttention(scene.queries, scene.held, no_sinks, &bias).lse;
+                                        const Array& bias, double tolerance) {
+  const Array shares = SharesByChance(scene, sampled, bias);
   const int64_t q_heads = scene.queries.heads();
-  for (int64_t i = 0; i < std::ssize(lse.data); ++i) {
+  for (int64_t i = 0; i < std::ssize(shares.data); ++i) {
     const int64_t row = i / q_heads;
     const int64_t head = i % q_heads / (q_heads / sampled.positions.heads());
     const int64_t skipped = sampled.dense ? 0 : scene.end - scene.begin - sampled.Count(head);
     const int64_t read = scene.EndSeen(row) - scene.FirstSeen(row) - skipped;
-    const double share = sampled.dense ? 0 : std::exp(chance_lse.data[i] - lse.data[i]);
+    const double share = shares.data[i];
     if (sampled.tokens_read.data[i] == static_cast<float>(read) &&
         std::fabs(sampled.sampled_share.data[i] - share) <= tolerance) {
       continue;
@@ -127,17 +149,17 @@ testing::AssertionResult ReportsAreTrue(const Scene& scene, const Sampled& sampl
 testing::AssertionResult Judge(const Scene& scene, const Sampled& sampled,
                                const kvs_sparse_options& sparse, double tolerance) {
   if (scene.queries.rows() == 0) return AllNear(sampled.positions, -1, 0);
-  const bool must_be_dense =
-      BudgetFor(sparse, scene.length) >= scene.end - scene.begin || scene.queries.rows() > 16;
+  const bool must_be_dense = BudgetFor(sparse, scene.length) >= scene.end - scene.begin ||
+                             scene.queries.rows() > KVS_MAX_SPARSE_QUERIES;
   const bool may_be_dense = must_be_dense || (sparse.flags & KVS_SPARSE_ALWAYS) == 0;
   if (sampled.dense ? !may_be_dense : must_be_dense) {
     return testing::AssertionFailure() << "dense is " << sampled.dense;
   }
   if (auto lawful = DrawIsLawful(scene, sampled, sparse); !lawful) return lawful;
-  const Array bias = DrawBias(scene, sampled, 0);
+  const Array bias = DrawBias(scene, sampled);
   const Attended expected = ReferenceAttention(scene.queries, scene.held, scene.rules, &bias);
   if (auto same = Matches(sampled.attended, expected, tolerance); !same) return same;
-  return ReportsAreTrue(scene, sampled, expected.lse, tolerance);
+  return ReportsAreTrue(scene, sampled, bias, tolerance);
 }
 
 }  // namespace
@@ -161,13 +183,8 @@ int64_t Sampled::Count(int64_t kv_head) const {
   return std::ranges::count_if(positions.Vector(0, kv_head), [](float at) { return at >= 0; });
 }
 
-std::vector<Sampled> AttendSparse(const Step& step, kvs_sparse_options sparse) {
-  int64_t capacity = 1;
-  for (const Request& request : step.requests) {
-    const int64_t length = request.sequence->Length(step.layer) + request.fresh.count();
-    const int64_t budget = std::min(length, BudgetFor(sparse, length));
-    capacity = std::max(capacity, std::min(length, budget + Walks(length)));
-  }
+std::vector<Sampled> AttendSparse(const Step& step, kvs_sparse_options sparse, int64_t capacity) {
+  if (capacity == 0) capacity = RoomFor(step, sparse);
   StepTensors tensors(step);
   const int64_t count = std::ssize(step.requests);
   const Shape per_query = {tensors.rows(), step.requests.front().queries.heads()};

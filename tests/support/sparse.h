@@ -27,8 +27,9 @@ struct Sampled {
   Array probabilities;  // [1, kv_heads, capacity]
 };
 
-// The lists get the least capacity that the header allows.
-std::vector<Sampled> AttendSparse(const Step& step, kvs_sparse_options sparse);
+// By default the lists get the least capacity with which the header lets every sequence sample.
+std::vector<Sampled> AttendSparse(const Step& step, kvs_sparse_options sparse,
+                                  int64_t capacity = 0);
 // One sequence with no new keys.
 Sampled AttendSparse(const Sequence& sequence, const Array& queries,
                      const kvs_sparse_options& sparse, const AttentionRules& rules = {});
@@ -36,8 +37,8 @@ Sampled AttendSparse(const Sequence& sequence, const Array& queries,
 testing::AssertionResult SameBits(const Sampled& actual, const Sampled& expected);
 
 // Makes the call. Each sequence must go dense exactly when the header says, draw only candidates
-// and about as many as its budget, match the reference in its output and reports, and grow as it
-// should.
+// and between one budget and one for each query, match the reference in its output and reports, and
+// grow as it should.
 testing::AssertionResult MatchesItsDraw(const Step& step, const kvs_sparse_options& sparse);
 
 // `[kv_heads, tokens]`: each query's softmax over the index's scores, summed over the group.

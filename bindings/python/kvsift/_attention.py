@@ -146,6 +146,8 @@ def _dense(call: Call) -> Any:
 def _sparse(call: Call, chosen: Sampling, like: Array) -> Any:
     keys, outputs = call.keys, (call.output.pointer, call.stream)
     kv_heads = 0 if keys.format is None else keys.format.kv_heads  # The library refuses none.
-    chosen.add_outputs(call.queries, keys.count, kv_heads, keys.longest)
+    chosen.add_outputs(
+        call.queries, keys.count, kv_heads, lambda: (call.most_queries(), keys.longest())
+    )
     check(lib.kvs_attention_sparse(call.context, *call.inputs, chosen.options, *outputs))
     return call.results(chosen.report(like, batched=True))

@@ -112,15 +112,23 @@ class Batch(NamedTuple):
             check(lib.kvs_batch_attend_positions(*inputs, *lists, output.pointer, stream))
         else:
             if chosen.wants_report:
-                longest = functools.partial(self._longest, layer, keys)
-                chosen.add_outputs(queries, self.size, self.layers[layer].kv_heads, longest)
+                limits = functools.partial(self._limits, layer, queries, query_rows, keys)
+                chosen.add_outputs(queries, self.size, self.layers[layer].kv_heads, limits)
             check(lib.kvs_batch_attend_sparse(*inputs, chosen.options, output.pointer, stream))
             if chosen.wants_report:
                 report = chosen.report(q, self.batched)
         return options.results(q, output.result(q) if out is None else out, report)
 
-    def _longest(self, layer: int, keys: Tensor | None) -> int:
-        return max(self._lengths(layer), default=0) + _rows(keys)
+    def _limits(
+        self, layer: int, queries: Tensor, rows: CData, keys: Tensor | None
+    ) -> tuple[int, int]:
+        """Bounds one sequence's queries, and its tokens."""
+        most = (
+            _rows(queries)
+            if rows == NULL
+            else max(b - a for a, b in itertools.pairwise([0, *rows]))
+        )
+        return most, max(self._lengths(layer), default=0) + _rows(keys)
 
     def _lengths(self, layer: int) -> list[int]:
         return [extent_of(sequence, layer).stop for sequence in self.sequences]

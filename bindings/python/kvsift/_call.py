@@ -32,6 +32,7 @@ class Call:
 
     __slots__ = (
         "_given",
+        "_host_offsets",
         "_offsets",
         "_options",
         "context",
@@ -68,13 +69,16 @@ class Call:
             )
         offsets = None
         if q_offsets is not None:
-            offsets = queries.beside(borrow_offsets("q_offsets", q_offsets))
+            offsets = borrow_offsets("q_offsets", q_offsets)
         elif keys.count != 1 and len(shape) == 3:
             if shape[0] != keys.count:
                 raise Error(
                     f"q has {shape[0]} rows for {keys.count} sequences, so q_offsets must be given"
                 )
-            offsets = queries.beside(_one_row_each(keys.count))
+            offsets = _one_row_each(keys.count)
+        self._host_offsets = offsets if offsets is not None and offsets.location is HOST else None
+        if offsets is not None:
+            offsets = queries.beside(offsets)
         wanted = shape if shape[-1] == keys.value_dim else (*shape[:-1], keys.value_dim)
         if out is None:
             self.output = queries.empty(wanted)
@@ -103,6 +107,12 @@ class Call:
         layout = {name: arguments.pop(name) for name in _KEYS_ARGUMENTS.intersection(arguments)}
         keys = Keys(k, v, q_offsets, **layout)
         return Call(q, q_offsets, keys, Options(causal=causal, **arguments), out, context)
+
+    def most_queries(self) -> int:
+        """Bounds one sequence's queries, without reading a GPU's memory."""
+        if self._host_offsets is not None:
+            return int(np.diff(self._host_offsets.numpy()).max(initial=0))
+        return int(self.queries.array.shape[-3])
 
     def results(self, report: object = None) -> Any:
         q, out = self._given

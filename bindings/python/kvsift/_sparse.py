@@ -81,9 +81,9 @@ class Sampling:
         self._outputs: dict[str, Tensor] = {}
 
     def add_outputs(
-        self, queries: Tensor, sequences: int, kv_heads: int, longest: Callable[[], int]
+        self, queries: Tensor, sequences: int, kv_heads: int, limits: Callable[[], tuple[int, int]]
     ) -> None:
-        """Makes any report's arrays. No sequence has more tokens than `longest` says."""
+        """Makes any report's arrays. `limits` gives the most queries and tokens of a sequence."""
         if not self.wants_report:
             return
         heads = tuple(queries.array.shape[:2])
@@ -92,11 +92,12 @@ class Sampling:
         self._add("sampled_share", queries.empty(heads, "float32"))
         if not self.wants_positions:
             return
-        tokens = longest()
+        most_queries, tokens = limits()
         budget = self.options.budget_tokens or max(
             math.ceil(self.options.budget_share * tokens), lib.KVS_LEAST_SHARE_TOKENS
         )
-        capacity = min(budget + math.ceil(tokens / lib.KVS_WALK_TOKENS), tokens)
+        budgets = min(max(most_queries, 1), lib.KVS_MAX_SPARSE_QUERIES)
+        capacity = min(budgets * budget + math.ceil(tokens / lib.KVS_WALK_TOKENS), tokens)
         self._add("positions", queries.empty((sequences, kv_heads, capacity), "int32"))
         self._add("probabilities", queries.empty((sequences, kv_heads, capacity), "float32"))
 

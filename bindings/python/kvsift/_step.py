@@ -165,7 +165,9 @@ class Step(Handle):
         sparse, report = NULL, None
         if isinstance(chosen, Sampling):
             sparse = chosen.options
-            chosen.add_outputs(queries, self.max_batch, info.kv_heads, lambda: self.max_keys)
+            chosen.add_outputs(
+                queries, self.max_batch, info.kv_heads, lambda: (self.max_queries, self.max_keys)
+            )
         with self._lock:
             if k is not None or v is not None:
                 self.append(layer, k, v)

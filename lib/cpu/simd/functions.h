@@ -27,7 +27,8 @@ void WeighSpan(std::span<float* const> rows, int64_t count, uint32_t* packed, Sp
 void SumWeights(const uint32_t* packed, int64_t stride, std::span<const float> factors,
                 int64_t count, float* weights);
 Tally TallyWeights(const float* weights, int64_t count, float certain_from);
-int64_t Walk(const float* weights, int64_t count, float factor, uint32_t start, int32_t* taken,
+void JoinQueries(float* weights, int64_t stride, std::span<const float> factors, int64_t count);
+int64_t Walk(const float* weights, int64_t count, float factor, uint64_t seed, int32_t* taken,
              float* biases);
 void FoldMaxima(const float* scores, int64_t count, float* maxima);
 int64_t FindAtLeast(const float* scores, int64_t count, float threshold, int32_t* found);

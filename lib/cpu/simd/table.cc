@@ -19,6 +19,7 @@ const Kernels kKernels{
     .weigh_span = WeighSpan,
     .sum_weights = SumWeights,
     .tally = TallyWeights,
+    .join_queries = JoinQueries,
     .walk = Walk,
     .fold_maxima = FoldMaxima,
     .find_at_least = FindAtLeast,

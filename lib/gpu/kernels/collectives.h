@@ -56,12 +56,12 @@ KVS_DEVICE T WarpReduce(T value, Combine combine) {
 }
 
 // The sum over this lane and those before it.
-template <class T>
-KVS_DEVICE T WarpRunningSum(T value) {
+template <class T, class Combine = Plus>
+KVS_DEVICE T WarpRunningSum(T value, Combine combine = {}) {
   KVS_UNROLL
   for (int step = 1; step < kLanes; step *= 2) {
     const T earlier = Shuffle(value, (LaneIndex() - step) & (kLanes - 1));
-    if (LaneIndex() >= step) value += earlier;
+    if (LaneIndex() >= step) value = combine(value, earlier);
   }
   return value;
 }

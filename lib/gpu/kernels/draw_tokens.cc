@@ -1,223 +1,90 @@
-// From estimated scores to a draw. Errors in the weights add variance and not bias, since attention
-// divides by the very chance that the draw used.
-#include <numbers>
-
-#include "gpu/kernels/block_sums.h"
-#include "gpu/kernels/sampled_list.h"
+// From the queries' weights to one draw for them all.
+#include "backend/pivotal.h"
+#include "gpu/kernels/chances.h"
 
 namespace kvs::gpu {
 namespace {
 
-// A level is a float's exponent and first three bits. The highest is 1.
-constexpr int kLevelShift = 20;
-constexpr int kLowestLevelBits = (127 << 3) - (kWeightLevels - 1);
-
-KVS_DEVICE int LevelOfWeight(float weight) {
-  const auto rounded = static_cast<int>(
-      (std::bit_cast<uint32_t>(weight) + (1U << (kLevelShift - 1))) >> kLevelShift);
-  const int level = Larger()(rounded - kLowestLevelBits, 0);
-  return level < kWeightLevels ? level : kWeightLevels - 1;
-}
-
-KVS_DEVICE float WeightOfLevel(int level) {
-  return std::bit_cast<float>((level + kLowestLevelBits) << kLevelShift);
-}
-
-// A token's weight is the sum over the rows of its estimated share of that row's attention.
-struct WeighCandidatesKernel : KernelOf<WeighCandidatesParams, kWeightLevels> {
-  struct Slots {
-    uint32_t histogram[kWeightLevels];
-    float largest[kThreads / 32];
-  };
-
-  static constexpr int kSharedBytes = sizeof(Slots);
-  static constexpr int kOccupancy = 4;
-  static constexpr int kWalkSpans = kWalkTokens / kSpanTokens;
-  static_assert(kThreads == kScanThreads);
-
-  static KVS_DEVICE const SpanWeight* SpansOf(const Sampling& sampling, const SampledList& list,
-                                              int row) {
-    return sampling.span_weights + (list.number * sampling.rows + row) * sampling.spans();
-  }
-
-  // Writes each row's estimated log-sum-exp, and returns the logarithm of a bound on the weights.
-  static KVS_DEVICE float SumRows(const Params& params, const SampledList& list, float* lses) {
-    float largest_share = -kF32Max;
-    for (int row = WarpIndex(); row < list.rows; row += kThreads / kLanes) {
-      const SpanWeight* spans = SpansOf(params.sampling, list, row);
-      const float exact = std::numbers::log2e_v<float> *
-                          Read<float>(params.others_lse.At(0, list.TokenOf(row), list.HeadOf(row)));
-      float best = -kF32Max;
-      for (int span = LaneIndex(); span < list.spans(); span += kLanes)
-        best = fmaxf(best, spans[span].max);
-      best = WarpReduce(best, Larger());
-      const float max = fmaxf(best, exact);
-      float sum = LaneIndex() == 0 ? FastExp2(exact - max) : 0;
-      for (int span = LaneIndex(); span < list.spans(); span += kLanes)
-        sum = fmaf(spans[span].sum, FastExp2(spans[span].max - max), sum);
-      sum = WarpReduce(sum, Plus());
-      // A row that sees nothing gives no weight.
-      const float lse = sum > 0 ? max + log2f(sum) : kInfinity;
-      largest_share = fmaxf(largest_share, best - lse);
-      if (LaneIndex() == 0) lses[row] = lse;
-    }
-    return BlockReduce<kThreads>(largest_share, Larger(), Shared<Slots>()->largest) +
-           log2f(static_cast<float>(list.rows));
-  }
-
-  // The levels of the thread's four tokens of a span, a byte each.
-  static KVS_DEVICE uint32_t Levels(const Sampling& sampling, const SampledList& list, int span,
-                                    const float* lses, float bound) {
-    const uint32_t* estimates = sampling.estimates +
-                                list.number * sampling.quads() * sampling.stride +
-                                (span * kSpanTokens + 4 * ThreadIndex());
-    float weights[4] = {};
-    for (int first = 0; first < list.rows; first += kScanRows, estimates += sampling.stride) {
-      const auto bytes = Read<Chunk>(estimates);
-      KVS_UNROLL
-      for (int member = 0; member < kScanRows; ++member) {
-        const int row = first + member;
-        if (row >= list.rows) continue;
-        const float top = SpansOf(sampling, list, row)[span].max - lses[row] - bound;
-        KVS_UNROLL
-        for (int token = 0; token < 4; ++token) {
-          const uint32_t byte =
-              PermuteBytes(bytes.words[token], std::bit_cast<uint32_t>(0x1p23F), 0x7440 + member);
-          weights[token] +=
-              FastExp2(fmaf(std::bit_cast<float>(byte) - (0x1p23F + 255), 0.125F, top));
-        }
-      }
-    }
-    uint32_t levels = 0;
-    KVS_UNROLL
-    for (int token = 0; token < 4; ++token)
-      levels |= static_cast<uint32_t>(LevelOfWeight(weights[token])) << (8 * token);
-    return levels;
-  }
-
-  static KVS_DEVICE void Run(const Params& params) {
-    const Sampling& sampling = params.sampling;
-    const SampledList list(sampling);
-    const int sharers = params.share.For(list.walks());
+// The consecutive walks that are this block's.
+struct WalkRange {
+  KVS_DEVICE WalkRange(const BlockShare& share, const SampledList& list) {
+    const int sharers = share.For(list.walks());
     if (BlockX() >= sharers) return;
-    uint32_t* histogram = Shared<Slots>()->histogram;
-    auto* lses = Shared<float>(kSharedBytes);
-    const float bound = SumRows(params, list, lses);
-    for (int walk = BlockX(); walk < list.walks(); walk += sharers) {
-      histogram[ThreadIndex()] = 0;
-      SyncBlock();
-      for (int span = walk * kWalkSpans; span < (walk + 1) * kWalkSpans; ++span) {
-        const int first = span * kSpanTokens + 4 * ThreadIndex();
-        if (first >= list.tokens) break;
-        const uint32_t levels = Levels(sampling, list, span, lses, bound);
-        Write(levels, sampling.levels + list.number * sampling.stride + first);
-        KVS_UNROLL
-        for (int token = 0; token < 4; ++token)
-          AtomicAdd(&histogram[levels >> (8 * token) & 0xFF], 1);
-      }
-      SyncBlock();
-      sampling.histograms[(list.number * sampling.walks() + walk) * kWeightLevels + ThreadIndex()] =
-          static_cast<uint16_t>(histogram[ThreadIndex()]);
-    }
+    begin = static_cast<int>(int64_t{list.walks()} * BlockX() / sharers);
+    end = static_cast<int>(int64_t{list.walks()} * (BlockX() + 1) / sharers);
   }
+
+  int begin = 0;
+  int end = 0;
 };
 
-// How far a walk has come: the certain tokens in its high bits, and the others' chances in the low.
-struct WalkProgress {
-  static constexpr int kCertainShift = 40;
-  static constexpr uint64_t kCertain = uint64_t{1} << kCertainShift;
-  static constexpr uint64_t kWhole = uint64_t{1} << kChanceBits;
+KVS_DEVICE int FirstOfThread(int walk) {
+  return walk * static_cast<int>(kWalkTokens) + kThreadTokens * ThreadIndex();
+}
 
-  KVS_DEVICE int certain() const { return static_cast<int>(bits >> kCertainShift); }
-  KVS_DEVICE int by_chance() const { return static_cast<int>(bits % kCertain >> kChanceBits); }
+KVS_DEVICE int LowestSetBit(uint32_t bits) {
+  return (std::bit_cast<int>(static_cast<float>(bits & -bits)) >> 23) - 127;
+}
 
-  uint64_t bits;
-};
-
-// Top-k is a draw too. The levels above its cut are certain, and the cut's own has a chance of 1
-// for as long as the budget lasts.
-class Draw {
+// Makes walks, as backend/pivotal.h describes, and keeps count of what they take.
+//
+// A block must know how many tokens the earlier walks take without making them. So a walk's count
+// is settled first: its chances' sum, rounded at random. It then starts with an imaginary token,
+// whose chance makes the sum whole, and which was taken if the count was rounded down.
+template <class Chances>
+class Walker {
  public:
-  static constexpr int kThreads = kWeightLevels;
-  static constexpr int kEach = kWalkTokens / kThreads;
+  KVS_DEVICE Walker(const Chances& chances, const SampledList& list, const SparseRule& rule)
+      : chances_(chances), list_(list), rule_(rule) {}
 
-  struct Slots {
-    uint64_t steps[kWeightLevels];  // What a token of each level adds to a WalkProgress.
-    float biases[kWeightLevels];
-    uint64_t sums[kThreads / 32];
-  };
-
-  KVS_DEVICE Draw(const DrawTokensParams& params, const SampledList& list)
-      : params_(params),
-        list_(list),
-        slots_(*Shared<Slots>()),
-        histograms_(params.sampling.histograms +
-                    list.number * params.sampling.walks() * kWeightLevels),
-        budget_(static_cast<int>(params.sampling.draws[BlockZ()].budget)) {
-    const int level = ThreadIndex();
-    int count = 0;
-    for (int walk = 0; walk < list.walks(); ++walk)
-      count += histograms_[walk * kWeightLevels + level];
-    const int above = list.tokens - count - SumOverBlock<kThreads>(count, Sums<int>()).before;
-    uint64_t step = above < budget_ ? WalkProgress::kWhole : 0;
-    if (above + count <= budget_) step = WalkProgress::kCertain;
-    if (!params.rule.top_k) step = StepOf(WeightOfLevel(level), count, above);
-    slots_.steps[level] = step;
-    const bool by_chance = step > 0 && step < WalkProgress::kWhole;
-    slots_.biases[level] =
-        by_chance ? -logf(static_cast<float>(static_cast<int>(step)) * 0x1p-24F) : 0;
-    const int certain =
-        BlockReduce<kThreads>(step == WalkProgress::kCertain ? count : 0, Plus(), Sums<int>());
-    const int64_t room = params.rule.top_k ? budget_ : DrawCapacity(budget_, list.tokens);
-    most_by_chance_ = static_cast<int>(room - certain);
-  }
-
-  // Counts what the walks before `end` draw. Eight lanes take each.
+  // Counts what the walks before `end` take.
   KVS_DEVICE void SkipTo(int end) {
-    constexpr int kTeam = 8;
     uint64_t counts = 0;
-    for (int first = 0; first < end; first += kThreads / kTeam) {
-      const int walk = first + ThreadIndex() / kTeam;
-      uint64_t sum = 0;
-      for (int level = ThreadIndex() % kTeam * 8; walk < end && level < kWeightLevels;
-           level += 8 * kTeam) {
-        const auto chunk = Read<Chunk>(&histograms_[walk * kWeightLevels + level]);
-        KVS_UNROLL
-        for (int i = 0; i < 8; ++i)
-          sum += (chunk.words[i / 2] >> (i % 2 * 16) & 0xFFFF) * slots_.steps[level + i];
-      }
-      const WalkProgress whole{WarpReduce<kTeam>(sum, Plus()) + Start(walk)};
-      if (ThreadIndex() % kTeam == 0)
-        counts += static_cast<uint64_t>(whole.certain()) << 32 | whole.by_chance();
+    for (int first = 0; first < end; first += kDrawThreads / kWalkSumLanes) {
+      const int walk = first + ThreadIndex() / kWalkSumLanes;
+      const int part = ThreadIndex() % kWalkSumLanes;
+      const uint64_t sum = walk < end ? chances_.PartOfSum(walk, part) : 0;
+      const WalkProgress whole = Rounded(WarpReduce<kWalkSumLanes>(sum, Plus()), Seed(walk));
+      if (part == 0) counts += static_cast<uint64_t>(whole.certain()) << 32 | whole.by_chance();
     }
-    counts = BlockReduce<kThreads>(counts, Plus(), slots_.sums);
+    counts = BlockReduce<kDrawThreads>(counts, Plus(), DrawSlots::Sums<uint64_t>());
     certain_ = static_cast<int>(counts >> 32);
     by_chance_ = static_cast<int>(static_cast<uint32_t>(counts));
   }
 
-  KVS_DEVICE void Walk(int walk) {
-    const int first = walk * static_cast<int>(kWalkTokens) + kEach * ThreadIndex();
-    const Sampling& sampling = params_.sampling;
-    const uint8_t* levels = sampling.levels + list_.number * sampling.stride + first;
+  // Calls take(candidate, step, place in the list) for each of the thread's tokens that is drawn.
+  template <class Take>
+  KVS_DEVICE void Walk(int walk, const Take& take) {
+    const int first = FirstOfThread(walk);
     const bool real = first < list_.tokens;
+    typename Chances::Steps steps{};
     uint64_t sum = 0;
-    Chunk chunk{};
     if (real) {
-      chunk = Read<Chunk>(levels);
+      steps = chances_.From(first);
       KVS_UNROLL
-      for (int i = 0; i < kEach; ++i) sum += slots_.steps[LevelIn(chunk, i)];
+      for (int i = 0; i < kThreadTokens; ++i) sum += steps[i];
     }
-    const BlockSums<uint64_t> sums = SumOverBlock<kThreads>(sum, slots_.sums);
-    const uint64_t start = Start(walk);
-    WalkProgress progress{start + sums.before};
-    KVS_UNROLL
-    for (int i = 0; i < kEach; ++i) {
-      const WalkProgress next{progress.bits + (real ? slots_.steps[LevelIn(chunk, i)] : 0)};
-      if ((next.bits ^ progress.bits) >= WalkProgress::kWhole)
-        Take(first + i, LevelIn(chunk, i), progress);
-      progress = next;
+    const BlockSums<uint64_t> sums = SumOverBlock<kDrawThreads>(sum, DrawSlots::Sums<uint64_t>());
+    const uint64_t seed = Seed(walk);
+    const WalkProgress whole = Rounded(sums.total, seed);
+    const uint64_t imaginary = -sums.total % WalkProgress::kWhole;
+    const int head_start = WalkProgress{imaginary + sums.total}.by_chance() - whole.by_chance();
+    const WalkProgress before{imaginary + sums.before};
+    const Events events = real ? EventsOf(steps, before.fraction(), seed) : Events();
+    const bool ahead = StartsAhead(events, head_start != 0);
+
+    int certain = certain_ + before.certain();
+    int by_chance = by_chance_ + before.by_chance() + (ahead ? 1 : 0) - head_start;
+    auto left = static_cast<uint32_t>(WalkTokens(events.hits, events.passes, ahead).taken);
+    for (left |= events.certain; left != 0; left &= left - 1) {
+      const int candidate = first + LowestSetBit(left);
+      const uint64_t step = chances_.At(candidate);
+      const bool sure = step == WalkProgress::kCertain;
+      if (sure || by_chance < chances_.most_by_chance())
+        take(candidate, step, certain + Kept(by_chance));
+      certain += sure ? 1 : 0;
+      by_chance += sure ? 0 : 1;
     }
-    const WalkProgress whole{start + sums.total};
     certain_ += whole.certain();
     by_chance_ += whole.by_chance();
   }
@@ -225,75 +92,153 @@ class Draw {
   KVS_DEVICE int drawn() const { return certain_ + Kept(by_chance_); }
 
  private:
-  template <class T>
-  KVS_DEVICE T* Sums() const {
-    return reinterpret_cast<T*>(slots_.sums);
+  // A bit for each of the thread's tokens. Certain ones add nothing to the sum.
+  struct Events {
+    uint32_t hits = 0;
+    uint32_t passes = 0;
+    uint32_t certain = 0;
+  };
+
+  static KVS_DEVICE WalkProgress Rounded(uint64_t sum, uint64_t seed) {
+    return {sum + seed % WalkProgress::kWhole};
   }
-  static KVS_DEVICE int LevelIn(const Chunk& chunk, int i) {
-    return static_cast<int>(chunk.words[i / 4] >> (i % 4 * 8) & 0xFF);
+
+  static KVS_DEVICE Events EventsOf(const typename Chances::Steps& steps, uint32_t fraction,
+                                    uint64_t seed) {
+    constexpr auto kWhole = static_cast<uint32_t>(WalkProgress::kWhole);
+    auto random = static_cast<uint32_t>(MixBits(seed + kGoldenGamma * (ThreadIndex() + 1))) | 1;
+    Events events;
+    KVS_UNROLL
+    for (int i = 0; i < kThreadTokens; ++i, random *= kWalkMultiplier) {
+      const uint64_t step = steps[i];
+      const auto chance = static_cast<uint32_t>(step);
+      const bool passes = fraction + chance >= kWhole;
+      const uint32_t denominator = passes ? fraction : kWhole - fraction;
+      fraction = (fraction + chance) % kWhole;
+      const bool hits = uint64_t{random} * denominator >> 32 < (passes ? fraction : chance);
+      events.hits |= (hits ? 1U : 0U) << i;
+      events.passes |= (passes ? 1U : 0U) << i;
+      events.certain |= (step == WalkProgress::kCertain ? 1U : 0U) << i;
+    }
+    return events;
   }
+
+  // A thread's tokens either leave the walk as they find it, or settle whether it is ahead. So the
+  // last earlier thread that settles it decides.
+  static KVS_DEVICE bool StartsAhead(const Events& events, bool head_start) {
+    const bool ahead = WalkTokens(events.hits, events.passes, false).ahead;
+    const bool settles = ahead == WalkTokens(events.hits, events.passes, true).ahead;
+    const int verdict = settles ? 2 * (ThreadIndex() + 1) + (ahead ? 1 : 0) : 0;
+    const int last = SumOverBlock<kDrawThreads>(verdict, DrawSlots::Sums<int>(), Larger()).before;
+    return last == 0 ? head_start : last % 2 == 1;
+  }
+
   KVS_DEVICE int Kept(int by_chance) const {
-    return by_chance < most_by_chance_ ? by_chance : most_by_chance_;
+    return by_chance < chances_.most_by_chance() ? by_chance : chances_.most_by_chance();
   }
 
-  // The chances' sum is the least of 256 straight lines in the factor, one for each level above
-  // which tokens might be certain. It meets the budget where the last of them does.
-  KVS_DEVICE uint64_t StepOf(float weight, int count, int above) const {
-    constexpr float kRoomForRounding = 1 - 0x1p-16F;
-    const float own = weight * static_cast<float>(count);
-    const float up_to_here = SumOverBlock<kThreads>(own, Sums<float>()).before + own;
-    const float meeting = up_to_here > 0 ? static_cast<float>(budget_ - above) / up_to_here : 0;
-    const float chance =
-        BlockReduce<kThreads>(meeting, Larger(), Sums<float>()) * kRoomForRounding * weight;
-    if (chance >= 1 - 0x1p-20F) return WalkProgress::kCertain;
-    return static_cast<uint64_t>(Larger()(static_cast<int>(chance * 0x1p24F), 1));
-  }
-
-  KVS_DEVICE uint64_t Start(int walk) const {
+  KVS_DEVICE uint64_t Seed(int walk) const {
     const int64_t position = int64_t{list_.first_page} * kPageTokens + walk * kWalkTokens;
-    return params_.rule.WalkSeed(BlockY(), list_.request.tokens(), position) % WalkProgress::kWhole;
+    return rule_.WalkSeed(BlockY(), list_.request.tokens(), position);
   }
 
-  KVS_DEVICE void Take(int candidate, int level, WalkProgress before) const {
-    const int by_chance = by_chance_ + before.by_chance();
-    if (slots_.steps[level] != WalkProgress::kCertain && by_chance >= most_by_chance_) return;
-    const DrawnLists& lists = params_.lists;
-    const int64_t at =
-        list_.number * lists.capacity + (certain_ + before.certain() + Kept(by_chance));
-    lists.positions[at] = list_.first_page * kPageTokens + candidate;
-    lists.biases[at] = slots_.biases[level];
-  }
-
-  const DrawTokensParams& params_;
+  const Chances& chances_;
   const SampledList& list_;
-  Slots& slots_;
-  const uint16_t* histograms_;
-  int budget_;
-  int most_by_chance_;
+  const SparseRule& rule_;
   int certain_ = 0;  // In the walks so far.
   int by_chance_ = 0;
 };
 
-struct DrawTokensKernel : KernelOf<DrawTokensParams, Draw::kThreads> {
-  static constexpr int kSharedBytes = sizeof(Draw::Slots);
+// Gives each token the largest chance that any query does. A thread has the same tokens for each.
+struct JoinQueriesKernel : KernelOf<JoinQueriesParams, kDrawThreads> {
+  static constexpr int kSharedBytes = sizeof(DrawSlots);
   static constexpr int kOccupancy = 4;
+
+  // Raises the chances of the thread's tokens to chance_of(i), and returns the sum of their steps.
+  template <class ChanceOf>
+  static KVS_DEVICE uint64_t Raise(uint32_t* chances, bool first_query, const ChanceOf& chance_of) {
+    uint64_t sum = 0;
+    KVS_UNROLL
+    for (int first = 0; first < kThreadTokens; first += 4) {
+      Chunk chunk = first_query ? Chunk{} : Read<Chunk>(chances + first);
+      KVS_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        chunk.words[i] = Larger()(chunk.words[i], chance_of(first + i));
+        sum += JoinedList::StepOf(chunk.words[i]);
+      }
+      Write(chunk, chances + first);
+    }
+    return sum;
+  }
+
+  static KVS_DEVICE void Join(const Params& params, const SampledList& list, WalkRange walks,
+                              int query) {
+    const bool top_k = params.rule.top_k;
+    const JoinedList joined(params.sampling, list);
+    const LevelChances own(params.sampling, list, query, top_k);
+    Walker<LevelChances> walker(own, list, params.rule);  // It finds which ties top-k keeps.
+    if (top_k) walker.SkipTo(walks.begin);
+    for (int walk = walks.begin; walk < walks.end; ++walk) {
+      const int first = FirstOfThread(walk);
+      uint32_t kept = 0;
+      if (top_k)
+        walker.Walk(walk, [&](int candidate, uint64_t, int) { kept |= 1U << (candidate - first); });
+      uint64_t sum = 0;
+      if (first < list.tokens) {
+        const LevelChances::Steps steps = own.From(first);
+        sum = Raise(joined.chances + first, query == 0, [&](int i) {
+          const uint64_t step = top_k ? (kept >> i & 1) * WalkProgress::kWhole : steps[i];
+          return static_cast<uint32_t>(step < WalkProgress::kWhole ? step : WalkProgress::kWhole);
+        });
+      }
+      if (query + 1 < list.queries()) continue;
+      sum = BlockReduce<kThreads>(sum, Plus(), DrawSlots::Sums<uint64_t>());
+      if (ThreadIndex() == 0) joined.walk_sums[walk] = sum;
+    }
+  }
 
   static KVS_DEVICE void Run(const Params& params) {
     const SampledList list(params.sampling);
-    const int sharers = params.share.For(list.walks());
-    int32_t* count = params.lists.counts + list.number;
-    if (list.tokens == 0 && BlockX() == 0 && ThreadIndex() == 0) *count = 0;
-    if (BlockX() >= sharers) return;
-    const auto begin = static_cast<int>(int64_t{list.walks()} * BlockX() / sharers);
-    const auto end = static_cast<int>(int64_t{list.walks()} * (BlockX() + 1) / sharers);
-    Draw draw(params, list);
-    if (begin > 0) draw.SkipTo(begin);
-    for (int walk = begin; walk < end; ++walk) draw.Walk(walk);
-    if (end == list.walks() && ThreadIndex() == 0) *count = draw.drawn();
+    const WalkRange walks(params.share, list);
+    if (walks.end == 0 || list.queries() == 1) return;
+    for (int query = 0; query < list.queries(); ++query) Join(params, list, walks, query);
   }
 };
 
-const KernelList<WeighCandidatesKernel, DrawTokensKernel> kDrawTokensKernels;
+struct DrawTokensKernel : KernelOf<DrawTokensParams, kDrawThreads> {
+  static constexpr int kSharedBytes = sizeof(DrawSlots);
+  static constexpr int kOccupancy = 4;
+
+  template <class Chances>
+  static KVS_DEVICE void Draw(const Params& params, const SampledList& list, WalkRange walks,
+                              const Chances& chances) {
+    const DrawnLists& lists = params.lists;
+    const auto take = [&](int candidate, uint64_t step, int place) {
+      const int64_t at = list.number * lists.capacity + place;
+      lists.positions[at] = list.first_page * kPageTokens + candidate;
+      lists.biases[at] = step < WalkProgress::kWhole
+                             ? -logf(static_cast<float>(static_cast<int>(step)) * 0x1p-24F)
+                             : 0;
+    };
+    Walker<Chances> walker(chances, list, params.rule);
+    if (walks.begin > 0) walker.SkipTo(walks.begin);
+    for (int walk = walks.begin; walk < walks.end; ++walk) walker.Walk(walk, take);
+    if (walks.end == list.walks() && ThreadIndex() == 0) lists.counts[list.number] = walker.drawn();
+  }
+
+  static KVS_DEVICE void Run(const Params& params) {
+    const Sampling& sampling = params.sampling;
+    const SampledList list(sampling);
+    const WalkRange walks(params.share, list);
+    if (list.tokens == 0 && BlockX() == 0 && ThreadIndex() == 0)
+      params.lists.counts[list.number] = 0;
+    if (walks.end == 0) return;
+    if (list.queries() > 1) return Draw(params, list, walks, JoinedChances(sampling, list));
+    Draw(params, list, walks, LevelChances(sampling, list, 0, params.rule.top_k));
+  }
+};
+
+const KernelList<JoinQueriesKernel, DrawTokensKernel> kDrawTokensKernels;
 
 }  // namespace
 }  // namespace kvs::gpu

@@ -17,7 +17,7 @@ struct PlanSamplingKernel : KernelOf<PlanSamplingParams, PlanSamplingParams::kTh
     params.draws[at] = request.queries.count > 0
                            ? choice.For(request, Unpadded(choice.masks, request))
                            : SparseRequest();
-    if (choice.rule.MostDrawn(request.tokens()) > params.most_drawn)
+    if (choice.rule.MostDrawn(1, request.tokens()) > choice.room)
       Report(choice.masks.faults, Fault::kLength);
   }
 };

@@ -15,6 +15,7 @@ struct SampledList {
         first_page(static_cast<int>(sampling.draws[BlockZ()].pages.first)),
         tokens(static_cast<int>(sampling.draws[BlockZ()].pages.count) * kPageTokens) {}
 
+  KVS_DEVICE int queries() const { return static_cast<int>(request.queries.count); }
   KVS_DEVICE int spans() const { return static_cast<int>(CeilDiv(tokens, kSpanTokens)); }
   KVS_DEVICE int walks() const { return static_cast<int>(CeilDiv(tokens, kWalkTokens)); }
   // A row's place in the call's tensors.

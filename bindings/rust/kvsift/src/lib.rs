@@ -78,7 +78,9 @@ pub use prefix::{Content, PrefixUsage, Prompt};
 pub use progress::Progress;
 pub use save::SaveOptions;
 pub use sequence::Sequence;
-pub use sparse::{Budget, SparseOptions, SparseRule, LEAST_SHARE_TOKENS, WALK_TOKENS};
+pub use sparse::{
+    Budget, SparseOptions, SparseRule, LEAST_SHARE_TOKENS, MAX_SPARSE_QUERIES, WALK_TOKENS,
+};
 pub use step::{Layers, Step, StepOptions};
 pub use stream::Stream;
 pub use tensor::{Tensor, TensorMut};

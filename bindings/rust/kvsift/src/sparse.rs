@@ -4,6 +4,9 @@ use crate::{sys, TensorMut};
 /// The draw starts afresh in each run of this many positions, and may take one token more in each.
 pub const WALK_TOKENS: usize = sys::KVS_WALK_TOKENS as usize;
 
+/// A sequence with more queries than this in one call is attended densely.
+pub const MAX_SPARSE_QUERIES: usize = sys::KVS_MAX_SPARSE_QUERIES as usize;
+
 /// A budget given as a share is never less than this many tokens.
 pub const LEAST_SHARE_TOKENS: usize = sys::KVS_LEAST_SHARE_TOKENS as usize;
 
@@ -30,13 +33,13 @@ pub enum SparseRule {
 /// The budget of a sparse call, and what it is to report; see [`sys::kvs_sparse_options`].
 #[derive(Debug)]
 pub struct SparseOptions<'a> {
-    /// How many sealed tokens each KV head reads.
+    /// How many sealed tokens each KV head reads for a query.
     pub budget: Budget,
     /// With the layer, the KV head and the sequence's length, this decides the draw.
     pub seed: u64,
     /// How tokens are chosen.
     pub rule: SparseRule,
-    /// Go dense only when the budget covers every candidate, not whenever that would be faster.
+    /// Do not go dense merely because that would be faster.
     pub always: bool,
     /// Receives `[count]` bools, true for each sequence that was attended densely.
     pub dense: Option<TensorMut<'a>>,
