@@ -50,13 +50,18 @@ const SealedPage = -2147483648
 
 // WalkTokens is KVS_WALK_TOKENS.
 //
-// The draw starts afresh in each run of this many positions, and may take one token more in each.
+// Tokens are drawn in runs of this many positions, and each run may take one token too many.
 const WalkTokens = 4096
 
 // LeastShareTokens is KVS_LEAST_SHARE_TOKENS.
 //
 // A budget given as a share is never less than this many tokens.
 const LeastShareTokens = 256
+
+// MaxSparseQueries is KVS_MAX_SPARSE_QUERIES.
+//
+// A sequence with more queries than this in one call is attended densely.
+const MaxSparseQueries = 16
 
 // MaxRank is KVS_MAX_RANK.
 //
@@ -3324,7 +3329,8 @@ const (
 	// weight by p. The numerator and the denominator are then unbiased.
 	RuleSample = 0
 
-	// Keep the largest estimated weights and renormalise, which drops the rest of the attention.
+	// Keep each query's largest estimated weights and renormalise, which drops the rest of the
+	// attention.
 	RuleTopK = 1
 )
 
@@ -3332,7 +3338,7 @@ const (
 //
 // Bits of kvs_sparse_options::flags.
 const (
-	// Go dense only when the budget covers every candidate, not whenever that would be faster.
+	// Do not go dense merely because that would be faster.
 	SparseAlways = 1
 )
 
@@ -3343,7 +3349,7 @@ type SparseOptions struct {
 	// `sizeof(kvs_sparse_options)`.
 	StructSize uint64
 
-	// How many sealed tokens each KV head reads.
+	// How many sealed tokens each KV head reads for a query.
 	BudgetTokens int64
 
 	// The same as a share of each sequence's tokens, new ones included: above 0 and at most 1. It is
@@ -3371,7 +3377,8 @@ type SparseOptions struct {
 
 	// Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded with
 	// -1; or null. It is all -1 for a dense sequence. `capacity` must be at least the budget plus
-	// `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length.
+	// `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length. A sequence with several queries
+	// goes dense unless there is that much room with the budget counted once for each.
 	Positions *Tensor
 
 	// Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
@@ -3397,11 +3404,14 @@ var (
 // BatchAttendSparse is kvs_batch_attend_sparse.
 //
 // Scans the layer's index, weighs every sealed token, draws a budget of them, and attends to those
-// and to all unsealed and new tokens. Each KV head makes one draw for all its queries.
+// and to all unsealed and new tokens. Each KV head makes one draw for all of a sequence's queries.
+// In it a token has the largest chance that any one of them would give it alone, so n queries read
+// between one budget and n.
 //
 // The candidates are the sealed pages that the causal mask, window and chunk let every query of the
 // sequence see whole, less those that are all padding; any other visible token is attended exactly.
-// A sequence goes dense if the budget covers its candidates, if it has more than 16 queries, or if
+// A sequence goes dense if the budget covers its candidates, if it has more than
+// KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in kvs_sparse_options::positions, or if
 // that is faster. For one seed and instruction set, a sequence that stays sparse gets the same bits
 // whatever the thread count and the rest of the batch.
 //

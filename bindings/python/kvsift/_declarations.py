@@ -22,11 +22,14 @@ DECLARATIONS = r"""
 // In a page table of either width, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
 #define KVS_SEALED_PAGE -2147483648
 
-// The draw starts afresh in each run of this many positions, and may take one token more in each.
+// Tokens are drawn in runs of this many positions, and each run may take one token too many.
 #define KVS_WALK_TOKENS 4096
 
 // A budget given as a share is never less than this many tokens.
 #define KVS_LEAST_SHARE_TOKENS 256
+
+// A sequence with more queries than this in one call is attended densely.
+#define KVS_MAX_SPARSE_QUERIES 16
 
 // The highest rank of an adapter.
 #define KVS_MAX_RANK 512
@@ -2225,13 +2228,14 @@ enum kvs_sparse_rule {
     // Draw each token with a probability p that follows its estimated weight, and divide its true
     // weight by p. The numerator and the denominator are then unbiased.
     KVS_RULE_SAMPLE = 0,
-    // Keep the largest estimated weights and renormalise, which drops the rest of the attention.
+    // Keep each query's largest estimated weights and renormalise, which drops the rest of the
+    // attention.
     KVS_RULE_TOP_K = 1,
 };
 
 // Bits of kvs_sparse_options::flags.
 enum kvs_sparse_flag {
-    // Go dense only when the budget covers every candidate, not whenever that would be faster.
+    // Do not go dense merely because that would be faster.
     KVS_SPARSE_ALWAYS = 1,
 };
 
@@ -2239,7 +2243,7 @@ enum kvs_sparse_flag {
 typedef struct kvs_sparse_options {
     // `sizeof(kvs_sparse_options)`.
     uint64_t struct_size;
-    // How many sealed tokens each KV head reads.
+    // How many sealed tokens each KV head reads for a query.
     int64_t budget_tokens;
     // The same as a share of each sequence's tokens, new ones included: above 0 and at most 1. It
     // is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
@@ -2259,7 +2263,8 @@ typedef struct kvs_sparse_options {
     const kvs_tensor* sampled_share;
     // Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded with
     // -1; or null. It is all -1 for a dense sequence. `capacity` must be at least the budget plus
-    // `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length.
+    // `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length. A sequence with several
+    // queries goes dense unless there is that much room with the budget counted once for each.
     const kvs_tensor* positions;
     // Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
     // `positions`.
@@ -2267,11 +2272,14 @@ typedef struct kvs_sparse_options {
 } kvs_sparse_options;
 
 // Scans the layer's index, weighs every sealed token, draws a budget of them, and attends to those
-// and to all unsealed and new tokens. Each KV head makes one draw for all its queries.
+// and to all unsealed and new tokens. Each KV head makes one draw for all of a sequence's queries.
+// In it a token has the largest chance that any one of them would give it alone, so n queries read
+// between one budget and n.
 //
 // The candidates are the sealed pages that the causal mask, window and chunk let every query of the
 // sequence see whole, less those that are all padding; any other visible token is attended exactly.
-// A sequence goes dense if the budget covers its candidates, if it has more than 16 queries, or if
+// A sequence goes dense if the budget covers its candidates, if it has more than
+// KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in kvs_sparse_options::positions, or if
 // that is faster. For one seed and instruction set, a sequence that stays sparse gets the same bits
 // whatever the thread count and the rest of the batch.
 //

@@ -25,11 +25,14 @@ pub const KVS_FILE_VERSION: i64 = 1;
 /// In a page table of either width, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
 pub const KVS_SEALED_PAGE: i64 = -2147483648;
 
-/// The draw starts afresh in each run of this many positions, and may take one token more in each.
+/// Tokens are drawn in runs of this many positions, and each run may take one token too many.
 pub const KVS_WALK_TOKENS: i64 = 4096;
 
 /// A budget given as a share is never less than this many tokens.
 pub const KVS_LEAST_SHARE_TOKENS: i64 = 256;
+
+/// A sequence with more queries than this in one call is attended densely.
+pub const KVS_MAX_SPARSE_QUERIES: i64 = 16;
 
 /// The highest rank of an adapter.
 pub const KVS_MAX_RANK: i64 = 512;
@@ -2894,12 +2897,13 @@ pub type kvs_sparse_rule = i32;
 /// Draw each token with a probability p that follows its estimated weight, and divide its true
 /// weight by p. The numerator and the denominator are then unbiased.
 pub const KVS_RULE_SAMPLE: kvs_sparse_rule = 0;
-/// Keep the largest estimated weights and renormalise, which drops the rest of the attention.
+/// Keep each query's largest estimated weights and renormalise, which drops the rest of the
+/// attention.
 pub const KVS_RULE_TOP_K: kvs_sparse_rule = 1;
 
 /// Bits of kvs_sparse_options::flags.
 pub type kvs_sparse_flag = u64;
-/// Go dense only when the budget covers every candidate, not whenever that would be faster.
+/// Do not go dense merely because that would be faster.
 pub const KVS_SPARSE_ALWAYS: kvs_sparse_flag = 1;
 
 /// Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`.
@@ -2908,7 +2912,7 @@ pub const KVS_SPARSE_ALWAYS: kvs_sparse_flag = 1;
 pub struct kvs_sparse_options {
     /// `sizeof(kvs_sparse_options)`.
     pub struct_size: u64,
-    /// How many sealed tokens each KV head reads.
+    /// How many sealed tokens each KV head reads for a query.
     pub budget_tokens: i64,
     /// The same as a share of each sequence's tokens, new ones included: above 0 and at most 1. It
     /// is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
@@ -2928,7 +2932,9 @@ pub struct kvs_sparse_options {
     pub sampled_share: *const kvs_tensor,
     /// Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded
     /// with -1; or null. It is all -1 for a dense sequence. `capacity` must be at least the budget
-    /// plus `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length.
+    /// plus `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length. A sequence with
+    /// several queries goes dense unless there is that much room with the budget counted once for
+    /// each.
     pub positions: *const kvs_tensor,
     /// Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
     /// `positions`.
@@ -2956,13 +2962,17 @@ const _: () = {
 
 extern "C" {
     /// Scans the layer's index, weighs every sealed token, draws a budget of them, and attends to
-    /// those and to all unsealed and new tokens. Each KV head makes one draw for all its queries.
+    /// those and to all unsealed and new tokens. Each KV head makes one draw for all of a
+    /// sequence's queries. In it a token has the largest chance that any one of them would give it
+    /// alone, so n queries read between one budget and n.
     ///
     /// The candidates are the sealed pages that the causal mask, window and chunk let every query
     /// of the sequence see whole, less those that are all padding; any other visible token is
     /// attended exactly. A sequence goes dense if the budget covers its candidates, if it has more
-    /// than 16 queries, or if that is faster. For one seed and instruction set, a sequence that
-    /// stays sparse gets the same bits whatever the thread count and the rest of the batch.
+    /// than KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in
+    /// kvs_sparse_options::positions, or if that is faster. For one seed and instruction set, a
+    /// sequence that stays sparse gets the same bits whatever the thread count and the rest of the
+    /// batch.
     ///
     /// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence
     /// may sample, and attends densely where a KV head has more than 8,192 query rows.
