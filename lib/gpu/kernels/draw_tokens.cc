@@ -152,7 +152,7 @@ class Walker {
 // Gives each token the largest chance that any query does. A thread has the same tokens for each.
 struct JoinQueriesKernel : KernelOf<JoinQueriesParams, kDrawThreads> {
   static constexpr int kSharedBytes = sizeof(DrawSlots);
-  static constexpr int kOccupancy = 4;
+  static constexpr int kOccupancy = 2;
 
   // Raises the chances of the thread's tokens to chance_of(i), and returns the sum of their steps.
   template <class ChanceOf>
@@ -207,7 +207,7 @@ struct JoinQueriesKernel : KernelOf<JoinQueriesParams, kDrawThreads> {
 
 struct DrawTokensKernel : KernelOf<DrawTokensParams, kDrawThreads> {
   static constexpr int kSharedBytes = sizeof(DrawSlots);
-  static constexpr int kOccupancy = 4;
+  static constexpr int kOccupancy = 3;  // With more it spills on some architectures.
 
   template <class Chances>
   static KVS_DEVICE void Draw(const Params& params, const SampledList& list, WalkRange walks,
