@@ -72,6 +72,23 @@ TEST_P(OwnPages, SparseAttentionHasTheCachesDrawAndBits) {
   }
 }
 
+// On a GPU, only the device knows each sequence's queries and length.
+TEST_P(OwnPages, SeveralQueriesSampleOnlyIfTheReportHasRoomForEach) {
+  PlacedCall call(context(), {{.source = Source::kMixed, .format = "fib4", .index = "fib1"},
+                              {{1, 900}, {3, 900}}});
+  for (const int64_t room : {50 + 1, 3 * 50 + 1}) {
+    Tensor dense(Shape{2}, Type::kBool);
+    Tensor positions(Shape{2, 2, room}, Type::kInt32);
+    kvs_sparse_options sparse = TokenBudget(50);
+    sparse.dense = dense.get();
+    sparse.positions = positions.get();
+    Must(call.AttendSparse(sparse));
+    Must(kvs_context_check(context(), nullptr));
+    EXPECT_EQ(dense.Read().data, (std::vector<float>{0, room == 51 ? 1.0F : 0.0F}));
+    EXPECT_EQ(positions.Read().Vector(1)[50] >= 0, room > 51);
+  }
+}
+
 TEST_P(OwnPages, LayerNumberJoinsTheSeed) {
   PlacedCall call(context(),
                   {{.source = Source::kMixed, .format = "fib4", .index = "fib1"}, {{1, 900}}});
