@@ -147,7 +147,7 @@ class SparseCall {
     const int64_t count = args_.resident.count;
     const int64_t queries = sampling.queries();
     const int64_t wave = std::clamp<int64_t>(
-        kWaveBytes / (heads_ * sampling.stride * (4 * sampling.quads() + queries)), 1,
+        kWaveBytes / (heads_ * sampling.stride * (int64_t{4} * sampling.quads() + queries)), 1,
         std::min<int64_t>(count, 65'535));
     const int64_t lists = wave * heads_;
     KVS_ASSIGN(sampling.estimates,
