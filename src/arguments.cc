@@ -31,6 +31,12 @@ StatusOr<Type> TypeOf(const kvs_dtype& dtype, const char* name) {
       name, dtype.code, dtype.bits, dtype.lanes);
 }
 
+bool IsOn(const kvs_device& memory, Device device) {
+  if (memory.type == device.type) return memory.id == device.id;
+  return device.type == KVS_DEVICE_CPU &&
+         (memory.type == KVS_DEVICE_CUDA_HOST || memory.type == KVS_DEVICE_HIP_HOST);
+}
+
 Status FillAxes(const kvs_tensor& tensor, Tensor& view) {
   const int64_t size = SizeOf(view.type);
   int64_t compact = size;
@@ -67,7 +73,7 @@ StatusOr<Tensor> ViewOf(const kvs_tensor* tensor, const char* name, Device devic
   Tensor view;
   view.name = name;
   if (tensor == nullptr) return view;
-  if (tensor->device.type != device.type || tensor->device.id != device.id) {
+  if (!IsOn(tensor->device, device)) {
     return Invalid("%s is on device (type %d, id %d); the context's is (type %d, id %d)", name,
                    tensor->device.type, tensor->device.id, device.type, device.id);
   }

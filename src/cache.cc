@@ -23,6 +23,20 @@ StatusOr<kvs::CacheOptions> OptionsOf(const kvs_cache_options* options) {
   return result;
 }
 
+// A shared layer sees what its source sees, so it cannot honour a window of its own.
+Status CheckSharedWindows(const kvs::Cache& cache, const kvs_layer* const* layers) {
+  for (int64_t index = 0; index < std::ssize(cache.layers().specs()); ++index) {
+    KVS_ASSIGN(const kvs_layer given, kvs::ReadStruct(layers[index], "layers"));
+    const int64_t window = cache.stored_layers()[cache.layers().StoredIndex(index)].window;
+    if (given.window == 0 || given.window == window) continue;
+    return kvs::Invalid(
+        "layers[%d].window is %d, but the layer that it shares has %d; leave it out, and give a "
+        "narrower window to each call",
+        index, given.window, window);
+  }
+  return kvs::OkStatus();
+}
+
 }  // namespace
 
 kvs_error* kvs_cache_create(kvs_context* context, const kvs_layer* const* layers,
@@ -40,6 +54,7 @@ kvs_error* kvs_cache_create(kvs_context* context, const kvs_layer* const* layers
     }
     auto made = std::make_unique<kvs_cache>();
     KVS_ASSIGN(made->cache, kvs::Cache::Make(context->backend, specs, given));
+    KVS_TRY(CheckSharedWindows(*made->cache, layers));
     return made;
   });
 }

@@ -1,5 +1,6 @@
 #include <string_view>
 
+#include "core/os.h"
 #include "cpu/cpu_backend.h"
 #include "cpu/kernels.h"
 #include "gpu/gpu_backend.h"
@@ -21,6 +22,14 @@ const char* kvs_version(void) { return KVS_VERSION_TEXT; }
 const char* kvs_instruction_set(int64_t index) {
   const auto sets = kvs::cpu::InstructionSets();
   return index >= 0 && index < std::ssize(sets) ? sets[index].name : nullptr;
+}
+
+kvs_error* kvs_host_memory(int64_t* bytes) {
+  return kvs::Guard([&]() -> kvs::Status {
+    KVS_TRY(kvs::NotNull(bytes, "bytes"));
+    *bytes = kvs::os::UsableMemoryBytes();
+    return kvs::OkStatus();
+  });
 }
 
 kvs_error* kvs_context_create(const kvs_context_options* options, kvs_context** context) {

@@ -14,6 +14,10 @@ StatusOr<LayerSpec> SpecOf(const kvs_layer* layer, const std::string& name) {
     spec.source = given.source_layer;
     return spec;
   }
+  if (given.source_layer > 0) {
+    return Invalid("%s.source_layer is %d, but its flags lack KVS_LAYER_SHARED", name,
+                   given.source_layer);
+  }
   spec.heads = given.kv_heads;
   spec.key_dim = given.key_dim;
   spec.value_dim = given.value_dim != 0 ? given.value_dim : given.key_dim;

@@ -21,7 +21,8 @@ StatusOr<kvs::DeviceInfo> DeviceInfoOf(const kvs_device_info* device) {
   KVS_TRY(kvs::NotNull(device, "device"));
   KVS_ASSIGN(const kvs_device_info given, kvs::ReadStruct(device, "device"));
   if (given.type != KVS_DEVICE_CPU && given.type != KVS_DEVICE_CUDA && given.type != KVS_DEVICE_HIP)
-    return kvs::Invalid("device.type is %d; it must be a kvs_device_type", given.type);
+    return kvs::Invalid("device.type is %d; it must be the kvs_device_type of a CPU or a GPU",
+                        given.type);
   KVS_TRY(kvs::NotNull(given.architecture, "device.architecture"));
   return kvs::DeviceInfo{static_cast<int32_t>(given.type), given.architecture, given.processors,
                          given.shared_bytes, given.disabled_kernels};

@@ -14,6 +14,10 @@ const (
 	CPU  DeviceType = sys.DeviceCPU
 	CUDA DeviceType = sys.DeviceCUDA
 	HIP  DeviceType = sys.DeviceHIP
+
+	// Host memory that a GPU's driver has pinned. Only a tensor can name it, and it counts as the CPU's.
+	CUDAHost DeviceType = sys.DeviceCUDAHost
+	HIPHost  DeviceType = sys.DeviceHIPHost
 )
 
 // Device says where memory lives.
@@ -31,6 +35,10 @@ func (device Device) String() string {
 		return fmt.Sprintf("hip:%d", device.ID)
 	}
 	return "cpu"
+}
+
+func (device Device) isHost() bool {
+	return device.Type == CPU || device.Type == CUDAHost || device.Type == HIPHost
 }
 
 // Kernels is a set of a GPU's families of fast kernels. General kernels stand in for one that is off.
@@ -93,6 +101,15 @@ func (c *call) deviceOf(context *Context) Device {
 	raw := sized(c, sys.DeviceInfo{})
 	c.check(sys.ContextGetDeviceInfo(c.context(context), raw))
 	return Device{DeviceType(raw.Type), int32(raw.ID)}
+}
+
+// HostMemory measures the most bytes that this process can use, within its limits and its cgroup's.
+func HostMemory() (_ int, err error) {
+	c := begin()
+	defer c.end(&err)
+	bytes := newValue[int64](c)
+	c.check(sys.HostMemory(bytes))
+	return int(*bytes), nil
 }
 
 // Memory measures a GPU's memory in bytes, as for choosing a cache's budget.

@@ -11,7 +11,7 @@ type Layer struct {
 	Values       string // The values' format; "fib4" by default.
 	Window       int    // If not 0, a query sees this many tokens, and older pages are freed.
 	ValuesInKeys bool   // Values are the first ValueDim channels of the keys, as in MLA.
-	Shared       bool   // It stores nothing and reads SourceLayer. Its other fields are ignored.
+	Shared       bool   // It stores nothing and reads SourceLayer, whose shape, formats and window it has.
 	SourceLayer  int    // With Shared, the earlier layer to read.
 	Index        string // The FibQuant format of an index, which sparse attention needs.
 	Ratio        int    // If not 0, an entry layer with an entry for this many tokens: 1, 4 or 128.

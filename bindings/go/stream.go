@@ -117,7 +117,7 @@ func (s *Stream) Wait(earlier *Stream) (err error) {
 }
 
 func (c *call) requireDevice(what string, device Device, s *Stream) {
-	if device != s.device {
+	if device != s.device && !(device.isHost() && s.device.isHost()) {
 		c.invalid("%s is on %v, but the stream is on %v", what, device, s.device)
 	}
 }

@@ -2,6 +2,7 @@ package kvsift_test
 
 import (
 	"testing"
+	"unsafe"
 
 	. "kvsift"
 )
@@ -88,4 +89,16 @@ func TestTheCallersSealedPagesAreAttendedAsTheyDecode(t *testing.T) {
 		tokens = append(tokens, int(token))
 	}
 	near(t, output.data, reference(q.data, keys.data, values.data, tokens), 0.015)
+}
+
+func TestPinnedMemoryIsReadAsTheCPUs(t *testing.T) {
+	context, matrix, y := newContext(), []float32{1, 2, 3, 4}, floats(2)
+	for _, kind := range []DeviceType{CUDAHost, HIPHost} {
+		pinned := UnsafeTensor[float32](unsafe.Pointer(&matrix[0]), Device{Type: kind}, []int{2, 2}, nil)
+		ok(context.Gemv(pinned, list[float32](1, 10), y.Tensor))
+		equal(t, y.data, []float32{21, 43})
+	}
+	if bytes, err := HostMemory(); err != nil || bytes < 1<<20 {
+		t.Errorf("HostMemory() = %d, %v", bytes, err)
+	}
 }

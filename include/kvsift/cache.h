@@ -29,7 +29,8 @@ typedef struct kvs_cache kvs_cache;
 
 /** Bits of kvs_layer::flags. */
 enum kvs_layer_flag {
-  /** The layer stores nothing and reads kvs_layer::source_layer. Its other fields are ignored. */
+  /** The layer stores nothing and reads kvs_layer::source_layer, whose shape, formats and window it
+   * has. Its own `window` is 0 or the same, and its other fields are not read. */
   KVS_LAYER_SHARED = 1,
   /** Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls
    * take a null `values`. */

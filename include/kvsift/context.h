@@ -17,7 +17,8 @@ extern "C" {
 /**
  * A device and its threads. Any number of threads may share one; a call that finds the built-in
  * workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
- * its own when it first needs them.
+ * its own when it first needs them. They keep the affinity of the thread that starts them only if
+ * it has a processor for each thread, and otherwise run wherever the process may.
  */
 typedef struct kvs_context kvs_context;
 
@@ -57,7 +58,8 @@ typedef struct kvs_context_options {
    * GPU ignores the next four fields. */
   const char* device;
   /** Threads that work on a call, the caller's included: at most 1,024. By default, the processors
-   * that this process may use. */
+   * that this process may use, within the quotas of its cgroup and that group's parents. If OpenMP
+   * has pinned the caller, those are OpenMP's places, up to `OMP_NUM_THREADS`. */
   int64_t threads;
   /** One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else the
    * fastest. */
@@ -77,6 +79,16 @@ typedef struct kvs_context_options {
  * @thread_safety Any threads at once.
  */
 KVS_API const char* kvs_instruction_set(int64_t index);
+
+/**
+ * Measures the most memory that this process can use, as for choosing a cache's budget: the
+ * machine's, within the limits of the process, of its cgroup and of that group's parents.
+ * @param[out] bytes Receives the size, which includes what is in use.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
+ */
+KVS_API kvs_error* kvs_host_memory(int64_t* bytes);
 
 /**
  * Makes a context. The first for a GPU loads its backend library, from beside this one or from the

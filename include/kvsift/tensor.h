@@ -12,9 +12,11 @@
 
 /** Where memory lives, numbered as in DLPack. */
 enum kvs_device_type {
-  KVS_DEVICE_CPU = 1,  /**< Host memory. */
-  KVS_DEVICE_CUDA = 2, /**< An NVIDIA GPU. */
-  KVS_DEVICE_HIP = 10  /**< An AMD GPU. */
+  KVS_DEVICE_CPU = 1,       /**< Host memory. */
+  KVS_DEVICE_CUDA = 2,      /**< An NVIDIA GPU. */
+  KVS_DEVICE_CUDA_HOST = 3, /**< Host memory that CUDA has pinned. Only a tensor can name it. */
+  KVS_DEVICE_HIP = 10,      /**< An AMD GPU. */
+  KVS_DEVICE_HIP_HOST = 11  /**< Host memory that HIP has pinned. Only a tensor can name it. */
 };
 
 /** Families of element types, numbered as in DLPack. */
@@ -49,7 +51,7 @@ typedef struct kvs_dtype {
  */
 typedef struct kvs_tensor {
   void* data;             /**< May be null only when there are no elements. */
-  kvs_device device;      /**< Must be the context's device. */
+  kvs_device device;      /**< The context's; pinned memory counts as the CPU's. */
   int32_t ndim;           /**< The number of axes. */
   kvs_dtype dtype;        /**< The element type. */
   const int64_t* shape;   /**< `ndim` sizes, in host memory. */

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,32 +11,19 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "core/arithmetic.h"
+#include "core/cgroup.h"
 
 namespace kvs::os {
-namespace {
 
-// The cgroup's processor quota, rounded up; 0 if it has none.
-int64_t ProcessorQuota() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+int64_t UsableMemoryBytes() {
+  int64_t bytes =
+      std::min(int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE), CgroupMemoryBytes());
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) == 0 && limit.rlim_cur < static_cast<rlim_t>(bytes))
+      bytes = static_cast<int64_t>(limit.rlim_cur);
   }
-  return quota > 0 && period > 0 ? CeilDiv(quota, period) : 0;
-}
-
-}  // namespace
-
-int UsableProcessors() {
-  int64_t count = std::thread::hardware_concurrency();
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) count = CPU_COUNT(&allowed);
-#endif
-  if (const int64_t quota = ProcessorQuota(); quota > 0) count = std::min(count, quota);
-  return static_cast<int>(std::max<int64_t>(count, 1));
+  return bytes;
 }
 
 std::optional<std::string> Environment(const char* name) {

@@ -1,4 +1,4 @@
-// Every call to the operating system.
+// Calls to the operating system, other than those for files, processors and virtual memory.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +11,8 @@
 
 namespace kvs::os {
 
-// Processors that this process may use, given its affinity and its container's quota.
-int UsableProcessors();
+// The machine's memory, within the limits of the process and of its cgroup.
+int64_t UsableMemoryBytes();
 
 std::optional<std::string> Environment(const char* name);
 

@@ -47,7 +47,7 @@ class Signal {
 // The helpers of one process.
 class ThreadPool::Crew {
  public:
-  Crew() = default;
+  explicit Crew(const ThreadPool& pool) : pool_(pool) {}
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
 
@@ -88,6 +88,7 @@ class ThreadPool::Crew {
   }
 
   void Serve() {
+    os::WidenAffinity(pool_.processors_, pool_.helpers_ + 1);
     while (!stopping_) {
       posted_.Await([this] { return seats_ > 0 || stopping_; });
       int seat = seats_;
@@ -98,6 +99,7 @@ class ThreadPool::Crew {
     }
   }
 
+  const ThreadPool& pool_;
   const uint64_t generation_ = os::ForkGeneration();
   std::vector<std::thread> threads_;
   absl::FunctionRef<void(int)>* task_ = nullptr;
@@ -117,7 +119,7 @@ ThreadPool::~ThreadPool() {
 ThreadPool::Crew* ThreadPool::CurrentCrew() {
   Crew* crew = crew_;
   if (crew != nullptr && !crew->inherited()) return crew;
-  auto fresh = std::make_unique<Crew>();
+  auto fresh = std::make_unique<Crew>(*this);
   return crew_.compare_exchange_strong(crew, fresh.get()) ? fresh.release() : crew;
 }
 

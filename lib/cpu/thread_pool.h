@@ -4,13 +4,14 @@
 #include <atomic>
 
 #include "absl/functional/function_ref.h"
+#include "core/processors.h"
 
 namespace kvs::cpu {
 
 class ThreadPool {
  public:
   // `threads` counts the caller of Run.
-  explicit ThreadPool(int threads) : helpers_(threads - 1) {}
+  explicit ThreadPool(int threads) : helpers_(threads - 1), processors_(os::ProcessAffinity()) {}
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -25,6 +26,7 @@ class ThreadPool {
   Crew* CurrentCrew();
 
   int helpers_;
+  os::ProcessorSet processors_;  // Where helpers may run if the thread that starts them is pinned.
   std::atomic<Crew*> crew_{nullptr};
 };
 

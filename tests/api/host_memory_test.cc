@@ -57,6 +57,18 @@ TEST_F(HostMemory, HundredsOfVastCachesAndIndexesCoexist) {
   EXPECT_TRUE(Identical(sequences.front().Read(), sequences.back().Read()));
 }
 
+TEST_F(HostMemory, PinnedMemoryIsReadAsTheCpus) {
+  for (const int32_t type : {KVS_DEVICE_CUDA_HOST, KVS_DEVICE_HIP_HOST}) {
+    const Tensor rows(page_.keys);
+    kvs_tensor pinned = *rows.get();
+    pinned.device = {type, 1};
+    const Sequence sequence = cache_.NewSequence();
+    kvs_sequence* handle = sequence.get();
+    Must(kvs_batch_append(&handle, 1, nullptr, 0, &pinned, &pinned, nullptr));
+    EXPECT_TRUE(Identical(sequence.Read(), {page_.keys, page_.keys}));
+  }
+}
+
 TEST_F(HostMemory, AddressesFollowUse) {
   const Sequence sequence = cache_.NewSequence();
   const int64_t before = AddressBytes();

@@ -81,6 +81,21 @@ TEST_F(Layers, SharedLayerReadsItsSourceAndStoresNothing) {
 
 // A reader attends after its source has appended the chunk, so the source must not yet have freed
 // what the chunk's first query sees.
+TEST_F(Layers, FieldsThatSharingWouldDropAreRefused) {
+  const kvs_layer source = WindowedLayer(Layer(1, 16), 100);
+  const auto create = [&](const kvs_layer& last) {
+    const kvs_layer* layers[] = {&source, &source, &last};
+    const kvs_cache_options options = Budget();
+    return MakeAndDestroy(kvs_cache_destroy, kvs_cache_create, context(), layers, 3, &options);
+  };
+  EXPECT_TRUE(Succeeds(create(WindowedLayer(SharedLayer(1), 100))));
+  EXPECT_TRUE(
+      Invalid(create(WindowedLayer(SharedLayer(1), 50)), {"layers[2].window is 50", "100"}));
+  kvs_layer unflagged = source;
+  unflagged.source_layer = 1;
+  EXPECT_TRUE(Invalid(create(unflagged), {"layers[2].source_layer", "KVS_LAYER_SHARED"}));
+}
+
 TEST_F(Layers, SharedWindowedLayerCanAttendToAWholeChunk) {
   const kvs_layer layer = WindowedLayer(Layer(1, 16, "f32"), 100);
   const Cache cache(context(), {layer, SharedLayer(0)});

@@ -102,8 +102,14 @@ const (
 	// An NVIDIA GPU.
 	DeviceCUDA = 2
 
+	// Host memory that CUDA has pinned. Only a tensor can name it.
+	DeviceCUDAHost = 3
+
 	// An AMD GPU.
 	DeviceHIP = 10
+
+	// Host memory that HIP has pinned. Only a tensor can name it.
+	DeviceHIPHost = 11
 )
 
 // TypeCode is kvs_type_code.
@@ -180,7 +186,7 @@ type Tensor struct {
 	// May be null only when there are no elements.
 	Data unsafe.Pointer
 
-	// Must be the context's device.
+	// The context's; pinned memory counts as the CPU's.
 	Device Device
 
 	// The number of axes.
@@ -426,7 +432,8 @@ func ErrorDestroy(error *Error) {
 //
 // A device and its threads. Any number of threads may share one; a call that finds the built-in
 // workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
-// its own when it first needs them.
+// its own when it first needs them. They keep the affinity of the thread that starts them only if
+// it has a processor for each thread, and otherwise run wherever the process may.
 type Context C.kvs_context
 
 // TaskFn is kvs_task_fn.
@@ -490,7 +497,8 @@ type ContextOptions struct {
 	Device *byte
 
 	// Threads that work on a call, the caller's included: at most 1,024. By default, the processors
-	// that this process may use.
+	// that this process may use, within the quotas of its cgroup and that group's parents. If OpenMP
+	// has pinned the caller, those are OpenMP's places, up to `OMP_NUM_THREADS`.
 	Threads int64
 
 	// One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else the
@@ -537,6 +545,27 @@ func InstructionSet(index int64) *byte {
 		C.int64_t(index),
 	)
 	return (*byte)(unsafe.Pointer(returned))
+}
+
+// HostMemory is kvs_host_memory.
+//
+// Measures the most memory that this process can use, as for choosing a cache's budget: the
+// machine's, within the limits of the process, of its cgroup and of that group's parents.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `bytes`: Written. Receives the size, which includes what is in use.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+func HostMemory(bytes *int64) *Error {
+	returned := C.kvs_host_memory(
+		(*C.int64_t)(unsafe.Pointer(bytes)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
 }
 
 // ContextCreate is kvs_context_create.
@@ -632,7 +661,8 @@ type Cache C.kvs_cache
 //
 // Bits of kvs_layer::flags.
 const (
-	// The layer stores nothing and reads kvs_layer::source_layer. Its other fields are ignored.
+	// The layer stores nothing and reads kvs_layer::source_layer, whose shape, formats and window it
+	// has. Its own `window` is 0 or the same, and its other fields are not read.
 	LayerShared = 1
 
 	// Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls take

@@ -7,7 +7,7 @@ from kvsift._attention import attention, paged_attention
 from kvsift._cache import Cache, CacheUsage
 from kvsift._codec import Codec
 from kvsift._compress import Transform, compress
-from kvsift._context import Context, Kernels, Memory, default_context, instruction_sets
+from kvsift._context import Context, Kernels, Memory, default_context, host_memory, instruction_sets
 from kvsift._device import Device, Support
 from kvsift._entry_pages import EntryPages
 from kvsift._errors import Code, Error
@@ -71,6 +71,7 @@ __all__ = [
     "compress",
     "default_context",
     "gemv",
+    "host_memory",
     "indexer_scores",
     "indexer_top_k",
     "instruction_sets",

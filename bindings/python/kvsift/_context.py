@@ -1,6 +1,7 @@
 """A device and its threads."""
 
 import enum
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from kvsift import _arguments
 from kvsift._current import current_stream
 from kvsift._errors import Error
 from kvsift._handle import Handle, create
-from kvsift._library import NULL, CData, check, ffi, lib, new_struct, to_str
+from kvsift._library import NULL, CData, check, defer, ffi, lib, new_struct, to_str
 from kvsift._location import HOST, Location, device_name, location
 
 ParallelFor: TypeAlias = Callable[[int, Callable[[int], None]], object]
@@ -46,13 +47,21 @@ def instruction_sets() -> list[str]:
     return names
 
 
+def host_memory() -> int:
+    """Measures the most bytes that this process can use, within its limits and its cgroup's."""
+    size = ffi.new("int64_t*")
+    check(lib.kvs_host_memory(size))
+    return int(size[0])
+
+
 class Context(Handle):
     """A device and its threads.
 
     Args:
         device: "cpu"; "cuda" or "hip", optionally with a number as in "cuda:1"; or a torch.device.
             A GPU ignores the next three.
-        threads: Threads that work on a call; by default, the processors that the process may use.
+        threads: Threads that work on a call; by default, the processors that the process may use,
+            within its cgroup's quota.
         instruction_set: One of instruction_sets(); by default $KVSIFT_ISA, or else the fastest.
         parallel_for: Replaces the built-in threads. `parallel_for(count, task)` calls `task(i)`
             for each i in range(count), on any threads.
@@ -161,8 +170,8 @@ def _as_callback(parallel_for: ParallelFor) -> CData:
         raise _arguments.wrong_type("parallel_for", parallel_for, "callable or None")
 
     def run_all(_: CData, count: int, task: CData, task_data: CData) -> None:
-        # No exception can cross the library, so whatever the host does, each task runs exactly
-        # once before this returns.
+        # Whatever the host does, no task runs twice, or after this returns. The library itself
+        # does the work of any that an exception leaves out.
         locks = {index: threading.Lock() for index in range(count)}
         pending = set(locks)
 
@@ -178,4 +187,12 @@ def _as_callback(parallel_for: ParallelFor) -> CData:
             for index in locks:
                 run(index)
 
-    return ffi.callback("kvs_parallel_for_fn", run_all)
+    return ffi.callback("kvs_parallel_for_fn", run_all, onerror=_report_or_defer)
+
+
+def _report_or_defer(kind: type[BaseException], failure: BaseException, traceback: Any) -> None:
+    """The call has all its results in spite of a failure, but Ctrl-C must still stop the caller."""
+    if isinstance(failure, Exception):
+        sys.excepthook(kind, failure, traceback)
+    else:
+        defer(failure)

@@ -55,8 +55,12 @@ enum kvs_device_type {
     KVS_DEVICE_CPU = 1,
     // An NVIDIA GPU.
     KVS_DEVICE_CUDA = 2,
+    // Host memory that CUDA has pinned. Only a tensor can name it.
+    KVS_DEVICE_CUDA_HOST = 3,
     // An AMD GPU.
     KVS_DEVICE_HIP = 10,
+    // Host memory that HIP has pinned. Only a tensor can name it.
+    KVS_DEVICE_HIP_HOST = 11,
 };
 
 // Families of element types, numbered as in DLPack.
@@ -101,7 +105,7 @@ typedef struct kvs_dtype {
 typedef struct kvs_tensor {
     // May be null only when there are no elements.
     void* data;
-    // Must be the context's device.
+    // The context's; pinned memory counts as the CPU's.
     kvs_device device;
     // The number of axes.
     int32_t ndim;
@@ -256,7 +260,8 @@ void kvs_error_destroy(kvs_error* error);
 
 // A device and its threads. Any number of threads may share one; a call that finds the built-in
 // workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
-// its own when it first needs them.
+// its own when it first needs them. They keep the affinity of the thread that starts them only if
+// it has a processor for each thread, and otherwise run wherever the process may.
 typedef struct kvs_context kvs_context;
 
 // One share of a call's work.
@@ -308,7 +313,8 @@ typedef struct kvs_context_options {
     // GPU ignores the next four fields.
     const char* device;
     // Threads that work on a call, the caller's included: at most 1,024. By default, the processors
-    // that this process may use.
+    // that this process may use, within the quotas of its cgroup and that group's parents. If
+    // OpenMP has pinned the caller, those are OpenMP's places, up to `OMP_NUM_THREADS`.
     int64_t threads;
     // One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else the
     // fastest.
@@ -334,6 +340,20 @@ typedef struct kvs_context_options {
 //
 // Returns: A name in static storage, or null past the end.
 const char* kvs_instruction_set(int64_t index);
+
+// Measures the most memory that this process can use, as for choosing a cache's budget: the
+// machine's, within the limits of the process, of its cgroup and of that group's parents.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `bytes`: Written. Receives the size, which includes what is in use.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_host_memory(int64_t* bytes);
 
 // Makes a context. The first for a GPU loads its backend library, from beside this one or from the
 // folder in `KVSIFT_BACKEND_PATH`, and checks each family of fast kernels on a small known case.
@@ -396,7 +416,8 @@ typedef struct kvs_cache kvs_cache;
 
 // Bits of kvs_layer::flags.
 enum kvs_layer_flag {
-    // The layer stores nothing and reads kvs_layer::source_layer. Its other fields are ignored.
+    // The layer stores nothing and reads kvs_layer::source_layer, whose shape, formats and window
+    // it has. Its own `window` is 0 or the same, and its other fields are not read.
     KVS_LAYER_SHARED = 1,
     // Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls
     // take a null `values`.

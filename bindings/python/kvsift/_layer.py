@@ -22,7 +22,8 @@ class Layer:
         value_dim: Values in a value; `head_dim` by default.
         window: A query sees this many tokens, its own included, and older pages are freed.
         values_in_keys: Values are the first `value_dim` channels of the keys, as in MLA.
-        source_layer: The layer stores nothing and reads this earlier layer.
+        source_layer: The layer stores nothing and reads this earlier layer, whose shape, formats
+            and window it has.
         ratio: Makes an entry layer, with one entry for each 1, 4 or 128 tokens. Of Cache()'s values
             it takes only `head_dim`. It has one head, and `keys` is "bf16" by default.
     """
@@ -63,6 +64,7 @@ def describe(layer: object, defaults: Layer) -> tuple[CData, object]:
     if layer.source_layer is not None:
         described.flags = lib.KVS_LAYER_SHARED
         described.source_layer = _arguments.integer("source_layer", layer.source_layer)
+        described.window = _arguments.positive_option("window", layer.window)
         return described, None
 
     if layer.ratio is not None:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -27,14 +28,24 @@ except OSError as failure:
 NULL: CData = ffi.NULL
 PAGE_TOKENS: int = lib.KVS_PAGE_TOKENS
 
+_deferred: dict[int, BaseException] = {}
+
 
 def to_str(pointer: CData) -> str:
     text: bytes = ffi.string(pointer)
     return text.decode(errors="replace")
 
 
+def defer(interrupt: BaseException) -> None:
+    """Keeps what a callback raised, which cannot cross the library, for this thread's check()."""
+    _deferred[threading.get_ident()] = interrupt
+
+
 def check(error: CData) -> None:
     """Raises and frees what a C call returned, unless that is null."""
+    if _deferred and threading.get_ident() in _deferred:
+        lib.kvs_error_destroy(error)
+        raise _deferred.pop(threading.get_ident())
     if error:
         message, code = to_str(lib.kvs_error_message(error)), lib.kvs_error_code(error)
         lib.kvs_error_destroy(error)

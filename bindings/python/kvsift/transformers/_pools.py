@@ -1,6 +1,6 @@
 """Makes the kvsift.Cache that suits a model."""
 
-import os
+import functools
 from typing import Any
 
 import torch
@@ -35,14 +35,13 @@ class Pools:
         """One on the host, which checks the options and commits no memory."""
         given = self._options.get("context")
         on_gpu = isinstance(given, kvsift.Context) and given._location is not HOST
-        return self._make(None if on_gpu else given, {}, 1)
+        return self._make(_host_context() if on_gpu or given is None else given, {}, 1)
 
     def for_model(self, pool: kvsift.Cache, batch: int, keys: torch.Tensor) -> kvsift.Cache:
         """Keeps `pool` if it will do."""
         context = self._options.get("context")
-        if context is None and (keys.is_cuda or pool.context._location is not HOST):
-            context = kvsift.default_context(keys.device)
-        context = context or pool.context
+        if context is None:
+            context = kvsift.default_context(keys.device) if keys.is_cuda else _host_context()
         recent_format = "bf16" if keys.dtype == torch.bfloat16 else "f16"
         recent_format = self._options.get("recent_format", recent_format)
         grows = context._location is not HOST and not self._is_sized and batch > self._rows
@@ -56,7 +55,7 @@ class Pools:
         if self._is_sized:
             return kvsift.Cache(self._layers, **options)
         if not isinstance(context, kvsift.Context) or context._location is HOST:
-            budget = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            budget = kvsift.host_memory()
         else:  # Some GPUs commit a whole budget at once, so ask for no more than can be used.
             tokens = min((batch + 1) * self._longest, _MOST_TOKENS)
             sizes: dict[str, Any] = {
@@ -67,6 +66,21 @@ class Pools:
             enough = kvsift.Cache(self._layers, **options | sizes).bytes_free
             budget = min(enough, int(_SHARE_OF_FREE_MEMORY * context.memory.free))
         return kvsift.Cache(self._layers, budget_bytes=budget, **options)
+
+
+def _host_context() -> kvsift.Context:
+    """The default one, unless PyTorch has been limited to fewer threads."""
+    default, threads = kvsift.default_context(), torch.get_num_threads()
+    if threads >= default.threads:
+        return default
+    if _limited_context(threads).closed:
+        _limited_context.cache_clear()
+    return _limited_context(threads)
+
+
+@functools.cache
+def _limited_context(threads: int) -> kvsift.Context:
+    return kvsift.Context(threads=threads)
 
 
 def describe_layers(model_config: transformers.PreTrainedConfig) -> list[kvsift.Layer]:

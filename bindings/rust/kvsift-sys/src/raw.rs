@@ -60,8 +60,12 @@ pub type kvs_device_type = i32;
 pub const KVS_DEVICE_CPU: kvs_device_type = 1;
 /// An NVIDIA GPU.
 pub const KVS_DEVICE_CUDA: kvs_device_type = 2;
+/// Host memory that CUDA has pinned. Only a tensor can name it.
+pub const KVS_DEVICE_CUDA_HOST: kvs_device_type = 3;
 /// An AMD GPU.
 pub const KVS_DEVICE_HIP: kvs_device_type = 10;
+/// Host memory that HIP has pinned. Only a tensor can name it.
+pub const KVS_DEVICE_HIP_HOST: kvs_device_type = 11;
 
 /// Families of element types, numbered as in DLPack.
 pub type kvs_type_code = i32;
@@ -131,7 +135,7 @@ const _: () = {
 pub struct kvs_tensor {
     /// May be null only when there are no elements.
     pub data: *mut c_void,
-    /// Must be the context's device.
+    /// The context's; pinned memory counts as the CPU's.
     pub device: kvs_device,
     /// The number of axes.
     pub ndim: i32,
@@ -331,7 +335,8 @@ extern "C" {
 
 /// A device and its threads. Any number of threads may share one; a call that finds the built-in
 /// workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
-/// its own when it first needs them.
+/// its own when it first needs them. They keep the affinity of the thread that starts them only if
+/// it has a processor for each thread, and otherwise run wherever the process may.
 #[repr(C)]
 pub struct kvs_context {
     _data: (),
@@ -384,7 +389,9 @@ pub struct kvs_context_options {
     /// GPU ignores the next four fields.
     pub device: *const c_char,
     /// Threads that work on a call, the caller's included: at most 1,024. By default, the
-    /// processors that this process may use.
+    /// processors that this process may use, within the quotas of its cgroup and that group's
+    /// parents. If OpenMP has pinned the caller, those are OpenMP's places, up to
+    /// `OMP_NUM_THREADS`.
     pub threads: i64,
     /// One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else
     /// the fastest.
@@ -426,6 +433,22 @@ extern "C" {
     ///
     /// Returns: A name in static storage, or null past the end.
     pub fn kvs_instruction_set(index: i64) -> *const c_char;
+}
+
+extern "C" {
+    /// Measures the most memory that this process can use, as for choosing a cache's budget: the
+    /// machine's, within the limits of the process, of its cgroup and of that group's parents.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `bytes`: Written. Receives the size, which includes what is in use.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_host_memory(bytes: *mut i64) -> *mut kvs_error;
 }
 
 extern "C" {
@@ -504,7 +527,8 @@ pub struct kvs_cache {
 
 /// Bits of kvs_layer::flags.
 pub type kvs_layer_flag = u64;
-/// The layer stores nothing and reads kvs_layer::source_layer. Its other fields are ignored.
+/// The layer stores nothing and reads kvs_layer::source_layer, whose shape, formats and window it
+/// has. Its own `window` is 0 or the same, and its other fields are not read.
 pub const KVS_LAYER_SHARED: kvs_layer_flag = 1;
 /// Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls take
 /// a null `values`.

@@ -9,7 +9,7 @@ use std::ptr;
 
 use crate::graph::{keep_if_recording, recorder};
 use crate::tensor::{Argument, Layout};
-use crate::{sys, Device, DeviceType, Error, Result, Stream};
+use crate::{sys, Device, Error, Result, Stream};
 
 const INLINE_WORDS: usize = 256;
 
@@ -134,7 +134,7 @@ impl Call {
     #[inline]
     pub fn tensor(&self, tensor: &impl Argument) -> *const sys::kvs_tensor {
         let Some(layout) = tensor.layout() else { return ptr::null() };
-        if layout.device.kind != DeviceType::Cpu {
+        if layout.device.kind.is_gpu() {
             self.note_gpu_tensor(layout);
         }
         self.put(sys::kvs_tensor {

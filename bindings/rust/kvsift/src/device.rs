@@ -17,6 +17,17 @@ pub enum DeviceType {
     Cuda = sys::KVS_DEVICE_CUDA,
     /// An AMD GPU.
     Hip = sys::KVS_DEVICE_HIP,
+    /// Host memory that CUDA has pinned. Only a tensor can name it, and it counts as the CPU's.
+    CudaHost = sys::KVS_DEVICE_CUDA_HOST,
+    /// Likewise for HIP.
+    HipHost = sys::KVS_DEVICE_HIP_HOST,
+}
+
+impl DeviceType {
+    #[inline]
+    pub(crate) fn is_gpu(self) -> bool {
+        matches!(self, Self::Cuda | Self::Hip)
+    }
 }
 
 /// Where memory lives. The default is the host.
@@ -31,9 +42,9 @@ pub struct Device {
 impl fmt::Display for Device {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            DeviceType::Cpu => formatter.write_str("cpu"),
             DeviceType::Cuda => write!(formatter, "cuda:{}", self.id),
             DeviceType::Hip => write!(formatter, "hip:{}", self.id),
+            _ => formatter.write_str("cpu"),
         }
     }
 }
@@ -116,6 +127,14 @@ pub enum Support {
     Supported,
     /// With a tuned kernel.
     Tuned,
+}
+
+/// Measures the most bytes that this process can use, within its limits and its cgroup's.
+pub fn host_memory() -> Result<usize> {
+    let mut bytes = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { check(sys::kvs_host_memory(&mut bytes)) }?;
+    Ok(bytes as usize)
 }
 
 impl Context {

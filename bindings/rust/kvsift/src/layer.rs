@@ -18,7 +18,7 @@ pub struct Layer<'a> {
     pub window: usize,
     /// Values are the first `value_dim` channels of the keys, as in MLA, and are not stored.
     pub values_in_keys: bool,
-    /// An earlier layer to read, storing nothing. The other fields are then ignored.
+    /// An earlier layer to read, storing nothing. The shape, formats and window are then its.
     pub source_layer: Option<usize>,
     /// The FibQuant format of an index over the sealed keys, which sparse attention needs.
     pub index: Option<&'a str>,

@@ -59,7 +59,7 @@ pub use buffer::Buffer;
 pub use cache::{Cache, CacheOptions, CacheUsage, PAGE_TOKENS};
 pub use codec::{Codec, CodecInfo, CodecOptions, ScaleRule};
 pub use context::{instruction_sets, version, Context, ContextOptions};
-pub use device::{Device, DeviceInfo, DeviceType, Kernels, Memory, Support};
+pub use device::{host_memory, Device, DeviceInfo, DeviceType, Kernels, Memory, Support};
 pub use element::{Bf16, DType, Element, Fp8, F16};
 pub use entries::{CompressorRows, EntryPages, OpenWindows, Transform};
 pub use error::{Code, Error, Result};

@@ -100,7 +100,7 @@ impl Stream {
     }
 
     pub(crate) fn require_device(&self, what: &str, device: Device) -> Result<()> {
-        if device == self.device() {
+        if device == self.device() || !(device.kind.is_gpu() || self.device().kind.is_gpu()) {
             return Ok(());
         }
         Err(Error::invalid(format!(

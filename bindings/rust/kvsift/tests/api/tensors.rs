@@ -113,3 +113,17 @@ fn the_caller_s_sealed_pages_are_attended_as_they_decode() -> Result<()> {
     assert_near(&output.data, &reference(&q.data, &keys.data, &values.data, &tokens), 0.015);
     Ok(())
 }
+
+#[test]
+fn pinned_memory_is_read_as_the_cpus() -> Result<()> {
+    let (context, matrix, x) = (context(), [1f32, 2., 3., 4.], array(&[1f32, 10.], &[2]));
+    for kind in [DeviceType::CudaHost, DeviceType::HipHost] {
+        let (data, device, mut y) = (matrix.as_ptr().cast(), Device { kind, id: 0 }, floats(&[2]));
+        // SAFETY: the matrix outlives the call.
+        let pinned = unsafe { Tensor::from_raw_parts(data, device, DType::F32, &[2, 2], None) }?;
+        context.gemv(pinned, x.view(), y.out())?;
+        assert_eq!(y.data, [21., 43.]);
+    }
+    assert!(host_memory()? > 1 << 20);
+    Ok(())
+}
