@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.testing._internal.two_tensor import TwoTensor
 
 import kvsift
 from kvsift._arrays import borrow
@@ -35,6 +37,21 @@ class StandardArray(Exporter):
         return cls(torch.from_dlpack(source))
 
 
+class Labelled(Exporter):
+    """The same, said to be in another kind of memory."""
+
+    def __init__(self, array, device_type):
+        self.array, self.device_type = array, device_type
+
+    def __dlpack__(self, **options):
+        capsule = self.array.__dlpack__()
+        tensor_in(capsule).device.type = self.device_type
+        return capsule
+
+    def __dlpack_device__(self):
+        return self.device_type, 0
+
+
 def attend(q, k, v, **options):
     return kvsift.Cache(1, 2, 64, 100, "f32", "f32").sequence().attend(0, q, k, v, **options)
 
@@ -58,7 +75,10 @@ IN_PLACE = {
     "torch head-major": lambda x: torch.from_numpy(head_major(x)),
     "torch with an offset": lambda x: torch.from_numpy(np.concatenate([x, x], -1))[..., 64:],
     "torch with a gradient": lambda x: torch.from_numpy(x).requires_grad_(),
+    "torch parameter": lambda x: torch.nn.Parameter(torch.from_numpy(x)),
     "other library": Exporter,
+    "pinned by CUDA": lambda x: Labelled(x, lib.KVS_DEVICE_CUDA_HOST),
+    "pinned by HIP": lambda x: Labelled(x, lib.KVS_DEVICE_HIP_HOST),
     "other library, read-only": lambda x: Exporter(read_only(x)),
 }
 COPIED = {
@@ -103,6 +123,51 @@ def test_views_of_one_address_are_told_apart():
     k, v = qkv(6, 4)[1:]
     for q in (memory, memory.transpose(0, 1), memory[:2], memory.view(torch.bfloat16)):
         torch.testing.assert_close(attend(q, k, v), attend(q.contiguous().clone(), k, v))
+
+
+class Doubled(torch.Tensor):
+    """Its memory is real, but holds half of each value."""
+
+    @classmethod
+    def __torch_dispatch__(cls, operation, types, arguments=(), options=None):
+        with torch._C._DisableTorchDispatch():
+            return operation(*arguments, **(options or {}))
+
+
+def freed(x):
+    """As FSDP leaves a parameter between uses."""
+    view = x.clone()[1]
+    view.untyped_storage().resize_(0)
+    return view
+
+
+def faked(x):
+    with FakeTensorMode() as mode:
+        return mode.from_tensor(x)[1]
+
+
+WITHOUT_MEMORY = {
+    "wrapper": lambda call, x: call(TwoTensor(x, x.clone())[1]),
+    "own operations": lambda call, x: call(x[1].as_subclass(Doubled)),
+    "fake": lambda call, x: call(faked(x)),
+    "meta": lambda call, x: call(x.to("meta")[1]),
+    "freed": lambda call, x: call(freed(x)),
+    "lazy zeros": lambda call, x: call(torch._efficientzerotensor(x.shape)[1]),
+    "sparse": lambda call, x: call(x[1].to_sparse()),
+    "vmap": lambda call, x: torch.vmap(call)(x),
+    "grad": lambda call, x: torch.func.grad(lambda y: call(y[1]).sum())(x),
+    "functionalize": lambda call, x: torch.func.functionalize(lambda y: call(y[1]))(x),
+}
+
+
+@pytest.mark.parametrize("kind", WITHOUT_MEMORY)
+@pytest.mark.parametrize("role", ["k", "out", "mask"])
+def test_a_tensor_without_memory_of_its_own_is_refused(kind, role):
+    q, k, v = qkv(8, 20)
+    arguments = {"q": q, "k": k, "v": v, "out": q.copy(), "mask": np.zeros((20, 20), np.float32)}
+    pair = torch.from_numpy(np.stack([arguments[role]] * 2))
+    with pytest.raises(kvsift.Error, match=rf"^{role}"):
+        WITHOUT_MEMORY[kind](lambda x: kvsift.attention(**arguments | {role: x}), pair)
 
 
 class OnGpu(Exporter):

@@ -10,11 +10,12 @@ from kvsift._arguments import wrong_type
 from kvsift._errors import Error
 from kvsift._gpu_array import GpuArray, on_a_gpu, view_on_gpu
 from kvsift._library import lib
-from kvsift._tensor import GpuTensor, Tensor, TorchGpuTensor, TorchTensor, allocate
+from kvsift._tensor import GpuTensor, Tensor, TorchGpuTensor, TorchTensor, allocate, memory_of
 from kvsift._types import CARRIED, FLOATS, INTEGERS, OTHER_INTEGERS, Array, name_of
 
 _PLAIN_TYPES = {np.dtype(name): name for name in ("float32", "float16", *INTEGERS)}
 _ANY_INTEGERS = INTEGERS + OTHER_INTEGERS
+_HOST_MEMORY = lib.KVS_DEVICE_CPU, lib.KVS_DEVICE_CUDA_HOST, lib.KVS_DEVICE_HIP_HOST
 
 
 def borrow(
@@ -32,6 +33,8 @@ def borrow(
     torch = sys.modules.get("torch")
     try:
         if torch is not None and isinstance(array, torch.Tensor):
+            if type(array) is not torch.Tensor:
+                _check_subclass(name, type(array), torch.Tensor)
             return _borrow_torch(name, array, types, any_stride)
         if on_a_gpu(array):
             return _borrow_on_gpu(name, array, types)
@@ -129,6 +132,15 @@ def _copy_numpy(array: Array, dtype: Any, type_name: str) -> Tensor:
     return Tensor(copy, type_name)
 
 
+def _check_subclass(name: str, kind: Any, plain: Any) -> None:
+    """One that defines its own operations holds its values elsewhere, unless it says where."""
+    if kind.__torch_dispatch__ is not plain.__torch_dispatch__ and kind.data_ptr is plain.data_ptr:
+        raise Error(
+            f"{name} is a {kind.__name__}, which has no memory of its own; give a plain tensor, "
+            "such as a DTensor's to_local()"
+        )
+
+
 def _borrow_torch(name: str, array: Array, types: tuple[str, ...], any_stride: bool) -> Tensor:
     kind = TorchTensor
     if not array.is_cpu:
@@ -136,14 +148,15 @@ def _borrow_torch(name: str, array: Array, types: tuple[str, ...], any_stride: b
             raise Error(f"{name} is on the device {array.device}, but must be on the CPU or a GPU")
         kind = TorchGpuTensor
     type_name = name_of(array.dtype)
+    readable = any_stride or array.is_contiguous() or array.stride(-1) == 1
+    if type_name in types and readable and not array.is_neg():
+        return kind(array, type_name)
+    memory_of(array)  # PyTorch itself may crash on a copy of what has been freed.
     if type_name not in types:
         type_name = _converted_type(name, type_name, types)
         array = array.float()
-    if array.is_neg():  # Its memory lacks the pending negation.
-        array = array.resolve_neg()
-    if not (any_stride or array.is_contiguous() or array.stride(-1) == 1):
-        array = array.contiguous()
-    return kind(array, type_name)
+    array = array.resolve_neg()  # Its memory may lack a pending negation.
+    return kind(array if any_stride else array.contiguous(), type_name)
 
 
 def _borrow_on_gpu(name: str, array: Array, types: tuple[str, ...]) -> Tensor:
@@ -162,7 +175,7 @@ def _view_with_numpy(name: str, array: Array) -> Array:
         raise wrong_type(name, array, "a NumPy array, a PyTorch tensor or have __dlpack__")
     capsule = _dlpack.export(array)
     described = _dlpack.tensor_in(capsule)
-    if described.device.type != lib.KVS_DEVICE_CPU:
+    if described.device.type not in _HOST_MEMORY:
         raise Error(f"{name} is on DLPack device type {described.device.type}, which kvsift lacks")
     for carried, (code, bits) in CARRIED.items():
         if (described.dtype.code, described.dtype.bits) == (code, 8 * bits.itemsize):

@@ -20,6 +20,7 @@ from kvsift._types import CARRIED, TYPES, Array, from_bfloat16
 
 _TENSOR_POINTER = ffi.typeof("kvs_tensor*")
 _VOID_POINTER = ffi.typeof("void*")
+_LARGEST_OFFSET = 2**44  # Most real addresses are above this, which spares them a slower test.
 
 
 class Tensor:
@@ -107,7 +108,7 @@ class TorchTensor(Tensor):
         self.array = array
         self.type_name = type_name
         # Quicker than a DLPack capsule, and older versions of PyTorch cannot export fp8.
-        described = _descriptor(type_name, array.shape, array.stride(), array.data_ptr())
+        described = _descriptor(type_name, array.shape, array.stride(), memory_of(array))
         self.pointer, self._owner = described
 
     def empty(self, shape: Shape, type_name: str | None = None) -> Tensor:
@@ -147,7 +148,7 @@ class TorchGpuTensor(TorchTensor):
         self.array = recorded(array)
         self.type_name = type_name
         self.location = where = torch_gpu(array.get_device())
-        described = _descriptor(type_name, array.shape, array.stride(), array.data_ptr(), where)
+        described = _descriptor(type_name, array.shape, array.stride(), memory_of(array), where)
         self.pointer, self._owner = described
 
     def beside(self, other: Tensor) -> Tensor:
@@ -215,6 +216,19 @@ def empty_on(where: Location, shape: Shape, type_name: str) -> Tensor:
     if where is HOST:
         return Tensor(allocate(shape, type_name), type_name)
     return GpuTensor(allocate_on(where, shape, type_name), type_name)
+
+
+class _NoMemoryError(Error, ValueError):
+    """Also a ValueError, so that borrow() adds the argument's name."""
+
+
+def memory_of(array: Array) -> int:
+    """Returns a PyTorch tensor's address. One without memory would give its offset instead."""
+    address: int = array.data_ptr()
+    doubtful = address < _LARGEST_OFFSET and array.numel()
+    if doubtful and address == array.storage_offset() * array.itemsize:
+        raise _NoMemoryError("the tensor has no memory of its own")
+    return address
 
 
 def _uploaded(model: Tensor, given: Tensor) -> Tensor:
