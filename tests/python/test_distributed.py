@@ -2,6 +2,7 @@
 
 import os
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -287,3 +288,45 @@ def test_a_group_outside_torchrun_says_how_to_start(monkeypatch):
         sharded.Group()
     with pytest.raises(kvsift.Error, match="timeout is -1"):
         sharded.Group(timeout=-1)
+
+
+def sum_over_overlapping_groups(everyone):
+    """Each rank has made a different number of groups by the time it makes the next."""
+    sums = []
+    for members in ([0, 1], [2, 1], [0, 1], [0, 2], None):
+        if members is None or everyone.rank in members:
+            group, total = sharded.Group(members, timeout=20), torch.tensor([2.0**everyone.rank])
+            group._sum(total)
+            sums.append((group.rank, int(total)))
+    torch.distributed.barrier(torch.distributed.new_group())  # The program's own still connect.
+    return sums
+
+
+def test_groups_may_overlap(run):
+    assert run(3, sum_over_overlapping_groups) == [
+        [(0, 3), (0, 3), (0, 5), (0, 7)],
+        [(1, 3), (0, 6), (1, 3), (1, 7)],
+        [(1, 6), (1, 5), (2, 7)],
+    ]
+
+
+def interrupt_an_append(group):
+    q, k, v = qkv(11, 200)
+    sequence = new_cache(group, **EXACT).sequence()
+    sequence.append(0, k[:10], v[:10])
+    append = _shard.Step.append
+
+    def interrupted(step):
+        append(step)
+        raise KeyboardInterrupt
+
+    with mock.patch.object(_shard.Step, "append", interrupted), pytest.raises(KeyboardInterrupt):
+        sequence.append(0, k[10:], v[10:])
+    with pytest.raises(kvsift.Error, match="was interrupted"):
+        sequence.attend(0, q[:1])
+    sequence.truncate(10)
+    return relative_error(sequence.attend(0, q[:1]), attention(q[:1], k[:10], v[:10])[0])
+
+
+def test_an_interrupted_append_is_noticed_and_can_be_cut_away(run):
+    assert agreed(run(2, interrupt_an_append)) < KERNEL_ERROR["f32"]

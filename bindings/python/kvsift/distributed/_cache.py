@@ -137,6 +137,8 @@ class Cache(Handle):
         def work() -> tuple[str, Floats, Step]:
             _arguments.boolean("return_lse", return_lse)
             appends = _arguments.boolean("append", append) and k is not None
+            if kv_offsets is not None and k is None:
+                raise Error("kv_offsets is given, but k is not")
             key_rows = offsets if kv_offsets is None else kv_offsets
             step, text = self._step(sequences, layer, k, v, key_rows, appends)
             queries = as_floats("q", q)
@@ -189,6 +191,13 @@ class Cache(Handle):
             if not isinstance(sequence, Sequence) or sequence.cache is not self:
                 raise Error(f"sequences[{i}] is not a sequence of this cache")
         members = [Member(s.local, s._layout, s.length(layer)) for s in sequences]
+        for i, (local, layout, length) in enumerate(members):
+            if local.length(layer) != layout.held(length):
+                raise Error(
+                    f"a change to sequences[{i}] was interrupted; truncate it on every rank to a "
+                    "length that it had before",
+                    Code.FAILED_PRECONDITION,
+                )
         step = Step(self.local, members, layer, k, v, offsets)
         if appends:
             if len(set(sequences)) != len(sequences):

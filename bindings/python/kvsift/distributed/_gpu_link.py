@@ -21,10 +21,10 @@ class GpuLink:
     Its methods follow the current stream, return once they have finished, and raise RuntimeError.
     """
 
-    def __init__(self, peers: Any, backend: str, timeout: float) -> None:
+    def __init__(self, peers: Any, store: Any, backend: str, timeout: float) -> None:
         self._timeout = timeout
         self._is_own = backend == "nccl"
-        self._group = _nccl_beside(peers, timeout) if self._is_own else peers
+        self._group = _nccl_beside(peers, store, timeout) if self._is_own else peers
         if self._is_own:
             weakref.finalize(self, self._group.abort)
 
@@ -50,18 +50,18 @@ class GpuLink:
             raise
 
 
-def _nccl_beside(peers: Any, timeout: float) -> Any:
+def _nccl_beside(peers: Any, store: Any, timeout: float) -> Any:
     """Unlike new_group(), this needs no call from the processes that are not members."""
     c10d: Any = dist.distributed_c10d
-    store = c10d.PrefixStore("kvsift", c10d._get_process_group_store(peers))
+    store = c10d.PrefixStore("nccl", store)
     options = dist.ProcessGroupNCCL.Options()
     options._timeout = datetime.timedelta(seconds=2 * timeout + 60)  # So that ours comes first.
     before = os.environ.get(_ERROR_HANDLING)
-    os.environ[_ERROR_HANDLING] = "0"
     try:
+        os.environ[_ERROR_HANDLING] = "0"
         return dist.ProcessGroupNCCL(store, peers.rank(), peers.size(), options)
     finally:
         if before is None:
-            del os.environ[_ERROR_HANDLING]
+            os.environ.pop(_ERROR_HANDLING, None)
         else:
             os.environ[_ERROR_HANDLING] = before

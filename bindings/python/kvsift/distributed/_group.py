@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -24,11 +25,18 @@ _Message: TypeAlias = NDArray[np.float32]
 _Kept = TypeVar("_Kept")
 Work: TypeAlias = Callable[[], tuple[str, Floats, _Kept]]
 
+_Result = TypeVar("_Result")
+
 _GPU_BACKENDS = {"nccl": 0, "gloo": 1}
 _HEADER_WORDS = 4  # An error code, then a digest of the text.
 _NOTE_BYTES = 1024
+_INTERRUPTED = "an exchange was interrupted"
 _MOST_GUESSED_WORDS = 2**16
 _LONGEST_TIMEOUT = 365 * 24 * 3600
+
+# Groups last as long as the default process group does, because closing a connection could drop
+# what a slower rank has yet to read.
+_connections: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
 
 
 class Group:
@@ -38,7 +46,8 @@ class Group:
     It starts torch.distributed from torchrun's variables, unless the program has done so.
 
     Args:
-        ranks: The members, which all make this call; by default, every process.
+        ranks: The members, which all make this call; by default, every process. Groups may overlap;
+            ranks that share several make them in the same order.
         timeout: Seconds to wait for another rank. After a rank has died or timed out, every call
             raises an Error whose code is UNAVAILABLE.
         gpu_backend: "nccl", which on AMD's GPUs is RCCL; or "gloo", for ranks that share one GPU.
@@ -56,9 +65,9 @@ class Group:
         self.timeout = _arguments.float_option("timeout", timeout)
         if not 0.001 <= self.timeout <= _LONGEST_TIMEOUT:
             raise Error(f"timeout is {timeout}, but must be 0.001 to {_LONGEST_TIMEOUT} seconds")
-        self._peers = _connect(ranks, datetime.timedelta(seconds=self.timeout))
-        self.rank: int = dist.get_rank(self._peers)
-        self.size: int = dist.get_world_size(self._peers)
+        self._peers, self._store = _connect(ranks, datetime.timedelta(seconds=self.timeout))
+        self.rank: int = self._peers.rank()
+        self.size: int = self._peers.size()
         self.bytes_sent = 0
         self._lock = threading.Lock()
         self._lost = ""
@@ -72,24 +81,37 @@ class Group:
         first message has the length that the last gather had, and a second follows if that is
         wrong. Each step of decoding therefore takes one round trip.
         """
+        return self._in_turn(self._agree_and_gather, work)
+
+    def _agree_and_gather(self, work: Work[_Kept]) -> tuple[Floats, _Kept]:
+        floats, kept, guessed = self._agree(work)
+        words = floats.numel()
+        if not floats.is_cpu:
+            self._guessed_words = 0
+            gathered = floats.new_empty((self.size, words))
+            if words:
+                self._send(floats.nbytes, lambda: self._link().all_gather(gathered, floats))
+            return gathered, kept
+        if words != guessed.shape[1]:
+            self._guessed_words = words if words <= _MOST_GUESSED_WORDS else 0
+            guessed = self._all_gather(floats.numpy().ravel())
+        return torch.from_numpy(guessed), kept
+
+    def _in_turn(self, exchanges: Callable[[Work[_Kept]], _Result], work: Work[_Kept]) -> _Result:
         with self._lock:
-            floats, kept, guessed = self._agree(work)
-            words = floats.numel()
-            if not floats.is_cpu:
-                self._guessed_words = 0
-                gathered = floats.new_empty((self.size, words))
-                if words:
-                    self._send(floats.nbytes, lambda: self._link().all_gather(gathered, floats))
-                return gathered, kept
-            if words != guessed.shape[1]:
-                self._guessed_words = words if words <= _MOST_GUESSED_WORDS else 0
-                guessed = self._all_gather(floats.numpy().ravel())
-            return torch.from_numpy(guessed), kept
+            sent = self.bytes_sent
+            try:
+                return exchanges(work)
+            except Exception:
+                raise
+            except BaseException:  # After Ctrl-C, the others may be waiting for a second message.
+                if self.bytes_sent != sent:
+                    self._lost = _INTERRUPTED
+                raise
 
     def _confirm(self, work: Work[_Kept]) -> _Kept:
         """Returns once every rank has succeeded. Its message too has the guessed length."""
-        with self._lock:
-            return self._agree(work)[1]
+        return self._in_turn(self._agree, work)[1]
 
     def _sum(self, floats: Floats) -> None:
         """Adds up, in place, compact arrays whose size the ranks have confirmed."""
@@ -97,12 +119,12 @@ class Group:
             if not floats.numel():
                 return
             if floats.is_cpu:
-                self._send(floats.nbytes, lambda: dist.all_reduce(floats, group=self._peers))
+                self._send(floats.nbytes, lambda: self._peers.allreduce([floats]).wait())
             else:
                 self._send(floats.nbytes, lambda: self._link().all_reduce(floats))
 
     def _link(self) -> GpuLink:
-        self._gpus = self._gpus or GpuLink(self._peers, self.gpu_backend, self.timeout)
+        self._gpus = self._gpus or GpuLink(self._peers, self._store, self.gpu_backend, self.timeout)
         return self._gpus
 
     def _agree(self, work: Work[_Kept]) -> tuple[Floats, _Kept, _Message]:
@@ -143,12 +165,12 @@ class Group:
         if mine.size:
             rows = [torch.from_numpy(row) for row in gathered]
             sent = torch.from_numpy(mine)
-            self._send(mine.nbytes, lambda: dist.all_gather(rows, sent, group=self._peers))
+            self._send(mine.nbytes, lambda: self._peers.allgather([rows], [sent]).wait())
         return gathered
 
     def _send(self, size: int, collective: Callable[[], object]) -> None:
         self._require_peers()
-        self._lost = "an exchange was interrupted"  # Stays if Ctrl-C leaves the ranks out of step.
+        self._lost = _INTERRUPTED  # Stays if Ctrl-C leaves the ranks out of step.
         try:
             collective()
         except (RuntimeError, ValueError) as failure:
@@ -180,7 +202,12 @@ def resolve_group(group: object) -> Group:
     return group
 
 
-def _connect(ranks: list[int] | None, timeout: datetime.timedelta) -> Any:
+def _connect(ranks: list[int] | None, timeout: datetime.timedelta) -> tuple[Any, Any]:
+    """Returns the members' gloo group, and the part of the store that only they use.
+
+    new_group() names a group by how many the process has made, which differs between ranks that
+    belong to different groups. So this names it by its members, and by how often they have met.
+    """
     if not dist.is_initialized() and "RANK" not in os.environ:
         raise Error(
             "torch.distributed has not been started; run the program with torchrun, or call "
@@ -190,9 +217,15 @@ def _connect(ranks: list[int] | None, timeout: datetime.timedelta) -> Any:
     try:
         if not dist.is_initialized():
             dist.init_process_group("gloo", timeout=timeout)
-        if ranks is None:
-            return dist.new_group(timeout=timeout, backend="gloo")
-        return dist.new_group(_members(ranks), timeout, "gloo", use_local_synchronization=True)
+        members = sorted(range(dist.get_world_size()) if ranks is None else _members(ranks))
+        c10d: Any = dist.distributed_c10d
+        name = hashlib.blake2b(str(members).encode(), digest_size=16).hexdigest()
+        theirs = c10d.PrefixStore(f"kvsift/{name}", c10d._get_default_store())
+        meeting = theirs.add(f"meetings of {dist.get_rank()}", 1)
+        store = c10d.PrefixStore(str(meeting), theirs)
+        peers = c10d.ProcessGroupGloo(store, members.index(dist.get_rank()), len(members), timeout)
+        _connections.setdefault(dist.group.WORLD, []).append(peers)
+        return peers, store
     except (RuntimeError, ValueError) as failure:
         raise Error(f"the ranks could not connect: {failure}", Code.UNAVAILABLE) from None
 
