@@ -33,9 +33,7 @@ def test_every_mask(rule, name):
         assert_states_match(actual, reference(sequence, *inputs, **options), name)
 
 
-@pytest.mark.parametrize(
-    "given", [{"mask": ancestry(PARENTS)}, {"tree": ancestry(PARENTS)}, {"tree": np.int32(PARENTS)}]
-)
+@pytest.mark.parametrize("given", [{"tree": ancestry(PARENTS)}, {"tree": np.int32(PARENTS)}])
 @pytest.mark.parametrize("lengths", [(330,), (330, 0, 70)], ids=str)
 def test_one_tree_for_every_sequence(given, lengths):
     batch = filled("f32", *lengths)
@@ -58,7 +56,7 @@ def test_each_sequence_may_have_its_own_tree():
         reference(sequence, *(x[rows] for x in inputs), tree=tree)
         for sequence, rows, tree in zip(batch, (slice(3), slice(3, 9)), trees, strict=True)
     )
-    actual = batch[0].cache.attend(batch, 0, *inputs, offsets=[0, 3, 9], mask=mask, return_lse=True)
+    actual = batch[0].cache.attend(batch, 0, *inputs, offsets=[0, 3, 9], tree=mask, return_lse=True)
     assert_states_match(actual, expected)
 
 
@@ -67,3 +65,24 @@ def test_a_mask_on_an_empty_sequence_is_not_a_tree():
     inputs, options = qkv(3, 20), {"causal": False, "mask": coin_flips(0, 20, 20)}
     actual = sequence.attend(0, *inputs, return_lse=True, **options)
     assert_states_match(actual, masked_attention(*inputs, **options))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"mask": np.tril(np.ones((4, 4), bool))}, "give it as tree"),
+        ({"mask": np.zeros((4, 4), np.float32), "append": False}, "give it as tree"),
+        ({"tree": [-1, 0, 1, 2], "append": True}, "append is True"),
+    ],
+)
+def test_drafts_are_never_guessed_or_silently_dropped(options, cause):
+    (sequence,) = filled("f32", 100)
+    inputs = qkv(4, 4)
+    with pytest.raises(kvsift.Error, match=cause):
+        sequence.attend(0, *inputs, **options)
+    with pytest.raises(kvsift.Error, match=cause):
+        sequence.cache.attend([sequence], 0, *inputs, **options)
+    sequence.attend(0, *inputs, tree=[-1, 0, 1, 2])
+    assert sequence.length() == 100
+    sequence.attend(0, *inputs, mask=np.tril(np.ones((4, 104), bool), 100))
+    assert sequence.length() == 104

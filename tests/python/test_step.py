@@ -57,3 +57,12 @@ def test_a_cpu_has_streams_that_do_nothing_and_no_graphs():
         with pytest.raises(kvsift.Error) as raised:
             call()
         assert raised.value.code is kvsift.Code.UNIMPLEMENTED
+
+
+@pytest.mark.parametrize("option", [{"tree": [-1]}, {"append": False}], ids=str)
+def test_options_that_would_not_keep_the_tokens_are_refused_before_any_is_written(step, option):
+    with step.batch([step.cache.sequence()]):
+        with pytest.raises(kvsift.Error, match="keeps its tokens"):
+            step.attend(0, Q, K, V, **option)
+        for layer in range(2):
+            step.append(layer, K, V)

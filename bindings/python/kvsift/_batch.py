@@ -84,13 +84,16 @@ class Batch(NamedTuple):
         else:
             output = borrow_output("out", out)
 
-        if append is not True and not _arguments.boolean("append", append):
-            options.pointer.flags |= lib.KVS_ATTEND_NO_APPEND
+        if append is not None:
+            _set_append(options, _arguments.boolean("append", append))
         key_rows = query_rows = NULL if offsets is None else self.offsets("offsets", offsets)
         if kv_offsets is not None:  # The struct does not keep them alive; the local name does.
             options.pointer.kv_offsets = key_rows = self.offsets("kv_offsets", kv_offsets)
-        if options.mask is not None and self._covers_drafts(layer, options.mask, keys, key_rows):
-            options.pointer.flags |= lib.KVS_ATTEND_TREE
+        if options.mask is not None and self._lacks_cached_keys(layer, options, keys, key_rows):
+            raise Error(
+                "mask has a column for each new key, but needs one for each cached key too; for "
+                "drafts, which are not appended, give it as tree"
+            )
         options.fit(queries)
 
         inputs = (
@@ -133,13 +136,25 @@ class Batch(NamedTuple):
     def _lengths(self, layer: int) -> list[int]:
         return [extent_of(sequence, layer).stop for sequence in self.sequences]
 
-    def _covers_drafts(self, layer: int, mask: Tensor, keys: Tensor | None, rows: CData) -> bool:
-        """Whether a mask has a column for each new key, and so cannot broadcast to all the keys."""
+    def _lacks_cached_keys(
+        self, layer: int, options: Options, keys: Tensor | None, rows: CData
+    ) -> bool:
+        """Whether a mask that is not a tree has columns for just the new keys, as a tree would."""
+        mask = options.mask
+        if mask is None or options.is_tree:
+            return False
         new = [_rows(keys)] if rows == NULL else [b - a for a, b in itertools.pairwise(rows)]
         width = mask.array.shape[-1] if mask.array.ndim else 1
         if keys is None or width == 1 or width != max(new, default=0):
             return False
         return bool(width < max(map(operator.add, self._lengths(layer), new), default=0))
+
+
+def _set_append(options: Options, append: bool) -> None:
+    if not append:
+        options.pointer.flags |= lib.KVS_ATTEND_NO_APPEND
+    elif options.is_tree:
+        raise Error("append is True, but a tree's drafts are not kept; append the accepted ones")
 
 
 def extent_of(sequence: CData, layer: int) -> range:

@@ -1,23 +1,27 @@
 """A pool of pages, and calls on batches of its sequences."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
+from kvsift._batch import Batch
 from kvsift._context import Context, require_own, resolve
 from kvsift._entry_calls import CacheEntryCalls
 from kvsift._file import Progress, Source, load, opened
 from kvsift._handle import Handle, create
 from kvsift._layer import Layer, describe, read_info
 from kvsift._library import NULL, check, ffi, lib, new_struct
-from kvsift._locked import Locked, Sequences
 from kvsift._options import Options
 from kvsift._prompt import ContentList, PrefixUsage, Prompt
 from kvsift._sequence import Sequence
+from kvsift._sequences import Sequences, on_batch
 from kvsift._sparse import ReportRequest, selection
 from kvsift._step import Step
 from kvsift._types import Array
+
+_Result = TypeVar("_Result")
 
 _MAX_LAYERS = 4096  # The library's limit, applied before a list that long is made.
 
@@ -233,8 +237,7 @@ class Cache(CacheEntryCalls, Handle):
         self, sequences: Sequences, tokens: int | Integers, *, context: Context | None = None
     ) -> int:
         """Says what reserve() would add to `bytes_used`, and changes nothing."""
-        with self._locked(sequences, context) as batch:
-            return batch.reserve_cost(tokens)
+        return self._on_batch(sequences, context, Batch.reserve_cost, tokens)
 
     def reserve(
         self, sequences: Sequences, tokens: int | Integers, *, context: Context | None = None
@@ -243,8 +246,7 @@ class Cache(CacheEntryCalls, Handle):
 
         `tokens` is one count for all, or one for each sequence.
         """
-        with self._locked(sequences, context) as batch:
-            batch.reserve(tokens)
+        self._on_batch(sequences, context, Batch.reserve, tokens)
 
     def append(
         self,
@@ -260,8 +262,7 @@ class Cache(CacheEntryCalls, Handle):
 
         Rows `offsets[i]:offsets[i + 1]` go to sequence i. One sequence needs no offsets.
         """
-        with self._locked(sequences, context) as batch:
-            batch.append(layer, k, v, offsets)
+        self._on_batch(sequences, context, Batch.append, layer, k, v, offsets)
 
     def attend(
         self,
@@ -279,7 +280,7 @@ class Cache(CacheEntryCalls, Handle):
         always_sparse: bool = False,
         positions: Array | None = None,
         bias: Array | None = None,
-        append: bool = True,
+        append: bool | None = None,
         return_report: ReportRequest = False,
         out: Array | None = None,
         context: Context | None = None,
@@ -293,14 +294,20 @@ class Cache(CacheEntryCalls, Handle):
         """
         chosen = selection(budget, seed, rule, always_sparse, return_report, positions, bias)
         rules = Options(**options)
-        with self._locked(sequences, context) as batch:
-            return batch.attend(layer, q, k, v, offsets, kv_offsets, chosen, rules, append, out)
+        arguments = layer, q, k, v, offsets, kv_offsets, chosen, rules, append, out
+        return self._on_batch(sequences, context, Batch.attend, *arguments)
 
-    def _locked(self, sequences: Sequences, context: Context | None) -> Locked:
+    def _on_batch(
+        self,
+        sequences: Sequences,
+        context: Context | None,
+        work: Callable[..., _Result],
+        *arguments: Any,
+    ) -> _Result:
         if context is not None:
             require_own(self.context, context)
         self._pointer()
-        return Locked(self, sequences)
+        return on_batch(self, sequences, work, arguments)
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"{self.bytes_used:,} bytes used"

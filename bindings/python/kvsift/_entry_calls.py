@@ -1,8 +1,8 @@
 """The methods of Sequence and Cache that work on entry layers."""
 
 import abc
-import contextlib
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kvsift._arguments import Integers
 from kvsift._batch import Batch
@@ -14,12 +14,17 @@ from kvsift._library import lib
 from kvsift._types import Array
 
 if TYPE_CHECKING:
-    from kvsift._locked import Sequences
+    from kvsift._sequences import Sequences
+
+_Result = TypeVar("_Result")
 
 
 class SequenceEntryCalls(abc.ABC):
     @abc.abstractmethod
-    def _locked(self, context: Context | None) -> contextlib.AbstractContextManager[Batch]: ...
+    def _on_batch(
+        self, context: Context | None, work: Callable[..., _Result], *arguments: Any
+    ) -> _Result:
+        """Calls `work(batch, *arguments)` under the sequence's lock."""
 
     def compress(
         self,
@@ -41,8 +46,7 @@ class SequenceEntryCalls(abc.ABC):
             bias: `[ratio, width]` floats, by a token's place in its window.
             transform: Applied to each mean, at the position of its window's first token.
         """
-        with self._locked(context) as batch:
-            compress_batch(batch, layer, values, gates, bias, transform, None)
+        self._on_batch(context, compress_batch, layer, values, gates, bias, transform, None)
 
     def indexer_scores(
         self,
@@ -58,9 +62,7 @@ class SequenceEntryCalls(abc.ABC):
     ) -> Array:
         """kvsift.indexer_scores() over a layer. By default the rows are its last tokens'."""
         rows = IndexerRows(q, weights, base, cutoff, f32_products)
-        with self._locked(context) as batch:
-            source = rows.in_cache(batch, layer, None)
-            return rows.scores(lib.kvs_batch_indexer_scores, source, num_candidates)
+        return self._on_batch(context, _scores, rows, layer, None, num_candidates)
 
     def indexer_top_k(
         self,
@@ -75,8 +77,7 @@ class SequenceEntryCalls(abc.ABC):
     ) -> tuple[Array, Array]:
         """kvsift.indexer_top_k() over a layer. By default the rows are its last tokens'."""
         rows = IndexerRows(q, weights, None, cutoff, f32_products)
-        with self._locked(context) as batch:
-            return rows.top_k(lib.kvs_batch_indexer_top_k, rows.in_cache(batch, layer, None), k)
+        return self._on_batch(context, _top_k, rows, layer, None, k)
 
     def latent_attention(
         self,
@@ -110,17 +111,21 @@ class SequenceEntryCalls(abc.ABC):
             `[tokens, heads, value_dim]` of q's kind and type, or that and the log-sum-exp.
         """
         rows = LatentRows(q, indices, sinks, frequencies, scale, return_lse)
-        with self._locked(context) as batch:
-            return rows.in_cache(batch, window_layer, entry_layer, latents, None)
+        return self._on_batch(context, rows.in_cache, window_layer, entry_layer, latents, None)
 
 
 class CacheEntryCalls(abc.ABC):
     """In each of these, rows `offsets[i]:offsets[i + 1]` belong to sequence i."""
 
     @abc.abstractmethod
-    def _locked(
-        self, sequences: "Sequences", context: Context | None
-    ) -> contextlib.AbstractContextManager[Batch]: ...
+    def _on_batch(
+        self,
+        sequences: "Sequences",
+        context: Context | None,
+        work: Callable[..., _Result],
+        *arguments: Any,
+    ) -> _Result:
+        """Calls `work(batch, *arguments)` under the sequences' locks."""
 
     def compress(
         self,
@@ -135,8 +140,9 @@ class CacheEntryCalls(abc.ABC):
         context: Context | None = None,
     ) -> None:
         """Sequence.compress() for a ragged batch. It changes every sequence, or none."""
-        with self._locked(sequences, context) as batch:
-            compress_batch(batch, layer, values, gates, bias, transform, offsets)
+        self._on_batch(
+            sequences, context, compress_batch, layer, values, gates, bias, transform, offsets
+        )
 
     def indexer_scores(
         self,
@@ -154,9 +160,7 @@ class CacheEntryCalls(abc.ABC):
     ) -> Array:
         """Sequence.indexer_scores() for a ragged batch."""
         rows = IndexerRows(q, weights, base, cutoff, f32_products)
-        with self._locked(sequences, context) as batch:
-            source = rows.in_cache(batch, layer, offsets)
-            return rows.scores(lib.kvs_batch_indexer_scores, source, num_candidates)
+        return self._on_batch(sequences, context, _scores, rows, layer, offsets, num_candidates)
 
     def indexer_top_k(
         self,
@@ -173,8 +177,7 @@ class CacheEntryCalls(abc.ABC):
     ) -> tuple[Array, Array]:
         """Sequence.indexer_top_k() for a ragged batch."""
         rows = IndexerRows(q, weights, None, cutoff, f32_products)
-        with self._locked(sequences, context) as batch:
-            return rows.top_k(lib.kvs_batch_indexer_top_k, rows.in_cache(batch, layer, offsets), k)
+        return self._on_batch(sequences, context, _top_k, rows, layer, offsets, k)
 
     def latent_attention(
         self,
@@ -194,5 +197,19 @@ class CacheEntryCalls(abc.ABC):
     ) -> Any:
         """Sequence.latent_attention() for a ragged batch."""
         rows = LatentRows(q, indices, sinks, frequencies, scale, return_lse)
-        with self._locked(sequences, context) as batch:
-            return rows.in_cache(batch, window_layer, entry_layer, latents, offsets)
+        return self._on_batch(
+            sequences, context, rows.in_cache, window_layer, entry_layer, latents, offsets
+        )
+
+
+def _scores(
+    batch: Batch, rows: IndexerRows, layer: int, offsets: Integers | None, num_candidates: int
+) -> Array:
+    source = rows.in_cache(batch, layer, offsets)
+    return rows.scores(lib.kvs_batch_indexer_scores, source, num_candidates)
+
+
+def _top_k(
+    batch: Batch, rows: IndexerRows, layer: int, offsets: Integers | None, k: int
+) -> tuple[Array, Array]:
+    return rows.top_k(lib.kvs_batch_indexer_top_k, rows.in_cache(batch, layer, offsets), k)

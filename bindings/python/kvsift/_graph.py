@@ -10,7 +10,8 @@ from kvsift._context import Context, resolve
 from kvsift._current import current_stream, thread
 from kvsift._errors import Code, Error
 from kvsift._handle import Handle, create
-from kvsift._library import check, lib
+from kvsift._library import CData, check, lib
+from kvsift._locked import with_locks
 from kvsift._step import Step
 from kvsift._stream import Stream
 
@@ -40,19 +41,19 @@ class Graph(Handle):
 
         with Stream(self.context) as stream:
             ends = "kvs_graph", lib.kvs_graph_end, destroy, self.context._pointer(), stream._stream
-            check(lib.kvs_graph_begin(*ends[3:]))
-            thread.recorded = kept
             try:
+                check(lib.kvs_graph_begin(*ends[3:]))
+                thread.recorded = kept
                 self.result = work()
+                self._owned = create(*ends)
             except BaseException:
                 with contextlib.suppress(Error):
-                    create(*ends)
+                    create(*ends)  # Ends the capture, if there still is one.
                 raise
             finally:
                 thread.recorded = None
-            self._owned = create(*ends)
         self._steps = sorted({item for item in kept if isinstance(item, Step)}, key=id)
-        self._lock = threading.Lock()
+        self._locks = [*(step._lock for step in self._steps), threading.Lock()]
 
     def launch(self) -> Any:
         """Queues the work on the current stream, and returns `result`.
@@ -60,15 +61,14 @@ class Graph(Handle):
         If it recorded a step, that must have a batch, begun on the same stream.
         """
         graph, stream = self._pointer(), current_stream(self.context._location)
-        with contextlib.ExitStack() as locks:
-            for step in self._steps:
-                locks.enter_context(step._lock)
-                if step._batch is None or step._stream != stream:
-                    raise Error(
-                        "the graph recorded a step, so launch it while that has a batch, on the "
-                        "same stream",
-                        Code.FAILED_PRECONDITION,
-                    )
-            with self._lock:
-                check(lib.kvs_graph_launch(graph, stream))
+        with_locks(self._locks, self._launch, graph, stream)
         return self.result
+
+    def _launch(self, graph: CData, stream: CData) -> None:
+        if any(step._batch is None or step._stream != stream for step in self._steps):
+            raise Error(
+                "the graph recorded a step, so launch it while that has a batch, on the same "
+                "stream",
+                Code.FAILED_PRECONDITION,
+            )
+        check(lib.kvs_graph_launch(graph, stream))

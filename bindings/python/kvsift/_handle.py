@@ -3,19 +3,29 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import _cffi_backend
+
 from kvsift._errors import Code, Error
 from kvsift._library import CData, check, ffi
 
 _Self = TypeVar("_Self", bound="Handle")
+
+_own = _cffi_backend.FFI().gc  # ffi.gc(), without its wrapper in Python.
 
 
 def create(
     type_name: str, make: Callable[..., CData], destroy: Callable[[CData], None], *arguments: Any
 ) -> CData:
     """Calls a C constructor. The pointer is destroyed when the last reference to it goes."""
-    created = ffi.new(f"{type_name}**")
-    check(make(*arguments, created))
-    return ffi.gc(created[0], destroy)
+    created = ffi.new(f"{type_name}*[1]")
+    owning = map(_own, created, [destroy])
+    try:
+        check(make(*arguments, created))
+    finally:
+        # Ctrl-C is raised as the constructor returns, but cannot come within this statement. So
+        # what was made always gets an owner. After a failure it is null, which `destroy` accepts.
+        (owned,) = owning
+    return owned
 
 
 class Handle:

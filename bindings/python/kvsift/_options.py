@@ -89,6 +89,10 @@ class Options:
             self.mask = _tree_mask(tree)
             options.flags |= lib.KVS_ATTEND_TREE
 
+    @property
+    def is_tree(self) -> bool:
+        return bool(self.pointer.flags & lib.KVS_ATTEND_TREE)
+
     def _flag(self, name: str, value: object, bit: int) -> None:
         if _arguments.boolean(name, value):
             self.pointer.flags |= bit
@@ -105,8 +109,7 @@ class Options:
             self.pointer.lse = self._lse.pointer
         if self.mask is not None:
             mask = self.mask.with_axes(queries.array.ndim)
-            is_tree = self.pointer.flags & lib.KVS_ATTEND_TREE
-            if is_tree and mask.array.shape[-2] != queries.array.shape[0]:
+            if self.is_tree and mask.array.shape[-2] != queries.array.shape[0]:
                 mask = mask.with_axes(4)  # One tree for every sequence.
             self._set("mask", mask)
         if self._held and queries.location is not HOST:

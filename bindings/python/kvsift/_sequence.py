@@ -1,10 +1,9 @@
 """The tokens of one request."""
 
-import contextlib
 import functools
 import threading
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
@@ -27,6 +26,8 @@ from kvsift._types import Array
 
 if TYPE_CHECKING:
     from kvsift._cache import Cache
+
+_Result = TypeVar("_Result")
 
 
 class Sequence(SequenceEntryCalls, Saveable, Handle):
@@ -81,8 +82,7 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
 
     def reserve(self, tokens: int, *, context: Context | None = None) -> None:
         """Sets pages aside, so that appending this many tokens cannot exhaust the budget."""
-        with self._locked(context) as batch:
-            batch.reserve([tokens])
+        self._on_batch(context, Batch.reserve, [tokens])
 
     def append(
         self, layer: int, k: Array, v: Array | None = None, *, context: Context | None = None
@@ -106,7 +106,7 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
         always_sparse: bool = False,
         positions: Array | None = None,
         bias: Array | None = None,
-        append: bool = True,
+        append: bool | None = None,
         causal: bool = True,
         return_report: ReportRequest = False,
         out: Array | None = None,
@@ -118,7 +118,7 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
         Args:
             q: `[tokens, q_heads, head_dim]`; q_heads is a multiple of kv_heads.
             k, v: New `[tokens, kv_heads, dim]` keys and values, which follow the cached ones.
-                They are attended exactly as given, then appended unless `append` is False.
+                They are attended exactly as given, then appended unless they are a `tree`'s.
             scale: Multiplies each score; 1 / sqrt(head_dim) by default.
             budget: How many sealed tokens each KV head reads: a count (int), or a share of the
                 context (float, at most 1; never under 256 tokens). The layer needs an index. The
@@ -130,22 +130,23 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
                 is padding. `[width]`, `[tokens, width]` or `[tokens, lists, width]`, where lists is
                 1, kv_heads or q_heads.
             bias: The shape of `positions`; added to their scores after any soft cap.
+            append: False leaves `k` and `v` out of the cache. True is refused with a `tree`.
             causal: If False, a query sees later keys too.
             return_report: With a budget, also returns a Report. "positions" adds the draw to it.
             out: Receives the output, in place of a new array.
             options: As in kvsift.attention(): `window`, `chunk`, `softcap`, `sinks`, `mask`,
                 `tree`, `key_ranges`, `chunk_reveals`, `mask_reveals`, `alibi_slopes`, `splits`,
                 `deterministic`, `naive`, `hopper` and `return_lse`. A mask has a column for every
-                position, cached or new; one with a column for just the new keys is a tree mask.
+                position, cached or new. One over just the drafts goes in `tree`.
 
         Returns:
             `[tokens, q_heads, value_dim]` of q's kind and type; or a tuple of that, then the
             log-sum-exp if asked for, then the report if asked for.
         """
         chosen = selection(budget, seed, rule, always_sparse, return_report, positions, bias)
-        plain = causal is True and type(append) is bool and not options
+        plain = causal is True and (append is None or type(append) is bool) and not options
         if plain and (scale is None or type(scale) is float):
-            rules, append = plain_options(scale, append), True  # So the batch sets no flag.
+            rules, append = plain_options(scale, append is not False), None  # It has the flag.
         else:
             rules = Options(scale, causal, **options)
         with self._lock:
@@ -225,11 +226,12 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
             check(lib.kvs_prefix_publish(self._open(context), prompt.pointer, length))
         return int(length[0])
 
-    @contextlib.contextmanager
-    def _locked(self, context: Context | None) -> Iterator[Batch]:
+    def _on_batch(
+        self, context: Context | None, work: Callable[..., _Result], *arguments: Any
+    ) -> _Result:
         with self._lock:
             self._open(context)
-            yield self._alone
+            return work(self._alone, *arguments)
 
     def _open(self, context: Context | None) -> CData:
         if context is not None:

@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 from kvsift import _arguments
 from kvsift._arguments import Integers
 from kvsift._arrays import borrow, borrow_output
+from kvsift._batch import Batch
 from kvsift._context import Context, require_own
 from kvsift._current import current_stream, recorded
 from kvsift._errors import Error
 from kvsift._handle import Handle, create
 from kvsift._layer import index_of
 from kvsift._library import NULL, CData, check, lib, new_struct
-from kvsift._locked import Locked, Sequences
+from kvsift._locked import with_locks
 from kvsift._options import Options
 from kvsift._sequence import Sequence
+from kvsift._sequences import Sequences, locks_of, on_batch
 from kvsift._sparse import ReportRequest, Sampling, selection
 from kvsift._types import Array
 
@@ -81,42 +83,70 @@ class Step(Handle):
         finish(), the sequences can only be measured or closed.
         """
         require_own(self.cache.context, context)
-        with self._lock, Locked(self.cache, sequences) as batch:
+        members: dict[Sequence, int] = {}
+        try:
+            self._begin(sequences, offsets, members)
+        except BaseException:
+            if self._batch is members:  # Ctrl-C came just after it began.
+                self._undo(members)
+            raise
+
+    def _begin(
+        self, sequences: Sequences, offsets: Integers | None, members: dict[Sequence, int]
+    ) -> None:
+        """Fills `members`, which is `self._batch` exactly if the batch has begun."""
+
+        def work(batch: Batch) -> None:
             bounds, stream = batch.offsets("offsets", offsets), current_stream(self._location)
-            check(lib.kvs_step_begin(self._pointer(), batch.sequences, batch.size, bounds, stream))
             rows = itertools.pairwise(range(batch.size + 1) if offsets is None else bounds)
-            self._batch = {s: end - first for s, (first, end) in zip(sequences, rows, strict=True)}
-            self._stream = stream
+            members.update(zip(sequences, (end - first for first, end in rows), strict=True))
+            arguments = self._pointer(), batch.sequences, batch.size, bounds, stream
+            # Ctrl-C could be raised after a plain call, and lose its result. Here it cannot.
+            (error,) = itertools.starmap(lib.kvs_step_begin, [arguments])
+            if not error:
+                self._batch, self._stream = members, stream
+            check(error)
+
+        with self._lock:
+            on_batch(self.cache, sequences, work, ())
 
     def finish(self) -> None:
         """Ends the batch, once its work or its graph is queued. It does not wait for the device.
 
         A layer that was neither appended nor ever recorded gets zeros, and that is an error.
         """
-        with self._lock, contextlib.ExitStack() as locks:
-            for sequence in sorted(self._batch or (), key=id):
-                locks.enter_context(sequence._lock)
-            self._batch = None  # Most failures end it too.
-            check(lib.kvs_step_finish(self._pointer()))
-            self._stream = NULL
+        with self._lock:
+            with_locks(locks_of(self._batch or ()), self._finish)
+
+    def _finish(self) -> None:
+        step, finish = self._pointer(), lib.kvs_step_finish
+        self._batch = None  # Most failures end it too. Ctrl-C cannot come before the next call.
+        check(finish(step))
+        self._stream = NULL
 
     @contextlib.contextmanager
     def batch(self, sequences: Sequences, offsets: Integers | None = None) -> Iterator["Step"]:
         """begin() and finish() around a block. If that fails, its tokens are truncated away."""
-        self.begin(sequences, offsets)
-        members = dict(self._batch or {})
+        members: dict[Sequence, int] = {}
+        begun = False
         try:
+            self._begin(sequences, offsets, members)
+            begun = True
             yield self
             self.finish()
-        except BaseException:
-            with contextlib.suppress(Error):
-                self.finish()
-            for sequence, rows in members.items():
-                with contextlib.suppress(Error):
-                    sequence.truncate(
-                        max(map(sequence.length, range(len(self.cache.layers)))) - rows
-                    )
+        except BaseException as failure:
+            # If Ctrl-C skips the block's exit, this runs once its traceback has gone, and by then
+            # the caller may have finished the batch.
+            if self._batch is members or (begun and not isinstance(failure, GeneratorExit)):
+                self._undo(members)
             raise
+
+    def _undo(self, members: dict[Sequence, int]) -> None:
+        with contextlib.suppress(Error):
+            self.finish()
+        for sequence, rows in members.items():
+            with contextlib.suppress(Error):
+                sequence.truncate(max(map(sequence.length, range(len(self.cache.layers)))) - rows)
 
     def append(
         self, layer: int, k: Array, v: Array | None = None, *, context: Context | None = None
@@ -148,10 +178,16 @@ class Step(Handle):
     ) -> Any:
         """Attends to a layer whose new tokens are appended; any `k` and `v` are appended first.
 
-        The other arguments are those of Cache.attend(), and an axis of sequences has `max_batch`
-        places. Rows past the batch's are neither read nor written.
+        The other arguments are those of Cache.attend(), but for `tree` and `append`, since a step
+        keeps its tokens. An axis of sequences has `max_batch` places. Rows past the batch's are
+        neither read nor written.
         """
         require_own(self.cache.context, context)
+        if options and (options.get("tree") is not None or "append" in options):
+            raise Error(
+                "a step keeps its tokens, so it takes neither tree nor append; use Cache.attend(), "
+                "or truncate afterwards"
+            )
         layer, queries = index_of(self.cache.layers, layer), borrow("q", q)
         chosen = selection(budget, seed, rule, always_sparse, return_report, None, None)
         rules, info, shape = Options(**options), self.cache.layers[layer], queries.array.shape

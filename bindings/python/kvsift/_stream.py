@@ -58,14 +58,31 @@ class Stream:
         check(lib.kvs_stream_wait(self._device, other._stream, self._stream))
 
     def __enter__(self) -> "Stream":
-        where = self.context._location
-        thread.choices.append(Choice(where, self._stream, _tell_torch(where, self.handle)))
+        where, depth = self.context._location, len(thread.choices)
+        block = _torch_block(where, self.handle)
+        if block is not None:
+            block.__enter__()
+        try:
+            thread.choices.append(Choice(where, self._stream, block))
+        except BaseException:  # Ctrl-C, after which __exit__ is not called.
+            del thread.choices[depth:]
+            if block is not None:
+                block.__exit__(None, None, None)
+            raise
         return self
 
     def __exit__(self, *exception: object) -> None:
-        block: Any = thread.choices.pop().torch_block
-        if block is not None:
-            block.__exit__(*exception)
+        # It also ends any inner block whose own exit Ctrl-C cut short.
+        while thread.choices:
+            choice = thread.choices[-1]
+            block: Any = choice.torch_block
+            try:
+                if block is not None:
+                    block.__exit__(*exception)
+            finally:
+                del thread.choices[-1]
+            if choice.stream is self._stream:
+                return
 
     def __repr__(self) -> str:
         return f"<Stream {self.handle:#x} on {self.context._location}>"
@@ -86,13 +103,11 @@ def _destroy(context: CData, stream: CData) -> None:
     lib.kvs_stream_destroy(context, stream)
 
 
-def _tell_torch(where: Location, handle: int) -> object:
+def _torch_block(where: Location, handle: int) -> Any:
     """Its allocator and its own kernels must be on the stream that reads its tensors."""
     torch = sys.modules.get("torch")
     if torch is None or torch_gpu(where.id) is not where or not torch.cuda.is_available():
         return None
     cuda = torch.cuda
     stream = cuda.ExternalStream(handle, where.id) if handle else cuda.default_stream(where.id)
-    block = cuda.stream(stream)
-    block.__enter__()
-    return block
+    return cuda.stream(stream)

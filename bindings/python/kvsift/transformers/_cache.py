@@ -75,9 +75,10 @@ class Cache(transformers.Cache):
         seed: Chooses the rotation and the draws.
         keep_reports: Fills `reports`.
         options: Those of kvsift.Cache, such as `context`, `max_tokens` or `max_rollback`. The
-            context follows the model's device, and `recent_format` its type. By default the budget
-            is the machine's memory, which is committed only on use; on a GPU, it holds the model's
-            longest context for each row, within 80% of what is free at the first step.
+            context follows the model's device and PyTorch's limit on threads, and `recent_format`
+            the model's type. By default the budget is kvsift.host_memory(), which is committed only
+            on use; on a GPU, it holds the model's longest context for each row, within 80% of what
+            is free at the first step.
 
     Attributes:
         pool: The kvsift.Cache, which copies of this object share.
@@ -127,6 +128,7 @@ class Cache(transformers.Cache):
         self.sequences: list[kvsift.Sequence] = []
         self.reports: dict[int, kvsift.Report] = {}
         self._real: torch.Tensor | None = None  # Step.real of the last step; never written to.
+        self._rows_may_be_ahead = False  # Of the layers' lengths, if a call was interrupted.
 
     @property
     def bytes_used(self) -> int:
@@ -172,7 +174,11 @@ class Cache(transformers.Cache):
         step = self._step(layer, batch, tokens, mask)
         how |= step.masking
         rows = Rows(batch, tokens, None if step.real is None else step.real[:, step.first_query :])
-        if layer == 0:  # So that an exhausted budget stops the step before any layer has changed.
+        if layer == 0:
+            if self._rows_may_be_ahead:
+                _truncate(self.sequences, self._real, self.get_seq_length())
+            self._rows_may_be_ahead = True
+            # So that an exhausted budget stops the step before any layer has changed.
             self.pool.reserve(self.sequences, rows.counts)
         packed = rows.pack(q), rows.pack(k), rows.pack(v)
         if self._budgets[layer] is not None:
@@ -186,14 +192,13 @@ class Cache(transformers.Cache):
         else:
             output = self.pool.attend(self.sequences, layer, *packed, offsets=rows.offsets, **how)
         self.layers[layer].length += tokens
-        self._real = step.real
+        self._real, self._rows_may_be_ahead = step.real, False
         trim_after(output)
         return rows.unpack(output)
 
     def _start(self, batch: int, keys: torch.Tensor) -> None:
         self.pool, self._device = self._pools.for_model(self.pool, batch, keys), keys.device
-        self._replace([self.pool.sequence() for _ in range(batch)])
-        self._real = None
+        self._replace([self.pool.sequence() for _ in range(batch)], None)
 
     def _step(self, layer: int, batch: int, tokens: int, mask: Mask | torch.Tensor | None) -> Step:
         """Checks that a step follows on from what the layer holds."""
@@ -231,16 +236,16 @@ class Cache(transformers.Cache):
             return
         # Cutting forks leaves every row as it was if one of them refuses.
         forks = [sequence.fork() for sequence in self.sequences]
-        for fork, count in zip(forks, _prefix(self._real, len(forks), kept).sum(1), strict=True):
-            fork.truncate(int(count))
-        self._replace(forks)
+        _truncate(forks, self._real, kept)
+        self._rows_may_be_ahead = True
         for layer in self.layers:
             layer.length = min(layer.length, kept)
+        self._replace(forks, self._real)
+        self._rows_may_be_ahead = False
 
     def reset(self) -> None:
         """Frees every token."""
-        self._replace([])
-        self._real = None
+        self._replace([], None)
         self.reports = {}
         for layer in self.layers:
             layer.length = 0
@@ -254,9 +259,8 @@ class Cache(transformers.Cache):
             rows = torch.arange(len(self.sequences))[chosen].reshape(-1)
         except (IndexError, TypeError) as failure:
             raise Error(f"indices must choose rows of the batch: {failure}") from None
-        self._replace([self.sequences[row].fork() for row in rows.tolist()])
-        if self._real is not None:
-            self._real = self._real[rows]
+        forks = [self.sequences[row].fork() for row in rows.tolist()]
+        self._replace(forks, None if self._real is None else self._real[rows])
 
     def reorder_cache(self, beam_idx: torch.Tensor) -> None:
         self.batch_select_indices(beam_idx)
@@ -265,8 +269,8 @@ class Cache(transformers.Cache):
         rows = torch.arange(len(self.sequences))
         self.batch_select_indices(rows.repeat_interleave(_arguments.integer("repeats", repeats, 1)))
 
-    def _replace(self, sequences: list[kvsift.Sequence]) -> None:
-        old, self.sequences = self.sequences, sequences
+    def _replace(self, sequences: list[kvsift.Sequence], real: torch.Tensor | None) -> None:
+        old, self.sequences, self._real = self.sequences, sequences, real
         for sequence in old:
             sequence.close()
 
@@ -292,6 +296,12 @@ def _stopped_part_way(layer: int, held: int, start: int) -> Error:
         "that stopped part-way, use reset()",
         Code.FAILED_PRECONDITION,
     )
+
+
+def _truncate(rows: list[kvsift.Sequence], real: torch.Tensor | None, positions: int) -> None:
+    """Positions count padding, which the rows do not hold."""
+    for row, count in zip(rows, _prefix(real, len(rows), positions).sum(1), strict=True):
+        row.truncate(int(count))
 
 
 def _prefix(real: torch.Tensor | None, batch: int, positions: int) -> torch.Tensor:
