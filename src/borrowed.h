@@ -18,6 +18,14 @@ StatusOr<std::span<T>> ArrayOf(T* items, const char* name, int64_t count, const 
   return std::span(items, count);
 }
 
+// Null is empty. Their owner checks the count.
+template <class Float>
+StatusOr<std::span<Float>> DivisorsOf(Float* divisors, int64_t count) {
+  if (divisors != nullptr && count == 0)
+    return Invalid("divisors is given, but divisor_count is 0");
+  return ArrayOf(divisors, "divisors", count, "divisor_count", kInt64Max / sizeof(float));
+}
+
 // Null is empty.
 inline StatusOr<std::string_view> TextOf(const char* text, const char* name, size_t longest) {
   const std::string_view view(text == nullptr ? "" : text,

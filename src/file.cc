@@ -57,9 +57,11 @@ struct Saving {
 };
 
 StatusOr<Saving> PrepareSave(kvs::Backend& backend, kvs::Manifest manifest,
-                             const kvs_save_options* options) {
+                             const kvs::SequenceNames& kept, const kvs_save_options* options) {
   KVS_ASSIGN(const kvs_save_options given, kvs::ReadStruct(options, "options"));
   KVS_ASSIGN(kvs::Labels labels, LabelsOf(given));
+  KVS_ASSIGN(const kvs::SequenceNames names, kept.With(labels.Names()));
+  labels.SetNames(names.Over({}));
   KVS_ASSIGN(const auto token_ids, kvs::ArrayOf(given.token_ids, "token_ids", given.token_count,
                                                 "token_count", kvs::kMaxTokens));
   KVS_ASSIGN(FileWriter writer,
@@ -71,7 +73,8 @@ StatusOr<Saving> PrepareSave(const kvs_sequence* sequence, const kvs_save_option
   KVS_TRY(NotNull(sequence, "sequence"));
   KVS_TRY(sequence->sequence->CheckNotInStep());
   return PrepareSave(sequence->sequence->cache().backend(),
-                     kvs::DescribeSequence(*sequence->sequence), options);
+                     kvs::DescribeSequence(*sequence->sequence), sequence->sequence->names(),
+                     options);
 }
 
 StatusOr<Saving> PrepareSave(const kvs_index* index, const kvs_save_options* options) {
@@ -82,7 +85,8 @@ StatusOr<Saving> PrepareSave(const kvs_index* index, const kvs_save_options* opt
   const kvs::IndexView view = inner.View();
   return PrepareSave(
       *inner.backend(),
-      kvs::DescribeKeySet(*inner.key_set(), {view.first_head, view.heads}, inner.layer()), options);
+      kvs::DescribeKeySet(*inner.key_set(), {view.first_head, view.heads}, inner.layer()), {},
+      options);
 }
 
 template <class Handle>
@@ -180,7 +184,7 @@ kvs_error* kvs_file_get_info(const kvs_file* file, kvs_file_info* info) {
     return kvs::WriteStruct(
         {.struct_size = 0,
          .kind = static_cast<int32_t>(manifest.kind),
-         .version = kvs::kFileVersion,
+         .version = manifest.version,
          .bytes = file->file.source().size(),
          .page_bytes = file->file.PageBytes(),
          .tokens = file->file.outline().tokens,

@@ -1,4 +1,5 @@
 #include "arguments.h"
+#include "borrowed.h"
 #include "structs.h"
 
 using kvs::Device;
@@ -108,6 +109,13 @@ kvs_error* kvs_index_read(const kvs_index* index, int64_t first, const kvs_tenso
     KVS_ASSIGN(args.scales, ViewOf(scales, "scales", device));
     KVS_ASSIGN(args.means, ViewOf(means, "means", device));
     return kvs::ReadIndex(inner, args, stream);
+  });
+}
+
+kvs_error* kvs_index_read_divisors(const kvs_index* index, float* divisors, int64_t divisor_count) {
+  return WithIndex(index, [&](const Index& inner, Device) -> Status {
+    KVS_ASSIGN(const auto read, kvs::DivisorsOf(divisors, divisor_count));
+    return kvs::ReadDivisors(inner, read);
   });
 }
 

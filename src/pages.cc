@@ -1,4 +1,5 @@
 #include "arguments.h"
+#include "borrowed.h"
 #include "keys.h"
 #include "layers.h"
 #include "structs.h"
@@ -17,7 +18,9 @@ kvs_error* kvs_page_format_create(kvs_context* context, const kvs_layer* layer,
     kvs::CacheOptions settings;
     settings.seed = given.seed;
     KVS_ASSIGN(settings.recent_type, kvs::RecentTypeOf(given.recent_format));
-    KVS_ASSIGN(kvs::PageFormat made, kvs::PageFormat::Make(context->backend, spec, settings));
+    KVS_ASSIGN(const auto divisors, kvs::DivisorsOf(given.divisors, given.divisor_count));
+    KVS_ASSIGN(kvs::PageFormat made,
+               kvs::PageFormat::Make(context->backend, spec, settings, divisors));
     return std::make_unique<kvs_page_format>(kvs_page_format{std::move(made)});
   });
 }
@@ -28,6 +31,16 @@ kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_layer_inf
   return kvs::Guard([&]() -> Status {
     KVS_TRY(kvs::NotNull(format, "format"));
     return kvs::WriteLayerInfo(format->format.layer(), info);
+  });
+}
+
+kvs_error* kvs_pages_fit_divisors(const kvs_page_format* format, const kvs_tensor* keys,
+                                  float* divisors, int64_t divisor_count, void* stream) {
+  return kvs::Guard([&]() -> Status {
+    KVS_TRY(kvs::NotNull(format, "format"));
+    KVS_ASSIGN(const Tensor view, kvs::ViewOf(keys, "keys", format->format.backend().device()));
+    KVS_ASSIGN(const auto fitted, kvs::DivisorsOf(divisors, divisor_count));
+    return format->format.FitDivisors(view, fitted, stream);
   });
 }
 

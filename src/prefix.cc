@@ -20,9 +20,10 @@ StatusOr<kvs::Prompt> PromptOf(const kvs_prompt* prompt) {
   kvs::Prompt result;
   KVS_ASSIGN(result.token_ids, kvs::ArrayOf(given.token_ids, "token_ids", given.token_count,
                                             "token_count", kvs::kMaxTokens));
-  KVS_ASSIGN(result.names[0], kvs::TextOf(given.model, "model", kvs::kMaxNameBytes));
-  KVS_ASSIGN(result.names[1], kvs::TextOf(given.adapter, "adapter", kvs::kMaxNameBytes));
-  KVS_ASSIGN(result.names[2], kvs::TextOf(given.salt, "salt", kvs::kMaxNameBytes));
+  KVS_ASSIGN(result.names[kvs::kModelName], kvs::TextOf(given.model, "model", kvs::kMaxNameBytes));
+  KVS_ASSIGN(result.names[kvs::kAdapterName],
+             kvs::TextOf(given.adapter, "adapter", kvs::kMaxNameBytes));
+  KVS_ASSIGN(result.names[kvs::kSaltName], kvs::TextOf(given.salt, "salt", kvs::kMaxNameBytes));
   KVS_ASSIGN(result.contents,
              kvs::ArrayOf(reinterpret_cast<const kvs::Content*>(given.contents), "contents",
                           given.content_count, "content_count", kvs::kMaxTokens));

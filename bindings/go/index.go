@@ -137,3 +137,17 @@ func (index *Index) Read(first int, codes, scales, means Tensor) (err error) {
 		c.tensor("codes", &codes), c.tensor("scales", &scales), c.tensor("means", &means), c.stream()))
 	return nil
 }
+
+// Divisors returns the [heads, dim] divisors of the centred keys, which are 1 except for outlier
+// channels.
+func (index *Index) Divisors() (_ []float32, err error) {
+	info, err := index.Info()
+	if err != nil {
+		return nil, err
+	}
+	c := begin()
+	defer c.end(&err)
+	divisors := make([]float32, info.Heads*info.Dim)
+	c.check(sys.IndexReadDivisors(c.index(index), pinned(c, divisors), int64(len(divisors))))
+	return divisors, nil
+}

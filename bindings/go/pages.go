@@ -13,6 +13,9 @@ const SealedPage = sys.SealedPage
 type PageFormatOptions struct {
 	RecentFormat string // The type of page means: "f16" by default, or "bf16".
 	Seed         uint64 // Chooses the rotation.
+	// Divisors come from [PageFormat.FitDivisors]. Without them, keys with outlier channels are
+	// refused. Pages must be read with the divisors that sealed them.
+	Divisors []float32
 }
 
 // PageFormat is how one layer's pages are sealed and indexed, for an engine that owns its pages.
@@ -28,6 +31,8 @@ func (context *Context) NewPageFormat(layer Layer, options *PageFormatOptions) (
 	raw := sized(c, sys.PageFormatOptions{
 		RecentFormat: c.optionalText("RecentFormat", options.RecentFormat),
 		Seed:         options.Seed,
+		Divisors:     pinned(c, options.Divisors),
+		DivisorCount: int64(len(options.Divisors)),
 	})
 	made := newValue[*sys.PageFormat](c)
 	c.check(sys.PageFormatCreate(c.context(context), c.layer(&layer), raw, made))
@@ -51,8 +56,24 @@ func (format *PageFormat) Info() (_ LayerInfo, err error) {
 	return layerInfo(raw), nil
 }
 
+// FitDivisors fits [KVHeads, KeyDim] divisors to [tokens, KVHeads, KeyDim] floats: 64 tokens or more
+// from the start of a typical sequence.
+func (format *PageFormat) FitDivisors(keys Tensor) (_ []float32, err error) {
+	info, err := format.Info()
+	if err != nil {
+		return nil, err
+	}
+	c := begin()
+	defer c.end(&err)
+	divisors := make([]float32, info.KVHeads*info.KeyDim)
+	c.check(sys.PagesFitDivisors(c.pageFormat(format), c.tensor("keys", &keys), pinned(c, divisors),
+		int64(len(divisors)), c.stream()))
+	return divisors, nil
+}
+
 // Seal writes page sources[i] of [pages, 64, KVHeads, dim] floats as page targets[i] of sealed,
-// which is [sealedPages, SealedPageBytes] bytes aligned to 16.
+// which is [sealedPages, SealedPageBytes] bytes aligned to 16. Tokens that were read from a target
+// and are unchanged keep their codes.
 func (format *PageFormat) Seal(keys, values Tensor, sources, targets []int, sealed Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)

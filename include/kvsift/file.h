@@ -21,7 +21,7 @@ extern "C" {
 #endif
 
 /** The version of the format that this release writes, and the newest that it reads. */
-#define KVS_FILE_VERSION 1
+#define KVS_FILE_VERSION 2
 
 /** A saved sequence or index, open for reading. It never changes, so threads may share it. */
 typedef struct kvs_file kvs_file;
@@ -50,8 +50,8 @@ typedef int32_t (*kvs_progress_fn)(void* user_data, int64_t done, int64_t total)
 /** Options of the calls that save. Their text may take 1 MiB in all. */
 typedef struct kvs_save_options {
   uint64_t struct_size;         /**< `sizeof(kvs_save_options)`. */
-  const char* model;            /**< Names the weights that made the keys; "" by default. */
-  const char* adapter;          /**< Names any adapter; "" by default. */
+  const char* model;            /**< Names the weights; by default the sequence's, or "". */
+  const char* adapter;          /**< Names any adapter; likewise. */
   const kvs_metadata* metadata; /**< `metadata_count` items. */
   int64_t metadata_count;       /**< At most 4,096. */
   const int32_t* token_ids;     /**< `token_count` ids in host memory, to keep with the pages. */
@@ -93,13 +93,15 @@ typedef struct kvs_file_info {
 /**
  * Saves a sequence, atomically and durably: whatever befalls the process or the machine, `path`
  * holds either what it held before or the whole new file, which is on the disk when the call
- * returns. It only reads the sequence, and does not save a reservation.
+ * returns. It only reads the sequence, and does not save a reservation. The file keeps the
+ * sequence's names, its salt and contents too; see kvs_prompt.
  * @param sequence A sequence.
  * @param path A regular file to make or replace, or a symbolic link to one. A new file is private
  *     to its owner, and a replaced one keeps its permissions.
  * @param options Options, or null.
  * @param stream The device's stream, or null.
- * @return Null, #KVS_INVALID_ARGUMENT, or a failure of the file system.
+ * @return Null, #KVS_INVALID_ARGUMENT, #KVS_FAILED_PRECONDITION if the sequence has another model
+ * or adapter, or a failure of the file system.
  * @ownership Borrows its arguments.
  * @thread_safety Reads the sequence: not while another call changes it.
  */
@@ -114,7 +116,7 @@ KVS_API kvs_error* kvs_sequence_save(const kvs_sequence* sequence, const char* p
  * @param options Options, or null.
  * @param stream The device's stream, or null.
  * @param[out] bytes Receives the size that is needed, even if the buffer is too small.
- * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_FAILED_PRECONDITION as in kvs_sequence_save().
  * @ownership Borrows its arguments.
  * @thread_safety Reads the sequence: not while another call changes it.
  */
@@ -219,7 +221,8 @@ KVS_API kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progres
                                    void* progress_data);
 
 /**
- * Makes a sequence that gives the saved one's results, bit for bit on the same kernels.
+ * Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and has its
+ * names.
  * @param cache A cache with the same layers, `recent_format` and `seed`. Its device, budget,
  *     `recent_tokens` and `max_rollback` may differ.
  * @param file A saved sequence.

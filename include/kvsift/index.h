@@ -2,9 +2,10 @@
  * @file
  * @brief A compressed index, which estimates a query's dot product with every key.
  *
- * Each run of 64 keys is centred on its mean, and the differences are encoded with the
- * least-squares scale. With R the codec's rotation and c a key's codewords, the estimate is
- * `q.mean + scale * (R q).c`, with no `1 / sqrt(dim)`. A zero query scores 0.
+ * Each run of 64 keys is centred on its mean. The differences are divided by the head's divisors,
+ * which are 1 except for outlier channels, and encoded with the least-squares scale. With R the
+ * codec's rotation and c a key's codewords, the estimate is `q.mean + scale * (R (q *
+ * divisors)).c`, with no `1 / sqrt(dim)`. A zero query scores 0.
  */
 #ifndef KVSIFT_INDEX_H_
 #define KVSIFT_INDEX_H_
@@ -168,6 +169,19 @@ KVS_API kvs_error* kvs_index_gram(const kvs_index* index, const kvs_tensor* gram
  */
 KVS_API kvs_error* kvs_index_read(const kvs_index* index, int64_t first, const kvs_tensor* codes,
                                   const kvs_tensor* scales, const kvs_tensor* means, void* stream);
+
+/**
+ * Gives the divisors that level the index's outlier channels. It waits for the work so far on the
+ * context's caches and indexes.
+ * @param index An index.
+ * @param[out] divisors Receives `[heads, dim]` floats in host memory.
+ * @param divisor_count `heads * dim`.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once; for a view, not while another call changes its sequence.
+ */
+KVS_API kvs_error* kvs_index_read_divisors(const kvs_index* index, float* divisors,
+                                           int64_t divisor_count);
 
 /**
  * Prepares queries. They serve every index with the same context, format, size and seed whose head

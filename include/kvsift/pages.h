@@ -6,6 +6,10 @@
  * sealed pages, which are plain bytes. It seals a full page when it sees fit, points its page table
  * at the result, and reuses the original. A cache leaves a sequence's first page and newest two
  * unsealed, which matters for quality.
+ *
+ * A few large key channels would drown the others in FibQuant, so keys are divided channel by
+ * channel before they are sealed. A cache fits those divisors itself. For its own pages, an engine
+ * calls kvs_pages_fit_divisors() once for each layer, and makes its page formats with the result.
  */
 #ifndef KVSIFT_PAGES_H_
 #define KVSIFT_PAGES_H_
@@ -31,10 +35,15 @@ typedef struct kvs_page_format_options {
   uint64_t struct_size;      /**< `sizeof(kvs_page_format_options)`. */
   const char* recent_format; /**< As in kvs_cache_options. */
   uint64_t seed;             /**< As in kvs_cache_options. */
+  /** `[kv_heads, key_dim]` in host memory, each 1 to 2^20, from kvs_pages_fit_divisors(); or null
+   * for none. Pages must be read with the divisors that sealed them, so store the two together. */
+  const float* divisors;
+  int64_t divisor_count; /**< `kv_heads * key_dim`, or 0. */
 } kvs_page_format_options;
 
 /**
- * Makes a page format. It seals pages to the bytes that a cache with these settings would hold.
+ * Makes a page format. It seals pages to the bytes that a cache with these settings and divisors
+ * would hold.
  * @param context The device that holds the pages.
  * @param layer A layer with a compressed format or an index, and no window.
  * @param options Options, or null.
@@ -66,7 +75,28 @@ KVS_API void kvs_page_format_destroy(kvs_page_format* format);
 KVS_API kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_layer_info* info);
 
 /**
+ * Fits the divisors that level a layer's outlier key channels. They are 1 for ordinary channels.
+ * It waits for the stream.
+ * @param format A page format of that layer, with divisors or without.
+ * @param keys `[tokens, kv_heads, key_dim]` floats: a typical sequence from its start, 64 tokens or
+ *     more. A cache fits to the first 128. Of more than 1,024, that many are sampled.
+ * @param[out] divisors Receives `[kv_heads, key_dim]` floats in host memory.
+ * @param divisor_count `kv_heads * key_dim`.
+ * @param stream The device's stream, or null.
+ * @return Null, or #KVS_INVALID_ARGUMENT, also for the values that kvs_batch_append() refuses.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different outputs.
+ */
+KVS_API kvs_error* kvs_pages_fit_divisors(const kvs_page_format* format, const kvs_tensor* keys,
+                                          float* divisors, int64_t divisor_count, void* stream);
+
+/**
  * Seals full pages, and indexes them if the format has an index.
+ *
+ * To change some slots of a sealed page, read it with kvs_pages_read(), overwrite them, and seal
+ * the result onto that page or onto a copy of its bytes. Tokens that are as they were read then
+ * keep their codes, and the page its mean, so their error never grows.
+ *
  * @param format A page format.
  * @param keys `[pages, 64, kv_heads, key_dim]` floats.
  * @param values `[pages, 64, kv_heads, value_dim]` floats; null if they are a slice of the keys.
@@ -76,7 +106,9 @@ KVS_API kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_l
  * @param sealed Output: `[sealed_pages, sealed_page_bytes]` uint8, each page aligned to 16 bytes.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_OUT_OF_RANGE for a page outside its pool, or #KVS_INVALID_ARGUMENT, also for
- *     the values that kvs_batch_append() refuses.
+ *     the values that kvs_batch_append() refuses. If a format with FibQuant keys or an index has no
+ *     divisors, it also refuses a page in which a key channel's standard deviation passes 16 times
+ *     the median channel's root mean square. A GPU seals that page, and tells kvs_context_check().
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once, with different target pages.
  */

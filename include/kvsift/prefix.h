@@ -35,6 +35,10 @@ typedef struct kvs_content {
  * What some keys and values were computed from. It is all in host memory. Prompts share pages only
  * if `model`, `adapter` and `salt` are each equal, and only as far as their ids and contents are.
  * These are compared whole, not by a hash.
+ *
+ * A sequence keeps the names and contents that it was found, loaded or published under, and so do
+ * its forks. Publishing or saving it inherits those that the call leaves out, and is refused if the
+ * call gives others.
  */
 typedef struct kvs_prompt {
   uint64_t struct_size;        /**< `sizeof(kvs_prompt)`. */
@@ -61,7 +65,8 @@ typedef struct kvs_prefix_usage {
 
 /**
  * Stores a sequence's first `token_count` tokens. It copies no page, and the sequence goes on as
- * before. Where the store already has pages for those tokens, it keeps its own.
+ * before. Where the store already has pages for those tokens under the same divisors, it keeps its
+ * own; to compare those, it may wait for a GPU.
  *
  * A layer with a window or a compressor can resume only near its end, so publish at each length
  * that later requests will share, such as the end of a system prompt.
@@ -69,7 +74,8 @@ typedef struct kvs_prefix_usage {
  * @param sequence A sequence. It keeps its reservation.
  * @param prompt Its tokens, or the first of them. Every layer must have reached that length.
  * @param[out] length If not null, receives the length of the hit that this prompt now gives.
- * @return Null, #KVS_INVALID_ARGUMENT, #KVS_OUT_OF_RANGE, or an error of kvs_sequence_fork().
+ * @return Null, #KVS_INVALID_ARGUMENT, #KVS_OUT_OF_RANGE, #KVS_FAILED_PRECONDITION if the sequence
+ *     has other names, or an error of kvs_sequence_fork().
  * @ownership Copies the prompt, and shares the sequence's pages.
  * @thread_safety Reads the sequence: not while another call changes it.
  */

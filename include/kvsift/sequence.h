@@ -72,9 +72,9 @@ KVS_API kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t lay
 /**
  * Cuts every layer to at most `length` tokens, and gives up any reservation. It needs no memory.
  *
- * Cutting at most `max_rollback` tokens from the greatest length reached loses nothing. After a
- * deeper cut into a sealed page, the next append reopens that page from its decoded values, so its
- * tokens are encoded a second time.
+ * The tokens that remain keep their values, however often it is cut. After a cut into a sealed
+ * page, the next append reopens that page, and the sequence holds both forms of it until it is
+ * sealed again. A cut to 0 also forgets the sequence's names; see kvs_prompt.
  *
  * @param sequence A sequence.
  * @param length 0 to the longest layer's length.

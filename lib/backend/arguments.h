@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "backend/page_segments.h"
+#include "backend/page_writes.h"
 #include "backend/requests.h"
 #include "codec/codec.h"
 #include "codec/page_layout.h"
@@ -51,6 +52,19 @@ struct LayerStorage {
     return kind.Page(page.id()) + head * kind.layout.head_bytes;
   }
 
+  int64_t key_channels() const { return int64_t{heads} * key_dim; }
+  // Whether sealing changes the keys' values; or those of either side.
+  bool compresses_keys() const { return Compresses(kinds[1].keys); }
+  bool compresses() const { return compresses_keys() || Compresses(kinds[1].values); }
+  // Whether sealed pages need divisors. Only FibQuant does: fp8 has an exponent for each channel.
+  bool levels_keys() const {
+    const PageKind& sealed = kinds[1];
+    return sealed.index != nullptr || (sealed.keys != nullptr && sealed.keys->codec().format.fib());
+  }
+  static bool Compresses(const DeviceCodec* side) {
+    return side != nullptr && side->codec().format.compressed();
+  }
+
   int heads = 0;
   int key_dim = 0;
   int value_dim = 0;
@@ -61,18 +75,23 @@ struct LayerStorage {
   std::array<PageKind, 2> kinds{};  // Unsealed, sealed.
 };
 
-// Sealed targets are written first, because their sources may be reused as unsealed targets.
+// Fits come first. Then sealed targets are written, because their sources may be reused as unsealed
+// targets.
 struct WriteArgs {
   const LayerStorage* layer;
   std::span<const PageWrite> writes;
   Tensor keys;                // [rows, heads, key_dim]
   Tensor values;              // [rows, heads, value_dim], unless values are a slice of the keys.
-  ResidentWrites resident{};  // If given, it takes the place of `writes`.
+  ResidentWrites resident{};  // If given, it takes the place of `writes` and `fits`.
+  std::span<const DivisorFit> fits{};
+  // Whether a sealed target is searched for survivors: slots that already decode to their tokens.
+  bool finds_survivors = false;
 };
 
 struct ReadArgs {
   const LayerStorage* layer;
   const PageRef* table;
+  const float* divisors;  // [heads, key_dim], or null for 1s.
   int64_t first;
   int64_t count;
   Tensor keys;    // [count, heads, key_dim], or not given.
@@ -85,6 +104,9 @@ struct IndexView {
     return table.given() ? table[page] : PageRef(static_cast<uint32_t>(page), true);
   }
   const DeviceCodec& codec() const { return *layer->kinds[1].index; }
+  const float* DivisorsOfHeads() const {
+    return DivisorsOfHead(divisors, first_head, layer->key_dim);
+  }
 
   const LayerStorage* layer = nullptr;
   PageList table{};  // Not given if every page is sealed and they lie in order.
@@ -92,20 +114,24 @@ struct IndexView {
   int64_t tokens = 0;
   int64_t first_head = 0;
   int64_t heads = 0;
+  const float* divisors = nullptr;  // Of all the layer's heads, or null for 1s.
 };
 
-// [rows, q_heads] queries in whatever form one backend scans with.
+// [rows, q_heads] queries in whatever form one backend scans with, where divisors are 1.
 class DeviceQueries {
  public:
-  DeviceQueries(int64_t rows, int64_t heads) : rows_(rows), heads_(heads) {}
+  DeviceQueries(int64_t rows, int64_t heads, bool quantised)
+      : rows_(rows), heads_(heads), quantised_(quantised) {}
   virtual ~DeviceQueries() = default;
 
   int64_t rows() const { return rows_; }
   int64_t heads() const { return heads_; }
+  bool quantised() const { return quantised_; }
 
  private:
   int64_t rows_;
   int64_t heads_;
+  bool quantised_;
 };
 
 struct IndexReadArgs {

@@ -34,6 +34,8 @@ class DeviceBuffer {
   // Copies whole words from the host, after the work so far on caches and ahead of any later.
   // A failure is a device fault and surfaces later.
   virtual void Upload(int64_t offset, const void* from, int64_t bytes) noexcept = 0;
+  // Copies to the host after the work so far on caches, and waits. False if the device failed.
+  virtual bool Download(int64_t offset, void* to, int64_t bytes) noexcept = 0;
 };
 
 // Fixed addresses that take memory only where they are committed.

@@ -15,6 +15,16 @@ struct RowRange {
   int64_t count = 0;
 };
 
+// One head's row of [heads, key_dim] divisors. Null, which stands for 1s, stays null.
+constexpr const float* DivisorsOfHead(const float* divisors, int64_t head, int64_t key_dim) {
+  return divisors != nullptr ? divisors + head * key_dim : nullptr;
+}
+
+// A channel of a query that is to meet levelled keys, or of such a key on its way back.
+constexpr float TimesDivisor(float value, const float* divisors_of_head, int64_t channel) {
+  return divisors_of_head != nullptr ? value * divisors_of_head[channel] : value;
+}
+
 // A page table. A caller's int32 or int64 entries are PageRefs in their low 32 bits.
 class PageList {
  public:
@@ -40,24 +50,6 @@ class PageList {
   int64_t stride_ = 0;
 };
 
-// Fills `target` with the first `kept` tokens of `source`, then `added` rows of the input. A sealed
-// target is written whole. An unsealed one may be its own source.
-struct PageWrite {
-  PageRef source;
-  PageRef target;
-  int kept = 0;
-  int added = 0;
-  int64_t first_row = 0;
-};
-
-// Likewise in device memory. In unused ones, `target` does not exist.
-struct ResidentWrites {
-  constexpr bool given() const { return data != nullptr; }
-
-  const PageWrite* data = nullptr;
-  int64_t count = 0;
-};
-
 // One sequence of a batch. Its keys are the paged tokens, then its rows of the new keys.
 struct AttentionRequest {
   constexpr int64_t tokens() const { return paged_tokens + new_rows.count; }
@@ -75,9 +67,10 @@ struct AttentionRequest {
   PageList table;
   int64_t paged_tokens = 0;
   RowRange new_rows;
-  int64_t first_held = 0;  // A window has freed the positions before this.
-  int64_t index = 0;       // In the call's batch.
-  RowRange sealed{};       // A run of sealed pages, if known. The last may have been cut.
+  int64_t first_held = 0;           // A window has freed the positions before this.
+  int64_t index = 0;                // In the call's batch.
+  RowRange sealed{};                // A run of sealed pages, if known. The last may have been cut.
+  const float* divisors = nullptr;  // [heads, key_dim], of its sealed pages; null for 1s.
 };
 
 // Requests in device memory, of which the host knows only bounds. Unused ones have no queries.
@@ -120,6 +113,7 @@ struct CallerBatch {
   Tensor lengths;        // [count]
   Tensor page_table;     // [count, width]
   int64_t sealed_pages = 0;
+  const float* divisors = nullptr;  // Of those, as in a request.
   int64_t max_queries = kInt64Max;  // For one sequence.
   int64_t max_keys = kInt64Max;
 };

@@ -6,7 +6,8 @@ Status Append::Prepare() {
   plans_.resize(sequences_.size());
   const Cache::LockedPool pool(cache_);
   for (size_t index = 0; index < plans_.size(); ++index) {
-    KVS_TRY(Chain(index).PlanAppend(*pool, rows_[index], plans_[index], writes_));
+    KVS_TRY(Chain(index).PlanAppend(cache_.backend(), *pool, rows_[index], plans_[index], writes_));
+    if (const auto& fit = plans_[index].fit) fits_.push_back(*fit);
     reservation_.Add(Chain(index), plans_[index].spares_needed, rows_[index].count);
   }
   return reservation_.bytes() <= pool->bytes_free() ? Acquire(*pool) : reservation_.Prepare(*pool);
@@ -46,7 +47,7 @@ Status Append::Write(const Tensor& keys, const Tensor& values, Stream stream) {
       return Unready("stream is being captured, and a call on a cache cannot be replayed");
     KVS_TRY(Acquire(*Cache::LockedPool(cache_)));
   }
-  const WriteArgs args{&cache_.stored_layers()[layer_].storage, writes_, keys, values};
+  const WriteArgs args{&cache_.stored_layers()[layer_].storage, writes_, keys, values, {}, fits_};
   return cache_.backend().WritePages(args, stream);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "cache/reservation.h"
 #include "cache/sequence.h"
@@ -39,6 +40,7 @@ class Append {
 
   const AppendPlan& plan(size_t index) const { return plans_[index]; }
   std::span<const PageWrite> writes() const { return writes_; }
+  std::span<const DivisorFit> fits() const { return fits_; }
 
  private:
   PageChain& Chain(size_t index) const { return sequences_[index]->chains()[layer_]; }
@@ -50,6 +52,7 @@ class Append {
   std::span<const RowRange> rows_;
   absl::InlinedVector<AppendPlan, 1> plans_;
   PageWrites writes_;
+  std::vector<DivisorFit> fits_;
   Reservation reservation_;
   bool acquired_ = false;
 };

@@ -26,6 +26,7 @@ inline constexpr int64_t kMaxLayers = 4096;
 inline constexpr int64_t kMaxHeads = 1024;
 inline constexpr int64_t kMaxHeadDim = 1024;
 inline constexpr int64_t kMaxTokens = (int64_t{1} << 31) - 1;
+inline constexpr int64_t kFitPages = 2;  // A sequence's divisors come from its first pages.
 
 struct LayerSpec {
   int64_t heads = 0;
@@ -67,6 +68,10 @@ struct Layer {
   int64_t SealEnd(int64_t length) const {
     return seals() ? std::max<int64_t>(length - seal_delay, 0) / kPageTokens : 0;
   }
+
+  // Divisors are fitted to pages from this one to the second. A narrow window can free the first
+  // page before the second is full.
+  int64_t FirstFitPage() const { return window > 0 && window <= kPageTokens ? 1 : 0; }
 
   // The oldest page to keep once an append has raised the length from `before` to `after`.
   int64_t OldestKept(int64_t before, int64_t after) const {

@@ -1,15 +1,12 @@
 #include "cache/page_chain.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace kvs {
 namespace {
 
 int KindOf(PageRef page) { return page.sealed() ? 1 : 0; }
-
-int TokensInPage(int64_t length, int64_t page) {
-  return static_cast<int>(std::clamp<int64_t>(length - page * kPageTokens, 0, kPageTokens));
-}
 
 }  // namespace
 
@@ -69,10 +66,41 @@ void PageChain::DropSpares(PagePool& pool, const PageCounts& kept) noexcept {
   }
 }
 
-Status PageChain::PlanAppend(const PagePool& pool, RowRange rows, AppendPlan& plan,
-                             PageWrites& writes) {
+void PageChain::ForgetStaleDivisors() noexcept {
+  if (length_ < kFitPages * kPageTokens && !HasCodes()) divisors_ = {};
+}
+
+Status PageChain::PlanDivisors(Backend& backend, RowRange rows, AppendPlan& plan) const {
+  const LayerStorage& storage = layer_->storage;
+  if (!storage.levels_keys()) return OkStatus();
+  // Before the second page is full, only survivors' keys tie a chain to its divisors.
+  const bool settled = length_ >= kFitPages * kPageTokens ? divisors_.given() || HasCodes()
+                                                          : HasCodes() && storage.compresses_keys();
+  if (settled) return OkStatus();
+  plan.divisors = {};
+
+  // Only a chain from a version 1 file can have left its first pages behind with no divisors.
+  const int64_t first_page = std::max(layer_->FirstFitPage(), oldest_page_);
+  const int64_t begin = first_page * kPageTokens;
+  const int64_t end = std::max(kFitPages, first_page + 1) * kPageTokens;
+  if (plan.length < end) return OkStatus();
+  KVS_ASSIGN(plan.divisors, Divisors::Allocate(backend, storage));
+  const int64_t first_added = std::clamp(length_, begin, end);
+  plan.fit = DivisorFit{.divisors = plan.divisors.data(),
+                        .held = {table_[first_page], table_[first_page + 1]},
+                        .kept = static_cast<int>(first_added - begin),
+                        .skips_first = first_page == 0,
+                        .added = end - first_added,
+                        .first_row = rows.first + first_added - length_};
+  return OkStatus();
+}
+
+Status PageChain::PlanAppend(Backend& backend, const PagePool& pool, RowRange rows,
+                             AppendPlan& plan, PageWrites& writes) {
   plan.length = length_ + rows.count;
   plan.oldest_page = oldest_page_;
+  plan.reopened = reopened_;
+  plan.divisors = divisors_;
   if (rows.count == 0) return OkStatus();
   plan.oldest_page = std::max(oldest_page_, layer_->OldestKept(length_, plan.length));
   const int64_t end = CeilDiv(plan.length, kPageTokens);
@@ -85,6 +113,7 @@ Status PageChain::PlanAppend(const PagePool& pool, RowRange rows, AppendPlan& pl
       bytes > pool.budget()) {
     return pool.CheckRoom(bytes);
   }
+  KVS_TRY(PlanDivisors(backend, rows, plan));
 
   const auto give_up = [&](PageRef page, bool may_overwrite) {
     if (may_overwrite && IsExclusive(pool, page))
@@ -93,19 +122,32 @@ Status PageChain::PlanAppend(const PagePool& pool, RowRange rows, AppendPlan& pl
   };
   for (int64_t page = oldest_page_; page < std::min(plan.oldest_page, table_.size()); ++page)
     give_up(table_[page], true);
+  if (reopened_.given() && reopened_.page < plan.oldest_page)
+    give_up(std::exchange(plan.reopened, {}).survivors.page, true);
   PageCounts targets{};
   for (int64_t page = std::max(FirstUnsettledPage(), plan.oldest_page); page < end; ++page) {
     const PageRef old = table_[page];
     const bool seal = page >= 1 && page < seal_end;
-    const int kept = TokensInPage(length_, page);
-    const int added = TokensInPage(plan.length, page) - kept;
+    const int kept = TokensInPage(length_ - page * kPageTokens);
+    const int added = TokensInPage(plan.length - page * kPageTokens) - kept;
     if (added == 0 && !seal) continue;
-    PageWrite write{old, old, kept, added, rows.first + page * kPageTokens + kept - length_};
+    PageWrite write{old,
+                    old,
+                    kept,
+                    added,
+                    rows.first + page * kPageTokens + kept - length_,
+                    plan.divisors.data()};
+    const bool reopens = old.exists() && old.sealed() && layer_->storage.compresses();
+    if (reopens) plan.reopened = {page, {old, kept}};
+    if (seal && plan.reopened.Is(page)) {
+      write.survivors = std::exchange(plan.reopened, {}).survivors;
+      give_up(write.survivors.page, false);
+    }
     if (seal || !old.exists() || old.sealed() || !IsExclusive(pool, old)) {
       write.target = PageRef(0, seal);
       plan.moves.push_back({page, writes.size()});
       ++targets[seal ? 1 : 0];
-      if (old.exists()) give_up(old, seal && !old.sealed());
+      if (old.exists() && !reopens) give_up(old, seal && !old.sealed());
     }
     writes.push_back(write);
   }
@@ -136,6 +178,8 @@ void PageChain::AssignTargets(AppendPlan& plan, PageWrites& writes) const noexce
 void PageChain::Advance(const AppendPlan& plan, const PageWrites& writes) noexcept {
   length_ = plan.length;
   oldest_page_ = plan.oldest_page;
+  reopened_ = plan.reopened;
+  divisors_ = plan.divisors;
   table_.Resize(CeilDiv(length_, kPageTokens));
   for (const AppendPlan::Move& move : plan.moves) table_.Set(move.page, writes[move.write].target);
   if (!plan.moves.empty()) table_.Publish(plan.moves.front().page);
@@ -155,18 +199,29 @@ void PageChain::Settle(PagePool& pool, const AppendPlan& plan) noexcept {
   if (!reserving) DropSpares(pool, {});
 }
 
-void PageChain::Share(PagePool& pool, int64_t length, std::span<const PageRef> pages) noexcept {
+void PageChain::Share(PagePool& pool, int64_t length, const ChainPrefix& prefix) noexcept {
   length_ = length;
   table_.Resize(CeilDiv(length, kPageTokens));
-  oldest_page_ = table_.size() - std::ssize(pages);
-  for (int64_t at = oldest_page_; const PageRef page : pages) {
-    table_.Set(at++, page);
-    pool.Share(layer_->ClassOf(page), page.id());
+  oldest_page_ = std::min(prefix.oldest_page, table_.size());
+  const auto share = [&](PageRef page) { pool.Share(layer_->ClassOf(page), page.id()); };
+  for (int64_t at = oldest_page_; at < table_.size(); ++at) {
+    table_.Set(at, prefix.pages[at - oldest_page_]);
+    share(table_[at]);
   }
   table_.Publish(oldest_page_);
+  reopened_ = prefix.reopened.CutTo(length);
+  if (reopened_.given()) share(reopened_.survivors.page);
+  divisors_ = prefix.divisors;
+  ForgetStaleDivisors();
 }
 
-void PageChain::HoldSpares(const ChainExtent& extent) noexcept {
+void PageChain::HoldSpares(const ChainExtent& extent, Divisors divisors) noexcept {
+  divisors_ = std::move(divisors);
+  if (extent.survivors > 0) {
+    reopened_ = {extent.sealed.first + extent.sealed.count,
+                 {PageRef(spares_[1].back(), true), extent.survivors}};
+    spares_[1].pop_back();
+  }
   length_ = extent.length;
   oldest_page_ = extent.oldest_page;
   table_.Resize(extent.end_page());
@@ -189,6 +244,10 @@ void PageChain::Truncate(PagePool& pool, int64_t length) noexcept {
   table_.Resize(pages);
   length_ = length;
   oldest_page_ = std::min(oldest_page_, pages);
+  const ReopenedPage before = std::exchange(reopened_, reopened_.CutTo(length));
+  if (before.given() && !reopened_.given())
+    pool.Release(layer_->ClassOf(before.survivors.page), before.survivors.page.id());
+  ForgetStaleDivisors();
 }
 
 }  // namespace kvs

@@ -13,8 +13,12 @@ namespace kvs {
 
 inline constexpr int64_t kMaxNameBytes = 65536;
 
+enum PromptName : size_t { kModelName, kAdapterName, kSaltName, kPromptNames };
+
 // Laid out as kvs_content.
 struct Content {
+  bool operator==(const Content&) const = default;
+
   int64_t first;
   int64_t count;
   std::array<uint8_t, 32> hash;
@@ -24,7 +28,7 @@ struct Prompt {
   int64_t length() const { return std::ssize(token_ids); }
 
   std::span<const int32_t> token_ids;
-  std::array<std::string_view, 3> names;  // Model, adapter and salt.
+  std::array<std::string_view, kPromptNames> names;
   std::span<const Content> contents;
 };
 

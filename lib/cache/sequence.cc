@@ -47,7 +47,8 @@ Status Sequence::ForkInto(Sequence& fork) {
     KVS_TRY(fork.chains_[stored].MakeRoom(cache_->backend(), chains_[stored].length()));
   const Cache::LockedPool pool(*cache_);
   for (size_t stored = 0; stored < chains_.size(); ++stored)
-    fork.chains_[stored].Share(*pool, chains_[stored].length(), chains_[stored].HeldPages());
+    fork.chains_[stored].Share(*pool, chains_[stored].length(), chains_[stored].Whole());
+  fork.names_ = names_;
   return RenewReservation(*pool);
 }
 
@@ -61,24 +62,43 @@ StatusOr<int64_t> Sequence::Publish(const Prompt& prompt) {
     }
   }
   const Cache::LockedPool pool(*cache_);
-  return cache_->prefixes().Publish(*pool, prompt, chains_,
-                                    [&] { return RenewReservation(*pool); });
+  KVS_ASSIGN(SequenceNames names, names_.With(prompt));
+  KVS_ASSIGN(const int64_t hit,
+             cache_->prefixes().Publish(*pool, names.Over(prompt.token_ids), chains_,
+                                        [&] { return RenewReservation(*pool); }));
+  names_ = std::move(names);
+  return hit;
 }
 
 StatusOr<int64_t> Sequence::ResumeFromPrefix(const Prompt& prompt) {
+  KVS_ASSIGN(names_, names_.With(prompt));
   const Cache::LockedPool pool(*cache_);
   return cache_->prefixes().Find(cache_->backend(), *pool, prompt, chains_);
 }
 
-Status Sequence::Allocate(std::span<const ChainExtent> extents) {
+SequenceNames Sequence::names() const {
+  const Cache::LockedPool pool(*cache_);
+  return names_;
+}
+
+Status Sequence::Allocate(std::span<const ChainExtent> extents, const Prompt& names) {
+  KVS_ASSIGN(names_, names_.With(names));
   Reservation reservation(*cache_);
-  for (size_t stored = 0; stored < chains_.size(); ++stored)
-    reservation.Add(chains_[stored], extents[stored].pages(), extents[stored].length);
+  std::vector<Divisors> divisors(chains_.size());
+  for (size_t stored = 0; stored < chains_.size(); ++stored) {
+    const ChainExtent& extent = extents[stored];
+    PageCounts pages = extent.pages();
+    pages[1] += extent.survivors > 0 ? 1 : 0;
+    reservation.Add(chains_[stored], pages, extent.length);
+    if (!extent.has_divisors) continue;
+    KVS_ASSIGN(divisors[stored],
+               Divisors::Allocate(cache_->backend(), chains_[stored].layer().storage));
+  }
   const Cache::LockedPool pool(*cache_);
   KVS_TRY(reservation.Acquire(*pool));
   reservation.Keep();
   for (size_t stored = 0; stored < chains_.size(); ++stored)
-    chains_[stored].HoldSpares(extents[stored]);
+    chains_[stored].HoldSpares(extents[stored], std::move(divisors[stored]));
   return OkStatus();
 }
 
@@ -99,6 +119,7 @@ Status Sequence::Truncate(int64_t length) {
   }
   const Cache::LockedPool pool(*cache_);
   for (PageChain& chain : chains_) chain.Truncate(*pool, chain.layer().RowsAt(length));
+  if (length < longest) names_.CutTo(length);
   pool->Trim();
   return OkStatus();
 }

@@ -7,6 +7,7 @@
 
 #include "cache/cache.h"
 #include "cache/page_chain.h"
+#include "cache/sequence_names.h"
 
 namespace kvs {
 
@@ -52,14 +53,17 @@ class Sequence {
   StatusOr<int64_t> Publish(const Prompt& prompt);
   StatusOr<int64_t> ResumeFromPrefix(const Prompt& prompt);  // It is empty.
 
-  // Gives an empty sequence pages of its own, whose contents the caller then writes.
-  Status Allocate(std::span<const ChainExtent> extents);
+  SequenceNames names() const;
+
+  // Gives an empty sequence names, and pages of its own whose contents the caller then writes.
+  Status Allocate(std::span<const ChainExtent> extents, const Prompt& names);
 
  private:
   Status RenewReservation(PagePool& pool);
 
   std::shared_ptr<Cache> cache_;
   std::vector<PageChain> chains_;
+  SequenceNames names_;  // Needs the pool's lock, since publishing only counts as a read.
   bool in_step_ = false;
 };
 

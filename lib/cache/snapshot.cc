@@ -1,14 +1,19 @@
 #include "cache/snapshot.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 namespace kvs {
 
 Snapshot::Snapshot(std::span<const PageChain> chains, int64_t length) {
   chains_.reserve(chains.size());
   for (const PageChain& source : chains) {
-    Chain& chain = chains_.emplace_back(Chain{&source.layer(), source.oldest_page(), {}});
-    const auto pages = source.HeldPages().first(chain.PagesAt(length));
+    const ChainPrefix whole = source.Whole();
+    const Layer& layer = source.layer();
+    Chain& chain = chains_.emplace_back(Chain{
+        &layer, whole.oldest_page, {}, whole.reopened.CutTo(layer.RowsAt(length)), whole.divisors});
+    const auto pages = whole.pages.first(chain.PagesAt(length));
     chain.pages.assign(pages.begin(), pages.end());
   }
 }
@@ -16,6 +21,8 @@ Snapshot::Snapshot(std::span<const PageChain> chains, int64_t length) {
 void Snapshot::Keep(PagePool& pool) const noexcept {
   for (const Chain& chain : chains_) {
     for (const PageRef page : chain.pages) pool.Keep(chain.layer->ClassOf(page), page.id());
+    if (const PageRef page = chain.reopened.survivors.page; chain.reopened.given())
+      pool.Keep(chain.layer->ClassOf(page), page.id());
   }
 }
 
@@ -25,6 +32,10 @@ void Snapshot::Truncate(PagePool& pool, int64_t length) noexcept {
          chain.pages.pop_back()) {
       pool.Forget(chain.layer->ClassOf(chain.pages.back()), chain.pages.back().id());
     }
+    const ReopenedPage before =
+        std::exchange(chain.reopened, chain.reopened.CutTo(chain.layer->RowsAt(length)));
+    if (const PageRef page = before.survivors.page; before.given() && !chain.reopened.given())
+      pool.Forget(chain.layer->ClassOf(page), page.id());
   }
 }
 
@@ -33,10 +44,17 @@ void Snapshot::Deduplicate(PagePool& pool, const Snapshot& other, int64_t length
     Chain& chain = chains_[stored];
     const Chain& theirs = other.chains_[stored];
     const int64_t end = chain.layer->RowsAt(length) / kPageTokens;
+    std::optional<bool> same_divisors;
     for (int64_t at = std::max(chain.oldest_page, theirs.oldest_page); at < end; ++at) {
       PageRef& page = chain.pages[at - chain.oldest_page];
       const PageRef same = theirs.pages[at - theirs.oldest_page];
       if (page == same || page.sealed() != same.sealed()) continue;
+      if (chain.reopened.Is(at) || theirs.reopened.Is(at)) continue;
+      if (page.sealed()) {
+        if (!same_divisors)
+          same_divisors = chain.divisors.Equals(theirs.divisors, chain.layer->storage);
+        if (!*same_divisors) continue;
+      }
       pool.Keep(chain.layer->ClassOf(same), same.id());
       pool.Forget(chain.layer->ClassOf(page), page.id());
       page = same;
@@ -47,12 +65,16 @@ void Snapshot::Deduplicate(PagePool& pool, const Snapshot& other, int64_t length
 int64_t Snapshot::LengthInUse(const PagePool& pool) const {
   int64_t length = kInt64Max;
   for (const Chain& chain : chains_) {
-    const auto idle = std::ranges::find_if(chain.pages, [&](PageRef page) {
+    const auto is_idle = [&](PageRef page) {
       return pool.IsEvictable(chain.layer->ClassOf(page), page.id());
-    });
-    if (idle == chain.pages.end()) continue;
-    const int64_t rows = (chain.oldest_page + (idle - chain.pages.begin())) * kPageTokens;
-    length = std::min(length, rows * std::max<int64_t>(chain.layer->ratio, 1));
+    };
+    const auto end_before = [&](int64_t page) {
+      length = std::min(length, page * kPageTokens * std::max<int64_t>(chain.layer->ratio, 1));
+    };
+    if (const auto idle = std::ranges::find_if(chain.pages, is_idle); idle != chain.pages.end())
+      end_before(chain.oldest_page + (idle - chain.pages.begin()));
+    if (chain.reopened.given() && is_idle(chain.reopened.survivors.page))
+      end_before(chain.reopened.page);
   }
   return length;
 }
@@ -64,7 +86,7 @@ Status Snapshot::ShareInto(Backend& backend, PagePool& pool, std::span<PageChain
   for (size_t stored = 0; stored < chains.size(); ++stored) {
     const Chain& chain = chains_[stored];
     chains[stored].Share(pool, chain.layer->RowsAt(length),
-                         std::span(chain.pages).first(chain.PagesAt(length)));
+                         {chain.oldest_page, chain.pages, chain.reopened, chain.divisors});
   }
   return OkStatus();
 }

@@ -18,7 +18,8 @@ class Snapshot {
   void Keep(PagePool& pool) const noexcept;
   void Truncate(PagePool& pool, int64_t length) noexcept;
 
-  // Changes its pages for those of `other` that hold only the first `length` tokens.
+  // Changes its pages for those of `other` that hold only the first `length` tokens. Sealed ones
+  // are changed only under equal divisors, which on a GPU it may wait to compare.
   void Deduplicate(PagePool& pool, const Snapshot& other, int64_t length) noexcept;
 
   // The longest that it can be and keep no page that only the store holds; kInt64Max if it has
@@ -39,6 +40,8 @@ class Snapshot {
     const Layer* layer;
     int64_t oldest_page;
     std::vector<PageRef> pages;
+    ReopenedPage reopened;
+    Divisors divisors;
   };
 
   std::vector<Chain> chains_;

@@ -21,6 +21,11 @@ struct Codec;
 
 inline constexpr int kPageTokens = 64;
 
+// How many of the next `tokens`, which may be negative, one page holds.
+constexpr int TokensInPage(int64_t tokens) {
+  return tokens < 0 ? 0 : tokens < kPageTokens ? static_cast<int>(tokens) : kPageTokens;
+}
+
 // Offsets from the start of a head's block.
 struct SideLayout {
   static constexpr int64_t kAbsent = -1;

@@ -20,6 +20,12 @@ constexpr int64_t OddLines(int64_t floats) { return RoundUp(floats, kMaxLanes) |
 // vectors.
 constexpr int64_t WideStride(int64_t dim) { return OddLines(dim + int64_t{4} * kMaxLanes); }
 
+// `divisors` may be null, for 1s.
+inline void MultiplyByDivisors(const float* divisors, std::span<float> vector) {
+  if (divisors == nullptr) return;
+  for (size_t i = 0; i < vector.size(); ++i) vector[i] *= divisors[i];
+}
+
 // Query rows in the forms that keys are scored with.
 struct QuerySet {
   // With `tables`, an index that IsScannedByTables, it has room for that index's tables.
@@ -31,7 +37,8 @@ struct QuerySet {
         plain(arena.Take<float>(rows * stride)),
         coded(arena.Take<float>(RoundUp(rows, kMaxLanes) * coded_stride)),
         gains(arena.Take<float>(rows)),
-        offsets(arena.Take<float>(rows)) {}
+        offsets(arena.Take<float>(rows)),
+        divisors(arena.Take<const float*>(rows)) {}
 
   static int64_t TableBytes(const Codec& index) {
     return (RoundUp(index.blocks(), 4) + 2) * kMostTableCodewords;
@@ -44,6 +51,7 @@ struct QuerySet {
     slice.coded += first * coded_stride;
     slice.gains += first;
     slice.offsets += first;
+    slice.divisors += first;
     return slice;
   }
 
@@ -55,6 +63,7 @@ struct QuerySet {
   float* coded;    // [rows, coded_stride]: rotated, then rounded to integers or made into tables.
   float* gains;    // [rows]: with integers or tables, a score is gain * sum + offset.
   float* offsets;  // [rows]
+  const float** divisors;  // [rows]: those of the FibQuant keys that each row meets, or null.
 };
 
 // Staged tiles are in 32-bit elements: a float, two words or four bytes.

@@ -111,6 +111,7 @@ Status ReadBatch(const CallerBatch& batch, std::span<AttentionRequest> requests,
   for (int64_t index = 0; index < batch.count; ++index) {
     AttentionRequest& request = requests[index];
     request.index = index;
+    request.divisors = batch.divisors;
     KVS_ASSIGN(request.queries, RowsOf(batch.query_offsets, index, args.queries));
     KVS_TRY(ReadKeys(batch, args, request));
     KVS_TRY(CheckLimits(batch, request));

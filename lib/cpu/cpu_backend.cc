@@ -9,6 +9,7 @@
 #include "cpu/caller_attention.h"
 #include "cpu/checks.h"
 #include "cpu/entries.h"
+#include "cpu/fit_divisors.h"
 #include "cpu/host_pages.h"
 #include "cpu/linear.h"
 #include "cpu/mask_checks.h"
@@ -20,6 +21,7 @@
 #include "cpu/top_k.h"
 #include "cpu/transfer.h"
 #include "cpu/vectors.h"
+#include "cpu/write_pages.h"
 
 namespace kvs::cpu {
 namespace {
@@ -31,6 +33,10 @@ class HostBuffer final : public DeviceBuffer {
   uint8_t* data() const override { return data_.get(); }
   void Upload(int64_t offset, const void* from, int64_t bytes) noexcept override {
     std::memcpy(data_.get() + offset, from, bytes);
+  }
+  bool Download(int64_t offset, void* to, int64_t bytes) noexcept override {
+    std::memcpy(to, data_.get() + offset, bytes);
+    return true;
   }
 
  private:
@@ -127,6 +133,7 @@ class CpuBackend final : public Backend {
   }
 
   Status WritePages(const WriteArgs& args, Stream) override {
+    KVS_TRY(FitDivisors(machine(), args));
     cpu::WritePages(machine(), args);
     return OkStatus();
   }

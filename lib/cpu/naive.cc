@@ -94,11 +94,13 @@ class NaiveAttention {
     std::fill_n(temporary, dim, 0.0F);
     if (centred && !tile.means.empty())
       kernels_.widen(tile.mean_type, tile.means[0].mean, dim, temporary);
+    // The rows are of one request, so they have the same divisors.
+    const float* divisors = centred && side.rotated() ? buffers_.queries.divisors[0] : nullptr;
     for (int64_t token = 0; token < tile.count; ++token) {
       float scale = side.float_scales != nullptr ? side.float_scales[token] : 1;
       if (side.scales != nullptr) scale = LoadFloat(Type::kBf16, side.scales + token * kScaleBytes);
       for (int64_t i = 0; i < dim; ++i)
-        rows.Row(token)[i] = rows.Row(token)[i] * scale + temporary[i];
+        rows.Row(token)[i] = TimesDivisor(rows.Row(token)[i] * scale, divisors, i) + temporary[i];
     }
     return rows;
   }

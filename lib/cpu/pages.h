@@ -1,7 +1,8 @@
-// Writing, sealing and reading pages and their indexes. See Backend for the contracts.
+// Reading pages and their indexes. See Backend for the contracts.
 #pragma once
 
 #include "cpu/machine.h"
+#include "cpu/page_part.h"
 #include "cpu/vectors.h"
 
 namespace kvs::cpu {
@@ -9,19 +10,19 @@ namespace kvs::cpu {
 struct PageBuffers : VectorBuffers {
   PageBuffers(Arena& arena, const LayerStorage& layer)
       : VectorBuffers(arena, std::max(layer.key_dim, layer.value_dim)),
-        mean(arena.Take<float>(layer.key_dim)),
-        index_rows(arena.Take<uint8_t>(kPageTokens * layer.kinds[1].layout.index.row_bytes)) {}
+        mean(arena.Take<float>(layer.key_dim)) {}
 
   float* mean;
-  uint8_t* index_rows;  // Before they are transposed.
 };
 
-void WritePages(Machine machine, const WriteArgs& args);
 void ReadPages(Machine machine, const ReadArgs& args);
 void ReadIndex(Machine machine, const IndexView& index, const IndexReadArgs& args);
 
-// Decodes one value into `buffers`.
-const float* DecodeValue(const Kernels& kernels, const LayerStorage& layer, PageRef page,
-                         int64_t head, int64_t slot, const PageBuffers& buffers);
+// Decodes some slots into `buffers`. `divisors` are the head's, or null.
+FloatRows DecodeTokens(const Kernels& kernels, const LayerStorage& layer, const Part& part,
+                       const float* divisors, RowRange slots, const PageBuffers& buffers);
+// Likewise for one value. `head` counts among the layer's.
+const float* DecodeValue(const Kernels& kernels, const IndexView& index, int64_t position,
+                         int64_t head, const PageBuffers& buffers);
 
 }  // namespace kvs::cpu

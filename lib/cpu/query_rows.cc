@@ -63,6 +63,7 @@ void QueryRows::Load(const QuerySet& queries, int64_t at) const {
     kernels_.load_query(adjacent ? tensor.type : Type::kF32,
                         adjacent ? query : reinterpret_cast<const uint8_t*>(queries.coded),
                         args_.scale * kLog2E, queries, at + row);
+    queries.divisors[at + row] = DivisorsOfHead(request_.divisors, kv_head_, queries.dim);
   }
 }
 

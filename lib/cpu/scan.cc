@@ -185,9 +185,7 @@ class Search {
         continue;
       }
       const int64_t position = index_.first_held + Selector::IndexOf(chosen[place]);
-      const float* decoded =
-          DecodeValue(machine_.kernels, *index_.layer, index_.Page(position / kPageTokens), head,
-                      position % kPageTokens, buffers);
+      const float* decoded = DecodeValue(machine_.kernels, index_, position, head, buffers);
       machine_.kernels.narrow(values.type, decoded, values.width(), value);
     }
   }
@@ -212,7 +210,9 @@ void ScoreIndex(Machine machine, const IndexView& index, const CpuQueries& queri
   const auto row = [&](int64_t query) {
     return reinterpret_cast<float*>(queries.VectorOf(scores, query));
   };
-  Scan(index, queries.set(), {0, queries.set().rows}).RunAll(machine, [&](int64_t query) {
+  const auto levelled = PrepareForDivisors(machine, index, queries);
+  const QuerySet& set = levelled != nullptr ? levelled->set() : queries.set();
+  Scan(index, set, {0, set.rows}).RunAll(machine, [&](int64_t query) {
     return row(query) + index.first_held;
   });
   for (int64_t query = 0; query < queries.set().rows; ++query)
@@ -221,7 +221,9 @@ void ScoreIndex(Machine machine, const IndexView& index, const CpuQueries& queri
 
 void SearchIndex(Machine machine, const IndexView& index, const CpuQueries& queries,
                  const SearchArgs& args) {
-  if (args.indices.elements() > 0) Search(machine, index, queries, args).Run();
+  if (args.indices.elements() == 0) return;
+  const auto levelled = PrepareForDivisors(machine, index, queries);
+  Search(machine, index, levelled != nullptr ? *levelled : queries, args).Run();
 }
 
 }  // namespace kvs::cpu

@@ -14,15 +14,16 @@ void RoundToCodewords(const Kernels& kernels, const CpuCodec& codec, const Query
                       const VectorBuffers& buffers, uint8_t* records) {
   const int64_t record_bytes = codec.codec().record_bytes();
   const FloatRows rows = buffers.Rows(queries.rows);
-  for (int64_t row = 0; row < rows.count; ++row)
+  for (int64_t row = 0; row < rows.count; ++row) {
     std::copy_n(queries.plain + row * queries.stride, queries.dim, rows.Row(row));
+    MultiplyByDivisors(queries.divisors[row], {rows.Row(row), static_cast<size_t>(queries.dim)});
+  }
   kernels.encode(codec, {}, rows,
                  {records, record_bytes, records + codec.codec().row_bytes(), record_bytes},
                  buffers.scratch);
   for (int64_t row = 0; row < rows.count; ++row) {
-    const float* plain = queries.plain + row * queries.stride;
     const double square =
-        std::accumulate(plain, plain + queries.dim, 0.0,
+        std::accumulate(rows.Row(row), rows.Row(row) + queries.dim, 0.0,
                         [](double sum, double value) { return sum + value * value; });
     codec.ExpandRow(records + row * record_bytes, rows.Row(row));
     std::transform(
@@ -48,9 +49,10 @@ QuerySet ScanQueries(Arena& arena, int64_t rows, const Codec& index) {
   return {arena, rows, index.dim, IsScannedByTables(index) ? &index : nullptr};
 }
 
-std::unique_ptr<DeviceQueries> PrepareQueries(Machine machine, const CpuCodec& codec,
-                                              const Tensor& queries, bool quantise) {
-  auto prepared = std::make_unique<CpuQueries>(queries, codec.codec());
+std::unique_ptr<CpuQueries> PrepareQueries(Machine machine, const CpuCodec& codec,
+                                           const Tensor& queries, bool quantise,
+                                           const float* divisors, int64_t heads) {
+  auto prepared = std::make_unique<CpuQueries>(queries, codec.codec(), quantise);
   const int64_t count = prepared->set().rows;
   const Workload work{CeilDiv(count, kPageTokens), queries.elements() * 4,
                       BytesFor<PrepareBuffers>(codec.codec())};
@@ -62,6 +64,7 @@ std::unique_ptr<DeviceQueries> PrepareQueries(Machine machine, const CpuCodec& c
     for (int64_t row = 0; row < set.rows; ++row) {
       machine.kernels.load_query(queries.type, prepared->VectorOf(queries, first + row), 1, set,
                                  row);
+      set.divisors[row] = DivisorsOfHead(divisors, (first + row) / (count / heads), set.dim);
     }
     machine.kernels.rotate_queries(codec, set, buffers.scoring.temporary);
     if (quantise) RoundToCodewords(machine.kernels, codec, set, buffers.vectors, buffers.records);
@@ -69,6 +72,17 @@ std::unique_ptr<DeviceQueries> PrepareQueries(Machine machine, const CpuCodec& c
                                  buffers.scoring.temporary);
   });
   return prepared;
+}
+
+std::unique_ptr<CpuQueries> PrepareForDivisors(Machine machine, const IndexView& index,
+                                               const CpuQueries& queries) {
+  const float* divisors = index.DivisorsOfHeads();
+  if (divisors == nullptr || std::all_of(divisors, divisors + index.heads * index.layer->key_dim,
+                                         [](float divisor) { return divisor == 1; })) {
+    return nullptr;
+  }
+  return PrepareQueries(machine, CpuCodec::Of(&index.codec()), queries.Plain(), queries.quantised(),
+                        divisors, index.heads);
 }
 
 void GramTable(Machine machine, const Codec& codec, const Tensor& gram) {

@@ -10,6 +10,8 @@ struct Holding {
   int64_t length = 0;
   int64_t first = 0;
   int64_t sealed_pages = 0;
+  int64_t survivors = 0;
+  int64_t divisors = 0;
 };
 
 StatusOr<ChainExtent> ExtentOf(const Layer& layer, const Holding& held) {
@@ -21,6 +23,14 @@ StatusOr<ChainExtent> ExtentOf(const Layer& layer, const Holding& held) {
   extent.sealed = {std::max<int64_t>(extent.oldest_page, 1), held.sealed_pages};
   const int64_t most = layer.seals() ? extent.end_page() - extent.sealed.first : 0;
   KVS_TRY(CheckRange("sealed_pages", held.sealed_pages, 0, std::max<int64_t>(most, 0)));
+  const int64_t after_sealed =
+      held.length - (extent.sealed.first + held.sealed_pages) * kPageTokens;
+  KVS_TRY(CheckRange(
+      "survivors", held.survivors, 0,
+      layer.storage.compresses() ? std::min(TokensInPage(after_sealed), kPageTokens - 1) : 0));
+  KVS_TRY(CheckRange("divisors", held.divisors, 0, layer.storage.levels_keys() ? 1 : 0));
+  extent.survivors = static_cast<int>(held.survivors);
+  extent.has_divisors = held.divisors != 0;
   return extent;
 }
 
@@ -43,7 +53,8 @@ Status ReadLayerRecord(const Record& record, LayerSpec& spec, Holding& held) {
   spec.values = values.value_or(Format());
   spec.values_in_keys = !values;
   spec.index = fields.OptionalFormat("index");
-  held = {fields.Number("length"), fields.Number("first"), fields.Number("sealed_pages")};
+  held = {fields.Number("length"), fields.Number("first"), fields.Number("sealed_pages"),
+          fields.Number("survivors"), fields.Number("divisors")};
   return fields.Finish();
 }
 
@@ -91,6 +102,9 @@ StatusOr<Outline> CompleteIndex(Manifest& manifest) {
   KeySetOptions options{
       fields.RequiredFormat("index"), {}, manifest.seed, fields.Number("centred") != 0};
   if (shape.value_dim != 0) options.value_format = fields.RequiredFormat("values");
+  const int64_t divisors = fields.Number("divisors");
+  KVS_TRY(CheckRange("divisors", divisors, 0, shape.tokens > 0 ? 1 : 0));
+  options.has_divisors = divisors != 0;
   Outline outline;
   outline.layer = fields.Number("layer");
   outline.tokens = shape.tokens;
@@ -131,11 +145,15 @@ Manifest DescribeSequence(const Sequence& sequence) {
     for (const PageChain& chain : chains) {
       const LayerStorage& storage = chain.layer().storage;
       manifest.chains.push_back({ChainName(layer, &chain != chains.data()), &storage,
-                                 chain.Extent(), storage.heads, 0, &chain.table()});
+                                 chain.Extent(), storage.heads, 0, &chain.table(),
+                                 chain.reopened().survivors.page, chain.divisors().data()});
     }
     record.emplace_back("length", chains.back().length());
     record.emplace_back("first", chains.back().first_position());
     record.emplace_back("sealed_pages", chains.back().SealedPages().count);
+    const ChainExtent& extent = manifest.chains.back().extent;
+    if (extent.survivors > 0) record.emplace_back("survivors", int64_t{extent.survivors});
+    if (extent.has_divisors) record.emplace_back("divisors", int64_t{1});
   }
   return manifest;
 }
@@ -154,9 +172,17 @@ Manifest DescribeKeySet(const KeySet& keys, RowRange heads, int64_t layer) {
   record.emplace_back("centred", int64_t{keys.options().centre});
   record.emplace_back("layer", layer);
   record.emplace_back("length", shape.tokens);
+  if (keys.options().has_divisors) record.emplace_back("divisors", int64_t{1});
   manifest.records.push_back(std::move(record));
-  const ChainExtent extent{shape.tokens, 0, {0, CeilDiv(shape.tokens, kPageTokens)}};
-  manifest.chains.push_back({"index", &keys.storage(), extent, heads.count, heads.first});
+  const ChainExtent extent{.length = shape.tokens,
+                           .sealed = {0, CeilDiv(shape.tokens, kPageTokens)},
+                           .has_divisors = keys.options().has_divisors};
+  manifest.chains.push_back({.name = "index",
+                             .storage = &keys.storage(),
+                             .extent = extent,
+                             .heads = heads.count,
+                             .first_head = heads.first,
+                             .divisors = keys.divisors().data()});
   return manifest;
 }
 

@@ -87,7 +87,7 @@ Status LoadSequence(const SavedFile& file, const LoadOptions& options, Sequence&
   KVS_TRY(CheckSameTables(file, cache.layers().codecs()));
   std::vector<ChainExtent> extents;
   for (const SavedChain& chain : file.manifest().chains) extents.push_back(chain.extent);
-  KVS_TRY(sequence.Allocate(extents));
+  KVS_TRY(sequence.Allocate(extents, file.manifest().labels.Names()));
   return file.ReadPages(cache.backend(), DescribeSequence(sequence).chains,
                         evicts ? Progress() : options.progress, stream);
 }

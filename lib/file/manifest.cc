@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "file/block_form.h"
 #include "file/checksum.h"
+#include "file/name_text.h"
 
 namespace kvs {
 namespace {
@@ -18,6 +19,8 @@ constexpr const char* kVersionKey = "kvsift.version";
 constexpr const char* kKindKey = "kvsift.kind";
 constexpr const char* kModelKey = "kvsift.model";
 constexpr const char* kAdapterKey = "kvsift.adapter";
+constexpr const char* kSaltKey = "kvsift.salt";
+constexpr const char* kContentsKey = "kvsift.contents";
 constexpr const char* kSeedKey = "kvsift.seed";
 constexpr const char* kRecentKey = "kvsift.recent_format";
 constexpr const char* kLayersKey = "kvsift.layers";
@@ -35,17 +38,25 @@ Section MakeSection(std::string name, const char* dtype, int64_t element_bytes,
   return section;
 }
 
-void AddPageSections(const Manifest& manifest, std::vector<Section>& sections) {
+void AddChainSections(const Manifest& manifest, std::vector<Section>& sections) {
   for (int index = 0; index < std::ssize(manifest.chains); ++index) {
     const SavedChain& chain = manifest.chains[index];
-    for (int kind = 0; kind < 2; ++kind) {
-      const int64_t pages = chain.extent.pages()[kind];
-      if (pages == 0) continue;
-      Section& section = sections.emplace_back(
-          MakeSection(chain.name + (kind == 0 ? ".unsealed" : ".sealed"), "U8", 1,
-                      {pages, chain.heads, BlockForm(*chain.storage, kind == 1).bytes()}));
+    const auto add = [&](ChainPart part, Section section) {
       section.chain = index;
-      section.kind = kind;
+      section.part = part;
+      sections.push_back(std::move(section));
+    };
+    const auto add_pages = [&](ChainPart part, const char* suffix, int64_t pages) {
+      if (pages == 0) return;
+      const BlockForm form(*chain.storage, part != ChainPart::kUnsealed);
+      add(part, MakeSection(chain.name + suffix, "U8", 1, {pages, chain.heads, form.bytes()}));
+    };
+    add_pages(ChainPart::kUnsealed, ".unsealed", chain.extent.pages()[0]);
+    add_pages(ChainPart::kSealed, ".sealed", chain.extent.pages()[1]);
+    add_pages(ChainPart::kSurvivors, ".survivors", chain.extent.survivors > 0 ? 1 : 0);
+    if (chain.extent.has_divisors) {
+      add(ChainPart::kDivisors,
+          MakeSection(chain.name + ".divisors", "F32", 4, {chain.heads, chain.storage->key_dim}));
     }
   }
 }
@@ -53,6 +64,13 @@ void AddPageSections(const Manifest& manifest, std::vector<Section>& sections) {
 }  // namespace
 
 const char* NameOf(FileKind kind) { return kind == FileKind::kSequence ? "sequence" : "index"; }
+
+void Labels::SetNames(const Prompt& prompt) {
+  model = prompt.names[kModelName];
+  adapter = prompt.names[kAdapterName];
+  salt = prompt.names[kSaltName];
+  contents.assign(prompt.contents.begin(), prompt.contents.end());
+}
 
 Status CheckLabels(const Labels& labels) {
   KVS_TRY(CheckRange("metadata_count", std::ssize(labels.metadata), 0, kMaxMetadataItems));
@@ -74,11 +92,25 @@ Status CheckLabels(const Labels& labels) {
   return CheckRange("the size of model, adapter and metadata", bytes, 0, kMaxLabelBytes);
 }
 
-uint8_t* SavedChain::Block(int kind, int64_t row) const {
-  const int64_t page = extent.PageOf(kind, row / heads);
+uint8_t* SavedChain::Row(ChainPart part, int64_t row) const {
+  const int64_t head = first_head + row % heads;
+  if (part == ChainPart::kDivisors)
+    return reinterpret_cast<uint8_t*>(divisors + head * storage->key_dim);
+  if (part == ChainPart::kSurvivors) return storage->HeadBlock(survivors, head);
+  const int64_t page = PageOf(part, row);
   return storage->HeadBlock(
-      table != nullptr ? (*table)[page] : PageRef(static_cast<uint32_t>(page), kind == 1),
-      first_head + row % heads);
+      table != nullptr ? (*table)[page] : PageRef(static_cast<uint32_t>(page), true), head);
+}
+
+int64_t SavedChain::PageOf(ChainPart part, int64_t row) const {
+  return part == ChainPart::kSurvivors ? extent.sealed.first + extent.sealed.count
+                                       : extent.PageOf(static_cast<int>(part), row / heads);
+}
+
+int SavedChain::SlotsUsed(ChainPart part, int64_t row) const {
+  return part == ChainPart::kSurvivors
+             ? extent.survivors
+             : TokensInPage(extent.length - PageOf(part, row) * kPageTokens);
 }
 
 std::string CodebookName(const Format& format, int64_t dim) {
@@ -121,7 +153,7 @@ std::vector<Section> SectionsOf(const Manifest& manifest) {
   }
   if (manifest.token_count > 0)
     sections.push_back(MakeSection(kTokenIdsName, "I32", 4, {manifest.token_count}));
-  AddPageSections(manifest, sections);
+  AddChainSections(manifest, sections);
 
   int64_t checksums = 1;  // The header's comes first.
   for (Section& section : sections)
@@ -148,20 +180,23 @@ Metadata MetadataOf(const Manifest& manifest) {
   metadata[kKindKey] = NameOf(manifest.kind);
   metadata[kModelKey] = manifest.labels.model;
   metadata[kAdapterKey] = manifest.labels.adapter;
+  if (!manifest.labels.salt.empty()) metadata[kSaltKey] = SaltText(manifest.labels.salt);
+  if (!manifest.labels.contents.empty())
+    metadata[kContentsKey] = ContentsText(manifest.labels.contents);
   metadata[kSeedKey] = absl::StrCat(manifest.seed);
   if (manifest.kind == FileKind::kSequence) metadata[kRecentKey] = NameOf(manifest.recent_type);
   metadata[kLayersKey] = EncodeRecords(manifest.records);
   return metadata;
 }
 
-Status CheckVersion(const Metadata& metadata) {
+StatusOr<int> CheckVersion(const Metadata& metadata) {
   const auto found = metadata.find(kVersionKey);
   if (found == metadata.end())
     return Damaged("it is not kvsift's, or is damaged: its metadata has no %s", kVersionKey);
   int64_t version = 0;
   if (!absl::SimpleAtoi(found->second, &version) || version < 1)
     return Damaged("it is damaged: its version is %s", Quoted(found->second));
-  if (version <= kFileVersion) return OkStatus();
+  if (version <= kFileVersion) return static_cast<int>(version);
   return absl::UnimplementedError(Formatted(
       "it is of version %d, which is newer than this release reads (%d)", version, kFileVersion));
 }
@@ -172,6 +207,7 @@ StatusOr<Manifest> ManifestOf(Metadata metadata) {
     return item ? std::move(item.mapped()) : std::string();
   };
   Manifest manifest;
+  KVS_ASSIGN(manifest.version, CheckVersion(metadata));
   metadata.erase(kVersionKey);
   const std::string kind = take(kKindKey);
   if (kind == NameOf(FileKind::kIndex)) manifest.kind = FileKind::kIndex;
@@ -189,6 +225,8 @@ StatusOr<Manifest> ManifestOf(Metadata metadata) {
   manifest.records = *std::move(records);
   manifest.labels.model = take(kModelKey);
   manifest.labels.adapter = take(kAdapterKey);
+  KVS_TRY(About(kSaltKey, ParseSalt(take(kSaltKey), manifest.labels.salt)));
+  KVS_TRY(About(kContentsKey, ParseContents(take(kContentsKey), manifest.labels.contents)));
   manifest.labels.metadata = std::move(metadata);
   KVS_TRY(CheckLabels(manifest.labels));
   return manifest;

@@ -9,12 +9,13 @@
 
 #include "cache/layer_set.h"
 #include "cache/page_chain.h"
+#include "cache/prompt.h"
 #include "file/records.h"
 #include "file/safetensors.h"
 
 namespace kvs {
 
-inline constexpr int kFileVersion = 1;
+inline constexpr int kFileVersion = 2;
 inline constexpr int64_t kMaxMetadataItems = 4096;
 inline constexpr int64_t kMaxLabelBytes = int64_t{1} << 20;
 
@@ -25,17 +26,28 @@ const char* NameOf(FileKind kind);
 
 // The caller's part of a file.
 struct Labels {
+  Prompt Names() const { return {{}, {model, adapter, salt}, contents}; }
+  void SetNames(const Prompt& prompt);
+
   std::string model;
   std::string adapter;
   Metadata metadata;
+  std::string salt;  // These two come only from a sequence's names.
+  std::vector<Content> contents;
 };
 
 Status CheckLabels(const Labels& labels);
 
+// The tensors of a stored layer, in the file's order. The first two are numbered as kinds of page.
+enum class ChainPart : uint8_t { kUnsealed, kSealed, kSurvivors, kDivisors };
+
 // Some heads of one stored layer.
 struct SavedChain {
-  // Block `row` of the tensor of one kind of page, on the device.
-  uint8_t* Block(int kind, int64_t row) const;
+  // A row of one of its tensors, on the device: a head's block of a page, or its divisors.
+  uint8_t* Row(ChainPart part, int64_t row) const;
+  // For a row of pages: the page's place in the table, and how many of its slots hold tokens.
+  int64_t PageOf(ChainPart part, int64_t row) const;
+  int SlotsUsed(ChainPart part, int64_t row) const;
 
   std::string name;
   const LayerStorage* storage;
@@ -43,9 +55,12 @@ struct SavedChain {
   int64_t heads;
   int64_t first_head = 0;
   const PageTable* table = nullptr;  // Null if the pages lie in order.
+  PageRef survivors{};
+  float* divisors = nullptr;
 };
 
 struct Manifest {
+  int version = kFileVersion;
   FileKind kind = FileKind::kSequence;
   Labels labels;
   int64_t token_count = 0;
@@ -73,6 +88,7 @@ StatusOr<std::unique_ptr<DeviceCodec>> OutlineCodec(const Format& format, int64_
 // A tensor, cut into chunks of whole rows. Each chunk has a checksum.
 struct Section {
   int64_t chunks() const { return CeilDiv(rows, chunk_rows); }
+  bool holds_pages() const { return chain >= 0 && part != ChainPart::kDivisors; }
   RowRange Rows(int64_t first_chunk, int64_t chunks = 1) const {
     const int64_t first = first_chunk * chunk_rows;
     return {first, std::min(rows - first, chunks * chunk_rows)};
@@ -85,8 +101,8 @@ struct Section {
   int64_t first_checksum = 0;
 
   std::span<const float> table;
-  int chain = -1;  // For pages, whose they are and their kind.
-  int kind = 0;
+  int chain = -1;  // For a tensor that lies on the device, whose it is and which.
+  ChainPart part = ChainPart::kUnsealed;
 };
 
 inline constexpr const char* kChecksumsName = "checksums";
@@ -98,7 +114,7 @@ std::vector<TensorEntry> TensorsOf(const std::vector<Section>& sections);
 
 Metadata MetadataOf(const Manifest& manifest);
 // Refuses what is not kvsift's, or is too new. It comes before the header's checksum.
-Status CheckVersion(const Metadata& metadata);
+StatusOr<int> CheckVersion(const Metadata& metadata);
 // All but the chains, the codecs and the token count.
 StatusOr<Manifest> ManifestOf(Metadata metadata);
 

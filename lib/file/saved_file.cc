@@ -24,6 +24,11 @@ Status CheckChunk(const Section& section, const BlockForm* form, RowRange rows,
                   std::span<const uint8_t> bytes) {
   if (section.tensor.dtype == "F32" && !AllFinite(Type::kF32, bytes.data(), std::ssize(bytes)))
     return Damaged("it is invalid: %s has a value that is not finite", section.tensor.name);
+  for (size_t at = 0; section.part == ChainPart::kDivisors && at < bytes.size();
+       at += sizeof(float)) {
+    if (const auto divisor = LoadUnaligned<float>(&bytes[at]); !IsDivisor(divisor))
+      return Damaged("it is invalid: %s has the value %g", section.tensor.name, divisor);
+  }
   for (int64_t row = 0; form != nullptr && row < rows.count; ++row) {
     if (const char* fault = form->FindFault(&bytes[row * section.row_bytes])) {
       const int64_t heads = section.tensor.shape[1];
@@ -45,7 +50,7 @@ StatusOr<SavedFile> SavedFile::Open(ByteSource source) {
 Status SavedFile::ReadHeader() {
   KVS_ASSIGN(const std::string bytes, ReadHeaderBytes(source_));
   KVS_ASSIGN(Header header, ParseHeader(bytes, source_.size()));
-  KVS_TRY(CheckVersion(header.metadata));
+  KVS_TRY(CheckVersion(header.metadata).status());
   header_bytes_ = std::ssize(bytes);
   uint64_t checksum = 0;
   if (source_.size() < header_bytes_ + kChecksumBytes) return Damaged("it has no checksums");
@@ -69,7 +74,7 @@ Status SavedFile::Describe(Header header) {
 int64_t SavedFile::PageBytes() const {
   int64_t bytes = 0;
   for (const Section& section : sections_) {
-    if (section.chain >= 0) bytes += section.tensor.end - section.tensor.begin;
+    if (section.holds_pages()) bytes += section.tensor.end - section.tensor.begin;
   }
   return bytes;
 }
@@ -77,7 +82,8 @@ int64_t SavedFile::PageBytes() const {
 Status SavedFile::ForEachBatch(const Section& section, Progress& progress,
                                BatchVisitor visit) const {
   std::optional<BlockForm> form;
-  if (section.chain >= 0) form.emplace(*manifest_.chains[section.chain].storage, section.kind == 1);
+  if (section.holds_pages())
+    form.emplace(*manifest_.chains[section.chain].storage, section.part != ChainPart::kUnsealed);
   const auto offset_of = [&](RowRange rows) {
     return header_bytes_ + section.tensor.begin + rows.first * section.row_bytes;
   };
@@ -137,14 +143,18 @@ Status SavedFile::VerifySections(Progress progress, bool pages) const {
 Status SavedFile::ReadPages(Backend& backend, std::span<const SavedChain> chains, Progress progress,
                             Stream stream) const {
   progress.total = source_.size();
-  KVS_TRY(progress.Advance(source_.size() - PageBytes()));
+  const auto first_on_device =
+      std::ranges::find_if(sections_, [](const Section& section) { return section.chain >= 0; });
+  KVS_TRY(progress.Advance(first_on_device == sections_.end()
+                               ? source_.size()
+                               : header_bytes_ + first_on_device->tensor.begin));
   std::vector<uint8_t*> addresses;
   for (const Section& section : sections_) {
     const auto fill = [&](int64_t first, int64_t chunks, ChunkReader read) {
       const RowRange rows = section.Rows(first, chunks);
       addresses.resize(rows.count);
       for (int64_t row = 0; row < rows.count; ++row)
-        addresses[row] = chains[section.chain].Block(section.kind, rows.first + row);
+        addresses[row] = chains[section.chain].Row(section.part, rows.first + row);
       return backend.FillFromHost({{addresses, section.row_bytes}, section.chunk_rows, read},
                                   stream);
     };

@@ -13,25 +13,25 @@ class FileWriter::PageGatherer {
   PageGatherer(const SavedChain& chain, const Section& section)
       : chain_(chain),
         section_(section),
-        form_(*chain.storage, section.kind == 1),
-        staging_(std::make_unique_for_overwrite<uint8_t[]>(section.Rows(0).count * form_.bytes())) {
-  }
+        form_(*chain.storage, section.part != ChainPart::kUnsealed),
+        staging_(
+            std::make_unique_for_overwrite<uint8_t[]>(section.Rows(0).count * section.row_bytes)) {}
 
   StatusOr<std::span<const uint8_t>> Gather(Backend& backend, RowRange rows, Stream stream) {
     addresses_.resize(rows.count);
     for (int64_t row = 0; row < rows.count; ++row)
-      addresses_[row] = chain_.Block(section_.kind, rows.first + row);
-    KVS_TRY(backend.CopyToHost({addresses_, form_.bytes()}, staging_.get(), stream));
-    for (int64_t row = 0; row < rows.count; ++row) {
+      addresses_[row] = chain_.Row(section_.part, rows.first + row);
+    KVS_TRY(backend.CopyToHost({addresses_, section_.row_bytes}, staging_.get(), stream));
+    for (int64_t row = 0; section_.holds_pages() && row < rows.count; ++row) {
       uint8_t* block = staging_.get() + row * form_.bytes();
-      const int64_t page = chain_.extent.PageOf(section_.kind, (rows.first + row) / chain_.heads);
-      if (const int64_t used = chain_.extent.length - page * kPageTokens; used < kPageTokens)
+      const int64_t page = chain_.PageOf(section_.part, rows.first + row);
+      if (const int used = chain_.SlotsUsed(section_.part, rows.first + row); used < kPageTokens)
         form_.ClearUnused(block, used);
       // So that whatever is saved can be loaded.
       if (const char* fault = form_.FindFault(block))
         return Unready("%s has %s in page %d", chain_.name, fault, page);
     }
-    return std::span<const uint8_t>(staging_.get(), rows.count * form_.bytes());
+    return std::span<const uint8_t>(staging_.get(), rows.count * section_.row_bytes);
   }
 
  private:

@@ -19,6 +19,7 @@ constexpr const char* kFaultTexts[] = {
     "a length out of range",
     "a mask or key range that does not fit its sequence",
     "an id that names no adapter",
+    "keys with an outlier channel, whose page format needs divisors from kvs_pages_fit_divisors",
 };
 
 auto KeyOf(const Kernel* kernel) {

@@ -151,9 +151,9 @@ class GpuBackend final : public Backend {
   StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(const DeviceCodec& codec,
                                                           const Tensor& queries, bool quantise,
                                                           Stream stream) override {
-    KVS_ASSIGN(auto prepared, AllocateQueries(*this, queries));
+    KVS_ASSIGN(auto prepared, AllocateQueries(*this, queries, quantise));
     KVS_TRY(OnPool(stream, [&](Queue& queue) {
-      return gpu::PrepareQueries(queue, codec, queries, quantise, *prepared);
+      return gpu::PrepareQueries(queue, codec, queries, *prepared);
     }));
     return prepared;
   }

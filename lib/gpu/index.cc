@@ -9,15 +9,19 @@ namespace {
 
 class GpuQueries final : public DeviceQueries {
  public:
-  GpuQueries(const Tensor& queries, std::unique_ptr<DeviceBuffer> memory)
-      : DeviceQueries(queries.shape[0], queries.shape[1]),
+  GpuQueries(const Tensor& queries, bool quantise, std::unique_ptr<DeviceBuffer> memory)
+      : DeviceQueries(queries.shape[0], queries.shape[1], quantise),
         memory_(std::move(memory)),
         dim_(queries.width()) {}
 
-  // From that row and head on.
-  QueriesView View(int64_t row = 0, int64_t head = 0) const {
-    float* plain = reinterpret_cast<float*>(memory_->data()) + (row * heads() + head) * dim_;
-    return {plain, plain + rows() * heads() * dim_, heads() * dim_};
+  // Both forms of the queries, laid out from `floats`.
+  QueriesView ViewAt(float* floats) const {
+    return {floats, floats + rows() * heads() * dim_, heads() * dim_};
+  }
+  QueriesView View() const { return ViewAt(reinterpret_cast<float*>(memory_->data())); }
+  Tensor Plain() const {
+    return {"", memory_->data(),         Type::kF32,
+            3,  {rows(), heads(), dim_}, {4 * heads() * dim_, 4 * dim_, 4}};
   }
 
  private:
@@ -25,8 +29,31 @@ class GpuQueries final : public DeviceQueries {
   int64_t dim_;
 };
 
+// `divisors` are those of `heads` heads, or null.
+Status CodeQueries(Queue& queue, const DeviceCodec& codec, const Tensor& queries, bool quantise,
+                   const float* divisors, int64_t heads, QueriesView to) {
+  const CodecView index = CodecViewOf(&codec);
+  const TeamPlan teams = PrepareQueriesParams::PlanFor(index);
+  return queue.Launch(PrepareQueriesParams{index, teams, queries, quantise, divisors,
+                                           static_cast<int>(queries.shape[1] / heads), to},
+                      {CeilDiv(queries.vectors(), teams.teams())}, 0, teams.bytes());
+}
+
+// Prepared queries serve any index, so they are coded again for one that has divisors.
+StatusOr<QueriesView> QueriesFor(Queue& queue, const IndexView& index,
+                                 const DeviceQueries& prepared) {
+  const auto& queries = static_cast<const GpuQueries&>(prepared);
+  const Tensor plain = queries.Plain();
+  if (index.divisors == nullptr || plain.elements() == 0) return queries.View();
+  KVS_ASSIGN(float* floats, queue.Scratch<float>(2 * plain.elements()));
+  KVS_TRY(CodeQueries(queue, index.codec(), plain, queries.quantised(), index.DivisorsOfHeads(),
+                      index.heads, queries.ViewAt(floats)));
+  return queries.ViewAt(floats);
+}
+
 IndexPages PagesOfIndex(const IndexView& index) {
-  return {LayerViewOf(*index.layer), index.table, static_cast<int>(index.first_head)};
+  return {LayerViewOf(*index.layer), index.table, static_cast<int>(index.first_head),
+          index.divisors};
 }
 
 Status LaunchScores(Queue& queue, const IndexView& index, QueriesView queries,
@@ -61,18 +88,21 @@ Tensor QueryBlockOf(Tensor tensor, RowRange rows, RowRange heads) {
 }
 
 // Scores and ranks those rows' queries of some of the index's heads, in scratch of its own.
-Status SearchWave(const Queue& outer, IndexView index, const GpuQueries& queries, RowRange rows,
+Status SearchWave(const Queue& outer, IndexView index, QueriesView queries, RowRange rows,
                   RowRange heads, const TopKOutput& found) {
   Queue queue(outer.gpu(), outer.stream());
-  const int64_t group = queries.heads() / index.heads;
+  const int64_t group = found.indices.shape[1] / index.heads;
   const RowRange q_heads{heads.first * group, heads.count * group};
+  const int64_t first = rows.first * queries.row_floats + q_heads.first * index.layer->key_dim;
+  queries.plain += first;
+  queries.coded += first;
   const int64_t held = index.tokens - index.first_held;
   const int64_t stride = 4 * RoundUp(held, 4);
   const int64_t lines = rows.count * q_heads.count;
   KVS_ASSIGN(uint8_t * scores, queue.Scratch<uint8_t>(lines * stride));
   index.first_head += heads.first;
   index.heads = heads.count;
-  KVS_TRY(LaunchScores(queue, index, queries.View(rows.first, q_heads.first),
+  KVS_TRY(LaunchScores(queue, index, queries,
                        {"",
                         scores,
                         Type::kF32,
@@ -109,29 +139,29 @@ BlockShare ShareOut(const Gpu& gpu, int64_t rows, int64_t items) {
   return share;
 }
 
-StatusOr<std::unique_ptr<DeviceQueries>> AllocateQueries(Backend& backend, const Tensor& queries) {
+StatusOr<std::unique_ptr<DeviceQueries>> AllocateQueries(Backend& backend, const Tensor& queries,
+                                                         bool quantise) {
   KVS_ASSIGN(auto memory, backend.Allocate(8 * queries.elements()));
-  return std::make_unique<GpuQueries>(queries, std::move(memory));
+  return std::make_unique<GpuQueries>(queries, quantise, std::move(memory));
 }
 
-Status PrepareQueries(Queue& queue, const DeviceCodec& codec, const Tensor& queries, bool quantise,
+Status PrepareQueries(Queue& queue, const DeviceCodec& codec, const Tensor& queries,
                       const DeviceQueries& prepared) {
-  const CodecView index = CodecViewOf(&codec);
-  const TeamPlan teams = PrepareQueriesParams::PlanFor(index);
-  return queue.Launch(PrepareQueriesParams{index, teams, queries, quantise,
-                                           static_cast<const GpuQueries&>(prepared).View()},
-                      {CeilDiv(queries.vectors(), teams.teams())}, 0, teams.bytes());
+  return CodeQueries(queue, codec, queries, prepared.quantised(), nullptr, 1,
+                     static_cast<const GpuQueries&>(prepared).View());
 }
 
 Status ScoreIndex(Queue& queue, const IndexView& index, const DeviceQueries& queries,
                   const Tensor& scores) {
-  return LaunchScores(queue, index, static_cast<const GpuQueries&>(queries).View(), scores);
+  KVS_ASSIGN(const QueriesView coded, QueriesFor(queue, index, queries));
+  return LaunchScores(queue, index, coded, scores);
 }
 
 Status SearchIndex(Queue& queue, const IndexView& index, const DeviceQueries& queries,
                    const SearchArgs& args) {
   constexpr int64_t kWaveScores = int64_t{32} << 20;
   if (args.indices.elements() == 0) return OkStatus();
+  KVS_ASSIGN(const QueriesView coded, QueriesFor(queue, index, queries));
   TopKOutput found{args.indices, args.scores, index.first_held};
   if (!args.head_k.empty()) {
     KVS_ASSIGN(found.wanted, queue.Upload(args.head_k));
@@ -143,8 +173,7 @@ Status SearchIndex(Queue& queue, const IndexView& index, const DeviceQueries& qu
   const int64_t heads = std::clamp<int64_t>(fit / rows, 1, index.heads);
   for (int64_t head = 0; head < index.heads; head += heads) {
     for (int64_t row = 0; row < queries.rows(); row += rows) {
-      KVS_TRY(SearchWave(queue, index, static_cast<const GpuQueries&>(queries),
-                         {row, std::min(rows, queries.rows() - row)},
+      KVS_TRY(SearchWave(queue, index, coded, {row, std::min(rows, queries.rows() - row)},
                          {head, std::min(heads, index.heads - head)}, found));
     }
   }

@@ -15,8 +15,9 @@ std::string ScanKernelName(const Gpu& gpu, const DeviceCodec& index);
 BlockShare ShareOut(const Gpu& gpu, int64_t rows, int64_t items);
 
 // Call this before the stream is put in order, so that it follows the allocation.
-StatusOr<std::unique_ptr<DeviceQueries>> AllocateQueries(Backend& backend, const Tensor& queries);
-Status PrepareQueries(Queue& queue, const DeviceCodec& codec, const Tensor& queries, bool quantise,
+StatusOr<std::unique_ptr<DeviceQueries>> AllocateQueries(Backend& backend, const Tensor& queries,
+                                                         bool quantise);
+Status PrepareQueries(Queue& queue, const DeviceCodec& codec, const Tensor& queries,
                       const DeviceQueries& prepared);
 Status ScoreIndex(Queue& queue, const IndexView& index, const DeviceQueries& queries,
                   const Tensor& scores);

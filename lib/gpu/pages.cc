@@ -21,17 +21,40 @@ TeamPlan PlanPageTeams(const LayerView& layer, int (*spare_floats)(const CodecVi
   return {std::max(layer.key_dim, layer.value_dim), spare};
 }
 
+PageInputs InputsOf(const Queue& queue, const WriteArgs& args) {
+  return {LayerViewOf(*args.layer), args.keys, args.values, queue.faults()};
+}
+
+Status FitDivisors(Queue& queue, const WriteArgs& args) {
+  if (args.resident.fit_count == 0 && args.fits.empty()) return OkStatus();
+  FitDivisorsParams params;
+  static_cast<PageInputs&>(params) = InputsOf(queue, args);
+  const auto launch = [&](int64_t width) {
+    return queue.Launch(params, {width, params.layer.heads}, 0, int64_t{8} * params.layer.key_dim);
+  };
+  if (args.resident.given()) {
+    params.resident = args.resident.fits;
+    params.count = args.resident.fit_count;
+    // Most steps have no fit, so the grid is no wider than fills the device once.
+    return launch(
+        std::min(params.count, CeilDiv(queue.gpu().info().processors, params.layer.heads)));
+  }
+  for (auto fits = args.fits; !fits.empty(); fits = fits.subspan(params.count)) {
+    params.count = std::min<int64_t>(std::ssize(fits), FitDivisorsParams::kMostListed);
+    std::ranges::copy(fits.first(params.count), params.listed);
+    KVS_TRY(launch(params.count));
+  }
+  return OkStatus();
+}
+
 // Launches one PageWriter for one call.
 class PageWriteLauncher {
  public:
   PageWriteLauncher(Queue& queue, const WriteArgs& args, PageWriter writer)
       : queue_(queue), args_(args), writer_(writer) {
-    params_.layer = LayerViewOf(*args.layer);
-    params_.keys = args.keys;
-    params_.values = args.values;
+    static_cast<PageInputs&>(params_) = InputsOf(queue, args);
     params_.plan = PlanPageTeams(
         params_.layer, writer == PageWriter::kUnsealed ? RotationSpareFloats : EncoderSpareFloats);
-    params_.faults = queue.faults();
     const PageKind& sealed = args.layer->kinds[1];
     if (sealed.keys != nullptr) params_.sides[params_.side_count++] = PageSide::kKeys;
     if (args.values.given()) params_.sides[params_.side_count++] = PageSide::kValues;
@@ -43,6 +66,10 @@ class PageWriteLauncher {
       params_.resident = args_.resident.data;
       params_.count = args_.resident.count;
       return Launch(kPageTokens, seals());
+    }
+    if (writer_ == PageWriter::kSealed && args_.finds_survivors) {
+      KVS_ASSIGN(params_.survivors, queue_.Scratch<SlotBits>(int64_t{2} * params_.layer.heads *
+                                                             WritePagesParams::kMostListed));
     }
     // Writes travel in the launches' arguments, which is quicker than uploading them.
     int most_slots = 0;
@@ -69,6 +96,11 @@ class PageWriteLauncher {
     const auto variant = static_cast<uint32_t>(writer_);
     const int64_t full = kPageBlocksEach * queue_.gpu().info().processors;
     if (writer_ == PageWriter::kSealed) {
+      const int64_t shared_bytes = plan.bytes() + 4 * layer.key_dim;
+      if (params_.survivors != nullptr) {
+        KVS_TRY(queue_.Launch(params_, {params_.count, layer.heads, args_.values.given() ? 2 : 1},
+                              static_cast<uint32_t>(PageWriter::kSurvivors), shared_bytes));
+      }
       const int64_t sides = int64_t{layer.heads} * params_.side_count;
       const int64_t parts = kPageTokens / plan.teams();
       // Few of a step's writes seal, so a narrow grid looks through them and shares out each page.
@@ -77,7 +109,7 @@ class PageWriteLauncher {
           args_.resident.given()
               ? Grid{std::min(params_.count, CeilDiv(full, sides * parts) | 1), sides, parts}
               : Grid{params_.count, sides, params_.count * sides < full ? parts : 1};
-      return queue_.Launch(params_, grid, variant, plan.bytes() + 4 * layer.key_dim);
+      return queue_.Launch(params_, grid, variant, shared_bytes);
     }
     const bool entries = writer_ == PageWriter::kEntries;
     const int64_t octets = most_slots * layer.heads * (layer.key_dim + layer.value_dim) / 8;
@@ -99,6 +131,7 @@ class PageWriteLauncher {
 Status WritePages(Queue& queue, const WriteArgs& args) {
   const auto& [unsealed, sealed] = args.layer->kinds;
   if (unsealed.layout.entries) return PageWriteLauncher(queue, args, PageWriter::kEntries).Run();
+  KVS_TRY(FitDivisors(queue, args));
   if (sealed.layout.bytes > 0) KVS_TRY(PageWriteLauncher(queue, args, PageWriter::kSealed).Run());
   return PageWriteLauncher(queue, args, PageWriter::kUnsealed).Run();
 }
@@ -108,9 +141,9 @@ Status ReadPages(Queue& queue, const ReadArgs& args) {
   const TeamPlan plan = PlanPageTeams(layer, RotationSpareFloats);
   const Grid grid{CeilDiv(args.first + args.count, kPageTokens) - args.first / kPageTokens,
                   layer.heads, int{args.keys.given()} + int{args.values.given()}};
-  return queue.Launch(
-      ReadPagesParams{layer, args.table, args.first, args.count, args.keys, args.values, plan},
-      grid, 0, plan.bytes());
+  return queue.Launch(ReadPagesParams{layer, args.table, args.divisors, args.first, args.count,
+                                      args.keys, args.values, plan},
+                      grid, 0, plan.bytes());
 }
 
 }  // namespace kvs::gpu

@@ -35,6 +35,11 @@ class PooledMemory::Buffer final : public DeviceBuffer {
     if (!sent) memory_.upload_failed_ = true;
   }
 
+  bool Download(int64_t offset, void* to, int64_t bytes) noexcept override {
+    const Gpu& gpu = memory_.gpu_;
+    return Attempt([&] { return gpu.CopyToHost(data() + offset, bytes, to, gpu.own_stream()); });
+  }
+
  private:
   bool Attempt(absl::FunctionRef<Status()> work) noexcept {
     try {

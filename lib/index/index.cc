@@ -36,6 +36,7 @@ StatusOr<Index> Index::SelectHead(int64_t head) const {
 
 IndexView Index::View() const {
   IndexView view = view_;
+  view.divisors = divisors().data();
   if (chain_ == nullptr) return view;
   view.table = chain_->table().device_data();
   view.first_held = chain_->first_position();

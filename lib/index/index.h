@@ -30,6 +30,9 @@ class Index {
 
   // These hold until the sequence next changes.
   IndexView View() const;
+  const Divisors& divisors() const {
+    return keys_ != nullptr ? keys_->divisors() : chain_->divisors();
+  }
   RowRange CodedTokens() const;
   int64_t Bytes() const;
 

@@ -47,10 +47,12 @@ StatusOr<std::shared_ptr<KeySet>> KeySet::Make(Backend& backend, const Tensor& k
   std::vector<PageWrite> writes;
   for (int64_t first = 0; first < shape.tokens; first += kPageTokens) {
     writes.push_back({PageRef(), PageRef(static_cast<uint32_t>(first / kPageTokens), true), 0,
-                      static_cast<int>(std::min<int64_t>(kPageTokens, shape.tokens - first)),
-                      first});
+                      TokensInPage(shape.tokens - first), first, set->divisors_.data()});
   }
-  KVS_TRY(backend.WritePages({&set->storage_, writes, keys, values}, stream));
+  const DivisorFit fit{
+      .divisors = set->divisors_.data(), .skips_first = true, .added = shape.tokens};
+  const std::span fits(&fit, set->divisors_.given() ? 1 : 0);
+  KVS_TRY(backend.WritePages({&set->storage_, writes, keys, values, {}, fits}, stream));
   return set;
 }
 
@@ -62,6 +64,7 @@ StatusOr<std::shared_ptr<KeySet>> KeySet::Describe(const KeySetShape& shape,
   auto set = std::make_shared<KeySet>();
   set->shape_ = shape;
   set->options_ = options;
+  if (shape.tokens == 0) set->options_.has_divisors = false;
   LayerStorage& storage = set->storage_;
   storage.heads = static_cast<int>(shape.heads);
   storage.key_dim = static_cast<int>(shape.key_dim);
@@ -94,6 +97,9 @@ Status KeySet::Allocate(Backend& backend) {
   KVS_ASSIGN(memory_, backend.ReserveAddresses(bytes));
   KVS_TRY(memory_->Commit(0, bytes));
   sealed.base = memory_->data();
+  if (options_.has_divisors) {
+    KVS_ASSIGN(divisors_, Divisors::Allocate(backend, storage_));
+  }
   return OkStatus();
 }
 

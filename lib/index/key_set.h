@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "cache/divisors.h"
 #include "cache/layer_set.h"
 
 namespace kvs {
@@ -16,6 +17,7 @@ struct KeySetOptions {
   std::optional<Format> value_format;  // Unset for the values' own type.
   uint64_t seed = 0;
   bool centre = true;
+  bool has_divisors = true;  // Not in a version 1 file.
 };
 
 struct KeySetShape {
@@ -40,6 +42,7 @@ class KeySet {
   Status Allocate(Backend& backend);
 
   const LayerStorage& storage() const { return storage_; }
+  const Divisors& divisors() const { return divisors_; }
   const CodecSet& codecs() const { return codecs_; }
   const KeySetShape& shape() const { return shape_; }
   const KeySetOptions& options() const { return options_; }
@@ -50,6 +53,7 @@ class KeySet {
   CodecSet codecs_;
   std::unique_ptr<AddressRange> memory_;
   LayerStorage storage_;
+  Divisors divisors_;
 };
 
 }  // namespace kvs

@@ -53,7 +53,7 @@ StatusOr<Requests> MakeRequests(const AttendCall& call, int stored, const Mask& 
     KVS_TRY(CheckGrowth(chain, new_rows[index].count));
     requests.push_back({queries[index], chain.table().device_data(), chain.length(),
                         new_rows[index], chain.first_position(), static_cast<int64_t>(index),
-                        call.sparse ? chain.SealedPages() : RowRange()});
+                        call.sparse ? chain.SealedPages() : RowRange(), chain.divisors().data()});
     const int64_t oldest = requests.back().Reach(mask).begin;
     if (!call.listed && queries[index].count > 0 && oldest < chain.first_position()) {
       return Unready(

@@ -150,6 +150,7 @@ Status AttendKeys(Backend& backend, const KeysCall& call, Stream stream) {
   KVS_TRY(CheckLayout(call, batch.count));
   KVS_ASSIGN(const LayerStorage storage, StorageOf(backend, call, sizes));
   batch.sealed_pages = std::min(call.sealed.shape[0], PageRef::kMaxPages);
+  batch.divisors = call.format != nullptr ? call.format->divisors() : nullptr;
 
   AttentionArgs args;
   args.layer = &storage;

@@ -89,7 +89,8 @@ Status ReadTokens(const Sequence& sequence, int64_t layer, int64_t first, const 
   }
   if (count == 0) return OkStatus();
   return sequence.cache().backend().ReadPages(
-      {&storage, chain.table().device_data(), first, count, keys, values}, stream);
+      {&storage, chain.table().device_data(), chain.divisors().data(), first, count, keys, values},
+      stream);
 }
 
 }  // namespace kvs

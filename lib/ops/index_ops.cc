@@ -95,6 +95,17 @@ Status ReadIndex(const Index& index, IndexReadArgs args, Stream stream) {
   return index.backend()->ReadIndex(view, args, stream);
 }
 
+Status ReadDivisors(const Index& index, std::span<float> divisors) {
+  KVS_TRY(index.CheckReadable());
+  const IndexView view = index.View();
+  const int64_t dim = index.codec().dim;
+  if (std::ssize(divisors) != view.heads * dim) {
+    return Invalid("divisor_count is %d; it must be heads * dim = %d", divisors.size(),
+                   view.heads * dim);
+  }
+  return index.divisors().CopyToHost(view.first_head * dim, divisors);
+}
+
 Status GramTable(const Index& index, const Tensor& gram, Stream stream) {
   const int64_t codewords = index.codec().format.codewords;
   KVS_TRY(CheckTyped(gram, Type::kF32, {codewords, codewords}, "[codewords, codewords]"));

@@ -24,6 +24,7 @@ Status SearchIndex(const Index& index, const Queries& queries, const int64_t* he
                    SearchArgs args, Stream stream);
 // Fills args.count from the tensors.
 Status ReadIndex(const Index& index, IndexReadArgs args, Stream stream);
+Status ReadDivisors(const Index& index, std::span<float> divisors);
 Status GramTable(const Index& index, const Tensor& gram, Stream stream);
 
 }  // namespace kvs

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "backend/coding_checks.h"
+#include "cache/divisors.h"
 #include "core/tensor_axes.h"
 
 namespace kvs {
@@ -51,16 +53,55 @@ PageRef SealedRef(int64_t id) { return {static_cast<uint32_t>(id), true}; }
 }  // namespace
 
 StatusOr<PageFormat> PageFormat::Make(std::shared_ptr<Backend> backend, const LayerSpec& spec,
-                                      CacheOptions options) {
+                                      CacheOptions options, std::span<const float> divisors) {
   if (spec.source || spec.ratio != 0)
     return Invalid("layer is shared or holds entries; a page format needs keys and values");
   if (spec.window != 0)
     return Invalid("layer.window is %d; it must be 0, since each call gives its own", spec.window);
   options.budget_bytes = 1;
   KVS_ASSIGN(std::shared_ptr<Cache> cache, Cache::Make(std::move(backend), {&spec, 1}, options));
-  if (cache->stored_layers()[0].seals()) return PageFormat(std::move(cache));
-  return Invalid(
-      "layer has neither a compressed format nor an index, so its pages are never sealed");
+  PageFormat format(std::move(cache));
+  if (!format.layer().seals()) {
+    return Invalid(
+        "layer has neither a compressed format nor an index, so its pages are never sealed");
+  }
+  if (!divisors.empty()) KVS_TRY(format.SetDivisors(divisors));
+  return format;
+}
+
+Status PageFormat::CheckDivisorCount(int64_t count) const {
+  const int64_t channels = layer().storage.key_channels();
+  if (count == channels) return OkStatus();
+  return Invalid("divisor_count is %d; it must be kv_heads * key_dim = %d", count, channels);
+}
+
+// Attention on any stream may read them, so the copy has ended when this returns.
+Status PageFormat::SetDivisors(std::span<const float> divisors) {
+  KVS_TRY(CheckDivisorCount(std::ssize(divisors)));
+  if (const auto bad = std::ranges::find_if_not(divisors, IsDivisor); bad != divisors.end()) {
+    return Invalid("divisors[%d] is %g; it must be 1 to %.0f", bad - divisors.begin(), *bad,
+                   kMaxDivisor);
+  }
+  Runtime& runtime = backend().runtime();
+  const auto bytes = static_cast<int64_t>(divisors.size_bytes());
+  KVS_ASSIGN(divisors_, runtime.AllocateForCaller(bytes));
+  KVS_ASSIGN(const Stream stream, runtime.CreateStream());
+  const absl::Cleanup destroy = [&] { runtime.DestroyStream(stream); };
+  KVS_TRY(runtime.CopyToDevice(divisors.data(), bytes, divisors_.get(), stream));
+  return runtime.Synchronize(stream);
+}
+
+Status PageFormat::FitDivisors(const Tensor& keys, std::span<float> divisors, Stream stream) const {
+  const LayerStorage& storage = layer().storage;
+  KVS_TRY(
+      CheckFloats(keys, {kAnySize, storage.heads, storage.key_dim}, "[tokens, kv_heads, key_dim]"));
+  KVS_TRY(CheckRange("the number of tokens in keys", keys.shape[0], kPageTokens, kMaxTokens));
+  KVS_TRY(CheckDivisorCount(std::ssize(divisors)));
+  KVS_TRY(CheckBeforeCoding(backend(), keys, layer().key_limit, stream));
+  KVS_ASSIGN(const Divisors fitted, Divisors::Allocate(backend(), storage));
+  const DivisorFit fit{.divisors = fitted.data(), .skips_first = true, .added = keys.shape[0]};
+  KVS_TRY(backend().WritePages({&storage, {}, keys, {}, {}, {&fit, 1}}, stream));
+  return fitted.CopyToHost(0, divisors);
 }
 
 Status PageFormat::CheckPool(const Tensor& keys, const Tensor& values) const {
@@ -108,16 +149,30 @@ Status PageFormat::Seal(const Tensor& keys, const Tensor& values, PageIds source
 
   const bool together = IsOneRun(keys) && IsOneRun(values);
   std::vector<PageWrite> writes;
+  std::vector<DivisorFit> checks;
   for (int64_t index = 0; index < sources.count; ++index) {
-    writes.push_back({PageRef(), SealedRef(targets[index]), 0, kPageTokens,
-                      together ? sources[index] * kPageTokens : 0});
+    const int64_t first_row = together ? sources[index] * kPageTokens : 0;
+    writes.push_back({PageRef(), SealedRef(targets[index]), 0, kPageTokens, first_row, divisors()});
+    if (divisors() == nullptr && storage.levels_keys())
+      checks.push_back({.added = kPageTokens, .first_row = first_row, .page_id = sources[index]});
   }
-  if (together)
-    return backend().WritePages({&storage, writes, AsOneRun(keys), AsOneRun(values)}, stream);
+  WriteArgs args{&storage, writes, {}, {}, {}, checks, storage.compresses()};
+  if (together) {
+    args.keys = AsOneRun(keys);
+    args.values = AsOneRun(values);
+    return backend().WritePages(args, stream);
+  }
+  // Every page is checked before any is written.
+  for (size_t index = 0; index < checks.size(); ++index) {
+    const Tensor page = SliceOf(keys, checks[index].page_id);
+    KVS_TRY(backend().WritePages({&storage, {}, page, {}, {}, {&checks[index], 1}}, stream));
+  }
+  args.fits = {};
   for (int64_t index = 0; index < sources.count; ++index) {
-    KVS_TRY(backend().WritePages({&storage, std::span(writes).subspan(index, 1),
-                                  SliceOf(keys, sources[index]), SliceOf(values, sources[index])},
-                                 stream));
+    args.writes = {&writes[index], 1};
+    args.keys = SliceOf(keys, sources[index]);
+    args.values = SliceOf(values, sources[index]);
+    KVS_TRY(backend().WritePages(args, stream));
   }
   return OkStatus();
 }
@@ -142,8 +197,9 @@ Status PageFormat::Read(const Tensor& sealed, PageIds sources, const Tensor& key
   const auto bytes = static_cast<int64_t>(pages.size() * sizeof(PageRef));
   KVS_ASSIGN(const std::unique_ptr<DeviceBuffer> table, backend().Allocate(bytes));
   table->Upload(0, pages.data(), bytes);
-  return backend().ReadPages(
-      {&storage, reinterpret_cast<const PageRef*>(table->data()), 0, tokens, keys, values}, stream);
+  return backend().ReadPages({&storage, reinterpret_cast<const PageRef*>(table->data()), divisors(),
+                              0, tokens, keys, values},
+                             stream);
 }
 
 }  // namespace kvs

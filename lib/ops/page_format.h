@@ -19,17 +19,20 @@ struct PageIds {
 // A cache of one layer that holds no page lends its codecs and its layout.
 class PageFormat {
  public:
+  // `divisors` are [heads, key_dim] on the host, or empty.
   static StatusOr<PageFormat> Make(std::shared_ptr<Backend> backend, const LayerSpec& spec,
-                                   CacheOptions options);
+                                   CacheOptions options, std::span<const float> divisors);
 
   Backend& backend() const { return cache_->backend(); }
   const Layer& layer() const { return cache_->stored_layers()[0]; }
+  const float* divisors() const { return static_cast<const float*>(divisors_.get()); }
 
   // Checks the shapes of a pool of unsealed pages.
   Status CheckPool(const Tensor& keys, const Tensor& values) const;
   // The layer's storage, with the caller's bytes as its sealed pages.
   StatusOr<LayerStorage> Over(const Tensor& sealed) const;
 
+  Status FitDivisors(const Tensor& keys, std::span<float> divisors, Stream stream) const;
   Status Seal(const Tensor& keys, const Tensor& values, PageIds sources, PageIds targets,
               const Tensor& sealed, Stream stream) const;
   Status Read(const Tensor& sealed, PageIds sources, const Tensor& keys, const Tensor& values,
@@ -38,7 +41,11 @@ class PageFormat {
  private:
   explicit PageFormat(std::shared_ptr<Cache> cache) : cache_(std::move(cache)) {}
 
+  Status CheckDivisorCount(int64_t count) const;
+  Status SetDivisors(std::span<const float> divisors);
+
   std::shared_ptr<Cache> cache_;
+  std::shared_ptr<void> divisors_;  // On the device, or null.
 };
 
 }  // namespace kvs

@@ -61,8 +61,9 @@ Step::Step(std::shared_ptr<Cache> cache, const StepLimits& limits)
       limits_(limits),
       most_writes_(MostWrites(limits)),
       progress_(cache_->stored_layers().size()),
-      requests_(progress_.size() * limits.max_batch),
-      writes_(resident() ? progress_.size() * most_writes_ : 0) {}
+      requests_(progress_.size(), limits.max_batch),
+      writes_(progress_.size(), resident() ? most_writes_ : 0),
+      fits_(progress_.size(), resident() ? limits.max_batch : 0) {}
 
 Step::~Step() {
   if (!begun_) return;
@@ -75,17 +76,18 @@ Step::~Step() {
 
 Status Step::AllocateOnDevice() {
   Runtime& runtime = backend().runtime();
-  const size_t request_bytes = resident() ? std::span(requests_).size_bytes() : 0;
-  const size_t write_bytes = std::span(writes_).size_bytes();
   const std::vector<uint8_t> zeros(
-      std::max({kMaxHeadDim * sizeof(float), request_bytes, write_bytes}));
+      std::max({kMaxHeadDim * int64_t{sizeof(float)}, resident() ? requests_.bytes() : 0,
+                writes_.bytes(), fits_.bytes()}));
   KVS_ASSIGN(zeros_, runtime.AllocateForCaller(std::ssize(zeros)));
   KVS_ASSIGN(stream_, runtime.CreateStream());
   const std::shared_ptr<void> stream(stream_, [&](Stream made) { runtime.DestroyStream(made); });
   KVS_TRY(runtime.CopyToDevice(zeros.data(), std::ssize(zeros), zeros_.get(), stream_));
   if (!resident()) return OkStatus();
-  KVS_ASSIGN(device_requests_, runtime.AllocateForCaller(request_bytes));
-  KVS_ASSIGN(device_writes_, runtime.AllocateForCaller(write_bytes));
+  KVS_TRY(ForEachDescriptions([&](auto& list) -> Status {
+    KVS_ASSIGN(list.device, runtime.AllocateForCaller(list.bytes()));
+    return OkStatus();
+  }));
   KVS_ASSIGN(workspace_, runtime.AllocateForCaller(limits_.workspace_bytes));
   KVS_TRY(ClearOnDevice());
   return runtime.Synchronize(stream_);
@@ -153,7 +155,7 @@ Status Step::PrepareAppends() {
 
 void Step::Describe() noexcept {
   for (int64_t stored = 0; stored < std::ssize(appends_); ++stored) {
-    AttentionRequest* requests = &requests_[stored * limits_.max_batch];
+    AttentionRequest* requests = requests_.OnHost(stored);
     for (int64_t index = 0; index < std::ssize(batch_); ++index) {
       const PageChain& chain = batch_[index]->chains()[stored];
       requests[index] = {.queries = rows_[index],
@@ -162,37 +164,38 @@ void Step::Describe() noexcept {
                          .new_rows = {},
                          .first_held = chain.first_position(),
                          .index = index,
-                         .sealed = chain.SealedPages()};
+                         .sealed = chain.SealedPages(),
+                         .divisors = chain.divisors().data()};
     }
-    if (resident()) std::ranges::copy(appends_[stored].writes(), &writes_[stored * most_writes_]);
+    if (!resident()) continue;
+    std::ranges::copy(appends_[stored].writes(), writes_.OnHost(stored));
+    std::ranges::copy(appends_[stored].fits(), fits_.OnHost(stored));
   }
 }
 
 void Step::EraseDescriptions() noexcept {
   for (int64_t stored = 0; stored < std::ssize(appends_); ++stored) {
-    std::fill_n(&requests_[stored * limits_.max_batch], batch_.size(), AttentionRequest());
-    if (resident())
-      std::fill_n(&writes_[stored * most_writes_], appends_[stored].writes().size(), PageWrite());
+    std::fill_n(requests_.OnHost(stored), batch_.size(), AttentionRequest());
+    if (!resident()) continue;
+    std::fill_n(writes_.OnHost(stored), appends_[stored].writes().size(), PageWrite());
+    std::fill_n(fits_.OnHost(stored), appends_[stored].fits().size(), DivisorFit());
   }
 }
 
 Status Step::SendDescriptions() {
   if (!resident()) return OkStatus();
-  Runtime& runtime = backend().runtime();
-  KVS_TRY(runtime.CopyToDevice(requests_.data(), std::span(requests_).size_bytes(),
-                               device_requests_.get(), stream_));
-  return runtime.CopyToDevice(writes_.data(), std::span(writes_).size_bytes(), device_writes_.get(),
-                              stream_);
+  return ForEachDescriptions([&](const auto& list) {
+    return backend().runtime().CopyToDevice(list.host.data(), list.bytes(), list.device.get(),
+                                            stream_);
+  });
 }
 
 // Zeros are requests without queries and writes without tokens. So a graph that is launched outside
 // a batch does nothing, where it would have used pages and tables that may have changed hands.
 Status Step::ClearOnDevice() {
-  Runtime& runtime = backend().runtime();
-  KVS_TRY(runtime.CopyOnDevice(zeros_.get(), std::span(requests_).size_bytes(),
-                               device_requests_.get(), stream_));
-  return runtime.CopyOnDevice(zeros_.get(), std::span(writes_).size_bytes(), device_writes_.get(),
-                              stream_);
+  return ForEachDescriptions([&](const auto& list) {
+    return backend().runtime().CopyOnDevice(zeros_.get(), list.bytes(), list.device.get(), stream_);
+  });
 }
 
 Status Step::Begin(std::vector<std::shared_ptr<Sequence>> sequences, const int64_t* offsets,
@@ -234,9 +237,10 @@ StatusOr<bool> Step::Admit(const Tensor& rows, Stream stream) const {
 
 Status Step::Write(int stored, const Tensor& keys, const Tensor& values, Stream stream) {
   if (!resident()) return appends_[stored].Write(keys, values, stream);
-  const auto* writes = static_cast<const PageWrite*>(device_writes_.get()) + stored * most_writes_;
-  return backend().WritePages(
-      {&cache_->stored_layers()[stored].storage, {}, keys, values, {writes, most_writes_}}, stream);
+  const LayerStorage& layer = cache_->stored_layers()[stored].storage;
+  const ResidentWrites lists{writes_.OnDevice(stored), writes_.width, fits_.OnDevice(stored),
+                             layer.levels_keys() ? fits_.width : 0};
+  return backend().WritePages({&layer, {}, keys, values, lists}, stream);
 }
 
 Status Step::AppendLayer(int64_t layer, const Tensor& keys, const Tensor& values, Stream stream) {
@@ -274,14 +278,13 @@ Status Step::Attend(const StepAttendCall& call, Stream stream) {
     KVS_TRY(CheckIndexed(layer, call.layer));
   }
   KVS_TRY(CheckOverlaps(args, sparse ? &*sparse : nullptr, {}, {}));
-  const int64_t first = stored * limits_.max_batch;
   if (resident()) {
-    args.resident = {static_cast<const AttentionRequest*>(device_requests_.get()) + first,
-                     limits_.max_batch, limits_.max_queries, limits_.max_keys};
+    args.resident = {requests_.OnDevice(stored), limits_.max_batch, limits_.max_queries,
+                     limits_.max_keys};
     args.scratch = {static_cast<uint8_t*>(workspace_.get()),
                     static_cast<size_t>(limits_.workspace_bytes)};
   } else {
-    args.requests = std::span(requests_).subspan(first, batch_.size());
+    args.requests = {requests_.OnHost(stored), batch_.size()};
     AttendOptions used = call.options;
     used.mask_tensor = UsedPartOfMask(used.mask_tensor, std::ssize(batch_), row_count_);
     KVS_TRY(CheckContents(backend(), used, FirstRows(call.queries, row_count_), stream));

@@ -51,8 +51,31 @@ class Step {
     bool captured = false;  // Ever.
   };
 
+  // A list of `width` for each stored layer, and its copy on the device. Those that the batch does
+  // not use are empty.
+  template <class T>
+  struct Descriptions {
+    Descriptions(size_t layers, int64_t each) : width(each), host(layers * each) {}
+
+    int64_t bytes() const { return std::ssize(host) * int64_t{sizeof(T)}; }
+    T* OnHost(int64_t stored) { return host.data() + stored * width; }
+    const T* OnDevice(int64_t stored) const {
+      return static_cast<const T*>(device.get()) + stored * width;
+    }
+
+    int64_t width;
+    std::vector<T> host;
+    std::shared_ptr<void> device;
+  };
+
   Step(std::shared_ptr<Cache> cache, const StepLimits& limits);
 
+  template <class Visit>
+  Status ForEachDescriptions(Visit visit) {
+    KVS_TRY(visit(requests_));
+    KVS_TRY(visit(writes_));
+    return visit(fits_);
+  }
   bool resident() const { return !backend().reads_host_memory(); }
   Status AllocateOnDevice();
   Status SplitBatch(const int64_t* offsets);
@@ -74,14 +97,11 @@ class Step {
   int64_t most_writes_;  // In one layer.
   std::vector<Progress> progress_;
 
-  // For each stored layer, `max_batch` requests and `most_writes_` writes; and their device copies.
-  // Those that the batch does not use are empty.
-  std::vector<AttentionRequest> requests_;
-  std::vector<PageWrite> writes_;
-  std::shared_ptr<void> device_requests_;
-  std::shared_ptr<void> device_writes_;
+  Descriptions<AttentionRequest> requests_;
+  Descriptions<PageWrite> writes_;  // These two only if the step is resident.
+  Descriptions<DivisorFit> fits_;
   std::shared_ptr<void> workspace_;
-  std::shared_ptr<void> zeros_;  // Enough for a vector of f32, and for either of those copies.
+  std::shared_ptr<void> zeros_;  // Enough for a vector of f32, and for any of those descriptions.
 
   // The batch.
   bool begun_ = false;

@@ -114,8 +114,8 @@ TEST_F(BadFiles, AFlippedByteAnywhereIsFound) {
 }
 
 TEST_F(BadFiles, ANewerVersionIsNamed) {
-  EXPECT_TRUE(Fails(TryLoad(Reworded(bytes_, R"(version":"1")", R"(version":"2")")),
-                    KVS_UNIMPLEMENTED, {"version 2", "newer"}));
+  EXPECT_TRUE(Fails(TryLoad(Reworded(bytes_, R"(version":"2")", R"(version":"3")")),
+                    KVS_UNIMPLEMENTED, {"version 3", "newer"}));
 }
 
 TEST_F(BadFiles, AbsurdClaimsAreRefusedEvenWithTrueChecksums) {
@@ -127,6 +127,12 @@ TEST_F(BadFiles, AbsurdClaimsAreRefusedEvenWithTrueChecksums) {
   for (const auto& [from, to, cause] : std::vector<Case>{
            {R"(length\":192)", R"(length\":2147483647)", "where its layers need"},
            {R"(length\":192)", R"(length\":9223372036854775807)", "length is"},
+           {R"(divisors\":1)", R"(divisors\":2)", "divisors is 2"},
+           {R"(divisors\":1)", R"(divisors\":0)", "where its layers need"},
+           {R"(divisors\":1)", R"(survivors\":64)", "survivors is 64"},
+           {R"("kvsift.seed")", R"("kvsift.salt":"7","kvsift.seed")", "hexadecimal"},
+           {R"("kvsift.seed")", R"("kvsift.salt":"6100","kvsift.seed")", "hexadecimal"},
+           {R"("kvsift.seed")", R"("kvsift.contents":"1:2:ab","kvsift.seed")", "first:count:hash"},
            {R"(length\":192)", R"(length\":-1)", "length is -1"},
            {R"(length\":192)", R"(length\":1e400)", "JSON"},
            {R"(kv_heads\":1)", R"(kv_heads\":4000000000)", "kv_heads is"},

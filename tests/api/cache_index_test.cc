@@ -95,9 +95,9 @@ TEST_P(CacheIndex, ForksShareEntriesAndThenPart) {
 }
 
 TEST_P(CacheIndex, FollowsTruncationIntoASealedPage) {
-  for (const char* format : {"f16", "f32", "fp8", "fib4"}) {
+  for (const std::string format : {"f16", "f32", "fp8", "fib4"}) {
     SCOPED_TRACE(format);
-    const kvs_layer layer = IndexedLayer(Layer(2, 32, format));
+    const kvs_layer layer = IndexedLayer(Layer(2, 32, format.c_str()));
     const Sequence sequence =
         Cache(context(), {layer}).NewSequence(GaussianTokens(layer, 700, random()));
     const Index view(sequence);
@@ -107,15 +107,21 @@ TEST_P(CacheIndex, FollowsTruncationIntoASealedPage) {
       EXPECT_TRUE(Follows(view, sequence, random()));
     }
     Array keys = sequence.Read().keys;
+    const Array kept_mean = view.Read(4 * kPage, 1).means;
     const Tokens more = GaussianTokens(layer, 300, random());
     keys.Extend(more.keys);
     sequence.Append(more);
     EXPECT_TRUE(Follows(view, sequence, random()));
-    // The reopened page, number 4, is encoded afresh from what it then holds.
-    const Array reopened = keys.Rows(4 * kPage, 5 * kPage);
-    EXPECT_LE(RelativeError(view.Read(4 * kPage, kPage).means,
-                            Index(context(), reopened, IndexOptions("fib1")).Read().means),
-              0x1p-8);
+    // The reopened page, number 4, keeps its mean if its keys are compressed. Otherwise it is
+    // indexed afresh from what it then holds.
+    if (format == "fp8" || format == "fib4") {
+      EXPECT_TRUE(Identical(view.Read(4 * kPage, 1).means, kept_mean));
+    } else {
+      const Array reopened = keys.Rows(4 * kPage, 5 * kPage);
+      EXPECT_LE(RelativeError(view.Read(4 * kPage, kPage).means,
+                              Index(context(), reopened, IndexOptions("fib1")).Read().means),
+                0x1p-8);
+    }
     sequence.Truncate(0);
     EXPECT_TRUE(Follows(view, sequence, random()));
   }

@@ -1,11 +1,14 @@
 // Random operations on a cache, checked against a plain model of its pages.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <memory>
 #include <set>
+#include <utility>
 
 #include "support/errors.h"
 #include "support/reference.h"
+#include "support/sealed_pool.h"
 
 namespace kvsift::test {
 namespace {
@@ -18,11 +21,15 @@ constexpr int64_t kSealAfter = 64;
 struct ModelPage {
   Tokens tokens;  // As they read back. Rows past the sequence's length are stale.
   bool sealed;
+  std::vector<uint8_t> bytes = {};  // If it is sealed.
 };
 
 struct ModelSequence {
   std::vector<std::shared_ptr<const ModelPage>> pages;
   int64_t length = 0;
+  // The sealed page that was cut and reopened, until it is sealed again, and its place.
+  std::shared_ptr<const ModelPage> reopened;
+  size_t reopened_at = 0;
 };
 
 // Pairs a one-layer cache with its model, and applies each operation to both.
@@ -31,7 +38,7 @@ class Simulation {
   Simulation(kvs_context* context, const kvs_layer& layer, int64_t budget, uint64_t seed)
       : layer_(layer),
         cache_(context, {layer}, Budget(budget)),
-        sealer_(context, {layer}),
+        sealer_(context, layer, 1),
         random_(seed) {}
 
   void Step() {
@@ -61,6 +68,7 @@ class Simulation {
       ASSERT_TRUE(Identical(sequences_[i].Read(), Contents(models_[i]))) << "sequence " << i;
       for (const auto& page : models_[i].pages)
         (page->sealed ? sealed : unsealed).insert(page.get());
+      if (models_[i].reopened != nullptr) sealed.insert(models_[i].reopened.get());
     }
     const kvs_cache_usage usage = cache_.Usage();
     ASSERT_EQ(usage.sealed_pages, std::ssize(sealed));
@@ -80,18 +88,23 @@ class Simulation {
     return all.Rows(0, model.length);
   }
 
-  // A sealed page depends only on its own tokens, so another cache can say what it will hold.
-  Tokens Sealed(const Tokens& page) const {
-    const Sequence scratch = sealer_.NewSequence();
-    for (int copy = 0; copy < 3; ++copy) scratch.Append(page);
-    return scratch.Read().Rows(kPage, 2 * kPage);
+  // Gaussian keys have divisors of 1, so a caller's pool can say what a page will hold.
+  ModelPage Sealed(const Tokens& page, const ModelPage* reopened) {
+    std::ranges::fill(sealer_.bytes().bytes(), 0);
+    if (reopened != nullptr) sealer_.bytes().bytes() = reopened->bytes;
+    Must(sealer_.TrySeal(page));
+    return {sealer_.Read(), true, sealer_.bytes().bytes()};
   }
 
-  void AppendToModel(ModelSequence& model, const Tokens& tokens) const {
+  void AppendToModel(ModelSequence& model, const Tokens& tokens) {
     Tokens tail = tokens;
     if (const int64_t used = model.length % kPage; used != 0) {
       tail = model.pages.back()->tokens.Rows(0, used);
       tail.Extend(tokens);
+      if (model.pages.back()->sealed) {
+        model.reopened = model.pages.back();
+        model.reopened_at = model.pages.size() - 1;
+      }
       model.pages.pop_back();
     }
     for (int64_t begin = 0; begin < tail.count(); begin += kPage) {
@@ -101,7 +114,9 @@ class Simulation {
     model.length += tokens.count();
     for (int64_t i = 1; (i + 1) * kPage + kSealAfter <= model.length; ++i) {
       if (model.pages[i]->sealed) continue;
-      model.pages[i] = std::make_shared<ModelPage>(ModelPage{Sealed(model.pages[i]->tokens), true});
+      // A reopened page is the first that is not sealed.
+      const auto reopened = std::exchange(model.reopened, nullptr);
+      model.pages[i] = std::make_shared<ModelPage>(Sealed(model.pages[i]->tokens, reopened.get()));
     }
   }
 
@@ -133,12 +148,13 @@ class Simulation {
     const int64_t deepest = random_.Between(0, 1) == 0 ? kSealAfter : model.length;
     model.length -= random_.Between(0, std::min(deepest, model.length));
     model.pages.resize((model.length + kPage - 1) / kPage);
+    if (model.reopened_at >= model.pages.size()) model.reopened = nullptr;
     sequences_[chosen].Truncate(model.length);
   }
 
   kvs_layer layer_;
   Cache cache_;
-  Cache sealer_;
+  SealedPool sealer_;
   Random random_;
   std::vector<Sequence> sequences_;
   std::vector<ModelSequence> models_;

@@ -141,7 +141,7 @@ TEST_P(Truncate, RollingBackLosesNothing) {
   }
 }
 
-TEST_P(Truncate, AppendReopensASealedPageFromItsDecodedValues) {
+TEST_P(Truncate, AppendReopensASealedPageAndItsTokensKeepTheirCodes) {
   for (const char* format : {"fp8", "fib4", "fib5"}) {
     const kvs_layer layer = Layer(2, 24, format);
     const Cache cache(context(), {layer});
@@ -155,8 +155,10 @@ TEST_P(Truncate, AppendReopensASealedPageFromItsDecodedValues) {
     sequence.Append(more.Rows(0, 5));
     EXPECT_TRUE(Identical(sequence.Read(), EndToEnd(decoded.Rows(0, 128), reopened.Rows(0, 27))));
     sequence.Append(more.Rows(5, 200));
-    const Tokens resealed = cache.NewSequence(EndToEnd(decoded.Rows(0, 128), reopened)).Read();
-    EXPECT_TRUE(Identical(sequence.Read().Rows(128, 350), resealed.Rows(128, 350))) << format;
+    const Tokens fresh = cache.NewSequence(EndToEnd(decoded.Rows(0, 128), reopened)).Read();
+    EXPECT_TRUE(Identical(sequence.Read().Rows(0, 150), decoded.Rows(0, 150))) << format;
+    EXPECT_TRUE(Identical(sequence.Read().values.Rows(150, 192), fresh.values.Rows(150, 192)));
+    EXPECT_TRUE(Identical(sequence.Read().Rows(192, 350), fresh.Rows(192, 350))) << format;
     EXPECT_TRUE(Identical(witness.Read(), decoded));
 
     witness.Truncate(150);

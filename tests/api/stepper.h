@@ -10,6 +10,7 @@
 #include "kvsift/kvsift.h"
 #include "support/cache.h"
 #include "support/errors.h"
+#include "support/outliers.h"
 #include "support/reference.h"
 #include "support/tensor.h"
 
@@ -50,7 +51,7 @@ class Stepper {
     Twins twins{cache.NewSequence(), twin_cache_.NewSequence()};
     for (int64_t layer = 0; layer < std::ssize(layers_); ++layer) {
       if (IsShared(layer)) continue;
-      const Tokens tokens = GaussianTokens(layers_[0], length, random_);
+      const Tokens tokens = StretchedTokens(layers_[0], length, key_gain, random_);
       twins.stepped.Append(tokens, layer);
       twins.appended.Append(tokens, layer);
     }
@@ -69,7 +70,9 @@ class Stepper {
     }
     Must(kvs_context_check(context_, stream));
     for (auto* tensors : {&keys, &values, &queries, &outputs}) {
-      for (Tensor& tensor : *tensors) Refill(tensor, tensors == &outputs ? 0 : offsets_.back());
+      const float gain = tensors == &keys ? key_gain : tensors == &queries ? 1 / key_gain : 1;
+      for (Tensor& tensor : *tensors)
+        Refill(tensor, tensors == &outputs ? 0 : offsets_.back(), gain);
     }
     return kvs_step_begin(step.get(), handles.data(), std::ssize(handles),
                           counts.empty() ? nullptr : offsets_.data(), stream);
@@ -107,13 +110,15 @@ class Stepper {
   std::deque<Tensor> keys, values, queries, outputs;  // For each layer.
   const kvs_attend_options* options = nullptr;        // They must leave the results as they are.
   const kvs_sparse_options* sparse = nullptr;
+  float key_gain = 1;  // Of the outlier channels.
 
  private:
   bool IsShared(int64_t layer) const { return (layers_[layer].flags & KVS_LAYER_SHARED) != 0; }
 
-  void Refill(Tensor& tensor, int64_t rows) {
+  void Refill(Tensor& tensor, int64_t rows, float gain) {
     const int64_t* shape = tensor.get()->shape;
-    const Array fresh = Gaussian({std::min(rows, rows_), shape[1], shape[2]}, random_);
+    const Array fresh = Stretched(Gaussian({std::min(rows, rows_), shape[1], shape[2]}, random_),
+                                  layers_[0].kv_heads, gain);
     std::vector<uint8_t>& bytes = tensor.bytes();
     std::ranges::fill(bytes, 0xFF);
     std::copy_n(reinterpret_cast<const uint8_t*>(fresh.data.data()), 4 * fresh.data.size(),

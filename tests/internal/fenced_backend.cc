@@ -28,6 +28,10 @@ class FencedBackend::Memory final : public DeviceBuffer, public AddressRange {
   void Upload(int64_t offset, const void* from, int64_t bytes) noexcept override {
     backend_.Open([&] { std::memcpy(data() + offset, from, bytes); });
   }
+  bool Download(int64_t offset, void* to, int64_t bytes) noexcept override {
+    backend_.Open([&] { std::memcpy(to, data() + offset, bytes); });
+    return true;
+  }
 
   // Fresh and returned memory is all NaN, so a kernel that reads an unused slot shows it.
   Status Commit(int64_t offset, int64_t bytes) override {

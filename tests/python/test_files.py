@@ -46,7 +46,7 @@ def test_a_file_describes_itself_and_keeps_its_bytes_alive(sequence):
     gc.collect()
     file.verify()
     assert {name: getattr(file, name) for name in labels} == labels
-    assert (file.kind, file.version, file.tokens, file.seed) == ("sequence", 1, 500, 0)
+    assert (file.kind, file.version, file.tokens, file.seed) == ("sequence", 2, 500, 0)
     assert file.page_bytes == sequence.cache.bytes_used
     assert file.layers[1]["sealed_pages"] == 5
     assert file.token_ids.tolist() == list(range(500))

@@ -61,6 +61,16 @@ Array PageMeans(const Array& keys) {
   return means;
 }
 
+Array TimesDivisors(Array queries, const Array& divisors) {
+  for (int64_t line = 0; line < queries.rows() * queries.heads(); ++line) {
+    const int64_t head = line % queries.heads();
+    const std::span<float> query = queries.Vector(line / queries.heads(), head);
+    std::ranges::transform(query, divisors.Vector(0, head * divisors.heads() / queries.heads()),
+                           query.begin(), std::multiplies());
+  }
+  return queries;
+}
+
 }  // namespace
 
 kvs_index_options IndexOptions(const char* format, uint64_t seed) {
@@ -124,6 +134,13 @@ Entries Index::Read() const {
   return Read(info.first_coded, info.end_coded - info.first_coded);
 }
 
+Array Index::Divisors() const {
+  const kvs_index_info info = Info();
+  Array divisors({1, info.heads, info.dim});
+  Must(kvs_index_read_divisors(get(), divisors.data.data(), std::ssize(divisors.data)));
+  return divisors;
+}
+
 Query Index::Prepare(const Array& queries, kvs_scoring scoring) const {
   kvs_query* handle = nullptr;
   Must(kvs_query_create(get(), Tensor(queries).get(), scoring, nullptr, &handle));
@@ -158,7 +175,7 @@ testing::AssertionResult ScoresFollowEntries(const Index& index, const Array& qu
   const Codec codec = index.MakeCodec();
   const Entries entries = index.Read();
   const Array codewords = ScaledCodewords(codec, entries);
-  const Array rotated = RotatedQueries(codec, queries, scoring);
+  const Array rotated = RotatedQueries(codec, TimesDivisors(queries, index.Divisors()), scoring);
   const Array held = sequence != nullptr ? sequence->Read(layer).keys : Array();
   const int64_t first_held = sequence != nullptr ? sequence->First(layer) : 0;
   const Array scores = index.Score(index.Prepare(queries, scoring));

@@ -51,6 +51,8 @@ class Index {
   Entries Read(int64_t first, int64_t count) const;
   // Every token that has codes.
   Entries Read() const;
+  // `[1, heads, dim]`.
+  Array Divisors() const;
 
   Query Prepare(const Array& queries, kvs_scoring scoring = KVS_SCORING_UNQUANTISED) const;
   // `[rows, q_heads, tokens]`.
@@ -63,9 +65,9 @@ class Index {
   std::unique_ptr<kvs_index, Destroyer<kvs_index_destroy>> handle_;
 };
 
-// Coded tokens score `q.mean + scale * (R q).c`, to within 2% of the second term's root mean
-// square. In a view of `sequence`, unsealed tokens get their true scores and freed ones minus
-// infinity.
+// Coded tokens score `q.mean + scale * (R (q * divisors)).c`, to within 2% of the second term's
+// root mean square. In a view of `sequence`, unsealed tokens get their true scores and freed ones
+// minus infinity.
 testing::AssertionResult ScoresFollowEntries(const Index& index, const Array& queries,
                                              kvs_scoring scoring = KVS_SCORING_UNQUANTISED,
                                              const Sequence* sequence = nullptr, int64_t layer = 0);

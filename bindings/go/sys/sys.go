@@ -41,7 +41,7 @@ const PageTokens = 64
 // FileVersion is KVS_FILE_VERSION.
 //
 // The version of the format that this release writes, and the newest that it reads.
-const FileVersion = 1
+const FileVersion = 2
 
 // SealedPage is KVS_SEALED_PAGE.
 //
@@ -1043,9 +1043,9 @@ func SequenceExtent(sequence *Sequence, layer int64, first *int64, length *int64
 //
 // Cuts every layer to at most `length` tokens, and gives up any reservation. It needs no memory.
 //
-// Cutting at most `max_rollback` tokens from the greatest length reached loses nothing. After a
-// deeper cut into a sealed page, the next append reopens that page from its decoded values, so its
-// tokens are encoded a second time.
+// The tokens that remain keep their values, however often it is cut. After a cut into a sealed
+// page, the next append reopens that page, and the sequence holds both forms of it until it is
+// sealed again. A cut to 0 also forgets the sequence's names; see kvs_prompt.
 //
 // Ownership: Borrows its arguments.
 //
@@ -2413,6 +2413,31 @@ func IndexRead(index *Index, first int64, codes *Tensor, scales *Tensor, means *
 	return (*Error)(unsafe.Pointer(returned))
 }
 
+// IndexReadDivisors is kvs_index_read_divisors.
+//
+// Gives the divisors that level the index's outlier channels. It waits for the work so far on the
+// context's caches and indexes.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+//
+// Parameters:
+//
+//   - `index`: An index.
+//   - `divisors`: Written. Receives `[heads, dim]` floats in host memory.
+//   - `divisor_count`: `heads * dim`.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+func IndexReadDivisors(index *Index, divisors *float32, divisorCount int64) *Error {
+	returned := C.kvs_index_read_divisors(
+		(*C.kvs_index)(unsafe.Pointer(index)),
+		(*C.float)(unsafe.Pointer(divisors)),
+		C.int64_t(divisorCount),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
 // QueryCreate is kvs_query_create.
 //
 // Prepares queries. They serve every index with the same context, format, size and seed whose head
@@ -2574,10 +2599,10 @@ type SaveOptions struct {
 	// `sizeof(kvs_save_options)`.
 	StructSize uint64
 
-	// Names the weights that made the keys; "" by default.
+	// Names the weights; by default the sequence's, or "".
 	Model *byte
 
-	// Names any adapter; "" by default.
+	// Names any adapter; likewise.
 	Adapter *byte
 
 	// `metadata_count` items.
@@ -2711,7 +2736,8 @@ var (
 //
 // Saves a sequence, atomically and durably: whatever befalls the process or the machine, `path`
 // holds either what it held before or the whole new file, which is on the disk when the call
-// returns. It only reads the sequence, and does not save a reservation.
+// returns. It only reads the sequence, and does not save a reservation. The file keeps the
+// sequence's names, its salt and contents too; see kvs_prompt.
 //
 // Ownership: Borrows its arguments.
 //
@@ -2725,7 +2751,8 @@ var (
 //   - `options`: Options, or null.
 //   - `stream`: The device's stream, or null.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or a failure of the file system.
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if the sequence has another model or
+// adapter, or a failure of the file system.
 func SequenceSave(sequence *Sequence, path *byte, options *SaveOptions, stream unsafe.Pointer) *Error {
 	returned := C.kvs_sequence_save(
 		(*C.kvs_sequence)(unsafe.Pointer(sequence)),
@@ -2753,7 +2780,7 @@ func SequenceSave(sequence *Sequence, path *byte, options *SaveOptions, stream u
 //   - `stream`: The device's stream, or null.
 //   - `bytes`: Written. Receives the size that is needed, even if the buffer is too small.
 //
-// Returns: Null, or KVS_INVALID_ARGUMENT.
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION as in kvs_sequence_save().
 func SequenceSaveToMemory(sequence *Sequence, buffer unsafe.Pointer, capacity int64, options *SaveOptions, stream unsafe.Pointer, bytes *int64) *Error {
 	returned := C.kvs_sequence_save_to_memory(
 		(*C.kvs_sequence)(unsafe.Pointer(sequence)),
@@ -2961,7 +2988,8 @@ func FileVerify(file *File, progress ProgressFn, progressData unsafe.Pointer) *E
 
 // SequenceLoad is kvs_sequence_load.
 //
-// Makes a sequence that gives the saved one's results, bit for bit on the same kernels.
+// Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and has its
+// names.
 //
 // Ownership: The caller owns the new handle, which keeps the cache alive.
 //
@@ -3210,18 +3238,28 @@ type PageFormatOptions struct {
 
 	// As in kvs_cache_options.
 	Seed uint64
+
+	// `[kv_heads, key_dim]` in host memory, each 1 to 2^20, from kvs_pages_fit_divisors(); or null for
+	// none. Pages must be read with the divisors that sealed them, so store the two together.
+	Divisors *float32
+
+	// `kv_heads * key_dim`, or 0.
+	DivisorCount int64
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(PageFormatOptions{})-24]
+	_ = [1]int{}[unsafe.Sizeof(PageFormatOptions{})-40]
 	_ = [1]int{}[unsafe.Offsetof(PageFormatOptions{}.StructSize)-unsafe.Offsetof(C.kvs_page_format_options{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(PageFormatOptions{}.RecentFormat)-unsafe.Offsetof(C.kvs_page_format_options{}.recent_format)]
 	_ = [1]int{}[unsafe.Offsetof(PageFormatOptions{}.Seed)-unsafe.Offsetof(C.kvs_page_format_options{}.seed)]
+	_ = [1]int{}[unsafe.Offsetof(PageFormatOptions{}.Divisors)-unsafe.Offsetof(C.kvs_page_format_options{}.divisors)]
+	_ = [1]int{}[unsafe.Offsetof(PageFormatOptions{}.DivisorCount)-unsafe.Offsetof(C.kvs_page_format_options{}.divisor_count)]
 )
 
 // PageFormatCreate is kvs_page_format_create.
 //
-// Makes a page format. It seals pages to the bytes that a cache with these settings would hold.
+// Makes a page format. It seals pages to the bytes that a cache with these settings and divisors
+// would hold.
 //
 // Ownership: The caller owns the new handle, which keeps the context alive.
 //
@@ -3284,9 +3322,43 @@ func PageFormatGetInfo(format *PageFormat, info *LayerInfo) *Error {
 	return (*Error)(unsafe.Pointer(returned))
 }
 
+// PagesFitDivisors is kvs_pages_fit_divisors.
+//
+// Fits the divisors that level a layer's outlier key channels. They are 1 for ordinary channels. It
+// waits for the stream.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
+// Parameters:
+//
+//   - `format`: A page format of that layer, with divisors or without.
+//   - `keys`: `[tokens, kv_heads, key_dim]` floats: a typical sequence from its start, 64 tokens or
+//     more. A cache fits to the first 128. Of more than 1,024, that many are sampled.
+//   - `divisors`: Written. Receives `[kv_heads, key_dim]` floats in host memory.
+//   - `divisor_count`: `kv_heads * key_dim`.
+//   - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT, also for the values that kvs_batch_append() refuses.
+func PagesFitDivisors(format *PageFormat, keys *Tensor, divisors *float32, divisorCount int64, stream unsafe.Pointer) *Error {
+	returned := C.kvs_pages_fit_divisors(
+		(*C.kvs_page_format)(unsafe.Pointer(format)),
+		(*C.kvs_tensor)(unsafe.Pointer(keys)),
+		(*C.float)(unsafe.Pointer(divisors)),
+		C.int64_t(divisorCount),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
 // PagesSeal is kvs_pages_seal.
 //
 // Seals full pages, and indexes them if the format has an index.
+//
+// To change some slots of a sealed page, read it with kvs_pages_read(), overwrite them, and seal
+// the result onto that page or onto a copy of its bytes. Tokens that are as they were read then
+// keep their codes, and the page its mean, so their error never grows.
 //
 // Ownership: Borrows its arguments.
 //
@@ -3304,7 +3376,9 @@ func PageFormatGetInfo(format *PageFormat, info *LayerInfo) *Error {
 //   - `stream`: The device's stream, or null.
 //
 // Returns: Null, KVS_OUT_OF_RANGE for a page outside its pool, or KVS_INVALID_ARGUMENT, also for
-// the values that kvs_batch_append() refuses.
+// the values that kvs_batch_append() refuses. If a format with FibQuant keys or an index has no
+// divisors, it also refuses a page in which a key channel's standard deviation passes 16 times the
+// median channel's root mean square. A GPU seals that page, and tells kvs_context_check().
 func PagesSeal(format *PageFormat, keys *Tensor, values *Tensor, sources *int64, targets *int64, count int64, sealed *Tensor, stream unsafe.Pointer) *Error {
 	returned := C.kvs_pages_seal(
 		(*C.kvs_page_format)(unsafe.Pointer(format)),
@@ -4359,6 +4433,10 @@ var (
 // What some keys and values were computed from. It is all in host memory. Prompts share pages only
 // if `model`, `adapter` and `salt` are each equal, and only as far as their ids and contents are.
 // These are compared whole, not by a hash.
+//
+// A sequence keeps the names and contents that it was found, loaded or published under, and so do
+// its forks. Publishing or saving it inherits those that the call leaves out, and is refused if the
+// call gives others.
 type Prompt struct {
 	// `sizeof(kvs_prompt)`.
 	StructSize uint64
@@ -4441,7 +4519,8 @@ var (
 // PrefixPublish is kvs_prefix_publish.
 //
 // Stores a sequence's first `token_count` tokens. It copies no page, and the sequence goes on as
-// before. Where the store already has pages for those tokens, it keeps its own.
+// before. Where the store already has pages for those tokens under the same divisors, it keeps its
+// own; to compare those, it may wait for a GPU.
 //
 // A layer with a window or a compressor can resume only near its end, so publish at each length
 // that later requests will share, such as the end of a system prompt.
@@ -4456,7 +4535,8 @@ var (
 //   - `prompt`: Its tokens, or the first of them. Every layer must have reached that length.
 //   - `length`: Written. If not null, receives the length of the hit that this prompt now gives.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, or an error of kvs_sequence_fork().
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION if the sequence
+// has other names, or an error of kvs_sequence_fork().
 func PrefixPublish(sequence *Sequence, prompt *Prompt, length *int64) *Error {
 	returned := C.kvs_prefix_publish(
 		(*C.kvs_sequence)(unsafe.Pointer(sequence)),

@@ -17,7 +17,7 @@ DECLARATIONS = r"""
 #define KVS_PAGE_TOKENS 64
 
 // The version of the format that this release writes, and the newest that it reads.
-#define KVS_FILE_VERSION 1
+#define KVS_FILE_VERSION 2
 
 // In a page table of either width, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
 #define KVS_SEALED_PAGE -2147483648
@@ -650,9 +650,9 @@ kvs_error* kvs_sequence_extent(
 
 // Cuts every layer to at most `length` tokens, and gives up any reservation. It needs no memory.
 //
-// Cutting at most `max_rollback` tokens from the greatest length reached loses nothing. After a
-// deeper cut into a sealed page, the next append reopens that page from its decoded values, so its
-// tokens are encoded a second time.
+// The tokens that remain keep their values, however often it is cut. After a cut into a sealed
+// page, the next append reopens that page, and the sequence holds both forms of it until it is
+// sealed again. A cut to 0 also forgets the sequence's names; see kvs_prompt.
 //
 // Ownership: Borrows its arguments.
 //
@@ -1591,6 +1591,22 @@ kvs_error* kvs_index_read(
     const kvs_tensor* means,
     void* stream);
 
+// Gives the divisors that level the index's outlier channels. It waits for the work so far on the
+// context's caches and indexes.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+//
+// Parameters:
+//
+// - `index`: An index.
+// - `divisors`: Written. Receives `[heads, dim]` floats in host memory.
+// - `divisor_count`: `heads * dim`.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_index_read_divisors(const kvs_index* index, float* divisors, int64_t divisor_count);
+
 // Prepares queries. They serve every index with the same context, format, size and seed whose head
 // count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
 //
@@ -1708,9 +1724,9 @@ typedef int32_t (*kvs_progress_fn)(void* user_data, int64_t done, int64_t total)
 typedef struct kvs_save_options {
     // `sizeof(kvs_save_options)`.
     uint64_t struct_size;
-    // Names the weights that made the keys; "" by default.
+    // Names the weights; by default the sequence's, or "".
     const char* model;
-    // Names any adapter; "" by default.
+    // Names any adapter; likewise.
     const char* adapter;
     // `metadata_count` items.
     const kvs_metadata* metadata;
@@ -1775,7 +1791,8 @@ typedef struct kvs_file_info {
 
 // Saves a sequence, atomically and durably: whatever befalls the process or the machine, `path`
 // holds either what it held before or the whole new file, which is on the disk when the call
-// returns. It only reads the sequence, and does not save a reservation.
+// returns. It only reads the sequence, and does not save a reservation. The file keeps the
+// sequence's names, its salt and contents too; see kvs_prompt.
 //
 // Ownership: Borrows its arguments.
 //
@@ -1789,7 +1806,8 @@ typedef struct kvs_file_info {
 // - `options`: Options, or null.
 // - `stream`: The device's stream, or null.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or a failure of the file system.
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if the sequence has another model or
+// adapter, or a failure of the file system.
 kvs_error* kvs_sequence_save(
     const kvs_sequence* sequence,
     const char* path,
@@ -1811,7 +1829,7 @@ kvs_error* kvs_sequence_save(
 // - `stream`: The device's stream, or null.
 // - `bytes`: Written. Receives the size that is needed, even if the buffer is too small.
 //
-// Returns: Null, or KVS_INVALID_ARGUMENT.
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION as in kvs_sequence_save().
 kvs_error* kvs_sequence_save_to_memory(
     const kvs_sequence* sequence,
     void* buffer,
@@ -1952,7 +1970,8 @@ kvs_error* kvs_file_read_token_ids(const kvs_file* file, int32_t* token_ids, int
 // Returns: Null, KVS_DATA_LOSS, or a failure of the file system.
 kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progress, void* progress_data);
 
-// Makes a sequence that gives the saved one's results, bit for bit on the same kernels.
+// Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and has its
+// names.
 //
 // Ownership: The caller owns the new handle, which keeps the cache alive.
 //
@@ -2142,9 +2161,15 @@ typedef struct kvs_page_format_options {
     const char* recent_format;
     // As in kvs_cache_options.
     uint64_t seed;
+    // `[kv_heads, key_dim]` in host memory, each 1 to 2^20, from kvs_pages_fit_divisors(); or null
+    // for none. Pages must be read with the divisors that sealed them, so store the two together.
+    const float* divisors;
+    // `kv_heads * key_dim`, or 0.
+    int64_t divisor_count;
 } kvs_page_format_options;
 
-// Makes a page format. It seals pages to the bytes that a cache with these settings would hold.
+// Makes a page format. It seals pages to the bytes that a cache with these settings and divisors
+// would hold.
 //
 // Ownership: The caller owns the new handle, which keeps the context alive.
 //
@@ -2189,7 +2214,35 @@ void kvs_page_format_destroy(kvs_page_format* format);
 // Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_layer_info* info);
 
+// Fits the divisors that level a layer's outlier key channels. They are 1 for ordinary channels. It
+// waits for the stream.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different outputs.
+//
+// Parameters:
+//
+// - `format`: A page format of that layer, with divisors or without.
+// - `keys`: `[tokens, kv_heads, key_dim]` floats: a typical sequence from its start, 64 tokens or
+//   more. A cache fits to the first 128. Of more than 1,024, that many are sampled.
+// - `divisors`: Written. Receives `[kv_heads, key_dim]` floats in host memory.
+// - `divisor_count`: `kv_heads * key_dim`.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT, also for the values that kvs_batch_append() refuses.
+kvs_error* kvs_pages_fit_divisors(
+    const kvs_page_format* format,
+    const kvs_tensor* keys,
+    float* divisors,
+    int64_t divisor_count,
+    void* stream);
+
 // Seals full pages, and indexes them if the format has an index.
+//
+// To change some slots of a sealed page, read it with kvs_pages_read(), overwrite them, and seal
+// the result onto that page or onto a copy of its bytes. Tokens that are as they were read then
+// keep their codes, and the page its mean, so their error never grows.
 //
 // Ownership: Borrows its arguments.
 //
@@ -2207,7 +2260,9 @@ kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_layer_inf
 // - `stream`: The device's stream, or null.
 //
 // Returns: Null, KVS_OUT_OF_RANGE for a page outside its pool, or KVS_INVALID_ARGUMENT, also for
-// the values that kvs_batch_append() refuses.
+// the values that kvs_batch_append() refuses. If a format with FibQuant keys or an index has no
+// divisors, it also refuses a page in which a key channel's standard deviation passes 16 times the
+// median channel's root mean square. A GPU seals that page, and tells kvs_context_check().
 kvs_error* kvs_pages_seal(
     const kvs_page_format* format,
     const kvs_tensor* keys,
@@ -2936,6 +2991,10 @@ typedef struct kvs_content {
 // What some keys and values were computed from. It is all in host memory. Prompts share pages only
 // if `model`, `adapter` and `salt` are each equal, and only as far as their ids and contents are.
 // These are compared whole, not by a hash.
+//
+// A sequence keeps the names and contents that it was found, loaded or published under, and so do
+// its forks. Publishing or saving it inherits those that the call leaves out, and is refused if the
+// call gives others.
 typedef struct kvs_prompt {
     // `sizeof(kvs_prompt)`.
     uint64_t struct_size;
@@ -2976,7 +3035,8 @@ typedef struct kvs_prefix_usage {
 } kvs_prefix_usage;
 
 // Stores a sequence's first `token_count` tokens. It copies no page, and the sequence goes on as
-// before. Where the store already has pages for those tokens, it keeps its own.
+// before. Where the store already has pages for those tokens under the same divisors, it keeps its
+// own; to compare those, it may wait for a GPU.
 //
 // A layer with a window or a compressor can resume only near its end, so publish at each length
 // that later requests will share, such as the end of a system prompt.
@@ -2991,7 +3051,8 @@ typedef struct kvs_prefix_usage {
 // - `prompt`: Its tokens, or the first of them. Every layer must have reached that length.
 // - `length`: Written. If not null, receives the length of the hit that this prompt now gives.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, or an error of kvs_sequence_fork().
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION if the sequence
+// has other names, or an error of kvs_sequence_fork().
 kvs_error* kvs_prefix_publish(kvs_sequence* sequence, const kvs_prompt* prompt, int64_t* length);
 
 // Finds the longest stored prefix of a prompt from which every layer can resume. A hit ends at a
@@ -3252,7 +3313,7 @@ SIZES = {
     "kvs_load_options": 40,
     "kvs_file_info": 104,
     "kvs_indexer_rows": 48,
-    "kvs_page_format_options": 24,
+    "kvs_page_format_options": 40,
     "kvs_sparse_options": 88,
     "kvs_keys": 88,
     "kvs_latent_options": 48,
@@ -3461,6 +3522,8 @@ OFFSETS = {
         "struct_size": 0,
         "recent_format": 8,
         "seed": 16,
+        "divisors": 24,
+        "divisor_count": 32,
     },
     "kvs_sparse_options": {
         "struct_size": 0,

@@ -16,7 +16,7 @@ from kvsift._errors import Code, Error
 from kvsift._file import Progress, Source, load, opened
 from kvsift._handle import Handle, create
 from kvsift._layer import DEFAULT_INDEX_FORMAT
-from kvsift._library import NULL, CData, check, lib, new_struct, to_str
+from kvsift._library import NULL, CData, check, ffi, lib, new_struct, to_str
 from kvsift._query import Query
 from kvsift._saving import Saveable
 from kvsift._tensor import Tensor, empty_on
@@ -26,7 +26,11 @@ _Lock: TypeAlias = contextlib.AbstractContextManager[Any]
 
 
 class Entries(NamedTuple):
-    """A key is about `mean + scale * codec.rotate(codebook[codes].ravel(), inverse=True)`."""
+    """A key is about `mean + scale * divisors * unrotated`.
+
+    `divisors` is Index.divisors, and `unrotated` is
+    `codec.rotate(codebook[codes].ravel(), inverse=True)`.
+    """
 
     codes: NDArray[np.int32]  # [tokens, heads, dim / block_size]
     scales: NDArray[np.float32]  # [tokens, heads]
@@ -146,6 +150,15 @@ class Index(Saveable, Handle):
         with self._lock:
             check(lib.kvs_index_gram(self._pointer(), table.pointer, self._stream()))
         return np.asarray(table.numpy())
+
+    @property
+    def divisors(self) -> NDArray[np.float32]:
+        """`[heads, dim]`: what centred keys are divided by; 1 except for outlier channels."""
+        divisors = np.empty((self.heads, self.dim), np.float32)
+        read = ffi.from_buffer("float[]", divisors), divisors.size
+        with self._lock:
+            check(lib.kvs_index_read_divisors(self._pointer(), *read))
+        return divisors
 
     def select_head(self, head: int, *, context: Context | None = None) -> "Index":
         """Makes a view of one head, counted from 0 within this index. It copies nothing."""

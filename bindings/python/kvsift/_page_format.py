@@ -1,10 +1,11 @@
 """Seals pages into a pool of the caller's."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
-from kvsift._arrays import borrow, borrow_integers, borrow_output
+from kvsift._arrays import borrow, borrow_float32, borrow_integers, borrow_output
 from kvsift._context import Context, require_own, resolve
 from kvsift._current import current_stream, recorded
 from kvsift._errors import Error
@@ -21,13 +22,15 @@ _POOL_ALIGNMENT = 64
 
 
 class PageFormat(Handle):
-    """Seals one layer's pages to the bytes that a Cache with the same arguments would hold.
+    """Seals one layer's pages to the bytes of a Cache with these settings and divisors.
 
     In the table of paged_attention(), `SEALED_PAGE + i` stands for row i of the sealed pool.
 
     Args:
         kv_heads, head_dim, keys, values, index, value_dim, values_in_keys: As in Layer.
         recent_format, seed: As in Cache.
+        divisors: `[kv_heads, head_dim]` from fit_divisors(). Without them, keys with outlier
+            channels are refused. Pages must be read with the divisors that sealed them.
 
     Attributes:
         page_bytes: The size of a sealed page: 64 tokens of all heads, with any index.
@@ -46,6 +49,7 @@ class PageFormat(Handle):
         values_in_keys: bool = False,
         recent_format: str = "f16",
         seed: int = 0,
+        divisors: Array | None = None,
         context: Context | None = None,
     ) -> None:
         layer = Layer(kv_heads, head_dim, keys, values, index=index, value_dim=value_dim)
@@ -53,6 +57,10 @@ class PageFormat(Handle):
         options = new_struct("kvs_page_format_options*")
         options.recent_format = _recent = _arguments.string("recent_format", recent_format)
         options.seed = _arguments.seed_option(seed)
+        if divisors is not None:
+            table = _host_divisors(divisors, (described.kv_heads, described.key_dim))
+            options.divisors = _floats = ffi.from_buffer("float[]", table)
+            options.divisor_count = table.size
         self.context = resolve(context)
         make, destroy = lib.kvs_page_format_create, lib.kvs_page_format_destroy
         self._owned = create(
@@ -76,6 +84,21 @@ class PageFormat(Handle):
         start = -memory.ctypes.data % _POOL_ALIGNMENT
         return memory[start : start + size].reshape(pages, self.page_bytes)
 
+    def fit_divisors(self, k: Array, *, context: Context | None = None) -> NDArray[np.float32]:
+        """Fits the `divisors` argument of a PageFormat for this layer.
+
+        Args:
+            k: `[tokens, kv_heads, head_dim]`: 64 tokens or more from the start of a typical
+                sequence. A Cache fits to the first 128.
+        """
+        require_own(self.context, context)
+        keys = borrow("k", k)
+        divisors = np.empty((self.kv_heads, self.head_dim), np.float32)
+        fitted = ffi.from_buffer("float[]", divisors), divisors.size
+        stream = current_stream(self.context._location)
+        check(lib.kvs_pages_fit_divisors(self._pointer(), keys.pointer, *fitted, stream))
+        return divisors
+
     def seal(
         self,
         k: Array,
@@ -88,6 +111,9 @@ class PageFormat(Handle):
         context: Context | None = None,
     ) -> Array:
         """Seals full pages, and indexes them if the format has an index.
+
+        To change some slots of a sealed page, read() it, overwrite them, and seal the result onto
+        that page or a copy of it. Tokens that are as they were read then keep their codes.
 
         Args:
             k, v: `[pages, 64, kv_heads, dim]`. With `values_in_keys`, v is None.
@@ -164,6 +190,13 @@ def token_major(name: str, pages: Tensor) -> Tensor:
             "[pages, kv_heads, slots, dim]"
         )
     return pages.swapped(1, 2)
+
+
+def _host_divisors(divisors: Array, shape: tuple[int, int]) -> NDArray[np.float32]:
+    table = borrow_float32("divisors", divisors, "channel").numpy()
+    if table.shape != shape:
+        raise Error(f"divisors has shape {table.shape}, but must be [kv_heads, head_dim] = {shape}")
+    return np.ascontiguousarray(table, np.float32)
 
 
 def _borrow_pages(name: str, array: Array, head_major: bool) -> Tensor:

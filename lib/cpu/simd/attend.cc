@@ -172,6 +172,7 @@ class BlockAttention {
       if (rotated_codec_ == nullptr)
         std::fill_n(buffers_.rotated_output, rows_ * buffers_.wide_stride, 0.0F);
       rotated_codec_ = values.codec;
+      rotated_are_keys_ = tile.values_share_means;
       value_columns_ = coded ? CodedValueColumns(*values.codec) : values.codec->codec().dim;
       rotated_columns_ = value_columns_;
     } else {
@@ -331,6 +332,8 @@ class BlockAttention {
     }
     Rotate(codec.rotation, true, rows, buffers_.scoring.temporary);
     for (int64_t row = 0; row < rows_; ++row) {
+      if (rotated_are_keys_)
+        MultiplyByDivisors(buffers_.queries.divisors[row], std::span(rows.Row(row), codec.dim));
       float* output = state_.output + row * state_.stride;
       for (int64_t i = 0; i < buffers_.value_dim; i += kLanes) {
         StoreFloats(hn::Add(LoadFloats(output + i), LoadFloats(rows.Row(row) + i)), output + i);
@@ -347,6 +350,7 @@ class BlockAttention {
   const bool pairs_bf16_;
   Encoding queries_coded_for_ = Encoding::kF32;
   const CpuCodec* rotated_codec_ = nullptr;  // Set while rotated_output holds sums.
+  bool rotated_are_keys_ = false;            // If so, they are of levelled keys.
   int64_t rotated_columns_ = 0;
   bool settled_ = false;  // Whether buffers_.settled holds sums.
 

@@ -25,6 +25,7 @@ void RotateQueries(const CpuCodec& codec, const QuerySet& queries, float* tempor
   const FloatRows rows{queries.coded, queries.coded_stride, static_cast<int>(queries.rows)};
   for (int64_t row = 0; row < rows.count; ++row) {
     std::copy_n(queries.plain + row * queries.stride, queries.dim + kMaxLanes, rows.Row(row));
+    MultiplyByDivisors(queries.divisors[row], {rows.Row(row), static_cast<size_t>(queries.dim)});
   }
   Rotate(codec.codec().rotation, false, rows, temporary);
 }

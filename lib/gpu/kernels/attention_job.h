@@ -148,6 +148,11 @@ KVS_DEVICE const uint8_t* QueryOfRow(const AttentionCall& call, const Job& job, 
   return call.queries.At(job.request.index, job.request.queries.first + place.query, place.head);
 }
 
+// For the block's KV head; null for 1s.
+KVS_DEVICE const float* DivisorsOfJob(const AttentionCall& call, const Job& job) {
+  return DivisorsOfHead(job.request.divisors, job.kv_head, call.key_dim);
+}
+
 struct Token {
   KVS_DEVICE bool found() const { return position >= 0; }
   KVS_DEVICE int64_t Offset(const int64_t (&strides)[3], int head) const {

@@ -1,7 +1,7 @@
 // Finding and decoding stored vectors of any format and alignment. Hot loops unpack their own.
 //
-// A stored vector stands for Unrotate(elements) * scale + mean, where only FibQuant is rotated and
-// only a sealed page's keys have a mean.
+// A stored vector stands for Unrotate(elements) * scale * divisors + mean. Only FibQuant is
+// rotated, only a sealed page's keys have a mean, and only those in FibQuant have divisors.
 #pragma once
 
 #include "codec/packed.h"
@@ -134,8 +134,8 @@ KVS_DEVICE void ForEachElement(const CodecView& codec, StoredRow row, int first,
   }
 }
 
-// Writes all but the mean to codec.dim `values`, as the CPU does to the bit. `spare` and the rules
-// for the warp are as in UnrotateVector.
+// Writes all but the divisors and the mean to codec.dim `values`, as the CPU does to the bit.
+// `spare` and the rules for the warp are as in UnrotateVector.
 KVS_DEVICE void DecodeVector(const CodecView& codec, StoredRow row, float* values, float* spare,
                              Team team = WholeWarp()) {
   SyncWarp();

@@ -30,9 +30,12 @@ struct PrepareQueriesKernel : KernelOf<PrepareQueriesParams, TeamPlan::kThreads>
     const auto heads = static_cast<int>(queries.shape[1]);
     const bool real = query / heads < queries.shape[0];
     const int64_t first = int64_t{query} * index.dim;
+    const float* divisors =
+        DivisorsOfHead(params.divisors, query % heads / params.group, index.dim);
     for (int i = team.lane; i < index.dim; i += team.size) {
       values[i] = real ? ReadFloat(queries.type, queries.At(query / heads, query % heads), i) : 0;
       if (real) params.prepared.plain[first + i] = values[i];
+      values[i] = TimesDivisor(values[i], divisors, i);
     }
     params.quantise ? RoundToCodewords(index, values, spare, team)
                     : RotateVector(index, values, spare, team);
@@ -59,8 +62,9 @@ struct FoundValuesKernel : KernelOf<FoundValuesParams, TeamPlan::kThreads> {
     const PageKindView& kind = layer.KindOf(page);
     StoredRow stored;
     const uint8_t* mean = nullptr;
+    const int head = params.index.first_head + BlockY() / params.group;
     if (found) {
-      uint8_t* block = layer.HeadBlock(page, params.index.first_head + BlockY() / params.group);
+      uint8_t* block = layer.HeadBlock(page, head);
       stored = PageRow(kind, PageSide::kValues, block, static_cast<int>(token % kPageTokens));
       mean = PageMean(kind, PageSide::kValues, block);
     }
@@ -73,10 +77,13 @@ struct FoundValuesKernel : KernelOf<FoundValuesParams, TeamPlan::kThreads> {
       UnrotateVector(sealed, values, values + params.teams.spare_offset, team);
     }
     const float scale = RowScale(kind.values, stored);
+    const float* divisors =
+        rotated ? DivisorsOfHead(params.index.divisors, head, layer.key_dim) : nullptr;
     for (int i = team.lane; real && i < layer.value_dim; i += team.size) {
       float value = 0;
       if (found) value = (rotated ? values[i] : RowElement(kind.values, stored, i)) * scale;
-      if (mean != nullptr) value += ReadFloat(layer.mean_type, mean, i);
+      if (mean != nullptr)
+        value = TimesDivisor(value, divisors, i) + ReadFloat(layer.mean_type, mean, i);
       WriteFloat(params.values.type, value, params.values.At(row, BlockY(), place), i);
     }
   }

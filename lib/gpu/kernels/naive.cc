@@ -67,6 +67,10 @@ class NaiveBlock {
   }
   KVS_DEVICE bool sums_means() const { return pass_.centred && call_.values_centred; }
 
+  KVS_DEVICE const float* divisors() const {
+    return CodecOn(kKeySide).fib() ? DivisorsOfJob(call_, job()) : nullptr;
+  }
+
   // Rows that the block lacks repeat its last.
   KVS_DEVICE float* Row(Array array, int row) const {
     return Shared<float>(NaiveParams::kFixedBytes) +
@@ -77,8 +81,9 @@ class NaiveBlock {
     for (int row = WarpIndex(); row < rows(); row += kNaiveTokens / kLanes) {
       const uint8_t* query = QueryOfRow(call_, job(), row);
       for (int i = LaneIndex(); i < call_.key_dim; i += kLanes) {
-        Row(kQueries, row)[i] = Row(kRotatedQueries, row)[i] =
+        Row(kQueries, row)[i] =
             ReadFloat(call_.queries.type, query + i * call_.queries.strides[3]) * call_.scale;
+        Row(kRotatedQueries, row)[i] = TimesDivisor(Row(kQueries, row)[i], divisors(), i);
       }
       if (CodecOn(kKeySide).fib())
         RotateVector(CodecOn(kKeySide), Row(kRotatedQueries, row), Row(kSums, row));
@@ -236,7 +241,10 @@ class NaiveBlock {
       const RowTarget target = memory_.targets[row];
       const Type type = TargetType(call_.results);
       for (int i = LaneIndex(); i < call_.value_dim; i += kLanes) {
-        const float value = Weighted(target.weight, Row(kSums, row)[i] + Row(kMeanSums, row)[i]);
+        const float value =
+            Weighted(target.weight,
+                     TimesDivisor(Row(kSums, row)[i], sums_means() ? divisors() : nullptr, i) +
+                         Row(kMeanSums, row)[i]);
         WriteFloat(type, AsResult(value), target.to + i * TargetStride(call_.results));
       }
     }

@@ -7,7 +7,7 @@ namespace {
 
 struct UnsealedWriteKernel : PageWriterKernel<PageWriter::kUnsealed> {
   static KVS_DEVICE void Run(const Params& params) {
-    ForEachPageWrite(params, false, [&](const PageWrite& write) {
+    ForEachPageWrite(params, false, [&](const PageWrite& write, int64_t) {
       Copy(params, write);
       for (int side = 0; side < (params.values.given() ? 2 : 1); ++side)
         Reopen(params, write, static_cast<PageSide>(side));
@@ -49,7 +49,7 @@ struct UnsealedWriteKernel : PageWriterKernel<PageWriter::kUnsealed> {
       const int vector = std::min(batch + room.index, vectors - 1);
       const int head = vector / write.kept;
       const int slot = vector % write.kept;
-      room.DecodeToken(layer, write.source, head, side, slot);
+      room.DecodeToken(layer, write.source, write.divisors, head, side, slot);
       if (batch + room.index >= vectors) continue;
       room.ForEachOctet(CodecOf(layer.kinds[0], side).dim, [&](int first) {
         Put(layer, write, side, head, slot, first, Read<Octet>(room.values + first));
@@ -63,7 +63,7 @@ struct EntryWriteKernel : PageWriterKernel<PageWriter::kEntries> {
     const PageKindView& kind = params.layer.kinds[0];
     const TeamRoom room(params.plan);
     const int teams = params.plan.teams();
-    ForEachPageWrite(params, false, [&](const PageWrite& write) {
+    ForEachPageWrite(params, false, [&](const PageWrite& write, int64_t) {
       uint8_t* page = params.layer.HeadBlock(write.target, 0);
       if (write.kept > 0 && write.source != write.target) {
         CopyBytes(params.layer.HeadBlock(write.source, 0), page,
@@ -99,7 +99,7 @@ struct ReadPagesKernel : KernelOf<ReadPagesParams, TeamPlan::kThreads> {
     const TeamRoom room(params.plan);
     for (int64_t batch = first; batch < end; batch += params.plan.teams()) {
       const int64_t token = batch + room.index;
-      room.DecodeToken(params.layer, params.table[page], BlockY(),
+      room.DecodeToken(params.layer, params.table[page], params.divisors, BlockY(),
                        values ? PageSide::kValues : PageSide::kKeys,
                        static_cast<int>(std::min(token, end - 1) % kPageTokens));
       if (token < end)

@@ -65,6 +65,7 @@ struct RequestsKernel : KernelOf<RequestsParams, 128> {
     }
     if (table.given()) {
       request.paged_tokens = length;
+      request.divisors = batch.divisors;
       request.table = PageList(table.At(request.index), table.strides[1]);
     } else {
       request.new_rows.count = length;

@@ -24,9 +24,10 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
       const int row = first_row + member < list.rows ? first_row + member : list.rows - 1;
       const Tensor& queries = params.queries;
       const uint8_t* query = queries.At(list.request.index, list.TokenOf(row), list.HeadOf(row));
+      const float* divisors = DivisorsOfHead(list.request.divisors, BlockY(), params.layer.key_dim);
       for (int i = lane; i < params.layer.key_dim; i += 32) {
         const float value = ReadFloat(queries.type, query + i * queries.strides[3]) * params.scale;
-        scanner.Put(member, i, value, value);
+        scanner.Put(member, i, value, TimesDivisor(value, divisors, i));
       }
       if (lane != 0 || !params.biased) return;
       Shared<Slots>()->terms[member] =

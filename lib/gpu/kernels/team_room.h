@@ -35,16 +35,17 @@ struct TeamRoom {
     for (int i = team.lane; i < dim; i += team.size) WriteFloat(type, values[i], vector, i);
   }
 
-  // A token of any page, with its mean. The rules of rotation.h apply.
-  KVS_DEVICE void DecodeToken(const LayerView& layer, PageRef page, int head, PageSide side,
-                              int slot) const {
+  // A token of any page, with its divisors and mean. The rules of rotation.h apply.
+  KVS_DEVICE void DecodeToken(const LayerView& layer, PageRef page, const float* divisors, int head,
+                              PageSide side, int slot) const {
     const PageKindView& kind = layer.KindOf(page);
     const CodecView& codec = CodecOf(kind, side);
     uint8_t* block = layer.HeadBlock(page, head);
     DecodeVector(codec, PageRow(kind, side, block, slot), values, spare, team);
     const uint8_t* mean = PageMean(kind, side, block);
+    divisors = codec.fib() ? DivisorsOfHead(divisors, head, layer.key_dim) : nullptr;
     for (int i = team.lane; mean != nullptr && i < codec.dim; i += team.size)
-      values[i] += ReadFloat(layer.mean_type, mean, i);
+      values[i] = TimesDivisor(values[i], divisors, i) + ReadFloat(layer.mean_type, mean, i);
     SyncWarp();
   }
 

@@ -35,6 +35,16 @@ KVS_DEVICE float ScaleToSuitF16(Octet& octet) {
   return unit;
 }
 
+// Eight channels of a query, from `channel` on, made ready to meet levelled keys.
+KVS_DEVICE Octet TimesDivisors(const AttentionCall& call, const Job& job, Octet query,
+                               int channel) {
+  const float* divisors = channel < call.key_dim ? DivisorsOfJob(call, job) : nullptr;
+  KVS_UNROLL
+  for (int i = 0; i < 8; ++i)
+    query.values[i] = TimesDivisor(query.values[i], divisors, channel + i);
+  return query;
+}
+
 // A team of lanes takes a row. It is rotated, and scaled by a power of two to suit f16.
 template <class T>
 KVS_DEVICE void ConvertQueries(const AttentionCall& call, const KeyPass& pass, bool copied) {
@@ -55,7 +65,7 @@ KVS_DEVICE void ConvertQueries(const AttentionCall& call, const KeyPass& pass, b
       octet = ReadStrided(call.queries.type, query + channel * stride, stride);
     }
     if (codec.fib()) {
-      Write(octet, vector + channel);
+      Write(TimesDivisors(call, T::job(), octet, channel), vector + channel);
       RotateVector(codec, vector, vector + T::kDim, team);
       octet = Read<Octet>(vector + channel);
     }

@@ -40,7 +40,7 @@ KVS_DEVICE void PrepareWarpQueries(const AttentionCall& call, const KeyPass& pas
   const CodecView& codec = call.sources[pass.first_source][kKeySide].codec;
   if (codec.fib()) {
     float* const vector = spare + row * kDim;
-    Write(query, vector + channel);
+    Write(TimesDivisors(call, B::job(), query, channel), vector + channel);
     RotateVector(codec, vector, nullptr, team);
     query = Read<Octet>(vector + channel);
   }

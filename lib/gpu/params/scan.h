@@ -51,6 +51,7 @@ struct IndexPages {
   LayerView layer;
   PageList table;
   int first_head = 0;
+  const float* divisors = nullptr;
 };
 
 // Both are [rows, q_heads, dim]. `coded` is what meets the codewords.
@@ -72,6 +73,8 @@ struct PrepareQueriesParams {
   TeamPlan teams;
   Tensor queries;
   bool quantise;
+  const float* divisors;  // [heads, dim], or null for 1s.
+  int group;              // Query heads for each of those.
   QueriesView prepared;
 };
 

@@ -20,7 +20,7 @@ pub const KVS_NONE: i64 = -1;
 pub const KVS_PAGE_TOKENS: i64 = 64;
 
 /// The version of the format that this release writes, and the newest that it reads.
-pub const KVS_FILE_VERSION: i64 = 1;
+pub const KVS_FILE_VERSION: i64 = 2;
 
 /// In a page table of either width, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
 pub const KVS_SEALED_PAGE: i64 = -2147483648;
@@ -872,9 +872,9 @@ extern "C" {
     /// Cuts every layer to at most `length` tokens, and gives up any reservation. It needs no
     /// memory.
     ///
-    /// Cutting at most `max_rollback` tokens from the greatest length reached loses nothing. After
-    /// a deeper cut into a sealed page, the next append reopens that page from its decoded values,
-    /// so its tokens are encoded a second time.
+    /// The tokens that remain keep their values, however often it is cut. After a cut into a sealed
+    /// page, the next append reopens that page, and the sequence holds both forms of it until it is
+    /// sealed again. A cut to 0 also forgets the sequence's names; see kvs_prompt.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -2076,6 +2076,28 @@ extern "C" {
 }
 
 extern "C" {
+    /// Gives the divisors that level the index's outlier channels. It waits for the work so far on
+    /// the context's caches and indexes.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once; for a view, not while another call changes its sequence.
+    ///
+    /// Parameters:
+    ///
+    /// - `index`: An index.
+    /// - `divisors`: Written. Receives `[heads, dim]` floats in host memory.
+    /// - `divisor_count`: `heads * dim`.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_index_read_divisors(
+        index: *const kvs_index,
+        divisors: *mut f32,
+        divisor_count: i64,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
     /// Prepares queries. They serve every index with the same context, format, size and seed whose
     /// head count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
     ///
@@ -2220,9 +2242,9 @@ pub type kvs_progress_fn = Option<unsafe extern "C" fn(user_data: *mut c_void, d
 pub struct kvs_save_options {
     /// `sizeof(kvs_save_options)`.
     pub struct_size: u64,
-    /// Names the weights that made the keys; "" by default.
+    /// Names the weights; by default the sequence's, or "".
     pub model: *const c_char,
-    /// Names any adapter; "" by default.
+    /// Names any adapter; likewise.
     pub adapter: *const c_char,
     /// `metadata_count` items.
     pub metadata: *const kvs_metadata,
@@ -2344,7 +2366,8 @@ const _: () = {
 extern "C" {
     /// Saves a sequence, atomically and durably: whatever befalls the process or the machine,
     /// `path` holds either what it held before or the whole new file, which is on the disk when the
-    /// call returns. It only reads the sequence, and does not save a reservation.
+    /// call returns. It only reads the sequence, and does not save a reservation. The file keeps
+    /// the sequence's names, its salt and contents too; see kvs_prompt.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -2358,7 +2381,8 @@ extern "C" {
     /// - `options`: Options, or null.
     /// - `stream`: The device's stream, or null.
     ///
-    /// Returns: Null, KVS_INVALID_ARGUMENT, or a failure of the file system.
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if the sequence has another
+    /// model or adapter, or a failure of the file system.
     pub fn kvs_sequence_save(
         sequence: *const kvs_sequence,
         path: *const c_char,
@@ -2383,7 +2407,7 @@ extern "C" {
     /// - `stream`: The device's stream, or null.
     /// - `bytes`: Written. Receives the size that is needed, even if the buffer is too small.
     ///
-    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION as in kvs_sequence_save().
     pub fn kvs_sequence_save_to_memory(
         sequence: *const kvs_sequence,
         buffer: *mut c_void,
@@ -2557,7 +2581,8 @@ extern "C" {
 }
 
 extern "C" {
-    /// Makes a sequence that gives the saved one's results, bit for bit on the same kernels.
+    /// Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and
+    /// has its names.
     ///
     /// Ownership: The caller owns the new handle, which keeps the cache alive.
     ///
@@ -2785,22 +2810,29 @@ pub struct kvs_page_format_options {
     pub recent_format: *const c_char,
     /// As in kvs_cache_options.
     pub seed: u64,
+    /// `[kv_heads, key_dim]` in host memory, each 1 to 2^20, from kvs_pages_fit_divisors(); or null
+    /// for none. Pages must be read with the divisors that sealed them, so store the two together.
+    pub divisors: *const f32,
+    /// `kv_heads * key_dim`, or 0.
+    pub divisor_count: i64,
 }
 impl Default for kvs_page_format_options {
     fn default() -> Self {
-        Self { struct_size: 24, ..unsafe { zeroed() } }
+        Self { struct_size: 40, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_page_format_options>() == 24);
+    assert!(size_of::<kvs_page_format_options>() == 40);
     assert!(offset_of!(kvs_page_format_options, struct_size) == 0);
     assert!(offset_of!(kvs_page_format_options, recent_format) == 8);
     assert!(offset_of!(kvs_page_format_options, seed) == 16);
+    assert!(offset_of!(kvs_page_format_options, divisors) == 24);
+    assert!(offset_of!(kvs_page_format_options, divisor_count) == 32);
 };
 
 extern "C" {
-    /// Makes a page format. It seals pages to the bytes that a cache with these settings would
-    /// hold.
+    /// Makes a page format. It seals pages to the bytes that a cache with these settings and
+    /// divisors would hold.
     ///
     /// Ownership: The caller owns the new handle, which keeps the context alive.
     ///
@@ -2855,7 +2887,38 @@ extern "C" {
 }
 
 extern "C" {
+    /// Fits the divisors that level a layer's outlier key channels. They are 1 for ordinary
+    /// channels. It waits for the stream.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different outputs.
+    ///
+    /// Parameters:
+    ///
+    /// - `format`: A page format of that layer, with divisors or without.
+    /// - `keys`: `[tokens, kv_heads, key_dim]` floats: a typical sequence from its start, 64 tokens
+    ///   or more. A cache fits to the first 128. Of more than 1,024, that many are sampled.
+    /// - `divisors`: Written. Receives `[kv_heads, key_dim]` floats in host memory.
+    /// - `divisor_count`: `kv_heads * key_dim`.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT, also for the values that kvs_batch_append() refuses.
+    pub fn kvs_pages_fit_divisors(
+        format: *const kvs_page_format,
+        keys: *const kvs_tensor,
+        divisors: *mut f32,
+        divisor_count: i64,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
     /// Seals full pages, and indexes them if the format has an index.
+    ///
+    /// To change some slots of a sealed page, read it with kvs_pages_read(), overwrite them, and
+    /// seal the result onto that page or onto a copy of its bytes. Tokens that are as they were
+    /// read then keep their codes, and the page its mean, so their error never grows.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -2874,7 +2937,10 @@ extern "C" {
     /// - `stream`: The device's stream, or null.
     ///
     /// Returns: Null, KVS_OUT_OF_RANGE for a page outside its pool, or KVS_INVALID_ARGUMENT, also
-    /// for the values that kvs_batch_append() refuses.
+    /// for the values that kvs_batch_append() refuses. If a format with FibQuant keys or an index
+    /// has no divisors, it also refuses a page in which a key channel's standard deviation passes
+    /// 16 times the median channel's root mean square. A GPU seals that page, and tells
+    /// kvs_context_check().
     pub fn kvs_pages_seal(
         format: *const kvs_page_format,
         keys: *const kvs_tensor,
@@ -3833,6 +3899,10 @@ const _: () = {
 /// What some keys and values were computed from. It is all in host memory. Prompts share pages only
 /// if `model`, `adapter` and `salt` are each equal, and only as far as their ids and contents are.
 /// These are compared whole, not by a hash.
+///
+/// A sequence keeps the names and contents that it was found, loaded or published under, and so do
+/// its forks. Publishing or saving it inherits those that the call leaves out, and is refused if
+/// the call gives others.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_prompt {
@@ -3910,7 +3980,8 @@ const _: () = {
 
 extern "C" {
     /// Stores a sequence's first `token_count` tokens. It copies no page, and the sequence goes on
-    /// as before. Where the store already has pages for those tokens, it keeps its own.
+    /// as before. Where the store already has pages for those tokens under the same divisors, it
+    /// keeps its own; to compare those, it may wait for a GPU.
     ///
     /// A layer with a window or a compressor can resume only near its end, so publish at each
     /// length that later requests will share, such as the end of a system prompt.
@@ -3925,7 +3996,8 @@ extern "C" {
     /// - `prompt`: Its tokens, or the first of them. Every layer must have reached that length.
     /// - `length`: Written. If not null, receives the length of the hit that this prompt now gives.
     ///
-    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, or an error of kvs_sequence_fork().
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION if the
+    /// sequence has other names, or an error of kvs_sequence_fork().
     pub fn kvs_prefix_publish(
         sequence: *mut kvs_sequence,
         prompt: *const kvs_prompt,

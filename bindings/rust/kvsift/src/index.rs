@@ -204,6 +204,16 @@ impl Index<'_> {
         }
     }
 
+    /// The `[heads, dim]` divisors of the centred keys, which are 1 except for outlier channels.
+    pub fn divisors(&self) -> Result<Vec<f32>> {
+        let info = self.info()?;
+        let mut divisors = vec![0.0; info.heads * info.dim];
+        let (start, count) = (divisors.as_mut_ptr(), int(divisors.len()));
+        // SAFETY: the vector has the length given.
+        unsafe { check(sys::kvs_index_read_divisors(self.as_ptr(), start, count)) }?;
+        Ok(divisors)
+    }
+
     /// Copies `[rows, q_heads, dim]` finite floats, ready for any index of this format and seed.
     pub fn prepare(&self, queries: Tensor<'_>, scoring: Scoring) -> Result<Query> {
         let call = Call::new();

@@ -28,17 +28,31 @@ impl PageFormat {
         self.as_ptr()
     }
 
-    /// Makes the format of a layer that is compressed or has an index, and has no window.
+    /// Makes the format of a layer that is compressed or has an index, and has no window. It has no
+    /// divisors, so it refuses to seal keys with outlier channels.
     pub fn new(
         context: &Context,
         layer: Layer<'_>,
         options: PageFormatOptions<'_>,
+    ) -> Result<Self> {
+        Self::with_divisors(context, layer, options, &[])
+    }
+
+    /// The same with the result of [`fit_divisors`](Self::fit_divisors), which levels such keys.
+    /// Pages must be read with the divisors that sealed them.
+    pub fn with_divisors(
+        context: &Context,
+        layer: Layer<'_>,
+        options: PageFormatOptions<'_>,
+        divisors: &[f32],
     ) -> Result<Self> {
         let call = Call::new();
         let layer = layer.raw(&call)?;
         let raw = sys::kvs_page_format_options {
             recent_format: call.text("recent_format", options.recent_format)?,
             seed: options.seed,
+            divisors: if divisors.is_empty() { std::ptr::null() } else { divisors.as_ptr() },
+            divisor_count: int(divisors.len()),
             ..Default::default()
         };
         // SAFETY: the arguments outlive the call.
@@ -56,8 +70,28 @@ impl PageFormat {
         unsafe { Ok(LayerInfo::from_raw(self.0.ask(sys::kvs_page_format_get_info)?)) }
     }
 
+    /// Fits `[kv_heads, key_dim]` divisors to `[tokens, kv_heads, key_dim]` floats: 64 tokens or
+    /// more from the start of a typical sequence.
+    pub fn fit_divisors(&self, keys: Tensor<'_>) -> Result<Vec<f32>> {
+        let info = self.info()?;
+        let mut divisors = vec![0.0; info.kv_heads * info.key_dim];
+        let call = Call::new();
+        // SAFETY: the vector has the length given.
+        unsafe {
+            check(sys::kvs_pages_fit_divisors(
+                self.lend(),
+                call.tensor(&keys),
+                divisors.as_mut_ptr(),
+                int(divisors.len()),
+                call.stream()?,
+            ))
+        }?;
+        Ok(divisors)
+    }
+
     /// Seals page `sources[i]` of `[pages, 64, kv_heads, dim]` floats as page `targets[i]` of
-    /// `sealed`, which is `[sealed_pages, sealed_page_bytes]` bytes aligned to 16.
+    /// `sealed`, which is `[sealed_pages, sealed_page_bytes]` bytes aligned to 16. Tokens that were
+    /// read from a target and are unchanged keep their codes.
     pub fn seal(
         &self,
         keys: Tensor<'_>,

@@ -1,0 +1,73 @@
+// Descriptions of what an append writes, which both the host and GPU kernels read.
+#pragma once
+
+#include <cstdint>
+
+#include "codec/levelling.h"
+#include "codec/page_layout.h"
+#include "core/arithmetic.h"
+
+namespace kvs {
+
+// One bit for each slot of a page.
+using SlotBits = uint64_t;
+
+// The tokens that were left in a sealed page by a cut. When that page is sealed again they keep
+// their codes, and the page its mean, since encoding decoded values would add to their error.
+struct Survivors {
+  constexpr SlotBits slots() const { return (SlotBits{1} << count) - 1; }
+
+  PageRef page;   // The sealed page that has their codes.
+  int count = 0;  // Its first slots; fewer than all.
+};
+
+// Fills `target` with the first `kept` tokens of `source`, then `added` rows of the input. A sealed
+// target is written whole. An unsealed one may be its own source.
+struct PageWrite {
+  PageRef source;
+  PageRef target;
+  int kept = 0;
+  int added = 0;
+  int64_t first_row = 0;
+  const float* divisors = nullptr;  // [heads, key_dim], of a sealed source or target; null for 1s.
+  Survivors survivors{};            // For a sealed target.
+};
+
+// Fits divisors to some keys, from the start of a page: `kept` tokens that lie in `held`, then
+// `added` rows of the input.
+struct DivisorFit {
+  constexpr int64_t pages() const { return CeilDiv(kept + added, kPageTokens); }
+  constexpr int samples() const {
+    return pages() < kMostFitPages ? static_cast<int>(pages()) : kMostFitPages;
+  }
+
+  // One of the sampled pages, as the write that would fill it.
+  constexpr PageWrite Sample(int sample) const {
+    const int64_t first = sample * pages() / samples() * kPageTokens;
+    const int from_held = TokensInPage(kept - first);
+    return {from_held > 0 ? held[first / kPageTokens] : PageRef(), PageRef(), from_held,
+            TokensInPage(kept + added - first) - from_held, first_row + first + from_held - kept};
+  }
+  constexpr int FirstSlot(int sample) const { return sample == 0 && skips_first ? 1 : 0; }
+
+  // [heads, key_dim]. If null, the keys are only checked: no channel may need a divisor.
+  float* divisors = nullptr;
+  PageRef held[2]{};
+  int kept = 0;
+  bool skips_first = false;  // A sequence's first token is like no other.
+  int64_t added = 0;
+  int64_t first_row = 0;
+  int64_t page_id = 0;  // Names the keys in the message of a check.
+};
+
+// Both lists in device memory. All-zero entries do nothing, and follow those in use.
+struct ResidentWrites {
+  constexpr bool given() const { return data != nullptr; }
+
+  const PageWrite* data = nullptr;
+  int64_t count = 0;
+  const DivisorFit* fits = nullptr;
+  int64_t fit_count = 0;
+};
+
+}  // namespace kvs

@@ -1,0 +1,99 @@
+// Finds outlier key channels, and the divisors that level them. GPU kernels read this too, and get
+// the same bits.
+//
+// FibQuant has one scale for a whole vector, so a few large channels would drown the others. Keys
+// are therefore encoded as (key - page mean) / divisors, and queries are multiplied to match.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+#include "core/portable.h"
+
+namespace kvs {
+
+inline constexpr int kMostFitPages = 16;  // Of more, this many are sampled evenly.
+inline constexpr float kMaxDivisor = 0x1p20F;
+// Without divisors, a page is refused if a spread passes this many median magnitudes.
+inline constexpr float kMostUnlevelledSpread = 16;
+
+constexpr bool IsDivisor(float value) { return value >= 1 && value <= kMaxDivisor; }
+
+// One channel of one head, over some pages. Doubles, since a bf16 key's square overflows a float.
+struct ChannelSums {
+  constexpr void Add(double key) {
+    page_sum += key;
+    page_squares += key * key;
+  }
+
+  constexpr void EndPage(int tokens) {
+    const double about_mean = tokens > 0 ? page_squares - page_sum * page_sum / tokens : 0;
+    deviations += about_mean > 0 ? about_mean : 0;
+    squares += page_squares;
+    page_sum = page_squares = 0;
+  }
+
+  // Root sums of squares: about each page's mean, and about 0. Only their ratios matter.
+  KVS_PORTABLE float spread() const { return static_cast<float>(::sqrt(deviations)); }
+  KVS_PORTABLE float magnitude() const { return static_cast<float>(::sqrt(squares)); }
+
+  double page_sum = 0;
+  double page_squares = 0;
+  double deviations = 0;
+  double squares = 0;
+};
+
+// The spreads and magnitudes of one head's channels. Medians leave out channels that are all zeros.
+class ChannelSpreads {
+ public:
+  KVS_PORTABLE ChannelSpreads(const float* spreads, const float* magnitudes, int dim)
+      : spreads_(spreads), dim_(dim) {
+    const int zeros = CountBelow(magnitudes, 1);
+    const int middle = zeros + (dim - zeros) / 2;
+    if (zeros == dim) return;
+    median_magnitude_ = Select(magnitudes, middle);
+    // Tokens that are all alike hardly spread, except in the channels that RoPE turns quickly. The
+    // floor keeps those from passing for outliers.
+    const float median_spread = Select(spreads, middle);
+    usual_spread_ = median_spread > median_magnitude_ / 2 ? median_spread : median_magnitude_ / 2;
+  }
+
+  // Levelling a model's ordinary large channels hurts, since its queries are large there too. So up
+  // to 4 usual spreads a channel is left alone, and the further past that, the lower it is brought:
+  // down to 2 usual spreads from 8 on.
+  KVS_PORTABLE float Divisor(int channel) const {
+    const float excess = spreads_[channel] / (4 * usual_spread_);
+    if (!(excess > 1)) return 1;
+    const float divisor = excess * (excess < 2 ? excess : 2);
+    return divisor < kMaxDivisor ? divisor : kMaxDivisor;
+  }
+
+  KVS_PORTABLE bool NeedsDivisor(int channel) const {
+    return spreads_[channel] > kMostUnlevelledSpread * median_magnitude_;
+  }
+
+ private:
+  // Floats that are not negative have the order of their bits.
+  KVS_PORTABLE int CountBelow(const float* values, int32_t bits) const {
+    int count = 0;
+    for (int i = 0; i < dim_; ++i) count += std::bit_cast<int32_t>(values[i]) < bits ? 1 : 0;
+    return count;
+  }
+
+  // The value at that place in sorted order, found a bit at a time so that it needs no memory.
+  KVS_PORTABLE float Select(const float* values, int place) const {
+    int32_t bits = 0;
+    for (int32_t bit = 1 << 30; bit > 0; bit >>= 1) {
+      if (CountBelow(values, bits | bit) <= place) bits |= bit;
+    }
+    return std::bit_cast<float>(bits);
+  }
+
+  const float* spreads_;
+  int dim_;
+  float median_magnitude_ = 0;
+  float usual_spread_ = 0;
+};
+
+}  // namespace kvs
