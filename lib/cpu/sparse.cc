@@ -26,6 +26,7 @@ double CyclesToMultiply(const DeviceCodec& codec, int64_t rows) {
 bool SparseIsFaster(const LayerStorage& layer, int64_t queries, int64_t group,
                     const SparseRequest& request) {
   constexpr double kToSample = 1.2;  // For each token and row.
+  constexpr double kToJoin = 1.5;    // For each token and query after the first.
   constexpr double kToGather = 110;  // For each drawn token.
   constexpr double kToStart = 10000;
   const int64_t rows = queries * group;
@@ -41,8 +42,8 @@ bool SparseIsFaster(const LayerStorage& layer, int64_t queries, int64_t group,
   const int64_t candidates = request.pages.count * kPageTokens;
   const auto tokens = static_cast<double>(candidates);
   const auto drawn = static_cast<double>(LikelyDrawn(queries, request.budget, candidates));
-  return kToStart + tokens * (scan + kToSample * row_count) + drawn * (attend + kToGather) <
-         tokens * attend;
+  const double sample = kToSample * row_count + kToJoin * static_cast<double>(queries - 1);
+  return kToStart + tokens * (scan + sample) + drawn * (attend + kToGather) < tokens * attend;
 }
 
 template <class T>

@@ -120,9 +120,9 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
             k, v: New `[tokens, kv_heads, dim]` keys and values, which follow the cached ones.
                 They are attended exactly as given, then appended unless they are a `tree`'s.
             scale: Multiplies each score; 1 / sqrt(head_dim) by default.
-            budget: How many sealed tokens each KV head reads: a count (int), or a share of the
-                context (float, at most 1; never under 256 tokens). The layer needs an index. The
-                call goes dense if that is faster, or if it has more than 16 queries.
+            budget: How many sealed tokens each KV head reads for a query: a count (int), or a share
+                of the context (float, at most 1; never under 256 tokens). The layer needs an index.
+                The call goes dense if that is faster, or if it has more than 16 queries.
             seed: With the layer, the head and the length, this decides the draw.
             rule: "sample" draws a weighted sample; "top_k" keeps the largest and renormalises.
             always_sparse: Does not go dense just because that would be faster.
