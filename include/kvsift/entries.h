@@ -118,7 +118,7 @@ typedef struct kvs_open_windows {
 } kvs_open_windows;
 
 /**
- * kvs_batch_compress() into the caller's pages. Entries too large for f16 pages saturate.
+ * kvs_batch_compress() into the caller's pages.
  * @param context The device.
  * @param values `[rows, width]` finite floats.
  * @param gates `[rows, width]` finite floats.
@@ -128,8 +128,8 @@ typedef struct kvs_open_windows {
  * @param open Updated: the ratio and the open windows.
  * @param entries Output: where the entries go.
  * @param stream The device's stream, or null.
- * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a bad page or state id or an entry
- *     beyond the page table.
+ * @return Null, #KVS_INVALID_ARGUMENT, also for an entry that is too large for f16 pages, or
+ *     #KVS_OUT_OF_RANGE for a bad page or state id or an entry beyond the page table.
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once, with different pages and states.
  */

@@ -8,6 +8,7 @@
  * f32 entries are multiplied in f32. With others, a GPU keeps 16 bits of each query value. A CPU
  * rounds both sides to 16-bit integers, which moves a score by about 2e-4 of a typical one at size
  * 128; but "fp4" entries with queries snapped to FP4 (kvs_transform::snap) are exact, and faster.
+ * A vector whose large channels would leave the others too few bits is multiplied in f32.
  *
  * entries.h has the rules of ownership and threads.
  */

@@ -7,7 +7,8 @@
  * also its value. A row with no key gives output 0, and its sink or minus infinity as log-sum-exp.
  *
  * With f32 or FibQuant keys the arithmetic is f32. With others, an output moves by under 1e-3 of
- * its length on Gaussian data, or on a GPU by under 4e-3 if the queries and the output are bf16.
+ * its length, also where a few channels are far larger than the rest. On a GPU, with bf16 queries
+ * and output, it moves by under 4e-3 on Gaussian data.
  *
  * entries.h has the rules of ownership and threads.
  */

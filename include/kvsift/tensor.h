@@ -47,7 +47,8 @@ typedef struct kvs_dtype {
  *
  * "Floats" in this API means f32, f16 or bf16. Elements are aligned to their size, and a vector's
  * elements (the last axis) are adjacent unless a call says otherwise. Other axes may have any
- * stride. An output overlaps neither itself nor an input.
+ * stride. An output overlaps neither itself nor an input. Floats are rounded to nearest even, and
+ * a result that is too large for its type becomes infinite.
  */
 typedef struct kvs_tensor {
   void* data;             /**< May be null only when there are no elements. */

@@ -80,7 +80,7 @@ struct MatrixPanel {
 };
 
 struct Kernels {
-  // `type` is a float type or fp8. Narrowing to f16 or fp8 saturates.
+  // `type` is a float type or fp8. Narrowing rounds as StoreFloat does.
   void (*widen)(Type type, const uint8_t* from, int64_t count, float* to);
   void (*narrow)(Type type, const float* from, int64_t count, uint8_t* to);
   // Whether no magnitude is above `limit`, or NaN.
@@ -143,7 +143,8 @@ struct Kernels {
                     IndexerQuery& query, const IndexerBuffers& buffers);
   void (*score_entries)(const IndexerShape& shape, std::span<const EntryRef> entries,
                         std::span<const IndexerRow> rows, const IndexerBuffers& buffers);
-  // For keys that are not FibQuant. It fills `state`, less its raised sums.
+  // For keys that are not FibQuant. It fills `state`, less its raised sums. It stops at a tile that
+  // words would round too coarsely, and leaves that and the later ones in `keys`.
   void (*attend_in_words)(const LatentQueries& queries, LatentKeys& keys,
                           const LatentWordBuffers& buffers, const PartialState& state);
 };

@@ -22,8 +22,7 @@ std::optional<RowMasks> MasksOf(const Kernels& kernels, const AttentionArgs& arg
 void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSource& source,
                     AttendBuffers buffers);
 
-// Narrows results to elements `stride` bytes apart. One that is not finite becomes NaN, where plain
-// narrowing would pass it off as a number.
+// Narrows results to elements `stride` bytes apart. One that is not finite in f32 becomes NaN.
 void StoreResults(const Kernels& kernels, Type type, const float* results, int64_t count,
                   uint8_t* to, int64_t stride);
 

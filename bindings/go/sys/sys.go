@@ -181,7 +181,8 @@ var (
 //
 // "Floats" in this API means f32, f16 or bf16. Elements are aligned to their size, and a vector's
 // elements (the last axis) are adjacent unless a call says otherwise. Other axes may have any
-// stride. An output overlaps neither itself nor an input.
+// stride. An output overlaps neither itself nor an input. Floats are rounded to nearest even, and a
+// result that is too large for its type becomes infinite.
 type Tensor struct {
 	// May be null only when there are no elements.
 	Data unsafe.Pointer
@@ -2055,7 +2056,7 @@ var (
 
 // Compress is kvs_compress.
 //
-// kvs_batch_compress() into the caller's pages. Entries too large for f16 pages saturate.
+// kvs_batch_compress() into the caller's pages.
 //
 // Ownership: Borrows its arguments.
 //
@@ -2073,8 +2074,8 @@ var (
 //   - `entries`: Output: where the entries go.
 //   - `stream`: The device's stream, or null.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page or state id or an entry
-// beyond the page table.
+// Returns: Null, KVS_INVALID_ARGUMENT, also for an entry that is too large for f16 pages, or
+// KVS_OUT_OF_RANGE for a bad page or state id or an entry beyond the page table.
 func Compress(context *Context, values *Tensor, gates *Tensor, offsets *Tensor, bias *Tensor, transform *Transform, open *OpenWindows, entries *EntryPages, stream unsafe.Pointer) *Error {
 	returned := C.kvs_compress(
 		(*C.kvs_context)(unsafe.Pointer(context)),

@@ -101,7 +101,8 @@ typedef struct kvs_dtype {
 //
 // "Floats" in this API means f32, f16 or bf16. Elements are aligned to their size, and a vector's
 // elements (the last axis) are adjacent unless a call says otherwise. Other axes may have any
-// stride. An output overlaps neither itself nor an input.
+// stride. An output overlaps neither itself nor an input. Floats are rounded to nearest even, and a
+// result that is too large for its type becomes infinite.
 typedef struct kvs_tensor {
     // May be null only when there are no elements.
     void* data;
@@ -1356,7 +1357,7 @@ typedef struct kvs_open_windows {
     const kvs_tensor* lengths;
 } kvs_open_windows;
 
-// kvs_batch_compress() into the caller's pages. Entries too large for f16 pages saturate.
+// kvs_batch_compress() into the caller's pages.
 //
 // Ownership: Borrows its arguments.
 //
@@ -1374,8 +1375,8 @@ typedef struct kvs_open_windows {
 // - `entries`: Output: where the entries go.
 // - `stream`: The device's stream, or null.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page or state id or an entry
-// beyond the page table.
+// Returns: Null, KVS_INVALID_ARGUMENT, also for an entry that is too large for f16 pages, or
+// KVS_OUT_OF_RANGE for a bad page or state id or an entry beyond the page table.
 kvs_error* kvs_compress(
     kvs_context* context,
     const kvs_tensor* values,

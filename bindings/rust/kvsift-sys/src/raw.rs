@@ -129,7 +129,8 @@ const _: () = {
 ///
 /// "Floats" in this API means f32, f16 or bf16. Elements are aligned to their size, and a vector's
 /// elements (the last axis) are adjacent unless a call says otherwise. Other axes may have any
-/// stride. An output overlaps neither itself nor an input.
+/// stride. An output overlaps neither itself nor an input. Floats are rounded to nearest even, and
+/// a result that is too large for its type becomes infinite.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_tensor {
@@ -1762,7 +1763,7 @@ const _: () = {
 };
 
 extern "C" {
-    /// kvs_batch_compress() into the caller's pages. Entries too large for f16 pages saturate.
+    /// kvs_batch_compress() into the caller's pages.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -1780,8 +1781,8 @@ extern "C" {
     /// - `entries`: Output: where the entries go.
     /// - `stream`: The device's stream, or null.
     ///
-    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a bad page or state id or an
-    /// entry beyond the page table.
+    /// Returns: Null, KVS_INVALID_ARGUMENT, also for an entry that is too large for f16 pages, or
+    /// KVS_OUT_OF_RANGE for a bad page or state id or an entry beyond the page table.
     pub fn kvs_compress(
         context: *mut kvs_context,
         values: *const kvs_tensor,
