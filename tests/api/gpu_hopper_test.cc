@@ -52,6 +52,14 @@ TEST_F(Hopper, TakesEachTypeAndHeadSize) {
   }
 }
 
+// The maximum still rises after the sums have been set aside.
+TEST_F(Hopper, TakesALongRunOfKeys) {
+  Scenario scenario =
+      ForHopper({Source::kPacked, "f16"}, {{1, 40'000}}, {.splits = 1}, {1, 17, 64});
+  scenario.distribution = Distribution::kSlowRise;
+  ExpectServed(scenario);
+}
+
 TEST_F(Hopper, PadsNarrowerHeads) {
   for (const Heads& heads :
        {Heads{1, 2, 40}, {2, 1, 80}, {1, 1, 192, 128}, {1, 2, 136, 64, Values::kSlice}}) {

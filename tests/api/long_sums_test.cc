@@ -83,6 +83,7 @@ TEST_P(LongSums, PrefillAndF16DoNotDriftHeavy) {
     for (const int64_t rows : {1, 40})
       ExpectOnes(context(), {Type::kF16, dim, rows, 1, 0, 19.5F, 1.3e-4});
   }
+  ExpectOnes(context(), {Type::kF16, 64, 40, 1, KVS_ATTEND_HOPPER, 19.5F, 1.3e-4});
 }
 
 TEST_P(LongSums, LatentAttentionDoesNotDriftHeavy) {

@@ -7,6 +7,7 @@
 
 #include "gpu/kernels/collectives.h"
 #include "gpu/kernels/hopper_tiles.h"
+#include "gpu/kernels/parked_sums.h"
 
 namespace kvs::gpu {
 
@@ -34,7 +35,7 @@ class HopperConsumer {
   static constexpr int kSumColumns = std::min(kDim, 128);  // In one instruction.
   static constexpr int kStagedPitch = kDim + 8;            // In floats.
   // Weights are raised by this power of 2, so that fewer of them are subnormal in f16.
-  static constexpr float kHeadroom = kType == Type::kF16 ? 7 : 0;
+  static constexpr float kHeadroom = kType == Type::kF16 ? 14 : 0;
   static constexpr float kLargestFusedLogit = 0x1p20F;
   // The first two are one for each group.
   enum Barrier : int { kQueriesBarrier = 1, kTurnBarrier = 3, kFinishBarrier = 5 };
@@ -85,6 +86,7 @@ class HopperConsumer {
   }
 
   KVS_DEVICE void Attend(int count) {
+    ParkedSums<2, kDim / 4> parked;
     if (group_ == 1) PassTurn();
     AwaitTile(kKeySide, 0);
     StartScores(0);
@@ -112,12 +114,26 @@ class HopperConsumer {
       KVS_UNROLL
       for (int i = 0; i < kDim / 2; ++i) sums_[i] *= rows_[HalfOf(i)].fading;
       PackWeights();
+      Park({static_cast<uint32_t>(tile), kTokensToPark / kTokens, false}, parked);
     }
     if (group_ == 0) AwaitTurn();
     AwaitTile(kValueSide, count - 1);
     StartSums(count - 1);
     AwaitProducts<0>();
     PinAll(sums_);
+    Park({static_cast<uint32_t>(count), kTokensToPark / kTokens, true}, parked);
+  }
+
+  // No product may be in flight.
+  KVS_DEVICE void Park(Parking when, ParkedSums<2, kDim / 4>& parked) {
+    if (!when.due) return;
+    KVS_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      parked.Settle(when, half, rows_[half].base, 1, rows_[half].sum, [&](auto visit) {
+        KVS_UNROLL
+        for (int i = 0; i < kDim / 4; ++i) visit(sums_[i / 2 * 4 + 2 * half + i % 2], i);
+      });
+    }
   }
 
   KVS_DEVICE void AwaitTurn() const {
@@ -208,7 +224,10 @@ class HopperConsumer {
     for (int half = 0; half < 2; ++half) {
       Row& row = rows_[half];
       const float own = fmaxf(chains[half << 1], chains[half << 1 | 1]);
-      const float base = fmaxf(row.base, WarpReduce<4>(own, Larger()) * factor - kHeadroom);
+      const float largest = WarpReduce<4>(own, Larger()) * factor;
+      // Beside a huge logit, the headroom would be rounded.
+      const float base =
+          fmaxf(row.base, fabsf(largest) < kLargestFusedLogit ? largest - kHeadroom : largest);
       row.fading = FastExp2(row.base - base);
       row.base = base;
     }
