@@ -11,7 +11,6 @@ from kvsift._current import current_stream, thread
 from kvsift._errors import Code, Error
 from kvsift._handle import Handle, create
 from kvsift._library import CData, check, lib
-from kvsift._locked import with_locks
 from kvsift._step import Step
 from kvsift._stream import Stream
 
@@ -53,7 +52,7 @@ class Graph(Handle):
             finally:
                 thread.recorded = None
         self._steps = sorted({item for item in kept if isinstance(item, Step)}, key=id)
-        self._locks = [*(step._lock for step in self._steps), threading.Lock()]
+        self._lock = threading.Lock()
 
     def launch(self) -> Any:
         """Queues the work on the current stream, and returns `result`.
@@ -61,14 +60,20 @@ class Graph(Handle):
         If it recorded a step, that must have a batch, begun on the same stream.
         """
         graph, stream = self._pointer(), current_stream(self.context._location)
-        with_locks(self._locks, self._launch, graph, stream)
+        self._launch(graph, stream, self._steps)
         return self.result
 
-    def _launch(self, graph: CData, stream: CData) -> None:
-        if any(step._batch is None or step._stream != stream for step in self._steps):
-            raise Error(
-                "the graph recorded a step, so launch it while that has a batch, on the same "
-                "stream",
-                Code.FAILED_PRECONDITION,
-            )
-        check(lib.kvs_graph_launch(graph, stream))
+    def _launch(self, graph: CData, stream: CData, unlocked: list[Step]) -> None:
+        """Each lock gets a `with` of its own, which Ctrl-C cannot leave held."""
+        if not unlocked:
+            with self._lock:
+                return check(lib.kvs_graph_launch(graph, stream))
+        step = unlocked[0]
+        with step._lock:
+            if step._batch is None or step._stream != stream:
+                raise Error(
+                    "the graph recorded a step, so launch it while that has a batch, on the same "
+                    "stream",
+                    Code.FAILED_PRECONDITION,
+                )
+            return self._launch(graph, stream, unlocked[1:])

@@ -1,5 +1,6 @@
 """Makes one call on several sequences."""
 
+import operator
 import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 Sequences: TypeAlias = list[Sequence] | tuple[Sequence, ...]
 
+_lock_of = operator.attrgetter("_lock")
 _SEQUENCE_ARRAY = ffi.typeof("kvs_sequence*[]")
 
 
@@ -38,9 +40,12 @@ def on_batch(
         batch = Batch(pointers, len(sequences), cache.layers, cache.context._location, True)
         return work(batch, *arguments)
 
+    if len(sequences) == 1:  # Saves a tenth of a short decode call.
+        with sequences[0]._lock:
+            return call()
     return with_locks(locks_of(sequences), call)
 
 
 def locks_of(sequences: Iterable[Sequence]) -> list[threading.Lock]:
     """Each once, and always in one order."""
-    return sorted({sequence._lock for sequence in sequences}, key=id)
+    return sorted(set(map(_lock_of, sequences)), key=id)
