@@ -59,13 +59,13 @@ class ChannelSpreads {
     usual_spread_ = median_spread > median_magnitude_ / 2 ? median_spread : median_magnitude_ / 2;
   }
 
-  // Levelling a model's ordinary large channels hurts, since its queries are large there too. So up
-  // to 4 usual spreads a channel is left alone, and the further past that, the lower it is brought:
-  // down to 2 usual spreads from 8 on.
+  // Levelling a model's ordinary large channels hurts, since its queries are large there too. So a
+  // channel is left alone up to 4 usual spreads, and brought down to 4 up to 5. Beyond that it is
+  // more and more surely an outlier, and is brought lower: down to 2 from 10 on.
   KVS_PORTABLE float Divisor(int channel) const {
-    const float excess = spreads_[channel] / (4 * usual_spread_);
-    if (!(excess > 1)) return 1;
-    const float divisor = excess * (excess < 2 ? excess : 2);
+    const float ratio = spreads_[channel] / usual_spread_;
+    if (!(ratio > 4)) return 1;
+    const float divisor = ratio / (ratio < 5 ? 4 : ratio < 10 ? 20 / ratio : 2);
     return divisor < kMaxDivisor ? divisor : kMaxDivisor;
   }
 

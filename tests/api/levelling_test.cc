@@ -57,8 +57,8 @@ std::vector<double> ReferenceDivisors(const Array& keys) {
     };
     const double usual = std::max(median_root(spreads), median_root(magnitudes) / 2);
     for (const double square : spreads) {
-      const double excess = std::max(std::sqrt(square) / (4 * usual), 1.0);
-      divisors.push_back(excess * std::min(excess, 2.0));
+      const double ratio = std::sqrt(square) / usual;
+      divisors.push_back(std::max(ratio / std::clamp(20 / ratio, 2.0, 4.0), 1.0));
     }
   }
   return divisors;
@@ -66,7 +66,7 @@ std::vector<double> ReferenceDivisors(const Array& keys) {
 
 TEST_P(Levelling, DivisorsFollowTheirDefinition) {
   const kvs_layer layer = IndexedLayer(Layer(3, 40));
-  for (const float gain : {1.0F, 5.5F, kGain}) {
+  for (const float gain : {1.0F, 4.6F, 7.0F, kGain}) {
     for (const float offset : {0.0F, 4.0F}) {
       Tokens tokens = StretchedTokens(layer, 200, gain, random());
       tokens.keys = Shifted(tokens.keys, Gaussian({1, 3, 40}, random()).Scaled(offset));
