@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "kvsift/keys.h"
 #include "kvsift/merge.h"
 #include "support/entry_calls.h"
 #include "support/errors.h"
