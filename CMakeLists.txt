@@ -47,7 +47,7 @@ if(CMAKE_UNITY_BUILD)
 endif()
 
 add_subdirectory(lib)
-add_subdirectory(lib/gpu/library)
+add_subdirectory(lib/gpu/target)
 add_subdirectory(src)
 if(KVSIFT_BUILD_COMMAND)
   add_subdirectory(src/command)

@@ -111,12 +111,12 @@ fuzz: | setup
 test-avx512: FILTER ?= *BriefTour/avx512*:*Golden.Named*/avx512*
 test-avx512: test-programs
 	EMULATE_FILES=$(CURDIR)/tests/data \
-		tests/emulate/avx512.sh build/release/tests/kvsift_api_tests '--gtest_filter=$(FILTER)'
+		tests/cpu_emulation/avx512.sh build/release/tests/kvsift_api_tests '--gtest_filter=$(FILTER)'
 
 # QEMU 7.2 aborts when the child of a threaded program starts a thread.
 test-neon: FILTER ?= -*Heavy*:Contexts.ChildOfForkRunsAndDestroys
 test-neon: | setup
-	tests/emulate/neon.sh '--gtest_filter=$(FILTER)'
+	tests/cpu_emulation/neon.sh '--gtest_filter=$(FILTER)'
 
 # The backends whose toolkits are found, for this machine's cards. GPU_OPTIONS go to CMake.
 gpu: all

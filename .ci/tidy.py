@@ -1,7 +1,7 @@
 """Runs clang-tidy over a build's sources: `tidy.py BUILD_DIR JOBS`.
 
 clang-tidy spends nearly all its time in the standard library's and Abseil's headers, so the
-sources that share a folder and flags are checked as one file, and their private names must differ.
+sources that share a layer and flags are checked as one file, and their private names must differ.
 Of the kernels' builds, only some are checked.
 """
 
@@ -14,9 +14,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+API_TESTS = ROOT / "tests/api"
 SKIPPED_KERNELS = {"-DKVS_ISA=avx512", "-DKVS_ISA=ssse3"}
 # A GPU's offsets within a row or shared memory are 32-bit on purpose: wider ones cost registers.
 GPU_KERNEL_CHECKS = "--checks=-bugprone-implicit-widening-of-multiplication-result"
+
+
+def layer_of(source: Path) -> Path:
+    """A folder such as lib/cpu or tests/api, with the features inside it."""
+    depth = 2 if source.is_relative_to(ROOT / "lib") or source.is_relative_to(API_TESTS) else None
+    return Path(*source.parent.relative_to(ROOT).parts[:depth])
 
 
 def groups(build: Path) -> dict[tuple[Path, tuple[str, ...]], list[Path]]:
@@ -27,7 +34,7 @@ def groups(build: Path) -> dict[tuple[Path, tuple[str, ...]], list[Path]]:
         source = Path(entry["file"])
         if SKIPPED_KERNELS.isdisjoint(flags) and not source.is_relative_to(build):
             # Each C file is a program of its own.
-            found[source.parent if source.suffix == ".cc" else source, flags].append(source)
+            found[layer_of(source) if source.suffix == ".cc" else source, flags].append(source)
     return found
 
 
@@ -35,10 +42,10 @@ def check(joined: Path, sources: list[Path], flags: tuple[str, ...]) -> bool:
     lines = [f'#include "{path}"  // NOLINT(bugprone-suspicious-include)\n' for path in sources]
     joined.write_text("".join(lines))
     command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(joined)]
-    if sources[0].is_relative_to(ROOT / "lib/gpu/kernels"):
+    if sources[0].match("lib/gpu/*/kernels/*"):
         command.append(GPU_KERNEL_CHECKS)
     result = subprocess.run([*command, "--", *flags], capture_output=True, text=True, check=False)
-    print(f"clang-tidy: {sources[0].parent.relative_to(ROOT)}, {len(sources)} files", flush=True)
+    print(f"clang-tidy: {layer_of(sources[0])}, {len(sources)} files", flush=True)
     if result.returncode != 0:
         print(result.stdout, result.stderr, flush=True)
     return result.returncode == 0

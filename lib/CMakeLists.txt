@@ -8,9 +8,10 @@ target_link_libraries(kvsift_settings INTERFACE
   absl::cleanup absl::function_ref absl::inlined_vector absl::status absl::statusor absl::str_format
   absl::strings hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cc codec/*.cc backend/*.cc cpu/*.cc gpu/*.cc cache/*.cc
-  index/*.cc file/*.cc ops/*.cc)
-file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/simd/*.cc)
+# A feature's kernels/ folder is compiled apart: for each instruction set, or for each GPU target.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
+list(FILTER sources EXCLUDE REGEX "/(kernels|simd|target)/")
+file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/simd/*.cc cpu/*/kernels/*.cc)
 
 add_library(kvsift_internals STATIC ${sources})
 target_link_libraries(kvsift_internals PUBLIC kvsift_settings)
@@ -21,14 +22,14 @@ set(KVSIFT_COMMON_HEADERS
   <absl/container/inlined_vector.h> <absl/status/statusor.h> <absl/strings/str_format.h>)
 target_precompile_headers(kvsift_settings INTERFACE ${KVSIFT_COMMON_HEADERS})
 
-# Compiles cpu/simd for one Highway target. Highway turns the instructions on function by function,
+# Compiles the CPU's kernels for one Highway target. Highway turns the instructions on function by function,
 # so no -m flag can leak them into shared inline code.
 function(kvsift_add_kernels name highway_target)
   if(KVSIFT_INSTRUCTION_SETS AND NOT name IN_LIST KVSIFT_INSTRUCTION_SETS)
     return()
   endif()
   string(TOUPPER KVS_WITH_${name} built)
-  set_property(SOURCE cpu/instruction_sets.cc APPEND PROPERTY COMPILE_DEFINITIONS ${built})
+  set_property(SOURCE cpu/runtime/instruction_sets.cc APPEND PROPERTY COMPILE_DEFINITIONS ${built})
   add_library(kvsift_${name} OBJECT ${kernel_sources})
   target_link_libraries(kvsift_${name} PRIVATE kvsift_settings)
   target_precompile_headers(kvsift_${name} PRIVATE <hwy/highway.h>)

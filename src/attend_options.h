@@ -2,7 +2,7 @@
 #pragma once
 
 #include "handles.h"
-#include "ops/attend_options.h"
+#include "ops/attention/attend_options.h"
 
 namespace kvs {
 

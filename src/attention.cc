@@ -1,7 +1,7 @@
 #include "arguments.h"
 #include "attend_options.h"
 #include "barrier.h"
-#include "ops/attend.h"
+#include "ops/attention/attend.h"
 
 using kvs::AttendCall;
 using kvs::Device;

@@ -1,9 +1,9 @@
 #include <string_view>
 
-#include "core/os.h"
-#include "cpu/cpu_backend.h"
-#include "cpu/kernels.h"
-#include "gpu/gpu_backend.h"
+#include "core/os/os.h"
+#include "cpu/runtime/cpu_backend.h"
+#include "cpu/runtime/kernels.h"
+#include "gpu/runtime/gpu_backend.h"
 #include "handles.h"
 #include "structs.h"
 

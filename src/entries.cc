@@ -1,6 +1,6 @@
 #include "entries.h"
 
-#include "ops/compress.h"
+#include "ops/deepseek/compress.h"
 #include "structs.h"
 
 using kvs::Status;

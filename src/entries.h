@@ -2,7 +2,7 @@
 #pragma once
 
 #include "arguments.h"
-#include "backend/entry_arguments.h"
+#include "backend/deepseek_args.h"
 
 namespace kvs {
 

@@ -1,4 +1,4 @@
-#include "ops/indexer.h"
+#include "ops/deepseek/indexer.h"
 
 #include "entries.h"
 #include "structs.h"

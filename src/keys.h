@@ -2,7 +2,7 @@
 #pragma once
 
 #include "handles.h"
-#include "ops/attend_keys.h"
+#include "ops/attention/attend_keys.h"
 
 struct kvs_page_format {
   kvs::PageFormat format;

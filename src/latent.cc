@@ -1,4 +1,4 @@
-#include "ops/latent.h"
+#include "ops/deepseek/latent.h"
 
 #include <cmath>
 

@@ -1,4 +1,4 @@
-#include "ops/linear.h"
+#include "ops/linear_ops.h"
 
 #include <cmath>
 

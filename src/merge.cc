@@ -1,4 +1,4 @@
-#include "ops/merge.h"
+#include "ops/attention/merge.h"
 
 #include "arguments.h"
 #include "barrier.h"

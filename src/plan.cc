@@ -1,6 +1,6 @@
 #include "arguments.h"
-#include "cpu/planned.h"
-#include "gpu/dispatch.h"
+#include "cpu/attention/planned.h"
+#include "gpu/attention/dispatch.h"
 #include "keys.h"
 #include "structs.h"
 

@@ -1,4 +1,4 @@
-#include "ops/step.h"
+#include "ops/attention/step.h"
 
 #include "arguments.h"
 #include "attend_options.h"

@@ -16,7 +16,7 @@ target_compile_definitions(kvsift_test_support
   INTERFACE KVSIFT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(kvsift_test_support PUBLIC kvsift::kvsift GTest::gtest_main Threads::Threads)
 
-file(GLOB api_test_sources CONFIGURE_DEPENDS ${suite_patterns})
+file(GLOB_RECURSE api_test_sources CONFIGURE_DEPENDS ${suite_patterns})
 add_executable(kvsift_api_tests ${api_test_sources})
 target_link_libraries(kvsift_api_tests PRIVATE kvsift_test_support ${CMAKE_DL_LIBS})
 
@@ -42,7 +42,7 @@ if(library_type STREQUAL "SHARED_LIBRARY")
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/api/check_exports.cmake)
 endif()
 
-add_subdirectory(emulator)
+add_subdirectory(gpu_emulator)
 add_subdirectory(faults)
 add_subdirectory(fuzz)
 add_subdirectory(gpu)

@@ -6,9 +6,9 @@
 #include <string>
 
 #include "backend/arguments.h"
+#include "backend/deepseek_args.h"
 #include "backend/dispatch.h"
-#include "backend/entry_arguments.h"
-#include "backend/linear_arguments.h"
+#include "backend/linear_args.h"
 #include "backend/runtime.h"
 #include "backend/sparse_args.h"
 #include "backend/transfer.h"

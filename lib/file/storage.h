@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "core/files.h"
+#include "core/os/files.h"
 #include "file/text.h"
 
 namespace kvs {

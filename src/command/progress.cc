@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "core/files.h"
+#include "core/os/files.h"
 
 namespace kvs::command {
 namespace {

@@ -56,5 +56,5 @@ def test_older_sizes_are_tested_for_every_struct():
     headers = "".join(path.read_text() for path in ROOT.glob("include/kvsift/*.h"))
     sized = re.findall(r"struct (\w+) {\n +uint64_t struct_size;", headers)
     assert len(sized) == headers.count("uint64_t struct_size;") > 0
-    suite = (ROOT / "tests/api/older_structs_test.cc").read_text()
+    suite = (ROOT / "tests/api/runtime/older_structs_test.cc").read_text()
     assert set(re.findall(r"ExpectOlder(?:Options|Reports)<(\w+)>", suite)) == set(sized)

@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "core/random.h"
-#include "cpu/cpu_backend.h"
+#include "cpu/runtime/cpu_backend.h"
 #include "fenced_backend.h"
-#include "ops/attend.h"
+#include "ops/attention/attend.h"
 #include "ops/cache_ops.h"
-#include "ops/compress.h"
+#include "ops/deepseek/compress.h"
+#include "ops/deepseek/indexer.h"
+#include "ops/deepseek/latent.h"
 #include "ops/index_ops.h"
-#include "ops/indexer.h"
-#include "ops/latent.h"
 
 namespace kvs::test {
 namespace {

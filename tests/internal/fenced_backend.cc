@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "cpu/cpu_backend.h"
+#include "cpu/runtime/cpu_backend.h"
 
 namespace kvs::test {
 

@@ -2,7 +2,7 @@
 // order, so every instruction set gets the same bits.
 #pragma once
 
-#include "cpu/simd/functions.h"
+#include "cpu/runtime/kernels/functions.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {

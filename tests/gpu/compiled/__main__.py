@@ -52,7 +52,7 @@ def refusal_breaches(build: Path, libkvsift: Path, vendor: str) -> Iterator[str]
 def read_kernels(build: Path, library: Path, vendor: str) -> list[Kernel]:
     if vendor == "hip":
         return code.hip_kernels(library, Path(setting(build, "KVSIFT_HIP_COMPILER")))
-    return code.cuda_kernels(library, build / "lib/gpu/library/kvsift_cuda")
+    return code.cuda_kernels(library, build / "lib/gpu/target/kvsift_cuda")
 
 
 def code_breaches(kernels: list[Kernel]) -> Iterator[str]:

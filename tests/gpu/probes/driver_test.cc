@@ -1,4 +1,5 @@
-// The promises of gpu/driver.h. The emulator and the vendors' runtimes must keep the same ones.
+// The promises of gpu/runtime/driver.h. The emulator and the vendors' runtimes must keep the same
+// ones.
 #include <thread>
 
 #include "gpu/probes/fixture.h"

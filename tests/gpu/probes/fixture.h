@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "gpu/driver.h"
 #include "gpu/probes/params.h"
+#include "gpu/runtime/driver.h"
 
 namespace kvs::gpu::probes {
 

@@ -1,5 +1,5 @@
 // Kernels that each run one of Hopper's instructions, or a few that only work together.
-#include "gpu/kernels/kernel.h"
+#include "gpu/primitives/kernel.h"
 #include "gpu/probes/hopper_params.h"
 
 #include KVS_HOPPER_HEADER

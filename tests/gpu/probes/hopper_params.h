@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "gpu/driver.h"
+#include "gpu/runtime/driver.h"
 
 namespace kvs::gpu::probes {
 

@@ -1,4 +1,4 @@
-// The rules that gpu/cuda/instructions.h states for the other instructions.
+// The rules that gpu/target/cuda/instructions.h states for the other instructions.
 #include <algorithm>
 #include <bit>
 #include <cmath>

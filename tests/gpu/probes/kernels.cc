@@ -2,7 +2,7 @@
 #include <bit>
 #include <cmath>
 
-#include "gpu/kernels/kernel.h"
+#include "gpu/primitives/kernel.h"
 #include "gpu/probes/params.h"
 
 namespace kvs::gpu::probes {

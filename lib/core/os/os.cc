@@ -1,0 +1,83 @@
+#include "core/os/os.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <fstream>
+
+#include "core/os/cgroup.h"
+
+namespace kvs::os {
+
+int64_t UsableMemoryBytes() {
+  int64_t bytes =
+      std::min(int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE), CgroupMemoryBytes());
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) == 0 && limit.rlim_cur < static_cast<rlim_t>(bytes))
+      bytes = static_cast<int64_t>(limit.rlim_cur);
+  }
+  return bytes;
+}
+
+std::optional<std::string> Environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets one.
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+std::string OwnFolder() {
+  static const char kInThisLibrary = 0;
+  Dl_info info{};
+  if (dladdr(&kInThisLibrary, &info) == 0 || info.dli_fname == nullptr) return ".";
+  // The loader keeps the path as it was given, which may be relative; the kernel knows it whole.
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    const size_t path = line.find('/');
+    if (path != std::string::npos &&
+        std::strtoull(line.c_str(), nullptr, 16) == reinterpret_cast<uintptr_t>(info.dli_fbase)) {
+      return line.substr(path, line.rfind('/') - path);
+    }
+  }
+  const std::string given = info.dli_fname;
+  return given.substr(0, given.rfind('/'));
+}
+
+StatusOr<void*> LoadSymbol(const std::string& path, const char* name) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* symbol = library != nullptr ? dlsym(library, name) : nullptr;
+  if (symbol != nullptr) return symbol;
+  const char* cause = dlerror();  // NOLINT(concurrency-mt-unsafe): each thread has its own.
+  return absl::NotFoundError(cause != nullptr ? cause : path);
+}
+
+uint64_t ForkGeneration() {
+  static std::atomic<uint64_t> generation{0};
+  static const bool counting = pthread_atfork(nullptr, nullptr, [] { ++generation; }) == 0;
+  return counting ? generation.load(std::memory_order_relaxed) : static_cast<uint64_t>(getpid());
+}
+
+std::optional<std::thread> StartThread(std::function<void()> body) {
+  sigset_t blocked;
+  sigset_t previous;
+  sigfillset(&blocked);
+  // Faults stay open, so that the host's crash handler still sees them.
+  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+  std::optional<std::thread> thread;
+  try {
+    thread.emplace(std::move(body));
+  } catch (const std::exception&) {
+    thread.reset();
+  }
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  return thread;
+}
+
+}  // namespace kvs::os

@@ -1,0 +1,197 @@
+#include "cpu/attention/attention.h"
+
+#include <algorithm>
+
+#include "absl/container/inlined_vector.h"
+#include "cpu/attention/naive.h"
+#include "cpu/attention/sources/listed_tiles.h"
+#include "cpu/attention/sources/request_tiles.h"
+#include "cpu/runtime/integers.h"
+
+namespace kvs::cpu {
+namespace {
+
+int64_t ListWidth(const AttentionArgs& args) {
+  return args.positions.given() ? args.positions.width() : 0;
+}
+
+// Some entries of the rows' list, less its padding.
+std::span<const ListedToken> ReadList(const AttentionArgs& args, const QueryRows& rows,
+                                      Visible entries, ListedToken* listed) {
+  const auto [token, head] = rows.Locate(0);
+  const int64_t list = head / (args.q_heads() / args.positions.shape[1]);
+  ListedToken* next = listed;
+  for (int64_t entry = entries.begin; entry < entries.end; ++entry) {
+    const int64_t position = IntegerAt(args.positions, token, list, entry);
+    if (position < 0) continue;
+    const float bias =
+        args.bias.given() ? LoadUnaligned<float>(args.bias.At(token, list, entry)) : 0;
+    *next++ = {static_cast<uint32_t>(position), std::min(bias * kLog2E, kF32Max)};
+  }
+  return {listed, next};
+}
+
+}  // namespace
+
+struct AttentionRun::ItemBuffers {
+  ItemBuffers(Arena& arena, int64_t rows, int64_t tokens, const LayerStorage& layer, bool is_naive,
+              int64_t list_width)
+      : kernel(arena, rows, layer.key_dim, layer.value_dim),
+        merged(arena.Take<float>(layer.value_dim)),
+        gather(arena, layer.key_dim, layer.value_dim) {
+    if (is_naive) naive.emplace(arena, rows, tokens, layer.key_dim, layer.value_dim);
+    if (list_width > 0) listed = arena.Take<ListedToken>(list_width);
+  }
+
+  AttendBuffers kernel;
+  float* merged;
+  GatherBuffers gather;
+  std::optional<NaiveBuffers> naive;
+  ListedToken* listed = nullptr;
+};
+
+// What items leave for the last of those that make up a result.
+struct AttentionRun::SharedBuffers {
+  SharedBuffers(Arena& arena, const ScheduleSize& size, int value_dim)
+      : partials(arena, size.partial_rows, value_dim),
+        finished(arena.Take<int64_t>(size.partial_rows > 0 ? size.blocks : 0)) {}
+
+  PartialState partials;
+  int64_t* finished;
+};
+
+AttentionRun::AttentionRun(const Kernels& kernels, const AttentionArgs& args, int threads,
+                           Tables& tables)
+    : kernels_(kernels),
+      args_(args),
+      schedule_(args, threads, tables),
+      worker_bytes_(BytesFor<ItemBuffers>(schedule_.size().most_rows, schedule_.size().most_tokens,
+                                          *args.layer, args.naive, ListWidth(args))) {}
+
+int64_t AttentionRun::Bytes(const ScheduleSize& size, const LayerStorage& layer, bool naive,
+                            int64_t list_width, int64_t workers) {
+  constexpr int64_t kBeyondAnyMachine = int64_t{1} << 46;
+  if (std::max(size.partial_rows, size.blocks) > kBeyondAnyMachine) return kInt64Max;
+  return BytesFor<SharedBuffers>(size, layer.value_dim) +
+         workers *
+             BytesFor<ItemBuffers>(size.most_rows, size.most_tokens, layer, naive, list_width);
+}
+
+int64_t AttentionRun::Bytes(int64_t workers) const {
+  return BytesFor<SharedBuffers>(schedule_.size(), args_.layer->value_dim) +
+         workers * worker_bytes_;
+}
+
+void AttentionRun::Bind(uint8_t* memory) {
+  Arena arena(memory);
+  const SharedBuffers shared(arena, schedule_.size(), args_.layer->value_dim);
+  partials_ = shared.partials;
+  finished_ = shared.finished;
+  if (schedule_.size().partial_rows > 0) std::fill_n(finished_, schedule_.size().blocks, 0);
+  worker_memory_ = memory + arena.used();
+}
+
+void AttentionRun::Work(int64_t worker) {
+  for (int64_t item = next_item_++; item < schedule_.items(); item = next_item_++)
+    RunItem(item, Arena(worker_memory_ + worker * worker_bytes_));
+}
+
+void AttentionRun::WorkOn(Executor& executor, int64_t workers) {
+  executor.ForEach({std::min(workers, schedule_.items()), schedule_.nanoseconds()},
+                   [this](int64_t worker, Arena) { Work(worker); });
+}
+
+void AttentionRun::RunItem(int64_t item, Arena arena) {
+  const Block& block = schedule_.BlockOf(item);
+  const int64_t split = item - block.first_item;
+  const int64_t rows = block.StateRows();
+  const ItemBuffers buffers(arena, rows, block.range.size(), *args_.layer, args_.naive,
+                            ListWidth(args_));
+  const bool shared = block.span != Block::kUnshared;
+  shared ? AttendShared(block, split, buffers) : AttendOwn(block, split, buffers);
+  if (block.parts == 1) {
+    StateRun only{buffers.kernel.state, 1, rows};
+    return Merge(block, {&only, 1}, buffers.merged);
+  }
+  buffers.kernel.state.CopyTo(partials_->From(block.first_partial_row + split * rows), rows);
+  if (!shared) return Deliver(block, buffers.merged);
+  for (const int64_t member : schedule_.shared().spans[block.span].members)
+    Deliver(schedule_.OwnBlock(member, block.head), buffers.merged);
+}
+
+void AttentionRun::AttendOwn(const Block& block, int64_t split, const ItemBuffers& buffers) const {
+  const AttentionRequest& request = args_.requests[block.request];
+  const QueryRows rows(kernels_, args_, request, block.head, block.rows);
+  const Visible range = block.SplitRange(split);
+  if (buffers.naive) {
+    rows.Prepare(buffers.kernel);
+    return AttendNaively(kernels_, args_, request, block.head, range, buffers.kernel,
+                         buffers.gather, *buffers.naive);
+  }
+  if (!args_.positions.given()) {
+    for (int64_t head = 0; head < block.heads; ++head) {
+      QueryRows(kernels_, args_, request, block.head + head, block.rows)
+          .Prepare(buffers.kernel, head * rows.count());
+    }
+    RequestTiles tiles(args_, request, block.head, range, rows.count(), buffers.gather, {},
+                       block.heads);
+    return AttendPrepared(kernels_, args_, tiles, buffers.kernel);
+  }
+  RequestTiles new_rows(args_, request, block.head,
+                        rows.Reach().Within({request.paged_tokens, request.tokens()}), rows.count(),
+                        buffers.gather);
+  ListedTiles tiles(*args_.layer, request.table, block.head,
+                    ReadList(args_, rows, range, buffers.listed), {},
+                    split == 0 ? &new_rows : nullptr);
+  rows.Attend(tiles, buffers.kernel);
+}
+
+void AttentionRun::AttendShared(const Block& block, int64_t split,
+                                const ItemBuffers& buffers) const {
+  int64_t at = 0;
+  for (const int64_t member : schedule_.shared().spans[block.span].members) {
+    const RowRange rows = schedule_.OwnBlock(member, block.head).rows;
+    QueryRows(kernels_, args_, args_.requests[member], block.head, rows)
+        .Prepare(buffers.kernel, at);
+    at += rows.count;
+  }
+  RequestTiles tiles(args_, args_.requests[block.request], block.head, block.SplitRange(split), at,
+                     buffers.gather);
+  AttendPrepared(kernels_, args_, tiles, buffers.kernel);
+}
+
+void AttentionRun::Deliver(const Block& block, float* merged) {
+  if (++std::atomic_ref(finished_[schedule_.IndexOf(block)]) < block.parts) return;
+  absl::InlinedVector<StateRun, kMostPrefixLevels + 1> runs;
+  const auto add = [&](const Block& source, int64_t first_row) {
+    runs.push_back(
+        {partials_->From(source.first_partial_row + first_row), source.splits, source.StateRows()});
+  };
+  if (!schedule_.shared().memberships.empty()) {
+    const Membership& membership = schedule_.shared().memberships[block.request];
+    for (const Membership::Seat& seat : std::span(membership.seats).first(membership.levels))
+      add(schedule_.SpanBlock(seat.span, block.head), seat.first_row);
+  }
+  add(block, 0);
+  Merge(block, runs, merged);
+}
+
+void AttentionRun::Merge(const Block& block, std::span<StateRun> runs, float* merged) const {
+  for (int64_t head = block.head; head < block.head + block.heads; ++head) {
+    QueryRows(kernels_, args_, args_.requests[block.request], head, block.rows).Merge(runs, merged);
+    for (StateRun& run : runs) run.first = run.first.From(block.rows.count);
+  }
+}
+
+void Attend(Machine machine, const AttentionArgs& args) {
+  uint8_t buffer[4096];
+  Tables tables(buffer, sizeof(buffer), true);
+  AttentionRun run(machine.kernels, args, machine.executor.threads(), tables);
+  const int64_t workers = std::min<int64_t>(
+      machine.executor.WorkersFor(run.schedule().nanoseconds()), run.schedule().items());
+  const ScratchStore::Lease lease(machine.executor.scratch(), run.Bytes(workers));
+  run.Bind(lease.data());
+  run.WorkOn(machine.executor, workers);
+}
+
+}  // namespace kvs::cpu

@@ -1,0 +1,137 @@
+#include "cpu/attention/caller_batch.h"
+
+#include <limits>
+
+#include "cpu/attention/mask_checks.h"
+#include "cpu/attention/query_rows.h"
+#include "cpu/runtime/integers.h"
+
+namespace kvs::cpu {
+namespace {
+
+constexpr int64_t kMostSequenceTokens = std::numeric_limits<int32_t>::max();
+constexpr int64_t kFirstSealedEntry = std::numeric_limits<int32_t>::min();
+
+// Sequence `index`'s rows of `packed`.
+StatusOr<RowRange> RowsOf(const Tensor& offsets, int64_t index, const Tensor& packed) {
+  const int64_t rows = packed.shape[1];
+  if (!offsets.given()) return RowRange{0, rows};
+  const int64_t begin = IntegerAt(offsets, index);
+  const int64_t end = IntegerAt(offsets, index + 1);
+  if (begin < 0)
+    return Invalid("%s[%d] is %d; it must not be negative", offsets.name, index, begin);
+  if (end < begin) {
+    return Invalid("%s[%d] is %d, after %d; offsets must not decrease", offsets.name, index + 1,
+                   end, begin);
+  }
+  if (end > rows) {
+    return Invalid("%s[%d] is %d, which overruns the %d rows of %s", offsets.name, index + 1, end,
+                   rows, packed.name);
+  }
+  return RowRange{begin, end - begin};
+}
+
+// Otherwise some rows of the output would not be written.
+Status CheckCoversQueries(const CallerBatch& batch, const Tensor& queries) {
+  const Tensor& offsets = batch.query_offsets;
+  if (!offsets.given()) return OkStatus();
+  if (const int64_t first = IntegerAt(offsets, 0); first != 0)
+    return Invalid("%s[0] is %d; it must be 0", offsets.name, first);
+  if (const int64_t last = IntegerAt(offsets, batch.count); last != queries.shape[1]) {
+    return Invalid("%s[%d] is %d; the last offset must be the %d rows of %s", offsets.name,
+                   batch.count, last, queries.shape[1], queries.name);
+  }
+  return OkStatus();
+}
+
+Status ReadKeys(const CallerBatch& batch, const AttentionArgs& args, AttentionRequest& request) {
+  const Tensor& table = batch.page_table;
+  if (!table.given()) {
+    KVS_ASSIGN(request.new_rows, RowsOf(batch.key_offsets, request.index, args.new_rows.keys.rows));
+  }
+  if (!batch.lengths.given()) return OkStatus();
+  const int64_t length = IntegerAt(batch.lengths, request.index);
+  const int64_t room =
+      table.given() ? SaturatingMul(table.width(), args.page_tokens()) : request.new_rows.count;
+  if (length < 0 || length > room) {
+    return Invalid("%s is %d; it must be 0 to the %d tokens that %s has room for",
+                   batch.lengths.ElementName(request.index), length, room,
+                   table.given() ? table.name : "keys");
+  }
+  (table.given() ? request.paged_tokens : request.new_rows.count) = length;
+  if (table.elements() > 0) request.table = PageList(table.At(request.index), table.strides[1]);
+  return OkStatus();
+}
+
+Status CheckLimits(const CallerBatch& batch, const AttentionRequest& request) {
+  if (request.queries.count > batch.max_queries) {
+    return Invalid("queries has %d rows for sequence %d; the plan's max_queries is %d",
+                   request.queries.count, request.index, batch.max_queries);
+  }
+  if (request.tokens() > batch.max_keys) {
+    return Invalid("keys has %d tokens for sequence %d; the plan's max_keys is %d",
+                   request.tokens(), request.index, batch.max_keys);
+  }
+  if (request.tokens() <= kMostSequenceTokens) return OkStatus();
+  return Invalid("keys has %d tokens for sequence %d; a sequence holds at most %d",
+                 request.tokens(), request.index, kMostSequenceTokens);
+}
+
+// The entries of the request's table that will be read.
+Visible PagesRead(const AttentionArgs& args, const AttentionRequest& request) {
+  const Visible reach = request.Reach(args.mask).Within(Unpadded(args, request));
+  if (request.queries.count == 0 || reach.size() == 0) return {0, 0};
+  return {reach.begin / args.page_tokens(), CeilDiv(reach.end, args.page_tokens())};
+}
+
+Status CheckTable(const CallerBatch& batch, const AttentionArgs& args,
+                  const AttentionRequest& request) {
+  const Tensor& table = batch.page_table;
+  const int64_t pages = args.pool.keys.rows.shape[0];
+  const Visible read = PagesRead(args, request);
+  for (int64_t entry = read.begin; entry < read.end; ++entry) {
+    const int64_t id = IntegerAt(table, request.index, entry);
+    if (id >= 0 ? id < pages
+                : id >= kFirstSealedEntry && id < kFirstSealedEntry + batch.sealed_pages)
+      continue;
+    return OutOfRange(
+        "%s is %d; the pool has %d pages%s",
+        table.ElementName(request.index * table.width() + entry), id, pages,
+        batch.sealed_pages == 0
+            ? ""
+            : Formatted(", and %d sealed ones count from KVS_SEALED_PAGE", batch.sealed_pages));
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+Status ReadBatch(const CallerBatch& batch, std::span<AttentionRequest> requests,
+                 AttentionArgs& args) {
+  for (int64_t index = 0; index < batch.count; ++index) {
+    AttentionRequest& request = requests[index];
+    request.index = index;
+    request.divisors = batch.divisors;
+    KVS_ASSIGN(request.queries, RowsOf(batch.query_offsets, index, args.queries));
+    KVS_TRY(ReadKeys(batch, args, request));
+    KVS_TRY(CheckLimits(batch, request));
+  }
+  KVS_TRY(CheckCoversQueries(batch, args.queries));
+  args.requests = requests;
+  KVS_TRY(CheckMasks(args));
+  if (!batch.page_table.given()) return OkStatus();
+  for (const AttentionRequest& request : requests) KVS_TRY(CheckTable(batch, args, request));
+  return OkStatus();
+}
+
+RowRange LongestSealedRun(const AttentionArgs& args, const AttentionRequest& request) {
+  const Visible read = PagesRead(args, request);
+  RowRange longest;
+  for (int64_t page = read.begin, first = page; page < read.end; ++page) {
+    if (!request.table[page].sealed()) first = page + 1;
+    if (page + 1 - first > longest.count) longest = {first, page + 1 - first};
+  }
+  return longest;
+}
+
+}  // namespace kvs::cpu

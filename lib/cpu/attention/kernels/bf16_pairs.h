@@ -1,0 +1,49 @@
+// Prefill in bf16, where the processor has AVX-512's bf16 dot product. A 32-bit element is then two
+// adjacent channels of a query or a key, or one channel or weight of two adjacent tokens.
+//
+// With KVS_BF16_STAND_IN, any instruction set takes this path, with two multiply-adds in place of
+// that instruction. That is how it is tested on other processors.
+#pragma once
+
+#include "cpu/runtime/kernels/functions.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+
+#ifdef KVS_BF16_STAND_IN
+inline constexpr bool kMayPairBf16 = true;
+inline bool HasBf16Dot() { return true; }
+#elif HWY_TARGET == HWY_AVX3_DL
+inline constexpr bool kMayPairBf16 = true;
+inline bool HasBf16Dot() { return __builtin_cpu_supports("avx512bf16"); }
+#else
+inline constexpr bool kMayPairBf16 = false;
+inline bool HasBf16Dot() { return false; }
+#endif
+
+// Adds each lane's two products, the upper one first.
+HWY_INLINE void AddBf16Pairs(Floats& sum, Floats a, Floats b) {
+#if HWY_TARGET == HWY_AVX3_DL && !defined(KVS_BF16_STAND_IN)
+  auto raw = sum.raw;
+  asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  sum = Floats{raw};
+#else
+  const Ints lower = hn::Set(kI32, 0xFFFF);
+  AddProduct(sum, AsFloats(hn::AndNot(lower, AsInts(a))), AsFloats(hn::AndNot(lower, AsInts(b))));
+  AddProduct(sum, AsFloats(hn::ShiftLeft<16>(AsInts(a))), AsFloats(hn::ShiftLeft<16>(AsInts(b))));
+#endif
+}
+
+// Sizes are multiples of kMaxLanes.
+
+// Fills queries.coded and their gains, exactly, from plain queries that are bf16 times `scale`.
+void PairQueries(const QuerySet& queries, float scale);
+// Into [dim / 2, ScoreBuffers::kStride].
+void StageKeyPairs(const TileSide& keys, int64_t count, int64_t dim, const ScoreBuffers& buffers);
+// `staged` counts tokens, and has a row for each two. A last odd one is paired with zeros.
+void StageValuePairs(const TileSide& values, int64_t dim, FloatRows staged);
+// Rounds [rows, 64] weights into [rows, 32].
+void PairWeights(const float* weights, int64_t rows, int32_t* pairs);
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,137 @@
+// What the unpacking of keys and of values share, for the named FibQuant formats.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/runtime/kernels/functions.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+
+// Turns each block's 16 packed codes into 16 bytes, whose bits above the code are left over.
+template <int kBits>
+class Spreader {
+ public:
+  HWY_INLINE Spreader() {
+    // A word takes the two bytes around two codes, and a multiply moves those codes to its top.
+    HWY_ALIGN uint8_t order[16];
+    HWY_ALIGN int16_t shifts[8];
+    for (int64_t word = 0; word < 8; ++word) {
+      const int64_t bit = word * 2 * kBits;
+      order[2 * word] = static_cast<uint8_t>(bit / 8);
+      order[2 * word + 1] = static_cast<uint8_t>(bit / 8 + 1);
+      shifts[word] = static_cast<int16_t>(1 << (16 - 2 * kBits - bit % 8));
+    }
+    order_ = hn::LoadDup128(kU8, order);
+    shifts_ = hn::LoadDup128(kI16, shifts);
+  }
+
+  HWY_INLINE Bytes operator()(Bytes packed) const {
+    if constexpr (kBits == 8) return packed;
+    const auto top =
+        hn::BitCast(kU16, hn::Mul(AsWords(hn::TableLookupBytes(packed, order_)), shifts_));
+    return JoinBytes(AsBytes(hn::ShiftRight<16 - 2 * kBits>(top)),
+                     AsBytes(hn::ShiftRight<8 - kBits>(top)));
+  }
+
+ private:
+  Bytes order_;
+  Words shifts_;
+};
+
+// Turns a vector of codes, one to a byte, into its planes of levels.
+template <Encoding kEncoding>
+class Decoder {
+ public:
+  static constexpr GridShape kShape = ShapeOf(kEncoding);
+  static constexpr bool kWords = ArithmeticOf(kEncoding) == Arithmetic::kInt16;
+  static constexpr int kPlanes = kWords ? 2 : kShape.block_size;
+
+  HWY_INLINE explicit Decoder(const CpuCodec& codec) {
+    for (int p = 0; p < kShape.block_size; ++p) tables_[p].Load(codec.planes[p].data());
+  }
+
+  HWY_INLINE void operator()(Bytes codes, Bytes (&planes)[kPlanes]) const {
+    if constexpr (kEncoding != Encoding::kFib8) {
+      // A wide table already holds the swap and the first signs.
+      const Bytes index = hn::And(codes, hn::Set(kU8, (1 << kLookupBits) - 1));
+      for (int p = 0; p < kShape.block_size; ++p) planes[p] = tables_[p][index];
+      if constexpr (kShape.swap && kLookupBits == kShape.table_bits) {
+        const Bytes first = planes[0];
+        planes[0] = SelectByBit<kShape.table_bits>(codes, planes[1], first);
+        planes[1] = SelectByBit<kShape.table_bits>(codes, first, planes[1]);
+      }
+      ApplySigns<0>(codes, planes);
+      codes = planes[0];
+    }
+    if constexpr (kWords) {
+      planes[0] = WordLevels(hn::ShiftLeft<8>(AsWords(codes)));
+      planes[1] = WordLevels(hn::AndNot(hn::Set(kI16, 0xFF), AsWords(codes)));
+    }
+  }
+
+ private:
+  static constexpr int kLookupBits =
+      std::min({kShape.code_bits(), std::max(kShape.table_bits, kNativeTableBits), 6});
+
+  template <int kPlane>
+  static HWY_INLINE void ApplySigns(Bytes codes, Bytes (&planes)[kPlanes]) {
+    if constexpr (kShape.signs && kPlane < kShape.block_size) {
+      constexpr int kBit = kShape.sign_shift() + kPlane;
+      if constexpr (kBit >= kLookupBits) planes[kPlane] = NegateByBit<kBit>(codes, planes[kPlane]);
+      ApplySigns<kPlane + 1>(codes, planes);
+    }
+  }
+
+  // `top` has a level, or for fib8 a code, in each word's upper byte.
+  static HWY_INLINE Bytes WordLevels(Words top) {
+    if constexpr (kEncoding != Encoding::kFib8) return AsBytes(top);
+    const Words x = hn::Or(top, hn::Set(kI16, 0x80));
+    const Words square = hn::MulFixedPoint15(x, x);
+    const Words fourth = hn::MulHigh(square, square);
+    return AsBytes(
+        hn::MulHigh(x, hn::Add(hn::Set(kI16, kFib8Slope), hn::MulFixedPoint15(fourth, fourth))));
+  }
+
+  ByteTable<kLookupBits> tables_[kShape.block_size];
+};
+
+// Prefetches the rows ahead of a side, as fast as its own are read.
+class CodePrefetcher {
+ public:
+  explicit CodePrefetcher(const TileSide& side, int64_t first_byte = 0)
+      : queue_(side.queue), next_(side.Ahead(side.rows) + first_byte) {}
+
+  HWY_INLINE void Step(int64_t bytes) {
+    if (queue_ != nullptr) return queue_->Step();
+    Prefetch(next_, bytes);
+    next_ += bytes;
+  }
+
+ private:
+  PrefetchQueue* queue_;
+  uintptr_t next_;
+};
+
+template <class Job>
+void RunForEncoding(Encoding encoding, const Job& job) {
+  switch (encoding) {
+    case Encoding::kFib1:
+      return job.template Run<Encoding::kFib1>();
+    case Encoding::kFib2:
+      return job.template Run<Encoding::kFib2>();
+    case Encoding::kFib3:
+      return job.template Run<Encoding::kFib3>();
+    case Encoding::kFib4:
+      return job.template Run<Encoding::kFib4>();
+    case Encoding::kFib5:
+      return job.template Run<Encoding::kFib5>();
+    case Encoding::kFib6:
+      return job.template Run<Encoding::kFib6>();
+    default:
+      return job.template Run<Encoding::kFib8>();
+  }
+}
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,378 @@
+// Flash attention of one block of query rows over a source of tiles. Keys and values are handled
+// apart, so any pair of formats runs at the speed of its two halves.
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include "cpu/attention/kernels/bf16_pairs.h"
+#include "cpu/attention/kernels/direct.h"
+#include "cpu/attention/kernels/quantise.h"
+#include "cpu/attention/kernels/scorer.h"
+#include "cpu/attention/kernels/softmax.h"
+#include "cpu/attention/kernels/staging.h"
+#include "cpu/attention/kernels/sweep.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+namespace {
+
+// Adding a tile to a running sum may lose half of its last bit, and like tiles all lose it the same
+// way. So after this many, the sums move into totals, and keep only what that move rounded off.
+constexpr int64_t kTilesToSettle = 64;
+
+// Leaves the rounded sum in `settled`, and exactly the rest in `running`.
+HWY_INLINE void SettleSums(float* running, float* settled, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Floats a = LoadFloats(settled + i);
+    const Floats b = LoadFloats(running + i);
+    const Floats sum = hn::Add(a, b);
+    const Floats from_b = hn::Sub(sum, a);
+    StoreFloats(sum, settled + i);
+    StoreFloats(hn::Add(hn::Sub(a, hn::Sub(sum, from_b)), hn::Sub(b, from_b)), running + i);
+  }
+}
+
+class BlockAttention {
+ public:
+  BlockAttention(float softcap, const AttendBuffers& buffers)
+      : scorer_(buffers.queries, buffers.scoring),
+        buffers_(buffers),
+        state_(buffers.state),
+        rows_(buffers.queries.rows),
+        softcap_(softcap),
+        pairs_bf16_(HasBf16Dot() && std::isnormal(buffers.bf16_scale) && rows_ > kMostDirectRows &&
+                    (buffers.queries.dim | buffers.value_dim) % kMaxLanes == 0) {
+    std::fill_n(state_.output, rows_ * state_.stride, 0.0F);
+    std::fill_n(state_.max, rows_, -kF32Max);
+    std::fill_n(state_.raised_sum, rows_, 0.0F);
+    std::fill_n(buffers.lane_sums, rows_ * kLanes, 0.0F);
+  }
+
+  void Add(const Tile& tile) {
+    CountTile(tile);
+    TokenBits seen_by_any = 0;
+    for (int64_t row = 0; row < rows_; ++row) {
+      TokenBits seen = TokensWithin(tile, buffers_.visible[row]);
+      if (buffers_.masks != nullptr) seen = buffers_.masks->Seen(tile, row, seen);
+      seen_by_any |= buffers_.seen[row] = seen;
+    }
+    if (seen_by_any == 0) return;
+    if (tile.heads > 1) return Sweep(tile, {0, rows_, kTileTokens - std::countl_zero(seen_by_any)});
+    PrepareQueries(tile.keys);
+    scorer_.Stage(tile, InPairs(tile.keys));
+    bool values_staged = false;
+    for (int64_t first = 0; first < rows_; first += kChunkRows) {
+      Chunk chunk{first, std::min<int64_t>(kChunkRows, rows_ - first), 0};
+      TokenBits seen = seen_by_any;
+      if (rows_ > kChunkRows)
+        seen = std::reduce(buffers_.seen + first, buffers_.seen + first + chunk.rows, TokenBits{0},
+                           std::bit_or());
+      if (seen == 0) continue;
+      chunk.tokens = kTileTokens - std::countl_zero(seen);
+      scorer_.Multiply(tile, chunk);
+      // Only now, because a lone chunk stages values where its keys were.
+      if (!std::exchange(values_staged, true)) StageValues(tile, seen_by_any);
+      Weigh(tile, chunk);
+      Accumulate(chunk);
+    }
+  }
+
+  void Finish() {
+    LeaveRotatedSpace();
+    Unsettle();
+    for (int64_t row = 0; row < rows_; ++row)
+      state_.sum[row] = SumOf(LoadFloats(buffers_.lane_sums + row * kLanes));
+  }
+
+ private:
+  // Tiles in order are numbered by position, so a row's bits do not depend on where its block
+  // began.
+  void CountTile(const Tile& tile) {
+    const int64_t last = tile_number_;
+    tile_number_ = std::max(last + 1, tile.position / kTileTokens);
+    if (last >= 0 && last / kTilesToSettle != tile_number_ / kTilesToSettle) Settle();
+  }
+
+  // Calls visit(running, settled, count) for each of a row's arrays of sums.
+  template <class Visit>
+  HWY_INLINE void ForEachSum(int64_t row, const Visit& visit) const {
+    float* settled = buffers_.settled + row * buffers_.settled_stride;
+    visit(buffers_.lane_sums + row * kLanes, settled, kLanes);
+    visit(state_.output + row * state_.stride, settled + kMaxLanes, state_.stride);
+    if (rotated_codec_ == nullptr) return;
+    visit(buffers_.rotated_output + row * buffers_.wide_stride, settled + kMaxLanes + state_.stride,
+          rotated_columns_);
+  }
+
+  HWY_NOINLINE void Settle() {
+    if (!std::exchange(settled_, true))
+      std::fill_n(buffers_.settled, rows_ * buffers_.settled_stride, 0.0F);
+    for (int64_t row = 0; row < rows_; ++row) ForEachSum(row, SettleSums);
+  }
+
+  // Moves the totals back into the running sums.
+  void Unsettle() {
+    if (!std::exchange(settled_, false)) return;
+    for (int64_t row = 0; row < rows_; ++row) {
+      ForEachSum(row, [](float* running, const float* settled, int64_t count) HWY_ATTR {
+        for (int64_t i = 0; i < count; i += kLanes)
+          StoreFloats(hn::Add(LoadFloats(running + i), LoadFloats(settled + i)), running + i);
+      });
+    }
+  }
+
+  bool InPairs(const TileSide& side) const {
+    return kMayPairBf16 && pairs_bf16_ && side.encoding == Encoding::kBf16;
+  }
+
+  // A lone chunk multiplies each panel of coded values as soon as it is staged. That leaves room in
+  // the first-level cache for all else that a tile reads.
+  bool StagesByPanels() const { return rows_ <= kChunkRows; }
+
+  void PrepareQueries(const TileSide& keys) {
+    if (!keys.rotated() && !InPairs(keys)) return;
+    if (std::exchange(queries_coded_for_, keys.encoding) == keys.encoding) return;
+    if (!keys.rotated()) return PairQueries(buffers_.queries, buffers_.bf16_scale);
+    RotateQueries(*keys.codec, buffers_.queries, buffers_.scoring.temporary);
+    CodeQueries(*keys.codec, false, buffers_.queries, buffers_.scoring.temporary);
+  }
+
+  void Sweep(const Tile& tile, const Chunk& chunk) {
+    const QuerySet& queries = buffers_.queries;
+    SweepKeys(tile, scorer_.ProductOf(tile.keys, chunk), buffers_.value_dim,
+              buffers_.scoring.staged);
+    Tile unscaled;
+    unscaled.position = tile.position;
+    unscaled.count = tile.count;
+    Weigh(unscaled, chunk);
+    value_columns_ = buffers_.value_dim;
+    SweepValues(tile, ValueProduct(tile.values, chunk), scorer_.Products(0), buffers_.seen,
+                queries.dim, buffers_.staged_values);
+  }
+
+  // A weight of 0 does not cancel a NaN, so tokens that no row sees are swapped for zeros.
+  void BlankUnseenValues(int64_t count, TokenBits seen) {
+    for (int64_t token = 0; token < kTileTokens; ++token) {
+      const bool kept = (seen >> token & 1) != 0;
+      value_rows_[token] = kept ? values_.Row(token) : BlankRow();
+      value_rows_[kTileTokens + token] = RowAt(values_.RowAhead(std::min(token, count - 1)));
+    }
+    values_.listed = value_rows_;
+    values_.ahead = kTileTokens;
+  }
+
+  void StageValues(const Tile& tile, TokenBits seen) {
+    values_ = tile.values;
+    const TileSide& values = values_;
+    const bool coded = ArithmeticOf(values.encoding) != Arithmetic::kFloat;
+    value_columns_ = buffers_.value_dim;
+    if (values.rotated()) {
+      if (rotated_codec_ == nullptr)
+        std::fill_n(buffers_.rotated_output, rows_ * buffers_.wide_stride, 0.0F);
+      rotated_codec_ = values.codec;
+      rotated_are_keys_ = tile.values_share_means;
+      value_columns_ = coded ? CodedValueColumns(*values.codec) : values.codec->codec().dim;
+      rotated_columns_ = value_columns_;
+    } else {
+      LeaveRotatedSpace();
+    }
+    const bool direct = ReadsDirectly(values, rows_, value_columns_);
+    if (values.scaled()) LoadScales(values, direct, value_scales_);
+    if (values.float_scales != nullptr) KeepOnly(seen, 0, value_scales_);
+    if (!values.rotated() && (seen & (seen + 1)) != 0) BlankUnseenValues(tile.count, seen);
+    if (direct || (coded && StagesByPanels())) return;
+    const FloatRows staged{buffers_.staged_values, OddLines(value_columns_),
+                           kTileTokens - std::countl_zero(seen)};
+    if (InPairs(values)) return StageValuePairs(values, value_columns_, staged);
+    coded ? StageCodedValues(values, {0, value_columns_}, staged.data, staged.stride)
+          : StageFloatRows(values, 0, value_columns_, staged);
+  }
+
+  // Applies all that only some calls and tiles have, to the scores of a row of the block.
+  HWY_NOINLINE void Adjust(const Tile& tile, int64_t row, float* scores) const {
+    if (softcap_ != 0) SoftCap(scores, kTileTokens, softcap_);
+    if (tile.bias != nullptr) AddBias(scores, tile.bias);
+    if (buffers_.masks != nullptr && buffers_.masks->biased()) {
+      float bias[kTileTokens];
+      buffers_.masks->Bias(tile, row, bias);
+      AddBias(scores, bias);
+    }
+    if (buffers_.seen[row] != ~TokenBits{0}) KeepOnly(buffers_.seen[row], -kInfinity, scores);
+  }
+
+  // Raises a row's running maximum, which starts finite, and shrinks all that it has summed. It
+  // rises by at least 1, so that logits which climb slowly do not round the sums on every tile.
+  HWY_NOINLINE void RaiseMaximum(int64_t row, float largest) const {
+    const float max = std::max(largest, state_.max[row] + 1);
+    const Floats keep = Exp2(Splat(std::exchange(state_.max[row], max) - max));
+    const auto shrink = [&](float* sums, int64_t count) HWY_ATTR {
+      for (int64_t i = 0; i < count; i += kLanes)
+        StoreFloats(hn::Mul(LoadFloats(sums + i), keep), sums + i);
+    };
+    state_.raised_sum[row] *= hn::GetLane(keep);
+    ForEachSum(row, [&](float* running, float* settled, int64_t count) HWY_ATTR {
+      shrink(running, count);
+      if (settled_) shrink(settled, count);
+    });
+  }
+
+  // Turns the chunk's products into weights, which carry the values' scales. Each step runs over
+  // every row, so that their long chains of dependent instructions overlap.
+  HWY_NOINLINE void Weigh(const Tile& tile, const Chunk& chunk) {
+    const bool adjusts = softcap_ != 0 || tile.bias != nullptr ||
+                         (buffers_.masks != nullptr && buffers_.masks->biased());
+    for (int64_t r = 0; r < chunk.rows; ++r) {
+      const int64_t row = chunk.first_row + r;
+      TileRow scores;
+      scorer_.Finish(tile, r, scores);
+      if (tile.keys.scaled()) StoreRow(scores, scorer_.Products(r));
+      if (adjusts || buffers_.seen[row] != ~TokenBits{0}) {
+        Adjust(tile, row, scorer_.Products(r));
+        LoadRow(scorer_.Products(r), scores);
+      }
+      const Floats largest = LargestOf(scores);
+      if (HWY_UNLIKELY(!hn::AllFalse(kF32, hn::Gt(largest, Splat(state_.max[row])))))
+        RaiseMaximum(row, MaxOf(largest));
+    }
+    const bool scaled = tile.values.scaled();
+    const bool reads_plain_weights = tile.bias != nullptr || tile.values_share_means;
+    for (int64_t r = 0; r < chunk.rows; ++r) {
+      const int64_t row = chunk.first_row + r;
+      float* weights = scorer_.Products(r);
+      const Floats sum = scaled && !reads_plain_weights
+                             ? Exponentiate<true>(weights, state_.max[row], value_scales_)
+                             : Exponentiate<false>(weights, state_.max[row], nullptr);
+      float* lane_sums = buffers_.lane_sums + row * kLanes;
+      StoreFloats(hn::Add(LoadFloats(lane_sums), sum), lane_sums);
+      if (!reads_plain_weights) continue;
+      if (tile.bias != nullptr) state_.raised_sum[row] += RaisedSum(weights, tile.bias);
+      if (tile.values_share_means) AddValueMeans(tile, weights, row);
+      for (int64_t i = 0; scaled && i < kTileTokens; i += kLanes) {
+        StoreFloats(hn::Mul(LoadFloats(weights + i), LoadFloats(value_scales_ + i)), weights + i);
+      }
+    }
+  }
+
+  // Values that are a slice of centred keys share their means, which are never rotated.
+  void AddValueMeans(const Tile& tile, const float* weights, int64_t row) const {
+    float* output = state_.output + row * state_.stride;
+    float* mean = buffers_.scoring.temporary;
+    int begin = 0;
+    for (const MeanRun run : tile.means) {
+      const Floats weight =
+          Splat(std::reduce(weights + std::exchange(begin, run.end), weights + run.end));
+      Widen(tile.mean_type, run.mean, RoundUp(buffers_.value_dim, kLanes), mean);
+      for (int64_t i = 0; i < buffers_.value_dim; i += kLanes)
+        StoreFloats(hn::MulAdd(weight, LoadFloats(mean + i), LoadFloats(output + i)), output + i);
+    }
+  }
+
+  Product ValueProduct(const TileSide& values, const Chunk& chunk) const {
+    const int64_t stride = values.rotated() ? buffers_.wide_stride : state_.stride;
+    float* output = values.rotated() ? buffers_.rotated_output : state_.output;
+    return {.a = scorer_.Products(0),
+            .a_stride = kTileTokens,
+            .c = output + chunk.first_row * stride,
+            .c_stride = stride,
+            .rows = chunk.rows,
+            .steps = chunk.tokens,
+            .columns = value_columns_,
+            .gain = kOnes.data(),
+            .offset = nullptr,
+            .queue = values.queue};
+  }
+
+  void Accumulate(const Chunk& chunk) {
+    const TileSide& values = values_;
+    Product product = ValueProduct(values, chunk);
+    if (ReadsDirectly(values, rows_, value_columns_))
+      return MultiplyValuesDirect(product, values, buffers_.staged_values);
+    Operands operands = Operands::kFloats;
+    if (InPairs(values)) {
+      PairWeights(scorer_.Products(0), chunk.rows, buffers_.coded_weights);
+      operands = Operands::kBf16Pairs;
+      product.a = buffers_.coded_weights;
+      product.a_stride = kCodedWeightStride;
+      product.steps = CeilDiv(chunk.tokens, 2);
+    }
+    if (const Arithmetic arithmetic = ArithmeticOf(values.encoding);
+        arithmetic != Arithmetic::kFloat) {
+      QuantiseWeights(*values.codec, scorer_.Products(0), chunk.rows, tile_number_,
+                      buffers_.coded_weights, gains_);
+      operands = arithmetic == Arithmetic::kInt8 ? Operands::kValueBytes : Operands::kWords;
+      product.a = buffers_.coded_weights;
+      product.a_stride = kCodedWeightStride;
+      product.steps = kTileTokens / (arithmetic == Arithmetic::kInt8 ? 4 : 2);
+      product.gain = gains_;
+      if (StagesByPanels()) return AccumulatePanels(operands, product);
+    }
+    MultiplyStaged(operands, product, buffers_.staged_values, OddLines(value_columns_));
+  }
+
+  void AccumulatePanels(Operands operands, Product& product) const {
+    const int64_t width = ValuePanelColumns(*values_.codec);
+    for (int64_t first = 0; first < value_columns_; first += width, product.c += width) {
+      product.columns = std::min(width, value_columns_ - first);
+      StageCodedValues(values_, {first, product.columns}, buffers_.staged_values, OddLines(width));
+      MultiplyStaged(operands, product, buffers_.staged_values, OddLines(width));
+    }
+  }
+
+  // Undoes the rotation of the values summed so far, and adds them to the output.
+  void LeaveRotatedSpace() {
+    if (rotated_codec_ == nullptr) return;
+    Unsettle();
+    const Codec& codec = rotated_codec_->codec();
+    const FloatRows rows{buffers_.rotated_output, buffers_.wide_stride, static_cast<int>(rows_)};
+    if (rotated_codec_->arithmetic() != Arithmetic::kFloat) {
+      for (int64_t row = 0; row < rows_; ++row)
+        OrderValueColumns(*rotated_codec_, rows.Row(row), buffers_.scoring.temporary);
+    }
+    Rotate(codec.rotation, true, rows, buffers_.scoring.temporary);
+    for (int64_t row = 0; row < rows_; ++row) {
+      if (rotated_are_keys_)
+        MultiplyByDivisors(buffers_.queries.divisors[row], std::span(rows.Row(row), codec.dim));
+      float* output = state_.output + row * state_.stride;
+      for (int64_t i = 0; i < buffers_.value_dim; i += kLanes) {
+        StoreFloats(hn::Add(LoadFloats(output + i), LoadFloats(rows.Row(row) + i)), output + i);
+      }
+    }
+    rotated_codec_ = nullptr;
+  }
+
+  Scorer scorer_;
+  const AttendBuffers buffers_;
+  const PartialState state_;
+  const int64_t rows_;
+  const float softcap_;
+  const bool pairs_bf16_;
+  Encoding queries_coded_for_ = Encoding::kF32;
+  const CpuCodec* rotated_codec_ = nullptr;  // Set while rotated_output holds sums.
+  bool rotated_are_keys_ = false;            // If so, they are of levelled keys.
+  int64_t rotated_columns_ = 0;
+  bool settled_ = false;  // Whether buffers_.settled holds sums.
+
+  // Of the current tile.
+  int64_t tile_number_ = -1;
+  TileSide values_;
+  const uint8_t* value_rows_[2 * kTileTokens];
+  int64_t value_columns_ = 0;
+  HWY_ALIGN float value_scales_[kTileTokens] = {};
+
+  // Of the current chunk's rows.
+  float gains_[kChunkRows] = {};
+};
+
+}  // namespace
+
+void Attend(TileSource& source, float softcap, const AttendBuffers& buffers) {
+  [[maybe_unused]] const ScopedFlushToZero flush;
+  BlockAttention attention(softcap, buffers);
+  while (const Tile* tile = source.Next()) attention.Add(*tile);
+  attention.Finish();
+}
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();

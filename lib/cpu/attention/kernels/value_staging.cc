@@ -1,0 +1,105 @@
+// The values' half of staging.h.
+#include "cpu/attention/kernels/decoder.h"
+#include "cpu/attention/kernels/row_addresses.h"
+#include "cpu/attention/kernels/staging.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvs::cpu::KVS_ISA {
+namespace {
+
+// Afterwards each 32-bit lane holds one byte from each of the four vectors.
+HWY_INLINE void InterleaveBytes(Bytes (&v)[4]) {
+  const Words low01 = AsWords(hn::InterleaveLower(kU8, v[0], v[1]));
+  const Words high01 = AsWords(hn::InterleaveUpper(kU8, v[0], v[1]));
+  const Words low23 = AsWords(hn::InterleaveLower(kU8, v[2], v[3]));
+  const Words high23 = AsWords(hn::InterleaveUpper(kU8, v[2], v[3]));
+  v[0] = AsBytes(hn::InterleaveLower(kI16, low01, low23));
+  v[1] = AsBytes(hn::InterleaveUpper(kI16, low01, low23));
+  v[2] = AsBytes(hn::InterleaveLower(kI16, high01, high23));
+  v[3] = AsBytes(hn::InterleaveUpper(kI16, high01, high23));
+}
+
+// A vector's worth of consecutive codes, one to a byte.
+template <int kBits>
+HWY_INLINE Bytes LoadCodes(const Spreader<kBits>& spread, const uint8_t* packed) {
+  if constexpr (kBits == 8) return hn::LoadU(kU8, packed);
+  return spread(LoadBlocks([packed](int64_t b) { return packed + b * 2 * kBits; }));
+}
+
+struct ValueStager {
+  const TileSide& values;
+  RowRange columns;
+  float* staged;
+  int64_t stride;
+
+  template <Encoding kEncoding>
+  void Run() const {
+    using Decode = Decoder<kEncoding>;
+    constexpr int kBits = Decode::kShape.code_bits();
+    constexpr int64_t kQuads = kTileTokens / 4;
+    constexpr int64_t kPackedBytes = kVectorBytes / 8 * kBits;
+    const Decode decode(*values.codec);
+    const Spreader<kBits> spread;
+    uintptr_t rows[kTileTokens];
+    ListRows(values, kTileTokens, rows);
+    constexpr int kValues = Decode::kShape.block_size;
+    const int64_t first = columns.first / kValues;
+    const int64_t end = first + columns.count / kValues;
+    CodePrefetcher prefetcher(values, kTileTokens * first / 8 * kBits);
+    const int64_t out_stride = stride;
+    // Only the last, partial vector is kept in order, so that it fills no more columns than it
+    // must.
+    const auto stage = [&](int64_t code, auto whole) HWY_ATTR {
+      const int64_t byte = code / 8 * kBits;
+      const int64_t vectors = whole ? 4 : std::min<int64_t>((end - code) / kLanes, 3);
+      const int64_t plane_step = Decode::kWords ? kQuads * out_stride : vectors * kLanes;
+      float* out = staged + (code - first) * kValues;
+#pragma GCC unroll 1
+      for (int64_t quad = 0; quad < kQuads; ++quad, out += out_stride) {
+        prefetcher.Step(4 * kPackedBytes);
+        Bytes codes[4];
+        for (int j = 0; j < 4; ++j) {
+          codes[j] = LoadCodes(spread, RowAt(rows[quad + j * kQuads] + byte));
+          if (!whole) codes[j] = Dealt(codes[j]);
+        }
+        InterleaveBytes(codes);
+        KVS_UNROLL
+        for (int j = 0; j < 4; ++j) {
+          if (j >= vectors) break;
+          Bytes planes[Decode::kPlanes];
+          decode(codes[j], planes);
+          for (int p = 0; p < Decode::kPlanes; ++p)
+            StoreFloats(AsFloats(planes[p]), out + p * plane_step + j * kLanes);
+        }
+      }
+    };
+    int64_t code = first;
+    for (; code + kVectorBytes <= end; code += kVectorBytes) stage(code, std::true_type());
+    if (code < end) stage(code, std::false_type());
+  }
+};
+
+}  // namespace
+
+void StageCodedValues(const TileSide& values, RowRange columns, float* staged, int64_t stride) {
+  RunForEncoding(values.encoding, ValueStager{values, columns, staged, stride});
+}
+
+void OrderValueColumns(const CpuCodec& codec, float* row, float* temporary) {
+  const int64_t k = codec.codec().format.block_size;
+  const int64_t padded_codes = RoundUp(codec.blocks, kLanes);
+  std::copy_n(row, padded_codes * k, temporary);
+  for (int64_t code = 0; code < codec.blocks; code += 4) {
+    const int64_t first = RoundDown(code, kVectorBytes);
+    const int64_t width = std::min(kVectorBytes, padded_codes - first);
+    const int64_t place =
+        width < kVectorBytes ? code - first : code % 16 / 4 * kLanes + (code - first) / 16 * 4;
+    for (int64_t plane = 0; plane < k; ++plane) {
+      for (int64_t i = 0; i < 4; ++i)
+        row[(code + i) * k + plane] = temporary[first * k + plane * width + place + i];
+    }
+  }
+}
+
+}  // namespace kvs::cpu::KVS_ISA
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,132 @@
+#include "cpu/attention/naive.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cpu/attention/sources/request_tiles.h"
+
+namespace kvs::cpu {
+namespace {
+
+class NaiveAttention {
+ public:
+  NaiveAttention(const Kernels& kernels, const AttentionArgs& args, Visible range,
+                 const AttendBuffers& buffers, const NaiveBuffers& naive)
+      : kernels_(kernels),
+        args_(args),
+        buffers_(buffers),
+        naive_(naive),
+        masks_(MasksOf(kernels, args, buffers.row_masks)),
+        rows_(buffers.queries.rows),
+        origin_(RoundDown(range.begin, kTileTokens)) {
+    std::fill_n(naive.scores, rows_ * naive.score_stride, -kInfinity);
+    std::fill_n(naive.sums, rows_ * buffers.value_dim, 0.0);
+  }
+
+  void Score(const Tile& tile) const {
+    const int64_t dim = args_.layer->key_dim;
+    const FloatRows keys = Decode(tile, tile.keys, dim, true);
+    const double cap = args_.softcap * kLog2E;
+    for (int64_t row = 0; row < rows_; ++row) {
+      const float* query = buffers_.queries.plain + row * buffers_.queries.stride;
+      TokenBits seen = TokensWithin(tile, buffers_.visible[row]);
+      float bias[kTileTokens] = {};
+      if (masks_) seen = masks_->Seen(tile, row, seen);
+      if (masks_ && masks_->biased()) masks_->Bias(tile, row, bias);
+      for (; seen != 0; seen &= seen - 1) {
+        const int token = std::countr_zero(seen);
+        double score = std::inner_product(query, query + dim, keys.Row(token), 0.0);
+        if (cap != 0) score = cap * std::tanh(score / cap);
+        Scores(row, tile)[token] = static_cast<float>(score + bias[token]);
+      }
+    }
+  }
+
+  void Softmax() const {
+    for (int64_t row = 0; row < rows_; ++row) {
+      const std::span scores(naive_.scores + row * naive_.score_stride, naive_.score_stride);
+      float max = -kF32Max;
+      for (const float score : scores) max = std::max(max, score);
+      for (float& score : scores) score = std::exp2(score - max);
+      buffers_.state.max[row] = max;
+      buffers_.state.sum[row] =
+          static_cast<float>(std::accumulate(scores.begin(), scores.end(), 0.0));
+      buffers_.state.raised_sum[row] = 0;
+    }
+  }
+
+  void Weigh(const Tile& tile) const {
+    const int64_t dim = buffers_.value_dim;
+    const FloatRows values = Decode(tile, tile.values, dim, tile.values_share_means);
+    for (int64_t row = 0; row < rows_; ++row) {
+      for (int64_t token = 0; token < tile.count; ++token) {
+        const double weight = Scores(row, tile)[token];
+        for (int64_t i = 0; weight != 0 && i < dim; ++i)
+          naive_.sums[row * dim + i] += weight * values.Row(token)[i];
+      }
+    }
+  }
+
+  void Finish() const {
+    const int64_t dim = buffers_.value_dim;
+    for (int64_t row = 0; row < rows_; ++row) {
+      std::transform(naive_.sums + row * dim, naive_.sums + (row + 1) * dim,
+                     buffers_.state.output + row * buffers_.state.stride,
+                     [](double sum) { return static_cast<float>(sum); });
+    }
+  }
+
+ private:
+  float* Scores(int64_t row, const Tile& tile) const {
+    return naive_.scores + row * naive_.score_stride + tile.position - origin_;
+  }
+
+  FloatRows Decode(const Tile& tile, const TileSide& side, int64_t dim, bool centred) const {
+    const FloatRows rows{naive_.decoded, naive_.token_stride, tile.count};
+    float* temporary = buffers_.scoring.temporary;
+    for (int64_t token = 0; token < tile.count; ++token) {
+      side.rotated()
+          ? side.codec->ExpandRow(side.Row(token), rows.Row(token))
+          : kernels_.widen(Format{side.encoding}.type(), side.Row(token), dim, rows.Row(token));
+    }
+    if (side.rotated()) kernels_.rotate(side.codec->codec().rotation, true, rows, temporary);
+    std::fill_n(temporary, dim, 0.0F);
+    if (centred && !tile.means.empty())
+      kernels_.widen(tile.mean_type, tile.means[0].mean, dim, temporary);
+    // The rows are of one request, so they have the same divisors.
+    const float* divisors = centred && side.rotated() ? buffers_.queries.divisors[0] : nullptr;
+    for (int64_t token = 0; token < tile.count; ++token) {
+      float scale = side.float_scales != nullptr ? side.float_scales[token] : 1;
+      if (side.scales != nullptr) scale = LoadFloat(Type::kBf16, side.scales + token * kScaleBytes);
+      for (int64_t i = 0; i < dim; ++i)
+        rows.Row(token)[i] = TimesDivisor(rows.Row(token)[i] * scale, divisors, i) + temporary[i];
+    }
+    return rows;
+  }
+
+  const Kernels& kernels_;
+  const AttentionArgs& args_;
+  const AttendBuffers& buffers_;
+  const NaiveBuffers& naive_;
+  std::optional<RowMasks> masks_;
+  int64_t rows_;
+  int64_t origin_;
+};
+
+}  // namespace
+
+void AttendNaively(const Kernels& kernels, const AttentionArgs& args,
+                   const AttentionRequest& request, int64_t head, Visible range,
+                   const AttendBuffers& buffers, const GatherBuffers& gather,
+                   const NaiveBuffers& naive) {
+  const NaiveAttention attention(kernels, args, range, buffers, naive);
+  RequestTiles keys(args, request, head, range, 0, gather);
+  while (const Tile* tile = keys.Next()) attention.Score(*tile);
+  attention.Softmax();
+  RequestTiles values(args, request, head, range, 0, gather);
+  while (const Tile* tile = values.Next()) attention.Weigh(*tile);
+  attention.Finish();
+}
+
+}  // namespace kvs::cpu

@@ -1,0 +1,106 @@
+#include "cpu/attention/planned.h"
+
+#include <new>
+
+#include "absl/strings/str_cat.h"
+#include "cpu/attention/attention.h"
+#include "cpu/attention/caller_batch.h"
+#include "cpu/runtime/cpu_backend.h"
+
+namespace kvs::cpu {
+namespace {
+
+// The start of a workspace. Its tables follow, and then the run's memory.
+struct RunRecord {
+  uint64_t tag = 0;  // Set last, and only if the run waits for its parts.
+  LayerStorage layer;
+  AttentionArgs args;
+  std::optional<AttentionRun> run;
+  std::array<std::atomic<bool>, kMaxThreads> started{};
+};
+
+constexpr int64_t kRecordBytes = RoundUp(sizeof(RunRecord), kCacheLine);
+
+uint8_t* AlignedStart(const Workspace& workspace) {
+  return workspace.data + (-reinterpret_cast<uintptr_t>(workspace.data) & (kCacheLine - 1));
+}
+
+// A record holds pointers into its workspace, so a copy must not pass for it.
+uint64_t TagOf(const Workspace& workspace) {
+  return workspace.tag ^ reinterpret_cast<uintptr_t>(workspace.data);
+}
+
+int64_t PlannedTableBytes(const PlanShape& shape, int workers) {
+  const int64_t bytes =
+      SaturatingAdd(Tables::BytesFor<AttentionRequest>(shape.max_batch) + kCacheLine,
+                    Schedule::MostTableBytes(shape, workers));
+  return RoundDown(bytes, kCacheLine);
+}
+
+bool IsInstructionSet(const DeviceInfo& device) {
+  constexpr std::string_view kNames[] = {"avx512vnni", "avx512", "avx2", "ssse3", "neon"};
+  return std::ranges::find(kNames, device.architecture) != std::end(kNames);
+}
+
+bool HasTunedKernel(const DeviceInfo&, const Format& format, int64_t dim) {
+  return dim % 8 == 0 && format.encoding != Encoding::kFibTrained;
+}
+
+Dispatch ChooseDispatch(const DeviceInfo& device, const PlanShape& shape) {
+  const auto workers = static_cast<int>(device.processors);
+  LayerStorage layer;
+  layer.key_dim = static_cast<int>(shape.key_dim);
+  layer.value_dim = static_cast<int>(shape.value_dim);
+  const int64_t run_bytes =
+      AttentionRun::Bytes(Schedule::Largest(shape, workers), layer, shape.naive, 0, workers);
+  const std::string kernel =
+      shape.naive ? absl::StrCat("naive ", shape.keys.name(), " ", shape.values.name())
+                  : absl::StrCat(shape.max_queries == 1 ? "decode " : "prefill ",
+                                 KernelName(shape.keys), " ", KernelName(shape.values));
+  return {
+      .kernel = absl::StrCat(device.architecture, " ", kernel),
+      .workspace_bytes = SaturatingAdd(SaturatingAdd(PlannedTableBytes(shape, workers), run_bytes),
+                                       kCacheLine + kRecordBytes),
+      .splits = Schedule::Splits(shape, workers),
+      .max_splits = Schedule::MostSplits(shape, workers),
+      .parts = workers};
+}
+
+}  // namespace
+
+const DispatchRules kRules{IsInstructionSet, HasTunedKernel, ChooseDispatch};
+
+Status AttendPlanned(Machine machine, const AttentionArgs& args, const CallerBatch& batch,
+                     const PlanShape& shape, const Workspace& workspace) {
+  uint8_t* const start = AlignedStart(workspace);
+  RunRecord& record = *new (start) RunRecord{.layer = *args.layer, .args = args, .run = {}};
+  record.args.layer = &record.layer;
+  const int64_t table_bytes = PlannedTableBytes(shape, workspace.workers);
+  Tables tables(start + kRecordBytes, table_bytes, false);
+  KVS_TRY(ReadBatch(batch, tables.Take<AttentionRequest>(batch.count), record.args));
+
+  AttentionRun& run = record.run.emplace(machine.kernels, record.args, workspace.workers, tables);
+  uint8_t* const memory = start + kRecordBytes + table_bytes;
+  if (run.Bytes(workspace.workers) > workspace.data + workspace.bytes - memory)
+    return absl::InternalError("the plan's workspace is too small for a call within its limits");
+  run.Bind(memory);
+  if (workspace.defer) {
+    record.tag = TagOf(workspace);
+  } else {
+    run.WorkOn(machine.executor, workspace.workers);
+  }
+  return OkStatus();
+}
+
+Status RunPart(const Workspace& workspace, int64_t part) {
+  uint8_t* const start = AlignedStart(workspace);
+  if (LoadUnaligned<uint64_t>(start) != TagOf(workspace))
+    return Unready("workspace holds no run of this plan; call kvs_plan_begin first");
+  RunRecord& record = *std::launder(reinterpret_cast<RunRecord*>(start));
+  if (record.started[part].exchange(true))
+    return Unready("part %d has been run; call kvs_plan_begin again first", part);
+  if (record.run) record.run->Work(part);
+  return OkStatus();
+}
+
+}  // namespace kvs::cpu

@@ -1,0 +1,133 @@
+#include "cpu/attention/query_rows.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/tensor_axes.h"
+#include "cpu/runtime/integers.h"
+
+namespace kvs::cpu {
+
+Visible Unpadded(const AttentionArgs& args, const AttentionRequest& request) {
+  const Visible all{0, request.tokens()};
+  const Tensor& ranges = args.key_ranges;
+  if (!ranges.given()) return all;
+  return all.Within({IntegerAt(ranges, request.index, 0), IntegerAt(ranges, request.index, 1)});
+}
+
+std::optional<RowMasks> MasksOf(const Kernels& kernels, const AttentionArgs& args,
+                                const RowMask* rows) {
+  const Tensor& tensor = args.mask_tensor.values;
+  if (!tensor.given() && !args.slopes.given() && !args.key_ranges.given()) return std::nullopt;
+  return RowMasks(kernels, tensor, args.mask.tensor_reveals, args.slopes.given(), rows);
+}
+
+void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSource& source,
+                    AttendBuffers buffers) {
+  const std::optional<RowMasks> masks = MasksOf(kernels, args, buffers.row_masks);
+  if (masks) buffers.masks = &*masks;
+  if (args.queries.type == Type::kBf16) buffers.bf16_scale = args.scale * kLog2E;
+  kernels.attend(source, args.softcap * kLog2E, buffers);
+}
+
+void StoreResults(const Kernels& kernels, Type type, const float* results, int64_t count,
+                  uint8_t* to, int64_t stride) {
+  if (stride == SizeOf(type) &&
+      kernels.within(Type::kF32, reinterpret_cast<const uint8_t*>(results), count, kF32Max)) {
+    return kernels.narrow(type, results, count, to);
+  }
+  for (int64_t i = 0; i < count; ++i, to += stride) {
+    std::fill_n(to, SizeOf(type), 0xFF);  // A NaN in every type.
+    if (std::isfinite(results[i])) StoreFloat(type, results[i], to);
+  }
+}
+
+Visible QueryRows::Reach() const {
+  return request_.Reach(args_.mask, rows_.first / group_, (rows_.first + rows_.count - 1) / group_)
+      .Within(Unpadded(args_, request_));
+}
+
+float QueryRows::Sink(int64_t row) const {
+  if (!args_.sinks.given()) return -kInfinity;
+  return SinkInBase2(LoadFloat(args_.sinks.type, args_.sinks.At(Locate(row).head)));
+}
+
+void QueryRows::Load(const QuerySet& queries, int64_t at) const {
+  const Tensor& tensor = args_.queries;
+  const bool adjacent = HasAdjacentElements(tensor);
+  for (int64_t row = 0; row < rows_.count; ++row) {
+    const auto [token, head] = Locate(row);
+    const uint8_t* query = tensor.At(request_.index, token, head);
+    for (int64_t i = 0; !adjacent && i < queries.dim; ++i)
+      queries.coded[i] = LoadFloat(tensor.type, query + i * tensor.strides[3]);
+    kernels_.load_query(adjacent ? tensor.type : Type::kF32,
+                        adjacent ? query : reinterpret_cast<const uint8_t*>(queries.coded),
+                        args_.scale * kLog2E, queries, at + row);
+    queries.divisors[at + row] = DivisorsOfHead(request_.divisors, kv_head_, queries.dim);
+  }
+}
+
+RowMask QueryRows::MaskOf(const RowMasks& masks, Place place, Visible unpadded) const {
+  const int64_t query = place.token - request_.queries.first;
+  RowMask row{nullptr, unpadded, 0, request_.QueryPosition(query), kInt64Max, {}, 0};
+  if (args_.slopes.given()) row.slope = LoadUnaligned<float>(args_.slopes.At(place.head)) * kLog2E;
+  if (const MaskTensor& tensor = args_.mask_tensor; tensor.values.elements() > 0) {
+    row.mask =
+        tensor.values.At(request_.index, place.head, tensor.packed_rows ? place.token : query);
+    if (tensor.packed_columns) row.mask += request_.new_rows.first * tensor.values.strides[3];
+  }
+  if (args_.mask.tree) {
+    row.position = row.first_draft = request_.QueryPosition(0);
+    for (int64_t draft = 0; draft < query; ++draft)
+      row.position += masks.Shows(row.mask, draft) ? 1 : 0;
+  }
+  row.oldest = args_.mask.Oldest(row.position);
+  row.reach = {args_.mask.Begin(row.position), args_.mask.End(row.position, request_.tokens())};
+  return row;
+}
+
+void QueryRows::Describe(Visible* visible, RowMask* masks) const {
+  const Visible unpadded = Unpadded(args_, request_);
+  const std::optional<RowMasks> reader = MasksOf(kernels_, args_, masks);
+  for (int64_t row = 0; row < rows_.count; ++row) {
+    const Place place = Locate(row);
+    const int64_t position = request_.QueryPosition(place.token - request_.queries.first);
+    Visible ruled{args_.mask.Begin(position), args_.mask.End(position, request_.tokens())};
+    if (reader) masks[row] = MaskOf(*reader, place, unpadded);
+    // Drafts are stored in another order than their places, so RowMasks judges each.
+    if (args_.mask.tree) {
+      const bool later = !args_.mask.causal || args_.mask.chunk_reveals;
+      ruled = {std::min(masks[row].reach.begin, masks[row].first_draft),
+               later ? request_.tokens() : position + 1};
+    }
+    visible[row] = ruled.Within(unpadded);
+  }
+}
+
+void QueryRows::Prepare(const AttendBuffers& buffers, int64_t at) const {
+  Load(buffers.queries, at);
+  Describe(buffers.visible + at, buffers.row_masks + at);
+}
+
+void QueryRows::Attend(TileSource& source, const AttendBuffers& buffers) const {
+  Prepare(buffers);
+  AttendPrepared(kernels_, args_, source, buffers);
+}
+
+void QueryRows::Merge(std::span<const StateRun> runs, float* merged,
+                      const Tensor& raised_share) const {
+  const int64_t dim = args_.layer->value_dim;
+  for (int64_t row = 0; row < rows_.count; ++row) {
+    float raised = 0;
+    const float lse = MergeRow(runs, row, Sink(row), std::span(merged, dim), &raised);
+    const Place place = Locate(row);
+    StoreResults(kernels_, args_.output.type, merged, dim,
+                 args_.output.At(request_.index, place.token, place.head), args_.output.strides[3]);
+    if (raised_share.given())
+      StoreUnaligned(std::min(raised, 1.0F), raised_share.At(place.token, place.head));
+    if (args_.lse.given())
+      StoreUnaligned(lse, args_.lse.At(request_.index, place.token, place.head));
+  }
+}
+
+}  // namespace kvs::cpu

@@ -1,0 +1,254 @@
+#include "cpu/attention/schedule.h"
+
+#include <algorithm>
+
+#include "cpu/attention/query_rows.h"
+#include "cpu/attention/sources/tensor_tiles.h"
+
+namespace kvs::cpu {
+namespace {
+
+// A block's queries and outputs stay in the second-level cache, yet repay the unpacking of a tile.
+constexpr int64_t kBlockFloats = 160 * int64_t{1024};
+constexpr int64_t kMostBlockChunks = 12;
+constexpr int64_t kNaiveBlockRows = 16;
+
+// Short items even out the threads, but each pays to rotate its queries and its output.
+constexpr int64_t kItemsPerThread = 8;
+constexpr int64_t kComfortableTiles = 64;
+constexpr int64_t kLeastTiles = 4;
+
+// A deterministic call cannot know its threads, so each request makes up to this many items, as
+// long as they are long enough and leave few enough rows to merge.
+constexpr int64_t kFixedItems = 64;
+constexpr int64_t kFixedLeastTiles = 16;
+constexpr int64_t kFixedPartialRows = 1024;
+
+int64_t BlockRows(int64_t key_dim, int64_t value_dim, bool naive) {
+  if (naive) return kNaiveBlockRows;
+  return kChunkRows * std::clamp<int64_t>(kBlockFloats / (key_dim + value_dim) / kChunkRows, 1,
+                                          kMostBlockChunks);
+}
+
+int64_t BlockRows(const AttentionArgs& args) {
+  // Rows can share a block only if they share a list.
+  if (args.positions.given())
+    return std::min(args.group(), args.q_heads() / args.positions.shape[1]);
+  return BlockRows(args.layer->key_dim, args.layer->value_dim, args.naive);
+}
+
+int64_t TilesIn(Visible range) {
+  return range.size() == 0 ? 0 : CeilDiv(range.end, kTileTokens) - range.begin / kTileTokens;
+}
+
+// Loading a tile costs about as much as four rows, and starting about as much as two tiles.
+int64_t Cost(const Block& block) {
+  return (TilesIn(block.range) + 2) * (block.rows.count + 4) * block.heads;
+}
+
+// `share` is the block's part of the whole call's cost.
+int64_t BalancedSplits(int64_t tiles, double share, int threads) {
+  if (threads == 1) return 1;
+  const auto items = [share](int64_t all) {
+    return static_cast<int64_t>(std::ceil(share * static_cast<double>(all) - 1e-9));
+  };
+  const int64_t to_balance = std::min(items(threads * kItemsPerThread), tiles / kComfortableTiles);
+  const int64_t to_occupy = std::min(items(threads), tiles / kLeastTiles);
+  return std::clamp<int64_t>(std::max(to_balance, to_occupy), 1, kMaxSplits);
+}
+
+// `rows` are those of all the request's heads, which are in `groups` groups.
+int64_t FixedSplits(int64_t tiles, int64_t groups, int64_t rows) {
+  return std::max<int64_t>(
+      std::min({tiles / kFixedLeastTiles, CeilDiv(kFixedItems, groups), kFixedPartialRows / rows}),
+      1);
+}
+
+// Even groups of heads whose rows fit in a chunk.
+int64_t SweptHeads(int64_t heads, int64_t rows) {
+  const int64_t most = std::min(kMostTileHeads, kChunkRows / std::max<int64_t>(rows, 1));
+  return CeilDiv(heads, CeilDiv(heads, most));
+}
+
+bool MaySweep(const PlanShape& shape) { return shape.group() <= kMostDirectRows && !shape.naive; }
+
+bool MayShare(const PlanShape& shape) {
+  return shape.max_batch > 1 && shape.group() <= kMostSharingRows && !shape.deterministic &&
+         !shape.naive;
+}
+
+int64_t OwnBlocks(const PlanShape& shape) {
+  const int64_t block_rows = BlockRows(shape.key_dim, shape.value_dim, shape.naive);
+  return SaturatingMul(shape.max_batch * shape.kv_heads,
+                       CeilDiv(shape.max_queries * shape.group(), block_rows));
+}
+
+}  // namespace
+
+Visible Block::SplitRange(int64_t split) const {
+  const auto edge = [this](int64_t at) {
+    return (range.begin / kTileTokens + TilesIn(range) * at / splits) * kTileTokens;
+  };
+  return range.Within({edge(split), edge(split + 1)});
+}
+
+Schedule::Schedule(const AttentionArgs& args, int threads, Tables& tables)
+    : heads_(args.layer->heads), shared_(args, BlockRows(args), tables) {
+  AddBlocks(args, BlockRows(args), tables);
+  Split(args, threads);
+  order_ = tables.Take<Block*>(size_.blocks);
+  std::ranges::transform(blocks_, order_.begin(), [](Block& block) { return &block; });
+  const auto costlier = [](const Block* a, const Block* b) {
+    return std::pair(-Cost(*a), a) < std::pair(-Cost(*b), b);
+  };
+  if (!std::is_sorted(order_.begin(), order_.end(), costlier))
+    std::sort(order_.begin(), order_.end(), costlier);
+  for (Block* block : order_) {
+    block->first_item = items_;
+    block->first_partial_row = size_.partial_rows;
+    items_ += block->splits;
+    if (block->parts != 1) size_.partial_rows += block->splits * block->StateRows();
+    size_.most_rows = std::max(size_.most_rows, block->StateRows());
+    size_.most_tokens = std::max(size_.most_tokens, block->range.size());
+  }
+}
+
+int64_t Schedule::HeadsPerBlock(const AttentionArgs& args, int64_t request) const {
+  const bool member = !shared_.memberships.empty() && shared_.memberships[request].levels > 0;
+  if (member || !ShouldSweepHeads(args, args.requests[request])) return 1;
+  return SweptHeads(heads_, args.requests[request].queries.count * args.group());
+}
+
+void Schedule::AddBlocks(const AttentionArgs& args, int64_t block_rows, Tables& tables) {
+  const int64_t group = args.group();
+  size_.blocks = std::ssize(shared_.spans) * heads_;
+  for (int64_t index = 0; index < std::ssize(args.requests); ++index) {
+    size_.blocks += CeilDiv(args.requests[index].queries.count * group, block_rows) *
+                    CeilDiv(heads_, HeadsPerBlock(args, index));
+  }
+  blocks_ = tables.Take<Block>(size_.blocks);
+  first_blocks_ = tables.Take<int64_t>(std::ssize(shared_.memberships));
+
+  auto next = blocks_.begin();
+  for (int64_t index = 0; index < std::ssize(shared_.spans); ++index) {
+    const SharedSpan& span = shared_.spans[index];
+    for (int64_t head = 0; head < heads_; ++head)
+      *next++ = {span.members[0], head, {0, span.rows}, span.range, index};
+  }
+  for (int64_t index = 0; index < std::ssize(args.requests); ++index) {
+    const AttentionRequest& request = args.requests[index];
+    const int64_t rows = request.queries.count * group;
+    Visible own = Unpadded(args, request);
+    if (!shared_.memberships.empty()) {
+      first_blocks_[index] = next - blocks_.begin();
+      own.begin = shared_.memberships[index].tokens;
+    }
+    const int64_t together = HeadsPerBlock(args, index);
+    for (int64_t head = 0; head < heads_; head += together) {
+      for (int64_t first = 0; first < rows; first += block_rows) {
+        const int64_t count = std::min(block_rows, rows - first);
+        const Visible range =
+            args.positions.given()
+                ? Visible{0, args.positions.width()}
+                : request.Reach(args.mask, first / group, (first + count - 1) / group).Within(own);
+        *next++ = {index,
+                   head,
+                   {first, count},
+                   range,
+                   Block::kUnshared,
+                   std::min(together, heads_ - head)};
+      }
+    }
+  }
+}
+
+void Schedule::Split(const AttentionArgs& args, int threads) {
+  double total_cost = 0;
+  for (const Block& block : blocks_) total_cost += static_cast<double>(Cost(block));
+  nanoseconds_ = static_cast<int64_t>(
+      std::min(total_cost * (args.layer->key_dim + args.layer->value_dim), 1e18));
+  // The blocks of spans come first, so their splits are known before their members need them.
+  for (Block& block : blocks_) {
+    const int64_t tiles = TilesIn(block.range);
+    if (args.naive) {
+      block.splits = 1;
+    } else if (args.splits > 0) {
+      block.splits = std::clamp<int64_t>(tiles, 1, args.splits);
+    } else if (args.deterministic) {
+      block.splits = FixedSplits(tiles, CeilDiv(heads_, block.heads),
+                                 args.requests[block.request].queries.count * args.q_heads());
+    } else {
+      block.splits = std::clamp<int64_t>(
+          tiles, 1,
+          BalancedSplits(tiles * block.heads, static_cast<double>(Cost(block)) / total_cost,
+                         threads));
+    }
+    if (block.span != Block::kUnshared) continue;
+    block.parts = block.splits;
+    if (shared_.memberships.empty()) continue;
+    const Membership& membership = shared_.memberships[block.request];
+    for (const Membership::Seat& seat : std::span(membership.seats).first(membership.levels))
+      block.parts += SpanBlock(seat.span, block.head).splits;
+  }
+}
+
+const Block& Schedule::BlockOf(int64_t item) const {
+  return **(std::ranges::upper_bound(order_, item, {}, &Block::first_item) - 1);
+}
+
+ScheduleSize Schedule::Largest(const PlanShape& shape, int threads) {
+  const int64_t request_rows = shape.max_queries * shape.group();
+  const int64_t sharing_rows = MayShare(shape) ? std::min(request_rows, kMostSharingRows) : 0;
+  const int64_t heads = shape.max_batch * shape.kv_heads;
+  ScheduleSize size{.blocks = OwnBlocks(shape),
+                    .most_rows = std::min(std::max(request_rows, sharing_rows * shape.max_batch),
+                                          BlockRows(shape.key_dim, shape.value_dim, shape.naive)),
+                    .most_tokens = shape.max_keys};
+  if (MaySweep(shape)) {
+    const int64_t swept_rows = std::min(request_rows, kMostDirectRows) * shape.kv_heads;
+    size.most_rows = std::max(size.most_rows, std::min<int64_t>(swept_rows, kChunkRows));
+  }
+  if (MayShare(shape)) size.blocks = SaturatingAdd(size.blocks, SharedPrefixes::MostSpans(heads));
+  const int64_t seated_rows = heads * sharing_rows * (kMostPrefixLevels + 1);
+  if (shape.naive) return size;
+  if (shape.splits > 0) {
+    const int64_t own_rows = shape.splits > 1 ? SaturatingMul(heads, request_rows) : 0;
+    size.partial_rows = SaturatingMul(SaturatingAdd(own_rows, seated_rows), shape.splits);
+  } else if (shape.deterministic) {
+    size.partial_rows = shape.max_batch * kFixedPartialRows;
+  } else {
+    // A block that is split at all gets less than twice its share of the items.
+    const int64_t split_items = threads > 1 ? 2 * kItemsPerThread * threads : 0;
+    size.partial_rows = seated_rows + split_items * size.most_rows;
+  }
+  return size;
+}
+
+int64_t Schedule::MostTableBytes(const PlanShape& shape, int threads) {
+  const int64_t blocks = Largest(shape, threads).blocks;
+  return SaturatingAdd(
+      SaturatingAdd(Tables::BytesFor<Block>(blocks), Tables::BytesFor<Block*>(blocks)),
+      Tables::BytesFor<int64_t>(shape.max_batch) + SharedPrefixes::MostTableBytes(shape.max_batch));
+}
+
+int64_t Schedule::Splits(const PlanShape& shape, int threads) {
+  const int64_t tiles = CeilDiv(shape.KeysRead(), kTileTokens);
+  if (shape.naive) return 1;
+  if (shape.splits > 0) return shape.splits;
+  if (shape.deterministic)
+    return FixedSplits(tiles, shape.kv_heads, shape.max_queries * shape.q_heads);
+  return BalancedSplits(tiles, 1 / static_cast<double>(OwnBlocks(shape)), threads);
+}
+
+int64_t Schedule::MostSplits(const PlanShape& shape, int threads) {
+  if (shape.naive || shape.splits > 0) return Splits(shape, threads);
+  // One long sequence can be nearly all of a batch's work.
+  constexpr int64_t kTiles = (int64_t{1} << 31) / kTileTokens;
+  const int64_t together = MaySweep(shape) ? SweptHeads(shape.kv_heads, shape.group()) : 1;
+  if (shape.deterministic)
+    return FixedSplits(kTiles, CeilDiv(shape.kv_heads, together), shape.q_heads);
+  const double share = static_cast<double>(together) / static_cast<double>(shape.kv_heads);
+  return BalancedSplits(kTiles, share, threads);
+}
+
+}  // namespace kvs::cpu

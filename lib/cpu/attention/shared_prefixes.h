@@ -1,0 +1,47 @@
+// Finds the pages at the start of several requests' tables, so that they are read once.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "backend/attention_args.h"
+#include "cpu/runtime/tables.h"
+
+namespace kvs::cpu {
+
+// A request with more rows for each KV head is bound by its products and not by reading.
+inline constexpr int64_t kMostSharingRows = 16;
+// As in a system prompt, then examples, then a document, then beams.
+inline constexpr int kMostPrefixLevels = 4;
+
+// Positions that some requests all hold in the same pages.
+struct SharedSpan {
+  std::span<const int64_t> members;  // Indices into the call's requests.
+  Visible range;
+  int64_t rows;  // All the members', for one KV head.
+};
+
+// The spans that one request is a member of, which together cover its first `tokens`.
+struct Membership {
+  struct Seat {
+    int64_t span;
+    int64_t first_row;
+  };
+
+  std::array<Seat, kMostPrefixLevels> seats;
+  int levels;
+  int64_t tokens;
+};
+
+struct SharedPrefixes {
+  // No span has more than `most_rows`.
+  SharedPrefixes(const AttentionArgs& args, int64_t most_rows, Tables& tables);
+
+  static int64_t MostSpans(int64_t requests) { return requests * kMostPrefixLevels; }
+  static int64_t MostTableBytes(int64_t requests);
+
+  std::span<SharedSpan> spans;
+  std::span<Membership> memberships;  // [requests], or empty if nothing can be shared.
+};
+
+}  // namespace kvs::cpu

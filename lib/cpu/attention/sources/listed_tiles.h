@@ -1,0 +1,71 @@
+// Presents a list of a sequence's tokens as tiles, whose rows are read where they lie.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "backend/arguments.h"
+#include "cpu/attention/sources/tile.h"
+#include "cpu/runtime/scratch.h"
+
+namespace kvs::cpu {
+
+struct ListedToken {
+  uint32_t position;
+  float bias;  // In base 2.
+};
+
+// The products of pages' means with the query rows, where a scan has left them.
+struct MeanScores {
+  const float* scores = nullptr;  // [pages, rows], and 3 spare.
+  int64_t first_page = 0;
+  int64_t rows = 0;
+};
+
+class ListedTiles final : public TileSource {
+ public:
+  // Gives the listed tokens that are in sealed pages, then the others, then any tiles of `rest`.
+  ListedTiles(const LayerStorage& layer, PageList table, int64_t head,
+              std::span<const ListedToken> tokens, MeanScores mean_scores,
+              TileSource* rest = nullptr);
+
+  const Tile* Next() override;
+
+ private:
+  struct Found {
+    const uint8_t* block;
+    ListedToken token;
+  };
+
+  struct Side {
+    std::array<const uint8_t*, size_t{2} * kTileTokens> rows{};  // This tile's, then the next's.
+    std::array<uint16_t, kTileTokens> scales;
+  };
+
+  // Finds the tokens of the tile to come, all in one kind of page, and queues their rows.
+  void FindMore();
+  void FindMoreOfKind();
+  void Gather();
+  TileSide GatherSide(const SideLayout& layout, const DeviceCodec* codec, Side& side);
+
+  const LayerStorage& layer_;
+  PageList table_;
+  int64_t head_;
+  std::span<const ListedToken> tokens_;
+  MeanScores mean_scores_;
+  TileSource* rest_;
+  size_t next_ = 0;
+  bool sealed_ = true;
+  bool passed_unsealed_ = false;
+  int found_count_ = 0;
+  std::array<Found, kTileTokens> found_;
+  Side keys_;
+  Side values_;
+  PrefetchQueue queue_;
+  std::array<MeanRun, kTileTokens> means_;
+  std::array<float, kTileTokens> bias_{};
+  std::array<uint32_t, kTileTokens> positions_;
+  Tile tile_;
+};
+
+}  // namespace kvs::cpu

@@ -1,0 +1,101 @@
+#include "cpu/attention/sources/request_tiles.h"
+
+#include <algorithm>
+
+#include "cpu/attention/sources/cache_tiles.h"
+
+namespace kvs::cpu {
+namespace {
+
+// With this many query rows, a tile's products last long enough to hide the next one's fetching.
+constexpr int64_t kRowsToQueue = 32;
+
+// Where a page's two sides are alike, each prefetches the one that is read next. Rows that come
+// only half a tile early are still in the first-level cache when they are needed.
+void PrefetchAcrossSides(intptr_t to_next_tile, TileSide& keys, TileSide& values) {
+  if (keys.stride != values.stride || keys.scaled() != values.scaled()) return;
+  keys.ahead = values.further = values.rows - keys.rows;
+  values.ahead = keys.further = to_next_tile - keys.ahead;
+}
+
+}  // namespace
+
+RequestTiles::RequestTiles(const AttentionArgs& args, const AttentionRequest& request, int64_t head,
+                           Visible range, int64_t rows, const GatherBuffers& buffers,
+                           RowRange skipped, int64_t heads)
+    : args_(args),
+      request_(request),
+      head_(head),
+      skipped_(skipped),
+      paged_(range.Within({0, request.paged_tokens})),
+      new_(range.Within({request.paged_tokens, request.tokens()})),
+      end_page_(paged_.size() > 0 ? CeilDiv(paged_.end, kPageTokens) : 0),
+      page_(paged_.begin / kPageTokens),
+      seals_(args.layer->kinds[1].keys != nullptr),
+      want_sealed_(seals_),
+      queues_(rows >= kRowsToQueue),
+      tensors_(args, request, {head, heads}, queues_ ? &queue_ : nullptr, buffers) {}
+
+const Tile* RequestTiles::Next() {
+  queue_.Clear();
+  if (want_sealed_ && !FindPage()) {
+    want_sealed_ = false;
+    page_ = paged_.begin / kPageTokens;
+  }
+  if (want_sealed_ || FindPage()) {
+    want_sealed_ || !args_.pool.given() ? FillFromLayer() : FillFromPool();
+    ++page_;
+    return &tile_;
+  }
+  if (new_.size() == 0) return nullptr;
+  const int64_t end = std::min(RoundDown(new_.begin, kTileTokens) + kTileTokens, new_.end);
+  tensors_.Fill(new_.begin, end, std::min(end + kTileTokens, new_.end), tile_);
+  new_.begin = end;
+  return &tile_;
+}
+
+bool RequestTiles::IsWanted(int64_t page) const {
+  return !seals_ || request_.table[page].sealed() == want_sealed_;
+}
+
+bool RequestTiles::FindPage() {
+  for (;; ++page_) {
+    if (page_ >= skipped_.first) page_ = std::max(page_, skipped_.first + skipped_.count);
+    if (page_ >= end_page_) return false;
+    if (IsWanted(page_)) return true;
+  }
+}
+
+void RequestTiles::FillFromLayer() {
+  const LayerStorage& layer = *args_.layer;
+  const PageRef page = request_.table[page_];
+  const PageKind& kind = layer.KindOf(page);
+  const uint8_t* block = layer.HeadBlock(page, head_);
+  tile_.position = page_ * kPageTokens;
+  tile_.count =
+      static_cast<int>(std::min<int64_t>(kPageTokens, request_.paged_tokens - tile_.position));
+  tile_.keys = PageSide(block, kind.layout.keys, kind.keys);
+  tile_.values = PageSide(block, kind.layout.values, kind.values);
+  const bool more = page_ + 1 < end_page_ && IsWanted(page_ + 1);
+  const intptr_t to_next = more ? layer.HeadBlock(request_.table[page_ + 1], head_) - block : 0;
+  tile_.keys.ahead = tile_.values.ahead = tile_.mean_ahead = to_next;
+  if (!queues_ && !layer.values_in_keys) PrefetchAcrossSides(to_next, tile_.keys, tile_.values);
+  for (TileSide* side : {&tile_.keys, &tile_.values}) {
+    if (!queues_ || side->rotated() || side->ahead == 0) continue;
+    queue_.Add(side->Ahead(side->rows), kTileTokens * side->stride);
+    side->ahead = 0;
+    side->queue = &queue_;
+  }
+  tile_.means = MeanOf(block, kind.layout.keys, mean_);
+  tile_.mean_type = layer.mean_type;
+  tile_.values_share_means = kind.layout.values.mean != SideLayout::kAbsent;
+}
+
+void RequestTiles::FillFromPool() {
+  const Visible own = paged_.Within({page_ * kTileTokens, (page_ + 1) * kTileTokens});
+  const bool more = page_ + 1 < end_page_ && IsWanted(page_ + 1);
+  tensors_.Fill(own.begin, own.end, more ? std::min(own.end + kTileTokens, paged_.end) : own.end,
+                tile_);
+}
+
+}  // namespace kvs::cpu

@@ -1,0 +1,78 @@
+#include "cpu/deepseek/entry_reader.h"
+
+#include <algorithm>
+
+namespace kvs::cpu {
+
+StatusOr<std::vector<RowRange>> RequestRows(const Tensor& row_offsets, int64_t requests,
+                                            const Tensor& rows) {
+  if (!row_offsets.given()) return std::vector<RowRange>{{0, rows.shape[0]}};
+  int64_t end = IntegerAt(row_offsets, 0);
+  if (end != 0) return Invalid("%s[0] is %d; it must be 0", row_offsets.name, end);
+  std::vector<RowRange> ranges(requests);
+  for (int64_t request = 0; request < requests; ++request) {
+    const int64_t first = std::exchange(end, IntegerAt(row_offsets, request + 1));
+    if (end < first) {
+      return Invalid("%s[%d] is %d, after %d; offsets must not decrease", row_offsets.name,
+                     request + 1, end, first);
+    }
+    ranges[request] = {first, end - first};
+  }
+  if (end == rows.shape[0]) return ranges;
+  return Invalid("%s[%d] is %d; the last offset must be the %d rows of %s", row_offsets.name,
+                 requests, end, rows.shape[0], rows.name);
+}
+
+int64_t EntryReader::capacity() const {
+  if (!pages_.table.given()) return pages_.chains[request_].length;
+  return std::min<int64_t>(SaturatingMul(pages_.table.width(), pages_.slots()),
+                           std::numeric_limits<int32_t>::max());
+}
+
+Status EntryReader::CheckCount(const Tensor& integers, int64_t element, int64_t value,
+                               int64_t beyond) const {
+  if (value >= 0 && value <= capacity() + beyond) return OkStatus();
+  const std::string holder = pages_.table.given() ? Formatted("%s has room for", pages_.table.name)
+                                                  : Formatted("sequences[%d] holds", request_);
+  return OutOfRange("%s is %d; it must be 0 to %d, since %s %d entries",
+                    integers.ElementName(element), value, capacity() + beyond, holder, capacity());
+}
+
+Status EntryReader::CheckPages(int64_t first, int64_t end) const {
+  if (!pages_.table.given() || first >= end) return OkStatus();
+  const int64_t slots = pages_.slots();
+  for (int64_t page = first / slots; page * slots < end; ++page) {
+    const int64_t id = IntegerAt(pages_.table, request_, page);
+    if (id >= 0 && id < pages_.codes.shape[0]) continue;
+    return OutOfRange("%s[%d, %d] is %d; a page id must be at least 0 and below the %d in %s",
+                      pages_.table.name, request_, page, id, pages_.codes.shape[0],
+                      pages_.codes.name);
+  }
+  return OkStatus();
+}
+
+CodeRows EntryReader::Locate(int64_t entry) const {
+  const int64_t page = entry / pages_.slots();
+  const int64_t slot = entry % pages_.slots();
+  const int64_t id = pages_.table.given() ? IntegerAt(pages_.table, request_, page)
+                                          : pages_.chains[request_].table[page].id();
+  const int64_t stride = pages_.codes.strides[1];
+  uint8_t* codes =
+      pages_.table.given() ? pages_.codes.At(id, slot) : pages_.cached->Page(id) + slot * stride;
+  if (pages_.scales.given())
+    return {codes, stride, pages_.scales.At(id, slot), pages_.scales.strides[1]};
+  return {codes, stride, codes + pages_.codec->codec().row_bytes(), stride};
+}
+
+void EntryReader::List(int64_t first, std::span<EntryRef> entries) const {
+  while (!entries.empty()) {
+    const CodeRows page = Locate(first);
+    const int64_t count = std::min(pages_.slots() - first % pages_.slots(), std::ssize(entries));
+    for (int64_t i = 0; i < count; ++i)
+      entries[i] = {page.codes + i * page.code_stride, page.scales + i * page.scale_stride};
+    first += count;
+    entries = entries.subspan(count);
+  }
+}
+
+}  // namespace kvs::cpu

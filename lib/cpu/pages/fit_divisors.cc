@@ -1,0 +1,88 @@
+#include "cpu/pages/fit_divisors.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "codec/levelling.h"
+#include "cpu/pages/page_part.h"
+
+namespace kvs::cpu {
+namespace {
+
+constexpr int kNoChannel = -1;
+
+struct FitBuffers {
+  FitBuffers(Arena& arena, int dim)
+      : key(arena.Take<float>(dim)),
+        bytes(arena.Take<uint8_t>(dim * SizeOf(Type::kF32))),
+        sums(arena.Take<ChannelSums>(dim)),
+        spreads(arena.Take<float>(dim)),
+        magnitudes(arena.Take<float>(dim)) {}
+
+  float* key;
+  uint8_t* bytes;
+  ChannelSums* sums;
+  float* spreads;
+  float* magnitudes;
+};
+
+ChannelSpreads MeasureChannels(const Kernels& kernels, const WriteArgs& args, const DivisorFit& fit,
+                               int64_t head, const FitBuffers& buffers) {
+  const LayerStorage& layer = *args.layer;
+  const int dim = layer.key_dim;
+  const Type unsealed = layer.kinds[0].keys->codec().format.type();
+  const std::span sums(buffers.sums, dim);
+  std::ranges::fill(sums, ChannelSums());
+  for (int sample = 0; sample < fit.samples(); ++sample) {
+    const PageWrite page = fit.Sample(sample);
+    for (int slot = fit.FirstSlot(sample); slot < page.kept + page.added; ++slot) {
+      if (slot < page.kept) {
+        kernels.widen(unsealed, Part(layer, page.source, head, Side::kKeys).Row(slot), dim,
+                      buffers.key);
+      } else {
+        LoadAsUnsealed(kernels, unsealed, args.keys, page.first_row + slot - page.kept, head,
+                       buffers.bytes, buffers.key);
+      }
+      for (int i = 0; i < dim; ++i) sums[i].Add(buffers.key[i]);
+    }
+    for (ChannelSums& channel : sums)
+      channel.EndPage(page.kept + page.added - fit.FirstSlot(sample));
+  }
+  std::ranges::transform(sums, buffers.spreads, &ChannelSums::spread);
+  std::ranges::transform(sums, buffers.magnitudes, &ChannelSums::magnitude);
+  return {buffers.spreads, buffers.magnitudes, dim};
+}
+
+}  // namespace
+
+Status FitDivisors(Machine machine, const WriteArgs& args) {
+  if (args.fits.empty()) return OkStatus();
+  const int heads = args.layer->heads;
+  const int dim = args.layer->key_dim;
+  const int64_t items = std::ssize(args.fits) * heads;
+  std::vector<int> outliers(items, kNoChannel);
+  const Workload work{items, items * args.fits[0].samples() * kPageTokens * dim,
+                      BytesFor<FitBuffers>(dim)};
+  machine.executor.ForEach(work, [&](int64_t item, Arena arena) {
+    const DivisorFit& fit = args.fits[item / heads];
+    const int64_t head = item % heads;
+    const ChannelSpreads channels =
+        MeasureChannels(machine.kernels, args, fit, head, FitBuffers(arena, dim));
+    for (int i = dim - 1; i >= 0; --i) {
+      if (fit.divisors != nullptr) {
+        fit.divisors[head * dim + i] = channels.Divisor(i);
+      } else if (channels.NeedsDivisor(i)) {
+        outliers[item] = i;
+      }
+    }
+  });
+  const auto found = std::ranges::find_if(outliers, [](int i) { return i != kNoChannel; });
+  if (found == outliers.end()) return OkStatus();
+  const int64_t item = found - outliers.begin();
+  return Invalid(
+      "in page %d, channel %d of key head %d spreads over %g times the keys' median magnitude, and "
+      "would drown the others; make the page format with divisors from kvs_pages_fit_divisors",
+      args.fits[item / heads].page_id, *found, item % heads, kMostUnlevelledSpread);
+}
+
+}  // namespace kvs::cpu

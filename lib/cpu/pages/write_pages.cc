@@ -1,0 +1,261 @@
+#include "cpu/pages/write_pages.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "codec/survivors.h"
+#include "cpu/deepseek/entry_pages.h"
+#include "cpu/pages/read_pages.h"
+
+namespace kvs::cpu {
+namespace {
+
+struct WriteBuffers : PageBuffers {
+  WriteBuffers(Arena& arena, const WriteArgs& args)
+      : PageBuffers(arena, *args.layer),
+        index_rows(arena.Take<uint8_t>(kPageTokens * args.layer->kinds[1].layout.index.row_bytes)),
+        old_block(arena.Take<uint8_t>(args.finds_survivors ? args.layer->kinds[1].layout.head_bytes
+                                                           : 0)) {}
+
+  uint8_t* index_rows;  // Before they are transposed.
+  uint8_t* old_block;   // What a target that has survivors held.
+};
+
+// Writes the keys and index, or the values, of one head of one page.
+class SideWriter {
+ public:
+  SideWriter(const Kernels& kernels, const WriteArgs& args, const WriteBuffers& buffers,
+             const PageWrite& write, int64_t head, Side side)
+      : kernels_(kernels),
+        args_(args),
+        layer_(*args.layer),
+        buffers_(buffers),
+        write_(write),
+        head_(head),
+        side_(side),
+        input_(side == Side::kKeys ? args.keys : args.values),
+        unsealed_(CodecOf(layer_.kinds[0], side)->codec().format.type()),
+        divisors_(DivisorsOfHead(write.divisors, head, layer_.key_dim)) {
+    const PageKind& kind = layer_.KindOf(write.target);
+    encodes_ = LayerStorage::Compresses(CodecOf(kind, side));
+    indexes_ = side == Side::kKeys && kind.index != nullptr;
+    if (CodecOf(kind, side) != nullptr && !encodes_) verbatim_ = Target(side).Row(0);
+  }
+
+  void Write() {
+    if (encodes_) FindSurvivors();
+    PlaceKept();
+    PlaceAdded();
+    if (!encodes_ && !indexes_) return;
+
+    const FloatRows rows = buffers_.Rows(write_.kept + write_.added);
+    if (side_ == Side::kKeys) Centre(indexes_ ? Side::kIndex : side_, rows);
+    // Only an index of its own has a last page that is sealed before it is full.
+    std::fill(Floats(rows.count), Floats(kPageTokens), 0.0F);
+    const bool fib = encodes_ && Target(side_).format().fib();
+    if (encodes_ && !fib) EncodeFp8();
+    if (side_ == Side::kKeys) Level(rows);
+    if (fib) EncodeFib();
+    if (indexes_) EncodeIndex();
+    if (survivors_ == 0) return;
+    RestoreSurvivors(side_);
+    if (indexes_) RestoreSurvivors(Side::kIndex);
+  }
+
+ private:
+  Part Target(Side side) const { return {layer_, write_.target, head_, side}; }
+  Part OfSurvivors(Side side) const { return {layer_.kinds[1], survivors_block_, side}; }
+  float* Floats(int64_t token) const { return buffers_.floats + token * buffers_.stride; }
+  int64_t dim() const { return input_.width(); }
+
+  void FindSurvivors() {
+    if (write_.survivors.count > 0) {
+      survivors_ = write_.survivors.slots();
+      survivors_block_ = layer_.HeadBlock(write_.survivors.page, head_);
+    }
+    if (!args_.finds_survivors) return;
+    const Part target = Target(side_);
+    DecodeTokens(kernels_, layer_, target, divisors_, {0, kPageTokens}, buffers_);
+    const std::span given(buffers_.scratch, dim());
+    for (int slot = 0; slot < kPageTokens; ++slot) {
+      LoadAsUnsealed(kernels_, unsealed_, input_, write_.first_row + slot, head_, buffers_.bytes,
+                     given.data());
+      const bool same = std::equal(given.begin(), given.end(), Floats(slot),
+                                   [&](float a, float b) { return CameFrom(a, b, unsealed_); });
+      // Zeros are no evidence: a page that was never written may hold them.
+      if (same && std::ranges::count(given, 0.0F) < dim()) survivors_ |= SlotBits{1} << slot;
+    }
+    if (survivors_ == 0) return;
+    survivors_block_ = buffers_.old_block;
+    std::memcpy(survivors_block_, target.block, layer_.kinds[1].layout.head_bytes);
+  }
+
+  // Tokens always pass through the unsealed type, so the bytes do not depend on the chunking.
+  void Place(int64_t slot, const uint8_t* unsealed_row) const {
+    const int64_t bytes = dim() * SizeOf(unsealed_);
+    if (verbatim_ != nullptr) std::memcpy(verbatim_ + slot * bytes, unsealed_row, bytes);
+    if (encodes_ || indexes_) kernels_.widen(unsealed_, unsealed_row, dim(), Floats(slot));
+  }
+
+  void PlaceFloats(int64_t slot) const {
+    kernels_.narrow(unsealed_, Floats(slot), dim(), buffers_.bytes);
+    Place(slot, buffers_.bytes);
+  }
+
+  void PlaceKept() const {
+    if (write_.kept == 0 || write_.source == write_.target) return;
+    const Part source(layer_, write_.source, head_, side_);
+    if (!source.format().compressed()) {
+      for (int slot = 0; slot < write_.kept; ++slot) Place(slot, source.Row(slot));
+      return;
+    }
+    DecodeTokens(kernels_, layer_, source, divisors_, {0, write_.kept}, buffers_);
+    // A token that fitted in the unsealed type can decode to a little more.
+    const float limit = unsealed_ == Type::kF16 ? kF16Max : kBf16Max;
+    for (int slot = 0; slot < write_.kept; ++slot) {
+      for (float& value : std::span(Floats(slot), dim())) value = std::clamp(value, -limit, limit);
+      PlaceFloats(slot);
+    }
+  }
+
+  void PlaceAdded() const {
+    for (int i = 0; i < write_.added; ++i) {
+      const uint8_t* from = input_.At(write_.first_row + i, head_);
+      if (input_.type == unsealed_) {
+        Place(write_.kept + i, from);
+        continue;
+      }
+      kernels_.widen(input_.type, from, dim(), Floats(write_.kept + i));
+      PlaceFloats(write_.kept + i);
+    }
+  }
+
+  // Stores the mean of `side`, which survivors keep, and subtracts it as stored.
+  void Centre(Side side, FloatRows rows) const {
+    uint8_t* const stored = Target(side).mean();
+    const int64_t bytes = dim() * SizeOf(layer_.mean_type);
+    const std::span mean(buffers_.mean, dim());
+    if (survivors_ != 0) {
+      std::memcpy(stored, OfSurvivors(side).mean(), bytes);
+    } else {
+      std::ranges::fill(mean, 0.0F);
+      const float share = 1 / static_cast<float>(rows.count);
+      for (int64_t token = 0; token < rows.count && !layer_.zero_means; ++token) {
+        const float* row = rows.Row(token);
+        for (size_t i = 0; i < mean.size(); ++i) mean[i] += row[i] * share;
+      }
+      kernels_.narrow(layer_.mean_type, mean.data(), dim(), stored);
+    }
+    std::memset(stored + bytes, 0, RoundUp(bytes, kCacheLine) - bytes);
+    kernels_.widen(layer_.mean_type, stored, dim(), mean.data());
+    for (int64_t token = 0; token < rows.count; ++token) {
+      float* row = rows.Row(token);
+      for (size_t i = 0; i < mean.size(); ++i) row[i] -= mean[i];
+    }
+  }
+
+  void Level(FloatRows rows) const {
+    for (int64_t i = 0; divisors_ != nullptr && i < dim(); ++i) {
+      for (int64_t token = 0; divisors_[i] != 1 && token < rows.count; ++token)
+        rows.Row(token)[i] /= divisors_[i];
+    }
+  }
+
+  // Each row is scaled by the power of two that brings its largest magnitude into [128, 256).
+  void EncodeFp8() const {
+    const Part part = Target(side_);
+    for (int64_t token = 0; token < kPageTokens; ++token) {
+      const std::span row(Floats(token), dim());
+      int32_t exponent = std::bit_cast<int32_t>(1 / kMaxEncodable);
+      for (const float value : row)
+        exponent = std::max(exponent, std::bit_cast<int32_t>(value) & 0x7F800000);
+      const float scale = std::bit_cast<float>(exponent) / 128;
+      std::ranges::transform(row, buffers_.scratch,
+                             [inverse = 1 / scale](float value) { return value * inverse; });
+      kernels_.narrow(Type::kFp8, buffers_.scratch, dim(), part.Row(token));
+      StoreFloat(Type::kBf16, scale, part.From(token).scales);
+    }
+  }
+
+  void EncodeFib() const {
+    const Part part = Target(side_);
+    kernels_.encode(part.codec, {ScaleRule::kUnbiased, side_ == Side::kKeys},
+                    buffers_.Rows(kPageTokens), part.From(0), buffers_.scratch);
+  }
+
+  void EncodeIndex() const {
+    const Part part = Target(Side::kIndex);
+    const bool transposed = IsScannedByTables(part.codec.codec());
+    CodeRows out = part.From(0);
+    if (transposed) out.codes = buffers_.index_rows;
+    kernels_.encode(part.codec, kIndexRule, buffers_.Rows(kPageTokens), out, buffers_.scratch);
+    uint8_t* column = part.Row(0);
+    for (int64_t byte = 0; transposed && byte < out.code_stride; ++byte) {
+      for (int64_t token = 0; token < kPageTokens; ++token)
+        *column++ = out.codes[token * out.code_stride + byte];
+    }
+  }
+
+  // Puts their old codes and scales over those that were just encoded.
+  void RestoreSurvivors(Side side) const {
+    const Part from = OfSurvivors(side);
+    const Part to = Target(side);
+    const bool transposed = side == Side::kIndex && IsScannedByTables(to.codec.codec());
+    const int64_t row_bytes = to.layout.row_bytes;
+    for (SlotBits left = survivors_; left != 0; left &= left - 1) {
+      const int slot = std::countr_zero(left);
+      for (int64_t byte = 0; byte < row_bytes; ++byte) {
+        const int64_t at = transposed ? byte * kPageTokens + slot : slot * row_bytes + byte;
+        to.Row(0)[at] = from.Row(0)[at];
+      }
+      std::memcpy(to.From(slot).scales, from.From(slot).scales, kScaleBytes);
+    }
+  }
+
+  const Kernels& kernels_;
+  const WriteArgs& args_;
+  const LayerStorage& layer_;
+  const WriteBuffers& buffers_;
+  const PageWrite& write_;
+  int64_t head_;
+  Side side_;
+  const Tensor& input_;
+  Type unsealed_;
+  const float* divisors_;  // Of this head.
+  bool encodes_;
+  bool indexes_;
+  uint8_t* verbatim_ = nullptr;  // The target's rows, if it holds tokens as they are.
+  SlotBits survivors_ = 0;
+  uint8_t* survivors_block_ = nullptr;
+};
+
+}  // namespace
+
+void WritePages(Machine machine, const WriteArgs& args) {
+  const LayerStorage& layer = *args.layer;
+  if (layer.kinds[0].layout.entries) return WriteEntryPages(machine, args);
+  int64_t sealed_tokens = 0;
+  int64_t copied_tokens = 0;
+  for (const PageWrite& write : args.writes) {
+    (write.target.sealed() ? sealed_tokens : copied_tokens) +=
+        write.added + (write.source == write.target ? 0 : write.kept);
+  }
+  const int64_t values = int64_t{layer.heads} * (layer.key_dim + layer.value_dim);
+  // Both passes share one lease, so that the second cannot fail after the first has written.
+  const Workload work{std::ssize(args.writes) * layer.heads,
+                      values * (4 * sealed_tokens + copied_tokens / 2),
+                      BytesFor<WriteBuffers>(args)};
+  machine.executor.ForEachInPasses(
+      work, sealed_tokens > 0 ? 2 : 1, [&](int pass, int64_t item, Arena arena) {
+        const PageWrite& write = args.writes[item / layer.heads];
+        if (write.target.sealed() != (sealed_tokens > 0 && pass == 0)) return;
+        const WriteBuffers buffers(arena, args);
+        const int64_t head = item % layer.heads;
+        SideWriter(machine.kernels, args, buffers, write, head, Side::kKeys).Write();
+        if (args.values.given())
+          SideWriter(machine.kernels, args, buffers, write, head, Side::kValues).Write();
+      });
+}
+
+}  // namespace kvs::cpu

@@ -1,0 +1,34 @@
+#include "cpu/runtime/kernels/functions.h"
+
+namespace kvs::cpu::KVS_ISA {
+
+extern const Kernels kKernels;
+const Kernels kKernels{
+    .widen = Widen,
+    .narrow = Narrow,
+    .within = Within,
+    .rotate = Rotate,
+    .encode = Encode,
+    .load_query = LoadQuery,
+    .rotate_queries = RotateQueries,
+    .code_queries = CodeQueries,
+    .attend = Attend,
+    .soft_cap = SoftCap,
+    .score = Score,
+    .scan_nibbles = ScanNibbles,
+    .weigh_span = WeighSpan,
+    .sum_weights = SumWeights,
+    .tally = TallyWeights,
+    .join_queries = JoinQueries,
+    .walk = Walk,
+    .fold_maxima = FoldMaxima,
+    .find_at_least = FindAtLeast,
+    .add_products = AddProducts,
+    .expand_entry = ExpandEntry,
+    .pool_rows = PoolRows,
+    .code_head = CodeHead,
+    .score_entries = ScoreEntries,
+    .attend_in_words = AttendInWords,
+};
+
+}  // namespace kvs::cpu::KVS_ISA

@@ -1,0 +1,92 @@
+// Prefetching, in assembly because GCC deletes loops and functions that only call its built-in.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "cpu/runtime/scratch.h"
+
+namespace kvs::cpu {
+
+// Into the second-level cache. The address is an integer because it may lie past the end of
+// anything; a prefetch never faults.
+[[gnu::always_inline]] inline void Prefetch(uintptr_t address, int64_t bytes = 1) {
+  for (int64_t at = 0; at < bytes; at += kCacheLine) {
+#if defined(__x86_64__) && defined(__clang__)  // It lacks the "p" constraint.
+    asm volatile("prefetcht1 (%0)" : : "r"(address + at));
+#elif defined(__x86_64__)
+    asm volatile("prefetcht1 %a0" : : "p"(address + at));
+#else
+    asm volatile("prfm pldl2keep, [%0]" : : "r"(address + at));
+#endif
+  }
+}
+
+// One line, into the first-level cache.
+[[gnu::always_inline]] inline void PrefetchNear(uintptr_t address) {
+#if defined(__x86_64__) && defined(__clang__)
+  asm volatile("prefetcht0 (%0)" : : "r"(address));
+#elif defined(__x86_64__)
+  asm volatile("prefetcht0 %a0" : : "p"(address));
+#else
+  asm volatile("prfm pldl1keep, [%0]" : : "r"(address));
+#endif
+}
+
+// Scattered lines that a tile to come will read. A burst of prefetches stalls, or is mostly
+// dropped, so the kernels take a few between their steps.
+class PrefetchQueue {
+ public:
+  PrefetchQueue() {}  // Written out, so that no initialiser clears the lines.
+  PrefetchQueue(const PrefetchQueue&) = delete;
+  PrefetchQueue& operator=(const PrefetchQueue&) = delete;
+
+  void Clear() { next_ = end_ = lines_.data(); }
+
+  // Once the queue is full, more is left to be fetched when it is read.
+  [[gnu::always_inline]] void Add(uintptr_t row, int64_t bytes) {
+    uintptr_t* end = end_;
+    for (uintptr_t line = row & ~uintptr_t{kCacheLine - 1};
+         line < row + bytes && end != lines_.end(); line += kCacheLine) {
+      *end++ = line;
+    }
+    end_ = end;
+  }
+  [[gnu::always_inline]] void Add(const uint8_t* row, int64_t bytes) {
+    Add(reinterpret_cast<uintptr_t>(row), bytes);
+  }
+
+  // The line that holds this byte.
+  [[gnu::always_inline]] void Add(const uint8_t* byte) {
+    if (end_ != lines_.end()) *end_++ = reinterpret_cast<uintptr_t>(byte);
+  }
+
+  // Eight at a time let the translations of their addresses overlap, and are not yet dropped.
+  [[gnu::always_inline]] void LongStep() {
+    if (end_ - next_ >= 8) Take(8);
+  }
+  [[gnu::always_inline]] void Step() {
+    due_ = !due_;
+    if (due_) LongStep();
+  }
+  // Lists every line again, as far as there is room. A prefetch may be dropped while an address is
+  // being translated, and by the second time the translation is known.
+  void Repeat() { end_ = std::copy_n(next_, std::min(end_ - next_, lines_.end() - end_), end_); }
+  void Drain() { Take(end_ - next_); }
+
+ private:
+  [[gnu::always_inline]] void Take(int64_t count) {
+    for (const uintptr_t line : std::span(std::exchange(next_, next_ + count), count))
+      Prefetch(line);
+  }
+
+  std::array<uintptr_t, 1152> lines_;  // A tile of f32 at head size 128, unaligned.
+  bool due_ = false;
+  uintptr_t* next_ = lines_.data();
+  uintptr_t* end_ = lines_.data();
+};
+
+}  // namespace kvs::cpu

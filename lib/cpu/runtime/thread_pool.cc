@@ -1,0 +1,130 @@
+#include "cpu/runtime/thread_pool.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "core/os/os.h"
+#include "hwy/cache_control.h"
+
+namespace kvs::cpu {
+
+// Long enough to bridge the calls of one step, since a wake-up costs tens of microseconds.
+constexpr std::chrono::microseconds kSpinTime{100};
+
+// A condition on atomics, for which a thread spins briefly and then sleeps.
+class Signal {
+ public:
+  void Await(absl::FunctionRef<bool()> ready) {
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    do {
+      for (int spin = 0; spin < 32; ++spin) {
+        if (ready()) return;
+        hwy::Pause();
+      }
+    } while (std::chrono::steady_clock::now() < deadline);
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    changed_.wait(lock, ready);
+    --sleepers_;
+  }
+
+  void Notify() {
+    if (sleepers_ == 0) return;
+    { const std::lock_guard lock(mutex_); }  // A sleeper has now either seen the change or slept.
+    changed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::atomic<int> sleepers_{0};
+};
+
+// The helpers of one process.
+class ThreadPool::Crew {
+ public:
+  explicit Crew(const ThreadPool& pool) : pool_(pool) {}
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+
+  ~Crew() {
+    stopping_ = true;
+    posted_.Notify();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  bool inherited() const { return generation_ != os::ForkGeneration(); }
+
+  void Run(int helpers, absl::FunctionRef<void(int)> task) {
+    if (busy_.exchange(true)) return task(0);
+    task_ = &task;
+    finished_ = 0;
+    Hire(helpers);
+    seats_ = helpers;
+    posted_.Notify();
+    task(0);
+    const int joined = helpers - seats_.exchange(0);
+    done_.Await([&] { return finished_ == joined; });
+    busy_ = false;
+  }
+
+ private:
+  // Makes do with fewer if the system refuses.
+  void Hire(size_t helpers) noexcept {
+    try {
+      threads_.reserve(helpers);
+    } catch (const std::bad_alloc&) {
+      return;
+    }
+    while (threads_.size() < helpers) {
+      std::optional<std::thread> thread = os::StartThread([this] { Serve(); });
+      if (!thread) return;
+      threads_.push_back(*std::move(thread));
+    }
+  }
+
+  void Serve() {
+    os::WidenAffinity(pool_.processors_, pool_.helpers_ + 1);
+    while (!stopping_) {
+      posted_.Await([this] { return seats_ > 0 || stopping_; });
+      int seat = seats_;
+      if (seat <= 0 || !seats_.compare_exchange_strong(seat, seat - 1)) continue;
+      (*task_)(seat);
+      ++finished_;
+      done_.Notify();
+    }
+  }
+
+  const ThreadPool& pool_;
+  const uint64_t generation_ = os::ForkGeneration();
+  std::vector<std::thread> threads_;
+  absl::FunctionRef<void(int)>* task_ = nullptr;
+  std::atomic<bool> busy_{false};
+  std::atomic<bool> stopping_{false};
+  std::atomic<int> seats_{0};
+  std::atomic<int> finished_{0};
+  Signal posted_;
+  Signal done_;
+};
+
+// An inherited crew is abandoned: its threads do not exist here, and its locks may be held.
+ThreadPool::~ThreadPool() {
+  if (Crew* crew = crew_; crew != nullptr && !crew->inherited()) delete crew;
+}
+
+ThreadPool::Crew* ThreadPool::CurrentCrew() {
+  Crew* crew = crew_;
+  if (crew != nullptr && !crew->inherited()) return crew;
+  auto fresh = std::make_unique<Crew>(*this);
+  return crew_.compare_exchange_strong(crew, fresh.get()) ? fresh.release() : crew;
+}
+
+void ThreadPool::Run(int workers, absl::FunctionRef<void(int)> task) {
+  CurrentCrew()->Run(std::min(workers - 1, helpers_), task);
+}
+
+}  // namespace kvs::cpu

@@ -1,0 +1,33 @@
+// Helper threads that start on first use, sleep when idle, and are replaced in a child of fork().
+#pragma once
+
+#include <atomic>
+
+#include "absl/functional/function_ref.h"
+#include "core/os/processors.h"
+
+namespace kvs::cpu {
+
+class ThreadPool {
+ public:
+  // `threads` counts the caller of Run.
+  explicit ThreadPool(int threads) : helpers_(threads - 1), processors_(os::ProcessAffinity()) {}
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  // Calls task(0) here, and task(i) for 0 < i < workers on whichever helpers arrive before task(0)
+  // returns. Tasks must therefore draw their work from a common queue, and must not throw.
+  void Run(int workers, absl::FunctionRef<void(int)> task);
+
+ private:
+  class Crew;
+
+  Crew* CurrentCrew();
+
+  int helpers_;
+  os::ProcessorSet processors_;  // Where helpers may run if the thread that starts them is pinned.
+  std::atomic<Crew*> crew_{nullptr};
+};
+
+}  // namespace kvs::cpu

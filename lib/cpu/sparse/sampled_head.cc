@@ -1,0 +1,279 @@
+#include "cpu/sparse/sampled_head.h"
+
+#include <atomic>
+#include <cmath>
+#include <numeric>
+
+#include "cpu/attention/sources/cache_tiles.h"
+#include "cpu/attention/sources/request_tiles.h"
+#include "cpu/index/scan_queries.h"
+
+namespace kvs::cpu {
+
+struct SampledHead::ScanBuffers {
+  ScanBuffers(Arena& arena, const LayerStorage& layer, int64_t rows)
+      : queries(ScanQueries(arena, rows, layer.kinds[1].index->codec())),
+        scoring(arena, layer.key_dim),
+        scores(arena.Take<float>(rows * OddLines(kSpanTokens))),
+        outputs(arena.Take<float*>(rows)),
+        visible(arena.Take<Visible>(rows)),
+        row_masks(arena.Take<RowMask>(rows)) {}
+
+  QuerySet queries;
+  ScoreBuffers scoring;
+  float* scores;
+  float** outputs;
+  Visible* visible;
+  RowMask* row_masks;
+};
+
+struct SampledHead::DrawBuffers {
+  DrawBuffers(Arena& arena, const LayerStorage& layer, int64_t rows)
+      : kernel(arena, rows, layer.key_dim, layer.value_dim),
+        walk(arena),
+        gather(arena, layer.key_dim, layer.value_dim),
+        merged(arena.Take<float>(layer.value_dim)) {}
+
+  AttendBuffers kernel;
+  WalkBuffers walk;
+  GatherBuffers gather;
+  float* merged;
+};
+
+SampledHead::SampledHead(const Kernels& kernels, const AttentionArgs& args,
+                         const SparseArgs& sparse, int64_t request, int64_t head)
+    : kernels_(kernels),
+      args_(args),
+      sparse_(sparse),
+      request_(args.requests[request]),
+      candidates_(sparse.requests[request]),
+      request_index_(request),
+      head_(head),
+      rows_(kernels, args, request_, head, {0, request_.queries.count * args.group()}),
+      first_position_(candidates_.pages.first * kPageTokens),
+      tokens_(candidates_.pages.count * kPageTokens),
+      // Each part pays to prepare its queries, so long contexts get long parts.
+      part_tokens_(std::clamp<int64_t>(CeilDiv(tokens_, 8 * kWalkTokens), 1, 4) * kWalkTokens),
+      parts_(CeilDiv(tokens_, part_tokens_)) {}
+
+int64_t SampledHead::WorkerBytes() const {
+  return std::max({BytesFor<ScanBuffers>(*args_.layer, rows_.count()),
+                   BytesFor<DrawBuffers>(*args_.layer, rows_.count()),
+                   sparse_.top_k ? BytesFor<Selector>(candidates_.budget, tokens_) : 0});
+}
+
+int64_t SampledHead::SharedBytes() const {
+  Arena measure;
+  SampledHead(*this).Bind(measure);
+  return measure.used();
+}
+
+void SampledHead::RunAlone(Arena arena) {
+  Bind(arena);
+  alone_ = true;
+  for (int step = 0; step < kSteps; ++step) {
+    for (int64_t item = 0; item < items(); ++item) Run(step, item, arena);
+  }
+}
+
+void SampledHead::Bind(Arena& arena) {
+  packed_ = arena.Take<uint32_t>(queries() * query_stride());
+  spans_ = arena.Take<SpanWeight>(spans() * rows_.count());
+  weights_ = reinterpret_cast<float*>(packed_);
+  mean_scores_ = arena.Take<float>(candidates_.pages.count * rows_.count() + 3);
+  totals_ = arena.Take<SpanWeight>(rows_.count());
+  part_weights_ = arena.Take<double>(queries() * parts_);
+  factors_ = arena.Take<float>(queries());
+  drawn_ = arena.Take<ListedToken>(tokens_);
+  drawn_counts_ = arena.Take<int64_t>(parts_);
+  states_.emplace(arena, items() * rows_.count(), args_.layer->value_dim);
+}
+
+void SampledHead::Run(int step, int64_t item, Arena arena) {
+  for (int64_t query = item; step == 3 && query < queries(); query += items()) Choose(query, arena);
+  if (item == parts_) {
+    if (step == 0) AttendOthers(arena);
+    if (step == 1) SumRows();
+    return;
+  }
+  if (step == 0) Scan(Part(item), arena);
+  for (int64_t query = 0; step == 2 && query < queries(); ++query) Weigh(item, query, arena);
+  if (step == 4) AttendDrawn(item, arena);
+}
+
+void SampledHead::AttendOthers(Arena arena) const {
+  const DrawBuffers buffers(arena, *args_.layer, rows_.count());
+  RequestTiles tiles(args_, request_, head_, rows_.Reach(), rows_.count(), buffers.gather,
+                     candidates_.pages);
+  rows_.Attend(tiles, buffers.kernel);
+  buffers.kernel.state.CopyTo(states_->From(parts_ * rows_.count()), rows_.count());
+}
+
+void SampledHead::CodeQueries(const ScanBuffers& buffers) const {
+  const CpuCodec& codec = CpuCodec::Of(args_.layer->kinds[1].index);
+  float* temporary = buffers.scoring.temporary;
+  rows_.Load(buffers.queries);
+  kernels_.rotate_queries(codec, buffers.queries, temporary);
+  kernels_.code_queries(codec, IsScannedByTables(codec.codec()), buffers.queries, temporary);
+}
+
+void SampledHead::ScoreSpan(RowRange span, const ScanBuffers& buffers) const {
+  const LayerStorage& layer = *args_.layer;
+  const int64_t position = first_position_ + span.first;
+  const IndexView index{&layer, request_.table, request_.first_held, first_position_ + tokens_,
+                        0,      layer.heads};
+  const ScoreOutput output{buffers.outputs, position,
+                           mean_scores_ + span.first / kPageTokens * rows_.count()};
+  if (!IsScannedByNibbles(index.codec().codec())) {
+    IndexTiles tiles(index, head_, position, position + span.count);
+    return kernels_.score(tiles, buffers.queries, buffers.scoring, output);
+  }
+  const uint8_t* blocks[kSpanTokens / kPageTokens + IndexBlocks::kAhead];
+  const int64_t pages = span.count / kPageTokens;
+  for (int64_t at = 0; at < pages + IndexBlocks::kAhead; ++at) {
+    const int64_t page = std::min(position + at * kPageTokens, index.tokens - 1) / kPageTokens;
+    blocks[at] = layer.HeadBlock(index.Page(page), head_);
+  }
+  kernels_.scan_nibbles(
+      {blocks, pages, index.codec().codec(), layer.kinds[1].layout.index, layer.mean_type},
+      buffers.queries, buffers.scoring, output);
+}
+
+void SampledHead::Scan(RowRange part, Arena arena) const {
+  const int64_t rows = rows_.count();
+  const ScanBuffers buffers(arena, *args_.layer, rows);
+  // Alone, it finds the queries where the part before left them.
+  if (!alone_ || part.first == 0) CodeQueries(buffers);
+  for (int64_t row = 0; row < rows; ++row)
+    buffers.outputs[row] = buffers.scores + row * OddLines(kSpanTokens);
+  const std::optional<RowMasks> masks = MasksOf(kernels_, args_, buffers.row_masks);
+  if (masks) rows_.Describe(buffers.visible, buffers.row_masks);
+  for (int64_t first = part.first; first < part.first + part.count; first += kSpanTokens) {
+    const int64_t count = std::min(kSpanTokens, tokens_ - first);
+    const int64_t position = first_position_ + first;
+    ScoreSpan({first, count}, buffers);
+    for (int64_t row = 0; row < rows; ++row) {
+      if (args_.softcap != 0)
+        kernels_.soft_cap(buffers.outputs[row], count, args_.softcap * kLog2E);
+      if (masks) masks->Apply(row, position, count, buffers.outputs[row]);
+    }
+    uint32_t* packed = packed_ + first;
+    for (int64_t end = group(); end <= rows; end += group()) {
+      for (int64_t row = end - group(); row < end; row += 4, packed += tokens_) {
+        kernels_.weigh_span(std::span(buffers.outputs + row, std::min<int64_t>(4, end - row)),
+                            count, packed, spans_ + first / kSpanTokens * rows + row);
+      }
+    }
+  }
+}
+
+void SampledHead::SumRows() const {
+  const int64_t rows = rows_.count();
+  const PartialState others = states_->From(parts_ * rows);
+
+  for (int64_t row = 0; row < rows; ++row) {
+    float max = std::max(others.max[row], rows_.Sink(row));
+    for (int64_t span = 0; span < spans(); ++span)
+      max = std::max(max, spans_[span * rows + row].max);
+    float sum =
+        others.sum[row] * std::exp2(others.max[row] - max) + std::exp2(rows_.Sink(row) - max);
+    for (int64_t at = row; at < spans() * rows; at += rows)
+      sum += spans_[at].sum * std::exp2(spans_[at].max - max);
+    totals_[row] = {max, sum};
+  }
+}
+
+// A token's weight is the sum, over the query's rows, of its estimated share of a row's attention.
+void SampledHead::Weigh(int64_t part, int64_t query, Arena arena) const {
+  const int64_t rows = group();
+  const std::span factors(arena.Take<float>(RoundUp(rows, 4)), RoundUp(rows, 4));
+  std::fill(factors.begin(), factors.end(), 0.0F);
+  const SpanWeight* totals = totals_ + query * rows;
+  const RowRange range = Part(part);
+  double weight = static_cast<double>(range.count) * kLeastWeight;
+  for (int64_t first = range.first; first < range.first + range.count; first += kSpanTokens) {
+    const SpanWeight* span = spans_ + first / kSpanTokens * rows_.count() + query * rows;
+    for (int64_t row = 0; row < rows; ++row) {
+      factors[row] = std::exp2(span[row].max - totals[row].max) / totals[row].sum;
+      weight += factors[row] * span[row].sum;
+    }
+    const int64_t at = query * query_stride() + first;
+    kernels_.sum_weights(packed_ + at, tokens_, factors, std::min(kSpanTokens, tokens_ - first),
+                         weights_ + at);
+  }
+  part_weights_[query * parts_ + part] = weight;
+}
+
+void SampledHead::Choose(int64_t query, Arena arena) const {
+  const std::span weights(weights_ + query * query_stride(), tokens_);
+  const int64_t budget = candidates_.budget;
+  if (sparse_.top_k) {
+    KeepLargest(kernels_, Selector(arena, budget, tokens_), weights, budget);
+    factors_[query] = 1;
+    return;
+  }
+  const double* parts = part_weights_ + query * parts_;
+  factors_[query] =
+      SolveFactor(kernels_, weights, std::accumulate(parts, parts + parts_, 0.0), budget);
+}
+
+// Appends the tokens of the walk that begins at candidate `first`, and returns the end.
+ListedToken* SampledHead::Draw(int64_t first, const WalkBuffers& buffers,
+                               ListedToken* drawn) const {
+  const std::span weights(weights_ + first, std::min(kWalkTokens, tokens_ - first));
+  float factor = factors_[0];
+  if (queries() > 1) {
+    kernels_.join_queries(weights.data(), query_stride(), std::span(factors_, queries()),
+                          std::ssize(weights));
+    factor = 1;
+  }
+  const int64_t position = first_position_ + first;
+  if (sparse_.top_k) return TakeKept(kernels_, weights, position, buffers, drawn);
+  return Walk(kernels_, weights, position, factor,
+              sparse_.WalkSeed(head_, request_.tokens(), position), buffers, drawn);
+}
+
+void SampledHead::AttendDrawn(int64_t part, Arena arena) {
+  const DrawBuffers buffers(arena, *args_.layer, rows_.count());
+  const RowRange range = Part(part);
+  ListedToken* const drawn = drawn_ + range.first;
+  ListedToken* end = drawn;
+  for (int64_t first = range.first; first < range.first + range.count; first += kWalkTokens)
+    end = Draw(first, buffers.walk, end);
+  drawn_counts_[part] = end - drawn;
+  ListedTiles tiles(*args_.layer, request_.table, head_, {drawn, end},
+                    {mean_scores_, candidates_.pages.first, rows_.count()});
+  rows_.Attend(tiles, buffers.kernel);
+  buffers.kernel.state.CopyTo(states_->From(part * rows_.count()), rows_.count());
+  if (++std::atomic_ref(finished_) < parts_) return;
+  const StateRun states{*states_, items(), rows_.count()};
+  rows_.Merge({&states, 1}, buffers.merged, sparse_.sampled_share);
+  Report();
+}
+
+void SampledHead::Report() const {
+  const int64_t drawn = std::accumulate(drawn_counts_, drawn_counts_ + parts_, int64_t{0});
+  for (int64_t row = 0; sparse_.tokens_read.given() && row < rows_.count(); ++row) {
+    const auto [token, head] = rows_.Locate(row);
+    const int64_t query = token - request_.queries.first;
+    const Visible reach =
+        request_.Reach(args_.mask, query, query).Within(Unpadded(args_, request_));
+    const Visible candidates = reach.Within({first_position_, first_position_ + tokens_});
+    StoreIndex(Type::kI32, reach.size() - candidates.size() + drawn,
+               sparse_.tokens_read.At(token, head));
+  }
+  if (!sparse_.positions.given()) return;
+  int64_t place = 0;
+  for (int64_t part = 0; part < parts_; ++part) {
+    for (const ListedToken& token : std::span(drawn_ + Part(part).first, drawn_counts_[part])) {
+      if (place == sparse_.positions.width()) return;
+      StoreUnaligned(token.position, sparse_.positions.At(request_index_, head_, place));
+      if (sparse_.probabilities.given())
+        StoreUnaligned(std::exp2(-token.bias),
+                       sparse_.probabilities.At(request_index_, head_, place));
+      ++place;
+    }
+  }
+}
+
+}  // namespace kvs::cpu

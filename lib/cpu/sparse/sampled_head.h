@@ -1,0 +1,91 @@
+// Sparse attention of one KV head of one request.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "backend/sparse_args.h"
+#include "cpu/attention/query_rows.h"
+#include "cpu/sparse/draw.h"
+
+namespace kvs::cpu {
+
+// Each query weighs the candidates as it would alone, and a token gets the largest of its chances.
+//
+// The candidates are cut into parts by their number alone, and every sum runs in a fixed order, so
+// the result does not depend on which thread runs what.
+class SampledHead {
+ public:
+  // Each step of every item must end before the next step of any begins.
+  static constexpr int kSteps = 5;
+
+  SampledHead(const Kernels& kernels, const AttentionArgs& args, const SparseArgs& sparse,
+              int64_t request, int64_t head);
+
+  int64_t items() const { return parts_ + 1; }  // The last attends to all that is no candidate.
+  int64_t nanoseconds() const { return tokens_ * rows_.count() * 2; }
+  int64_t WorkerBytes() const;
+  int64_t SharedBytes() const;
+
+  // Takes the memory that its items share.
+  void Bind(Arena& arena);
+  void Run(int step, int64_t item, Arena arena);
+  // Every step of every item, on this thread and in its scratch.
+  void RunAlone(Arena arena);
+
+ private:
+  static constexpr int64_t kSpanTokens = 1024;  // Scores are weighed while in the fastest cache.
+
+  struct ScanBuffers;
+  struct DrawBuffers;
+
+  // Counted from the first candidate.
+  RowRange Part(int64_t part) const {
+    return {part * part_tokens_, std::min(part_tokens_, tokens_ - part * part_tokens_)};
+  }
+  int64_t spans() const { return CeilDiv(tokens_, kSpanTokens); }
+  int64_t queries() const { return request_.queries.count; }
+  int64_t group() const { return args_.group(); }
+  // Between one query's packed weights and the next's.
+  int64_t query_stride() const { return CeilDiv(group(), 4) * tokens_; }
+
+  void AttendOthers(Arena arena) const;
+  void CodeQueries(const ScanBuffers& buffers) const;
+  void ScoreSpan(RowRange span, const ScanBuffers& buffers) const;
+  void Scan(RowRange part, Arena arena) const;
+  void SumRows() const;
+  void Weigh(int64_t part, int64_t query, Arena arena) const;
+  void Choose(int64_t query, Arena arena) const;
+  ListedToken* Draw(int64_t first, const WalkBuffers& buffers, ListedToken* drawn) const;
+  void AttendDrawn(int64_t part, Arena arena);
+  void Report() const;
+
+  const Kernels& kernels_;
+  const AttentionArgs& args_;
+  const SparseArgs& sparse_;
+  const AttentionRequest& request_;
+  const SparseRequest& candidates_;
+  int64_t request_index_;
+  int64_t head_;
+  QueryRows rows_;
+  int64_t first_position_;
+  int64_t tokens_;
+  int64_t part_tokens_;
+  int64_t parts_;
+
+  uint32_t* packed_ =
+      nullptr;  // [queries, quads of its rows, tokens]: a byte of weight for each row.
+  float* weights_ = nullptr;            // Summed over a query's rows. They replace its first quad.
+  SpanWeight* spans_ = nullptr;         // [spans, rows]
+  SpanWeight* totals_ = nullptr;        // [rows]: the estimated denominators.
+  float* mean_scores_ = nullptr;        // [pages, rows]
+  double* part_weights_ = nullptr;      // [queries, parts]
+  float* factors_ = nullptr;            // [queries]: what turns a weight into a chance.
+  ListedToken* drawn_ = nullptr;        // [tokens]; each part fills the start of its own range.
+  int64_t* drawn_counts_ = nullptr;     // [parts]
+  std::optional<PartialState> states_;  // [items, rows]
+  bool alone_ = false;
+  int64_t finished_ = 0;
+};
+
+}  // namespace kvs::cpu

@@ -1,0 +1,147 @@
+#include "cpu/sparse/sparse.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "cpu/attention/attention.h"
+#include "cpu/sparse/sampled_head.h"
+
+namespace kvs::cpu {
+namespace {
+
+// Heads run in waves, so that what one step leaves for the next is still in the processor's caches.
+constexpr int64_t kWaveBytesPerThread = int64_t{2} << 20;
+
+// Rough cycles for one value of one token, estimated from AVX2 profiles and used on every set.
+double CyclesToMultiply(const DeviceCodec& codec, int64_t rows) {
+  constexpr double kToUnpack[] = {0.25, 0.12, 0.24};  // By Arithmetic.
+  constexpr double kForEachRow[] = {0.06, 0.04, 0.055};
+  const Format& format = codec.codec().format;
+  const auto arithmetic = static_cast<int>(ArithmeticOf(format.encoding));
+  return (format.encoding == Encoding::kFibTrained ? 0.7 : kToUnpack[arithmetic]) +
+         kForEachRow[arithmetic] * static_cast<double>(rows);
+}
+
+bool SparseIsFaster(const LayerStorage& layer, int64_t queries, int64_t group,
+                    const SparseRequest& request) {
+  constexpr double kToSample = 1.2;  // For each token and row.
+  constexpr double kToJoin = 1.5;    // For each token and query after the first.
+  constexpr double kToGather = 110;  // For each drawn token.
+  constexpr double kToStart = 10000;
+  const int64_t rows = queries * group;
+  const PageKind& kind = layer.kinds[1];
+  const Codec& index = kind.index->codec();
+  const auto row_count = static_cast<double>(rows);
+  const double attend = CyclesToMultiply(*kind.keys, rows) * layer.key_dim +
+                        CyclesToMultiply(*kind.values, rows) * layer.value_dim;
+  const double scan =
+      IsScannedByTables(index)
+          ? index.blocks() * (index.format.codewords > 16 ? 0.09 : 0.05) * (row_count + 1)
+          : CyclesToMultiply(*kind.index, rows) * layer.key_dim;
+  const int64_t candidates = request.pages.count * kPageTokens;
+  const auto tokens = static_cast<double>(candidates);
+  const auto drawn = static_cast<double>(LikelyDrawn(queries, request.budget, candidates));
+  const double sample = kToSample * row_count + kToJoin * static_cast<double>(queries - 1);
+  return kToStart + tokens * (scan + sample) + drawn * (attend + kToGather) < tokens * attend;
+}
+
+template <class T>
+void Fill(const Tensor& tensor, T value) {
+  for (int64_t vector = 0; tensor.elements() > 0 && vector < tensor.vectors(); ++vector) {
+    std::fill_n(reinterpret_cast<T*>(tensor.Vector(vector)), tensor.width(), value);
+  }
+}
+
+void ReportDense(const AttentionArgs& args, const SparseArgs& sparse,
+                 const AttentionRequest& request) {
+  for (int64_t query = 0; query < request.queries.count; ++query) {
+    const int64_t read =
+        request.Reach(args.mask, query, query).Within(Unpadded(args, request)).size();
+    for (int64_t head = 0; head < args.q_heads(); ++head) {
+      if (sparse.tokens_read.given())
+        StoreIndex(Type::kI32, read, sparse.tokens_read.At(request.queries.first + query, head));
+      if (sparse.sampled_share.given())
+        StoreUnaligned(0.0F, sparse.sampled_share.At(request.queries.first + query, head));
+    }
+  }
+}
+
+// Runs as many heads from the front as make a wave, and returns the rest.
+std::span<SampledHead> RunWave(Machine machine, std::span<SampledHead> heads) {
+  int64_t bytes = 0;
+  Workload work{0, 0, 0};
+  absl::InlinedVector<int64_t, 16> item_ends;
+  for (SampledHead& head : heads) {
+    if (bytes >= kWaveBytesPerThread * machine.executor.threads()) break;
+    bytes += head.SharedBytes();
+    item_ends.push_back(work.items += head.items());
+    work.nanoseconds += head.nanoseconds();
+    work.scratch_bytes = std::max(work.scratch_bytes, head.WorkerBytes());
+  }
+  const ScratchStore::Lease lease(machine.executor.scratch(), bytes);
+  Arena shared(lease.data());
+  for (SampledHead& head : heads.first(item_ends.size())) head.Bind(shared);
+  machine.executor.ForEachInPasses(
+      work, SampledHead::kSteps, [&](int step, int64_t item, Arena arena) {
+        const auto end = std::upper_bound(item_ends.begin(), item_ends.end(), item);
+        SampledHead& head = heads[end - item_ends.begin()];
+        head.Run(step, item - (*end - head.items()), arena);
+      });
+  return heads.subspan(item_ends.size());
+}
+
+// Where heads share out evenly, each thread takes whole ones: it then waits for no other, and finds
+// its own data in its own caches. The results are the same either way.
+void RunHeads(Machine machine, std::span<SampledHead> heads) {
+  Workload work{std::ssize(heads), 0, 0};
+  int64_t longest = 0;
+  for (const SampledHead& head : heads) {
+    longest = std::max(longest, head.nanoseconds());
+    work.nanoseconds += head.nanoseconds();
+    work.scratch_bytes = std::max(work.scratch_bytes, head.SharedBytes() + head.WorkerBytes());
+  }
+  const int64_t threads = machine.executor.threads();
+  const bool alike = work.nanoseconds == longest * work.items;
+  if (threads == 1 || (alike && work.items % threads == 0) ||
+      work.nanoseconds >= 8 * threads * longest) {
+    return machine.executor.ForEach(
+        work, [heads](int64_t head, Arena arena) { heads[head].RunAlone(arena); });
+  }
+  while (!heads.empty()) heads = RunWave(machine, heads);
+}
+
+}  // namespace
+
+void AttendSparse(Machine machine, const AttentionArgs& args, const SparseArgs& planned) {
+  const int64_t group = args.group();
+  absl::InlinedVector<SparseRequest, 4> draws(planned.requests.size());
+  for (size_t index = 0; index < draws.size(); ++index)
+    draws[index] = WithoutPadding(planned.requests[index], Unpadded(args, args.requests[index]));
+  SparseArgs sparse = planned;
+  sparse.requests = draws;
+  std::vector<AttentionRequest> dense_requests;
+  std::vector<SampledHead> heads;
+  Fill(sparse.dense, uint8_t{1});  // A step's report has places beyond its requests.
+  for (int64_t index = 0; index < std::ssize(args.requests); ++index) {
+    const AttentionRequest& request = args.requests[index];
+    const bool dense = sparse.requests[index].budget == 0 ||
+                       !(sparse.always || SparseIsFaster(*args.layer, request.queries.count, group,
+                                                         sparse.requests[index]));
+    if (sparse.dense.given()) *sparse.dense.At(index) = dense ? 1 : 0;
+    if (dense) {
+      dense_requests.push_back(request);
+      ReportDense(args, sparse, request);
+    }
+    for (int64_t head = 0; !dense && head < args.layer->heads; ++head)
+      heads.emplace_back(machine.kernels, args, sparse, index, head);
+  }
+  Fill(sparse.positions, int32_t{-1});
+  Fill(sparse.probabilities, 0.0F);
+  RunHeads(machine, heads);
+  AttentionArgs dense_args = args;
+  dense_args.requests = dense_requests;
+  Attend(machine, dense_args);
+}
+
+}  // namespace kvs::cpu

@@ -1,0 +1,41 @@
+// Dense attention, and the two halves of sampled attention.
+#pragma once
+
+#include <string>
+
+#include "gpu/attention/requests.h"
+
+namespace kvs::gpu {
+
+// The kernels check the padding, and the masks of requests in device memory.
+Status CheckMasks(const AttentionArgs& args);
+
+Status Attend(Queue& queue, const AttentionArgs& args);
+Status AttendCallerKeys(Queue& queue, const AttentionArgs& args, const CallerBatch& batch);
+Status AttendPlanned(Queue& queue, const AttentionArgs& args, const CallerBatch& batch,
+                     const PlanShape& shape, const Workspace& workspace);
+
+// In these two, a sequence's bits depend on the sequence alone.
+//
+// Leaves out the pages of each of `draws`, in device memory, that has a budget.
+Status AttendUnsampled(Queue& queue, const AttentionArgs& args, const SparseRequest* draws);
+
+struct DrawnTokens {
+  const int32_t* positions;  // [requests, kv_heads, capacity] of sealed tokens; -1 is padding.
+  const float* bias;         // Likewise, in natural logarithms.
+  const int32_t* counts;     // [requests, kv_heads]; null if each is the capacity.
+  int64_t capacity;
+  Tensor others;  // What AttendUnsampled gave, in f32 with adjacent channels.
+  Tensor others_lse;
+  Tensor raised_share;  // [rows, q_heads] f32, or not given: that of tokens with a positive bias.
+};
+
+// Joins those tokens to the others, and writes every sequence's result.
+Status AttendDrawn(Queue& queue, const AttentionArgs& args, const DrawnTokens& drawn);
+
+std::string AttentionKernelName(const Gpu& gpu, const LayerStorage& layer);
+
+StatusOr<bool> PrefillAgrees(const Gpu& gpu);
+StatusOr<bool> DecodeAgrees(const Gpu& gpu);
+
+}  // namespace kvs::gpu

@@ -1,0 +1,130 @@
+#include "gpu/attention/attention_keys.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numbers>
+
+#include "gpu/attention/dispatch.h"
+#include "gpu/attention/requests.h"
+#include "gpu/pages/gpu_codec.h"
+
+namespace kvs::gpu {
+namespace {
+
+SourceSide SideOfPages(const PageKind& kind, const DeviceCodec* codec, const SideLayout& side) {
+  if (codec == nullptr || kind.base == nullptr) return {};
+  const PageLayout& page = kind.layout;
+  SourceSide source{
+      CodecViewOf(codec), kind.base + side.rows, {page.bytes, side.row_bytes, page.head_bytes}};
+  if (!source.codec.fib()) source.channel_stride = SizeOf(source.codec.type());
+  if (side.scales == SideLayout::kAbsent) return source;
+  source.scales = kind.base + side.scales;
+  std::ranges::copy(std::array{page.bytes, kScaleBytes, page.head_bytes}, source.scale_strides);
+  return source;
+}
+
+SourceSide SideOfTensor(const TokenTensor& tensor) {
+  const Tensor& rows = tensor.rows;
+  if (!rows.given()) return {};
+  SourceSide source{.codec = {.encoding = Format::Of(rows.type).encoding,
+                              .dim = static_cast<int>(rows.width()),
+                              .row_bytes = static_cast<int>(rows.width() * SizeOf(rows.type))},
+                    .rows = rows.data,
+                    .channel_stride = rows.strides[3],
+                    .entries = rows.shape[0],
+                    .slots = rows.shape[1]};
+  std::copy_n(rows.strides.begin(), 3, source.strides);
+  if (tensor.scales.given()) source.scales = tensor.scales.data;
+  std::copy_n(tensor.scales.strides.begin(), 3, source.scale_strides);
+  return source;
+}
+
+bool SourcesAreAlike(const SourceSide (&a)[2], const SourceSide (&b)[2]) {
+  return a[kKeySide].codec.encoding == b[kKeySide].codec.encoding &&
+         a[kValueSide].codec.encoding == b[kValueSide].codec.encoding;
+}
+
+}  // namespace
+
+AttentionCall CallOf(const AttentionArgs& args, FaultWord faults) {
+  const LayerStorage& layer = *args.layer;
+  AttentionCall call;
+  call.queries = args.queries;
+  call.scale = args.scale * std::numbers::log2e_v<float>;
+  if (args.softcap != 0) {
+    call.softcap = std::max(args.softcap * std::numbers::log2e_v<float>, 0x1p-100F);
+    call.inverse_softcap = 1 / call.softcap;
+  }
+  call.masks = MaskViewOf(args, faults);
+  call.key_dim = layer.key_dim;
+  call.value_dim = layer.value_dim;
+
+  const auto set_pages = [&](SourceKind source, const PageKind& kind) {
+    call.sources[source][kKeySide] = SideOfPages(kind, kind.keys, kind.layout.keys);
+    call.sources[source][kValueSide] = SideOfPages(kind, kind.values, kind.layout.values);
+  };
+  const auto set_tensors = [&](SourceKind source, const TokenTensors& tensors) {
+    call.sources[source][kKeySide] = SideOfTensor(tensors.keys);
+    call.sources[source][kValueSide] = SideOfTensor(tensors.values);
+  };
+  set_pages(kSealedPages, layer.kinds[1]);
+  args.pool.given() ? set_tensors(kUnsealedPages, args.pool)
+                    : set_pages(kUnsealedPages, layer.kinds[0]);
+  set_tensors(kNewRows, args.new_rows);
+  call.page_tokens = std::min<int64_t>(args.page_tokens(), std::numeric_limits<int32_t>::max());
+  if (const auto slots = static_cast<uint64_t>(call.page_tokens); std::has_single_bit(slots))
+    call.page_shift = std::countr_zero(slots);
+  const PageLayout& sealed = layer.kinds[1].layout;
+  call.mean_offset = sealed.keys.mean - sealed.keys.rows;
+  call.mean_type = layer.mean_type;
+  call.values_centred = sealed.values.mean != SideLayout::kAbsent;
+
+  call.lists = {args.positions, args.bias};
+  call.forced_splits = args.splits > 0;
+  call.results = {args.output, args.lse, args.sinks, {}, faults};
+  return call;
+}
+
+KeyPasses PassesOf(const AttentionCall& call) {
+  const auto compressed = [&](int source) {
+    return source == kSealedPages && (call.sources[source][kKeySide].codec.compressed() ||
+                                      call.sources[source][kValueSide].codec.compressed());
+  };
+  KeyPasses passes;
+  for (int source = 0; source < kSourceKinds; ++source) {
+    const CodecView& keys = call.sources[source][kKeySide].codec;
+    if (!keys.given()) continue;
+    const bool listed = call.lists.positions.given() && source != kNewRows;
+    const bool joins =
+        !passes.empty() && !compressed(passes.back().first_source) &&
+        passes.back().listed == listed &&
+        (source != kNewRows ||
+         SourcesAreAlike(call.sources[passes.back().first_source], call.sources[source]));
+    if (!joins) {
+      passes.emplace_back();
+      passes.back().first_source = source;
+      passes.back().listed = listed;
+      passes.back().centred = source == kSealedPages && keys.compressed();
+    }
+    passes.back().sources |= 1 << source;
+  }
+  return passes;
+}
+
+Type OperandTypeOf(const AttentionCall& call, const KeyPass& pass) {
+  if (pass.centred && call.values_centred) return Type::kF32;
+  Type type = Type::kF16;
+  for (int source = 0; source < kSourceKinds; ++source) {
+    for (const int side : {kKeySide, kValueSide}) {
+      if (!pass.Has(source)) continue;
+      const Encoding encoding = call.sources[source][side].codec.encoding;
+      if (!UsesMatrixInstructions({encoding}, side == kKeySide ? call.key_dim : call.value_dim))
+        return Type::kF32;
+      if (encoding == Encoding::kBf16) type = Type::kBf16;
+    }
+  }
+  return type;
+}
+
+}  // namespace kvs::gpu

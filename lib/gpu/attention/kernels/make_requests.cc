@@ -1,0 +1,150 @@
+// The small kernels that come before attention.
+#include "gpu/attention/requests_params.h"
+
+#include "gpu/attention/kernels/attention_rows.h"
+#include "gpu/primitives/collectives.h"
+
+namespace kvs::gpu {
+namespace {
+
+// A block makes one request. A sequence with bad contents gets no keys, or no queries.
+struct RequestsKernel : KernelOf<RequestsParams, 128> {
+  static constexpr int kSharedBytes = kThreads * 4 * sizeof(int);
+  static constexpr int64_t kFirstSealedEntry = -(int64_t{1} << 31);
+
+  // The sealed pages in some entries of a table.
+  struct Runs {
+    int leading;
+    int trailing;
+    int longest;
+    int first_of_longest;
+  };
+
+  static KVS_DEVICE void Run(const Params& params) {
+    AttentionRequest request;
+    request.index = BlockX();
+    request.queries = Queries(params, request.index);
+    ReadKeys(params, request);
+    if (request.paged_tokens > 0 && request.queries.count > 0) CheckTable(params, request);
+    if (ThreadIndex() == 0) params.requests[request.index] = request;
+  }
+
+  static KVS_DEVICE void Refuse(const Params& params, Fault fault) {
+    if (ThreadIndex() == 0) Report(params.masks.faults, fault);
+  }
+
+  static KVS_DEVICE RowRange Rows(const Params& params, const Tensor& offsets, int64_t index,
+                                  int64_t rows) {
+    if (!offsets.given()) return {0, rows};
+    const int64_t begin = IntegerOf(offsets, index);
+    const int64_t end = IntegerOf(offsets, index + 1);
+    if (begin >= 0 && begin <= end && end <= rows) return {begin, end - begin};
+    Refuse(params, Fault::kOffsets);
+    return {};
+  }
+
+  static KVS_DEVICE RowRange Queries(const Params& params, int64_t index) {
+    const CallerBatch& batch = params.batch;
+    const RowRange rows = Rows(params, batch.query_offsets, index, params.query_rows);
+    const bool gap = (index == 0 && rows.first != 0) ||
+                     (index + 1 == batch.count && rows.first + rows.count != params.query_rows);
+    if (gap || rows.count > batch.max_queries) Refuse(params, Fault::kOffsets);
+    return rows.count <= batch.max_queries ? rows : RowRange();
+  }
+
+  static KVS_DEVICE void ReadKeys(const Params& params, AttentionRequest& request) {
+    const CallerBatch& batch = params.batch;
+    const Tensor& table = batch.page_table;
+    if (!table.given())
+      request.new_rows = Rows(params, batch.key_offsets, request.index, params.key_rows);
+    const int64_t room = table.given() ? batch.max_keys : request.new_rows.count;
+    int64_t length = batch.lengths.given() ? IntegerOf(batch.lengths, request.index) : room;
+    if (length < 0 || length > room || length > batch.max_keys) {
+      Refuse(params, Fault::kLength);
+      length = 0;
+    }
+    if (table.given()) {
+      request.paged_tokens = length;
+      request.divisors = batch.divisors;
+      request.table = PageList(table.At(request.index), table.strides[1]);
+    } else {
+      request.new_rows.count = length;
+    }
+  }
+
+  static KVS_DEVICE void CheckTable(const Params& params, AttentionRequest& request) {
+    const Visible reach = request.Reach(params.masks.rule).Within(Unpadded(params.masks, request));
+    if (reach.size() == 0) return;
+    const Visible read{reach.begin / params.key_rows, CeilDiv(reach.end, params.key_rows)};
+    int bad = 0;
+    for (int64_t entry = read.begin + ThreadIndex(); entry < read.end; entry += kThreads) {
+      const int64_t id = IntegerOf(params.batch.page_table, request.index, entry);
+      const bool sealed =
+          id >= kFirstSealedEntry && id < kFirstSealedEntry + params.batch.sealed_pages;
+      bad |= (id >= 0 ? id < params.pages : sealed) ? 0 : 1;
+    }
+    if (BlockReduce<kThreads>(bad, Plus(), Shared<int>()) != 0) {
+      Refuse(params, Fault::kPage);
+      request.paged_tokens = 0;
+    } else if (params.find_sealed) {
+      request.sealed = LongestSealedRun(request.table, read);
+    }
+  }
+
+  // The first of the longest. Only thread 0 has the answer.
+  static KVS_DEVICE RowRange LongestSealedRun(const PageList& table, Visible read) {
+    const int64_t share = CeilDiv(read.size(), kThreads);
+    const auto piece = [&](int thread) {
+      return read.Within({read.begin + thread * share, read.begin + (thread + 1) * share});
+    };
+    Runs own{};
+    const Visible entries = piece(ThreadIndex());
+    for (auto entry = static_cast<int>(entries.begin); entry < entries.end; ++entry) {
+      own.trailing = table[entry].sealed() ? own.trailing + 1 : 0;
+      if (own.trailing == entry + 1 - entries.begin) own.leading = own.trailing;
+      if (own.trailing > own.longest) {
+        own.longest = own.trailing;
+        own.first_of_longest = entry + 1 - own.trailing;
+      }
+    }
+    Shared<Runs>()[ThreadIndex()] = own;
+    SyncBlock();
+    RowRange longest;
+    int64_t open = 0;
+    for (int thread = 0; ThreadIndex() == 0 && piece(thread).size() > 0; ++thread) {
+      const Runs runs = Shared<Runs>()[thread];
+      if (open + runs.leading > longest.count)
+        longest = {piece(thread).begin - open, open + runs.leading};
+      if (runs.longest > longest.count) longest = {runs.first_of_longest, runs.longest};
+      open = runs.trailing + (runs.leading == piece(thread).size() ? open : 0);
+    }
+    return longest;
+  }
+};
+
+// One warp's worth of requests at a time. A ragged batch then launches few idle blocks.
+struct ListBlocksKernel : KernelOf<ListBlocksParams, 64> {
+  static KVS_DEVICE void Run(const Params& params) {
+    if (WarpIndex() != 0) return;
+    int64_t listed = 0;
+    for (int first = 0; first < params.requests; first += kLanes) {
+      const int request = first + LaneIndex();
+      const int64_t queries =
+          request < params.requests ? params.blocks.requests[request].queries.count : 0;
+      const int64_t count = params.blocks.Takes(queries) ? params.blocks.BlocksFor(queries) : 0;
+      const int64_t end = listed + WarpRunningSum(count);
+      for (int64_t at = end - count; at < std::min<int64_t>(end, params.capacity); ++at)
+        params.list[at] = {request, static_cast<int>(at - (end - count))};
+      listed = Shuffle(end, kLanes - 1);
+    }
+    // Only requests that overlap can need more.
+    if (listed > params.capacity) Report(params.faults, Fault::kOffsets);
+    for (int64_t at = listed + LaneIndex(); at < params.capacity; at += kLanes)
+      params.list[at] = {-1, 0};
+  }
+};
+
+const KernelList<RequestsKernel, ListBlocksKernel> kRequestKernels;
+
+}  // namespace
+}  // namespace kvs::gpu

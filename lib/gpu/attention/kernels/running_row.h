@@ -1,0 +1,84 @@
+// The online softmax of one row, whose scores are spread over a few lanes.
+#pragma once
+
+#include "gpu/attention/kernels/tile_block.h"
+
+namespace kvs::gpu {
+
+// Weights are rounded to 16 bits, so they are raised to near the top of f16's range: gfx90a takes
+// those below 2^-14 as 0. Values with scales have weights of any size, and a row keeps its sums in
+// a unit that suits the largest.
+//
+// along(visit) calls visit(score, column) for each of this lane's scores. Every lane of the warp
+// must make each call.
+struct RunningRow {
+  static constexpr float kHeadroom = 14;
+  static constexpr float kLeastUnit = 0x1p-120F;
+
+  // Turns logits into weights. Returns the factor for the sums so far.
+  template <class Along>
+  KVS_DEVICE float Soften(Along along, bool raise) {
+    float max = -kF32Max;
+    along([&](float score, int) { max = fmaxf(max, score); });
+    max = AcrossRow(max, Larger());
+    // Beside a huge logit, the headroom would be rounded.
+    if (raise && fabsf(max) < 0x1p20F) max -= kHeadroom;
+    max = fmaxf(max, total.max);
+    const float fading = FastExp2(total.max - max);
+    float sum = 0;
+    along([&](float& score, int) {
+      score = FastExp2(score - max);
+      sum += score;
+    });
+    total.max = max;
+    total.sum = fmaf(total.sum, fading, sum);
+    return fading;
+  }
+
+  template <class Along, class IsRaised>
+  KVS_DEVICE void CountRaised(Along along, float fading, IsRaised is_raised) {
+    total.raised *= fading;
+    along([&](float weight, int column) { total.raised += is_raised(column) ? weight : 0; });
+  }
+
+  // Multiplies the weights by their values' scales. Returns what takes the place of `fading`.
+  template <class Along>
+  KVS_DEVICE float ScaleWeights(Along along, float fading, const float* scales) {
+    float largest = 0;
+    along([&](float& weight, int column) {
+      weight *= scales[column];
+      largest = fmaxf(largest, fabsf(weight));
+    });
+    const float before = Unit() * fading;
+    least_unit =
+        fmaxf(fmaxf(least_unit * fading, kLeastUnit), AcrossRow(largest, Larger()) * 0x1p-14F);
+    const float inverse = InverseOfPower(Unit());
+    along([&](float& weight, int) { weight *= inverse; });
+    return before * inverse;
+  }
+
+  KVS_DEVICE float Unit() const { return PowerOfTwoAbove(least_unit); }
+
+  KVS_DEVICE RowTotal WholeTotal(bool listed) const {
+    return {total.max, AcrossRow(total.sum, Plus()), listed ? AcrossRow(total.raised, Plus()) : 0};
+  }
+
+  RowTotal total = EmptyTotal();  // Its sums are over this lane's columns.
+  float least_unit = kLeastUnit;
+};
+
+// Of total_of(0) to total_of(count - 1).
+template <class TotalOf>
+KVS_DEVICE RowTotal JoinTotals(int count, TotalOf total_of) {
+  RowTotal joined = EmptyTotal();
+  for (int part = 0; part < count; ++part) joined.max = fmaxf(joined.max, total_of(part).max);
+  for (int part = 0; part < count; ++part) {
+    const RowTotal total = total_of(part);
+    const float share = FastExp2(total.max - joined.max);
+    joined.sum += total.sum * share;
+    joined.raised += total.raised * share;
+  }
+  return joined;
+}
+
+}  // namespace kvs::gpu

@@ -1,0 +1,78 @@
+// One block of the prefill or decode kernel: its sizes, and the parts of its shared memory.
+#pragma once
+
+#include "gpu/attention/kernels/attention_results.h"
+#include "gpu/primitives/matrix.h"
+
+namespace kvs::gpu {
+
+#if KVS_LAYOUT_MMA
+inline constexpr bool kCopiesAsynchronously = true;
+#else
+inline constexpr bool kCopiesAsynchronously = false;
+#endif
+
+template <bool kIsDecode, Type kOperandType, int kHeadDim, bool kIsSmall, bool kIsPlain = false>
+struct Tiles {
+  static constexpr bool kDecode = kIsDecode;
+  static constexpr Type kType = kOperandType;
+  static constexpr int kDim = kHeadDim;
+  static constexpr bool kPlain = kIsPlain;
+  static constexpr TileShape Shape() { return {kDecode, kType, kDim, kIsSmall, kPlain}; }
+
+  static constexpr int kRows = Shape().rows();
+  static constexpr int kTokens = Shape().tokens();
+  static constexpr int kThreads = Shape().threads();
+  static constexpr int kPitch = Shape().pitch();
+  static constexpr int kWarps = kThreads / kLanes;
+  static constexpr int kSteps = kDim / kTile;
+  static constexpr int kRowChunks = kDim / 8;
+
+  // A warp's part of the scores.
+  static constexpr int kRowTiles = kRows / kTile / (kDecode ? 1 : kWarps);
+  static constexpr int kColumnTiles = kTokens / kTile / (kDecode ? kWarps : 1);
+  static KVS_DEVICE int FirstRow() { return kDecode ? 0 : WarpIndex() * kRowTiles * kTile; }
+  static KVS_DEVICE int FirstColumn() { return kDecode ? WarpIndex() * kColumnTiles * kTile : 0; }
+  static KVS_DEVICE int Row(int tile, int slot) { return FirstRow() + tile * kTile + RowAt(slot); }
+  static KVS_DEVICE int Column(int tile, int element) {
+    return FirstColumn() + tile * kTile + ColumnAt(element);
+  }
+
+  static KVS_DEVICE bool IsScaled(const AttentionCall& call, const KeyPass& pass, int side) {
+    return !kPlain && call.sources[pass.first_source][side].scales != nullptr;
+  }
+
+  static KVS_DEVICE Job& job() { return *Shared<Job>(); }
+  // A copy of the pass's. What is derived from a kernel's arguments is hoisted out of the loop over
+  // tiles, into more registers than there are.
+  static KVS_DEVICE SideRoute& route(int side) { return Shared<SideRoute>(sizeof(Job))[side]; }
+  static_assert(sizeof(Job) + 2 * sizeof(SideRoute) <= TileShape::kJobBytes);
+  static KVS_DEVICE RowTerms* terms() { return Shared<RowTerms>(Shape().terms_offset()); }
+  static KVS_DEVICE int* list() { return Shared<int>(Shape().list_offset()); }
+  static KVS_DEVICE uint8_t* queries() { return Shared<uint8_t>(Shape().queries_offset()); }
+  static KVS_DEVICE uint8_t* spare() { return Shared<uint8_t>(Shape().fixed_bytes()); }
+};
+
+// A tile's tokens. One that is not found has position -1, scales of 0, and usually no rows.
+template <int kTokens>
+struct alignas(16) TileTokens {
+  const uint8_t* rows[2][kTokens];
+  float scales[2][kTokens];
+  int positions[kTokens];
+  float biases[kTokens];
+  uint8_t sources[kTokens];
+};
+static_assert(sizeof(TileTokens<32>) == size_t{32} * TileShape::kTokenBytes);
+
+// The least power of two that is at least `value`, and its inverse. Both must be normal.
+KVS_DEVICE float PowerOfTwoAbove(float value) {
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x7FFFFF) & 0x7F800000);
+}
+KVS_DEVICE float InverseOfPower(float power) {
+  return std::bit_cast<float>(0x7F000000 - std::bit_cast<uint32_t>(power));
+}
+
+// FibQuant's operands are its integer levels, which stand for this much each.
+KVS_DEVICE float OperandUnit(const CodecView& codec) { return codec.fib() ? codec.level_size : 1; }
+
+}  // namespace kvs::gpu

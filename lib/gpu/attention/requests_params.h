@@ -1,0 +1,20 @@
+// Turns a batch that the caller describes into requests.
+#pragma once
+
+#include "gpu/attention/attention_params.h"
+
+namespace kvs::gpu {
+
+struct RequestsParams {
+  static constexpr char kName[] = "requests";
+
+  CallerBatch batch;
+  MaskView masks;
+  int64_t query_rows;
+  int64_t key_rows;  // Of a tensor of keys, or of each page.
+  int64_t pages;
+  bool find_sealed;
+  AttentionRequest* requests;
+};
+
+}  // namespace kvs::gpu

@@ -1,0 +1,134 @@
+#include "gpu/attention/tile_routes.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "gpu/attention/dispatch.h"
+
+namespace kvs::gpu {
+namespace {
+
+SideRoute RouteOf(const DeviceInfo& device, const TileShape& shape, const AttentionCall& call,
+                  const KeyPass& pass, int side) {
+  const CodecView& codec = call.sources[pass.first_source][side].codec;
+  const int dim = side == kKeySide ? call.key_dim : call.value_dim;
+  const bool f16 = shape.type == Type::kF16;
+  SideRoute route;
+  int row_bytes = dim;
+  if (codec.fib()) {
+    const bool direct = shape.decode && f16 && codec.encoding == Encoding::kFib4 &&
+                        dim == shape.dim && !device.architecture.starts_with("gfx11");
+    route.route = direct ? Route::kRegisters : Route::kTable;
+    row_bytes = codec.row_bytes;
+  } else if (RowsLieInChunks(call, pass, side, shape.type)) {
+    return {.row_chunks = dim / 8, .pitch = shape.pitch()};
+  } else if (f16 && dim % 16 == 0 && RowsLieInChunks(call, pass, side, Type::kFp8)) {
+    route.route = Route::kFp8;
+  } else {
+    return {Route::kConvert, false};
+  }
+  route.pitch = row_bytes;
+  if (row_bytes % 16 == 0) {
+    route.row_chunks = row_bytes / 16;
+    route.row_shift = std::bit_width(static_cast<unsigned>(route.row_chunks - 1));
+    // The lanes that read values together take every second token.
+    if (route.route == Route::kRegisters && side == kValueSide) route.pitch += 16;
+  } else if (pass.listed) {
+    route.staged = false;
+  } else {
+    route.one_run = true;
+    route.row_chunks = shape.tokens() * row_bytes / 16;
+    route.row_shift = 16;
+  }
+  return route;
+}
+
+// `memory` has its routes and its depth. A codebook may take `table_bytes`.
+TileMemory LayOutTiles(const TileShape& shape, const AttentionCall& call, const KeyPass& pass,
+                       TileMemory memory, int slots, int table_bytes) {
+  int end = shape.fixed_bytes();
+  const auto place = [&end](int bytes) {
+    const auto first = static_cast<int>(RoundUp(end, 16));
+    end = first + bytes;
+    return first;
+  };
+  memory.token_mask = static_cast<int>(std::bit_ceil(static_cast<unsigned>(memory.lead() + 1))) - 1;
+  memory.tokens = place((memory.token_mask + 1) * shape.tokens() * TileShape::kTokenBytes);
+  if (pass.centred) memory.mean_scores = place(4 * shape.rows() * (shape.mean_tiles() + 1));
+  const SourceSide* sources = call.sources[pass.first_source];
+  for (const int side : {kKeySide, kValueSide}) {
+    SideRoute& route = memory.sides[side];
+    const CodecView& codec = sources[side].codec;
+    if (route.staged) memory.slot_bytes = std::max(memory.slot_bytes, shape.tokens() * route.pitch);
+    if (route.route != Route::kCopy && route.route != Route::kRegisters && memory.unpacked == 0)
+      memory.unpacked = place(shape.tokens() * shape.pitch());
+    if (!codec.fib()) continue;
+    const int words = TableWords(codec.codewords, codec.block_size);
+    route.table_shift =
+        std::clamp<int>(std::bit_width(static_cast<unsigned>(table_bytes / words)) - 1, 4, 7);
+    const bool shared = side == kValueSide && codec.encoding == sources[kKeySide].codec.encoding;
+    route.table = shared ? memory.sides[kKeySide].table : place(words << route.table_shift);
+  }
+  memory.slots = place(slots * memory.slot_bytes);
+  memory.bytes = std::max(end, shape.fixed_bytes() + TileShape::kLeastSpareBytes);
+  return memory;
+}
+
+}  // namespace
+
+bool RowsLieInChunks(const AttentionCall& call, const KeyPass& pass, int side, Type type) {
+  for (int kind = 0; kind < kSourceKinds; ++kind) {
+    const SourceSide& source = call.sources[kind][side];
+    const auto placing = reinterpret_cast<uintptr_t>(source.rows) | source.strides[0] |
+                         source.strides[1] | source.strides[2];
+    const bool fits =
+        source.codec.type() == type && source.channel_stride == SizeOf(type) && placing % 16 == 0;
+    if (pass.Has(kind) && !fits) return false;
+  }
+  return true;
+}
+
+bool IsPlain(const AttentionCall& call, const KeyPass& pass, Type type) {
+  const auto plain = [&](int side) {
+    return call.sources[pass.first_source][side].scales == nullptr &&
+           RowsLieInChunks(call, pass, side, type);
+  };
+  return !call.masks.tensor.values.given() && plain(kKeySide) && plain(kValueSide);
+}
+
+TileMemory PlanTileMemory(const DeviceInfo& device, const TileShape& shape,
+                          const AttentionCall& call, const KeyPass& pass) {
+  struct Choice {
+    int depth;
+    int table_bytes;
+  };
+  // Best first. Prefill computes for long enough that two steps in flight hide any latency.
+  constexpr Choice kChoices[] = {{5, 32768}, {4, 32768}, {3, 32768}, {4, 16384}, {3, 16384},
+                                 {2, 32768}, {2, 16384}, {3, 8192},  {2, 8192},  {1, 32768},
+                                 {1, 16384}, {1, 8192},  {1, 0}};
+  const bool nvidia = IsNvidia(device);
+  const int deepest = !nvidia ? 1 : shape.decode ? TileMemory::kMostDepth : 2;
+  const int64_t whole = SharedBytesOf(device);
+  TileMemory routes{{RouteOf(device, shape, call, pass, kKeySide),
+                     RouteOf(device, shape, call, pass, kValueSide)}};
+  for (int residents = shape.Residents(whole); residents > 0; --residents) {
+    const int64_t budget = SharedBytesOfBlock(device, residents);
+    for (const Choice choice : kChoices) {
+      if (choice.depth > deepest) continue;
+      routes.depth = choice.depth;
+      const TileMemory memory =
+          LayOutTiles(shape, call, pass, routes, nvidia ? choice.depth + 1 : 1, choice.table_bytes);
+      if (memory.bytes <= budget) return memory;
+    }
+  }
+  // The widest heads, on the least memory, are read where they lie.
+  for (SideRoute& route : routes.sides) {
+    if (route.route == Route::kRegisters) route.route = Route::kTable;
+    if (route.route == Route::kCopy) route.route = Route::kConvert;
+    route.staged = route.one_run = false;
+  }
+  return LayOutTiles(shape, call, pass, routes, 0, 0);
+}
+
+}  // namespace kvs::gpu

@@ -1,0 +1,56 @@
+// A GPU's copies, streams and graphs.
+#pragma once
+
+#include <array>
+#include <mutex>
+
+#include "backend/runtime.h"
+#include "gpu/runtime/stream_order.h"
+
+namespace kvs::gpu {
+
+class GpuRuntime final : public Runtime {
+ public:
+  GpuRuntime(const Gpu& gpu, StreamOrder& order)
+      : gpu_(gpu), driver_(gpu.driver()), order_(order) {}
+  GpuRuntime(const GpuRuntime&) = delete;
+  GpuRuntime& operator=(const GpuRuntime&) = delete;
+  ~GpuRuntime() override;
+
+  bool MayReach(const void* address) const override { return driver_.MayReach(address); }
+  StatusOr<MemoryInfo> Memory() const override;
+  StatusOr<std::shared_ptr<void>> AllocateForCaller(int64_t bytes) override;
+
+  Status CopyToDevice(const void* host, int64_t bytes, void* to, Stream stream) override;
+  Status CopyToHost(const void* from, int64_t bytes, void* host, Stream stream) override;
+  Status CopyOnDevice(const void* from, int64_t bytes, void* to, Stream stream) override;
+
+  StatusOr<Stream> CreateStream() override;
+  void DestroyStream(Stream stream) override { driver_.DestroyStream(stream); }
+  Status Synchronize(Stream stream) override;
+  Status Wait(Stream earlier, Stream stream) override;
+  Status Check(Stream stream) override { return gpu_.TakeFaults(stream); }
+  Status Join(Stream stream, bool after_others) override;
+
+  bool IsCapturing(Stream stream) const override { return driver_.IsCapturing(stream); }
+  Status BeginCapture(Stream stream) override;
+  StatusOr<std::unique_ptr<Graph>> EndCapture(Stream stream) override;
+
+ private:
+  // Pinned memory that a copy to the device reads from, until its event passes.
+  struct Stage {
+    void* data = nullptr;
+    Driver::Event event = nullptr;
+  };
+
+  Status CopyThroughStage(const void* host, int64_t bytes, void* to, Stream stream);
+
+  const Gpu& gpu_;
+  Driver& driver_;
+  StreamOrder& order_;
+  std::mutex stage_mutex_;
+  std::array<Stage, 4> stages_;
+  size_t stages_used_ = 0;
+};
+
+}  // namespace kvs::gpu

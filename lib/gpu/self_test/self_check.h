@@ -1,0 +1,32 @@
+// Runs a small known case through each family of fast kernels, once for each device in a process.
+#pragma once
+
+#include "gpu/runtime/gpu.h"
+
+namespace kvs::gpu {
+
+// The relative L2 distance of what a kernel found from what was expected.
+class Deviation {
+ public:
+  void Add(double found, double expected) {
+    error_ += (found - expected) * (found - expected);
+    size_ += expected * expected;
+  }
+  // False if any was NaN.
+  bool IsUnder(double limit) const { return error_ < limit * limit * size_; }
+
+ private:
+  double error_ = 0;
+  double size_ = 0;
+};
+
+// The KernelFamily bits of those that disagreed.
+StatusOr<uint64_t> FailingFamilies(const Gpu& gpu);
+
+// For a family that runs only on request, and so is checked only when it is first wanted.
+StatusOr<bool> PassesLateCheck(const Gpu& gpu, KernelFamily family,
+                               StatusOr<bool> (*agrees)(const Gpu& gpu));
+// Those of either kind that have disagreed so far.
+uint64_t FailedSoFar(const Gpu& gpu);
+
+}  // namespace kvs::gpu

@@ -1,0 +1,69 @@
+// What each request samples from, and the reports that follow from that.
+#include "gpu/attention/kernels/attention_rows.h"
+#include "gpu/primitives/elements.h"
+#include "gpu/sparse/sampling_params.h"
+
+namespace kvs::gpu {
+namespace {
+
+struct PlanSamplingKernel : KernelOf<PlanSamplingParams, PlanSamplingParams::kThreads> {
+  static KVS_DEVICE void Run(const Params& params) {
+    const int at = BlockX() * kThreads + ThreadIndex();
+    if (at >= params.count) return;
+    const bool resident = params.resident != nullptr;
+    const AttentionRequest request = resident ? params.resident[at] : params.carried[at];
+    if (!resident) params.copies[at] = request;
+    const SamplingChoice& choice = params.choice;
+    params.draws[at] = request.queries.count > 0
+                           ? choice.For(request, Unpadded(choice.masks, request))
+                           : SparseRequest();
+    if (choice.rule.MostDrawn(1, request.tokens()) > choice.room)
+      Report(choice.masks.faults, Fault::kLength);
+  }
+};
+
+struct ReportSamplingKernel : KernelOf<ReportSamplingParams, 128> {
+  static KVS_DEVICE void ReportRows(const Params& params, const SparseRequest& draw, int drawn) {
+    const AttentionRequest& request = params.requests[BlockX()];
+    const SparseReports& reports = params.reports;
+    const Visible pages{draw.pages.first * kPageTokens,
+                        (draw.pages.first + draw.pages.count) * kPageTokens};
+    for (int64_t row = ThreadIndex(); row < request.queries.count * params.group; row += kThreads) {
+      const int64_t query = row / params.group;
+      const int64_t token = request.queries.first + query;
+      const int64_t head = int64_t{BlockY()} * params.group + row % params.group;
+      const Visible reach =
+          request.Reach(params.masks.rule, query, query).Within(Unpadded(params.masks, request));
+      if (reports.tokens_read.given()) {
+        WriteInteger(Type::kI32, reach.size() - reach.Within(pages).size() + drawn,
+                     reports.tokens_read.At(token, head));
+      }
+      if (reports.sampled_share.given() && draw.budget == 0)
+        Write(0.0F, reports.sampled_share.At(token, head));
+    }
+  }
+
+  static KVS_DEVICE void Run(const Params& params) {
+    const SparseReports& reports = params.reports;
+    const DrawnLists& lists = params.lists;
+    const SparseRequest& draw = params.draws[BlockX()];
+    const int64_t list = int64_t{BlockX()} * GridY() + BlockY();
+    const int drawn = draw.budget == 0 ? 0 : lists.counts[list];
+    ReportRows(params, draw, drawn);
+    if (reports.dense.given() && BlockY() == 0 && ThreadIndex() == 0)
+      *reports.dense.At(BlockX()) = draw.budget == 0 ? 1 : 0;
+    for (int64_t place = ThreadIndex(); place < reports.positions.shape[2]; place += kThreads) {
+      const int64_t at = list * lists.capacity + place;
+      Write(place < drawn ? lists.positions[at] : -1,
+            reports.positions.At(BlockX(), BlockY(), place));
+      if (!reports.probabilities.given()) continue;
+      Write(place < drawn ? expf(-lists.biases[at]) : 0.0F,
+            reports.probabilities.At(BlockX(), BlockY(), place));
+    }
+  }
+};
+
+const KernelList<PlanSamplingKernel, ReportSamplingKernel> kPlanSamplingKernels;
+
+}  // namespace
+}  // namespace kvs::gpu

@@ -1,0 +1,133 @@
+// Estimates each candidate's scores, and keeps them as a byte for each row.
+#include "gpu/attention/kernels/attention_rows.h"
+#include "gpu/index/kernels/scanner.h"
+#include "gpu/sparse/kernels/sampled_list.h"
+
+namespace kvs::gpu {
+namespace {
+
+template <uint32_t kScan>
+struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan> {
+  struct Slots {
+    ScanSlots scan;
+    RowTerms terms[kScanRows];
+  };
+
+  static constexpr int kSharedBytes = RoundUp(sizeof(Slots), 16);
+  static constexpr int kOccupancy = 2;  // With more it spills on some architectures.
+  static_assert(kSharedBytes <= kMostScanSlotBytes);
+
+  // Rows past the last repeat it.
+  static KVS_DEVICE void Prepare(const ScanCandidatesParams& params, const SampledList& list,
+                                 int first_row, Scanner<kScan>& scanner) {
+    scanner.Prepare(true, [&](int member, int lane) {
+      const int row = first_row + member < list.rows ? first_row + member : list.rows - 1;
+      const Tensor& queries = params.queries;
+      const uint8_t* query = queries.At(list.request.index, list.TokenOf(row), list.HeadOf(row));
+      const float* divisors = DivisorsOfHead(list.request.divisors, BlockY(), params.layer.key_dim);
+      for (int i = lane; i < params.layer.key_dim; i += 32) {
+        const float value = ReadFloat(queries.type, query + i * queries.strides[3]) * params.scale;
+        scanner.Put(member, i, value, TimesDivisor(value, divisors, i));
+      }
+      if (lane != 0 || !params.biased) return;
+      Shared<Slots>()->terms[member] =
+          TermsOf(params.masks, list.request, row / list.group, list.HeadOf(row), true);
+    });
+  }
+
+  static KVS_DEVICE void Adjust(const ScanCandidatesParams& params, int position,
+                                ScanScores& scores) {
+    if (params.softcap != 0) {
+      KVS_UNROLL
+      for (RowQuad& token : scores) {
+        KVS_UNROLL
+        for (float& score : token.values) score = params.softcap * tanhf(score / params.softcap);
+      }
+    }
+    if (!params.biased) return;
+    // One row at a time, in turn, keeps the code short without indexing registers.
+    KVS_NO_UNROLL
+    for (const RowTerms& terms : Shared<Slots>()->terms) {
+      KVS_UNROLL
+      for (int token = 0; token < 4; ++token) {
+        const RowQuad quad = scores[token];
+        scores[token] = {{quad[1], quad[2], quad[3],
+                          WithBias(quad[0], KeyBias(params.masks, terms, position + token))}};
+      }
+    }
+  }
+
+  static KVS_DEVICE void Keep(const Sampling& sampling, const SampledList& list, int quad, int span,
+                              const ScanScores& scores) {
+    ScanSlots& slots = Shared<Slots>()->scan;
+    RowQuad largest;
+    KVS_UNROLL
+    for (int row = 0; row < kScanRows; ++row) {
+      largest[row] = -kF32Max;
+      KVS_UNROLL
+      for (const RowQuad& token : scores) largest[row] = fmaxf(largest[row], token[row]);
+    }
+    largest = slots.largest.Reduce(largest, Larger());
+
+    RowQuad sums{};
+    Chunk bytes;
+    KVS_UNROLL
+    for (int token = 0; token < 4; ++token) {
+      uint32_t rounded[kScanRows];
+      KVS_UNROLL
+      for (int row = 0; row < kScanRows; ++row) {
+        const float below = scores[token][row] - largest[row];
+        sums[row] += FastExp2(below);
+        // The addition leaves a rounded integer in the low bits.
+        rounded[row] = std::bit_cast<uint32_t>(fmaxf(fmaf(below, 8, 0x1p23F + 255), 0x1p23F));
+      }
+      bytes.words[token] = PermuteBytes(PermuteBytes(rounded[0], rounded[1], 0x40),
+                                        PermuteBytes(rounded[2], rounded[3], 0x40), 0x5410);
+    }
+    Write(bytes, sampling.estimates + (list.number * sampling.quads() + quad) * sampling.stride +
+                     (span * kSpanTokens + 4 * ThreadIndex()));
+
+    sums = slots.sums.Reduce(sums, Plus());
+    if (ThreadIndex() != 0) return;
+    KVS_UNROLL
+    for (int member = 0; member < kScanRows; ++member) {
+      const int row = quad * kScanRows + member;
+      if (row >= list.rows) continue;
+      sampling.span_weights[(list.number * sampling.rows + row) * sampling.spans() + span] = {
+          largest[member], sums[member]};
+    }
+  }
+
+  static KVS_DEVICE void Run(const ScanCandidatesParams& params) {
+    const Sampling& sampling = params.sampling;
+    const SampledList list(sampling);
+    const int quad = BlockX() % sampling.quads();
+    const int share = BlockX() / sampling.quads();
+    const int sharers = params.share.For(list.spans());
+    if (quad * kScanRows >= list.rows || share >= sharers) return;
+    Scanner<kScan> scanner(params.layer, kSharedBytes);
+    Prepare(params, list, quad * kScanRows, scanner);
+    for (int span = share; span < list.spans(); span += sharers) {
+      const int first = span * kSpanTokens + 4 * ThreadIndex();
+      uint8_t* block = nullptr;
+      if (first < list.tokens) {
+        const PageRef page(list.request.table[list.first_page + first / kPageTokens].id(), true);
+        block = params.layer.HeadBlock(page, BlockY());
+      }
+      ScanScores scores;
+      scanner.Score(block, scores);
+      if (block != nullptr) {
+        Adjust(params, list.first_page * kPageTokens + first, scores);
+      } else {
+        KVS_UNROLL
+        for (RowQuad& token : scores) token = {{-kInfinity, -kInfinity, -kInfinity, -kInfinity}};
+      }
+      Keep(sampling, list, quad, span, scores);
+    }
+  }
+};
+
+const ScanKernelList<ScanCandidatesKernel> kScanCandidatesKernels;
+
+}  // namespace
+}  // namespace kvs::gpu

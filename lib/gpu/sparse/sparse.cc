@@ -1,0 +1,226 @@
+#include "gpu/sparse/sparse.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "gpu/attention/attention.h"
+#include "gpu/attention/requests.h"
+#include "gpu/index/index.h"
+#include "gpu/pages/gpu_codec.h"
+#include "gpu/sparse/sampling_params.h"
+
+namespace kvs::gpu {
+namespace {
+
+// Counted from the kernels, and not yet timed.
+SamplingCosts CostsOfSampling(const Gpu& gpu, const LayerStorage& layer) {
+  constexpr int64_t kToWeigh = 10;  // Estimates and levels, written and read.
+  const PageKind& kind = layer.kinds[1];
+  const CodecView index = CodecViewOf(kind.index);
+  const int64_t stored = kind.keys->codec().record_bytes() +
+                         (layer.values_in_keys ? 0 : kind.values->codec().record_bytes());
+  const int64_t mean = int64_t{2} * layer.key_dim;
+  const int64_t to_score = ScanVariant(gpu, index) != kGeneralScan
+                               ? index.row_bytes + kScaleBytes + mean / kPageTokens
+                               : int64_t{2} * layer.key_dim;
+  return {stored, 2 * stored + (kind.keys->codec().format.compressed() ? mean : 0),
+          to_score + kToWeigh};
+}
+
+// A tensor of f32 in scratch memory, with the first `rank` axes of one that has a single batch.
+StatusOr<Tensor> ScratchFloats(Queue& queue, const Tensor& like, int rank) {
+  Tensor tensor{"", nullptr, Type::kF32, rank, {1}};
+  int64_t bytes = 4;
+  for (int axis = rank - 1; axis > 0; --axis) {
+    tensor.shape[axis] = like.shape[axis];
+    tensor.strides[axis] = bytes;
+    bytes *= like.shape[axis];
+  }
+  KVS_ASSIGN(tensor.data, queue.Scratch<uint8_t>(bytes));
+  return tensor;
+}
+
+class SparseCall {
+ public:
+  SparseCall(Queue& queue, const AttentionArgs& args, const SparseArgs& sparse)
+      : queue_(queue),
+        args_(args),
+        sparse_(sparse),
+        heads_(args.layer->heads),
+        choice_{sparse, MaskViewOf(args, queue.faults()), CostsOfSampling(queue.gpu(), *args.layer),
+                static_cast<int>(args.group()), sparse.room()} {}
+
+  Status Run() {
+    Bound();
+    const bool reports = sparse_.dense.given() || sparse_.tokens_read.given() ||
+                         sparse_.sampled_share.given() || sparse_.positions.given();
+    if (choice_.most_rows == 0) KVS_TRY(Attend(queue_, args_));
+    if (choice_.most_rows == 0 && !reports) return OkStatus();
+    KVS_TRY(Plan());
+    if (choice_.most_rows > 0) KVS_TRY(Sample());
+    if (!reports) return OkStatus();
+    return queue_.Launch(ReportSamplingParams{args_.resident.data, draws_, lists_, choice_.group,
+                                              choice_.masks, sparse_},
+                         {args_.resident.count, heads_});
+  }
+
+ private:
+  // Finds the most that any request may sample from. That is nothing, unless the batch may save
+  // more than the further launches cost.
+  void Bound() {
+    constexpr int64_t kStartBytesOnAProcessor = 256 << 10;
+    double saving = 0;
+    const auto admit = [&](int64_t queries, int64_t tokens, int64_t budget, int64_t times) {
+      // Fewer queries may gain where more do not.
+      const int64_t fewest = args_.resident.given() ? 1 : queries;
+      const int64_t saved = choice_.costs.Saving(fewest, choice_.group, tokens, budget);
+      if (budget <= 0 || budget >= tokens || fewest * choice_.group > kMostSampledRows ||
+          (saved <= 0 && !sparse_.always))
+        return;
+      saving += static_cast<double>(saved) * static_cast<double>(times * heads_);
+      choice_.most_rows =
+          std::clamp<int64_t>(queries * choice_.group, choice_.most_rows, kMostSampledRows);
+      choice_.most_tokens = std::max(choice_.most_tokens, tokens);
+      lists_.capacity = std::max(lists_.capacity, DrawCapacity(queries, budget, tokens));
+    };
+    if (const ResidentRequests& resident = args_.resident; resident.given()) {
+      admit(std::min(resident.max_queries, kMaxSparseQueries), resident.max_keys,
+            std::min(sparse_.BudgetFor(resident.max_keys), resident.max_keys - 1), resident.count);
+    }
+    for (size_t index = 0; index < sparse_.requests.size(); ++index) {
+      const SparseRequest& draw = sparse_.requests[index];
+      admit(args_.requests[index].queries.count, draw.pages.count * kPageTokens, draw.budget, 1);
+    }
+    const auto start =
+        static_cast<double>(kStartBytesOnAProcessor * queue_.gpu().info().processors);
+    if (saving < start && !sparse_.always) choice_.most_rows = 0;
+  }
+
+  // Makes `draws_`, and makes the requests resident if they are not.
+  Status Plan() {
+    ResidentRequests& resident = args_.resident;
+    const int64_t count = resident.given() ? resident.count : std::ssize(args_.requests);
+    KVS_ASSIGN(draws_, queue_.Scratch<SparseRequest>(count));
+    PlanSamplingParams params{choice_, count, resident.data, nullptr, draws_, {}};
+    if (resident.given())
+      return queue_.Launch(params, {CeilDiv(count, PlanSamplingParams::kThreads)});
+
+    KVS_ASSIGN(params.copies, queue_.Scratch<AttentionRequest>(count));
+    resident = {params.copies, count};
+    for (int64_t first = 0; first < count; first += params.count) {
+      params.count = std::min<int64_t>(count - first, PlanSamplingParams::kMostCarried);
+      for (int64_t i = 0; i < params.count; ++i) {
+        AttentionRequest& request = params.carried[i] = args_.requests[first + i];
+        request.sealed = sparse_.requests[first + i].pages;
+        resident.max_queries = std::max(resident.max_queries, request.queries.count);
+        resident.max_keys = std::max(resident.max_keys, request.tokens());
+      }
+      KVS_TRY(queue_.Launch(params, {}));
+      params.copies += params.count;
+      params.draws += params.count;
+    }
+    args_.requests = {};
+    return OkStatus();
+  }
+
+  Status Sample() {
+    AttentionArgs others = args_;
+    KVS_ASSIGN(others.output, ScratchFloats(queue_, args_.output, 4));
+    KVS_ASSIGN(others.lse, ScratchFloats(queue_, args_.output, 3));
+    KVS_TRY(AttendUnsampled(queue_, others, draws_));
+    const int64_t lists = args_.resident.count * heads_;
+    KVS_ASSIGN(lists_.positions, queue_.Scratch<int32_t>(SaturatingMul(lists, lists_.capacity)));
+    KVS_ASSIGN(lists_.biases, queue_.Scratch<float>(SaturatingMul(lists, lists_.capacity)));
+    KVS_ASSIGN(lists_.counts, queue_.Scratch<int32_t>(lists));
+    KVS_TRY(DrawInWaves(others.lse));
+    return AttendDrawn(queue_, args_,
+                       {lists_.positions, lists_.biases, lists_.counts, lists_.capacity,
+                        others.output, others.lse, sparse_.sampled_share});
+  }
+
+  // Requests take turns with the scratch memory, if they would need much.
+  Status DrawInWaves(const Tensor& others_lse) {
+    constexpr int64_t kWaveBytes = int64_t{256} << 20;
+    Sampling sampling{args_.resident.data, draws_, choice_.group,
+                      static_cast<int>(choice_.most_rows),
+                      RoundUp(choice_.most_tokens, kSpanTokens)};
+    const int64_t count = args_.resident.count;
+    const int64_t queries = sampling.queries();
+    const int64_t wave = std::clamp<int64_t>(
+        kWaveBytes / (heads_ * sampling.stride * (int64_t{4} * sampling.quads() + queries)), 1,
+        std::min<int64_t>(count, 65'535));
+    const int64_t lists = wave * heads_;
+    KVS_ASSIGN(sampling.estimates,
+               queue_.Scratch<uint32_t>(lists * sampling.quads() * sampling.stride));
+    KVS_ASSIGN(sampling.span_weights,
+               queue_.Scratch<SpanWeight>(lists * sampling.rows * sampling.spans()));
+    KVS_ASSIGN(sampling.levels, queue_.Scratch<uint8_t>(lists * queries * sampling.stride));
+    KVS_ASSIGN(sampling.histograms,
+               queue_.Scratch<uint16_t>(lists * queries * sampling.walks() * kWeightLevels));
+    if (queries > 1) {
+      KVS_ASSIGN(sampling.walk_sums, queue_.Scratch<uint64_t>(lists * sampling.walks()));
+    }
+    DrawnLists drawn = lists_;
+    for (int64_t first = 0;;) {
+      KVS_TRY(Draw(sampling, std::min(wave, count - first), others_lse, drawn));
+      if ((first += wave) >= count) return OkStatus();
+      sampling.requests += wave;
+      sampling.draws += wave;
+      drawn.positions += lists * drawn.capacity;
+      drawn.biases += lists * drawn.capacity;
+      drawn.counts += lists;
+    }
+  }
+
+  Status Draw(const Sampling& sampling, int64_t count, const Tensor& others_lse,
+              const DrawnLists& drawn) {
+    constexpr float kToBase2 = std::numbers::log2e_v<float>;
+    const Gpu& gpu = queue_.gpu();
+    const ScanCandidatesParams scan{
+        sampling,
+        ShareOut(gpu, count * heads_ * sampling.quads(), sampling.spans()),
+        LayerViewOf(*args_.layer),
+        args_.queries,
+        choice_.masks,
+        args_.mask_tensor.values.given() || args_.slopes.given() || args_.key_ranges.given(),
+        args_.scale * kToBase2,
+        args_.softcap * kToBase2};
+    const CodecView& index = scan.layer.kinds[1].index;
+    const uint32_t variant = ScanVariant(gpu, index);
+    KVS_TRY(queue_.Launch(scan, {int64_t{scan.share.launched} * sampling.quads(), heads_, count},
+                          variant, ScanSharedBytes(index, variant)));
+    // Each of these blocks reads the summaries of its whole list, so their number is bounded.
+    BlockShare share = ShareOut(gpu, count * heads_, sampling.walks());
+    share.launched = std::min(share.launched, std::max(share.filling, 64));
+    const Grid grid{share.launched, heads_, count};
+    KVS_TRY(queue_.Launch(WeighCandidatesParams{sampling, share, others_lse},
+                          {int64_t{share.launched} * sampling.queries(), heads_, count}, 0,
+                          int64_t{4} * sampling.group));
+    if (sampling.queries() > 1)
+      KVS_TRY(queue_.Launch(JoinQueriesParams{sampling, share, choice_.rule}, grid));
+    return queue_.Launch(DrawTokensParams{sampling, share, choice_.rule, drawn}, grid);
+  }
+
+  Queue& queue_;
+  AttentionArgs args_;
+  const SparseArgs& sparse_;
+  int64_t heads_;
+  SamplingChoice choice_;
+  SparseRequest* draws_ = nullptr;
+  DrawnLists lists_;
+};
+
+}  // namespace
+
+Status AttendSparse(Queue& queue, const AttentionArgs& args, const SparseArgs& sparse) {
+  return SparseCall(queue, args, sparse).Run();
+}
+
+Status AttendSparse(Queue& queue, AttentionArgs args, const CallerBatch& batch,
+                    const SparseArgs& sparse) {
+  if (batch.count == 0) return OkStatus();
+  KVS_ASSIGN(args.resident, MakeRequests(queue, args, batch, /*find_sealed=*/true));
+  return AttendSparse(queue, args, sparse);
+}
+
+}  // namespace kvs::gpu

@@ -1,0 +1,125 @@
+#include "ops/attention/plan.h"
+
+#include <atomic>
+
+#include "absl/strings/escaping.h"
+#include "core/random.h"
+#include "ops/batch.h"
+
+namespace kvs {
+namespace {
+
+constexpr int64_t kMaxProcessors = 1024;
+constexpr int64_t kMaxWorkspaceBytes = int64_t{1} << 48;
+
+Status CheckDevice(const DispatchRules& rules, const DeviceInfo& device) {
+  if (!rules.knows(device)) {
+    return absl::UnimplementedError(
+        Formatted("device.architecture is \"%s\", which kvsift does not support for device type %d",
+                  absl::CEscape(device.architecture.substr(0, 60)), device.type));
+  }
+  KVS_TRY(CheckRange("device.processors", device.processors, 1, kMaxProcessors));
+  return CheckRange("device.shared_bytes", device.shared_bytes, 0, int64_t{1} << 30);
+}
+
+// FibQuant is only ever in sealed pages, which have the cache's limits.
+Status CheckHolds(const char* dim_name, int64_t dim, const char* format_name,
+                  const Format& format) {
+  if (format.fib()) return CheckSide(dim_name, dim, format_name, format);
+  return CheckRange(dim_name, dim, 1, kMaxHeadDim);
+}
+
+Status CheckPlanShape(const PlanShape& shape) {
+  KVS_TRY(CheckRange("max_batch", shape.max_batch, 1, kMaxBatch));
+  KVS_TRY(CheckRange("max_queries", shape.max_queries, 1, kMaxTokens));
+  KVS_TRY(CheckRange("max_keys", shape.max_keys, 1, kMaxTokens));
+  KVS_TRY(CheckRange("kv_heads", shape.kv_heads, 1, kMaxHeads));
+  KVS_TRY(CheckHeadRatio("shape", shape.q_heads, shape.kv_heads));
+  KVS_TRY(CheckHolds("key_dim", shape.key_dim, "keys", shape.keys));
+  KVS_TRY(CheckHolds("value_dim", shape.value_dim, "values", shape.values));
+  KVS_TRY(CheckRange("window", shape.window, 0, kMaxTokens));
+  return CheckRange("splits", shape.splits, 0, kMaxSplits);
+}
+
+Status CheckPlanned(const char* subject, const char* field, int64_t given, int64_t planned) {
+  if (given == planned) return OkStatus();
+  return Invalid("%s has %s = %d; the plan is for %d", subject, field, given, planned);
+}
+
+Status CheckPlannedFormat(const char* subject, const DeviceCodec* sealed, const Tensor& rows,
+                          const Format& planned) {
+  const Format given = sealed != nullptr ? sealed->codec().format : Format::Of(rows.type);
+  if (given == planned) return OkStatus();
+  return Invalid("%s is %s; the plan is for %s", subject, given.name(), planned.name());
+}
+
+}  // namespace
+
+StatusOr<Support> SupportOf(const DispatchRules& rules, const DeviceInfo& device,
+                            const Format& format, int64_t dim) {
+  KVS_TRY(CheckDevice(rules, device));
+  KVS_TRY(CheckRange("head_dim", dim, 1, kInt64Max));
+  if (format.packed() || !CheckHolds("", dim, "", format).ok()) return Support::kNone;
+  return rules.tuned(device, format, dim) ? Support::kTuned : Support::kGeneral;
+}
+
+StatusOr<Plan> Plan::Make(const DispatchRules& rules, DeviceInfo device, const PlanShape& shape) {
+  KVS_TRY(CheckDevice(rules, device));
+  KVS_TRY(CheckPlanShape(shape));
+  Dispatch dispatch = rules.choose(device, shape);
+  if (dispatch.workspace_bytes <= kMaxWorkspaceBytes)
+    return Plan(std::move(device), shape, std::move(dispatch));
+  return Invalid(
+      "max_batch is %d and max_queries is %d, which are too large: the workspace would "
+      "exceed 2^48 bytes",
+      shape.max_batch, shape.max_queries);
+}
+
+Plan::Plan(DeviceInfo device, const PlanShape& shape, Dispatch dispatch)
+    : device_(std::move(device)), shape_(shape), dispatch_(std::move(dispatch)) {
+  static std::atomic<uint64_t> made{0};
+  tag_ = MixBits(kGoldenGamma * ++made);
+}
+
+Status Plan::Admit(const DeviceInfo& device, AttentionArgs& args, CallerBatch& batch) const {
+  if (device.type != device_.type || device.architecture != device_.architecture) {
+    return Invalid("context has architecture %s; the plan is for %s", device.architecture,
+                   device_.architecture);
+  }
+  if (batch.count > shape_.max_batch) {
+    return Invalid("queries has %d sequences; the plan's max_batch is %d", batch.count,
+                   shape_.max_batch);
+  }
+  const LayerStorage& layer = *args.layer;
+  KVS_TRY(CheckPlanned("queries", "q_heads", args.q_heads(), shape_.q_heads));
+  KVS_TRY(CheckPlanned("keys", "kv_heads", layer.heads, shape_.kv_heads));
+  KVS_TRY(CheckPlanned("keys", "key_dim", layer.key_dim, shape_.key_dim));
+  KVS_TRY(CheckPlanned("output", "value_dim", layer.value_dim, shape_.value_dim));
+  const TokenTensors& tokens = args.pool.given() ? args.pool : args.new_rows;
+  KVS_TRY(CheckPlannedFormat("keys", layer.kinds[1].keys, tokens.keys.rows, shape_.keys));
+  KVS_TRY(CheckPlannedFormat("values", layer.kinds[1].values, tokens.values.rows, shape_.values));
+  if (args.splits != 0) KVS_TRY(CheckPlanned("options", "splits", args.splits, shape_.splits));
+  if ((args.deterministic && !shape_.deterministic) || (args.naive && !shape_.naive))
+    return Invalid("options.flags asks for a deterministic or naive kernel, and the plan does not");
+  if (args.hopper && !shape_.hopper)
+    return Invalid("options.flags has KVS_ATTEND_HOPPER, and the plan's flags do not");
+  args.splits = static_cast<int>(shape_.splits);
+  args.deterministic = shape_.deterministic;
+  args.naive = shape_.naive;
+  args.hopper = shape_.hopper;
+  batch.max_queries = shape_.max_queries;
+  batch.max_keys = shape_.max_keys;
+  return OkStatus();
+}
+
+StatusOr<Workspace> Plan::WorkspaceOf(const Tensor& workspace) const {
+  KVS_TRY(CheckTyped(workspace, Type::kU8, {kAnySize}, "[workspace_bytes]"));
+  if (workspace.width() < dispatch_.workspace_bytes) {
+    return Invalid("workspace has %d bytes; the plan needs %d", workspace.width(),
+                   dispatch_.workspace_bytes);
+  }
+  return Workspace{workspace.data, workspace.width(), static_cast<int>(device_.processors), tag_,
+                   false};
+}
+
+}  // namespace kvs
