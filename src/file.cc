@@ -81,7 +81,8 @@ StatusOr<Saving> PrepareSave(const kvs_index* index, const kvs_save_options* opt
   KVS_TRY(NotNull(index, "index"));
   const kvs::Index& inner = index->index;
   if (inner.key_set() == nullptr)
-    return kvs::Unready("index is a view of a sequence; save the sequence, which includes it");
+    return kvs::FailedPrecondition(
+        "index is a view of a sequence; save the sequence, which includes it");
   const kvs::IndexView view = inner.View();
   return PrepareSave(
       *inner.backend(),

@@ -46,7 +46,11 @@ struct PageKind {
 };
 
 struct LayerStorage {
-  const PageKind& KindOf(PageRef page) const { return kinds[page.sealed() ? 1 : 0]; }
+  PageKind& unsealed() { return kinds[kUnsealed]; }
+  PageKind& sealed() { return kinds[kSealed]; }
+  const PageKind& unsealed() const { return kinds[kUnsealed]; }
+  const PageKind& sealed() const { return kinds[kSealed]; }
+  const PageKind& KindOf(PageRef page) const { return kinds[page.kind()]; }
   uint8_t* HeadBlock(PageRef page, int64_t head) const {
     const PageKind& kind = KindOf(page);
     return kind.Page(page.id()) + head * kind.layout.head_bytes;
@@ -54,12 +58,12 @@ struct LayerStorage {
 
   int64_t key_channels() const { return int64_t{heads} * key_dim; }
   // Whether sealing changes the keys' values; or those of either side.
-  bool compresses_keys() const { return Compresses(kinds[1].keys); }
-  bool compresses() const { return compresses_keys() || Compresses(kinds[1].values); }
+  bool compresses_keys() const { return Compresses(sealed().keys); }
+  bool compresses() const { return compresses_keys() || Compresses(sealed().values); }
   // Whether sealed pages need divisors. Only FibQuant does: fp8 has an exponent for each channel.
   bool levels_keys() const {
-    const PageKind& sealed = kinds[1];
-    return sealed.index != nullptr || (sealed.keys != nullptr && sealed.keys->codec().format.fib());
+    const PageKind& kind = sealed();
+    return kind.index != nullptr || (kind.keys != nullptr && kind.keys->codec().format.fib());
   }
   static bool Compresses(const DeviceCodec* side) {
     return side != nullptr && side->codec().format.compressed();
@@ -71,8 +75,8 @@ struct LayerStorage {
   bool values_in_keys = false;
   Type mean_type = Type::kF16;
   bool zero_means = false;
-  bool pooled = false;              // Its pages are a cache's or an index's, not the caller's.
-  std::array<PageKind, 2> kinds{};  // Unsealed, sealed.
+  bool pooled = false;  // Its pages are a cache's or an index's, not the caller's.
+  std::array<PageKind, kPageKinds> kinds{};
 };
 
 // Fits come first. Then sealed targets are written, because their sources may be reused as unsealed
@@ -103,7 +107,7 @@ struct IndexView {
   PageRef Page(int64_t page) const {
     return table.given() ? table[page] : PageRef(static_cast<uint32_t>(page), true);
   }
-  const DeviceCodec& codec() const { return *layer->kinds[1].index; }
+  const DeviceCodec& codec() const { return *layer->sealed().index; }
   const float* DivisorsOfHeads() const {
     return DivisorsOfHead(divisors, first_head, layer->key_dim);
   }

@@ -44,7 +44,8 @@ Status Append::Commit(const Tensor& keys, const Tensor& values, Stream stream) {
 Status Append::Write(const Tensor& keys, const Tensor& values, Stream stream) {
   if (!acquired_) {
     if (cache_.backend().runtime().IsCapturing(stream))
-      return Unready("stream is being captured, and a call on a cache cannot be replayed");
+      return FailedPrecondition(
+          "stream is being captured, and a call on a cache cannot be replayed");
     KVS_TRY(Acquire(*Cache::LockedPool(cache_)));
   }
   const WriteArgs args{&cache_.stored_layers()[layer_].storage, writes_, keys, values, {}, fits_};

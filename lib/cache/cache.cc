@@ -34,7 +34,7 @@ int64_t BytesToHold(const Layer& layer, int64_t tokens, int64_t sequences) {
 std::string KernelNameOf(const Backend& backend, const Layer& layer) {
   if (!layer.holds_entries()) return backend.AttentionKernelName(layer.storage);
   return Formatted("%s %s entries", backend.instruction_set(),
-                   layer.storage.kinds[0].keys->codec().format.name());
+                   layer.storage.unsealed().keys->codec().format.name());
 }
 
 }  // namespace
@@ -83,7 +83,7 @@ Status Cache::MakePool(const CacheOptions& options) {
     for (int kind = 0; kind <= (layer.seals() ? 1 : 0); ++kind) {
       PageKind& pages = layer.storage.kinds[kind];
       KVS_ASSIGN(layer.size_classes[kind],
-                 pool_->ClassFor(*backend_, pages.layout.bytes, kind == 1));
+                 pool_->ClassFor(*backend_, pages.layout.bytes, kind == kSealed));
       layer.storage.pooled = true;
       const AddressRange& range = pool_->range(layer.size_classes[kind]);
       pages.base = range.data();

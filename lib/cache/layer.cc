@@ -18,8 +18,9 @@ Status CheckIndexFormat(const char* name, const Format& format) {
 }
 
 Status CheckIndexed(const Layer& layer, int64_t number) {
-  if (layer.storage.kinds[1].index != nullptr) return OkStatus();
-  return Unready("layer %d has no index; a budget or a search needs a cache made with one", number);
+  if (layer.storage.sealed().index != nullptr) return OkStatus();
+  return FailedPrecondition(
+      "layer %d has no index; a budget or a search needs a cache made with one", number);
 }
 
 }  // namespace kvs

@@ -48,20 +48,19 @@ Status CheckIndexFormat(const char* name, const Format& format);
 // At ratio 4, an entry pools the window before its own too, and raw rows are twice as wide.
 constexpr int64_t WindowsPooled(int64_t ratio) { return ratio == 4 ? 2 : 1; }
 
-// A count for each kind of page: unsealed, then sealed.
-using PageCounts = std::array<int64_t, 2>;
+using PageCounts = std::array<int64_t, kPageKinds>;
 
 struct Layer {
-  bool seals() const { return storage.kinds[1].keys != nullptr; }
+  bool seals() const { return storage.sealed().keys != nullptr; }
   bool holds_entries() const { return ratio > 0; }
   bool has_state() const { return ratio > 1; }
   // The length of its chain in a sequence of that many tokens.
   int64_t RowsAt(int64_t tokens) const { return has_state() ? tokens / ratio : tokens; }
-  int ClassOf(PageRef page) const { return size_classes[page.sealed() ? 1 : 0]; }
+  int ClassOf(PageRef page) const { return size_classes[page.kind()]; }
 
   int64_t Bytes(const PageCounts& pages) const {
-    return SaturatingAdd(SaturatingMul(pages[0], storage.kinds[0].layout.bytes),
-                         SaturatingMul(pages[1], storage.kinds[1].layout.bytes));
+    return SaturatingAdd(SaturatingMul(pages[kUnsealed], storage.unsealed().layout.bytes),
+                         SaturatingMul(pages[kSealed], storage.sealed().layout.bytes));
   }
 
   // At this length, pages from 1 up to this one are due to be sealed.

@@ -85,7 +85,7 @@ Status LayerSet::AddEntryLayer(const LayerSpec& spec, CodecSet::Maker make) {
   layer.storage.key_dim = static_cast<int>(spec.key_dim);
   layer.storage.value_dim = static_cast<int>(spec.value_dim);
   layer.storage.values_in_keys = true;
-  PageKind& kind = layer.storage.kinds[0];
+  PageKind& kind = layer.storage.unsealed();
   KVS_ASSIGN(kind.keys, codecs_.Get(spec.keys, spec.key_dim, make));
   kind.values = kind.keys;
   kind.layout = PageLayout::OfEntries(kind.keys->codec());
@@ -120,10 +120,10 @@ Status LayerSet::AddTokenLayer(const LayerSpec& spec, CodecSet::Maker make) {
   const Format& values = spec.values_in_keys ? spec.keys : spec.values;
   layer.key_limit = LargestInPage(unsealed(spec.keys).encoding);
   layer.value_limit = LargestInPage(unsealed(values).encoding);
-  KVS_ASSIGN(layer.storage.kinds[0],
+  KVS_ASSIGN(layer.storage.unsealed(),
              MakeKind(spec, unsealed(spec.keys), unsealed(values), std::nullopt, make));
   if (spec.keys.compressed() || values.compressed() || spec.index) {
-    KVS_ASSIGN(layer.storage.kinds[1], MakeKind(spec, spec.keys, values, spec.index, make));
+    KVS_ASSIGN(layer.storage.sealed(), MakeKind(spec, spec.keys, values, spec.index, make));
   }
   stored_.push_back(std::move(layer));
   return OkStatus();

@@ -4,11 +4,6 @@
 #include <utility>
 
 namespace kvs {
-namespace {
-
-int KindOf(PageRef page) { return page.sealed() ? 1 : 0; }
-
-}  // namespace
 
 int64_t PageChain::FirstUnsettledPage() const {
   int64_t page = length_ / kPageTokens;
@@ -41,16 +36,16 @@ PageCounts PageChain::SparesToReserve(const PagePool& pool, int64_t tokens) cons
   PageCounts recycled{};
   const int64_t from = layer_->MostPages() < kMaxTokens ? oldest_page_ : unsettled;
   for (int64_t page = std::max(from, first_recent); page < table_.size(); ++page) {
-    if (IsExclusive(pool, table_[page])) ++recycled[KindOf(table_[page])];
+    if (IsExclusive(pool, table_[page])) ++recycled[table_[page].kind()];
   }
-  return {
-      first_page + std::max<int64_t>(std::min(opened, layer_->MostRecentPages() - recycled[0]), 0),
-      std::max<int64_t>(std::min(sealed, layer_->MostPages() + 1 - recycled[1]), 0)};
+  return {first_page + std::max<int64_t>(
+                           std::min(opened, layer_->MostRecentPages() - recycled[kUnsealed]), 0),
+          std::max<int64_t>(std::min(sealed, layer_->MostPages() + 1 - recycled[kSealed]), 0)};
 }
 
 Status PageChain::Provide(Backend& backend, PagePool& pool, const PageCounts& wanted,
                           int64_t tokens) {
-  for (int kind = 0; kind < 2; ++kind) {
+  for (int kind = 0; kind < kPageKinds; ++kind) {
     const int64_t missing = std::max<int64_t>(wanted[kind] - std::ssize(spares_[kind]), 0);
     KVS_TRY(pool.Take(layer_->size_classes[kind], missing, spares_[kind]));
   }
@@ -58,7 +53,7 @@ Status PageChain::Provide(Backend& backend, PagePool& pool, const PageCounts& wa
 }
 
 void PageChain::DropSpares(PagePool& pool, const PageCounts& kept) noexcept {
-  for (int kind = 0; kind < 2; ++kind) {
+  for (int kind = 0; kind < kPageKinds; ++kind) {
     std::vector<uint32_t>& spares = spares_[kind];
     for (; std::ssize(spares) > kept[kind]; spares.pop_back())
       pool.Release(layer_->size_classes[kind], spares.back());
@@ -117,7 +112,7 @@ Status PageChain::PlanAppend(Backend& backend, const PagePool& pool, RowRange ro
 
   const auto give_up = [&](PageRef page, bool may_overwrite) {
     if (may_overwrite && IsExclusive(pool, page))
-      return plan.reusable[KindOf(page)].push_back(page.id());
+      return plan.reusable[page.kind()].push_back(page.id());
     plan.given_up.push_back(page);
   };
   for (int64_t page = oldest_page_; page < std::min(plan.oldest_page, table_.size()); ++page)
@@ -146,12 +141,12 @@ Status PageChain::PlanAppend(Backend& backend, const PagePool& pool, RowRange ro
     if (seal || !old.exists() || old.sealed() || !IsExclusive(pool, old)) {
       write.target = PageRef(0, seal);
       plan.moves.push_back({page, writes.size()});
-      ++targets[seal ? 1 : 0];
+      ++targets[seal ? kSealed : kUnsealed];
       if (old.exists() && !reopens) give_up(old, seal && !old.sealed());
     }
     writes.push_back(write);
   }
-  for (int kind = 0; kind < 2; ++kind) {
+  for (int kind = 0; kind < kPageKinds; ++kind) {
     plan.spares_needed[kind] =
         std::max<int64_t>(targets[kind] - std::ssize(plan.reusable[kind]), 0);
     // Settle may turn freed pages into spares, and must not allocate.
@@ -167,7 +162,7 @@ void PageChain::AssignTargets(AppendPlan& plan, PageWrites& writes) const noexce
   PageCounts unused = spares();
   for (const AppendPlan::Move& move : plan.moves) {
     PageRef& target = writes[move.write].target;
-    const int kind = KindOf(target);
+    const int kind = target.kind();
     auto& reusable = plan.reusable[kind];
     target = PageRef(reusable.empty() ? spares_[kind][--unused[kind]] : reusable.back(),
                      target.sealed());
@@ -188,12 +183,12 @@ void PageChain::Advance(const AppendPlan& plan, const PageWrites& writes) noexce
 void PageChain::Settle(PagePool& pool, const AppendPlan& plan) noexcept {
   const bool reserving = reserved_tokens() > 0;
   const auto give_up = [&](PageRef page) {
-    if (reserving && IsExclusive(pool, page)) return spares_[KindOf(page)].push_back(page.id());
+    if (reserving && IsExclusive(pool, page)) return spares_[page.kind()].push_back(page.id());
     pool.Release(layer_->ClassOf(page), page.id());
   };
-  for (int kind = 0; kind < 2; ++kind) {
+  for (int kind = 0; kind < kPageKinds; ++kind) {
     spares_[kind].resize(spares_[kind].size() - plan.spares_needed[kind]);
-    for (const uint32_t id : plan.reusable[kind]) give_up(PageRef(id, kind == 1));
+    for (const uint32_t id : plan.reusable[kind]) give_up(PageRef(id, kind == kSealed));
   }
   for (const PageRef page : plan.given_up) give_up(page);
   if (!reserving) DropSpares(pool, {});
@@ -219,16 +214,16 @@ void PageChain::HoldSpares(const ChainExtent& extent, Divisors divisors) noexcep
   divisors_ = std::move(divisors);
   if (extent.survivors > 0) {
     reopened_ = {extent.sealed.first + extent.sealed.count,
-                 {PageRef(spares_[1].back(), true), extent.survivors}};
-    spares_[1].pop_back();
+                 {PageRef(spares_[kSealed].back(), true), extent.survivors}};
+    spares_[kSealed].pop_back();
   }
   length_ = extent.length;
   oldest_page_ = extent.oldest_page;
   table_.Resize(extent.end_page());
-  for (int kind = 0; kind < 2; ++kind) {
+  for (int kind = 0; kind < kPageKinds; ++kind) {
     const std::vector<uint32_t> ids = std::exchange(spares_[kind], {});
     for (int64_t ordinal = 0; ordinal < std::ssize(ids); ++ordinal)
-      table_.Set(extent.PageOf(kind, ordinal), PageRef(ids.rbegin()[ordinal], kind == 1));
+      table_.Set(extent.PageOf(kind, ordinal), PageRef(ids.rbegin()[ordinal], kind == kSealed));
   }
   table_.Publish(oldest_page_);
 }

@@ -65,7 +65,7 @@ struct ChainExtent {
   PageCounts pages() const { return {end_page() - oldest_page - sealed.count, sealed.count}; }
   // The place in the table of one kind's page number `ordinal`.
   int64_t PageOf(int kind, int64_t ordinal) const {
-    if (kind == 1) return sealed.first + ordinal;
+    if (kind == kSealed) return sealed.first + ordinal;
     return oldest_page + ordinal + (oldest_page + ordinal < sealed.first ? 0 : sealed.count);
   }
 
@@ -100,7 +100,9 @@ class PageChain {
   int64_t LeastLength() const { return layer_->LeastLength(first_position()); }
 
   // Spare pages are held for tokens to come.
-  PageCounts spares() const { return {std::ssize(spares_[0]), std::ssize(spares_[1])}; }
+  PageCounts spares() const {
+    return {std::ssize(spares_[kUnsealed]), std::ssize(spares_[kSealed])};
+  }
   // Enough spares to append `tokens` in any chunks.
   PageCounts SparesToReserve(const PagePool& pool, int64_t tokens) const;
   // Raises the spares to `wanted`, and makes room in the table for `tokens` more.

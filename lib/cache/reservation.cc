@@ -17,8 +17,8 @@ void Reservation::GiveBack(PagePool& pool) noexcept {
 
 void Reservation::Add(PageChain& chain, const PageCounts& spares, int64_t tokens) {
   const PageCounts before = chain.spares();
-  const PageCounts missing{std::max<int64_t>(spares[0] - before[0], 0),
-                           std::max<int64_t>(spares[1] - before[1], 0)};
+  const PageCounts missing{std::max<int64_t>(spares[kUnsealed] - before[kUnsealed], 0),
+                           std::max<int64_t>(spares[kSealed] - before[kSealed], 0)};
   requests_.push_back({&chain, before, spares, tokens});
   bytes_ = SaturatingAdd(bytes_, chain.layer().Bytes(missing));
 }

@@ -88,7 +88,7 @@ Status Sequence::Allocate(std::span<const ChainExtent> extents, const Prompt& na
   for (size_t stored = 0; stored < chains_.size(); ++stored) {
     const ChainExtent& extent = extents[stored];
     PageCounts pages = extent.pages();
-    pages[1] += extent.survivors > 0 ? 1 : 0;
+    pages[kSealed] += extent.survivors > 0 ? 1 : 0;
     reservation.Add(chains_[stored], pages, extent.length);
     if (!extent.has_divisors) continue;
     KVS_ASSIGN(divisors[stored],
@@ -112,7 +112,7 @@ Status Sequence::Truncate(int64_t length) {
   }
   for (const PageChain& chain : chains_) {
     if (length > 0 && length < chain.LeastLength()) {
-      return Unready(
+      return FailedPrecondition(
           "length is %d, but a window of %d has freed the tokens before %d; raise max_rollback",
           length, chain.layer().window, chain.first_position());
     }

@@ -42,7 +42,8 @@ class Sequence {
   // In a step, its length and table are ahead of its pages.
   void set_in_step(bool in_step) { in_step_ = in_step; }
   Status CheckNotInStep() const {
-    return in_step_ ? Unready("a sequence is in a step; call kvs_step_finish first") : OkStatus();
+    return in_step_ ? FailedPrecondition("a sequence is in a step; call kvs_step_finish first")
+                    : OkStatus();
   }
 
   // `fork` is new and of the same cache.

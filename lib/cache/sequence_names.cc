@@ -14,7 +14,7 @@ StatusOr<std::vector<Content>> JoinContents(std::span<const Content> kept,
   const auto clash = std::ranges::adjacent_find(
       joined, [](const Content& a, const Content& b) { return a.first + a.count > b.first; });
   if (clash == joined.end()) return joined;
-  return Unready(
+  return FailedPrecondition(
       "contents differs at position %d from what the sequence was found, loaded or published with",
       clash[1].first);
 }
@@ -30,7 +30,7 @@ StatusOr<SequenceNames> SequenceNames::With(const Prompt& prompt) const {
     if (kept[field].empty()) merged.names[field] = given;
     if (given.empty() || given == merged.names[field]) continue;
     // It quotes neither, since a salt may be another tenant's secret.
-    return Unready(
+    return FailedPrecondition(
         "%s differs from the one that the sequence was found, loaded or published under; give that "
         "one, or leave it out",
         kFields[field]);

@@ -57,6 +57,9 @@ struct PageLayout {
   bool entries = false;  // If so, the rows of `keys` and `values` are whole records.
 };
 
+// Indexes anything that there is one of for each kind of page.
+enum PageKindIndex : int { kUnsealed, kSealed, kPageKinds };
+
 // An entry of a page table: which page, and whether it is sealed.
 class PageRef {
  public:
@@ -67,6 +70,7 @@ class PageRef {
 
   constexpr bool exists() const { return bits_ != kNone; }
   constexpr bool sealed() const { return (bits_ & kSealedBit) != 0; }
+  constexpr PageKindIndex kind() const { return sealed() ? kSealed : kUnsealed; }
   constexpr uint32_t id() const { return bits_ & ~kSealedBit; }
   constexpr bool operator==(const PageRef&) const = default;
 

@@ -54,7 +54,7 @@ Status Exhausted(const absl::FormatSpec<Args...>& format, const Args&... args) {
 }
 
 template <class... Args>
-Status Unready(const absl::FormatSpec<Args...>& format, const Args&... args) {
+Status FailedPrecondition(const absl::FormatSpec<Args...>& format, const Args&... args) {
   return absl::FailedPreconditionError(Formatted(format, args...));
 }
 

@@ -24,7 +24,7 @@ bool AllFinite(Type type, const uint8_t* values, int64_t bytes) {
 }
 
 BlockForm::BlockForm(const LayerStorage& layer, bool sealed) {
-  const PageKind& kind = layer.kinds[sealed ? 1 : 0];
+  const PageKind& kind = layer.kinds[sealed ? kSealed : kUnsealed];
   const PageLayout& layout = kind.layout;
   if (layout.entries) {
     AddEntries(kind.keys->codec());

@@ -166,7 +166,7 @@ Manifest DescribeKeySet(const KeySet& keys, RowRange heads, int64_t layer) {
   manifest.codecs = &keys.codecs();
   Record record{
       {"kv_heads", heads.count}, {"key_dim", shape.key_dim}, {"value_dim", shape.value_dim}};
-  if (const DeviceCodec* values = keys.storage().kinds[1].values)
+  if (const DeviceCodec* values = keys.storage().sealed().values)
     record.emplace_back("values", values->codec().format.name());
   record.emplace_back("index", keys.options().format.name());
   record.emplace_back("centred", int64_t{keys.options().centre});

@@ -7,11 +7,12 @@ namespace {
 
 Status CheckIdentity(const Manifest& manifest, FileKind kind, const LoadOptions& options) {
   if (manifest.kind != kind)
-    return Unready("its kind is \"%s\", not \"%s\"", NameOf(manifest.kind), NameOf(kind));
+    return FailedPrecondition("its kind is \"%s\", not \"%s\"", NameOf(manifest.kind),
+                              NameOf(kind));
   const auto check = [](const char* name, std::string_view saved, std::string_view asked) {
     if (saved == asked) return OkStatus();
-    return Unready("it was saved with %s %s, but %s is %s", name, Quoted(saved), name,
-                   Quoted(asked));
+    return FailedPrecondition("it was saved with %s %s, but %s is %s", name, Quoted(saved), name,
+                              Quoted(asked));
   };
   KVS_TRY(check("model", manifest.labels.model, options.model));
   return check("adapter", manifest.labels.adapter, options.adapter);
@@ -20,7 +21,8 @@ Status CheckIdentity(const Manifest& manifest, FileKind kind, const LoadOptions&
 Status CheckSameLayers(const SavedFile& file, const LayerSet& layers) {
   const std::vector<LayerSpec>& saved = file.outline().layers->specs();
   if (saved.size() != layers.specs().size())
-    return Unready("it has %d layers, but the cache has %d", saved.size(), layers.specs().size());
+    return FailedPrecondition("it has %d layers, but the cache has %d", saved.size(),
+                              layers.specs().size());
   for (size_t layer = 0; layer < saved.size(); ++layer) {
     const Record theirs = ShapeRecord(saved[layer]);
     const Record ours = ShapeRecord(layers.specs()[layer]);
@@ -28,18 +30,19 @@ Status CheckSameLayers(const SavedFile& file, const LayerSet& layers) {
     for (const Record* record : {&theirs, &ours}) {
       for (const auto& [name, value] : *record) {
         if (FieldText(theirs, name) == FieldText(ours, name)) continue;
-        return Unready("its layers[%d].%s is %s, but the cache's is %s", layer, name,
-                       FieldText(theirs, name), FieldText(ours, name));
+        return FailedPrecondition("its layers[%d].%s is %s, but the cache's is %s", layer, name,
+                                  FieldText(theirs, name), FieldText(ours, name));
       }
     }
   }
   const Manifest& manifest = file.manifest();
   if (manifest.recent_type != layers.options().recent_type) {
-    return Unready("its recent_format is %s, but the cache's is %s", NameOf(manifest.recent_type),
-                   NameOf(layers.options().recent_type));
+    return FailedPrecondition("its recent_format is %s, but the cache's is %s",
+                              NameOf(manifest.recent_type), NameOf(layers.options().recent_type));
   }
   if (manifest.seed == layers.options().seed) return OkStatus();
-  return Unready("its seed is %d, but the cache's is %d", manifest.seed, layers.options().seed);
+  return FailedPrecondition("its seed is %d, but the cache's is %d", manifest.seed,
+                            layers.options().seed);
 }
 
 Status CheckSameTables(const SavedFile& file, const CodecSet& codecs) {
@@ -47,7 +50,7 @@ Status CheckSameTables(const SavedFile& file, const CodecSet& codecs) {
     std::vector<float> saved(table.values.size());
     KVS_TRY(file.ReadTensor(table.name, BytesOf(std::span(saved))));
     if (!std::ranges::equal(saved, table.values))
-      return Unready("its %s differs from the one that this library makes", table.name);
+      return FailedPrecondition("its %s differs from the one that this library makes", table.name);
   }
   return OkStatus();
 }

@@ -51,8 +51,8 @@ void AddChainSections(const Manifest& manifest, std::vector<Section>& sections) 
       const BlockForm form(*chain.storage, part != ChainPart::kUnsealed);
       add(part, MakeSection(chain.name + suffix, "U8", 1, {pages, chain.heads, form.bytes()}));
     };
-    add_pages(ChainPart::kUnsealed, ".unsealed", chain.extent.pages()[0]);
-    add_pages(ChainPart::kSealed, ".sealed", chain.extent.pages()[1]);
+    add_pages(ChainPart::kUnsealed, ".unsealed", chain.extent.pages()[kUnsealed]);
+    add_pages(ChainPart::kSealed, ".sealed", chain.extent.pages()[kSealed]);
     add_pages(ChainPart::kSurvivors, ".survivors", chain.extent.survivors > 0 ? 1 : 0);
     if (chain.extent.has_divisors) {
       add(ChainPart::kDivisors,

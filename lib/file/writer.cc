@@ -29,7 +29,7 @@ class FileWriter::PageGatherer {
         form_.ClearUnused(block, used);
       // So that whatever is saved can be loaded.
       if (const char* fault = form_.FindFault(block))
-        return Unready("%s has %s in page %d", chain_.name, fault, page);
+        return FailedPrecondition("%s has %s in page %d", chain_.name, fault, page);
     }
     return std::span<const uint8_t>(staging_.get(), rows.count * section_.row_bytes);
   }

@@ -90,7 +90,7 @@ StatusOr<std::shared_ptr<KeySet>> KeySet::Describe(const KeySetShape& shape,
 
 // One head's pages follow each other, since a scan reads a head at a time.
 Status KeySet::Allocate(Backend& backend) {
-  PageKind& sealed = storage_.kinds[1];
+  PageKind& sealed = storage_.sealed();
   sealed.layout.head_bytes = sealed.layout.bytes * CeilDiv(shape_.tokens, kPageTokens);
   const int64_t bytes = sealed.layout.head_bytes * storage_.heads;
   if (bytes == 0) return OkStatus();

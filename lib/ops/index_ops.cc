@@ -58,7 +58,7 @@ Status SearchIndex(const Index& index, const Queries& queries, const int64_t* he
     KVS_TRY(CheckTyped(args.scores, Type::kF32, {rows, heads, k}, "[rows, q_heads, k]"));
   if (args.values.given()) {
     if (view.layer->value_dim == 0)
-      return Unready("values is given, but the index was made without values");
+      return FailedPrecondition("values is given, but the index was made without values");
     KVS_TRY(CheckFloats(args.values, {rows, heads, k, view.layer->value_dim},
                         "[rows, q_heads, k, value_dim]"));
   }

@@ -119,7 +119,7 @@ Status PageFormat::CheckPool(const Tensor& keys, const Tensor& values) const {
 
 StatusOr<LayerStorage> PageFormat::Over(const Tensor& sealed) const {
   LayerStorage storage = layer().storage;
-  PageKind& kind = storage.kinds[1];
+  PageKind& kind = storage.sealed();
   KVS_TRY(CheckTyped(sealed, Type::kU8, {kAnySize, kind.layout.bytes},
                      "[sealed_pages, sealed_page_bytes]"));
   if (reinterpret_cast<uintptr_t>(sealed.data) % kPageAlignment != 0 ||

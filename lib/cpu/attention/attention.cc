@@ -169,8 +169,8 @@ void AttentionRun::Deliver(const Block& block, float* merged) {
   };
   if (!schedule_.shared().memberships.empty()) {
     const Membership& membership = schedule_.shared().memberships[block.request];
-    for (const Membership::Seat& seat : std::span(membership.seats).first(membership.levels))
-      add(schedule_.SpanBlock(seat.span, block.head), seat.first_row);
+    for (const Membership::SpanRows& place : std::span(membership.spans).first(membership.levels))
+      add(schedule_.SpanBlock(place.span, block.head), place.first_row);
   }
   add(block, 0);
   Merge(block, runs, merged);

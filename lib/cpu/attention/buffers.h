@@ -93,14 +93,14 @@ struct PartialState {
         output(arena.Take<float>(rows * stride)),
         max(arena.Take<float>(rows)),
         sum(arena.Take<float>(rows)),
-        raised_sum(arena.Take<float>(rows)) {}
+        sampled_sum(arena.Take<float>(rows)) {}
 
   PartialState From(int64_t row) const {
     PartialState rest = *this;
     rest.output += row * stride;
     rest.max += row;
     rest.sum += row;
-    rest.raised_sum += row;
+    rest.sampled_sum += row;
     return rest;
   }
 
@@ -108,14 +108,14 @@ struct PartialState {
     std::copy_n(output, rows * stride, other.output);
     std::copy_n(max, rows, other.max);
     std::copy_n(sum, rows, other.sum);
-    std::copy_n(raised_sum, rows, other.raised_sum);
+    std::copy_n(sampled_sum, rows, other.sampled_sum);
   }
 
   int64_t stride;
   float* output;  // [rows, stride]
   float* max;
   float* sum;
-  float* raised_sum;  // The part of `sum` from tokens with a positive bias.
+  float* sampled_sum;  // The part of `sum` from tokens with a positive bias.
 };
 
 // For query rows that read one KV head. The caller fills queries.plain, scaled to give base-2

@@ -22,9 +22,9 @@ inline constexpr int64_t kMostPartsInF32 = 32;
 inline constexpr int64_t kMostMergedChannels = 1024;
 
 // Sums the row's states in order into `merged`, and returns the natural log-sum-exp. The sink is in
-// base 2, or minus infinity. `raised`, if given, is increased by the share that is raised_sum.
+// base 2, or minus infinity. `sampled`, if given, is increased by the share that is sampled_sum.
 inline float MergeRow(std::span<const StateRun> runs, int64_t row, float sink,
-                      std::span<float> merged, float* raised = nullptr) {
+                      std::span<float> merged, float* sampled = nullptr) {
   const auto for_each_part = [&](auto visit) {
     for (const StateRun& run : runs) {
       for (int64_t part = 0; part < run.parts; ++part) visit(run.first, part * run.step + row);
@@ -46,7 +46,7 @@ inline float MergeRow(std::span<const StateRun> runs, int64_t row, float sink,
       const float weight = std::exp2(state.max[at] - max) / static_cast<float>(sum);
       const float* output = state.output + at * state.stride;
       for (size_t i = 0; i < merged.size(); ++i) sums[i] += weight * output[i];
-      if (raised != nullptr) *raised += weight * state.raised_sum[at];
+      if (sampled != nullptr) *sampled += weight * state.sampled_sum[at];
     });
   };
   if (parts <= kMostPartsInF32) {

@@ -52,11 +52,11 @@ class NaiveAttention {
       buffers_.state.max[row] = max;
       buffers_.state.sum[row] =
           static_cast<float>(std::accumulate(scores.begin(), scores.end(), 0.0));
-      buffers_.state.raised_sum[row] = 0;
+      buffers_.state.sampled_sum[row] = 0;
     }
   }
 
-  void Weigh(const Tile& tile) const {
+  void AccumulateValues(const Tile& tile) const {
     const int64_t dim = buffers_.value_dim;
     const FloatRows values = Decode(tile, tile.values, dim, tile.values_share_means);
     for (int64_t row = 0; row < rows_; ++row) {
@@ -125,7 +125,7 @@ void AttendNaively(const Kernels& kernels, const AttentionArgs& args,
   while (const Tile* tile = keys.Next()) attention.Score(*tile);
   attention.Softmax();
   RequestTiles values(args, request, head, range, 0, gather);
-  while (const Tile* tile = values.Next()) attention.Weigh(*tile);
+  while (const Tile* tile = values.Next()) attention.AccumulateValues(*tile);
   attention.Finish();
 }
 

@@ -95,10 +95,10 @@ Status AttendPlanned(Machine machine, const AttentionArgs& args, const CallerBat
 Status RunPart(const Workspace& workspace, int64_t part) {
   uint8_t* const start = AlignedStart(workspace);
   if (LoadUnaligned<uint64_t>(start) != TagOf(workspace))
-    return Unready("workspace holds no run of this plan; call kvs_plan_begin first");
+    return FailedPrecondition("workspace holds no run of this plan; call kvs_plan_begin first");
   RunRecord& record = *std::launder(reinterpret_cast<RunRecord*>(start));
   if (record.started[part].exchange(true))
-    return Unready("part %d has been run; call kvs_plan_begin again first", part);
+    return FailedPrecondition("part %d has been run; call kvs_plan_begin again first", part);
   if (record.run) record.run->Work(part);
   return OkStatus();
 }

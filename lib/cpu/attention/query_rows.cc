@@ -115,16 +115,16 @@ void QueryRows::Attend(TileSource& source, const AttendBuffers& buffers) const {
 }
 
 void QueryRows::Merge(std::span<const StateRun> runs, float* merged,
-                      const Tensor& raised_share) const {
+                      const Tensor& sampled_share) const {
   const int64_t dim = args_.layer->value_dim;
   for (int64_t row = 0; row < rows_.count; ++row) {
-    float raised = 0;
-    const float lse = MergeRow(runs, row, Sink(row), std::span(merged, dim), &raised);
+    float sampled = 0;
+    const float lse = MergeRow(runs, row, Sink(row), std::span(merged, dim), &sampled);
     const Place place = Locate(row);
     StoreResults(kernels_, args_.output.type, merged, dim,
                  args_.output.At(request_.index, place.token, place.head), args_.output.strides[3]);
-    if (raised_share.given())
-      StoreUnaligned(std::min(raised, 1.0F), raised_share.At(place.token, place.head));
+    if (sampled_share.given())
+      StoreUnaligned(std::min(sampled, 1.0F), sampled_share.At(place.token, place.head));
     if (args_.lse.given())
       StoreUnaligned(lse, args_.lse.At(request_.index, place.token, place.head));
   }

@@ -60,8 +60,8 @@ class QueryRows {
   void Attend(TileSource& source, const AttendBuffers& buffers) const;
 
   // Sums the states in order, and writes the rows' results. `merged` is scratch for one value.
-  // `raised_share`, if given, gets the share that is raised_sum.
-  void Merge(std::span<const StateRun> runs, float* merged, const Tensor& raised_share = {}) const;
+  // `sampled_share`, if given, gets the share that is sampled_sum.
+  void Merge(std::span<const StateRun> runs, float* merged, const Tensor& sampled_share = {}) const;
 
  private:
   RowMask MaskOf(const RowMasks& masks, Place place, Visible unpadded) const;

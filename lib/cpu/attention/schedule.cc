@@ -187,8 +187,8 @@ void Schedule::Split(const AttentionArgs& args, int threads) {
     block.parts = block.splits;
     if (shared_.memberships.empty()) continue;
     const Membership& membership = shared_.memberships[block.request];
-    for (const Membership::Seat& seat : std::span(membership.seats).first(membership.levels))
-      block.parts += SpanBlock(seat.span, block.head).splits;
+    for (const Membership::SpanRows& place : std::span(membership.spans).first(membership.levels))
+      block.parts += SpanBlock(place.span, block.head).splits;
   }
 }
 

@@ -55,7 +55,7 @@ class PrefixFinder {
         shared = std::min(shared, common[last]);
       if (last == first) continue;
       const auto members = sorted.subspan(first, last + 1 - first);
-      Seat(members, {covered, shared});
+      AddSpans(members, {covered, shared});
       if (level + 1 < kMostPrefixLevels) Divide(members, common.subspan(first), shared, level + 1);
     }
   }
@@ -76,13 +76,13 @@ class PrefixFinder {
     return page;
   }
 
-  void Seat(std::span<const int64_t> members, Visible range) {
+  void AddSpans(std::span<const int64_t> members, Visible range) {
     while (!members.empty()) {
       size_t count = 0;
       int64_t rows = 0;
       for (; count < members.size() && rows + Rows(members[count]) <= most_rows_; ++count) {
         Membership& membership = found_.memberships[members[count]];
-        membership.seats[membership.levels++] = {span_count_, rows};
+        membership.spans[membership.levels++] = {span_count_, rows};
         membership.tokens = range.end;
         rows += Rows(members[count]);
       }

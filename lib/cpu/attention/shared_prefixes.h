@@ -23,12 +23,12 @@ struct SharedSpan {
 
 // The spans that one request is a member of, which together cover its first `tokens`.
 struct Membership {
-  struct Seat {
+  struct SpanRows {
     int64_t span;
     int64_t first_row;
   };
 
-  std::array<Seat, kMostPrefixLevels> seats;
+  std::array<SpanRows, kMostPrefixLevels> spans;
   int levels;
   int64_t tokens;
 };

@@ -145,7 +145,7 @@ class Compressor {
       std::copy_n(RingRow(request, position) + column, args_.dim, values);
       std::copy_n(RingRow(request, position) + width_ + column, args_.dim, gates);
     } else {
-      const PageLayout& layout = args_.state->kinds[0].layout;
+      const PageLayout& layout = args_.state->unsealed().layout;
       const PageRef page = args_.state_chains[index].table[position / kPageTokens];
       const uint8_t* row = args_.state->HeadBlock(page, 0) +
                            (position % kPageTokens * width_ + column) * sizeof(float);

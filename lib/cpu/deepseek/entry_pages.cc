@@ -9,7 +9,7 @@ namespace kvs::cpu {
 namespace {
 
 CodeRows EntriesFrom(const LayerStorage& layer, PageRef page, int64_t slot) {
-  const Codec& codec = layer.kinds[0].keys->codec();
+  const Codec& codec = layer.unsealed().keys->codec();
   const int64_t bytes = codec.record_bytes();
   return RecordRows(codec, layer.HeadBlock(page, 0) + slot * bytes, bytes);
 }
@@ -18,7 +18,7 @@ CodeRows EntriesFrom(const LayerStorage& layer, PageRef page, int64_t slot) {
 
 void WriteEntryPages(Machine machine, const WriteArgs& args) {
   const LayerStorage& layer = *args.layer;
-  const CpuCodec& codec = CpuCodec::Of(layer.kinds[0].keys);
+  const CpuCodec& codec = CpuCodec::Of(layer.unsealed().keys);
   const Workload work{std::ssize(args.writes), 2 * args.keys.elements(),
                       BytesFor<VectorBuffers>(layer.key_dim)};
   machine.executor.ForEach(work, [&](int64_t item, Arena arena) {
@@ -47,7 +47,7 @@ void ReadEntryPages(Machine machine, const ReadArgs& args) {
     const int64_t first = std::max(args.first, (first_page + item) * kPageTokens);
     const int64_t count = std::min(end, RoundDown(first, kPageTokens) + kPageTokens) - first;
     const VectorBuffers buffers(arena, layer.key_dim);
-    DecodeRows(machine.kernels, CpuCodec::Of(layer.kinds[0].keys),
+    DecodeRows(machine.kernels, CpuCodec::Of(layer.unsealed().keys),
                EntriesFrom(layer, args.table[first_page + item], first % kPageTokens), count,
                buffers);
     for (const Tensor* out : {&args.keys, &args.values}) {

@@ -30,7 +30,7 @@ ChannelSpreads MeasureChannels(const Kernels& kernels, const WriteArgs& args, co
                                int64_t head, const FitBuffers& buffers) {
   const LayerStorage& layer = *args.layer;
   const int dim = layer.key_dim;
-  const Type unsealed = layer.kinds[0].keys->codec().format.type();
+  const Type unsealed = layer.unsealed().keys->codec().format.type();
   const std::span sums(buffers.sums, dim);
   std::ranges::fill(sums, ChannelSums());
   for (int sample = 0; sample < fit.samples(); ++sample) {

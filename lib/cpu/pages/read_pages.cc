@@ -22,7 +22,7 @@ FloatRows DecodeTokens(const Kernels& kernels, const LayerStorage& layer, const 
 
 void ReadPages(Machine machine, const ReadArgs& args) {
   const LayerStorage& layer = *args.layer;
-  if (layer.kinds[0].layout.entries) return ReadEntryPages(machine, args);
+  if (layer.unsealed().layout.entries) return ReadEntryPages(machine, args);
   const int64_t first_page = args.first / kPageTokens;
   const int64_t end = args.first + args.count;
   const Workload work{(CeilDiv(end, kPageTokens) - first_page) * layer.heads,

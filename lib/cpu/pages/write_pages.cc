@@ -14,8 +14,8 @@ namespace {
 struct WriteBuffers : PageBuffers {
   WriteBuffers(Arena& arena, const WriteArgs& args)
       : PageBuffers(arena, *args.layer),
-        index_rows(arena.Take<uint8_t>(kPageTokens * args.layer->kinds[1].layout.index.row_bytes)),
-        old_block(arena.Take<uint8_t>(args.finds_survivors ? args.layer->kinds[1].layout.head_bytes
+        index_rows(arena.Take<uint8_t>(kPageTokens * args.layer->sealed().layout.index.row_bytes)),
+        old_block(arena.Take<uint8_t>(args.finds_survivors ? args.layer->sealed().layout.head_bytes
                                                            : 0)) {}
 
   uint8_t* index_rows;  // Before they are transposed.
@@ -35,7 +35,7 @@ class SideWriter {
         head_(head),
         side_(side),
         input_(side == Side::kKeys ? args.keys : args.values),
-        unsealed_(CodecOf(layer_.kinds[0], side)->codec().format.type()),
+        unsealed_(CodecOf(layer_.unsealed(), side)->codec().format.type()),
         divisors_(DivisorsOfHead(write.divisors, head, layer_.key_dim)) {
     const PageKind& kind = layer_.KindOf(write.target);
     encodes_ = LayerStorage::Compresses(CodecOf(kind, side));
@@ -65,7 +65,7 @@ class SideWriter {
 
  private:
   Part Target(Side side) const { return {layer_, write_.target, head_, side}; }
-  Part OfSurvivors(Side side) const { return {layer_.kinds[1], survivors_block_, side}; }
+  Part OfSurvivors(Side side) const { return {layer_.sealed(), survivors_block_, side}; }
   float* Floats(int64_t token) const { return buffers_.floats + token * buffers_.stride; }
   int64_t dim() const { return input_.width(); }
 
@@ -88,7 +88,7 @@ class SideWriter {
     }
     if (survivors_ == 0) return;
     survivors_block_ = buffers_.old_block;
-    std::memcpy(survivors_block_, target.block, layer_.kinds[1].layout.head_bytes);
+    std::memcpy(survivors_block_, target.block, layer_.sealed().layout.head_bytes);
   }
 
   // Tokens always pass through the unsealed type, so the bytes do not depend on the chunking.
@@ -234,7 +234,7 @@ class SideWriter {
 
 void WritePages(Machine machine, const WriteArgs& args) {
   const LayerStorage& layer = *args.layer;
-  if (layer.kinds[0].layout.entries) return WriteEntryPages(machine, args);
+  if (layer.unsealed().layout.entries) return WriteEntryPages(machine, args);
   int64_t sealed_tokens = 0;
   int64_t copied_tokens = 0;
   for (const PageWrite& write : args.writes) {

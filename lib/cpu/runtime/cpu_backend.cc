@@ -54,7 +54,7 @@ class CpuBackend final : public Backend {
   const char* instruction_set() const override { return set_.name; }
 
   std::string AttentionKernelName(const LayerStorage& layer) const override {
-    const PageKind& kind = layer.kinds[layer.kinds[1].keys != nullptr ? 1 : 0];
+    const PageKind& kind = layer.kinds[layer.sealed().keys != nullptr ? 1 : 0];
     return absl::StrCat(set_.name, " ", KernelName(kind.keys->codec().format), " ",
                         KernelName(kind.values->codec().format));
   }

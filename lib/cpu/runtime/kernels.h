@@ -143,8 +143,8 @@ struct Kernels {
                     IndexerQuery& query, const IndexerBuffers& buffers);
   void (*score_entries)(const IndexerShape& shape, std::span<const EntryRef> entries,
                         std::span<const IndexerRow> rows, const IndexerBuffers& buffers);
-  // For keys that are not FibQuant. It fills `state`, less its raised sums. It stops at a tile that
-  // words would round too coarsely, and leaves that and the later ones in `keys`.
+  // For keys that are not FibQuant. It fills `state`, less its sampled sums. It stops at a tile
+  // that words would round too coarsely, and leaves that and the later ones in `keys`.
   void (*attend_in_words)(const LatentQueries& queries, LatentKeys& keys,
                           const LatentWordBuffers& buffers, const PartialState& state);
 };

@@ -45,13 +45,13 @@ class Signal {
 };
 
 // The helpers of one process.
-class ThreadPool::Crew {
+class ThreadPool::Workers {
  public:
-  explicit Crew(const ThreadPool& pool) : pool_(pool) {}
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
+  explicit Workers(const ThreadPool& pool) : pool_(pool) {}
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
 
-  ~Crew() {
+  ~Workers() {
     stopping_ = true;
     posted_.Notify();
     for (std::thread& thread : threads_) thread.join();
@@ -63,18 +63,18 @@ class ThreadPool::Crew {
     if (busy_.exchange(true)) return task(0);
     task_ = &task;
     finished_ = 0;
-    Hire(helpers);
-    seats_ = helpers;
+    StartThreads(helpers);
+    unclaimed_ = helpers;
     posted_.Notify();
     task(0);
-    const int joined = helpers - seats_.exchange(0);
+    const int joined = helpers - unclaimed_.exchange(0);
     done_.Await([&] { return finished_ == joined; });
     busy_ = false;
   }
 
  private:
   // Makes do with fewer if the system refuses.
-  void Hire(size_t helpers) noexcept {
+  void StartThreads(size_t helpers) noexcept {
     try {
       threads_.reserve(helpers);
     } catch (const std::bad_alloc&) {
@@ -90,10 +90,10 @@ class ThreadPool::Crew {
   void Serve() {
     os::WidenAffinity(pool_.processors_, pool_.helpers_ + 1);
     while (!stopping_) {
-      posted_.Await([this] { return seats_ > 0 || stopping_; });
-      int seat = seats_;
-      if (seat <= 0 || !seats_.compare_exchange_strong(seat, seat - 1)) continue;
-      (*task_)(seat);
+      posted_.Await([this] { return unclaimed_ > 0 || stopping_; });
+      int worker = unclaimed_;
+      if (worker <= 0 || !unclaimed_.compare_exchange_strong(worker, worker - 1)) continue;
+      (*task_)(worker);
       ++finished_;
       done_.Notify();
     }
@@ -105,26 +105,26 @@ class ThreadPool::Crew {
   absl::FunctionRef<void(int)>* task_ = nullptr;
   std::atomic<bool> busy_{false};
   std::atomic<bool> stopping_{false};
-  std::atomic<int> seats_{0};
+  std::atomic<int> unclaimed_{0};
   std::atomic<int> finished_{0};
   Signal posted_;
   Signal done_;
 };
 
-// An inherited crew is abandoned: its threads do not exist here, and its locks may be held.
+// Inherited workers are abandoned: their threads do not exist here, and their locks may be held.
 ThreadPool::~ThreadPool() {
-  if (Crew* crew = crew_; crew != nullptr && !crew->inherited()) delete crew;
+  if (Workers* current = workers_; current != nullptr && !current->inherited()) delete current;
 }
 
-ThreadPool::Crew* ThreadPool::CurrentCrew() {
-  Crew* crew = crew_;
-  if (crew != nullptr && !crew->inherited()) return crew;
-  auto fresh = std::make_unique<Crew>(*this);
-  return crew_.compare_exchange_strong(crew, fresh.get()) ? fresh.release() : crew;
+ThreadPool::Workers* ThreadPool::CurrentWorkers() {
+  Workers* current = workers_;
+  if (current != nullptr && !current->inherited()) return current;
+  auto fresh = std::make_unique<Workers>(*this);
+  return workers_.compare_exchange_strong(current, fresh.get()) ? fresh.release() : current;
 }
 
 void ThreadPool::Run(int workers, absl::FunctionRef<void(int)> task) {
-  CurrentCrew()->Run(std::min(workers - 1, helpers_), task);
+  CurrentWorkers()->Run(std::min(workers - 1, helpers_), task);
 }
 
 }  // namespace kvs::cpu

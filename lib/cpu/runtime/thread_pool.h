@@ -21,13 +21,13 @@ class ThreadPool {
   void Run(int workers, absl::FunctionRef<void(int)> task);
 
  private:
-  class Crew;
+  class Workers;
 
-  Crew* CurrentCrew();
+  Workers* CurrentWorkers();
 
   int helpers_;
   os::ProcessorSet processors_;  // Where helpers may run if the thread that starts them is pinned.
-  std::atomic<Crew*> crew_{nullptr};
+  std::atomic<Workers*> workers_{nullptr};
 };
 
 }  // namespace kvs::cpu

@@ -156,15 +156,15 @@ HWY_INLINE Bytes JoinBytes(Bytes lower, Bytes upper) {
 
 // Interleaving within blocks leaves part j of every block in result j. After this shuffle of the
 // 32-bit lanes, those results are in order.
-HWY_INLINE auto DealOverBlocks() {
-  HWY_ALIGN int32_t dealt[kLanes];
+HWY_INLINE auto DeinterleavingOrder() {
+  HWY_ALIGN int32_t order[kLanes];
   for (int lane = 0; lane < kLanes; ++lane)
-    dealt[lane] = lane % 4 * static_cast<int>(kBlocks) + lane / 4;
-  return hn::SetTableIndices(kI32, dealt);
+    order[lane] = lane % 4 * static_cast<int>(kBlocks) + lane / 4;
+  return hn::SetTableIndices(kI32, order);
 }
 
-HWY_INLINE Bytes Dealt(Bytes bytes) {
-  return kBlocks > 1 ? AsBytes(hn::TableLookupLanes(AsInts(bytes), DealOverBlocks())) : bytes;
+HWY_INLINE Bytes Deinterleaved(Bytes bytes) {
+  return kBlocks > 1 ? AsBytes(hn::TableLookupLanes(AsInts(bytes), DeinterleavingOrder())) : bytes;
 }
 
 // Transposes the 4 x 4 matrix of 32-bit lanes in each block.

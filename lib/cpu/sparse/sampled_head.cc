@@ -12,7 +12,7 @@ namespace kvs::cpu {
 
 struct SampledHead::ScanBuffers {
   ScanBuffers(Arena& arena, const LayerStorage& layer, int64_t rows)
-      : queries(ScanQueries(arena, rows, layer.kinds[1].index->codec())),
+      : queries(ScanQueries(arena, rows, layer.sealed().index->codec())),
         scoring(arena, layer.key_dim),
         scores(arena.Take<float>(rows * OddLines(kSpanTokens))),
         outputs(arena.Take<float*>(rows)),
@@ -71,8 +71,8 @@ int64_t SampledHead::SharedBytes() const {
 void SampledHead::RunAlone(Arena arena) {
   Bind(arena);
   alone_ = true;
-  for (int step = 0; step < kSteps; ++step) {
-    for (int64_t item = 0; item < items(); ++item) Run(step, item, arena);
+  for (int phase = 0; phase < kPhases; ++phase) {
+    for (int64_t item = 0; item < items(); ++item) Run(phase, item, arena);
   }
 }
 
@@ -89,16 +89,18 @@ void SampledHead::Bind(Arena& arena) {
   states_.emplace(arena, items() * rows_.count(), args_.layer->value_dim);
 }
 
-void SampledHead::Run(int step, int64_t item, Arena arena) {
-  for (int64_t query = item; step == 3 && query < queries(); query += items()) Choose(query, arena);
+void SampledHead::Run(int phase, int64_t item, Arena arena) {
+  for (int64_t query = item; phase == kSolveChances && query < queries(); query += items())
+    Choose(query, arena);
   if (item == parts_) {
-    if (step == 0) AttendOthers(arena);
-    if (step == 1) SumRows();
+    if (phase == kScan) AttendOthers(arena);
+    if (phase == kNormalise) SumRows();
     return;
   }
-  if (step == 0) Scan(Part(item), arena);
-  for (int64_t query = 0; step == 2 && query < queries(); ++query) Weigh(item, query, arena);
-  if (step == 4) AttendDrawn(item, arena);
+  if (phase == kScan) Scan(Part(item), arena);
+  for (int64_t query = 0; phase == kWeigh && query < queries(); ++query)
+    WeighCandidates(item, query, arena);
+  if (phase == kDrawAndAttend) AttendDrawn(item, arena);
 }
 
 void SampledHead::AttendOthers(Arena arena) const {
@@ -110,7 +112,7 @@ void SampledHead::AttendOthers(Arena arena) const {
 }
 
 void SampledHead::CodeQueries(const ScanBuffers& buffers) const {
-  const CpuCodec& codec = CpuCodec::Of(args_.layer->kinds[1].index);
+  const CpuCodec& codec = CpuCodec::Of(args_.layer->sealed().index);
   float* temporary = buffers.scoring.temporary;
   rows_.Load(buffers.queries);
   kernels_.rotate_queries(codec, buffers.queries, temporary);
@@ -135,7 +137,7 @@ void SampledHead::ScoreSpan(RowRange span, const ScanBuffers& buffers) const {
     blocks[at] = layer.HeadBlock(index.Page(page), head_);
   }
   kernels_.scan_nibbles(
-      {blocks, pages, index.codec().codec(), layer.kinds[1].layout.index, layer.mean_type},
+      {blocks, pages, index.codec().codec(), layer.sealed().layout.index, layer.mean_type},
       buffers.queries, buffers.scoring, output);
 }
 
@@ -184,7 +186,7 @@ void SampledHead::SumRows() const {
 }
 
 // A token's weight is the sum, over the query's rows, of its estimated share of a row's attention.
-void SampledHead::Weigh(int64_t part, int64_t query, Arena arena) const {
+void SampledHead::WeighCandidates(int64_t part, int64_t query, Arena arena) const {
   const int64_t rows = group();
   const std::span factors(arena.Take<float>(RoundUp(rows, 4)), RoundUp(rows, 4));
   std::fill(factors.begin(), factors.end(), 0.0F);

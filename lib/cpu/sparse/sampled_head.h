@@ -16,8 +16,8 @@ namespace kvs::cpu {
 // the result does not depend on which thread runs what.
 class SampledHead {
  public:
-  // Each step of every item must end before the next step of any begins.
-  static constexpr int kSteps = 5;
+  // Each phase of every item must end before the next phase of any begins.
+  enum Phase : int { kScan, kNormalise, kWeigh, kSolveChances, kDrawAndAttend, kPhases };
 
   SampledHead(const Kernels& kernels, const AttentionArgs& args, const SparseArgs& sparse,
               int64_t request, int64_t head);
@@ -29,8 +29,8 @@ class SampledHead {
 
   // Takes the memory that its items share.
   void Bind(Arena& arena);
-  void Run(int step, int64_t item, Arena arena);
-  // Every step of every item, on this thread and in its scratch.
+  void Run(int phase, int64_t item, Arena arena);
+  // Every phase of every item, on this thread and in its scratch.
   void RunAlone(Arena arena);
 
  private:
@@ -54,7 +54,7 @@ class SampledHead {
   void ScoreSpan(RowRange span, const ScanBuffers& buffers) const;
   void Scan(RowRange part, Arena arena) const;
   void SumRows() const;
-  void Weigh(int64_t part, int64_t query, Arena arena) const;
+  void WeighCandidates(int64_t part, int64_t query, Arena arena) const;
   void Choose(int64_t query, Arena arena) const;
   ListedToken* Draw(int64_t first, const WalkBuffers& buffers, ListedToken* drawn) const;
   void AttendDrawn(int64_t part, Arena arena);

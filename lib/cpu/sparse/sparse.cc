@@ -10,7 +10,8 @@
 namespace kvs::cpu {
 namespace {
 
-// Heads run in waves, so that what one step leaves for the next is still in the processor's caches.
+// Heads run in waves, so that what one phase leaves for the next is still in the processor's
+// caches.
 constexpr int64_t kWaveBytesPerThread = int64_t{2} << 20;
 
 // Rough cycles for one value of one token, estimated from AVX2 profiles and used on every set.
@@ -30,7 +31,7 @@ bool SparseIsFaster(const LayerStorage& layer, int64_t queries, int64_t group,
   constexpr double kToGather = 110;  // For each drawn token.
   constexpr double kToStart = 10000;
   const int64_t rows = queries * group;
-  const PageKind& kind = layer.kinds[1];
+  const PageKind& kind = layer.sealed();
   const Codec& index = kind.index->codec();
   const auto row_count = static_cast<double>(rows);
   const double attend = CyclesToMultiply(*kind.keys, rows) * layer.key_dim +
@@ -83,10 +84,10 @@ std::span<SampledHead> RunWave(Machine machine, std::span<SampledHead> heads) {
   Arena shared(lease.data());
   for (SampledHead& head : heads.first(item_ends.size())) head.Bind(shared);
   machine.executor.ForEachInPasses(
-      work, SampledHead::kSteps, [&](int step, int64_t item, Arena arena) {
+      work, SampledHead::kPhases, [&](int phase, int64_t item, Arena arena) {
         const auto end = std::upper_bound(item_ends.begin(), item_ends.end(), item);
         SampledHead& head = heads[end - item_ends.begin()];
-        head.Run(step, item - (*end - head.items()), arena);
+        head.Run(phase, item - (*end - head.items()), arena);
       });
   return heads.subspan(item_ends.size());
 }

@@ -149,7 +149,7 @@ Status AttendDrawn(Queue& queue, const AttentionArgs& args, const DrawnTokens& d
   run.call.results.sinks = {};
   run.others = drawn.others;
   run.others_lse = drawn.others_lse;
-  run.raised_share = drawn.raised_share;
+  run.sampled_share = drawn.sampled_share;
 
   AttentionRun dense = run;
   dense.passes.clear();
@@ -165,7 +165,7 @@ Status AttendDrawn(Queue& queue, const AttentionArgs& args, const DrawnTokens& d
 }
 
 std::string AttentionKernelName(const Gpu& gpu, const LayerStorage& layer) {
-  const PageKind& kind = layer.kinds[layer.kinds[1].keys != nullptr ? 1 : 0];
+  const PageKind& kind = layer.kinds[layer.sealed().keys != nullptr ? 1 : 0];
   PlanShape shape;
   shape.key_dim = layer.key_dim;
   shape.value_dim = layer.value_dim;

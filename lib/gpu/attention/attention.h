@@ -27,7 +27,7 @@ struct DrawnTokens {
   int64_t capacity;
   Tensor others;  // What AttendUnsampled gave, in f32 with adjacent channels.
   Tensor others_lse;
-  Tensor raised_share;  // [rows, q_heads] f32, or not given: that of tokens with a positive bias.
+  Tensor sampled_share;  // [rows, q_heads] f32, or not given: that of tokens with a positive bias.
 };
 
 // Joins those tokens to the others, and writes every sequence's result.

@@ -68,14 +68,14 @@ AttentionCall CallOf(const AttentionArgs& args, FaultWord faults) {
     call.sources[source][kKeySide] = SideOfTensor(tensors.keys);
     call.sources[source][kValueSide] = SideOfTensor(tensors.values);
   };
-  set_pages(kSealedPages, layer.kinds[1]);
+  set_pages(kSealedPages, layer.sealed());
   args.pool.given() ? set_tensors(kUnsealedPages, args.pool)
-                    : set_pages(kUnsealedPages, layer.kinds[0]);
+                    : set_pages(kUnsealedPages, layer.unsealed());
   set_tensors(kNewRows, args.new_rows);
   call.page_tokens = std::min<int64_t>(args.page_tokens(), std::numeric_limits<int32_t>::max());
   if (const auto slots = static_cast<uint64_t>(call.page_tokens); std::has_single_bit(slots))
     call.page_shift = std::countr_zero(slots);
-  const PageLayout& sealed = layer.kinds[1].layout;
+  const PageLayout& sealed = layer.sealed().layout;
   call.mean_offset = sealed.keys.mean - sealed.keys.rows;
   call.mean_type = layer.mean_type;
   call.values_centred = sealed.values.mean != SideLayout::kAbsent;

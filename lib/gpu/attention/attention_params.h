@@ -83,7 +83,7 @@ struct TokenLists {
 struct alignas(16) RowTotal {
   float max;
   float sum;
-  float raised;  // The part of `sum` from listed tokens with a positive bias.
+  float sampled;  // The part of `sum` from listed tokens with a positive bias.
 };
 
 // [rows, q_heads, parts] states. Each is a RowTotal, then, unless its sum is 0, the weighted sum of
@@ -175,7 +175,7 @@ struct ReduceParams {
   Results results;
   Tensor others;  // A further state: an f32 output, or not given.
   Tensor others_lse;
-  Tensor raised_share;
+  Tensor sampled_share;
 };
 
 struct ListBlocksParams {

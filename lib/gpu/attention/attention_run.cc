@@ -177,7 +177,7 @@ class RunLauncher {
     params.results = call_.results;
     params.others = run_.others;
     params.others_lse = run_.others_lse;
-    params.raised_share = run_.raised_share;
+    params.sampled_share = run_.sampled_share;
     return queue_.Launch(params, {items_ * params.pieces, q_heads() / blocks_.span});
   }
 

@@ -20,7 +20,7 @@ struct AttentionRun {
   // See ReduceParams.
   Tensor others;
   Tensor others_lse;
-  Tensor raised_share;
+  Tensor sampled_share;
 };
 
 Status LaunchRun(Queue& queue, AttentionRun run);

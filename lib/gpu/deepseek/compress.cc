@@ -62,8 +62,8 @@ Status Compress(Queue& queue, const CompressArgs& args) {
   params.closed = args.closed;
   if (args.state != nullptr) {
     KVS_ASSIGN(params.state_chains, queue.Upload(args.state_chains));
-    params.state_base = args.state->kinds[0].base;
-    params.state_layout = args.state->kinds[0].layout;
+    params.state_base = args.state->unsealed().base;
+    params.state_layout = args.state->unsealed().layout;
   }
   KVS_TRY(queue.Launch(params, {rows / args.ratio + requests}, 0,
                        4 * (params.spare_floats + args.dim) + TurnBytes(args.transform)));

@@ -72,7 +72,7 @@ Status LaunchScores(Queue& queue, const IndexView& index, QueriesView queries,
       held,
       ShareOut(queue.gpu(), quads * index.heads, CeilDiv(held, kSpanTokens)),
       scores};
-  const CodecView& codec = params.index.layer.kinds[1].index;
+  const CodecView& codec = params.index.layer.sealed().index;
   const uint32_t variant = ScanVariant(queue.gpu(), codec);
   return queue.Launch(params, {params.share.launched * quads, index.heads}, variant,
                       ScanSharedBytes(codec, variant));
@@ -178,7 +178,7 @@ Status SearchIndex(Queue& queue, const IndexView& index, const DeviceQueries& qu
     }
   }
   if (!args.values.given()) return OkStatus();
-  const CodecView values = CodecViewOf(index.layer->kinds[1].values);
+  const CodecView values = CodecViewOf(index.layer->sealed().values);
   const TeamPlan teams(values.dim, RotationSpareFloats(values));
   return queue.Launch(
       FoundValuesParams{PagesOfIndex(index), teams, static_cast<int>(group), index.first_held,

@@ -68,7 +68,7 @@ LayerView LayerViewOf(const LayerStorage& layer) {
           layer.values_in_keys,
           layer.mean_type,
           layer.zero_means,
-          {kind_of(layer.kinds[0]), kind_of(layer.kinds[1])}};
+          {kind_of(layer.unsealed()), kind_of(layer.sealed())}};
 }
 
 }  // namespace kvs::gpu

@@ -55,7 +55,7 @@ class PageWriteLauncher {
     static_cast<PageInputs&>(params_) = InputsOf(queue, args);
     params_.plan = PlanPageTeams(
         params_.layer, writer == PageWriter::kUnsealed ? RotationSpareFloats : EncoderSpareFloats);
-    const PageKind& sealed = args.layer->kinds[1];
+    const PageKind& sealed = args.layer->sealed();
     if (sealed.keys != nullptr) params_.sides[params_.side_count++] = PageSide::kKeys;
     if (args.values.given()) params_.sides[params_.side_count++] = PageSide::kValues;
     if (sealed.index != nullptr) params_.sides[params_.side_count++] = PageSide::kIndex;
@@ -88,7 +88,7 @@ class PageWriteLauncher {
   }
 
  private:
-  bool seals() const { return params_.layer.kinds[1].layout.bytes > 0; }
+  bool seals() const { return params_.layer.sealed().layout.bytes > 0; }
 
   Status Launch(int64_t most_slots, bool may_reopen) {
     const LayerView& layer = params_.layer;

@@ -52,7 +52,9 @@ struct PageKindView {
 
 // See LayerStorage.
 struct LayerView {
-  constexpr const PageKindView& KindOf(PageRef page) const { return kinds[page.sealed() ? 1 : 0]; }
+  constexpr const PageKindView& unsealed() const { return kinds[kUnsealed]; }
+  constexpr const PageKindView& sealed() const { return kinds[kSealed]; }
+  constexpr const PageKindView& KindOf(PageRef page) const { return kinds[page.kind()]; }
   constexpr uint8_t* HeadBlock(PageRef page, int64_t head) const {
     const PageKindView& kind = KindOf(page);
     return kind.base + page.id() * kind.layout.bytes + head * kind.layout.head_bytes;
@@ -64,7 +66,7 @@ struct LayerView {
   bool values_in_keys = false;
   Type mean_type = Type::kF16;
   bool zero_means = false;
-  PageKindView kinds[2];
+  PageKindView kinds[kPageKinds];
 };
 
 }  // namespace kvs::gpu

@@ -92,7 +92,7 @@ Status Gpu::CopyToHost(const void* from, int64_t bytes, void* host, Stream strea
 
 Status Gpu::TakeFaults(Stream stream) const {
   if (driver_.IsCapturing(stream))
-    return Unready("stream is being captured, so it cannot be checked");
+    return FailedPrecondition("stream is being captured, so it cannot be checked");
   uint32_t bits = 0;
   KVS_TRY(CopyToHost(faults_.get(), sizeof(bits), &bits, stream));
   if (bits == 0) return OkStatus();

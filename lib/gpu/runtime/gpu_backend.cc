@@ -225,7 +225,7 @@ class GpuBackend final : public Backend {
     };
     if (!pooled) return run();
     if (runtime_.IsCapturing(stream)) {
-      return Unready(
+      return FailedPrecondition(
           "stream is being captured, and a call on a cache or an index cannot be replayed; capture "
           "a step (kvs_step_create) instead");
     }

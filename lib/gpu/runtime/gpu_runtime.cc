@@ -72,7 +72,7 @@ Status GpuRuntime::CopyToDevice(const void* host, int64_t bytes, void* to, Strea
   const bool whole_words = (reinterpret_cast<uintptr_t>(to) | bytes) % 4 == 0;
   const bool capturing = IsCapturing(stream);
   if (capturing && (!whole_words || bytes > kMostCapturedBytes)) {
-    return Unready(
+    return FailedPrecondition(
         "stream is being captured, and a copy of %d bytes from the host cannot be; it must be of "
         "aligned 4-byte words, and at most %d bytes",
         bytes, kMostCapturedBytes);
@@ -89,7 +89,7 @@ Status GpuRuntime::CopyToDevice(const void* host, int64_t bytes, void* to, Strea
 
 Status GpuRuntime::CopyToHost(const void* from, int64_t bytes, void* host, Stream stream) {
   if (IsCapturing(stream))
-    return Unready("stream is being captured, and a copy to the host cannot be");
+    return FailedPrecondition("stream is being captured, and a copy to the host cannot be");
   return gpu_.CopyToHost(from, bytes, host, stream);
 }
 
@@ -104,14 +104,15 @@ StatusOr<Stream> GpuRuntime::CreateStream() {
 }
 
 Status GpuRuntime::Synchronize(Stream stream) {
-  if (IsCapturing(stream)) return Unready("stream is being captured, so it cannot be waited for");
+  if (IsCapturing(stream))
+    return FailedPrecondition("stream is being captured, so it cannot be waited for");
   return StatusOf(driver_.Synchronize(stream), "wait for the stream");
 }
 
 Status GpuRuntime::Wait(Stream earlier, Stream stream) {
   if (earlier == stream) return OkStatus();
   if (IsCapturing(earlier) || IsCapturing(stream))
-    return Unready("a stream is being captured, so it cannot be ordered with another");
+    return FailedPrecondition("a stream is being captured, so it cannot be ordered with another");
   const char* action = "order the streams";
   Driver::Event event = nullptr;
   KVS_TRY(StatusOf(driver_.CreateEvent(&event), action));
@@ -127,12 +128,12 @@ Status GpuRuntime::Join(Stream stream, bool after_others) {
 
 Status GpuRuntime::BeginCapture(Stream stream) {
   if (stream == nullptr) return Invalid("stream is null; the default stream cannot be captured");
-  if (IsCapturing(stream)) return Unready("stream is being captured already");
+  if (IsCapturing(stream)) return FailedPrecondition("stream is being captured already");
   return StatusOf(driver_.BeginCapture(stream), "begin the capture");
 }
 
 StatusOr<std::unique_ptr<Graph>> GpuRuntime::EndCapture(Stream stream) {
-  if (!IsCapturing(stream)) return Unready("stream is not being captured");
+  if (!IsCapturing(stream)) return FailedPrecondition("stream is not being captured");
   Driver::Graph graph = nullptr;
   KVS_TRY(StatusOf(driver_.EndCapture(stream, &graph), "end the capture"));
   return std::make_unique<DriverGraph>(driver_, graph);

@@ -66,8 +66,8 @@ class AttentionProbe {
 
   void Fill() {
     for (const int kind : {0, 1}) pages_[kind] = Place(layer_.kinds[kind].layout.bytes);
-    Draw(pages_[0], layer_.kinds[0].layout.bytes / 2, Type::kF16);
-    const PageLayout& sealed = layer_.kinds[1].layout;
+    Draw(pages_[0], layer_.unsealed().layout.bytes / 2, Type::kF16);
+    const PageLayout& sealed = layer_.sealed().layout;
     for (int64_t at = 0; at < sealed.bytes; ++at) host_[pages_[1] + at] = random_.Bits() & 0xFF;
     for (const SideLayout& side : {sealed.keys, sealed.values}) {
       for (int64_t token = 0; token < kPageTokens; ++token) {

@@ -20,7 +20,7 @@ StatusOr<bool> ScanAgrees(const Gpu& gpu) {
   KVS_ASSIGN(const Format format, Format::Parse("fib1", "format"));
   KVS_ASSIGN(Codec codec, Codec::Make(format, kDim, 0));
   ScoreIndexParams params{};
-  PageKindView& kind = params.index.layer.kinds[1];
+  PageKindView& kind = params.index.layer.kinds[kSealed];
   kind.layout = PageLayout(1, nullptr, nullptr, &codec);
   KVS_ASSIGN(const auto prepared, GpuCodec::Make(gpu, std::move(codec)));
   kind.index = CodecViewOf(prepared.get());

@@ -15,7 +15,7 @@ namespace {
 // Counted from the kernels, and not yet timed.
 SamplingCosts CostsOfSampling(const Gpu& gpu, const LayerStorage& layer) {
   constexpr int64_t kToWeigh = 10;  // Estimates and levels, written and read.
-  const PageKind& kind = layer.kinds[1];
+  const PageKind& kind = layer.sealed();
   const CodecView index = CodecViewOf(kind.index);
   const int64_t stored = kind.keys->codec().record_bytes() +
                          (layer.values_in_keys ? 0 : kind.values->codec().record_bytes());
@@ -185,7 +185,7 @@ class SparseCall {
         args_.mask_tensor.values.given() || args_.slopes.given() || args_.key_ranges.given(),
         args_.scale * kToBase2,
         args_.softcap * kToBase2};
-    const CodecView& index = scan.layer.kinds[1].index;
+    const CodecView& index = scan.layer.sealed().index;
     const uint32_t variant = ScanVariant(gpu, index);
     KVS_TRY(queue_.Launch(scan, {int64_t{scan.share.launched} * sampling.quads(), heads_, count},
                           variant, ScanSharedBytes(index, variant)));

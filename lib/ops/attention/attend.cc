@@ -56,7 +56,7 @@ StatusOr<Requests> MakeRequests(const AttendCall& call, int stored, const Mask& 
                         call.sparse ? chain.SealedPages() : RowRange(), chain.divisors().data()});
     const int64_t oldest = requests.back().Reach(mask).begin;
     if (!call.listed && queries[index].count > 0 && oldest < chain.first_position()) {
-      return Unready(
+      return FailedPrecondition(
           "the queries of sequences[%d] see position %d, but the window has freed the tokens "
           "before %d; pass a long chunk's keys with its queries, or raise max_rollback",
           index, oldest, chain.first_position());

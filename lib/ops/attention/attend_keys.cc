@@ -167,8 +167,8 @@ Status AttendKeys(Backend& backend, const KeysCall& call, Stream stream) {
 
   std::optional<SparseArgs> sparse;
   if (call.sparse) {
-    if (storage.kinds[1].index == nullptr)
-      return Unready("keys has no page format with an index, which a budget needs");
+    if (storage.sealed().index == nullptr)
+      return FailedPrecondition("keys has no page format with an index, which a budget needs");
     if (call.queries.rank != 3)
       return Invalid("queries has a batch axis; a sparse call takes [rows, q_heads, key_dim]");
     KVS_ASSIGN(sparse, PrepareSparse(*call.sparse, call.layer, batch.count, args));

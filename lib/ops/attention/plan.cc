@@ -96,8 +96,8 @@ Status Plan::Admit(const DeviceInfo& device, AttentionArgs& args, CallerBatch& b
   KVS_TRY(CheckPlanned("keys", "key_dim", layer.key_dim, shape_.key_dim));
   KVS_TRY(CheckPlanned("output", "value_dim", layer.value_dim, shape_.value_dim));
   const TokenTensors& tokens = args.pool.given() ? args.pool : args.new_rows;
-  KVS_TRY(CheckPlannedFormat("keys", layer.kinds[1].keys, tokens.keys.rows, shape_.keys));
-  KVS_TRY(CheckPlannedFormat("values", layer.kinds[1].values, tokens.values.rows, shape_.values));
+  KVS_TRY(CheckPlannedFormat("keys", layer.sealed().keys, tokens.keys.rows, shape_.keys));
+  KVS_TRY(CheckPlannedFormat("values", layer.sealed().values, tokens.values.rows, shape_.values));
   if (args.splits != 0) KVS_TRY(CheckPlanned("options", "splits", args.splits, shape_.splits));
   if ((args.deterministic && !shape_.deterministic) || (args.naive && !shape_.naive))
     return Invalid("options.flags asks for a deterministic or naive kernel, and the plan does not");

@@ -126,7 +126,7 @@ Status Step::SplitBatch(const int64_t* offsets) {
 Status Step::CheckPlan(int stored) const {
   const Append& append = appends_[stored];
   if (std::ssize(append.writes()) > most_writes_) {
-    return Unready(
+    return FailedPrecondition(
         "the batch has %d pages to write or seal, and the step has room for %d; append once with "
         "kvs_batch_append, which seals any number",
         append.writes().size(), most_writes_);
@@ -135,7 +135,7 @@ Status Step::CheckPlan(int stored) const {
     const PageChain& chain = batch_[index]->chains()[stored];
     const int64_t oldest = Mask::WindowBegin(chain.layer().window, chain.length());
     if (rows_[index].count == 0 || oldest >= append.plan(index).oldest_page * kPageTokens) continue;
-    return Unready(
+    return FailedPrecondition(
         "sequences[%d] has %d rows, and a window of %d would free tokens that the first sees; give "
         "fewer, or raise max_rollback",
         index, rows_[index].count, chain.layer().window);
@@ -201,9 +201,10 @@ Status Step::ClearOnDevice() {
 Status Step::Begin(std::vector<std::shared_ptr<Sequence>> sequences, const int64_t* offsets,
                    Stream stream) {
   Runtime& runtime = backend().runtime();
-  if (begun_) return Unready("step has a batch already; call kvs_step_finish first");
+  if (begun_) return FailedPrecondition("step has a batch already; call kvs_step_finish first");
   if (runtime.IsCapturing(stream))
-    return Unready("stream is being captured; begin and finish a step outside the capture");
+    return FailedPrecondition(
+        "stream is being captured; begin and finish a step outside the capture");
   const absl::Cleanup forget = [this] {
     if (!begun_) Forget();
   };
@@ -226,7 +227,8 @@ Status Step::Begin(std::vector<std::shared_ptr<Sequence>> sequences, const int64
 
 StatusOr<bool> Step::Admit(const Tensor& rows, Stream stream) const {
   const bool capturing = backend().runtime().IsCapturing(stream);
-  if (!capturing && !begun_) return Unready("step has no batch; call kvs_step_begin first");
+  if (!capturing && !begun_)
+    return FailedPrecondition("step has no batch; call kvs_step_begin first");
   if (!capturing && resident() && stream != stream_)
     return Invalid("stream is not the one that began the step");
   const int64_t needed = capturing ? limits_.max_rows : row_count_;
@@ -250,7 +252,8 @@ Status Step::AppendLayer(int64_t layer, const Tensor& keys, const Tensor& values
   KVS_TRY(CheckNewTokens(target.storage, keys, values));
   KVS_ASSIGN(const bool capturing, Admit(keys, stream));
   Progress& progress = progress_[stored];
-  if (!capturing && progress.appended) return Unready("layer %d has been appended already", layer);
+  if (!capturing && progress.appended)
+    return FailedPrecondition("layer %d has been appended already", layer);
   if (!resident()) {
     KVS_TRY(backend().CheckMagnitudes(FirstRows(keys, row_count_), target.key_limit, stream));
     KVS_TRY(backend().CheckMagnitudes(FirstRows(values, row_count_), target.value_limit, stream));
@@ -266,7 +269,8 @@ Status Step::Attend(const StepAttendCall& call, Stream stream) {
   KVS_TRY(CheckQueriesAndOutput(layer.storage, call.queries, call.output));
   KVS_ASSIGN(const bool capturing, Admit(call.queries, stream));
   if (!capturing && !progress_[stored].appended && !progress_[stored].captured)
-    return Unready("layer %d has not been appended; call kvs_step_append first", call.layer);
+    return FailedPrecondition("layer %d has not been appended; call kvs_step_append first",
+                              call.layer);
 
   AttentionArgs args;
   args.layer = &layer.storage;
@@ -306,10 +310,10 @@ Status Step::WriteZeros(int stored) {
 }
 
 Status Step::Finish() {
-  if (!begun_) return Unready("step has no batch; call kvs_step_begin first");
+  if (!begun_) return FailedPrecondition("step has no batch; call kvs_step_begin first");
   Runtime& runtime = backend().runtime();
   if (runtime.IsCapturing(stream_))
-    return Unready("the step's stream is being captured; finish it after the capture");
+    return FailedPrecondition("the step's stream is being captured; finish it after the capture");
   Status status;
   for (int stored = 0; stored < std::ssize(progress_) && row_count_ > 0 && status.ok(); ++stored) {
     Progress& progress = progress_[stored];
@@ -326,7 +330,7 @@ Status Step::Finish() {
   const int64_t missed = std::ranges::count_if(progress_, &Progress::zeroed);
   Settle();
   if (!status.ok() || missed == 0) return status;
-  return Unready(
+  return FailedPrecondition(
       "%d layers were not appended, so their new tokens are zeros; truncate to undo them", missed);
 }
 

@@ -103,7 +103,7 @@ StatusOr<int> WholeEntryLayer(const Cache& cache, const char* name, int64_t laye
 }
 
 EntryPages CachedEntries(CallMemory& memory, Batch batch, int stored_layer) {
-  const PageKind& kind = batch[0]->cache().stored_layers()[stored_layer].storage.kinds[0];
+  const PageKind& kind = batch[0]->cache().stored_layers()[stored_layer].storage.unsealed();
   const int64_t record_bytes = kind.layout.keys.row_bytes;
   EntryPages pages;
   pages.codec = kind.keys;
@@ -124,7 +124,7 @@ StatusOr<std::vector<int64_t>> FirstPositions(Batch batch, int stored_layer,
   for (size_t index = 0; index < batch.size(); ++index) {
     const int64_t tokens = batch[index]->Tokens(stored_layer);
     if (tokens < rows[index].count) {
-      return Unready(
+      return FailedPrecondition(
           "sequences[%d] has %d rows, but the layer has %d tokens; append or compress them first",
           index, rows[index].count, tokens);
     }

@@ -100,7 +100,7 @@ StatusOr<std::vector<int64_t>> LatentPositions(Batch batch, const StoredLatentLa
   for (size_t index = 0; index < batch.size(); ++index) {
     const int64_t end = first[index] + rows[index].count;
     if (stored.entries && batch[index]->Tokens(*stored.entries) != end) {
-      return Unready(
+      return FailedPrecondition(
           "the rows of sequences[%d] end at %d tokens, but entry_layer has %d; give it the same "
           "tokens first",
           index, end, batch[index]->Tokens(*stored.entries));
@@ -109,7 +109,7 @@ StatusOr<std::vector<int64_t>> LatentPositions(Batch batch, const StoredLatentLa
     const int64_t window = chain.layer().window;
     const int64_t oldest = std::max<int64_t>(first[index] - window + 1, 0);
     if (window > 0 && rows[index].count > 0 && oldest < chain.first_position()) {
-      return Unready(
+      return FailedPrecondition(
           "the rows of sequences[%d] see position %d, but the window has freed the tokens before "
           "%d; pass a long chunk's latents with its queries, or raise max_rollback",
           index, oldest, chain.first_position());
@@ -132,8 +132,8 @@ Status EncodeNewLatents(CallMemory& memory, const Layer& layer, const Tensor& la
                         LatentArgs& args, Stream stream) {
   Backend& backend = memory.backend();
   if (backend.runtime().IsCapturing(stream))
-    return Unready("stream is being captured, and a call on a cache cannot be replayed");
-  const DeviceCodec& codec = *layer.storage.kinds[0].keys;
+    return FailedPrecondition("stream is being captured, and a call on a cache cannot be replayed");
+  const DeviceCodec& codec = *layer.storage.unsealed().keys;
   KVS_ASSIGN(args.new_records,
              memory.Matrix("latents", Type::kU8, latents.shape[0], codec.codec().record_bytes()));
   KVS_TRY(backend.runtime().Join(stream, false));

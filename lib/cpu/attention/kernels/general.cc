@@ -46,7 +46,7 @@ class BlockAttention {
                     (buffers.queries.dim | buffers.value_dim) % kMaxLanes == 0) {
     std::fill_n(state_.output, rows_ * state_.stride, 0.0F);
     std::fill_n(state_.max, rows_, -kF32Max);
-    std::fill_n(state_.raised_sum, rows_, 0.0F);
+    std::fill_n(state_.sampled_sum, rows_, 0.0F);
     std::fill_n(buffers.lane_sums, rows_ * kLanes, 0.0F);
   }
 
@@ -74,7 +74,7 @@ class BlockAttention {
       scorer_.Multiply(tile, chunk);
       // Only now, because a lone chunk stages values where its keys were.
       if (!std::exchange(values_staged, true)) StageValues(tile, seen_by_any);
-      Weigh(tile, chunk);
+      OnlineSoftmax(tile, chunk);
       Accumulate(chunk);
     }
   }
@@ -146,7 +146,7 @@ class BlockAttention {
     Tile unscaled;
     unscaled.position = tile.position;
     unscaled.count = tile.count;
-    Weigh(unscaled, chunk);
+    OnlineSoftmax(unscaled, chunk);
     value_columns_ = buffers_.value_dim;
     SweepValues(tile, ValueProduct(tile.values, chunk), scorer_.Products(0), buffers_.seen,
                 queries.dim, buffers_.staged_values);
@@ -211,7 +211,7 @@ class BlockAttention {
       for (int64_t i = 0; i < count; i += kLanes)
         StoreFloats(hn::Mul(LoadFloats(sums + i), keep), sums + i);
     };
-    state_.raised_sum[row] *= hn::GetLane(keep);
+    state_.sampled_sum[row] *= hn::GetLane(keep);
     ForEachSum(row, [&](float* running, float* settled, int64_t count) HWY_ATTR {
       shrink(running, count);
       if (settled_) shrink(settled, count);
@@ -220,7 +220,7 @@ class BlockAttention {
 
   // Turns the chunk's products into weights, which carry the values' scales. Each step runs over
   // every row, so that their long chains of dependent instructions overlap.
-  HWY_NOINLINE void Weigh(const Tile& tile, const Chunk& chunk) {
+  HWY_NOINLINE void OnlineSoftmax(const Tile& tile, const Chunk& chunk) {
     const bool adjusts = softcap_ != 0 || tile.bias != nullptr ||
                          (buffers_.masks != nullptr && buffers_.masks->biased());
     for (int64_t r = 0; r < chunk.rows; ++r) {
@@ -247,7 +247,7 @@ class BlockAttention {
       float* lane_sums = buffers_.lane_sums + row * kLanes;
       StoreFloats(hn::Add(LoadFloats(lane_sums), sum), lane_sums);
       if (!reads_plain_weights) continue;
-      if (tile.bias != nullptr) state_.raised_sum[row] += RaisedSum(weights, tile.bias);
+      if (tile.bias != nullptr) state_.sampled_sum[row] += SampledSum(weights, tile.bias);
       if (tile.values_share_means) AddValueMeans(tile, weights, row);
       for (int64_t i = 0; scaled && i < kTileTokens; i += kLanes) {
         StoreFloats(hn::Mul(LoadFloats(weights + i), LoadFloats(value_scales_ + i)), weights + i);

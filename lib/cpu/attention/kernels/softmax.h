@@ -64,7 +64,7 @@ HWY_INLINE void AddBias(float* scores, const float* bias) {
 }
 
 // The summed weights of the tokens whose bias is positive.
-HWY_INLINE float RaisedSum(const float* weights, const float* bias) {
+HWY_INLINE float SampledSum(const float* weights, const float* bias) {
   Floats sum = hn::Zero(kF32);
   for (int64_t at = 0; at < kTileTokens; at += kLanes) {
     sum = hn::Add(sum, hn::IfThenElseZero(hn::Gt(LoadFloats(bias + at), hn::Zero(kF32)),

@@ -60,7 +60,7 @@ struct ValueStager {
         Bytes codes[4];
         for (int j = 0; j < 4; ++j) {
           codes[j] = LoadCodes(spread, RowAt(rows[quad + j * kQuads] + byte));
-          if (!whole) codes[j] = Dealt(codes[j]);
+          if (!whole) codes[j] = Deinterleaved(codes[j]);
         }
         InterleaveBytes(codes);
         KVS_UNROLL

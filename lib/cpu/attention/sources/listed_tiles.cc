@@ -38,7 +38,7 @@ void ListedTiles::FindMore() {
 }
 
 void ListedTiles::FindMoreOfKind() {
-  const PageKind& kind = layer_.kinds[sealed_ ? 1 : 0];
+  const PageKind& kind = layer_.kinds[sealed_ ? kSealed : kUnsealed];
   if (kind.keys == nullptr) {  // The layer has no such pages.
     passed_unsealed_ = true;
     return;
@@ -100,7 +100,7 @@ TileSide ListedTiles::GatherSide(const SideLayout& layout, const DeviceCodec* co
 }
 
 void ListedTiles::Gather() {
-  const PageKind& kind = layer_.kinds[sealed_ ? 1 : 0];
+  const PageKind& kind = layer_.kinds[sealed_ ? kSealed : kUnsealed];
   const std::span found(found_.data(), found_count_);
   size_t runs = 0;
   for (int token = 0; token < found_count_; ++token) {

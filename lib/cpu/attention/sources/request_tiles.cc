@@ -31,7 +31,7 @@ RequestTiles::RequestTiles(const AttentionArgs& args, const AttentionRequest& re
       new_(range.Within({request.paged_tokens, request.tokens()})),
       end_page_(paged_.size() > 0 ? CeilDiv(paged_.end, kPageTokens) : 0),
       page_(paged_.begin / kPageTokens),
-      seals_(args.layer->kinds[1].keys != nullptr),
+      seals_(args.layer->sealed().keys != nullptr),
       want_sealed_(seals_),
       queues_(rows >= kRowsToQueue),
       tensors_(args, request, {head, heads}, queues_ ? &queue_ : nullptr, buffers) {}

@@ -24,7 +24,7 @@ bool ShouldSweepHeads(const AttentionArgs& args, const AttentionRequest& request
   const bool paged = request.paged_tokens > 0;
   if (layer.heads == 1 || request.queries.count * args.group() > kMostDirectRows || args.naive ||
       args.positions.given() || (layer.key_dim | layer.value_dim) % kMaxLanes != 0 ||
-      (paged && (!args.pool.given() || layer.kinds[1].keys != nullptr))) {
+      (paged && (!args.pool.given() || layer.sealed().keys != nullptr))) {
     return false;
   }
   const auto in_place = [](const TokenTensors& tensors) {

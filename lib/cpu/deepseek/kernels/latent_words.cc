@@ -59,7 +59,8 @@ class WordAttention {
     keys.Advance();
     for (int64_t head = 0; head < b.heads; head += 2 * kLanes)
       head + kLanes < b.heads ? Score<2>(head, keys.queue()) : Score<1>(head, keys.queue());
-    for (int64_t head = 0; head < RoundUp(b.heads, kLatentRows); head += kLanes) Weigh(head);
+    for (int64_t head = 0; head < RoundUp(b.heads, kLatentRows); head += kLanes)
+      OnlineSoftmax(head);
     for (int64_t channel = 0; channel < b.value_dim; channel += 2 * kLanes)
       started_ ? Accumulate<true>(channel, keys.queue()) : Accumulate<false>(channel, keys.queue());
     started_ = true;
@@ -108,7 +109,7 @@ class WordAttention {
 
   // Weights are rounded against their own tile's maximum, so earlier tiles do not change them.
   // Each is a difference of rounded running sums, so small ones still add up to their share.
-  void Weigh(int64_t head) const {
+  void OnlineSoftmax(int64_t head) const {
     const LatentWordBuffers& b = buffers_;
     float* scores = ScoresOf(head);
     const Floats gain = LoadFloats(b.queries.gains + head);

@@ -70,9 +70,11 @@ HWY_NOINLINE void SumQuads(const uint8_t* codes, intptr_t ahead, int64_t quads,
 }
 
 // Interleaving bytes leaves each block's first 8 tokens in one vector of words, and its last 8 in
-// another. With two blocks, widening puts them in order at no cost; with four, they are dealt
-// first.
-HWY_INLINE Bytes BeforeInterleaving(Bytes bytes) { return kBlocks == 2 ? bytes : Dealt(bytes); }
+// another. With two blocks, widening puts them in order at no cost; with four, they are
+// deinterleaved first.
+HWY_INLINE Bytes BeforeInterleaving(Bytes bytes) {
+  return kBlocks == 2 ? bytes : Deinterleaved(bytes);
+}
 
 HWY_INLINE Ints WidenQuarter(const Words (&halves)[2], int quarter) {
   if constexpr (kBlocks == 2) {

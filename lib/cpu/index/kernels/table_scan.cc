@@ -89,8 +89,8 @@ HWY_INLINE int64_t AddGroups(const int8_t* tables, const uint8_t* codes, int64_t
     const Bytes group_and_minus_one = AsBytes(hn::Set(kU16, 0xFF00 + kGroup));
     KVS_UNROLL
     for (int64_t v = 0; v < kVectors; ++v) {
-      const Bytes excess = Dealt(hn::Sub(hn::ShiftLeft<kLevels>(average[v]), wrapped[v]));
-      const Bytes mean = Dealt(average[v]);
+      const Bytes excess = Deinterleaved(hn::Sub(hn::ShiftLeft<kLevels>(average[v]), wrapped[v]));
+      const Bytes mean = Deinterleaved(average[v]);
       sums[2 * v] = hn::Add(
           sums[2 * v], DotBytePairs(hn::InterleaveLower(kU8, mean, excess), group_and_minus_one));
       sums[2 * v + 1] =

@@ -27,7 +27,7 @@ struct NaiveMemory {
   const uint8_t* means[kNaiveTokens];
   float value_scales[kNaiveTokens];
   uint8_t sources[kNaiveTokens];
-  bool raised[kNaiveTokens];
+  bool sampled[kNaiveTokens];
 };
 static_assert(sizeof(NaiveMemory) <= NaiveParams::kFixedBytes);
 
@@ -45,9 +45,10 @@ class NaiveBlock {
         continue;
       Score(FindToken(call_, pass_, job(), first + ThreadIndex()));
       SyncBlock();
-      for (int row = WarpIndex(); row < rows(); row += kNaiveTokens / kLanes) Soften(row);
+      for (int row = WarpIndex(); row < rows(); row += kNaiveTokens / kLanes) OnlineSoftmax(row);
       SyncBlock();
-      Weigh(static_cast<int>(std::min<int64_t>(job().end - first, int64_t{kNaiveTokens})));
+      AccumulateValues(
+          static_cast<int>(std::min<int64_t>(job().end - first, int64_t{kNaiveTokens})));
       SyncBlock();
     }
     Finish();
@@ -139,7 +140,7 @@ class NaiveBlock {
       seen = seen || scores.of[row] != -kInfinity;
     }
     memory_.values[at] = nullptr;
-    memory_.raised[at] = token.bias > 0;
+    memory_.sampled[at] = token.bias > 0;
     if (!seen) return;
 
     const SourceSide& keys = call_.sources[token.source][kKeySide];
@@ -163,29 +164,29 @@ class NaiveBlock {
   }
 
   // By one warp, which turns the row's scores into weights.
-  KVS_DEVICE void Soften(int row) const {
+  KVS_DEVICE void OnlineSoftmax(int row) const {
     const RowTotal before = memory_.totals[row];
     float max = before.max;
     for (int at = LaneIndex(); at < kNaiveTokens; at += kLanes)
       max = fmaxf(max, memory_.weights[at].of[row]);
     max = RaisedMaximum(before.max, WarpReduce(max, Larger()));
     float sum = 0;
-    float raised = 0;
+    float sampled = 0;
     for (int at = LaneIndex(); at < kNaiveTokens; at += kLanes) {
       float& weight = memory_.weights[at].of[row];
       weight = FastExp2(weight - max);
       sum += weight;
-      raised += memory_.raised[at] ? weight : 0;
+      sampled += memory_.sampled[at] ? weight : 0;
     }
     sum = WarpReduce(sum, Plus());
-    if (pass_.listed) raised = WarpReduce(raised, Plus());
+    if (pass_.listed) sampled = WarpReduce(sampled, Plus());
     SyncWarp();
     if (LaneIndex() != 0) return;
     const float fading = memory_.fading.of[row] = FastExp2(before.max - max);
     CompensatedSum total{before.sum, memory_.lost.of[row]};
     total.Scale(fading);
     total.Add(sum);
-    memory_.totals[row] = {max, total.value, before.raised * fading + raised};
+    memory_.totals[row] = {max, total.value, before.sampled * fading + sampled};
     memory_.lost.of[row] = total.lost;
   }
 
@@ -203,7 +204,7 @@ class NaiveBlock {
     return sums;
   }
 
-  KVS_DEVICE void Weigh(int count) const {
+  KVS_DEVICE void AccumulateValues(int count) const {
     for (int channel = ThreadIndex(); channel < summed(); channel += kNaiveTokens) {
       const ForEachRow sums = Sum(count, [&](int at) {
         const SourceSide& side = call_.sources[memory_.sources[at]][kValueSide];

@@ -92,7 +92,7 @@ class HopperConsumer {
     StartScores(0);
     AwaitProducts<0>();
     Release(kKeySide, 0);
-    Soften(0);
+    OnlineSoftmax(0);
     PackWeights();
     if (count > 1) AwaitTile(kKeySide, 1);
     KVS_NO_UNROLL
@@ -104,7 +104,7 @@ class HopperConsumer {
       PassTurn();
       AwaitProducts<1>();
       Release(kKeySide, tile);
-      Soften(tile);
+      OnlineSoftmax(tile);
       // These also keep the assembler from moving the next wait ahead of the exponentials.
       PinAll(scores_);
       if (tile + 1 < count) AwaitTile(kKeySide, tile + 1);
@@ -211,7 +211,7 @@ class HopperConsumer {
   }
 
   // Turns the scores into weights. Maxima and sums run in four chains, to hide their latency.
-  KVS_DEVICE void Soften(int tile) {
+  KVS_DEVICE void OnlineSoftmax(int tile) {
     PinAll(scores_);
     const KeyTile keys = KeyTiles<kTokens>(memory_.job)[tile];
     KVS_UNROLL

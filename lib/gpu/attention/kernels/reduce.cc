@@ -65,11 +65,11 @@ class RowReduction {
     SyncWarp();
     others_share_ = FastExp2(others - max);
     CompensatedSum sum{FastExp2(sink - max) + others_share_};
-    float raised = 0;
+    float sampled = 0;
     for (int part = 0; part < parts; ++part) {
       const RowTotal total = memory_.totals[part];
       sum.Add(total.sum * total.max);
-      raised += total.raised * total.max;
+      sampled += total.sampled * total.max;
     }
     sum_ = sum.value;
     SyncWarp();
@@ -80,8 +80,8 @@ class RowReduction {
     SyncWarp();
     if (LaneIndex() != 0) return;
     WriteLse(results_, request_, place_, max, sum_);
-    if (const Tensor& shares = params_.raised_share; shares.given()) {
-      Write(raised == 0 ? 0 : fminf(raised / sum_, 1),
+    if (const Tensor& shares = params_.sampled_share; shares.given()) {
+      Write(sampled == 0 ? 0 : fminf(sampled / sum_, 1),
             shares.At(request_.queries.first + place_.query, place_.head));
     }
   }

@@ -17,7 +17,7 @@ struct RunningRow {
 
   // Turns logits into weights. Returns the factor for the sums so far.
   template <class Along>
-  KVS_DEVICE float Soften(Along along, bool raise) {
+  KVS_DEVICE float OnlineSoftmax(Along along, bool raise) {
     float max = -kF32Max;
     along([&](float score, int) { max = fmaxf(max, score); });
     max = AcrossRow(max, Larger());
@@ -35,10 +35,10 @@ struct RunningRow {
     return fading;
   }
 
-  template <class Along, class IsRaised>
-  KVS_DEVICE void CountRaised(Along along, float fading, IsRaised is_raised) {
-    total.raised *= fading;
-    along([&](float weight, int column) { total.raised += is_raised(column) ? weight : 0; });
+  template <class Along, class IsSampled>
+  KVS_DEVICE void CountSampled(Along along, float fading, IsSampled is_sampled) {
+    total.sampled *= fading;
+    along([&](float weight, int column) { total.sampled += is_sampled(column) ? weight : 0; });
   }
 
   // Multiplies the weights by their values' scales. Returns what takes the place of `fading`.
@@ -60,7 +60,7 @@ struct RunningRow {
   KVS_DEVICE float Unit() const { return PowerOfTwoAbove(least_unit); }
 
   KVS_DEVICE RowTotal WholeTotal(bool listed) const {
-    return {total.max, AcrossRow(total.sum, Plus()), listed ? AcrossRow(total.raised, Plus()) : 0};
+    return {total.max, AcrossRow(total.sum, Plus()), listed ? AcrossRow(total.sampled, Plus()) : 0};
   }
 
   RowTotal total = EmptyTotal();  // Its sums are over this lane's columns.
@@ -76,7 +76,7 @@ KVS_DEVICE RowTotal JoinTotals(int count, TotalOf total_of) {
     const RowTotal total = total_of(part);
     const float share = FastExp2(total.max - joined.max);
     joined.sum += total.sum * share;
-    joined.raised += total.raised * share;
+    joined.sampled += total.sampled * share;
   }
   return joined;
 }

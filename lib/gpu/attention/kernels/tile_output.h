@@ -63,7 +63,7 @@ class TileOutput {
     return JoinTotals(T::kWarps, [row](int warp) { return TotalOf(warp, row); });
   }
 
-  // See WeighFib4 for sums that are `by_lines`.
+  // See AccumulateFib4 for sums that are `by_lines`.
   static KVS_DEVICE void Stage(const RunningSoftmax<T>& softmax,
                                const float (&factors)[T::kRowTiles][kLaneRows], float unit,
                                bool by_lines, bool adds) {

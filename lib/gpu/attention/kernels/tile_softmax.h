@@ -26,11 +26,11 @@ struct RunningSoftmax {
       });
     };
     for_each_row([&](RunningRow& row, auto along, float& factor) {
-      factor = row.Soften(along, T::kType == Type::kF16 && !scaled);
+      factor = row.OnlineSoftmax(along, T::kType == Type::kF16 && !scaled);
     });
     if (T::kDecode && listed) {
       for_each_row([&](RunningRow& row, auto along, float factor) {
-        row.CountRaised(along, factor, [&](int column) { return tokens.biases[column] > 0; });
+        row.CountSampled(along, factor, [&](int column) { return tokens.biases[column] > 0; });
       });
     }
     if (scaled) {

@@ -171,8 +171,8 @@ KVS_DEVICE void ScoreFib4(SideRoute side, const uint8_t* rows, Sums& scores) {
 
 // Column c of tile t of the sums is channel c * kSteps + t, so that a lane reads adjacent bytes.
 template <class T>
-KVS_DEVICE void WeighFib4(SideRoute side, const uint8_t* rows, const RowOperand& weights,
-                          Sums (&sums)[T::kSteps]) {
+KVS_DEVICE void AccumulateFib4(SideRoute side, const uint8_t* rows, const RowOperand& weights,
+                               Sums (&sums)[T::kSteps]) {
   constexpr int kLaneBytes = T::kSteps / 2;
   constexpr int kReadBytes = kLaneBytes < 4 ? kLaneBytes : 4;
   const LaneTable table(side);

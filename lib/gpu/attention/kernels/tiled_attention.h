@@ -82,7 +82,7 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
 
       const uint8_t* values =
           Unpacked<T>(call, pass, kValueSide, tokens, pipeline.Take(2 * tile + 1));
-      if (busy) Weigh(T::route(kValueSide), values, weights, softmax);
+      if (busy) AccumulateValues(T::route(kValueSide), values, weights, softmax);
       pipeline.KeepScale(tile + pass.memory.lead(), later_scale);
     }
     SyncBlock();
@@ -118,15 +118,15 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
     }
   }
 
-  static KVS_DEVICE void Weigh(const SideRoute& side, const uint8_t* values,
-                               const RowOperand (&weights)[T::kRowTiles][T::kColumnTiles],
-                               RunningSoftmax<T>& softmax) {
+  static KVS_DEVICE void AccumulateValues(
+      const SideRoute& side, const uint8_t* values,
+      const RowOperand (&weights)[T::kRowTiles][T::kColumnTiles], RunningSoftmax<T>& softmax) {
     if constexpr (kMayUseRegisters) {
       if (side.route == Route::kRegisters) {
         KVS_UNROLL
         for (int tile = 0; tile < T::kColumnTiles; ++tile) {
-          WeighFib4<T>(side, values + (T::FirstColumn() + tile * kTile) * side.pitch,
-                       weights[0][tile], softmax.sums[0]);
+          AccumulateFib4<T>(side, values + (T::FirstColumn() + tile * kTile) * side.pitch,
+                            weights[0][tile], softmax.sums[0]);
         }
         return;
       }

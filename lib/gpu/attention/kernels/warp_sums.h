@@ -21,10 +21,10 @@ class WarpSums {
     Scores scores = {};
     WithStoredEncoding(memory_.sides[kKeySide].encoding,
                        [&](auto tag) { Score<decltype(tag)::value>(scores); });
-    Soften(tile, 0, scores);
-    if (B::job().rows.count > kWarpRows / 2) Soften(tile, 1, scores);
+    OnlineSoftmax(tile, 0, scores);
+    if (B::job().rows.count > kWarpRows / 2) OnlineSoftmax(tile, 1, scores);
     WithStoredEncoding(memory_.sides[kValueSide].encoding,
-                       [&](auto tag) { Weigh<decltype(tag)::value>(scores); });
+                       [&](auto tag) { AccumulateValues<decltype(tag)::value>(scores); });
   }
 
   KVS_DEVICE void Park(Parking when, Parked& parked) {
@@ -136,7 +136,7 @@ class WarpSums {
   }
 
   // Turns one row's products into weights, and rescales what it has summed.
-  KVS_DEVICE void Soften(const WarpTile& tile, int slot, Scores& scores) {
+  KVS_DEVICE void OnlineSoftmax(const WarpTile& tile, int slot, Scores& scores) {
     const auto along = [&](auto visit) {
       KVS_UNROLL
       for (int at = 0; at < 2 * kTokenGroups; ++at)
@@ -160,18 +160,18 @@ class WarpSums {
 
     RunningRow& running = rows_[slot];
     const bool scaled = IsScaled(kValueSide);
-    float fading =
-        running.Soften(along, !scaled && memory_.sides[kValueSide].encoding != Encoding::kBf16);
+    float fading = running.OnlineSoftmax(
+        along, !scaled && memory_.sides[kValueSide].encoding != Encoding::kBf16);
     if (pass_.listed)
-      running.CountRaised(along, fading,
-                          [&](int token) { return (tile.raised >> token & 1) != 0; });
+      running.CountSampled(along, fading,
+                           [&](int token) { return (tile.sampled >> token & 1) != 0; });
     if (scaled) fading = running.ScaleWeights(along, fading, room_.scales[kValueSide]);
     KVS_UNROLL
     for (int at = 0; at < 2 * kValuePairs; ++at) sums_[at / 2][2 * slot + at % 2] *= fading;
   }
 
   template <Encoding kEncoding>
-  KVS_DEVICE void Weigh(const Scores& weights) {
+  KVS_DEVICE void AccumulateValues(const Scores& weights) {
     constexpr Type kType = OperandTypeFor(kEncoding);
     const uint32_t low_to_own = HasOddLine() ? 0x1044 : 0x4410;
     const uint32_t high_to_own = HasOddLine() ? 0x3244 : 0x4432;

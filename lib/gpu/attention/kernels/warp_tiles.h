@@ -7,9 +7,9 @@ namespace kvs::gpu {
 
 // What the scores need to know of a tile, besides its room.
 struct WarpTile {
-  int place;        // In its round.
-  bool clear;       // If not, the room has its biases.
-  uint32_t raised;  // A bit for each listed token with a positive bias.
+  int place;         // In its round.
+  bool clear;        // If not, the room has its biases.
+  uint32_t sampled;  // A bit for each listed token with a positive bias.
 };
 
 // A round has a tile for each lane to judge. Every lane of the warp must make each call.
@@ -141,7 +141,7 @@ class WarpRound {
       if (seen && source.scales != nullptr)
         scales[side] = ReadScaleBits(source, token, job.kv_head);
     }
-    tile.raised = Ballot(token.bias > 0);
+    tile.sampled = Ballot(token.bias > 0);
     if (pass_.centred) {
       FindMeanLogits<kDim>(call_.mean_type, seen ? MeanBeside(call_, key, token.position) : nullptr,
                            room_.means);

@@ -183,7 +183,7 @@ class LatentBlock {
   }
 
   // A thread takes four keys of one row. Both rows of a head make the same weights.
-  KVS_DEVICE void Weigh(uint32_t found) {
+  KVS_DEVICE void OnlineSoftmax(uint32_t found) {
     if (LatentLine() >= kRows) return;  // Whole warps.
     const int first_key = 4 * LatentLinePart();
     float scores[4] = {};
@@ -341,7 +341,7 @@ struct TiledLatentKernel : KernelOf<LatentParams, kLatentThreads, LatentVariant(
         SyncBlock();
         block.Score();
         SyncBlock();
-        block.Weigh(found);
+        block.OnlineSoftmax(found);
         SyncBlock();
         block.Accumulate();
       }

@@ -69,7 +69,7 @@ struct FoundValuesKernel : KernelOf<FoundValuesParams, TeamPlan::kThreads> {
       mean = PageMean(kind, PageSide::kValues, block);
     }
     // The warp's teams must all rotate, or none, so those that have no need do it to no purpose.
-    const CodecView& sealed = layer.kinds[1].values;
+    const CodecView& sealed = layer.sealed().values;
     const bool rotated = found && kind.values.fib();
     if (sealed.fib()) {
       for (int i = team.lane; i < sealed.dim; i += team.size)
@@ -95,7 +95,7 @@ struct ReadIndexKernel : KernelOf<ReadIndexParams, 32 * ReadIndexParams::kTokens
     if (row >= params.count) return;
     const int lane = ThreadIndex() % 32;
     const LayerView& layer = params.index.layer;
-    const PageKindView& kind = layer.kinds[1];
+    const PageKindView& kind = layer.sealed();
     const int64_t token = params.first + row;
     uint8_t* block =
         layer.HeadBlock(params.index.Page(token / kPageTokens), params.index.first_head + BlockY());

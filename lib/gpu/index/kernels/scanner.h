@@ -70,7 +70,7 @@ class Scanner {
   // `shared_offset` is where its ScanSharedBytes begin.
   KVS_DEVICE Scanner(const LayerView& layer, int shared_offset)
       : layer_(layer),
-        index_(layer.kinds[1].index),
+        index_(layer.sealed().index),
         blocks_(index_.blocks()),
         plain_(Shared<RowQuad>(shared_offset)),
         coded_(Shared<float>(shared_offset) + int64_t{kScanRows} * index_.dim),
@@ -105,7 +105,7 @@ class Scanner {
     KVS_UNROLL
     for (RowQuad& token : scores) token = {};
     if (block != nullptr) {
-      const SideLayout& layout = layer_.kinds[1].layout.index;
+      const SideLayout& layout = layer_.sealed().layout.index;
       const uint8_t* stored = InGlobalMemory(block);
       scales = Read<uint64_t>(stored + layout.scales + kScaleBytes * FirstSlot());
       centre = PartOfCentre(stored + layout.mean);
@@ -225,7 +225,7 @@ class Scanner {
   }
 
   KVS_DEVICE void Multiply(uint8_t* block, ScanScores& scores) const {
-    const StoredRow first = PageRow(layer_.kinds[1], PageSide::kIndex, block, FirstSlot());
+    const StoredRow first = PageRow(layer_.sealed(), PageSide::kIndex, block, FirstSlot());
     const int token_stride = index_.scanned_by_tables ? 1 : index_.row_bytes;
     for (int number = 0, i = 0; number < blocks_; ++number) {
       uint32_t codes[4];

@@ -53,7 +53,7 @@ struct ScoreIndexKernel : KernelOf<ScoreIndexParams, kScanThreads, kScan> {
   static KVS_DEVICE void ScoreUnsealed(const ScoreIndexParams& params, int64_t first,
                                        const Scanner<kScan>& scanner) {
     const LayerView& layer = params.index.layer;
-    const PageKindView& kind = layer.kinds[0];
+    const PageKindView& kind = layer.unsealed();
     const int row = ThreadIndex() % kScanRows;
     const int slot = ThreadIndex() / kScanRows;
     float* output = Shared<Slots>()->outputs[row];

@@ -16,7 +16,7 @@ struct UnsealedWriteKernel : PageWriterKernel<PageWriter::kUnsealed> {
 
   static KVS_DEVICE void Put(const LayerView& layer, const PageWrite& write, PageSide side,
                              int head, int slot, int first, const Octet& octet) {
-    const PageKindView& kind = layer.kinds[0];
+    const PageKindView& kind = layer.unsealed();
     const StoredRow row = PageRow(kind, side, layer.HeadBlock(write.target, head), slot);
     WriteOctet(CodecOf(kind, side).type(), octet, row.codes, first);
   }
@@ -51,7 +51,7 @@ struct UnsealedWriteKernel : PageWriterKernel<PageWriter::kUnsealed> {
       const int slot = vector % write.kept;
       room.DecodeToken(layer, write.source, write.divisors, head, side, slot);
       if (batch + room.index >= vectors) continue;
-      room.ForEachOctet(CodecOf(layer.kinds[0], side).dim, [&](int first) {
+      room.ForEachOctet(CodecOf(layer.unsealed(), side).dim, [&](int first) {
         Put(layer, write, side, head, slot, first, Read<Octet>(room.values + first));
       });
     }
@@ -60,7 +60,7 @@ struct UnsealedWriteKernel : PageWriterKernel<PageWriter::kUnsealed> {
 
 struct EntryWriteKernel : PageWriterKernel<PageWriter::kEntries> {
   static KVS_DEVICE void Run(const Params& params) {
-    const PageKindView& kind = params.layer.kinds[0];
+    const PageKindView& kind = params.layer.unsealed();
     const TeamRoom room(params.plan);
     const int teams = params.plan.teams();
     ForEachPageWrite(params, false, [&](const PageWrite& write, int64_t) {

@@ -34,7 +34,7 @@ KVS_DEVICE const uint8_t* AddedRow(const PageInputs& params, const PageWrite& wr
 KVS_DEVICE Octet TokenOctet(const PageInputs& params, const PageWrite& write, PageSide side,
                             int head, int slot, int first) {
   const LayerView& layer = params.layer;
-  const CodecView& unsealed = CodecOf(layer.kinds[0], side);
+  const CodecView& unsealed = CodecOf(layer.unsealed(), side);
   if (slot < write.kept) {
     uint8_t* block = layer.HeadBlock(write.source, head);
     return ReadOctet(unsealed.type(), PageRow(layer.KindOf(write.source), side, block, slot).codes,
@@ -49,13 +49,13 @@ KVS_DEVICE Octet TokenOctet(const PageInputs& params, const PageWrite& write, Pa
 // The same, as an unsealed page would hold it, so that no byte depends on the chunking.
 KVS_DEVICE Octet UnsealedOctet(const PageInputs& params, const PageWrite& write, PageSide side,
                                int head, int slot, int first) {
-  return RoundedTo(CodecOf(params.layer.kinds[0], side).type(),
+  return RoundedTo(CodecOf(params.layer.unsealed(), side).type(),
                    TokenOctet(params, write, side, head, slot, first));
 }
 
 // Whether the kept tokens must be decoded.
 KVS_DEVICE bool Reopens(const LayerView& layer, const PageWrite& write, PageSide side) {
-  return write.kept > 0 && write.source.sealed() && CodecOf(layer.kinds[1], side).compressed();
+  return write.kept > 0 && write.source.sealed() && CodecOf(layer.sealed(), side).compressed();
 }
 
 }  // namespace kvs::gpu

@@ -47,7 +47,7 @@ class Sealer {
   }
 
  private:
-  KVS_DEVICE const PageKindView& kind() const { return params_.layer.kinds[1]; }
+  KVS_DEVICE const PageKindView& kind() const { return params_.layer.sealed(); }
   KVS_DEVICE const CodecView& codec() const { return CodecOf(kind(), side_); }
   KVS_DEVICE uint8_t* block() const { return params_.layer.HeadBlock(write_.target, head_); }
   KVS_DEVICE float* mean() const { return Shared<float>(params_.plan.bytes()); }
@@ -142,7 +142,7 @@ struct SealKernel : PageWriterKernel<PageWriter::kSealed> {
 struct SurvivorsKernel : PageWriterKernel<PageWriter::kSurvivors> {
   static KVS_DEVICE void Run(const Params& params) {
     const PageSide side = BlockZ() == 0 ? PageSide::kKeys : PageSide::kValues;
-    if (!CodecOf(params.layer.kinds[1], side).compressed()) return;
+    if (!CodecOf(params.layer.sealed(), side).compressed()) return;
     const TeamRoom room(params.plan);
     ForEachPageWrite(params, true, [&](const PageWrite& write, int64_t index) {
       SlotBits own = 0;
@@ -158,7 +158,7 @@ struct SurvivorsKernel : PageWriterKernel<PageWriter::kSurvivors> {
   // Zeros are no evidence: a page that was never written may hold them.
   static KVS_DEVICE bool Survives(const Params& params, const PageWrite& write,
                                   const TeamRoom& room, PageSide side, int slot) {
-    const CodecView& unsealed = CodecOf(params.layer.kinds[0], side);
+    const CodecView& unsealed = CodecOf(params.layer.unsealed(), side);
     room.DecodeToken(params.layer, write.target, write.divisors, BlockY(), side, slot);
     int differs = 0;
     int not_zero = 0;
