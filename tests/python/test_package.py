@@ -1,5 +1,7 @@
 """The package's link to the C ABI."""
 
+import ast
+import graphlib
 import os
 import re
 import subprocess
@@ -44,3 +46,26 @@ def test_import_does_not_load_pytorch():
 def test_a_missing_library_is_explained(tmp_path):
     run = python("-c", "import kvsift", KVSIFT_LIBRARY=str(tmp_path / "absent.so"))
     assert re.search("ImportError: cannot load .*absent.so.*KVSIFT_LIBRARY", run.stderr)
+
+
+def test_imports_point_one_way():
+    """Imports in functions and under TYPE_CHECKING count too."""
+    package = Path(kvsift.__file__).parent
+    files = {
+        ".".join(path.relative_to(package.parent).with_suffix("").parts): path
+        for path in package.rglob("*.py")
+    }
+    files = {name.removesuffix(".__init__"): path for name, path in files.items()}
+
+    def imported(path):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{path} has a relative import"
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                yield from (name if name in files else node.module for name in names)
+
+    graph = {name: set(imported(path)) & files.keys() for name, path in files.items()}
+    assert "kvsift._sequence" in graph["kvsift._cache"]
+    graphlib.TopologicalSorter(graph).prepare()  # A CycleError names the modules in the cycle.

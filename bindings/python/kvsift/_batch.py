@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 from kvsift import _arguments
 from kvsift._arrays import borrow, borrow_output
+from kvsift._context import Context
 from kvsift._current import current_stream
 from kvsift._errors import Error
+from kvsift._handle import Handle
 from kvsift._layer import LayerInfo, index_of
 from kvsift._library import NULL, CData, check, ffi, lib
 from kvsift._location import HOST, Location
@@ -19,6 +21,13 @@ from kvsift._options import Options
 from kvsift._sparse import Listed, Sampling
 from kvsift._tensor import Tensor
 from kvsift._types import Array
+
+
+class Pool(Handle):
+    """The base of Cache: all that its sequences and steps need of it."""
+
+    context: Context
+    layers: tuple[LayerInfo, ...]
 
 
 class Batch(NamedTuple):

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
-from kvsift._batch import Batch
+from kvsift._batch import Batch, Pool
+from kvsift._cache_entry_calls import CacheEntryCalls
 from kvsift._context import Context, require_own, resolve
-from kvsift._entry_calls import CacheEntryCalls
 from kvsift._file import Progress, Source, load, opened
-from kvsift._handle import Handle, create
+from kvsift._handle import create
 from kvsift._layer import Layer, describe, read_info
 from kvsift._library import NULL, check, ffi, lib, new_struct
 from kvsift._options import Options
@@ -37,7 +37,7 @@ class CacheUsage:
     sequences: int
 
 
-class Cache(CacheEntryCalls, Handle):
+class Cache(CacheEntryCalls, Pool):
     """A pool of pages that the layers and sequences of one model share.
 
     Args:

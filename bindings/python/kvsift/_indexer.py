@@ -16,7 +16,7 @@ from kvsift._types import Array
 
 
 class IndexerRows:
-    """A call's queries, and its outputs. `source` is the C call's arguments before those."""
+    """An indexer call's queries. `source` is the C function's arguments up to its outputs."""
 
     def __init__(
         self,
@@ -49,7 +49,16 @@ class IndexerRows:
             lend_pages(self._loans, "entries", entries, self._dim, context),
         )
 
-    def in_cache(self, batch: Batch, layer: int, offsets: object) -> tuple[CData, ...]:
+    def scores_in_cache(self, batch: Batch, layer: int, offsets: object, columns: int) -> Array:
+        source = self._in_cache(batch, layer, offsets)
+        return self.scores(lib.kvs_batch_indexer_scores, source, columns)
+
+    def top_k_in_cache(
+        self, batch: Batch, layer: int, offsets: object, k: int
+    ) -> tuple[Array, Array]:
+        return self.top_k(lib.kvs_batch_indexer_top_k, self._in_cache(batch, layer, offsets), k)
+
+    def _in_cache(self, batch: Batch, layer: int, offsets: object) -> tuple[CData, ...]:
         rows = batch.offsets("offsets", offsets)
         return batch.sequences, batch.size, rows, index_of(batch.layers, layer), self._rows
 

@@ -3,15 +3,14 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
 from kvsift._arrays import borrow
-from kvsift._batch import Batch, extent_of
+from kvsift._batch import Batch, Pool, extent_of
 from kvsift._context import Context, require_own
 from kvsift._current import current_stream
-from kvsift._entry_calls import SequenceEntryCalls
 from kvsift._errors import Code, Error
 from kvsift._handle import Handle, create
 from kvsift._index import Index
@@ -20,12 +19,10 @@ from kvsift._library import CData, check, ffi, lib
 from kvsift._options import Options, plain_options
 from kvsift._prompt import ContentList, Prompt
 from kvsift._saving import Saveable
+from kvsift._sequence_entry_calls import SequenceEntryCalls
 from kvsift._sparse import ReportRequest, selection
 from kvsift._tensor import empty_on
 from kvsift._types import Array
-
-if TYPE_CHECKING:
-    from kvsift._cache import Cache
 
 _Result = TypeVar("_Result")
 
@@ -34,13 +31,17 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
     """The keys and values of one request, in every layer. Cache.sequence() makes one.
 
     Calls on one sequence take turns; calls on different sequences run at once.
+
+    Attributes:
+        cache: The Cache that holds it.
     """
 
     _lock: threading.Lock
     _to_path, _to_memory = lib.kvs_sequence_save, lib.kvs_sequence_save_to_memory
 
-    def __init__(self, cache: "Cache", owned: CData) -> None:
-        self.cache, self.context = cache, cache.context
+    def __init__(self, cache: Pool, owned: CData) -> None:
+        self.cache: Any = cache
+        self.context, self._layers = cache.context, cache.layers
         self._owned = owned
         self._lock = threading.Lock()
         members = ffi.new("kvs_sequence*[]", [owned])
@@ -78,7 +79,7 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
     def extent(self, layer: int = 0, *, context: Context | None = None) -> range:
         """Returns the positions that a layer holds: from 0, unless a window has freed pages."""
         with self._lock:
-            return extent_of(self._open(context), index_of(self.cache.layers, layer))
+            return extent_of(self._open(context), index_of(self._layers, layer))
 
     def reserve(self, tokens: int, *, context: Context | None = None) -> None:
         """Sets pages aside, so that appending this many tokens cannot exhaust the budget."""
@@ -156,12 +157,12 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
 
     def index(self, layer: int = 0, *, context: Context | None = None) -> Index:
         """Makes a view of a layer's index. It follows this sequence, and keeps its pages alive."""
-        layer = index_of(self.cache.layers, layer)
+        layer = index_of(self._layers, layer)
         make, destroy = lib.kvs_index_of_sequence, lib.kvs_index_destroy
         with self._lock:
             owned = create("kvs_index", make, destroy, self._open(context), layer)
-            format = str(self.cache.layers[layer].index)
-            return Index._view(owned, format, self.cache.context, self._lock)
+            format = str(self._layers[layer].index)
+            return Index._view(owned, format, self.context, self._lock)
 
     def read(
         self,
@@ -177,8 +178,8 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
         In an entry layer, `start` and `stop` count entries. The results are NumPy arrays, unless
         `like` gives an array of floats on the cache's device, whose kind they then have.
         """
-        layer = index_of(self.cache.layers, layer)
-        info, where = self.cache.layers[layer], self.cache.context._location
+        layer = index_of(self._layers, layer)
+        info, where = self._layers[layer], self.context._location
         empty = functools.partial(empty_on, where) if like is None else borrow("like", like).empty
         with self._lock:
             pointer = self._open(context)
@@ -235,7 +236,7 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
 
     def _open(self, context: Context | None) -> CData:
         if context is not None:
-            require_own(self.cache.context, context)
+            require_own(self.context, context)
         return self._pointer()
 
     def __repr__(self) -> str:

@@ -4,27 +4,23 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kvsift import _arguments
 from kvsift._arguments import Integers
 from kvsift._arrays import borrow, borrow_output
-from kvsift._batch import Batch
+from kvsift._batch import Batch, Pool
 from kvsift._context import Context, require_own
 from kvsift._current import current_stream, recorded
 from kvsift._errors import Error
 from kvsift._handle import Handle, create
 from kvsift._layer import index_of
 from kvsift._library import NULL, CData, check, lib, new_struct
-from kvsift._locked import with_locks
 from kvsift._options import Options
 from kvsift._sequence import Sequence
-from kvsift._sequences import Sequences, locks_of, on_batch
+from kvsift._sequences import Sequences, locks_of, on_batch, with_locks
 from kvsift._sparse import ReportRequest, Sampling, selection
 from kvsift._types import Array
-
-if TYPE_CHECKING:
-    from kvsift._cache import Cache
 
 
 class Step(Handle):
@@ -35,12 +31,13 @@ class Step(Handle):
     the step for as long as a graph of PyTorch's.
 
     Attributes:
+        cache: The Cache that made it.
         max_batch, max_queries, max_keys, max_rows: Its limits.
     """
 
     def __init__(
         self,
-        cache: "Cache",
+        cache: Pool,
         max_batch: int,
         max_keys: int,
         max_queries: int,
@@ -54,7 +51,8 @@ class Step(Handle):
         options.max_rows = _arguments.positive_option("max_rows", max_rows)
         options.workspace_bytes = _arguments.count_option("workspace_bytes", workspace_bytes)
         self.max_rows: int = options.max_rows or self.max_batch * self.max_queries
-        self.cache = cache
+        self.cache: Any = cache
+        self._context, self._layers = cache.context, cache.layers
         self._location = cache.context._location
         self._lock = threading.RLock()
         self._batch: dict[Sequence, int] | None = None  # Each member's rows.
@@ -82,7 +80,7 @@ class Step(Handle):
         Rows `offsets[i]:offsets[i + 1]` belong to sequence i; by default each has one. Until
         finish(), the sequences can only be measured or closed.
         """
-        require_own(self.cache.context, context)
+        require_own(self._context, context)
         members: dict[Sequence, int] = {}
         try:
             self._begin(sequences, offsets, members)
@@ -146,14 +144,14 @@ class Step(Handle):
             self.finish()
         for sequence, rows in members.items():
             with contextlib.suppress(Error):
-                sequence.truncate(max(map(sequence.length, range(len(self.cache.layers)))) - rows)
+                sequence.truncate(max(map(sequence.length, range(len(self._layers)))) - rows)
 
     def append(
         self, layer: int, k: Array, v: Array | None = None, *, context: Context | None = None
     ) -> None:
         """Writes a layer's `[rows, kv_heads, dim]` new tokens, once for each batch."""
-        require_own(self.cache.context, context)
-        layer, keys = index_of(self.cache.layers, layer), borrow("k", k)
+        require_own(self._context, context)
+        layer, keys = index_of(self._layers, layer), borrow("k", k)
         values = None if v is None else borrow("v", v)
         tensors = keys.pointer, NULL if values is None else values.pointer
         with self._lock:
@@ -182,15 +180,15 @@ class Step(Handle):
         keeps its tokens. An axis of sequences has `max_batch` places. Rows past the batch's are
         neither read nor written.
         """
-        require_own(self.cache.context, context)
+        require_own(self._context, context)
         if options and (options.get("tree") is not None or "append" in options):
             raise Error(
                 "a step keeps its tokens, so it takes neither tree nor append; use Cache.attend(), "
                 "or truncate afterwards"
             )
-        layer, queries = index_of(self.cache.layers, layer), borrow("q", q)
+        layer, queries = index_of(self._layers, layer), borrow("q", q)
         chosen = selection(budget, seed, rule, always_sparse, return_report, None, None)
-        rules, info, shape = Options(**options), self.cache.layers[layer], queries.array.shape
+        rules, info, shape = Options(**options), self._layers[layer], queries.array.shape
         if len(shape) != 3:
             raise Error(f"q has shape {tuple(shape)}, but must be [rows, heads, head_dim]")
         if out is None:

@@ -1,20 +1,14 @@
-"""The methods of Sequence and Cache that work on entry layers."""
+"""The methods of Sequence that work on entry layers."""
 
 import abc
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from kvsift._arguments import Integers
-from kvsift._batch import Batch
 from kvsift._compress import Transform, compress_batch
 from kvsift._context import Context
 from kvsift._indexer import IndexerRows
 from kvsift._latent import LatentRows
-from kvsift._library import lib
 from kvsift._types import Array
-
-if TYPE_CHECKING:
-    from kvsift._sequences import Sequences
 
 _Result = TypeVar("_Result")
 
@@ -62,7 +56,7 @@ class SequenceEntryCalls(abc.ABC):
     ) -> Array:
         """kvsift.indexer_scores() over a layer. By default the rows are its last tokens'."""
         rows = IndexerRows(q, weights, base, cutoff, f32_products)
-        return self._on_batch(context, _scores, rows, layer, None, num_candidates)
+        return self._on_batch(context, rows.scores_in_cache, layer, None, num_candidates)
 
     def indexer_top_k(
         self,
@@ -77,7 +71,7 @@ class SequenceEntryCalls(abc.ABC):
     ) -> tuple[Array, Array]:
         """kvsift.indexer_top_k() over a layer. By default the rows are its last tokens'."""
         rows = IndexerRows(q, weights, None, cutoff, f32_products)
-        return self._on_batch(context, _top_k, rows, layer, None, k)
+        return self._on_batch(context, rows.top_k_in_cache, layer, None, k)
 
     def latent_attention(
         self,
@@ -112,104 +106,3 @@ class SequenceEntryCalls(abc.ABC):
         """
         rows = LatentRows(q, indices, sinks, frequencies, scale, return_lse)
         return self._on_batch(context, rows.in_cache, window_layer, entry_layer, latents, None)
-
-
-class CacheEntryCalls(abc.ABC):
-    """In each of these, rows `offsets[i]:offsets[i + 1]` belong to sequence i."""
-
-    @abc.abstractmethod
-    def _on_batch(
-        self,
-        sequences: "Sequences",
-        context: Context | None,
-        work: Callable[..., _Result],
-        *arguments: Any,
-    ) -> _Result:
-        """Calls `work(batch, *arguments)` under the sequences' locks."""
-
-    def compress(
-        self,
-        sequences: "Sequences",
-        layer: int,
-        values: Array,
-        gates: Array,
-        *,
-        offsets: Integers | None = None,
-        bias: Array | None = None,
-        transform: Transform | None = None,
-        context: Context | None = None,
-    ) -> None:
-        """Sequence.compress() for a ragged batch. It changes every sequence, or none."""
-        self._on_batch(
-            sequences, context, compress_batch, layer, values, gates, bias, transform, offsets
-        )
-
-    def indexer_scores(
-        self,
-        sequences: "Sequences",
-        layer: int,
-        q: Array,
-        weights: Array,
-        num_candidates: int,
-        *,
-        offsets: Integers | None = None,
-        base: Array | None = None,
-        cutoff: Array | None = None,
-        f32_products: bool = False,
-        context: Context | None = None,
-    ) -> Array:
-        """Sequence.indexer_scores() for a ragged batch."""
-        rows = IndexerRows(q, weights, base, cutoff, f32_products)
-        return self._on_batch(sequences, context, _scores, rows, layer, offsets, num_candidates)
-
-    def indexer_top_k(
-        self,
-        sequences: "Sequences",
-        layer: int,
-        q: Array,
-        weights: Array,
-        k: int,
-        *,
-        offsets: Integers | None = None,
-        cutoff: Array | None = None,
-        f32_products: bool = False,
-        context: Context | None = None,
-    ) -> tuple[Array, Array]:
-        """Sequence.indexer_top_k() for a ragged batch."""
-        rows = IndexerRows(q, weights, None, cutoff, f32_products)
-        return self._on_batch(sequences, context, _top_k, rows, layer, offsets, k)
-
-    def latent_attention(
-        self,
-        sequences: "Sequences",
-        q: Array,
-        latents: Array | None = None,
-        *,
-        offsets: Integers | None = None,
-        window_layer: int | None = None,
-        entry_layer: int | None = None,
-        indices: Array | None = None,
-        sinks: Array | None = None,
-        frequencies: Array | None = None,
-        scale: float | None = None,
-        return_lse: bool = False,
-        context: Context | None = None,
-    ) -> Any:
-        """Sequence.latent_attention() for a ragged batch."""
-        rows = LatentRows(q, indices, sinks, frequencies, scale, return_lse)
-        return self._on_batch(
-            sequences, context, rows.in_cache, window_layer, entry_layer, latents, offsets
-        )
-
-
-def _scores(
-    batch: Batch, rows: IndexerRows, layer: int, offsets: Integers | None, num_candidates: int
-) -> Array:
-    source = rows.in_cache(batch, layer, offsets)
-    return rows.scores(lib.kvs_batch_indexer_scores, source, num_candidates)
-
-
-def _top_k(
-    batch: Batch, rows: IndexerRows, layer: int, offsets: Integers | None, k: int
-) -> tuple[Array, Array]:
-    return rows.top_k(lib.kvs_batch_indexer_top_k, rows.in_cache(batch, layer, offsets), k)
