@@ -93,6 +93,19 @@ def test_no_layer_waits_for_the_gpu(gpu, no_waits):
 
 
 @torch.no_grad()
+def test_keys_that_were_stored_as_zeros_are_never_read(gpu):
+    (ids, _), cache, broken = prompt(4), cache_for("llama"), copy.deepcopy(model("llama"))
+    broken.model.layers[1].self_attn.k_proj.weight.fill_(torch.nan)
+    broken.to("cuda")(ids.cuda(), past_key_values=cache)
+    runner = moved("llama")
+    for _ in range(2):
+        with pytest.raises(kvsift.Error, match=r"earlier forward pass.*finite.*reset"):
+            runner(ids.cuda(), past_key_values=cache)
+    cache.reset()
+    assert error_on_gpu("llama", cache, *prompt(4), [3, 4]) < _ERROR
+
+
+@torch.no_grad()
 def test_a_cache_stays_on_one_device_until_it_is_reset(gpu):
     (ids, _), cache = prompt(4), cache_for("llama")
     moved("llama")(ids.cuda(), past_key_values=cache)

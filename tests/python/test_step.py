@@ -47,6 +47,16 @@ def test_sequences_are_held_until_the_batch_ends(step):
         step.begin([sequence])
 
 
+@pytest.mark.parametrize(("layers", "kept"), [(1, 0), (2, 1)])
+def test_closing_keeps_a_batch_only_if_every_layer_was_appended(step, layers, kept):
+    sequence = step.cache.sequence()
+    step.begin([sequence])
+    for layer in range(layers):
+        step.append(layer, K, V)
+    step.close()
+    assert [sequence.length(layer) for layer in range(2)] == [kept, kept]
+
+
 def test_a_cpu_has_streams_that_do_nothing_and_no_graphs():
     context = kvsift.default_context()
     with kvsift.Stream(context) as stream:

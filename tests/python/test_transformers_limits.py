@@ -53,6 +53,36 @@ def test_a_kvsift_cache_under_other_attention(family, attention):
         model(family, attention)(IDS, past_key_values=cache_for(family))
 
 
+@pytest.mark.parametrize("layers", [1, 2])
+@torch.no_grad()
+def test_keys_given_to_update_by_a_caller_are_not_silently_lost(layers):
+    stock, cache = model("llama", "eager")(IDS[:, :19]).past_key_values, cache_for("llama")
+
+    def seed_and_go_on():
+        for number, layer in enumerate(stock.layers[:layers]):
+            cache.update(layer.keys, layer.values, number)
+        model("llama")(IDS[:, 19:], past_key_values=cache)
+
+    with pytest.raises(kvsift.Error, match=r"update\(\).*layer 0.*not stored"):
+        seed_and_go_on()
+    logits = model("llama")(IDS, past_key_values=cache).logits
+    torch.testing.assert_close(logits, model("llama", "eager")(IDS).logits, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["keys", "values"])
+def test_assigning_to_a_layer(name):
+    with pytest.raises(kvsift.Error, match="assigning"):
+        setattr(cache_for("llama").layers[0], name, torch.zeros(1, 2, 20, 32))
+
+
+def test_a_refused_argument_leaves_the_cache_usable():
+    cache = cache_for("llama")
+    with pytest.raises(kvsift.Error, match="output_attentions"):
+        model("llama")(IDS, past_key_values=cache, output_attentions=True)
+    model("llama")(IDS, past_key_values=cache)
+    assert cache.get_seq_length() == 20
+
+
 def test_a_cache_made_for_another_model():
     with pytest.raises(kvsift.Error, match="window"):
         model("mistral")(IDS, past_key_values=cache_for("llama"))

@@ -61,11 +61,16 @@ class Step(Handle):
         self._owned = create("kvs_step", make, destroy, cache._pointer(), options)
 
     def close(self) -> None:
-        """Finishes any batch, and frees the step. A Graph that recorded it cannot be launched."""
+        """Finishes any batch, or undoes an incomplete one, and frees the step.
+
+        A Graph that recorded the step can no longer be launched.
+        """
         with self._lock:
-            if self._batch is not None:
-                with contextlib.suppress(Error):
+            if (members := self._batch) is not None:
+                try:
                     self.finish()
+                except Error:
+                    self._undo(members)
             super().close()
 
     def begin(

@@ -31,6 +31,8 @@ def attention(
     **others: Any,
 ) -> tuple[torch.Tensor, None]:
     """Takes [batch, heads, tokens, dim], and returns [batch, tokens, heads, dim] and no weights."""
+    if isinstance(key, NewStates):
+        key.cache._unattended = None  # From here on, keys that are not stored cause an error.
     mask = _checked_mask(module, attention_mask, others)
     if dropout:
         raise unsupported("attention dropout; call model.eval()")

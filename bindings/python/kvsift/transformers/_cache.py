@@ -52,6 +52,12 @@ class _Layer(CacheLayerMixin):
 
     update = lazy_initialization  # type: ignore[assignment]
 
+    def _refuse_tensor(self, states: object) -> None:
+        if states is not None:  # The base class starts with None.
+            raise unsupported("assigning to the keys or values of a layer of its cache")
+
+    keys = values = property(lambda _: None, _refuse_tensor)
+
     def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
         return self.length + query_length, 0
 
@@ -128,7 +134,10 @@ class Cache(transformers.Cache):
         self.sequences: list[kvsift.Sequence] = []
         self.reports: dict[int, kvsift.Report] = {}
         self._real: torch.Tensor | None = None  # Step.real of the last step; never written to.
-        self._rows_may_be_ahead = False  # Of the layers' lengths, if a call was interrupted.
+        # True while the sequences may be longer than the layers say, as after an interrupted call.
+        self._rows_may_be_ahead = False
+        self._unattended: int | None = None  # The layer whose NewStates attention has yet to get.
+        self._gpu_fault: str | None = None  # What the GPU reported since the last reset().
 
     @property
     def bytes_used(self) -> int:
@@ -151,9 +160,19 @@ class Cache(transformers.Cache):
         *arguments: Any,
         **options: Any,
     ) -> tuple[Any, Any]:
-        """Stores nothing yet: attention reads the new tokens exactly, and then appends them."""
+        """Passes a model's new keys and values to attention, which reads and then stores them.
+
+        Only a forward pass can fill the cache. If attention never gets them, the next call raises.
+        """
+        lost, self._unattended = self._unattended, None
+        if lost is not None:
+            raise unsupported(
+                f"filling its cache through update(): the keys last given for layer {lost} never "
+                "reached kvsift's attention, so they were not stored. Run the model on those tokens"
+            )
         if not 0 <= layer_idx < len(self.layers):
             raise Error(f"the model has a layer {layer_idx}, which the cache's config lacks")
+        self._unattended = layer_idx
         return NewStates(self, layer_idx, key_states), NewStates(self, layer_idx, value_states)
 
     def _attend(
@@ -171,6 +190,8 @@ class Cache(transformers.Cache):
             self._start(batch, k)
         elif self._device not in (None, q.device):
             raise unsupported(f"one cache on two devices, {self._device} and {q.device}")
+        elif layer == 0 and q.is_cuda:
+            self._check_gpu()
         step = self._step(layer, batch, tokens, mask)
         how |= step.masking
         rows = Rows(batch, tokens, None if step.real is None else step.real[:, step.first_query :])
@@ -199,6 +220,21 @@ class Cache(transformers.Cache):
     def _start(self, batch: int, keys: torch.Tensor) -> None:
         self.pool, self._device = self._pools.for_model(self.pool, batch, keys), keys.device
         self._replace([self.pool.sequence() for _ in range(batch)], None)
+
+    def _check_gpu(self) -> None:
+        """A GPU stores 0 for a value that the CPU would refuse. No pass may read those zeros."""
+        if self._gpu_fault is None:
+            try:
+                self.pool.context.check()
+                return
+            except Error as failure:
+                if failure.code is not Code.INVALID_ARGUMENT:
+                    raise
+                self._gpu_fault = str(failure)
+        raise Error(
+            f"after an earlier forward pass, {self._gpu_fault}; use reset()",
+            Code.FAILED_PRECONDITION,
+        )
 
     def _step(self, layer: int, batch: int, tokens: int, mask: Mask | torch.Tensor | None) -> Step:
         """Checks that a step follows on from what the layer holds."""
@@ -246,7 +282,7 @@ class Cache(transformers.Cache):
     def reset(self) -> None:
         """Frees every token."""
         self._replace([], None)
-        self.reports = {}
+        self.reports, self._unattended, self._gpu_fault = {}, None, None
         for layer in self.layers:
             layer.length = 0
 
