@@ -21,8 +21,8 @@ extern "C" {
  *
  * New keys and values, if given, follow the cached ones. They are attended exactly as given, then
  * appended as by kvs_batch_append(). Without them, the queries are those of the last tokens in the
- * cache. A sequence may appear twice in a batch that appends nothing. Pages that sequences
- * with few queries share are read once for all of them.
+ * cache. A sequence may appear twice in a batch that appends nothing. If sequences with few queries
+ * share a prefix, its pages are read once for all of them.
  *
  * @param sequences The batch (see sequence.h).
  * @param count Its size.

@@ -5,8 +5,8 @@
  * - A call that can fail returns a kvs_error, or null on success. A failed call changes no cache
  *   and sets any handle that it would have returned to null.
  * - Inputs come first, then options, outputs, the stream, and any result that is returned by
- *   pointer. Over the caller's memory, inputs are the new rows, their offsets, and what is stored;
- *   a `kvs_batch_` call begins with its sequences, their offsets and the layer.
+ *   pointer. A call on the caller's memory takes the new rows, their offsets, and then the stored
+ *   keys or entries; a `kvs_batch_` call begins with its sequences, their offsets and the layer.
  * - An option struct begins with `struct_size`; set it to the struct's `sizeof` and zero the rest.
  *   Zero means default, and a null pointer to options means every default.
  * - Descriptors and strings are borrowed for the call, tensor data until its stream has finished.
@@ -29,7 +29,7 @@
 /** Changes with fixes. */
 #define KVS_VERSION_PATCH 0
 
-/** Asks for zero in an option whose 0 means a default that is not zero. */
+/** Sets an option to zero, where 0 would select a default that is not zero. */
 #define KVS_NONE (-1)
 
 /** Marks an exported function. */

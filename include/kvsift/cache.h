@@ -29,8 +29,9 @@ typedef struct kvs_cache kvs_cache;
 
 /** Bits of kvs_layer::flags. */
 enum kvs_layer_flag {
-  /** The layer stores nothing and reads kvs_layer::source_layer, whose shape, formats and window it
-   * has. Its own `window` is 0 or the same, and its other fields are not read. */
+  /** Cross-layer KV sharing: the layer stores nothing and reads kvs_layer::source_layer, whose
+   * shape, formats and window it has. Its own `window` is 0 or the same, and its other fields are
+   * not read. */
   KVS_LAYER_SHARED = 1,
   /** Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls
    * take a null `values`. */
@@ -46,25 +47,27 @@ typedef struct kvs_layer {
   const char* keys;     /**< The keys' format (see codec.h); "fib4" by default. */
   const char* values;   /**< The values' format; "fib4" by default. */
   /** If not 0, a query sees this many tokens, its own included, and older pages are freed. If other
-   * layers share this one, they are freed an append later, and `max_tokens` counts them all. */
+   * layers share this one, old pages are kept until the next append so that those layers can read
+   * them, and `max_tokens` sizes the layer as if it had no window. */
   int64_t window;
   uint64_t flags;       /**< #kvs_layer_flag bits. */
   int64_t source_layer; /**< With #KVS_LAYER_SHARED, the earlier layer to read. */
   /** The FibQuant format of an index over the sealed keys, which sparse attention needs; or null.
    * With one, f32, f16 and bf16 pages are sealed too, though their tokens stay as they are. */
   const char* index;
-  /** If not 0, an entry layer with one entry for this many tokens: 1, which kvs_batch_append()
-   * fills, or 4 or 128, which kvs_batch_compress() fills. It has one head and no index, its values
-   * are in its keys, and only ratio 1 may have a window. `keys` is "bf16" by default, and may be
-   * any codec's format but "fp8". The compressor's open windows come out of the budget too. */
+  /** If not 0, makes this an entry layer, which stores one entry for every `ratio` tokens. Fill it
+   * with kvs_batch_append() at ratio 1, or kvs_batch_compress() at 4 or 128. It has one head and no
+   * index, its values are its keys' first channels, and only ratio 1 may have a window. `keys` is
+   * "bf16" by default, and may be any codec's format but "fp8". The raw tokens that await
+   * compression count against the budget too. */
   int64_t ratio;
 } kvs_layer;
 
 /** Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`. */
 typedef struct kvs_cache_options {
   uint64_t struct_size; /**< `sizeof(kvs_cache_options)`. */
-  /** The most that pages may take, at most 2^44. Memory is committed only as it is used, and the
-   * CPU takes addresses likewise. */
+  /** The most that pages may take, at most 2^44. Memory is committed only as it is used. On the
+   * CPU, so is address space. */
   int64_t budget_bytes;
   /** Sizes the budget to hold this many tokens in every layer, in all sequences together. */
   int64_t max_tokens;
@@ -75,8 +78,9 @@ typedef struct kvs_cache_options {
   const char* recent_format;
   /** A page is sealed once this many tokens follow it; 64 by default, or #KVS_NONE. */
   int64_t recent_tokens;
-  /** Truncating by this many tokens loses nothing, because sealing and freeing by a window wait
-   * that long; 64 by default, or #KVS_NONE. */
+  /** Truncating by up to this many tokens restores the earlier state exactly, because no page is
+   * sealed, or freed by a window, until this many more tokens have arrived; 64 by default, or
+   * #KVS_NONE. */
   int64_t max_rollback;
   uint64_t seed; /**< Chooses the rotation. */
 } kvs_cache_options;
@@ -113,7 +117,8 @@ typedef struct kvs_layer_info {
  * @param layer_count 1 to 4,096.
  * @param options Options.
  * @param[out] cache Receives the handle; free it with kvs_cache_destroy().
- * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_RESOURCE_EXHAUSTED if a GPU lacks the addresses.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_RESOURCE_EXHAUSTED if a GPU cannot reserve address
+ *     space for the budget.
  * @ownership The caller owns the new handle, which keeps the context alive.
  * @thread_safety Any threads at once.
  */

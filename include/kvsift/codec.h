@@ -1,6 +1,6 @@
 /**
  * @file
- * @brief Encoding and decoding vectors, apart from any cache.
+ * @brief Encoding and decoding vectors, without a cache.
  *
  * A format is "f32", "f16", "bf16", "fp8" (e4m3fn), a named FibQuant format ("fib1" to "fib6", or
  * "fib8") or "fib(k,N)", which stores one of N codewords for each block of k rotated values. k
@@ -17,7 +17,7 @@
  *   channels. 68 bytes at size 128.
  * - "fp8_scaled": `dim` bytes of e4m3fn, then one f32 scale. 132 bytes at size 128.
  * - "fp8_latent": `dim - 64` bytes of e4m3fn, the last 64 channels in bf16, then an exponent for
- *   each 64 of the former, padded with zeros to a multiple of 8. 584 bytes at size 512.
+ *   each 64 e4m3fn channels, padded with zeros to a multiple of 8. 584 bytes at size 512.
  */
 #ifndef KVSIFT_CODEC_H_
 #define KVSIFT_CODEC_H_

@@ -17,8 +17,8 @@ extern "C" {
 /**
  * A device and its threads. Any number of threads may share one; a call that finds the built-in
  * workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
- * its own when it first needs them. They keep the affinity of the thread that starts them only if
- * it has a processor for each thread, and otherwise run wherever the process may.
+ * its own when it first needs them. Workers inherit the CPU affinity of the thread that starts them
+ * if it covers at least `threads` processors, and otherwise run on any of the process's.
  */
 typedef struct kvs_context kvs_context;
 
@@ -55,7 +55,7 @@ enum kvs_kernel_family {
 typedef struct kvs_context_options {
   uint64_t struct_size; /**< `sizeof(kvs_context_options)`. */
   /** "cpu", the default; or "cuda" or "hip", optionally with a device's number, as in "cuda:1". A
-   * GPU ignores the next four fields. */
+   * GPU ignores `threads`, `instruction_set`, `parallel_for` and `parallel_for_data`. */
   const char* device;
   /** Threads that work on a call, the caller's included: at most 1,024. By default, the processors
    * that this process may use, within the quotas of its cgroup and that group's parents. If OpenMP
@@ -93,7 +93,7 @@ KVS_API kvs_error* kvs_host_memory(int64_t* bytes);
 /**
  * Makes a context. The first for a GPU loads its backend library, from beside this one or from the
  * folder in `KVSIFT_BACKEND_PATH`, and checks each family of fast kernels on a small known case.
- * kvs_device_info::failed_kernels reports any that this switched off.
+ * kvs_device_info::failed_kernels reports the families that failed and were switched off.
  * @param options Options, or null.
  * @param[out] context Receives the handle; free it with kvs_context_destroy().
  * @return Null; #KVS_UNIMPLEMENTED for an unknown device, a missing backend library or an
@@ -124,8 +124,8 @@ KVS_API int64_t kvs_context_threads(const kvs_context* context);
 /**
  * Names a context's kernels. It cannot fail.
  * @param context A context.
- * @return The instruction set or GPU architecture that its kernels use, in static storage; "" for
- * null.
+ * @return The instruction set or GPU architecture that its kernels use, in static storage; "" for a
+ *     null context.
  * @ownership The text is the library's; do not free it.
  * @thread_safety Any threads at once.
  */

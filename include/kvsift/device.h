@@ -6,9 +6,10 @@
  * `hipStream_t`, of the context's device. On a CPU, buffers are host memory and the only stream is
  * null, so one program serves every device.
  *
- * On a GPU a call checks shapes and options, queues its work and returns. It cannot refuse the
- * contents of device memory, as the CPU does. Its kernels skip bad contents, never read or write
- * out of bounds for them, and leave a status for kvs_context_check().
+ * On a GPU a call checks shapes and options, queues its work and returns. It does not read device
+ * memory, so unlike the CPU it cannot refuse bad contents, such as a NaN or a page id out of range.
+ * Its kernels skip them, never read or write out of bounds, and leave a status for
+ * kvs_context_check().
  */
 #ifndef KVSIFT_DEVICE_H_
 #define KVSIFT_DEVICE_H_
@@ -30,7 +31,8 @@ typedef struct kvs_graph kvs_graph;
 
 /**
  * Waits for a stream, and reports the bad contents that this context's kernels have skipped since
- * the last check. The status is one for the context: to tell streams apart, give each a context.
+ * the last check. All of a context's streams share one status: to tell streams apart, give each a
+ * context.
  * @param context A context.
  * @param stream The device's stream, or null.
  * @return Null; #KVS_INVALID_ARGUMENT, which names each kind of bad content and clears the status;
@@ -130,7 +132,7 @@ KVS_API kvs_error* kvs_copy_on_device(kvs_context* context, const void* from, in
                                       void* to, void* stream);
 
 /**
- * Makes a stream that runs apart from the default one.
+ * Makes a stream that does not synchronise with the default one.
  * @param context The device.
  * @param[out] stream Receives the vendor's handle, or null on a CPU; free it with
  *     kvs_stream_destroy().
@@ -161,7 +163,8 @@ KVS_API void kvs_stream_destroy(kvs_context* context, void* stream);
 KVS_API kvs_error* kvs_stream_synchronize(kvs_context* context, void* stream);
 
 /**
- * Makes a stream's later work follow what another has been given so far. The host does not wait.
+ * Makes work that is queued later on `stream` wait for all that is now queued on `earlier`. The
+ * host does not wait.
  * @param context A context of the streams' device.
  * @param earlier The stream to wait for, or null.
  * @param stream The stream that waits, or null.

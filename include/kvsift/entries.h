@@ -7,9 +7,9 @@
  * that start at 0, never decrease and end at the number of rows. With one request they may be null.
  * "Integers" means int32 or int64, in the device's memory.
  *
- * These calls, and those of indexer.h and latent.h, keep no argument. One that fails writes
- * nothing, but a GPU skips bad contents of tensors, and kvs_context_check() reports them. Threads
- * may call at once, unless one changes a sequence, page or state that another uses.
+ * These calls, and those of indexer.h and latent.h, only borrow their arguments. One that fails
+ * writes nothing, but a GPU skips bad contents of tensors, and kvs_context_check() reports them.
+ * Threads may call at once, unless one changes a sequence, page or state that another uses.
  */
 #ifndef KVSIFT_ENTRIES_H_
 #define KVSIFT_ENTRIES_H_
@@ -35,26 +35,26 @@ typedef struct kvs_entry_pages {
   const kvs_tensor* page_table;
   /** A packed or FibQuant codec of the same context, or null. */
   const kvs_codec* codec;
-  /** The rest of each record, if it is kept apart: `[pages, slots, bytes]` uint8, or for
-   * "fp8_scaled" `[pages, slots]` f32. Or null. */
+  /** The bytes that follow the codes in each record, if they are stored in a separate tensor:
+   * `[pages, slots, bytes]` uint8, or for "fp8_scaled" `[pages, slots]` f32. Or null. */
   const kvs_tensor* scales;
 } kvs_entry_pages;
 
 /** Bits of kvs_transform::flags. */
 enum kvs_transform_flag {
   KVS_TRANSFORM_NORM = 1,    /**< Divide by the root mean square. `norm_weights` implies this. */
-  KVS_TRANSFORM_HADAMARD = 2 /**< Multiply by Sylvester's matrix over the root of its size. */
+  KVS_TRANSFORM_HADAMARD = 2 /**< Multiply by Sylvester's Hadamard matrix / sqrt(dim). */
 };
 
-/** Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, snapping. */
+/** Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, and rounding (`snap`). */
 typedef struct kvs_transform {
   uint64_t struct_size;           /**< `sizeof(kvs_transform)`. */
   uint64_t flags;                 /**< #kvs_transform_flag bits. */
   const kvs_tensor* norm_weights; /**< `[dim]` floats that multiply the normed vector, or null. */
-  /** `[n]` f32, or null. At position p, pair i of adjacent channels among the last 2n is turned by
-   * `p * frequencies[i]` radians. */
+  /** RoPE: `[n]` f32, or null. At position p, pair i of adjacent channels among the last 2n is
+   * rotated by `p * frequencies[i]` radians. */
   const kvs_tensor* frequencies;
-  /** A packed format (see codec.h) whose values the result is rounded to, or null. */
+  /** A packed format (see codec.h), or null. The result is quantised to it and decoded again. */
   const char* snap;
   double epsilon; /**< Added to the mean square; 1e-6 by default. */
 } kvs_transform;
@@ -77,13 +77,15 @@ KVS_API kvs_error* kvs_transform_vectors(kvs_context* context, const kvs_tensor*
                                          void* stream);
 
 /**
- * Gives tokens to a layer of ratio 4 or 128, and stores an entry for each window that they close.
- * It changes every sequence or none, and the stored bytes do not depend on the chunking.
+ * Appends tokens to a layer of ratio 4 or 128, and stores a compressed entry for each window of
+ * `ratio` tokens that they complete. It changes every sequence or none, and the stored bytes do not
+ * depend on the chunking.
  *
  * Each channel of entry e is a mean of `values`, weighted by the softmax of `gates + bias`. At
  * ratio 128 it pools tokens `[128 e, 128 e + 128)`, and `width` is the entries' size. At ratio 4
- * `width` is twice that: it pools the upper half of tokens `[4 e, 4 e + 4)` and the lower half of
- * the four before. The mean is then transformed at position `e * ratio`.
+ * `width` is twice that: it pools the upper half of the channels of tokens `[4 e, 4 e + 4)` with
+ * the lower half of the channels of the four tokens before. The mean is then transformed at
+ * position `e * ratio`.
  *
  * @param sequences The batch (see sequence.h).
  * @param count Its size.
@@ -92,7 +94,7 @@ KVS_API kvs_error* kvs_transform_vectors(kvs_context* context, const kvs_tensor*
  * @param values `[rows, width]` finite floats.
  * @param gates `[rows, width]` finite floats.
  * @param bias `[ratio, width]` finite floats, by a token's place in its window; or null.
- * @param transform What follows pooling, or null. Storing in a packed format snaps by itself.
+ * @param transform Applied after pooling, or null. A layer in a packed format needs no `snap`.
  * @param stream The device's stream, or null.
  * @return Null, or an error of kvs_batch_append().
  * @ownership Borrows its arguments, and copies what it stores.
@@ -104,17 +106,18 @@ KVS_API kvs_error* kvs_batch_compress(kvs_sequence* const* sequences, int64_t co
                                       const kvs_tensor* bias, const kvs_transform* transform,
                                       void* stream);
 
-/** The caller's memory for the windows that kvs_compress() leaves open. */
+/** The compressor's state, in the caller's memory: the raw tokens of windows not yet complete. */
 typedef struct kvs_open_windows {
   uint64_t struct_size; /**< `sizeof(kvs_open_windows)`. */
   int64_t ratio;        /**< 4 or 128. */
   /** Input and output: `[states, ring, 2 * width]` f32. Token p's values, then its gates, are kept
    * in row `p % ring`. `ring` is at least 8 at ratio 4 and 128 at ratio 128; each row beyond that
-   * lets one more token be taken back. */
+   * lets the caller roll back one more token. */
   const kvs_tensor* state;
-  /** `[requests]` different integers that choose each one's state; or null for 0, 1, 2 and on. */
+  /** `[requests]` different integers: each request's index into `state`; or null for 0, 1, 2 and
+   * on. */
   const kvs_tensor* state_ids;
-  const kvs_tensor* lengths; /**< `[requests]` integers: the tokens before these rows. */
+  const kvs_tensor* lengths; /**< `[requests]` integers: each request's length before this call. */
 } kvs_open_windows;
 
 /**
@@ -124,7 +127,7 @@ typedef struct kvs_open_windows {
  * @param gates `[rows, width]` finite floats.
  * @param offsets `[requests + 1]`: each request's rows.
  * @param bias `[ratio, width]` finite floats, or null.
- * @param transform What follows pooling, or null.
+ * @param transform Applied after pooling, or null.
  * @param open Updated: the ratio and the open windows.
  * @param entries Output: where the entries go.
  * @param stream The device's stream, or null.

@@ -39,7 +39,7 @@ typedef struct kvs_metadata {
 } kvs_metadata;
 
 /**
- * Hears how far a call has come. It runs on the caller's thread, with no lock held.
+ * Receives a save's or a load's progress. It runs on the caller's thread, with no lock held.
  * @param user_data The options' `progress_data`.
  * @param done Bytes so far.
  * @param total Bytes in all.
@@ -76,8 +76,8 @@ typedef struct kvs_load_options {
 typedef struct kvs_file_info {
   uint64_t struct_size;         /**< Set by the caller to `sizeof(kvs_file_info)`. */
   int32_t kind;                 /**< A #kvs_file_kind. */
-  int32_t version;              /**< Of the format. */
-  int64_t bytes;                /**< The whole file's. */
+  int32_t version;              /**< The file format's version. */
+  int64_t bytes;                /**< The size of the whole file. */
   int64_t page_bytes;           /**< What loading takes from a cache's budget, or from a device. */
   int64_t tokens;               /**< The longest layer's length. */
   const char* model;            /**< As saved. */
@@ -87,21 +87,21 @@ typedef struct kvs_file_info {
   int64_t token_count;          /**< How many token ids were saved. */
   const char* layers;           /**< A JSON array of each layer's shape, formats and length. */
   const char* recent_format;    /**< A sequence's kvs_cache_options::recent_format; or "". */
-  uint64_t seed;                /**< Chose the rotation. */
+  uint64_t seed;                /**< The seed of the rotation. */
 } kvs_file_info;
 
 /**
- * Saves a sequence, atomically and durably: whatever befalls the process or the machine, `path`
+ * Saves a sequence, atomically and durably: even if the process or the machine crashes, `path`
  * holds either what it held before or the whole new file, which is on the disk when the call
- * returns. It only reads the sequence, and does not save a reservation. The file keeps the
- * sequence's names, its salt and contents too; see kvs_prompt.
+ * returns. It only reads the sequence, and does not save a reservation. The file records the
+ * sequence's model, adapter, salt and contents; see kvs_prompt.
  * @param sequence A sequence.
  * @param path A regular file to make or replace, or a symbolic link to one. A new file is private
  *     to its owner, and a replaced one keeps its permissions.
  * @param options Options, or null.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, #KVS_FAILED_PRECONDITION if the sequence has another model
- * or adapter, or a failure of the file system.
+ *     or adapter than `options` gives, or a failure of the file system.
  * @ownership Borrows its arguments.
  * @thread_safety Reads the sequence: not while another call changes it.
  */
@@ -222,7 +222,7 @@ KVS_API kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progres
 
 /**
  * Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and has its
- * names.
+ * model, adapter, salt and contents.
  * @param cache A cache with the same layers, `recent_format` and `seed`. Its device, budget,
  *     `recent_tokens` and `max_rollback` may differ.
  * @param file A saved sequence.

@@ -31,7 +31,8 @@ typedef struct kvs_query kvs_query;
 
 /** Bits of kvs_index_options::flags. */
 enum kvs_index_flag {
-  KVS_INDEX_NO_CENTRING = 1 /**< Store no means. Worse for real keys, which share an offset. */
+  /** Store no means. Less accurate on real keys, which share an offset. */
+  KVS_INDEX_NO_CENTRING = 1
 };
 
 /** Options of kvs_index_create(). */
@@ -53,20 +54,21 @@ typedef struct kvs_index_info {
   int64_t heads;        /**< The KV heads that it covers. */
   int64_t first_head;   /**< The first of those: 0 unless one was selected. */
   int64_t layer;        /**< The layer that it covers. */
-  int64_t dim;          /**< Values in a key. */
-  int64_t value_dim;    /**< Values in a value; 0 if it has none. */
+  int64_t dim;          /**< Channels in a key. */
+  int64_t value_dim;    /**< Channels in a value; 0 if it has none. */
   int64_t block_size;   /**< The format's k. */
   int64_t codewords;    /**< The format's N. */
-  /** Tokens `[first_coded, end_coded)` have codes: all of them, or a sequence's sealed pages. */
+  /** Tokens `[first_coded, end_coded)` have codes: every token of a standalone index, or the sealed
+   * pages of a sequence. */
   int64_t first_coded;
   int64_t end_coded;  /**< See `first_coded`. */
   int64_t bytes;      /**< Its codes, scales and means; not the values. */
   const char* kernel; /**< The scan, such as "avx2 fib1:table". It lives as long as the index. */
 } kvs_index_info;
 
-/** How a query meets the codes. */
+/** How a query is scored against the keys' codes. */
 enum kvs_scoring {
-  /** The query as it is, which recalls more. */
+  /** The query is not quantised, which gives better recall. */
   KVS_SCORING_UNQUANTISED = 0,
   /** The query is encoded too, with its plain norm: `(R q).c` becomes `|q|` times a sum of entries
    * of the Gram table. */
@@ -171,8 +173,8 @@ KVS_API kvs_error* kvs_index_read(const kvs_index* index, int64_t first, const k
                                   const kvs_tensor* scales, const kvs_tensor* means, void* stream);
 
 /**
- * Gives the divisors that level the index's outlier channels. It waits for the work so far on the
- * context's caches and indexes.
+ * Gives the divisors by which the index scales down its keys' outlier channels. It waits for all
+ * queued work on the context's caches and indexes.
  * @param index An index.
  * @param[out] divisors Receives `[heads, dim]` floats in host memory.
  * @param divisor_count `heads * dim`.
@@ -184,8 +186,8 @@ KVS_API kvs_error* kvs_index_read_divisors(const kvs_index* index, float* diviso
                                            int64_t divisor_count);
 
 /**
- * Prepares queries. They serve every index with the same context, format, size and seed whose head
- * count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
+ * Prepares queries. They can be used with every index with the same context, format, size and seed
+ * whose head count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
  * @param index An index.
  * @param queries `[rows, q_heads, dim]` finite floats, which are copied.
  * @param scoring A #kvs_scoring.
@@ -225,7 +227,8 @@ KVS_API kvs_error* kvs_index_scores(const kvs_index* index, const kvs_query* que
  * not filled get index -1, score minus infinity and a zero value.
  * @param index An index.
  * @param query Prepared queries.
- * @param head_k `q_heads` counts in host memory, each 0 to k, to fill fewer places; or null.
+ * @param head_k `q_heads` counts in host memory, each 0 to k: how many tokens to find for that
+ *     head. Null finds k for all.
  * @param indices Output: `[rows, q_heads, k]` int32 or int64.
  * @param scores Output: `[rows, q_heads, k]` f32, or null.
  * @param values Output: `[rows, q_heads, k, value_dim]` floats, the chosen values; or null.

@@ -3,7 +3,8 @@
  * @brief The lightning indexer of DeepSeek-V3.2 and V4.
  *
  * Row t scores an entry as the sum over heads h of `weights[t, h] * relu(queries[t, h] . entry)`,
- * so the scores of shares of the heads add up. A score does not depend on the batch or the threads.
+ * so the heads may be split across devices and the scores summed. A score does not depend on the
+ * batch or the threads.
  *
  * f32 entries are multiplied in f32. With others, a GPU keeps 16 bits of each query value. A CPU
  * rounds both sides to 16-bit integers, which moves a score by about 2e-4 of a typical one at size
@@ -30,8 +31,8 @@ enum kvs_indexer_flag {
 };
 
 /**
- * The rows to score for. On a cache, `base` and `cutoff` may be null: the rows are then those of
- * the layer's last tokens, and the row at position p sees `(p + 1) / ratio` entries.
+ * The queries, one row for each token. On a cache, `base` and `cutoff` may be null: the rows are
+ * then those of the layer's last tokens, and the row at position p sees `(p + 1) / ratio` entries.
  */
 typedef struct kvs_indexer_rows {
   uint64_t struct_size;      /**< `sizeof(kvs_indexer_rows)`. */
@@ -39,14 +40,15 @@ typedef struct kvs_indexer_rows {
   const kvs_tensor* queries; /**< `[rows, heads, dim]` finite floats. */
   const kvs_tensor* weights; /**< `[rows, heads]` finite floats, with any scale folded in. */
   const kvs_tensor* cutoff;  /**< `[rows]` integers: a row sees the entries below this. */
-  /** `[requests]` integers: the entries closed before this chunk. Top-k does not read it. */
+  /** `[requests]` integers: each request's entries before this chunk. Top-k does not read it. */
   const kvs_tensor* base;
 } kvs_indexer_rows;
 
 /**
- * Scores the caller's entries. With `cap` half the number of columns, column c below `cap` is entry
- * c, and is live if c is below `base`. Column `cap + c` is entry `base + c`, and is live if that is
- * below `cutoff`. Dead columns get 0, which a live score can be below.
+ * Scores the caller's entries. The output has two halves of `cap` columns. The first is for earlier
+ * chunks: column c scores entry c, if `c < base`. The second is for this chunk: column `cap + c`
+ * scores entry `base + c`, if `base + c < cutoff`. Unused columns get 0. Real scores can be
+ * negative, so mask the unused ones before ranking.
  * @param context The device.
  * @param rows The queries.
  * @param offsets `[requests + 1]`: each request's rows (see entries.h).

@@ -28,7 +28,7 @@ extern "C" {
  * | packed | `[rows, kv_heads, key_dim]` | `offsets`, unless `count` is 1 | |
  * | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
  *
- * Their contents are not checked, since that would cost as much as a decode step. A token that no
+ * Keys and values are not checked, since that would cost as much as a decode step. A token that no
  * query sees may hold anything, unless its page is sealed. Any other that is not finite can make
  * its sequence's output NaN.
  */
@@ -39,7 +39,7 @@ typedef struct kvs_keys {
   /** Likewise, with `value_dim` channels; or null for the first `value_dim` channels of the keys,
    * as in MLA. */
   const kvs_tensor* values;
-  /** f32 factors of the keys, broadcast to their shape less its last axis; or null. */
+  /** f32 scales that multiply the keys, broadcast to their shape without its last axis; or null. */
   const kvs_tensor* key_scales;
   /** Likewise for `values`. Values that are a slice of the keys take the keys' scales. */
   const kvs_tensor* value_scales;
@@ -51,17 +51,18 @@ typedef struct kvs_keys {
    * past a sequence's length, or that a window, chunk or padding hides from all its queries, are
    * not read. */
   const kvs_tensor* page_table;
-  /** With this, pages have 64 slots and no scales, and the table may name pages of `sealed`. */
+  /** The format of the pages in `sealed`, or null. With one, `keys` and `values` have 64 slots a
+   * page and no scales, and the page table may name sealed pages (see #KVS_SEALED_PAGE). */
   const kvs_page_format* format;
   /** `[sealed_pages, sealed_page_bytes]` uint8, from kvs_pages_seal(); or null. */
   const kvs_tensor* sealed;
-  /** Joins the seed of a sparse call, as the number of a cache's layer does. */
+  /** The layer's number. A sparse call hashes it into its seed, so that layers draw apart. */
   int64_t layer;
 } kvs_keys;
 
 /**
- * Attends to the caller's keys. Pages that sequences with few queries share at the start of their
- * tables are read once for all of them. Sequences and batches may be empty.
+ * Attends to the caller's keys. If sequences with few queries begin with the same pages, that
+ * shared prefix is read once for all of them. Sequences and batches may be empty.
  * @param context The device that holds the tensors.
  * @param queries Finite floats: `[count, queries, q_heads, key_dim]`, or packed as
  *     `[rows, q_heads, key_dim]`. `q_heads` is a multiple of `kv_heads`.
@@ -81,7 +82,7 @@ KVS_API kvs_error* kvs_attention(kvs_context* context, const kvs_tensor* queries
                                  void* stream);
 
 /**
- * kvs_batch_attend_sparse() over the caller's pages. A sequence's candidates are its longest run of
+ * kvs_batch_attend_sparse() over the caller's pages. Each sequence samples from its longest run of
  * sealed pages that all its queries see.
  * @param context The device that holds the tensors.
  * @param queries `[rows, q_heads, key_dim]` finite floats.

@@ -6,9 +6,9 @@
  * own token, and some entries. Either part may be left out. A key's first `value_dim` channels are
  * also its value. A row with no key gives output 0, and its sink or minus infinity as log-sum-exp.
  *
- * With f32 or FibQuant keys the arithmetic is f32. With others, an output moves by under 1e-3 of
- * its length, also where a few channels are far larger than the rest. On a GPU, with bf16 queries
- * and output, it moves by under 4e-3 on Gaussian data.
+ * With f32 or FibQuant keys the arithmetic is f32. With others, an output's relative error is under
+ * 1e-3, even where a few channels are far larger than the rest. On a GPU, with bf16 queries and
+ * output, it is under 4e-3 on Gaussian data.
  *
  * entries.h has the rules of ownership and threads.
  */
@@ -30,11 +30,12 @@ typedef struct kvs_latent_options {
   /** `[rows, k]` integers: each row's entries, with -1 as padding. An entry that is listed twice
    * counts twice. If null, a row takes every entry that it sees. */
   const kvs_tensor* indices;
-  /** `[heads]` f32 logits, each of which joins its head's denominator once; or null. */
+  /** `[heads]` f32 attention sinks, or null: `exp(sink)` is added to its head's softmax
+   * denominator. */
   const kvs_tensor* sinks;
   /** As kvs_transform::frequencies, to undo the output's RoPE at the row's position; or null. */
   const kvs_tensor* frequencies;
-  /** Output: `[rows, heads]` f32, the natural log of each denominator; or null. */
+  /** Output: `[rows, heads]` f32, the log-sum-exp (natural log); or null. */
   const kvs_tensor* lse;
   double scale; /**< Multiplies each score; `1 / sqrt(dim)` by default. */
 } kvs_latent_options;
@@ -71,10 +72,10 @@ KVS_API kvs_error* kvs_batch_attend_latent(kvs_sequence* const* sequences, int64
 typedef struct kvs_latent_keys {
   uint64_t struct_size;           /**< `sizeof(kvs_latent_keys)`. */
   const kvs_entry_pages* latents; /**< One for each token, the rows' own included; or null. */
-  int64_t window;                 /**< How many of them a row sees; 0 for all so far. */
-  /** `[rows]` integers: each row's token. It may be null without latents and frequencies. */
+  int64_t window;                 /**< How many latents a row sees; 0 for all so far. */
+  /** `[rows]` integers: each row's position. It may be null without latents and frequencies. */
   const kvs_tensor* positions;
-  const kvs_entry_pages* entries; /**< Or null. */
+  const kvs_entry_pages* entries; /**< The entries, or null. */
   /** `[rows]` integers: a row sees the entries below this. Null if there are indices. */
   const kvs_tensor* cutoff;
 } kvs_latent_keys;

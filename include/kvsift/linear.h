@@ -40,7 +40,7 @@ typedef struct kvs_adapter {
 } kvs_adapter;
 
 /**
- * Computes `y = A x` or `y += A x` for each row of `x`. Up to 16 rows share one reading of `A`.
+ * Computes `y = A x` or `y += A x` for each row of `x`. `A` is read once for up to 16 rows.
  * @param context The device that holds the tensors.
  * @param a `[outputs, inputs]`, with any row stride.
  * @param x `[inputs]` or `[rows, inputs]`.
@@ -56,8 +56,9 @@ KVS_API kvs_error* kvs_gemv(kvs_context* context, const kvs_tensor* a, const kvs
 
 /**
  * Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter. Adapters may
- * differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in any order; on a
- * GPU, up to 8 neighbours. A GPU leaves a row with a bad id alone, and tells kvs_context_check().
+ * differ in rank, alpha and type. An adapter is read once for up to 16 of its rows, wherever they
+ * lie; on a GPU, once for its rows in each run of 8. A GPU leaves a row with a bad id alone, and
+ * tells kvs_context_check().
  * @param context The device that holds the tensors.
  * @param adapters `count` pointers to descriptors. One that no row names may be null.
  * @param count 0 to 65,536.

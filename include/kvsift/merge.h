@@ -16,9 +16,10 @@ extern "C" {
 #endif
 
 /**
- * Gives the attention over all the parts' keys. Give a sink to one part only. A part whose
- * log-sum-exp is minus infinity is skipped, whatever its output holds; if all are, the result is 0
- * and minus infinity. The bits do not depend on the thread count.
+ * Merges partial attention states (an output and its log-sum-exp) over disjoint sets of keys into
+ * the attention over all those keys. Give a sink to one part only. A part whose log-sum-exp is
+ * minus infinity is skipped, whatever its output holds; if all are, the result is 0 and minus
+ * infinity. The bits do not depend on the thread count.
  * @param context The device that holds the tensors.
  * @param outputs `[parts, rows, heads, dim]` floats. `parts` may be 0.
  * @param lses `[parts, rows, heads]` f32 natural logs, finite or minus infinity.

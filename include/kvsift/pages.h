@@ -7,9 +7,10 @@
  * at the result, and reuses the original. A cache leaves a sequence's first page and newest two
  * unsealed, which matters for quality.
  *
- * A few large key channels would drown the others in FibQuant, so keys are divided channel by
- * channel before they are sealed. A cache fits those divisors itself. For its own pages, an engine
- * calls kvs_pages_fit_divisors() once for each layer, and makes its page formats with the result.
+ * FibQuant has one scale for each vector, so a few outlier channels would cost the others their
+ * precision. Each key channel is therefore divided by its own divisor before sealing. A cache fits
+ * those divisors itself. For its own pages, an engine calls kvs_pages_fit_divisors() once for each
+ * layer, and makes its page formats with the result.
  */
 #ifndef KVSIFT_PAGES_H_
 #define KVSIFT_PAGES_H_
@@ -24,7 +25,7 @@
 extern "C" {
 #endif
 
-/** In a page table of either width, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool. */
+/** In an int32 or int64 page table, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool. */
 #define KVS_SEALED_PAGE (-2147483647 - 1)
 
 /** How one layer's pages are sealed and indexed. It never changes, so threads may share it. */
@@ -75,11 +76,11 @@ KVS_API void kvs_page_format_destroy(kvs_page_format* format);
 KVS_API kvs_error* kvs_page_format_get_info(const kvs_page_format* format, kvs_layer_info* info);
 
 /**
- * Fits the divisors that level a layer's outlier key channels. They are 1 for ordinary channels.
- * It waits for the stream.
+ * Fits the divisors that scale down a layer's outlier key channels. They are 1 for ordinary
+ * channels. It waits for the stream.
  * @param format A page format of that layer, with divisors or without.
  * @param keys `[tokens, kv_heads, key_dim]` floats: a typical sequence from its start, 64 tokens or
- *     more. A cache fits to the first 128. Of more than 1,024, that many are sampled.
+ *     more. A cache fits to the first 128. At most 1,024 are used, sampled from all that are given.
  * @param[out] divisors Receives `[kv_heads, key_dim]` floats in host memory.
  * @param divisor_count `kv_heads * key_dim`.
  * @param stream The device's stream, or null.
@@ -94,14 +95,14 @@ KVS_API kvs_error* kvs_pages_fit_divisors(const kvs_page_format* format, const k
  * Seals full pages, and indexes them if the format has an index.
  *
  * To change some slots of a sealed page, read it with kvs_pages_read(), overwrite them, and seal
- * the result onto that page or onto a copy of its bytes. Tokens that are as they were read then
- * keep their codes, and the page its mean, so their error never grows.
+ * the result onto that page or onto a copy of its bytes. The unchanged tokens then keep their codes
+ * and the page keeps its mean, so their error does not grow.
  *
  * @param format A page format.
  * @param keys `[pages, 64, kv_heads, key_dim]` floats.
  * @param values `[pages, 64, kv_heads, value_dim]` floats; null if they are a slice of the keys.
- * @param sources `count` pages of `keys` in host memory; or null for the first `count`.
- * @param targets As many different pages of `sealed`, likewise.
+ * @param sources `count` page indices into `keys`, in host memory; or null for the first `count`.
+ * @param targets `count` different page indices into `sealed`; likewise.
  * @param count How many pages to seal.
  * @param sealed Output: `[sealed_pages, sealed_page_bytes]` uint8, each page aligned to 16 bytes.
  * @param stream The device's stream, or null.
@@ -121,7 +122,7 @@ KVS_API kvs_error* kvs_pages_seal(const kvs_page_format* format, const kvs_tenso
  * Decodes sealed pages, as when a sequence is cut back into one.
  * @param format The format that sealed them.
  * @param sealed `[sealed_pages, sealed_page_bytes]` uint8.
- * @param sources `count` pages of `sealed` in host memory; or null for the first `count`.
+ * @param sources `count` page indices into `sealed`, in host memory; or null for the first `count`.
  * @param count How many pages to decode.
  * @param keys Output: `[count * 64, kv_heads, key_dim]` floats, or null.
  * @param values Output: `[count * 64, kv_heads, value_dim]` floats, or null.

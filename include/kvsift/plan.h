@@ -17,10 +17,10 @@
 extern "C" {
 #endif
 
-/** A kernel and its limits. It never changes; runs at the same time need a workspace each. */
+/** A kernel and its limits. It never changes, but concurrent runs each need their own workspace. */
 typedef struct kvs_plan kvs_plan;
 
-/** What planning knows of a device. */
+/** Describes a device. Planning ignores `failed_kernels`, `id` and `name`. */
 typedef struct kvs_device_info {
   uint64_t struct_size; /**< `sizeof(kvs_device_info)`. */
   int64_t type;         /**< A #kvs_device_type. */
@@ -30,12 +30,12 @@ typedef struct kvs_device_info {
   int64_t processors;
   /** Shared memory that a GPU's block may take; by default, what its architecture has. */
   int64_t shared_bytes;
-  /** #kvs_kernel_family bits: those that are switched off, by request or by the self-check. */
+  /** #kvs_kernel_family bits: the families that are switched off, by request or by the
+   * self-check. */
   uint64_t disabled_kernels;
-  uint64_t
-      failed_kernels; /**< Those that failed the self-check. Planning ignores it and the rest. */
-  int64_t id;         /**< Which device of its type, for kvs_device::id. */
-  const char* name;   /**< A GPU's product name; "" for a CPU. */
+  uint64_t failed_kernels; /**< The families that failed the self-check. */
+  int64_t id;              /**< Which device of its type, for kvs_device::id. */
+  const char* name;        /**< A GPU's product name; "" for a CPU. */
 } kvs_device_info;
 
 /** How well a device handles a format at a head size. */
@@ -58,7 +58,7 @@ typedef struct kvs_plan_shape {
   /** The keys' type, such as "f16", or the format of sealed pages if there are any. */
   const char* keys;
   const char* values; /**< Likewise; as `keys` by default. */
-  int64_t window;     /**< If known, the calls' window, since it bounds the keys to split. */
+  int64_t window;     /**< The calls' window, or 0. It bounds the keys to be split. */
   int64_t splits;     /**< As in kvs_attend_options. */
   /** #KVS_ATTEND_DETERMINISTIC, #KVS_ATTEND_NAIVE or #KVS_ATTEND_HOPPER, for every run. */
   uint64_t flags;
@@ -66,15 +66,15 @@ typedef struct kvs_plan_shape {
 
 /** What kvs_plan_get_info() reports. */
 typedef struct kvs_plan_info {
-  uint64_t struct_size;    /**< Set by the caller to `sizeof(kvs_plan_info)`. */
-  const char* kernel;      /**< Such as "avx2 decode f16:f32 f16:f32". It lives with the plan. */
+  uint64_t struct_size; /**< Set by the caller to `sizeof(kvs_plan_info)`. */
+  const char* kernel;   /**< Such as "avx2 decode f16:f32 f16:f32". It lives as long as the plan. */
   int64_t workspace_bytes; /**< What a run needs. */
   int64_t max_batch;       /**< As planned. */
   int64_t max_queries;     /**< As planned. */
   int64_t max_keys;        /**< As planned. */
   int64_t splits;          /**< The split-K count for a full batch at the longest lengths. */
-  /** No run splits further. It does not depend on `max_keys`, so one captured graph serves every
-   * length. */
+  /** The largest split-K count of any run. It does not depend on `max_keys`, so one captured graph
+   * serves every length. */
   int64_t max_splits;
   int64_t parts;        /**< On a CPU, how many parts kvs_plan_begin() makes; otherwise 0. */
   int64_t waves_per_eu; /**< On an AMD GPU, the kernel's occupancy hint; otherwise 0. */
@@ -141,7 +141,8 @@ KVS_API kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
  * @param queries As for kvs_attention().
  * @param offsets As for kvs_attention().
  * @param keys As for kvs_attention().
- * @param options Options, or null. `splits` and the flags that a plan takes are 0 or as planned.
+ * @param options Options, or null. `splits`, and the flags listed in kvs_plan_shape::flags, must be
+ *     0 or as planned.
  * @param workspace At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
  * @param output As for kvs_attention().
  * @param stream The device's stream, or null.
@@ -157,8 +158,9 @@ KVS_API kvs_error* kvs_plan_run(kvs_context* context, const kvs_plan* plan,
                                 void* stream);
 
 /**
- * Checks a run on a CPU and records it in the workspace, for kvs_plan_run_part() to carry out. The
- * tensors' data, any page format and the workspace must stay as they are until all parts return.
+ * Starts a CPU run for the caller's own threads: it checks the arguments and records them in the
+ * workspace, and kvs_plan_run_part() does the work. The tensors' data, any page format and the
+ * workspace must stay as they are until all parts return.
  * @param context As for kvs_plan_run(). With one thread, it never starts another.
  * @param plan A plan.
  * @param queries As for kvs_attention().
@@ -179,9 +181,10 @@ KVS_API kvs_error* kvs_plan_begin(kvs_context* context, const kvs_plan* plan,
 
 /**
  * Runs one part on the calling thread. Parts run in any order or at once, and never wait for each
- * other; an early one takes over work from a late one. The output is whole when all have returned.
+ * other; one that finishes early steals work from the others. The output is whole when all have
+ * returned.
  * @param plan The plan that began the run.
- * @param workspace `[workspace_bytes]` uint8: the workspace that holds it.
+ * @param workspace `[workspace_bytes]` uint8: the one given to kvs_plan_begin().
  * @param part 0 to kvs_plan_info::parts - 1.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_FAILED_PRECONDITION if the workspace holds no run of
  *     this plan, or that part has been run.

@@ -3,9 +3,9 @@
  * @brief A cache's prefix store, which lets a request begin from the pages of an earlier one.
  *
  * The store shares pages as a fork does, and keeps them after their sequences are gone. They count
- * in `bytes_used`. When a call needs more than is free, the least recently used of those that no
- * sequence holds are evicted; if that could not be enough, none is. A call that is refused evicts
- * nothing.
+ * in `bytes_used`. When a call needs more than is free, pages that no sequence holds are evicted,
+ * least recently used first. If evicting them all would not free enough, none is evicted. A call
+ * that is refused evicts nothing.
  *
  * Any thread may make these calls at any time. Publishing counts as reading its sequence.
  */
@@ -24,7 +24,7 @@ extern "C" {
 /** Bytes in kvs_content::hash. */
 #define KVS_CONTENT_HASH_BYTES 32
 
-/** What stands behind a run of placeholder tokens, such as an image. */
+/** Identifies the input, such as an image, that a run of placeholder tokens stands for. */
 typedef struct kvs_content {
   int64_t first; /**< The run's first position. */
   int64_t count; /**< Its length, at least 1. It may reach past the prompt's end. */
@@ -32,13 +32,13 @@ typedef struct kvs_content {
 } kvs_content;
 
 /**
- * What some keys and values were computed from. It is all in host memory. Prompts share pages only
- * if `model`, `adapter` and `salt` are each equal, and only as far as their ids and contents are.
- * These are compared whole, not by a hash.
+ * Everything that determines a sequence's keys and values, in host memory. Prompts share pages only
+ * if `model`, `adapter` and `salt` are each equal, and only up to the first difference in their
+ * token ids or contents. These are compared whole, not by a hash.
  *
- * A sequence keeps the names and contents that it was found, loaded or published under, and so do
- * its forks. Publishing or saving it inherits those that the call leaves out, and is refused if the
- * call gives others.
+ * A sequence and its forks remember the names (`model`, `adapter` and `salt`) and the contents that
+ * it was found, loaded or published with. A later publish or save uses those where the call leaves
+ * them out, and is refused if the call gives different ones.
  */
 typedef struct kvs_prompt {
   uint64_t struct_size;        /**< `sizeof(kvs_prompt)`. */
@@ -51,31 +51,33 @@ typedef struct kvs_prompt {
   int64_t content_count;       /**< See `contents`. */
 } kvs_prompt;
 
-/** What kvs_prefix_get_usage() reports. The last four count from the cache's making. */
+/** What kvs_prefix_get_usage() reports. The last four are totals since the cache was made. */
 typedef struct kvs_prefix_usage {
-  uint64_t struct_size;    /**< Set by the caller to `sizeof(kvs_prefix_usage)`. */
-  int64_t prefixes;        /**< Stored prefixes. */
-  int64_t bytes_stored;    /**< In the pages that they hold, each counted once. */
-  int64_t bytes_evictable; /**< In those that no sequence holds. Add it to `bytes_free`. */
-  int64_t lookups;         /**< Calls of kvs_prefix_find() that made a sequence. */
-  int64_t tokens_asked;    /**< The lengths of their prompts. */
-  int64_t tokens_found;    /**< The lengths of their hits. */
-  int64_t bytes_evicted;   /**< Freed for want of room, or by kvs_prefix_evict(). */
+  uint64_t struct_size; /**< Set by the caller to `sizeof(kvs_prefix_usage)`. */
+  int64_t prefixes;     /**< Stored prefixes. */
+  int64_t bytes_stored; /**< In the pages that they hold, each counted once. */
+  /** In stored pages that no sequence holds. A call can use these as well as `bytes_free`. */
+  int64_t bytes_evictable;
+  int64_t lookups;       /**< Calls of kvs_prefix_find() that made a sequence. */
+  int64_t tokens_asked;  /**< The sum of their prompts' lengths. */
+  int64_t tokens_found;  /**< The sum of their hits' lengths. */
+  int64_t bytes_evicted; /**< Evicted to make room, or by kvs_prefix_evict(). */
 } kvs_prefix_usage;
 
 /**
  * Stores a sequence's first `token_count` tokens. It copies no page, and the sequence goes on as
- * before. Where the store already has pages for those tokens under the same divisors, it keeps its
- * own; to compare those, it may wait for a GPU.
+ * before. If the store already has pages for those tokens, sealed with the same divisors (see
+ * pages.h), it keeps those. Comparing divisors may wait for a GPU.
  *
- * A layer with a window or a compressor can resume only near its end, so publish at each length
- * that later requests will share, such as the end of a system prompt.
+ * A layer with a window or a compressor has freed its older tokens, so a hit must end near the
+ * published length. Publish at each length that later requests will share, such as the end of a
+ * system prompt.
  *
  * @param sequence A sequence. It keeps its reservation.
  * @param prompt Its tokens, or the first of them. Every layer must have reached that length.
  * @param[out] length If not null, receives the length of the hit that this prompt now gives.
  * @return Null, #KVS_INVALID_ARGUMENT, #KVS_OUT_OF_RANGE, #KVS_FAILED_PRECONDITION if the sequence
- *     has other names, or an error of kvs_sequence_fork().
+ *     has another model, adapter, salt or contents, or an error of kvs_sequence_fork().
  * @ownership Copies the prompt, and shares the sequence's pages.
  * @thread_safety Reads the sequence: not while another call changes it.
  */
@@ -87,10 +89,11 @@ KVS_API kvs_error* kvs_prefix_publish(kvs_sequence* sequence, const kvs_prompt* 
  * multiple of #KVS_PAGE_TOKENS or where a published prompt ended. The time that it takes depends on
  * the prompt and not on the store.
  * @param cache A cache.
- * @param prompt A request. To have a token left to compute logits from, leave out its last.
+ * @param prompt A request. Leave out its last token, so that one remains to compute logits from.
  * @param[out] length Receives the hit's length; 0 for none.
  * @param[out] sequence Receives a sequence of that length, which shares the stored pages; free it
- *     with kvs_sequence_destroy(). Or null, to ask without counting as a use.
+ *     with kvs_sequence_destroy(). Or null, to get only the length, without marking the prefix as
+ *     recently used.
  * @return Null, or #KVS_INVALID_ARGUMENT.
  * @ownership The caller owns any new sequence, which keeps the cache alive.
  * @thread_safety Any threads at once.
@@ -119,7 +122,7 @@ KVS_API kvs_error* kvs_prefix_evict(kvs_cache* cache, int64_t bytes, int64_t* fr
 KVS_API kvs_error* kvs_prefix_clear(kvs_cache* cache);
 
 /**
- * Reports what the store holds and how it has served.
+ * Reports what the store holds and how often it has hit.
  * @param cache A cache.
  * @param[in,out] usage Filled up to its `struct_size`.
  * @return Null, or #KVS_INVALID_ARGUMENT.

@@ -41,7 +41,7 @@ KVS_API kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence
  * @param sequence The sequence to copy. It keeps its reservation; the fork has none.
  * @param[out] fork Receives the handle; free it with kvs_sequence_destroy().
  * @return Null, or #KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the budget cannot
- *     cover the copies that it now needs.
+ *     cover the copy-on-write pages that the reservation now needs.
  * @ownership The caller owns the new handle, which keeps the cache alive.
  * @thread_safety Any threads at once, while no call is changing `sequence`.
  */
@@ -73,8 +73,9 @@ KVS_API kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t lay
  * Cuts every layer to at most `length` tokens, and gives up any reservation. It needs no memory.
  *
  * The tokens that remain keep their values, however often it is cut. After a cut into a sealed
- * page, the next append reopens that page, and the sequence holds both forms of it until it is
- * sealed again. A cut to 0 also forgets the sequence's names; see kvs_prompt.
+ * page, the next append decodes that page into an unsealed one. The sequence holds both until the
+ * page is sealed again, when the remaining tokens get their old codes back. A cut to 0 also forgets
+ * the sequence's model, adapter, salt and contents; see kvs_prompt.
  *
  * @param sequence A sequence.
  * @param length 0 to the longest layer's length.
@@ -115,9 +116,10 @@ KVS_API kvs_error* kvs_batch_reserve_cost(kvs_sequence* const* sequences, int64_
                                           const int64_t* tokens, int64_t* bytes);
 
 /**
- * Sets aside pages for every layer of every sequence, or for none. Appending up to that many
- * tokens to each layer, in any chunks, then cannot exhaust the budget. What is left over is freed
- * when the last of them arrives. A smaller request leaves a larger reservation as it is.
+ * Sets aside pages for every layer of every sequence, or for none. Appending up to that many tokens
+ * to each layer, in any chunks, then cannot exhaust the budget. Reserved pages that were not needed
+ * are freed when the last of those tokens is appended. A smaller request leaves a larger
+ * reservation as it is.
  * @param sequences The batch.
  * @param count Its size.
  * @param tokens For each sequence, how many tokens to make room for.
@@ -130,7 +132,8 @@ KVS_API kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t cou
 
 /**
  * Appends tokens to one layer of every sequence, or of none, and seals the pages that are due. It
- * reserves whatever has not been reserved. The stored bytes do not depend on the chunking.
+ * takes any pages that were not reserved from the budget. The stored bytes do not depend on the
+ * chunking.
  * @param sequences The batch.
  * @param count Its size.
  * @param offsets Each sequence's rows.

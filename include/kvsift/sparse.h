@@ -16,7 +16,7 @@
 extern "C" {
 #endif
 
-/** Tokens are drawn in runs of this many positions, and each run may take one token too many. */
+/** Each run of this many positions is sampled separately, and may exceed its budget by a token. */
 #define KVS_WALK_TOKENS 4096
 
 /** A budget given as a share is never less than this many tokens. */
@@ -30,14 +30,14 @@ enum kvs_sparse_rule {
   /** Draw each token with a probability p that follows its estimated weight, and divide its true
    * weight by p. The numerator and the denominator are then unbiased. */
   KVS_RULE_SAMPLE = 0,
-  /** Keep each query's largest estimated weights and renormalise, which drops the rest of the
-   * attention. */
+  /** Keep the tokens with each query's largest estimated weights, and renormalise. This is biased,
+   * since it drops the other tokens' attention. */
   KVS_RULE_TOP_K = 1
 };
 
 /** Bits of kvs_sparse_options::flags. */
 enum kvs_sparse_flag {
-  /** Do not go dense merely because that would be faster. */
+  /** Stay sparse even where dense attention would be faster. */
   KVS_SPARSE_ALWAYS = 1
 };
 
@@ -45,24 +45,25 @@ enum kvs_sparse_flag {
 typedef struct kvs_sparse_options {
   uint64_t struct_size;  /**< `sizeof(kvs_sparse_options)`. */
   int64_t budget_tokens; /**< How many sealed tokens each KV head reads for a query. */
-  /** The same as a share of each sequence's tokens, new ones included: above 0 and at most 1. It is
-   * rounded to the nearest count, and raised to #KVS_LEAST_SHARE_TOKENS. */
+  /** The budget as a fraction of each sequence's tokens, new ones included: above 0 and at most 1.
+   * It is rounded to the nearest count, and raised to #KVS_LEAST_SHARE_TOKENS. */
   double budget_share;
-  /** With the layer, the KV head and the sequence's length, this decides the draw. */
+  /** Seeds the sampling, together with the layer, the KV head and the sequence's length. */
   uint64_t seed;
   int64_t rule;   /**< A #kvs_sparse_rule. */
   uint64_t flags; /**< #kvs_sparse_flag bits. */
   /** Output: `[count]` bool, true for each sequence that was attended densely; or null. */
   const kvs_tensor* dense;
-  /** Output: `[rows, q_heads]` int32, the tokens that each head read, drawn or not; or null. */
+  /** Output: `[rows, q_heads]` int32, how many tokens each head read, exact ones included; or
+   * null. */
   const kvs_tensor* tokens_read;
   /** Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
    * with p below 1; or null. The larger it is, the noisier the output. */
   const kvs_tensor* sampled_share;
   /** Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded with
-   * -1; or null. It is all -1 for a dense sequence. `capacity` must be at least the budget plus
-   * `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length. A sequence with several
-   * queries goes dense unless there is that much room with the budget counted once for each. */
+   * -1; or null. It is all -1 for a dense sequence. `capacity` must be at least
+   * `budget + ceil(tokens / KVS_WALK_TOKENS)`, or the sequence's length if that is less. For a
+   * sequence with n queries, count the budget n times; with less room, it is attended densely. */
   const kvs_tensor* positions;
   /** Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
    * `positions`. */
@@ -70,20 +71,20 @@ typedef struct kvs_sparse_options {
 } kvs_sparse_options;
 
 /**
- * Scans the layer's index, weighs every sealed token, draws a budget of them, and attends to those
- * and to all unsealed and new tokens. Each KV head makes one draw for all of a sequence's queries.
- * In it a token has the largest chance that any one of them would give it alone, so n queries read
- * between one budget and n.
+ * Estimates every sealed token's attention weight from the layer's index, samples a budget of those
+ * tokens, and attends to them and to all unsealed and new tokens. A sequence's queries share one
+ * sample for each KV head. A token's probability is the largest that any one query would give it,
+ * so n queries read between 1 and n times the budget.
  *
- * The candidates are the sealed pages that the causal mask, window and chunk let every query of the
- * sequence see whole, less those that are all padding; any other visible token is attended exactly.
- * A sequence goes dense if the budget covers its candidates, if it has more than
+ * A sealed page is a candidate for sampling if it is not all padding, and the causal mask, window
+ * and chunk let every query of the sequence see all of it. Any other visible token is attended
+ * exactly. A sequence is attended densely if the budget covers its candidates, if it has more than
  * #KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in kvs_sparse_options::positions, or
- * if that is faster. For one seed and instruction set, a sequence that stays sparse gets the same
- * bits whatever the thread count and the rest of the batch.
+ * if dense attention is faster. For one seed and instruction set, a sequence that stays sparse gets
+ * the same bits whatever the thread count and the rest of the batch.
  *
- * A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence may
- * sample, and attends densely where a KV head has more than 8,192 query rows.
+ * A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence in
+ * the batch might be sampled, and attends densely where a KV head has more than 8,192 query rows.
  *
  * @param sequences The batch (see sequence.h).
  * @param count Its size.

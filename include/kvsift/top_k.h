@@ -16,9 +16,9 @@ extern "C" {
 #endif
 
 /**
- * Finds the k largest scores of each row, largest first. Ties go to the lower index, and the two
- * zeros tie. NaN is never chosen; minus infinity can be. Places that a row cannot fill get index -1
- * and value minus infinity. k is the width of `indices`, and may be 0 or exceed a row's length.
+ * Finds the k largest scores of each row, largest first. Ties go to the lower index, and -0 equals
+ * +0. NaN is never chosen; minus infinity can be. Places that a row cannot fill get index -1 and
+ * value minus infinity. k is the width of `indices`, and may be 0 or exceed a row's length.
  *
  * @param context The device.
  * @param scores `[rows, columns]` floats, with fewer than 2^31 columns.

@@ -30,7 +30,7 @@ const VersionPatch = 0
 
 // None is KVS_NONE.
 //
-// Asks for zero in an option whose 0 means a default that is not zero.
+// Sets an option to zero, where 0 would select a default that is not zero.
 const None = -1
 
 // PageTokens is KVS_PAGE_TOKENS.
@@ -45,12 +45,12 @@ const FileVersion = 2
 
 // SealedPage is KVS_SEALED_PAGE.
 //
-// In a page table of either width, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
+// In an int32 or int64 page table, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
 const SealedPage = -2147483648
 
 // WalkTokens is KVS_WALK_TOKENS.
 //
-// Tokens are drawn in runs of this many positions, and each run may take one token too many.
+// Each run of this many positions is sampled separately, and may exceed its budget by a token.
 const WalkTokens = 4096
 
 // LeastShareTokens is KVS_LEAST_SHARE_TOKENS.
@@ -229,23 +229,25 @@ const (
 	AttendNotCausal = 2
 
 	// A sequence gets the same bits whatever the thread count and the rest of the batch, on one
-	// instruction set. Pages that sequences share are then read once for each.
+	// instruction set. Shared pages are then read by each sequence, not once for the batch.
 	AttendDeterministic = 4
 
 	// Use the slow reference kernel: all scores, a softmax, then the product with the values. Not for
 	// sparse or listed attention.
 	AttendNaive = 8
 
-	// A sequence's n queries are drafts, its last n keys are theirs, and `mask` has a column for just
-	// those keys. A parent comes before its children, and a draft sees itself and its ancestors. For
-	// windows, chunks and ALiBi, a draft's position follows its parent's. Nothing is appended.
+	// Tree attention, for speculative decoding. A sequence's n queries and its last n keys belong to
+	// draft tokens, and `mask` has columns for just those n keys. A parent comes before its children,
+	// and a draft sees itself and its ancestors. For windows, chunks and ALiBi, a draft's position is
+	// its parent's plus 1. Nothing is appended.
 	AttendTree = 16
 
-	// A query sees its whole chunk as well as what the causal mask and `window` allow.
+	// Makes `chunk` add keys, not hide them: a query sees its whole chunk, and also what the causal
+	// mask and `window` allow.
 	AttendChunkReveals = 32
 
-	// A query sees what a bool `mask` marks as well as what the causal mask, `window` and `chunk`
-	// allow. Not with KVS_ATTEND_TREE.
+	// Makes a bool `mask` add keys, not hide them: a query sees those that it marks, and also what the
+	// causal mask, `window` and `chunk` allow. Not with KVS_ATTEND_TREE.
 	AttendMaskReveals = 64
 
 	// On an NVIDIA Hopper GPU, use FlashAttention-3 for the calls that it can serve; a plan's `kernel`
@@ -270,38 +272,40 @@ type AttendOptions struct {
 	// If not 0, a score s becomes `softcap * tanh(s / softcap)`.
 	Softcap float32
 
-	// `[q_heads]` f32 logits, each of which joins its head's denominator once; or null.
+	// `[q_heads]` f32 attention sinks, or null: `exp(sink)` is added to its head's softmax
+	// denominator.
 	Sinks *Tensor
 
-	// Output: f32 in the queries' shape less its last axis, the natural log of each denominator; or
-	// null.
+	// Output: the log-sum-exp (natural log) of each query head, as f32 in the queries' shape without
+	// its last axis; or null.
 	LSE *Tensor
 
-	// On a cache, each sequence's rows of the new keys and values, if they differ from the queries'.
+	// On a cache, `count + 1` offsets of each sequence's rows in the new keys and values; or null if
+	// they are the same as the queries' offsets.
 	KVOffsets *int64
 
-	// Splits each head's keys into this many parts, at most 256. By default, enough to keep every
-	// thread busy.
+	// Split-K: splits each head's keys into this many parts, at most 256. By default, enough to keep
+	// every thread busy.
 	Splits int64
 
-	// If not 0, the query at q sees only keys after `q - window`. A cache layer's own window applies
-	// as well, and nothing reveals what that hides.
+	// If not 0, the query at q sees only keys after `q - window`. This only masks old tokens. A cache
+	// layer's own window applies as well, and frees them, so no mask can show them again.
 	Window int64
 
 	// If not 0, the query at q sees only keys k with `k / chunk == q / chunk`.
 	Chunk int64
 
 	// Padding: `[count, 2]` int32 or int64. A sequence's keys outside `[first, end)` are always
-	// hidden, and no position moves. Or null.
+	// hidden; the others keep their positions. Or null.
 	KeyRanges *Tensor
 
 	// Bool, in which true is visible; or floats, finite or minus infinity, that are added to the
 	// scores; or null. It may have any strides. An axis of size 1, or a missing first one, is
 	// broadcast.
 	//
-	// With four axes, or with queries that have a batch axis, it is `[count, q_heads, queries, keys]`
-	// for the most queries and keys in a sequence. Otherwise it is `[q_heads, rows, keys]`: it has the
-	// rows of the packed queries, and its columns are positions or, for packed keys, their rows.
+	// If it has four axes, or the queries have a batch axis, it is `[count, q_heads, queries, keys]`,
+	// sized for the longest sequence. Otherwise it is `[q_heads, rows, keys]`, with a row for each
+	// packed query. Column j is then row j of packed keys, or position j in any other layout.
 	Mask *Tensor
 
 	// ALiBi: `[q_heads]` f32, or null. `slope * |q - k|` is subtracted from each score.
@@ -433,8 +437,8 @@ func ErrorDestroy(error *Error) {
 //
 // A device and its threads. Any number of threads may share one; a call that finds the built-in
 // workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
-// its own when it first needs them. They keep the affinity of the thread that starts them only if
-// it has a processor for each thread, and otherwise run wherever the process may.
+// its own when it first needs them. Workers inherit the CPU affinity of the thread that starts them
+// if it covers at least `threads` processors, and otherwise run on any of the process's.
 type Context C.kvs_context
 
 // TaskFn is kvs_task_fn.
@@ -494,7 +498,7 @@ type ContextOptions struct {
 	StructSize uint64
 
 	// "cpu", the default; or "cuda" or "hip", optionally with a device's number, as in "cuda:1". A GPU
-	// ignores the next four fields.
+	// ignores `threads`, `instruction_set`, `parallel_for` and `parallel_for_data`.
 	Device *byte
 
 	// Threads that work on a call, the caller's included: at most 1,024. By default, the processors
@@ -573,7 +577,7 @@ func HostMemory(bytes *int64) *Error {
 //
 // Makes a context. The first for a GPU loads its backend library, from beside this one or from the
 // folder in `KVSIFT_BACKEND_PATH`, and checks each family of fast kernels on a small known case.
-// kvs_device_info::failed_kernels reports any that this switched off.
+// kvs_device_info::failed_kernels reports the families that failed and were switched off.
 //
 // Ownership: The caller owns the new handle. `parallel_for` and its data must outlive it and all
 // that is made from it.
@@ -645,7 +649,7 @@ func ContextThreads(context *Context) int64 {
 //   - `context`: A context.
 //
 // Returns: The instruction set or GPU architecture that its kernels use, in static storage; "" for
-// null.
+// a null context.
 func ContextInstructionSet(context *Context) *byte {
 	returned := C.kvs_context_instruction_set(
 		(*C.kvs_context)(unsafe.Pointer(context)),
@@ -662,8 +666,8 @@ type Cache C.kvs_cache
 //
 // Bits of kvs_layer::flags.
 const (
-	// The layer stores nothing and reads kvs_layer::source_layer, whose shape, formats and window it
-	// has. Its own `window` is 0 or the same, and its other fields are not read.
+	// Cross-layer KV sharing: the layer stores nothing and reads kvs_layer::source_layer, whose shape,
+	// formats and window it has. Its own `window` is 0 or the same, and its other fields are not read.
 	LayerShared = 1
 
 	// Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls take
@@ -694,7 +698,8 @@ type Layer struct {
 	Values *byte
 
 	// If not 0, a query sees this many tokens, its own included, and older pages are freed. If other
-	// layers share this one, they are freed an append later, and `max_tokens` counts them all.
+	// layers share this one, old pages are kept until the next append so that those layers can read
+	// them, and `max_tokens` sizes the layer as if it had no window.
 	Window int64
 
 	// kvs_layer_flag bits.
@@ -707,10 +712,11 @@ type Layer struct {
 	// With one, f32, f16 and bf16 pages are sealed too, though their tokens stay as they are.
 	Index *byte
 
-	// If not 0, an entry layer with one entry for this many tokens: 1, which kvs_batch_append() fills,
-	// or 4 or 128, which kvs_batch_compress() fills. It has one head and no index, its values are in
-	// its keys, and only ratio 1 may have a window. `keys` is "bf16" by default, and may be any
-	// codec's format but "fp8". The compressor's open windows come out of the budget too.
+	// If not 0, makes this an entry layer, which stores one entry for every `ratio` tokens. Fill it
+	// with kvs_batch_append() at ratio 1, or kvs_batch_compress() at 4 or 128. It has one head and no
+	// index, its values are its keys' first channels, and only ratio 1 may have a window. `keys` is
+	// "bf16" by default, and may be any codec's format but "fp8". The raw tokens that await
+	// compression count against the budget too.
 	Ratio int64
 }
 
@@ -736,8 +742,8 @@ type CacheOptions struct {
 	// `sizeof(kvs_cache_options)`.
 	StructSize uint64
 
-	// The most that pages may take, at most 2^44. Memory is committed only as it is used, and the CPU
-	// takes addresses likewise.
+	// The most that pages may take, at most 2^44. Memory is committed only as it is used. On the CPU,
+	// so is address space.
 	BudgetBytes int64
 
 	// Sizes the budget to hold this many tokens in every layer, in all sequences together.
@@ -753,8 +759,9 @@ type CacheOptions struct {
 	// A page is sealed once this many tokens follow it; 64 by default, or KVS_NONE.
 	RecentTokens int64
 
-	// Truncating by this many tokens loses nothing, because sealing and freeing by a window wait that
-	// long; 64 by default, or KVS_NONE.
+	// Truncating by up to this many tokens restores the earlier state exactly, because no page is
+	// sealed, or freed by a window, until this many more tokens have arrived; 64 by default, or
+	// KVS_NONE.
 	MaxRollback int64
 
 	// Chooses the rotation.
@@ -868,7 +875,8 @@ var (
 //   - `options`: Options.
 //   - `cache`: Written. Receives the handle; free it with kvs_cache_destroy().
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if a GPU lacks the addresses.
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if a GPU cannot reserve address
+// space for the budget.
 func CacheCreate(context *Context, layers **Layer, layerCount int64, options *CacheOptions, cache **Cache) *Error {
 	returned := C.kvs_cache_create(
 		(*C.kvs_context)(unsafe.Pointer(context)),
@@ -986,7 +994,7 @@ func SequenceCreate(cache *Cache, sequence **Sequence) *Error {
 //   - `fork`: Written. Receives the handle; free it with kvs_sequence_destroy().
 //
 // Returns: Null, or KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the budget cannot
-// cover the copies that it now needs.
+// cover the copy-on-write pages that the reservation now needs.
 func SequenceFork(sequence *Sequence, fork **Sequence) *Error {
 	returned := C.kvs_sequence_fork(
 		(*C.kvs_sequence)(unsafe.Pointer(sequence)),
@@ -1045,8 +1053,9 @@ func SequenceExtent(sequence *Sequence, layer int64, first *int64, length *int64
 // Cuts every layer to at most `length` tokens, and gives up any reservation. It needs no memory.
 //
 // The tokens that remain keep their values, however often it is cut. After a cut into a sealed
-// page, the next append reopens that page, and the sequence holds both forms of it until it is
-// sealed again. A cut to 0 also forgets the sequence's names; see kvs_prompt.
+// page, the next append decodes that page into an unsealed one. The sequence holds both until the
+// page is sealed again, when the remaining tokens get their old codes back. A cut to 0 also forgets
+// the sequence's model, adapter, salt and contents; see kvs_prompt.
 //
 // Ownership: Borrows its arguments.
 //
@@ -1126,8 +1135,9 @@ func BatchReserveCost(sequences **Sequence, count int64, tokens *int64, bytes *i
 // BatchReserve is kvs_batch_reserve.
 //
 // Sets aside pages for every layer of every sequence, or for none. Appending up to that many tokens
-// to each layer, in any chunks, then cannot exhaust the budget. What is left over is freed when the
-// last of them arrives. A smaller request leaves a larger reservation as it is.
+// to each layer, in any chunks, then cannot exhaust the budget. Reserved pages that were not needed
+// are freed when the last of those tokens is appended. A smaller request leaves a larger
+// reservation as it is.
 //
 // Ownership: Borrows its arguments.
 //
@@ -1152,7 +1162,8 @@ func BatchReserve(sequences **Sequence, count int64, tokens *int64) *Error {
 // BatchAppend is kvs_batch_append.
 //
 // Appends tokens to one layer of every sequence, or of none, and seals the pages that are due. It
-// reserves whatever has not been reserved. The stored bytes do not depend on the chunking.
+// takes any pages that were not reserved from the budget. The stored bytes do not depend on the
+// chunking.
 //
 // Ownership: Borrows its arguments, and copies what it stores.
 //
@@ -1191,8 +1202,8 @@ func BatchAppend(sequences **Sequence, count int64, offsets *int64, layer int64,
 //
 // New keys and values, if given, follow the cached ones. They are attended exactly as given, then
 // appended as by kvs_batch_append(). Without them, the queries are those of the last tokens in the
-// cache. A sequence may appear twice in a batch that appends nothing. Pages that sequences with few
-// queries share are read once for all of them.
+// cache. A sequence may appear twice in a batch that appends nothing. If sequences with few queries
+// share a prefix, its pages are read once for all of them.
 //
 // Ownership: Borrows its arguments, and copies what it stores.
 //
@@ -1498,7 +1509,8 @@ type Graph C.kvs_graph
 // ContextCheck is kvs_context_check.
 //
 // Waits for a stream, and reports the bad contents that this context's kernels have skipped since
-// the last check. The status is one for the context: to tell streams apart, give each a context.
+// the last check. All of a context's streams share one status: to tell streams apart, give each a
+// context.
 //
 // Ownership: Borrows its arguments.
 //
@@ -1696,7 +1708,7 @@ func CopyOnDevice(context *Context, from unsafe.Pointer, bytes int64, to unsafe.
 
 // StreamCreate is kvs_stream_create.
 //
-// Makes a stream that runs apart from the default one.
+// Makes a stream that does not synchronise with the default one.
 //
 // Ownership: The caller owns the new stream.
 //
@@ -1761,7 +1773,8 @@ func StreamSynchronize(context *Context, stream unsafe.Pointer) *Error {
 
 // StreamWait is kvs_stream_wait.
 //
-// Makes a stream's later work follow what another has been given so far. The host does not wait.
+// Makes work that is queued later on `stream` wait for all that is now queued on `earlier`. The
+// host does not wait.
 //
 // Ownership: Borrows its arguments.
 //
@@ -1892,8 +1905,8 @@ type EntryPages struct {
 	// A packed or FibQuant codec of the same context, or null.
 	Codec *Codec
 
-	// The rest of each record, if it is kept apart: `[pages, slots, bytes]` uint8, or for "fp8_scaled"
-	// `[pages, slots]` f32. Or null.
+	// The bytes that follow the codes in each record, if they are stored in a separate tensor:
+	// `[pages, slots, bytes]` uint8, or for "fp8_scaled" `[pages, slots]` f32. Or null.
 	Scales *Tensor
 }
 
@@ -1913,13 +1926,13 @@ const (
 	// Divide by the root mean square. `norm_weights` implies this.
 	TransformNorm = 1
 
-	// Multiply by Sylvester's matrix over the root of its size.
+	// Multiply by Sylvester's Hadamard matrix / sqrt(dim).
 	TransformHadamard = 2
 )
 
 // Transform is kvs_transform.
 //
-// Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, snapping.
+// Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, and rounding (`snap`).
 type Transform struct {
 	// `sizeof(kvs_transform)`.
 	StructSize uint64
@@ -1930,11 +1943,11 @@ type Transform struct {
 	// `[dim]` floats that multiply the normed vector, or null.
 	NormWeights *Tensor
 
-	// `[n]` f32, or null. At position p, pair i of adjacent channels among the last 2n is turned by
-	// `p * frequencies[i]` radians.
+	// RoPE: `[n]` f32, or null. At position p, pair i of adjacent channels among the last 2n is
+	// rotated by `p * frequencies[i]` radians.
 	Frequencies *Tensor
 
-	// A packed format (see codec.h) whose values the result is rounded to, or null.
+	// A packed format (see codec.h), or null. The result is quantised to it and decoded again.
 	Snap *byte
 
 	// Added to the mean square; 1e-6 by default.
@@ -1983,13 +1996,15 @@ func TransformVectors(context *Context, vectors *Tensor, positions *Tensor, tran
 
 // BatchCompress is kvs_batch_compress.
 //
-// Gives tokens to a layer of ratio 4 or 128, and stores an entry for each window that they close.
-// It changes every sequence or none, and the stored bytes do not depend on the chunking.
+// Appends tokens to a layer of ratio 4 or 128, and stores a compressed entry for each window of
+// `ratio` tokens that they complete. It changes every sequence or none, and the stored bytes do not
+// depend on the chunking.
 //
 // Each channel of entry e is a mean of `values`, weighted by the softmax of `gates + bias`. At
 // ratio 128 it pools tokens `[128 e, 128 e + 128)`, and `width` is the entries' size. At ratio 4
-// `width` is twice that: it pools the upper half of tokens `[4 e, 4 e + 4)` and the lower half of
-// the four before. The mean is then transformed at position `e * ratio`.
+// `width` is twice that: it pools the upper half of the channels of tokens `[4 e, 4 e + 4)` with
+// the lower half of the channels of the four tokens before. The mean is then transformed at
+// position `e * ratio`.
 //
 // Ownership: Borrows its arguments, and copies what it stores.
 //
@@ -2004,7 +2019,7 @@ func TransformVectors(context *Context, vectors *Tensor, positions *Tensor, tran
 //   - `values`: `[rows, width]` finite floats.
 //   - `gates`: `[rows, width]` finite floats.
 //   - `bias`: `[ratio, width]` finite floats, by a token's place in its window; or null.
-//   - `transform`: What follows pooling, or null. Storing in a packed format snaps by itself.
+//   - `transform`: Applied after pooling, or null. A layer in a packed format needs no `snap`.
 //   - `stream`: The device's stream, or null.
 //
 // Returns: Null, or an error of kvs_batch_append().
@@ -2025,7 +2040,7 @@ func BatchCompress(sequences **Sequence, count int64, offsets *int64, layer int6
 
 // OpenWindows is kvs_open_windows.
 //
-// The caller's memory for the windows that kvs_compress() leaves open.
+// The compressor's state, in the caller's memory: the raw tokens of windows not yet complete.
 type OpenWindows struct {
 	// `sizeof(kvs_open_windows)`.
 	StructSize uint64
@@ -2035,13 +2050,13 @@ type OpenWindows struct {
 
 	// Input and output: `[states, ring, 2 * width]` f32. Token p's values, then its gates, are kept in
 	// row `p % ring`. `ring` is at least 8 at ratio 4 and 128 at ratio 128; each row beyond that lets
-	// one more token be taken back.
+	// the caller roll back one more token.
 	State *Tensor
 
-	// `[requests]` different integers that choose each one's state; or null for 0, 1, 2 and on.
+	// `[requests]` different integers: each request's index into `state`; or null for 0, 1, 2 and on.
 	StateIDs *Tensor
 
-	// `[requests]` integers: the tokens before these rows.
+	// `[requests]` integers: each request's length before this call.
 	Lengths *Tensor
 }
 
@@ -2069,7 +2084,7 @@ var (
 //   - `gates`: `[rows, width]` finite floats.
 //   - `offsets`: `[requests + 1]`: each request's rows.
 //   - `bias`: `[ratio, width]` finite floats, or null.
-//   - `transform`: What follows pooling, or null.
+//   - `transform`: Applied after pooling, or null.
 //   - `open`: Updated: the ratio and the open windows.
 //   - `entries`: Output: where the entries go.
 //   - `stream`: The device's stream, or null.
@@ -2106,7 +2121,7 @@ type Query C.kvs_query
 //
 // Bits of kvs_index_options::flags.
 const (
-	// Store no means. Worse for real keys, which share an offset.
+	// Store no means. Less accurate on real keys, which share an offset.
 	IndexNoCentring = 1
 )
 
@@ -2163,10 +2178,10 @@ type IndexInfo struct {
 	// The layer that it covers.
 	Layer int64
 
-	// Values in a key.
+	// Channels in a key.
 	Dim int64
 
-	// Values in a value; 0 if it has none.
+	// Channels in a value; 0 if it has none.
 	ValueDim int64
 
 	// The format's k.
@@ -2175,7 +2190,8 @@ type IndexInfo struct {
 	// The format's N.
 	Codewords int64
 
-	// Tokens `[first_coded, end_coded)` have codes: all of them, or a sequence's sealed pages.
+	// Tokens `[first_coded, end_coded)` have codes: every token of a standalone index, or the sealed
+	// pages of a sequence.
 	FirstCoded int64
 
 	// See `first_coded`.
@@ -2207,9 +2223,9 @@ var (
 
 // Scoring is kvs_scoring.
 //
-// How a query meets the codes.
+// How a query is scored against the keys' codes.
 const (
-	// The query as it is, which recalls more.
+	// The query is not quantised, which gives better recall.
 	ScoringUnquantised = 0
 
 	// The query is encoded too, with its plain norm: `(R q).c` becomes `|q|` times a sum of entries of
@@ -2416,8 +2432,8 @@ func IndexRead(index *Index, first int64, codes *Tensor, scales *Tensor, means *
 
 // IndexReadDivisors is kvs_index_read_divisors.
 //
-// Gives the divisors that level the index's outlier channels. It waits for the work so far on the
-// context's caches and indexes.
+// Gives the divisors by which the index scales down its keys' outlier channels. It waits for all
+// queued work on the context's caches and indexes.
 //
 // Ownership: Borrows its arguments.
 //
@@ -2441,8 +2457,8 @@ func IndexReadDivisors(index *Index, divisors *float32, divisorCount int64) *Err
 
 // QueryCreate is kvs_query_create.
 //
-// Prepares queries. They serve every index with the same context, format, size and seed whose head
-// count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
+// Prepares queries. They can be used with every index with the same context, format, size and seed
+// whose head count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
 //
 // Ownership: The caller owns the new handle, which holds copies and keeps the context alive.
 //
@@ -2525,7 +2541,8 @@ func IndexScores(index *Index, query *Query, scores *Tensor, stream unsafe.Point
 //
 //   - `index`: An index.
 //   - `query`: Prepared queries.
-//   - `head_k`: `q_heads` counts in host memory, each 0 to k, to fill fewer places; or null.
+//   - `head_k`: `q_heads` counts in host memory, each 0 to k: how many tokens to find for that
+//     head. Null finds k for all.
 //   - `indices`: Output: `[rows, q_heads, k]` int32 or int64.
 //   - `scores`: Output: `[rows, q_heads, k]` f32, or null.
 //   - `values`: Output: `[rows, q_heads, k, value_dim]` floats, the chosen values; or null.
@@ -2582,7 +2599,7 @@ var (
 
 // ProgressFn is kvs_progress_fn.
 //
-// Hears how far a call has come. It runs on the caller's thread, with no lock held.
+// Receives a save's or a load's progress. It runs on the caller's thread, with no lock held.
 //
 // Parameters:
 //
@@ -2678,10 +2695,10 @@ type FileInfo struct {
 	// A kvs_file_kind.
 	Kind int32
 
-	// Of the format.
+	// The file format's version.
 	Version int32
 
-	// The whole file's.
+	// The size of the whole file.
 	Bytes int64
 
 	// What loading takes from a cache's budget, or from a device.
@@ -2711,7 +2728,7 @@ type FileInfo struct {
 	// A sequence's kvs_cache_options::recent_format; or "".
 	RecentFormat *byte
 
-	// Chose the rotation.
+	// The seed of the rotation.
 	Seed uint64
 }
 
@@ -2735,10 +2752,10 @@ var (
 
 // SequenceSave is kvs_sequence_save.
 //
-// Saves a sequence, atomically and durably: whatever befalls the process or the machine, `path`
+// Saves a sequence, atomically and durably: even if the process or the machine crashes, `path`
 // holds either what it held before or the whole new file, which is on the disk when the call
-// returns. It only reads the sequence, and does not save a reservation. The file keeps the
-// sequence's names, its salt and contents too; see kvs_prompt.
+// returns. It only reads the sequence, and does not save a reservation. The file records the
+// sequence's model, adapter, salt and contents; see kvs_prompt.
 //
 // Ownership: Borrows its arguments.
 //
@@ -2753,7 +2770,7 @@ var (
 //   - `stream`: The device's stream, or null.
 //
 // Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if the sequence has another model or
-// adapter, or a failure of the file system.
+// adapter than `options` gives, or a failure of the file system.
 func SequenceSave(sequence *Sequence, path *byte, options *SaveOptions, stream unsafe.Pointer) *Error {
 	returned := C.kvs_sequence_save(
 		(*C.kvs_sequence)(unsafe.Pointer(sequence)),
@@ -2990,7 +3007,7 @@ func FileVerify(file *File, progress ProgressFn, progressData unsafe.Pointer) *E
 // SequenceLoad is kvs_sequence_load.
 //
 // Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and has its
-// names.
+// model, adapter, salt and contents.
 //
 // Ownership: The caller owns the new handle, which keeps the cache alive.
 //
@@ -3056,8 +3073,8 @@ const (
 
 // IndexerRows is kvs_indexer_rows.
 //
-// The rows to score for. On a cache, `base` and `cutoff` may be null: the rows are then those of
-// the layer's last tokens, and the row at position p sees `(p + 1) / ratio` entries.
+// The queries, one row for each token. On a cache, `base` and `cutoff` may be null: the rows are
+// then those of the layer's last tokens, and the row at position p sees `(p + 1) / ratio` entries.
 type IndexerRows struct {
 	// `sizeof(kvs_indexer_rows)`.
 	StructSize uint64
@@ -3074,7 +3091,7 @@ type IndexerRows struct {
 	// `[rows]` integers: a row sees the entries below this.
 	Cutoff *Tensor
 
-	// `[requests]` integers: the entries closed before this chunk. Top-k does not read it.
+	// `[requests]` integers: each request's entries before this chunk. Top-k does not read it.
 	Base *Tensor
 }
 
@@ -3090,9 +3107,10 @@ var (
 
 // IndexerScores is kvs_indexer_scores.
 //
-// Scores the caller's entries. With `cap` half the number of columns, column c below `cap` is entry
-// c, and is live if c is below `base`. Column `cap + c` is entry `base + c`, and is live if that is
-// below `cutoff`. Dead columns get 0, which a live score can be below.
+// Scores the caller's entries. The output has two halves of `cap` columns. The first is for earlier
+// chunks: column c scores entry c, if `c < base`. The second is for this chunk: column `cap + c`
+// scores entry `base + c`, if `base + c < cutoff`. Unused columns get 0. Real scores can be
+// negative, so mask the unused ones before ranking.
 //
 // Ownership: Borrows its arguments.
 //
@@ -3325,8 +3343,8 @@ func PageFormatGetInfo(format *PageFormat, info *LayerInfo) *Error {
 
 // PagesFitDivisors is kvs_pages_fit_divisors.
 //
-// Fits the divisors that level a layer's outlier key channels. They are 1 for ordinary channels. It
-// waits for the stream.
+// Fits the divisors that scale down a layer's outlier key channels. They are 1 for ordinary
+// channels. It waits for the stream.
 //
 // Ownership: Borrows its arguments.
 //
@@ -3336,7 +3354,7 @@ func PageFormatGetInfo(format *PageFormat, info *LayerInfo) *Error {
 //
 //   - `format`: A page format of that layer, with divisors or without.
 //   - `keys`: `[tokens, kv_heads, key_dim]` floats: a typical sequence from its start, 64 tokens or
-//     more. A cache fits to the first 128. Of more than 1,024, that many are sampled.
+//     more. A cache fits to the first 128. At most 1,024 are used, sampled from all that are given.
 //   - `divisors`: Written. Receives `[kv_heads, key_dim]` floats in host memory.
 //   - `divisor_count`: `kv_heads * key_dim`.
 //   - `stream`: The device's stream, or null.
@@ -3358,8 +3376,8 @@ func PagesFitDivisors(format *PageFormat, keys *Tensor, divisors *float32, divis
 // Seals full pages, and indexes them if the format has an index.
 //
 // To change some slots of a sealed page, read it with kvs_pages_read(), overwrite them, and seal
-// the result onto that page or onto a copy of its bytes. Tokens that are as they were read then
-// keep their codes, and the page its mean, so their error never grows.
+// the result onto that page or onto a copy of its bytes. The unchanged tokens then keep their codes
+// and the page keeps its mean, so their error does not grow.
 //
 // Ownership: Borrows its arguments.
 //
@@ -3370,8 +3388,8 @@ func PagesFitDivisors(format *PageFormat, keys *Tensor, divisors *float32, divis
 //   - `format`: A page format.
 //   - `keys`: `[pages, 64, kv_heads, key_dim]` floats.
 //   - `values`: `[pages, 64, kv_heads, value_dim]` floats; null if they are a slice of the keys.
-//   - `sources`: `count` pages of `keys` in host memory; or null for the first `count`.
-//   - `targets`: As many different pages of `sealed`, likewise.
+//   - `sources`: `count` page indices into `keys`, in host memory; or null for the first `count`.
+//   - `targets`: `count` different page indices into `sealed`; likewise.
 //   - `count`: How many pages to seal.
 //   - `sealed`: Output: `[sealed_pages, sealed_page_bytes]` uint8, each page aligned to 16 bytes.
 //   - `stream`: The device's stream, or null.
@@ -3406,7 +3424,7 @@ func PagesSeal(format *PageFormat, keys *Tensor, values *Tensor, sources *int64,
 //
 //   - `format`: The format that sealed them.
 //   - `sealed`: `[sealed_pages, sealed_page_bytes]` uint8.
-//   - `sources`: `count` pages of `sealed` in host memory; or null for the first `count`.
+//   - `sources`: `count` page indices into `sealed`, in host memory; or null for the first `count`.
 //   - `count`: How many pages to decode.
 //   - `keys`: Output: `[count * 64, kv_heads, key_dim]` floats, or null.
 //   - `values`: Output: `[count * 64, kv_heads, value_dim]` floats, or null.
@@ -3434,8 +3452,8 @@ const (
 	// weight by p. The numerator and the denominator are then unbiased.
 	RuleSample = 0
 
-	// Keep each query's largest estimated weights and renormalise, which drops the rest of the
-	// attention.
+	// Keep the tokens with each query's largest estimated weights, and renormalise. This is biased,
+	// since it drops the other tokens' attention.
 	RuleTopK = 1
 )
 
@@ -3443,7 +3461,7 @@ const (
 //
 // Bits of kvs_sparse_options::flags.
 const (
-	// Do not go dense merely because that would be faster.
+	// Stay sparse even where dense attention would be faster.
 	SparseAlways = 1
 )
 
@@ -3457,11 +3475,11 @@ type SparseOptions struct {
 	// How many sealed tokens each KV head reads for a query.
 	BudgetTokens int64
 
-	// The same as a share of each sequence's tokens, new ones included: above 0 and at most 1. It is
-	// rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
+	// The budget as a fraction of each sequence's tokens, new ones included: above 0 and at most 1. It
+	// is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
 	BudgetShare float64
 
-	// With the layer, the KV head and the sequence's length, this decides the draw.
+	// Seeds the sampling, together with the layer, the KV head and the sequence's length.
 	Seed uint64
 
 	// A kvs_sparse_rule.
@@ -3473,7 +3491,7 @@ type SparseOptions struct {
 	// Output: `[count]` bool, true for each sequence that was attended densely; or null.
 	Dense *Tensor
 
-	// Output: `[rows, q_heads]` int32, the tokens that each head read, drawn or not; or null.
+	// Output: `[rows, q_heads]` int32, how many tokens each head read, exact ones included; or null.
 	TokensRead *Tensor
 
 	// Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
@@ -3481,9 +3499,9 @@ type SparseOptions struct {
 	SampledShare *Tensor
 
 	// Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded with
-	// -1; or null. It is all -1 for a dense sequence. `capacity` must be at least the budget plus
-	// `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length. A sequence with several queries
-	// goes dense unless there is that much room with the budget counted once for each.
+	// -1; or null. It is all -1 for a dense sequence. `capacity` must be at least
+	// `budget + ceil(tokens / KVS_WALK_TOKENS)`, or the sequence's length if that is less. For a
+	// sequence with n queries, count the budget n times; with less room, it is attended densely.
 	Positions *Tensor
 
 	// Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
@@ -3508,20 +3526,20 @@ var (
 
 // BatchAttendSparse is kvs_batch_attend_sparse.
 //
-// Scans the layer's index, weighs every sealed token, draws a budget of them, and attends to those
-// and to all unsealed and new tokens. Each KV head makes one draw for all of a sequence's queries.
-// In it a token has the largest chance that any one of them would give it alone, so n queries read
-// between one budget and n.
+// Estimates every sealed token's attention weight from the layer's index, samples a budget of those
+// tokens, and attends to them and to all unsealed and new tokens. A sequence's queries share one
+// sample for each KV head. A token's probability is the largest that any one query would give it,
+// so n queries read between 1 and n times the budget.
 //
-// The candidates are the sealed pages that the causal mask, window and chunk let every query of the
-// sequence see whole, less those that are all padding; any other visible token is attended exactly.
-// A sequence goes dense if the budget covers its candidates, if it has more than
+// A sealed page is a candidate for sampling if it is not all padding, and the causal mask, window
+// and chunk let every query of the sequence see all of it. Any other visible token is attended
+// exactly. A sequence is attended densely if the budget covers its candidates, if it has more than
 // KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in kvs_sparse_options::positions, or if
-// that is faster. For one seed and instruction set, a sequence that stays sparse gets the same bits
-// whatever the thread count and the rest of the batch.
+// dense attention is faster. For one seed and instruction set, a sequence that stays sparse gets
+// the same bits whatever the thread count and the rest of the batch.
 //
-// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence may
-// sample, and attends densely where a KV head has more than 8,192 query rows.
+// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence in
+// the batch might be sampled, and attends densely where a KV head has more than 8,192 query rows.
 //
 // Ownership: Borrows its arguments, and copies what it stores.
 //
@@ -3622,7 +3640,7 @@ func BatchAttendPositions(sequences **Sequence, count int64, offsets *int64, lay
 // | packed | `[rows, kv_heads, key_dim]` | `offsets`, unless `count` is 1 | |
 // | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
 //
-// Their contents are not checked, since that would cost as much as a decode step. A token that no
+// Keys and values are not checked, since that would cost as much as a decode step. A token that no
 // query sees may hold anything, unless its page is sealed. Any other that is not finite can make
 // its sequence's output NaN.
 type Keys struct {
@@ -3636,7 +3654,7 @@ type Keys struct {
 	// in MLA.
 	Values *Tensor
 
-	// f32 factors of the keys, broadcast to their shape less its last axis; or null.
+	// f32 scales that multiply the keys, broadcast to their shape without its last axis; or null.
 	KeyScales *Tensor
 
 	// Likewise for `values`. Values that are a slice of the keys take the keys' scales.
@@ -3653,13 +3671,14 @@ type Keys struct {
 	// read.
 	PageTable *Tensor
 
-	// With this, pages have 64 slots and no scales, and the table may name pages of `sealed`.
+	// The format of the pages in `sealed`, or null. With one, `keys` and `values` have 64 slots a page
+	// and no scales, and the page table may name sealed pages (see KVS_SEALED_PAGE).
 	Format *PageFormat
 
 	// `[sealed_pages, sealed_page_bytes]` uint8, from kvs_pages_seal(); or null.
 	Sealed *Tensor
 
-	// Joins the seed of a sparse call, as the number of a cache's layer does.
+	// The layer's number. A sparse call hashes it into its seed, so that layers draw apart.
 	Layer int64
 }
 
@@ -3680,8 +3699,8 @@ var (
 
 // Attention is kvs_attention.
 //
-// Attends to the caller's keys. Pages that sequences with few queries share at the start of their
-// tables are read once for all of them. Sequences and batches may be empty.
+// Attends to the caller's keys. If sequences with few queries begin with the same pages, that
+// shared prefix is read once for all of them. Sequences and batches may be empty.
 //
 // Ownership: Borrows its arguments.
 //
@@ -3715,7 +3734,7 @@ func Attention(context *Context, queries *Tensor, offsets *Tensor, keys *Keys, o
 
 // AttentionSparse is kvs_attention_sparse.
 //
-// kvs_batch_attend_sparse() over the caller's pages. A sequence's candidates are its longest run of
+// kvs_batch_attend_sparse() over the caller's pages. Each sequence samples from its longest run of
 // sealed pages that all its queries see.
 //
 // Ownership: Borrows its arguments.
@@ -3759,13 +3778,13 @@ type LatentOptions struct {
 	// counts twice. If null, a row takes every entry that it sees.
 	Indices *Tensor
 
-	// `[heads]` f32 logits, each of which joins its head's denominator once; or null.
+	// `[heads]` f32 attention sinks, or null: `exp(sink)` is added to its head's softmax denominator.
 	Sinks *Tensor
 
 	// As kvs_transform::frequencies, to undo the output's RoPE at the row's position; or null.
 	Frequencies *Tensor
 
-	// Output: `[rows, heads]` f32, the natural log of each denominator; or null.
+	// Output: `[rows, heads]` f32, the log-sum-exp (natural log); or null.
 	LSE *Tensor
 
 	// Multiplies each score; `1 / sqrt(dim)` by default.
@@ -3835,13 +3854,13 @@ type LatentKeys struct {
 	// One for each token, the rows' own included; or null.
 	Latents *EntryPages
 
-	// How many of them a row sees; 0 for all so far.
+	// How many latents a row sees; 0 for all so far.
 	Window int64
 
-	// `[rows]` integers: each row's token. It may be null without latents and frequencies.
+	// `[rows]` integers: each row's position. It may be null without latents and frequencies.
 	Positions *Tensor
 
-	// Or null.
+	// The entries, or null.
 	Entries *EntryPages
 
 	// `[rows]` integers: a row sees the entries below this. Null if there are indices.
@@ -3926,7 +3945,7 @@ var (
 
 // Gemv is kvs_gemv.
 //
-// Computes `y = A x` or `y += A x` for each row of `x`. Up to 16 rows share one reading of `A`.
+// Computes `y = A x` or `y += A x` for each row of `x`. `A` is read once for up to 16 rows.
 //
 // Ownership: Borrows its arguments.
 //
@@ -3957,8 +3976,9 @@ func Gemv(context *Context, a *Tensor, x *Tensor, flags uint64, y *Tensor, strea
 // Lora is kvs_lora.
 //
 // Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter. Adapters may
-// differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in any order; on a
-// GPU, up to 8 neighbours. A GPU leaves a row with a bad id alone, and tells kvs_context_check().
+// differ in rank, alpha and type. An adapter is read once for up to 16 of its rows, wherever they
+// lie; on a GPU, once for its rows in each run of 8. A GPU leaves a row with a bad id alone, and
+// tells kvs_context_check().
 //
 // Ownership: Borrows its arguments.
 //
@@ -3991,9 +4011,10 @@ func Lora(context *Context, adapters **Adapter, count int64, ids *Tensor, x *Ten
 
 // MergeStates is kvs_merge_states.
 //
-// Gives the attention over all the parts' keys. Give a sink to one part only. A part whose
-// log-sum-exp is minus infinity is skipped, whatever its output holds; if all are, the result is 0
-// and minus infinity. The bits do not depend on the thread count.
+// Merges partial attention states (an output and its log-sum-exp) over disjoint sets of keys into
+// the attention over all those keys. Give a sink to one part only. A part whose log-sum-exp is
+// minus infinity is skipped, whatever its output holds; if all are, the result is 0 and minus
+// infinity. The bits do not depend on the thread count.
 //
 // Ownership: Borrows its arguments.
 //
@@ -4023,12 +4044,12 @@ func MergeStates(context *Context, outputs *Tensor, lses *Tensor, output *Tensor
 
 // Plan is kvs_plan.
 //
-// A kernel and its limits. It never changes; runs at the same time need a workspace each.
+// A kernel and its limits. It never changes, but concurrent runs each need their own workspace.
 type Plan C.kvs_plan
 
 // DeviceInfo is kvs_device_info.
 //
-// What planning knows of a device.
+// Describes a device. Planning ignores `failed_kernels`, `id` and `name`.
 type DeviceInfo struct {
 	// `sizeof(kvs_device_info)`.
 	StructSize uint64
@@ -4045,10 +4066,10 @@ type DeviceInfo struct {
 	// Shared memory that a GPU's block may take; by default, what its architecture has.
 	SharedBytes int64
 
-	// kvs_kernel_family bits: those that are switched off, by request or by the self-check.
+	// kvs_kernel_family bits: the families that are switched off, by request or by the self-check.
 	DisabledKernels uint64
 
-	// Those that failed the self-check. Planning ignores it and the rest.
+	// The families that failed the self-check.
 	FailedKernels uint64
 
 	// Which device of its type, for kvs_device::id.
@@ -4119,7 +4140,7 @@ type PlanShape struct {
 	// Likewise; as `keys` by default.
 	Values *byte
 
-	// If known, the calls' window, since it bounds the keys to split.
+	// The calls' window, or 0. It bounds the keys to be split.
 	Window int64
 
 	// As in kvs_attend_options.
@@ -4153,7 +4174,7 @@ type PlanInfo struct {
 	// Set by the caller to `sizeof(kvs_plan_info)`.
 	StructSize uint64
 
-	// Such as "avx2 decode f16:f32 f16:f32". It lives with the plan.
+	// Such as "avx2 decode f16:f32 f16:f32". It lives as long as the plan.
 	Kernel *byte
 
 	// What a run needs.
@@ -4171,8 +4192,8 @@ type PlanInfo struct {
 	// The split-K count for a full batch at the longest lengths.
 	Splits int64
 
-	// No run splits further. It does not depend on `max_keys`, so one captured graph serves every
-	// length.
+	// The largest split-K count of any run. It does not depend on `max_keys`, so one captured graph
+	// serves every length.
 	MaxSplits int64
 
 	// On a CPU, how many parts kvs_plan_begin() makes; otherwise 0.
@@ -4323,7 +4344,8 @@ func PlanGetInfo(plan *Plan, info *PlanInfo) *Error {
 //   - `queries`: As for kvs_attention().
 //   - `offsets`: As for kvs_attention().
 //   - `keys`: As for kvs_attention().
-//   - `options`: Options, or null. `splits` and the flags that a plan takes are 0 or as planned.
+//   - `options`: Options, or null. `splits`, and the flags listed in kvs_plan_shape::flags, must be
+//     0 or as planned.
 //   - `workspace`: At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
 //   - `output`: As for kvs_attention().
 //   - `stream`: The device's stream, or null.
@@ -4347,8 +4369,9 @@ func PlanRun(context *Context, plan *Plan, queries *Tensor, offsets *Tensor, key
 
 // PlanBegin is kvs_plan_begin.
 //
-// Checks a run on a CPU and records it in the workspace, for kvs_plan_run_part() to carry out. The
-// tensors' data, any page format and the workspace must stay as they are until all parts return.
+// Starts a CPU run for the caller's own threads: it checks the arguments and records them in the
+// workspace, and kvs_plan_run_part() does the work. The tensors' data, any page format and the
+// workspace must stay as they are until all parts return.
 //
 // Ownership: Borrows the tensors' data, the context, the plan and any page format until all parts
 // return.
@@ -4384,7 +4407,8 @@ func PlanBegin(context *Context, plan *Plan, queries *Tensor, offsets *Tensor, k
 // PlanRunPart is kvs_plan_run_part.
 //
 // Runs one part on the calling thread. Parts run in any order or at once, and never wait for each
-// other; an early one takes over work from a late one. The output is whole when all have returned.
+// other; one that finishes early steals work from the others. The output is whole when all have
+// returned.
 //
 // Ownership: Borrows its arguments.
 //
@@ -4393,7 +4417,7 @@ func PlanBegin(context *Context, plan *Plan, queries *Tensor, offsets *Tensor, k
 // Parameters:
 //
 //   - `plan`: The plan that began the run.
-//   - `workspace`: `[workspace_bytes]` uint8: the workspace that holds it.
+//   - `workspace`: `[workspace_bytes]` uint8: the one given to kvs_plan_begin().
 //   - `part`: 0 to kvs_plan_info::parts - 1.
 //
 // Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if the workspace holds no run of
@@ -4409,7 +4433,7 @@ func PlanRunPart(plan *Plan, workspace *Tensor, part int64) *Error {
 
 // Content is kvs_content.
 //
-// What stands behind a run of placeholder tokens, such as an image.
+// Identifies the input, such as an image, that a run of placeholder tokens stands for.
 type Content struct {
 	// The run's first position.
 	First int64
@@ -4431,13 +4455,13 @@ var (
 
 // Prompt is kvs_prompt.
 //
-// What some keys and values were computed from. It is all in host memory. Prompts share pages only
-// if `model`, `adapter` and `salt` are each equal, and only as far as their ids and contents are.
-// These are compared whole, not by a hash.
+// Everything that determines a sequence's keys and values, in host memory. Prompts share pages only
+// if `model`, `adapter` and `salt` are each equal, and only up to the first difference in their
+// token ids or contents. These are compared whole, not by a hash.
 //
-// A sequence keeps the names and contents that it was found, loaded or published under, and so do
-// its forks. Publishing or saving it inherits those that the call leaves out, and is refused if the
-// call gives others.
+// A sequence and its forks remember the names (`model`, `adapter` and `salt`) and the contents that
+// it was found, loaded or published with. A later publish or save uses those where the call leaves
+// them out, and is refused if the call gives different ones.
 type Prompt struct {
 	// `sizeof(kvs_prompt)`.
 	StructSize uint64
@@ -4478,7 +4502,7 @@ var (
 
 // PrefixUsage is kvs_prefix_usage.
 //
-// What kvs_prefix_get_usage() reports. The last four count from the cache's making.
+// What kvs_prefix_get_usage() reports. The last four are totals since the cache was made.
 type PrefixUsage struct {
 	// Set by the caller to `sizeof(kvs_prefix_usage)`.
 	StructSize uint64
@@ -4489,19 +4513,19 @@ type PrefixUsage struct {
 	// In the pages that they hold, each counted once.
 	BytesStored int64
 
-	// In those that no sequence holds. Add it to `bytes_free`.
+	// In stored pages that no sequence holds. A call can use these as well as `bytes_free`.
 	BytesEvictable int64
 
 	// Calls of kvs_prefix_find() that made a sequence.
 	Lookups int64
 
-	// The lengths of their prompts.
+	// The sum of their prompts' lengths.
 	TokensAsked int64
 
-	// The lengths of their hits.
+	// The sum of their hits' lengths.
 	TokensFound int64
 
-	// Freed for want of room, or by kvs_prefix_evict().
+	// Evicted to make room, or by kvs_prefix_evict().
 	BytesEvicted int64
 }
 
@@ -4520,11 +4544,12 @@ var (
 // PrefixPublish is kvs_prefix_publish.
 //
 // Stores a sequence's first `token_count` tokens. It copies no page, and the sequence goes on as
-// before. Where the store already has pages for those tokens under the same divisors, it keeps its
-// own; to compare those, it may wait for a GPU.
+// before. If the store already has pages for those tokens, sealed with the same divisors (see
+// pages.h), it keeps those. Comparing divisors may wait for a GPU.
 //
-// A layer with a window or a compressor can resume only near its end, so publish at each length
-// that later requests will share, such as the end of a system prompt.
+// A layer with a window or a compressor has freed its older tokens, so a hit must end near the
+// published length. Publish at each length that later requests will share, such as the end of a
+// system prompt.
 //
 // Ownership: Copies the prompt, and shares the sequence's pages.
 //
@@ -4537,7 +4562,7 @@ var (
 //   - `length`: Written. If not null, receives the length of the hit that this prompt now gives.
 //
 // Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION if the sequence
-// has other names, or an error of kvs_sequence_fork().
+// has another model, adapter, salt or contents, or an error of kvs_sequence_fork().
 func PrefixPublish(sequence *Sequence, prompt *Prompt, length *int64) *Error {
 	returned := C.kvs_prefix_publish(
 		(*C.kvs_sequence)(unsafe.Pointer(sequence)),
@@ -4560,10 +4585,11 @@ func PrefixPublish(sequence *Sequence, prompt *Prompt, length *int64) *Error {
 // Parameters:
 //
 //   - `cache`: A cache.
-//   - `prompt`: A request. To have a token left to compute logits from, leave out its last.
+//   - `prompt`: A request. Leave out its last token, so that one remains to compute logits from.
 //   - `length`: Written. Receives the hit's length; 0 for none.
 //   - `sequence`: Written. Receives a sequence of that length, which shares the stored pages; free
-//     it with kvs_sequence_destroy(). Or null, to ask without counting as a use.
+//     it with kvs_sequence_destroy(). Or null, to get only the length, without marking the prefix
+//     as recently used.
 //
 // Returns: Null, or KVS_INVALID_ARGUMENT.
 func PrefixFind(cache *Cache, prompt *Prompt, length *int64, sequence **Sequence) *Error {
@@ -4622,7 +4648,7 @@ func PrefixClear(cache *Cache) *Error {
 
 // PrefixGetUsage is kvs_prefix_get_usage.
 //
-// Reports what the store holds and how it has served.
+// Reports what the store holds and how often it has hit.
 //
 // Ownership: Borrows its arguments.
 //
@@ -4846,9 +4872,9 @@ func StepFinish(step *Step) *Error {
 
 // TopK is kvs_top_k.
 //
-// Finds the k largest scores of each row, largest first. Ties go to the lower index, and the two
-// zeros tie. NaN is never chosen; minus infinity can be. Places that a row cannot fill get index -1
-// and value minus infinity. k is the width of `indices`, and may be 0 or exceed a row's length.
+// Finds the k largest scores of each row, largest first. Ties go to the lower index, and -0 equals
+// +0. NaN is never chosen; minus infinity can be. Places that a row cannot fill get index -1 and
+// value minus infinity. k is the width of `indices`, and may be 0 or exceed a row's length.
 //
 // Ownership: Borrows its arguments.
 //

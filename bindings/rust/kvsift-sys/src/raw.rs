@@ -13,7 +13,7 @@ pub const KVS_VERSION_MINOR: i64 = 1;
 /// Changes with fixes.
 pub const KVS_VERSION_PATCH: i64 = 0;
 
-/// Asks for zero in an option whose 0 means a default that is not zero.
+/// Sets an option to zero, where 0 would select a default that is not zero.
 pub const KVS_NONE: i64 = -1;
 
 /// Tokens in a page.
@@ -22,10 +22,10 @@ pub const KVS_PAGE_TOKENS: i64 = 64;
 /// The version of the format that this release writes, and the newest that it reads.
 pub const KVS_FILE_VERSION: i64 = 2;
 
-/// In a page table of either width, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
+/// In an int32 or int64 page table, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
 pub const KVS_SEALED_PAGE: i64 = -2147483648;
 
-/// Tokens are drawn in runs of this many positions, and each run may take one token too many.
+/// Each run of this many positions is sampled separately, and may exceed its budget by a token.
 pub const KVS_WALK_TOKENS: i64 = 4096;
 
 /// A budget given as a share is never less than this many tokens.
@@ -172,19 +172,21 @@ pub const KVS_ATTEND_NO_APPEND: kvs_attend_flag = 1;
 /// A query sees later keys too.
 pub const KVS_ATTEND_NOT_CAUSAL: kvs_attend_flag = 2;
 /// A sequence gets the same bits whatever the thread count and the rest of the batch, on one
-/// instruction set. Pages that sequences share are then read once for each.
+/// instruction set. Shared pages are then read by each sequence, not once for the batch.
 pub const KVS_ATTEND_DETERMINISTIC: kvs_attend_flag = 4;
 /// Use the slow reference kernel: all scores, a softmax, then the product with the values. Not for
 /// sparse or listed attention.
 pub const KVS_ATTEND_NAIVE: kvs_attend_flag = 8;
-/// A sequence's n queries are drafts, its last n keys are theirs, and `mask` has a column for just
-/// those keys. A parent comes before its children, and a draft sees itself and its ancestors. For
-/// windows, chunks and ALiBi, a draft's position follows its parent's. Nothing is appended.
+/// Tree attention, for speculative decoding. A sequence's n queries and its last n keys belong to
+/// draft tokens, and `mask` has columns for just those n keys. A parent comes before its children,
+/// and a draft sees itself and its ancestors. For windows, chunks and ALiBi, a draft's position is
+/// its parent's plus 1. Nothing is appended.
 pub const KVS_ATTEND_TREE: kvs_attend_flag = 16;
-/// A query sees its whole chunk as well as what the causal mask and `window` allow.
+/// Makes `chunk` add keys, not hide them: a query sees its whole chunk, and also what the causal
+/// mask and `window` allow.
 pub const KVS_ATTEND_CHUNK_REVEALS: kvs_attend_flag = 32;
-/// A query sees what a bool `mask` marks as well as what the causal mask, `window` and `chunk`
-/// allow. Not with KVS_ATTEND_TREE.
+/// Makes a bool `mask` add keys, not hide them: a query sees those that it marks, and also what the
+/// causal mask, `window` and `chunk` allow. Not with KVS_ATTEND_TREE.
 pub const KVS_ATTEND_MASK_REVEALS: kvs_attend_flag = 64;
 /// On an NVIDIA Hopper GPU, use FlashAttention-3 for the calls that it can serve; a plan's `kernel`
 /// tells which. It has not been verified on hardware, so it runs only on request. The first such
@@ -203,33 +205,34 @@ pub struct kvs_attend_options {
     pub scale: f32,
     /// If not 0, a score s becomes `softcap * tanh(s / softcap)`.
     pub softcap: f32,
-    /// `[q_heads]` f32 logits, each of which joins its head's denominator once; or null.
+    /// `[q_heads]` f32 attention sinks, or null: `exp(sink)` is added to its head's softmax
+    /// denominator.
     pub sinks: *const kvs_tensor,
-    /// Output: f32 in the queries' shape less its last axis, the natural log of each denominator;
-    /// or null.
+    /// Output: the log-sum-exp (natural log) of each query head, as f32 in the queries' shape
+    /// without its last axis; or null.
     pub lse: *const kvs_tensor,
-    /// On a cache, each sequence's rows of the new keys and values, if they differ from the
-    /// queries'.
+    /// On a cache, `count + 1` offsets of each sequence's rows in the new keys and values; or null
+    /// if they are the same as the queries' offsets.
     pub kv_offsets: *const i64,
-    /// Splits each head's keys into this many parts, at most 256. By default, enough to keep every
-    /// thread busy.
+    /// Split-K: splits each head's keys into this many parts, at most 256. By default, enough to
+    /// keep every thread busy.
     pub splits: i64,
-    /// If not 0, the query at q sees only keys after `q - window`. A cache layer's own window
-    /// applies as well, and nothing reveals what that hides.
+    /// If not 0, the query at q sees only keys after `q - window`. This only masks old tokens. A
+    /// cache layer's own window applies as well, and frees them, so no mask can show them again.
     pub window: i64,
     /// If not 0, the query at q sees only keys k with `k / chunk == q / chunk`.
     pub chunk: i64,
     /// Padding: `[count, 2]` int32 or int64. A sequence's keys outside `[first, end)` are always
-    /// hidden, and no position moves. Or null.
+    /// hidden; the others keep their positions. Or null.
     pub key_ranges: *const kvs_tensor,
     /// Bool, in which true is visible; or floats, finite or minus infinity, that are added to the
     /// scores; or null. It may have any strides. An axis of size 1, or a missing first one, is
     /// broadcast.
     ///
-    /// With four axes, or with queries that have a batch axis, it is
-    /// `[count, q_heads, queries, keys]` for the most queries and keys in a sequence. Otherwise it
-    /// is `[q_heads, rows, keys]`: it has the rows of the packed queries, and its columns are
-    /// positions or, for packed keys, their rows.
+    /// If it has four axes, or the queries have a batch axis, it is
+    /// `[count, q_heads, queries, keys]`, sized for the longest sequence. Otherwise it is
+    /// `[q_heads, rows, keys]`, with a row for each packed query. Column j is then row j of packed
+    /// keys, or position j in any other layout.
     pub mask: *const kvs_tensor,
     /// ALiBi: `[q_heads]` f32, or null. `slope * |q - k|` is subtracted from each score.
     pub alibi_slopes: *const kvs_tensor,
@@ -336,8 +339,8 @@ extern "C" {
 
 /// A device and its threads. Any number of threads may share one; a call that finds the built-in
 /// workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
-/// its own when it first needs them. They keep the affinity of the thread that starts them only if
-/// it has a processor for each thread, and otherwise run wherever the process may.
+/// its own when it first needs them. Workers inherit the CPU affinity of the thread that starts
+/// them if it covers at least `threads` processors, and otherwise run on any of the process's.
 #[repr(C)]
 pub struct kvs_context {
     _data: (),
@@ -387,7 +390,7 @@ pub struct kvs_context_options {
     /// `sizeof(kvs_context_options)`.
     pub struct_size: u64,
     /// "cpu", the default; or "cuda" or "hip", optionally with a device's number, as in "cuda:1". A
-    /// GPU ignores the next four fields.
+    /// GPU ignores `threads`, `instruction_set`, `parallel_for` and `parallel_for_data`.
     pub device: *const c_char,
     /// Threads that work on a call, the caller's included: at most 1,024. By default, the
     /// processors that this process may use, within the quotas of its cgroup and that group's
@@ -455,7 +458,8 @@ extern "C" {
 extern "C" {
     /// Makes a context. The first for a GPU loads its backend library, from beside this one or from
     /// the folder in `KVSIFT_BACKEND_PATH`, and checks each family of fast kernels on a small known
-    /// case. kvs_device_info::failed_kernels reports any that this switched off.
+    /// case. kvs_device_info::failed_kernels reports the families that failed and were switched
+    /// off.
     ///
     /// Ownership: The caller owns the new handle. `parallel_for` and its data must outlive it and
     /// all that is made from it.
@@ -515,7 +519,7 @@ extern "C" {
     /// - `context`: A context.
     ///
     /// Returns: The instruction set or GPU architecture that its kernels use, in static storage; ""
-    /// for null.
+    /// for a null context.
     pub fn kvs_context_instruction_set(context: *const kvs_context) -> *const c_char;
 }
 
@@ -528,8 +532,8 @@ pub struct kvs_cache {
 
 /// Bits of kvs_layer::flags.
 pub type kvs_layer_flag = u64;
-/// The layer stores nothing and reads kvs_layer::source_layer, whose shape, formats and window it
-/// has. Its own `window` is 0 or the same, and its other fields are not read.
+/// Cross-layer KV sharing: the layer stores nothing and reads kvs_layer::source_layer, whose shape,
+/// formats and window it has. Its own `window` is 0 or the same, and its other fields are not read.
 pub const KVS_LAYER_SHARED: kvs_layer_flag = 1;
 /// Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls take
 /// a null `values`.
@@ -552,8 +556,8 @@ pub struct kvs_layer {
     /// The values' format; "fib4" by default.
     pub values: *const c_char,
     /// If not 0, a query sees this many tokens, its own included, and older pages are freed. If
-    /// other layers share this one, they are freed an append later, and `max_tokens` counts them
-    /// all.
+    /// other layers share this one, old pages are kept until the next append so that those layers
+    /// can read them, and `max_tokens` sizes the layer as if it had no window.
     pub window: i64,
     /// kvs_layer_flag bits.
     pub flags: u64,
@@ -562,11 +566,11 @@ pub struct kvs_layer {
     /// The FibQuant format of an index over the sealed keys, which sparse attention needs; or null.
     /// With one, f32, f16 and bf16 pages are sealed too, though their tokens stay as they are.
     pub index: *const c_char,
-    /// If not 0, an entry layer with one entry for this many tokens: 1, which kvs_batch_append()
-    /// fills, or 4 or 128, which kvs_batch_compress() fills. It has one head and no index, its
-    /// values are in its keys, and only ratio 1 may have a window. `keys` is "bf16" by default, and
-    /// may be any codec's format but "fp8". The compressor's open windows come out of the budget
-    /// too.
+    /// If not 0, makes this an entry layer, which stores one entry for every `ratio` tokens. Fill
+    /// it with kvs_batch_append() at ratio 1, or kvs_batch_compress() at 4 or 128. It has one head
+    /// and no index, its values are its keys' first channels, and only ratio 1 may have a window.
+    /// `keys` is "bf16" by default, and may be any codec's format but "fp8". The raw tokens that
+    /// await compression count against the budget too.
     pub ratio: i64,
 }
 impl Default for kvs_layer {
@@ -595,8 +599,8 @@ const _: () = {
 pub struct kvs_cache_options {
     /// `sizeof(kvs_cache_options)`.
     pub struct_size: u64,
-    /// The most that pages may take, at most 2^44. Memory is committed only as it is used, and the
-    /// CPU takes addresses likewise.
+    /// The most that pages may take, at most 2^44. Memory is committed only as it is used. On the
+    /// CPU, so is address space.
     pub budget_bytes: i64,
     /// Sizes the budget to hold this many tokens in every layer, in all sequences together.
     pub max_tokens: i64,
@@ -607,8 +611,9 @@ pub struct kvs_cache_options {
     pub recent_format: *const c_char,
     /// A page is sealed once this many tokens follow it; 64 by default, or KVS_NONE.
     pub recent_tokens: i64,
-    /// Truncating by this many tokens loses nothing, because sealing and freeing by a window wait
-    /// that long; 64 by default, or KVS_NONE.
+    /// Truncating by up to this many tokens restores the earlier state exactly, because no page is
+    /// sealed, or freed by a window, until this many more tokens have arrived; 64 by default, or
+    /// KVS_NONE.
     pub max_rollback: i64,
     /// Chooses the rotation.
     pub seed: u64,
@@ -719,7 +724,8 @@ extern "C" {
     /// - `options`: Options.
     /// - `cache`: Written. Receives the handle; free it with kvs_cache_destroy().
     ///
-    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if a GPU lacks the addresses.
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if a GPU cannot reserve
+    /// address space for the budget.
     pub fn kvs_cache_create(
         context: *mut kvs_context,
         layers: *const *const kvs_layer,
@@ -823,7 +829,7 @@ extern "C" {
     /// - `fork`: Written. Receives the handle; free it with kvs_sequence_destroy().
     ///
     /// Returns: Null, or KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the budget
-    /// cannot cover the copies that it now needs.
+    /// cannot cover the copy-on-write pages that the reservation now needs.
     pub fn kvs_sequence_fork(
         sequence: *mut kvs_sequence,
         fork: *mut *mut kvs_sequence,
@@ -874,8 +880,9 @@ extern "C" {
     /// memory.
     ///
     /// The tokens that remain keep their values, however often it is cut. After a cut into a sealed
-    /// page, the next append reopens that page, and the sequence holds both forms of it until it is
-    /// sealed again. A cut to 0 also forgets the sequence's names; see kvs_prompt.
+    /// page, the next append decodes that page into an unsealed one. The sequence holds both until
+    /// the page is sealed again, when the remaining tokens get their old codes back. A cut to 0
+    /// also forgets the sequence's model, adapter, salt and contents; see kvs_prompt.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -943,8 +950,9 @@ extern "C" {
 
 extern "C" {
     /// Sets aside pages for every layer of every sequence, or for none. Appending up to that many
-    /// tokens to each layer, in any chunks, then cannot exhaust the budget. What is left over is
-    /// freed when the last of them arrives. A smaller request leaves a larger reservation as it is.
+    /// tokens to each layer, in any chunks, then cannot exhaust the budget. Reserved pages that
+    /// were not needed are freed when the last of those tokens is appended. A smaller request
+    /// leaves a larger reservation as it is.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -966,7 +974,8 @@ extern "C" {
 
 extern "C" {
     /// Appends tokens to one layer of every sequence, or of none, and seals the pages that are due.
-    /// It reserves whatever has not been reserved. The stored bytes do not depend on the chunking.
+    /// It takes any pages that were not reserved from the budget. The stored bytes do not depend on
+    /// the chunking.
     ///
     /// Ownership: Borrows its arguments, and copies what it stores.
     ///
@@ -1002,8 +1011,8 @@ extern "C" {
     ///
     /// New keys and values, if given, follow the cached ones. They are attended exactly as given,
     /// then appended as by kvs_batch_append(). Without them, the queries are those of the last
-    /// tokens in the cache. A sequence may appear twice in a batch that appends nothing. Pages that
-    /// sequences with few queries share are read once for all of them.
+    /// tokens in the cache. A sequence may appear twice in a batch that appends nothing. If
+    /// sequences with few queries share a prefix, its pages are read once for all of them.
     ///
     /// Ownership: Borrows its arguments, and copies what it stores.
     ///
@@ -1281,8 +1290,8 @@ pub struct kvs_graph {
 
 extern "C" {
     /// Waits for a stream, and reports the bad contents that this context's kernels have skipped
-    /// since the last check. The status is one for the context: to tell streams apart, give each a
-    /// context.
+    /// since the last check. All of a context's streams share one status: to tell streams apart,
+    /// give each a context.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -1450,7 +1459,7 @@ extern "C" {
 }
 
 extern "C" {
-    /// Makes a stream that runs apart from the default one.
+    /// Makes a stream that does not synchronise with the default one.
     ///
     /// Ownership: The caller owns the new stream.
     ///
@@ -1498,8 +1507,8 @@ extern "C" {
 }
 
 extern "C" {
-    /// Makes a stream's later work follow what another has been given so far. The host does not
-    /// wait.
+    /// Makes work that is queued later on `stream` wait for all that is now queued on `earlier`.
+    /// The host does not wait.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -1606,8 +1615,8 @@ pub struct kvs_entry_pages {
     pub page_table: *const kvs_tensor,
     /// A packed or FibQuant codec of the same context, or null.
     pub codec: *const kvs_codec,
-    /// The rest of each record, if it is kept apart: `[pages, slots, bytes]` uint8, or for
-    /// "fp8_scaled" `[pages, slots]` f32. Or null.
+    /// The bytes that follow the codes in each record, if they are stored in a separate tensor:
+    /// `[pages, slots, bytes]` uint8, or for "fp8_scaled" `[pages, slots]` f32. Or null.
     pub scales: *const kvs_tensor,
 }
 impl Default for kvs_entry_pages {
@@ -1628,10 +1637,10 @@ const _: () = {
 pub type kvs_transform_flag = u64;
 /// Divide by the root mean square. `norm_weights` implies this.
 pub const KVS_TRANSFORM_NORM: kvs_transform_flag = 1;
-/// Multiply by Sylvester's matrix over the root of its size.
+/// Multiply by Sylvester's Hadamard matrix / sqrt(dim).
 pub const KVS_TRANSFORM_HADAMARD: kvs_transform_flag = 2;
 
-/// Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, snapping.
+/// Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, and rounding (`snap`).
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_transform {
@@ -1641,10 +1650,10 @@ pub struct kvs_transform {
     pub flags: u64,
     /// `[dim]` floats that multiply the normed vector, or null.
     pub norm_weights: *const kvs_tensor,
-    /// `[n]` f32, or null. At position p, pair i of adjacent channels among the last 2n is turned
-    /// by `p * frequencies[i]` radians.
+    /// RoPE: `[n]` f32, or null. At position p, pair i of adjacent channels among the last 2n is
+    /// rotated by `p * frequencies[i]` radians.
     pub frequencies: *const kvs_tensor,
-    /// A packed format (see codec.h) whose values the result is rounded to, or null.
+    /// A packed format (see codec.h), or null. The result is quantised to it and decoded again.
     pub snap: *const c_char,
     /// Added to the mean square; 1e-6 by default.
     pub epsilon: f64,
@@ -1692,14 +1701,15 @@ extern "C" {
 }
 
 extern "C" {
-    /// Gives tokens to a layer of ratio 4 or 128, and stores an entry for each window that they
-    /// close. It changes every sequence or none, and the stored bytes do not depend on the
-    /// chunking.
+    /// Appends tokens to a layer of ratio 4 or 128, and stores a compressed entry for each window
+    /// of `ratio` tokens that they complete. It changes every sequence or none, and the stored
+    /// bytes do not depend on the chunking.
     ///
     /// Each channel of entry e is a mean of `values`, weighted by the softmax of `gates + bias`. At
     /// ratio 128 it pools tokens `[128 e, 128 e + 128)`, and `width` is the entries' size. At ratio
-    /// 4 `width` is twice that: it pools the upper half of tokens `[4 e, 4 e + 4)` and the lower
-    /// half of the four before. The mean is then transformed at position `e * ratio`.
+    /// 4 `width` is twice that: it pools the upper half of the channels of tokens `[4 e, 4 e + 4)`
+    /// with the lower half of the channels of the four tokens before. The mean is then transformed
+    /// at position `e * ratio`.
     ///
     /// Ownership: Borrows its arguments, and copies what it stores.
     ///
@@ -1714,7 +1724,7 @@ extern "C" {
     /// - `values`: `[rows, width]` finite floats.
     /// - `gates`: `[rows, width]` finite floats.
     /// - `bias`: `[ratio, width]` finite floats, by a token's place in its window; or null.
-    /// - `transform`: What follows pooling, or null. Storing in a packed format snaps by itself.
+    /// - `transform`: Applied after pooling, or null. A layer in a packed format needs no `snap`.
     /// - `stream`: The device's stream, or null.
     ///
     /// Returns: Null, or an error of kvs_batch_append().
@@ -1731,7 +1741,7 @@ extern "C" {
     ) -> *mut kvs_error;
 }
 
-/// The caller's memory for the windows that kvs_compress() leaves open.
+/// The compressor's state, in the caller's memory: the raw tokens of windows not yet complete.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_open_windows {
@@ -1741,11 +1751,12 @@ pub struct kvs_open_windows {
     pub ratio: i64,
     /// Input and output: `[states, ring, 2 * width]` f32. Token p's values, then its gates, are
     /// kept in row `p % ring`. `ring` is at least 8 at ratio 4 and 128 at ratio 128; each row
-    /// beyond that lets one more token be taken back.
+    /// beyond that lets the caller roll back one more token.
     pub state: *const kvs_tensor,
-    /// `[requests]` different integers that choose each one's state; or null for 0, 1, 2 and on.
+    /// `[requests]` different integers: each request's index into `state`; or null for 0, 1, 2 and
+    /// on.
     pub state_ids: *const kvs_tensor,
-    /// `[requests]` integers: the tokens before these rows.
+    /// `[requests]` integers: each request's length before this call.
     pub lengths: *const kvs_tensor,
 }
 impl Default for kvs_open_windows {
@@ -1776,7 +1787,7 @@ extern "C" {
     /// - `gates`: `[rows, width]` finite floats.
     /// - `offsets`: `[requests + 1]`: each request's rows.
     /// - `bias`: `[ratio, width]` finite floats, or null.
-    /// - `transform`: What follows pooling, or null.
+    /// - `transform`: Applied after pooling, or null.
     /// - `open`: Updated: the ratio and the open windows.
     /// - `entries`: Output: where the entries go.
     /// - `stream`: The device's stream, or null.
@@ -1813,7 +1824,7 @@ pub struct kvs_query {
 
 /// Bits of kvs_index_options::flags.
 pub type kvs_index_flag = u64;
-/// Store no means. Worse for real keys, which share an offset.
+/// Store no means. Less accurate on real keys, which share an offset.
 pub const KVS_INDEX_NO_CENTRING: kvs_index_flag = 1;
 
 /// Options of kvs_index_create().
@@ -1863,15 +1874,16 @@ pub struct kvs_index_info {
     pub first_head: i64,
     /// The layer that it covers.
     pub layer: i64,
-    /// Values in a key.
+    /// Channels in a key.
     pub dim: i64,
-    /// Values in a value; 0 if it has none.
+    /// Channels in a value; 0 if it has none.
     pub value_dim: i64,
     /// The format's k.
     pub block_size: i64,
     /// The format's N.
     pub codewords: i64,
-    /// Tokens `[first_coded, end_coded)` have codes: all of them, or a sequence's sealed pages.
+    /// Tokens `[first_coded, end_coded)` have codes: every token of a standalone index, or the
+    /// sealed pages of a sequence.
     pub first_coded: i64,
     /// See `first_coded`.
     pub end_coded: i64,
@@ -1902,9 +1914,9 @@ const _: () = {
     assert!(offset_of!(kvs_index_info, kernel) == 96);
 };
 
-/// How a query meets the codes.
+/// How a query is scored against the keys' codes.
 pub type kvs_scoring = i32;
-/// The query as it is, which recalls more.
+/// The query is not quantised, which gives better recall.
 pub const KVS_SCORING_UNQUANTISED: kvs_scoring = 0;
 /// The query is encoded too, with its plain norm: `(R q).c` becomes `|q|` times a sum of entries of
 /// the Gram table.
@@ -2077,8 +2089,8 @@ extern "C" {
 }
 
 extern "C" {
-    /// Gives the divisors that level the index's outlier channels. It waits for the work so far on
-    /// the context's caches and indexes.
+    /// Gives the divisors by which the index scales down its keys' outlier channels. It waits for
+    /// all queued work on the context's caches and indexes.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -2099,8 +2111,9 @@ extern "C" {
 }
 
 extern "C" {
-    /// Prepares queries. They serve every index with the same context, format, size and seed whose
-    /// head count divides `q_heads`; query head h reads the index's head `h / (q_heads / heads)`.
+    /// Prepares queries. They can be used with every index with the same context, format, size and
+    /// seed whose head count divides `q_heads`; query head h reads the index's head
+    /// `h / (q_heads / heads)`.
     ///
     /// Ownership: The caller owns the new handle, which holds copies and keeps the context alive.
     ///
@@ -2173,7 +2186,8 @@ extern "C" {
     ///
     /// - `index`: An index.
     /// - `query`: Prepared queries.
-    /// - `head_k`: `q_heads` counts in host memory, each 0 to k, to fill fewer places; or null.
+    /// - `head_k`: `q_heads` counts in host memory, each 0 to k: how many tokens to find for that
+    ///   head. Null finds k for all.
     /// - `indices`: Output: `[rows, q_heads, k]` int32 or int64.
     /// - `scores`: Output: `[rows, q_heads, k]` f32, or null.
     /// - `values`: Output: `[rows, q_heads, k, value_dim]` floats, the chosen values; or null.
@@ -2226,7 +2240,7 @@ const _: () = {
     assert!(offset_of!(kvs_metadata, value) == 8);
 };
 
-/// Hears how far a call has come. It runs on the caller's thread, with no lock held.
+/// Receives a save's or a load's progress. It runs on the caller's thread, with no lock held.
 ///
 /// Parameters:
 ///
@@ -2316,9 +2330,9 @@ pub struct kvs_file_info {
     pub struct_size: u64,
     /// A kvs_file_kind.
     pub kind: i32,
-    /// Of the format.
+    /// The file format's version.
     pub version: i32,
-    /// The whole file's.
+    /// The size of the whole file.
     pub bytes: i64,
     /// What loading takes from a cache's budget, or from a device.
     pub page_bytes: i64,
@@ -2338,7 +2352,7 @@ pub struct kvs_file_info {
     pub layers: *const c_char,
     /// A sequence's kvs_cache_options::recent_format; or "".
     pub recent_format: *const c_char,
-    /// Chose the rotation.
+    /// The seed of the rotation.
     pub seed: u64,
 }
 impl Default for kvs_file_info {
@@ -2365,10 +2379,10 @@ const _: () = {
 };
 
 extern "C" {
-    /// Saves a sequence, atomically and durably: whatever befalls the process or the machine,
-    /// `path` holds either what it held before or the whole new file, which is on the disk when the
-    /// call returns. It only reads the sequence, and does not save a reservation. The file keeps
-    /// the sequence's names, its salt and contents too; see kvs_prompt.
+    /// Saves a sequence, atomically and durably: even if the process or the machine crashes, `path`
+    /// holds either what it held before or the whole new file, which is on the disk when the call
+    /// returns. It only reads the sequence, and does not save a reservation. The file records the
+    /// sequence's model, adapter, salt and contents; see kvs_prompt.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -2383,7 +2397,7 @@ extern "C" {
     /// - `stream`: The device's stream, or null.
     ///
     /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if the sequence has another
-    /// model or adapter, or a failure of the file system.
+    /// model or adapter than `options` gives, or a failure of the file system.
     pub fn kvs_sequence_save(
         sequence: *const kvs_sequence,
         path: *const c_char,
@@ -2583,7 +2597,7 @@ extern "C" {
 
 extern "C" {
     /// Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and
-    /// has its names.
+    /// has its model, adapter, salt and contents.
     ///
     /// Ownership: The caller owns the new handle, which keeps the cache alive.
     ///
@@ -2639,8 +2653,8 @@ pub type kvs_indexer_flag = u64;
 /// Multiply in f32, whatever the entries' format.
 pub const KVS_INDEXER_F32_PRODUCTS: kvs_indexer_flag = 1;
 
-/// The rows to score for. On a cache, `base` and `cutoff` may be null: the rows are then those of
-/// the layer's last tokens, and the row at position p sees `(p + 1) / ratio` entries.
+/// The queries, one row for each token. On a cache, `base` and `cutoff` may be null: the rows are
+/// then those of the layer's last tokens, and the row at position p sees `(p + 1) / ratio` entries.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_indexer_rows {
@@ -2654,7 +2668,7 @@ pub struct kvs_indexer_rows {
     pub weights: *const kvs_tensor,
     /// `[rows]` integers: a row sees the entries below this.
     pub cutoff: *const kvs_tensor,
-    /// `[requests]` integers: the entries closed before this chunk. Top-k does not read it.
+    /// `[requests]` integers: each request's entries before this chunk. Top-k does not read it.
     pub base: *const kvs_tensor,
 }
 impl Default for kvs_indexer_rows {
@@ -2673,9 +2687,10 @@ const _: () = {
 };
 
 extern "C" {
-    /// Scores the caller's entries. With `cap` half the number of columns, column c below `cap` is
-    /// entry c, and is live if c is below `base`. Column `cap + c` is entry `base + c`, and is live
-    /// if that is below `cutoff`. Dead columns get 0, which a live score can be below.
+    /// Scores the caller's entries. The output has two halves of `cap` columns. The first is for
+    /// earlier chunks: column c scores entry c, if `c < base`. The second is for this chunk: column
+    /// `cap + c` scores entry `base + c`, if `base + c < cutoff`. Unused columns get 0. Real scores
+    /// can be negative, so mask the unused ones before ranking.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -2888,7 +2903,7 @@ extern "C" {
 }
 
 extern "C" {
-    /// Fits the divisors that level a layer's outlier key channels. They are 1 for ordinary
+    /// Fits the divisors that scale down a layer's outlier key channels. They are 1 for ordinary
     /// channels. It waits for the stream.
     ///
     /// Ownership: Borrows its arguments.
@@ -2899,7 +2914,8 @@ extern "C" {
     ///
     /// - `format`: A page format of that layer, with divisors or without.
     /// - `keys`: `[tokens, kv_heads, key_dim]` floats: a typical sequence from its start, 64 tokens
-    ///   or more. A cache fits to the first 128. Of more than 1,024, that many are sampled.
+    ///   or more. A cache fits to the first 128. At most 1,024 are used, sampled from all that are
+    ///   given.
     /// - `divisors`: Written. Receives `[kv_heads, key_dim]` floats in host memory.
     /// - `divisor_count`: `kv_heads * key_dim`.
     /// - `stream`: The device's stream, or null.
@@ -2918,8 +2934,8 @@ extern "C" {
     /// Seals full pages, and indexes them if the format has an index.
     ///
     /// To change some slots of a sealed page, read it with kvs_pages_read(), overwrite them, and
-    /// seal the result onto that page or onto a copy of its bytes. Tokens that are as they were
-    /// read then keep their codes, and the page its mean, so their error never grows.
+    /// seal the result onto that page or onto a copy of its bytes. The unchanged tokens then keep
+    /// their codes and the page keeps its mean, so their error does not grow.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -2930,8 +2946,9 @@ extern "C" {
     /// - `format`: A page format.
     /// - `keys`: `[pages, 64, kv_heads, key_dim]` floats.
     /// - `values`: `[pages, 64, kv_heads, value_dim]` floats; null if they are a slice of the keys.
-    /// - `sources`: `count` pages of `keys` in host memory; or null for the first `count`.
-    /// - `targets`: As many different pages of `sealed`, likewise.
+    /// - `sources`: `count` page indices into `keys`, in host memory; or null for the first
+    ///   `count`.
+    /// - `targets`: `count` different page indices into `sealed`; likewise.
     /// - `count`: How many pages to seal.
     /// - `sealed`: Output: `[sealed_pages, sealed_page_bytes]` uint8, each page aligned to 16
     ///   bytes.
@@ -2965,7 +2982,8 @@ extern "C" {
     ///
     /// - `format`: The format that sealed them.
     /// - `sealed`: `[sealed_pages, sealed_page_bytes]` uint8.
-    /// - `sources`: `count` pages of `sealed` in host memory; or null for the first `count`.
+    /// - `sources`: `count` page indices into `sealed`, in host memory; or null for the first
+    ///   `count`.
     /// - `count`: How many pages to decode.
     /// - `keys`: Output: `[count * 64, kv_heads, key_dim]` floats, or null.
     /// - `values`: Output: `[count * 64, kv_heads, value_dim]` floats, or null.
@@ -2988,13 +3006,13 @@ pub type kvs_sparse_rule = i32;
 /// Draw each token with a probability p that follows its estimated weight, and divide its true
 /// weight by p. The numerator and the denominator are then unbiased.
 pub const KVS_RULE_SAMPLE: kvs_sparse_rule = 0;
-/// Keep each query's largest estimated weights and renormalise, which drops the rest of the
-/// attention.
+/// Keep the tokens with each query's largest estimated weights, and renormalise. This is biased,
+/// since it drops the other tokens' attention.
 pub const KVS_RULE_TOP_K: kvs_sparse_rule = 1;
 
 /// Bits of kvs_sparse_options::flags.
 pub type kvs_sparse_flag = u64;
-/// Do not go dense merely because that would be faster.
+/// Stay sparse even where dense attention would be faster.
 pub const KVS_SPARSE_ALWAYS: kvs_sparse_flag = 1;
 
 /// Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`.
@@ -3005,10 +3023,10 @@ pub struct kvs_sparse_options {
     pub struct_size: u64,
     /// How many sealed tokens each KV head reads for a query.
     pub budget_tokens: i64,
-    /// The same as a share of each sequence's tokens, new ones included: above 0 and at most 1. It
-    /// is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
+    /// The budget as a fraction of each sequence's tokens, new ones included: above 0 and at most
+    /// 1. It is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
     pub budget_share: f64,
-    /// With the layer, the KV head and the sequence's length, this decides the draw.
+    /// Seeds the sampling, together with the layer, the KV head and the sequence's length.
     pub seed: u64,
     /// A kvs_sparse_rule.
     pub rule: i64,
@@ -3016,16 +3034,16 @@ pub struct kvs_sparse_options {
     pub flags: u64,
     /// Output: `[count]` bool, true for each sequence that was attended densely; or null.
     pub dense: *const kvs_tensor,
-    /// Output: `[rows, q_heads]` int32, the tokens that each head read, drawn or not; or null.
+    /// Output: `[rows, q_heads]` int32, how many tokens each head read, exact ones included; or
+    /// null.
     pub tokens_read: *const kvs_tensor,
     /// Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
     /// with p below 1; or null. The larger it is, the noisier the output.
     pub sampled_share: *const kvs_tensor,
     /// Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded
-    /// with -1; or null. It is all -1 for a dense sequence. `capacity` must be at least the budget
-    /// plus `ceil(tokens / KVS_WALK_TOKENS)`, or else the sequence's length. A sequence with
-    /// several queries goes dense unless there is that much room with the budget counted once for
-    /// each.
+    /// with -1; or null. It is all -1 for a dense sequence. `capacity` must be at least
+    /// `budget + ceil(tokens / KVS_WALK_TOKENS)`, or the sequence's length if that is less. For a
+    /// sequence with n queries, count the budget n times; with less room, it is attended densely.
     pub positions: *const kvs_tensor,
     /// Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
     /// `positions`.
@@ -3052,21 +3070,22 @@ const _: () = {
 };
 
 extern "C" {
-    /// Scans the layer's index, weighs every sealed token, draws a budget of them, and attends to
-    /// those and to all unsealed and new tokens. Each KV head makes one draw for all of a
-    /// sequence's queries. In it a token has the largest chance that any one of them would give it
-    /// alone, so n queries read between one budget and n.
+    /// Estimates every sealed token's attention weight from the layer's index, samples a budget of
+    /// those tokens, and attends to them and to all unsealed and new tokens. A sequence's queries
+    /// share one sample for each KV head. A token's probability is the largest that any one query
+    /// would give it, so n queries read between 1 and n times the budget.
     ///
-    /// The candidates are the sealed pages that the causal mask, window and chunk let every query
-    /// of the sequence see whole, less those that are all padding; any other visible token is
-    /// attended exactly. A sequence goes dense if the budget covers its candidates, if it has more
-    /// than KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in
-    /// kvs_sparse_options::positions, or if that is faster. For one seed and instruction set, a
-    /// sequence that stays sparse gets the same bits whatever the thread count and the rest of the
-    /// batch.
+    /// A sealed page is a candidate for sampling if it is not all padding, and the causal mask,
+    /// window and chunk let every query of the sequence see all of it. Any other visible token is
+    /// attended exactly. A sequence is attended densely if the budget covers its candidates, if it
+    /// has more than KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in
+    /// kvs_sparse_options::positions, or if dense attention is faster. For one seed and instruction
+    /// set, a sequence that stays sparse gets the same bits whatever the thread count and the rest
+    /// of the batch.
     ///
     /// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence
-    /// may sample, and attends densely where a KV head has more than 8,192 query rows.
+    /// in the batch might be sampled, and attends densely where a KV head has more than 8,192 query
+    /// rows.
     ///
     /// Ownership: Borrows its arguments, and copies what it stores.
     ///
@@ -3160,7 +3179,7 @@ extern "C" {
 /// | packed | `[rows, kv_heads, key_dim]` | `offsets`, unless `count` is 1 | |
 /// | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
 ///
-/// Their contents are not checked, since that would cost as much as a decode step. A token that no
+/// Keys and values are not checked, since that would cost as much as a decode step. A token that no
 /// query sees may hold anything, unless its page is sealed. Any other that is not finite can make
 /// its sequence's output NaN.
 #[repr(C)]
@@ -3173,7 +3192,7 @@ pub struct kvs_keys {
     /// Likewise, with `value_dim` channels; or null for the first `value_dim` channels of the keys,
     /// as in MLA.
     pub values: *const kvs_tensor,
-    /// f32 factors of the keys, broadcast to their shape less its last axis; or null.
+    /// f32 scales that multiply the keys, broadcast to their shape without its last axis; or null.
     pub key_scales: *const kvs_tensor,
     /// Likewise for `values`. Values that are a slice of the keys take the keys' scales.
     pub value_scales: *const kvs_tensor,
@@ -3185,11 +3204,12 @@ pub struct kvs_keys {
     /// past a sequence's length, or that a window, chunk or padding hides from all its queries, are
     /// not read.
     pub page_table: *const kvs_tensor,
-    /// With this, pages have 64 slots and no scales, and the table may name pages of `sealed`.
+    /// The format of the pages in `sealed`, or null. With one, `keys` and `values` have 64 slots a
+    /// page and no scales, and the page table may name sealed pages (see KVS_SEALED_PAGE).
     pub format: *const kvs_page_format,
     /// `[sealed_pages, sealed_page_bytes]` uint8, from kvs_pages_seal(); or null.
     pub sealed: *const kvs_tensor,
-    /// Joins the seed of a sparse call, as the number of a cache's layer does.
+    /// The layer's number. A sparse call hashes it into its seed, so that layers draw apart.
     pub layer: i64,
 }
 impl Default for kvs_keys {
@@ -3213,8 +3233,8 @@ const _: () = {
 };
 
 extern "C" {
-    /// Attends to the caller's keys. Pages that sequences with few queries share at the start of
-    /// their tables are read once for all of them. Sequences and batches may be empty.
+    /// Attends to the caller's keys. If sequences with few queries begin with the same pages, that
+    /// shared prefix is read once for all of them. Sequences and batches may be empty.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -3245,7 +3265,7 @@ extern "C" {
 }
 
 extern "C" {
-    /// kvs_batch_attend_sparse() over the caller's pages. A sequence's candidates are its longest
+    /// kvs_batch_attend_sparse() over the caller's pages. Each sequence samples from its longest
     /// run of sealed pages that all its queries see.
     ///
     /// Ownership: Borrows its arguments.
@@ -3285,11 +3305,12 @@ pub struct kvs_latent_options {
     /// `[rows, k]` integers: each row's entries, with -1 as padding. An entry that is listed twice
     /// counts twice. If null, a row takes every entry that it sees.
     pub indices: *const kvs_tensor,
-    /// `[heads]` f32 logits, each of which joins its head's denominator once; or null.
+    /// `[heads]` f32 attention sinks, or null: `exp(sink)` is added to its head's softmax
+    /// denominator.
     pub sinks: *const kvs_tensor,
     /// As kvs_transform::frequencies, to undo the output's RoPE at the row's position; or null.
     pub frequencies: *const kvs_tensor,
-    /// Output: `[rows, heads]` f32, the natural log of each denominator; or null.
+    /// Output: `[rows, heads]` f32, the log-sum-exp (natural log); or null.
     pub lse: *const kvs_tensor,
     /// Multiplies each score; `1 / sqrt(dim)` by default.
     pub scale: f64,
@@ -3359,11 +3380,11 @@ pub struct kvs_latent_keys {
     pub struct_size: u64,
     /// One for each token, the rows' own included; or null.
     pub latents: *const kvs_entry_pages,
-    /// How many of them a row sees; 0 for all so far.
+    /// How many latents a row sees; 0 for all so far.
     pub window: i64,
-    /// `[rows]` integers: each row's token. It may be null without latents and frequencies.
+    /// `[rows]` integers: each row's position. It may be null without latents and frequencies.
     pub positions: *const kvs_tensor,
-    /// Or null.
+    /// The entries, or null.
     pub entries: *const kvs_entry_pages,
     /// `[rows]` integers: a row sees the entries below this. Null if there are indices.
     pub cutoff: *const kvs_tensor,
@@ -3445,8 +3466,7 @@ const _: () = {
 };
 
 extern "C" {
-    /// Computes `y = A x` or `y += A x` for each row of `x`. Up to 16 rows share one reading of
-    /// `A`.
+    /// Computes `y = A x` or `y += A x` for each row of `x`. `A` is read once for up to 16 rows.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -3474,9 +3494,9 @@ extern "C" {
 
 extern "C" {
     /// Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter.
-    /// Adapters may differ in rank, alpha and type. Up to 16 rows share one reading of theirs, in
-    /// any order; on a GPU, up to 8 neighbours. A GPU leaves a row with a bad id alone, and tells
-    /// kvs_context_check().
+    /// Adapters may differ in rank, alpha and type. An adapter is read once for up to 16 of its
+    /// rows, wherever they lie; on a GPU, once for its rows in each run of 8. A GPU leaves a row
+    /// with a bad id alone, and tells kvs_context_check().
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -3506,7 +3526,8 @@ extern "C" {
 }
 
 extern "C" {
-    /// Gives the attention over all the parts' keys. Give a sink to one part only. A part whose
+    /// Merges partial attention states (an output and its log-sum-exp) over disjoint sets of keys
+    /// into the attention over all those keys. Give a sink to one part only. A part whose
     /// log-sum-exp is minus infinity is skipped, whatever its output holds; if all are, the result
     /// is 0 and minus infinity. The bits do not depend on the thread count.
     ///
@@ -3534,14 +3555,14 @@ extern "C" {
     ) -> *mut kvs_error;
 }
 
-/// A kernel and its limits. It never changes; runs at the same time need a workspace each.
+/// A kernel and its limits. It never changes, but concurrent runs each need their own workspace.
 #[repr(C)]
 pub struct kvs_plan {
     _data: (),
     _opaque: PhantomData<(*mut u8, PhantomPinned)>,
 }
 
-/// What planning knows of a device.
+/// Describes a device. Planning ignores `failed_kernels`, `id` and `name`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_device_info {
@@ -3555,9 +3576,9 @@ pub struct kvs_device_info {
     pub processors: i64,
     /// Shared memory that a GPU's block may take; by default, what its architecture has.
     pub shared_bytes: i64,
-    /// kvs_kernel_family bits: those that are switched off, by request or by the self-check.
+    /// kvs_kernel_family bits: the families that are switched off, by request or by the self-check.
     pub disabled_kernels: u64,
-    /// Those that failed the self-check. Planning ignores it and the rest.
+    /// The families that failed the self-check.
     pub failed_kernels: u64,
     /// Which device of its type, for kvs_device::id.
     pub id: i64,
@@ -3615,7 +3636,7 @@ pub struct kvs_plan_shape {
     pub keys: *const c_char,
     /// Likewise; as `keys` by default.
     pub values: *const c_char,
-    /// If known, the calls' window, since it bounds the keys to split.
+    /// The calls' window, or 0. It bounds the keys to be split.
     pub window: i64,
     /// As in kvs_attend_options.
     pub splits: i64,
@@ -3650,7 +3671,7 @@ const _: () = {
 pub struct kvs_plan_info {
     /// Set by the caller to `sizeof(kvs_plan_info)`.
     pub struct_size: u64,
-    /// Such as "avx2 decode f16:f32 f16:f32". It lives with the plan.
+    /// Such as "avx2 decode f16:f32 f16:f32". It lives as long as the plan.
     pub kernel: *const c_char,
     /// What a run needs.
     pub workspace_bytes: i64,
@@ -3662,8 +3683,8 @@ pub struct kvs_plan_info {
     pub max_keys: i64,
     /// The split-K count for a full batch at the longest lengths.
     pub splits: i64,
-    /// No run splits further. It does not depend on `max_keys`, so one captured graph serves every
-    /// length.
+    /// The largest split-K count of any run. It does not depend on `max_keys`, so one captured
+    /// graph serves every length.
     pub max_splits: i64,
     /// On a CPU, how many parts kvs_plan_begin() makes; otherwise 0.
     pub parts: i64,
@@ -3796,7 +3817,8 @@ extern "C" {
     /// - `queries`: As for kvs_attention().
     /// - `offsets`: As for kvs_attention().
     /// - `keys`: As for kvs_attention().
-    /// - `options`: Options, or null. `splits` and the flags that a plan takes are 0 or as planned.
+    /// - `options`: Options, or null. `splits`, and the flags listed in kvs_plan_shape::flags, must
+    ///   be 0 or as planned.
     /// - `workspace`: At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
     /// - `output`: As for kvs_attention().
     /// - `stream`: The device's stream, or null.
@@ -3817,9 +3839,9 @@ extern "C" {
 }
 
 extern "C" {
-    /// Checks a run on a CPU and records it in the workspace, for kvs_plan_run_part() to carry out.
-    /// The tensors' data, any page format and the workspace must stay as they are until all parts
-    /// return.
+    /// Starts a CPU run for the caller's own threads: it checks the arguments and records them in
+    /// the workspace, and kvs_plan_run_part() does the work. The tensors' data, any page format and
+    /// the workspace must stay as they are until all parts return.
     ///
     /// Ownership: Borrows the tensors' data, the context, the plan and any page format until all
     /// parts return.
@@ -3852,8 +3874,8 @@ extern "C" {
 
 extern "C" {
     /// Runs one part on the calling thread. Parts run in any order or at once, and never wait for
-    /// each other; an early one takes over work from a late one. The output is whole when all have
-    /// returned.
+    /// each other; one that finishes early steals work from the others. The output is whole when
+    /// all have returned.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -3862,7 +3884,7 @@ extern "C" {
     /// Parameters:
     ///
     /// - `plan`: The plan that began the run.
-    /// - `workspace`: `[workspace_bytes]` uint8: the workspace that holds it.
+    /// - `workspace`: `[workspace_bytes]` uint8: the one given to kvs_plan_begin().
     /// - `part`: 0 to kvs_plan_info::parts - 1.
     ///
     /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if the workspace holds no
@@ -3874,7 +3896,7 @@ extern "C" {
     ) -> *mut kvs_error;
 }
 
-/// What stands behind a run of placeholder tokens, such as an image.
+/// Identifies the input, such as an image, that a run of placeholder tokens stands for.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_content {
@@ -3897,13 +3919,13 @@ const _: () = {
     assert!(offset_of!(kvs_content, hash) == 16);
 };
 
-/// What some keys and values were computed from. It is all in host memory. Prompts share pages only
-/// if `model`, `adapter` and `salt` are each equal, and only as far as their ids and contents are.
-/// These are compared whole, not by a hash.
+/// Everything that determines a sequence's keys and values, in host memory. Prompts share pages
+/// only if `model`, `adapter` and `salt` are each equal, and only up to the first difference in
+/// their token ids or contents. These are compared whole, not by a hash.
 ///
-/// A sequence keeps the names and contents that it was found, loaded or published under, and so do
-/// its forks. Publishing or saving it inherits those that the call leaves out, and is refused if
-/// the call gives others.
+/// A sequence and its forks remember the names (`model`, `adapter` and `salt`) and the contents
+/// that it was found, loaded or published with. A later publish or save uses those where the call
+/// leaves them out, and is refused if the call gives different ones.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_prompt {
@@ -3941,7 +3963,7 @@ const _: () = {
     assert!(offset_of!(kvs_prompt, content_count) == 56);
 };
 
-/// What kvs_prefix_get_usage() reports. The last four count from the cache's making.
+/// What kvs_prefix_get_usage() reports. The last four are totals since the cache was made.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_prefix_usage {
@@ -3951,15 +3973,15 @@ pub struct kvs_prefix_usage {
     pub prefixes: i64,
     /// In the pages that they hold, each counted once.
     pub bytes_stored: i64,
-    /// In those that no sequence holds. Add it to `bytes_free`.
+    /// In stored pages that no sequence holds. A call can use these as well as `bytes_free`.
     pub bytes_evictable: i64,
     /// Calls of kvs_prefix_find() that made a sequence.
     pub lookups: i64,
-    /// The lengths of their prompts.
+    /// The sum of their prompts' lengths.
     pub tokens_asked: i64,
-    /// The lengths of their hits.
+    /// The sum of their hits' lengths.
     pub tokens_found: i64,
-    /// Freed for want of room, or by kvs_prefix_evict().
+    /// Evicted to make room, or by kvs_prefix_evict().
     pub bytes_evicted: i64,
 }
 impl Default for kvs_prefix_usage {
@@ -3981,11 +4003,12 @@ const _: () = {
 
 extern "C" {
     /// Stores a sequence's first `token_count` tokens. It copies no page, and the sequence goes on
-    /// as before. Where the store already has pages for those tokens under the same divisors, it
-    /// keeps its own; to compare those, it may wait for a GPU.
+    /// as before. If the store already has pages for those tokens, sealed with the same divisors
+    /// (see pages.h), it keeps those. Comparing divisors may wait for a GPU.
     ///
-    /// A layer with a window or a compressor can resume only near its end, so publish at each
-    /// length that later requests will share, such as the end of a system prompt.
+    /// A layer with a window or a compressor has freed its older tokens, so a hit must end near the
+    /// published length. Publish at each length that later requests will share, such as the end of
+    /// a system prompt.
     ///
     /// Ownership: Copies the prompt, and shares the sequence's pages.
     ///
@@ -3998,7 +4021,7 @@ extern "C" {
     /// - `length`: Written. If not null, receives the length of the hit that this prompt now gives.
     ///
     /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION if the
-    /// sequence has other names, or an error of kvs_sequence_fork().
+    /// sequence has another model, adapter, salt or contents, or an error of kvs_sequence_fork().
     pub fn kvs_prefix_publish(
         sequence: *mut kvs_sequence,
         prompt: *const kvs_prompt,
@@ -4018,10 +4041,11 @@ extern "C" {
     /// Parameters:
     ///
     /// - `cache`: A cache.
-    /// - `prompt`: A request. To have a token left to compute logits from, leave out its last.
+    /// - `prompt`: A request. Leave out its last token, so that one remains to compute logits from.
     /// - `length`: Written. Receives the hit's length; 0 for none.
     /// - `sequence`: Written. Receives a sequence of that length, which shares the stored pages;
-    ///   free it with kvs_sequence_destroy(). Or null, to ask without counting as a use.
+    ///   free it with kvs_sequence_destroy(). Or null, to get only the length, without marking the
+    ///   prefix as recently used.
     ///
     /// Returns: Null, or KVS_INVALID_ARGUMENT.
     pub fn kvs_prefix_find(
@@ -4065,7 +4089,7 @@ extern "C" {
 }
 
 extern "C" {
-    /// Reports what the store holds and how it has served.
+    /// Reports what the store holds and how often it has hit.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -4269,8 +4293,8 @@ extern "C" {
 }
 
 extern "C" {
-    /// Finds the k largest scores of each row, largest first. Ties go to the lower index, and the
-    /// two zeros tie. NaN is never chosen; minus infinity can be. Places that a row cannot fill get
+    /// Finds the k largest scores of each row, largest first. Ties go to the lower index, and -0
+    /// equals +0. NaN is never chosen; minus infinity can be. Places that a row cannot fill get
     /// index -1 and value minus infinity. k is the width of `indices`, and may be 0 or exceed a
     /// row's length.
     ///
