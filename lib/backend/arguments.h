@@ -32,6 +32,7 @@ class DeviceCodec {
 
 // The unsealed or the sealed pages of a layer.
 struct PageKind {
+  bool operator==(const PageKind&) const = default;
   uint8_t* Page(int64_t id) const {
     return segments == nullptr ? base + id * layout.bytes
                                : segments->Page(static_cast<uint32_t>(id), layout.bytes);
@@ -46,6 +47,7 @@ struct PageKind {
 };
 
 struct LayerStorage {
+  bool operator==(const LayerStorage&) const = default;
   PageKind& unsealed() { return kinds[kUnsealed]; }
   PageKind& sealed() { return kinds[kSealed]; }
   const PageKind& unsealed() const { return kinds[kUnsealed]; }

@@ -63,11 +63,21 @@ struct DivisorFit {
 // Both lists in device memory. All-zero entries do nothing, and follow those in use.
 struct ResidentWrites {
   constexpr bool given() const { return data != nullptr; }
+  // Whether entry `index` of `entries`, in either list, was written before this call.
+  constexpr bool Done(int64_t index, int64_t entries) const {
+    return given() && written[late_layers > 0 ? index / (entries / late_layers) : 0] != 0;
+  }
 
   const PageWrite* data = nullptr;
   int64_t count = 0;
   const DivisorFit* fits = nullptr;
   int64_t fit_count = 0;
+  // A flag for each layer, set when it is written: the host cannot see whether a graph was
+  // launched.
+  uint8_t* written = nullptr;
+  // If above 0, the lists are those of so many like layers, end to end. Only the layers that are
+  // not yet written are written now, and each of those is a fault.
+  int64_t late_layers = 0;
 };
 
 }  // namespace kvs

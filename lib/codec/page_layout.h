@@ -29,6 +29,7 @@ constexpr int TokensInPage(int64_t tokens) {
 // Offsets from the start of a head's block.
 struct SideLayout {
   static constexpr int64_t kAbsent = -1;
+  bool operator==(const SideLayout&) const = default;
 
   int64_t row_bytes = 0;
   int64_t rows = kAbsent;
@@ -48,6 +49,7 @@ struct PageLayout {
   PageLayout(int64_t heads, const Codec* key_codec, const Codec* value_codec,
              const Codec* index_codec);
   static PageLayout OfEntries(const Codec& codec);
+  bool operator==(const PageLayout&) const = default;
 
   SideLayout keys;
   SideLayout values;

@@ -4848,9 +4848,9 @@ func StepAttend(step *Step, layer int64, queries *Tensor, options *AttendOptions
 // Ends the batch, once all its work or its graph is queued, and frees the pages that it replaced.
 // It does not wait for the device.
 //
-// A layer that was neither appended nor ever captured gets zeros for its new tokens, so that its
-// older ones are kept; truncate to undo the step. A replay cannot be seen from the host: if a
-// captured layer was not launched, its newest pages hold anything.
+// A layer that was not appended gets zeros for its new tokens, so that its older ones are kept;
+// truncate to undo the step. If that layer was ever captured, only the device can tell that no
+// graph was launched, so it is kvs_context_check() that reports it.
 //
 // Ownership: Borrows its arguments.
 //

@@ -22,7 +22,7 @@ TeamPlan PlanPageTeams(const LayerView& layer, int (*spare_floats)(const CodecVi
 }
 
 PageInputs InputsOf(const Queue& queue, const WriteArgs& args) {
-  return {LayerViewOf(*args.layer), args.keys, args.values, queue.faults()};
+  return {LayerViewOf(*args.layer), args.keys, args.values, queue.faults(), args.resident};
 }
 
 Status FitDivisors(Queue& queue, const WriteArgs& args) {
@@ -33,7 +33,6 @@ Status FitDivisors(Queue& queue, const WriteArgs& args) {
     return queue.Launch(params, {width, params.layer.heads}, 0, int64_t{8} * params.layer.key_dim);
   };
   if (args.resident.given()) {
-    params.resident = args.resident.fits;
     params.count = args.resident.fit_count;
     // Most steps have no fit, so the grid is no wider than fills the device once.
     return launch(
@@ -63,8 +62,8 @@ class PageWriteLauncher {
 
   Status Run() {
     if (args_.resident.given()) {
-      params_.resident = args_.resident.data;
       params_.count = args_.resident.count;
+      params_.skips_done = writer_ == PageWriter::kSealed || args_.resident.late_layers > 0;
       return Launch(kPageTokens, seals());
     }
     if (writer_ == PageWriter::kSealed && args_.finds_survivors) {

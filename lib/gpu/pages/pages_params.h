@@ -26,14 +26,16 @@ struct PageInputs {
   Tensor keys;  // [rows, heads, key_dim], or an entry layer's [rows, dim]
   Tensor values;
   FaultWord faults;
+  ResidentWrites resident;
 };
 
 struct WritePagesParams : PageInputs {
   static constexpr char kName[] = "write_pages";
   static constexpr int kMostListed = 56;
 
-  constexpr const PageWrite& Write(int64_t index) const {
-    return resident != nullptr ? resident[index] : listed[index];
+  constexpr PageWrite Write(int64_t index) const {
+    if (!resident.given()) return listed[index];
+    return skips_done && resident.Done(index, count) ? PageWrite() : resident.data[index];
   }
   constexpr SlotBits& SurvivorsIn(int64_t index, int head, PageSide side) const {
     return survivors[(index * layer.heads + head) * 2 + (side == PageSide::kValues ? 1 : 0)];
@@ -43,8 +45,10 @@ struct WritePagesParams : PageInputs {
   SlotBits* survivors = nullptr;  // [writes, heads, 2], if the targets themselves may hold some.
   int side_count = 0;             // Of a sealed page.
   PageSide sides[3] = {};
+  // A second launch in a batch must not seal again, from sources that the first has overwritten.
+  // It may copy again, and must: the copying kernel cannot read the flag that it sets.
+  bool skips_done = false;
   int64_t count = 0;
-  const PageWrite* resident = nullptr;
   PageWrite listed[kMostListed];  // The writes, unless they are resident.
 };
 
@@ -54,11 +58,10 @@ struct FitDivisorsParams : PageInputs {
   static constexpr int kMostListed = 56;
 
   constexpr const DivisorFit& Fit(int64_t index) const {
-    return resident != nullptr ? resident[index] : listed[index];
+    return resident.given() ? resident.fits[index] : listed[index];
   }
 
   int64_t count = 0;
-  const DivisorFit* resident = nullptr;
   DivisorFit listed[kMostListed];  // The fits, unless they are resident.
 };
 

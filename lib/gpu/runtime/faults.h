@@ -15,6 +15,7 @@ enum class Fault : uint32_t {
   kMask,
   kAdapter,
   kOutlier,  // A key channel that needs a divisor, in pages that have none.
+  kNotLaunched,
 };
 
 // A bit for each Fault, in device memory. kvs_context_check() reads and clears it.

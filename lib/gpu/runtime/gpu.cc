@@ -20,6 +20,7 @@ constexpr const char* kFaultTexts[] = {
     "a mask or key range that does not fit its sequence",
     "an id that names no adapter",
     "keys with an outlier channel, whose page format needs divisors from kvs_pages_fit_divisors",
+    "a step whose graph was not launched, so that its new tokens are zeros; truncate to undo them",
 };
 
 auto KeyOf(const Kernel* kernel) {

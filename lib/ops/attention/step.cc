@@ -88,6 +88,7 @@ Status Step::AllocateOnDevice() {
     KVS_ASSIGN(list.device, runtime.AllocateForCaller(list.bytes()));
     return OkStatus();
   }));
+  KVS_ASSIGN(written_, runtime.AllocateForCaller(std::ssize(progress_)));
   KVS_ASSIGN(workspace_, runtime.AllocateForCaller(limits_.workspace_bytes));
   KVS_TRY(ClearOnDevice());
   return runtime.Synchronize(stream_);
@@ -184,9 +185,10 @@ void Step::EraseDescriptions() noexcept {
 
 Status Step::SendDescriptions() {
   if (!resident()) return OkStatus();
+  Runtime& runtime = backend().runtime();
+  KVS_TRY(runtime.CopyOnDevice(zeros_.get(), std::ssize(progress_), written_.get(), stream_));
   return ForEachDescriptions([&](const auto& list) {
-    return backend().runtime().CopyToDevice(list.host.data(), list.bytes(), list.device.get(),
-                                            stream_);
+    return runtime.CopyToDevice(list.host.data(), list.bytes(), list.device.get(), stream_);
   });
 }
 
@@ -237,11 +239,17 @@ StatusOr<bool> Step::Admit(const Tensor& rows, Stream stream) const {
                  capturing ? "a capture needs max_rows =" : "the batch has", needed);
 }
 
-Status Step::Write(int stored, const Tensor& keys, const Tensor& values, Stream stream) {
+Status Step::Write(int stored, const Tensor& keys, const Tensor& values, Stream stream,
+                   int64_t late_layers) {
   if (!resident()) return appends_[stored].Write(keys, values, stream);
   const LayerStorage& layer = cache_->stored_layers()[stored].storage;
-  const ResidentWrites lists{writes_.OnDevice(stored), writes_.width, fits_.OnDevice(stored),
-                             layer.levels_keys() ? fits_.width : 0};
+  const int64_t layers = std::max<int64_t>(late_layers, 1);
+  const ResidentWrites lists{.data = writes_.OnDevice(stored),
+                             .count = layers * writes_.width,
+                             .fits = fits_.OnDevice(stored),
+                             .fit_count = layer.levels_keys() ? layers * fits_.width : 0,
+                             .written = static_cast<uint8_t*>(written_.get()) + stored,
+                             .late_layers = late_layers};
   return backend().WritePages({&layer, {}, keys, values, lists}, stream);
 }
 
@@ -297,7 +305,7 @@ Status Step::Attend(const StepAttendCall& call, Stream stream) {
   return RunAttention(backend(), args, sparse, stream);
 }
 
-Status Step::WriteZeros(int stored) {
+Status Step::WriteZeros(int stored, int64_t late_layers) {
   const LayerStorage& layer = cache_->stored_layers()[stored].storage;
   const auto zeros = [&](int64_t dim) {
     return Tensor{.data = static_cast<uint8_t*>(zeros_.get()),
@@ -306,7 +314,21 @@ Status Step::WriteZeros(int stored) {
                   .strides = {0, 0, sizeof(float)}};
   };
   return Write(stored, zeros(layer.key_dim),
-               layer.values_in_keys ? Tensor() : zeros(layer.value_dim), stream_);
+               layer.values_in_keys ? Tensor() : zeros(layer.value_dim), stream_, late_layers);
+}
+
+// Only the device knows whether a captured layer was written. Like layers share one call, so a step
+// that was launched pays for a few idle kernels in all.
+Status Step::WriteUnlaunched() {
+  const auto& layers = cache_->stored_layers();
+  const int count = static_cast<int>(layers.size());
+  for (int first = 0, end = 1; first < count; first = end++) {
+    if (progress_[first].appended) continue;
+    while (end < count && layers[end].storage == layers[first].storage) ++end;
+    KVS_TRY(WriteZeros(first, end - first));
+    for (int stored = first; stored < end; ++stored) progress_[stored].appended = true;
+  }
+  return OkStatus();
 }
 
 Status Step::Finish() {
@@ -322,6 +344,7 @@ Status Step::Finish() {
     // Never twice: a write may overwrite the page that it has sealed from.
     progress.appended = progress.zeroed = status.ok();
   }
+  if (status.ok() && row_count_ > 0) status = WriteUnlaunched();
   // Even if there is no graph yet: one may be captured and launched before the next batch.
   if (status.ok() && resident()) status = ClearOnDevice();
   status.Update(runtime.Join(stream_, false));

@@ -87,8 +87,11 @@ class Step {
   Status ClearOnDevice();
   // Whether the call is being captured, if it may be made at all.
   StatusOr<bool> Admit(const Tensor& rows, Stream stream) const;
-  Status Write(int stored, const Tensor& keys, const Tensor& values, Stream stream);
-  Status WriteZeros(int stored);
+  // For `late_layers`, see ResidentWrites.
+  Status Write(int stored, const Tensor& keys, const Tensor& values, Stream stream,
+               int64_t late_layers = 0);
+  Status WriteZeros(int stored, int64_t late_layers = 0);
+  Status WriteUnlaunched();
   void Settle() noexcept;
   void Forget() noexcept;
 
@@ -100,6 +103,7 @@ class Step {
   Descriptions<AttentionRequest> requests_;
   Descriptions<PageWrite> writes_;  // These two only if the step is resident.
   Descriptions<DivisorFit> fits_;
+  std::shared_ptr<void> written_;  // [stored layers]; see ResidentWrites.
   std::shared_ptr<void> workspace_;
   std::shared_ptr<void> zeros_;  // Enough for a vector of f32, and for any of those descriptions.
 

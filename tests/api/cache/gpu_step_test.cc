@@ -49,6 +49,57 @@ TEST_F(GpuGraphs, AReplayOutsideABatchDoesNothing) {
   EXPECT_TRUE(AllNear(stepper.outputs[0].Read(), 0, 0));
 }
 
+TEST_F(GpuGraphs, ASecondLaunchInABatchChangesNothing) {
+  Stepper stepper(context(), {Layer(1, 64)}, {.max_batch = 3, .max_queries = 70, .max_keys = 600});
+  stepper.key_gain = 30;
+  const OwnStream stream(context());
+  Twins twins[] = {stepper.NewTwins(100), stepper.NewTwins(191), stepper.NewTwins(256)};
+  for (const int64_t count : {1, 70, 64}) {
+    Must(stepper.Begin({&twins[0], &twins[1], &twins[2]}, {count, count, count}, stream.get()));
+    const OwnGraph graph = stream.Capture([&] { stepper.RunLayers(stream.get()); });
+    for (int launch = 0; launch < 2; ++launch) Must(kvs_graph_launch(graph.get(), stream.get()));
+    stepper.FinishAndCheck(stream.get());
+  }
+}
+
+// The lengths are those at which a step starts a page, fits divisors, seals, and does none of
+// these.
+TEST_F(GpuGraphs, AGraphThatWasNotLaunchedLeavesZerosAndIsReported) {
+  const kvs_layer plain = Layer(1, 64);
+  const std::vector<kvs_layer> layers = {plain, plain, plain, Layer(1, 64, "fib5")};
+  Stepper stepper(context(), layers, {.max_batch = 6, .max_keys = 400});
+  stepper.key_gain = 30;
+  const OwnStream stream(context());
+  stepper.NewTwins(400);  // Leaves its tokens in the free pages.
+  std::deque<Twins> twins;
+  std::vector<Twins*> batch;
+  for (const int64_t length : {0, 10, 64, 127, 191, 255})
+    batch.push_back(&twins.emplace_back(stepper.NewTwins(length)));
+  Must(stepper.Begin({}, {}, stream.get()));
+  Must(kvs_step_finish(stepper.step.get()));
+  const OwnGraph graph = stream.Capture([&] { stepper.RunLayers(stream.get()); });
+  Must(kvs_graph_launch(graph.get(), stream.get()));  // Outside a batch, so it does not count.
+
+  Must(stepper.Begin(batch, {}, stream.get()));
+  Must(stepper.TryAppend(1, stream.get()));
+  Must(kvs_step_finish(stepper.step.get()));
+  EXPECT_TRUE(
+      Fails(kvs_context_check(context(), stream.get()), KVS_INVALID_ARGUMENT, {"launched"}));
+  for (int64_t row = 0; row < std::ssize(batch); ++row) {
+    for (int64_t layer = 0; layer < std::ssize(layers); ++layer) {
+      const Array zeros({1, 1, 64});
+      const Tokens given{stepper.keys[1].Read().Rows(row, row + 1),
+                         stepper.values[1].Read().Rows(row, row + 1)};
+      batch[row]->appended.Append(layer == 1 ? given : Tokens{zeros, zeros}, layer);
+      EXPECT_TRUE(Identical(batch[row]->stepped.Read(layer), batch[row]->appended.Read(layer)));
+    }
+  }
+
+  Must(stepper.Begin(batch, {}, stream.get()));
+  Must(kvs_graph_launch(graph.get(), stream.get()));
+  stepper.FinishAndCheck(stream.get());
+}
+
 TEST_F(GpuGraphs, ASparseStepReplaysWithRaggedRows) {
   Stepper stepper(context(), {IndexedLayer(Layer(1, 64))},
                   {.max_batch = 2, .max_queries = 3, .max_keys = 800, .max_rows = 4});

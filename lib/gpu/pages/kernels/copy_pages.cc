@@ -12,6 +12,15 @@ struct UnsealedWriteKernel : PageWriterKernel<PageWriter::kUnsealed> {
       for (int side = 0; side < (params.values.given() ? 2 : 1); ++side)
         Reopen(params, write, static_cast<PageSide>(side));
     });
+    if (params.resident.given() && BlockX() + BlockY() + ThreadIndex() == 0) Account(params);
+  }
+
+  // This is the last kernel of a write.
+  static KVS_DEVICE void Account(const Params& params) {
+    const ResidentWrites& lists = params.resident;
+    if (lists.late_layers == 0) *lists.written = 1;
+    for (int64_t layer = 0; layer < lists.late_layers; ++layer)
+      if (lists.written[layer] == 0) Report(params.faults, Fault::kNotLaunched);
   }
 
   static KVS_DEVICE void Put(const LayerView& layer, const PageWrite& write, PageSide side,

@@ -13,7 +13,7 @@ struct FitDivisorsKernel : KernelOf<FitDivisorsParams, 128> {
     float* const magnitudes = spreads + dim;
     for (int64_t index = BlockX(); index < params.count; index += GridX()) {
       const DivisorFit& fit = params.Fit(index);
-      if (fit.pages() == 0) return;
+      if (params.resident.Done(index, params.count) || fit.pages() == 0) continue;
       for (int first = 8 * ThreadIndex(); first < dim; first += 8 * kThreads)
         Measure(params, fit, first, spreads, magnitudes);
       SyncBlock();
