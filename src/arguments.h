@@ -6,7 +6,7 @@
 
 namespace kvs {
 
-// Null gives a tensor that is not given.
+// Checks a caller's tensor. Null gives an absent one (`!given()`).
 StatusOr<Tensor> ViewOf(const kvs_tensor* tensor, const char* name, Device device);
 
 // May be empty; otherwise all of one cache.

@@ -18,7 +18,7 @@ StatusOr<std::span<T>> ArrayOf(T* items, const char* name, int64_t count, const 
   return std::span(items, count);
 }
 
-// Null is empty. Their owner checks the count.
+// Null gives an empty span. The code that uses it checks the count.
 template <class Float>
 StatusOr<std::span<Float>> DivisorsOf(Float* divisors, int64_t count) {
   if (divisors != nullptr && count == 0)

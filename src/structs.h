@@ -17,8 +17,8 @@ inline Status CheckStructSize(uint64_t size, const char* name) {
   return Invalid("%s.struct_size is %d; set it to the struct's sizeof", name, size);
 }
 
-// Fields that the caller's struct lacks are 0, as are all for null. Fields that this release lacks
-// must be 0.
+// Copies a caller's struct. Fields past its struct_size are 0, and null gives all zeros. If it is
+// longer than this release's, the extra fields must be 0.
 template <class Struct>
 StatusOr<Struct> ReadStruct(const Struct* given, const char* name) {
   Struct copy{};

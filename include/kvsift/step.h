@@ -24,7 +24,7 @@
 extern "C" {
 #endif
 
-/** The description of one batch at a time, and the memory that its kernels work in. */
+/** Holds the current batch's description on the device, and the kernels' workspace. */
 typedef struct kvs_step kvs_step;
 
 /** Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight. */
@@ -60,9 +60,9 @@ KVS_API kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* opt
 KVS_API void kvs_step_destroy(kvs_step* step);
 
 /**
- * Lengthens every layer of every sequence, or of none. It reserves whatever has not been reserved.
- * Until kvs_step_finish(), those sequences refuse every call but kvs_sequence_extent() and
- * kvs_sequence_destroy().
+ * Lengthens every layer of every sequence, or of none. It takes any pages that were not reserved
+ * from the budget. Until kvs_step_finish(), those sequences refuse every call but
+ * kvs_sequence_extent() and kvs_sequence_destroy().
  * @param step A step that has no batch.
  * @param sequences Different sequences of the step's cache.
  * @param count 0 to `max_batch`.
@@ -70,7 +70,7 @@ KVS_API void kvs_step_destroy(kvs_step* step);
  * @param stream The stream that the step's work will go to. It must last until the step finishes.
  * @return Null; #KVS_INVALID_ARGUMENT, also past a limit; #KVS_RESOURCE_EXHAUSTED; or
  *     #KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, or a window
- * would free tokens that the new queries see.
+ *     would free tokens that the first new query sees.
  * @ownership Keeps the sequences alive until the step finishes.
  * @thread_safety Changes the step and the sequences: no other call may be using one.
  */
@@ -94,7 +94,7 @@ KVS_API kvs_error* kvs_step_append(kvs_step* step, int64_t layer, const kvs_tens
                                    const kvs_tensor* values, void* stream);
 
 /**
- * Attends with the new tokens' queries, once that layer, or the one that it shares, is appended.
+ * Attends with the new tokens' queries, after kvs_step_append() on that layer or its source layer.
  * @param step A step that has a batch, unless the stream is being captured.
  * @param layer Counts from 0.
  * @param queries `[rows, q_heads, key_dim]` floats.

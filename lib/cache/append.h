@@ -12,7 +12,7 @@ namespace kvs {
 
 class Append {
  public:
-  // `sequences` are different ones of `cache`, and `rows` has a range for each.
+  // `sequences` are distinct and belong to `cache`. `rows[i]` is sequence i's input rows.
   Append(Cache& cache, int stored_layer, std::span<Sequence* const> sequences,
          std::span<const RowRange> rows)
       : cache_(cache),
@@ -21,20 +21,19 @@ class Append {
         rows_(rows),
         reservation_(cache) {}
 
-  // Plans it, checks that it fits, and makes room in the tables. It takes its pages now only if
-  // that evicts nothing, and otherwise when it writes, so a call that is refused in between evicts
-  // nothing.
+  // Plans the append, checks that it fits, and grows the page tables. Pages that need an eviction
+  // are taken only by Write, so a call that is refused in between evicts nothing.
   Status Prepare();
-  // Takes the pages that prepared appends to one cache still lack. It evicts only if all will fit.
+  // Takes the pages that these prepared appends still lack. It evicts only if all of them will fit.
   static Status AcquireTogether(std::span<Append* const> appends);
   Status Commit(const Tensor& keys, const Tensor& values, Stream stream);
 
-  // Commit's halves, for a call that appends to two layers or to neither. Only in a layer with a
-  // window does Write overwrite tokens that the sequences hold.
+  // Commit is Write, then Finish; split so that a call can append to two layers atomically. Write
+  // leaves the sequences' tokens intact, except that it may reuse pages that leave a window.
   Status Write(const Tensor& keys, const Tensor& values, Stream stream);
   void Finish() noexcept;
 
-  // Finish's halves, for a step, which acquires the pages first and writes between them.
+  // Finish is Advance, then Settle (see PageChain). A step queues its writes between the two.
   void Advance() noexcept;
   void Settle() noexcept;
 

@@ -15,14 +15,14 @@ Status CheckOptions(const CacheOptions& options) {
   return CheckRange("max_rollback", options.max_rollback, 0, kMaxTokens);
 }
 
-// The most that `tokens` can take in a layer, however they are spread over `sequences`.
+// The most bytes that `tokens` can take in a layer, however they are spread over `sequences`.
 int64_t BytesToHold(const Layer& layer, int64_t tokens, int64_t sequences) {
   tokens = std::max<int64_t>(layer.RowsAt(tokens), 1);
   sequences = std::min(sequences, tokens);
   const int64_t first_pages = layer.seals() ? 1 : 0;
   const int64_t pages = std::min(sequences + (tokens - sequences) / kPageTokens,
                                  sequences * (layer.MostPages() + first_pages));
-  // A shared page lives on while every one of its sharers copies it.
+  // Copy-on-write: a shared page is freed only after all its sharers have copied it.
   const int64_t copied = CeilDiv(sequences, 2);
   const int64_t unsealed =
       std::min(pages, sequences * (layer.MostRecentPages() + first_pages)) + copied;

@@ -18,7 +18,7 @@ inline constexpr int64_t kMaxBudgetBytes = int64_t{1} << 44;
 
 class Cache {
  public:
-  // The pool and the prefix store, for as long as this lives. Kernels run outside it.
+  // Holds the cache's lock, which guards the pool and the prefix store. No kernel runs under it.
   class LockedPool {
    public:
     explicit LockedPool(Cache& cache) : lock_(cache.mutex_), pool_(*cache.pool_) {}
@@ -39,9 +39,9 @@ class Cache {
   const std::shared_ptr<Backend>& shared_backend() const { return backend_; }
 
   const LayerSet& layers() const { return layers_; }
-  // The layers that have pages of their own, hidden states included.
+  // The layers that own pages: no shared layers, but also the compressors' state layers.
   const std::vector<Layer>& stored_layers() const { return layers_.stored(); }
-  // Which of them holds the pages of the model's `layer`.
+  // The index in stored_layers() of the one that holds the pages of the model's `layer`.
   StatusOr<int> AnyStoredIndex(int64_t layer) const;
   // The same for calls that need keys and values, so it refuses an entry layer.
   StatusOr<int> StoredIndex(int64_t layer) const;

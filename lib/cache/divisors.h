@@ -1,4 +1,4 @@
-// The divisors that level the keys of one layer's sealed pages; see codec/levelling.h.
+// Per-channel divisors that scale down one layer's outlier key channels; see codec/levelling.h.
 #pragma once
 
 #include <memory>
@@ -7,12 +7,12 @@
 
 namespace kvs {
 
-// [heads, key_dim] floats on the device, written once and then shared with the pages that they
-// belong to. Having none stands for 1s.
+// [heads, key_dim] floats on the device. They are written once, and then shared along with the
+// pages that were sealed with them. An empty Divisors means all 1s.
 class Divisors {
  public:
   Divisors() = default;
-  // Their contents are for a fit or a file to write.
+  // Uninitialised: a DivisorFit or a file's load writes them.
   static StatusOr<Divisors> Allocate(Backend& backend, const LayerStorage& layer);
 
   bool given() const { return buffer_ != nullptr; }
@@ -20,7 +20,7 @@ class Divisors {
 
   // These two may wait for the device.
   Status CopyToHost(int64_t first, std::span<float> to) const;
-  // Whether sealed pages of `layer` mean the same under both. False if the device cannot tell.
+  // Whether `layer`'s sealed pages decode alike with both. False if reading the device fails.
   bool Equals(const Divisors& other, const LayerStorage& layer) const noexcept;
 
  private:

@@ -3,7 +3,7 @@
 // An entry layer (ratio > 0) has one row, an entry, for each `ratio` tokens. Its pages hold whole
 // records and are never sealed. With a ratio above 1, the next stored layer is its state: a hidden,
 // windowed f32 layer whose keys and values are the compressor's raw rows, one for each token. No
-// layer of the model is routed to it, but it is an ordinary chain in every other way.
+// layer of the model is routed to it, but otherwise it is an ordinary PageChain.
 //
 // To save, resume or share a sequence, treat every chain alike, and mind the units. A chain's
 // length, positions, pages and reservation count its own rows, so an entry chain's length is always
@@ -38,10 +38,10 @@ struct LayerSpec {
   int64_t window = 0;
   bool values_in_keys = false;
   int64_t ratio = 0;              // Tokens for each entry, or 0 unless it is an entry layer.
-  std::optional<int64_t> source;  // The layer that it reads in place of pages of its own.
+  std::optional<int64_t> source;  // Cross-layer sharing: the layer whose pages it reads.
 };
 
-// Checks a head size, and that a format can hold vectors of it.
+// Checks the head size of the keys or the values, and that `format` can hold such vectors.
 Status CheckSide(const char* dim_name, int64_t dim, const char* format_name, const Format& format);
 Status CheckIndexFormat(const char* name, const Format& format);
 
@@ -54,7 +54,7 @@ struct Layer {
   bool seals() const { return storage.sealed().keys != nullptr; }
   bool holds_entries() const { return ratio > 0; }
   bool has_state() const { return ratio > 1; }
-  // The length of its chain in a sequence of that many tokens.
+  // The rows (tokens or entries) that the layer holds for a sequence of `tokens`.
   int64_t RowsAt(int64_t tokens) const { return has_state() ? tokens / ratio : tokens; }
   int ClassOf(PageRef page) const { return size_classes[page.kind()]; }
 
@@ -63,13 +63,13 @@ struct Layer {
                          SaturatingMul(pages[kSealed], storage.sealed().layout.bytes));
   }
 
-  // At this length, pages from 1 up to this one are due to be sealed.
+  // In a sequence of `length` tokens, pages [1, SealEnd) are due to be sealed.
   int64_t SealEnd(int64_t length) const {
     return seals() ? std::max<int64_t>(length - seal_delay, 0) / kPageTokens : 0;
   }
 
-  // Divisors are fitted to pages from this one to the second. A narrow window can free the first
-  // page before the second is full.
+  // Divisors are fitted to pages [FirstFitPage, kFitPages). A narrow window skips page 0, which it
+  // may free before page 1 is full.
   int64_t FirstFitPage() const { return window > 0 && window <= kPageTokens ? 1 : 0; }
 
   // The oldest page to keep once an append has raised the length from `before` to `after`.
@@ -79,8 +79,8 @@ struct Layer {
     return std::max<int64_t>(earliest - window, 0) / kPageTokens;
   }
 
-  // The shortest that a chain can resume from, other than 0, once it has freed the positions before
-  // `first`. The last token stays too, so that the table ends in a page that exists.
+  // The least length, other than 0, that a chain can be cut to after freeing the positions before
+  // `first`. At least one token stays, so that the table ends in a page that exists.
   int64_t LeastLength(int64_t first) const {
     return first == 0 ? 0 : first + std::max<int64_t>(window - 1, 1);
   }
@@ -90,7 +90,7 @@ struct Layer {
     return window == 0 || has_readers ? kMaxTokens : CeilDiv(window + rollback, kPageTokens) + 1;
   }
 
-  // The most of them that are unsealed, leaving out a sealing layer's first page.
+  // The most unsealed pages that a sequence holds, not counting page 0 of a layer that seals.
   int64_t MostRecentPages() const {
     return std::min(MostPages(),
                     seals() ? CeilDiv(seal_delay + kPageTokens - 1, kPageTokens) : kMaxTokens);
@@ -102,13 +102,13 @@ struct Layer {
   int64_t ratio = 0;
   int64_t rollback = 0;
   int64_t seal_delay = 0;    // Tokens that must follow a page before it is sealed.
-  bool has_readers = false;  // Later layers attend to a chunk after this one has appended it.
+  bool has_readers = false;  // Shared layers read it, so a chunk must outlive its own append.
   float key_limit = 0;       // The largest magnitudes that it can store.
   float value_limit = 0;
   std::string kernel_name;
 };
 
-// `number` is the model's, for the message.
+// Refuses a layer without an index. `number` names it in the message.
 Status CheckIndexed(const Layer& layer, int64_t number);
 
 }  // namespace kvs

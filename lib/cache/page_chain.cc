@@ -32,7 +32,7 @@ PageCounts PageChain::SparesToReserve(const PagePool& pool, int64_t tokens) cons
   const int64_t opened = CeilDiv(length, kPageTokens) - tail - (tail_writable ? 1 : 0) - first_page;
   const int64_t sealed = layer_->SealEnd(length) - std::max<int64_t>(unsettled, 1);
 
-  // Pages of this sequence alone become spares when they are sealed or leave the window.
+  // Unshared pages become spares again when they are sealed or leave the window.
   PageCounts recycled{};
   const int64_t from = layer_->MostPages() < kMaxTokens ? oldest_page_ : unsettled;
   for (int64_t page = std::max(from, first_recent); page < table_.size(); ++page) {
@@ -43,8 +43,8 @@ PageCounts PageChain::SparesToReserve(const PagePool& pool, int64_t tokens) cons
           std::max<int64_t>(std::min(sealed, layer_->MostPages() + 1 - recycled[kSealed]), 0)};
 }
 
-Status PageChain::Provide(Backend& backend, PagePool& pool, const PageCounts& wanted,
-                          int64_t tokens) {
+Status PageChain::TakeSpares(Backend& backend, PagePool& pool, const PageCounts& wanted,
+                             int64_t tokens) {
   for (int kind = 0; kind < kPageKinds; ++kind) {
     const int64_t missing = std::max<int64_t>(wanted[kind] - std::ssize(spares_[kind]), 0);
     KVS_TRY(pool.Take(layer_->size_classes[kind], missing, spares_[kind]));
@@ -68,7 +68,7 @@ void PageChain::ForgetStaleDivisors() noexcept {
 Status PageChain::PlanDivisors(Backend& backend, RowRange rows, AppendPlan& plan) const {
   const LayerStorage& storage = layer_->storage;
   if (!storage.levels_keys()) return OkStatus();
-  // Before the second page is full, only survivors' keys tie a chain to its divisors.
+  // Until the pages to fit on are full, divisors may change unless some keys are encoded with them.
   const bool settled = length_ >= kFitPages * kPageTokens ? divisors_.given() || HasCodes()
                                                           : HasCodes() && storage.compresses_keys();
   if (settled) return OkStatus();
@@ -210,7 +210,7 @@ void PageChain::Share(PagePool& pool, int64_t length, const ChainPrefix& prefix)
   ForgetStaleDivisors();
 }
 
-void PageChain::HoldSpares(const ChainExtent& extent, Divisors divisors) noexcept {
+void PageChain::AdoptSpares(const ChainExtent& extent, Divisors divisors) noexcept {
   divisors_ = std::move(divisors);
   if (extent.survivors > 0) {
     reopened_ = {extent.sealed.first + extent.sealed.count,

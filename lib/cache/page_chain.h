@@ -16,22 +16,22 @@ namespace kvs {
 
 using PageWrites = absl::InlinedVector<PageWrite, 4>;
 
-// A page that was cut while sealed and then appended to. It is unsealed again, and the sealed page
-// is held beside it until it is due, for the survivors' codes.
+// A sealed page that was truncated and then appended to, so it has been decoded to an unsealed one.
+// The old page is kept so that, on resealing, its remaining tokens ("survivors") reuse their codes.
 struct ReopenedPage {
   bool given() const { return survivors.count > 0; }
   bool Is(int64_t place) const { return given() && page == place; }
-  // What is left of it in a chain of that length.
+  // The same after the chain is truncated to `length`; empty if no survivor is left.
   ReopenedPage CutTo(int64_t length) const {
     const int left = std::min(survivors.count, TokensInPage(length - page * kPageTokens));
     return left > 0 ? ReopenedPage{page, {survivors.page, left}} : ReopenedPage();
   }
 
-  int64_t page = 0;  // Its place in the table: the first after the sealed ones.
+  int64_t page = 0;  // Its index in the page table: the first after the sealed pages.
   Survivors survivors;
 };
 
-// A chain's first tokens, for another to share. It counts as no reference to the pages.
+// A view of a chain's first pages, for another chain to share. It holds no page references.
 struct ChainPrefix {
   int64_t oldest_page = 0;
   std::span<const PageRef> pages;
@@ -41,7 +41,7 @@ struct ChainPrefix {
 
 // An append that has been worked out but has changed nothing yet.
 struct AppendPlan {
-  // A table entry that gets another page, and which of the batch's writes fills that page.
+  // A table entry that gets a new page, and the index of the PageWrite that fills that page.
   struct Move {
     int64_t page;
     size_t write;
@@ -50,20 +50,20 @@ struct AppendPlan {
   int64_t length = 0;
   int64_t oldest_page = 0;
   absl::InlinedVector<Move, 2> moves;
-  absl::InlinedVector<PageRef, 4> given_up;  // Shared, or read until the writes end.
-  // Pages of this sequence alone that the writes may overwrite, by kind.
+  absl::InlinedVector<PageRef, 4> given_up;  // To release afterwards; not reusable.
+  // Unshared pages that this append replaces, and whose memory it may reuse; by kind.
   std::array<absl::InlinedVector<uint32_t, 4>, 2> reusable;
   PageCounts spares_needed{};
-  ReopenedPage reopened;  // Afterwards, as the next is.
+  ReopenedPage reopened;  // This and `divisors` are the chain's after the append.
   Divisors divisors;
-  std::optional<DivisorFit> fit;  // Set if this append is to write them.
+  std::optional<DivisorFit> fit;  // Set if this append must fit the divisors.
 };
 
 // Which pages a chain holds, and of what kind.
 struct ChainExtent {
   int64_t end_page() const { return CeilDiv(length, kPageTokens); }
   PageCounts pages() const { return {end_page() - oldest_page - sealed.count, sealed.count}; }
-  // The place in the table of one kind's page number `ordinal`.
+  // The table index of the `ordinal`-th page of that kind.
   int64_t PageOf(int kind, int64_t ordinal) const {
     if (kind == kSealed) return sealed.first + ordinal;
     return oldest_page + ordinal + (oldest_page + ordinal < sealed.first ? 0 : sealed.count);
@@ -72,7 +72,7 @@ struct ChainExtent {
   int64_t length = 0;
   int64_t oldest_page = 0;
   RowRange sealed;
-  int survivors = 0;  // In a reopened page, whose sealed page is not one of pages().
+  int survivors = 0;  // Tokens in a ReopenedPage. pages() does not count its old sealed page.
   bool has_divisors = false;
 };
 
@@ -99,21 +99,21 @@ class PageChain {
   }
   int64_t LeastLength() const { return layer_->LeastLength(first_position()); }
 
-  // Spare pages are held for tokens to come.
+  // Spares are pages that are reserved for future tokens, and are not yet in the table.
   PageCounts spares() const {
     return {std::ssize(spares_[kUnsealed]), std::ssize(spares_[kSealed])};
   }
   // Enough spares to append `tokens` in any chunks.
   PageCounts SparesToReserve(const PagePool& pool, int64_t tokens) const;
-  // Raises the spares to `wanted`, and makes room in the table for `tokens` more.
-  Status Provide(Backend& backend, PagePool& pool, const PageCounts& wanted, int64_t tokens);
+  // Takes pages until it has `wanted` spares, and grows the table for `tokens` more.
+  Status TakeSpares(Backend& backend, PagePool& pool, const PageCounts& wanted, int64_t tokens);
   void DropSpares(PagePool& pool, const PageCounts& kept) noexcept;
   void MarkReserved(int64_t tokens) noexcept {
     reserved_length_ = std::max(reserved_length_, length_ + tokens);
   }
 
-  // An append is these four steps, with Provide after the first and the writes before the last.
-  // Advance changes the length and the table, and Settle gives up the pages that were replaced.
+  // An append is PlanAppend, TakeSpares, AssignTargets, Advance and Settle, with the page writes
+  // before Settle. Advance updates the length and the table; Settle releases the replaced pages.
   Status PlanAppend(Backend& backend, const PagePool& pool, RowRange rows, AppendPlan& plan,
                     PageWrites& writes);
   void AssignTargets(AppendPlan& plan, PageWrites& writes) const noexcept;
@@ -124,10 +124,10 @@ class PageChain {
   Status MakeRoom(Backend& backend, int64_t length) {
     return table_.Reserve(backend, oldest_page_, CeilDiv(length, kPageTokens));
   }
-  // These two fill an empty chain that has room: with the first `length` tokens of `prefix`, or
-  // with its spares and new divisors, whose contents the caller then writes.
+  // Each fills an empty chain whose table has room. Share takes `length` tokens of `prefix`.
+  // AdoptSpares puts the spares in the table, for a file's load to fill.
   void Share(PagePool& pool, int64_t length, const ChainPrefix& prefix) noexcept;
-  void HoldSpares(const ChainExtent& extent, Divisors divisors) noexcept;
+  void AdoptSpares(const ChainExtent& extent, Divisors divisors) noexcept;
   // Also ends any reservation.
   void Truncate(PagePool& pool, int64_t length) noexcept;
 
@@ -139,7 +139,7 @@ class PageChain {
   int64_t FirstUnsettledPage() const;
   // Whether it holds codes that only its present divisors can decode.
   bool HasCodes() const { return SealedPages().count > 0 || reopened_.given(); }
-  // After a cut or a hit: it drops divisors that depend on tokens that are gone, if it can.
+  // After a cut or a prefix hit, drops divisors fitted to lost tokens, unless codes need them.
   void ForgetStaleDivisors() noexcept;
   Status PlanDivisors(Backend& backend, RowRange rows, AppendPlan& plan) const;
 

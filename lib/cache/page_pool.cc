@@ -76,7 +76,7 @@ Status PagePool::Take(int size_class, int64_t count, std::vector<uint32_t>& ids)
         std::span(sizes.free).subspan(still_decommitted, sizes.decommitted - still_decommitted),
         visit);
   };
-  // A call that met a limit of the system must not leave the process at that limit.
+  // If the system runs out of memory part-way, give back what this call committed.
   absl::Cleanup undo = [&] {
     for_each_run_without_memory([&](int64_t first, int64_t pages) {
       sizes.range->Decommit(first * bytes, pages * bytes);
@@ -135,7 +135,7 @@ void PagePool::Trim() noexcept {
     const auto idle = sizes.free.begin() + static_cast<int64_t>(sizes.decommitted);
     std::sort(idle, sizes.free.end(), std::greater());
     std::inplace_merge(sizes.free.begin(), idle, sizes.free.end(), std::greater());
-    // Whole runs, because a small page frees memory only together with its neighbours.
+    // Decommit whole runs: a page smaller than a system page frees nothing on its own.
     ForEachRun(sizes.free, [&](int64_t first, int64_t pages) {
       sizes.range->Decommit(first * sizes.page_bytes, pages * sizes.page_bytes);
       return true;

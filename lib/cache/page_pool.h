@@ -13,7 +13,7 @@ class PagePool {
  public:
   explicit PagePool(int64_t budget) : budget_(budget) {}
 
-  // Returns the class of such pages, and makes it if it is new. Each class can grow to the
+  // Returns the size class for such pages, and makes it if it is new. Each class can grow to the
   // whole budget, so any mix of sizes fits and no page ever moves.
   StatusOr<int> ClassFor(Backend& backend, int64_t page_bytes, bool sealed);
   const AddressRange& range(int size_class) const { return *classes_[size_class].range; }
@@ -42,14 +42,14 @@ class PagePool {
     return classes_[size_class].references[id].held == 0;
   }
 
-  // A sequence's references.
+  // Add and drop a sequence's reference (`held`).
   void Share(int size_class, uint32_t id) noexcept {
     SizeClass& sizes = classes_[size_class];
     if (sizes.references[id].held++ == 0) evictable_ -= sizes.page_bytes;
   }
   void Release(int size_class, uint32_t id) noexcept;
 
-  // The prefix store's.
+  // Add and drop the prefix store's reference (`kept`). A page that is only kept can be evicted.
   void Keep(int size_class, uint32_t id) noexcept {
     SizeClass& sizes = classes_[size_class];
     if (sizes.references[id].kept++ == 0) kept_ += sizes.page_bytes;
@@ -70,7 +70,7 @@ class PagePool {
     bool sealed;
     std::unique_ptr<AddressRange> range;
     std::vector<References> references;  // Of every page ever taken.
-    // The free pages, taken from the back. The first `decommitted` have no memory, and descend.
+    // Free ids, taken from the back. The first `decommitted` have no memory, and are descending.
     std::vector<uint32_t> free;
     size_t decommitted = 0;
   };

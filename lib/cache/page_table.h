@@ -9,7 +9,7 @@
 
 namespace kvs {
 
-// Entries that a window has left behind hold anything. They are never copied or touched.
+// Entries before a sliding window are stale, and are never read or copied.
 class PageTable {
  public:
   int64_t size() const { return size_; }
@@ -24,7 +24,7 @@ class PageTable {
 
   void Resize(int64_t pages) noexcept { size_ = pages; }
   void Set(int64_t index, PageRef page) noexcept { data()[index] = page; }
-  // Sends the entries from `first` on to the device.
+  // Uploads the entries from `first` on to the device's mirror.
   void Publish(int64_t first) noexcept;
 
  private:

@@ -8,7 +8,7 @@
 namespace kvs {
 namespace {
 
-// Part of a sealed page could be resumed only by encoding it again, and its mean tells of the rest.
+// A hit never ends inside a sealed page, whose mean would leak the publisher's later keys.
 int64_t LosslessLength(std::span<const PageChain> chains, int64_t length) {
   const bool sealed = std::ranges::any_of(chains, [&](const PageChain& chain) {
     const RowRange pages = chain.SealedPages();
@@ -135,15 +135,15 @@ Status PrefixStore::Insert(PagePool& pool, const Prompt& prompt, Snapshot snapsh
   KVS_TRY(on_sharing());
   std::move(undo).Cancel();
 
-  Absorb(pool, prefix);
+  MergeWithStored(pool, prefix);
   Stamp(prefix, length);
   Requeue(prefix, clock_);
   return OkStatus();
 }
 
-// Takes on the pages that the store already has for a new prefix's tokens, and removes the prefixes
-// that it extends, so that publishing after every chunk leaves one and not many.
-void PrefixStore::Absorb(PagePool& pool, Prefix& prefix) noexcept {
+// Makes a new prefix share the store's pages for the same tokens, and removes the prefixes that it
+// extends, so that publishing after every chunk leaves one and not many.
+void PrefixStore::MergeWithStored(PagePool& pool, Prefix& prefix) noexcept {
   bool deduplicated = false;
   for (auto stop = prefix.stops.rbegin(); stop != prefix.stops.rend(); ++stop) {
     Prefix& other = *stop->node->prefixes.front();
@@ -198,7 +198,7 @@ int64_t PrefixStore::Evict(PagePool& pool, int64_t bytes) noexcept {
     if (std::exchange(measured, prefix) != prefix)
       length_in_use = prefix->snapshot.LengthInUse(pool);
     if (end.prefixes.size() == 1 && end.length <= length_in_use) {
-      Requeue(*prefix, ++clock_);  // Sequences hold all its pages, so it is serving now.
+      Requeue(*prefix, ++clock_);  // Live sequences hold all its pages: it is in use now.
     } else if (end.prefixes.size() > 1 || prefix->stops.size() == 1) {
       Remove(pool, *prefix);
     } else {

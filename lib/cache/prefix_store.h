@@ -1,9 +1,9 @@
 // Published prefixes, found by their tokens and evicted least recently used first. Calls need the
 // pool's lock.
 //
-// A trie in a hash table has a node for each page of tokens, and one for a prompt's odd end. A
-// prefix is a snapshot of a sequence, and is listed at its stops: the nodes from which all its
-// layers can resume. Without a window, that is every node on its path.
+// A trie in a hash table has a node for each page of tokens, and one for a prompt's last partial
+// page. A prefix is a Snapshot of a sequence, listed at its "stops": the nodes where a hit can end.
+// Without a window, that is every node on its path.
 #pragma once
 
 #include <list>
@@ -52,11 +52,11 @@ class PrefixStore {
   struct Node {
     const std::string* key = nullptr;
     Node* parent = nullptr;
-    Node* newest_child = nullptr;  // Tried before the table, which in a large store misses caches.
-    int64_t length = 0;            // Of the prompt up to its end.
+    Node* newest_child = nullptr;  // Tried first, to avoid a cache miss in the hash table.
+    int64_t length = 0;            // Tokens from the root to the end of this node.
     int64_t children = 0;
     int64_t short_children = 0;  // Those that end within a page.
-    uint64_t used = 0;           // When a prefix that stops here last served.
+    uint64_t used = 0;           // The clock at the last hit on a prefix that stops here.
     std::list<Prefix*> prefixes;
   };
 
@@ -65,7 +65,7 @@ class PrefixStore {
     std::list<Prefix*>::iterator place;
   };
 
-  // By when each last served, or earlier: a hit only stamps nodes, and eviction catches up.
+  // LRU order, updated lazily: a hit only stamps nodes, and Evict requeues what it finds stamped.
   using Queue = std::multimap<uint64_t, Prefix*>;
 
   struct Prefix {
@@ -82,7 +82,7 @@ class PrefixStore {
 
   Status Insert(PagePool& pool, const Prompt& prompt, Snapshot snapshot, int64_t least_length,
                 int64_t length, absl::FunctionRef<Status()> on_sharing);
-  void Absorb(PagePool& pool, Prefix& prefix) noexcept;
+  void MergeWithStored(PagePool& pool, Prefix& prefix) noexcept;
   void Stamp(const Prefix& prefix, int64_t length) noexcept;
   void Requeue(Prefix& prefix, uint64_t used) noexcept;
   void DropLastStop(Prefix& prefix) noexcept;

@@ -9,8 +9,9 @@ Status CheckContents(std::span<const Content> contents) {
   for (size_t index = 0; index < contents.size(); ++index) {
     const Content& content = contents[index];
     if (content.first < end || content.first > kMaxTokens) {
-      return Invalid("contents[%d].first is %d; runs must be in order and apart, so %d to %d",
-                     index, content.first, end, kMaxTokens);
+      return Invalid(
+          "contents[%d].first is %d; it must be %d to %d, to keep the runs in order and apart",
+          index, content.first, end, kMaxTokens);
     }
     if (content.count < 1 || content.count > kMaxTokens)
       return Invalid("contents[%d].count is %d; it must be 1 to %d", index, content.count,

@@ -1,4 +1,4 @@
-// What some keys and values were computed from, and the keys under which the prefix store files it.
+// A prompt's identity (tokens, names and contents), and its hash-table keys in the prefix store.
 #pragma once
 
 #include <array>
@@ -34,7 +34,7 @@ struct Prompt {
 
 Status CheckContents(std::span<const Content> contents);
 
-// Two keys are equal only if all that they stand for is. Each lasts until the next is made.
+// Keys hold the whole data, not a hash, so none collide. Each is valid until the next is made.
 class PromptKeys {
  public:
   explicit PromptKeys(const Prompt& prompt) : prompt_(prompt) {}
@@ -52,7 +52,7 @@ class PromptKeys {
 
   const Prompt& prompt_;
   std::string key_;
-  size_t content_ = 0;  // The first that begins within or after the last run.
+  size_t content_ = 0;  // Index of the first content that begins in or after the last run.
 };
 
 }  // namespace kvs

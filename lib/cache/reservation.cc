@@ -37,7 +37,7 @@ Status Reservation::Acquire(PagePool& pool) {
   }
   absl::Cleanup undo = [&] { GiveBack(pool); };
   for (const Request& request : requests_) {
-    KVS_TRY(request.chain->Provide(cache_.backend(), pool, request.wanted, request.tokens));
+    KVS_TRY(request.chain->TakeSpares(cache_.backend(), pool, request.wanted, request.tokens));
   }
   std::move(undo).Cancel();
   acquired_ = true;

@@ -7,7 +7,7 @@
 
 namespace kvs {
 
-// Unless kept, it gives back what it acquired when it is destroyed, which takes the pool's lock.
+// Unless Keep is called, the destructor takes the pool's lock and gives the pages back.
 class Reservation {
  public:
   explicit Reservation(Cache& cache) : cache_(cache) {}

@@ -29,7 +29,7 @@ StatusOr<const PageChain*> Sequence::IndexedChainOf(int64_t layer) const {
   return chain;
 }
 
-// Pages that a reservation counted on have just been shared, so it needs others.
+// After a fork or a publish, pages that the reservation meant to reuse are shared, so take others.
 Status Sequence::RenewReservation(PagePool& pool) {
   Reservation renewal(*cache_);
   for (PageChain& chain : chains_) {
@@ -98,7 +98,7 @@ Status Sequence::Allocate(std::span<const ChainExtent> extents, const Prompt& na
   KVS_TRY(reservation.Acquire(*pool));
   reservation.Keep();
   for (size_t stored = 0; stored < chains_.size(); ++stored)
-    chains_[stored].HoldSpares(extents[stored], std::move(divisors[stored]));
+    chains_[stored].AdoptSpares(extents[stored], std::move(divisors[stored]));
   return OkStatus();
 }
 

@@ -29,34 +29,34 @@ class Sequence {
   // The same, if that layer has an index.
   StatusOr<const PageChain*> IndexedChainOf(int64_t layer) const;
 
-  // The tokens that a stored layer has been given, which for an entry layer is not its length.
+  // The tokens appended to a stored layer. An entry layer's chain counts entries instead.
   int64_t Tokens(size_t stored) const {
     return chains_[stored + (chains_[stored].layer().has_state() ? 1 : 0)].length();
   }
-  // The rows that `tokens` more would add to it.
+  // The rows that `tokens` more tokens would add to a stored layer.
   int64_t RowsToAdd(size_t stored, int64_t tokens) const {
     const PageChain& chain = chains_[stored];
     return chain.layer().RowsAt(SaturatingAdd(Tokens(stored), tokens)) - chain.length();
   }
 
-  // In a step, its length and table are ahead of its pages.
+  // During a step, the length and the tables cover tokens that are not yet written.
   void set_in_step(bool in_step) { in_step_ = in_step; }
   Status CheckNotInStep() const {
     return in_step_ ? FailedPrecondition("a sequence is in a step; call kvs_step_finish first")
                     : OkStatus();
   }
 
-  // `fork` is new and of the same cache.
+  // `fork` must be an empty sequence of the same cache.
   Status ForkInto(Sequence& fork);
   Status Truncate(int64_t length);
 
   // Each returns the length of the prompt's hit in the prefix store.
   StatusOr<int64_t> Publish(const Prompt& prompt);
-  StatusOr<int64_t> ResumeFromPrefix(const Prompt& prompt);  // It is empty.
+  StatusOr<int64_t> ResumeFromPrefix(const Prompt& prompt);  // The sequence must be empty.
 
   SequenceNames names() const;
 
-  // Gives an empty sequence names, and pages of its own whose contents the caller then writes.
+  // For a load: gives an empty sequence its names, and new pages that the caller then fills.
   Status Allocate(std::span<const ChainExtent> extents, const Prompt& names);
 
  private:
@@ -64,7 +64,7 @@ class Sequence {
 
   std::shared_ptr<Cache> cache_;
   std::vector<PageChain> chains_;
-  SequenceNames names_;  // Needs the pool's lock, since publishing only counts as a read.
+  SequenceNames names_;  // Under the pool's lock, since concurrent readers may publish.
   bool in_step_ = false;
 };
 

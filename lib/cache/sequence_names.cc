@@ -29,7 +29,7 @@ StatusOr<SequenceNames> SequenceNames::With(const Prompt& prompt) const {
     const std::string_view given = prompt.names[field];
     if (kept[field].empty()) merged.names[field] = given;
     if (given.empty() || given == merged.names[field]) continue;
-    // It quotes neither, since a salt may be another tenant's secret.
+    // The message quotes neither name, since a salt may be another tenant's secret.
     return FailedPrecondition(
         "%s differs from the one that the sequence was found, loaded or published under; give that "
         "one, or leave it out",

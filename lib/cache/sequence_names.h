@@ -14,7 +14,7 @@ class SequenceNames {
  public:
   // These names with the prompt's added. An empty name inherits, and one that differs is refused.
   StatusOr<SequenceNames> With(const Prompt& prompt) const;
-  // Those tokens under these names, for as long as this lives.
+  // A Prompt of those tokens with these names. It points into this object.
   Prompt Over(std::span<const int32_t> token_ids) const;
   // Forgets the contents that begin from `length` on, and at 0 the names too.
   void CutTo(int64_t length) noexcept;
@@ -26,7 +26,7 @@ class SequenceNames {
   };
 
   std::shared_ptr<const Owned> owned_;
-  std::span<const Content> contents_;  // The first of those.
+  std::span<const Content> contents_;  // The start of that list which truncation has left.
 };
 
 }  // namespace kvs

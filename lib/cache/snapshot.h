@@ -12,18 +12,17 @@ namespace kvs {
 class Snapshot {
  public:
   Snapshot() = default;
-  // Takes no reference; Keep does that.
+  // Holds no page references until Keep is called.
   Snapshot(std::span<const PageChain> chains, int64_t length);
 
   void Keep(PagePool& pool) const noexcept;
   void Truncate(PagePool& pool, int64_t length) noexcept;
 
-  // Changes its pages for those of `other` that hold only the first `length` tokens. Sealed ones
-  // are changed only under equal divisors, which on a GPU it may wait to compare.
+  // Replaces its full pages within the first `length` tokens by `other`'s. Sealed pages are
+  // replaced only if the divisors are equal; comparing those may wait for a GPU.
   void Deduplicate(PagePool& pool, const Snapshot& other, int64_t length) noexcept;
 
-  // The longest that it can be and keep no page that only the store holds; kInt64Max if it has
-  // none.
+  // The tokens before its first page that no sequence holds; kInt64Max if sequences hold them all.
   int64_t LengthInUse(const PagePool& pool) const;
 
   // `chains` are empty, and stay so if it fails.

@@ -1,4 +1,4 @@
-// What each byte means in one head's block of a page, for a copy on the host.
+// The fields of one head's block of a page, for clearing and validating a host copy of it.
 #pragma once
 
 #include <cstdint>
@@ -17,13 +17,13 @@ class BlockForm {
   // Zeroes the slots from `used` on, which may hold what another sequence left there.
   void ClearUnused(uint8_t* block, int64_t used) const;
 
-  // Says what the block holds that no encoder writes, or returns null.
+  // Describes any contents that no encoder could have written, or returns null.
   const char* FindFault(const uint8_t* block) const;
 
  private:
   enum class Content : uint8_t { kFloats, kCodes, kExponents, kAnything };
 
-  // `bytes` for each slot, `stride` apart.
+  // A field of `bytes` bytes in each slot; slots are `stride` bytes apart.
   struct Field {
     int64_t offset;
     int64_t bytes;

@@ -5,8 +5,8 @@
 namespace kvs {
 namespace {
 
-// What a record says of a layer's tokens. With a compressor, `first` is its state's.
-struct Holding {
+// A layer's extent as a file records it. With a compressor, `first` is that of its state layer.
+struct RecordedExtent {
   int64_t length = 0;
   int64_t first = 0;
   int64_t sealed_pages = 0;
@@ -14,11 +14,11 @@ struct Holding {
   int64_t divisors = 0;
 };
 
-StatusOr<ChainExtent> ExtentOf(const Layer& layer, const Holding& held) {
+StatusOr<ChainExtent> ExtentOf(const Layer& layer, const RecordedExtent& held) {
   KVS_TRY(CheckRange("length", held.length, 0, kMaxTokens));
   KVS_TRY(CheckRange("first", held.first, 0, layer.window > 0 ? held.length : 0));
   if (held.first % kPageTokens != 0 || layer.LeastLength(held.first) > held.length)
-    return Invalid("first is %d; it must begin a page that lies before the window", held.first);
+    return Invalid("first is %d; it must be a multiple of 64 before the window", held.first);
   ChainExtent extent{held.length, held.first / kPageTokens, {}};
   extent.sealed = {std::max<int64_t>(extent.oldest_page, 1), held.sealed_pages};
   const int64_t most = layer.seals() ? extent.end_page() - extent.sealed.first : 0;
@@ -38,7 +38,7 @@ std::string ChainName(int64_t layer, bool state) {
   return absl::StrCat("layers.", layer, state ? ".state" : "");
 }
 
-Status ReadLayerRecord(const Record& record, LayerSpec& spec, Holding& held) {
+Status ReadLayerRecord(const Record& record, LayerSpec& spec, RecordedExtent& held) {
   RecordReader fields(record);
   spec.source = fields.OptionalNumber("source_layer");
   if (spec.source) return fields.Finish();
@@ -58,7 +58,8 @@ Status ReadLayerRecord(const Record& record, LayerSpec& spec, Holding& held) {
   return fields.Finish();
 }
 
-Status AddChains(const LayerSet& layers, int64_t layer, const Holding& held, Manifest& manifest) {
+Status AddChains(const LayerSet& layers, int64_t layer, const RecordedExtent& held,
+                 Manifest& manifest) {
   const Layer* stored = &layers.stored()[layers.StoredIndex(layer)];
   const bool has_state = stored->has_state();
   KVS_ASSIGN(const ChainExtent extent, ExtentOf(stored[has_state ? 1 : 0], held));
@@ -76,7 +77,7 @@ StatusOr<Outline> CompleteSequence(Manifest& manifest) {
   const int64_t count = std::ssize(manifest.records);
   const auto about = [](int64_t layer) { return absl::StrCat("layers[", layer, "]"); };
   std::vector<LayerSpec> specs(count);
-  std::vector<Holding> held(count);
+  std::vector<RecordedExtent> held(count);
   for (int64_t layer = 0; layer < count; ++layer)
     KVS_TRY(
         About(about(layer), ReadLayerRecord(manifest.records[layer], specs[layer], held[layer])));

@@ -9,14 +9,14 @@
 
 namespace kvs {
 
-// These point into their arguments, and have no labels.
+// The manifests point into the arguments. The caller adds the Labels.
 Manifest DescribeSequence(const Sequence& sequence);
 Manifest DescribeKeySet(const KeySet& keys, RowRange heads, int64_t layer);
 
 // A layer's shape and formats, without its length.
 Record ShapeRecord(const LayerSpec& spec);
 
-// What a file's manifest points into: one of the two, with outlines for codecs.
+// Owns the layers that a loaded manifest points into: a cache's or an index's. See OutlineCodec.
 struct Outline {
   std::unique_ptr<LayerSet> layers;
   std::shared_ptr<KeySet> keys;

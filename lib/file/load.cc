@@ -83,8 +83,8 @@ Status LoadSequence(const SavedFile& file, const LoadOptions& options, Sequence&
   Cache& cache = sequence.cache();
   KVS_TRY(CheckIdentity(file.manifest(), FileKind::kSequence, options));
   KVS_TRY(CheckSameLayers(file, cache.layers()));
-  // A damaged file or a cancelled load must not cost the prefix store anything. So a load that
-  // evicts first reads the whole file, and that is the pass that reports and can be cancelled.
+  // A damaged file or a cancelled load must not evict stored prefixes. So a load that would evict
+  // verifies the whole file first; only that pass reports progress and can be cancelled.
   const bool evicts = LoadingEvicts(file, cache);
   KVS_TRY(evicts ? file.Verify(options.progress) : file.VerifyTables());
   KVS_TRY(CheckSameTables(file, cache.layers().codecs()));

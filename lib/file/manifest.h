@@ -24,7 +24,7 @@ enum class FileKind : uint8_t { kSequence = 1, kIndex = 2 };
 
 const char* NameOf(FileKind kind);
 
-// The caller's part of a file.
+// The metadata that the caller supplies.
 struct Labels {
   Prompt Names() const { return {{}, {model, adapter, salt}, contents}; }
   void SetNames(const Prompt& prompt);
@@ -38,12 +38,12 @@ struct Labels {
 
 Status CheckLabels(const Labels& labels);
 
-// The tensors of a stored layer, in the file's order. The first two are numbered as kinds of page.
+// A stored layer's tensors, in file order. The first two have the numbers of the page kinds.
 enum class ChainPart : uint8_t { kUnsealed, kSealed, kSurvivors, kDivisors };
 
 // Some heads of one stored layer.
 struct SavedChain {
-  // A row of one of its tensors, on the device: a head's block of a page, or its divisors.
+  // The device address of a row of one part: a head's block of a page, or a head's divisors.
   uint8_t* Row(ChainPart part, int64_t row) const;
   // For a row of pages: the page's place in the table, and how many of its slots hold tokens.
   int64_t PageOf(ChainPart part, int64_t row) const;
@@ -101,7 +101,7 @@ struct Section {
   int64_t first_checksum = 0;
 
   std::span<const float> table;
-  int chain = -1;  // For a tensor that lies on the device, whose it is and which.
+  int chain = -1;  // For device data, its index in the manifest's chains.
   ChainPart part = ChainPart::kUnsealed;
 };
 
@@ -113,9 +113,9 @@ std::vector<Section> SectionsOf(const Manifest& manifest);
 std::vector<TensorEntry> TensorsOf(const std::vector<Section>& sections);
 
 Metadata MetadataOf(const Manifest& manifest);
-// Refuses what is not kvsift's, or is too new. It comes before the header's checksum.
+// Refuses a foreign or newer file. Call it before checking the header's checksum.
 StatusOr<int> CheckVersion(const Metadata& metadata);
-// All but the chains, the codecs and the token count.
+// Fills every field but the chains, the codecs and the token count.
 StatusOr<Manifest> ManifestOf(Metadata metadata);
 
 }  // namespace kvs

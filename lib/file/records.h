@@ -19,7 +19,7 @@ StatusOr<std::vector<Record>> ParseRecords(std::string_view text);
 // A field's value for a message, or "absent".
 std::string FieldText(const Record& record, std::string_view name);
 
-// Takes a record's fields. An absent one is 0 or "", and errors wait until Finish.
+// Reads a record's fields. An absent one is 0 or "", and errors are deferred until Finish.
 class RecordReader {
  public:
   explicit RecordReader(Record record) : record_(std::move(record)) {}

@@ -1,4 +1,4 @@
-// An open file whose header has been checked. Its reads check what they read.
+// An open file with a checked header. Every read verifies its checksums and contents.
 #pragma once
 
 #include "file/descriptions.h"
@@ -19,9 +19,9 @@ class SavedFile {
   // Reads a whole tensor, which the file has.
   Status ReadTensor(const std::string& name, std::span<uint8_t> to) const;
   Status Verify(Progress progress) const { return VerifySections(progress, true); }
-  // The same for all but the pages.
+  // Verifies every tensor but the pages.
   Status VerifyTables() const { return VerifySections({}, false); }
-  // `chains` have the extents of the file's.
+  // `chains` must have the same extents as the file's.
   Status ReadPages(Backend& backend, std::span<const SavedChain> chains, Progress progress,
                    Stream stream) const;
 

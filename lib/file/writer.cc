@@ -27,7 +27,7 @@ class FileWriter::PageGatherer {
       const int64_t page = chain_.PageOf(section_.part, rows.first + row);
       if (const int used = chain_.SlotsUsed(section_.part, rows.first + row); used < kPageTokens)
         form_.ClearUnused(block, used);
-      // So that whatever is saved can be loaded.
+      // Refuse to save what a load would reject.
       if (const char* fault = form_.FindFault(block))
         return FailedPrecondition("%s has %s in page %d", chain_.name, fault, page);
     }

@@ -1,4 +1,4 @@
-// Some heads of a key set's index or of a sequence's. Copies share what they view.
+// A view of some heads of an index: a standalone KeySet's, or a sequence's. Copies are shallow.
 #pragma once
 
 #include <memory>
@@ -28,7 +28,7 @@ class Index {
     return sequence_ != nullptr ? sequence_->CheckNotInStep() : OkStatus();
   }
 
-  // These hold until the sequence next changes.
+  // These are valid until the sequence next changes.
   IndexView View() const;
   const Divisors& divisors() const {
     return keys_ != nullptr ? keys_->divisors() : chain_->divisors();

@@ -56,7 +56,7 @@ StatusOr<std::shared_ptr<KeySet>> KeySet::Make(Backend& backend, const Tensor& k
   return set;
 }
 
-// No page is ever unsealed; that kind only names the types that tokens pass through.
+// No page is ever unsealed. That layout only gives the type that inputs are rounded to.
 StatusOr<std::shared_ptr<KeySet>> KeySet::Describe(const KeySetShape& shape,
                                                    const KeySetOptions& options,
                                                    CodecSet::Maker make) {

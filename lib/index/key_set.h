@@ -35,7 +35,7 @@ class KeySet {
                                                 const Tensor& values, const KeySetOptions& options,
                                                 Stream stream);
 
-  // Make's first steps, for a caller that has the pages' bytes.
+  // Make without its encoding, in two steps, for a file's load, which has the pages' bytes.
   static StatusOr<std::shared_ptr<KeySet>> Describe(const KeySetShape& shape,
                                                     const KeySetOptions& options,
                                                     CodecSet::Maker make);

@@ -28,7 +28,7 @@ Status CheckHeadRatio(const char* name, int64_t q_heads, int64_t kv_heads) {
 
 Status CheckGrowth(const PageChain& chain, int64_t tokens) {
   if (tokens <= kMaxTokens - chain.length()) return OkStatus();
-  return Invalid("%d tokens cannot follow %d: a sequence holds at most %d", tokens, chain.length(),
+  return Invalid("cannot add %d tokens to %d; a sequence holds at most %d", tokens, chain.length(),
                  kMaxTokens);
 }
 

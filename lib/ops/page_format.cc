@@ -37,7 +37,7 @@ Status CheckDifferent(PageIds pages) {
   return Invalid("%s names page %d twice; each must be different", pages.name, *twice);
 }
 
-// Whether each page's slots follow the last one's, so that the pool is also one run of rows.
+// Whether the pool's pages are evenly strided, so that it can be viewed as [pages * slots] rows.
 bool IsOneRun(const Tensor& pool) {
   return !pool.given() || pool.strides[0] == kPageTokens * pool.strides[1];
 }
@@ -75,7 +75,7 @@ Status PageFormat::CheckDivisorCount(int64_t count) const {
   return Invalid("divisor_count is %d; it must be kv_heads * key_dim = %d", count, channels);
 }
 
-// Attention on any stream may read them, so the copy has ended when this returns.
+// Waits for the copy, since attention on any stream may read the divisors next.
 Status PageFormat::SetDivisors(std::span<const float> divisors) {
   KVS_TRY(CheckDivisorCount(std::ssize(divisors)));
   if (const auto bad = std::ranges::find_if_not(divisors, IsDivisor); bad != divisors.end()) {

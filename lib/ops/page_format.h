@@ -16,7 +16,7 @@ struct PageIds {
   int64_t count;
 };
 
-// A cache of one layer that holds no page lends its codecs and its layout.
+// It wraps an empty one-layer Cache, which supplies the codecs and the page layout.
 class PageFormat {
  public:
   // `divisors` are [heads, key_dim] on the host, or empty.

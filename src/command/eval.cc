@@ -153,7 +153,7 @@ class Evaluation {
     }
   }
 
-  // Runs the dense budget or the others. Only those pay for an index.
+  // Runs the sparse budgets if `indexed`, and else the dense one, whose size then has no index.
   void Measure(const FormatPair& formats, int64_t sequence, bool indexed,
                std::vector<Tally>& tallies) {
     const auto wanted = [&](const Budget& budget) { return budget.dense() != indexed; };

@@ -50,7 +50,7 @@ enum Flag : int {
   kQuietFlag = 'q',
   kJsonFlag = 256,
   kVersionFlag,
-  kFormatsFlag,  // From here on they are eval's.
+  kFormatsFlag,  // This and the later flags are for `eval` only.
   kBudgetsFlag,
   kIndexFlag,
   kStepsFlag,

@@ -10,9 +10,9 @@
 namespace kvs::command {
 namespace {
 
-// If both layouts fit, one that has more heads than any model is not the one.
+// If both layouts fit, the one that implies more heads than this is rejected.
 constexpr int64_t kMostLikelyHeads = 256;
-// A lone head that is larger than this may well be several, joined.
+// A single head wider than this is probably several heads flattened together.
 constexpr int64_t kLargestLikelyHead = 256;
 
 constexpr const char* kRoleWords[3][3] = {
@@ -46,7 +46,7 @@ TraceShape ShapeAs(const TensorEntry& tensor, Layout layout, bool joined, int64_
 }
 
 // Says why attention cannot have these shapes, or nothing.
-std::string Misfit(const Qkv<TraceShape>& shapes) {
+std::string ShapeError(const Qkv<TraceShape>& shapes) {
   const auto& [q, k, v] = shapes;
   if (q.batch != k.batch || k.batch != v.batch) return "the batch sizes differ";
   if (k.tokens != v.tokens || k.heads != v.heads) return "K and V differ in tokens or heads";
@@ -61,8 +61,8 @@ std::string Misfit(const Qkv<TraceShape>& shapes) {
 
 TraceReading ChooseLayout(const TraceReading& by_token, const TraceReading& by_head,
                           const std::string& subject) {
-  const std::string token_misfit = Misfit(by_token.shapes);
-  const std::string head_misfit = Misfit(by_head.shapes);
+  const std::string token_misfit = ShapeError(by_token.shapes);
+  const std::string head_misfit = ShapeError(by_head.shapes);
   if (!token_misfit.empty() && token_misfit == head_misfit) Fail("%s: %s", subject, token_misfit);
   if (!token_misfit.empty() && !head_misfit.empty())
     Fail("%s: as token-major, %s; as head-major, %s", subject, token_misfit, head_misfit);
@@ -127,7 +127,7 @@ TraceReading ReadAxes(const Qkv<TensorEntry>& tensors, const Options& options) {
   const TraceReading reading = !known ? ChooseLayout(by_token, by_head, subject)
                                : known == Layout::kHeadMajor ? by_head
                                                              : by_token;
-  if (const std::string misfit = Misfit(reading.shapes); !misfit.empty())
+  if (const std::string misfit = ShapeError(reading.shapes); !misfit.empty())
     Fail("%s: as %s, %s", subject, NameOf(reading.layout), misfit);
   const TraceShape& q = reading.shapes[0];
   if (options.head_dim == 0 && tensors[0].shape.size() < 4 && q.heads == 1 &&

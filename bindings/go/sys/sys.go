@@ -4670,7 +4670,7 @@ func PrefixGetUsage(cache *Cache, usage *PrefixUsage) *Error {
 
 // Step is kvs_step.
 //
-// The description of one batch at a time, and the memory that its kernels work in.
+// Holds the current batch's description on the device, and the kernels' workspace.
 type Step C.kvs_step
 
 // StepOptions is kvs_step_options.
@@ -4750,9 +4750,9 @@ func StepDestroy(step *Step) {
 
 // StepBegin is kvs_step_begin.
 //
-// Lengthens every layer of every sequence, or of none. It reserves whatever has not been reserved.
-// Until kvs_step_finish(), those sequences refuse every call but kvs_sequence_extent() and
-// kvs_sequence_destroy().
+// Lengthens every layer of every sequence, or of none. It takes any pages that were not reserved
+// from the budget. Until kvs_step_finish(), those sequences refuse every call but
+// kvs_sequence_extent() and kvs_sequence_destroy().
 //
 // Ownership: Keeps the sequences alive until the step finishes.
 //
@@ -4768,7 +4768,7 @@ func StepDestroy(step *Step) {
 //
 // Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
 // KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, or a window would
-// free tokens that the new queries see.
+// free tokens that the first new query sees.
 func StepBegin(step *Step, sequences **Sequence, count int64, offsets *int64, stream unsafe.Pointer) *Error {
 	returned := C.kvs_step_begin(
 		(*C.kvs_step)(unsafe.Pointer(step)),
@@ -4812,7 +4812,7 @@ func StepAppend(step *Step, layer int64, keys *Tensor, values *Tensor, stream un
 
 // StepAttend is kvs_step_attend.
 //
-// Attends with the new tokens' queries, once that layer, or the one that it shares, is appended.
+// Attends with the new tokens' queries, after kvs_step_append() on that layer or its source layer.
 //
 // Ownership: Borrows its arguments.
 //

@@ -3147,7 +3147,7 @@ kvs_error* kvs_prefix_clear(kvs_cache* cache);
 // Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_prefix_get_usage(const kvs_cache* cache, kvs_prefix_usage* usage);
 
-// The description of one batch at a time, and the memory that its kernels work in.
+// Holds the current batch's description on the device, and the kernels' workspace.
 typedef struct kvs_step kvs_step;
 
 // Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight.
@@ -3193,9 +3193,9 @@ kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* options, kv
 // - `step`: A step, or null.
 void kvs_step_destroy(kvs_step* step);
 
-// Lengthens every layer of every sequence, or of none. It reserves whatever has not been reserved.
-// Until kvs_step_finish(), those sequences refuse every call but kvs_sequence_extent() and
-// kvs_sequence_destroy().
+// Lengthens every layer of every sequence, or of none. It takes any pages that were not reserved
+// from the budget. Until kvs_step_finish(), those sequences refuse every call but
+// kvs_sequence_extent() and kvs_sequence_destroy().
 //
 // Ownership: Keeps the sequences alive until the step finishes.
 //
@@ -3211,7 +3211,7 @@ void kvs_step_destroy(kvs_step* step);
 //
 // Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
 // KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, or a window would
-// free tokens that the new queries see.
+// free tokens that the first new query sees.
 kvs_error* kvs_step_begin(
     kvs_step* step,
     kvs_sequence* const* sequences,
@@ -3243,7 +3243,7 @@ kvs_error* kvs_step_append(
     const kvs_tensor* values,
     void* stream);
 
-// Attends with the new tokens' queries, once that layer, or the one that it shares, is appended.
+// Attends with the new tokens' queries, after kvs_step_append() on that layer or its source layer.
 //
 // Ownership: Borrows its arguments.
 //

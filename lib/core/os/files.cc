@@ -62,7 +62,7 @@ Status CheckRegular(const struct stat& facts) {
                  S_ISDIR(facts.st_mode) ? "a folder" : "a device, pipe or socket");
 }
 
-// Passing this limit raises a signal that would end the host.
+// Writing past RLIMIT_FSIZE raises SIGXFSZ, which would kill the host process.
 Status CheckSizeLimit(int64_t bytes) {
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || static_cast<rlim_t>(bytes) <= limit.rlim_cur)
@@ -89,7 +89,7 @@ void InheritAccess(int file, int folder, [[maybe_unused]] const char* path,
                    const struct stat& old) {
   struct stat place {};
   if (fstat(folder, &place) != 0) return;
-  // Where anyone can make files, another user's may have been put there to be replaced.
+  // In a world-writable folder, another user may have planted the old file to gain access.
   if (old.st_uid != geteuid() && (place.st_mode & S_IWOTH) != 0) return;
   bool same_group = fchown(file, static_cast<uid_t>(-1), old.st_gid) == 0;
 #ifdef __linux__
@@ -197,7 +197,7 @@ Status ReplacementFile::Write(int64_t offset, std::span<const uint8_t> from) {
     offset += count;
   }
 #ifdef SYNC_FILE_RANGE_WRITE
-  // The disk then works while the rest is written.
+  // Start writeback this often, so that it overlaps with the rest of the save.
   constexpr int64_t kFlushBytes = int64_t{16} << 20;
   for (; offset - flushed_ >= kFlushBytes; flushed_ += kFlushBytes)
     sync_file_range(file_.get(), flushed_, kFlushBytes, SYNC_FILE_RANGE_WRITE);

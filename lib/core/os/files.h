@@ -43,9 +43,9 @@ class InputFile {
   int64_t size_ = 0;
 };
 
-// A file that takes its path only when it is whole. Until then it has no name where the file system
-// allows that, so that even a killed process leaves nothing behind. A new one is private to its
-// owner, and one that replaces another keeps that one's permissions.
+// A file that replaces its path atomically, once it is complete. Until then it is unnamed
+// (O_TMPFILE) where possible, so a killed process leaves nothing behind. A new file is private to
+// its owner, and one that replaces another keeps that one's permissions.
 class ReplacementFile {
  public:
   static StatusOr<std::unique_ptr<ReplacementFile>> Create(const char* path, int64_t bytes);
@@ -67,7 +67,7 @@ class ReplacementFile {
   std::string name_;
   std::string temporary_name_;
   bool has_temporary_name_ = false;
-  int64_t flushed_ = 0;  // The disk has been given the bytes before this.
+  int64_t flushed_ = 0;  // Writeback has been started for the bytes before this.
 };
 
 bool IsTerminal(int descriptor);

@@ -36,7 +36,7 @@ std::string OwnFolder() {
   static const char kInThisLibrary = 0;
   Dl_info info{};
   if (dladdr(&kInThisLibrary, &info) == 0 || info.dli_fname == nullptr) return ".";
-  // The loader keeps the path as it was given, which may be relative; the kernel knows it whole.
+  // dladdr gives the path as it was loaded, which may be relative; /proc has the absolute one.
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
     const size_t path = line.find('/');
@@ -67,7 +67,7 @@ std::optional<std::thread> StartThread(std::function<void()> body) {
   sigset_t blocked;
   sigset_t previous;
   sigfillset(&blocked);
-  // Faults stay open, so that the host's crash handler still sees them.
+  // Leave fault signals unblocked, so that the host's crash handler still sees them.
   for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, fault);
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
   std::optional<std::thread> thread;

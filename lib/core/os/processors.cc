@@ -38,7 +38,7 @@ ProcessorSet AffinityOf(pid_t thread) {
   return processors;
 }
 
-// Python's packages bring their own copies, under changed names and out of dlsym's default scope.
+// Python wheels bundle OpenMP runtimes under mangled names, outside dlsym's default scope.
 std::vector<std::string> LoadedOpenMpRuntimes() {
   // Nothing may throw or open a library under the loader's lock, so the paths go to a fixed array.
   struct Found {
@@ -75,8 +75,8 @@ void AddPlaces(void* runtime, std::vector<ProcessorSet>& places) {
   }
 }
 
-// OpenMP cuts the process's affinity into places before it pins a thread to one, so they are the
-// only record of that affinity. Asking may start a runtime, so it is asked only if it is to pin.
+// OpenMP divides the process's affinity into places before it pins threads, so only they record
+// that affinity. A query may start the runtime, so it is made only if pinning was requested.
 std::vector<ProcessorSet> OpenMpPlaces() {
   constexpr std::array kPinning{"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"};
   std::vector<ProcessorSet> places;

@@ -7,12 +7,12 @@ namespace kvs::os {
 
 using ProcessorSet = std::bitset<1024>;
 
-// Those of the calling thread and of the main thread; and if OpenMP has pinned one of these two,
-// all of OpenMP's places. Empty where the system cannot tell.
+// The affinities of the calling thread and the main thread, plus all of OpenMP's places if it has
+// pinned either. Empty where the system cannot tell.
 ProcessorSet ProcessAffinity();
 
-// Their number, within the cgroup's quota. If OpenMP has pinned the caller, OMP_NUM_THREADS says
-// how many of its places are meant for this process.
+// The size of that set, within the cgroup's quota. If OpenMP has pinned the caller, it is also at
+// most OMP_NUM_THREADS.
 int UsableProcessors();
 
 // A new thread inherits its starter's affinity. This adds `more` to the calling thread's, unless it

@@ -55,7 +55,7 @@ Status VirtualMemory::Open(int64_t offset, int64_t bytes) {
   return MemoryRefused("commit memory", bytes);
 }
 
-// Only a new mapping ends the charge; taking away the right to write does not.
+// Map over the range: mprotect alone would leave it charged to the process.
 bool VirtualMemory::Close(int64_t offset, int64_t bytes) {
   if (MapClosed(data_ + offset, bytes, MAP_FIXED) == nullptr) return false;
   AllowHugePages(offset, bytes, false);

@@ -1,4 +1,4 @@
-// A run of addresses whose parts are given memory, and lose it, one by one.
+// A reserved range of addresses, whose parts are committed (opened) and decommitted (closed).
 #pragma once
 
 #include <cstdint>
@@ -28,8 +28,7 @@ class VirtualMemory {
   Status Open(int64_t offset, int64_t bytes);
   // False if the system refuses, and then the part is as it was.
   bool Close(int64_t offset, int64_t bytes);
-  // Where huge pages are allowed, the system fills in untouched memory by itself. At first they
-  // are allowed nowhere.
+  // Allows transparent huge pages, which also make untouched memory resident. They start off.
   void AllowHugePages(int64_t offset, int64_t bytes, bool allowed);
 
   // Gives back the memory of the system pages inside an open part. They then hold anything.

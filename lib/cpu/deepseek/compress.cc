@@ -62,7 +62,7 @@ class Compressor {
     return args_.ring_ids.given() ? CheckRingIds() : OkStatus();
   }
 
-  // An entry may be too large for f16 pages, so for those all are made before any is stored.
+  // With f16 pages an entry may overflow, so all are computed and checked before any is stored.
   Status CheckEntries() {
     if (!args_.entries.given() || args_.entries.codec->codec().format.encoding != Encoding::kF16)
       return OkStatus();
@@ -106,7 +106,8 @@ class Compressor {
     const int64_t most = (reader.capacity() + 1) * args_.ratio - 1 - request.rows.count;
     if (request.length < 0 || request.length > most) {
       return OutOfRange(
-          "lengths[%d] is %d; before %d rows it must be 0 to %d, since page_table has room for %d "
+          "lengths[%d] is %d; with %d new rows it must be 0 to %d, since page_table has room for "
+          "%d "
           "entries",
           index, request.length, request.rows.count, most, reader.capacity());
     }
@@ -120,8 +121,9 @@ class Compressor {
       if (requests_[index].rows.count == 0) continue;
       ids.push_back(requests_[index].ring);
       if (ids.back() >= 0 && ids.back() < args_.rings.shape[0]) continue;
-      return OutOfRange("state_ids[%d] is %d; it must be at least 0 and below the %d in state",
-                        index, ids.back(), args_.rings.shape[0]);
+      return OutOfRange(
+          "state_ids[%d] is %d; it must be at least 0 and below the %d rings in state", index,
+          ids.back(), args_.rings.shape[0]);
     }
     std::sort(ids.begin(), ids.end());
     const auto twice = std::adjacent_find(ids.begin(), ids.end());
@@ -154,7 +156,7 @@ class Compressor {
     }
   }
 
-  // Leaves it in buffers.entry.
+  // The result is in buffers.entry.
   void MakeEntry(int64_t item, const CompressBuffers& buffers) const {
     const auto [index, entry] = closed_[item];
     const int64_t own = entry * args_.ratio;

@@ -17,8 +17,8 @@ struct EntryRef {
 // Entries that the indexer unpacks at a time, and how far ahead it prefetches.
 inline constexpr int64_t kIndexerTile = 32;
 
-// FP4 entries are multiplied as bytes if their groups' scales are within a factor of 4, so this is
-// the largest magnitude. It is added to them, since one side of a byte product is unsigned.
+// FP4 entries are multiplied as int8 if their groups' scales are within a factor of 4. This is then
+// the largest magnitude, and the bias that makes them unsigned, as byte dot products need.
 inline constexpr int kLargestFp4Byte = 48;
 
 struct IndexerShape {
@@ -33,10 +33,10 @@ struct IndexerShape {
   int64_t heads;
   int64_t padded_heads;
   int64_t padded_dim;
-  bool floats;  // Otherwise words, or bytes where they give the same result.
+  bool floats;  // Multiply in f32. Otherwise in int16, or in int8 where that is as exact.
 };
 
-// One row's heads, one to a lane, in 32-bit elements: a float, two words or four bytes.
+// One row's heads, one in each lane. A 32-bit element is one f32, two int16s or four int8s.
 struct HeadPanels {
   HeadPanels() = default;
   HeadPanels(Arena& arena, int64_t heads, int64_t steps)
@@ -45,8 +45,8 @@ struct HeadPanels {
         starts(arena.Take<int32_t>(heads)) {}
 
   float* elements = nullptr;  // [heads / lanes, steps, lanes]
-  float* gains = nullptr;     // [heads]: each weight, times what 1 stands for.
-  int32_t* starts = nullptr;  // [heads]: what a sum of bytes starts at, to cancel their bias.
+  float* gains = nullptr;     // [heads]: each weight times its head's quantisation scale.
+  int32_t* starts = nullptr;  // [heads]: int8 sums' initial values, which cancel the entries' bias.
 };
 
 // Its memory starts as zeros.
@@ -61,10 +61,10 @@ struct IndexerQuery {
 
   HeadPanels wide;  // Floats or words.
   HeadPanels bytes;
-  int largest_byte = 0;  // Of the entries that `bytes` can be multiplied with; 0 for none.
+  int largest_byte = 0;  // The largest entry value that `bytes` can take; 0 for no int8 path.
 };
 
-// A query's share of a call to score_entries. A score that words cannot give is NaN.
+// One query's part of a call to score_entries. A score is NaN if int16 is too coarse for it.
 struct IndexerRow {
   IndexerQuery query;
   int64_t count = 0;        // It scores this many of the entries,

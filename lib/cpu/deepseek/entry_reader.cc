@@ -44,7 +44,7 @@ Status EntryReader::CheckPages(int64_t first, int64_t end) const {
   for (int64_t page = first / slots; page * slots < end; ++page) {
     const int64_t id = IntegerAt(pages_.table, request_, page);
     if (id >= 0 && id < pages_.codes.shape[0]) continue;
-    return OutOfRange("%s[%d, %d] is %d; a page id must be at least 0 and below the %d in %s",
+    return OutOfRange("%s[%d, %d] is %d; a page id must be at least 0 and below the %d pages in %s",
                       pages_.table.name, request_, page, id, pages_.codes.shape[0],
                       pages_.codes.name);
   }

@@ -1,5 +1,5 @@
-// Spreads the indexer over threads. A block is a few rows of one request, which share the unpacking
-// of entries. Its items take spans of entries from one counter, so they finish together.
+// Spreads the indexer over threads. A block is a few rows of one request, which unpack each entry
+// once. Its work items take spans of entries from a shared counter, so they finish together.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -26,7 +26,7 @@ struct IndexerBlock {
   int64_t finished = 0;
 };
 
-// The best of the scores that a row has seen, which come in the order of their entries.
+// One row's running top k. Scores must arrive in the order of their entries.
 class RunningTopK {
  public:
   RunningTopK() = default;
@@ -205,7 +205,7 @@ class Indexer {
     }
   }
 
-  // Words give NaN where large channels would have cost the small ones their precision.
+  // Recomputes in f32 the scores that int16 marked NaN, as too coarse beside outlier channels.
   void Rescore(int64_t row, std::span<float> scores, IndexerItem& item) const {
     const Kernels& kernels = machine_.kernels;
     const auto* bits = reinterpret_cast<const uint8_t*>(scores.data());

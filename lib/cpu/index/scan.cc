@@ -15,6 +15,7 @@ constexpr int64_t kPartTokens = 8192;
 constexpr int64_t kMostPartK = 128;
 // A search keeps about this much at once for each thread, whatever the number of queries.
 constexpr int64_t kSearchBytesPerThread = int64_t{2} << 20;
+constexpr int64_t kNanosecondsAValue = 1000;  // To decode one that was found.
 
 // Scores some of the queries, in items of one head's queries against one part of the held tokens.
 class Scan {
@@ -81,7 +82,7 @@ class Scan {
   int64_t per_head_;
 };
 
-// For each query, a wave leaves either all its scores, or each part's best.
+// Searches in waves of queries. For each, a wave stores all its scores, or each part's top k.
 class Search {
  public:
   Search(Machine machine, const IndexView& index, const CpuQueries& queries, const SearchArgs& args)
@@ -92,7 +93,7 @@ class Search {
         k_(args.indices.width()),
         held_(Scan::Held(index)),
         by_parts_(k_ <= kMostPartK),
-        // A part's best, and then the score that any later part must reach.
+        // Each part's top k, then the threshold for later parts.
         row_bytes_(by_parts_ ? RoundUp((Scan::Parts(index) * k_ + 1) * 8, kCacheLine)
                              : OddLines(held_) * 4) {}
 
@@ -109,7 +110,8 @@ class Search {
       by_parts_ ? SelectByParts(scan, range)
                 : scan.RunAll(machine_, [&](int64_t query) { return Row<float>(query); });
       const int64_t nanoseconds =
-          (by_parts_ ? 0 : held_ / 2) + k_ * (args_.values.given() ? 1000 : 50);
+          (by_parts_ ? 0 : held_ / 2) +
+          k_ * (args_.values.given() ? kNanosecondsAValue : Selector::kNanosecondsAResult);
       const int64_t bytes = BytesFor<Selector>(k_, held_) + BytesFor<PageBuffers>(*index_.layer);
       machine_.executor.ForEach({range.count, range.count * nanoseconds, bytes},
                                 [&](int64_t item, Arena arena) { Finish(first_ + item, arena); });
@@ -148,7 +150,7 @@ class Search {
       const Scan::Item item = scan.Run(machine_.kernels, number, arena, output);
       for (int64_t query = item.queries.first; query < item.queries.first + item.queries.count;
            ++query) {
-        // Any part's k-th best bounds the answer from below, so it does not matter whose is seen.
+        // Any part's k-th best is a valid threshold, so a race between parts is harmless.
         const auto best = selector.Select(machine_.kernels, Type::kF32,
                                           reinterpret_cast<uint8_t*>(output(item, query)),
                                           item.tokens.count, k_, Floor(query));

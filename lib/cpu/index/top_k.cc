@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint32_t kSignBit = 1U << 31;
 
-// Scores are read this many at a time, and so many groups each find their largest.
+// Both the batch size for reading scores, and the number of groups in FirstThreshold.
 int64_t StepFor(int64_t k) { return std::max<int64_t>(RoundUp(3 * k, 64), 256); }
 
 Selector::Key KeyOf(float score, int64_t index) {
@@ -102,9 +102,10 @@ void TopK(Machine machine, const TopKArgs& args) {
   if (args.indices.elements() == 0) return;
   const int64_t k = args.indices.width();
   const int64_t columns = args.scores.width();
-  const Workload work{args.scores.shape[0],
-                      args.scores.elements() / 2 + args.indices.elements() * 50,
-                      BytesFor<Selector>(k, columns)};
+  const Workload work{
+      args.scores.shape[0],
+      args.scores.elements() / 2 + args.indices.elements() * Selector::kNanosecondsAResult,
+      BytesFor<Selector>(k, columns)};
   machine.executor.ForEach(work, [&](int64_t row, Arena arena) {
     const Selector selector(arena, k, columns);
     const int64_t count = args.lengths.given() ? IntegerAt(args.lengths, row) : columns;

@@ -10,18 +10,19 @@ namespace kvs::cpu {
 // Selects from rows of up to `most_columns` scores.
 class Selector {
  public:
-  // A score and its index, which order as top-k wants: a larger one is chosen first.
+  // A score and its index, packed so that a larger key wins: by score, then by lower index.
   using Key = uint64_t;
+  static constexpr int64_t kNanosecondsAResult = 50;  // To sort and write it.
   static int64_t IndexOf(Key key) { return static_cast<uint32_t>(~key); }
   static float ScoreOf(Key key);
   static Key Shifted(Key key, int64_t offset) { return key - offset; }  // Adds to its index.
 
-  // Moves the best k to the front, with the worst of them last if there are that many.
+  // Moves the best k keys to the front. If there are k, the k-th best is last.
   static std::span<Key> KeepBest(std::span<Key> keys, int64_t k);
 
   Selector(Arena& arena, int64_t most_k, int64_t most_columns);
 
-  // The best k as KeepBest leaves them, among the scores that reach `floor`, which NaN does not.
+  // The best k scores that are at least `floor` (never NaN), ordered as by KeepBest.
   std::span<Key> Select(const Kernels& kernels, Type type, const uint8_t* scores, int64_t count,
                         int64_t k, float floor = -kInfinity) const;
 

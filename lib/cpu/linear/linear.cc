@@ -9,15 +9,14 @@
 namespace kvs::cpu {
 namespace {
 
-// So many vectors share one reading of a matrix. With kSpanColumns, they fit the second-level
-// cache.
+// The matrix is read once for this many vectors. At kSpanColumns each, they fit in the L2 cache.
 constexpr int64_t kGroupVectors = 16;
 constexpr int64_t kSpanColumns = 4096;
 // Not a power of two, so that the kernel's streams fall in different sets of the caches.
 constexpr int64_t kPanelRows = 200;
 constexpr int64_t kPanelStride = RoundUp(kPanelRows, kMaxLanes);
 
-// Vectors that meet the same matrix.
+// Vectors that are multiplied by the same matrix.
 struct VectorGroup {
   void Add(uint8_t* vector) { vectors[count++] = vector; }
 
@@ -80,7 +79,7 @@ void MultiplyPart(const Kernels& kernels, const GroupProduct& product, int64_t p
     MultiplyPanel(kernels, product, first, std::min(kPanelRows, end - first), buffers);
 }
 
-// A panel each, or less if some workers would then have little to do.
+// One panel of outputs for each part, or less where that would leave workers idle.
 int64_t PartsFor(int64_t outputs, int64_t groups, int workers) {
   return std::max(CeilDiv(outputs, kPanelRows),
                   workers > 1 ? CeilDiv(int64_t{4} * workers, groups) : 1);
@@ -95,7 +94,7 @@ struct AdapterGroup {
   const LowRankAdapter* adapter;
   VectorGroup x;
   VectorGroup y;
-  int64_t first_inner;  // Where their A x begin, among all groups' floats.
+  int64_t first_inner;  // The offset of their A x in the scratch that all groups share.
 };
 
 StatusOr<std::vector<AdapterGroup>> GroupByAdapter(const LoraArgs& args) {

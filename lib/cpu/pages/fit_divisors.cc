@@ -80,8 +80,9 @@ Status FitDivisors(Machine machine, const WriteArgs& args) {
   if (found == outliers.end()) return OkStatus();
   const int64_t item = found - outliers.begin();
   return Invalid(
-      "in page %d, channel %d of key head %d spreads over %g times the keys' median magnitude, and "
-      "would drown the others; make the page format with divisors from kvs_pages_fit_divisors",
+      "in page %d, channel %d of key head %d is an outlier: its standard deviation is over %g "
+      "times the keys' median magnitude; make the page format with divisors from "
+      "kvs_pages_fit_divisors",
       args.fits[item / heads].page_id, *found, item % heads, kMostUnlevelledSpread);
 }
 

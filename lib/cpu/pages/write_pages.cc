@@ -19,7 +19,7 @@ struct WriteBuffers : PageBuffers {
                                                            : 0)) {}
 
   uint8_t* index_rows;  // Before they are transposed.
-  uint8_t* old_block;   // What a target that has survivors held.
+  uint8_t* old_block;   // The target's earlier bytes, if it has survivors.
 };
 
 // Writes the keys and index, or the values, of one head of one page.
@@ -51,7 +51,7 @@ class SideWriter {
 
     const FloatRows rows = buffers_.Rows(write_.kept + write_.added);
     if (side_ == Side::kKeys) Centre(indexes_ ? Side::kIndex : side_, rows);
-    // Only an index of its own has a last page that is sealed before it is full.
+    // Only a standalone index seals a last page that is not full.
     std::fill(Floats(rows.count), Floats(kPageTokens), 0.0F);
     const bool fib = encodes_ && Target(side_).format().fib();
     if (encodes_ && !fib) EncodeFp8();
@@ -83,7 +83,7 @@ class SideWriter {
                      given.data());
       const bool same = std::equal(given.begin(), given.end(), Floats(slot),
                                    [&](float a, float b) { return CameFrom(a, b, unsealed_); });
-      // Zeros are no evidence: a page that was never written may hold them.
+      // A zero row is no survivor: a page that was never written may decode to zeros too.
       if (same && std::ranges::count(given, 0.0F) < dim()) survivors_ |= SlotBits{1} << slot;
     }
     if (survivors_ == 0) return;
@@ -131,7 +131,7 @@ class SideWriter {
     }
   }
 
-  // Stores the mean of `side`, which survivors keep, and subtracts it as stored.
+  // Stores the page's mean (the old one if there are survivors), and subtracts it as stored.
   void Centre(Side side, FloatRows rows) const {
     uint8_t* const stored = Target(side).mean();
     const int64_t bytes = dim() * SizeOf(layer_.mean_type);
@@ -197,7 +197,7 @@ class SideWriter {
     }
   }
 
-  // Puts their old codes and scales over those that were just encoded.
+  // Overwrites the survivors' new codes and scales with their old ones.
   void RestoreSurvivors(Side side) const {
     const Part from = OfSurvivors(side);
     const Part to = Target(side);
@@ -242,7 +242,7 @@ void WritePages(Machine machine, const WriteArgs& args) {
         write.added + (write.source == write.target ? 0 : write.kept);
   }
   const int64_t values = int64_t{layer.heads} * (layer.key_dim + layer.value_dim);
-  // Both passes share one lease, so that the second cannot fail after the first has written.
+  // Both passes share one scratch allocation, so the second cannot fail after the first writes.
   const Workload work{std::ssize(args.writes) * layer.heads,
                       values * (4 * sealed_tokens + copied_tokens / 2),
                       BytesFor<WriteBuffers>(args)};

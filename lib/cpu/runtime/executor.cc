@@ -36,7 +36,7 @@ void Executor::ForEachInPasses(const Workload& work, int passes,
         (*static_cast<decltype(drain)*>(data))(worker);
       };
       host_.call(host_.user_data, workers, task, &drain);
-      drain(0);  // A host that was interrupted may have left tasks out.
+      drain(0);  // An interrupted parallel_for may have skipped tasks.
     }
   }
 }

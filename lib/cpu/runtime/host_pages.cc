@@ -13,7 +13,7 @@ using os::kHugePageBytes;
 
 // Past this size, a huge page that is only partly used wastes about 3% at most.
 constexpr int64_t kLargeBytes = 32 * kHugePageBytes;
-// The system allows a process about 65,000 differently treated ranges, so a mapping uses few.
+// Linux allows a process about 65,000 memory areas (vm.max_map_count), so a mapping uses few.
 constexpr int64_t kMostRegions = 64;
 
 // Consecutive pages in one run of addresses. It is cut into regions of whole huge pages, each of
@@ -69,7 +69,7 @@ class PageMapping {
         continue;
       }
       if (!changed) continue;
-      // Otherwise the system would join what is left into huge pages again, holes and all.
+      // Otherwise the kernel would merge the rest into huge pages again, and refill the holes.
       AllowHugePages(index, false);
       const int64_t from = std::max(span.begin * page_bytes_, start);
       memory_->Discard(from, std::min(span.end * page_bytes_, start + region_bytes_) - from);

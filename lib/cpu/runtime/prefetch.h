@@ -36,8 +36,8 @@ namespace kvs::cpu {
 #endif
 }
 
-// Scattered lines that a tile to come will read. A burst of prefetches stalls, or is mostly
-// dropped, so the kernels take a few between their steps.
+// Scattered cache lines that a later tile will read. A burst of prefetches stalls or is mostly
+// dropped, so the kernels issue a few between their steps.
 class PrefetchQueue {
  public:
   PrefetchQueue() {}  // Written out, so that no initialiser clears the lines.
@@ -64,7 +64,7 @@ class PrefetchQueue {
     if (end_ != lines_.end()) *end_++ = reinterpret_cast<uintptr_t>(byte);
   }
 
-  // Eight at a time let the translations of their addresses overlap, and are not yet dropped.
+  // Eight at once overlap their TLB misses, and are still few enough not to be dropped.
   [[gnu::always_inline]] void LongStep() {
     if (end_ - next_ >= 8) Take(8);
   }
@@ -72,8 +72,8 @@ class PrefetchQueue {
     due_ = !due_;
     if (due_) LongStep();
   }
-  // Lists every line again, as far as there is room. A prefetch may be dropped while an address is
-  // being translated, and by the second time the translation is known.
+  // Queues every line again, as far as there is room. A prefetch that misses the TLB may be
+  // dropped, but its repeat finds the translation.
   void Repeat() { end_ = std::copy_n(next_, std::min(end_ - next_, lines_.end() - end_), end_); }
   void Drain() { Take(end_ - next_); }
 

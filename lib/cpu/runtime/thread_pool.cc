@@ -34,7 +34,7 @@ class Signal {
 
   void Notify() {
     if (sleepers_ == 0) return;
-    { const std::lock_guard lock(mutex_); }  // A sleeper has now either seen the change or slept.
+    { const std::lock_guard lock(mutex_); }  // So that no waiter can miss the notification.
     changed_.notify_all();
   }
 
@@ -111,7 +111,7 @@ class ThreadPool::Workers {
   Signal done_;
 };
 
-// Inherited workers are abandoned: their threads do not exist here, and their locks may be held.
+// After fork(), the parent's workers are leaked: their threads are gone, and locks may be held.
 ThreadPool::~ThreadPool() {
   if (Workers* current = workers_; current != nullptr && !current->inherited()) delete current;
 }

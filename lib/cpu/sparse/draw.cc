@@ -8,7 +8,7 @@ namespace kvs::cpu {
 float SolveFactor(const Kernels& kernels, std::span<const float> weights, double total,
                   int64_t budget) {
   constexpr int kMostSteps = 64;
-  constexpr double kCloseEnough = 1.005;  // The step that follows is then far closer.
+  constexpr double kCloseEnough = 1.005;  // Stop within 0.5%; the last Newton step does the rest.
   constexpr double kLargestFactor = 0x1p90;
   // The sum is concave in c, so each step of Newton's method lands at or below the answer.
   double factor = static_cast<double>(budget) / total;
@@ -16,7 +16,7 @@ float SolveFactor(const Kernels& kernels, std::span<const float> weights, double
     const Tally tally =
         kernels.tally(weights.data(), std::ssize(weights), static_cast<float>(1 / factor));
     const double previous = factor;
-    // Too many are certain only if `total` was a little low.
+    // The certain tokens can fill the budget only if `total` was an underestimate.
     factor = tally.certain < budget
                  ? static_cast<double>(budget - tally.certain) / tally.uncertain_weight
                  : factor / 2;

@@ -9,7 +9,7 @@
 namespace kvs::gpu {
 namespace {
 
-// Each request looks through the others for one that shares its ring.
+// Bounds the quadratic search for two requests with the same ring.
 constexpr int64_t kMostRingIds = 65536;
 
 TransformView TransformViewOf(const Transform& transform, int64_t dim) {

@@ -9,8 +9,7 @@
 namespace kvs::gpu {
 namespace {
 
-// A run of rows has at most so much scratch for its heads and its scores, unless one row needs
-// more.
+// The most scratch for a run of rows' heads and scores, unless a single row needs more.
 constexpr int64_t kIndexerRunBytes = int64_t{128} << 20;
 constexpr int64_t kMostIndexerRunRows = 32768;
 constexpr int64_t kMostIndexerGroupRows = 16;
@@ -31,8 +30,8 @@ Tensor RowsFrom(Tensor matrix, int64_t first, int64_t count) {
   return matrix;
 }
 
-// The rows of a group share the unpacking of entries, which pays if they share a request. A wide
-// page table says little of the entries that it holds, so blocks stride over those.
+// A group of rows unpacks each entry once, which pays if they are of one request. The page table's
+// width only bounds the entries, so a limited number of blocks stride over them.
 Status LaunchIndexerScores(Queue& queue, const IndexerRun& run, Type operands, int64_t columns,
                            int64_t rows_a_request) {
   const int64_t processors = queue.gpu().info().processors;

@@ -10,15 +10,15 @@ inline constexpr int kIndexerHeads = 16;     // In a tile.
 inline constexpr int kIndexerEntries = 192;  // That a block scores at a time.
 inline constexpr int kTiledIndexerDim = 128;
 
-// What a row scores, once that has been checked. A bad row scores nothing.
+// The checked range of entries that a row scores. It is empty for a bad row.
 struct ScoredRow {
   int32_t live;
   int32_t base;
   int32_t request;
 };
 
-// Heads for the matrix instructions. Each is the sum of two 16-bit terms, and the second is left
-// out where it is zero.
+// Query heads for the matrix instructions. Each value is split into a 16-bit high term and a 16-bit
+// remainder, whose product is skipped where it is zero.
 struct alignas(128) HeadTile {
   uint16_t terms[2][kIndexerHeads * kTiledIndexerDim];
   float weights[kIndexerHeads];

@@ -9,7 +9,7 @@
 namespace kvs::gpu {
 namespace {
 
-// f32 stands for the general kernel.
+// The type of the matrix operands; f32 selects the general kernel.
 Type LatentOperands(const Gpu& gpu, const LatentParams& params) {
   const int64_t dim = params.queries.width();
   const Type operands = TiledOperandsOf(params.latents.given() ? params.latents : params.entries);
@@ -21,7 +21,7 @@ Type LatentOperands(const Gpu& gpu, const LatentParams& params) {
   return tiled ? operands : Type::kF32;
 }
 
-// One term is enough where rounding to the operands' type is no coarser than the caller's own.
+// 1 if rounding to the operands' type is no coarser than the caller's types; otherwise 2.
 int LatentTerms(Type operands, const LatentArgs& args) {
   const auto as_fine = [operands](Type type) { return type == operands || type == Type::kBf16; };
   return operands == Type::kF32 || (as_fine(args.queries.type) && as_fine(args.output.type)) ? 1
@@ -73,7 +73,7 @@ Status AttendLatent(Queue& queue, const LatentArgs& args) {
   const int block_rows = LatentBlockRows(gpu, operands, rows, heads * params.terms);
   params.head_blocks = static_cast<int>(CeilDiv(heads * params.terms, block_rows));
 
-  // A block has a multiprocessor to itself, so splits stop short of a second wave.
+  // One block fills a multiprocessor, so split only as far as all blocks can run at once.
   const int64_t blocks = SaturatingMul(rows, params.head_blocks);
   results.splits = static_cast<int>(std::clamp<int64_t>(
       std::min(gpu.info().processors / blocks, MostLatentTiles(args)), 1, kMostLatentSplits));

@@ -59,7 +59,7 @@ struct LatentParams {
   float scale = 1;  // To base 2.
   int query_alignment = 1;
   int head_blocks = 1;
-  int terms = 1;  // With 2, a head has a second row for what rounding its query and weights loses.
+  int terms = 1;  // If 2, each head has a second row with its query's and weights' rounding errors.
   LatentResults results;
 };
 

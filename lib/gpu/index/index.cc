@@ -166,7 +166,7 @@ Status SearchIndex(Queue& queue, const IndexView& index, const DeviceQueries& qu
   if (!args.head_k.empty()) {
     KVS_ASSIGN(found.wanted, queue.Upload(args.head_k));
   }
-  // A scan takes four rows for the price of one, so a wave gives up heads before rows.
+  // A scan handles four rows for the cost of one, so a wave shrinks by heads before rows.
   const int64_t group = queries.heads() / index.heads;
   const int64_t fit = kWaveScores / (group * (index.tokens - index.first_held + 1));
   const int64_t rows = std::clamp<int64_t>(fit, 1, queries.rows());

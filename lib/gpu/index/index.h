@@ -8,13 +8,13 @@
 
 namespace kvs::gpu {
 
-// Tables where the codebook is small, their kernel is built and enabled, and they fit.
+// Picks the table scan if the codebook is small and its kernel is built, enabled and fits.
 uint32_t ScanVariant(const Gpu& gpu, const CodecView& index);
 std::string ScanKernelName(const Gpu& gpu, const DeviceCodec& index);
-// For `rows` of at most `items` each.
+// Chooses how many blocks work on each of `rows` rows, of at most `items` items each.
 BlockShare ShareOut(const Gpu& gpu, int64_t rows, int64_t items);
 
-// Call this before the stream is put in order, so that it follows the allocation.
+// Call this before StreamOrder::Run, which then makes the stream wait for the allocation.
 StatusOr<std::unique_ptr<DeviceQueries>> AllocateQueries(Backend& backend, const Tensor& queries,
                                                          bool quantise);
 Status PrepareQueries(Queue& queue, const DeviceCodec& codec, const Tensor& queries,

@@ -22,14 +22,14 @@ constexpr int ScanTableWords(const CodecView& index, uint32_t variant) {
   return static_cast<int>(RoundUp(index.blocks(), kScanStepCodes)) << variant;
 }
 
-// The queries, the same rotated, and the tables, whose room the rotation uses first.
+// The plain queries, the rotated ones, and the tables, which are first the rotation's scratch.
 constexpr int ScanSharedBytes(const CodecView& index, uint32_t variant) {
   return 4 * (2 * kScanRows * index.dim +
               std::max(ScanTableWords(index, variant), kScanRows * RotationSpareFloats(index)));
 }
 
-// How many blocks share a row of items, whose number the host may know only by a bound. A block
-// pays to start, so it takes several items once there are blocks enough to fill the device.
+// How many blocks share a row of items, whose count the host may only bound. Starting a block has a
+// cost, so each takes up to kItemsEach once there are `filling` blocks, enough to fill the device.
 struct BlockShare {
   static constexpr int kItemsEach = 8;
 
@@ -54,7 +54,7 @@ struct IndexPages {
   const float* divisors = nullptr;
 };
 
-// Both are [rows, q_heads, dim]. `coded` is what meets the codewords.
+// Both are [rows, q_heads, dim]. `coded` is rotated, to be multiplied with codewords.
 struct QueriesView {
   float* plain;
   float* coded;

@@ -8,6 +8,10 @@ namespace kvs::gpu {
 namespace {
 
 constexpr int64_t kRankBytes = sizeof(uint64_t);
+constexpr int64_t kLeastChunk = 8192;
+// Ranks in a block's shared memory. Half the most fits on every device.
+constexpr int64_t kLeastCapacity = 1024;
+constexpr int64_t kMostCapacity = 8192;
 
 Status LaunchKeepBest(Queue& queue, const KeepBestParams& params, int64_t rows) {
   return queue.Launch(
@@ -16,11 +20,10 @@ Status LaunchKeepBest(Queue& queue, const KeepBestParams& params, int64_t rows) 
       params.capacity * kRankBytes);
 }
 
-// Where rows are too few to fill the device, each is cut into chunks, whose best meet in a further
-// round.
+// If rows are too few to fill the device, cuts each into chunks, and ranks their winners again.
 Status ChooseByRounds(Queue& queue, KeepBestParams params, int64_t rows, int64_t keep) {
   const int64_t blocks = std::max<int64_t>(3 * queue.gpu().info().processors / rows, 1);
-  const int64_t least_chunk = std::max<int64_t>(8 * keep, 8192);
+  const int64_t least_chunk = std::max(8 * keep, kLeastChunk);
   for (int64_t columns = params.scores.width();; columns = params.from.row_ranks()) {
     const int64_t chunks = std::clamp<int64_t>(columns / least_chunk, 1, blocks);
     params.chunk = RoundUp(CeilDiv(columns, chunks), 4);
@@ -75,10 +78,10 @@ Status TopK(Queue& queue, const Tensor& scores, const Tensor& lengths, const Top
   if (output.indices.elements() == 0) return OkStatus();
   const int64_t rows = scores.shape[0];
   const int64_t keep = std::min(output.indices.width(), scores.width());
-  const int64_t most_capacity =
-      queue.gpu().CanLaunch<KeepBestParams>(KeepBestParams::kScores, 8192 * kRankBytes) ? 8192
-                                                                                        : 4096;
-  const int64_t wanted = std::min(std::max<int64_t>(2 * keep, 1024), scores.width());
+  const bool fits =
+      queue.gpu().CanLaunch<KeepBestParams>(KeepBestParams::kScores, kMostCapacity * kRankBytes);
+  const int64_t most_capacity = fits ? kMostCapacity : kMostCapacity / 2;
+  const int64_t wanted = std::min(std::max(2 * keep, kLeastCapacity), scores.width());
   KeepBestParams params{};
   params.scores = scores;
   params.lengths = lengths;

@@ -8,16 +8,18 @@
 namespace kvs::gpu {
 namespace {
 
+constexpr int64_t kLeastTiledInputs = 128;
+
 // Kernels loop over any outputs that a grid's second axis cannot hold.
 int64_t OutputGroups(int64_t outputs, int64_t each) {
-  return std::min<int64_t>(CeilDiv(outputs, each), 65'535);
+  return std::min(CeilDiv(outputs, each), Grid::kMaxYZ);
 }
 
-// The rows of x have no say, so that each gets the same bits in any batch.
+// The choice ignores the number of rows of x, so that a row gets the same bits in any batch.
 bool SuitsTiledGemv(const Gpu& gpu, const Product& product) {
   const FloatMatrix& a = product.a;
   return gpu.Enabled(kGemvKernels) && a.type == product.x.type && product.inputs % 8 == 0 &&
-         product.inputs >= 128 && reinterpret_cast<uintptr_t>(a.data) % 16 == 0 &&
+         product.inputs >= kLeastTiledInputs && reinterpret_cast<uintptr_t>(a.data) % 16 == 0 &&
          a.stride % 16 == 0 && gpu.CanLaunch<TiledGemvParams>(static_cast<uint32_t>(a.type));
 }
 

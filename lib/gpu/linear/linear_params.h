@@ -30,7 +30,7 @@ struct Product {
   bool accumulate = false;
 };
 
-// How the general kernels cut a product. It depends on the inputs alone, and so do a sum's bits.
+// How the general kernels split a product. It depends only on `inputs`, so sums are reproducible.
 struct ProductSplit {
   static constexpr int kThreads = 128;
   static constexpr int kRows = 8;     // Of x, for one reading of the matrix.
@@ -77,7 +77,7 @@ struct LoraParams {
   static constexpr char kName[] = "lora";
   static constexpr int kMostListed = 64;
 
-  bool up = false;  // y += B inner, which follows inner = A x.
+  bool up = false;  // False: inner = A x. True: y += B inner.
   FloatMatrix x;
   FloatMatrix inner;  // [rows, the highest rank] f32
   FloatMatrix y;

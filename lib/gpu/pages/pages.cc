@@ -34,7 +34,7 @@ Status FitDivisors(Queue& queue, const WriteArgs& args) {
   };
   if (args.resident.given()) {
     params.count = args.resident.fit_count;
-    // Most steps have no fit, so the grid is no wider than fills the device once.
+    // Most steps fit no divisors, so launch no more blocks than fill the device once.
     return launch(
         std::min(params.count, CeilDiv(queue.gpu().info().processors, params.layer.heads)));
   }
@@ -102,8 +102,8 @@ class PageWriteLauncher {
       }
       const int64_t sides = int64_t{layer.heads} * params_.side_count;
       const int64_t parts = kPageTokens / plan.teams();
-      // Few of a step's writes seal, so a narrow grid looks through them and shares out each page.
-      // Its width is odd, since in a batch of equal lengths every second write seals.
+      // Few of a step's writes seal, so a narrow grid strides over them and splits each page. Its
+      // width is odd to spread the work: in a batch of equal lengths, every second write seals.
       const Grid grid =
           args_.resident.given()
               ? Grid{std::min(params_.count, CeilDiv(full, sides * parts) | 1), sides, parts}

@@ -7,7 +7,7 @@
 
 namespace kvs::gpu {
 
-// The variant. Each passes over the writes that are not its own.
+// The kernel's variant. Each skips the writes that are of another kind.
 enum class PageWriter : uint32_t {
   kSealed,     // Grid: (writes, heads * sides, parts of a page).
   kUnsealed,   // Grid: (writes, parts of a page).

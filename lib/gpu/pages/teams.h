@@ -1,4 +1,4 @@
-// How a block shares out vectors: a team of adjacent lanes has each, and room to work on it.
+// How a block divides vectors: a team of adjacent lanes works on each, in its own shared memory.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace kvs::gpu {
 
-// The encoder's sums run in order of index, and it gives each of its six a lane.
+// The encoder has six sequential sums (two for each gain), and gives each a lane.
 inline constexpr int kLeastTeam = 8;
 inline constexpr int kGainCount = static_cast<int>(std::size(kGains));
 
@@ -24,14 +24,15 @@ constexpr int EncoderSpareFloats(const CodecView& codec) {
 
 struct TeamPlan {
   static constexpr int kThreads = 128;
+  static constexpr int kMostBytes = 24 << 10;
 
   constexpr TeamPlan() = default;
-  // Teams are as small as leaves room for several blocks on a multiprocessor.
+  // Picks the smallest teams whose shared memory still lets several blocks share a multiprocessor.
   constexpr TeamPlan(int dim, int spare_floats)
       : spare_offset(static_cast<int>(RoundUp(dim, 8))),
         // Neighbouring teams begin 8 banks apart.
         floats(static_cast<int>(RoundUp(spare_offset + spare_floats - 8, 32) + 8)) {
-    while (team_size < 32 && bytes() > 24 << 10) team_size *= 2;
+    while (team_size < 32 && bytes() > kMostBytes) team_size *= 2;
   }
 
   constexpr int teams() const { return kThreads / team_size; }

@@ -23,8 +23,8 @@ struct CompensatedSum {
   float lost = 0;  // What rounding has left out of `value`.
 };
 
-// A running softmax's next maximum, in base 2. It rises by at least 1 or not at all, so each
-// rescaling halves what the ones before it rounded, even if the logits climb slowly.
+// An online softmax's next maximum, in base 2. It rises by at least 1 or not at all, so each
+// rescaling at least halves the earlier ones' rounding errors, even if the logits climb slowly.
 KVS_DEVICE float RaisedMaximum(float before, float largest) {
   return largest > before ? fmaxf(largest, before + 1) : before;
 }

@@ -1,6 +1,6 @@
-// Matrix instructions add to f32 registers, and each addition may lose a last bit. Over a million
-// like tokens that would show in f16. So a thread with a long run of keys now and then moves its
-// sums to private memory, and starts again from 0. Shorter runs never touch that memory.
+// Two-level sums. Matrix instructions accumulate in f32, and each addition may lose a last bit,
+// which over a million similar tokens would show in f16. So on a long run of keys a thread now and
+// then "parks" its sums in local memory, and restarts from 0. Short runs never touch that memory.
 #pragma once
 
 #include "gpu/primitives/kernel.h"

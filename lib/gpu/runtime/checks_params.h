@@ -1,4 +1,4 @@
-// Checks that no other kernel makes on its way, and clearing what checks have found.
+// Kernels that check inputs which no other kernel checks, and that clear the reported faults.
 #pragma once
 
 #include "core/tensor_view.h"

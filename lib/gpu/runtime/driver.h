@@ -40,8 +40,10 @@ struct Kernel {
 };
 
 struct Grid {
+  static constexpr int64_t kMaxYZ = 65'535;
+
   int64_t x = 1;  // Up to 2^31 - 1 blocks, and below 2^32 threads.
-  int64_t y = 1;  // Up to 65,535.
+  int64_t y = 1;
   int64_t z = 1;
 };
 

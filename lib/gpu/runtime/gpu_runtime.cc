@@ -55,7 +55,7 @@ StatusOr<std::shared_ptr<void>> GpuRuntime::AllocateForCaller(int64_t bytes) {
 Status GpuRuntime::CopyThroughStage(const void* host, int64_t bytes, void* to, Stream stream) {
   const char* action = "copy to the device";
   const std::lock_guard lock(stage_mutex_);
-  // All at once, so that only a first copy can lack memory, and before it has written anything.
+  // Allocate all the buffers first, so that a copy cannot run out of memory part-way.
   for (Stage& stage : stages_) {
     if (stage.event == nullptr) KVS_TRY(StatusOf(driver_.CreateEvent(&stage.event), action));
     if (stage.data == nullptr)
@@ -73,8 +73,8 @@ Status GpuRuntime::CopyToDevice(const void* host, int64_t bytes, void* to, Strea
   const bool capturing = IsCapturing(stream);
   if (capturing && (!whole_words || bytes > kMostCapturedBytes)) {
     return FailedPrecondition(
-        "stream is being captured, and a copy of %d bytes from the host cannot be; it must be of "
-        "aligned 4-byte words, and at most %d bytes",
+        "stream is being captured, so this copy of %d bytes from the host must be of aligned "
+        "4-byte words, and at most %d bytes",
         bytes, kMostCapturedBytes);
   }
   if (capturing || (whole_words && bytes / 4 <= UploadParams::kMostWords))
@@ -89,7 +89,7 @@ Status GpuRuntime::CopyToDevice(const void* host, int64_t bytes, void* to, Strea
 
 Status GpuRuntime::CopyToHost(const void* from, int64_t bytes, void* host, Stream stream) {
   if (IsCapturing(stream))
-    return FailedPrecondition("stream is being captured, and a copy to the host cannot be");
+    return FailedPrecondition("stream is being captured, so it cannot copy to the host");
   return gpu_.CopyToHost(from, bytes, host, stream);
 }
 

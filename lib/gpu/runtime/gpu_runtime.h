@@ -37,7 +37,7 @@ class GpuRuntime final : public Runtime {
   StatusOr<std::unique_ptr<Graph>> EndCapture(Stream stream) override;
 
  private:
-  // Pinned memory that a copy to the device reads from, until its event passes.
+  // A pinned staging buffer for copies to the device. It is busy until its event has passed.
   struct Stage {
     void* data = nullptr;
     Driver::Event event = nullptr;

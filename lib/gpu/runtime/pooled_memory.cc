@@ -19,7 +19,7 @@ class PooledMemory::Buffer final : public DeviceBuffer {
   }
 
   Status Allocate(int64_t bytes) {
-    return memory_.order_.Interpose([&] {
+    return memory_.order_.RunAsBarrier([&] {
       const Gpu& gpu = memory_.gpu_;
       return AllocationStatus(
           gpu.driver().AllocateOn(gpu.own_stream(), std::max<int64_t>(bytes, 1), &data_), bytes);
@@ -43,7 +43,7 @@ class PooledMemory::Buffer final : public DeviceBuffer {
  private:
   bool Attempt(absl::FunctionRef<Status()> work) noexcept {
     try {
-      return memory_.order_.Interpose(work).ok();
+      return memory_.order_.RunAsBarrier(work).ok();
     } catch (const std::bad_alloc&) {  // While it described another error.
       return false;
     }
@@ -53,7 +53,7 @@ class PooledMemory::Buffer final : public DeviceBuffer {
   void* data_ = nullptr;
 };
 
-// For a device that cannot reserve addresses alone.
+// For a device that cannot reserve addresses without memory: it allocates the whole range.
 class PooledMemory::WholeRange final : public AddressRange {
  public:
   WholeRange(DeviceMemory whole, StreamOrder& order) : whole_(std::move(whole)), order_(order) {}

@@ -23,7 +23,7 @@ Status Queue::Launch(const char* name, uint32_t variant, const void* params, int
                   "libkvsift; build the two together",
                   name, variant));
   }
-  if (grid.x >= (int64_t{1} << 32) / kernel->threads || std::max(grid.y, grid.z) > 65'535) {
+  if (grid.x >= (int64_t{1} << 32) / kernel->threads || std::max(grid.y, grid.z) > Grid::kMaxYZ) {
     return Invalid("the call is too large for a GPU: kernel %s would need %d x %d x %d blocks",
                    name, grid.x, grid.y, grid.z);
   }

@@ -26,26 +26,26 @@ class StreamOrder {
   // `work` queues kernels on a stream that is not being captured.
   Status Run(Stream stream, absl::FunctionRef<Status()> work);
   // Runs it on the GPU's own stream: after all the work so far, and before all that follows.
-  Status Interpose(absl::FunctionRef<Status()> work);
+  Status RunAsBarrier(absl::FunctionRef<Status()> work);
   // Makes the host wait for all the work so far.
   void Drain() noexcept;
 
  private:
-  struct Lane {
+  struct StreamState {
     Stream stream;
     Driver::Event event;
     uint64_t hand_overs_seen = 0;
     int calls = 0;  // In progress.
   };
 
-  StatusOr<Lane*> LaneOf(Stream stream);
+  StatusOr<StreamState*> StateOf(Stream stream);
   Status Enter(Stream stream);
   Status Leave(Stream stream);
 
   const Gpu& gpu_;
   std::atomic<uint64_t> hand_overs_{1};
   std::mutex mutex_;
-  std::vector<Lane> lanes_;
+  std::vector<StreamState> states_;
 };
 
 }  // namespace kvs::gpu

@@ -111,7 +111,7 @@ Status Compress(Batch batch, const int64_t* offsets, int64_t layer, CompressArgs
   KVS_TRY(cache.backend().Compress(args, stream));
   KVS_TRY(CheckBeforeCoding(cache.backend(), args.closed, target.key_limit, stream));
   KVS_TRY(Append::AcquireTogether(std::array{&to_entries, &to_state}));
-  // The state comes last, because its writes reuse pages that the sequences still hold.
+  // Write the state last: it overwrites live pages, so nothing may fail after it.
   KVS_TRY(to_entries.Write(args.closed, {}, stream));
   KVS_TRY(to_state.Commit(args.values, args.gates, stream));
   to_entries.Finish();

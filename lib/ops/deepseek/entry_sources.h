@@ -20,7 +20,7 @@ class CallMemory {
   StatusOr<Tensor> Integers(const char* name, std::span<const int64_t> values);
   StatusOr<Tensor> Offsets(std::span<const RowRange> rows);
   StatusOr<const DeviceCodec*> CodecFor(const Format& format, int64_t dim);
-  // Device tables may move when an append makes room, so this comes after.
+  // Call this after preparing any append, which may move the device's page tables.
   std::span<const EntryChain> Chains(Batch batch, int stored_layer);
 
  private:
@@ -36,7 +36,7 @@ Status CheckRowOffsets(const Tensor& row_offsets, int64_t requests);
 
 // The stored layer that holds the entries of the model's `layer`, which messages call `name`.
 StatusOr<int> EntryLayer(const Cache& cache, const char* name, int64_t layer);
-// The same, for a call that may read any entry.
+// The same, but it refuses a windowed layer, for a call that may read any entry.
 StatusOr<int> WholeEntryLayer(const Cache& cache, const char* name, int64_t layer);
 EntryPages CachedEntries(CallMemory& memory, Batch batch, int stored_layer);
 

@@ -31,7 +31,7 @@ Status CheckIndexerOutputs(const IndexerArgs& args, bool selects) {
 Status FinishIndexer(Backend& backend, const IndexerArgs& args, bool selects, Stream stream) {
   KVS_TRY(CheckIndices(args.cutoff, {args.queries.shape[0]}, "[rows]"));
   KVS_TRY(CheckIndexerOutputs(args, selects));
-  // A cache's pages are not the caller's to overlap.
+  // Only a caller's pages can overlap the outputs.
   const EntryPages pages = args.entries.table.given() ? args.entries : EntryPages();
   KVS_TRY(CheckOutputs({&args.indices, &args.scores},
                        {&args.queries, &args.weights, &args.row_offsets, &args.base, &args.cutoff,

@@ -8,7 +8,7 @@
 namespace kvs {
 namespace {
 
-// What both forms of the call need. It also settles the scale.
+// Checks shared by the calls on a cache and on a caller's pages. It also sets the default scale.
 Status CheckLatentRows(Backend& backend, LatentArgs& args, int64_t dim, int64_t value_dim,
                        Stream stream) {
   KVS_TRY(CheckFloats(args.queries, {kAnySize, kAnySize, dim}, "[rows, heads, dim]"));
@@ -47,9 +47,9 @@ Status CheckLatentPages(CallMemory& memory, LatentArgs& args) {
     return Invalid("entries are chosen by indices or by cutoff; give exactly one of them");
   if (args.latents.given() &&
       (args.latents.dim() != args.entries.dim() || args.requests() != args.entries.requests())) {
-    return Invalid("latents have size %d and %d requests, but entries %d and %d; they must agree",
-                   args.latents.dim(), args.requests(), args.entries.dim(),
-                   args.entries.requests());
+    return Invalid(
+        "latents have size %d and %d requests, but entries have %d and %d; they must agree",
+        args.latents.dim(), args.requests(), args.entries.dim(), args.entries.requests());
   }
   return OkStatus();
 }
@@ -84,7 +84,8 @@ StatusOr<StoredLatentLayers> FindLatentLayers(const Cache& cache, const LatentLa
   if (other.key_dim == window.storage.key_dim && other.value_dim == window.storage.value_dim)
     return stored;
   return Invalid(
-      "window_layer has key_dim %d and value_dim %d, but entry_layer %d and %d; they must agree",
+      "window_layer has key_dim %d and value_dim %d, but entry_layer has %d and %d; they must "
+      "agree",
       window.storage.key_dim, window.storage.value_dim, other.key_dim, other.value_dim);
 }
 
@@ -125,9 +126,9 @@ Status CheckNewLatents(Backend& backend, const Layer& layer, const Tensor& laten
   return CheckBeforeCoding(backend, latents, layer.key_limit, stream);
 }
 
-// Encodes them as the layer will, so that a token looks the same to its own chunk and to later
-// ones. Encode knows nothing of the cache, so the stream is first made to follow the records'
-// allocation; the attention that must come next orders their release.
+// Encodes new latents as the layer will store them, so that a token has one value in its own chunk
+// and in later ones. Encode is not ordered with the cache's streams, so this first makes the stream
+// wait for the records' allocation. Attention must follow: it orders their release.
 Status EncodeNewLatents(CallMemory& memory, const Layer& layer, const Tensor& latents,
                         LatentArgs& args, Stream stream) {
   Backend& backend = memory.backend();

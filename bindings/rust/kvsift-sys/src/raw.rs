@@ -4107,7 +4107,7 @@ extern "C" {
     ) -> *mut kvs_error;
 }
 
-/// The description of one batch at a time, and the memory that its kernels work in.
+/// Holds the current batch's description on the device, and the kernels' workspace.
 #[repr(C)]
 pub struct kvs_step {
     _data: (),
@@ -4182,8 +4182,8 @@ extern "C" {
 }
 
 extern "C" {
-    /// Lengthens every layer of every sequence, or of none. It reserves whatever has not been
-    /// reserved. Until kvs_step_finish(), those sequences refuse every call but
+    /// Lengthens every layer of every sequence, or of none. It takes any pages that were not
+    /// reserved from the budget. Until kvs_step_finish(), those sequences refuse every call but
     /// kvs_sequence_extent() and kvs_sequence_destroy().
     ///
     /// Ownership: Keeps the sequences alive until the step finishes.
@@ -4202,7 +4202,7 @@ extern "C" {
     ///
     /// Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
     /// KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, or a window
-    /// would free tokens that the new queries see.
+    /// would free tokens that the first new query sees.
     pub fn kvs_step_begin(
         step: *mut kvs_step,
         sequences: *const *mut kvs_sequence,
@@ -4240,8 +4240,8 @@ extern "C" {
 }
 
 extern "C" {
-    /// Attends with the new tokens' queries, once that layer, or the one that it shares, is
-    /// appended.
+    /// Attends with the new tokens' queries, after kvs_step_append() on that layer or its source
+    /// layer.
     ///
     /// Ownership: Borrows its arguments.
     ///

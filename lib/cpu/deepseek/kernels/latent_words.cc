@@ -1,5 +1,5 @@
-// Latent attention in words. A tile is unpacked once and serves as both keys and values. Heads lie
-// across the lanes of its scores, so the softmax needs no sum across lanes.
+// Latent attention in int16 ("words"). A tile is unpacked once and serves as both keys and values.
+// Heads lie across the lanes of its scores, so the softmax needs no sum across lanes.
 #include <algorithm>
 #include <cmath>
 
@@ -16,7 +16,7 @@ constexpr int kLatentRows = kHas32Registers ? 8 : 4;  // Of a register tile.
 constexpr int64_t kKeyPairs = kTileTokens / 2;
 // A word of a value is at most 2^15, so weights that sum to this cannot overflow 32 bits.
 constexpr float kLargestWeightSum = 65000;
-// Of a key's unit times a query's gain. Rounding both then moves a logit by about 1e-3.
+// Bounds a key's scale times a query's, so that rounding moves a logit by about 1e-3 at most.
 constexpr float kLargestScoreUnit = 0x1.8p-23F;
 
 class WordAttention {
@@ -27,7 +27,7 @@ class WordAttention {
     std::fill_n(state.sum, buffers.padded_heads, 0.0F);
   }
 
-  // The first tile's lines arrive meanwhile. False if words cannot hold the queries.
+  // Prefetches the first tile meanwhile. False if int16 is too coarse for the queries.
   bool LoadQueries(const LatentQueries& queries, PrefetchQueue& queue) {
     const LatentWordBuffers& b = buffers_;
     const bool in_place = queries.type == Type::kF32 && b.dim == b.padded_dim;
@@ -47,7 +47,7 @@ class WordAttention {
     return true;
   }
 
-  // Takes the current tile, unless words are too coarse for it.
+  // Attends to the current tile, unless int16 is too coarse for it.
   bool Add(LatentKeys& keys) {
     const LatentWordBuffers& b = buffers_;
     count_ = std::ssize(keys.found());
@@ -153,8 +153,8 @@ class WordAttention {
     StoreFloats(hn::Div(share, scale), b.gains + head);
   }
 
-  // One vector of words holds 2 * kLanes channels. Pairing two keys' words parts the even channels
-  // from the odd ones, and the output stays in that order until Finish().
+  // A vector of words holds 2 * kLanes channels. Interleaving two keys' words separates the even
+  // channels from the odd, and the output stays in that order until Finish().
   template <bool kAdds>
   HWY_NOINLINE void Accumulate(int64_t channel, PrefetchQueue& queue) const {
     const LatentWordBuffers b = buffers_;

@@ -1,6 +1,6 @@
-// The scan of a sparse step over 4-bit codes, which is most of its time. It gives the very scores
-// of table_scan.cc, but takes whole runs of sealed pages, and keeps their codes in registers for
-// four rows at a time.
+// The fast path of table_scan.cc for 4-bit codes, where a sparse step spends most of its time. The
+// scores are identical, but it takes whole runs of sealed pages, and keeps their codes in registers
+// for four query rows at a time.
 #include <algorithm>
 
 #include "cpu/attention/kernels/scorer.h"
@@ -18,8 +18,8 @@ constexpr int kNibbleVectors = kVectorBytes < kTileTokens ? 2 : 1;
 
 int64_t QuadsOf(const Codec& index) { return CeilDiv(index.blocks(), 4); }
 
-// What is known of each quad of blocks: [4 rows, 64 tokens] of its entries' rounded averages, then
-// of their sums modulo 256.
+// Partial sums of four blocks' table entries, as in table_scan.cc: [4 rows, 64 tokens] of rounded
+// averages, then, from this offset, the same of sums modulo 256.
 constexpr int64_t kWrappedSums = int64_t{4} * kTileTokens;
 constexpr int64_t kQuadSumBytes = 2 * kWrappedSums;
 
@@ -137,7 +137,7 @@ void ScanNibbles(const IndexBlocks& index, const QuerySet& queries, const ScoreB
   std::fill(sums + quads * kQuadSumBytes, sums + RoundUp(quads, 4) * kQuadSumBytes, 0);
   for (int64_t page = 0; page < index.pages; ++page) {
     const uint8_t* block = index.blocks[page];
-    // Prefetches are dropped while their page's address is being translated, so that is done first.
+    // A prefetch that misses the TLB may be dropped, so touch a later page to warm the TLB.
     const auto further = reinterpret_cast<uintptr_t>(index.blocks[page + IndexBlocks::kAhead]);
     Prefetch(further + layout.mean);
     Prefetch(further + layout.scales + kCacheLine);

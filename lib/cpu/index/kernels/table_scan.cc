@@ -50,8 +50,8 @@ void StageCodes(const uint8_t* bytes, int64_t blocks, int bits, uint8_t* staged)
               0);
 }
 
-// Adding bytes would need widening at every step. Instead this keeps their sum modulo 256, and a
-// tree of their rounded averages, which stays within 256 of the true sum.
+// Summing bytes would need widening at every step. Instead this keeps a tree of rounded averages,
+// which gives the sum to within 256, and the sum modulo 256, which then makes it exact.
 template <int kBits, int kLevels>
 HWY_INLINE void Average(const int8_t* tables, const uint8_t* codes, Bytes (&average)[kVectors],
                         Bytes (&wrapped)[kVectors]) {

@@ -13,15 +13,15 @@ HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
 
-// A weight is kept as one byte: eighths of a doubling, with 254 for the span's largest. Moved under
-// a float's exponent, it follows 2^x by straight lines, within 6%, and kByteUnit times too small.
+// A weight is stored as one byte, 254 + 8 * log2(weight / the span's largest). Shifted by this into
+// a float's exponent, it gives weight / kByteUnit, to within 6% (a piecewise linear exp2).
 constexpr int kByteShift = 20;
 constexpr float kRounder = 0x1.8p23F;  // Adding it leaves a rounded integer in the low bits.
 constexpr float kLeastByte = 8;        // Lower ones would be subnormal.
 constexpr float kByteUnit = 0x1p96F / 1.75F;
 
-// `sum` plus the four rows' weights times their factors. Rows are masked in pairs, and the lower of
-// a pair stays in the higher one's last bits, which changes it by under 2^-11.
+// `sum` plus the four packed rows' weights times their factors. Masking two bytes at once leaves
+// the lower in the higher one's mantissa, which changes that by under 2^-11.
 HWY_INLINE Floats AddWeights(Ints packed, const Floats (&factors)[4], Floats sum) {
   const auto even = hn::And(hn::BitCast(kU32, packed), hn::Set(kU32, 0x00FF00FF));
   const auto odd = hn::Xor(hn::BitCast(kU32, packed), even);
@@ -100,7 +100,7 @@ void WeighRows(float* const* rows, int64_t count, uint32_t* packed, SpanWeight* 
   Floats sums[kRows];
   for (int r = 0; r < kRows; ++r) {
     weights[r].max = LargestScore(rows[r], count);
-    // Folding a huge maximum into the rounder would lose the bytes.
+    // A huge maximum would overflow kRounder's low bits, so subtract it from the scores first.
     const bool huge = std::fabs(weights[r].max) > 0x1p17F;
     for (int64_t at = 0; huge && at < count; ++at) rows[r][at] -= weights[r].max;
     scores[r] = rows[r];
@@ -149,7 +149,7 @@ HWY_INLINE Ints Chances(const float* weights, Floats scale) {
       hn::Min(hn::MulAdd(LoadFloats(weights), scale, Splat(0.51F)), Splat(kCertain)));
 }
 
-// A bit for each token of a walk: whether it passes a whole number, and whether it does not hit.
+// A bit for each token of a walk. backend/pivotal.h defines "passes" and "hits" (not `misses`).
 struct WalkEvents {
   using Bits = std::conditional_t<(kLanes > 8), uint16_t, uint8_t>;
   static constexpr int64_t kBits = 8 * sizeof(Bits);
@@ -254,7 +254,7 @@ int64_t Walk(const float* weights, int64_t count, float factor, uint64_t seed, i
     const WalkOutcome outcome = WalkTokens(~tile(events.misses), tile(events.passes), ahead);
     ahead = outcome.ahead;
     uint64_t left = outcome.taken;
-    // Always writing a few spares most of the mispredicted branches.
+    // Writing a few positions unconditionally avoids most mispredicted branches.
     int32_t* next = taken + drawn;
     drawn += std::popcount(left);
     do {

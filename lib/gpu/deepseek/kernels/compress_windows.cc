@@ -108,7 +108,7 @@ struct CloseWindowsKernel : KernelOf<CloseWindowsParams, kCompressThreads> {
     return {kept + layout.keys.rows, kept + layout.values.rows, bias, Type::kF32, Type::kF32};
   }
 
-  // The softmax runs as the tokens come, so each is read once.
+  // An online softmax, so that each token is read once.
   static KVS_DEVICE float Pool(const Params& params, const Token* tokens, int count, int channel,
                                ValueFilter& filter) {
     constexpr float kToBase2 = std::numbers::log2e_v<float>;

@@ -8,7 +8,7 @@
 
 namespace kvs::gpu {
 
-// Replaces a value that the library does not take with 0, and remembers that it did.
+// Replaces a value that is not finite or is too large with 0, and remembers to report it.
 class ValueFilter {
  public:
   KVS_DEVICE float operator()(float value) {
@@ -47,7 +47,7 @@ KVS_DEVICE int64_t LastRequestThat(const RaggedRows& ragged, Begun begun) {
   return low;
 }
 
-// -1 if the offsets give it none. While decoding, each request has one row, and no search is made.
+// The request that owns a row, or -1. Decode has one row for each request, and needs no search.
 KVS_DEVICE int RequestOfRow(const RaggedRows& ragged, int64_t row) {
   const auto holds = [&](int64_t request) {
     if (request >= ragged.requests) return false;

@@ -1,5 +1,5 @@
-// Latent attention in f32, for every format and size. Each team of threads decodes one key in turn,
-// and then attends to all of those for one head.
+// Latent attention in f32, for every format and size. In each round, every team of threads decodes
+// one key, and then attends to all the teams' keys for its own head.
 #include "gpu/deepseek/kernels/latent_rows.h"
 #include "gpu/primitives/compensated_sum.h"
 

@@ -1,4 +1,4 @@
-// What latent attention's kernels share: a block's keys, and what becomes of a head's state.
+// What latent attention's kernels share: finding a block's keys, and writing a head's result.
 #pragma once
 
 #include <numbers>

@@ -12,8 +12,8 @@ struct Turn {
   float sine;
 };
 
-// In f32, an angle would be off by up to 0.03 radians at a million tokens. The vendors' sincos
-// keeps an array in slow memory, so this sums the series of half the angle.
+// In f64, since an f32 angle is off by up to 0.03 radians at a million tokens. The vendors' sincos
+// spills an array to local memory, so this sums the Taylor series of half the angle.
 KVS_DEVICE Turn TurnOf(double angle) {
   const double circles = angle * (std::numbers::inv_pi / 2);
   const double half = (circles - rint(circles)) * std::numbers::pi;

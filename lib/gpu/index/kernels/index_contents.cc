@@ -68,7 +68,7 @@ struct FoundValuesKernel : KernelOf<FoundValuesParams, TeamPlan::kThreads> {
       stored = PageRow(kind, PageSide::kValues, block, static_cast<int>(token % kPageTokens));
       mean = PageMean(kind, PageSide::kValues, block);
     }
-    // The warp's teams must all rotate, or none, so those that have no need do it to no purpose.
+    // Rotation synchronises the warp, so every team rotates, even one that discards the result.
     const CodecView& sealed = layer.sealed().values;
     const bool rotated = found && kind.values.fib();
     if (sealed.fib()) {

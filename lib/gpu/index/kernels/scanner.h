@@ -21,8 +21,8 @@ struct alignas(16) RowQuad {
 
 using ScanScores = RowQuad[4];  // For each of the thread's tokens.
 
-// Over each run of kWidth lanes, a lane gets the result for row `lane % 4`. Lanes trade the rows
-// that they give up for those that they keep, which saves most of the shuffles.
+// Reduces each row over each run of kWidth lanes; a lane gets the result of row `lane % 4`. Lanes
+// exchange different rows in each shuffle, which saves most of the shuffles.
 template <int kWidth, class Combine>
 KVS_DEVICE float ReduceOwnRow(const RowQuad& quad, Combine combine) {
   const bool odd = (LaneIndex() & 1) != 0;
@@ -35,7 +35,7 @@ KVS_DEVICE float ReduceOwnRow(const RowQuad& quad, Combine combine) {
   return value;
 }
 
-// The caller puts a barrier between two uses of the same one.
+// Shared memory for a reduction. The caller needs a barrier between two uses.
 struct RowSlots {
   template <class Combine>
   KVS_DEVICE RowQuad Reduce(const RowQuad& quad, Combine combine) {
@@ -179,7 +179,7 @@ class Scanner {
     SyncBlock();
   }
 
-  // Byte t is four times token t's code, given words that hold a byte of each token.
+  // Given words with a byte of each of four tokens, byte t of the result is 4 * token t's code.
   static KVS_DEVICE uint32_t TableOffsets(const uint32_t* words, int code) {
     const int byte = code * kBits / 8;
     const int shift = code * kBits % 8;
@@ -189,7 +189,7 @@ class Scanner {
     return low | (words[byte + 1] & kEveryByte * ((1 << (kBits - low_bits)) - 1)) << (low_bits + 2);
   }
 
-  // Whole words are summed, carries and all, and their odd bytes apart; the even ones follow.
+  // One 32-bit add sums four rows' bytes. The odd ones, also summed apart, then recover the even.
   KVS_DEVICE void LookUp(const uint8_t* codes, ScanScores& scores) const {
     constexpr int kStepBytes = kScanStepCodes * kBits / 8;
     uint32_t whole[4] = {};
@@ -273,7 +273,7 @@ class Scanner {
   RowQuad* plain_;
   float* coded_;  // [rows, dim]
   uint32_t* tables_;
-  RowQuad units_{};  // What 1 in a table stands for.
+  RowQuad units_{};  // Each row's scale for its table entries.
 };
 
 // Lists each variant of a scanning kernel.

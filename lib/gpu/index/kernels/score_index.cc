@@ -49,7 +49,7 @@ struct ScoreIndexKernel : KernelOf<ScoreIndexParams, kScanThreads, kScan> {
     }
   }
 
-  // The whole block takes each such page of the span in turn, a thread for each token and row.
+  // Scores the span's unsealed pages exactly, one at a time, with a thread for each token and row.
   static KVS_DEVICE void ScoreUnsealed(const ScoreIndexParams& params, int64_t first,
                                        const Scanner<kScan>& scanner) {
     const LayerView& layer = params.index.layer;

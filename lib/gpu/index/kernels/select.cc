@@ -51,8 +51,8 @@ class RankedRow {
   uint8_t* values_;
 };
 
-// The ranks that may yet be among the best `keep`. When it fills, it drops most of the others and
-// raises the floor that later ones must reach. Every thread makes every call.
+// Candidates for the best `keep` ranks. When it fills, it drops most of the losers and raises the
+// threshold (`floor`) for later ones. Every thread must make every call.
 class Shortlist {
  public:
   static constexpr int kThreads = kTopKThreads;
@@ -142,7 +142,7 @@ class Shortlist {
     SyncBlock();
   }
 
-  // Narrows the range that holds the `keep`-th best to one bin of a histogram, again and again.
+  // Radix select: histograms the range that holds the `keep`-th best, narrows it to a bin, repeats.
   KVS_DEVICE void RaiseFloor(int most) {
     uint64_t high = 0;
     uint64_t inverted_low = 0;
@@ -276,7 +276,7 @@ struct KeepBestKernel : KernelOf<KeepBestParams, kTopKThreads, kSource> {
       }
       best.Offer(ranks);
     }
-    // A few more cost less to sort than to find.
+    // Sorting up to 64 is cheaper than trimming to exactly `keep`.
     best.Trim(params.sort && keep < 64 ? 64 : keep);
     if (params.sort) best.Sort();
     if (params.to.data != nullptr) {

@@ -115,7 +115,7 @@ struct GemvKernel : KernelOf<GemvParams, ProductSplit::kThreads> {
   }
 };
 
-// In each group of rows, the block of the first row with an id works for all that have it.
+// Within a group of rows, the block of the first row with an adapter computes all its rows.
 struct LoraKernel : KernelOf<LoraParams, ProductSplit::kThreads> {
   static constexpr int kSharedBytes = BlockProduct::kSharedBytes;
 

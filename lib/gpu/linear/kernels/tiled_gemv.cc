@@ -1,8 +1,8 @@
 // Matrix-vector products of 16-bit floats on matrix instructions. A block has 16 outputs of 16
 // rows, and its warps share out the inputs.
 //
-// A weight is used once, so it goes from global memory straight to its operand. The order of a
-// sum's terms is free if both operands agree on it, so each lane reads adjacent ones.
+// Each weight is used once, so it goes from global memory straight into its operand. A dot
+// product's terms may come in any order that both operands share, so each lane reads adjacent ones.
 #include "gpu/linear/kernels/products.h"
 #include "gpu/primitives/matrix.h"
 

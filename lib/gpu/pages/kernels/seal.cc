@@ -1,5 +1,5 @@
-// Sealing. A block has the keys, the values or the index of one head of one page. Where blocks
-// share that, each works out the whole mean, since it is summed in the order of the tokens.
+// Sealing. A block encodes the keys, values or index of one head of one page, or a part of that.
+// Each block computes the whole mean, since the format fixes its sum to token order.
 #include "codec/survivors.h"
 #include "gpu/pages/kernels/encoder.h"
 #include "gpu/pages/kernels/page_writes.h"
@@ -59,7 +59,7 @@ class Sealer {
     return survivors_ != 0 && write_.survivors.page == write_.target;
   }
 
-  // Only an index of its own has a last page that is sealed before it is full.
+  // Only a standalone index seals a last page that is not full.
   KVS_DEVICE void Load(int batch, bool centre) const {
     const int slot = batch + room_.index;
     const float* divisors =
@@ -138,7 +138,7 @@ struct SealKernel : PageWriterKernel<PageWriter::kSealed> {
   }
 };
 
-// Finds the slots of a target that already decode to the tokens that are to fill them.
+// Finds the survivors: slots of a target page that already decode to their new tokens.
 struct SurvivorsKernel : PageWriterKernel<PageWriter::kSurvivors> {
   static KVS_DEVICE void Run(const Params& params) {
     const PageSide side = BlockZ() == 0 ? PageSide::kKeys : PageSide::kValues;
@@ -155,7 +155,7 @@ struct SurvivorsKernel : PageWriterKernel<PageWriter::kSurvivors> {
     });
   }
 
-  // Zeros are no evidence: a page that was never written may hold them.
+  // A zero row is no survivor: a page that was never written may decode to zeros too.
   static KVS_DEVICE bool Survives(const Params& params, const PageWrite& write,
                                   const TeamRoom& room, PageSide side, int slot) {
     const CodecView& unsealed = CodecOf(params.layer.unsealed(), side);

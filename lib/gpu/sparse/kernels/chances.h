@@ -1,7 +1,7 @@
-// The candidates' chances of being drawn: one query's, from its levels, or several queries' joined.
+// Each candidate's chance of being drawn, for one query (LevelChances) or several (JoinedChances).
 //
-// Both classes give a token's chance as its step, which is what it adds to a WalkProgress. Every
-// thread of the block must construct them.
+// Both give it as a "step", the amount that it adds to a WalkProgress. Every thread of the block
+// must construct them.
 #pragma once
 
 #include "gpu/primitives/block_sums.h"
@@ -13,7 +13,7 @@ inline constexpr int kDrawThreads = kWeightLevels;
 inline constexpr int kThreadTokens = kWalkTokens / kDrawThreads;  // Consecutive ones of a walk.
 inline constexpr int kWalkSumLanes = 8;  // That share the work of one walk's sum.
 
-// How far a walk has come: the certain tokens in its high bits, and the others' chances in the low.
+// A walk's running sum: the count of certain tokens in the high bits, the others' chances below.
 struct WalkProgress {
   static constexpr int kCertainShift = 40;
   static constexpr uint64_t kCertain = uint64_t{1} << kCertainShift;
@@ -37,8 +37,8 @@ struct DrawSlots {
   uint64_t sums[kDrawThreads / 32];
 };
 
-// Top-k is a draw too. The levels above its cut are certain, and the cut's own has a chance of 1
-// for as long as the budget lasts.
+// Also serves top-k: levels above the k-th weight are certain, and tokens at that level are taken
+// in order until the budget is spent.
 class LevelChances {
  public:
   // Those of a thread's tokens.
@@ -90,9 +90,9 @@ class LevelChances {
   }
 
  private:
-  // The chances' sum is the least of 256 straight lines in the factor, one for each level above
-  // which tokens might be certain. It meets the budget where the last of them does. `left` is the
-  // budget less the tokens above this level.
+  // Solves sum(min(1, c * weight)) = budget for c. That sum is the minimum of 256 lines in c, one
+  // for each level above which tokens are certain, so c is the largest at which a line meets the
+  // budget. `left` is the budget less the tokens above this thread's level.
   static KVS_DEVICE uint64_t StepOf(float weight, int count, int left) {
     constexpr float kRoomForRounding = 1 - 0x1p-16F;
     auto* sums = DrawSlots::Sums<float>();

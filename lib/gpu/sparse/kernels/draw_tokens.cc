@@ -26,11 +26,11 @@ KVS_DEVICE int LowestSetBit(uint32_t bits) {
   return (std::bit_cast<int>(static_cast<float>(bits & -bits)) >> 23) - 127;
 }
 
-// Makes walks, as backend/pivotal.h describes, and keeps count of what they take.
+// Pivotal sampling (backend/pivotal.h), one walk of kWalkTokens at a time.
 //
-// A block must know how many tokens the earlier walks take without making them. So a walk's count
-// is settled first: its chances' sum, rounded at random. It then starts with an imaginary token,
-// whose chance makes the sum whole, and which was taken if the count was rounded down.
+// To place its output, a block needs the earlier walks' counts without running them. So each count
+// is fixed first, as the sum of the walk's chances, randomly rounded. The walk then starts with a
+// dummy token whose chance makes the sum whole, and which is "taken" if the count was rounded down.
 template <class Chances>
 class Walker {
  public:
@@ -123,8 +123,8 @@ class Walker {
     return events;
   }
 
-  // A thread's tokens either leave the walk as they find it, or settle whether it is ahead. So the
-  // last earlier thread that settles it decides.
+  // A thread's tokens either pass the walk's "ahead" state through, or set it whatever it was. So a
+  // thread starts in the state that the last earlier setter left.
   static KVS_DEVICE bool StartsAhead(const Events& events, bool head_start) {
     const bool ahead = WalkTokens(events.hits, events.passes, false).ahead;
     const bool settles = ahead == WalkTokens(events.hits, events.passes, true).ahead;

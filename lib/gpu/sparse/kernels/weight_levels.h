@@ -5,7 +5,7 @@
 
 namespace kvs::gpu {
 
-// A level is a float's exponent and first three bits. The highest is 1.
+// A level is a weight's float exponent and top three mantissa bits. The top level is weight 1.
 inline constexpr int kLevelShift = 20;
 inline constexpr int kLowestLevelBits = (127 << 3) - (kWeightLevels - 1);
 
