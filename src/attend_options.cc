@@ -17,36 +17,41 @@ StatusOr<kvs_attend_options> ReadAttendOptions(const kvs_attend_options* options
   return given;
 }
 
-Status ViewOptions(const kvs_attend_options& given, Device device, AttendOptions& options) {
+Status ViewAttention(const kvs_tensor* queries, const kvs_tensor* output,
+                     const kvs_attend_options& given, Device device, AttentionArgs& args) {
   const auto has = [&](kvs_attend_flag flag) { return (given.flags & flag) != 0; };
-  KVS_ASSIGN(options.sinks, ViewOf(given.sinks, "sinks", device));
-  KVS_ASSIGN(options.slopes, ViewOf(given.alibi_slopes, "alibi_slopes", device));
-  KVS_ASSIGN(options.mask_tensor, ViewOf(given.mask, "mask", device));
-  KVS_ASSIGN(options.key_ranges, ViewOf(given.key_ranges, "key_ranges", device));
-  KVS_ASSIGN(options.lse, ViewOf(given.lse, "lse", device));
-  options.mask = {.causal = !has(KVS_ATTEND_NOT_CAUSAL),
-                  .window = given.window,
-                  .chunk = given.chunk,
-                  .chunk_reveals = has(KVS_ATTEND_CHUNK_REVEALS),
-                  .tensor_reveals = has(KVS_ATTEND_MASK_REVEALS),
-                  .tree = has(KVS_ATTEND_TREE)};
-  options.scale = given.scale;
-  options.softcap = given.softcap;
-  options.splits = given.splits;
-  options.deterministic = has(KVS_ATTEND_DETERMINISTIC);
-  options.naive = has(KVS_ATTEND_NAIVE);
-  options.hopper = has(KVS_ATTEND_HOPPER);
+  KVS_ASSIGN(args.queries, ViewOf(queries, "queries", device));
+  KVS_ASSIGN(args.output, ViewOf(output, "output", device));
+  KVS_ASSIGN(args.sinks, ViewOf(given.sinks, "sinks", device));
+  KVS_ASSIGN(args.slopes, ViewOf(given.alibi_slopes, "alibi_slopes", device));
+  KVS_ASSIGN(args.mask_tensor.values, ViewOf(given.mask, "mask", device));
+  KVS_ASSIGN(args.key_ranges, ViewOf(given.key_ranges, "key_ranges", device));
+  KVS_ASSIGN(args.lse, ViewOf(given.lse, "lse", device));
+  args.mask = {.causal = !has(KVS_ATTEND_NOT_CAUSAL),
+               .window = given.window,
+               .chunk = given.chunk,
+               .chunk_reveals = has(KVS_ATTEND_CHUNK_REVEALS),
+               .tensor_reveals = has(KVS_ATTEND_MASK_REVEALS),
+               .tree = has(KVS_ATTEND_TREE)};
+  args.scale = given.scale;
+  args.softcap = given.softcap;
+  args.splits = given.splits;
+  args.deterministic = has(KVS_ATTEND_DETERMINISTIC);
+  args.naive = has(KVS_ATTEND_NAIVE);
+  args.hopper = has(KVS_ATTEND_HOPPER);
   return OkStatus();
 }
 
-Status ReadSparse(const kvs_sparse_options* options, Device device, SparseArgs& sparse) {
+Status ViewSparse(const kvs_sparse_options* options, int64_t layer, Device device,
+                  SparseArgs& sparse, AttentionArgs& args) {
   KVS_TRY(NotNull(options, "sparse"));
   KVS_ASSIGN(const kvs_sparse_options given, ReadStruct(options, "sparse"));
   KVS_TRY(CheckFlags("sparse.flags", given.flags, KVS_SPARSE_ALWAYS));
   KVS_TRY(CheckRange("sparse.rule", given.rule, KVS_RULE_SAMPLE, KVS_RULE_TOP_K));
+  args.sparse = &sparse;
   sparse.budget_tokens = given.budget_tokens;
   sparse.budget_share = given.budget_share;
-  sparse.seed = given.seed;
+  sparse.seed = SparseRule::SeedOfLayer(given.seed, layer);
   sparse.top_k = given.rule == KVS_RULE_TOP_K;
   sparse.always = (given.flags & KVS_SPARSE_ALWAYS) != 0;
   KVS_ASSIGN(sparse.dense, ViewOf(given.dense, "dense", device));

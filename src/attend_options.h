@@ -1,13 +1,17 @@
-// Reads the option structs that the attention calls share.
+// Reads the arguments that the attention calls share.
 #pragma once
 
+#include "backend/attention_args.h"
 #include "handles.h"
-#include "ops/attention/attend_options.h"
 
 namespace kvs {
 
 StatusOr<kvs_attend_options> ReadAttendOptions(const kvs_attend_options* options);
-Status ViewOptions(const kvs_attend_options& given, Device device, AttendOptions& options);
-Status ReadSparse(const kvs_sparse_options* options, Device device, SparseArgs& sparse);
+// Fills in what every attention call has: its queries, output and options.
+Status ViewAttention(const kvs_tensor* queries, const kvs_tensor* output,
+                     const kvs_attend_options& given, Device device, AttentionArgs& args);
+// Fills `sparse`, which must outlast the call, and points `args` at it.
+Status ViewSparse(const kvs_sparse_options* options, int64_t layer, Device device,
+                  SparseArgs& sparse, AttentionArgs& args);
 
 }  // namespace kvs

@@ -10,40 +10,28 @@ using kvs::ViewOf;
 
 namespace {
 
-// The arguments that every attention call has.
-struct Common {
-  kvs_sequence* const* sequences;
-  int64_t count;
-  const int64_t* offsets;
-  int64_t layer;
-  const kvs_tensor* queries;
-  const kvs_tensor* keys;
-  const kvs_tensor* values;
-  const kvs_attend_options* options;
-  const kvs_tensor* output;
-  void* stream;
-};
-
 // `extend` adds the arguments of one kind of call.
-kvs_error* Attend(const Common& common, absl::FunctionRef<Status(AttendCall&, Device)> extend) {
+kvs_error* Attend(kvs_sequence* const* sequences, int64_t count, const int64_t* offsets,
+                  int64_t layer, const kvs_tensor* queries, const kvs_tensor* keys,
+                  const kvs_tensor* values, const kvs_attend_options* options,
+                  const kvs_tensor* output, void* stream,
+                  absl::FunctionRef<Status(AttendCall&, Device)> extend) {
   return kvs::Guard([&]() -> Status {
-    KVS_ASSIGN(const kvs::Sequences batch, kvs::SequencesOf(common.sequences, common.count));
-    KVS_ASSIGN(const kvs_attend_options given, kvs::ReadAttendOptions(common.options));
-    if (batch.empty()) return kvs::CheckNoRows(common.queries, "queries");
+    KVS_ASSIGN(const kvs::Sequences batch, kvs::SequencesOf(sequences, count));
+    KVS_ASSIGN(const kvs_attend_options given, kvs::ReadAttendOptions(options));
+    if (batch.empty()) return kvs::CheckNoRows(queries, "queries");
     const Device device = batch[0]->cache().backend().device();
     AttendCall call;
     call.batch = batch;
-    call.offsets = common.offsets;
+    call.offsets = offsets;
     call.kv_offsets = given.kv_offsets;
-    call.layer = common.layer;
-    KVS_ASSIGN(call.queries, ViewOf(common.queries, "queries", device));
-    KVS_ASSIGN(call.keys, ViewOf(common.keys, "keys", device));
-    KVS_ASSIGN(call.values, ViewOf(common.values, "values", device));
-    KVS_ASSIGN(call.output, ViewOf(common.output, "output", device));
-    KVS_TRY(kvs::ViewOptions(given, device, call.options));
+    call.layer = layer;
+    KVS_TRY(kvs::ViewAttention(queries, output, given, device, call.args));
+    KVS_ASSIGN(call.keys, ViewOf(keys, "keys", device));
+    KVS_ASSIGN(call.values, ViewOf(values, "values", device));
     call.append = (given.flags & KVS_ATTEND_NO_APPEND) == 0;
     KVS_TRY(extend(call, device));
-    return kvs::Attend(call, common.stream);
+    return kvs::Attend(call, stream);
   });
 }
 
@@ -53,7 +41,7 @@ kvs_error* kvs_batch_attend(kvs_sequence* const* sequences, int64_t count, const
                             int64_t layer, const kvs_tensor* queries, const kvs_tensor* keys,
                             const kvs_tensor* values, const kvs_attend_options* options,
                             const kvs_tensor* output, void* stream) {
-  return Attend({sequences, count, offsets, layer, queries, keys, values, options, output, stream},
+  return Attend(sequences, count, offsets, layer, queries, keys, values, options, output, stream,
                 [](AttendCall&, Device) { return kvs::OkStatus(); });
 }
 
@@ -63,9 +51,10 @@ kvs_error* kvs_batch_attend_sparse(kvs_sequence* const* sequences, int64_t count
                                    const kvs_attend_options* options,
                                    const kvs_sparse_options* sparse, const kvs_tensor* output,
                                    void* stream) {
-  return Attend({sequences, count, offsets, layer, queries, keys, values, options, output, stream},
+  kvs::SparseArgs budget;
+  return Attend(sequences, count, offsets, layer, queries, keys, values, options, output, stream,
                 [&](AttendCall& call, Device device) {
-                  return kvs::ReadSparse(sparse, device, call.sparse.emplace());
+                  return kvs::ViewSparse(sparse, layer, device, budget, call.args);
                 });
 }
 
@@ -75,11 +64,11 @@ kvs_error* kvs_batch_attend_positions(kvs_sequence* const* sequences, int64_t co
                                       const kvs_tensor* values, const kvs_attend_options* options,
                                       const kvs_tensor* positions, const kvs_tensor* bias,
                                       const kvs_tensor* output, void* stream) {
-  return Attend({sequences, count, offsets, layer, queries, keys, values, options, output, stream},
+  return Attend(sequences, count, offsets, layer, queries, keys, values, options, output, stream,
                 [&](AttendCall& call, Device device) -> Status {
                   call.listed = true;
-                  KVS_ASSIGN(call.positions, ViewOf(positions, "positions", device));
-                  KVS_ASSIGN(call.bias, ViewOf(bias, "bias", device));
+                  KVS_ASSIGN(call.args.positions, ViewOf(positions, "positions", device));
+                  KVS_ASSIGN(call.args.bias, ViewOf(bias, "bias", device));
                   return kvs::OkStatus();
                 });
 }

@@ -35,11 +35,9 @@ kvs_error* AttendToKeys(const KeysArguments& arguments,
     if (given.kv_offsets != nullptr)
       return Invalid("options.kv_offsets is for a cache; give keys.offsets instead");
     KeysCall call;
-    KVS_ASSIGN(call.queries, ViewOf(arguments.queries, "queries", device));
+    KVS_TRY(ViewAttention(arguments.queries, arguments.output, given, device, call.args));
     KVS_ASSIGN(call.batch.query_offsets, ViewOf(arguments.offsets, "offsets", device));
-    KVS_ASSIGN(call.output, ViewOf(arguments.output, "output", device));
     KVS_TRY(ViewKeys(arguments.keys, device, call));
-    KVS_TRY(ViewOptions(given, device, call.options));
     KVS_TRY(extend(call, device));
     return AttendKeys(backend, call, arguments.stream);
   });
@@ -58,8 +56,9 @@ kvs_error* kvs_attention_sparse(kvs_context* context, const kvs_tensor* queries,
                                 const kvs_tensor* offsets, const kvs_keys* keys,
                                 const kvs_attend_options* options, const kvs_sparse_options* sparse,
                                 const kvs_tensor* output, void* stream) {
+  kvs::SparseArgs budget;
   return kvs::AttendToKeys({context, queries, offsets, keys, options, output, stream},
                            [&](kvs::KeysCall& call, kvs::Device device) {
-                             return kvs::ReadSparse(sparse, device, call.sparse.emplace());
+                             return kvs::ViewSparse(sparse, call.layer, device, budget, call.args);
                            });
 }

@@ -70,13 +70,11 @@ kvs_error* kvs_step_attend(kvs_step* step, int64_t layer, const kvs_tensor* quer
           "flags has %s, but a step keeps its tokens; use kvs_batch_attend, or truncate afterwards",
           (given.flags & KVS_ATTEND_TREE) != 0 ? "KVS_ATTEND_TREE" : "KVS_ATTEND_NO_APPEND");
     }
-    kvs::StepAttendCall call;
-    call.layer = layer;
-    KVS_ASSIGN(call.queries, kvs::ViewOf(queries, "queries", device));
-    KVS_ASSIGN(call.output, kvs::ViewOf(output, "output", device));
-    KVS_TRY(kvs::ViewOptions(given, device, call.options));
-    if (sparse != nullptr) KVS_TRY(kvs::ReadSparse(sparse, device, call.sparse.emplace()));
-    return inner.Attend(call, stream);
+    kvs::AttentionArgs args;
+    kvs::SparseArgs budget;
+    KVS_TRY(kvs::ViewAttention(queries, output, given, device, args));
+    if (sparse != nullptr) KVS_TRY(kvs::ViewSparse(sparse, layer, device, budget, args));
+    return inner.Attend(layer, args, stream);
   });
 }
 

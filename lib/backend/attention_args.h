@@ -5,42 +5,24 @@
 #include <span>
 
 #include "backend/arguments.h"
-#include "backend/mask.h"
+#include "backend/attention_options.h"
+#include "backend/dispatch.h"
+#include "backend/sparse_rule.h"
 
 namespace kvs {
 
-inline constexpr int64_t kMaxSplits = 256;
+// Keys or values in the caller's memory, with any strides.
+struct TokenTensor {
+  Tensor rows;    // [pages or batch, slots, heads, dim] floats or fp8
+  Tensor scales;  // [pages or batch, slots, heads] f32, or not given.
+};
 
-struct AttentionArgs {
-  int64_t q_heads() const { return queries.shape[2]; }
-  int64_t group() const { return q_heads() / layer->heads; }
-  int64_t page_tokens() const { return pool.given() ? pool.keys.rows.shape[1] : kPageTokens; }
+// Values that are a slice of the keys are given as the keys.
+struct TokenTensors {
+  constexpr bool given() const { return keys.rows.given(); }
 
-  // If the caller holds every key as a tensor, this has only the sizes.
-  const LayerStorage* layer = nullptr;
-  std::span<const AttentionRequest> requests;
-  ResidentRequests resident;   // If given, it takes the place of `requests`.
-  std::span<uint8_t> scratch;  // Device memory to use before allocating any.
-  Tensor queries;              // [batch, rows, q_heads, key_dim]
-  TokenTensors pool;           // If given, it holds the unsealed pages in place of `layer`.
-  TokenTensors new_rows;       // Or not given.
-  Tensor sinks;                // [q_heads] f32, or not given.
-  Tensor slopes;               // [q_heads] f32, or not given.
-  Tensor output;               // [batch, rows, q_heads, value_dim]
-  Tensor lse;                  // [batch, rows, q_heads] f32, or not given.
-  Mask mask;
-  MaskTensor mask_tensor;
-  Tensor key_ranges;  // [sequences, 2] integers, or not given.
-  float scale = 1;
-  float softcap = 0;
-  int splits = 0;  // 0 lets the backend choose.
-  bool deterministic = false;
-  bool naive = false;
-  bool hopper = false;
-
-  // If given, these take the place of the paged tokens, and `mask` does not hide them.
-  Tensor positions;  // [rows, 1 or heads or q_heads, width] integers; -1 is padding.
-  Tensor bias;       // The same shape in f32, or not given.
+  TokenTensor keys;
+  TokenTensor values;
 };
 
 // All the memory of a planned run.
@@ -50,6 +32,39 @@ struct Workspace {
   int workers;   // As planned.
   uint64_t tag;  // Tells one plan from another.
   bool defer;    // Only record the run, for a host's workers to carry out.
+};
+
+// src/ fills in the caller's tensors as they were given. Once lib/ops has checked them, it adds the
+// batch axes shown here and passes the same struct to the backend.
+struct AttentionArgs : AttentionOptions {
+  int64_t q_heads() const { return queries.shape[2]; }
+  int64_t group() const { return q_heads() / layer->heads; }
+  int64_t page_tokens() const { return pool.given() ? pool.keys.rows.shape[1] : kPageTokens; }
+
+  // If the caller holds every key as a tensor, this has only the sizes.
+  const LayerStorage* layer = nullptr;
+  Tensor queries;         // [batch, rows, q_heads, key_dim]
+  TokenTensors pool;      // If given, it holds the unsealed pages in place of `layer`.
+  TokenTensors new_rows;  // Or not given.
+  Tensor sinks;           // [q_heads] f32, or not given.
+  Tensor output;          // [batch, rows, q_heads, value_dim]
+  Tensor lse;             // [batch, rows, q_heads] f32, or not given.
+
+  // The sequences, in one of three forms: requests in host memory, requests in device memory, or
+  // the caller's tensors, from which the backend makes requests.
+  std::span<const AttentionRequest> requests;
+  ResidentRequests resident;
+  const CallerBatch* batch = nullptr;
+
+  // A call has at most one of the next three: lists of positions, a budget and a plan.
+  // Listed positions take the place of the paged tokens, and `mask` does not hide them.
+  Tensor positions;  // [rows, 1 or heads or q_heads, width] integers; -1 is padding.
+  Tensor bias;       // The same shape in f32, or not given.
+  const SparseArgs* sparse = nullptr;
+  const PlanShape* plan = nullptr;
+  Workspace workspace{};  // With a plan, the run takes no other memory.
+
+  std::span<uint8_t> scratch;  // Without one, device memory to use before allocating any.
 };
 
 struct MergeArgs {

@@ -6,11 +6,11 @@
 #include <string>
 
 #include "backend/arguments.h"
+#include "backend/attention_args.h"
 #include "backend/deepseek_args.h"
 #include "backend/dispatch.h"
 #include "backend/linear_args.h"
 #include "backend/runtime.h"
-#include "backend/sparse_args.h"
 #include "backend/transfer.h"
 #include "core/status.h"
 
@@ -87,9 +87,6 @@ class Backend {
   virtual Status CheckMagnitudes(const Tensor& floats, float limit, Stream stream) = 0;
   virtual Status CheckLogits(const Tensor& logits, Stream stream) = 0;  // Finite, or -infinity.
   virtual Status CheckRecords(const DeviceCodec& codec, const Tensor& records, Stream stream) = 0;
-  virtual Status CheckPositions(const AttentionArgs& args, Stream stream) = 0;
-  // That the mask tensor is large enough for every request, and the padding is in order.
-  virtual Status CheckMasks(const AttentionArgs& args, Stream stream) = 0;
   virtual Status CheckLengths(const Tensor& lengths, int64_t most, Stream stream) = 0;
 
   // Vectors are [count, dim] floats, and records [count, record_bytes] bytes.
@@ -102,16 +99,9 @@ class Backend {
 
   virtual Status WritePages(const WriteArgs& args, Stream stream) = 0;
   virtual Status ReadPages(const ReadArgs& args, Stream stream) = 0;
+  // First checks, as above, what depends on each sequence's length: offsets and page ids, the size
+  // of the mask tensor, padding, listed positions, and the room in a sparse report.
   virtual Status Attend(const AttentionArgs& args, Stream stream) = 0;
-  virtual Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse,
-                              Stream stream) = 0;
-  // These two make the requests from the batch, and any `sparse` ones, and check them and the masks
-  // as above. A planned run takes no memory but its workspace.
-  virtual Status AttendCallerKeys(const AttentionArgs& args, const CallerBatch& batch,
-                                  const SparseArgs* sparse, Stream stream) = 0;
-  virtual Status AttendPlanned(const AttentionArgs& args, const CallerBatch& batch,
-                               const PlanShape& shape, const Workspace& workspace,
-                               Stream stream) = 0;
   virtual Status MergeStates(const MergeArgs& args, Stream stream) = 0;
 
   virtual StatusOr<std::unique_ptr<DeviceQueries>> PrepareQueries(const DeviceCodec& codec,

@@ -24,4 +24,17 @@ inline Status CheckMaskCovers(const AttentionArgs& args, const AttentionRequest&
                  mask.width(), keys, args.mask.tree ? "drafts" : "keys", request.index);
 }
 
+// Every backend makes these checks of the requests that are in host memory.
+inline Status CheckRequestSizes(const AttentionArgs& args) {
+  for (const AttentionRequest& request : args.requests) {
+    if (args.mask_tensor.values.given()) KVS_TRY(CheckMaskCovers(args, request));
+    if (args.sparse == nullptr) continue;
+    const int64_t most = args.sparse->MostDrawn(1, request.tokens());
+    if (args.sparse->room() >= most) continue;
+    return Invalid("positions has a capacity of %d; sequences[%d] needs %d", args.sparse->room(),
+                   request.index, most);
+  }
+  return OkStatus();
+}
+
 }  // namespace kvs

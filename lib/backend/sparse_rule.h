@@ -20,7 +20,18 @@ KVS_PORTABLE inline int64_t LikelyDrawn(int64_t queries, int64_t budget, int64_t
   return drawn < static_cast<double>(tokens) ? static_cast<int64_t>(drawn) : tokens;
 }
 
+// What one sequence may sample from.
+struct SparseRequest {
+  RowRange pages;      // Sealed, and wholly visible to each of its queries.
+  int64_t budget = 0;  // Fewer than their tokens; or 0 to attend densely.
+};
+
 struct SparseRule {
+  // Gives each layer its own draws from one seed.
+  static constexpr uint64_t SeedOfLayer(uint64_t seed, int64_t layer) {
+    return MixBits(MixBits(seed) + kGoldenGamma * (static_cast<uint64_t>(layer) + 1));
+  }
+
   KVS_PORTABLE int64_t BudgetFor(int64_t tokens) const {
     if (budget_tokens > 0) return std::min(budget_tokens, tokens);
     const auto share = static_cast<int64_t>(::round(budget_share * static_cast<double>(tokens)));
@@ -32,10 +43,12 @@ struct SparseRule {
     return std::min(queries * BudgetFor(tokens) + CeilDiv(tokens, kWalkTokens), tokens);
   }
 
-  // The candidates are the `sealed` pages that the first query and the last both see whole. There
-  // are none if several queries' draw might not fit in a report with `room` for that many tokens.
+  // The candidates are the request's sealed pages that the first query and the last both see whole.
+  // There are none if several queries' draw might not fit in a report with `room` for that many
+  // tokens.
   KVS_PORTABLE SparseRequest Candidates(const AttentionRequest& request, const Mask& mask,
-                                        RowRange sealed, int64_t room) const {
+                                        int64_t room) const {
+    const RowRange sealed = request.sealed;
     const int64_t queries = request.queries.count;
     if (queries == 0 || queries > kMaxSparseQueries) return {};
     if (queries > 1 && MostDrawn(queries, request.tokens()) > room) return {};
@@ -57,7 +70,7 @@ struct SparseRule {
 
   int64_t budget_tokens = 0;  // One of these two is above 0.
   double budget_share = 0;
-  uint64_t seed = 0;  // The layer is mixed in.
+  uint64_t seed = 0;  // From SeedOfLayer.
   bool top_k = false;
   bool always = false;  // Even where dense attention is faster.
 };
@@ -81,5 +94,7 @@ struct SparseReports {
   Tensor positions;      // [requests, heads, capacity] int32
   Tensor probabilities;  // [requests, heads, capacity] f32
 };
+
+struct SparseArgs : SparseRule, SparseReports {};
 
 }  // namespace kvs

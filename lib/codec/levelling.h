@@ -20,6 +20,16 @@ inline constexpr float kMostUnlevelledSpread = 16;
 
 constexpr bool IsDivisor(float value) { return value >= 1 && value <= kMaxDivisor; }
 
+// One head's row of [heads, key_dim] divisors. Null, which stands for 1s, stays null.
+constexpr const float* DivisorsOfHead(const float* divisors, int64_t head, int64_t key_dim) {
+  return divisors != nullptr ? divisors + head * key_dim : nullptr;
+}
+
+// Multiplies a query's channel to match levelled keys, or restores a levelled key's channel.
+constexpr float TimesDivisor(float value, const float* divisors_of_head, int64_t channel) {
+  return divisors_of_head != nullptr ? value * divisors_of_head[channel] : value;
+}
+
 // One channel of one head, over some pages. Doubles, since a bf16 key's square overflows a float.
 struct ChannelSums {
   constexpr void Add(double key) {

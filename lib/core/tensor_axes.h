@@ -39,6 +39,12 @@ inline Tensor WithoutRepeats(Tensor tensor) {
   return tensor;
 }
 
+// At most that many entries of the first axis.
+inline Tensor FirstRows(Tensor tensor, int64_t rows) {
+  tensor.shape[0] = std::min(tensor.shape[0], rows);
+  return tensor;
+}
+
 // One index of the first axis.
 inline Tensor SliceOf(Tensor tensor, int64_t index) {
   if (!tensor.given()) return tensor;

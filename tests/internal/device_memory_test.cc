@@ -63,15 +63,17 @@ class DeviceMemory : public testing::Test {
     ASSERT_OK(child->Truncate(700));
     const int64_t more = 3;
     ASSERT_OK(Reserve(children, &more));
-    AttendCall call;
-    call.batch = children;
-    call.queries = call.keys = call.values = inputs[2];
-    call.output = outputs[0];
-    ASSERT_OK(Attend(call, nullptr));
-    call.sparse.emplace().budget_tokens = 100;
-    call.sparse->always = true;
-    call.output = outputs[1];
-    ASSERT_OK(Attend(call, nullptr));
+    SparseArgs sparse;
+    sparse.budget_tokens = 100;
+    sparse.always = true;
+    for (const int sampled : {0, 1}) {
+      AttendCall call;
+      call.batch = children;
+      call.args.queries = call.keys = call.values = inputs[2];
+      call.args.output = outputs[sampled];
+      if (sampled != 0) call.args.sparse = &sparse;
+      ASSERT_OK(Attend(call, nullptr));
+    }
     ASSERT_OK(ReadTokens(*child, 0, 600, outputs[2], outputs[3], nullptr));
     const Index index(child, child->chains()[0], 0);
     ASSERT_OK(

@@ -52,12 +52,6 @@ class FencedBackend final : public Backend {
   Status CheckRecords(const DeviceCodec& codec, const Tensor& records, Stream stream) override {
     return Run(&Backend::CheckRecords, codec, records, stream);
   }
-  Status CheckPositions(const AttentionArgs& args, Stream stream) override {
-    return Run(&Backend::CheckPositions, args, stream);
-  }
-  Status CheckMasks(const AttentionArgs& args, Stream stream) override {
-    return Run(&Backend::CheckMasks, args, stream);
-  }
   Status CheckLengths(const Tensor& lengths, int64_t most, Stream stream) override {
     return Run(&Backend::CheckLengths, lengths, most, stream);
   }
@@ -81,17 +75,6 @@ class FencedBackend final : public Backend {
   }
   Status Attend(const AttentionArgs& args, Stream stream) override {
     return Run(&Backend::Attend, args, stream);
-  }
-  Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse, Stream stream) override {
-    return Run(&Backend::AttendSparse, args, sparse, stream);
-  }
-  Status AttendCallerKeys(const AttentionArgs& args, const CallerBatch& batch,
-                          const SparseArgs* sparse, Stream stream) override {
-    return Run(&Backend::AttendCallerKeys, args, batch, sparse, stream);
-  }
-  Status AttendPlanned(const AttentionArgs& args, const CallerBatch& batch, const PlanShape& shape,
-                       const Workspace& workspace, Stream stream) override {
-    return Run(&Backend::AttendPlanned, args, batch, shape, workspace, stream);
   }
   Status MergeStates(const MergeArgs& args, Stream stream) override {
     return Run(&Backend::MergeStates, args, stream);

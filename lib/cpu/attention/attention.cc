@@ -178,7 +178,8 @@ void AttentionRun::Deliver(const Block& block, float* merged) {
 
 void AttentionRun::Merge(const Block& block, std::span<StateRun> runs, float* merged) const {
   for (int64_t head = block.head; head < block.head + block.heads; ++head) {
-    QueryRows(kernels_, args_, args_.requests[block.request], head, block.rows).Merge(runs, merged);
+    const QueryRows rows(kernels_, args_, args_.requests[block.request], head, block.rows);
+    WriteResults(kernels_, args_, rows, runs, merged);
     for (StateRun& run : runs) run.first = run.first.From(block.rows.count);
   }
 }

@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "cpu/attention/query_rows.h"
+#include "cpu/attention/results.h"
 #include "cpu/attention/schedule.h"
 #include "cpu/runtime/machine.h"
 

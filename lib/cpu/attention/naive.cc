@@ -27,7 +27,7 @@ class NaiveAttention {
   void Score(const Tile& tile) const {
     const int64_t dim = args_.layer->key_dim;
     const FloatRows keys = Decode(tile, tile.keys, dim, true);
-    const double cap = args_.softcap * kLog2E;
+    const double cap = args_.logits.softcap;
     for (int64_t row = 0; row < rows_; ++row) {
       const float* query = buffers_.queries.plain + row * buffers_.queries.stride;
       TokenBits seen = TokensWithin(tile, buffers_.visible[row]);

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cpu/attention/attention.h"
-#include "cpu/attention/caller_batch.h"
+#include "cpu/attention/requests.h"
 #include "cpu/runtime/cpu_backend.h"
 
 namespace kvs::cpu {
@@ -70,14 +70,14 @@ Dispatch ChooseDispatch(const DeviceInfo& device, const PlanShape& shape) {
 
 const DispatchRules kRules{IsInstructionSet, HasTunedKernel, ChooseDispatch};
 
-Status AttendPlanned(Machine machine, const AttentionArgs& args, const CallerBatch& batch,
-                     const PlanShape& shape, const Workspace& workspace) {
+Status AttendPlanned(Machine machine, const AttentionArgs& args) {
+  const Workspace& workspace = args.workspace;
   uint8_t* const start = AlignedStart(workspace);
   RunRecord& record = *new (start) RunRecord{.layer = *args.layer, .args = args, .run = {}};
   record.args.layer = &record.layer;
-  const int64_t table_bytes = PlannedTableBytes(shape, workspace.workers);
+  const int64_t table_bytes = PlannedTableBytes(*args.plan, workspace.workers);
   Tables tables(start + kRecordBytes, table_bytes, false);
-  KVS_TRY(ReadBatch(batch, tables.Take<AttentionRequest>(batch.count), record.args));
+  KVS_TRY(ReadBatch(tables.Take<AttentionRequest>(args.batch->count), record.args));
 
   AttentionRun& run = record.run.emplace(machine.kernels, record.args, workspace.workers, tables);
   uint8_t* const memory = start + kRecordBytes + table_bytes;

@@ -1,45 +1,25 @@
 #include "cpu/attention/query_rows.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/tensor_axes.h"
-#include "cpu/runtime/integers.h"
+#include "cpu/attention/merge_row.h"
 
 namespace kvs::cpu {
 
-Visible Unpadded(const AttentionArgs& args, const AttentionRequest& request) {
-  const Visible all{0, request.tokens()};
-  const Tensor& ranges = args.key_ranges;
-  if (!ranges.given()) return all;
-  return all.Within({IntegerAt(ranges, request.index, 0), IntegerAt(ranges, request.index, 1)});
-}
-
 std::optional<RowMasks> MasksOf(const Kernels& kernels, const AttentionArgs& args,
                                 const RowMask* rows) {
-  const Tensor& tensor = args.mask_tensor.values;
-  if (!tensor.given() && !args.slopes.given() && !args.key_ranges.given()) return std::nullopt;
-  return RowMasks(kernels, tensor, args.mask.tensor_reveals, args.slopes.given(), rows);
+  if (!args.masks_by_tensors()) return std::nullopt;
+  return RowMasks(kernels, args.mask_tensor.values, args.mask.tensor_reveals, args.slopes.given(),
+                  rows);
 }
 
 void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSource& source,
                     AttendBuffers buffers) {
   const std::optional<RowMasks> masks = MasksOf(kernels, args, buffers.row_masks);
   if (masks) buffers.masks = &*masks;
-  if (args.queries.type == Type::kBf16) buffers.bf16_scale = args.scale * kLog2E;
-  kernels.attend(source, args.softcap * kLog2E, buffers);
-}
-
-void StoreResults(const Kernels& kernels, Type type, const float* results, int64_t count,
-                  uint8_t* to, int64_t stride) {
-  if (stride == SizeOf(type) &&
-      kernels.within(Type::kF32, reinterpret_cast<const uint8_t*>(results), count, kF32Max)) {
-    return kernels.narrow(type, results, count, to);
-  }
-  for (int64_t i = 0; i < count; ++i, to += stride) {
-    std::fill_n(to, SizeOf(type), 0xFF);  // A NaN in every type.
-    if (std::isfinite(results[i])) StoreFloat(type, results[i], to);
-  }
+  if (args.queries.type == Type::kBf16) buffers.bf16_scale = args.logits.scale;
+  kernels.attend(source, args.logits, buffers);
 }
 
 Visible QueryRows::Reach() const {
@@ -62,7 +42,7 @@ void QueryRows::Load(const QuerySet& queries, int64_t at) const {
       queries.coded[i] = LoadFloat(tensor.type, query + i * tensor.strides[3]);
     kernels_.load_query(adjacent ? tensor.type : Type::kF32,
                         adjacent ? query : reinterpret_cast<const uint8_t*>(queries.coded),
-                        args_.scale * kLog2E, queries, at + row);
+                        args_.logits.scale, queries, at + row);
     queries.divisors[at + row] = DivisorsOfHead(request_.divisors, kv_head_, queries.dim);
   }
 }
@@ -94,7 +74,7 @@ void QueryRows::Describe(Visible* visible, RowMask* masks) const {
     const int64_t position = request_.QueryPosition(place.token - request_.queries.first);
     Visible ruled{args_.mask.Begin(position), args_.mask.End(position, request_.tokens())};
     if (reader) masks[row] = MaskOf(*reader, place, unpadded);
-    // Drafts are stored in another order than their places, so RowMasks judges each.
+    // A draft's position follows its parent's, not its row, so RowMasks tests drafts one by one.
     if (args_.mask.tree) {
       const bool later = !args_.mask.causal || args_.mask.chunk_reveals;
       ruled = {std::min(masks[row].reach.begin, masks[row].first_draft),
@@ -112,22 +92,6 @@ void QueryRows::Prepare(const AttendBuffers& buffers, int64_t at) const {
 void QueryRows::Attend(TileSource& source, const AttendBuffers& buffers) const {
   Prepare(buffers);
   AttendPrepared(kernels_, args_, source, buffers);
-}
-
-void QueryRows::Merge(std::span<const StateRun> runs, float* merged,
-                      const Tensor& sampled_share) const {
-  const int64_t dim = args_.layer->value_dim;
-  for (int64_t row = 0; row < rows_.count; ++row) {
-    float sampled = 0;
-    const float lse = MergeRow(runs, row, Sink(row), std::span(merged, dim), &sampled);
-    const Place place = Locate(row);
-    StoreResults(kernels_, args_.output.type, merged, dim,
-                 args_.output.At(request_.index, place.token, place.head), args_.output.strides[3]);
-    if (sampled_share.given())
-      StoreUnaligned(std::min(sampled, 1.0F), sampled_share.At(place.token, place.head));
-    if (args_.lse.given())
-      StoreUnaligned(lse, args_.lse.At(request_.index, place.token, place.head));
-  }
 }
 
 }  // namespace kvs::cpu

@@ -1,30 +1,21 @@
-// The query rows of one request that read one KV head: where they come from, and where their merged
-// states go. Row r is query r / group, group member r % group.
+// Loads the query rows of one request that read one KV head, with their masks, for the kernel.
+// Row r is query r / group, group member r % group.
 #pragma once
 
 #include <optional>
-#include <span>
 
-#include "backend/attention_args.h"
-#include "cpu/attention/merge_row.h"
+#include "cpu/attention/requests.h"
 #include "cpu/runtime/kernels.h"
 
 namespace kvs::cpu {
 
-// The positions that no padding hides.
-Visible Unpadded(const AttentionArgs& args, const AttentionRequest& request);
-
-// Empty if the call has nothing but ranges of positions.
+// Empty if the call masks only by positions.
 std::optional<RowMasks> MasksOf(const Kernels& kernels, const AttentionArgs& args,
                                 const RowMask* rows);
 
 // Runs the kernel over rows that have been prepared, and leaves their state in `buffers`.
 void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSource& source,
                     AttendBuffers buffers);
-
-// Narrows results to elements `stride` bytes apart. One that is not finite in f32 becomes NaN.
-void StoreResults(const Kernels& kernels, Type type, const float* results, int64_t count,
-                  uint8_t* to, int64_t stride);
 
 class QueryRows {
  public:
@@ -42,6 +33,7 @@ class QueryRows {
         kv_head_(kv_head),
         rows_(rows) {}
 
+  const AttentionRequest& request() const { return request_; }
   int64_t count() const { return rows_.count; }
   Place Locate(int64_t row) const {
     row += rows_.first;
@@ -51,17 +43,15 @@ class QueryRows {
   Visible Reach() const;
   float Sink(int64_t row) const;  // In base 2; minus infinity if there is none.
 
-  // `at` is where the first row goes. `visible` gets what positions alone would show.
+  // Writes the scaled queries, from row `at` of the set.
   void Load(const QuerySet& queries, int64_t at = 0) const;
+  // Writes the positions that each row may see, and its RowMask if the call masks by tensors.
   void Describe(Visible* visible, RowMask* masks) const;
+  // Both of those.
   void Prepare(const AttendBuffers& buffers, int64_t at = 0) const;
 
   // Leaves the rows' state in `buffers`.
   void Attend(TileSource& source, const AttendBuffers& buffers) const;
-
-  // Sums the states in order, and writes the rows' results. `merged` is scratch for one value.
-  // `sampled_share`, if given, gets the share that is sampled_sum.
-  void Merge(std::span<const StateRun> runs, float* merged, const Tensor& sampled_share = {}) const;
 
  private:
   RowMask MaskOf(const RowMasks& masks, Place place, Visible unpadded) const;

@@ -3,17 +3,13 @@
 #pragma once
 
 #include <cstdint>
-#include <numbers>
 
-#include "backend/mask.h"
+#include "backend/attention_options.h"
 #include "cpu/attention/sources/tile.h"
 
 namespace kvs::cpu {
 
 struct Kernels;
-
-// The kernels work with base-2 logits.
-inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 
 // Bit i stands for token i of a tile.
 using TokenBits = uint64_t;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/attention/query_rows.h"
+#include "cpu/attention/requests.h"
 #include "cpu/attention/sources/tensor_tiles.h"
 
 namespace kvs::cpu {

@@ -184,7 +184,7 @@ class LatentAttention {
       loop.visible[i] = {0, kTileTokens};
     }
     LatentTiles tiles(kernels, keys, buffers.decoded);
-    kernels.attend(tiles, 0, loop);
+    kernels.attend(tiles, {}, loop);
     AddState(loop.state, loop.queries.rows, state);
   }
 

@@ -2,14 +2,14 @@
 
 #include <cstring>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "core/os/os.h"
 #include "cpu/attention/attention.h"
-#include "cpu/attention/caller_attention.h"
-#include "cpu/attention/mask_checks.h"
 #include "cpu/attention/merge.h"
 #include "cpu/attention/planned.h"
+#include "cpu/attention/requests.h"
 #include "cpu/deepseek/entries.h"
 #include "cpu/index/scan.h"
 #include "cpu/index/top_k.h"
@@ -104,12 +104,6 @@ class CpuBackend final : public Backend {
     return cpu::CheckRecords(codec.codec(), records);
   }
 
-  Status CheckPositions(const AttentionArgs& args, Stream) override {
-    return cpu::CheckPositions(args);
-  }
-
-  Status CheckMasks(const AttentionArgs& args, Stream) override { return cpu::CheckMasks(args); }
-
   Status CheckLengths(const Tensor& lengths, int64_t most, Stream) override {
     return cpu::CheckLengths(lengths, most);
   }
@@ -144,23 +138,15 @@ class CpuBackend final : public Backend {
   }
 
   Status Attend(const AttentionArgs& args, Stream) override {
-    cpu::Attend(machine(), args);
-    return OkStatus();
-  }
-
-  Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse, Stream) override {
-    cpu::AttendSparse(machine(), args, sparse);
-    return OkStatus();
-  }
-
-  Status AttendCallerKeys(const AttentionArgs& args, const CallerBatch& batch,
-                          const SparseArgs* sparse, Stream) override {
-    return cpu::AttendCallerKeys(machine(), args, batch, sparse);
-  }
-
-  Status AttendPlanned(const AttentionArgs& args, const CallerBatch& batch, const PlanShape& shape,
-                       const Workspace& workspace, Stream) override {
-    return cpu::AttendPlanned(machine(), args, batch, shape, workspace);
+    if (args.plan != nullptr) return AttendPlanned(machine(), args);
+    if (args.batch == nullptr) {
+      KVS_TRY(CheckRequests(args));
+      return AttendRequests(args);
+    }
+    absl::InlinedVector<AttentionRequest, 4> requests(args.batch->count);
+    AttentionArgs with_requests = args;
+    KVS_TRY(ReadBatch(requests, with_requests));
+    return AttendRequests(with_requests);
   }
 
   Status MergeStates(const MergeArgs& args, Stream) override {
@@ -227,6 +213,11 @@ class CpuBackend final : public Backend {
 
  private:
   Machine machine() { return {*set_.kernels, executor_}; }
+
+  Status AttendRequests(const AttentionArgs& args) {
+    args.sparse != nullptr ? AttendSparse(machine(), args) : cpu::Attend(machine(), args);
+    return OkStatus();
+  }
 
   InstructionSet set_;
   Executor executor_;

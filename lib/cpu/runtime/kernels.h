@@ -99,9 +99,10 @@ struct Kernels {
   void (*code_queries)(const CpuCodec& codec, bool tables, const QuerySet& queries,
                        float* temporary);
 
-  // `softcap` is in base 2, or 0.
-  void (*attend)(TileSource& source, float softcap, const AttendBuffers& buffers);
-  void (*soft_cap)(float* scores, int64_t count, float cap);  // Over whole vectors.
+  // The queries in `buffers` have been scaled already.
+  void (*attend)(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers);
+  // Applies all of the rule but its scale, over whole vectors.
+  void (*adjust_logits)(const LogitRule& rule, float* scores, int64_t count);
   // `queries` are coded.
   void (*score)(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
                 const ScoreOutput& output);

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "backend/sparse_args.h"
+#include "backend/sparse_rule.h"
 #include "cpu/attention/sources/listed_tiles.h"
 #include "cpu/index/top_k.h"
 #include "cpu/runtime/kernels.h"

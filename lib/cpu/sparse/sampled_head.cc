@@ -41,13 +41,13 @@ struct SampledHead::DrawBuffers {
 };
 
 SampledHead::SampledHead(const Kernels& kernels, const AttentionArgs& args,
-                         const SparseArgs& sparse, int64_t request, int64_t head)
+                         const AttentionRequest& request, const SparseRequest& candidates,
+                         int64_t head)
     : kernels_(kernels),
       args_(args),
-      sparse_(sparse),
-      request_(args.requests[request]),
-      candidates_(sparse.requests[request]),
-      request_index_(request),
+      sparse_(*args.sparse),
+      request_(request),
+      candidates_(candidates),
       head_(head),
       rows_(kernels, args, request_, head, {0, request_.queries.count * args.group()}),
       first_position_(candidates_.pages.first * kPageTokens),
@@ -155,8 +155,7 @@ void SampledHead::Scan(RowRange part, Arena arena) const {
     const int64_t position = first_position_ + first;
     ScoreSpan({first, count}, buffers);
     for (int64_t row = 0; row < rows; ++row) {
-      if (args_.softcap != 0)
-        kernels_.soft_cap(buffers.outputs[row], count, args_.softcap * kLog2E);
+      if (args_.logits.adjusts()) kernels_.adjust_logits(args_.logits, buffers.outputs[row], count);
       if (masks) masks->Apply(row, position, count, buffers.outputs[row]);
     }
     uint32_t* packed = packed_ + first;
@@ -249,7 +248,7 @@ void SampledHead::AttendDrawn(int64_t part, Arena arena) {
   buffers.kernel.state.CopyTo(states_->From(part * rows_.count()), rows_.count());
   if (++std::atomic_ref(finished_) < parts_) return;
   const StateRun states{*states_, items(), rows_.count()};
-  rows_.Merge({&states, 1}, buffers.merged, sparse_.sampled_share);
+  WriteResults(kernels_, args_, rows_, {&states, 1}, buffers.merged, sparse_.sampled_share);
   Report();
 }
 
@@ -269,10 +268,10 @@ void SampledHead::Report() const {
   for (int64_t part = 0; part < parts_; ++part) {
     for (const ListedToken& token : std::span(drawn_ + Part(part).first, drawn_counts_[part])) {
       if (place == sparse_.positions.width()) return;
-      StoreUnaligned(token.position, sparse_.positions.At(request_index_, head_, place));
+      StoreUnaligned(token.position, sparse_.positions.At(request_.index, head_, place));
       if (sparse_.probabilities.given())
         StoreUnaligned(std::exp2(-token.bias),
-                       sparse_.probabilities.At(request_index_, head_, place));
+                       sparse_.probabilities.At(request_.index, head_, place));
       ++place;
     }
   }

@@ -4,8 +4,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "backend/sparse_args.h"
-#include "cpu/attention/query_rows.h"
+#include "cpu/attention/results.h"
 #include "cpu/sparse/draw.h"
 
 namespace kvs::cpu {
@@ -19,8 +18,8 @@ class SampledHead {
   // Each phase of every item must end before the next phase of any begins.
   enum Phase : int { kScan, kNormalise, kWeigh, kSolveChances, kDrawAndAttend, kPhases };
 
-  SampledHead(const Kernels& kernels, const AttentionArgs& args, const SparseArgs& sparse,
-              int64_t request, int64_t head);
+  SampledHead(const Kernels& kernels, const AttentionArgs& args, const AttentionRequest& request,
+              const SparseRequest& candidates, int64_t head);
 
   int64_t items() const { return parts_ + 1; }  // The last attends to all that is no candidate.
   int64_t nanoseconds() const { return tokens_ * rows_.count() * 2; }
@@ -64,8 +63,7 @@ class SampledHead {
   const AttentionArgs& args_;
   const SparseArgs& sparse_;
   const AttentionRequest& request_;
-  const SparseRequest& candidates_;
-  int64_t request_index_;
+  SparseRequest candidates_;
   int64_t head_;
   QueryRows rows_;
   int64_t first_position_;

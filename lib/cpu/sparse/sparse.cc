@@ -114,28 +114,24 @@ void RunHeads(Machine machine, std::span<SampledHead> heads) {
 
 }  // namespace
 
-void AttendSparse(Machine machine, const AttentionArgs& args, const SparseArgs& planned) {
-  const int64_t group = args.group();
-  absl::InlinedVector<SparseRequest, 4> draws(planned.requests.size());
-  for (size_t index = 0; index < draws.size(); ++index)
-    draws[index] = WithoutPadding(planned.requests[index], Unpadded(args, args.requests[index]));
-  SparseArgs sparse = planned;
-  sparse.requests = draws;
+void AttendSparse(Machine machine, const AttentionArgs& args) {
+  const SparseArgs& sparse = *args.sparse;
   std::vector<AttentionRequest> dense_requests;
   std::vector<SampledHead> heads;
   Fill(sparse.dense, uint8_t{1});  // A step's report has places beyond its requests.
-  for (int64_t index = 0; index < std::ssize(args.requests); ++index) {
-    const AttentionRequest& request = args.requests[index];
-    const bool dense = sparse.requests[index].budget == 0 ||
-                       !(sparse.always || SparseIsFaster(*args.layer, request.queries.count, group,
-                                                         sparse.requests[index]));
-    if (sparse.dense.given()) *sparse.dense.At(index) = dense ? 1 : 0;
+  for (const AttentionRequest& request : args.requests) {
+    const SparseRequest draw = WithoutPadding(sparse.Candidates(request, args.mask, sparse.room()),
+                                              Unpadded(args, request));
+    const bool dense =
+        draw.budget == 0 ||
+        !(sparse.always || SparseIsFaster(*args.layer, request.queries.count, args.group(), draw));
+    if (sparse.dense.given()) *sparse.dense.At(request.index) = dense ? 1 : 0;
     if (dense) {
       dense_requests.push_back(request);
       ReportDense(args, sparse, request);
     }
     for (int64_t head = 0; !dense && head < args.layer->heads; ++head)
-      heads.emplace_back(machine.kernels, args, sparse, index, head);
+      heads.emplace_back(machine.kernels, args, request, draw, head);
   }
   Fill(sparse.positions, int32_t{-1});
   Fill(sparse.probabilities, 0.0F);

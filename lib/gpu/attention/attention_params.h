@@ -3,6 +3,8 @@
 // its rows.
 #pragma once
 
+#include "backend/attention_options.h"
+#include "backend/sparse_rule.h"
 #include "gpu/attention/tile_memory.h"
 #include "gpu/pages/views.h"
 #include "gpu/runtime/faults.h"

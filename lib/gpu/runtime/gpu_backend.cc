@@ -1,5 +1,6 @@
 #include "gpu/runtime/gpu_backend.h"
 
+#include "backend/mask_cover.h"
 #include "gpu/attention/attention.h"
 #include "gpu/attention/merge.h"
 #include "gpu/deepseek/compress.h"
@@ -84,11 +85,6 @@ class GpuBackend final : public Backend {
   // Decode makes this check.
   Status CheckRecords(const DeviceCodec&, const Tensor&, Stream) override { return OkStatus(); }
 
-  // Attend makes this one.
-  Status CheckPositions(const AttentionArgs&, Stream) override { return OkStatus(); }
-
-  Status CheckMasks(const AttentionArgs& args, Stream) override { return gpu::CheckMasks(args); }
-
   // TopK makes this one.
   Status CheckLengths(const Tensor&, int64_t, Stream) override { return OkStatus(); }
 
@@ -121,26 +117,16 @@ class GpuBackend final : public Backend {
   }
 
   Status Attend(const AttentionArgs& args, Stream stream) override {
-    return OnPages(*args.layer, args.resident.given(), stream, args.scratch,
-                   [&](Queue& queue) { return gpu::Attend(queue, args); });
-  }
-
-  Status AttendSparse(const AttentionArgs& args, const SparseArgs& sparse, Stream stream) override {
-    return OnPages(*args.layer, args.resident.given(), stream, args.scratch,
-                   [&](Queue& queue) { return gpu::AttendSparse(queue, args, sparse); });
-  }
-
-  Status AttendCallerKeys(const AttentionArgs& args, const CallerBatch& batch,
-                          const SparseArgs* sparse, Stream stream) override {
-    Queue queue(*gpu_, stream);
-    if (sparse != nullptr) return gpu::AttendSparse(queue, args, batch, *sparse);
-    return gpu::AttendCallerKeys(queue, args, batch);
-  }
-
-  Status AttendPlanned(const AttentionArgs& args, const CallerBatch& batch, const PlanShape& shape,
-                       const Workspace& workspace, Stream stream) override {
-    Queue queue(*gpu_, stream, {workspace.data, static_cast<size_t>(workspace.bytes)}, false);
-    return gpu::AttendPlanned(queue, args, batch, shape, workspace);
+    KVS_TRY(CheckRequestSizes(args));
+    if (args.plan != nullptr) {
+      const std::span workspace(args.workspace.data, args.workspace.bytes);
+      Queue queue(*gpu_, stream, workspace, /*may_allocate=*/false);
+      return gpu::AttendPlanned(queue, args, *args.batch, *args.plan, args.workspace);
+    }
+    return OnPages(*args.layer, args.resident.given(), stream, args.scratch, [&](Queue& queue) {
+      if (!args.sparse && args.batch) return gpu::AttendCallerKeys(queue, args, *args.batch);
+      return args.sparse != nullptr ? AttendSparse(queue, args) : gpu::Attend(queue, args);
+    });
   }
 
   Status MergeStates(const MergeArgs& args, Stream stream) override {

@@ -45,8 +45,7 @@ struct SamplingCosts {
 // Who samples, once padding is known.
 struct SamplingChoice {
   KVS_PORTABLE SparseRequest For(const AttentionRequest& request, Visible unpadded) const {
-    const SparseRequest draw =
-        WithoutPadding(rule.Candidates(request, masks.rule, request.sealed, room), unpadded);
+    const SparseRequest draw = WithoutPadding(rule.Candidates(request, masks.rule, room), unpadded);
     const int64_t queries = request.queries.count;
     const int64_t tokens = draw.pages.count * kPageTokens;
     const bool fits = queries * group <= most_rows && tokens <= most_tokens;

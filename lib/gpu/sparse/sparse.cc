@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numbers>
+#include <utility>
 
 #include "gpu/attention/attention.h"
 #include "gpu/attention/requests.h"
@@ -42,15 +43,19 @@ StatusOr<Tensor> ScratchFloats(Queue& queue, const Tensor& like, int rank) {
 
 class SparseCall {
  public:
-  SparseCall(Queue& queue, const AttentionArgs& args, const SparseArgs& sparse)
+  SparseCall(Queue& queue, const AttentionArgs& args)
       : queue_(queue),
         args_(args),
-        sparse_(sparse),
+        sparse_(*args.sparse),
         heads_(args.layer->heads),
-        choice_{sparse, MaskViewOf(args, queue.faults()), CostsOfSampling(queue.gpu(), *args.layer),
-                static_cast<int>(args.group()), sparse.room()} {}
+        choice_{sparse_, MaskViewOf(args, queue.faults()),
+                CostsOfSampling(queue.gpu(), *args.layer), static_cast<int>(args.group()),
+                sparse_.room()} {}
 
   Status Run() {
+    if (const CallerBatch* batch = std::exchange(args_.batch, nullptr)) {
+      KVS_ASSIGN(args_.resident, MakeRequests(queue_, args_, *batch, /*find_sealed=*/true));
+    }
     Bound();
     const bool reports = sparse_.dense.given() || sparse_.tokens_read.given() ||
                          sparse_.sampled_share.given() || sparse_.positions.given();
@@ -87,9 +92,9 @@ class SparseCall {
       admit(std::min(resident.max_queries, kMaxSparseQueries), resident.max_keys,
             std::min(sparse_.BudgetFor(resident.max_keys), resident.max_keys - 1), resident.count);
     }
-    for (size_t index = 0; index < sparse_.requests.size(); ++index) {
-      const SparseRequest& draw = sparse_.requests[index];
-      admit(args_.requests[index].queries.count, draw.pages.count * kPageTokens, draw.budget, 1);
+    for (const AttentionRequest& request : args_.requests) {
+      const SparseRequest draw = sparse_.Candidates(request, args_.mask, sparse_.room());
+      admit(request.queries.count, draw.pages.count * kPageTokens, draw.budget, 1);
     }
     const auto start =
         static_cast<double>(kStartBytesOnAProcessor * queue_.gpu().info().processors);
@@ -110,8 +115,7 @@ class SparseCall {
     for (int64_t first = 0; first < count; first += params.count) {
       params.count = std::min<int64_t>(count - first, PlanSamplingParams::kMostCarried);
       for (int64_t i = 0; i < params.count; ++i) {
-        AttentionRequest& request = params.carried[i] = args_.requests[first + i];
-        request.sealed = sparse_.requests[first + i].pages;
+        const AttentionRequest& request = params.carried[i] = args_.requests[first + i];
         resident.max_queries = std::max(resident.max_queries, request.queries.count);
         resident.max_keys = std::max(resident.max_keys, request.tokens());
       }
@@ -212,15 +216,9 @@ class SparseCall {
 
 }  // namespace
 
-Status AttendSparse(Queue& queue, const AttentionArgs& args, const SparseArgs& sparse) {
-  return SparseCall(queue, args, sparse).Run();
-}
-
-Status AttendSparse(Queue& queue, AttentionArgs args, const CallerBatch& batch,
-                    const SparseArgs& sparse) {
-  if (batch.count == 0) return OkStatus();
-  KVS_ASSIGN(args.resident, MakeRequests(queue, args, batch, /*find_sealed=*/true));
-  return AttendSparse(queue, args, sparse);
+Status AttendSparse(Queue& queue, const AttentionArgs& args) {
+  if (args.batch != nullptr && args.batch->count == 0) return OkStatus();
+  return SparseCall(queue, args).Run();
 }
 
 }  // namespace kvs::gpu

@@ -5,9 +5,6 @@
 
 namespace kvs::gpu {
 
-// Resident requests have their `sealed` runs; the others have `sparse.requests`.
-Status AttendSparse(Queue& queue, const AttentionArgs& args, const SparseArgs& sparse);
-Status AttendSparse(Queue& queue, AttentionArgs args, const CallerBatch& batch,
-                    const SparseArgs& sparse);
+Status AttendSparse(Queue& queue, const AttentionArgs& args);
 
 }  // namespace kvs::gpu

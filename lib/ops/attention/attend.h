@@ -1,36 +1,23 @@
 // Attention over a cache. The public header gives the contract.
 #pragma once
 
-#include <optional>
-
-#include "ops/attention/attend_options.h"
+#include "backend/attention_args.h"
 #include "ops/batch.h"
 
 namespace kvs {
 
 struct AttendCall {
+  AttentionArgs args;  // Attend checks and completes it in place.
   Batch batch;
   const int64_t* offsets = nullptr;
   const int64_t* kv_offsets = nullptr;
   int64_t layer = 0;
-  Tensor queries;
   Tensor keys;
   Tensor values;
-  Tensor output;
-  AttendOptions options;
   bool append = true;
-
-  // At most one of these two ways to read fewer tokens.
-  std::optional<SparseArgs> sparse;  // Less its requests, and with the caller's seed.
-  bool listed = false;
-  Tensor positions;
-  Tensor bias;
+  bool listed = false;  // Whether args.positions is required.
 };
 
-Status Attend(const AttendCall& call, Stream stream);
-
-// Its last stage, which a step shares. With a budget, each request gives its sealed pages.
-Status RunAttention(Backend& backend, const AttentionArgs& args,
-                    const std::optional<SparseArgs>& sparse, Stream stream);
+Status Attend(AttendCall& call, Stream stream);
 
 }  // namespace kvs

@@ -1,6 +1,7 @@
 #include "ops/attention/attend_keys.h"
 
 #include "core/tensor_axes.h"
+#include "ops/attention/call_checks.h"
 #include "ops/batch.h"
 
 namespace kvs {
@@ -44,17 +45,19 @@ StatusOr<TokenTensor> WithScales(const TokenTensor& side) {
 StatusOr<LayerStorage> SizesOf(const KeysCall& call) {
   const Tensor& keys = call.keys.rows;
   const Tensor& values = call.values.rows;
-  KVS_TRY(CheckRank(call.queries, false));
+  const Tensor& queries = call.args.queries;
+  const Tensor& output = call.args.output;
+  KVS_TRY(CheckRank(queries, false));
   KVS_TRY(CheckRank(keys, true));
-  KVS_TRY(CheckRank(call.output, false));
+  KVS_TRY(CheckRank(output, false));
   const int64_t kv_heads = keys.shape[keys.rank - 2];
-  const int64_t q_heads = call.queries.shape[call.queries.rank - 2];
+  const int64_t q_heads = queries.shape[queries.rank - 2];
   KVS_TRY(CheckRange("the number of heads in keys", kv_heads, 1, kMaxHeads));
   KVS_TRY(CheckRange("the key_dim of keys", keys.width(), 1, kMaxHeadDim));
   KVS_TRY(CheckHeadRatio("queries", q_heads, kv_heads));
-  KVS_TRY(CheckVectors(call.queries, call.queries, q_heads, keys.width(),
-                       "[rows, q_heads, key_dim]", "[count, queries, q_heads, key_dim]"));
-  int64_t value_dim = call.output.width();
+  KVS_TRY(CheckVectors(queries, queries, q_heads, keys.width(), "[rows, q_heads, key_dim]",
+                       "[count, queries, q_heads, key_dim]"));
+  int64_t value_dim = output.width();
   if (values.given()) {
     KVS_TRY(CheckRank(values, true));
     KVS_TRY(CheckVectors(values, keys, kv_heads, kAnySize, "[rows, kv_heads, value_dim]",
@@ -65,7 +68,7 @@ StatusOr<LayerStorage> SizesOf(const KeysCall& call) {
     if (call.values.scales.given()) return Invalid("value_scales is given, but values is null");
     KVS_TRY(CheckRange("values is null, and the value_dim of output", value_dim, 1, keys.width()));
   }
-  KVS_TRY(CheckVectors(call.output, call.queries, q_heads, value_dim, "[rows, q_heads, value_dim]",
+  KVS_TRY(CheckVectors(output, queries, q_heads, value_dim, "[rows, q_heads, value_dim]",
                        "[count, queries, q_heads, value_dim]"));
   LayerStorage sizes;
   sizes.heads = static_cast<int>(kv_heads);
@@ -81,9 +84,9 @@ Status MustBeNull(const Tensor& tensor, const char* reason) {
 
 StatusOr<int64_t> CountSequences(const KeysCall& call) {
   const Tensor& offsets = call.batch.query_offsets;
-  if (call.queries.rank == 4) {
+  if (call.args.queries.rank == 4) {
     KVS_TRY(MustBeNull(offsets, "when queries has a batch axis"));
-    return call.queries.shape[0];
+    return call.args.queries.shape[0];
   }
   if (!offsets.given()) return 1;
   KVS_TRY(CheckIndices(AnyStrides(offsets), {kAnySize}, "[count + 1]"));
@@ -133,26 +136,19 @@ StatusOr<LayerStorage> StorageOf(Backend& backend, const KeysCall& call,
   return call.sealed.given() ? call.format->Over(call.sealed) : storage;
 }
 
-Status RunPlanned(Backend& backend, const KeysCall& call, AttentionArgs& args, CallerBatch batch,
-                  Stream stream) {
-  KVS_TRY(call.plan->Admit(backend.Describe(), args, batch));
-  KVS_ASSIGN(Workspace workspace, call.plan->WorkspaceOf(call.workspace));
-  workspace.defer = call.defer;
-  return backend.AttendPlanned(args, batch, call.plan->shape(), workspace, stream);
-}
-
 }  // namespace
 
-Status AttendKeys(Backend& backend, const KeysCall& call, Stream stream) {
+Status AttendKeys(Backend& backend, KeysCall& call, Stream stream) {
   KVS_ASSIGN(const LayerStorage sizes, SizesOf(call));
-  CallerBatch batch = call.batch;
+  CallerBatch& batch = call.batch;
   KVS_ASSIGN(batch.count, CountSequences(call));
   KVS_TRY(CheckLayout(call, batch.count));
   KVS_ASSIGN(const LayerStorage storage, StorageOf(backend, call, sizes));
   batch.sealed_pages = std::min(call.sealed.shape[0], PageRef::kMaxPages);
   batch.divisors = call.format != nullptr ? call.format->divisors() : nullptr;
 
-  AttentionArgs args;
+  AttentionArgs& args = call.args;
+  args.batch = &batch;
   args.layer = &storage;
   const bool paged = batch.page_table.given();
   TokenTensors& tokens = paged ? args.pool : args.new_rows;
@@ -163,23 +159,19 @@ Status AttendKeys(Backend& backend, const KeysCall& call, Stream stream) {
                        PageRef::kMaxPages));
   const BatchShape shape{batch.count, call.keys.rows.rank == 3,
                          paged ? kAnySize : tokens.keys.rows.shape[1]};
-  KVS_TRY(ApplyOptions(call.options, call.queries, call.output, shape, args));
-
-  std::optional<SparseArgs> sparse;
-  if (call.sparse) {
-    if (storage.sealed().index == nullptr)
-      return FailedPrecondition("keys has no page format with an index, which a budget needs");
-    if (call.queries.rank != 3)
-      return Invalid("queries has a batch axis; a sparse call takes [rows, q_heads, key_dim]");
-    KVS_ASSIGN(sparse, PrepareSparse(*call.sparse, call.layer, batch.count, args));
-  }
-  const SparseArgs* budget = sparse ? &*sparse : nullptr;
-  KVS_TRY(CheckOverlaps(
-      args, budget, call.workspace,
+  if (args.sparse != nullptr && storage.sealed().index == nullptr)
+    return FailedPrecondition("keys has no page format with an index, which a budget needs");
+  if (args.sparse != nullptr && args.queries.rank != 3)
+    return Invalid("queries has a batch axis; a sparse call takes [rows, q_heads, key_dim]");
+  KVS_TRY(CheckAttention(
+      backend, args, shape, stream, call.workspace,
       {&batch.query_offsets, &batch.key_offsets, &batch.lengths, &batch.page_table, &call.sealed}));
-  KVS_TRY(CheckContents(backend, call.options, call.queries, stream));
-  if (call.plan != nullptr) return RunPlanned(backend, call, args, batch, stream);
-  return backend.AttendCallerKeys(args, batch, budget, stream);
+  if (call.plan != nullptr) {
+    KVS_TRY(call.plan->Admit(backend.Describe(), args, batch));
+    KVS_ASSIGN(args.workspace, call.plan->WorkspaceOf(call.workspace));
+    args.workspace.defer = call.defer;
+  }
+  return backend.Attend(args, stream);
 }
 
 }  // namespace kvs

@@ -103,7 +103,8 @@ Status Plan::Admit(const DeviceInfo& device, AttentionArgs& args, CallerBatch& b
     return Invalid("options.flags asks for a deterministic or naive kernel, and the plan does not");
   if (args.hopper && !shape_.hopper)
     return Invalid("options.flags has KVS_ATTEND_HOPPER, and the plan's flags do not");
-  args.splits = static_cast<int>(shape_.splits);
+  args.plan = &shape_;
+  args.splits = shape_.splits;
   args.deterministic = shape_.deterministic;
   args.naive = shape_.naive;
   args.hopper = shape_.hopper;

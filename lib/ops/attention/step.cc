@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
-#include "ops/attention/attend.h"
+#include "core/tensor_axes.h"
+#include "ops/attention/call_checks.h"
 
 namespace kvs {
 namespace {
@@ -20,19 +21,6 @@ int64_t MostWrites(const StepLimits& limits) {
   const int64_t each = filled + CeilDiv(limits.max_queries, kPageTokens);
   return std::min(limits.max_batch * each, 3 * limits.max_batch + limits.max_rows / 32) +
          kSpareWrites;
-}
-
-Tensor FirstRows(Tensor tensor, int64_t rows) {
-  if (tensor.given()) tensor.shape[0] = rows;
-  return tensor;
-}
-
-// With four axes a mask's first is for sequences. With two or three, it has the queries' rows.
-Tensor UsedPartOfMask(Tensor mask, int64_t count, int64_t rows) {
-  if (mask.rank < 2) return mask;
-  int64_t& size = mask.shape[mask.rank == 4 ? 0 : mask.rank - 2];
-  size = std::min(size, mask.rank == 4 ? count : rows);
-  return mask;
 }
 
 }  // namespace
@@ -271,25 +259,16 @@ Status Step::AppendLayer(int64_t layer, const Tensor& keys, const Tensor& values
   return OkStatus();
 }
 
-Status Step::Attend(const StepAttendCall& call, Stream stream) {
-  KVS_ASSIGN(const int stored, cache_->StoredIndex(call.layer));
-  const Layer& layer = cache_->stored_layers()[stored];
-  KVS_TRY(CheckQueriesAndOutput(layer.storage, call.queries, call.output));
-  KVS_ASSIGN(const bool capturing, Admit(call.queries, stream));
+Status Step::Attend(int64_t layer, AttentionArgs& args, Stream stream) {
+  KVS_ASSIGN(const int stored, cache_->StoredIndex(layer));
+  const Layer& source = cache_->stored_layers()[stored];
+  KVS_TRY(CheckQueriesAndOutput(source.storage, args.queries, args.output));
+  KVS_ASSIGN(const bool capturing, Admit(args.queries, stream));
   if (!capturing && !progress_[stored].appended && !progress_[stored].captured)
-    return FailedPrecondition("layer %d has not been appended; call kvs_step_append first",
-                              call.layer);
+    return FailedPrecondition("layer %d has not been appended; call kvs_step_append first", layer);
 
-  AttentionArgs args;
-  args.layer = &layer.storage;
-  KVS_TRY(ApplyOptions(call.options, call.queries, call.output, {limits_.max_batch}, args));
-  args.mask.layer_window = layer.window;
-  std::optional<SparseArgs> sparse;
-  if (call.sparse) {
-    KVS_ASSIGN(sparse, PrepareSparse(*call.sparse, call.layer, limits_.max_batch, args));
-    KVS_TRY(CheckIndexed(layer, call.layer));
-  }
-  KVS_TRY(CheckOverlaps(args, sparse ? &*sparse : nullptr, {}, {}));
+  args.layer = &source.storage;
+  args.mask.layer_window = source.window;
   if (resident()) {
     args.resident = {requests_.OnDevice(stored), limits_.max_batch, limits_.max_queries,
                      limits_.max_keys};
@@ -297,12 +276,12 @@ Status Step::Attend(const StepAttendCall& call, Stream stream) {
                     static_cast<size_t>(limits_.workspace_bytes)};
   } else {
     args.requests = {requests_.OnHost(stored), batch_.size()};
-    AttendOptions used = call.options;
-    used.mask_tensor = UsedPartOfMask(used.mask_tensor, std::ssize(batch_), row_count_);
-    KVS_TRY(CheckContents(backend(), used, FirstRows(call.queries, row_count_), stream));
-    KVS_TRY(backend().CheckMasks(args, stream));
   }
-  return RunAttention(backend(), args, sparse, stream);
+  const BatchShape shape{
+      .count = limits_.max_batch, .used_sequences = std::ssize(batch_), .used_rows = row_count_};
+  KVS_TRY(CheckAttention(backend(), args, shape, stream));
+  if (args.sparse != nullptr) KVS_TRY(CheckIndexed(source, layer));
+  return backend().Attend(args, stream);
 }
 
 Status Step::WriteZeros(int stored, int64_t late_layers) {

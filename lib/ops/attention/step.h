@@ -4,11 +4,9 @@
 
 #include <deque>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "cache/append.h"
-#include "ops/attention/attend_options.h"
 #include "ops/batch.h"
 
 namespace kvs {
@@ -19,14 +17,6 @@ struct StepLimits {
   int64_t max_keys = 0;
   int64_t max_rows = 0;  // 0 for the first two's product.
   int64_t workspace_bytes = 0;
-};
-
-struct StepAttendCall {
-  int64_t layer = 0;
-  Tensor queries;
-  Tensor output;
-  AttendOptions options;
-  std::optional<SparseArgs> sparse;
 };
 
 class Step {
@@ -41,7 +31,8 @@ class Step {
   Status Begin(std::vector<std::shared_ptr<Sequence>> sequences, const int64_t* offsets,
                Stream stream);
   Status AppendLayer(int64_t layer, const Tensor& keys, const Tensor& values, Stream stream);
-  Status Attend(const StepAttendCall& call, Stream stream);
+  // Checks and completes `args` in place.
+  Status Attend(int64_t layer, AttentionArgs& args, Stream stream);
   Status Finish();
 
  private:

@@ -36,12 +36,12 @@ HWY_INLINE void SettleSums(float* running, float* settled, int64_t count) {
 
 class BlockAttention {
  public:
-  BlockAttention(float softcap, const AttendBuffers& buffers)
+  BlockAttention(const LogitRule& logits, const AttendBuffers& buffers)
       : scorer_(buffers.queries, buffers.scoring),
         buffers_(buffers),
         state_(buffers.state),
         rows_(buffers.queries.rows),
-        softcap_(softcap),
+        logits_(logits),
         pairs_bf16_(HasBf16Dot() && std::isnormal(buffers.bf16_scale) && rows_ > kMostDirectRows &&
                     (buffers.queries.dim | buffers.value_dim) % kMaxLanes == 0) {
     std::fill_n(state_.output, rows_ * state_.stride, 0.0F);
@@ -192,7 +192,7 @@ class BlockAttention {
 
   // Applies all that only some calls and tiles have, to the scores of a row of the block.
   HWY_NOINLINE void Adjust(const Tile& tile, int64_t row, float* scores) const {
-    if (softcap_ != 0) SoftCap(scores, kTileTokens, softcap_);
+    if (logits_.adjusts()) AdjustLogits(logits_, scores, kTileTokens);
     if (tile.bias != nullptr) AddBias(scores, tile.bias);
     if (buffers_.masks != nullptr && buffers_.masks->biased()) {
       float bias[kTileTokens];
@@ -221,7 +221,7 @@ class BlockAttention {
   // Turns the chunk's products into weights, which carry the values' scales. Each step runs over
   // every row, so that their long chains of dependent instructions overlap.
   HWY_NOINLINE void OnlineSoftmax(const Tile& tile, const Chunk& chunk) {
-    const bool adjusts = softcap_ != 0 || tile.bias != nullptr ||
+    const bool adjusts = logits_.adjusts() || tile.bias != nullptr ||
                          (buffers_.masks != nullptr && buffers_.masks->biased());
     for (int64_t r = 0; r < chunk.rows; ++r) {
       const int64_t row = chunk.first_row + r;
@@ -346,7 +346,7 @@ class BlockAttention {
   const AttendBuffers buffers_;
   const PartialState state_;
   const int64_t rows_;
-  const float softcap_;
+  const LogitRule logits_;
   const bool pairs_bf16_;
   Encoding queries_coded_for_ = Encoding::kF32;
   const CpuCodec* rotated_codec_ = nullptr;  // Set while rotated_output holds sums.
@@ -367,9 +367,9 @@ class BlockAttention {
 
 }  // namespace
 
-void Attend(TileSource& source, float softcap, const AttendBuffers& buffers) {
+void Attend(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers) {
   [[maybe_unused]] const ScopedFlushToZero flush;
-  BlockAttention attention(softcap, buffers);
+  BlockAttention attention(logits, buffers);
   while (const Tile* tile = source.Next()) attention.Add(*tile);
   attention.Finish();
 }

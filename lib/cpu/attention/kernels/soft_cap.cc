@@ -4,11 +4,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 
-void SoftCap(float* scores, int64_t count, float cap) {
+void AdjustLogits(const LogitRule& rule, float* scores, int64_t count) {
+  constexpr float kSaturated = 20;  // From here on, tanh is 1 in f32.
+  const Floats cap = Splat(rule.softcap);
   for (int64_t at = 0; at < count; at += kLanes) {
     const Floats ratio =
-        hn::Clamp(hn::Div(LoadFloats(scores + at), Splat(cap)), Splat(-20), Splat(20));
-    StoreFloats(hn::Mul(Splat(cap), hn::Tanh(kF32, ratio)), scores + at);
+        hn::Clamp(hn::Div(LoadFloats(scores + at), cap), Splat(-kSaturated), Splat(kSaturated));
+    StoreFloats(hn::Mul(cap, hn::Tanh(kF32, ratio)), scores + at);
   }
 }
 

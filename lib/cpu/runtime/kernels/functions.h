@@ -17,8 +17,8 @@ void Encode(const CpuCodec& codec, EncodeRule rule, FloatRows rows, CodeRows out
 void LoadQuery(Type type, const uint8_t* query, float scale, const QuerySet& queries, int64_t row);
 void RotateQueries(const CpuCodec& codec, const QuerySet& queries, float* temporary);
 void CodeQueries(const CpuCodec& codec, bool tables, const QuerySet& queries, float* temporary);
-void Attend(TileSource& source, float softcap, const AttendBuffers& buffers);
-void SoftCap(float* scores, int64_t count, float cap);
+void Attend(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers);
+void AdjustLogits(const LogitRule& rule, float* scores, int64_t count);
 void Score(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
            const ScoreOutput& output);
 void ScanNibbles(const IndexBlocks& index, const QuerySet& queries, const ScoreBuffers& buffers,

@@ -13,7 +13,7 @@ const Kernels kKernels{
     .rotate_queries = RotateQueries,
     .code_queries = CodeQueries,
     .attend = Attend,
-    .soft_cap = SoftCap,
+    .adjust_logits = AdjustLogits,
     .score = Score,
     .scan_nibbles = ScanNibbles,
     .weigh_span = WeighSpan,

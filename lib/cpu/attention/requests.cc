@@ -1,9 +1,10 @@
-#include "cpu/attention/caller_batch.h"
+#include "cpu/attention/requests.h"
 
 #include <limits>
+#include <utility>
 
-#include "cpu/attention/mask_checks.h"
-#include "cpu/attention/query_rows.h"
+#include "backend/mask_cover.h"
+#include "cpu/runtime/checks.h"
 #include "cpu/runtime/integers.h"
 
 namespace kvs::cpu {
@@ -104,10 +105,41 @@ Status CheckTable(const CallerBatch& batch, const AttentionArgs& args,
   return OkStatus();
 }
 
+// Among the pages that will be read.
+RowRange LongestSealedRun(const AttentionArgs& args, const AttentionRequest& request) {
+  const Visible read = PagesRead(args, request);
+  RowRange longest;
+  for (int64_t page = read.begin, first = page; page < read.end; ++page) {
+    if (!request.table[page].sealed()) first = page + 1;
+    if (page + 1 - first > longest.count) longest = {first, page + 1 - first};
+  }
+  return longest;
+}
+
 }  // namespace
 
-Status ReadBatch(const CallerBatch& batch, std::span<AttentionRequest> requests,
-                 AttentionArgs& args) {
+Visible Unpadded(const AttentionArgs& args, const AttentionRequest& request) {
+  const Visible all{0, request.tokens()};
+  const Tensor& ranges = args.key_ranges;
+  if (!ranges.given()) return all;
+  return all.Within({IntegerAt(ranges, request.index, 0), IntegerAt(ranges, request.index, 1)});
+}
+
+Status CheckRequests(const AttentionArgs& args) {
+  KVS_TRY(CheckRequestSizes(args));
+  const Tensor& ranges = args.key_ranges;
+  for (int64_t index = 0; ranges.given() && index < std::ssize(args.requests); ++index) {
+    const int64_t first = IntegerAt(ranges, index, 0);
+    const int64_t end = IntegerAt(ranges, index, 1);
+    if (first >= 0 && first <= end) continue;
+    return Invalid("%s[%d] is [%d, %d); a range needs 0 <= first <= end", ranges.name, index, first,
+                   end);
+  }
+  return args.positions.given() ? CheckPositions(args) : OkStatus();
+}
+
+Status ReadBatch(std::span<AttentionRequest> requests, AttentionArgs& args) {
+  const CallerBatch& batch = *std::exchange(args.batch, nullptr);
   for (int64_t index = 0; index < batch.count; ++index) {
     AttentionRequest& request = requests[index];
     request.index = index;
@@ -118,20 +150,13 @@ Status ReadBatch(const CallerBatch& batch, std::span<AttentionRequest> requests,
   }
   KVS_TRY(CheckCoversQueries(batch, args.queries));
   args.requests = requests;
-  KVS_TRY(CheckMasks(args));
+  KVS_TRY(CheckRequests(args));
   if (!batch.page_table.given()) return OkStatus();
-  for (const AttentionRequest& request : requests) KVS_TRY(CheckTable(batch, args, request));
-  return OkStatus();
-}
-
-RowRange LongestSealedRun(const AttentionArgs& args, const AttentionRequest& request) {
-  const Visible read = PagesRead(args, request);
-  RowRange longest;
-  for (int64_t page = read.begin, first = page; page < read.end; ++page) {
-    if (!request.table[page].sealed()) first = page + 1;
-    if (page + 1 - first > longest.count) longest = {first, page + 1 - first};
+  for (AttentionRequest& request : requests) {
+    KVS_TRY(CheckTable(batch, args, request));
+    if (args.sparse != nullptr) request.sealed = LongestSealedRun(args, request);
   }
-  return longest;
+  return OkStatus();
 }
 
 }  // namespace kvs::cpu

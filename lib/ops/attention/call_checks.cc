@@ -1,15 +1,18 @@
-#include "ops/attention/attend_options.h"
+#include "ops/attention/call_checks.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "cache/layer.h"
-#include "core/random.h"
 #include "core/tensor_axes.h"
 
 namespace kvs {
 namespace {
 
-Status CheckScalars(const AttendOptions& options) {
+constexpr float kMaxSlope = 0x1p60F;
+constexpr float kLeastSoftcap = 0x1p-100F;  // Smaller ones act as this, whose inverse is finite.
+
+Status CheckScalars(const AttentionOptions& options) {
   if (!(std::fabs(options.scale) <= kMaxEncodable))
     return Invalid("scale is %g; it must be finite, and at most 2^100", options.scale);
   if (!(options.softcap >= 0 && options.softcap <= kMaxEncodable))
@@ -17,6 +20,17 @@ Status CheckScalars(const AttendOptions& options) {
   KVS_TRY(CheckRange("window", options.mask.window, 0, kMaxTokens));
   KVS_TRY(CheckRange("chunk", options.mask.chunk, 0, kMaxTokens));
   return CheckRange("splits", options.splits, 0, kMaxSplits);
+}
+
+LogitRule LogitRuleOf(const AttentionOptions& options, int key_dim) {
+  const float scale =
+      options.scale != 0 ? options.scale : 1 / std::sqrt(static_cast<float>(key_dim));
+  LogitRule rule{.scale = scale * kLog2E};
+  if (options.softcap != 0) {
+    rule.softcap = std::max(options.softcap * kLog2E, kLeastSoftcap);
+    rule.inverse_softcap = 1 / rule.softcap;
+  }
+  return rule;
 }
 
 Status CheckMaskFlags(const Mask& mask, const Tensor& tensor) {
@@ -31,9 +45,9 @@ Status CheckMaskFlags(const Mask& mask, const Tensor& tensor) {
 }
 
 // Sizes that depend on the sequences' lengths are left to the backend.
-StatusOr<MaskTensor> BroadcastMask(const AttendOptions& options, const Tensor& queries,
-                                   BatchShape batch) {
-  const Tensor& given = options.mask_tensor;
+StatusOr<MaskTensor> BroadcastMask(const AttentionOptions& options, const Tensor& queries,
+                                   const BatchShape& batch) {
+  const Tensor& given = options.mask_tensor.values;
   if (!given.given()) return MaskTensor();
   if (given.type != Type::kBool && !IsFloat(given.type))
     return Invalid("mask has type %s; it must be bool, f32, f16 or bf16", NameOf(given.type));
@@ -64,6 +78,18 @@ Status CheckLse(const Tensor& lse, const Tensor& queries) {
                     "[count, queries, q_heads]");
 }
 
+Status CheckOptions(const AttentionArgs& args, int64_t count) {
+  KVS_TRY(CheckScalars(args));
+  KVS_TRY(CheckMaskFlags(args.mask, args.mask_tensor.values));
+  KVS_TRY(CheckLse(args.lse, args.queries));
+  const int64_t heads = args.queries.shape[args.queries.rank - 2];
+  for (const Tensor* per_head : {&args.sinks, &args.slopes}) {
+    if (per_head->given()) KVS_TRY(CheckTyped(*per_head, Type::kF32, {heads}, "[q_heads]"));
+  }
+  if (!args.key_ranges.given()) return OkStatus();
+  return CheckIndices(AnyStrides(args.key_ranges), {count, 2}, "[count, 2]");
+}
+
 Status CheckBudget(const SparseArgs& sparse) {
   if (sparse.budget_tokens < 0)
     return Invalid("budget_tokens is %d; it must be positive", sparse.budget_tokens);
@@ -76,9 +102,12 @@ Status CheckBudget(const SparseArgs& sparse) {
   return OkStatus();
 }
 
-Status CheckReports(const SparseArgs& sparse, int64_t count, const AttentionArgs& args) {
-  const int64_t rows = args.queries.shape[1];
-  const int64_t q_heads = args.q_heads();
+Status CheckSparse(const AttentionArgs& args, int64_t count) {
+  const SparseArgs& sparse = *args.sparse;
+  if (args.naive) return Invalid("flags has KVS_ATTEND_NAIVE; the naive kernel is not sparse");
+  KVS_TRY(CheckBudget(sparse));
+  const int64_t rows = args.queries.shape[0];
+  const int64_t q_heads = args.queries.shape[1];
   const int64_t kv_heads = args.layer->heads;
   if (sparse.dense.given()) KVS_TRY(CheckTyped(sparse.dense, Type::kBool, {count}, "[count]"));
   if (sparse.tokens_read.given())
@@ -99,56 +128,7 @@ Tensor WithoutUnitBatch(const Tensor& tensor) {
   return tensor.rank > 1 && tensor.shape[0] == 1 ? SliceOf(tensor, 0) : tensor;
 }
 
-}  // namespace
-
-Status ApplyOptions(const AttendOptions& options, const Tensor& queries, const Tensor& output,
-                    BatchShape batch, AttentionArgs& args) {
-  KVS_TRY(CheckScalars(options));
-  KVS_TRY(CheckMaskFlags(options.mask, options.mask_tensor));
-  KVS_TRY(CheckLse(options.lse, queries));
-  const int64_t heads = queries.shape[queries.rank - 2];
-  for (const Tensor* per_head : {&options.sinks, &options.slopes}) {
-    if (per_head->given()) KVS_TRY(CheckTyped(*per_head, Type::kF32, {heads}, "[q_heads]"));
-  }
-  if (options.key_ranges.given())
-    KVS_TRY(CheckIndices(AnyStrides(options.key_ranges), {batch.count, 2}, "[count, 2]"));
-  KVS_ASSIGN(args.mask_tensor, BroadcastMask(options, queries, batch));
-  args.queries = WithRank(queries, 4);
-  args.output = WithRank(output, 4);
-  args.lse = WithRank(options.lse, 3);
-  args.sinks = options.sinks;
-  args.slopes = options.slopes;
-  args.key_ranges = options.key_ranges;
-  args.mask = options.mask;
-  args.scale =
-      options.scale != 0 ? options.scale : 1 / std::sqrt(static_cast<float>(args.layer->key_dim));
-  args.softcap = options.softcap;
-  args.splits = static_cast<int>(options.splits);
-  args.deterministic = options.deterministic;
-  args.naive = options.naive;
-  args.hopper = options.hopper;
-  return OkStatus();
-}
-
-Status CheckContents(Backend& backend, const AttendOptions& options, const Tensor& queries,
-                     Stream stream) {
-  KVS_TRY(backend.CheckMagnitudes(queries, kMaxEncodable, stream));
-  KVS_TRY(backend.CheckMagnitudes(options.slopes, 0x1p60F, stream));
-  KVS_TRY(backend.CheckLogits(options.sinks, stream));
-  if (options.mask_tensor.type == Type::kBool) return OkStatus();
-  return backend.CheckLogits(options.mask_tensor, stream);
-}
-
-StatusOr<SparseArgs> PrepareSparse(SparseArgs sparse, int64_t layer, int64_t count,
-                                   const AttentionArgs& args) {
-  if (args.naive) return Invalid("flags has KVS_ATTEND_NAIVE; the naive kernel is not sparse");
-  KVS_TRY(CheckBudget(sparse));
-  KVS_TRY(CheckReports(sparse, count, args));
-  sparse.seed = MixBits(MixBits(sparse.seed) + kGoldenGamma * (static_cast<uint64_t>(layer) + 1));
-  return sparse;
-}
-
-Status CheckOverlaps(const AttentionArgs& args, const SparseArgs* sparse, const Tensor& workspace,
+Status CheckOverlaps(const AttentionArgs& args, const Tensor& workspace,
                      std::initializer_list<const Tensor*> more) {
   const TokenTensors& tokens = args.pool.given() ? args.pool : args.new_rows;
   const Tensor output = WithoutUnitBatch(args.output);
@@ -158,13 +138,53 @@ Status CheckOverlaps(const AttentionArgs& args, const SparseArgs* sparse, const 
   const Tensor values = WithoutUnitBatch(tokens.values.rows);
   const auto check = [&](std::initializer_list<const Tensor*> outputs) {
     KVS_TRY(CheckOutputs(
-        outputs, {&queries, &keys, &values, &tokens.keys.scales, &tokens.values.scales, &args.sinks,
-                  &args.slopes, &args.mask_tensor.values, &args.key_ranges}));
-    return CheckOutputs(outputs, more);
+        outputs,
+        {&queries, &keys, &values, &tokens.keys.scales, &tokens.values.scales, &args.sinks,
+         &args.slopes, &args.mask_tensor.values, &args.key_ranges, &args.positions, &args.bias}));
+    return more.size() > 0 ? CheckOutputs(outputs, more) : OkStatus();
   };
+  const SparseArgs* sparse = args.sparse;
   if (sparse == nullptr) return check({&output, &lse, &workspace});
   return check({&output, &lse, &sparse->dense, &sparse->tokens_read, &sparse->sampled_share,
                 &sparse->positions, &sparse->probabilities});
+}
+
+// With four axes a mask's first is for sequences. With two or three, it has the queries' rows.
+Tensor UsedPartOfMask(Tensor mask, const BatchShape& batch) {
+  if (mask.rank < 2) return mask;
+  int64_t& size = mask.shape[mask.rank == 4 ? 0 : mask.rank - 2];
+  size = std::min(size, mask.rank == 4 ? batch.used_sequences : batch.used_rows);
+  return mask;
+}
+
+Status CheckContents(Backend& backend, const AttentionArgs& args, const BatchShape& batch,
+                     Stream stream) {
+  KVS_TRY(backend.CheckMagnitudes(FirstRows(args.queries, batch.used_rows), kMaxEncodable, stream));
+  if (args.slopes.given()) KVS_TRY(backend.CheckMagnitudes(args.slopes, kMaxSlope, stream));
+  if (args.sinks.given()) KVS_TRY(backend.CheckLogits(args.sinks, stream));
+  const Tensor& mask = args.mask_tensor.values;
+  if (!mask.given() || mask.type == Type::kBool) return OkStatus();
+  return backend.CheckLogits(UsedPartOfMask(mask, batch), stream);
+}
+
+}  // namespace
+
+Status CheckAttention(Backend& backend, AttentionArgs& args, const BatchShape& batch, Stream stream,
+                      const Tensor& workspace, std::initializer_list<const Tensor*> more_inputs) {
+  KVS_TRY(CheckOptions(args, batch.count));
+  KVS_ASSIGN(const MaskTensor mask, BroadcastMask(args, args.queries, batch));
+  if (args.sparse != nullptr) KVS_TRY(CheckSparse(args, batch.count));
+  KVS_TRY(CheckOverlaps(args, workspace, more_inputs));
+  // Only the device knows which rows resident requests use.
+  if (!args.resident.given()) KVS_TRY(CheckContents(backend, args, batch, stream));
+
+  args.logits = LogitRuleOf(args, args.layer->key_dim);
+  if (args.scale == 0) args.scale = 1 / std::sqrt(static_cast<float>(args.layer->key_dim));
+  args.mask_tensor = mask;
+  args.queries = WithRank(args.queries, 4);
+  args.output = WithRank(args.output, 4);
+  args.lse = WithRank(args.lse, 3);
+  return OkStatus();
 }
 
 }  // namespace kvs
