@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "backend/arguments.h"
 #include "codec/format.h"
 
 namespace kvs {
@@ -33,7 +34,8 @@ struct PlanShape {
   int64_t group() const { return q_heads / kv_heads; }
   // The most keys that a decoding query reads, in whole tiles.
   int64_t KeysRead() const {
-    return window > 0 && window < max_keys ? max_keys - RoundDown(max_keys - window, 64) : max_keys;
+    if (window <= 0 || window >= max_keys) return max_keys;
+    return max_keys - RoundDown(max_keys - window, kPageTokens);
   }
 
   int64_t max_batch = 0;
@@ -51,6 +53,18 @@ struct PlanShape {
   bool naive = false;
   bool hopper = false;
 };
+
+// A layer's sizes, and the formats of its sealed pages, or else of its unsealed ones.
+inline PlanShape ShapeOfLayer(const LayerStorage& layer) {
+  PlanShape shape;
+  shape.q_heads = shape.kv_heads = layer.heads;
+  shape.key_dim = layer.key_dim;
+  shape.value_dim = layer.value_dim;
+  const PageKind& kind = layer.sealed().keys != nullptr ? layer.sealed() : layer.unsealed();
+  if (kind.keys != nullptr) shape.keys = kind.keys->codec().format;
+  if (kind.values != nullptr) shape.values = kind.values->codec().format;
+  return shape;
+}
 
 struct Dispatch {
   std::string kernel;

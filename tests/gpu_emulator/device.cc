@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <mutex>
 
 #include "gpu_emulator/launch.h"
@@ -81,6 +82,8 @@ class Device final : public gpu::Driver {
                                 &settings_, &memory_, &random_};
       if (std::string why = CheckLimits(launch); !why.empty())
         return Refusal(Result::kInvalid, std::move(why));
+      if (!settings_.launch_log.empty())
+        std::ofstream(settings_.launch_log, std::ios::app) << kernel.name << '\n';
       std::vector<Line> copy(kernel.params_bytes / sizeof(Line) + 1);
       std::memcpy(copy.data(), params, kernel.params_bytes);
       return Submit(stream, [launch, copy = std::move(copy)] {

@@ -79,6 +79,7 @@ std::string ReadSettings(Layout layout, Settings* settings) {
   });
   check("SABOTAGE",
         [&](std::string_view text) { return ParseSabotage(text, &settings->sabotage); });
+  settings->launch_log = Variable("LAUNCH_LOG");
   return wrong;
 }
 

@@ -36,6 +36,7 @@ struct Settings {
   int64_t memory_bytes = int64_t{4} << 30;     // MEMORY
   int64_t granule_bytes = 64 << 10;            // GRANULE; 0 for no reserved addresses.
   Sabotage sabotage;                           // SABOTAGE: barrier|wait|fragment[:kernel[:site]]
+  std::string launch_log;  // LAUNCH_LOG: a file that gets each launched kernel's name.
 };
 
 // Gives what is wrong with the variables, or nothing.

@@ -5,9 +5,10 @@
 #include "absl/strings/str_cat.h"
 #include "backend/mask_cover.h"
 #include "backend/sparse_args.h"
-#include "gpu/attention/attention_run.h"
 #include "gpu/attention/dispatch.h"
 #include "gpu/attention/hopper.h"
+#include "gpu/attention/select_kernel.h"
+#include "gpu/self_test/self_check.h"
 
 namespace kvs::gpu {
 namespace {
@@ -19,37 +20,11 @@ void DropIdlePasses(const AttentionArgs& args, KeyPasses& passes) {
   while (passes.size() > 1 && !passes.front().Has(kNewRows)) passes.erase(passes.begin());
 }
 
-StatusOr<AttentionRun> RunOf(Queue& queue, const AttentionArgs& args) {
-  AttentionRun run;
-  KVS_ASSIGN(run.requests, RequestsOf(queue, args));
-  run.call = CallOf(args, queue.faults());
-  run.passes = PassesOf(run.call);
-  run.call.blocks.span = run.call.blocks.group = static_cast<int>(args.group());
-  run.call.blocks.most_queries = run.requests.max_queries;
-  PlanShape& shape = run.shape;
-  shape.max_batch = std::max<int64_t>(run.requests.count, 1);
-  shape.max_queries = run.requests.max_queries;
-  shape.max_keys = run.requests.max_keys;
-  shape.q_heads = args.q_heads();
-  shape.kv_heads = args.layer->heads;
-  shape.key_dim = args.layer->key_dim;
-  shape.value_dim = args.layer->value_dim;
-  shape.splits = args.splits;
-  shape.deterministic = args.deterministic;
-  shape.naive = args.naive;
-  shape.hopper = args.hopper && run.passes.size() == 1;
-  if (shape.hopper) shape.keys = shape.values = Format::Of(args.queries.type);
-  if (const Mask& mask = args.mask; mask.causal && !mask.chunk_reveals && !mask.tensor_reveals)
-    shape.window = mask.window;
-  if (const int64_t window = args.mask.layer_window; args.mask.causal && window > 0)
-    shape.window = shape.window > 0 ? std::min(shape.window, window) : window;
-  return run;
-}
-
 // Sequences that decode go to one kernel, and the others to another. `device` and `limits` decide
 // the splits.
 Status AttendDensely(Queue& queue, const AttentionArgs& args, const AttentionRun& all,
                      const DeviceInfo& device, const PlanShape& limits) {
+  const Gpu& gpu = queue.gpu();
   const int64_t most_decoding = MostDecodingQueries(args.group());
   const auto decodes = [&](const AttentionRequest& request) {
     return request.queries.count > 0 && request.queries.count <= most_decoding;
@@ -64,9 +39,9 @@ Status AttendDensely(Queue& queue, const AttentionArgs& args, const AttentionRun
     run.decode = decode;
     run.passes.front().splits = static_cast<int>(SplitsFor(device, limits, decode));
     DropIdlePasses(args, run.passes);
-    // Which passes are idle depends on the rest of the batch.
-    if (args.hopper && (!args.deterministic || all.passes.size() == 1)) {
-      KVS_ASSIGN(run.hopper, HopperShapeFor(queue.gpu(), run));
+    if (run.wants_hopper &&
+        SelectKernel(gpu.info(), run, run.passes.front(), &gpu).kind == KernelKind::kHopper) {
+      KVS_ASSIGN(run.wants_hopper, PassesLateCheck(gpu, kHopperKernels, HopperAgrees));
     }
     KVS_TRY(LaunchRun(queue, std::move(run)));
   }
@@ -165,21 +140,13 @@ Status AttendDrawn(Queue& queue, const AttentionArgs& args, const DrawnTokens& d
 }
 
 std::string AttentionKernelName(const Gpu& gpu, const LayerStorage& layer) {
-  const PageKind& kind = layer.kinds[layer.sealed().keys != nullptr ? 1 : 0];
-  PlanShape shape;
-  shape.key_dim = layer.key_dim;
-  shape.value_dim = layer.value_dim;
-  shape.keys = kind.keys->codec().format;
-  shape.values = kind.values->codec().format;
-  shape.naive = kind.layout.values.mean != SideLayout::kAbsent;
-  const bool bf16 =
-      shape.keys.encoding == Encoding::kBf16 || shape.values.encoding == Encoding::kBf16;
-  const DeviceInfo& device = gpu.info();
-  const auto word = [&](bool decode) {
-    const TileShape tiles = TilesFor(device, shape, decode, bf16 ? Type::kBf16 : Type::kF16);
-    return KernelWord(device, decode, RunsTiles(device, shape, decode) && HasTiles(gpu, tiles));
+  PlanShape shape = ShapeOfLayer(layer);
+  // Only the general kernel takes values that are a slice of centred keys.
+  shape.naive = layer.sealed().layout.values.mean != SideLayout::kAbsent;
+  const auto name = [&](bool decode) {
+    return KernelName(gpu.info(), SelectKernel(gpu.info(), shape, decode, &gpu));
   };
-  return absl::StrCat(device.architecture, " ", word(true), "/", word(false), " ",
+  return absl::StrCat(gpu.info().architecture, " ", name(true), "/", name(false), " ",
                       shape.keys.name(), " ", shape.values.name());
 }
 

@@ -1,11 +1,10 @@
-#include "gpu/attention/attention_keys.h"
-
+// Describes a call as a run: where its keys lie, and the passes that read them.
 #include <algorithm>
 #include <bit>
 #include <limits>
 #include <numbers>
 
-#include "gpu/attention/dispatch.h"
+#include "gpu/attention/attention_run.h"
 #include "gpu/attention/requests.h"
 #include "gpu/pages/gpu_codec.h"
 
@@ -44,8 +43,6 @@ bool SourcesAreAlike(const SourceSide (&a)[2], const SourceSide (&b)[2]) {
   return a[kKeySide].codec.encoding == b[kKeySide].codec.encoding &&
          a[kValueSide].codec.encoding == b[kValueSide].codec.encoding;
 }
-
-}  // namespace
 
 AttentionCall CallOf(const AttentionArgs& args, FaultWord faults) {
   const LayerStorage& layer = *args.layer;
@@ -86,6 +83,8 @@ AttentionCall CallOf(const AttentionArgs& args, FaultWord faults) {
   return call;
 }
 
+}  // namespace
+
 KeyPasses PassesOf(const AttentionCall& call) {
   const auto compressed = [&](int source) {
     return source == kSealedPages && (call.sources[source][kKeySide].codec.compressed() ||
@@ -112,19 +111,31 @@ KeyPasses PassesOf(const AttentionCall& call) {
   return passes;
 }
 
-Type OperandTypeOf(const AttentionCall& call, const KeyPass& pass) {
-  if (pass.centred && call.values_centred) return Type::kF32;
-  Type type = Type::kF16;
-  for (int source = 0; source < kSourceKinds; ++source) {
-    for (const int side : {kKeySide, kValueSide}) {
-      if (!pass.Has(source)) continue;
-      const Encoding encoding = call.sources[source][side].codec.encoding;
-      if (!UsesMatrixInstructions({encoding}, side == kKeySide ? call.key_dim : call.value_dim))
-        return Type::kF32;
-      if (encoding == Encoding::kBf16) type = Type::kBf16;
-    }
-  }
-  return type;
+StatusOr<AttentionRun> RunOf(Queue& queue, const AttentionArgs& args) {
+  AttentionRun run;
+  KVS_ASSIGN(run.requests, RequestsOf(queue, args));
+  run.call = CallOf(args, queue.faults());
+  run.passes = PassesOf(run.call);
+  run.call.blocks.span = run.call.blocks.group = static_cast<int>(args.group());
+  run.call.blocks.most_queries = run.requests.max_queries;
+  PlanShape& shape = run.shape = ShapeOfLayer(*args.layer);
+  shape.max_batch = std::max<int64_t>(run.requests.count, 1);
+  shape.max_queries = run.requests.max_queries;
+  shape.max_keys = run.requests.max_keys;
+  shape.q_heads = args.q_heads();
+  shape.splits = args.splits;
+  shape.deterministic = args.deterministic;
+  shape.naive = args.naive;
+  // FlashAttention-3 takes a lone pass. Dropping idle passes may leave one, but which are idle
+  // depends on the rest of the batch.
+  run.wants_hopper = args.hopper && (!args.deterministic || run.passes.size() == 1);
+  shape.hopper = run.wants_hopper && run.passes.size() == 1;
+  if (shape.hopper) shape.keys = shape.values = Format::Of(args.queries.type);
+  if (const Mask& mask = args.mask; mask.causal && !mask.chunk_reveals && !mask.tensor_reveals)
+    shape.window = mask.window;
+  if (const int64_t window = args.mask.layer_window; args.mask.causal && window > 0)
+    shape.window = shape.window > 0 ? std::min(shape.window, window) : window;
+  return run;
 }
 
 }  // namespace kvs::gpu

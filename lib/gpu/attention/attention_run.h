@@ -1,21 +1,22 @@
 // The launches that attend one class of a batch's sequences: those that decode, or the others.
 #pragma once
 
-#include <optional>
-
-#include "gpu/attention/attention_keys.h"
-#include "gpu/attention/hopper_params.h"
+#include "absl/container/inlined_vector.h"
+#include "gpu/attention/attention_params.h"
+#include "gpu/runtime/queue.h"
 
 namespace kvs::gpu {
 
+using KeyPasses = absl::InlinedVector<KeyPass, kSourceKinds>;
+
 struct AttentionRun {
-  AttentionCall call;  // With its lists, and of its blocks the span and the limits on queries.
+  AttentionCall call;  // LaunchRun lays out its blocks, passes and states.
   KeyPasses passes;    // With their splits.
   ResidentRequests requests;
   PlanShape shape;
   bool decode = true;
-  bool by_warps = true;  // Whether NVIDIA's own decode kernel takes the passes that it can.
-  std::optional<HopperShape> hopper;  // If given, FlashAttention-3 takes the one pass.
+  bool wants_hopper = false;
+  bool allows_warp_decode = true;  // Off in the self-check of the tiled decode kernel.
 
   // See ReduceParams.
   Tensor others;
@@ -23,9 +24,11 @@ struct AttentionRun {
   Tensor sampled_share;
 };
 
+// Passes depend on the layer and the tensors' types, not on the batch. The first usually has most
+// of the keys. A call's lists of positions take the place of its paged tokens.
+KeyPasses PassesOf(const AttentionCall& call);
+// A run of all the call's sequences, with one split a pass. It uploads their requests.
+StatusOr<AttentionRun> RunOf(Queue& queue, const AttentionArgs& args);
 Status LaunchRun(Queue& queue, AttentionRun run);
-
-// Whether the backend library has that kernel, and its family is switched on.
-bool HasTiles(const Gpu& gpu, const TileShape& shape);
 
 }  // namespace kvs::gpu

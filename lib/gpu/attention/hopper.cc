@@ -4,13 +4,12 @@
 #include <limits>
 #include <numeric>
 
-#include "gpu/attention/dispatch.h"
-#include "gpu/self_test/self_check.h"
-
 namespace kvs::gpu {
 namespace {
 
 constexpr int64_t kMostCoordinates = std::numeric_limits<int32_t>::max();
+constexpr int64_t kStrideLimit = int64_t{1} << 40;  // Of a tensor map.
+constexpr int64_t kMostPoolBytes = int64_t{1} << 44;
 
 int PageBoxTokens(const AttentionCall& call) {
   return static_cast<int>(std::gcd(call.page_tokens, int64_t{kPageTokens}));
@@ -18,14 +17,14 @@ int PageBoxTokens(const AttentionCall& call) {
 
 // Whether an axis can be walked 16 bytes at a time.
 bool IsChunkStride(int64_t stride, int64_t size) {
-  return size == 1 || (stride >= 0 && stride % 16 == 0 && stride < int64_t{1} << 40);
+  return size == 1 || (stride >= 0 && stride % 16 == 0 && stride < kStrideLimit);
 }
 
 bool StartsOnChunk(const void* data) {
   return data != nullptr && reinterpret_cast<uintptr_t>(data) % 16 == 0;
 }
 
-// Empty if no tensor map can describe them.
+// One side of a source, as a tensor map sees it. Empty if no map can describe it.
 std::optional<BoxedTensor> BoxesOf(const AttentionCall& call, int source, int side) {
   const SourceSide& stored = call.sources[source][side];
   if (stored.codec.encoding != Format::Of(call.queries.type).encoding || stored.scales != nullptr ||
@@ -37,7 +36,7 @@ std::optional<BoxedTensor> BoxesOf(const AttentionCall& call, int source, int si
   const int64_t entries = stride == 0 ? 1
                           : stored.entries > 0
                               ? stored.entries
-                              : std::min((int64_t{1} << 44) / stride, kMostCoordinates);
+                              : std::min(kMostPoolBytes / stride, kMostCoordinates);
   BoxedTensor tensor{
       stored.rows,
       {side == kKeySide ? call.key_dim : call.value_dim, stored.slots,
@@ -69,28 +68,15 @@ bool LiesInChunks(const Tensor& queries) {
 
 }  // namespace
 
-StatusOr<std::optional<HopperShape>> HopperShapeFor(const Gpu& gpu, const AttentionRun& run) {
-  const AttentionCall& call = run.call;
-  PlanShape asked = run.shape;
-  asked.hopper = true;
-  asked.keys = asked.values = Format::Of(call.queries.type);
-  const HopperShape shape = HopperTilesFor(asked);
-  if (run.passes.size() != 1 || !RunsHopper(gpu.info(), asked, run.decode) ||
-      !HasPlainScores(call) || !LiesInChunks(call.queries) ||
-      !gpu.CanLaunch<HopperParams>(shape.variant())) {
-    return std::nullopt;
-  }
+bool HopperCanServe(const AttentionCall& call, const KeyPass& pass) {
   for (int source = 0; source < kSourceKinds; ++source) {
-    if (run.passes[0].Has(source) &&
-        (!BoxesOf(call, source, kKeySide) || !BoxesOf(call, source, kValueSide))) {
-      return std::nullopt;
-    }
+    if (pass.Has(source) && !(BoxesOf(call, source, kKeySide) && BoxesOf(call, source, kValueSide)))
+      return false;
   }
-  KVS_ASSIGN(const bool sound, PassesLateCheck(gpu, kHopperKernels, HopperAgrees));
-  return sound ? std::optional(shape) : std::nullopt;
+  return HasPlainScores(call) && LiesInChunks(call.queries);
 }
 
-Status LaunchHopper(Queue& queue, const AttentionCall& call, HopperShape shape, Grid grid) {
+Status LaunchHopper(Queue& queue, const AttentionCall& call, uint32_t variant, Grid grid) {
   HopperParams params{{}, call, PageBoxTokens(call)};
   for (int source = 0; source < kSourceKinds; ++source) {
     for (const int side : {kKeySide, kValueSide}) {
@@ -100,7 +86,7 @@ Status LaunchHopper(Queue& queue, const AttentionCall& call, HopperShape shape, 
                        "describe the keys and values to the device"));
     }
   }
-  return queue.Launch(params, grid, shape.variant());
+  return queue.Launch(params, grid, variant);
 }
 
 }  // namespace kvs::gpu

@@ -1,19 +1,15 @@
 // FlashAttention-3, which takes the place of the prefill or decode kernel when a call asks for it.
 #pragma once
 
-#include <optional>
-
-#include "gpu/attention/attention_run.h"
+#include "gpu/attention/hopper_params.h"
+#include "gpu/runtime/queue.h"
 
 namespace kvs::gpu {
 
-// Empty if the kernel cannot serve the run, or is switched off. The first time that it can on a
-// device, this runs its self-check.
-StatusOr<std::optional<HopperShape>> HopperShapeFor(const Gpu& gpu, const AttentionRun& run);
-
+// Whether the call's scores are plain, and tensor maps can describe the pass's keys and values.
+bool HopperCanServe(const AttentionCall& call, const KeyPass& pass);
 // For the call's first pass.
-Status LaunchHopper(Queue& queue, const AttentionCall& call, HopperShape shape, Grid grid);
-
+Status LaunchHopper(Queue& queue, const AttentionCall& call, uint32_t variant, Grid grid);
 StatusOr<bool> HopperAgrees(const Gpu& gpu);
 
 }  // namespace kvs::gpu

@@ -1,140 +1,190 @@
-// The self-checks of the decode and prefill kernels, against the general one.
+// The self-checks of the fast attention kernels, against the general one.
 #include <array>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/random.h"
 #include "gpu/attention/attention.h"
 #include "gpu/attention/attention_run.h"
-#include "gpu/attention/dispatch.h"
+#include "gpu/attention/hopper.h"
+#include "gpu/attention/shared_memory.h"
 #include "gpu/pages/gpu_codec.h"
 #include "gpu/self_test/self_check.h"
 
 namespace kvs::gpu {
 namespace {
 
-// One head over a sealed fib4 page, an f16 page and some bf16 rows: a pass for each route that
-// leans on the layout of an instruction, and for prefill's plain tiles.
-class AttentionProbe {
- public:
-  AttentionProbe(const Gpu& gpu, int64_t rows) : gpu_(gpu), rows_(rows) {}
+// One head of one sequence. Its inputs are laid out in `host`, and lie at the same offsets in
+// `memory` once they are uploaded.
+struct AttentionProbe {
+  AttentionProbe(const Gpu& on, int dim) : gpu(on) {
+    layer.heads = 1;
+    layer.key_dim = layer.value_dim = dim;
+    args.layer = &layer;
+  }
 
-  StatusOr<bool> Agrees(bool decode, bool by_warps = false) {
-    KVS_TRY(MakeLayer());
-    Fill();
-    KVS_ASSIGN(memory_, gpu_.CopyOf(host_.data(), std::ssize(host_)));
-    for (const int kind : {0, 1}) layer_.kinds[kind].base = memory_.get() + pages_[kind];
-    Queue queue(gpu_, gpu_.own_stream());
-    for (const bool naive : {false, true}) KVS_TRY(Launch(queue, decode, by_warps, naive));
-    KVS_TRY(gpu_.CopyToHost(memory_.get(), std::ssize(host_), host_.data(), queue.stream()));
+  int64_t Place(int64_t bytes) {
+    host.resize(host.size() + RoundUp(bytes, 64));
+    return std::ssize(host) - RoundUp(bytes, 64);
+  }
+
+  // Fills `bytes` at `offset` with values from -2 to 2.
+  int64_t Draw(int64_t offset, int64_t bytes, Type type) {
+    for (int64_t at = 0; at < bytes; at += SizeOf(type))
+      StoreFloat(type, static_cast<float>(random.Bits() % 1024) / 256 - 2, &host[offset + at]);
+    return offset;
+  }
+  int64_t DrawVectors(int64_t count, Type type) {
+    const int64_t bytes = count * layer.key_dim * SizeOf(type);
+    return Draw(Place(bytes), bytes, type);
+  }
+
+  // [entries, rows, 1, dim]
+  Tensor Vectors(int64_t offset, int64_t entries, int64_t rows, Type type) const {
+    const int64_t bytes = SizeOf(type) * layer.key_dim;
+    return {"",
+            memory.get() + offset,
+            type,
+            4,
+            {entries, rows, 1, layer.key_dim},
+            {entries > 1 ? rows * bytes : 0, bytes, 0, SizeOf(type)}};
+  }
+
+  // Adds room for two outputs of `rows` rows.
+  Status Upload(int64_t rows) {
+    for (int64_t& output : outputs) output = Place(rows * layer.key_dim * SizeOf(Type::kF32));
+    KVS_ASSIGN(memory, gpu.CopyOf(host.data(), std::ssize(host)));
+    return OkStatus();
+  }
+
+  // Runs `args` on the kernel that `choose` asks for, and on the general one.
+  StatusOr<bool> Agrees(const AttentionRequest& request,
+                        absl::FunctionRef<void(AttentionRun&)> choose) {
+    Queue queue(gpu, gpu.own_stream());
+    args.requests = {&request, 1};
+    for (const bool naive : {false, true}) {
+      args.output = Vectors(outputs[naive ? 1 : 0], 1, request.queries.count, Type::kF32);
+      KVS_ASSIGN(AttentionRun run, RunOf(queue, args));
+      choose(run);
+      run.shape.naive = naive;
+      KVS_TRY(LaunchRun(queue, std::move(run)));
+    }
+    KVS_TRY(gpu.CopyToHost(memory.get(), std::ssize(host), host.data(), queue.stream()));
     Deviation deviation;
-    for (int64_t at = 0; at < rows_ * kDim; ++at) {
-      deviation.Add(LoadUnaligned<float>(&host_[outputs_[0] + 4 * at]),
-                    LoadUnaligned<float>(&host_[outputs_[1] + 4 * at]));
+    for (int64_t at = 0; at < args.output.elements(); ++at) {
+      deviation.Add(LoadUnaligned<float>(&host[outputs[0] + 4 * at]),
+                    LoadUnaligned<float>(&host[outputs[1] + 4 * at]));
     }
     return deviation.IsUnder(0.01);
   }
 
- private:
-  static constexpr int kDim = 128;
-  static constexpr int64_t kPagedTokens = kPageTokens + 20;
-  static constexpr int64_t kNewTokens = 20;
-
-  Status MakeLayer() {
-    layer_.heads = 1;
-    layer_.key_dim = layer_.value_dim = kDim;
-    for (const int kind : {0, 1}) {
-      KVS_ASSIGN(const Format format, Format::Parse(kind == 0 ? "f16" : "fib4", "format"));
-      KVS_ASSIGN(Codec codec, Codec::Make(format, kDim, 0));
-      const PageLayout layout(1, &codec, &codec, nullptr);
-      KVS_ASSIGN(codecs_[kind], GpuCodec::Make(gpu_, std::move(codec)));
-      layer_.kinds[kind] = {nullptr, layout, codecs_[kind].get(), codecs_[kind].get()};
-    }
-    return OkStatus();
-  }
-
-  int64_t Place(int64_t bytes) {
-    host_.resize(host_.size() + RoundUp(bytes, 64));
-    return std::ssize(host_) - RoundUp(bytes, 64);
-  }
-
-  void Draw(int64_t offset, int64_t count, Type type) {
-    for (int64_t i = 0; i < count; ++i) {
-      const float share = static_cast<float>(random_.Bits() % 1024) / 1024;
-      StoreFloat(type, 4 * share - 2, &host_[offset + i * SizeOf(type)]);
-    }
-  }
-
-  void Fill() {
-    for (const int kind : {0, 1}) pages_[kind] = Place(layer_.kinds[kind].layout.bytes);
-    Draw(pages_[0], layer_.unsealed().layout.bytes / 2, Type::kF16);
-    const PageLayout& sealed = layer_.sealed().layout;
-    for (int64_t at = 0; at < sealed.bytes; ++at) host_[pages_[1] + at] = random_.Bits() & 0xFF;
-    for (const SideLayout& side : {sealed.keys, sealed.values}) {
-      for (int64_t token = 0; token < kPageTokens; ++token) {
-        StoreFloat(Type::kBf16, static_cast<float>(8 + random_.Bits() % 8),
-                   &host_[pages_[1] + side.scales + kScaleBytes * token]);
-      }
-    }
-    Draw(pages_[1] + sealed.keys.mean, kDim, Type::kF16);
-    Draw(new_rows_ = Place(2 * kNewTokens * kDim), kNewTokens * kDim, Type::kBf16);
-    Draw(queries_ = Place(2 * rows_ * kDim), rows_ * kDim, Type::kBf16);
-    StoreUnaligned(std::array{PageRef(0, true), PageRef(0, false)}, &host_[table_ = Place(8)]);
-    for (int64_t& output : outputs_) output = Place(4 * rows_ * kDim);
-  }
-
-  Tensor Vectors(int64_t offset, int64_t count, Type type) const {
-    const int64_t size = SizeOf(type);
-    return {"", memory_.get() + offset, type, 4, {1, count, 1, kDim}, {0, size * kDim, 0, size}};
-  }
-
-  Status Launch(Queue& queue, bool decode, bool by_warps, bool naive) const {
-    AttentionArgs args;
-    args.layer = &layer_;
-    args.queries = Vectors(queries_, rows_, Type::kBf16);
-    args.new_rows.keys.rows = args.new_rows.values.rows =
-        Vectors(new_rows_, kNewTokens, Type::kBf16);
-    args.output = Vectors(outputs_[naive ? 1 : 0], rows_, Type::kF32);
-    args.scale = 0.0625F;
-    const AttentionRequest request{
-        {0, rows_}, PageList(memory_.get() + table_, 4), kPagedTokens, {0, kNewTokens}};
-    args.requests = {&request, 1};
-    AttentionRun run;
-    KVS_ASSIGN(run.requests, RequestsOf(queue, args));
-    run.call = CallOf(args, queue.faults());
-    run.call.blocks.span = run.call.blocks.group = 1;
-    run.call.blocks.most_queries = rows_;
-    run.passes = PassesOf(run.call);
-    run.shape.key_dim = run.shape.value_dim = kDim;
-    run.shape.naive = naive;
-    run.decode = decode;
-    run.by_warps = by_warps;
-    return LaunchRun(queue, std::move(run));
-  }
-
-  const Gpu& gpu_;
-  int64_t rows_;
-  Random random_{1};
-  LayerStorage layer_;
-  std::array<std::unique_ptr<DeviceCodec>, 2> codecs_;
-  std::vector<uint8_t> host_;
-  DeviceMemory memory_;
-
-  // Offsets in both.
-  std::array<int64_t, 2> pages_{};
-  std::array<int64_t, 2> outputs_{};
-  int64_t new_rows_ = 0;
-  int64_t queries_ = 0;
-  int64_t table_ = 0;
+  const Gpu& gpu;
+  Random random{1};
+  LayerStorage layer;
+  AttentionArgs args;
+  std::vector<uint8_t> host;
+  DeviceMemory memory;
+  std::array<int64_t, 2> outputs{};
 };
+
+// A sealed fib4 page, an f16 page and some bf16 rows: a pass for each route that leans on the
+// layout of an instruction, and for prefill's plain tiles.
+StatusOr<bool> CachedPagesAgree(const Gpu& gpu, bool decode, bool allows_warp_decode) {
+  constexpr int kDim = 128;
+  constexpr int64_t kPagedTokens = kPageTokens + 20;
+  constexpr int64_t kNewTokens = 20;
+  const int64_t rows = decode ? 12 : 20;
+  AttentionProbe probe(gpu, kDim);
+  std::array<std::unique_ptr<DeviceCodec>, kPageKinds> codecs;
+  std::array<int64_t, kPageKinds> pages{};
+  for (const int kind : {kUnsealed, kSealed}) {
+    KVS_ASSIGN(const Format format, Format::Parse(kind == kSealed ? "fib4" : "f16", "format"));
+    KVS_ASSIGN(Codec codec, Codec::Make(format, kDim, 0));
+    const PageLayout layout(1, &codec, &codec, nullptr);
+    KVS_ASSIGN(codecs[kind], GpuCodec::Make(gpu, std::move(codec)));
+    probe.layer.kinds[kind] = {nullptr, layout, codecs[kind].get(), codecs[kind].get()};
+    pages[kind] = probe.Place(layout.bytes);
+  }
+  probe.Draw(pages[kUnsealed], probe.layer.unsealed().layout.bytes, Type::kF16);
+  const PageLayout& sealed = probe.layer.sealed().layout;
+  uint8_t* const page = &probe.host[pages[kSealed]];
+  for (int64_t at = 0; at < sealed.bytes; ++at) page[at] = probe.random.Bits() & 0xFF;
+  for (const SideLayout& side : {sealed.keys, sealed.values}) {
+    for (int64_t token = 0; token < kPageTokens; ++token) {
+      StoreFloat(Type::kBf16, static_cast<float>(8 + probe.random.Bits() % 8),
+                 page + side.scales + kScaleBytes * token);
+    }
+  }
+  probe.Draw(pages[kSealed] + sealed.keys.mean, kDim * SizeOf(Type::kF16), Type::kF16);
+  const int64_t new_rows = probe.DrawVectors(kNewTokens, Type::kBf16);
+  const int64_t queries = probe.DrawVectors(rows, Type::kBf16);
+  const int64_t table = probe.Place(2 * sizeof(PageRef));
+  StoreUnaligned(std::array{PageRef(0, true), PageRef(0, false)}, &probe.host[table]);
+  KVS_TRY(probe.Upload(rows));
+
+  for (const int kind : {kUnsealed, kSealed})
+    probe.layer.kinds[kind].base = probe.memory.get() + pages[kind];
+  AttentionArgs& args = probe.args;
+  args.queries = probe.Vectors(queries, 1, rows, Type::kBf16);
+  args.new_rows.keys.rows = args.new_rows.values.rows =
+      probe.Vectors(new_rows, 1, kNewTokens, Type::kBf16);
+  args.scale = 0.0625F;
+  const PageList list(probe.memory.get() + table, sizeof(PageRef));
+  return probe.Agrees({{0, rows}, list, kPagedTokens, {0, kNewTokens}}, [&](AttentionRun& run) {
+    run.decode = decode;
+    run.allows_warp_decode = allows_warp_decode;
+  });
+}
+
+// Both warpgroups over pages, in reverse order, and then new rows. Each run of tokens ends within a
+// box, and the stages are used more than once.
+StatusOr<bool> HopperShapeAgrees(const Gpu& gpu, HopperShape shape) {
+  constexpr int kPages = 9;
+  constexpr int64_t kSlots = 16;
+  constexpr int64_t kQueries = 70;
+  AttentionProbe probe(gpu, shape.dim);
+  const int64_t table = probe.Place(kPages * sizeof(PageRef));
+  for (int page = 0; page < kPages; ++page)
+    StoreUnaligned(PageRef(kPages - 1 - page, false), &probe.host[table + sizeof(PageRef) * page]);
+  const int64_t vectors = probe.DrawVectors(kPages * kSlots + 2, shape.type);
+  KVS_TRY(probe.Upload(kQueries));
+
+  // Those vectors serve as every input, each from another first one.
+  const auto inputs = [&](int64_t first, int64_t entries, int64_t rows) {
+    return probe.Vectors(vectors + first * shape.dim * SizeOf(shape.type), entries, rows,
+                         shape.type);
+  };
+  AttentionArgs& args = probe.args;
+  args.queries = inputs(0, 1, kQueries);
+  args.pool = {{inputs(1, kPages, kSlots), {}}, {inputs(2, kPages, kSlots), {}}};
+  args.new_rows = {{inputs(kQueries, 1, kQueries), {}}, {inputs(1, 1, kQueries), {}}};
+  args.scale = 2.0F / static_cast<float>(shape.dim);
+  const PageList list(probe.memory.get() + table, sizeof(PageRef));
+  const AttentionRequest request{{0, kQueries}, list, kPages * kSlots - 5, {0, kQueries}};
+  return probe.Agrees(request, [](AttentionRun& run) {
+    run.decode = false;
+    run.wants_hopper = true;
+  });
+}
 
 }  // namespace
 
-StatusOr<bool> PrefillAgrees(const Gpu& gpu) { return AttentionProbe(gpu, 20).Agrees(false); }
+StatusOr<bool> PrefillAgrees(const Gpu& gpu) { return CachedPagesAgree(gpu, false, false); }
 
 StatusOr<bool> DecodeAgrees(const Gpu& gpu) {
-  KVS_ASSIGN(const bool agrees, AttentionProbe(gpu, 12).Agrees(true));
+  KVS_ASSIGN(const bool agrees, CachedPagesAgree(gpu, true, /*allows_warp_decode=*/false));
   if (!agrees || !IsNvidia(gpu.info())) return agrees;
-  return AttentionProbe(gpu, 12).Agrees(true, /*by_warps=*/true);
+  return CachedPagesAgree(gpu, true, /*allows_warp_decode=*/true);
+}
+
+StatusOr<bool> HopperAgrees(const Gpu& gpu) {
+  for (const HopperShape shape :
+       {HopperShape{Type::kF16, 64}, {Type::kBf16, 128}, {Type::kF16, 256}}) {
+    if (!gpu.CanLaunch<HopperParams>(shape.variant())) continue;
+    KVS_ASSIGN(const bool agrees, HopperShapeAgrees(gpu, shape));
+    if (!agrees) return false;
+  }
+  return true;
 }
 
 }  // namespace kvs::gpu

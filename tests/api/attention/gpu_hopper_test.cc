@@ -194,7 +194,7 @@ TEST(HopperFlag, PlansSayWhetherItServes) {
     return std::string(Plan(device, TightShape(scenario)).Info().kernel);
   };
   Scenario prefill = ForHopper({Source::kDense, "bf16"}, {{512, 512}});
-  EXPECT_EQ(kernel("sm_90", prefill, 0), "sm_90 hopper bf16 bf16");
+  EXPECT_EQ(kernel("sm_90", prefill, 0), "sm_90 hopper bf16 bf16 (else prefill)");
   EXPECT_EQ(kernel("sm_90", prefill, KVS_KERNELS_HOPPER), "sm_90 prefill bf16 bf16");
   EXPECT_EQ(kernel("sm_100", prefill, 0), "sm_100 prefill bf16 bf16");
   prefill.scoring.flags = 0;
@@ -202,8 +202,8 @@ TEST(HopperFlag, PlansSayWhetherItServes) {
   const auto decode = [](int64_t group) {
     return ForHopper({Source::kPaged, "f16"}, {{1, 512}}, {}, {1, group, 128});
   };
-  EXPECT_EQ(kernel("sm_90", decode(16), 0), "sm_90 decode f16 f16");
-  EXPECT_EQ(kernel("sm_90", decode(17), 0), "sm_90 hopper f16 f16");
+  EXPECT_EQ(kernel("sm_90", decode(16), 0), "sm_90 warp_decode f16 f16");
+  EXPECT_EQ(kernel("sm_90", decode(17), 0), "sm_90 hopper f16 f16 (else warp_decode)");
 }
 
 }  // namespace

@@ -58,15 +58,16 @@ TEST(PlanRules, ReportsWhatItWasMadeFor) {
 
 TEST(PlanRules, KernelFollowsTypeHeadSizeAndDevice) {
   kvs_plan_shape shape = DecodeShape(1, 8, 4096);
-  EXPECT_EQ(KernelFor(kH100, shape), "sm_90 decode f16 f16");
-  EXPECT_EQ(KernelFor(kL4, shape), "sm_89 decode-small f16 f16");
+  EXPECT_EQ(KernelFor(kH100, shape), "sm_90 warp_decode f16 f16");
+  EXPECT_EQ(KernelFor(kL4, shape), "sm_89 warp_decode f16 f16");
+  EXPECT_EQ(KernelFor(kMi300, shape), "gfx942 decode-small f16 f16");
   EXPECT_EQ(KernelFor(kArmServer, shape), "neon decode f16:f32 f16:f32");
   kvs_device_info cramped = kH100;
   cramped.shared_bytes = 100'000;
-  EXPECT_EQ(KernelFor(cramped, shape), "sm_90 decode-small f16 f16");
+  EXPECT_EQ(KernelFor(cramped, DecodeShape(1, 8, 4096, 96)), "sm_90 decode-small f16 f16");
   shape.max_queries = 8;
   shape.values = "fib4";
-  EXPECT_EQ(KernelFor(kH100, shape), "sm_90 decode f16 fib4");
+  EXPECT_EQ(KernelFor(kH100, shape), "sm_90 warp_decode f16 fib4");
   shape.max_queries = 9;
   kvs_device_info without_prefill = kH100;
   without_prefill.disabled_kernels = KVS_KERNELS_PREFILL;

@@ -5,36 +5,15 @@
 #include <cstdlib>
 #include <string>
 
-#include "support/context.h"
+#include "support/emulator.h"
 #include "support/errors.h"
 #include "support/plan.h"
 
 namespace kvsift::test {
 namespace {
 
-// The emulator reads its variables whenever a context is made.
-class EmulatorVariable {
- public:
-  EmulatorVariable(const std::string& name, const std::string& value)
-      : name_("KVSIFT_EMULATOR_" + name) {
-    setenv(name_.c_str(), value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
-  }
-  EmulatorVariable(const EmulatorVariable&) = delete;
-  EmulatorVariable& operator=(const EmulatorVariable&) = delete;
-  ~EmulatorVariable() { unsetenv(name_.c_str()); }  // NOLINT(concurrency-mt-unsafe)
-
- private:
-  std::string name_;
-};
-
-class Sabotage : public GpuTest {
+class Sabotage : public EmulatorTest {
  protected:
-  void SetUp() override {
-    GpuTest::SetUp();
-    if (!IsSkipped() && DeviceOf(context()).name != std::string("kvsift emulator"))
-      GTEST_SKIP() << "the GPU is not emulated";
-  }
-
   static Scenario CaseFor(const std::string& kernel) {
     return {{Source::kPaged, "f16", 16},
             {{kernel.ends_with("decode") ? 1 : 70, 650}},

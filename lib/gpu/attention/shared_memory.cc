@@ -1,13 +1,38 @@
-#include "gpu/attention/tile_routes.h"
+#include "gpu/attention/shared_memory.h"
 
 #include <algorithm>
 #include <bit>
 #include <utility>
 
-#include "gpu/attention/dispatch.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 
 namespace kvs::gpu {
 namespace {
+
+constexpr int64_t kH100SharedBytes = 232'448;
+constexpr int64_t kA100SharedBytes = 166'912;
+constexpr int64_t kL4SharedBytes = 101'376;
+constexpr int64_t kAmdSharedBytes = 65'536;
+
+// The most that a block may take if `residents` blocks share a processor.
+int64_t SharedBytesOfBlock(const DeviceInfo& device, int residents) {
+  const int64_t reserved = IsNvidia(device) ? 1024 : 0;  // By the driver, for each block.
+  return (SharedBytesOf(device) + reserved) / residents - reserved;
+}
+
+// Whether every row of the pass is of that type, and can be copied in chunks of 16 bytes.
+bool RowsLieInChunks(const AttentionCall& call, const KeyPass& pass, int side, Type type) {
+  for (int kind = 0; kind < kSourceKinds; ++kind) {
+    const SourceSide& source = call.sources[kind][side];
+    const auto placing = reinterpret_cast<uintptr_t>(source.rows) | source.strides[0] |
+                         source.strides[1] | source.strides[2];
+    const bool fits =
+        source.codec.type() == type && source.channel_stride == SizeOf(type) && placing % 16 == 0;
+    if (pass.Has(kind) && !fits) return false;
+  }
+  return true;
+}
 
 SideRoute RouteOf(const DeviceInfo& device, const TileShape& shape, const AttentionCall& call,
                   const KeyPass& pass, int side) {
@@ -75,18 +100,41 @@ TileMemory LayOutTiles(const TileShape& shape, const AttentionCall& call, const 
   return memory;
 }
 
+// Returns the offset of its end. For codes of under a byte the codebook is aligned to its own size,
+// so that a lookup can join a code to its address without a carry.
+int PlaceCodebook(const CodecView& codec, int first, WarpSide& side) {
+  if (!codec.fib()) return first;
+  const int bytes = codec.codewords * WarpShape::kEntryBytes;
+  if (codec.code_bits < 8) side.table_alignment = bytes;
+  side.table = first + side.table_alignment - 16;
+  return side.table + bytes;
+}
+
+bool WarpsCanCopy(const AttentionCall& call, const KeyPass& pass, int side) {
+  const CodecView& codec = call.sources[pass.first_source][side].codec;
+  if (codec.fib()) return !pass.listed || codec.row_bytes % 16 == 0;
+  return RowsLieInChunks(call, pass, side, codec.type());
+}
+
 }  // namespace
 
-bool RowsLieInChunks(const AttentionCall& call, const KeyPass& pass, int side, Type type) {
-  for (int kind = 0; kind < kSourceKinds; ++kind) {
-    const SourceSide& source = call.sources[kind][side];
-    const auto placing = reinterpret_cast<uintptr_t>(source.rows) | source.strides[0] |
-                         source.strides[1] | source.strides[2];
-    const bool fits =
-        source.codec.type() == type && source.channel_stride == SizeOf(type) && placing % 16 == 0;
-    if (pass.Has(kind) && !fits) return false;
-  }
-  return true;
+int ComputeCapability(const DeviceInfo& device) {
+  absl::string_view name = device.architecture;
+  int capability = 0;
+  absl::ConsumeSuffix(&name, "a");
+  return absl::ConsumePrefix(&name, "sm_") && absl::SimpleAtoi(name, &capability) ? capability : 0;
+}
+
+int64_t SharedBytesOf(const DeviceInfo& device) {
+  if (device.shared_bytes > 0) return device.shared_bytes;
+  if (!IsNvidia(device)) return kAmdSharedBytes;
+  const int capability = ComputeCapability(device);
+  if (capability == 90 || capability / 10 == 10) return kH100SharedBytes;
+  return capability == 80 || capability == 87 ? kA100SharedBytes : kL4SharedBytes;
+}
+
+bool HasLittleSharedMemory(const DeviceInfo& device) {
+  return !IsNvidia(device) || SharedBytesOf(device) < kA100SharedBytes;
 }
 
 bool IsPlain(const AttentionCall& call, const KeyPass& pass, Type type) {
@@ -129,6 +177,53 @@ TileMemory PlanTileMemory(const DeviceInfo& device, const TileShape& shape,
     route.staged = route.one_run = false;
   }
   return LayOutTiles(shape, call, pass, routes, 0, 0);
+}
+
+std::optional<WarpMemory> PlanWarpMemory(const DeviceInfo& device, const AttentionCall& call,
+                                         const KeyPass& pass) {
+  const WarpShape shape{call.key_dim};
+  if (!WarpsCanCopy(call, pass, kKeySide) || !WarpsCanCopy(call, pass, kValueSide))
+    return std::nullopt;
+  const CodecView& keys = call.sources[pass.first_source][kKeySide].codec;
+  const CodecView& values = call.sources[pass.first_source][kValueSide].codec;
+  WarpMemory memory;
+  memory.room_bytes = WarpShape::kRoomHeadBytes + (pass.centred ? WarpShape::kLogitsBytes : 0);
+  for (const int side : {kKeySide, kValueSide}) {
+    WarpSide& staged = memory.sides[side];
+    staged.encoding = (side == kKeySide ? keys : values).encoding;
+    const int row_bytes = shape.dim * PairBits(staged.encoding) / 16;
+    staged.row_chunks = row_bytes % 16 == 0 ? row_bytes / 16 : 0;
+    staged.chunk_inverse = static_cast<int>(CeilDiv(16 << 16, row_bytes));
+    staged.tile_chunks = WarpShape::kTokens * row_bytes / 16;
+    staged.padding = StagedPitch(side, row_bytes) - row_bytes;
+    constexpr int kWarpCopyBytes = 32 * 16;  // A chunk for each lane.
+    staged.step = kWarpCopyBytes + kWarpCopyBytes / row_bytes * staged.padding;
+    staged.tile = memory.room_bytes;
+    memory.room_bytes += WarpShape::kTokens * StagedPitch(side, row_bytes);
+  }
+  if (values.fib()) memory.room_bytes += 16;  // A lane may read a word past its codes.
+  memory.room_bytes = std::max(memory.room_bytes, shape.least_room_bytes());
+
+  WarpSide& key_side = memory.sides[kKeySide];
+  WarpSide& value_side = memory.sides[kValueSide];
+  memory.rooms = PlaceCodebook(
+      keys, pass.centred ? shape.tables_offset() : shape.mean_terms_offset(), key_side);
+  value_side.table = key_side.table;
+  if (values.encoding == keys.encoding) {
+    value_side.table_alignment = key_side.table_alignment;
+  } else {
+    memory.rooms = PlaceCodebook(values, memory.rooms, value_side);
+  }
+
+  constexpr int kLeastWarps = 3;
+  int residents = shape.Residents(SharedBytesOf(device));
+  for (; residents > 0 && memory.warps < kLeastWarps; --residents) {
+    const int64_t rooms =
+        (SharedBytesOfBlock(device, residents) - memory.rooms) / memory.room_bytes;
+    memory.warps = static_cast<int>(std::min<int64_t>(rooms, WarpShape::kMostWarps));
+  }
+  memory.bytes = memory.rooms + memory.warps * memory.room_bytes;
+  return memory.warps >= 2 ? std::optional(memory) : std::nullopt;
 }
 
 }  // namespace kvs::gpu
