@@ -130,6 +130,23 @@ def test_a_rank_on_the_wrong_device_fails_them_all_and_changes_nothing(run):
         assert length == 1
 
 
+def one_rank_stores_a_nan(group, context, no_waits):
+    keys = K[:70].copy()
+    keys[65] = np.nan  # In the second page, which only rank 1 holds.
+    sequence, (q, k, v) = new_sequence(group, context), on_gpu(Q[:1], keys, V[:70])
+    sequence.append(0, k, v)
+    with pytest.raises(kvsift.Error, match="not finite"):
+        sequence.attend(0, q)
+    sequence.truncate(65)
+    return on_host(sequence.attend(0, q))
+
+
+def test_a_key_that_one_gpu_stored_as_zeros_is_an_error_on_every_rank(run):
+    expected = attention(Q[:1], K[:65], V[:65])[0]
+    for output in run(one_rank_stores_a_nan):
+        assert relative_error(output, expected) < KERNEL_ERROR["f32"]
+
+
 def lose_a_rank(group, context, no_waits):
     sequence, (q, k, v) = new_sequence(group, context), on_gpu(Q[:1], K[:1], V[:1])
     sequence.attend(0, q, k, v)

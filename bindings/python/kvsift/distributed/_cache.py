@@ -1,4 +1,4 @@
-"""A cache whose sequences have their pages dealt out over the ranks."""
+"""A cache whose sequences are sharded over the ranks, page by page."""
 
 from typing import Any, TypeAlias
 
@@ -185,6 +185,8 @@ class Cache(Handle):
         """Checks all that could fail later, and says what the other ranks must agree with."""
         self._pointer()
         layer = index_of(self.layers, layer)
+        if layer == 0:  # Once a pass, all ranks learn if a GPU has stored a bad value as 0.
+            self.local.context.check()
         if not isinstance(sequences, (list, tuple)):
             raise _arguments.wrong_type("sequences", sequences, "a list of sequences")
         for i, sequence in enumerate(sequences):
