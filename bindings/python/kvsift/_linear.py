@@ -143,7 +143,9 @@ def _count_adapters(a: Any, b: Any, alpha: Any) -> int:
         lists["alpha"] = (alpha, 1)
     for name, (entries, axes) in lists.items():
         if not isinstance(entries, (list, tuple)) and getattr(entries, "ndim", None) != axes:
-            raise Error(f"with ids, {name} must be a list or a {axes}-D array: an entry an adapter")
+            raise Error(
+                f"with ids, {name} must be a list or a {axes}-D array, one for each adapter"
+            )
         if len(entries) != len(a):
             raise Error(f"{name} has {len(entries)} adapters, but a has {len(a)}")
     return len(a)

@@ -48,7 +48,7 @@ class _Layer(CacheLayerMixin):
         self.length = 0  # Padding included.
 
     def lazy_initialization(self, *states: Any, **options: Any) -> None:
-        raise unsupported("writing to one layer of its cache; call Cache.update()")
+        raise unsupported("writing to one layer of its cache, which only a forward pass can fill")
 
     update = lazy_initialization  # type: ignore[assignment]
 
