@@ -22,18 +22,31 @@ set(KVSIFT_COMMON_HEADERS
   <absl/container/inlined_vector.h> <absl/status/statusor.h> <absl/strings/str_format.h>)
 target_precompile_headers(kvsift_settings INTERFACE ${KVSIFT_COMMON_HEADERS})
 
-# Compiles the CPU's kernels for one Highway target. Highway turns the instructions on function by function,
-# so no -m flag can leak them into shared inline code.
-function(kvsift_add_kernels name highway_target)
-  if(KVSIFT_INSTRUCTION_SETS AND NOT name IN_LIST KVSIFT_INSTRUCTION_SETS)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(processor x86)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  set(processor arm)
+else()
+  message(FATAL_ERROR "kvsift has kernels for x86-64 and 64-bit Arm, not ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+
+# Compiles the CPU's kernels for one Highway target, or for 64-bit Arm's baseline if that is 0. Highway
+# turns the instructions on function by function, so no -m flag can leak them into shared inline code.
+# Further arguments are features, which cpu/simd/simd.h describes.
+function(kvsift_add_instruction_set name architecture highway_target)
+  set(known_sets "${known_sets}\"${name}\"," PARENT_SCOPE)
+  if(NOT architecture STREQUAL processor OR
+     (KVSIFT_INSTRUCTION_SETS AND NOT name IN_LIST KVSIFT_INSTRUCTION_SETS))
     return()
   endif()
-  string(TOUPPER KVS_WITH_${name} built)
-  set_property(SOURCE cpu/runtime/instruction_sets.cc APPEND PROPERTY COMPILE_DEFINITIONS ${built})
+  set(built_sets "${built_sets}KVS_SET(${name},${highway_target})" PARENT_SCOPE)
   add_library(kvsift_${name} OBJECT ${kernel_sources})
   target_link_libraries(kvsift_${name} PRIVATE kvsift_settings)
   target_precompile_headers(kvsift_${name} PRIVATE <hwy/highway.h>)
   target_compile_definitions(kvsift_${name} PRIVATE KVS_ISA=${name} HWY_COMPILE_ONLY_STATIC)
+  foreach(feature BYTE_DOT BYTE_PERMUTE BF16_DOT)
+    target_compile_definitions(kvsift_${name} PRIVATE "KVS_HAS_${feature}=$<IN_LIST:${feature},${ARGN}>")
+  endforeach()
   # GCC 12 takes its own AVX-512 intrinsics for reads of uninitialised values.
   target_compile_options(kvsift_${name} PRIVATE
     $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
@@ -46,19 +59,18 @@ function(kvsift_add_kernels name highway_target)
   endif()
   if(highway_target)
     target_compile_definitions(kvsift_${name} PRIVATE HWY_BASELINE_TARGETS=${highway_target})
+  else()
+    # The kernels need vectors of a fixed size, and no cryptography, which some boards lack.
+    target_compile_options(kvsift_${name} PRIVATE -march=armv8-a)
   endif()
   target_sources(kvsift_internals PRIVATE $<TARGET_OBJECTS:kvsift_${name}>)
 endfunction()
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  kvsift_add_kernels(avx512vnni HWY_AVX3_DL)
-  kvsift_add_kernels(avx512 HWY_AVX3)
-  kvsift_add_kernels(avx2 HWY_AVX2)
-  kvsift_add_kernels(ssse3 HWY_SSSE3)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  kvsift_add_kernels(neon "")
-  # The kernels need vectors of a fixed size, and no cryptography, which some boards lack.
-  target_compile_options(kvsift_neon PRIVATE -march=armv8-a)
-else()
-  message(FATAL_ERROR "kvsift has kernels for x86-64 and 64-bit Arm, not ${CMAKE_SYSTEM_PROCESSOR}")
-endif()
+# The one list of instruction sets, fastest first.
+kvsift_add_instruction_set(avx512vnni x86 HWY_AVX3_DL BYTE_DOT BYTE_PERMUTE BF16_DOT)
+kvsift_add_instruction_set(avx512 x86 HWY_AVX3)
+kvsift_add_instruction_set(avx2 x86 HWY_AVX2)
+kvsift_add_instruction_set(ssse3 x86 HWY_SSSE3)
+kvsift_add_instruction_set(neon arm 0 BYTE_PERMUTE)
+set_property(SOURCE cpu/runtime/instruction_sets.cc PROPERTY COMPILE_DEFINITIONS
+  "KVS_KNOWN_SETS=${known_sets}" "KVS_BUILT_SETS=${built_sets}")

@@ -1,3 +1,6 @@
+// The list is in lib/CMakeLists.txt, which defines KVS_KNOWN_SETS as every set's name, and
+// KVS_BUILT_SETS as KVS_SET(name, Highway target) for each set that it compiles kernels for.
+#include <algorithm>
 #include <array>
 
 #include "cpu/runtime/kernels.h"
@@ -5,60 +8,26 @@
 
 namespace kvs::cpu {
 
-// The build defines a table in each namespace that it compiles kernels for.
-namespace avx512vnni {
-extern const Kernels kKernels;
-}
-namespace avx512 {
-extern const Kernels kKernels;
-}
-namespace avx2 {
-extern const Kernels kKernels;
-}
-namespace ssse3 {
-extern const Kernels kKernels;
-}
-namespace neon {
-extern const Kernels kKernels;
-}
-
-namespace {
-
-class Supported {
- public:
-  Supported() {
-    [[maybe_unused]] const int64_t targets = hwy::SupportedTargets();
-#ifdef KVS_WITH_AVX512VNNI
-    if ((targets & HWY_AVX3_DL) != 0) Add({"avx512vnni", &avx512vnni::kKernels});
-#endif
-#ifdef KVS_WITH_AVX512
-    if ((targets & HWY_AVX3) != 0) Add({"avx512", &avx512::kKernels});
-#endif
-#ifdef KVS_WITH_AVX2
-    if ((targets & HWY_AVX2) != 0) Add({"avx2", &avx2::kKernels});
-#endif
-#ifdef KVS_WITH_SSSE3
-    if ((targets & HWY_SSSE3) != 0) Add({"ssse3", &ssse3::kKernels});
-#endif
-#ifdef KVS_WITH_NEON
-    Add({"neon", &neon::kKernels});  // Every 64-bit Arm processor has it.
-#endif
+#define KVS_SET(name, target)    \
+  namespace name {               \
+  extern const Kernels kKernels; \
   }
-
-  std::span<const InstructionSet> all() const { return {sets_.data(), count_}; }
-
- private:
-  void Add(InstructionSet set) { sets_[count_++] = set; }
-
-  std::array<InstructionSet, 4> sets_{};
-  size_t count_ = 0;
-};
-
-}  // namespace
+KVS_BUILT_SETS
+#undef KVS_SET
 
 std::span<const InstructionSet> InstructionSets() {
-  static const Supported supported;
-  return supported.all();
+#define KVS_SET(name, target) InstructionSet{#name, &name::kKernels, target},
+  static std::array sets{KVS_BUILT_SETS};
+#undef KVS_SET
+  static const auto end = std::remove_if(sets.begin(), sets.end(), [](const InstructionSet& set) {
+    return (set.highway_target & ~hwy::SupportedTargets()) != 0;
+  });
+  return {sets.begin(), end};
+}
+
+bool IsInstructionSet(std::string_view name) {
+  constexpr std::string_view kNames[] = {KVS_KNOWN_SETS};
+  return std::ranges::find(kNames, name) != std::end(kNames);
 }
 
 }  // namespace kvs::cpu

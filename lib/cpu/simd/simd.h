@@ -3,6 +3,11 @@
 // The build compiles this folder once for each set, in namespace KVS_ISA. Only code between
 // HWY_BEFORE_NAMESPACE and HWY_AFTER_NAMESPACE uses the set's instructions, so inline functions
 // from other headers stay safe to share with the rest of the library.
+//
+// Code tests for features, not for sets. lib/CMakeLists.txt defines these as 0 or 1:
+//   KVS_HAS_BYTE_DOT      one instruction adds products of bytes, or of words, to 32-bit sums
+//   KVS_HAS_BYTE_PERMUTE  one instruction looks bytes up in a table of 64
+//   KVS_HAS_BF16_DOT      some processors with the set add products of bf16 pairs to f32 sums
 #pragma once
 
 #include <cstdint>
@@ -12,7 +17,16 @@
 #include "hwy/highway.h"
 
 #define KVS_UNROLL _Pragma("GCC unroll 32")
-#define KVS_AVX512 (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX3_DL)
+
+// The width of x86's vectors, or 0 on Arm, and x86's intrinsic of that name for that width.
+#define KVS_X86_BITS (HWY_ARCH_X86 * HWY_MAX_BYTES * 8)
+#if KVS_X86_BITS == 512
+#define KVS_X86(name) _mm512_##name
+#elif KVS_X86_BITS == 256
+#define KVS_X86(name) _mm256_##name
+#else
+#define KVS_X86(name) _mm_##name
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
@@ -35,7 +49,7 @@ using Bytes = hn::Vec<hn::ScalableTag<uint8_t>>;
 inline constexpr int64_t kVectorBytes = HWY_MAX_BYTES;
 inline constexpr int64_t kLanes = kVectorBytes / 4;
 inline constexpr int64_t kBlocks = kVectorBytes / 16;  // Byte shuffles stay within a 16-byte block.
-inline constexpr bool kHas32Registers = KVS_AVX512 || HWY_ARCH_ARM;
+inline constexpr bool kHas32Registers = KVS_X86_BITS == 512 || HWY_ARCH_ARM;
 
 template <class V>
 HWY_INLINE Bytes AsBytes(V v) {
@@ -59,10 +73,8 @@ HWY_INLINE Floats LoadFloats(const float* from) { return hn::LoadU(kF32, from); 
 HWY_INLINE void StoreFloats(Floats v, float* to) { hn::StoreU(v, kF32, to); }
 // For values that fit. Highway's NearestInt also mends overflow, which costs x86 two more steps.
 HWY_INLINE Ints RoundToInts(Floats v) {
-#if KVS_AVX512
-  return Ints{_mm512_cvtps_epi32(v.raw)};
-#elif HWY_TARGET == HWY_AVX2
-  return Ints{_mm256_cvtps_epi32(v.raw)};
+#if HWY_ARCH_X86
+  return Ints{KVS_X86(cvtps_epi32)(v.raw)};
 #else
   return hn::NearestInt(v);
 #endif
@@ -116,7 +128,7 @@ HWY_INLINE void WithConstant(int64_t count, const Use& use) {
 // sum + a * b, in place. Left to choose among the forms of this instruction, GCC copies a third of
 // a register tile's sums at each step.
 HWY_INLINE void AddProduct(Floats& sum, Floats a, Floats b) {
-#if KVS_AVX512 || HWY_TARGET == HWY_AVX2
+#if KVS_X86_BITS >= 256
   auto raw = sum.raw;  // Naming the element of an array would keep all of it in memory.
   asm("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
   sum = Floats{raw};
@@ -147,7 +159,7 @@ HWY_INLINE Bytes LoadBlocks(const Address& address) {
 // Each word's lower byte from `lower` and its upper byte from `upper`.
 HWY_INLINE Bytes JoinBytes(Bytes lower, Bytes upper) {
   const Bytes upper_bytes = AsBytes(hn::Set(kU16, 0xFF00));
-#if HWY_TARGET == HWY_AVX2
+#if KVS_X86_BITS == 256
   return Bytes{_mm256_blendv_epi8(lower.raw, upper.raw, upper_bytes.raw)};
 #else
   return hn::IfVecThenElse(upper_bytes, upper, lower);
@@ -226,16 +238,12 @@ HWY_INLINE Quad JoinEach(const Floats* four) {
 
 // Adds each lane's two products of 16-bit integers.
 HWY_INLINE Ints DotWords(Ints sum, Words a, Words b) {
-#if HWY_TARGET == HWY_AVX3_DL
-  // In assembly, because some Highway releases leave VNNI out of this target's features.
+#if KVS_HAS_BYTE_DOT
+  // In assembly, because some Highway releases leave VNNI out of their targets' features.
   asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   return sum;
-#elif HWY_TARGET == HWY_AVX3
-  return hn::Add(sum, Ints{_mm512_madd_epi16(a.raw, b.raw)});
-#elif HWY_TARGET == HWY_AVX2
-  return hn::Add(sum, Ints{_mm256_madd_epi16(a.raw, b.raw)});
 #elif HWY_ARCH_X86
-  return hn::Add(sum, Ints{_mm_madd_epi16(a.raw, b.raw)});
+  return hn::Add(sum, Ints{KVS_X86(madd_epi16)(a.raw, b.raw)});
 #else
   const int32x4_t low = vmull_s16(vget_low_s16(a.raw), vget_low_s16(b.raw));
   return hn::Add(sum, Ints(vpaddq_s32(low, vmull_high_s16(a.raw, b.raw))));
@@ -244,12 +252,8 @@ HWY_INLINE Ints DotWords(Ints sum, Words a, Words b) {
 
 // Each word's two products of an unsigned and a signed byte, whose sum must fit in it.
 HWY_INLINE Words DotBytePairs(Bytes unsigned_bytes, Bytes signed_bytes) {
-#if KVS_AVX512
-  return Words{_mm512_maddubs_epi16(unsigned_bytes.raw, signed_bytes.raw)};
-#elif HWY_TARGET == HWY_AVX2
-  return Words{_mm256_maddubs_epi16(unsigned_bytes.raw, signed_bytes.raw)};
-#elif HWY_ARCH_X86
-  return Words{_mm_maddubs_epi16(unsigned_bytes.raw, signed_bytes.raw)};
+#if HWY_ARCH_X86
+  return Words{KVS_X86(maddubs_epi16)(unsigned_bytes.raw, signed_bytes.raw)};
 #else
   const Words u = AsWords(unsigned_bytes);
   const Words s = AsWords(signed_bytes);
@@ -272,12 +276,12 @@ HWY_INLINE Ints AddWordPairs(Ints sum, Words words) {
 // Without an instruction that sums bytes into 32 bits, widening is a third of the work, so several
 // DotBytePairs are first added as words. Their operands are scaled so that the sum fits; these are
 // the most that cost next to no precision.
-inline constexpr int kKeyByteSteps = HWY_TARGET == HWY_AVX3_DL ? 1 : 2;
-inline constexpr int kValueByteSteps = HWY_TARGET == HWY_AVX3_DL ? 1 : 4;
+inline constexpr int kKeyByteSteps = KVS_HAS_BYTE_DOT ? 1 : 2;
+inline constexpr int kValueByteSteps = KVS_HAS_BYTE_DOT ? 1 : 4;
 
 // Adds each lane's four products, under DotBytePairs's limit.
 HWY_INLINE Ints DotBytes(Ints sum, Bytes unsigned_bytes, Bytes signed_bytes) {
-#if HWY_TARGET == HWY_AVX3_DL
+#if KVS_HAS_BYTE_DOT
   asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
   return sum;
 #else
@@ -297,7 +301,7 @@ HWY_INLINE Ints DotByteSteps(Ints sum, const Bytes* unsigned_bytes, const Bytes*
 }
 
 // The widest table that costs a single instruction.
-inline constexpr int kNativeTableBits = HWY_TARGET == HWY_AVX3_DL || HWY_ARCH_ARM ? 6 : 4;
+inline constexpr int kNativeTableBits = KVS_HAS_BYTE_PERMUTE ? 6 : 4;
 
 // Looks up 2^kBits bytes, for kBits of 4 to 6. Indices must be in range.
 template <int kBits>
@@ -309,7 +313,7 @@ class ByteTable {
   // `entries` has 64 bytes.
   HWY_INLINE void Load(const int8_t* entries) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(entries);
-    if constexpr (HWY_TARGET == HWY_AVX3_DL && kBits > 4) {
+    if constexpr (KVS_HAS_BYTE_PERMUTE && kVectorBytes == 64 && kBits > 4) {
       parts_[0] = hn::LoadU(kU8, bytes);
     } else {
       for (int64_t part = 0; part < kParts; ++part)
@@ -323,7 +327,7 @@ class ByteTable {
   }
 
   HWY_INLINE Bytes operator[](Bytes index) const {
-#if HWY_TARGET == HWY_AVX3_DL
+#if KVS_HAS_BYTE_PERMUTE && KVS_X86_BITS == 512
     if constexpr (kBits > 4) return Bytes{_mm512_permutexvar_epi8(index.raw, parts_[0].raw)};
 #elif HWY_ARCH_ARM
     if constexpr (kBits == 5) return Bytes(vqtbl2q_u8({{parts_[0].raw, parts_[1].raw}}, index.raw));
@@ -345,7 +349,7 @@ class ByteTable {
   Bytes parts_[kParts];
 };
 
-#if HWY_ARCH_X86 && !KVS_AVX512
+#if HWY_ARCH_X86 && KVS_X86_BITS < 512
 // Moves a bit of each byte to the top, and leaves no byte zero. Additions run on every pipe.
 template <int kBit>
 HWY_INLINE Bytes BitToSign(Bytes codes) {
@@ -358,7 +362,7 @@ HWY_INLINE Bytes BitToSign(Bytes codes) {
 // `yes` where that bit of the code is set.
 template <int kBit>
 HWY_INLINE Bytes SelectByBit(Bytes codes, Bytes yes, Bytes no) {
-#if HWY_TARGET == HWY_AVX2
+#if KVS_X86_BITS == 256
   // In assembly, because GCC adds a comparison to the intrinsic.
   Bytes chosen;
   asm("vpblendvb %3, %2, %1, %0"
@@ -372,13 +376,11 @@ HWY_INLINE Bytes SelectByBit(Bytes codes, Bytes yes, Bytes no) {
 
 template <int kBit>
 HWY_INLINE Bytes NegateByBit(Bytes codes, Bytes values) {
-#if KVS_AVX512
+#if KVS_X86_BITS == 512
   const __mmask64 negative = _mm512_test_epi8_mask(codes.raw, hn::Set(kU8, 1 << kBit).raw);
   return Bytes{_mm512_mask_sub_epi8(values.raw, negative, hn::Zero(kU8).raw, values.raw)};
-#elif HWY_TARGET == HWY_AVX2
-  return Bytes{_mm256_sign_epi8(values.raw, BitToSign<kBit>(codes).raw)};
 #elif HWY_ARCH_X86
-  return Bytes{_mm_sign_epi8(values.raw, BitToSign<kBit>(codes).raw)};
+  return Bytes{KVS_X86(sign_epi8)(values.raw, BitToSign<kBit>(codes).raw)};
 #else
   return SelectByBit<kBit>(codes, hn::Sub(hn::Zero(kU8), values), values);
 #endif

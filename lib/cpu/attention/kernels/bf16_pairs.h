@@ -13,7 +13,7 @@ namespace kvs::cpu::KVS_ISA {
 #ifdef KVS_BF16_STAND_IN
 inline constexpr bool kMayPairBf16 = true;
 inline bool HasBf16Dot() { return true; }
-#elif HWY_TARGET == HWY_AVX3_DL
+#elif KVS_HAS_BF16_DOT
 inline constexpr bool kMayPairBf16 = true;
 inline bool HasBf16Dot() { return __builtin_cpu_supports("avx512bf16"); }
 #else
@@ -23,7 +23,7 @@ inline bool HasBf16Dot() { return false; }
 
 // Adds each lane's two products, the upper one first.
 HWY_INLINE void AddBf16Pairs(Floats& sum, Floats a, Floats b) {
-#if HWY_TARGET == HWY_AVX3_DL && !defined(KVS_BF16_STAND_IN)
+#if KVS_HAS_BF16_DOT && !defined(KVS_BF16_STAND_IN)
   auto raw = sum.raw;
   asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
   sum = Floats{raw};

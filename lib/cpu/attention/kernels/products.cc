@@ -44,8 +44,8 @@ struct StagedIntegers {
   // Without VNNI, products need registers before they are added. Where x86 can read B straight from
   // memory, which is its signed side, a single long row needs the fewest instructions.
   static constexpr bool kOneRow =
-      HWY_ARCH_X86 && HWY_TARGET != HWY_AVX3_DL && kOperands != Operands::kKeyBytes;
-  static constexpr int kRows = kOneRow ? 1 : HWY_TARGET == HWY_AVX3_DL ? 6 : 4;
+      HWY_ARCH_X86 && !KVS_HAS_BYTE_DOT && kOperands != Operands::kKeyBytes;
+  static constexpr int kRows = kOneRow ? 1 : KVS_HAS_BYTE_DOT ? 6 : 4;
   static constexpr int kVectors = kOneRow ? 8 : kPanelVectors;
   static constexpr int kSteps = kOperands == Operands::kWords      ? 1
                                 : kOperands == Operands::kKeyBytes ? kKeyByteSteps

@@ -205,7 +205,7 @@ void CodeHeadAsBytes(const float* values, int64_t dim, float unit, float weight,
   }
   PlaceHead(buffers.bytes, dim / 4, head, query.bytes);
   query.bytes.gains[head] = weight * (unit * static_cast<float>(1 << shift));
-  if constexpr (kSumsBytesAsInts) {
+  if constexpr (KVS_HAS_BYTE_DOT) {
     query.bytes.starts[head] = sums[0] + sums[1];
   } else {
     // Words may wrap on the way, so long as the finished sums fit.

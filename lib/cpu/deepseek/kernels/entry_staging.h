@@ -14,9 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 
-// Whether four byte products are summed straight into 32 bits. If not, sums are kept in two words.
-inline constexpr bool kSumsBytesAsInts = HWY_TARGET == HWY_AVX3_DL;
-
 // Row i is `dim` words, padded with zeros, in which 1 stands for units[i].
 struct WordRows {
   float* data;

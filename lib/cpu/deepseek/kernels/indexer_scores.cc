@@ -37,11 +37,11 @@ struct IndexInWords : AddingWordProducts {
 struct IndexInBytes {
   static HWY_INLINE Ints Start(const int32_t* starts) { return hn::LoadU(kI32, starts); }
   static HWY_INLINE Ints Add(Ints sum, Floats entry, Floats heads) {
-    if constexpr (kSumsBytesAsInts) return DotBytes(sum, AsBytes(entry), AsBytes(heads));
+    if constexpr (KVS_HAS_BYTE_DOT) return DotBytes(sum, AsBytes(entry), AsBytes(heads));
     return AsInts(hn::Add(AsWords(sum), DotBytePairs(AsBytes(entry), AsBytes(heads))));
   }
   static HWY_INLINE Floats Relu(Ints sum) {
-    return IndexInWords::Relu(kSumsBytesAsInts ? sum : AddWordPairs(hn::Zero(kI32), AsWords(sum)));
+    return IndexInWords::Relu(KVS_HAS_BYTE_DOT ? sum : AddWordPairs(hn::Zero(kI32), AsWords(sum)));
   }
 };
 
