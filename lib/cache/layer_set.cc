@@ -1,7 +1,5 @@
 #include "cache/layer_set.h"
 
-#include "codec/limits.h"
-
 namespace kvs {
 namespace {
 

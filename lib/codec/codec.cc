@@ -24,7 +24,7 @@ StatusOr<Codec> Codec::Make(const Format& format, int64_t dim, uint64_t seed,
   }
   codec.grid = NamedGrid(format.encoding);
   codec.level_size =
-      static_cast<float>(1 / (codec.grid.unit * std::sqrt(static_cast<double>(dim))));
+      static_cast<float>(1 / (RowOf(format.encoding).unit * std::sqrt(static_cast<double>(dim))));
   for (const int16_t level : codec.grid.levels) {
     codec.codebook.push_back(static_cast<float>(level) * codec.level_size);
   }

@@ -19,7 +19,7 @@ struct Codec {
   int blocks() const { return dim / format.block_size; }
   int64_t row_bytes() const { return format.RowBytes(dim); }
   int64_t scale_bytes() const {
-    if (format.packed()) return PackedScaleBytes(format.encoding, dim);
+    if (format.packed()) return PackedBytesOf(format.encoding, dim).scales;
     return format.fib() ? kScaleBytes : 0;
   }
   int64_t record_bytes() const { return row_bytes() + scale_bytes(); }

@@ -1,39 +1,28 @@
 #include "codec/format.h"
 
-#include <iterator>
-#include <optional>
 #include <vector>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
 namespace kvs {
 namespace {
 
-// In the order of Encoding.
-constexpr const char* kNames[] = {"f32",  "f16",  "bf16", "fp8",  "fib1", "fib2",
-                                  "fib3", "fib4", "fib5", "fib6", "fib8"};
-constexpr const char* kPackedNames[] = {"fp4", "fp8_scaled", "fp8_latent"};
-
-std::optional<Format> FindPacked(std::string_view text) {
-  for (size_t index = 0; index < std::size(kPackedNames); ++index) {
-    if (text == kPackedNames[index])
-      return Format{static_cast<Encoding>(static_cast<size_t>(Encoding::kFp4) + index)};
+std::string ListFormats(bool packed) {
+  std::vector<const char*> names;
+  for (const FormatRow& row : kFormats) {
+    if (row.traits.packed() == packed) names.push_back(row.name);
   }
-  return std::nullopt;
+  return absl::StrJoin(names, ", ");
 }
 
-}  // namespace
-
-StatusOr<Format> Format::Parse(std::string_view text, std::string_view argument) {
-  for (size_t index = 0; index < std::size(kNames); ++index) {
-    if (text != kNames[index]) continue;
-    const Format format{static_cast<Encoding>(index)};
-    if (!format.fib()) return format;
-    const GridShape shape = ShapeOf(format.encoding);
-    return Format{format.encoding, shape.block_size, 1 << shape.code_bits()};
+StatusOr<Format> ParseFormat(std::string_view text, std::string_view argument, bool takes_packed) {
+  for (const FormatRow& row : kFormats) {
+    if (text != row.name || row.traits.kind == FormatKind::kTrained) continue;
+    if (takes_packed || !row.traits.packed()) return Format(row.traits.encoding);
   }
 
   absl::string_view inner(text.data(), text.size());
@@ -47,26 +36,31 @@ StatusOr<Format> Format::Parse(std::string_view text, std::string_view argument)
   int64_t n = 0;
   if (numbers.size() != 2 || !absl::SimpleAtoi(numbers[0], &k) ||
       !absl::SimpleAtoi(numbers[1], &n)) {
-    return Invalid(
-        "%s; a format is f32, f16, bf16, fp8, fib1 to fib6, fib8 or fib(k,N); codecs and entry "
-        "layers also take fp4, fp8_scaled and fp8_latent",
-        subject);
+    return Invalid("%s; a format is one of %s; codecs and entry layers also take %s", subject,
+                   ListFormats(false), ListFormats(true));
   }
   if (k < 1 || k > kMaxBlockSize || n < 2 || n > kMaxCodewords) {
     return Invalid("%s; k must be 1 to %d, and N 2 to %d", subject, kMaxBlockSize, kMaxCodewords);
   }
-  return Format{Encoding::kFibTrained, static_cast<int>(k), static_cast<int>(n)};
+  Format trained(Encoding::kFibTrained);
+  trained.block_size = static_cast<int>(k);
+  trained.codewords = static_cast<int>(n);
+  return trained;
+}
+
+}  // namespace
+
+StatusOr<Format> Format::Parse(std::string_view text, std::string_view argument) {
+  return ParseFormat(text, argument, false);
 }
 
 StatusOr<Format> Format::ParseAny(std::string_view text, std::string_view argument) {
-  if (const std::optional<Format> packed = FindPacked(text)) return *packed;
-  return Parse(text, argument);
+  return ParseFormat(text, argument, true);
 }
 
 std::string Format::name() const {
-  if (packed()) return kPackedNames[static_cast<int>(encoding) - static_cast<int>(Encoding::kFp4)];
-  if (encoding == Encoding::kFibTrained) return Formatted("fib(%d,%d)", block_size, codewords);
-  return kNames[static_cast<int>(encoding)];
+  if (kind == FormatKind::kTrained) return Formatted("fib(%d,%d)", block_size, codewords);
+  return RowOf(encoding).name;
 }
 
 }  // namespace kvs

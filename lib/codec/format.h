@@ -14,33 +14,31 @@
 
 namespace kvs {
 
-struct Format {
-  Encoding encoding = Encoding::kF32;
-  int block_size = 0;  // FibQuant's k.
-  int codewords = 0;   // FibQuant's N.
+struct Format : FormatTraits {
+  constexpr Format() = default;
+  constexpr Format(Encoding named)
+      : FormatTraits(TraitsOf(named)),
+        block_size(grid.block_size),
+        codewords(on_grid() ? 1 << grid.code_bits() : 0) {}
 
-  static constexpr Format Of(Type type) { return {static_cast<Encoding>(type)}; }
+  static constexpr Format Of(Type type) { return EncodingOf(type); }
   // `argument` names the text in messages.
   static StatusOr<Format> Parse(std::string_view text, std::string_view argument);
   // The same, but it takes the packed formats too.
   static StatusOr<Format> ParseAny(std::string_view text, std::string_view argument);
 
-  constexpr bool fib() const { return encoding >= Encoding::kFib1 && !packed(); }
-  constexpr bool packed() const { return encoding >= Encoding::kFp4; }
-  // Whether a page encodes it with scales, and so only once the page is sealed.
-  constexpr bool compressed() const { return encoding >= Encoding::kFp8; }
-  // Not for FibQuant or a packed format.
-  constexpr Type type() const { return static_cast<Type>(encoding); }
   constexpr int code_bits() const { return std::bit_width(static_cast<unsigned>(codewords - 1)); }
   // Without the scales.
   constexpr int64_t RowBytes(int64_t dim) const {
-    if (encoding == Encoding::kFp4) return dim / 2;
-    if (packed()) return encoding == Encoding::kFp8Latent ? dim + kLatentTail : dim;
+    if (packed()) return PackedBytesOf(encoding, dim).codes;
     return fib() ? CeilDiv(dim / block_size * code_bits(), 8) : dim * SizeOf(type());
   }
   std::string name() const;
 
   bool operator==(const Format&) const = default;
+
+  int block_size = 0;  // FibQuant's k.
+  int codewords = 0;   // FibQuant's N.
 };
 
 inline Status CheckPackedDim(const char* name, int64_t dim, const Format& format) {

@@ -1,15 +1,18 @@
 #include "codec/named_codebooks.h"
 
-#include "codec/named_tables.h"
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
 
 namespace kvs {
 namespace {
 
-constexpr float kFib8Unit = 2175.0F;
+// Searches widen levels up to this, which leaves a 16-bit input room for outliers.
+constexpr int kWidenedLevel = 8192;
 
-Grid Unfold(Encoding named, const int8_t* table, float unit, int widening) {
-  const GridShape shape = ShapeOf(named);
-  Grid grid{{}, unit, widening};
+// Every code's codeword: its entry of the table, swapped and signed.
+Grid Unfold(const GridShape& shape, const int8_t* table) {
+  Grid grid;
   for (int code = 0; code < (1 << shape.code_bits()); ++code) {
     const int entry = code & ((1 << shape.table_bits) - 1);
     const int swapped = shape.swap ? (code >> shape.table_bits) & 1 : 0;
@@ -26,7 +29,7 @@ Grid Unfold(Encoding named, const int8_t* table, float unit, int widening) {
 Grid Fib8Curve() {
   const auto rounded = [](int a, int b) { return (a * b + 0x4000) >> 15; };
   const auto high = [](int a, int b) { return (a * b) >> 16; };
-  Grid grid{{}, kFib8Unit, 1};
+  Grid grid;
   for (int code = 0; code < 256; ++code) {
     const int x = (code < 128 ? code : code - 256) * 256 + 128;
     const int square = rounded(x, x);
@@ -39,22 +42,11 @@ Grid Fib8Curve() {
 }  // namespace
 
 Grid NamedGrid(Encoding named) {
-  switch (named) {
-    case Encoding::kFib1:
-      return Unfold(named, kFib1Table, kFib1Unit, 128);
-    case Encoding::kFib2:
-      return Unfold(named, kFib2Table, kFib2Unit, 128);
-    case Encoding::kFib3:
-      return Unfold(named, kFib3Table, kFib3Unit, 128);
-    case Encoding::kFib4:
-      return Unfold(named, kFib4Table, kFib4Unit, 128);
-    case Encoding::kFib5:
-      return Unfold(named, kFib5Table, kFib5Unit, 128);
-    case Encoding::kFib6:
-      return Unfold(named, kFib6Table, kFib6Unit, 64);
-    default:
-      return Fib8Curve();
-  }
+  const FormatRow& row = RowOf(named);
+  Grid grid = named == Encoding::kFib8 ? Fib8Curve() : Unfold(row.traits.grid, row.table);
+  for (const int level : grid.levels) grid.largest = std::max(grid.largest, std::abs(level));
+  grid.widening = std::max<int>(1, std::bit_floor<unsigned>(kWidenedLevel / grid.largest));
+  return grid;
 }
 
 }  // namespace kvs

@@ -14,8 +14,8 @@ inline constexpr int16_t kFib8Slope = 10400;
 
 struct Grid {
   std::vector<int16_t> levels;  // [N, k]
-  float unit = 0;               // Levels in one standard deviation of a rotated value.
   int widening = 0;             // The power of two that brings the largest level near 8,192.
+  int largest = 0;              // Of the levels' magnitudes.
 };
 
 Grid NamedGrid(Encoding named);

@@ -18,14 +18,22 @@ namespace kvs {
 
 inline constexpr int kFp4Group = 32;
 inline constexpr int kFp8Group = 64;
+inline constexpr int kLatentTail = 64;  // The last channels of fp8_latent, which are bf16.
 inline constexpr float kFp4Max = 6;
 
 // Twice the value of each code.
 inline constexpr int8_t kFp4Doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
-constexpr int64_t PackedScaleBytes(Encoding encoding, int64_t dim) {
-  if (encoding == Encoding::kFp4) return dim / kFp4Group;
-  return encoding == Encoding::kFp8Scaled ? 4 : RoundUp((dim - kLatentTail) / kFp8Group, 8);
+struct PackedBytes {
+  int64_t codes;
+  int64_t scales;
+};
+
+constexpr PackedBytes PackedBytesOf(Encoding encoding, int64_t dim) {
+  if (encoding == Encoding::kFp4) return {dim / 2, dim / kFp4Group};
+  if (encoding == Encoding::kFp8Scaled) return {dim, sizeof(float)};
+  if (encoding != Encoding::kFp8Latent) Unreachable();
+  return {dim + kLatentTail, RoundUp((dim - kLatentTail) / kFp8Group, 8)};
 }
 
 KVS_PORTABLE inline float FromExponent(uint8_t exponent) {

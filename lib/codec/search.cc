@@ -26,7 +26,7 @@ std::vector<uint8_t> NearestScalars(const Codec& codec) {
 }
 
 std::vector<GridEntry> GridEntries(const Codec& codec) {
-  const GridShape shape = ShapeOf(codec.format.encoding);
+  const GridShape shape = codec.format.grid;
   const int count = 1 << shape.table_bits;
   std::vector<GridEntry> entries(count);
   for (int entry = 0; entry < count; ++entry) {

@@ -26,7 +26,9 @@ constexpr const char* NameOf(Type type) {
 }
 
 constexpr bool IsIndex(Type type) { return type == Type::kI32 || type == Type::kI64; }
-constexpr bool IsFloat(Type type) { return type <= Type::kBf16; }
+constexpr bool IsFloat(Type type) {
+  return type == Type::kF32 || type == Type::kF16 || type == Type::kBf16;
+}
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kF32Max = std::numeric_limits<float>::max();
@@ -112,31 +114,21 @@ inline void StoreIndex(Type type, int64_t value, uint8_t* to) {
 
 // `type` is a float type or fp8.
 inline float LoadFloat(Type type, const uint8_t* from) {
-  switch (type) {
-    case Type::kF16:
-      return FromF16(LoadUnaligned<uint16_t>(from));
-    case Type::kBf16:
-      return FromBf16(LoadUnaligned<uint16_t>(from));
-    case Type::kFp8:
-      return FromFp8(*from);
-    default:
-      return LoadUnaligned<float>(from);
-  }
+  if (type == Type::kF32) return LoadUnaligned<float>(from);
+  if (type == Type::kF16) return FromF16(LoadUnaligned<uint16_t>(from));
+  if (type == Type::kBf16) return FromBf16(LoadUnaligned<uint16_t>(from));
+  if (type == Type::kFp8) return FromFp8(*from);
+  Unreachable();
 }
 
 // Only fp8 saturates. In the other types, what is too large becomes infinite and NaN stays NaN.
 inline void StoreFloat(Type type, float value, uint8_t* to) {
-  if (SizeOf(type) == 2 && std::isnan(value)) return StoreUnaligned(kNanIn16Bits, to);
-  switch (type) {
-    case Type::kF16:
-      return StoreUnaligned(ToF16(value), to);
-    case Type::kBf16:
-      return StoreUnaligned(ToBf16(value), to);
-    case Type::kFp8:
-      return StoreUnaligned(ToFp8(value), to);
-    default:
-      return StoreUnaligned(value, to);
-  }
+  if (type == Type::kF32) return StoreUnaligned(value, to);
+  if (type == Type::kFp8) return StoreUnaligned(ToFp8(value), to);
+  if (std::isnan(value)) return StoreUnaligned(kNanIn16Bits, to);
+  if (type == Type::kF16) return StoreUnaligned(ToF16(value), to);
+  if (type == Type::kBf16) return StoreUnaligned(ToBf16(value), to);
+  Unreachable();
 }
 
 }  // namespace kvs

@@ -63,23 +63,24 @@ void BlockForm::AddSide(const DeviceCodec& codec, const SideLayout& side, bool t
 void BlockForm::AddEntries(const Codec& codec) {
   const int64_t record = codec.record_bytes();
   const int64_t row = codec.row_bytes();
-  switch (codec.format.encoding) {
-    case Encoding::kFp4:
-      Add({0, row, record, Content::kAnything});
-      return Add({row, record - row, record, Content::kExponents});
-    case Encoding::kFp8Scaled:
-      Add({0, row, record, Content::kFloats, Type::kFp8});
-      return Add({row, record - row, record, Content::kFloats, Type::kF32});
-    case Encoding::kFp8Latent: {
-      const int64_t body = codec.dim - kLatentTail;
-      Add({0, body, record, Content::kFloats, Type::kFp8});
-      Add({body, row - body, record, Content::kFloats, Type::kBf16});
-      return Add({row, record - row, record, Content::kExponents});
-    }
-    default:
-      AddRows(codec, 0, record, false);
-      if (record > row) Add({row, record - row, record, Content::kFloats, Type::kBf16});
+  if (!codec.format.packed()) {
+    AddRows(codec, 0, record, false);
+    if (record > row) Add({row, record - row, record, Content::kFloats, Type::kBf16});
+    return;
   }
+  if (codec.format.encoding == Encoding::kFp4) {
+    Add({0, row, record, Content::kAnything});
+    return Add({row, record - row, record, Content::kExponents});
+  }
+  if (codec.format.encoding == Encoding::kFp8Scaled) {
+    Add({0, row, record, Content::kFloats, Type::kFp8});
+    return Add({row, record - row, record, Content::kFloats, Type::kF32});
+  }
+  if (codec.format.encoding != Encoding::kFp8Latent) Unreachable();
+  const int64_t body = codec.dim - kLatentTail;
+  Add({0, body, record, Content::kFloats, Type::kFp8});
+  Add({body, row - body, record, Content::kFloats, Type::kBf16});
+  Add({row, record - row, record, Content::kExponents});
 }
 
 void BlockForm::ClearUnused(uint8_t* block, int64_t used) const {

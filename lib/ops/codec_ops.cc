@@ -1,7 +1,6 @@
 #include "ops/codec_ops.h"
 
 #include "backend/coding_checks.h"
-#include "codec/limits.h"
 
 namespace kvs {
 namespace {
@@ -20,7 +19,7 @@ Status BoundCodec::Encode(const Tensor& vectors, const Tensor& records, Stream s
   KVS_TRY(CheckVectorShape(codec(), vectors, kAnySize));
   KVS_TRY(CheckRecordShape(codec(), records, vectors.shape[0]));
   KVS_TRY(CheckOutputs({&records}, {&vectors}));
-  KVS_TRY(CheckBeforeCoding(*backend, vectors, LargestEncodable(codec().format.encoding), stream));
+  KVS_TRY(CheckBeforeCoding(*backend, vectors, RowOf(codec().format.encoding).largest, stream));
   return backend->Encode(*prepared, rule, vectors, records, stream);
 }
 

@@ -1,3 +1,4 @@
+#include "codec/format_table.h"
 #include "command/commands.h"
 #include "command/failure.h"
 
@@ -64,9 +65,9 @@ Report Info() {
   report["devices"].push_back(Report{
       {"device", "cpu"}, {"instruction_set", device.architecture}, {"threads", device.processors}});
   for (const char* vendor : {"cuda", "hip"}) AddGpus(vendor, report["devices"]);
-  for (const char* format :
-       {"f32", "f16", "bf16", "fp8", "fib8", "fib6", "fib5", "fib4", "fib3", "fib2", "fib1"}) {
-    report["kernels"].push_back(KernelOf(context.get(), device, format));
+  for (const FormatRow& row : kFormats) {
+    if (row.traits.kind == FormatKind::kElements || row.traits.on_grid())
+      report["kernels"].push_back(KernelOf(context.get(), device, row.name));
   }
   return report;
 }

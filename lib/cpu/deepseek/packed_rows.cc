@@ -44,6 +44,7 @@ void PackRow(const Kernels& kernels, const Codec& codec, float* values, uint8_t*
     StoreUnaligned(FromExponent(NormaliseGroup({values, values + dim}, Fp8Exponent)), scales);
     return kernels.narrow(Type::kFp8, values, dim, codes);
   }
+  if (codec.format.encoding != Encoding::kFp8Latent) Unreachable();
   const int64_t body = dim - kLatentTail;
   std::fill_n(scales, codec.scale_bytes(), 0);
   for (int64_t first = 0; first < body; first += kFp8Group)

@@ -1,7 +1,6 @@
 #include "cpu/pages/cpu_codec.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 
 namespace kvs::cpu {
@@ -24,17 +23,17 @@ CpuCodec::CpuCodec(Codec made) : DeviceCodec(std::move(made)) {
           codec().codebook[at];
     }
   }
-  if (format.encoding == Encoding::kFibTrained) return;
+  if (!format.on_grid()) return;
 
   const std::vector<int16_t>& levels = codec().grid.levels;
   const int k = format.block_size;
   for (int at = 0; at < std::min(format.codewords, 64) * k; ++at) {
     planes[at % k][at / k] = static_cast<int8_t>(levels[at]);
   }
-  // fib6's bytes are widened by moving them to the top of a word.
-  const int widening = format.encoding == Encoding::kFib6 ? 256 : 1;
-  for (const int level : levels)
-    largest_staged = std::max(largest_staged, std::abs(level) * widening);
+  // A table's bytes become words by moving to the upper byte.
+  const bool moved = arithmetic() == Arithmetic::kInt16 && RowOf(encoding()).table != nullptr;
+  const int widening = moved ? 256 : 1;
+  largest_staged = codec().grid.largest * widening;
   staged_size = codec().level_size / static_cast<float>(widening);
   if (k == 1) {
     nearest_scalar = NearestScalars(codec());

@@ -10,13 +10,30 @@
 
 namespace kvs::cpu {
 
-// What attention multiplies a format in. Bytes would add too much to fib6's and fib8's small error.
+// What attention multiplies a format in.
 enum class Arithmetic : uint8_t { kFloat, kInt8, kInt16 };
 
+// Whether byte shuffles decode it. They read two codes from each 16 bits, which fits these widths.
+constexpr bool IsShuffled(const FormatTraits& format) {
+  const int bits = format.grid.code_bits();
+  return format.on_grid() && (bits == 4 || bits == 5 || bits == 6 || bits == 8);
+}
+
+// For each row of kFormats, so that a tile pays one load.
+inline constexpr auto kArithmetics = [] {
+  // Above this many bits a value, rounding to bytes would add too much to the format's own error.
+  constexpr int kMostBitsInBytes = 5;
+  std::array<Arithmetic, std::size(kFormats)> all{};
+  for (size_t row = 0; row < all.size(); ++row) {
+    const FormatTraits& format = kFormats[row].traits;
+    const bool coarse = format.grid.code_bits() <= kMostBitsInBytes * format.grid.block_size;
+    if (IsShuffled(format)) all[row] = coarse ? Arithmetic::kInt8 : Arithmetic::kInt16;
+  }
+  return all;
+}();
+
 constexpr Arithmetic ArithmeticOf(Encoding encoding) {
-  if (encoding == Encoding::kFib6 || encoding == Encoding::kFib8) return Arithmetic::kInt16;
-  const bool bytes = encoding >= Encoding::kFib1 && encoding <= Encoding::kFib5;
-  return bytes ? Arithmetic::kInt8 : Arithmetic::kFloat;
+  return kArithmetics[static_cast<int>(encoding)];
 }
 
 class CpuCodec final : public DeviceCodec {
@@ -40,8 +57,8 @@ class CpuCodec final : public DeviceCodec {
 
   // Named formats. planes[i][code] is value i of the first 64 codewords, for byte shuffles.
   std::array<std::array<int8_t, 64>, 4> planes{};
-  int largest_staged = 0;  // The largest magnitude that unpacking yields,
-  float staged_size = 0;   // and what 1 stands for there.
+  int largest_staged = 0;  // The largest magnitude of an unpacked integer.
+  float staged_size = 0;   // The value that an unpacked 1 stands for.
 
   // Codebooks of few codewords, as [k, kMostTableCodewords], for building a scan's tables.
   std::vector<float> codebook_columns;

@@ -106,29 +106,15 @@ bool BitsWithin(const uint8_t* values, int64_t count, Bits limit) {
 }  // namespace
 
 void Widen(Type type, const uint8_t* from, int64_t count, float* to) {
-  switch (type) {
-    case Type::kF16:
-      return WidenFrom<Type::kF16>(from, count, to);
-    case Type::kBf16:
-      return WidenFrom<Type::kBf16>(from, count, to);
-    case Type::kFp8:
-      return WidenFrom<Type::kFp8>(from, count, to);
-    default:
-      std::memcpy(to, from, count * sizeof(float));
-  }
+  if (type == Type::kF32) return static_cast<void>(std::memcpy(to, from, count * sizeof(float)));
+  WithOneOf<Type::kF16, Type::kBf16, Type::kFp8>(
+      type, [=](auto tag) HWY_ATTR { WidenFrom<tag.value>(from, count, to); });
 }
 
 void Narrow(Type type, const float* from, int64_t count, uint8_t* to) {
-  switch (type) {
-    case Type::kF16:
-      return NarrowTo<Type::kF16>(from, count, to);
-    case Type::kBf16:
-      return NarrowTo<Type::kBf16>(from, count, to);
-    case Type::kFp8:
-      return NarrowTo<Type::kFp8>(from, count, to);
-    default:
-      std::memcpy(to, from, count * sizeof(float));
-  }
+  if (type == Type::kF32) return static_cast<void>(std::memcpy(to, from, count * sizeof(float)));
+  WithOneOf<Type::kF16, Type::kBf16, Type::kFp8>(
+      type, [=](auto tag) HWY_ATTR { NarrowTo<tag.value>(from, count, to); });
 }
 
 bool Within(Type type, const uint8_t* values, int64_t count, float limit) {

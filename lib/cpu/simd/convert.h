@@ -7,7 +7,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 
-inline constexpr bool kNoF16Instructions = HWY_ARCH_X86 && kVectorBytes == 16;
+inline constexpr bool kNoF16Instructions = KVS_X86_BITS == 128;
+
+// Calls body(Constant<type>()), for f32, f16 or bf16.
+template <class Body>
+HWY_INLINE void WithFloatType(Type type, const Body& body) {
+  WithOneOf<Type::kF16, Type::kBf16, Type::kF32>(type, body);
+}
 
 // fp8 is loaded through f16, whose exponent bias is 8 more, so it comes out this much too small.
 inline constexpr float kFp8Shortfall = 256;
@@ -28,7 +34,7 @@ HWY_INLINE hn::Vec<D> LoadAs(D d, const uint8_t* from) {
     const hn::Rebind<uint16_t, D> bits;
     return hn::PromoteTo(
         d, hn::BitCast(halves, hn::LoadU(bits, reinterpret_cast<const uint16_t*>(from))));
-  } else if constexpr (kType == Type::kBf16 && HWY_TARGET == HWY_AVX2 && hn::MaxLanes(D()) == 8) {
+  } else if constexpr (kType == Type::kBf16 && KVS_X86_BITS == 256 && hn::MaxLanes(D()) == 8) {
     // Broadcasting is free, so one shuffle does for widening and shifting.
     static constexpr uint32_t kPlaces[8] = {0x01008080, 0x03028080, 0x05048080, 0x07068080,
                                             0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};

@@ -26,9 +26,7 @@ SourceSide SideOfPages(const PageKind& kind, const DeviceCodec* codec, const Sid
 SourceSide SideOfTensor(const TokenTensor& tensor) {
   const Tensor& rows = tensor.rows;
   if (!rows.given()) return {};
-  SourceSide source{.codec = {.encoding = Format::Of(rows.type).encoding,
-                              .dim = static_cast<int>(rows.width()),
-                              .row_bytes = static_cast<int>(rows.width() * SizeOf(rows.type))},
+  SourceSide source{.codec = CodecViewOf(Format::Of(rows.type), rows.width()),
                     .rows = rows.data,
                     .channel_stride = rows.strides[3],
                     .entries = rows.shape[0],

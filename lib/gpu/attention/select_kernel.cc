@@ -4,6 +4,7 @@
 
 #include "gpu/attention/hopper.h"
 #include "gpu/attention/shared_memory.h"
+#include "gpu/pages/gpu_codec.h"
 
 namespace kvs::gpu {
 namespace {
@@ -58,12 +59,7 @@ alignas(16) uint8_t typical_data;
 
 SourceSide TypicalSide(const Format& format, int64_t dim) {
   const int64_t bytes = format.RowBytes(dim);
-  return {.codec = {.encoding = format.encoding,
-                    .dim = static_cast<int>(dim),
-                    .row_bytes = static_cast<int>(bytes),
-                    .block_size = format.block_size,
-                    .codewords = format.codewords,
-                    .code_bits = format.code_bits()},
+  return {.codec = CodecViewOf(format, dim),
           .rows = &typical_data,
           .strides = {bytes, bytes, bytes},
           .channel_stride = bytes / dim};

@@ -5,14 +5,15 @@
 
 namespace kvs::gpu {
 
-// That two adjacent channels take, in any of the formats that the kernel reads.
+// The bits that two adjacent channels take, in any of the formats that the kernel reads.
 constexpr int PairBits(Encoding encoding) {
-  if (encoding == Encoding::kFp8) return 16;
-  if (encoding < Encoding::kFp8) return 32;
-  return 2 * ShapeOf(encoding).code_bits() / ShapeOf(encoding).block_size;
+  const FormatTraits& format = TraitsOf(encoding);
+  if (format.on_grid()) return 2 * format.grid.code_bits() / format.grid.block_size;
+  return 2 * 8 * static_cast<int>(SizeOf(format.type()));
 }
 
-// Of a stored row in shared memory. Rows whose size is a power of two would share their banks.
+// The bytes from one stored row to the next in shared memory. Rows whose size is a power of two
+// are padded, or they would share their banks.
 constexpr int StagedPitch(int side, int row_bytes) {
   const bool padded = row_bytes >= (side == kKeySide ? 128 : 32) && 512 % row_bytes == 0;
   return row_bytes + (padded ? 16 : 0);

@@ -23,10 +23,11 @@ struct RaggedRows {
   int64_t rows = 0;
 };
 
-// Every format but f16, f32 and FibQuant is exact in bf16, apart from the scale of fp8_scaled.
-constexpr Type OperandTypeOf(Encoding encoding) {
-  if (encoding == Encoding::kF16) return Type::kF16;
-  return encoding == Encoding::kBf16 || encoding >= Encoding::kFp4 ? Type::kBf16 : Type::kF32;
+// The type that a format is multiplied in. Packed formats are exact in bf16, apart from the scale
+// of fp8_scaled.
+constexpr Type OperandTypeOf(const FormatTraits& format) {
+  if (format.packed()) return Type::kBf16;
+  return format.compressed() ? Type::kF32 : format.type();
 }
 
 }  // namespace kvs::gpu

@@ -40,7 +40,7 @@ Type TiledOperandsOf(const EntrySource& source) {
   const bool has_floats = source.codec.encoding == Encoding::kFp8Scaled && source.scales.given();
   if (source.alignment < 4 || (has_floats && AlignmentOfAxes(source.scales, 2) < 4))
     return Type::kF32;
-  return OperandTypeOf(source.codec.encoding);
+  return OperandTypeOf(source.codec);
 }
 
 }  // namespace kvs::gpu

@@ -4,13 +4,21 @@
 
 namespace kvs::gpu {
 
+CodecView CodecViewOf(const Format& format, int64_t dim) {
+  CodecView view{format};
+  view.dim = static_cast<int>(dim);
+  view.row_bytes = static_cast<int>(format.RowBytes(dim));
+  view.block_size = format.block_size;
+  view.codewords = format.codewords;
+  view.code_bits = format.fib() ? format.code_bits() : 0;
+  return view;
+}
+
 StatusOr<std::unique_ptr<DeviceCodec>> GpuCodec::Make(const Gpu& gpu, Codec given) {
   std::unique_ptr<GpuCodec> made(new GpuCodec(std::move(given)));
   const Codec& codec = made->codec();
   CodecView& view = made->view_;
-  view.encoding = codec.format.encoding;
-  view.dim = codec.dim;
-  view.row_bytes = static_cast<int>(codec.row_bytes());
+  view = CodecViewOf(codec.format, codec.dim);
   view.scale_bytes = static_cast<int>(codec.scale_bytes());
   if (!codec.format.fib()) return made;
 
@@ -26,7 +34,7 @@ StatusOr<std::unique_ptr<DeviceCodec>> GpuCodec::Make(const Gpu& gpu, Codec give
   const int64_t hartley = place(codec.rotation.hartley);
   const int64_t codebook = place(codec.codebook);
   const int64_t levels = place(codec.grid.levels);
-  const bool named = !codec.grid.levels.empty();
+  const bool named = view.on_grid();
   const bool scalars = codec.format.block_size == 1;
   const int64_t search = !named    ? 0
                          : scalars ? place(NearestScalars(codec))
@@ -35,9 +43,6 @@ StatusOr<std::unique_ptr<DeviceCodec>> GpuCodec::Make(const Gpu& gpu, Codec give
 
   const uint8_t* base = made->tables_.get();
   view.scanned_by_tables = IsScannedByTables(codec);
-  view.block_size = codec.format.block_size;
-  view.codewords = codec.format.codewords;
-  view.code_bits = codec.format.code_bits();
   view.span = codec.rotation.span;
   view.groups = codec.rotation.groups;
   view.signs = reinterpret_cast<const float*>(base + signs);
@@ -48,7 +53,6 @@ StatusOr<std::unique_ptr<DeviceCodec>> GpuCodec::Make(const Gpu& gpu, Codec give
   view.levels = reinterpret_cast<const int16_t*>(base + levels);
   view.level_size = codec.level_size;
   view.widening = codec.grid.widening;
-  view.grid = ShapeOf(view.encoding);
   if (scalars) {
     view.nearest_scalars = base + search;
   } else {

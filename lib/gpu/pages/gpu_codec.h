@@ -24,6 +24,9 @@ inline CodecView CodecViewOf(const DeviceCodec* codec) {
   return codec != nullptr ? static_cast<const GpuCodec*>(codec)->view() : CodecView();
 }
 
+// Without tables, which is enough to read floats or fp8, and to choose a kernel for any format.
+CodecView CodecViewOf(const Format& format, int64_t dim);
+
 LayerView LayerViewOf(const LayerStorage& layer);
 
 }  // namespace kvs::gpu

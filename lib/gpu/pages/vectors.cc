@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "codec/limits.h"
 #include "gpu/pages/gpu_codec.h"
 #include "gpu/pages/vectors_params.h"
 
@@ -33,7 +32,7 @@ Status Encode(Queue& queue, const DeviceCodec& codec, EncodeRule rule, const Ten
                           .from = vectors,
                           .to = records,
                           .rule = rule,
-                          .limit = LargestEncodable(codec.codec().format.encoding)});
+                          .limit = RowOf(codec.codec().format.encoding).largest});
 }
 
 Status Decode(Queue& queue, const DeviceCodec& codec, const Tensor& records,

@@ -7,15 +7,10 @@
 
 namespace kvs::gpu {
 
-struct CodecView {
+struct CodecView : FormatTraits {
   constexpr bool given() const { return dim != 0; }
-  constexpr bool fib() const { return encoding >= Encoding::kFib1 && !packed(); }
-  constexpr bool packed() const { return encoding >= Encoding::kFp4; }
-  constexpr bool compressed() const { return encoding >= Encoding::kFp8; }
-  constexpr Type type() const { return static_cast<Type>(encoding); }
   constexpr int blocks() const { return dim / block_size; }
 
-  Encoding encoding = Encoding::kF32;
   bool scanned_by_tables = false;  // As an index, its codes lie [row_bytes, 64].
   int dim = 0;
   int row_bytes = 0;
@@ -35,7 +30,6 @@ struct CodecView {
   const int16_t* levels = nullptr;
   float level_size = 0;
   int widening = 0;
-  GridShape grid{};
   const GridEntry* grid_entries = nullptr;   // If k is above 1.
   const uint8_t* nearest_scalars = nullptr;  // If it is 1.
 };

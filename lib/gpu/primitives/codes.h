@@ -95,6 +95,7 @@ KVS_DEVICE float PackedElement(const CodecView& codec, StoredRow row, int i) {
     return FromFp4(row.codes[i >> 1] >> (4 * (i & 1))) * FromExponent(row.scales[i / kFp4Group]);
   if (codec.encoding == Encoding::kFp8Scaled)
     return FromFp8(row.codes[i]) * std::bit_cast<float>(ReadBits<uint32_t>(row.scales));
+  if (codec.encoding != Encoding::kFp8Latent) Unreachable();
   const int body = codec.dim - kLatentTail;
   if (i >= body) return FromBf16(ReadBits<uint16_t>(row.codes + body, i - body));
   return FromFp8(row.codes[i]) * FromExponent(row.scales[i / kFp8Group]);
@@ -109,7 +110,9 @@ KVS_DEVICE float RowElement(const CodecView& codec, StoredRow row, int i) {
   if (codec.encoding == Encoding::kF32)
     return std::bit_cast<float>(ReadBits<uint32_t>(row.codes, i));
   const auto bits = ReadBits<uint16_t>(row.codes, i);
-  return codec.encoding == Encoding::kF16 ? WidenF16(bits) : FromBf16(bits);
+  if (codec.encoding == Encoding::kF16) return WidenF16(bits);
+  if (codec.encoding == Encoding::kBf16) return FromBf16(bits);
+  Unreachable();
 }
 
 // 1 for a row that has no scale, or is packed.

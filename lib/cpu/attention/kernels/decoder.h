@@ -43,7 +43,7 @@ class Spreader {
 template <Encoding kEncoding>
 class Decoder {
  public:
-  static constexpr GridShape kShape = ShapeOf(kEncoding);
+  static constexpr GridShape kShape = TraitsOf(kEncoding).grid;
   static constexpr bool kWords = ArithmeticOf(kEncoding) == Arithmetic::kInt16;
   static constexpr int kPlanes = kWords ? 2 : kShape.block_size;
 
@@ -112,26 +112,6 @@ class CodePrefetcher {
   PrefetchQueue* queue_;
   uintptr_t next_;
 };
-
-template <class Job>
-void RunForEncoding(Encoding encoding, const Job& job) {
-  switch (encoding) {
-    case Encoding::kFib1:
-      return job.template Run<Encoding::kFib1>();
-    case Encoding::kFib2:
-      return job.template Run<Encoding::kFib2>();
-    case Encoding::kFib3:
-      return job.template Run<Encoding::kFib3>();
-    case Encoding::kFib4:
-      return job.template Run<Encoding::kFib4>();
-    case Encoding::kFib5:
-      return job.template Run<Encoding::kFib5>();
-    case Encoding::kFib6:
-      return job.template Run<Encoding::kFib6>();
-    default:
-      return job.template Run<Encoding::kFib8>();
-  }
-}
 
 }  // namespace kvs::cpu::KVS_ISA
 HWY_AFTER_NAMESPACE();

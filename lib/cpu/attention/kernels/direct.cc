@@ -246,31 +246,21 @@ void WeighValues(const Product& p, const TileSide& values, const TileSide& sourc
 }  // namespace
 
 void MultiplyKeysDirect(const Product& product, const TileSide& keys, float* staged) {
-  switch (keys.encoding) {
-    case Encoding::kFp8:
-      return DotKeys<Type::kF16>(product,
-                                 StageFp8AsF16(keys, product.columns, product.steps, staged), keys);
-    case Encoding::kF16:
-      return DotKeys<Type::kF16>(product, keys, keys);
-    case Encoding::kBf16:
-      return DotKeys<Type::kBf16>(product, keys, keys);
-    default:
-      return DotKeys<Type::kF32>(product, keys, keys);
+  if (keys.encoding == Encoding::kFp8) {
+    return DotKeys<Type::kF16>(product, StageFp8AsF16(keys, product.columns, product.steps, staged),
+                               keys);
   }
+  WithFloatType(TraitsOf(keys.encoding).type(),
+                [&](auto type) HWY_ATTR { DotKeys<type.value>(product, keys, keys); });
 }
 
 void MultiplyValuesDirect(const Product& product, const TileSide& values, float* staged) {
-  switch (values.encoding) {
-    case Encoding::kFp8:
-      return WeighValues<Type::kF16>(
-          product, StageFp8AsF16(values, product.steps, product.columns, staged), values);
-    case Encoding::kF16:
-      return WeighValues<Type::kF16>(product, values, values);
-    case Encoding::kBf16:
-      return WeighValues<Type::kBf16>(product, values, values);
-    default:
-      return WeighValues<Type::kF32>(product, values, values);
+  if (values.encoding == Encoding::kFp8) {
+    return WeighValues<Type::kF16>(
+        product, StageFp8AsF16(values, product.steps, product.columns, staged), values);
   }
+  WithFloatType(TraitsOf(values.encoding).type(),
+                [&](auto type) HWY_ATTR { WeighValues<type.value>(product, values, values); });
 }
 
 }  // namespace kvs::cpu::KVS_ISA

@@ -32,7 +32,7 @@ HWY_NOINLINE void TransposeCodes(const TileSide& keys, float* quads) {
 // The fewest steps that are whole quads, and whose products are summed together.
 constexpr int KeyBatchSteps(Encoding encoding) {
   if (ArithmeticOf(encoding) == Arithmetic::kInt16) return 2;
-  return std::max(ShapeOf(encoding).block_size, kKeyByteSteps);
+  return std::max(TraitsOf(encoding).grid.block_size, kKeyByteSteps);
 }
 
 // Decodes transposed codes in order, a batch of steps at a time.
@@ -63,96 +63,81 @@ class KeyReader {
   const float* quads_;
 };
 
-struct KeyStager {
-  const TileSide& keys;
-  float* temporary;
-  float* staged;
-
-  template <Encoding kEncoding>
-  void Run() const {
-    using Reader = KeyReader<kEncoding>;
-    TransposeCodes<ShapeOf(kEncoding).code_bits()>(keys, temporary);
-    Reader reader(*keys.codec, temporary);
-    CodePrefetcher prefetcher(keys);
-    const int64_t quads = KeyQuads(*keys.codec);
-    for (int64_t token = 0; token < kTileTokens; token += kLanes) {
-      float* out = staged + token;
-      for (int64_t quad = 0; quad < quads; quad += Reader::kQuads) {
-        if (quad % 4 == 0) prefetcher.Step(4 / Reader::kQuads * Reader::kPackedBytes);
-        Bytes steps[Reader::kSteps];
-        reader.Next(steps);
-        for (int s = 0; s < Reader::kSteps; ++s, out += ScoreBuffers::kStride)
-          StoreFloats(AsFloats(steps[s]), out);
-      }
+template <Encoding kEncoding>
+void StageKeysAs(const TileSide& keys, float* temporary, float* staged) {
+  using Reader = KeyReader<kEncoding>;
+  TransposeCodes<TraitsOf(kEncoding).grid.code_bits()>(keys, temporary);
+  Reader reader(*keys.codec, temporary);
+  CodePrefetcher prefetcher(keys);
+  const int64_t quads = KeyQuads(*keys.codec);
+  for (int64_t token = 0; token < kTileTokens; token += kLanes) {
+    float* out = staged + token;
+    for (int64_t quad = 0; quad < quads; quad += Reader::kQuads) {
+      if (quad % 4 == 0) prefetcher.Step(4 / Reader::kQuads * Reader::kPackedBytes);
+      Bytes steps[Reader::kSteps];
+      reader.Next(steps);
+      for (int s = 0; s < Reader::kSteps; ++s, out += ScoreBuffers::kStride)
+        StoreFloats(AsFloats(steps[s]), out);
     }
   }
-};
+}
 
-struct KeyMultiplier {
-  const TileSide& keys;
-  const QuerySet& queries;
-  const ScoreBuffers& buffers;
-
-  template <Encoding kEncoding>
-  void Run() const {
-    TransposeCodes<ShapeOf(kEncoding).code_bits()>(keys, buffers.staged);
-    WithConstant<kMostDirectRows>(queries.rows,
-                                  [this](auto rows) HWY_ATTR { Multiply<kEncoding, rows>(); });
-  }
-
-  template <Encoding kEncoding, int kRows>
-  HWY_NOINLINE void Multiply() const {
-    using Reader = KeyReader<kEncoding>;
-    constexpr bool kWords = Reader::Decode::kWords;
-    constexpr int kSummed = kWords ? 1 : kKeyByteSteps;
-    // Where registers allow, one batch is decoded while the one before it is multiplied: the two
-    // keep different units busy. The last such batch is of stale bytes, and is dropped.
-    constexpr bool kLooksAhead = kHas32Registers || (Reader::kSteps <= 2 && kRows <= 4);
-    Reader reader(*keys.codec, buffers.staged);
-    CodePrefetcher prefetcher(keys);
-    const int64_t elements = KeyQuads(*keys.codec) * Reader::Decode::kPlanes * kRows * kLanes;
-    const float* const first = buffers.spread;
-    const float* const gains = queries.gains;
-    const float* const offsets = queries.offsets;
-    Bytes ahead[Reader::kSteps];
-    if constexpr (kLooksAhead) reader.Next(ahead);
-    for (float *out = buffers.products, *end = out + kTileTokens; out != end; out += kLanes) {
-      Ints sums[kRows];
-      for (Ints& sum : sums) sum = hn::Zero(kI32);
-      const float* query = first;
-      do {
-        prefetcher.Step(4 / Reader::kQuads * Reader::kPackedBytes);
+// `buffers.staged` holds the transposed codes.
+template <Encoding kEncoding, int kRows>
+HWY_NOINLINE void MultiplyKeysAs(const TileSide& keys, const QuerySet& queries,
+                                 const ScoreBuffers& buffers) {
+  using Reader = KeyReader<kEncoding>;
+  constexpr bool kWords = Reader::Decode::kWords;
+  constexpr int kSummed = kWords ? 1 : kKeyByteSteps;
+  // Where registers allow, one batch is decoded while the one before it is multiplied: the two
+  // keep different units busy. The last such batch is of stale bytes, and is dropped.
+  constexpr bool kLooksAhead = kHas32Registers || (Reader::kSteps <= 2 && kRows <= 4);
+  Reader reader(*keys.codec, buffers.staged);
+  CodePrefetcher prefetcher(keys);
+  const int64_t elements = KeyQuads(*keys.codec) * Reader::Decode::kPlanes * kRows * kLanes;
+  const float* const first = buffers.spread;
+  const float* const gains = queries.gains;
+  const float* const offsets = queries.offsets;
+  Bytes ahead[Reader::kSteps];
+  if constexpr (kLooksAhead) reader.Next(ahead);
+  for (float *out = buffers.products, *end = out + kTileTokens; out != end; out += kLanes) {
+    Ints sums[kRows];
+    for (Ints& sum : sums) sum = hn::Zero(kI32);
+    const float* query = first;
+    do {
+      prefetcher.Step(4 / Reader::kQuads * Reader::kPackedBytes);
+      KVS_UNROLL
+      for (int quad = 0; quad < 4; quad += Reader::kQuads) {
+        Bytes steps[Reader::kSteps];
+        for (int s = 0; kLooksAhead && s < Reader::kSteps; ++s) steps[s] = ahead[s];
+        reader.Next(kLooksAhead ? ahead : steps);
         KVS_UNROLL
-        for (int quad = 0; quad < 4; quad += Reader::kQuads) {
-          Bytes steps[Reader::kSteps];
-          for (int s = 0; kLooksAhead && s < Reader::kSteps; ++s) steps[s] = ahead[s];
-          reader.Next(kLooksAhead ? ahead : steps);
+        for (Ints& sum : sums) {
           KVS_UNROLL
-          for (Ints& sum : sums) {
-            KVS_UNROLL
-            for (int s = 0; s < Reader::kSteps; s += kSummed) {
-              Bytes own[kSummed];
-              for (int i = 0; i < kSummed; ++i, query += kLanes)
-                own[i] = AsBytes(hn::Load(kF32, query));
-              sum = Pinned(kWords ? DotWords(sum, AsWords(steps[s]), AsWords(own[0]))
-                                  : DotByteSteps<kSummed>(sum, steps + s, own));
-            }
+          for (int s = 0; s < Reader::kSteps; s += kSummed) {
+            Bytes own[kSummed];
+            for (int i = 0; i < kSummed; ++i, query += kLanes)
+              own[i] = AsBytes(hn::Load(kF32, query));
+            sum = Pinned(kWords ? DotWords(sum, AsWords(steps[s]), AsWords(own[0]))
+                                : DotByteSteps<kSummed>(sum, steps + s, own));
           }
         }
-      } while (query != first + elements);
-      KVS_UNROLL
-      for (int64_t r = 0; r < kRows; ++r) {
-        StoreFloats(hn::MulAdd(Splat(gains[r]), hn::ConvertTo(kF32, sums[r]), Splat(offsets[r])),
-                    out + r * kTileTokens);
       }
+    } while (query != first + elements);
+    KVS_UNROLL
+    for (int64_t r = 0; r < kRows; ++r) {
+      StoreFloats(hn::MulAdd(Splat(gains[r]), hn::ConvertTo(kF32, sums[r]), Splat(offsets[r])),
+                  out + r * kTileTokens);
     }
   }
-};
+}
 
 }  // namespace
 
 void StageCodedKeys(const TileSide& keys, const ScoreBuffers& buffers) {
-  RunForEncoding(keys.encoding, KeyStager{keys, buffers.temporary, buffers.staged});
+  WithEncoding<IsShuffled>(keys.encoding, [&](auto tag) HWY_ATTR {
+    StageKeysAs<tag.value>(keys, buffers.temporary, buffers.staged);
+  });
 }
 
 void SpreadQueries(const CpuCodec& codec, const QuerySet& queries, float* spread) {
@@ -171,7 +156,13 @@ void SpreadQueries(const CpuCodec& codec, const QuerySet& queries, float* spread
 }
 
 void MultiplyCodedKeys(const TileSide& keys, const QuerySet& queries, const ScoreBuffers& buffers) {
-  RunForEncoding(keys.encoding, KeyMultiplier{keys, queries, buffers});
+  WithEncoding<IsShuffled>(keys.encoding, [&](auto tag) HWY_ATTR {
+    constexpr Encoding kEncoding = tag.value;
+    TransposeCodes<TraitsOf(kEncoding).grid.code_bits()>(keys, buffers.staged);
+    WithConstant<kMostDirectRows>(queries.rows, [&](auto rows) HWY_ATTR {
+      MultiplyKeysAs<kEncoding, rows>(keys, queries, buffers);
+    });
+  });
 }
 
 }  // namespace kvs::cpu::KVS_ISA

@@ -26,63 +26,56 @@ HWY_INLINE Bytes LoadCodes(const Spreader<kBits>& spread, const uint8_t* packed)
   return spread(LoadBlocks([packed](int64_t b) { return packed + b * 2 * kBits; }));
 }
 
-struct ValueStager {
-  const TileSide& values;
-  RowRange columns;
-  float* staged;
-  int64_t stride;
-
-  template <Encoding kEncoding>
-  void Run() const {
-    using Decode = Decoder<kEncoding>;
-    constexpr int kBits = Decode::kShape.code_bits();
-    constexpr int64_t kQuads = kTileTokens / 4;
-    constexpr int64_t kPackedBytes = kVectorBytes / 8 * kBits;
-    const Decode decode(*values.codec);
-    const Spreader<kBits> spread;
-    uintptr_t rows[kTileTokens];
-    ListRows(values, kTileTokens, rows);
-    constexpr int kValues = Decode::kShape.block_size;
-    const int64_t first = columns.first / kValues;
-    const int64_t end = first + columns.count / kValues;
-    CodePrefetcher prefetcher(values, kTileTokens * first / 8 * kBits);
-    const int64_t out_stride = stride;
-    // Only the last, partial vector is kept in order, so that it fills no more columns than it
-    // must.
-    const auto stage = [&](int64_t code, auto whole) HWY_ATTR {
-      const int64_t byte = code / 8 * kBits;
-      const int64_t vectors = whole ? 4 : std::min<int64_t>((end - code) / kLanes, 3);
-      const int64_t plane_step = Decode::kWords ? kQuads * out_stride : vectors * kLanes;
-      float* out = staged + (code - first) * kValues;
+template <Encoding kEncoding>
+void StageValuesAs(const TileSide& values, RowRange columns, float* staged, int64_t stride) {
+  using Decode = Decoder<kEncoding>;
+  constexpr int kBits = Decode::kShape.code_bits();
+  constexpr int64_t kQuads = kTileTokens / 4;
+  constexpr int64_t kPackedBytes = kVectorBytes / 8 * kBits;
+  const Decode decode(*values.codec);
+  const Spreader<kBits> spread;
+  uintptr_t rows[kTileTokens];
+  ListRows(values, kTileTokens, rows);
+  constexpr int kValues = Decode::kShape.block_size;
+  const int64_t first = columns.first / kValues;
+  const int64_t end = first + columns.count / kValues;
+  CodePrefetcher prefetcher(values, kTileTokens * first / 8 * kBits);
+  // Only a last, partial vector is kept in order, so that it fills the fewest columns.
+  const auto stage = [&](int64_t code, auto whole) HWY_ATTR {
+    const int64_t byte = code / 8 * kBits;
+    const int64_t vectors = whole ? 4 : std::min<int64_t>((end - code) / kLanes, 3);
+    const int64_t plane_step = Decode::kWords ? kQuads * stride : vectors * kLanes;
+    float* out = staged + (code - first) * kValues;
 #pragma GCC unroll 1
-      for (int64_t quad = 0; quad < kQuads; ++quad, out += out_stride) {
-        prefetcher.Step(4 * kPackedBytes);
-        Bytes codes[4];
-        for (int j = 0; j < 4; ++j) {
-          codes[j] = LoadCodes(spread, RowAt(rows[quad + j * kQuads] + byte));
-          if (!whole) codes[j] = Deinterleaved(codes[j]);
-        }
-        InterleaveBytes(codes);
-        KVS_UNROLL
-        for (int j = 0; j < 4; ++j) {
-          if (j >= vectors) break;
-          Bytes planes[Decode::kPlanes];
-          decode(codes[j], planes);
-          for (int p = 0; p < Decode::kPlanes; ++p)
-            StoreFloats(AsFloats(planes[p]), out + p * plane_step + j * kLanes);
-        }
+    for (int64_t quad = 0; quad < kQuads; ++quad, out += stride) {
+      prefetcher.Step(4 * kPackedBytes);
+      Bytes codes[4];
+      for (int j = 0; j < 4; ++j) {
+        codes[j] = LoadCodes(spread, RowAt(rows[quad + j * kQuads] + byte));
+        if (!whole) codes[j] = Deinterleaved(codes[j]);
       }
-    };
-    int64_t code = first;
-    for (; code + kVectorBytes <= end; code += kVectorBytes) stage(code, std::true_type());
-    if (code < end) stage(code, std::false_type());
-  }
-};
+      InterleaveBytes(codes);
+      KVS_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        if (j >= vectors) break;
+        Bytes planes[Decode::kPlanes];
+        decode(codes[j], planes);
+        for (int p = 0; p < Decode::kPlanes; ++p)
+          StoreFloats(AsFloats(planes[p]), out + p * plane_step + j * kLanes);
+      }
+    }
+  };
+  int64_t code = first;
+  for (; code + kVectorBytes <= end; code += kVectorBytes) stage(code, std::true_type());
+  if (code < end) stage(code, std::false_type());
+}
 
 }  // namespace
 
 void StageCodedValues(const TileSide& values, RowRange columns, float* staged, int64_t stride) {
-  RunForEncoding(values.encoding, ValueStager{values, columns, staged, stride});
+  WithEncoding<IsShuffled>(values.encoding, [&](auto tag) HWY_ATTR {
+    StageValuesAs<tag.value>(values, columns, staged, stride);
+  });
 }
 
 void OrderValueColumns(const CpuCodec& codec, float* row, float* temporary) {

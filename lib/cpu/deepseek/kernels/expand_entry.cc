@@ -55,17 +55,16 @@ void ExpandLatent(EntryRef entry, int64_t dim, float* values) {
 
 void ExpandEntry(const CpuCodec& cpu_codec, EntryRef entry, float* values) {
   const Codec& codec = cpu_codec.codec();
-  switch (codec.format.encoding) {
-    case Encoding::kFp4:
-      return ExpandFp4(entry, codec.dim, values);
-    case Encoding::kFp8Latent:
-      return ExpandLatent(entry, codec.dim, values);
-    case Encoding::kFp8Scaled:
-      Widen(Type::kFp8, entry.codes, codec.dim, values);
-      return ScaleEntry(values, codec.dim, LoadUnaligned<float>(entry.scales));
-    default:
-      if (!codec.format.fib()) return Widen(codec.format.type(), entry.codes, codec.dim, values);
+  const Format& format = codec.format;
+  if (format.kind == FormatKind::kElements)
+    return Widen(format.type(), entry.codes, codec.dim, values);
+  if (format.encoding == Encoding::kFp4) return ExpandFp4(entry, codec.dim, values);
+  if (format.encoding == Encoding::kFp8Latent) return ExpandLatent(entry, codec.dim, values);
+  if (format.encoding == Encoding::kFp8Scaled) {
+    Widen(Type::kFp8, entry.codes, codec.dim, values);
+    return ScaleEntry(values, codec.dim, LoadUnaligned<float>(entry.scales));
   }
+  if (!format.fib()) Unreachable();
   // The copy has the slack that a caller's row may lack.
   uint8_t codes[kMostEntryCodeBytes + CpuCodec::kExpandSlack];
   std::memcpy(codes, entry.codes, codec.row_bytes());

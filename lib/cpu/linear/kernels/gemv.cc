@@ -134,23 +134,13 @@ void AddNarrowProducts(const MatrixPanel& panel, FloatRows x, float scale, Float
   }
 }
 
-template <Type kType>
-void AddProductsAs(const MatrixPanel& panel, FloatRows x, float scale, FloatRows y) {
-  if (panel.columns < kLanes) return AddNarrowProducts<kType>(panel, x, scale, y);
-  AddWideProducts<kType>(panel, x, scale, y);
-}
-
 }  // namespace
 
 void AddProducts(const MatrixPanel& panel, FloatRows x, float scale, FloatRows y) {
-  switch (panel.type) {
-    case Type::kF16:
-      return AddProductsAs<Type::kF16>(panel, x, scale, y);
-    case Type::kBf16:
-      return AddProductsAs<Type::kBf16>(panel, x, scale, y);
-    default:
-      return AddProductsAs<Type::kF32>(panel, x, scale, y);
-  }
+  WithFloatType(panel.type, [&](auto type) HWY_ATTR {
+    if (panel.columns < kLanes) return AddNarrowProducts<type.value>(panel, x, scale, y);
+    AddWideProducts<type.value>(panel, x, scale, y);
+  });
 }
 
 }  // namespace kvs::cpu::KVS_ISA

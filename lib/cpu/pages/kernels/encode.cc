@@ -76,7 +76,7 @@ class GridSearch {
     Ints x[kShape.block_size];
     Ints code = hn::Zero(kI32);
     for (int j = 0; j < kShape.block_size; ++j) {
-      x[j] = RoundToInts(ScaleWithin(block + j * kLanes, factor_, 32767));
+      x[j] = RoundToInts(ScaleWithin(block + j * kLanes, factor_, INT16_MAX));
       if constexpr (kShape.signs) {
         code = hn::Or(code, hn::And(hn::BroadcastSignBit(x[j]),
                                     hn::Set(kI32, 1 << (kShape.sign_shift() + j))));
@@ -109,7 +109,7 @@ class GridSearch {
   }
 
  private:
-  static constexpr GridShape kShape = ShapeOf(kEncoding);
+  static constexpr GridShape kShape = TraitsOf(kEncoding).grid;
   static constexpr int kEntries = 1 << kShape.table_bits;
   static constexpr int kPairs = kShape.block_size / 2;
 
@@ -157,21 +157,17 @@ Fit Quantise(const CpuCodec& cpu_codec, float gain, const float* unit, int32_t* 
   return fit;
 }
 
+constexpr bool HasGridEntries(const FormatTraits& format) { return format.grid.block_size > 1; }
+
 Fit Quantise(const CpuCodec& codec, float gain, const float* unit, int32_t* codes) {
-  switch (codec.encoding()) {
-    case Encoding::kFib1:
-      return Quantise<GridSearch<Encoding::kFib1>>(codec, gain, unit, codes);
-    case Encoding::kFib2:
-      return Quantise<GridSearch<Encoding::kFib2>>(codec, gain, unit, codes);
-    case Encoding::kFib3:
-      return Quantise<GridSearch<Encoding::kFib3>>(codec, gain, unit, codes);
-    case Encoding::kFib4:
-      return Quantise<GridSearch<Encoding::kFib4>>(codec, gain, unit, codes);
-    case Encoding::kFibTrained:
-      return Quantise<TrainedSearch>(codec, gain, unit, codes);
-    default:
-      return Quantise<ScalarSearch>(codec, gain, unit, codes);
-  }
+  const Format& format = codec.codec().format;
+  if (!format.on_grid()) return Quantise<TrainedSearch>(codec, gain, unit, codes);
+  if (!HasGridEntries(format)) return Quantise<ScalarSearch>(codec, gain, unit, codes);
+  Fit fit{hn::Zero(kF32), hn::Zero(kF32)};
+  WithEncoding<HasGridEntries>(format.encoding, [&](auto tag) HWY_ATTR {
+    fit = Quantise<GridSearch<tag.value>>(codec, gain, unit, codes);
+  });
+  return fit;
 }
 
 // Scales each vector to length 1 and returns its old length. A power of two is taken out first, so

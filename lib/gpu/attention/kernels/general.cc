@@ -154,7 +154,7 @@ class NaiveBlock {
     ForEachRow of_mean{};
     if (pass_.centred) {
       memory_.means[at] = MeanBeside(call_, key, token.position);
-      of_mean = Products(kQueries, {static_cast<Encoding>(call_.mean_type)}, memory_.means[at], 2);
+      of_mean = Products(kQueries, {{.element = call_.mean_type}}, memory_.means[at], 2);
     }
     KVS_UNROLL
     for (int row = 0; row < kNaiveRows; ++row) {

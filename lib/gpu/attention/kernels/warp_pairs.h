@@ -1,8 +1,6 @@
 // Turns a lane's share of a stored row into words of operands, in registers.
 #pragma once
 
-#include <type_traits>
-
 #include "gpu/attention/kernels/tile_unpacking.h"
 #include "gpu/attention/kernels/warp_block.h"
 
@@ -32,7 +30,8 @@ KVS_DEVICE void FillCodebook(const CodecView& codec, uint8_t* table) {
 template <Encoding kEncoding, int kPairs>
 class StoredPairs {
  public:
-  static constexpr int kBytes = kPairs * PairBits(kEncoding) / 8;
+  static constexpr int kPairBits = PairBits(kEncoding);
+  static constexpr int kBytes = kPairs * kPairBits / 8;
 
   // `offset` is as aligned as kBytes is. `table` is the codebook's shared address.
   KVS_DEVICE StoredPairs(const uint8_t* tile, int offset, uint32_t table)
@@ -55,15 +54,16 @@ class StoredPairs {
 
   // Pairs 2 step and 2 step + 1.
   KVS_DEVICE Words<2> Two(int step) const {
-    if constexpr (kEncoding < Encoding::kFp8) {
+    if constexpr (kEncoding == Encoding::kF16 || kEncoding == Encoding::kBf16) {
       return {{words_[2 * step], words_[2 * step + 1]}};
     } else if constexpr (kEncoding == Encoding::kFp8) {
       return {{Fp8PairAsF16(words_[step], 0), Fp8PairAsF16(words_[step], 1)}};
-    } else if constexpr (ShapeOf(kEncoding).block_size == 4) {
+    } else if constexpr (kBlockSize == 4) {
       return Read<Words<2>>(Entry(step));
-    } else if constexpr (ShapeOf(kEncoding).block_size == 2) {
+    } else if constexpr (kBlockSize == 2) {
       return {{Word(2 * step), Word(2 * step + 1)}};
     } else {
+      static_assert(kBlockSize == 1);
       return {{LowHalves(Word(4 * step), Word(4 * step + 1)),
                LowHalves(Word(4 * step + 2), Word(4 * step + 3))}};
     }
@@ -71,14 +71,14 @@ class StoredPairs {
 
  private:
   static constexpr int kWords = (kBytes + 3) / 4;
+  static constexpr int kBlockSize = TraitsOf(kEncoding).grid.block_size;
 
   static KVS_DEVICE int OwnCopy() {
-    constexpr bool kTwoWords = kEncoding == Encoding::kFib1 || kEncoding == Encoding::kFib2;
-    return LaneIndex() * (kTwoWords ? 8 : 4) & (WarpShape::kEntryBytes - 1);
+    return LaneIndex() * (kBlockSize == 4 ? 8 : 4) & (WarpShape::kEntryBytes - 1);
   }
 
   KVS_DEVICE const uint8_t* Entry(int code) const {
-    constexpr int kBits = ShapeOf(kEncoding).code_bits();
+    constexpr int kBits = TraitsOf(kEncoding).grid.code_bits();
     constexpr int kShift = 7;
     static_assert(WarpShape::kEntryBytes == 1 << kShift);
     const int word = code * kBits / 32;
@@ -97,31 +97,15 @@ class StoredPairs {
   uint32_t words_[kWords];
 };
 
-// Calls body(tag), where the tag's value is the encoding.
+constexpr bool HasStoredPairs(const FormatTraits& format) {
+  return format.on_grid() || (format.kind == FormatKind::kElements && format.type() != Type::kF32);
+}
+
+// Calls body(Constant<encoding>()). The default format is tested first.
 template <class Body>
 KVS_DEVICE void WithStoredEncoding(Encoding encoding, Body body) {
-  using enum Encoding;
-  if (encoding == kFib4) return body(std::integral_constant<Encoding, kFib4>());
-  switch (encoding) {
-    case kF16:
-      return body(std::integral_constant<Encoding, kF16>());
-    case kBf16:
-      return body(std::integral_constant<Encoding, kBf16>());
-    case kFp8:
-      return body(std::integral_constant<Encoding, kFp8>());
-    case kFib1:
-      return body(std::integral_constant<Encoding, kFib1>());
-    case kFib2:
-      return body(std::integral_constant<Encoding, kFib2>());
-    case kFib3:
-      return body(std::integral_constant<Encoding, kFib3>());
-    case kFib5:
-      return body(std::integral_constant<Encoding, kFib5>());
-    case kFib6:
-      return body(std::integral_constant<Encoding, kFib6>());
-    default:
-      return body(std::integral_constant<Encoding, kFib8>());
-  }
+  if (encoding == Encoding::kFib4) return body(Constant<Encoding::kFib4>());
+  WithEncoding<HasStoredPairs>(encoding, body);
 }
 
 }  // namespace kvs::gpu

@@ -111,9 +111,9 @@ class WarpSums {
   template <Encoding kEncoding, int kPairs>
   KVS_DEVICE StoredPairs<kEncoding, kPairs> PairsOf(int side, int token, int share) const {
     const WarpSide& staged = memory_.sides[side];
-    const int pitch = StagedPitch(side, kDim * PairBits(kEncoding) / 16);
-    return {room_.At(staged.tile), token * pitch + share * StoredPairs<kEncoding, kPairs>::kBytes,
-            B::TableOf(staged)};
+    using Pairs = StoredPairs<kEncoding, kPairs>;
+    const int pitch = StagedPitch(side, kDim * Pairs::kPairBits / 16);
+    return {room_.At(staged.tile), token * pitch + share * Pairs::kBytes, B::TableOf(staged)};
   }
 
   template <Encoding kEncoding>

@@ -172,18 +172,9 @@ KVS_DEVICE float EntryFactor(const EntrySource& source, StoredRow row) {
   return fabsf(Read<float>(InGlobalMemory(row.scales)));
 }
 
-template <Encoding kEncoding>
-using EncodingTag = std::integral_constant<Encoding, kEncoding>;
-
-// Calls body(tag) for an encoding whose OperandTypeOf is kType.
-template <Type kType, class Body>
-KVS_DEVICE void WithEncoding(Encoding encoding, Body body) {
-  if constexpr (kType == Type::kBf16) {
-    if (encoding == Encoding::kFp4) return body(EncodingTag<Encoding::kFp4>());
-    if (encoding == Encoding::kFp8Scaled) return body(EncodingTag<Encoding::kFp8Scaled>());
-    if (encoding == Encoding::kFp8Latent) return body(EncodingTag<Encoding::kFp8Latent>());
-  }
-  body(EncodingTag<static_cast<Encoding>(kType)>());
+template <Type kType>
+constexpr bool HasOperands(const FormatTraits& format) {
+  return OperandTypeOf(format) == kType;
 }
 
 }  // namespace kvs::gpu

@@ -86,8 +86,8 @@ class WarpEntries {
                            Shuffle(located.scales, own_entry())};
     found_ = own.codes != nullptr;
     factor_ = EntryFactor(source, own);
-    WithEncoding<kType>(source.codec.encoding,
-                        [&](auto tag) { Unpack<decltype(tag)::value>(source, lines); });
+    WithEncoding<HasOperands<kType>>(
+        source.codec.encoding, [&](auto tag) { Unpack<decltype(tag)::value>(source, lines); });
   }
 
   // The lanes that share a row of the sums each take the score of one of their lines.

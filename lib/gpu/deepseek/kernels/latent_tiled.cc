@@ -64,7 +64,7 @@ class FetchedKeys {
     const EntrySource& source = tiles.SourceOf(tile);
     const int dim = stored.codes != nullptr ? source.codec.dim : 0;
     factor_ = EntryFactor(source, stored);
-    WithEncoding<kType>(source.codec.encoding, [&](auto tag) {
+    WithEncoding<HasOperands<kType>>(source.codec.encoding, [&](auto tag) {
       KVS_UNROLL
       for (int i = 0; i < kLatentLinePieces; ++i) {
         pieces_[i] = {};
@@ -77,7 +77,7 @@ class FetchedKeys {
 
   KVS_DEVICE void Unpack(const EntrySource& source) const {
     if (LatentLinePart() == 0) Shared<LatentMemory>()->key_factors[LatentLine()] = factor_;
-    WithEncoding<kType>(source.codec.encoding, [&](auto tag) {
+    WithEncoding<HasOperands<kType>>(source.codec.encoding, [&](auto tag) {
       KVS_UNROLL
       for (int i = 0; i < kLatentLinePieces; ++i) {
         if (LatentChannel(i) >= source.codec.dim) continue;

@@ -116,7 +116,7 @@ KVS_DEVICE int Fold(const GridShape& shape, const float* block, float factor, in
   int code = 0;
   KVS_UNROLL
   for (int j = 0; j < kBlock; ++j) {
-    const auto value = static_cast<int>(rintf(Within(block[j] * factor, 32767)));
+    const auto value = static_cast<int>(rintf(Within(block[j] * factor, INT16_MAX)));
     const bool flips = shape.signs && value < 0;
     code |= int{flips} << (shape.sign_shift() + j);
     // AMD multiplies faster what it knows to be short.
@@ -249,6 +249,7 @@ KVS_DEVICE void EncodeFib(const CodecView& codec, EncodeRule rule, float* values
 KVS_DEVICE void ScaleGroups(const CodecView& codec, float* values, StoredRow row, Team team) {
   const bool fp4 = codec.encoding == Encoding::kFp4;
   const bool whole = codec.encoding == Encoding::kFp8Scaled;
+  if (!fp4 && !whole && codec.encoding != Encoding::kFp8Latent) Unreachable();
   const int size = whole ? codec.dim : fp4 ? kFp4Group : kFp8Group;
   const int groups = (fp4 || whole ? codec.dim : codec.dim - kLatentTail) / size;
   for (int group = 0; group < groups; ++group, values += size) {

@@ -1,7 +1,6 @@
 // What the kernels that write pages have in common.
 #pragma once
 
-#include "codec/limits.h"
 #include "gpu/pages/kernels/team_room.h"
 #include "gpu/pages/pages_params.h"
 
