@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/container/inlined_vector.h"
-#include "cpu/attention/naive.h"
 #include "cpu/attention/sources/listed_tiles.h"
 #include "cpu/attention/sources/request_tiles.h"
 #include "cpu/runtime/integers.h"
@@ -34,20 +33,24 @@ std::span<const ListedToken> ReadList(const AttentionArgs& args, const QueryRows
 }  // namespace
 
 struct AttentionRun::ItemBuffers {
-  ItemBuffers(Arena& arena, int64_t rows, int64_t tokens, const LayerStorage& layer, bool is_naive,
-              int64_t list_width)
+  ItemBuffers(Arena& arena, int64_t rows, const LayerStorage& layer, int64_t list_width)
       : kernel(arena, rows, layer.key_dim, layer.value_dim),
         merged(arena.Take<float>(layer.value_dim)),
-        gather(arena, layer.key_dim, layer.value_dim) {
-    if (is_naive) naive.emplace(arena, rows, tokens, layer.key_dim, layer.value_dim);
-    if (list_width > 0) listed = arena.Take<ListedToken>(list_width);
+        gather(arena, layer.key_dim, layer.value_dim),
+        listed(arena.Take<ListedToken>(list_width)) {}
+
+  // With the specialised kernel's scratch, which follows them.
+  static int64_t Bytes(const ScheduleSize& size, const LayerStorage& layer,
+                       const SpecialisedKernel* specialised, int64_t list_width) {
+    const int64_t bytes = BytesFor<ItemBuffers>(size.most_rows, layer, list_width);
+    if (specialised == nullptr) return bytes;
+    return bytes + specialised->scratch_bytes(layer, size.most_rows, size.most_tokens);
   }
 
   AttendBuffers kernel;
   float* merged;
   GatherBuffers gather;
-  std::optional<NaiveBuffers> naive;
-  ListedToken* listed = nullptr;
+  ListedToken* listed;
 };
 
 // What items leave for the last of those that make up a result.
@@ -60,21 +63,21 @@ struct AttentionRun::SharedBuffers {
   int64_t* finished;
 };
 
-AttentionRun::AttentionRun(const Kernels& kernels, const AttentionArgs& args, int threads,
-                           Tables& tables)
+AttentionRun::AttentionRun(const Kernels& kernels, const SpecialisedKernel* specialised,
+                           const AttentionArgs& args, int threads, Tables& tables)
     : kernels_(kernels),
+      specialised_(specialised),
       args_(args),
       schedule_(args, threads, tables),
-      worker_bytes_(BytesFor<ItemBuffers>(schedule_.size().most_rows, schedule_.size().most_tokens,
-                                          *args.layer, args.naive, ListWidth(args))) {}
+      worker_bytes_(
+          ItemBuffers::Bytes(schedule_.size(), *args.layer, specialised, ListWidth(args))) {}
 
-int64_t AttentionRun::Bytes(const ScheduleSize& size, const LayerStorage& layer, bool naive,
-                            int64_t list_width, int64_t workers) {
+int64_t AttentionRun::Bytes(const ScheduleSize& size, const LayerStorage& layer,
+                            const SpecialisedKernel* specialised, int64_t workers) {
   constexpr int64_t kBeyondAnyMachine = int64_t{1} << 46;
   if (std::max(size.partial_rows, size.blocks) > kBeyondAnyMachine) return kInt64Max;
   return BytesFor<SharedBuffers>(size, layer.value_dim) +
-         workers *
-             BytesFor<ItemBuffers>(size.most_rows, size.most_tokens, layer, naive, list_width);
+         workers * ItemBuffers::Bytes(size, layer, specialised, 0);
 }
 
 int64_t AttentionRun::Bytes(int64_t workers) const {
@@ -105,59 +108,60 @@ void AttentionRun::RunItem(int64_t item, Arena arena) {
   const Block& block = schedule_.BlockOf(item);
   const int64_t split = item - block.first_item;
   const int64_t rows = block.StateRows();
-  const ItemBuffers buffers(arena, rows, block.range.size(), *args_.layer, args_.naive,
-                            ListWidth(args_));
-  const bool shared = block.span != Block::kUnshared;
-  shared ? AttendShared(block, split, buffers) : AttendOwn(block, split, buffers);
+  const ItemBuffers buffers(arena, rows, *args_.layer, ListWidth(args_));
+  args_.positions.given() ? AttendList(block, split, buffers)
+                          : AttendPages(block, split, buffers, arena);
   if (block.parts == 1) {
     StateRun only{buffers.kernel.state, 1, rows};
     return Merge(block, {&only, 1}, buffers.merged);
   }
   buffers.kernel.state.CopyTo(partials_->From(block.first_partial_row + split * rows), rows);
-  if (!shared) return Deliver(block, buffers.merged);
+  if (block.span == Block::kUnshared) return Deliver(block, buffers.merged);
   for (const int64_t member : schedule_.shared().spans[block.span].members)
     Deliver(schedule_.OwnBlock(member, block.head), buffers.merged);
 }
 
-void AttentionRun::AttendOwn(const Block& block, int64_t split, const ItemBuffers& buffers) const {
+void AttentionRun::AttendPages(const Block& block, int64_t split, const ItemBuffers& buffers,
+                               Arena scratch) const {
+  int64_t at = 0;
+  const auto prepare = [&](int64_t request, int64_t head, RowRange rows) {
+    QueryRows(kernels_, args_, args_.requests[request], head, rows).Prepare(buffers.kernel, at);
+    at += rows.count;
+  };
+  if (block.span == Block::kUnshared) {
+    for (int64_t head = 0; head < block.heads; ++head)
+      prepare(block.request, block.head + head, block.rows);
+  } else {
+    for (const int64_t member : schedule_.shared().spans[block.span].members)
+      prepare(member, block.head, schedule_.OwnBlock(member, block.head).rows);
+  }
+
+  const AttentionRequest& request = args_.requests[block.request];
+  const Visible range = block.SplitRange(split);
+  AttendBuffers general = buffers.kernel;
+  RowRange taken_pages;
+  if (specialised_ != nullptr && block.heads == 1) {
+    const Visible taken = specialised_->attend(
+        {kernels_, args_, request, block.head, range, buffers.gather}, buffers.kernel, scratch);
+    if (taken.size() == range.size()) return;
+    taken_pages = {taken.begin / kPageTokens, taken.size() / kPageTokens};
+    general.resumes = true;
+  }
+  RequestTiles tiles(args_, request, block.head, range, block.rows.count, buffers.gather,
+                     taken_pages, block.heads);
+  AttendPrepared(kernels_, args_, tiles, general);
+}
+
+void AttentionRun::AttendList(const Block& block, int64_t split, const ItemBuffers& buffers) const {
   const AttentionRequest& request = args_.requests[block.request];
   const QueryRows rows(kernels_, args_, request, block.head, block.rows);
-  const Visible range = block.SplitRange(split);
-  if (buffers.naive) {
-    rows.Prepare(buffers.kernel);
-    return AttendNaively(kernels_, args_, request, block.head, range, buffers.kernel,
-                         buffers.gather, *buffers.naive);
-  }
-  if (!args_.positions.given()) {
-    for (int64_t head = 0; head < block.heads; ++head) {
-      QueryRows(kernels_, args_, request, block.head + head, block.rows)
-          .Prepare(buffers.kernel, head * rows.count());
-    }
-    RequestTiles tiles(args_, request, block.head, range, rows.count(), buffers.gather, {},
-                       block.heads);
-    return AttendPrepared(kernels_, args_, tiles, buffers.kernel);
-  }
   RequestTiles new_rows(args_, request, block.head,
                         rows.Reach().Within({request.paged_tokens, request.tokens()}), rows.count(),
                         buffers.gather);
   ListedTiles tiles(*args_.layer, request.table, block.head,
-                    ReadList(args_, rows, range, buffers.listed), {},
+                    ReadList(args_, rows, block.SplitRange(split), buffers.listed), {},
                     split == 0 ? &new_rows : nullptr);
   rows.Attend(tiles, buffers.kernel);
-}
-
-void AttentionRun::AttendShared(const Block& block, int64_t split,
-                                const ItemBuffers& buffers) const {
-  int64_t at = 0;
-  for (const int64_t member : schedule_.shared().spans[block.span].members) {
-    const RowRange rows = schedule_.OwnBlock(member, block.head).rows;
-    QueryRows(kernels_, args_, args_.requests[member], block.head, rows)
-        .Prepare(buffers.kernel, at);
-    at += rows.count;
-  }
-  RequestTiles tiles(args_, args_.requests[block.request], block.head, block.SplitRange(split), at,
-                     buffers.gather);
-  AttendPrepared(kernels_, args_, tiles, buffers.kernel);
 }
 
 void AttentionRun::Deliver(const Block& block, float* merged) {
@@ -187,7 +191,10 @@ void AttentionRun::Merge(const Block& block, std::span<StateRun> runs, float* me
 void Attend(Machine machine, const AttentionArgs& args) {
   uint8_t buffer[4096];
   Tables tables(buffer, sizeof(buffer), true);
-  AttentionRun run(machine.kernels, args, machine.executor.threads(), tables);
+  PlanShape shape = ShapeOfLayer(*args.layer);
+  shape.q_heads = args.q_heads();
+  shape.naive = args.naive;
+  AttentionRun run(machine.kernels, SelectKernel(shape), args, machine.executor.threads(), tables);
   const int64_t workers = std::min<int64_t>(
       machine.executor.WorkersFor(run.schedule().nanoseconds()), run.schedule().items());
   const ScratchStore::Lease lease(machine.executor.scratch(), run.Bytes(workers));

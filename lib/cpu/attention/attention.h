@@ -5,6 +5,7 @@
 
 #include "cpu/attention/results.h"
 #include "cpu/attention/schedule.h"
+#include "cpu/attention/select_kernel.h"
 #include "cpu/runtime/machine.h"
 
 namespace kvs::cpu {
@@ -13,12 +14,13 @@ namespace kvs::cpu {
 // caller's workspace.
 class AttentionRun {
  public:
-  // `args` outlive it.
-  AttentionRun(const Kernels& kernels, const AttentionArgs& args, int threads, Tables& tables);
+  // `specialised` is what SelectKernel gave. `args` outlive the run.
+  AttentionRun(const Kernels& kernels, const SpecialisedKernel* specialised,
+               const AttentionArgs& args, int threads, Tables& tables);
 
-  // What Bind needs. `list_width` is that of any lists.
-  static int64_t Bytes(const ScheduleSize& size, const LayerStorage& layer, bool naive,
-                       int64_t list_width, int64_t workers);
+  // The most that Bind needs for a call without lists.
+  static int64_t Bytes(const ScheduleSize& size, const LayerStorage& layer,
+                       const SpecialisedKernel* specialised, int64_t workers);
 
   const Schedule& schedule() const { return schedule_; }
   int64_t Bytes(int64_t workers) const;
@@ -35,13 +37,16 @@ class AttentionRun {
   struct SharedBuffers;
 
   void RunItem(int64_t item, Arena arena);
-  void AttendOwn(const Block& block, int64_t split, const ItemBuffers& buffers) const;
-  void AttendShared(const Block& block, int64_t split, const ItemBuffers& buffers) const;
+  // These two leave the block's state over one split in `buffers`.
+  void AttendPages(const Block& block, int64_t split, const ItemBuffers& buffers,
+                   Arena scratch) const;
+  void AttendList(const Block& block, int64_t split, const ItemBuffers& buffers) const;
   // Counts one more of the block's states, and merges them if it was the last.
   void Deliver(const Block& block, float* merged);
   void Merge(const Block& block, std::span<StateRun> runs, float* merged) const;
 
   const Kernels& kernels_;
+  const SpecialisedKernel* specialised_;
   const AttentionArgs& args_;
   Schedule schedule_;
   std::optional<PartialState> partials_;

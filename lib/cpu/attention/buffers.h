@@ -148,6 +148,7 @@ struct AttendBuffers {
   float bf16_scale = 0;             // If the queries are bf16, what they were scaled by.
   TokenBits* seen;                  // [rows], in the current tile.
   PartialState state;
+  bool resumes = false;  // If set, `state` covers other keys, and the kernel adds to it.
   ScoreBuffers scoring;
   float* lane_sums;        // [rows, lanes]
   float* rotated_output;   // [rows, wide_stride]

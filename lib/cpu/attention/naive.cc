@@ -1,27 +1,44 @@
-#include "cpu/attention/naive.h"
-
+// Attention as it is defined: every score, a softmax, then the product with the values. It decodes
+// each token and shares no arithmetic with the general kernel, so that each can check the other.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "cpu/attention/query_rows.h"
+#include "cpu/attention/select_kernel.h"
 #include "cpu/attention/sources/request_tiles.h"
 
 namespace kvs::cpu {
 namespace {
 
+struct NaiveBuffers {
+  // For `rows` query rows over a range of `tokens`.
+  NaiveBuffers(Arena& arena, const LayerStorage& layer, int64_t rows, int64_t tokens)
+      : score_stride(tokens + int64_t{2} * kTileTokens),
+        scores(arena.Take<float>(rows * score_stride)),
+        token_stride(WideStride(std::max(layer.key_dim, layer.value_dim))),
+        decoded(arena.Take<float>(kTileTokens * token_stride)),
+        sums(arena.Take<double>(rows * layer.value_dim)) {}
+
+  int64_t score_stride;
+  float* scores;  // [rows, score_stride], from the start of the range's first page.
+  int64_t token_stride;
+  float* decoded;  // [64, token_stride]
+  double* sums;    // [rows, value_dim]
+};
+
 class NaiveAttention {
  public:
-  NaiveAttention(const Kernels& kernels, const AttentionArgs& args, Visible range,
-                 const AttendBuffers& buffers, const NaiveBuffers& naive)
-      : kernels_(kernels),
-        args_(args),
+  NaiveAttention(const PageRun& run, const AttendBuffers& buffers, Arena scratch)
+      : kernels_(run.kernels),
+        args_(run.args),
         buffers_(buffers),
-        naive_(naive),
-        masks_(MasksOf(kernels, args, buffers.row_masks)),
+        naive_(scratch, *args_.layer, buffers.queries.rows, run.range.size()),
+        masks_(MasksOf(kernels_, args_, buffers.row_masks)),
         rows_(buffers.queries.rows),
-        origin_(RoundDown(range.begin, kTileTokens)) {
-    std::fill_n(naive.scores, rows_ * naive.score_stride, -kInfinity);
-    std::fill_n(naive.sums, rows_ * buffers.value_dim, 0.0);
+        origin_(RoundDown(run.range.begin, kTileTokens)) {
+    std::fill_n(naive_.scores, rows_ * naive_.score_stride, -kInfinity);
+    std::fill_n(naive_.sums, rows_ * buffers.value_dim, 0.0);
   }
 
   void Score(const Tile& tile) const {
@@ -108,25 +125,29 @@ class NaiveAttention {
   const Kernels& kernels_;
   const AttentionArgs& args_;
   const AttendBuffers& buffers_;
-  const NaiveBuffers& naive_;
+  const NaiveBuffers naive_;
   std::optional<RowMasks> masks_;
   int64_t rows_;
   int64_t origin_;
 };
 
-}  // namespace
+int64_t NaiveScratchBytes(const LayerStorage& layer, int64_t rows, int64_t tokens) {
+  return BytesFor<NaiveBuffers>(layer, rows, tokens);
+}
 
-void AttendNaively(const Kernels& kernels, const AttentionArgs& args,
-                   const AttentionRequest& request, int64_t head, Visible range,
-                   const AttendBuffers& buffers, const GatherBuffers& gather,
-                   const NaiveBuffers& naive) {
-  const NaiveAttention attention(kernels, args, range, buffers, naive);
-  RequestTiles keys(args, request, head, range, 0, gather);
+Visible AttendNaively(const PageRun& run, const AttendBuffers& buffers, Arena scratch) {
+  const NaiveAttention attention(run, buffers, scratch);
+  RequestTiles keys(run.args, run.request, run.head, run.range, 0, run.gather);
   while (const Tile* tile = keys.Next()) attention.Score(*tile);
   attention.Softmax();
-  RequestTiles values(args, request, head, range, 0, gather);
+  RequestTiles values(run.args, run.request, run.head, run.range, 0, run.gather);
   while (const Tile* tile = values.Next()) attention.AccumulateValues(*tile);
   attention.Finish();
+  return run.range;
 }
+
+}  // namespace
+
+const SpecialisedKernel kNaiveKernel{"naive", NaiveScratchBytes, AttendNaively};
 
 }  // namespace kvs::cpu

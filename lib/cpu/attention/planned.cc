@@ -2,7 +2,6 @@
 
 #include <new>
 
-#include "absl/strings/str_cat.h"
 #include "cpu/attention/attention.h"
 #include "cpu/attention/requests.h"
 #include "cpu/runtime/cpu_backend.h"
@@ -52,13 +51,9 @@ Dispatch ChooseDispatch(const DeviceInfo& device, const PlanShape& shape) {
   layer.key_dim = static_cast<int>(shape.key_dim);
   layer.value_dim = static_cast<int>(shape.value_dim);
   const int64_t run_bytes =
-      AttentionRun::Bytes(Schedule::Largest(shape, workers), layer, shape.naive, 0, workers);
-  const std::string kernel =
-      shape.naive ? absl::StrCat("naive ", shape.keys.name(), " ", shape.values.name())
-                  : absl::StrCat(shape.max_queries == 1 ? "decode " : "prefill ",
-                                 KernelName(shape.keys), " ", KernelName(shape.values));
+      AttentionRun::Bytes(Schedule::Largest(shape, workers), layer, SelectKernel(shape), workers);
   return {
-      .kernel = absl::StrCat(device.architecture, " ", kernel),
+      .kernel = KernelName(device.architecture, shape),
       .workspace_bytes = SaturatingAdd(SaturatingAdd(PlannedTableBytes(shape, workers), run_bytes),
                                        kCacheLine + kRecordBytes),
       .splits = Schedule::Splits(shape, workers),
@@ -79,7 +74,8 @@ Status AttendPlanned(Machine machine, const AttentionArgs& args) {
   Tables tables(start + kRecordBytes, table_bytes, false);
   KVS_TRY(ReadBatch(tables.Take<AttentionRequest>(args.batch->count), record.args));
 
-  AttentionRun& run = record.run.emplace(machine.kernels, record.args, workspace.workers, tables);
+  AttentionRun& run = record.run.emplace(machine.kernels, SelectKernel(*args.plan), record.args,
+                                         workspace.workers, tables);
   uint8_t* const memory = start + kRecordBytes + table_bytes;
   if (run.Bytes(workspace.workers) > workspace.data + workspace.bytes - memory)
     return absl::InternalError("the plan's workspace is too small for a call within its limits");

@@ -54,9 +54,7 @@ class CpuBackend final : public Backend {
   const char* instruction_set() const override { return set_.name; }
 
   std::string AttentionKernelName(const LayerStorage& layer) const override {
-    const PageKind& kind = layer.kinds[layer.sealed().keys != nullptr ? 1 : 0];
-    return absl::StrCat(set_.name, " ", KernelName(kind.keys->codec().format), " ",
-                        KernelName(kind.values->codec().format));
+    return KernelName(set_.name, ShapeOfLayer(layer));
   }
 
   std::string ScanKernelName(const DeviceCodec& index) const override {
@@ -238,12 +236,6 @@ StatusOr<InstructionSet> ChooseInstructionSet(const std::optional<std::string>& 
 }
 
 }  // namespace
-
-std::string KernelName(const Format& format) {
-  constexpr const char* kArithmetic[] = {"f32", "int8", "int16"};
-  return absl::StrCat(format.name(), ":",
-                      kArithmetic[static_cast<int>(ArithmeticOf(format.encoding))]);
-}
 
 StatusOr<std::shared_ptr<Backend>> MakeBackend(const Options& options) {
   KVS_ASSIGN(const InstructionSet set, ChooseInstructionSet(options.instruction_set));

@@ -18,9 +18,6 @@ struct Options {
   HostParallelFor parallel_for;
 };
 
-// A format and what attention multiplies it in, such as "fib4:int8".
-std::string KernelName(const Format& format);
-
 StatusOr<std::shared_ptr<Backend>> MakeBackend(const Options& options);
 
 }  // namespace kvs::cpu

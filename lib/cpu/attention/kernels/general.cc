@@ -44,10 +44,14 @@ class BlockAttention {
         logits_(logits),
         pairs_bf16_(HasBf16Dot() && std::isnormal(buffers.bf16_scale) && rows_ > kMostDirectRows &&
                     (buffers.queries.dim | buffers.value_dim) % kMaxLanes == 0) {
+    std::fill_n(buffers.lane_sums, rows_ * kLanes, 0.0F);
+    if (buffers.resumes) {
+      for (int64_t row = 0; row < rows_; ++row) buffers.lane_sums[row * kLanes] = state_.sum[row];
+      return;
+    }
     std::fill_n(state_.output, rows_ * state_.stride, 0.0F);
     std::fill_n(state_.max, rows_, -kF32Max);
     std::fill_n(state_.sampled_sum, rows_, 0.0F);
-    std::fill_n(buffers.lane_sums, rows_ * kLanes, 0.0F);
   }
 
   void Add(const Tile& tile) {
