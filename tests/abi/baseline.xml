@@ -53,6 +53,7 @@
     <elf-symbol name='kvs_graph_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_graph_end' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_graph_launch' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_host_memory' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_codec' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -61,6 +62,7 @@
     <elf-symbol name='kvs_index_load' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_of_sequence' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_read' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_index_read_divisors' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_save' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_save_to_memory' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_index_scores' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -74,6 +76,7 @@
     <elf-symbol name='kvs_page_format_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_page_format_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_page_format_get_info' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_pages_fit_divisors' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_pages_read' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_pages_seal' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_plan_begin' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -132,6 +135,7 @@
     <elf-symbol name='macro_KVS_CONTENT_HASH_BYTES' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='macro_KVS_LEAST_SHARE_TOKENS' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='macro_KVS_MAX_RANK' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='macro_KVS_MAX_SPARSE_QUERIES' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='macro_KVS_NONE' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='macro_KVS_NO_ADAPTER' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='macro_KVS_PAGE_TOKENS' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -172,7 +176,9 @@
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='KVS_DEVICE_CPU' value='1'/>
       <enumerator name='KVS_DEVICE_CUDA' value='2'/>
+      <enumerator name='KVS_DEVICE_CUDA_HOST' value='3'/>
       <enumerator name='KVS_DEVICE_HIP' value='10'/>
+      <enumerator name='KVS_DEVICE_HIP_HOST' value='11'/>
     </enum-decl>
     <enum-decl name='kvs_file_kind' id='289da664'>
       <underlying-type type-id='9cac1fee'/>
@@ -257,6 +263,10 @@
     <enum-decl name='macro_KVS_MAX_RANK' id='57dbc1f3'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='KVS_MAX_RANK' value='512'/>
+    </enum-decl>
+    <enum-decl name='macro_KVS_MAX_SPARSE_QUERIES' id='92d170de'>
+      <underlying-type type-id='9cac1fee'/>
+      <enumerator name='KVS_MAX_SPARSE_QUERIES' value='16'/>
     </enum-decl>
     <enum-decl name='macro_KVS_NONE' id='b6576780'>
       <underlying-type type-id='9cac1fee'/>
@@ -828,7 +838,7 @@
         <var-decl name='lengths' type-id='a05336c0' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_page_format_options' size-in-bits='192' is-struct='yes' visibility='default' id='81341d90'>
+    <class-decl name='kvs_page_format_options' size-in-bits='320' is-struct='yes' visibility='default' id='81341d90'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -837,6 +847,12 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='128'>
         <var-decl name='seed' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='divisors' type-id='bc47ccdc' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='divisor_count' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_plan_info' size-in-bits='640' is-struct='yes' visibility='default' id='e04d4556'>
@@ -1242,6 +1258,7 @@
     <pointer-type-def type-id='49ed266a' size-in-bits='64' id='a05336c0'/>
     <qualified-type-def type-id='d008b275' const='yes' id='347da9c5'/>
     <pointer-type-def type-id='347da9c5' size-in-bits='64' id='90d2833d'/>
+    <pointer-type-def type-id='a6c45d85' size-in-bits='64' id='361f7a7d'/>
     <pointer-type-def type-id='3ff5601b' size-in-bits='64' id='4aafb922'/>
     <pointer-type-def type-id='9da381c4' size-in-bits='64' id='cb785ebf'/>
     <pointer-type-def type-id='9c91d3f9' size-in-bits='64' id='532264b6'/>
@@ -1316,6 +1333,10 @@
     <function-decl name='kvs_instruction_set' mangled-name='kvs_instruction_set' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_instruction_set'>
       <parameter type-id='9da381c4'/>
       <return type-id='80f4b756'/>
+    </function-decl>
+    <function-decl name='kvs_host_memory' mangled-name='kvs_host_memory' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_host_memory'>
+      <parameter type-id='cb785ebf'/>
+      <return type-id='f70d5496'/>
     </function-decl>
     <function-decl name='kvs_context_create' mangled-name='kvs_context_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_context_create'>
       <parameter type-id='3b70daa3'/>
@@ -1644,6 +1665,12 @@
       <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>
     </function-decl>
+    <function-decl name='kvs_index_read_divisors' mangled-name='kvs_index_read_divisors' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_index_read_divisors'>
+      <parameter type-id='5e87c0d9'/>
+      <parameter type-id='361f7a7d'/>
+      <parameter type-id='9da381c4'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
     <function-decl name='kvs_query_create' mangled-name='kvs_query_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_query_create'>
       <parameter type-id='5e87c0d9'/>
       <parameter type-id='a05336c0'/>
@@ -1807,6 +1834,14 @@
     <function-decl name='kvs_page_format_get_info' mangled-name='kvs_page_format_get_info' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_page_format_get_info'>
       <parameter type-id='dd3070d8'/>
       <parameter type-id='01dc0966'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_pages_fit_divisors' mangled-name='kvs_pages_fit_divisors' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_pages_fit_divisors'>
+      <parameter type-id='dd3070d8'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='361f7a7d'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>
     </function-decl>
     <function-decl name='kvs_pages_seal' mangled-name='kvs_pages_seal' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_pages_seal'>
@@ -2083,6 +2118,7 @@
     <var-decl name='macro_KVS_CONTENT_HASH_BYTES' type-id='9bba8118' mangled-name='macro_KVS_CONTENT_HASH_BYTES' visibility='default' elf-symbol-id='macro_KVS_CONTENT_HASH_BYTES'/>
     <var-decl name='macro_KVS_LEAST_SHARE_TOKENS' type-id='62ef8f4a' mangled-name='macro_KVS_LEAST_SHARE_TOKENS' visibility='default' elf-symbol-id='macro_KVS_LEAST_SHARE_TOKENS'/>
     <var-decl name='macro_KVS_MAX_RANK' type-id='57dbc1f3' mangled-name='macro_KVS_MAX_RANK' visibility='default' elf-symbol-id='macro_KVS_MAX_RANK'/>
+    <var-decl name='macro_KVS_MAX_SPARSE_QUERIES' type-id='92d170de' mangled-name='macro_KVS_MAX_SPARSE_QUERIES' visibility='default' elf-symbol-id='macro_KVS_MAX_SPARSE_QUERIES'/>
     <var-decl name='macro_KVS_NONE' type-id='b6576780' mangled-name='macro_KVS_NONE' visibility='default' elf-symbol-id='macro_KVS_NONE'/>
     <var-decl name='macro_KVS_NO_ADAPTER' type-id='5474c501' mangled-name='macro_KVS_NO_ADAPTER' visibility='default' elf-symbol-id='macro_KVS_NO_ADAPTER'/>
     <var-decl name='macro_KVS_PAGE_TOKENS' type-id='647b3894' mangled-name='macro_KVS_PAGE_TOKENS' visibility='default' elf-symbol-id='macro_KVS_PAGE_TOKENS'/>
