@@ -102,3 +102,35 @@ func TestPinnedMemoryIsReadAsTheCPUs(t *testing.T) {
 		t.Errorf("HostMemory() = %d, %v", bytes, err)
 	}
 }
+
+func TestOutlierChannelsNeedDivisorsAndThenSpareTheOthers(t *testing.T) {
+	context := newContext()
+	k, v := noise(1, 1, 64, 1, dim), noise(2, 1, 64, 1, dim)
+	for token := 0; token < 64; token++ {
+		k.data[token*dim] *= 100
+	}
+	plain := must(context.NewPageFormat(indexedLayer, nil))
+	sealed, page := zeros[byte](1, must(plain.Info()).SealedPageBytes).Tensor, []int{0}
+	fails(t, plain.Seal(k.Tensor, v.Tensor, page, page, sealed), InvalidArgument, "kvs_pages_fit_divisors")
+
+	rows := NewTensor(k.data, 64, 1, dim)
+	divisors := must(plain.FitDivisors(rows))
+	format := must(context.NewPageFormat(indexedLayer, &PageFormatOptions{Divisors: divisors}))
+	ok(format.Seal(k.Tensor, v.Tensor, page, page, sealed))
+	keys := floats(64, 1, dim)
+	ok(format.Read(sealed, page, keys.Tensor, none))
+	others := func(all []float32) (values []float32) {
+		for first := 0; first < len(all); first += dim {
+			values = append(values, all[first+1:first+dim]...)
+		}
+		return values
+	}
+	near(t, others(keys.data), others(k.data), 0.12)
+
+	for _, found := range [][]float32{divisors, must(must(context.NewIndex(rows, none, nil)).Divisors())} {
+		for channel, divisor := range found {
+			equal(t, divisor > 20, channel == 0)
+			equal(t, divisor == 1, channel != 0)
+		}
+	}
+}

@@ -127,3 +127,30 @@ fn pinned_memory_is_read_as_the_cpus() -> Result<()> {
     assert!(host_memory()? > 1 << 20);
     Ok(())
 }
+
+#[test]
+fn outlier_channels_need_divisors_and_then_spare_the_others() -> Result<()> {
+    let context = context();
+    let (mut k, v) = (noise(1, &[1, 64, 1, DIM]), noise(2, &[1, 64, 1, DIM]));
+    k.data.iter_mut().step_by(DIM).for_each(|value| *value *= 100.0);
+    let plain = PageFormat::new(&context, indexed_layer(), Default::default())?;
+    let mut sealed = zeros::<u8>(&[1, plain.info()?.sealed_page_bytes]);
+    let refused = plain.seal(k.view(), Some(v.view()), &[0], &[0], sealed.out());
+    assert_fails(refused, Code::InvalidArgument, "kvs_pages_fit_divisors");
+
+    let rows = Tensor::new(&k.data, &[64, 1, DIM])?;
+    let divisors = plain.fit_divisors(rows)?;
+    let format =
+        PageFormat::with_divisors(&context, indexed_layer(), Default::default(), &divisors)?;
+    format.seal(k.view(), Some(v.view()), &[0], &[0], sealed.out())?;
+    let mut keys = floats(&[64, 1, DIM]);
+    format.read(sealed.view(), &[0], Some(keys.out()), None)?;
+    let others = |all: &[f32]| Vec::from_iter(all.chunks(DIM).flat_map(|key| key[1..].to_vec()));
+    assert_near(&others(&keys.data), &others(&k.data), 0.12);
+
+    for found in [divisors, Index::new(&context, rows, None, Default::default())?.divisors()?] {
+        assert!(found[0] > 20.0);
+        assert_eq!(found[1..], [1.0; DIM - 1]);
+    }
+    Ok(())
+}
