@@ -22,7 +22,7 @@ struct Visible {
 // Neither Begin nor End falls as the position rises. A query's position is negative if there are
 // more queries than keys.
 struct Mask {
-  // Nothing reveals the positions before this.
+  // A layer's window has freed the positions before this, so no mask can show them.
   constexpr int64_t Oldest(int64_t position) const { return WindowBegin(layer_window, position); }
 
   constexpr int64_t Begin(int64_t position) const {

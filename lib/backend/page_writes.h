@@ -54,7 +54,7 @@ struct DivisorFit {
   float* divisors = nullptr;
   PageRef held[2]{};
   int kept = 0;
-  bool skips_first = false;  // A sequence's first token is like no other.
+  bool skips_first = false;  // Leave out a sequence's first token, an attention sink.
   int64_t added = 0;
   int64_t first_row = 0;
   int64_t page_id = 0;  // Names the keys in the message of a check.

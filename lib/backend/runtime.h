@@ -44,9 +44,9 @@ class Runtime {
   // Waits, and reports the bad contents that kernels have skipped.
   virtual Status Check(Stream /*stream*/) { return OkStatus(); }
 
-  // For work on a cache that the backend does not see, such as a graph. Later work on the stream
-  // follows changes to pages and tables, and later changes follow its work so far. With
-  // `after_others`, it also follows the other streams' work on caches.
+  // Orders work on a cache that the backend does not see, such as a graph: the stream waits for
+  // earlier changes to pages and tables, and later changes wait for the stream. With
+  // `after_others`, it also waits for the other streams' work on caches.
   virtual Status Join(Stream /*stream*/, bool /*after_others*/) { return OkStatus(); }
 
   virtual bool IsCapturing(Stream /*stream*/) const { return false; }

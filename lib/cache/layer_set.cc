@@ -106,7 +106,7 @@ Status LayerSet::AddTokenLayer(const LayerSpec& spec, CodecSet::Maker make) {
   Layer layer;
   layer.storage = {static_cast<int>(spec.heads), static_cast<int>(spec.key_dim),
                    static_cast<int>(spec.value_dim), spec.values_in_keys, options_.recent_type};
-  // An index's means need the range of the keys.
+  // An index's page means must hold the keys' range.
   if (!spec.keys.compressed())
     layer.storage.mean_type = spec.keys.type() == Type::kF16 ? Type::kF16 : Type::kBf16;
   layer.window = spec.window;

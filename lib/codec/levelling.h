@@ -1,8 +1,8 @@
 // Finds outlier key channels, and the divisors that level them. GPU kernels read this too, and get
 // the same bits.
 //
-// FibQuant has one scale for a whole vector, so a few large channels would drown the others. Keys
-// are therefore encoded as (key - page mean) / divisors, and queries are multiplied to match.
+// FibQuant has one scale for a whole vector, so outlier channels cost the others their precision.
+// Keys are thus encoded as (key - page mean) / divisors, and queries are multiplied to match.
 #pragma once
 
 #include <bit>
@@ -63,8 +63,8 @@ class ChannelSpreads {
     const int middle = zeros + (dim - zeros) / 2;
     if (zeros == dim) return;
     median_magnitude_ = Select(magnitudes, middle);
-    // Tokens that are all alike hardly spread, except in the channels that RoPE turns quickly. The
-    // floor keeps those from passing for outliers.
+    // Near-identical tokens vary only in the channels that RoPE rotates quickly. The floor keeps
+    // those channels from being taken for outliers.
     const float median_spread = Select(spreads, middle);
     usual_spread_ = median_spread > median_magnitude_ / 2 ? median_spread : median_magnitude_ / 2;
   }

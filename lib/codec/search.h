@@ -9,7 +9,7 @@ namespace kvs {
 struct Codec;
 
 // Below this u.c, the codewords say nothing about the vector and an unbiased scale would explode.
-inline constexpr float kLeastAgreement = 1e-3F;
+inline constexpr float kLeastDot = 1e-3F;
 
 // Formats with k = 1 look a value up by the floor of twice its widened level, since every boundary
 // between two levels is then a whole number. None lies beyond this.

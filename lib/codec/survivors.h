@@ -11,8 +11,8 @@ KVS_PORTABLE inline float RoundedToHalf(Type type, float value) {
   return type == Type::kF16 ? FromF16(ToF16(value)) : FromBf16(ToBf16(value));
 }
 
-// Whether `given`, which has been rounded to the `unsealed` type, is `decoded` after a stay in a
-// tensor of any float type.
+// Whether `given`, already rounded to the `unsealed` type, could be `decoded` after a round trip
+// through a tensor of any float type.
 KVS_PORTABLE inline bool CameFrom(float given, float decoded, Type unsealed) {
   const Type other = unsealed == Type::kF16 ? Type::kBf16 : Type::kF16;
   return given == RoundedToHalf(unsealed, decoded) ||

@@ -34,9 +34,13 @@ inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kF32Max = std::numeric_limits<float>::max();
 inline constexpr float kBf16Max = 0x1.fep127F;
 inline constexpr float kF16Max = 65504.0F;
-inline constexpr float kF16Overflow = 65536.0F;  // What infinity's bits would be as a number.
+inline constexpr float kF16Overflow = 65536.0F;  // f16's infinity, read as a finite number.
 inline constexpr float kFp8Max = 448.0F;
 inline constexpr uint16_t kNanIn16Bits = 0x7FC0;  // In both f16 and bf16.
+// Each type's exponent field, which is also the bits of its infinity.
+inline constexpr int32_t kF32ExponentBits = 0x7F800000;
+inline constexpr uint16_t kF16ExponentBits = 0x7C00;
+inline constexpr uint16_t kBf16ExponentBits = 0x7F80;
 
 template <class T>
 T LoadUnaligned(const void* from) {
@@ -80,8 +84,9 @@ KVS_PORTABLE uint32_t NarrowMagnitude(float magnitude) {
 
 KVS_PORTABLE inline float FromF16(uint16_t bits) {
   const uint32_t low = bits & 0x7FFFU;
-  const float special = low == 0x7C00 ? kInfinity : std::numeric_limits<float>::quiet_NaN();
-  const float magnitude = low >= 0x7C00 ? special : WidenMagnitude<10, 15>(low);
+  const float special =
+      low == kF16ExponentBits ? kInfinity : std::numeric_limits<float>::quiet_NaN();
+  const float magnitude = low >= kF16ExponentBits ? special : WidenMagnitude<10, 15>(low);
   return bits == low ? magnitude : -magnitude;
 }
 

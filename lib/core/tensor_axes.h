@@ -1,4 +1,4 @@
-// Other views of a tensor's memory. A tensor that is not given stays so.
+// Reshaped views of a tensor. An absent tensor (`!given()`) stays absent.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@ inline bool HasAdjacentElements(const Tensor& tensor) {
   return tensor.width() <= 1 || tensor.strides[tensor.rank - 1] == SizeOf(tensor.type);
 }
 
-// Adds first axes of size 1. Any index reads an axis of size 1, the last one aside.
+// Prepends axes of size 1, and broadcasts (stride 0) every axis of size 1 but the last.
 inline Tensor WithRank(Tensor tensor, int rank) {
   if (!tensor.given()) return tensor;
   const int added = rank - tensor.rank;
@@ -24,14 +24,14 @@ inline Tensor WithRank(Tensor tensor, int rank) {
   return tensor;
 }
 
-// The same for every axis.
+// WithRank that broadcasts the last axis too.
 inline Tensor Broadcast(const Tensor& tensor, int rank) {
   Tensor wide = WithRank(tensor, rank);
   if (wide.shape[rank - 1] == 1) wide.strides[rank - 1] = 0;
   return wide;
 }
 
-// Each element of an axis that is broadcast is the same.
+// Shrinks each broadcast axis to size 1, so that a check visits each element once.
 inline Tensor WithoutRepeats(Tensor tensor) {
   for (int axis = 0; axis < tensor.rank; ++axis) {
     if (tensor.strides[axis] == 0) tensor.shape[axis] = 1;

@@ -18,9 +18,10 @@ bool NoneHas(Bits mask, const uint8_t* values, int64_t bytes) {
 }  // namespace
 
 bool AllFinite(Type type, const uint8_t* values, int64_t bytes) {
-  if (type == Type::kF32) return NoneHas<uint32_t>(0x7F800000, values, bytes);
+  if (type == Type::kF32) return NoneHas<uint32_t>(kF32ExponentBits, values, bytes);
   if (type == Type::kFp8) return NoneHas<uint8_t>(0x7F, values, bytes);
-  return NoneHas<uint16_t>(type == Type::kF16 ? 0x7C00 : 0x7F80, values, bytes);
+  return NoneHas<uint16_t>(type == Type::kF16 ? kF16ExponentBits : kBf16ExponentBits, values,
+                           bytes);
 }
 
 BlockForm::BlockForm(const LayerStorage& layer, bool sealed) {

@@ -53,7 +53,7 @@ struct AttentionRun::ItemBuffers {
   ListedToken* listed;
 };
 
-// What items leave for the last of those that make up a result.
+// The partial states that work items leave for whichever of them finishes last, which merges them.
 struct AttentionRun::SharedBuffers {
   SharedBuffers(Arena& arena, const ScheduleSize& size, int value_dim)
       : partials(arena, size.partial_rows, value_dim),

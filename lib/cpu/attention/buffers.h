@@ -133,7 +133,7 @@ struct AttendBuffers {
         lane_sums(arena.Take<float>(rows * kMaxLanes)),
         rotated_output(arena.Take<float>(RoundUp(rows, kMaxLanes) * wide_stride)),
         coded_weights(arena.Take<int32_t>(int64_t{kChunkRows} * kTileTokens / 2)),
-        // A lone chunk is done with the keys by then, and sharing keeps both in the fastest cache.
+        // With one chunk of rows, values can reuse the keys' buffer, which keeps both in L1.
         staged_values(rows <= kChunkRows ? scoring.staged
                                          : arena.Take<float>(kTileTokens * wide_stride)),
         settled_stride(kMaxLanes + state.stride + wide_stride),
@@ -144,7 +144,7 @@ struct AttendBuffers {
   QuerySet queries;
   Visible* visible;                 // [rows]
   RowMask* row_masks;               // [rows]
-  const RowMasks* masks = nullptr;  // If set, it reads `row_masks` and has the last word.
+  const RowMasks* masks = nullptr;  // If set, it applies `row_masks` after `visible`.
   float bf16_scale = 0;             // If the queries are bf16, what they were scaled by.
   TokenBits* seen;                  // [rows], in the current tile.
   PartialState state;

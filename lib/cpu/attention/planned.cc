@@ -24,7 +24,7 @@ uint8_t* AlignedStart(const Workspace& workspace) {
   return workspace.data + (-reinterpret_cast<uintptr_t>(workspace.data) & (kCacheLine - 1));
 }
 
-// A record holds pointers into its workspace, so a copy must not pass for it.
+// A RunRecord points into its workspace, so the tag must not match in a copy at another address.
 uint64_t TagOf(const Workspace& workspace) {
   return workspace.tag ^ reinterpret_cast<uintptr_t>(workspace.data);
 }

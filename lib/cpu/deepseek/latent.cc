@@ -14,7 +14,7 @@ namespace kvs::cpu {
 namespace {
 
 constexpr int64_t kMostLatentHeads = 64;  // In one item, which stays in the second-level cache.
-// Tiles that one run in words takes. Its sums are plain f32, and would drift over many more.
+// The most tiles in one int16 run. Its sums are plain f32, and would drift over many more.
 constexpr int64_t kMostWordTiles = 256;
 
 // f32 must stay exact, and FibQuant is decoded to f32, so those go through the attention loop.
@@ -41,7 +41,7 @@ struct LatentBuffers {
   float* merged;
   Rope rope;
   LatentWordBuffers words;
-  PartialState later;  // Of a run in words after the first.
+  PartialState later;  // The state of each int16 run after the first.
   AttendBuffers floats;
   VectorBuffers decoded;
 };

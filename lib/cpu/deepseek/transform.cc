@@ -46,8 +46,8 @@ struct TransformBuffers {
 void Rope::MoveTo(double position) const {
   for (int64_t pair = 0; pair < frequencies_.elements(); ++pair) {
     const double angle = position * LoadUnaligned<float>(frequencies_.At(pair));
-    turns_[2 * pair] = static_cast<float>(std::cos(angle));
-    turns_[2 * pair + 1] = static_cast<float>(std::sin(angle));
+    angles_[2 * pair] = static_cast<float>(std::cos(angle));
+    angles_[2 * pair + 1] = static_cast<float>(std::sin(angle));
   }
 }
 
@@ -56,8 +56,8 @@ void Rope::Apply(std::span<float> values) const {
   for (size_t i = 0; i < tail.size(); i += 2) {
     const float real = tail[i];
     const float imaginary = tail[i + 1];
-    tail[i] = real * turns_[i] - imaginary * turns_[i + 1];
-    tail[i + 1] = imaginary * turns_[i] + real * turns_[i + 1];
+    tail[i] = real * angles_[i] - imaginary * angles_[i + 1];
+    tail[i + 1] = imaginary * angles_[i] + real * angles_[i + 1];
   }
 }
 

@@ -10,14 +10,14 @@ namespace kvs::cpu {
 class Rope {
  public:
   Rope(Arena& arena, const Tensor& frequencies)
-      : frequencies_(frequencies), turns_(arena.Take<float>(2 * frequencies.elements())) {}
+      : frequencies_(frequencies), angles_(arena.Take<float>(2 * frequencies.elements())) {}
 
   void MoveTo(double position) const;
   void Apply(std::span<float> values) const;
 
  private:
   const Tensor& frequencies_;
-  float* turns_;  // [pairs, 2]: cosines and sines.
+  float* angles_;  // [pairs, 2]: cosines and sines.
 };
 
 class VectorTransformer {

@@ -70,7 +70,7 @@ class CpuCodec final : public DeviceCodec {
  private:
   void BuildExpansion();
 
-  // Short codes are expanded several at a time: `group_bits_` give `group_values_`.
+  // Short codes are expanded several at once: `group_bits_` bits give `group_values_` floats.
   int group_bits_ = 0;
   int group_values_ = 0;
   int entry_floats_ = 0;

@@ -169,7 +169,7 @@ class SideWriter {
       const std::span row(Floats(token), dim());
       int32_t exponent = std::bit_cast<int32_t>(1 / kMaxEncodable);
       for (const float value : row)
-        exponent = std::max(exponent, std::bit_cast<int32_t>(value) & 0x7F800000);
+        exponent = std::max(exponent, std::bit_cast<int32_t>(value) & kF32ExponentBits);
       const float scale = std::bit_cast<float>(exponent) / 128;
       std::ranges::transform(row, buffers_.scratch,
                              [inverse = 1 / scale](float value) { return value * inverse; });

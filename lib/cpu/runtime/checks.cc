@@ -63,7 +63,7 @@ std::optional<BadElement> FindBadElement(Machine machine, const Tensor& floats, 
   return first_bad < count ? find_in(first_bad) : std::nullopt;
 }
 
-// As signed integers, the positive infinity and NaNs are the largest; as unsigned, negative NaNs.
+// Whether all are finite or -inf. As integers, +inf and +NaN are the signed max, -NaN the unsigned.
 template <class Signed>
 bool AreLogits(const uint8_t* values, int64_t count, Signed infinity) {
   using Unsigned = std::make_unsigned_t<Signed>;
@@ -100,8 +100,9 @@ Status CheckLogits(Machine machine, const Tensor& logits) {
   const std::optional<BadElement> bad = FindBadElement(
       machine, distinct, [](float value) { return value < kInfinity; },
       [type = logits.type](const uint8_t* vector, int64_t count) {
-        if (type == Type::kF32) return AreLogits<int32_t>(vector, count, 0x7F800000);
-        return AreLogits<int16_t>(vector, count, type == Type::kF16 ? 0x7C00 : 0x7F80);
+        if (type == Type::kF32) return AreLogits<int32_t>(vector, count, kF32ExponentBits);
+        return AreLogits<int16_t>(vector, count,
+                                  type == Type::kF16 ? kF16ExponentBits : kBf16ExponentBits);
       });
   return bad ? NotALogit(distinct, bad->index, bad->value) : OkStatus();
 }

@@ -30,10 +30,10 @@ struct WalkBuffers {
 
 // These append the tokens that they choose, whose weights start at `position`, and return the end.
 
-// One walk over at most kWalkTokens, with random numbers that `seed` gives.
+// Pivotal sampling (backend/pivotal.h) of at most kWalkTokens tokens.
 ListedToken* Walk(const Kernels& kernels, std::span<const float> weights, int64_t position,
                   float factor, uint64_t seed, const WalkBuffers& buffers, ListedToken* drawn);
-// After KeepLargest.
+// The tokens that KeepLargest marked.
 ListedToken* TakeKept(const Kernels& kernels, std::span<const float> weights, int64_t position,
                       const WalkBuffers& buffers, ListedToken* drawn);
 

@@ -144,7 +144,7 @@ void SampledHead::ScoreSpan(RowRange span, const ScanBuffers& buffers) const {
 void SampledHead::Scan(RowRange part, Arena arena) const {
   const int64_t rows = rows_.count();
   const ScanBuffers buffers(arena, *args_.layer, rows);
-  // Alone, it finds the queries where the part before left them.
+  // On a single thread, the previous part's coded queries are still in the scratch.
   if (!alone_ || part.first == 0) CodeQueries(buffers);
   for (int64_t row = 0; row < rows; ++row)
     buffers.outputs[row] = buffers.scores + row * OddLines(kSpanTokens);

@@ -21,7 +21,7 @@ class SampledHead {
   SampledHead(const Kernels& kernels, const AttentionArgs& args, const AttentionRequest& request,
               const SparseRequest& candidates, int64_t head);
 
-  int64_t items() const { return parts_ + 1; }  // The last attends to all that is no candidate.
+  int64_t items() const { return parts_ + 1; }  // The last attends exactly to the other tokens.
   int64_t nanoseconds() const { return tokens_ * rows_.count() * 2; }
   int64_t WorkerBytes() const;
   int64_t SharedBytes() const;
@@ -33,7 +33,7 @@ class SampledHead {
   void RunAlone(Arena arena);
 
  private:
-  static constexpr int64_t kSpanTokens = 1024;  // Scores are weighed while in the fastest cache.
+  static constexpr int64_t kSpanTokens = 1024;  // Scores become weights while still in L1.
 
   struct ScanBuffers;
   struct DrawBuffers;

@@ -10,8 +10,7 @@
 namespace kvs::cpu {
 namespace {
 
-// Heads run in waves, so that what one phase leaves for the next is still in the processor's
-// caches.
+// Heads run in waves of this size, so that each phase finds the last one's data in cache.
 constexpr int64_t kWaveBytesPerThread = int64_t{2} << 20;
 
 // Rough cycles for one value of one token, estimated from AVX2 profiles and used on every set.
@@ -92,8 +91,8 @@ std::span<SampledHead> RunWave(Machine machine, std::span<SampledHead> heads) {
   return heads.subspan(item_ends.size());
 }
 
-// Where heads share out evenly, each thread takes whole ones: it then waits for no other, and finds
-// its own data in its own caches. The results are the same either way.
+// If the heads divide evenly among the threads, each takes whole heads, which needs no barriers and
+// keeps its data in its own caches. The results are the same either way.
 void RunHeads(Machine machine, std::span<SampledHead> heads) {
   Workload work{std::ssize(heads), 0, 0};
   int64_t longest = 0;

@@ -65,7 +65,7 @@ class RunLauncher {
     const int64_t even = SaturatingMul(count, per_request);
     const int64_t ragged =
         blocks_.BlocksFor(query_rows()) + std::min(count, query_rows() / blocks_.least_queries);
-    // Listing the blocks that have rows takes a launch, which costs as much as these idle blocks.
+    // Listing the non-empty blocks takes a launch, which costs as much as this many idle blocks.
     constexpr int64_t kIdleBlocks = 256;
     const bool lists =
         (even - ragged) > kIdleBlocks / (q_heads() / blocks_.span) && per_request > 2;
@@ -100,7 +100,7 @@ class RunLauncher {
     WarpDecodeParams warps{};
     int count = 0;
     int bytes = 0;
-    // The short ones start first, and leave their places to the others.
+    // The short passes start first, so that the long ones can take over their multiprocessors.
     for (size_t index = kernels_.size(); index-- > 0;) {
       if (kernels_[index] != kernel) continue;
       const KeyPass& pass = call_.passes[count] = run_.passes[index];

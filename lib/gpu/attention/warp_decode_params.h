@@ -20,7 +20,7 @@ constexpr int StagedPitch(int side, int row_bytes) {
 }
 
 // Shared memory holds the job, the rows' terms and factors, the queries, the codebooks, and then a
-// room for each warp. In a centred pass, the queries' two terms for the means follow them.
+// private region ("room") for each warp. In a centred pass, the queries' two terms come last.
 struct WarpShape {
   static constexpr int kRows = 8;
   static constexpr int kTokens = 32;

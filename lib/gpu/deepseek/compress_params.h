@@ -23,7 +23,7 @@ constexpr int SnapSpareFloats(const CodecView& snap) {
   return (snap.row_bytes + snap.scale_bytes + 3) / 4;
 }
 
-// A block for each (row, run of heads), and a team for each head. RoPE's turns follow the teams'
+// A block for each (row, run of heads), and a team for each head. RoPE's angles follow the teams'
 // shared memory.
 struct TransformParams {
   static constexpr char kName[] = "transform";
@@ -52,7 +52,7 @@ struct CompressView {
 };
 
 // A block for each window that may close. Request r's begin at offsets[r] / ratio + r, which needs
-// no running sum. The launch adds shared memory for the entry, its spare floats and RoPE's turns.
+// no running sum. The launch adds shared memory for the entry, its spare floats and RoPE's angles.
 struct CloseWindowsParams {
   static constexpr char kName[] = "close_windows";
 

@@ -1,4 +1,4 @@
-// Finding and decoding stored vectors of any format and alignment. Hot loops unpack their own.
+// Finds and decodes stored vectors of any format and alignment. Hot loops have their own unpacking.
 //
 // A stored vector stands for Unrotate(elements) * scale * divisors + mean. Only FibQuant is
 // rotated, only a sealed page's keys have a mean, and only those in FibQuant have divisors.

@@ -37,7 +37,7 @@ StatusOr<RowRanges> NewRows(const AttendCall& call) {
   return SplitRows("offsets", call.offsets, count, call.keys);
 }
 
-// Device tables may move when an append makes room, so this comes after.
+// Call this after preparing any append, which may move the device's page tables.
 StatusOr<Requests> MakeRequests(const AttendCall& call, int stored, const RowRanges& queries,
                                 const RowRanges& new_rows) {
   const bool sparse = call.args.sparse != nullptr;

@@ -19,7 +19,7 @@ HWY_INLINE Ints JoinUpperHalves(Ints first, Ints second) {
 // Rounds two vectors of floats, times `factor`, to one of pairs.
 HWY_INLINE Ints RoundToPairs(const float* values, Floats factor) {
   const Ints half = hn::Set(kI32, 0x8000);
-  // A NaN's low bits must not carry it into a zero.
+  // Rounding must not carry a NaN's low bits into its exponent, which would make it 0.
   const auto round = [&](const float* at) HWY_ATTR {
     const Floats value = hn::Mul(LoadFloats(at), factor);
     return hn::IfThenElse(hn::IsNaN(value), value, AsFloats(hn::Add(AsInts(value), half)));

@@ -32,7 +32,7 @@ TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* 
           .encoding = Encoding::kF16};
 }
 
-// More rows than one register tile's are bound by instructions, and a second prefetch only costs.
+// Above one register tile of rows, the kernel is compute-bound, and a second prefetch only costs.
 intptr_t FurtherFor(const Product& p, const TileSide& side) {
   return p.rows <= kDirectTileRows ? side.further : 0;
 }

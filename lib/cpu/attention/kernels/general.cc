@@ -18,8 +18,8 @@ HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
 
-// Adding a tile to a running sum may lose half of its last bit, and like tiles all lose it the same
-// way. So after this many, the sums move into totals, and keep only what that move rounded off.
+// Adding a tile to a running sum may lose half a last bit, and similar tiles all round the same
+// way. So after this many, the sums move into totals, and keep only that move's rounding error.
 constexpr int64_t kTilesToSettle = 64;
 
 // Leaves the rounded sum in `settled`, and exactly the rest in `running`.
@@ -76,7 +76,7 @@ class BlockAttention {
       if (seen == 0) continue;
       chunk.tokens = kTileTokens - std::countl_zero(seen);
       scorer_.Multiply(tile, chunk);
-      // Only now, because a lone chunk stages values where its keys were.
+      // Not earlier: with one chunk of rows, values are staged over the keys.
       if (!std::exchange(values_staged, true)) StageValues(tile, seen_by_any);
       OnlineSoftmax(tile, chunk);
       Accumulate(chunk);
@@ -131,8 +131,8 @@ class BlockAttention {
     return kMayPairBf16 && pairs_bf16_ && side.encoding == Encoding::kBf16;
   }
 
-  // A lone chunk multiplies each panel of coded values as soon as it is staged. That leaves room in
-  // the first-level cache for all else that a tile reads.
+  // With one chunk of rows, each panel of coded values is multiplied as soon as it is staged, so
+  // that all that a tile reads stays in L1.
   bool StagesByPanels() const { return rows_ <= kChunkRows; }
 
   void PrepareQueries(const TileSide& keys) {

@@ -169,8 +169,8 @@ void QuantiseQuery(const CpuCodec& keys, float* query, float* temporary, float& 
       hn::StoreU(hn::DemoteTo(as_bytes, rounded), as_bytes, reinterpret_cast<int8_t*>(query) + i);
     }
   }
-  // One large channel rotates to equal magnitudes, which all round the same way. This gain leaves
-  // no error along the query, where the keys with the highest scores lie.
+  // One large channel rotates to equal magnitudes, which all round the same way. This gain cancels
+  // the error in the query's own direction, where the keys with the highest scores lie.
   gain = keys.staged_size / factor * (SumOf(squares) / SumOf(overlap));
   offset = words ? 0 : -gain * kKeyByteBias * SumOf(hn::ConvertTo(kF32, sum));
 }

@@ -17,8 +17,8 @@ void QuantiseQuery(const CpuCodec& keys, float* query, float* temporary, float& 
 // `gains` has room for a multiple of four rows.
 //
 // Rounding to nearest would drop every weight far below the tile's peak, and move equal ones all
-// the same way. So each weight takes on what the one before it left over, starting from a dither
-// that varies with `tile_number`. A tile then keeps its total, and no weight is biased.
+// the same way. So each weight carries the rounding error of the one before it, starting from a
+// dither that varies with `tile_number`. A tile then keeps its total, and no weight is biased.
 void QuantiseWeights(const CpuCodec& values, const float* weights, int64_t rows,
                      int64_t tile_number, int32_t* coded, float* gains);
 

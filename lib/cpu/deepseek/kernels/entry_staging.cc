@@ -18,7 +18,7 @@ HWY_INLINE float PowerOfTwo(int exponent) {
   return std::bit_cast<float>(static_cast<uint32_t>(exponent + 127) << 23);
 }
 
-// Two vectors of a row. Even and odd channels cost bf16 one step each, so all types are split so.
+// Loads a row's even and odd channels apart. That is cheapest for bf16, so every type follows it.
 template <Type kType>
 HWY_INLINE void LoadChannelPairs(const uint8_t* row, int64_t first, Floats& even, Floats& odd) {
   if constexpr (kType == Type::kBf16) {
@@ -50,7 +50,7 @@ HWY_INLINE Floats SquaresOfRow(const uint8_t* row, int64_t dim) {
   return hn::Add(sums[0], sums[1]);
 }
 
-// For a row whose squares leave the range of floats. Returns 0 or NaN for a row of those.
+// UnitOfRow where the sum of squares overflows or underflows. A zero or NaN row gives 0 or NaN.
 HWY_NOINLINE float UnitOfExtremeRow(Type type, const uint8_t* row, int64_t dim) {
   double squares = 0;
   for (int64_t i = 0; i < dim; ++i) {
@@ -61,7 +61,7 @@ HWY_NOINLINE float UnitOfExtremeRow(Type type, const uint8_t* row, int64_t dim) 
   return squares == 0 ? 0 : PowerOfTwo(std::max((std::ilogb(squares) >> 1) - 14, -126));
 }
 
-// What 1 stands for in a row's words.
+// The scale of the row's int16 form: the value that 1 stands for.
 HWY_INLINE float UnitOfRow(float squares, Type type, const uint8_t* row, int64_t dim) {
   if (HWY_UNLIKELY(!(squares > 0x1p-100F && squares < kInfinity)))
     return UnitOfExtremeRow(type, row, dim);
@@ -176,7 +176,7 @@ void PlaceHead(const float* row, int64_t steps, int64_t head, const HeadPanels& 
     std::memcpy(lane + step * kLanes, row + step, sizeof(float));
 }
 
-// A head has bytes if its words are small multiples of one power of two, as FP4 values are.
+// A head gets an int8 form if its words are small multiples of one power of two, as in FP4.
 void CodeHeadAsBytes(const float* values, int64_t dim, float unit, float weight, int64_t head,
                      IndexerQuery& query, const IndexerBuffers& buffers) {
   auto* levels = reinterpret_cast<int32_t*>(buffers.floats);

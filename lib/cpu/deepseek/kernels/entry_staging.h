@@ -1,12 +1,12 @@
-// Unpacks a tile of entries as rows of floats, words or bytes, in the order of their queries.
+// Unpacks a tile of entries as rows of f32, int16 ("words") or int8, in the queries' channel order.
 //
 // Words are a vector times the power of two that brings its length just under 2^15, so no sum of
 // products overflows, and values of few bits stay exact. Each 16 bytes of them hold four even
 // channels, then four odd ones. Bytes hold all the even channels, then all the odd ones, plus
 // kLargestFp4Byte.
 //
-// Beside a few large channels, the others keep too few bits. Such a vector gets a unit of NaN, as
-// one that is not finite does, and must be multiplied in floats.
+// A vector's "unit" is the value that 1 stands for. It is NaN if the vector is not finite, or if
+// outlier channels leave the others too few bits; such a vector must be multiplied in f32.
 #pragma once
 
 #include "cpu/runtime/kernels/functions.h"

@@ -8,7 +8,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
 
-// A tile's rows lie far apart, so that each begins a long stream: one alone cannot fill the bus.
+// A tile reads this many distant rows at once: one stream alone cannot saturate memory.
 constexpr int kRowStreams = 4;
 constexpr int kMostTileVectors = kHas32Registers ? 4 : 3;
 constexpr int64_t kStreamLookahead = 384;  // In bytes. Further was slower.

@@ -118,8 +118,8 @@ class GridSearch {
 };
 
 struct Fit {
-  Floats agreement;  // u.c
-  Floats square;     // |c|^2
+  Floats dot;     // u.c
+  Floats square;  // |c|^2
 };
 
 template <class Search>
@@ -133,7 +133,7 @@ Fit Quantise(const CpuCodec& cpu_codec, float gain, const float* unit, int32_t* 
   }
   Fit fit{hn::Zero(kF32), hn::Zero(kF32)};
   const auto add = [&](Floats value) HWY_ATTR {
-    fit.agreement = hn::Add(fit.agreement, hn::Mul(LoadFloats(unit), value));
+    fit.dot = hn::Add(fit.dot, hn::Mul(LoadFloats(unit), value));
     fit.square = hn::Add(fit.square, hn::Mul(value, value));
     unit += kLanes;
   };
@@ -194,13 +194,12 @@ Floats Normalise(float* columns, int64_t dim) {
 
 Floats ScaleOf(ScaleRule rule, Floats length, const Fit& fit) {
   if (rule == ScaleRule::kNorm) return length;
-  const Floats scale = rule == ScaleRule::kUnbiased
-                           ? hn::Div(length, fit.agreement)
-                           : hn::Mul(length, hn::Div(fit.agreement, fit.square));
-  return hn::IfThenElseZero(hn::Gt(fit.agreement, Splat(kLeastAgreement)), scale);
+  const Floats scale = rule == ScaleRule::kUnbiased ? hn::Div(length, fit.dot)
+                                                    : hn::Mul(length, hn::Div(fit.dot, fit.square));
+  return hn::IfThenElseZero(hn::Gt(fit.dot, Splat(kLeastDot)), scale);
 }
 
-HWY_INLINE Floats Cosine(const Fit& fit) { return hn::Div(fit.agreement, hn::Sqrt(fit.square)); }
+HWY_INLINE Floats Cosine(const Fit& fit) { return hn::Div(fit.dot, hn::Sqrt(fit.square)); }
 
 // Packs [blocks, lanes] codes in place, and returns them as [words, lanes].
 const int32_t* PackCodes(int32_t* codes, int64_t blocks, int bits) {
@@ -240,7 +239,7 @@ void Encode(const CpuCodec& cpu_codec, EncodeRule rule, FloatRows rows, CodeRows
     for (const float gain : std::span(kGains).subspan(1, rule.search_gains ? 2 : 0)) {
       const Fit trial = Quantise(cpu_codec, gain, unit, trial_codes);
       const auto better = hn::Gt(Cosine(trial), Cosine(fit));
-      fit = {hn::IfThenElse(better, trial.agreement, fit.agreement),
+      fit = {hn::IfThenElse(better, trial.dot, fit.dot),
              hn::IfThenElse(better, trial.square, fit.square)};
       for (int64_t at = 0, end = codec.blocks() * kLanes; at < end; at += kLanes) {
         hn::StoreU(hn::IfThenElse(hn::RebindMask(kI32, better), hn::LoadU(kI32, trial_codes + at),

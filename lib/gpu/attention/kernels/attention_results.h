@@ -40,7 +40,7 @@ KVS_DEVICE void WriteLse(const Results& results, const AttentionRequest& request
   Write(lse, ResultOfRow(results.lse, request, place));
 }
 
-// What was never written, or was seen by other rows only, has a weight of 0.
+// A weight of 0 gives 0 even for a NaN, as in a state never written or a token that the row hides.
 KVS_DEVICE float Weighted(float weight, float value) { return weight == 0 ? 0 : weight * value; }
 
 // Where a row's sum of values goes, and times what.

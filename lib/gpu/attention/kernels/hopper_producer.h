@@ -20,7 +20,7 @@ class HopperProducer {
       const Box box = FindBox(tile);
       const int stage = HopperPipeline::Stage(index);
       uint8_t* to = HopperTiles() + StageOffset(kShape, side_, stage);
-      // A stray key's score is masked, but a stray value might be NaN, which no weight hides.
+      // Keys outside the job are masked, but such values must be zeroed: 0 times NaN is NaN.
       const bool clean = side_ == kValueSide && (tile.begin > 0 || tile.end % box.tokens != 0);
       uint64_t* barrier = clean ? &pipeline.landed : &pipeline.full[stage];
 

@@ -5,9 +5,9 @@
 
 namespace kvs::gpu {
 
-// Weights are rounded to 16 bits, so they are raised to near the top of f16's range: gfx90a takes
-// those below 2^-14 as 0. Values with scales have weights of any size, and a row keeps its sums in
-// a unit that suits the largest.
+// Weights are rounded to 16 bits, so they are scaled to near the top of f16's range: gfx90a flushes
+// those below 2^-14 to 0. Multiplied by values' scales they can have any size, so a row then keeps
+// its sums in a unit that suits the largest.
 //
 // along(visit) calls visit(score, column) for each of this lane's scores. Every lane of the warp
 // must make each call.
@@ -21,7 +21,7 @@ struct RunningRow {
     float max = -kF32Max;
     along([&](float score, int) { max = fmaxf(max, score); });
     max = AcrossRow(max, Larger());
-    // Beside a huge logit, the headroom would be rounded.
+    // Subtracting the headroom from a huge logit would round, so it is then left out.
     if (raise && fabsf(max) < 0x1p20F) max -= kHeadroom;
     max = fmaxf(max, total.max);
     const float fading = FastExp2(total.max - max);

@@ -43,8 +43,8 @@ struct Tiles {
   }
 
   static KVS_DEVICE Job& job() { return *Shared<Job>(); }
-  // A copy of the pass's. What is derived from a kernel's arguments is hoisted out of the loop over
-  // tiles, into more registers than there are.
+  // A copy of the pass's, in shared memory. Read from the kernel's arguments, all that derives from
+  // it would be hoisted out of the tile loop, and spill registers.
   static KVS_DEVICE SideRoute& route(int side) { return Shared<SideRoute>(sizeof(Job))[side]; }
   static_assert(sizeof(Job) + 2 * sizeof(SideRoute) <= TileShape::kJobBytes);
   static KVS_DEVICE RowTerms* terms() { return Shared<RowTerms>(Shape().terms_offset()); }
@@ -66,7 +66,7 @@ static_assert(sizeof(TileTokens<32>) == size_t{32} * TileShape::kTokenBytes);
 
 // The least power of two that is at least `value`, and its inverse. Both must be normal.
 KVS_DEVICE float PowerOfTwoAbove(float value) {
-  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x7FFFFF) & 0x7F800000);
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x7FFFFF) & kF32ExponentBits);
 }
 KVS_DEVICE float InverseOfPower(float power) {
   return std::bit_cast<float>(0x7F000000 - std::bit_cast<uint32_t>(power));

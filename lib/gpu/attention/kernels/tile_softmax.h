@@ -40,7 +40,7 @@ struct RunningSoftmax {
     }
     bool changed = false;
     Scores::ForEachRow([&](int row_tile, int slot) { changed |= factors[row_tile][slot] != 1; });
-    // Across a branch, AMD's compiler would keep two copies of the sums.
+    // Not on AMD, whose compiler would keep two copies of the sums across the branch.
     if (kCopiesAsynchronously && !changed) return;
     KVS_UNROLL
     for (int row_tile = 0; row_tile < T::kRowTiles; ++row_tile)

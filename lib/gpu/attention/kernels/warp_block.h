@@ -1,4 +1,4 @@
-// One block of the warps' decode kernel: the parts of its shared memory, and its lanes' roles.
+// One block of the warp decode kernel: its lanes' roles, and its shared memory (a "room" a warp).
 //
 // A word of an operand is two channels of one token, which is what a code stands for. Each query
 // row takes two lines of a product. In the values' product, one line has the weights in the low

@@ -188,8 +188,9 @@ struct CloseWindowsKernel : KernelOf<CloseWindowsParams, kCompressThreads> {
     }
     float* spare = Shared<float>(kSharedBytes);
     float* values = spare + params.spare_floats;
-    auto* turns = reinterpret_cast<Turn*>(values + dim);
-    FillTurns(params.transform.frequencies, static_cast<double>(own), turns, kThreads, view.faults);
+    auto* angles = reinterpret_cast<CosSin*>(values + dim);
+    FillRopeTable(params.transform.frequencies, static_cast<double>(own), angles, kThreads,
+                  view.faults);
     SyncBlock();
     ValueFilter filter;
     KVS_NO_UNROLL
@@ -202,7 +203,7 @@ struct CloseWindowsKernel : KernelOf<CloseWindowsParams, kCompressThreads> {
 
     // The sum's barriers have made every channel visible.
     if (WarpIndex() != 0) return;
-    TransformVector(params.transform, turns, values, spare, WholeWarp(), view.faults);
+    TransformVector(params.transform, angles, values, spare, WholeWarp(), view.faults);
     if (!params.closed.given()) return StoreInPages(view, index, entry, values, spare);
     KVS_NO_UNROLL
     for (int channel = LaneIndex(); channel < dim; channel += kLanes)

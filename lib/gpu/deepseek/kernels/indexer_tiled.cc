@@ -2,8 +2,7 @@
 // operands, and keeps them while the heads of its rows stream past from the first-level cache. It
 // uses no shared memory and no barrier.
 //
-// A dot product takes its channels in any order, so on both sides a lane's share of them is one
-// run.
+// A dot product may take its channels in any order, so each lane reads one contiguous run of them.
 #include "gpu/deepseek/kernels/entry_pieces.h"
 #include "gpu/deepseek/kernels/indexer_rows.h"
 #include "gpu/primitives/matrix.h"
@@ -14,7 +13,7 @@ namespace {
 constexpr int kHeadPieces = kTiledIndexerDim / kPieceChannels;
 constexpr int kLaneHeadPieces = kHeadPieces / kDepthGroups;
 
-// In chunks from the start of a term. What the lanes read together lies together.
+// A piece's offset, in Chunks, within a HeadTile's term. The layout makes a warp's reads coalesce.
 KVS_DEVICE int HeadPiecePlace(int head, int depth_group, int piece) {
   return (piece * kIndexerHeads + head) * kDepthGroups + depth_group;
 }
@@ -70,7 +69,7 @@ struct TiledHeadsKernel
   }
 };
 
-// One warp's entries. A line is one that a lane holds channels of.
+// One warp's entries. A lane's "lines" are the entries of which it holds channels.
 template <Type kType>
 class WarpEntries {
  public:

@@ -89,12 +89,12 @@ struct GeneralLatentKernel : KernelOf<LatentParams, kLatentThreads> {
     }
 
     state.sum = total.value;
-    auto* turns = reinterpret_cast<Turn*>(KeyAt(kTeams, dim));
-    if (params.results.splits == 1) FillOutputTurns(params.results, row, turns, kThreads);
+    auto* angles = reinterpret_cast<CosSin*>(KeyAt(kTeams, dim));
+    if (params.results.splits == 1) FillOutputRope(params.results, row, angles, kThreads);
     ForShare(value_dim, [&](int i, int channel) { own[channel] = sums[i].value; });
     SyncBlock();
     if (!real) return;
-    DeliverLatentHead(params.results, row, head, state, turns,
+    DeliverLatentHead(params.results, row, head, state, angles,
                       [own](int channel) { return own[channel]; });
   }
 };

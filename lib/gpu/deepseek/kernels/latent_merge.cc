@@ -10,7 +10,7 @@ struct LatentMergeKernel : KernelOf<LatentMergeParams, kMostLatentSplits> {
 
   struct Memory {
     Four sums[256];
-    Turn turns[512];
+    CosSin angles[512];
     float weights[kMostLatentSplits];
     float slots[kThreads / 32];
   };
@@ -44,7 +44,7 @@ struct LatentMergeKernel : KernelOf<LatentMergeParams, kMostLatentSplits> {
     const int64_t first = int64_t{BlockX()} * results.splits;
     const LatentState own =
         ThreadIndex() < results.splits ? results.states[first + ThreadIndex()] : LatentState();
-    FillOutputTurns(results, row, memory.turns, kThreads);
+    FillOutputRope(results, row, memory.angles, kThreads);
     const float max = BlockReduce<kThreads>(own.max, Larger(), memory.slots);
     const float weight = own.sum == 0 ? 0 : exp2f(own.max - max);
     memory.weights[ThreadIndex()] = weight;
@@ -56,7 +56,7 @@ struct LatentMergeKernel : KernelOf<LatentMergeParams, kMostLatentSplits> {
     for (int i = ThreadIndex(); i < fours; i += kThreads)
       memory.sums[i] = WeightedSum(partials + i, fours, memory.weights, results.splits);
     SyncBlock();
-    FinishLatentHead(results, row, BlockX() % heads, {max, sum}, memory.turns,
+    FinishLatentHead(results, row, BlockX() % heads, {max, sum}, memory.angles,
                      {ThreadIndex(), kThreads},
                      [&](int channel) { return memory.sums[channel / 4].values[channel % 4]; });
   }

@@ -89,17 +89,17 @@ class LatentTiles {
 };
 
 // For all the block's threads, which then synchronise. The output's RoPE is undone.
-KVS_DEVICE void FillOutputTurns(const LatentResults& results, int64_t row, Turn* turns,
-                                int threads) {
+KVS_DEVICE void FillOutputRope(const LatentResults& results, int64_t row, CosSin* angles,
+                               int threads) {
   if (!results.frequencies.given()) return;
-  FillTurns(results.frequencies, -static_cast<double>(IntegerOf(results.positions, row)), turns,
-            threads, results.faults);
+  FillRopeTable(results.frequencies, -static_cast<double>(IntegerOf(results.positions, row)),
+                angles, threads, results.faults);
 }
 
 // Adds the sink, and writes the output. sum_of(channel) is the weighted sum of all the values.
 template <class SumOf>
 KVS_DEVICE void FinishLatentHead(const LatentResults& results, int64_t row, int head,
-                                 LatentState state, const Turn* turns, Team team, SumOf sum_of) {
+                                 LatentState state, const CosSin* angles, Team team, SumOf sum_of) {
   float sink = results.sinks.given() ? Read<float>(results.sinks.At(head)) : -kInfinity;
   if (!(sink < kInfinity)) {
     Report(results.faults, Fault::kValue);
@@ -114,13 +114,14 @@ KVS_DEVICE void FinishLatentHead(const LatentResults& results, int64_t row, int 
           results.lse.At(row, head));
   }
   const float weight = state.sum == 0 ? 0 : kept / total;
-  const int first_turned = results.value_dim() - 2 * RopePairs(results.frequencies);
+  const int first_rotated = results.value_dim() - 2 * RopePairs(results.frequencies);
   uint8_t* output = results.output.At(row, head);
   KVS_NO_UNROLL
   for (int channel = team.lane; channel < results.value_dim(); channel += team.size) {
     float value = weight * sum_of(channel);
-    if (const int i = channel - first_turned; i >= 0)
-      value = Turned(value, weight * sum_of(first_turned + (i ^ 1)), turns[i / 2], i % 2 == 1);
+    if (const int i = channel - first_rotated; i >= 0)
+      value =
+          RopeRotated(value, weight * sum_of(first_rotated + (i ^ 1)), angles[i / 2], i % 2 == 1);
     WriteFloat(results.output.type, value, output, channel);
   }
 }
@@ -128,9 +129,9 @@ KVS_DEVICE void FinishLatentHead(const LatentResults& results, int64_t row, int 
 // The same for one split's keys. If there are other splits, it is left for the merge.
 template <class SumOf>
 KVS_DEVICE void DeliverLatentHead(const LatentResults& results, int64_t row, int head,
-                                  LatentState state, const Turn* turns, SumOf sum_of) {
+                                  LatentState state, const CosSin* angles, SumOf sum_of) {
   const Team team = TeamOf(kLatentTeam);
-  if (results.splits == 1) return FinishLatentHead(results, row, head, state, turns, team, sum_of);
+  if (results.splits == 1) return FinishLatentHead(results, row, head, state, angles, team, sum_of);
   const int64_t index = (row * results.output.shape[1] + head) * results.splits + BlockY();
   if (team.lane == 0) results.states[index] = state;
   if (state.sum == 0) return;

@@ -12,7 +12,7 @@
 namespace kvs::gpu {
 namespace {
 
-// Outside the products, so many threads share a line: one key, one query or one row of scores.
+// Outside the matrix products, the threads that share one key, query or row of scores (a "line").
 constexpr int kLatentLineThreads = kLatentThreads / kLatentKeys;
 constexpr int kLatentLinePieces = kTiledLatentDim / kPieceChannels / kLatentLineThreads;
 constexpr int kLocatedTiles = kLatentThreads / kLatentKeys;
@@ -26,7 +26,7 @@ struct alignas(16) LatentMemory {
   };
   union {
     Four scores[kLatentThreads / 32 * kTile][kLatentKeys / 4 + 2];  // [warp, row, key]
-    Turn turns[kTiledLatentValueDim / 2];
+    CosSin angles[kTiledLatentValueDim / 2];
   };
   uint8_t weights[2 * kTile * kLatentWeightPitch];
   uint8_t* codes[kLatentThreads];
@@ -48,7 +48,7 @@ KVS_DEVICE void WriteLatentPiece(const Chunk& operands, int piece) {
         &Shared<LatentMemory>()->lines[LatentLine() * kLatentKeyPitch + 2 * LatentChannel(piece)]);
 }
 
-// A thread's share of a tile that is on its way.
+// A thread's share of the next tile of keys, while its loads are in flight.
 template <Type kType>
 class FetchedKeys {
  public:
@@ -270,7 +270,7 @@ class LatentBlock {
     const LatentResults& results = params_.results;
     state_.sum = WarpReduce<kLatentLineThreads>(state_.sum, Plus());
     if (LatentLinePart() == 0) memory_.states[LatentLine()] = state_;
-    if (results.splits == 1) FillOutputTurns(results, row(), memory_.turns, kLatentThreads);
+    if (results.splits == 1) FillOutputRope(results, row(), memory_.angles, kLatentThreads);
     KVS_UNROLL
     for (int rows = 0; rows < kRowTiles; ++rows) {
       if (rows > 0) SyncBlock();
@@ -288,7 +288,7 @@ class LatentBlock {
            line += kLatentThreads / kLatentTeam * params_.terms) {
         const int head = HeadOf(rows * kTile + line);
         if (head >= params_.queries.shape[1]) break;
-        DeliverLatentHead(results, row(), head, memory_.states[rows * kTile + line], memory_.turns,
+        DeliverLatentHead(results, row(), head, memory_.states[rows * kTile + line], memory_.angles,
                           [&](int channel) {
                             const float sum = memory_.sums[line][channel];
                             return params_.terms == 1 ? sum : sum + memory_.sums[line + 1][channel];

@@ -7,14 +7,14 @@
 
 namespace kvs::gpu {
 
-struct Turn {
+struct CosSin {
   float cosine;
   float sine;
 };
 
 // In f64, since an f32 angle is off by up to 0.03 radians at a million tokens. The vendors' sincos
 // spills an array to local memory, so this sums the Taylor series of half the angle.
-KVS_DEVICE Turn TurnOf(double angle) {
+KVS_DEVICE CosSin CosSinOf(double angle) {
   const double circles = angle * (std::numbers::inv_pi / 2);
   const double half = (circles - rint(circles)) * std::numbers::pi;
   double sine = 1;
@@ -33,18 +33,18 @@ KVS_DEVICE int RopePairs(const Tensor& frequencies) {
 }
 
 // For all the block's threads, which then synchronise.
-KVS_DEVICE void FillTurns(const Tensor& frequencies, double position, Turn* turns, int threads,
-                          FaultWord faults) {
+KVS_DEVICE void FillRopeTable(const Tensor& frequencies, double position, CosSin* angles,
+                              int threads, FaultWord faults) {
   ValueFilter filter;
   KVS_NO_UNROLL
   for (int pair = ThreadIndex(); pair < RopePairs(frequencies); pair += threads)
-    turns[pair] = TurnOf(position * filter(Read<float>(frequencies.At(pair))));
+    angles[pair] = CosSinOf(position * filter(Read<float>(frequencies.At(pair))));
   filter.ReportTo(faults);
 }
 
 // One channel of a pair, given the other.
-KVS_DEVICE float Turned(float own, float other, Turn turn, bool second) {
-  return own * turn.cosine + (second ? other : -other) * turn.sine;
+KVS_DEVICE float RopeRotated(float own, float other, CosSin angle, bool second) {
+  return own * angle.cosine + (second ? other : -other) * angle.sine;
 }
 
 }  // namespace kvs::gpu

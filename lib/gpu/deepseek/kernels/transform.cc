@@ -8,19 +8,19 @@ namespace {
 struct TransformKernel : KernelOf<TransformParams, TeamPlan::kThreads> {
   static KVS_DEVICE void Run(const Params& params) {
     const TransformView& transform = params.transform;
-    const TeamRoom room(params.plan);
+    const TeamScratch room(params.plan);
     const int row = BlockX() / params.head_blocks;
     const int64_t head = int64_t{BlockX() % params.head_blocks} * params.plan.teams() + room.index;
     const bool real = head < params.vectors.shape[1];
     room.LoadChecked(params.vectors.type, real ? params.vectors.At(row, head) : nullptr,
                      transform.dim, kMaxEncodable, params.faults);
-    Turn* turns = Shared<Turn>(params.plan.bytes());
+    CosSin* angles = Shared<CosSin>(params.plan.bytes());
     if (transform.frequencies.given()) {
-      FillTurns(transform.frequencies, static_cast<double>(IntegerOf(params.positions, row)), turns,
-                kThreads, params.faults);
+      FillRopeTable(transform.frequencies, static_cast<double>(IntegerOf(params.positions, row)),
+                    angles, kThreads, params.faults);
       SyncBlock();
     }
-    TransformVector(transform, turns, room.values, room.spare, room.team, params.faults);
+    TransformVector(transform, angles, room.values, room.spare, room.team, params.faults);
     if (real) room.Store(params.output.type, params.output.At(row, head), transform.dim);
   }
 };

@@ -26,7 +26,7 @@ KVS_DEVICE void NormaliseRms(const TransformView& transform, float* values, Team
 }
 
 // `spare` is SnapSpareFloats. The rules of rotation.h apply.
-KVS_DEVICE void TransformVector(const TransformView& transform, const Turn* turns, float* values,
+KVS_DEVICE void TransformVector(const TransformView& transform, const CosSin* angles, float* values,
                                 float* spare, Team team, FaultWord faults) {
   SyncWarp();
   if (transform.norm) NormaliseRms(transform, values, team, faults);
@@ -35,8 +35,8 @@ KVS_DEVICE void TransformVector(const TransformView& transform, const Turn* turn
   for (int pair = team.lane; pair < pairs; pair += team.size) {
     const int at = transform.dim - 2 * (pairs - pair);
     const float first = values[at];
-    values[at] = Turned(first, values[at + 1], turns[pair], false);
-    values[at + 1] = Turned(values[at + 1], first, turns[pair], true);
+    values[at] = RopeRotated(first, values[at + 1], angles[pair], false);
+    values[at + 1] = RopeRotated(values[at + 1], first, angles[pair], true);
   }
   if (transform.hadamard) {
     HadamardRuns(values, transform.dim, transform.dim, team);

@@ -25,9 +25,9 @@ struct VectorKernel : KernelOf<VectorParams, TeamPlan::kThreads, static_cast<uin
   static KVS_DEVICE void Run(const VectorParams& params) {
     const TeamPlan& plan = params.plan;
     const int64_t teams = plan.teams();
-    const TeamRoom room(plan, params.rooms != nullptr
-                                  ? params.rooms + BlockX() * teams * plan.floats
-                                  : Shared<float>());
+    const TeamScratch room(plan, params.rooms != nullptr
+                                     ? params.rooms + BlockX() * teams * plan.floats
+                                     : Shared<float>());
     const int64_t count = params.from.shape[0];
     for (int64_t batch = BlockX() * teams; batch < count; batch += GridX() * teams) {
       // An idle team works on the last vector, and stores nothing.
@@ -38,7 +38,7 @@ struct VectorKernel : KernelOf<VectorParams, TeamPlan::kThreads, static_cast<uin
     }
   }
 
-  static KVS_DEVICE void Convert(const VectorParams& params, const TeamRoom& room, uint8_t* from,
+  static KVS_DEVICE void Convert(const VectorParams& params, const TeamScratch& room, uint8_t* from,
                                  uint8_t* to) {
     const CodecView& codec = params.codec;
     if constexpr (kAction != VectorAction::kDecode)

@@ -51,7 +51,7 @@ struct UnsealedWriteKernel : PageWriterKernel<PageWriter::kUnsealed> {
   static KVS_DEVICE void Reopen(const Params& params, const PageWrite& write, PageSide side) {
     const LayerView& layer = params.layer;
     if (!Reopens(layer, write, side)) return;
-    const TeamRoom room(params.plan);
+    const TeamScratch room(params.plan);
     const int teams = params.plan.teams();
     const int vectors = write.kept * layer.heads;
     for (int batch = BlockY() * teams; batch < vectors; batch += GridY() * teams) {
@@ -70,7 +70,7 @@ struct UnsealedWriteKernel : PageWriterKernel<PageWriter::kUnsealed> {
 struct EntryWriteKernel : PageWriterKernel<PageWriter::kEntries> {
   static KVS_DEVICE void Run(const Params& params) {
     const PageKindView& kind = params.layer.unsealed();
-    const TeamRoom room(params.plan);
+    const TeamScratch room(params.plan);
     const int teams = params.plan.teams();
     ForEachPageWrite(params, false, [&](const PageWrite& write, int64_t) {
       uint8_t* page = params.layer.HeadBlock(write.target, 0);
@@ -105,7 +105,7 @@ struct ReadPagesKernel : KernelOf<ReadPagesParams, TeamPlan::kThreads> {
     const int64_t page = params.first / kPageTokens + BlockX();
     const int64_t first = std::max(params.first, page * kPageTokens);
     const int64_t end = std::min(params.first + params.count, (page + 1) * kPageTokens);
-    const TeamRoom room(params.plan);
+    const TeamScratch room(params.plan);
     for (int64_t batch = first; batch < end; batch += params.plan.teams()) {
       const int64_t token = batch + room.index;
       room.DecodeToken(params.layer, params.table[page], params.divisors, BlockY(),

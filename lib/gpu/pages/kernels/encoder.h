@@ -16,7 +16,7 @@ KVS_DEVICE float LargestMagnitude(const float* values, int count, Team team) {
 }
 
 KVS_DEVICE float PowerAtOrBelow(float magnitude) {
-  return std::bit_cast<float>(std::bit_cast<uint32_t>(magnitude) & 0x7F800000);
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(magnitude) & kF32ExponentBits);
 }
 
 KVS_DEVICE float FromTeamLane(float value, int lane, Team team) {
@@ -56,7 +56,7 @@ struct Search {
   Team team;
 };
 
-// Something for each gain. An array that is indexed at run time would leave the registers.
+// A value for each gain, in named fields: an array indexed at run time would spill to memory.
 struct ByGain {
   KVS_DEVICE float operator[](int trial) const {
     return trial == 0 ? first : trial == 1 ? second : third;
@@ -119,7 +119,7 @@ KVS_DEVICE int Fold(const GridShape& shape, const float* block, float factor, in
     const auto value = static_cast<int>(rintf(Within(block[j] * factor, INT16_MAX)));
     const bool flips = shape.signs && value < 0;
     code |= int{flips} << (shape.sign_shift() + j);
-    // AMD multiplies faster what it knows to be short.
+    // The cast lets AMD use its faster multiply for short integers.
     x[j] = static_cast<int16_t>(flips ? -value : value);
   }
   if (!shape.swap || x[1] <= x[0]) return code;
@@ -200,15 +200,15 @@ KVS_DEVICE float SearchAndFit(const Search& search) {
 }
 
 struct Fit {
-  KVS_DEVICE float cosine() const { return agreement / sqrtf(square); }
+  KVS_DEVICE float cosine() const { return dot / sqrtf(square); }
   KVS_DEVICE float ScaleFor(ScaleRule rule, float length) const {
     if (rule == ScaleRule::kNorm) return length;
-    if (!(agreement > kLeastAgreement)) return 0;
-    return rule == ScaleRule::kUnbiased ? length / agreement : length * (agreement / square);
+    if (!(dot > kLeastDot)) return 0;
+    return rule == ScaleRule::kUnbiased ? length / dot : length * (dot / square);
   }
 
-  float agreement;  // u.c
-  float square;     // |c|^2
+  float dot;     // u.c
+  float square;  // |c|^2
 };
 
 KVS_DEVICE void PackCodes(const CodecView& codec, const uint16_t* codes, StoredRow row, Team team) {

@@ -122,7 +122,7 @@ class Sealer {
 
   const WritePagesParams& params_;
   PageWrite write_;
-  TeamRoom room_;
+  TeamScratch room_;
   int head_;
   PageSide side_;
   PageSide input_;
@@ -143,7 +143,7 @@ struct SurvivorsKernel : PageWriterKernel<PageWriter::kSurvivors> {
   static KVS_DEVICE void Run(const Params& params) {
     const PageSide side = BlockZ() == 0 ? PageSide::kKeys : PageSide::kValues;
     if (!CodecOf(params.layer.sealed(), side).compressed()) return;
-    const TeamRoom room(params.plan);
+    const TeamScratch room(params.plan);
     ForEachPageWrite(params, true, [&](const PageWrite& write, int64_t index) {
       SlotBits own = 0;
       for (int slot = room.index; slot < kPageTokens; slot += params.plan.teams()) {
@@ -157,7 +157,7 @@ struct SurvivorsKernel : PageWriterKernel<PageWriter::kSurvivors> {
 
   // A zero row is no survivor: a page that was never written may decode to zeros too.
   static KVS_DEVICE bool Survives(const Params& params, const PageWrite& write,
-                                  const TeamRoom& room, PageSide side, int slot) {
+                                  const TeamScratch& room, PageSide side, int slot) {
     const CodecView& unsealed = CodecOf(params.layer.unsealed(), side);
     room.DecodeToken(params.layer, write.target, write.divisors, BlockY(), side, slot);
     int differs = 0;

@@ -7,8 +7,8 @@
 
 namespace kvs::gpu {
 
-struct TeamRoom {
-  KVS_DEVICE explicit TeamRoom(const TeamPlan& plan, float* block_floats = Shared<float>())
+struct TeamScratch {
+  KVS_DEVICE explicit TeamScratch(const TeamPlan& plan, float* block_floats = Shared<float>())
       : team(TeamOf(plan.team_size)),
         index(ThreadIndex() / plan.team_size),
         values(block_floats + int64_t{index} * plan.floats),
