@@ -189,19 +189,6 @@ class Device final : public gpu::Driver {
     });
   }
 
-  Result Fill(void* to, uint8_t byte, int64_t bytes, Stream stream) override {
-    return Call([&] {
-      if (bytes == 0) return Result{};
-      if (bytes < 0 || !memory_.Holds(to, bytes))
-        return Refusal(Result::kInvalid, BadFill(to, bytes));
-      return Submit(stream, [=, this] {
-        if (!memory_.Holds(to, bytes)) return BadFill(to, bytes);
-        std::memset(to, byte, bytes);
-        return std::string();
-      });
-    });
-  }
-
   Result CreateStream(Stream* stream) override {
     return Call([&] {
       *stream = streams_.CreateStream();
@@ -263,9 +250,6 @@ class Device final : public gpu::Driver {
 
   static std::string BadCopy(const void* to, const void* from, int64_t bytes) {
     return Text("a copy of %" PRId64 " bytes from %p to %p leaves its allocation", bytes, from, to);
-  }
-  static std::string BadFill(const void* to, int64_t bytes) {
-    return Text("a fill of %" PRId64 " bytes at %p is outside device memory", bytes, to);
   }
 
   // Once the device has faulted, every call says so.

@@ -104,7 +104,6 @@ class Driver {
 
   // In any direction. Host memory must last until the stream has finished.
   virtual DriverResult Copy(void* to, const void* from, int64_t bytes, Stream stream) = 0;
-  virtual DriverResult Fill(void* to, uint8_t byte, int64_t bytes, Stream stream) = 0;
 
   // A new stream does not wait for the default one.
   virtual DriverResult CreateStream(Stream* stream) = 0;

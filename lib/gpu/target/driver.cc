@@ -184,9 +184,6 @@ class VendorDriver final : public Driver {
       return KVS_RUNTIME(MemcpyAsync)(to, from, bytes, KVS_RUNTIME(MemcpyDefault), Of(stream));
     });
   }
-  DriverResult Fill(void* to, uint8_t byte, int64_t bytes, Stream stream) override {
-    return Run([&] { return KVS_RUNTIME(MemsetAsync)(to, byte, bytes, Of(stream)); });
-  }
 
   DriverResult CreateStream(Stream* stream) override {
     VendorStream made = nullptr;

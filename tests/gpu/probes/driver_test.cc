@@ -55,7 +55,7 @@ TEST_F(Runtime, GranulesAreMappedInAnyOrder) {
     Must(driver().Map(first + granule));
     Must(driver().Map(first));
     EXPECT_TRUE(driver().MayReach(first + granule + 1));
-    Must(driver().Fill(first + granule - 8, round, 16, stream()));
+    Fill(first + granule - 8, round, 16);
     EXPECT_EQ(ByteAt(first + granule - 8), round);
     EXPECT_EQ(ByteAt(first + granule + 7), round);
     driver().Unmap(first);
@@ -68,13 +68,15 @@ TEST_F(Runtime, AnEventOrdersTwoStreams) {
   constexpr int64_t kBytes = 8 << 20;
   auto* from = static_cast<char*>(Allocate(kBytes));
   void* to = Allocate(1);
+  void* nines = Allocate(kBytes);
+  Fill(nines, 9, kBytes);
   Driver::Stream other = nullptr;
   Driver::Event filled = nullptr;
   Must(driver().Synchronize(stream()));
   Must(driver().CreateStream(&other));
   Must(driver().CreateEvent(&filled));
   EXPECT_TRUE(driver().HasPassed(filled)) << "before it is recorded";
-  Must(driver().Fill(from, 9, kBytes, other));
+  Must(driver().Copy(from, nines, kBytes, other));
   Must(driver().Record(filled, other));
   Must(driver().MakeWait(stream(), filled));
   Must(driver().Copy(to, from + kBytes - 1, 1, stream()));
@@ -103,13 +105,15 @@ TEST_F(Runtime, AGraphReplaysLaunchesAndItsOwnMemory) {
     EXPECT_EQ(ByteAt(out), 0);
     Must(driver().LaunchGraph(graph, stream()));
     EXPECT_EQ(ByteAt(out), 42);
-    Must(driver().Fill(out, 0, 4, stream()));
+    Fill(out, 0, 4);
   }
   driver().DestroyGraph(graph);
 }
 
 TEST_F(Runtime, CallsWithoutAStreamLeaveACaptureAlone) {
   void* out = Allocate(1);
+  void* five = Allocate(1);
+  Fill(five, 5, 1);
   const auto allocate_and_free = [this] {
     void* data = nullptr;
     EXPECT_TRUE(driver().Allocate(100, &data).ok());
@@ -118,7 +122,7 @@ TEST_F(Runtime, CallsWithoutAStreamLeaveACaptureAlone) {
     driver().FreePinned(data);
   };
   Must(driver().BeginCapture(stream()));
-  Must(driver().Fill(out, 5, 1, stream()));
+  Must(driver().Copy(out, five, 1, stream()));
   allocate_and_free();
   std::thread(allocate_and_free).join();
   Driver::Graph graph = nullptr;

@@ -47,8 +47,14 @@ void* DeviceTest::Allocate(int64_t bytes) {
   void* data = nullptr;
   Must(driver_->Allocate(bytes, &data));
   allocated_.push_back(data);
-  Must(driver_->Fill(data, 0, bytes, stream_));
+  Fill(data, 0, bytes);
   return data;
+}
+
+void DeviceTest::Fill(void* device, uint8_t byte, int64_t bytes) {
+  const std::vector<uint8_t> host(bytes, byte);
+  Must(driver_->Copy(device, host.data(), bytes, stream_));
+  Must(driver_->Synchronize(stream_));
 }
 
 void* DeviceTest::Upload(const void* host, int64_t bytes) {

@@ -35,6 +35,7 @@ class DeviceTest : public testing::Test {
   // Zeroed device memory that lasts as long as the test.
   void* Allocate(int64_t bytes);
   // These wait for the stream.
+  void Fill(void* device, uint8_t byte, int64_t bytes);
   void* Upload(const void* host, int64_t bytes);
   void Download(void* host, const void* device, int64_t bytes);
 

@@ -81,6 +81,11 @@ class Emulated : public testing::Test {
     return copy;
   }
 
+  DriverResult ZeroWords(int64_t count) {
+    static constexpr uint32_t kZeros[kWords] = {};
+    return driver_->Copy(words_, kZeros, 4 * count, nullptr);
+  }
+
   struct Shape {
     int threads = 64;
     int64_t shared_bytes = 1024;

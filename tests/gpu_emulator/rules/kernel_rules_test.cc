@@ -21,7 +21,7 @@ Words CountingWords(int count) {
 }
 
 TEST_F(KernelRules, EveryThreadOfEveryBlockRunsOnce) {
-  EXPECT_DONE(driver_->Fill(words_, 0, 4 * int64_t{kWords}, nullptr));
+  EXPECT_DONE(ZeroWords(kWords));
   EXPECT_DONE(Run({.grid = {2, 4, 2}}, [out = words_] {
     const int index = ((BlockZ() * GridY() + BlockY()) * GridX() + BlockX()) * 64 + ThreadIndex();
     out[index] += index;
@@ -33,7 +33,7 @@ TEST_F(KernelRules, TheSeedPicksTheOrderOfBlocksWarpsAndLanes) {
   const auto first_to_run = [&](int seed) {
     Set("SEED", std::to_string(seed));
     EXPECT_DONE(Open());
-    EXPECT_DONE(driver_->Fill(words_, 0, 4, nullptr));
+    EXPECT_DONE(ZeroWords(1));
     EXPECT_DONE(Run({.grid = {2}}, [out = words_] {
       if (AtomicAdd(out, 1) == 0) out[1] = BlockX() * 64 + ThreadIndex();
     }));
@@ -114,7 +114,7 @@ TEST_F(KernelRules, MissingAndMismatchedLanesFault) {
   });
   EXPECT_TRUE(Faults(missing, "kernel trial (variant 0), block (0, 0, 0), thread"));
   EXPECT_TRUE(Faults(missing, "thread 0 to 4 waits for its warp at a shuffle; thread 5 has"));
-  EXPECT_TRUE(Faults(driver_->Fill(words_, 0, 4, nullptr), "deadlock"));
+  EXPECT_TRUE(Faults(ZeroWords(1), "deadlock"));
   EXPECT_DONE(Open());
   EXPECT_TRUE(Faults(Run({}, [] { ThreadIndex() == 5 ? Ballot(true) : ShuffleWord(0, 0); }),
                      "others of its warp"));

@@ -12,7 +12,7 @@ class StreamRules : public Emulated {
     EXPECT_DONE(driver_->CreateStream(&first_));
     EXPECT_DONE(driver_->CreateStream(&second_));
     EXPECT_DONE(driver_->CreateEvent(&event_));
-    EXPECT_DONE(driver_->Fill(words_, 0, 4, nullptr));
+    EXPECT_DONE(ZeroWords(1));
     EXPECT_DONE(driver_->Synchronize(nullptr));
   }
 
@@ -72,8 +72,10 @@ TEST_F(StreamRules, OnlyMappedGranulesCanBeUsed) {
   void* data = nullptr;
   EXPECT_DONE(driver_->ReserveAddresses(2 * granule, &data));
   EXPECT_DONE(driver_->Map(data));
-  EXPECT_DONE(driver_->Fill(data, 0, granule, first_));
-  EXPECT_TRUE(Says(driver_->Fill(data, 0, granule + 1, first_), DriverResult::kInvalid, "outside"));
+  const std::vector<uint8_t> zeros(granule + 1);
+  EXPECT_DONE(driver_->Copy(data, zeros.data(), granule, first_));
+  EXPECT_TRUE(Says(driver_->Copy(data, zeros.data(), granule + 1, first_), DriverResult::kInvalid,
+                   "leaves its allocation"));
   EXPECT_DONE(driver_->Synchronize(first_));
   EXPECT_DONE(Increment(first_, data));
   driver_->Unmap(data);
