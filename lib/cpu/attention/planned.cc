@@ -36,13 +36,10 @@ int64_t PlannedTableBytes(const PlanShape& shape, int workers) {
   return RoundDown(bytes, kCacheLine);
 }
 
-bool IsInstructionSet(const DeviceInfo& device) {
-  constexpr std::string_view kNames[] = {"avx512vnni", "avx512", "avx2", "ssse3", "neon"};
-  return std::ranges::find(kNames, device.architecture) != std::end(kNames);
-}
+bool IsKnownDevice(const DeviceInfo& device) { return IsInstructionSet(device.architecture); }
 
 bool HasTunedKernel(const DeviceInfo&, const Format& format, int64_t dim) {
-  return dim % 8 == 0 && format.encoding != Encoding::kFibTrained;
+  return dim % 8 == 0 && (!format.fib() || IsShuffled(format));
 }
 
 Dispatch ChooseDispatch(const DeviceInfo& device, const PlanShape& shape) {
@@ -63,7 +60,7 @@ Dispatch ChooseDispatch(const DeviceInfo& device, const PlanShape& shape) {
 
 }  // namespace
 
-const DispatchRules kRules{IsInstructionSet, HasTunedKernel, ChooseDispatch};
+const DispatchRules kRules{IsKnownDevice, HasTunedKernel, ChooseDispatch};
 
 Status AttendPlanned(Machine machine, const AttentionArgs& args) {
   const Workspace& workspace = args.workspace;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "cpu/attention/buffers.h"
 #include "cpu/deepseek/entry_buffers.h"
@@ -153,9 +154,12 @@ struct Kernels {
 struct InstructionSet {
   const char* name;
   const Kernels* kernels;
+  int64_t highway_target;  // 0 if every processor of the architecture has it.
 };
 
 // Those that this processor can run, fastest first.
 std::span<const InstructionSet> InstructionSets();
+// Whether any build has a set of that name.
+bool IsInstructionSet(std::string_view name);
 
 }  // namespace kvs::cpu
