@@ -65,6 +65,13 @@ struct FormatTraits {
   GridShape grid{};
 };
 
+// Whether the fast kernels read the grid. They need two codes to lie within two bytes, and eight
+// channels to be whole bytes. Any other grid runs on the general kernels, as fib(k,N) does.
+constexpr bool IsTunedGrid(const FormatTraits& format) {
+  const int bits = format.grid.code_bits();
+  return format.on_grid() && bits >= 4 && bits != 7 && bits % format.grid.block_size == 0;
+}
+
 // Above this, a norm or a scale could overflow. Vectors wholly below its inverse encode as zero.
 inline constexpr float kMaxEncodable = 0x1p100F;
 

@@ -39,7 +39,7 @@ int64_t PlannedTableBytes(const PlanShape& shape, int workers) {
 bool IsKnownDevice(const DeviceInfo& device) { return IsInstructionSet(device.architecture); }
 
 bool HasTunedKernel(const DeviceInfo&, const Format& format, int64_t dim) {
-  return dim % 8 == 0 && (!format.fib() || IsShuffled(format));
+  return dim % 8 == 0 && (!format.fib() || IsTunedGrid(format));
 }
 
 Dispatch ChooseDispatch(const DeviceInfo& device, const PlanShape& shape) {

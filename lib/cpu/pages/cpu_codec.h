@@ -13,12 +13,6 @@ namespace kvs::cpu {
 // What attention multiplies a format in.
 enum class Arithmetic : uint8_t { kFloat, kInt8, kInt16 };
 
-// Whether byte shuffles decode it. They read two codes from each 16 bits, which fits these widths.
-constexpr bool IsShuffled(const FormatTraits& format) {
-  const int bits = format.grid.code_bits();
-  return format.on_grid() && (bits == 4 || bits == 5 || bits == 6 || bits == 8);
-}
-
 // For each row of kFormats, so that a tile pays one load.
 inline constexpr auto kArithmetics = [] {
   // Above this many bits a value, rounding to bytes would add too much to the format's own error.
@@ -27,7 +21,7 @@ inline constexpr auto kArithmetics = [] {
   for (size_t row = 0; row < all.size(); ++row) {
     const FormatTraits& format = kFormats[row].traits;
     const bool coarse = format.grid.code_bits() <= kMostBitsInBytes * format.grid.block_size;
-    if (IsShuffled(format)) all[row] = coarse ? Arithmetic::kInt8 : Arithmetic::kInt16;
+    if (IsTunedGrid(format)) all[row] = coarse ? Arithmetic::kInt8 : Arithmetic::kInt16;
   }
   return all;
 }();

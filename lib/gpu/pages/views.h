@@ -34,6 +34,11 @@ struct CodecView : FormatTraits {
   const uint8_t* nearest_scalars = nullptr;  // If it is 1.
 };
 
+// Whether attention's matrix kernels read the format.
+constexpr bool UnpacksToOperands(const FormatTraits& format) {
+  return format.kind == FormatKind::kElements ? format.type() != Type::kF32 : IsTunedGrid(format);
+}
+
 enum class PageSide : uint8_t { kKeys, kValues, kIndex };
 
 struct PageKindView {

@@ -135,7 +135,7 @@ HWY_NOINLINE void MultiplyKeysAs(const TileSide& keys, const QuerySet& queries,
 }  // namespace
 
 void StageCodedKeys(const TileSide& keys, const ScoreBuffers& buffers) {
-  WithEncoding<IsShuffled>(keys.encoding, [&](auto tag) HWY_ATTR {
+  WithEncoding<IsTunedGrid>(keys.encoding, [&](auto tag) HWY_ATTR {
     StageKeysAs<tag.value>(keys, buffers.temporary, buffers.staged);
   });
 }
@@ -156,7 +156,7 @@ void SpreadQueries(const CpuCodec& codec, const QuerySet& queries, float* spread
 }
 
 void MultiplyCodedKeys(const TileSide& keys, const QuerySet& queries, const ScoreBuffers& buffers) {
-  WithEncoding<IsShuffled>(keys.encoding, [&](auto tag) HWY_ATTR {
+  WithEncoding<IsTunedGrid>(keys.encoding, [&](auto tag) HWY_ATTR {
     constexpr Encoding kEncoding = tag.value;
     TransposeCodes<TraitsOf(kEncoding).grid.code_bits()>(keys, buffers.staged);
     WithConstant<kMostDirectRows>(queries.rows, [&](auto rows) HWY_ATTR {

@@ -73,7 +73,7 @@ void StageValuesAs(const TileSide& values, RowRange columns, float* staged, int6
 }  // namespace
 
 void StageCodedValues(const TileSide& values, RowRange columns, float* staged, int64_t stride) {
-  WithEncoding<IsShuffled>(values.encoding, [&](auto tag) HWY_ATTR {
+  WithEncoding<IsTunedGrid>(values.encoding, [&](auto tag) HWY_ATTR {
     StageValuesAs<tag.value>(values, columns, staged, stride);
   });
 }

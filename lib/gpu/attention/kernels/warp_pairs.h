@@ -97,15 +97,11 @@ class StoredPairs {
   uint32_t words_[kWords];
 };
 
-constexpr bool HasStoredPairs(const FormatTraits& format) {
-  return format.on_grid() || (format.kind == FormatKind::kElements && format.type() != Type::kF32);
-}
-
 // Calls body(Constant<encoding>()). The default format is tested first.
 template <class Body>
 KVS_DEVICE void WithStoredEncoding(Encoding encoding, Body body) {
   if (encoding == Encoding::kFib4) return body(Constant<Encoding::kFib4>());
-  WithEncoding<HasStoredPairs>(encoding, body);
+  WithEncoding<UnpacksToOperands>(encoding, body);
 }
 
 }  // namespace kvs::gpu
