@@ -52,10 +52,11 @@ KVS_API kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* opt
                                    kvs_step** step);
 
 /**
- * Finishes any batch that has begun, and frees the step. It cannot fail.
+ * Finishes any batch that has begun, and frees the step. If a layer was neither appended nor ever
+ * captured, the batch's tokens are truncated away. It cannot fail.
  * @param step A step, or null.
  * @ownership Takes the handle.
- * @thread_safety No other call may be using this handle.
+ * @thread_safety No other call may be using this handle, or a sequence of its batch.
  */
 KVS_API void kvs_step_destroy(kvs_step* step);
 

@@ -102,10 +102,15 @@ Status Sequence::Allocate(std::span<const ChainExtent> extents, const Prompt& na
   return OkStatus();
 }
 
-Status Sequence::Truncate(int64_t length) {
-  KVS_TRY(CheckNotInStep());
+int64_t Sequence::LongestLength() const {
   int64_t longest = 0;
   for (const PageChain& chain : chains_) longest = std::max(longest, chain.length());
+  return longest;
+}
+
+Status Sequence::Truncate(int64_t length) {
+  KVS_TRY(CheckNotInStep());
+  const int64_t longest = LongestLength();
   if (length < 0 || length > longest) {
     return OutOfRange("length is %d; the sequence can be truncated to 0 to %d tokens", length,
                       longest);

@@ -48,6 +48,7 @@ class Sequence {
 
   // `fork` must be an empty sequence of the same cache.
   Status ForkInto(Sequence& fork);
+  int64_t LongestLength() const;  // Of its layers.
   Status Truncate(int64_t length);
 
   // Each returns the length of the prompt's hit in the prefix store.

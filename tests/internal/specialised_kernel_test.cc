@@ -15,7 +15,7 @@ constexpr int64_t kGroup = 4;
 constexpr int64_t kRequests = 2;
 constexpr int64_t kPages = 7;  // The last is not sealed, and not full.
 constexpr int64_t kTokens = kPages * kPageTokens - 20;
-constexpr Visible kSpecialised{kPageTokens, 5 * kPageTokens};
+constexpr Visible kSpecialised{kPageTokens, int64_t{5} * kPageTokens};
 
 int64_t specialised_tokens = 0;
 

@@ -3182,11 +3182,12 @@ typedef struct kvs_step_options {
 // Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
 kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* options, kvs_step** step);
 
-// Finishes any batch that has begun, and frees the step. It cannot fail.
+// Finishes any batch that has begun, and frees the step. If a layer was neither appended nor ever
+// captured, the batch's tokens are truncated away. It cannot fail.
 //
 // Ownership: Takes the handle.
 //
-// Thread safety: No other call may be using this handle.
+// Thread safety: No other call may be using this handle, or a sequence of its batch.
 //
 // Parameters:
 //

@@ -53,10 +53,17 @@ Step::Step(std::shared_ptr<Cache> cache, const StepLimits& limits)
       writes_(progress_.size(), resident() ? most_writes_ : 0),
       fits_(progress_.size(), resident() ? limits.max_batch : 0) {}
 
+// Nobody is left to be told that a layer got zeros, so such a batch is undone.
 Step::~Step() {
   if (!begun_) return;
   try {
-    Finish().IgnoreError();
+    const auto sequences = held_;
+    const RowRanges rows = rows_;
+    const bool whole = Finish().ok();
+    for (size_t index = 0; !whole && index < sequences.size(); ++index) {
+      Sequence& sequence = *sequences[index];
+      sequence.Truncate(sequence.LongestLength() - rows[index].count).IgnoreError();
+    }
   } catch (const std::bad_alloc&) {  // The pages must be given back all the same.
   }
   if (begun_) Settle();

@@ -229,6 +229,20 @@ TEST_F(Steps, GiveTheirPagesBackInAnyOrderOfDestruction) {
   EXPECT_EQ(stepper.cache.BytesUsed(), 0);
 }
 
+TEST_F(Steps, UndoAnIncompleteBatchWhenDestroyed) {
+  Stepper stepper(context(), {Layer(1, 64), Layer(1, 64)},
+                  {.max_batch = 2, .max_queries = 3, .max_keys = 300});
+  Twins first = stepper.NewTwins(70);
+  Twins second = stepper.NewTwins(0);
+  Must(stepper.Begin({&first, &second}, {3, 2}));
+  Must(stepper.TryAppend(0));
+  stepper.step.reset();
+  for (const int64_t layer : {0, 1}) {
+    EXPECT_TRUE(Identical(first.stepped.Read(layer), first.appended.Read(layer)));
+    EXPECT_EQ(second.stepped.Length(layer), 0);
+  }
+}
+
 TEST_F(Steps, RefuseBadLimitsAndEntryLayers) {
   kvs_layer entries = Layer(1, 64, "bf16");
   entries.values = nullptr;

@@ -53,7 +53,7 @@ TEST_F(HostMemory, HundredsOfVastCachesAndIndexesCoexist) {
     Must(kvs_index_create(context(), keys.get(), nullptr, nullptr, nullptr, &index));
     indexes.emplace_back(index);
   }
-  EXPECT_LT(AddressBytes() - before, 200 * 6 * kMiB);
+  EXPECT_LT(AddressBytes() - before, 6 * kMiB * 200);
   EXPECT_TRUE(Identical(sequences.front().Read(), sequences.back().Read()));
 }
 

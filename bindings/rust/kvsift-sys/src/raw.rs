@@ -4169,11 +4169,12 @@ extern "C" {
 }
 
 extern "C" {
-    /// Finishes any batch that has begun, and frees the step. It cannot fail.
+    /// Finishes any batch that has begun, and frees the step. If a layer was neither appended nor
+    /// ever captured, the batch's tokens are truncated away. It cannot fail.
     ///
     /// Ownership: Takes the handle.
     ///
-    /// Thread safety: No other call may be using this handle.
+    /// Thread safety: No other call may be using this handle, or a sequence of its batch.
     ///
     /// Parameters:
     ///
