@@ -17,6 +17,13 @@ StatusOr<kvs_attend_options> ReadAttendOptions(const kvs_attend_options* options
   return given;
 }
 
+void SetKernelOptions(uint64_t flags, int64_t splits, KernelOptions& options) {
+  options.deterministic = (flags & KVS_ATTEND_DETERMINISTIC) != 0;
+  options.naive = (flags & KVS_ATTEND_NAIVE) != 0;
+  options.splits = splits;
+  if ((flags & KVS_ATTEND_HOPPER) != 0) options.requested_kernels |= KVS_KERNELS_HOPPER;
+}
+
 Status ViewAttention(const kvs_tensor* queries, const kvs_tensor* output,
                      const kvs_attend_options& given, Device device, AttentionArgs& args) {
   const auto has = [&](kvs_attend_flag flag) { return (given.flags & flag) != 0; };
@@ -35,10 +42,7 @@ Status ViewAttention(const kvs_tensor* queries, const kvs_tensor* output,
                .tree = has(KVS_ATTEND_TREE)};
   args.scale = given.scale;
   args.softcap = given.softcap;
-  args.splits = given.splits;
-  args.deterministic = has(KVS_ATTEND_DETERMINISTIC);
-  args.naive = has(KVS_ATTEND_NAIVE);
-  args.hopper = has(KVS_ATTEND_HOPPER);
+  SetKernelOptions(given.flags, given.splits, args);
   return OkStatus();
 }
 

@@ -7,6 +7,7 @@
 namespace kvs {
 
 StatusOr<kvs_attend_options> ReadAttendOptions(const kvs_attend_options* options);
+void SetKernelOptions(uint64_t flags, int64_t splits, KernelOptions& options);
 // Fills in what every attention call has: its queries, output and options.
 Status ViewAttention(const kvs_tensor* queries, const kvs_tensor* output,
                      const kvs_attend_options& given, Device device, AttentionArgs& args);

@@ -1,4 +1,5 @@
 #include "arguments.h"
+#include "attend_options.h"
 #include "cpu/attention/planned.h"
 #include "gpu/attention/dispatch.h"
 #include "keys.h"
@@ -39,24 +40,20 @@ StatusOr<kvs::PlanShape> PlanShapeOf(const kvs_plan_shape* shape) {
   KVS_TRY(kvs::CheckFlags("shape.flags", given.flags,
                           KVS_ATTEND_DETERMINISTIC | KVS_ATTEND_NAIVE | KVS_ATTEND_HOPPER));
   KVS_TRY(kvs::NotNull(given.keys, "shape.keys"));
-  KVS_ASSIGN(const kvs::Format keys, kvs::Format::Parse(given.keys, "shape.keys"));
-  KVS_ASSIGN(
-      const kvs::Format values,
-      kvs::Format::Parse(given.values != nullptr ? given.values : given.keys, "shape.values"));
-  return kvs::PlanShape{.max_batch = given.max_batch,
-                        .max_queries = given.max_queries != 0 ? given.max_queries : 1,
-                        .max_keys = given.max_keys,
-                        .q_heads = given.q_heads,
-                        .kv_heads = given.kv_heads,
-                        .key_dim = given.key_dim,
-                        .value_dim = given.value_dim != 0 ? given.value_dim : given.key_dim,
-                        .keys = keys,
-                        .values = values,
-                        .window = given.window,
-                        .splits = given.splits,
-                        .deterministic = (given.flags & KVS_ATTEND_DETERMINISTIC) != 0,
-                        .naive = (given.flags & KVS_ATTEND_NAIVE) != 0,
-                        .hopper = (given.flags & KVS_ATTEND_HOPPER) != 0};
+  kvs::PlanShape read;
+  kvs::SetKernelOptions(given.flags, given.splits, read);
+  read.max_batch = given.max_batch;
+  read.max_queries = given.max_queries != 0 ? given.max_queries : 1;
+  read.max_keys = given.max_keys;
+  read.q_heads = given.q_heads;
+  read.kv_heads = given.kv_heads;
+  read.key_dim = given.key_dim;
+  read.value_dim = given.value_dim != 0 ? given.value_dim : given.key_dim;
+  read.window = given.window;
+  KVS_ASSIGN(read.keys, kvs::Format::Parse(given.keys, "shape.keys"));
+  KVS_ASSIGN(read.values, kvs::Format::Parse(given.values != nullptr ? given.values : given.keys,
+                                             "shape.values"));
+  return read;
 }
 
 Status CheckHasParts(const kvs::Plan& plan) {
@@ -134,7 +131,7 @@ kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info) {
                              .splits = dispatch.splits,
                              .max_splits = dispatch.max_splits,
                              .parts = dispatch.parts,
-                             .waves_per_eu = dispatch.waves_per_eu},
+                             .waves_per_eu = dispatch.occupancy},
                             info, "info");
   });
 }

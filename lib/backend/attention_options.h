@@ -32,7 +32,16 @@ struct MaskTensor {
   bool packed_columns = false;  // Columns are the rows of the packed keys.
 };
 
-struct AttentionOptions {
+// The options that decide which kernel runs, which a plan fixes ahead of its calls.
+// It has no tail padding, which the host's and a GPU's compilers might reuse differently.
+struct KernelOptions {
+  bool deterministic = false;
+  bool naive = false;
+  int64_t splits = 0;              // 0 lets the backend choose.
+  uint64_t requested_kernels = 0;  // KernelFamily bits of kernels that run only on request.
+};
+
+struct AttentionOptions : KernelOptions {
   // Whether anything but the rules of `mask` hides or biases a key.
   constexpr bool masks_by_tensors() const {
     return mask_tensor.values.given() || slopes.given() || key_ranges.given();
@@ -47,11 +56,6 @@ struct AttentionOptions {
   MaskTensor mask_tensor;
   Tensor key_ranges;  // [sequences, 2] integers, or not given.
   Tensor slopes;      // [q_heads] f32, or not given.
-
-  int64_t splits = 0;  // 0 lets the backend choose.
-  bool deterministic = false;
-  bool naive = false;
-  bool hopper = false;
 };
 
 }  // namespace kvs

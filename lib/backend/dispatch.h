@@ -5,6 +5,7 @@
 #include <string>
 
 #include "backend/arguments.h"
+#include "backend/attention_options.h"
 #include "codec/format.h"
 
 namespace kvs {
@@ -30,7 +31,7 @@ struct DeviceInfo {
   uint64_t failed_kernels = 0;    // Those of them that failed the self-check.
 };
 
-struct PlanShape {
+struct PlanShape : KernelOptions {
   int64_t group() const { return q_heads / kv_heads; }
   // The most keys that a decoding query reads, in whole tiles.
   int64_t KeysRead() const {
@@ -48,10 +49,6 @@ struct PlanShape {
   Format keys;
   Format values;
   int64_t window = 0;
-  int64_t splits = 0;
-  bool deterministic = false;
-  bool naive = false;
-  bool hopper = false;
 };
 
 // A layer's sizes, and the formats of its sealed pages, or else of its unsealed ones.
@@ -72,7 +69,7 @@ struct Dispatch {
   int64_t splits = 1;
   int64_t max_splits = 1;
   int64_t parts = 0;
-  int64_t waves_per_eu = 0;
+  int64_t occupancy = 0;  // The occupancy that the kernel is compiled for, or 0 if none is set.
 };
 
 struct DispatchRules {

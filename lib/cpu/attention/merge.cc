@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/attention/merge_row.h"
-#include "cpu/attention/query_rows.h"
+#include "cpu/attention/results.h"
 
 namespace kvs::cpu {
 namespace {

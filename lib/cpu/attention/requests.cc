@@ -3,7 +3,7 @@
 #include <limits>
 #include <utility>
 
-#include "backend/mask_cover.h"
+#include "backend/request_sizes.h"
 #include "cpu/runtime/checks.h"
 #include "cpu/runtime/integers.h"
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "backend/mask_cover.h"
-#include "backend/sparse_args.h"
 #include "gpu/attention/dispatch.h"
 #include "gpu/attention/hopper.h"
 #include "gpu/attention/select_kernel.h"
@@ -20,11 +18,13 @@ void DropIdlePasses(const AttentionArgs& args, KeyPasses& passes) {
   while (passes.size() > 1 && !passes.front().Has(kNewRows)) passes.erase(passes.begin());
 }
 
-// Sequences that decode go to one kernel, and the others to another. `device` and `limits` decide
-// the splits.
-Status AttendDensely(Queue& queue, const AttentionArgs& args, const AttentionRun& all,
-                     const DeviceInfo& device, const PlanShape& limits) {
+// Sequences that decode go to one kernel, and the others to another.
+Status AttendDensely(Queue& queue, const AttentionArgs& args, const AttentionRun& all) {
   const Gpu& gpu = queue.gpu();
+  // A planned run must split as its plan did, to fit its workspace.
+  DeviceInfo device = gpu.info();
+  if (args.plan != nullptr) device.processors = args.workspace.workers;
+  const PlanShape& limits = args.plan != nullptr ? *args.plan : all.shape;
   const int64_t most_decoding = MostDecodingQueries(args.group());
   const auto decodes = [&](const AttentionRequest& request) {
     return request.queries.count > 0 && request.queries.count <= most_decoding;
@@ -61,14 +61,6 @@ Status AttendLists(Queue& queue, const AttentionArgs& args, AttentionRun run) {
   return LaunchRun(queue, std::move(run));
 }
 
-StatusOr<AttentionRun> RunOfBatch(Queue& queue, AttentionArgs args, const CallerBatch& batch) {
-  KVS_ASSIGN(args.resident, MakeRequests(queue, args, batch));
-  KVS_ASSIGN(AttentionRun run, RunOf(queue, args));
-  if (!batch.query_offsets.given())
-    run.call.blocks.least_queries = std::max<int64_t>(run.requests.max_queries, 1);
-  return run;
-}
-
 AttentionArgs WithOwnSplits(AttentionArgs args) {
   args.deterministic = true;
   args.splits = 0;
@@ -77,35 +69,15 @@ AttentionArgs WithOwnSplits(AttentionArgs args) {
 
 }  // namespace
 
-Status CheckMasks(const AttentionArgs& args) {
-  if (!args.mask_tensor.values.given()) return OkStatus();
-  for (const AttentionRequest& request : args.requests) KVS_TRY(CheckMaskCovers(args, request));
-  return OkStatus();
-}
-
 Status Attend(Queue& queue, const AttentionArgs& args) {
   KVS_ASSIGN(const AttentionRun run, RunOf(queue, args));
-  if (args.positions.given()) return AttendLists(queue, args, run);
-  return AttendDensely(queue, args, run, queue.gpu().info(), run.shape);
-}
-
-Status AttendCallerKeys(Queue& queue, const AttentionArgs& args, const CallerBatch& batch) {
-  KVS_ASSIGN(const AttentionRun run, RunOfBatch(queue, args, batch));
-  return AttendDensely(queue, args, run, queue.gpu().info(), run.shape);
-}
-
-Status AttendPlanned(Queue& queue, const AttentionArgs& args, const CallerBatch& batch,
-                     const PlanShape& shape, const Workspace& workspace) {
-  KVS_ASSIGN(const AttentionRun run, RunOfBatch(queue, args, batch));
-  DeviceInfo planned = queue.gpu().info();
-  planned.processors = workspace.workers;
-  return AttendDensely(queue, args, run, planned, shape);
+  return args.positions.given() ? AttendLists(queue, args, run) : AttendDensely(queue, args, run);
 }
 
 Status AttendUnsampled(Queue& queue, const AttentionArgs& args, const SparseRequest* draws) {
   KVS_ASSIGN(AttentionRun run, RunOf(queue, WithOwnSplits(args)));
   run.call.left_out = draws;
-  return AttendDensely(queue, args, run, queue.gpu().info(), run.shape);
+  return AttendDensely(queue, args, run);
 }
 
 Status AttendDrawn(Queue& queue, const AttentionArgs& args, const DrawnTokens& drawn) {

@@ -7,13 +7,8 @@
 
 namespace kvs::gpu {
 
-// The kernels check the padding, and the masks of requests in device memory.
-Status CheckMasks(const AttentionArgs& args);
-
+// The kernels check the padding, listed positions, and the masks of requests in device memory.
 Status Attend(Queue& queue, const AttentionArgs& args);
-Status AttendCallerKeys(Queue& queue, const AttentionArgs& args, const CallerBatch& batch);
-Status AttendPlanned(Queue& queue, const AttentionArgs& args, const CallerBatch& batch,
-                     const PlanShape& shape, const Workspace& workspace);
 
 // In these two, a sequence's bits depend on the sequence alone.
 //

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <numbers>
 
 #include "gpu/attention/attention_run.h"
 #include "gpu/attention/requests.h"
@@ -46,12 +45,7 @@ AttentionCall CallOf(const AttentionArgs& args, FaultWord faults) {
   const LayerStorage& layer = *args.layer;
   AttentionCall call;
   call.queries = args.queries;
-  call.scale = args.scale * std::numbers::log2e_v<float>;
-  if (args.softcap != 0) {
-    call.softcap = std::max(args.softcap * std::numbers::log2e_v<float>, 0x1p-100F);
-    call.inverse_softcap = 1 / call.softcap;
-  }
-  call.masks = MaskViewOf(args, faults);
+  call.options = {args, faults};
   call.key_dim = layer.key_dim;
   call.value_dim = layer.value_dim;
 
@@ -76,7 +70,6 @@ AttentionCall CallOf(const AttentionArgs& args, FaultWord faults) {
   call.values_centred = sealed.values.mean != SideLayout::kAbsent;
 
   call.lists = {args.positions, args.bias};
-  call.forced_splits = args.splits > 0;
   call.results = {args.output, args.lse, args.sinks, {}, faults};
   return call;
 }
@@ -116,19 +109,23 @@ StatusOr<AttentionRun> RunOf(Queue& queue, const AttentionArgs& args) {
   run.passes = PassesOf(run.call);
   run.call.blocks.span = run.call.blocks.group = static_cast<int>(args.group());
   run.call.blocks.most_queries = run.requests.max_queries;
+  if (args.batch != nullptr && !args.batch->query_offsets.given())
+    run.call.blocks.least_queries = std::max<int64_t>(run.requests.max_queries, 1);
   PlanShape& shape = run.shape = ShapeOfLayer(*args.layer);
   shape.max_batch = std::max<int64_t>(run.requests.count, 1);
   shape.max_queries = run.requests.max_queries;
   shape.max_keys = run.requests.max_keys;
   shape.q_heads = args.q_heads();
-  shape.splits = args.splits;
-  shape.deterministic = args.deterministic;
-  shape.naive = args.naive;
+  static_cast<KernelOptions&>(shape) = args;
   // FlashAttention-3 takes a lone pass. Dropping idle passes may leave one, but which are idle
   // depends on the rest of the batch.
-  run.wants_hopper = args.hopper && (!args.deterministic || run.passes.size() == 1);
-  shape.hopper = run.wants_hopper && run.passes.size() == 1;
-  if (shape.hopper) shape.keys = shape.values = Format::Of(args.queries.type);
+  run.wants_hopper = (args.requested_kernels & kHopperKernels) != 0 &&
+                     (!args.deterministic || run.passes.size() == 1);
+  if (run.wants_hopper && run.passes.size() == 1) {
+    shape.keys = shape.values = Format::Of(args.queries.type);
+  } else {
+    shape.requested_kernels &= ~kHopperKernels;
+  }
   if (const Mask& mask = args.mask; mask.causal && !mask.chunk_reveals && !mask.tensor_reveals)
     shape.window = mask.window;
   if (const int64_t window = args.mask.layer_window; args.mask.causal && window > 0)

@@ -11,12 +11,8 @@
 
 namespace kvs::gpu {
 
-// Whatever hides or biases a key.
-struct MaskView {
-  Mask rule;
-  MaskTensor tensor;
-  Tensor key_ranges;
-  Tensor slopes;
+// A call's options, and where kernels report bad contents in the tensors among them.
+struct DeviceOptions : AttentionOptions {
   FaultWord faults;
 };
 
@@ -108,15 +104,12 @@ struct Results {
   FaultWord faults;
 };
 
-inline constexpr int kLeastSplitTokens = 256;
+inline constexpr int kLeastSplitTokens = 256;  // Unless the caller asks for a number of splits.
 
 struct AttentionCall {
   RowBlocks blocks;
   Tensor queries;
-  float scale = 0;    // Gives logits in base 2,
-  float softcap = 0;  // as this is.
-  float inverse_softcap = 0;
-  MaskView masks;
+  DeviceOptions options;
 
   int key_dim = 0;
   int value_dim = 0;
@@ -130,7 +123,6 @@ struct AttentionCall {
   const SparseRequest* left_out = nullptr;  // [requests], or null.
 
   KeyPass passes[kSourceKinds];  // z counts through their splits.
-  bool forced_splits = false;    // Otherwise a split has kLeastSplitTokens.
   Results results;
 };
 

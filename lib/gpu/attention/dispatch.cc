@@ -107,7 +107,7 @@ Dispatch MakeDispatch(const DeviceInfo& device, const PlanShape& shape) {
   // Whether FlashAttention-3 serves a run also depends on its options, which a plan does not see.
   if (kind == KernelKind::kHopper) {
     PlanShape unasked = shape;
-    unasked.hopper = false;
+    unasked.requested_kernels = 0;
     absl::StrAppend(&dispatch.kernel, " (else ",
                     KernelName(device, SelectKernel(device, unasked, decode)), ")");
   }
@@ -125,7 +125,7 @@ Dispatch MakeDispatch(const DeviceInfo& device, const PlanShape& shape) {
         SaturatingAdd(dispatch.workspace_bytes, RunBytes(device, shape, decoding, splits));
   }
   if (!IsNvidia(device))
-    dispatch.waves_per_eu =
+    dispatch.occupancy =
         kind == KernelKind::kGeneral ? 1 : TilesFor(device, shape, decode).Occupancy(false);
   return dispatch;
 }
@@ -145,7 +145,7 @@ int64_t SplitsFor(const DeviceInfo& device, const PlanShape& shape, bool decode)
     const int64_t most = std::min(kFixedBlocks / shape.kv_heads, kMostFixedSplits);
     return decode ? SplitsWithin(most, shape.max_keys) : 1;
   }
-  if (shape.hopper && SelectKernel(device, shape, decode) == KernelKind::kHopper) {
+  if (shape.requested_kernels != 0 && SelectKernel(device, shape, decode) == KernelKind::kHopper) {
     // One of its blocks fills a multiprocessor.
     const int64_t rows = (decode ? 1 : shape.max_queries) * shape.group();
     const int64_t blocks =

@@ -55,8 +55,9 @@ std::optional<BoxedTensor> BoxesOf(const AttentionCall& call, int source, int si
 }
 
 bool HasPlainScores(const AttentionCall& call) {
-  return call.scale > 0 && call.softcap == 0 && !call.masks.tensor.values.given() &&
-         !call.masks.slopes.given() && !call.lists.positions.given() && call.left_out == nullptr;
+  return call.options.logits.scale > 0 && !call.options.logits.adjusts() &&
+         !call.options.mask_tensor.values.given() && !call.options.slopes.given() &&
+         !call.lists.positions.given() && call.left_out == nullptr;
 }
 
 bool LiesInChunks(const Tensor& queries) {

@@ -6,25 +6,10 @@
 #include "gpu/attention/requests_params.h"
 
 namespace kvs::gpu {
-
-MaskView MaskViewOf(const AttentionArgs& args, FaultWord faults) {
-  return {args.mask, args.mask_tensor, args.key_ranges, args.slopes, faults};
-}
-
-StatusOr<ResidentRequests> RequestsOf(Queue& queue, const AttentionArgs& args) {
-  if (args.resident.given() || args.requests.empty()) return args.resident;
-  ResidentRequests requests{.count = std::ssize(args.requests)};
-  for (const AttentionRequest& request : args.requests) {
-    if (request.queries.count == 0) continue;
-    requests.max_queries = std::max(requests.max_queries, request.queries.count);
-    requests.max_keys = std::max(requests.max_keys, request.tokens());
-  }
-  KVS_ASSIGN(requests.data, queue.Upload(args.requests));
-  return requests;
-}
+namespace {
 
 StatusOr<ResidentRequests> MakeRequests(Queue& queue, const AttentionArgs& args,
-                                        const CallerBatch& batch, bool find_sealed) {
+                                        const CallerBatch& batch) {
   constexpr int64_t kMostTokens = std::numeric_limits<int32_t>::max();
   const bool paged = batch.page_table.given();
   const Tensor& keys = (paged ? args.pool : args.new_rows).keys.rows;
@@ -53,14 +38,29 @@ StatusOr<ResidentRequests> MakeRequests(Queue& queue, const AttentionArgs& args,
     }
   }
 
-  RequestsParams params{
-      batch, MaskViewOf(args, queue.faults()), rows, keys.shape[1], keys.shape[0], find_sealed, {}};
+  RequestsParams params{batch,         {args, queue.faults()}, rows, keys.shape[1],
+                        keys.shape[0], args.sparse != nullptr, {}};
   params.batch.max_queries = std::min({batch.max_queries, rows, kMostTokens});
   params.batch.max_keys = std::min({batch.max_keys, room, kMostTokens});
   KVS_ASSIGN(params.requests, queue.Scratch<AttentionRequest>(batch.count));
   KVS_TRY(queue.Launch(params, {batch.count}));
   return ResidentRequests{params.requests, batch.count, params.batch.max_queries,
                           params.batch.max_keys};
+}
+
+}  // namespace
+
+StatusOr<ResidentRequests> RequestsOf(Queue& queue, const AttentionArgs& args) {
+  if (args.batch != nullptr) return MakeRequests(queue, args, *args.batch);
+  if (args.resident.given() || args.requests.empty()) return args.resident;
+  ResidentRequests requests{.count = std::ssize(args.requests)};
+  for (const AttentionRequest& request : args.requests) {
+    if (request.queries.count == 0) continue;
+    requests.max_queries = std::max(requests.max_queries, request.queries.count);
+    requests.max_keys = std::max(requests.max_keys, request.tokens());
+  }
+  KVS_ASSIGN(requests.data, queue.Upload(args.requests));
+  return requests;
 }
 
 }  // namespace kvs::gpu

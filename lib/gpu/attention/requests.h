@@ -6,14 +6,9 @@
 
 namespace kvs::gpu {
 
-MaskView MaskViewOf(const AttentionArgs& args, FaultWord faults);
-
-// `args.resident`, or a copy of the span.
+// The call's requests in device memory, whichever form they came in. For a caller's batch, a kernel
+// checks the offsets, the lengths and the page ids within reach, so that later kernels can trust
+// them; in a sparse call it also finds each request's longest run of sealed pages.
 StatusOr<ResidentRequests> RequestsOf(Queue& queue, const AttentionArgs& args);
-
-// It checks the offsets, the lengths and the page ids within reach, so that later kernels can trust
-// them. With `find_sealed`, each request has its longest run of sealed pages.
-StatusOr<ResidentRequests> MakeRequests(Queue& queue, const AttentionArgs& args,
-                                        const CallerBatch& batch, bool find_sealed = false);
 
 }  // namespace kvs::gpu

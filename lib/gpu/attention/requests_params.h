@@ -9,7 +9,7 @@ struct RequestsParams {
   static constexpr char kName[] = "requests";
 
   CallerBatch batch;
-  MaskView masks;
+  DeviceOptions options;
   int64_t query_rows;
   int64_t key_rows;  // Of a tensor of keys, or of each page.
   int64_t pages;

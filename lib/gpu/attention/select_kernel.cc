@@ -106,12 +106,12 @@ KernelKind SelectKernel(const DeviceInfo& device, const PlanShape& shape, bool d
   AttentionRun run;
   run.shape = shape;
   run.decode = decode;
-  run.wants_hopper = shape.hopper;
+  run.wants_hopper = (shape.requested_kernels & kHopperKernels) != 0;
   AttentionCall& call = run.call;
   const Type type = shape.keys.encoding == Encoding::kBf16 ? Type::kBf16 : Type::kF16;
   call.queries = {"", &typical_data, type, 4, {1, 1, 1, shape.key_dim}, {0, 0, 0, SizeOf(type)}};
   call.blocks.group = 1;
-  call.scale = 1;
+  call.options.logits.scale = 1;
   call.key_dim = static_cast<int>(shape.key_dim);
   call.value_dim = static_cast<int>(shape.value_dim);
   call.sources[kSealedPages][kKeySide] = TypicalSide(shape.keys, shape.key_dim);

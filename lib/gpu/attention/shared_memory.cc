@@ -142,7 +142,7 @@ bool IsPlain(const AttentionCall& call, const KeyPass& pass, Type type) {
     return call.sources[pass.first_source][side].scales == nullptr &&
            RowsLieInChunks(call, pass, side, type);
   };
-  return !call.masks.tensor.values.given() && plain(kKeySide) && plain(kValueSide);
+  return !call.options.mask_tensor.values.given() && plain(kKeySide) && plain(kValueSide);
 }
 
 TileMemory PlanTileMemory(const DeviceInfo& device, const TileShape& shape,

@@ -1,6 +1,6 @@
 #include "gpu/runtime/gpu_backend.h"
 
-#include "backend/mask_cover.h"
+#include "backend/request_sizes.h"
 #include "gpu/attention/attention.h"
 #include "gpu/attention/merge.h"
 #include "gpu/deepseek/compress.h"
@@ -118,15 +118,14 @@ class GpuBackend final : public Backend {
 
   Status Attend(const AttentionArgs& args, Stream stream) override {
     KVS_TRY(CheckRequestSizes(args));
-    if (args.plan != nullptr) {
-      const std::span workspace(args.workspace.data, args.workspace.bytes);
-      Queue queue(*gpu_, stream, workspace, /*may_allocate=*/false);
-      return gpu::AttendPlanned(queue, args, *args.batch, *args.plan, args.workspace);
-    }
-    return OnPages(*args.layer, args.resident.given(), stream, args.scratch, [&](Queue& queue) {
-      if (!args.sparse && args.batch) return gpu::AttendCallerKeys(queue, args, *args.batch);
+    const auto attend = [&](Queue& queue) {
       return args.sparse != nullptr ? AttendSparse(queue, args) : gpu::Attend(queue, args);
-    });
+    };
+    if (args.plan == nullptr)
+      return OnPages(*args.layer, args.resident.given(), stream, args.scratch, attend);
+    const std::span workspace(args.workspace.data, args.workspace.bytes);
+    Queue queue(*gpu_, stream, workspace, /*may_allocate=*/false);
+    return attend(queue);
   }
 
   Status MergeStates(const MergeArgs& args, Stream stream) override {

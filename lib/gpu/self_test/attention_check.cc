@@ -128,7 +128,7 @@ StatusOr<bool> CachedPagesAgree(const Gpu& gpu, bool decode, bool allows_warp_de
   args.queries = probe.Vectors(queries, 1, rows, Type::kBf16);
   args.new_rows.keys.rows = args.new_rows.values.rows =
       probe.Vectors(new_rows, 1, kNewTokens, Type::kBf16);
-  args.scale = 0.0625F;
+  args.logits.scale = kLog2E * 0.0625F;
   const PageList list(probe.memory.get() + table, sizeof(PageRef));
   return probe.Agrees({{0, rows}, list, kPagedTokens, {0, kNewTokens}}, [&](AttentionRun& run) {
     run.decode = decode;
@@ -158,7 +158,7 @@ StatusOr<bool> HopperShapeAgrees(const Gpu& gpu, HopperShape shape) {
   args.queries = inputs(0, 1, kQueries);
   args.pool = {{inputs(1, kPages, kSlots), {}}, {inputs(2, kPages, kSlots), {}}};
   args.new_rows = {{inputs(kQueries, 1, kQueries), {}}, {inputs(1, 1, kQueries), {}}};
-  args.scale = 2.0F / static_cast<float>(shape.dim);
+  args.logits.scale = kLog2E * 2.0F / static_cast<float>(shape.dim);
   const PageList list(probe.memory.get() + table, sizeof(PageRef));
   const AttentionRequest request{{0, kQueries}, list, kPages * kSlots - 5, {0, kQueries}};
   return probe.Agrees(request, [](AttentionRun& run) {

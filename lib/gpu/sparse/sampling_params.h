@@ -45,7 +45,8 @@ struct SamplingCosts {
 // Who samples, once padding is known.
 struct SamplingChoice {
   KVS_PORTABLE SparseRequest For(const AttentionRequest& request, Visible unpadded) const {
-    const SparseRequest draw = WithoutPadding(rule.Candidates(request, masks.rule, room), unpadded);
+    const SparseRequest draw =
+        WithoutPadding(rule.Candidates(request, options.mask, room), unpadded);
     const int64_t queries = request.queries.count;
     const int64_t tokens = draw.pages.count * kPageTokens;
     const bool fits = queries * group <= most_rows && tokens <= most_tokens;
@@ -55,7 +56,7 @@ struct SamplingChoice {
   }
 
   SparseRule rule;
-  MaskView masks;
+  DeviceOptions options;
   SamplingCosts costs;
   int group = 0;
   int64_t room = 0;  // For positions in the report.
@@ -119,10 +120,7 @@ struct ScanCandidatesParams {
   BlockShare share;
   LayerView layer;
   Tensor queries;
-  MaskView masks;
-  bool biased;  // By anything in `masks` but the positions.
-  float scale;  // Both in base 2.
-  float softcap;
+  DeviceOptions options;
 };
 
 // x is a block's share of the walks, then its query. Shared memory holds a float for each row of a
@@ -162,7 +160,7 @@ struct ReportSamplingParams {
   const SparseRequest* draws;
   DrawnLists lists;
   int group;
-  MaskView masks;
+  DeviceOptions options;
   SparseReports reports;
 };
 

@@ -1,8 +1,6 @@
 #include "gpu/sparse/sparse.h"
 
 #include <algorithm>
-#include <numbers>
-#include <utility>
 
 #include "gpu/attention/attention.h"
 #include "gpu/attention/requests.h"
@@ -48,13 +46,16 @@ class SparseCall {
         args_(args),
         sparse_(*args.sparse),
         heads_(args.layer->heads),
-        choice_{sparse_, MaskViewOf(args, queue.faults()),
-                CostsOfSampling(queue.gpu(), *args.layer), static_cast<int>(args.group()),
+        choice_{sparse_,
+                {args, queue.faults()},
+                CostsOfSampling(queue.gpu(), *args.layer),
+                static_cast<int>(args.group()),
                 sparse_.room()} {}
 
   Status Run() {
-    if (const CallerBatch* batch = std::exchange(args_.batch, nullptr)) {
-      KVS_ASSIGN(args_.resident, MakeRequests(queue_, args_, *batch, /*find_sealed=*/true));
+    if (args_.batch != nullptr) {
+      KVS_ASSIGN(args_.resident, RequestsOf(queue_, args_));
+      args_.batch = nullptr;
     }
     Bound();
     const bool reports = sparse_.dense.given() || sparse_.tokens_read.given() ||
@@ -65,7 +66,7 @@ class SparseCall {
     if (choice_.most_rows > 0) KVS_TRY(Sample());
     if (!reports) return OkStatus();
     return queue_.Launch(ReportSamplingParams{args_.resident.data, draws_, lists_, choice_.group,
-                                              choice_.masks, sparse_},
+                                              choice_.options, sparse_},
                          {args_.resident.count, heads_});
   }
 
@@ -178,17 +179,10 @@ class SparseCall {
 
   Status Draw(const Sampling& sampling, int64_t count, const Tensor& others_lse,
               const DrawnLists& drawn) {
-    constexpr float kToBase2 = std::numbers::log2e_v<float>;
     const Gpu& gpu = queue_.gpu();
     const ScanCandidatesParams scan{
-        sampling,
-        ShareOut(gpu, count * heads_ * sampling.quads(), sampling.spans()),
-        LayerViewOf(*args_.layer),
-        args_.queries,
-        choice_.masks,
-        args_.mask_tensor.values.given() || args_.slopes.given() || args_.key_ranges.given(),
-        args_.scale * kToBase2,
-        args_.softcap * kToBase2};
+        sampling, ShareOut(gpu, count * heads_ * sampling.quads(), sampling.spans()),
+        LayerViewOf(*args_.layer), args_.queries, choice_.options};
     const CodecView& index = scan.layer.sealed().index;
     const uint32_t variant = ScanVariant(gpu, index);
     KVS_TRY(queue_.Launch(scan, {int64_t{scan.share.launched} * sampling.quads(), heads_, count},

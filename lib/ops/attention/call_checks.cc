@@ -179,7 +179,6 @@ Status CheckAttention(Backend& backend, AttentionArgs& args, const BatchShape& b
   if (!args.resident.given()) KVS_TRY(CheckContents(backend, args, batch, stream));
 
   args.logits = LogitRuleOf(args, args.layer->key_dim);
-  if (args.scale == 0) args.scale = 1 / std::sqrt(static_cast<float>(args.layer->key_dim));
   args.mask_tensor = mask;
   args.queries = WithRank(args.queries, 4);
   args.output = WithRank(args.output, 4);

@@ -101,13 +101,10 @@ Status Plan::Admit(const DeviceInfo& device, AttentionArgs& args, CallerBatch& b
   if (args.splits != 0) KVS_TRY(CheckPlanned("options", "splits", args.splits, shape_.splits));
   if ((args.deterministic && !shape_.deterministic) || (args.naive && !shape_.naive))
     return Invalid("options.flags asks for a deterministic or naive kernel, and the plan does not");
-  if (args.hopper && !shape_.hopper)
+  if ((args.requested_kernels & ~shape_.requested_kernels) != 0)
     return Invalid("options.flags has KVS_ATTEND_HOPPER, and the plan's flags do not");
+  static_cast<KernelOptions&>(args) = shape_;
   args.plan = &shape_;
-  args.splits = shape_.splits;
-  args.deterministic = shape_.deterministic;
-  args.naive = shape_.naive;
-  args.hopper = shape_.hopper;
   batch.max_queries = shape_.max_queries;
   batch.max_keys = shape_.max_keys;
   return OkStatus();

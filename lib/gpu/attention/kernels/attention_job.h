@@ -101,14 +101,14 @@ KVS_DEVICE Visible OpenList(const TokenLists& lists, Job& job) {
 
 KVS_DEVICE Visible OpenPositions(const AttentionCall& call, const KeyPass& pass, Job& job) {
   const AttentionRequest& request = job.request;
-  const Mask& rule = call.masks.rule;
+  const Mask& rule = call.options.mask;
   const int64_t first = job.rows.first_query;
   const int64_t last = job.rows.At(call.blocks, job.rows.count - 1).query;
   const Visible held{pass.sources == 1 << kNewRows ? request.paged_tokens : request.first_held,
                      pass.Has(kNewRows) ? request.tokens() : request.paged_tokens};
   const Visible range =
-      request.Reach(rule, first, last).Within(Unpadded(call.masks, request)).Within(held);
-  if (!call.masks.slopes.given() && (rule.tree || !call.masks.tensor.values.given())) {
+      request.Reach(rule, first, last).Within(Unpadded(call.options, request)).Within(held);
+  if (!call.options.slopes.given() && (rule.tree || !call.options.mask_tensor.values.given())) {
     job.clear_begin = AsPosition(rule.Begin(request.QueryPosition(last)));
     job.clear_end =
         AsPosition(rule.tree ? request.QueryPosition(0)
@@ -131,7 +131,7 @@ KVS_DEVICE void OpenJob(const AttentionCall& call, const KeyPass& pass, int spli
   job.part = pass.first_part + split;
   job.clear_begin = job.clear_end = job.left_out_begin = job.left_out_end = 0;
   const Visible range = pass.listed ? OpenList(call.lists, job) : OpenPositions(call, pass, job);
-  const Visible own = SplitOf(range, split, pass.splits, call.forced_splits);
+  const Visible own = SplitOf(range, split, pass.splits, call.options.splits > 0);
   job.begin = own.size() > 0 ? static_cast<int>(own.begin) : 0;
   job.end = own.size() > 0 ? static_cast<int>(own.end) : 0;
 }
@@ -140,7 +140,7 @@ KVS_DEVICE RowTerms TermsOfRow(const AttentionCall& call, const KeyPass& pass, c
                                int row) {
   if (row >= job.rows.count) return {nullptr, 0, 0, 0, 0, 0, kLastPosition, 0, 0};
   const RowPlace place = job.rows.At(call.blocks, row);
-  return TermsOf(call.masks, job.request, place.query, place.head, pass.listed);
+  return TermsOf(call.options, job.request, place.query, place.head, pass.listed);
 }
 
 KVS_DEVICE const uint8_t* QueryOfRow(const AttentionCall& call, const Job& job, int row) {
@@ -174,7 +174,7 @@ KVS_DEVICE int ListedPosition(const AttentionCall& call, const Job& job, int ent
   const bool held = position >= job.request.first_held && position < job.request.paged_tokens;
   const float natural = job.biases != nullptr ? job.biases[entry] : 0;
   if (!held || !(natural < kInfinity))
-    Report(call.masks.faults, held ? Fault::kValue : Fault::kPosition);
+    Report(call.options.faults, held ? Fault::kValue : Fault::kPosition);
   if (!held || !IsFinite(natural)) return -1;
   bias = fminf(fmaxf(natural * kLog2E, -kF32Max), kF32Max);
   return static_cast<int>(position);
@@ -235,10 +235,6 @@ KVS_DEVICE uint32_t ReadScaleBits(const SourceSide& side, const Token& token, in
 
 KVS_DEVICE float ScaleFromBits(const KeyPass& pass, uint32_t bits) {
   return std::bit_cast<float>(pass.first_source == kSealedPages ? bits << 16 : bits);
-}
-
-KVS_DEVICE float Capped(const AttentionCall& call, float score) {
-  return call.softcap * tanhf(score * call.inverse_softcap);
 }
 
 }  // namespace kvs::gpu

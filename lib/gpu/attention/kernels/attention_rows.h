@@ -1,14 +1,11 @@
 // Which keys a row sees, and with what bias. Logits are in base 2.
 #pragma once
 
-#include <numbers>
-
 #include "gpu/attention/attention_params.h"
 #include "gpu/primitives/elements.h"
 
 namespace kvs::gpu {
 
-inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 inline constexpr int kLastPosition = 0x7FFFFFFF;
 
 // A key's place is its position, except that a draft's follows its parent's.
@@ -31,57 +28,57 @@ KVS_DEVICE int AsPosition(int64_t position) {
   return static_cast<int>(std::clamp<int64_t>(position, -1, int64_t{kLastPosition}));
 }
 
-KVS_DEVICE bool MaskCovers(const MaskView& view, const AttentionRequest& request) {
-  const Tensor& mask = view.tensor.values;
+KVS_DEVICE bool MaskCovers(const DeviceOptions& options, const AttentionRequest& request) {
+  const Tensor& mask = options.mask_tensor.values;
   const int64_t queries = request.queries.count;
   if (!mask.given() || queries == 0) return true;
-  if (view.rule.tree && request.tokens() < queries) return false;
-  const int64_t rows = queries + (view.tensor.packed_rows ? request.queries.first : 0);
-  const int64_t columns = (view.rule.tree ? queries : request.tokens()) +
-                          (view.tensor.packed_columns ? request.new_rows.first : 0);
+  if (options.mask.tree && request.tokens() < queries) return false;
+  const int64_t rows = queries + (options.mask_tensor.packed_rows ? request.queries.first : 0);
+  const int64_t columns = (options.mask.tree ? queries : request.tokens()) +
+                          (options.mask_tensor.packed_columns ? request.new_rows.first : 0);
   return (mask.shape[2] == 1 || mask.shape[2] >= rows) &&
          (mask.shape[3] == 1 || mask.shape[3] >= columns);
 }
 
 // Empty, with a fault, if the padding is out of order or the mask tensor is too small.
-KVS_DEVICE Visible Unpadded(const MaskView& view, const AttentionRequest& request) {
+KVS_DEVICE Visible Unpadded(const DeviceOptions& options, const AttentionRequest& request) {
   Visible kept{0, request.tokens()};
-  if (const Tensor& ranges = view.key_ranges; ranges.given()) {
+  if (const Tensor& ranges = options.key_ranges; ranges.given()) {
     kept = {ReadInteger(ranges.type, ranges.At(request.index, 0)),
             ReadInteger(ranges.type, ranges.At(request.index, 1))};
   }
-  if (kept.begin >= 0 && kept.begin <= kept.end && MaskCovers(view, request))
+  if (kept.begin >= 0 && kept.begin <= kept.end && MaskCovers(options, request))
     return {std::min(kept.begin, request.tokens()), std::min(kept.end, request.tokens())};
-  Report(view.faults, Fault::kMask);
+  Report(options.faults, Fault::kMask);
   return {0, 0};
 }
 
 // What a mask tensor adds to a natural logit: -infinity hides.
-KVS_DEVICE float MaskTerm(const MaskView& view, const uint8_t* row, int column) {
-  const Tensor& mask = view.tensor.values;
+KVS_DEVICE float MaskTerm(const DeviceOptions& options, const uint8_t* row, int column) {
+  const Tensor& mask = options.mask_tensor.values;
   const uint8_t* element = row + column * mask.strides[3];
   if (mask.type == Type::kBool) return *element != 0 ? 0 : -kInfinity;
   return ReadFloat(mask.type, element);
 }
 
-KVS_DEVICE int DraftsShownBefore(const MaskView& view, const uint8_t* row, int64_t draft) {
+KVS_DEVICE int DraftsShownBefore(const DeviceOptions& options, const uint8_t* row, int64_t draft) {
   int count = 0;
   KVS_NO_UNROLL
   for (int earlier = 0; earlier < draft; ++earlier)
-    count += MaskTerm(view, row, earlier) != -kInfinity ? 1 : 0;
+    count += MaskTerm(options, row, earlier) != -kInfinity ? 1 : 0;
   return count;
 }
 
 // `query` counts within the request. No rule of positions hides a `listed` key.
-KVS_DEVICE RowTerms TermsOf(const MaskView& view, const AttentionRequest& request, int64_t query,
-                            int64_t head, bool listed) {
-  const Mask& rule = view.rule;
-  const MaskTensor& tensor = view.tensor;
-  Visible seen = Unpadded(view, request);
+KVS_DEVICE RowTerms TermsOf(const DeviceOptions& options, const AttentionRequest& request,
+                            int64_t query, int64_t head, bool listed) {
+  const Mask& rule = options.mask;
+  const MaskTensor& tensor = options.mask_tensor;
+  Visible seen = Unpadded(options, request);
   RowTerms row{};
   row.first_draft = kLastPosition;
   if (seen.size() == 0) return row;
-  if (view.slopes.given()) row.slope = Read<float>(view.slopes.At(head)) * kLog2E;
+  if (options.slopes.given()) row.slope = Read<float>(options.slopes.At(head)) * kLog2E;
   if (tensor.values.given()) {
     row.mask = tensor.values.At(request.index, head,
                                 query + (tensor.packed_rows ? request.queries.first : 0));
@@ -91,7 +88,7 @@ KVS_DEVICE RowTerms TermsOf(const MaskView& view, const AttentionRequest& reques
   if (rule.tree) {
     if (!listed && rule.causal && !rule.chunk_reveals) seen = seen.Within({0, place + 1});
     row.first_draft = static_cast<int>(request.QueryPosition(0));
-    place = row.first_draft + DraftsShownBefore(view, row.mask, query);
+    place = row.first_draft + DraftsShownBefore(options, row.mask, query);
   }
   Visible ruled{0, request.tokens()};
   if (!listed) {
@@ -118,16 +115,21 @@ KVS_DEVICE float PlaceBias(const RowTerms& row, bool reveals, int place, float t
 }
 
 // -infinity if the key is hidden, or is -1.
-KVS_DEVICE float KeyBias(const MaskView& view, const RowTerms& row, int key) {
+KVS_DEVICE float KeyBias(const DeviceOptions& options, const RowTerms& row, int key) {
   if (!row.MaySee(key)) return -kInfinity;
-  const Mask& rule = view.rule;
+  const Mask& rule = options.mask;
   const int column = rule.tree ? key - row.first_draft : key;
   if (row.mask == nullptr || column < 0) return PlaceBias(row, false, key, 0);
-  const float term = MaskTerm(view, row.mask, column);
-  if (!(term < kInfinity)) Report(view.faults, Fault::kValue);
+  const float term = MaskTerm(options, row.mask, column);
+  if (!(term < kInfinity)) Report(options.faults, Fault::kValue);
   const bool moved = rule.tree && IsFinite(term);
-  const int place = moved ? row.first_draft + DraftsShownBefore(view, row.mask, column) : key;
+  const int place = moved ? row.first_draft + DraftsShownBefore(options, row.mask, column) : key;
   return PlaceBias(row, rule.tensor_reveals, place, term);
+}
+
+// Applies all of the rule but its scale, which the score has had. The rule adjusts().
+KVS_DEVICE float AdjustLogit(const LogitRule& rule, float score) {
+  return rule.softcap * tanhf(score * rule.inverse_softcap);
 }
 
 // A hidden key's score may be anything, NaN too.

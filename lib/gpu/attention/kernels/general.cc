@@ -83,7 +83,8 @@ class NaiveBlock {
       const uint8_t* query = QueryOfRow(call_, job(), row);
       for (int i = LaneIndex(); i < call_.key_dim; i += kLanes) {
         Row(kQueries, row)[i] =
-            ReadFloat(call_.queries.type, query + i * call_.queries.strides[3]) * call_.scale;
+            ReadFloat(call_.queries.type, query + i * call_.queries.strides[3]) *
+            call_.options.logits.scale;
         Row(kRotatedQueries, row)[i] = TimesDivisor(Row(kQueries, row)[i], divisors(), i);
       }
       if (CodecOn(kKeySide).fib())
@@ -136,7 +137,7 @@ class NaiveBlock {
     bool seen = false;
     KVS_NO_UNROLL
     for (int row = 0; row < kNaiveRows; ++row) {
-      scores.of[row] = KeyBias(call_.masks, memory_.terms[row], token.position) + token.bias;
+      scores.of[row] = KeyBias(call_.options, memory_.terms[row], token.position) + token.bias;
       seen = seen || scores.of[row] != -kInfinity;
     }
     memory_.values[at] = nullptr;
@@ -156,10 +157,11 @@ class NaiveBlock {
       memory_.means[at] = MeanBeside(call_, key, token.position);
       of_mean = Products(kQueries, {{.element = call_.mean_type}}, memory_.means[at], 2);
     }
+    const LogitRule& rule = call_.options.logits;
     KVS_UNROLL
     for (int row = 0; row < kNaiveRows; ++row) {
       const float score = products.of[row] * scale + of_mean.of[row];
-      scores.of[row] = WithBias(call_.softcap != 0 ? Capped(call_, score) : score, scores.of[row]);
+      scores.of[row] = WithBias(rule.adjusts() ? AdjustLogit(rule, score) : score, scores.of[row]);
     }
   }
 

@@ -219,7 +219,7 @@ class HopperConsumer {
     float chains[4] = {scores_[0], scores_[1], scores_[2], scores_[3]};
     KVS_UNROLL
     for (int i = 4; i < kTokens / 2; ++i) chains[i % 4] = fmaxf(chains[i % 4], scores_[i]);
-    float factor = call_.scale;
+    float factor = call_.options.logits.scale;
     KVS_UNROLL
     for (int half = 0; half < 2; ++half) {
       Row& row = rows_[half];

@@ -30,7 +30,7 @@ struct RequestsKernel : KernelOf<RequestsParams, 128> {
   }
 
   static KVS_DEVICE void Refuse(const Params& params, Fault fault) {
-    if (ThreadIndex() == 0) Report(params.masks.faults, fault);
+    if (ThreadIndex() == 0) Report(params.options.faults, fault);
   }
 
   static KVS_DEVICE RowRange Rows(const Params& params, const Tensor& offsets, int64_t index,
@@ -73,7 +73,8 @@ struct RequestsKernel : KernelOf<RequestsParams, 128> {
   }
 
   static KVS_DEVICE void CheckTable(const Params& params, AttentionRequest& request) {
-    const Visible reach = request.Reach(params.masks.rule).Within(Unpadded(params.masks, request));
+    const Visible reach =
+        request.Reach(params.options.mask).Within(Unpadded(params.options, request));
     if (reach.size() == 0) return;
     const Visible read{reach.begin / params.key_rows, CeilDiv(reach.end, params.key_rows)};
     int bad = 0;

@@ -18,10 +18,11 @@ struct ListedTile {
 // Whether a mask tensor shows anything of this thread's tile. One probe settles most tiles, and the
 // whole block searches the others.
 template <class T>
-KVS_DEVICE bool MaskShowsTile(const MaskView& masks, int64_t origin, int candidates, bool wanted) {
+KVS_DEVICE bool MaskShowsTile(const DeviceOptions& options, int64_t origin, int candidates,
+                              bool wanted) {
   const Job& job = T::job();
   const auto shows = [&](int row, int64_t key) {
-    return key < job.end && KeyBias(masks, T::terms()[row], static_cast<int>(key)) != -kInfinity;
+    return key < job.end && KeyBias(options, T::terms()[row], static_cast<int>(key)) != -kInfinity;
   };
   // No tile is on its way, so their memory is free.
   auto* const shown = reinterpret_cast<uint32_t*>(T::spare());
@@ -53,9 +54,11 @@ KVS_DEVICE int ListTiles(const AttentionCall& call, const KeyPass& pass, int64_t
   const int ends = EndsFound(call, pass, job, first, T::kTokens);
   const bool clear = ends == 2 && IsClear(job, first, T::kTokens);
   bool wanted = ends > 0;
-  if (!T::kPlain && call.masks.tensor.values.given() && !call.masks.rule.tree && !pass.listed) {
+  if (!T::kPlain && call.options.mask_tensor.values.given() && !call.options.mask.tree &&
+      !pass.listed) {
     const int64_t left = CeilDiv(job.end - origin, T::kTokens);
-    wanted = MaskShowsTile<T>(call.masks, origin, left < T::kThreads ? left : T::kThreads, wanted);
+    wanted =
+        MaskShowsTile<T>(call.options, origin, left < T::kThreads ? left : T::kThreads, wanted);
   }
   const auto places = SumOverBlock<T::kThreads>(wanted ? 1 : 0, T::list() + T::kThreads);
   if (wanted) T::list()[places.before] = static_cast<int>(first) | (clear ? 1 : 0);

@@ -103,7 +103,7 @@ struct MeanScores {
       KVS_UNROLL
       for (int element = 0; element < kLaneSums; ++element) {
         At(pass, row + RowAt(RowSlot(element)), column + ColumnAt(element)) =
-            products.values[element] * call.scale;
+            products.values[element] * call.options.logits.scale;
       }
     }
     SyncBlock();

@@ -88,10 +88,10 @@ class TilePipeline {
 
   // A value that a mask tensor hides from every row may be NaN, which no weight would cancel.
   KVS_DEVICE bool IsSeen(const Token& token) const {
-    if (!call_.masks.tensor.values.given()) return true;
+    if (!call_.options.mask_tensor.values.given()) return true;
     KVS_NO_UNROLL
     for (int row = T::job().rows.count - 1; row >= 0; --row) {
-      if (KeyBias(call_.masks, T::terms()[row], token.position) != -kInfinity) return true;
+      if (KeyBias(call_.options, T::terms()[row], token.position) != -kInfinity) return true;
     }
     return false;
   }

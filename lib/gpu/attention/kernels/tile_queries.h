@@ -98,7 +98,7 @@ KVS_DEVICE void LoadQueries(const AttentionCall& call, const KeyPass& pass) {
   CommitCopies();
   if (const int row = ThreadIndex(); row < T::kRows) {
     T::terms()[row] = TermsOfRow(call, pass, T::job(), row);
-    T::terms()[row].factor = call.scale;
+    T::terms()[row].factor = call.options.logits.scale;
   }
   AwaitCopies<0>();
   SyncBlock();

@@ -58,16 +58,17 @@ struct TileScores {
         });
       });
     }
-    if (call.softcap == 0) return;
+    const LogitRule& rule = call.options.logits;
+    if (!rule.adjusts()) return;
     ForEachRow([&](int row_tile, int slot) {
-      Along(row_tile, slot, [&](float& score, int) { score = Capped(call, score); });
+      Along(row_tile, slot, [&](float& score, int) { score = AdjustLogit(rule, score); });
     });
   }
 
   // For a tile that is not clear, and starts at the token `first`.
-  KVS_DEVICE void Mask(const MaskView& masks, const KeyPass& pass, const Tokens& tokens,
+  KVS_DEVICE void Mask(const DeviceOptions& options, const KeyPass& pass, const Tokens& tokens,
                        int first) {
-    const Tensor& tensor = masks.tensor.values;
+    const Tensor& tensor = options.mask_tensor.values;
     const bool listed = T::kDecode && pass.listed;
     if (listed) {
       ForEachRow([&](int row_tile, int slot) {
@@ -76,18 +77,18 @@ struct TileScores {
     }
     if constexpr (T::kPlain) {  // NOLINT(bugprone-branch-clone): the others are not compiled then.
       MaskByPositions(tokens);
-    } else if (masks.rule.tree &&
+    } else if (options.mask.tree &&
                (listed || first + (T::kTokens - 1) >= T::terms()[0].first_draft)) {
-      MaskOneByOne(masks, tokens);
-    } else if (masks.rule.tree || !tensor.given()) {
+      MaskOneByOne(options, tokens);
+    } else if (options.mask.tree || !tensor.given()) {
       MaskByPositions(tokens);
     } else if (tensor.type == Type::kBool) {
-      MaskByTensor<uint8_t>(masks, tokens,
+      MaskByTensor<uint8_t>(options, tokens,
                             [](uint8_t shown) { return shown != 0 ? 0 : -kInfinity; });
     } else if (tensor.type == Type::kF32) {
-      MaskByTensor<float>(masks, tokens, [](float term) { return term; });
+      MaskByTensor<float>(options, tokens, [](float term) { return term; });
     } else {
-      MaskByTensor<uint16_t>(masks, tokens, [&tensor](uint16_t bits) {
+      MaskByTensor<uint16_t>(options, tokens, [&tensor](uint16_t bits) {
         return tensor.type == Type::kF16 ? WidenF16(bits) : FromBf16(bits);
       });
     }
@@ -112,9 +113,9 @@ struct TileScores {
   }
 
   template <class Element, class Widen>
-  KVS_DEVICE void MaskByTensor(const MaskView& masks, const Tokens& tokens, Widen widen) {
-    const int64_t stride = masks.tensor.values.strides[3];
-    const bool reveals = sizeof(Element) == 1 && masks.rule.tensor_reveals;
+  KVS_DEVICE void MaskByTensor(const DeviceOptions& options, const Tokens& tokens, Widen widen) {
+    const int64_t stride = options.mask_tensor.values.strides[3];
+    const bool reveals = sizeof(Element) == 1 && options.mask.tensor_reveals;
     int bad = 0;
     ForEachRow([&](int row_tile, int slot) {
       const RowTerms row = T::terms()[T::Row(row_tile, slot)];
@@ -125,18 +126,18 @@ struct TileScores {
         score = row.MaySee(key) ? WithBias(score, PlaceBias(row, reveals, key, term)) : -kInfinity;
       });
     });
-    if (bad != 0) Report(masks.faults, Fault::kValue);
+    if (bad != 0) Report(options.faults, Fault::kValue);
   }
 
   // For drafts. A loop keeps the code short, and choosing the score keeps it in a register.
-  KVS_DEVICE void MaskOneByOne(const MaskView& masks, const Tokens& tokens) {
+  KVS_DEVICE void MaskOneByOne(const DeviceOptions& options, const Tokens& tokens) {
     ForEachRow([&](int row_tile, int slot) {
       KVS_NO_UNROLL
       for (int at = 0; at < T::kColumnTiles * kLaneSums; ++at) {
         if (RowSlot(at % kLaneSums) != slot) continue;
         const int own = T::Column(at / kLaneSums, at % kLaneSums);
         const float bias =
-            KeyBias(masks, T::terms()[T::Row(row_tile, slot)], tokens.positions[own]);
+            KeyBias(options, T::terms()[T::Row(row_tile, slot)], tokens.positions[own]);
         Along(row_tile, slot, [&](float& score, int column) {
           score = column == own ? WithBias(score, bias) : score;
         });

@@ -71,7 +71,7 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
         Score(T::route(kKeySide), keys, scores);
         scores.Scale(call, pass, tokens, tile);
         if (const ListedTile listed{T::list()[tile]}; !listed.clear())
-          scores.Mask(call.masks, pass, tokens, listed.first());
+          scores.Mask(call.options, pass, tokens, listed.first());
         softmax.Take(scores, tokens, T::IsScaled(call, pass, kValueSide), pass.listed);
         KVS_UNROLL
         for (int at = 0; at < T::kRowTiles * T::kColumnTiles; ++at) {

@@ -34,7 +34,7 @@ KVS_DEVICE void PrepareWarpQueries(const AttentionCall& call, const KeyPass& pas
     uint8_t* const line = B::mean_terms() + (2 * row * B::kPitch + 2 * channel);
     Write(rounded, line);
     Write(PackOctet(call.mean_type, rest), line + B::kPitch);
-    if (team.lane == 0) B::mean_factors()[row] = call.scale * unit;
+    if (team.lane == 0) B::mean_factors()[row] = call.options.logits.scale * unit;
   }
 
   const CodecView& codec = call.sources[pass.first_source][kKeySide].codec;
@@ -44,7 +44,7 @@ KVS_DEVICE void PrepareWarpQueries(const AttentionCall& call, const KeyPass& pas
     RotateVector(codec, vector, nullptr, team);
     query = Read<Octet>(vector + channel);
   }
-  terms.factor = call.scale * (ScaleToSuitF16<kTeam>(query) * OperandUnit(codec));
+  terms.factor = call.options.logits.scale * (ScaleToSuitF16<kTeam>(query) * OperandUnit(codec));
   if (team.lane == 0) B::terms()[row] = terms;
   WriteByDepth<kDim>(PackOctet(OperandTypeFor(codec.encoding), query), channel,
                      B::queries() + row * B::kPitch);

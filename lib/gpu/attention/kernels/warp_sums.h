@@ -154,7 +154,8 @@ class WarpSums {
     }
     if (pass_.centred && pass_.listed)
       along([&](float& score, int token) { score += room_.means[row][token]; });
-    if (call_.softcap != 0) along([&](float& score, int) { score = Capped(call_, score); });
+    if (const LogitRule& rule = call_.options.logits; rule.adjusts())
+      along([&](float& score, int) { score = AdjustLogit(rule, score); });
     if (!tile.clear)
       along([&](float& score, int token) { score = WithBias(score, room_.biases[row][token]); });
 

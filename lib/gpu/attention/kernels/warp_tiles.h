@@ -173,7 +173,7 @@ class WarpRound {
     bool seen = false;
     KVS_NO_UNROLL
     for (int row = 0; row < B::job().rows.count; ++row) {
-      const float bias = KeyBias(call_.masks, B::terms()[row], token.position);
+      const float bias = KeyBias(call_.options, B::terms()[row], token.position);
       seen |= bias != -kInfinity;
       room_.biases[row][LaneIndex()] = WithBias(token.bias, bias);
     }

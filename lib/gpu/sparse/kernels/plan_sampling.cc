@@ -15,10 +15,10 @@ struct PlanSamplingKernel : KernelOf<PlanSamplingParams, PlanSamplingParams::kTh
     if (!resident) params.copies[at] = request;
     const SamplingChoice& choice = params.choice;
     params.draws[at] = request.queries.count > 0
-                           ? choice.For(request, Unpadded(choice.masks, request))
+                           ? choice.For(request, Unpadded(choice.options, request))
                            : SparseRequest();
     if (choice.rule.MostDrawn(1, request.tokens()) > choice.room)
-      Report(choice.masks.faults, Fault::kLength);
+      Report(choice.options.faults, Fault::kLength);
   }
 };
 
@@ -32,8 +32,8 @@ struct ReportSamplingKernel : KernelOf<ReportSamplingParams, 128> {
       const int64_t query = row / params.group;
       const int64_t token = request.queries.first + query;
       const int64_t head = int64_t{BlockY()} * params.group + row % params.group;
-      const Visible reach =
-          request.Reach(params.masks.rule, query, query).Within(Unpadded(params.masks, request));
+      const Visible reach = request.Reach(params.options.mask, query, query)
+                                .Within(Unpadded(params.options, request));
       if (reports.tokens_read.given()) {
         WriteInteger(Type::kI32, reach.size() - reach.Within(pages).size() + drawn,
                      reports.tokens_read.At(token, head));

@@ -26,25 +26,26 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
       const uint8_t* query = queries.At(list.request.index, list.TokenOf(row), list.HeadOf(row));
       const float* divisors = DivisorsOfHead(list.request.divisors, BlockY(), params.layer.key_dim);
       for (int i = lane; i < params.layer.key_dim; i += 32) {
-        const float value = ReadFloat(queries.type, query + i * queries.strides[3]) * params.scale;
+        const float value =
+            ReadFloat(queries.type, query + i * queries.strides[3]) * params.options.logits.scale;
         scanner.Put(member, i, value, TimesDivisor(value, divisors, i));
       }
-      if (lane != 0 || !params.biased) return;
+      if (lane != 0 || !params.options.masks_by_tensors()) return;
       Shared<Slots>()->terms[member] =
-          TermsOf(params.masks, list.request, row / list.group, list.HeadOf(row), true);
+          TermsOf(params.options, list.request, row / list.group, list.HeadOf(row), true);
     });
   }
 
   static KVS_DEVICE void Adjust(const ScanCandidatesParams& params, int position,
                                 ScanScores& scores) {
-    if (params.softcap != 0) {
+    if (const LogitRule& rule = params.options.logits; rule.adjusts()) {
       KVS_UNROLL
       for (RowQuad& token : scores) {
         KVS_UNROLL
-        for (float& score : token.values) score = params.softcap * tanhf(score / params.softcap);
+        for (float& score : token.values) score = AdjustLogit(rule, score);
       }
     }
-    if (!params.biased) return;
+    if (!params.options.masks_by_tensors()) return;
     // One row at a time, in turn, keeps the code short without indexing registers.
     KVS_NO_UNROLL
     for (const RowTerms& terms : Shared<Slots>()->terms) {
@@ -52,7 +53,7 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
       for (int token = 0; token < 4; ++token) {
         const RowQuad quad = scores[token];
         scores[token] = {{quad[1], quad[2], quad[3],
-                          WithBias(quad[0], KeyBias(params.masks, terms, position + token))}};
+                          WithBias(quad[0], KeyBias(params.options, terms, position + token))}};
       }
     }
   }

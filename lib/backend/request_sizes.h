@@ -1,4 +1,5 @@
-// Whether a mask tensor is large enough for a request, which takes no device memory to tell.
+// Checks that a call's mask tensor and sparse report are large enough for its requests. It reads no
+// device memory.
 #pragma once
 
 #include "backend/attention_args.h"

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "backend/attention_args.h"
