@@ -129,8 +129,7 @@ std::string KernelName(const DeviceInfo& device, KernelKind kind) {
 }
 
 bool UsesMatrixInstructions(const Format& format, int64_t dim) {
-  return format.encoding != Encoding::kF32 && format.encoding != Encoding::kFibTrained &&
-         dim % 8 == 0 && dim <= 256;
+  return UnpacksToOperands(format) && dim % 8 == 0 && dim <= 256;
 }
 
 bool WarpDecodeTakesHeads(const DeviceInfo& device, const PlanShape& shape) {
