@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/tensor_axes.h"
-#include "cpu/attention/merge_row.h"
+#include "cpu/attention/merge.h"
 
 namespace kvs::cpu {
 

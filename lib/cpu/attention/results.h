@@ -1,7 +1,7 @@
 // Writes merged states to a call's output tensors.
 #pragma once
 
-#include "cpu/attention/merge_row.h"
+#include "cpu/attention/merge.h"
 #include "cpu/attention/query_rows.h"
 
 namespace kvs::cpu {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "cpu/attention/merge_row.h"
+#include "cpu/attention/merge.h"
 #include "cpu/deepseek/entries.h"
 #include "cpu/deepseek/latent_tiles.h"
 #include "cpu/deepseek/transform.h"
