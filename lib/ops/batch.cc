@@ -34,25 +34,11 @@ Status CheckGrowth(const PageChain& chain, int64_t tokens) {
 
 StatusOr<RowRanges> SplitRows(const char* name, const int64_t* offsets, int64_t count,
                               const Tensor& tensor) {
-  const int64_t rows = tensor.shape[0];
-  if (offsets == nullptr) {
-    if (count == 1) return RowRanges{{0, rows}};
-    return Invalid("%s is null; a batch of %d sequences needs %d", name, count, count + 1);
-  }
-  if (offsets[0] != 0) return Invalid("%s[0] is %d; it must be 0", name, offsets[0]);
-  RowRanges ranges(count);
-  for (int64_t index = 0; index < count; ++index) {
-    if (offsets[index + 1] < offsets[index]) {
-      return Invalid("%s[%d] is %d, after %d; offsets must not decrease", name, index + 1,
-                     offsets[index + 1], offsets[index]);
-    }
-    ranges[index] = {offsets[index], offsets[index + 1] - offsets[index]};
-  }
-  if (offsets[count] != rows) {
-    return Invalid("%s[%d] is %d; the last offset must be the %d rows of %s", name, count,
-                   offsets[count], rows, tensor.name);
-  }
-  return ranges;
+  if (offsets != nullptr)
+    return RowsByOffsets<RowRanges>(
+        name, count, [&](int64_t at) { return offsets[at]; }, tensor);
+  if (count == 1) return RowRanges{{0, tensor.shape[0]}};
+  return Invalid("%s is null; a batch of %d sequences needs %d", name, count, count + 1);
 }
 
 Status CheckNewTokens(const LayerStorage& layer, const Tensor& keys, const Tensor& values) {

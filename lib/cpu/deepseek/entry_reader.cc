@@ -2,25 +2,15 @@
 
 #include <algorithm>
 
+#include "core/tensor.h"
+
 namespace kvs::cpu {
 
 StatusOr<std::vector<RowRange>> RequestRows(const Tensor& row_offsets, int64_t requests,
                                             const Tensor& rows) {
   if (!row_offsets.given()) return std::vector<RowRange>{{0, rows.shape[0]}};
-  int64_t end = IntegerAt(row_offsets, 0);
-  if (end != 0) return Invalid("%s[0] is %d; it must be 0", row_offsets.name, end);
-  std::vector<RowRange> ranges(requests);
-  for (int64_t request = 0; request < requests; ++request) {
-    const int64_t first = std::exchange(end, IntegerAt(row_offsets, request + 1));
-    if (end < first) {
-      return Invalid("%s[%d] is %d, after %d; offsets must not decrease", row_offsets.name,
-                     request + 1, end, first);
-    }
-    ranges[request] = {first, end - first};
-  }
-  if (end == rows.shape[0]) return ranges;
-  return Invalid("%s[%d] is %d; the last offset must be the %d rows of %s", row_offsets.name,
-                 requests, end, rows.shape[0], rows.name);
+  const auto offset = [&](int64_t at) { return IntegerAt(row_offsets, at); };
+  return RowsByOffsets<std::vector<RowRange>>(row_offsets.name, requests, offset, rows);
 }
 
 int64_t EntryReader::capacity() const {

@@ -11,7 +11,7 @@
 namespace kvs::gpu {
 namespace {
 
-// A first prompt has nothing but its own keys, so it needs no states.
+// Drops passes with no keys. A first prompt then has one pass, and needs no partial states.
 void DropIdlePasses(const AttentionArgs& args, KeyPasses& passes) {
   const auto has_pages = [](const AttentionRequest& request) { return request.paged_tokens > 0; };
   if (args.requests.empty() || std::ranges::any_of(args.requests, has_pages)) return;

@@ -16,7 +16,7 @@ constexpr int64_t kMostChosenSplits = 64;
 constexpr int64_t kFixedBlocks = 256;
 constexpr int64_t kMostFixedSplits = 32;
 
-// Few distinct counts mean that a host captures few graphs.
+// Rounds to a few distinct counts, so that a host needs to capture few graphs.
 int64_t RoundToBucket(int64_t splits) {
   for (const int64_t bucket : {1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192}) {
     if (splits <= bucket) return bucket;
@@ -47,7 +47,7 @@ int64_t SplitsWithin(int64_t most, int64_t keys) {
   return std::clamp<int64_t>(std::min(most, keys / kLeastSplitTokens), 1, kMostChosenSplits);
 }
 
-// Blocks run in waves, so the best count nearly fills the device's `places` once or a few times.
+// Blocks run in waves of `places`, so the best split count nearly fills a whole number of waves.
 int64_t SplitsInWaves(int64_t blocks, int64_t places, int64_t keys, int64_t most) {
   constexpr int64_t kStartTokens = 1024;  // A block's fixed cost, in tokens read.
   const auto cost = [&](int64_t splits) {
@@ -72,7 +72,7 @@ int64_t FillingSplits(const DeviceInfo& device, const PlanShape& shape, bool dec
   if (decode && WarpDecodeTakesHeads(device, shape)) {
     places = device.processors * WarpShape{static_cast<int>(shape.key_dim)}.Residents(shared_bytes);
     if (shape.max_queries * shape.group() > WarpShape::kRows) blocks *= 2;
-    // Where it costs little, places are kept for the pass over a compressed cache's newest pages.
+    // Where it costs little, leave room for the pass over a compressed cache's unsealed pages.
     if (places >= 8 * blocks) places -= blocks;
   }
   const int64_t most = SplitsInWaves(blocks, places, kLongestContext, kMostChosenSplits);

@@ -36,9 +36,9 @@ class ParkedSums {
       earlier = sum;
       sum = when.last ? sum : 0;
     };
-    const float fading = when.first ? 0 : FastExp2(parked.max - max);
-    const float factor = when.first || parked.unit == unit ? fading : parked.unit * fading / unit;
-    settle(weights, parked.weights, fading);
+    const float rescale = when.first ? 0 : FastExp2(parked.max - max);
+    const float factor = when.first || parked.unit == unit ? rescale : parked.unit * rescale / unit;
+    settle(weights, parked.weights, rescale);
     along([&](float& sum, int index) { settle(sum, parked.sums[index], factor); });
     parked.max = max;
     parked.unit = unit;

@@ -82,10 +82,10 @@ class GpuBackend final : public Backend {
     return gpu::CheckLogits(queue, logits);
   }
 
-  // Decode makes this check.
+  // The decode kernel checks these itself.
   Status CheckRecords(const DeviceCodec&, const Tensor&, Stream) override { return OkStatus(); }
 
-  // TopK makes this one.
+  // The top-k kernel checks these itself.
   Status CheckLengths(const Tensor&, int64_t, Stream) override { return OkStatus(); }
 
   Status Encode(const DeviceCodec& codec, EncodeRule rule, const Tensor& vectors,
@@ -202,7 +202,7 @@ class GpuBackend final : public Backend {
  private:
   using Work = absl::FunctionRef<Status(Queue&)>;
 
-  // Work that is `pooled` uses a cache's or an index's memory, whose places the host chose.
+  // `pooled` work uses a cache's or an index's pages: it is ordered, and cannot be captured.
   Status Run(bool pooled, Stream stream, std::span<uint8_t> scratch, Work work) {
     const auto run = [&] {
       Queue queue(*gpu_, stream, scratch);
@@ -220,7 +220,7 @@ class GpuBackend final : public Backend {
 
   Status OnPool(Stream stream, Work work) { return Run(true, stream, {}, work); }
 
-  // A step, whose descriptions are `resident`, joins its stream to the others itself.
+  // A step, whose descriptions are `resident` on the device, orders its own stream.
   Status OnPages(const LayerStorage& layer, bool resident, Stream stream,
                  std::span<uint8_t> scratch, Work work) {
     if (layer.pooled && resident) KVS_TRY(memory_.CheckUploads());

@@ -1,9 +1,9 @@
 // The steps of sparse attention: plan, scan, weigh, join, draw and report. The attention kernels do
 // the rest. Every sum runs in an order that its request alone decides.
 //
-// A weight is rounded to one of 256 levels, eight to a doubling. A histogram of the levels then
-// gives the exact sum of the chances for any factor, so the factor needs no search, and each walk
-// knows where in the list its tokens go before any is drawn.
+// A weight is rounded to one of 256 levels, eight for each factor of 2. A histogram of the levels
+// then gives the exact sum of the chances for any factor, so the factor needs no search, and each
+// walk knows where in the list its tokens go before any is drawn.
 //
 // Each query has levels of its own. Where a request has several, the join step gives each token the
 // largest of its chances, and adds those up for each walk.
@@ -19,7 +19,7 @@ inline constexpr int kWeightLevels = 256;
 inline constexpr int kChanceBits = 24;         // A chance is a whole number of 2^-24.
 inline constexpr int kMostSampledRows = 8192;  // Of one KV head; each takes shared memory.
 
-// The room for one head's draw. No chance is 0, which may add a little to the budget.
+// The most tokens in one head's draw. Chances round up from 0, which may add to the budget.
 constexpr int64_t DrawCapacity(int64_t queries, int64_t budget, int64_t tokens) {
   return std::min(queries * budget + CeilDiv(tokens, kWalkTokens) + (tokens >> kChanceBits),
                   tokens);
@@ -42,7 +42,7 @@ struct SamplingCosts {
   int64_t to_scan = 0;
 };
 
-// Who samples, once padding is known.
+// Decides whether a request is sampled, and from which pages, once its padding is known.
 struct SamplingChoice {
   KVS_PORTABLE SparseRequest For(const AttentionRequest& request, Visible unpadded) const {
     const SparseRequest draw =
@@ -91,7 +91,7 @@ struct DrawnLists {
   int32_t* counts = nullptr;     // [lists]
 };
 
-// What the steps leave for each other. A grid's y is the head, and its z the request.
+// The scratch that the steps pass on. A grid's y is the head, and its z the request.
 struct Sampling {
   constexpr int queries() const { return rows / group; }
   constexpr int quads() const { return (rows + kScanRows - 1) / kScanRows; }
@@ -130,7 +130,7 @@ struct WeighCandidatesParams {
 
   Sampling sampling;
   BlockShare share;
-  Tensor others_lse;  // Of all that is no candidate, with the sinks.
+  Tensor others_lse;  // Of the exactly attended tokens and the sinks.
 };
 
 // x is a block's share of the walks. It passes over requests with one query.

@@ -71,8 +71,8 @@ class SparseCall {
   }
 
  private:
-  // Finds the most that any request may sample from. That is nothing, unless the batch may save
-  // more than the further launches cost.
+  // Finds the most candidates that any request may have: none, unless sampling the batch may save
+  // more than its extra launches cost.
   void Bound() {
     constexpr int64_t kStartBytesOnAProcessor = 256 << 10;
     double saving = 0;
@@ -143,7 +143,7 @@ class SparseCall {
                         others.output, others.lse, sparse_.sampled_share});
   }
 
-  // Requests take turns with the scratch memory, if they would need much.
+  // Runs the requests in waves that reuse one scratch buffer, to bound its size.
   Status DrawInWaves(const Tensor& others_lse) {
     constexpr int64_t kWaveBytes = int64_t{256} << 20;
     Sampling sampling{args_.resident.data, draws_, choice_.group,
@@ -153,7 +153,7 @@ class SparseCall {
     const int64_t queries = sampling.queries();
     const int64_t wave = std::clamp<int64_t>(
         kWaveBytes / (heads_ * sampling.stride * (int64_t{4} * sampling.quads() + queries)), 1,
-        std::min<int64_t>(count, 65'535));
+        std::min<int64_t>(count, Grid::kMaxYZ));
     const int64_t lists = wave * heads_;
     KVS_ASSIGN(sampling.estimates,
                queue_.Scratch<uint32_t>(lists * sampling.quads() * sampling.stride));

@@ -123,7 +123,7 @@ Status CheckSparse(const AttentionArgs& args, int64_t count) {
                     "[count, kv_heads, capacity]");
 }
 
-// Overlaps are judged more finely between tensors whose first axes step alike.
+// The overlap check is more exact between tensors whose first axes have the same stride.
 Tensor WithoutUnitBatch(const Tensor& tensor) {
   return tensor.rank > 1 && tensor.shape[0] == 1 ? SliceOf(tensor, 0) : tensor;
 }

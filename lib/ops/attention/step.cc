@@ -132,7 +132,8 @@ Status Step::CheckPlan(int stored) const {
     const int64_t oldest = Mask::WindowBegin(chain.layer().window, chain.length());
     if (rows_[index].count == 0 || oldest >= append.plan(index).oldest_page * kPageTokens) continue;
     return FailedPrecondition(
-        "sequences[%d] has %d rows, and a window of %d would free tokens that the first sees; give "
+        "sequences[%d] has %d rows, and a window of %d would free tokens that the first row sees; "
+        "give "
         "fewer, or raise max_rollback",
         index, rows_[index].count, chain.layer().window);
   }

@@ -205,7 +205,7 @@ KVS_DEVICE Token FindToken(const AttentionCall& call, const KeyPass& pass, const
   return pass.Has(token.source) ? token : Token();
 }
 
-// How many of the two ends of a run within one page of 64 are found. If neither is, nothing is.
+// How many of a run's first and last tokens FindToken finds. Within a page, 0 means none is found.
 KVS_DEVICE int EndsFound(const AttentionCall& call, const KeyPass& pass, const Job& job,
                          int64_t first, int count) {
   const Visible run = Visible{first, first + count}.Within({job.begin, job.end});
@@ -215,7 +215,7 @@ KVS_DEVICE int EndsFound(const AttentionCall& call, const KeyPass& pass, const J
          (FindToken(call, pass, job, run.end - 1).found() ? 1 : 0);
 }
 
-// Whether every row sees every token of a run that is found, without a bias.
+// Whether a run needs no masking: every row sees every token, without a bias.
 KVS_DEVICE bool IsClear(const Job& job, int64_t first, int count) {
   return first >= std::max(job.begin, job.clear_begin) &&
          first + count <= std::min(job.end, job.clear_end);
@@ -227,7 +227,7 @@ KVS_DEVICE const uint8_t* MeanBeside(const AttentionCall& call, const uint8_t* k
                 (position % kPageTokens) * call.sources[kSealedPages][kKeySide].strides[1]);
 }
 
-// The bits of a token's scale, which need not have arrived until ScaleFromBits.
+// Starts loading a token's scale. Only ScaleFromBits waits for the load.
 KVS_DEVICE uint32_t ReadScaleBits(const SourceSide& side, const Token& token, int head) {
   const uint8_t* scale = side.scales + token.Offset(side.scale_strides, head);
   return token.source == kSealedPages ? Read<uint16_t>(scale) : Read<uint32_t>(scale);

@@ -8,7 +8,7 @@ namespace kvs::gpu {
 
 inline constexpr int kLastPosition = 0x7FFFFFFF;
 
-// A key's place is its position, except that a draft's follows its parent's.
+// A key's "place" is its position, except that a draft's is its parent's plus 1.
 struct RowTerms {
   KVS_DEVICE bool MaySee(int key) const { return key >= low && key < high; }
 

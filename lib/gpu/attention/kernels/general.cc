@@ -19,8 +19,8 @@ struct NaiveMemory {
   RowTerms terms[kNaiveRows];
   RowTotal totals[kNaiveRows];
   RowTarget targets[kNaiveRows];
-  ForEachRow lost;    // CompensatedSum::lost of each total's sum.
-  ForEachRow fading;  // Of the sums so far, as the maximum rises.
+  ForEachRow lost;     // CompensatedSum::lost of each total's sum.
+  ForEachRow rescale;  // Of the sums so far, as the maximum rises.
 
   ForEachRow weights[kNaiveTokens];
   const uint8_t* values[kNaiveTokens];  // Null if no row sees the token.
@@ -95,7 +95,7 @@ class NaiveBlock {
     if (const int row = ThreadIndex(); row < kNaiveRows) {
       memory_.terms[row] = TermsOfRow(call_, pass_, job(), row);
       memory_.totals[row] = EmptyTotal();
-      memory_.fading.of[row] = memory_.lost.of[row] = 0;
+      memory_.rescale.of[row] = memory_.lost.of[row] = 0;
     }
     SyncBlock();
   }
@@ -184,11 +184,11 @@ class NaiveBlock {
     if (pass_.listed) sampled = WarpReduce(sampled, Plus());
     SyncWarp();
     if (LaneIndex() != 0) return;
-    const float fading = memory_.fading.of[row] = FastExp2(before.max - max);
+    const float rescale = memory_.rescale.of[row] = FastExp2(before.max - max);
     CompensatedSum total{before.sum, memory_.lost.of[row]};
-    total.Scale(fading);
+    total.Scale(rescale);
     total.Add(sum);
-    memory_.totals[row] = {max, total.value, before.sampled * fading + sampled};
+    memory_.totals[row] = {max, total.value, before.sampled * rescale + sampled};
     memory_.lost.of[row] = total.lost;
   }
 
@@ -224,13 +224,13 @@ class NaiveBlock {
       KVS_UNROLL
       for (int row = 0; row < kNaiveRows; ++row) {
         if (row >= rows()) continue;
-        const float fading = memory_.fading.of[row];
+        const float rescale = memory_.rescale.of[row];
         CompensatedSum sum{Row(kSums, row)[channel], Row(kLostSums, row)[channel]};
-        sum.Scale(fading);
+        sum.Scale(rescale);
         sum.Add(sums.of[row]);
         Row(kSums, row)[channel] = sum.value;
         Row(kLostSums, row)[channel] = sum.lost;
-        Row(kMeanSums, row)[channel] = Row(kMeanSums, row)[channel] * fading + means.of[row];
+        Row(kMeanSums, row)[channel] = Row(kMeanSums, row)[channel] * rescale + means.of[row];
       }
     }
   }

@@ -1,8 +1,8 @@
 // FlashAttention-3's consumers. A warpgroup attends 64 rows, of which a thread has a quarter of
 // two.
 //
-// It takes the softmax of one tile while the tensor cores weigh the values of the tile before. The
-// two warpgroups also take turns to start their products, so one's softmax meets the other's.
+// It takes the softmax of one tile while the tensor cores multiply the previous tile's values. The
+// two warpgroups also alternate their products (ping-pong), so one's softmax overlaps the other's.
 #pragma once
 
 #include "gpu/attention/kernels/hopper_tiles.h"
@@ -45,7 +45,7 @@ class HopperConsumer {
     int high;
     float base = -kF32Max;  // A weight is 2^(logit - base).
     float sum = 0;          // Of this thread's weights.
-    float fading = 0;       // Of the sums so far, as the base rises.
+    float rescale = 0;      // Of the sums so far, as the base rises.
   };
 
   static KVS_DEVICE int GroupThread() { return ThreadIndex() % kWarpgroup; }
@@ -57,7 +57,7 @@ class HopperConsumer {
   static constexpr int ColumnOf(int i) { return 8 * (i / 4) + i % 2; }
   static constexpr int HalfOf(int i) { return i / 2 % 2; }
 
-  // Rows are gathered, since a group's heads share the block, so no box can bring them.
+  // Rows are gathered by hand: a block mixes a group's heads, so no TMA box describes them.
   KVS_DEVICE void StartQueries() const {
     const Job& job = memory_.job;
     KVS_NO_UNROLL
@@ -77,7 +77,7 @@ class HopperConsumer {
     CommitCopies();
   }
 
-  // A row that the block lacks sees everything, which is the quick path.
+  // Rows past the block's last see every key, which keeps them on the unmasked path.
   KVS_DEVICE void OpenRow(int half) {
     const Job& job = memory_.job;
     const RowTerms terms = TermsOfRow(call_, call_.passes[0], job, RowIndex(half));
@@ -112,7 +112,7 @@ class HopperConsumer {
       Release(kValueSide, tile - 1);
       PinAll(sums_);
       KVS_UNROLL
-      for (int i = 0; i < kDim / 2; ++i) sums_[i] *= rows_[HalfOf(i)].fading;
+      for (int i = 0; i < kDim / 2; ++i) sums_[i] *= rows_[HalfOf(i)].rescale;
       PackWeights();
       Park({static_cast<uint32_t>(tile), kTokensToPark / kTokens, false}, parked);
     }
@@ -225,10 +225,10 @@ class HopperConsumer {
       Row& row = rows_[half];
       const float own = fmaxf(chains[half << 1], chains[half << 1 | 1]);
       const float largest = WarpReduce<4>(own, Larger()) * factor;
-      // Beside a huge logit, the headroom would be rounded.
+      // Subtracting the headroom from a huge logit would round, so it is then left out.
       const float base =
           fmaxf(row.base, fabsf(largest) < kLargestFusedLogit ? largest - kHeadroom : largest);
-      row.fading = FastExp2(row.base - base);
+      row.rescale = FastExp2(row.base - base);
       row.base = base;
     }
     if (fmaxf(fabsf(rows_[0].base), fabsf(rows_[1].base)) > kLargestFusedLogit) {
@@ -245,11 +245,11 @@ class HopperConsumer {
     KVS_UNROLL
     for (int half = 0; half < 2; ++half) {
       Row& row = rows_[half];
-      row.sum = fmaf(row.sum, row.fading, chains[half << 1] + chains[half << 1 | 1]);
+      row.sum = fmaf(row.sum, row.rescale, chains[half << 1] + chains[half << 1 | 1]);
     }
   }
 
-  // An accumulator lies as an A operand does.
+  // Rounds weights to 16 bits in place: an accumulator has the layout of an A operand.
   KVS_DEVICE void PackWeights() {
     KVS_UNROLL
     for (int i = 0; i < kTokens / 2; i += 2) {

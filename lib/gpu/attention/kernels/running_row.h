@@ -24,34 +24,34 @@ struct RunningRow {
     // Subtracting the headroom from a huge logit would round, so it is then left out.
     if (raise && fabsf(max) < 0x1p20F) max -= kHeadroom;
     max = fmaxf(max, total.max);
-    const float fading = FastExp2(total.max - max);
+    const float rescale = FastExp2(total.max - max);
     float sum = 0;
     along([&](float& score, int) {
       score = FastExp2(score - max);
       sum += score;
     });
     total.max = max;
-    total.sum = fmaf(total.sum, fading, sum);
-    return fading;
+    total.sum = fmaf(total.sum, rescale, sum);
+    return rescale;
   }
 
   template <class Along, class IsSampled>
-  KVS_DEVICE void CountSampled(Along along, float fading, IsSampled is_sampled) {
-    total.sampled *= fading;
+  KVS_DEVICE void CountSampled(Along along, float rescale, IsSampled is_sampled) {
+    total.sampled *= rescale;
     along([&](float weight, int column) { total.sampled += is_sampled(column) ? weight : 0; });
   }
 
-  // Multiplies the weights by their values' scales. Returns what takes the place of `fading`.
+  // Multiplies the weights by their values' scales. Returns what takes the place of `rescale`.
   template <class Along>
-  KVS_DEVICE float ScaleWeights(Along along, float fading, const float* scales) {
+  KVS_DEVICE float ScaleWeights(Along along, float rescale, const float* scales) {
     float largest = 0;
     along([&](float& weight, int column) {
       weight *= scales[column];
       largest = fmaxf(largest, fabsf(weight));
     });
-    const float before = Unit() * fading;
+    const float before = Unit() * rescale;
     least_unit =
-        fmaxf(fmaxf(least_unit * fading, kLeastUnit), AcrossRow(largest, Larger()) * 0x1p-14F);
+        fmaxf(fmaxf(least_unit * rescale, kLeastUnit), AcrossRow(largest, Larger()) * 0x1p-14F);
     const float inverse = InverseOfPower(Unit());
     along([&](float& weight, int) { weight *= inverse; });
     return before * inverse;

@@ -6,7 +6,7 @@
 
 namespace kvs::gpu {
 
-// An entry of the list. The first token is a multiple of the tile, which leaves room for a mark.
+// An entry of the list: the tile's first token, whose low bit, always 0, is used for clear().
 struct ListedTile {
   KVS_DEVICE int first() const { return bits & ~1; }
   // Every row sees every token, without a bias.

@@ -1,5 +1,5 @@
-// Products of the unrounded queries with sealed pages' means. A mean may be far longer than the
-// keys' differences from it, so each side is the sum of two bf16 operands, read from global memory.
+// Products of the unrounded queries with sealed pages' means. A mean may dwarf the keys' residuals,
+// so each factor is split into a high and a low bf16 term, and read from global memory.
 #pragma once
 
 #include "gpu/attention/kernels/tile_list.h"

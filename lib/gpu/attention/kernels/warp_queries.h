@@ -22,8 +22,7 @@ KVS_DEVICE void PrepareWarpQueries(const AttentionCall& call, const KeyPass& pas
         ReadStrided(call.queries.type, QueryOfRow(call, B::job(), row) + channel * stride, stride);
   RowTerms terms = TermsOfRow(call, pass, B::job(), row);
 
-  // A mean may be far longer than the keys' differences from it, so it meets two terms of the
-  // query.
+  // A mean may dwarf the keys' residuals, so the query is split into a high and a low term for it.
   if (pass.centred) {
     Octet rest = query;
     const float unit = ScaleToSuitF16<kTeam>(rest);

@@ -38,7 +38,7 @@ class WarpSums {
     }
   }
 
-  // Puts the warp's totals and sums in its room.
+  // Writes the warp's totals and sums to its shared memory.
   KVS_DEVICE void Leave() const {
     const float level = OperandUnit(call_.sources[pass_.first_source][kValueSide].codec);
     SyncWarp();
@@ -56,7 +56,7 @@ class WarpSums {
     }
   }
 
-  // After every warp has left. A team of lanes takes a row.
+  // Merges the warps' sums, once each has written them. A team of lanes takes a row.
   static KVS_DEVICE void Join(const AttentionCall& call, const WarpMemory& memory) {
     constexpr int kTeam = kDim / 8;
     const int row = ThreadIndex() / kTeam;
@@ -161,14 +161,14 @@ class WarpSums {
 
     RunningRow& running = rows_[slot];
     const bool scaled = IsScaled(kValueSide);
-    float fading = running.OnlineSoftmax(
+    float rescale = running.OnlineSoftmax(
         along, !scaled && memory_.sides[kValueSide].encoding != Encoding::kBf16);
     if (pass_.listed)
-      running.CountSampled(along, fading,
+      running.CountSampled(along, rescale,
                            [&](int token) { return (tile.sampled >> token & 1) != 0; });
-    if (scaled) fading = running.ScaleWeights(along, fading, room_.scales[kValueSide]);
+    if (scaled) rescale = running.ScaleWeights(along, rescale, room_.scales[kValueSide]);
     KVS_UNROLL
-    for (int at = 0; at < 2 * kValuePairs; ++at) sums_[at / 2][2 * slot + at % 2] *= fading;
+    for (int at = 0; at < 2 * kValuePairs; ++at) sums_[at / 2][2 * slot + at % 2] *= rescale;
   }
 
   template <Encoding kEncoding>

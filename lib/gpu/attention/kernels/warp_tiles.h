@@ -12,7 +12,7 @@ struct WarpTile {
   uint32_t sampled;  // A bit for each listed token with a positive bias.
 };
 
-// A round has a tile for each lane to judge. Every lane of the warp must make each call.
+// A round is one tile for each lane, which tests if it is visible. Every lane must make each call.
 template <int kDim>
 class WarpRound {
  public:
@@ -60,7 +60,7 @@ class WarpRound {
  private:
   using B = WarpBlock<kDim>;
 
-  // Then a tile is one run of bytes, all of which are sound.
+  // If so, a tile is one contiguous run of bytes, with no unused slots.
   KVS_DEVICE bool whole_pages() const {
     return pass_.sources == 1 << kSealedPages && !pass_.listed;
   }
