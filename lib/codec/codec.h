@@ -6,7 +6,7 @@
 
 #include "codec/fibquant.h"
 #include "codec/format.h"
-#include "codec/named_codebooks.h"
+#include "codec/grid.h"
 #include "codec/packed.h"
 #include "codec/rotation.h"
 

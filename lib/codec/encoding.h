@@ -37,12 +37,13 @@ inline constexpr EncodeRule kEntryRule{ScaleRule::kUnbiased, true};
 // In the order tried; a later gain must have a strictly better cosine.
 inline constexpr float kGains[] = {1.0F, 0.93F, 1.07F};
 
-// Reads code `index` of a row of codes packed least significant bit first.
-constexpr uint32_t UnpackCode(const uint8_t* row, int64_t index, int bits) {
+// Reads code `index` of a row of codes packed least significant bit first. Its bytes are
+// `stride` apart.
+constexpr uint32_t UnpackCode(const uint8_t* row, int64_t index, int bits, int64_t stride = 1) {
   const int64_t first = index * bits;
   uint32_t window = 0;
   for (int64_t byte = (first + bits - 1) / 8; byte >= first / 8; --byte) {
-    window = window << 8 | row[byte];
+    window = window << 8 | row[byte * stride];
   }
   return (window >> (first % 8)) & ((1U << bits) - 1);
 }

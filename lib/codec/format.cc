@@ -19,7 +19,10 @@ std::string ListFormats(bool packed) {
   return absl::StrJoin(names, ", ");
 }
 
-StatusOr<Format> ParseFormat(std::string_view text, std::string_view argument, bool takes_packed) {
+}  // namespace
+
+StatusOr<Format> Format::Parse(std::string_view text, std::string_view argument,
+                               bool takes_packed) {
   for (const FormatRow& row : kFormats) {
     if (text != row.name || row.traits.kind == FormatKind::kTrained) continue;
     if (takes_packed || !row.traits.packed()) return Format(row.traits.encoding);
@@ -46,16 +49,6 @@ StatusOr<Format> ParseFormat(std::string_view text, std::string_view argument, b
   trained.block_size = static_cast<int>(k);
   trained.codewords = static_cast<int>(n);
   return trained;
-}
-
-}  // namespace
-
-StatusOr<Format> Format::Parse(std::string_view text, std::string_view argument) {
-  return ParseFormat(text, argument, false);
-}
-
-StatusOr<Format> Format::ParseAny(std::string_view text, std::string_view argument) {
-  return ParseFormat(text, argument, true);
 }
 
 std::string Format::name() const {

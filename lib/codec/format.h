@@ -21,11 +21,20 @@ struct Format : FormatTraits {
         block_size(grid.block_size),
         codewords(on_grid() ? 1 << grid.code_bits() : 0) {}
 
-  static constexpr Format Of(Type type) { return EncodingOf(type); }
+  // `type` is a float type or fp8.
+  static constexpr Format Of(Type type) {
+    for (const FormatRow& row : kFormats) {
+      if (row.traits.kind == FormatKind::kElements && row.traits.type() == type)
+        return row.traits.encoding;
+    }
+    Unreachable();
+  }
   // `argument` names the text in messages.
-  static StatusOr<Format> Parse(std::string_view text, std::string_view argument);
-  // The same, but it takes the packed formats too.
-  static StatusOr<Format> ParseAny(std::string_view text, std::string_view argument);
+  static StatusOr<Format> Parse(std::string_view text, std::string_view argument,
+                                bool takes_packed = false);
+  static StatusOr<Format> ParseAny(std::string_view text, std::string_view argument) {
+    return Parse(text, argument, true);
+  }
 
   constexpr int code_bits() const { return std::bit_width(static_cast<unsigned>(codewords - 1)); }
   // Without the scales.

@@ -112,15 +112,6 @@ inline constexpr FormatRow kFormats[] = {
 constexpr const FormatRow& RowOf(Encoding encoding) { return kFormats[static_cast<int>(encoding)]; }
 constexpr const FormatTraits& TraitsOf(Encoding encoding) { return RowOf(encoding).traits; }
 
-// `type` is a float type or fp8.
-constexpr Encoding EncodingOf(Type type) {
-  for (const FormatRow& row : kFormats) {
-    if (row.traits.kind == FormatKind::kElements && row.traits.type() == type)
-      return row.traits.encoding;
-  }
-  Unreachable();
-}
-
 // Calls body(Constant<encoding>()). The body is compiled for the formats whose traits satisfy
 // kTakes, and `encoding` must be one of them.
 template <auto kTakes, int kRow = 0, class Body>

@@ -100,12 +100,9 @@ bool BlockForm::CodesAreValid(const Field& field, const uint8_t* block) {
   const int64_t byte_step = field.transposed ? kPageTokens : 1;
   uint32_t largest = 0;
   for (int64_t slot = 0; slot < kPageTokens; ++slot) {
-    int64_t at = field.offset + slot * (field.transposed ? 1 : field.stride);
-    uint32_t pending = 0;
-    for (int code = 0, held = 0; code < blocks; ++code, pending >>= bits, held -= bits) {
-      for (; held < bits; held += 8, at += byte_step) pending |= uint32_t{block[at]} << held;
-      largest = std::max(largest, pending & ((1U << bits) - 1));
-    }
+    const uint8_t* row = block + field.offset + slot * (field.transposed ? 1 : field.stride);
+    for (int code = 0; code < blocks; ++code)
+      largest = std::max(largest, UnpackCode(row, code, bits, byte_step));
   }
   return largest < static_cast<uint32_t>(field.codec->format.codewords);
 }

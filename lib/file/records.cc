@@ -56,7 +56,7 @@ std::string FieldText(const Record& record, std::string_view name) {
 std::optional<Format> RecordReader::OptionalFormat(const char* name, bool packed) {
   const std::optional<std::string> text = Take<std::string>(name);
   if (!text) return std::nullopt;
-  const StatusOr<Format> format = (packed ? Format::ParseAny : Format::Parse)(*text, name);
+  const StatusOr<Format> format = Format::Parse(*text, name, packed);
   status_.Update(format.status());
   return format.value_or(Format());
 }

@@ -35,11 +35,6 @@ CpuCodec::CpuCodec(Codec made) : DeviceCodec(std::move(made)) {
   const int widening = moved ? 256 : 1;
   largest_staged = codec().grid.largest * widening;
   staged_size = codec().level_size / static_cast<float>(widening);
-  if (k == 1) {
-    nearest_scalar = NearestScalars(codec());
-  } else {
-    grid_entries = GridEntries(codec());
-  }
 }
 
 void CpuCodec::BuildExpansion() {

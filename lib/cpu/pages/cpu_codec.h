@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "backend/arguments.h"
-#include "codec/search.h"
 
 namespace kvs::cpu {
 
@@ -56,10 +55,6 @@ class CpuCodec final : public DeviceCodec {
 
   // Codebooks of few codewords, as [k, kMostTableCodewords], for building a scan's tables.
   std::vector<float> codebook_columns;
-
-  // Named formats have one of these, by their k.
-  std::vector<uint8_t> nearest_scalar;
-  std::vector<GridEntry> grid_entries;
 
  private:
   void BuildExpansion();

@@ -59,13 +59,11 @@ void ReadIndex(Machine machine, const IndexView& index, const IndexReadArgs& arg
     for (int64_t head = 0; head < index.heads; ++head) {
       const Part part(*index.layer, index.Page((args.first + row) / kPageTokens),
                       index.first_head + head, Side::kIndex);
-      for (int64_t byte = 0; byte < part.layout.row_bytes; ++byte) {
-        buffers.bytes[byte] =
-            transposed ? part.Row(0)[byte * kPageTokens + slot] : part.Row(slot)[byte];
-      }
+      const uint8_t* codes = transposed ? part.Row(0) + slot : part.Row(slot);
       for (int64_t block = 0; args.codes.given() && block < codec.blocks(); ++block) {
-        StoreUnaligned(UnpackCode(buffers.bytes, block, codec.format.code_bits()),
-                       args.codes.At(row, head, block));
+        StoreUnaligned(
+            UnpackCode(codes, block, codec.format.code_bits(), transposed ? kPageTokens : 1),
+            args.codes.At(row, head, block));
       }
       if (args.scales.given())
         StoreUnaligned(LoadFloat(Type::kBf16, part.From(slot).scales), args.scales.At(row, head));

@@ -1,7 +1,5 @@
 #include "gpu/pages/gpu_codec.h"
 
-#include <cstring>
-
 namespace kvs::gpu {
 
 CodecView CodecViewOf(const Format& format, int64_t dim) {
@@ -22,42 +20,33 @@ StatusOr<std::unique_ptr<DeviceCodec>> GpuCodec::Make(const Gpu& gpu, Codec give
   view.scale_bytes = static_cast<int>(codec.scale_bytes());
   if (!codec.format.fib()) return made;
 
-  std::vector<uint8_t> tables;
-  const auto place = [&tables](const auto& table) {
-    const auto* first = reinterpret_cast<const uint8_t*>(table.data());
-    const int64_t offset = RoundUp(std::ssize(tables), 16);
-    tables.resize(offset);
-    tables.insert(tables.end(), first, first + table.size() * sizeof(table[0]));
-    return offset;
-  };
-  const int64_t signs = place(codec.rotation.signs);
-  const int64_t hartley = place(codec.rotation.hartley);
-  const int64_t codebook = place(codec.codebook);
-  const int64_t levels = place(codec.grid.levels);
-  const bool named = view.on_grid();
-  const bool scalars = codec.format.block_size == 1;
-  const int64_t search = !named    ? 0
-                         : scalars ? place(NearestScalars(codec))
-                                   : place(GridEntries(codec));
-  KVS_ASSIGN(made->tables_, gpu.CopyOf(tables.data(), std::ssize(tables)));
-
-  const uint8_t* base = made->tables_.get();
   view.scanned_by_tables = IsScannedByTables(codec);
   view.span = codec.rotation.span;
   view.groups = codec.rotation.groups;
-  view.signs = reinterpret_cast<const float*>(base + signs);
-  view.hartley = reinterpret_cast<const float*>(base + hartley);
-  view.codebook = reinterpret_cast<const float*>(base + codebook);
-  if (!named) return made;
-
-  view.levels = reinterpret_cast<const int16_t*>(base + levels);
   view.level_size = codec.level_size;
   view.widening = codec.grid.widening;
-  if (scalars) {
-    view.nearest_scalars = base + search;
-  } else {
-    view.grid_entries = reinterpret_cast<const GridEntry*>(base + search);
-  }
+
+  // The tables share one allocation. Those that the format lacks stay null.
+  const auto for_each_table = [&](auto visit) {
+    visit(codec.rotation.signs, view.signs);
+    visit(codec.rotation.hartley, view.hartley);
+    visit(codec.codebook, view.codebook);
+    visit(codec.grid.levels, view.levels);
+    visit(codec.grid.entries, view.grid_entries);
+    visit(codec.grid.nearest_scalars, view.nearest_scalars);
+  };
+  std::vector<uint8_t> bytes;
+  for_each_table([&]<class T>(const std::vector<T>& table, const T*) {
+    const auto* first = reinterpret_cast<const uint8_t*>(table.data());
+    bytes.insert(bytes.end(), first, first + table.size() * sizeof(T));
+    bytes.resize(RoundUp(std::ssize(bytes), alignof(GridEntry)));
+  });
+  KVS_ASSIGN(made->tables_, gpu.CopyOf(bytes.data(), std::ssize(bytes)));
+  const uint8_t* next = made->tables_.get();
+  for_each_table([&]<class T>(const std::vector<T>& table, const T*& on_device) {
+    if (!table.empty()) on_device = reinterpret_cast<const T*>(next);
+    next += RoundUp(table.size() * sizeof(T), alignof(GridEntry));
+  });
   return made;
 }
 

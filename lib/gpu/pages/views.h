@@ -3,7 +3,7 @@
 
 #include "backend/requests.h"
 #include "codec/encoding.h"
-#include "codec/search.h"
+#include "codec/grid.h"
 
 namespace kvs::gpu {
 

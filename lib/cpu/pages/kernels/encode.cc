@@ -13,7 +13,7 @@ namespace {
 
 class TrainedSearch {
  public:
-  TrainedSearch(const CpuCodec& codec, float gain) : codec_(codec.codec()), gain_(gain) {}
+  TrainedSearch(const Codec& codec, float gain) : codec_(codec), gain_(gain) {}
 
   HWY_INLINE Ints operator()(const float* block) const {
     const int k = codec_.format.block_size;
@@ -50,9 +50,10 @@ HWY_INLINE Floats ScaleWithin(const float* values, float factor, float reach) {
 
 class ScalarSearch {
  public:
-  ScalarSearch(const CpuCodec& codec, float gain)
-      : table_(reinterpret_cast<const int32_t*>(codec.nearest_scalar.data() + kScalarSearchReach)),
-        factor_(FixedPointFactor(codec.codec(), gain)) {}
+  ScalarSearch(const Codec& codec, float gain)
+      : table_(reinterpret_cast<const int32_t*>(codec.grid.nearest_scalars.data() +
+                                                kScalarSearchReach)),
+        factor_(FixedPointFactor(codec, gain)) {}
 
   HWY_INLINE Ints operator()(const float* block) const {
     const Ints value =
@@ -69,8 +70,8 @@ class ScalarSearch {
 template <Encoding kEncoding>
 class GridSearch {
  public:
-  GridSearch(const CpuCodec& codec, float gain)
-      : factor_(FixedPointFactor(codec.codec(), gain)), entries_(codec.grid_entries.data()) {}
+  GridSearch(const Codec& codec, float gain)
+      : factor_(FixedPointFactor(codec, gain)), entries_(codec.grid.entries.data()) {}
 
   HWY_INLINE Ints operator()(const float* block) const {
     Ints x[kShape.block_size];
@@ -123,11 +124,10 @@ struct Fit {
 };
 
 template <class Search>
-Fit Quantise(const CpuCodec& cpu_codec, float gain, const float* unit, int32_t* codes) {
-  const Codec& codec = cpu_codec.codec();
+Fit Quantise(const Codec& codec, float gain, const float* unit, int32_t* codes) {
   const int64_t k = codec.format.block_size;
   const int64_t blocks = codec.blocks();
-  const Search search(cpu_codec, gain);
+  const Search search(codec, gain);
   for (int64_t block = 0; block < blocks; ++block) {
     hn::StoreU(search(unit + block * k * kLanes), kI32, codes + block * kLanes);
   }
@@ -159,8 +159,8 @@ Fit Quantise(const CpuCodec& cpu_codec, float gain, const float* unit, int32_t* 
 
 constexpr bool HasGridEntries(const FormatTraits& format) { return format.grid.block_size > 1; }
 
-Fit Quantise(const CpuCodec& codec, float gain, const float* unit, int32_t* codes) {
-  const Format& format = codec.codec().format;
+Fit Quantise(const Codec& codec, float gain, const float* unit, int32_t* codes) {
+  const Format& format = codec.format;
   if (!format.on_grid()) return Quantise<TrainedSearch>(codec, gain, unit, codes);
   if (!HasGridEntries(format)) return Quantise<ScalarSearch>(codec, gain, unit, codes);
   Fit fit{hn::Zero(kF32), hn::Zero(kF32)};
@@ -235,9 +235,9 @@ void Encode(const CpuCodec& cpu_codec, EncodeRule rule, FloatRows rows, CodeRows
     const Floats length = Normalise(scratch, codec.dim);
     const float* unit = RotateColumns(codec.rotation, false, scratch, scratch + size);
 
-    Fit fit = Quantise(cpu_codec, kGains[0], unit, codes);
+    Fit fit = Quantise(codec, kGains[0], unit, codes);
     for (const float gain : std::span(kGains).subspan(1, rule.search_gains ? 2 : 0)) {
-      const Fit trial = Quantise(cpu_codec, gain, unit, trial_codes);
+      const Fit trial = Quantise(codec, gain, unit, trial_codes);
       const auto better = hn::Gt(Cosine(trial), Cosine(fit));
       fit = {hn::IfThenElse(better, trial.dot, fit.dot),
              hn::IfThenElse(better, trial.square, fit.square)};

@@ -2,7 +2,7 @@
 // (docs/formats.md).
 #pragma once
 
-#include "codec/search.h"
+#include "codec/grid.h"
 #include "gpu/pages/teams.h"
 #include "gpu/primitives/codes.h"
 

@@ -1,8 +1,9 @@
-#include "codec/named_codebooks.h"
+#include "codec/grid.h"
 
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <numeric>
 
 namespace kvs {
 namespace {
@@ -39,6 +40,37 @@ Grid Fib8Curve() {
   return grid;
 }
 
+std::vector<uint8_t> NearestScalars(const Grid& grid) {
+  std::vector<int> codes(grid.levels.size());
+  std::iota(codes.begin(), codes.end(), 0);
+  std::stable_sort(codes.begin(), codes.end(),
+                   [&](int a, int b) { return grid.levels[a] < grid.levels[b]; });
+  std::vector<uint8_t> nearest(2 * kScalarSearchReach + 4);
+  size_t rank = 0;
+  for (int value = -kScalarSearchReach; value <= kScalarSearchReach; ++value) {
+    while (rank + 1 < codes.size() &&
+           value >= (grid.levels[codes[rank]] + grid.levels[codes[rank + 1]]) * grid.widening) {
+      ++rank;
+    }
+    nearest[value + kScalarSearchReach] = static_cast<uint8_t>(codes[rank]);
+  }
+  return nearest;
+}
+
+std::vector<GridEntry> GridEntries(const Grid& grid, const GridShape& shape) {
+  const int count = 1 << shape.table_bits;
+  std::vector<GridEntry> entries(count);
+  for (int entry = 0; entry < count; ++entry) {
+    entries[entry].offset = count - 1 - entry;
+    for (int j = 0; j < shape.block_size; ++j) {
+      const int level = grid.levels[entry * shape.block_size + j];
+      entries[entry].levels[j] = static_cast<int16_t>(level * count);
+      entries[entry].offset -= level * level * (grid.widening / 2) * count;
+    }
+  }
+  return entries;
+}
+
 }  // namespace
 
 Grid NamedGrid(Encoding named) {
@@ -46,6 +78,11 @@ Grid NamedGrid(Encoding named) {
   Grid grid = named == Encoding::kFib8 ? Fib8Curve() : Unfold(row.traits.grid, row.table);
   for (const int level : grid.levels) grid.largest = std::max(grid.largest, std::abs(level));
   grid.widening = std::max<int>(1, std::bit_floor<unsigned>(kWidenedLevel / grid.largest));
+  if (row.traits.grid.block_size == 1) {
+    grid.nearest_scalars = NearestScalars(grid);
+  } else {
+    grid.entries = GridEntries(grid, row.traits.grid);
+  }
   return grid;
 }
 
