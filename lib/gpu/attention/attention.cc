@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "gpu/attention/dispatch.h"
-#include "gpu/attention/hopper.h"
+#include "gpu/attention/merge_params.h"
 #include "gpu/attention/select_kernel.h"
 #include "gpu/self_test/self_check.h"
 
@@ -41,7 +41,7 @@ Status AttendDensely(Queue& queue, const AttentionArgs& args, const AttentionRun
     DropIdlePasses(args, run.passes);
     if (run.wants_hopper &&
         SelectKernel(gpu.info(), run, run.passes.front(), &gpu).kind == KernelKind::kHopper) {
-      KVS_ASSIGN(run.wants_hopper, PassesLateCheck(gpu, kHopperKernels, HopperAgrees));
+      KVS_ASSIGN(run.wants_hopper, HopperPassesCheck(gpu));
     }
     KVS_TRY(LaunchRun(queue, std::move(run)));
   }
@@ -109,6 +109,16 @@ Status AttendDrawn(Queue& queue, const AttentionArgs& args, const DrawnTokens& d
   run.shape.max_keys = drawn.capacity;
   run.passes.front().splits = static_cast<int>(SplitsFor(queue.gpu().info(), run.shape, true));
   return LaunchRun(queue, std::move(run));
+}
+
+Status MergeStates(Queue& queue, const MergeArgs& args) {
+  constexpr int64_t kMostBlocks = 1 << 20;
+  const int64_t width = std::max<int64_t>(args.output.width(), 1);
+  const MergeParams params{args.outputs,  args.lses, args.output,
+                           args.lse,      width,     args.output.vectors() * width,
+                           queue.faults()};
+  return queue.Launch(params,
+                      {std::min(CeilDiv(params.threads, MergeParams::kThreads), kMostBlocks)});
 }
 
 std::string AttentionKernelName(const Gpu& gpu, const LayerStorage& layer) {

@@ -1,4 +1,4 @@
-// Dense attention, and the two halves of sampled attention.
+// Dense attention, the two halves of sampled attention, and the merge of a caller's states.
 #pragma once
 
 #include <string>
@@ -28,9 +28,9 @@ struct DrawnTokens {
 // Joins those tokens to the others, and writes every sequence's result.
 Status AttendDrawn(Queue& queue, const AttentionArgs& args, const DrawnTokens& drawn);
 
-std::string AttentionKernelName(const Gpu& gpu, const LayerStorage& layer);
+// It reports a log-sum-exp that is NaN or +infinity, and leaves that part out.
+Status MergeStates(Queue& queue, const MergeArgs& args);
 
-StatusOr<bool> PrefillAgrees(const Gpu& gpu);
-StatusOr<bool> DecodeAgrees(const Gpu& gpu);
+std::string AttentionKernelName(const Gpu& gpu, const LayerStorage& layer);
 
 }  // namespace kvs::gpu

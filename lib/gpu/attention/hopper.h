@@ -10,6 +10,5 @@ namespace kvs::gpu {
 bool HopperCanServe(const AttentionCall& call, const KeyPass& pass);
 // For the call's first pass.
 Status LaunchHopper(Queue& queue, const AttentionCall& call, uint32_t variant, Grid grid);
-StatusOr<bool> HopperAgrees(const Gpu& gpu);
 
 }  // namespace kvs::gpu

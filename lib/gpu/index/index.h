@@ -26,7 +26,4 @@ Status SearchIndex(Queue& queue, const IndexView& index, const DeviceQueries& qu
 Status ReadIndex(Queue& queue, const IndexView& index, const IndexReadArgs& args);
 Status GramTable(Queue& queue, const DeviceCodec& codec, const Tensor& gram);
 
-// The self-check of kScanKernels.
-StatusOr<bool> ScanAgrees(const Gpu& gpu);
-
 }  // namespace kvs::gpu

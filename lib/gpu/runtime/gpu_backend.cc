@@ -2,7 +2,6 @@
 
 #include "backend/request_sizes.h"
 #include "gpu/attention/attention.h"
-#include "gpu/attention/merge.h"
 #include "gpu/deepseek/compress.h"
 #include "gpu/deepseek/indexer.h"
 #include "gpu/deepseek/latent.h"

@@ -4,9 +4,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "core/random.h"
-#include "gpu/attention/attention.h"
 #include "gpu/attention/attention_run.h"
-#include "gpu/attention/hopper.h"
+#include "gpu/attention/hopper_params.h"
 #include "gpu/attention/shared_memory.h"
 #include "gpu/pages/gpu_codec.h"
 #include "gpu/self_test/self_check.h"

@@ -1,5 +1,4 @@
-#include "gpu/self_test/deepseek_check.h"
-
+// The self-checks of the indexer and latent attention, against the host's arithmetic.
 #include <cmath>
 #include <cstddef>
 

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "gpu/linear/linear.h"
+#include "gpu/self_test/self_check.h"
 
 namespace kvs::gpu {
 namespace {

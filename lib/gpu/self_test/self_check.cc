@@ -3,11 +3,6 @@
 #include <map>
 #include <mutex>
 
-#include "gpu/attention/attention.h"
-#include "gpu/index/index.h"
-#include "gpu/linear/linear.h"
-#include "gpu/self_test/deepseek_check.h"
-
 namespace kvs::gpu {
 namespace {
 
@@ -55,16 +50,15 @@ StatusOr<uint64_t> FailingFamilies(const Gpu& gpu) {
   return verdicts.failed;
 }
 
-StatusOr<bool> PassesLateCheck(const Gpu& gpu, KernelFamily family,
-                               StatusOr<bool> (*agrees)(const Gpu& gpu)) {
+StatusOr<bool> HopperPassesCheck(const Gpu& gpu) {
   const std::lock_guard lock(verdicts_mutex);
   Verdicts& verdicts = VerdictsOn(gpu);
-  if ((verdicts.checked & family) == 0) {
+  if ((verdicts.checked & kHopperKernels) == 0) {
     // With a stream and a status of its own, it leaves the caller's alone.
     KVS_ASSIGN(const std::unique_ptr<Gpu> apart, Gpu::Open(gpu.driver(), gpu.info().type));
-    KVS_TRY(Judge(*apart, {family, agrees}, verdicts));
+    KVS_TRY(Judge(*apart, {kHopperKernels, HopperAgrees}, verdicts));
   }
-  return (verdicts.failed & family) == 0;
+  return (verdicts.failed & kHopperKernels) == 0;
 }
 
 uint64_t FailedSoFar(const Gpu& gpu) {

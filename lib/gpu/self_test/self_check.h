@@ -20,12 +20,20 @@ class Deviation {
   double size_ = 0;
 };
 
+// Whether a family's kernels give the known case's result.
+StatusOr<bool> PrefillAgrees(const Gpu& gpu);
+StatusOr<bool> DecodeAgrees(const Gpu& gpu);
+StatusOr<bool> HopperAgrees(const Gpu& gpu);
+StatusOr<bool> ScanAgrees(const Gpu& gpu);
+StatusOr<bool> IndexerAgrees(const Gpu& gpu);
+StatusOr<bool> LatentAgrees(const Gpu& gpu);
+StatusOr<bool> GemvAgrees(const Gpu& gpu);
+
 // The KernelFamily bits of those that disagreed.
 StatusOr<uint64_t> FailingFamilies(const Gpu& gpu);
 
-// For a family that runs only on request, and so is checked only when it is first wanted.
-StatusOr<bool> PassesLateCheck(const Gpu& gpu, KernelFamily family,
-                               StatusOr<bool> (*agrees)(const Gpu& gpu));
+// FlashAttention-3 runs only on request, and so is checked only when it is first wanted.
+StatusOr<bool> HopperPassesCheck(const Gpu& gpu);
 // Those of either kind that have disagreed so far.
 uint64_t FailedSoFar(const Gpu& gpu);
 
