@@ -22,14 +22,9 @@ class KernelNames : public EmulatorTest {
   static constexpr int64_t kDecoding = 1;
   static constexpr int64_t kPrefilling = 33;  // The fewest queries that do not decode.
 
-  void TearDown() override {
-    const EmulatorVariable no_log("LAUNCH_LOG", "");
-    if (!IsSkipped()) MakeContext();
-    std::remove(log_.c_str());
-  }
+  void TearDown() override { std::remove(log_.c_str()); }
 
-  Context LoggingContext(uint64_t disabled_kernels = 0) const {
-    const EmulatorVariable log("LAUNCH_LOG", log_);
+  static Context LoggingContext(uint64_t disabled_kernels = 0) {
     auto options = Sized<kvs_context_options>();
     options.disabled_kernels = disabled_kernels;
     return MakeContext(options);
@@ -102,6 +97,8 @@ class KernelNames : public EmulatorTest {
 
  private:
   std::string log_ = testing::TempDir() + "kvsift_launches_" + std::to_string(getpid());
+  // Set throughout, since every new context makes the emulator read it again.
+  EmulatorVariable logging_{"LAUNCH_LOG", log_};
 };
 
 TEST_F(KernelNames, OfPlansFollowFormatsAndHeadSizes) {
