@@ -1,6 +1,6 @@
 #include "entries.h"
 
-#include "ops/deepseek/compress.h"
+#include "ops/deepseek/entries.h"
 #include "structs.h"
 
 using kvs::Status;

@@ -1,4 +1,4 @@
-#include "ops/deepseek/indexer.h"
+#include "ops/deepseek/entries.h"
 
 #include "entries.h"
 #include "structs.h"

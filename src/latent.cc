@@ -1,4 +1,4 @@
-#include "ops/deepseek/latent.h"
+#include "ops/deepseek/entries.h"
 
 #include <cmath>
 

@@ -1,4 +1,4 @@
-#include "ops/attention/merge.h"
+#include "ops/attention/attend.h"
 
 #include "arguments.h"
 #include "barrier.h"

@@ -1,4 +1,4 @@
-#include "codec/distributions.h"
+#include "codec/fibquant.h"
 
 #include <cmath>
 #include <numbers>

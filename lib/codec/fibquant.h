@@ -19,4 +19,9 @@ struct Training {
 // The starting codebook, refined by Lloyd-Max from several random turns.
 std::vector<float> TrainCodebook(int dim, int k, int n, const Training& training);
 
+// The x at which the regularised incomplete beta function I(x; a, b) reaches `probability`.
+double BetaQuantile(double probability, double a, double b);
+
+double GaussianQuantile(double probability);
+
 }  // namespace kvs

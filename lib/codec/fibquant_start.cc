@@ -2,7 +2,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "codec/distributions.h"
 #include "codec/fibquant.h"
 
 namespace kvs {

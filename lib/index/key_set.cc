@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/coding_checks.h"
+#include "backend/backend.h"
 #include "cache/layer.h"
 
 namespace kvs {

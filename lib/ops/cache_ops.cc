@@ -1,6 +1,6 @@
 #include "ops/cache_ops.h"
 
-#include "backend/coding_checks.h"
+#include "backend/backend.h"
 #include "cache/append.h"
 #include "cache/reservation.h"
 

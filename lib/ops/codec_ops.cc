@@ -1,6 +1,6 @@
 #include "ops/codec_ops.h"
 
-#include "backend/coding_checks.h"
+#include "backend/backend.h"
 
 namespace kvs {
 namespace {

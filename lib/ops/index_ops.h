@@ -1,7 +1,8 @@
-// Reading, scoring and searching an index. The public headers give the contracts.
+// Reading, scoring and searching an index, and top-k. The public headers give the contracts.
 #pragma once
 
 #include <memory>
+#include "backend/backend.h"
 
 #include "index/index.h"
 
@@ -26,5 +27,7 @@ Status SearchIndex(const Index& index, const Queries& queries, const int64_t* he
 Status ReadIndex(const Index& index, IndexReadArgs args, Stream stream);
 Status ReadDivisors(const Index& index, std::span<float> divisors);
 Status GramTable(const Index& index, const Tensor& gram, Stream stream);
+
+Status TopK(Backend& backend, const TopKArgs& args, Stream stream);
 
 }  // namespace kvs

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "backend/coding_checks.h"
+#include "backend/backend.h"
 #include "cache/divisors.h"
 #include "core/tensor_axes.h"
 

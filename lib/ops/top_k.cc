@@ -1,4 +1,4 @@
-#include "ops/top_k.h"
+#include "ops/index_ops.h"
 
 #include "cache/layer.h"
 

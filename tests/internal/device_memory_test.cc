@@ -9,9 +9,7 @@
 #include "fenced_backend.h"
 #include "ops/attention/attend.h"
 #include "ops/cache_ops.h"
-#include "ops/deepseek/compress.h"
-#include "ops/deepseek/indexer.h"
-#include "ops/deepseek/latent.h"
+#include "ops/deepseek/entries.h"
 #include "ops/index_ops.h"
 
 namespace kvs::test {

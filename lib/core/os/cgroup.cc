@@ -1,4 +1,4 @@
-#include "core/os/cgroup.h"
+#include "core/os/os.h"
 
 #include <algorithm>
 #include <fstream>

@@ -11,8 +11,6 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "core/os/cgroup.h"
-
 namespace kvs::os {
 
 int64_t UsableMemoryBytes() {

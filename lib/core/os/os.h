@@ -28,4 +28,13 @@ uint64_t ForkGeneration();
 // Starts a thread that takes none of the host's signals. Empty if the system refuses.
 std::optional<std::thread> StartThread(std::function<void()> body);
 
+// Linux's control groups, version 1 or 2, set the next two limits. Each is the tightest among the
+// process's own group and that group's parents, or kInt64Max if there is none.
+
+// The quota of processor time, rounded up to whole processors.
+int64_t CgroupProcessors();
+
+// The bytes beyond which the process is throttled or killed.
+int64_t CgroupMemoryBytes();
+
 }  // namespace kvs::os

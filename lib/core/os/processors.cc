@@ -9,7 +9,6 @@
 #include <thread>
 #include <vector>
 
-#include "core/os/cgroup.h"
 #include "core/os/os.h"
 
 #ifdef __linux__

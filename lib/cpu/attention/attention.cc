@@ -5,7 +5,7 @@
 #include "absl/container/inlined_vector.h"
 #include "cpu/attention/sources/listed_tiles.h"
 #include "cpu/attention/sources/request_tiles.h"
-#include "cpu/runtime/integers.h"
+#include "cpu/runtime/machine.h"
 
 namespace kvs::cpu {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "backend/request_sizes.h"
 #include "cpu/runtime/checks.h"
-#include "cpu/runtime/integers.h"
+#include "cpu/runtime/machine.h"
 
 namespace kvs::cpu {
 namespace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/deepseek_args.h"
+#include "cpu/runtime/kernels.h"
 #include "cpu/runtime/machine.h"
 
 namespace kvs::cpu {
@@ -10,5 +11,10 @@ Status ScoreEntries(Machine machine, const IndexerArgs& args);
 Status Compress(Machine machine, const CompressArgs& args);
 Status AttendLatent(Machine machine, const LatentArgs& args);
 void TransformVectors(Machine machine, const TransformArgs& args);
+
+// Encodes one row of a packed format, which Kernels::expand_entry decodes.
+// Overwrites `values`. `codes` is aligned to two bytes.
+void PackRow(const Kernels& kernels, const Codec& codec, float* values, uint8_t* codes,
+             uint8_t* scales);
 
 }  // namespace kvs::cpu

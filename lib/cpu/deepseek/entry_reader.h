@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "backend/deepseek_args.h"
-#include "cpu/runtime/integers.h"
 #include "cpu/runtime/kernels.h"
+#include "cpu/runtime/machine.h"
 
 namespace kvs::cpu {
 

@@ -1,4 +1,4 @@
-#include "cpu/deepseek/packed_rows.h"
+#include "cpu/deepseek/entries.h"
 
 #include <algorithm>
 

@@ -4,7 +4,6 @@
 
 #include "cpu/deepseek/entries.h"
 #include "cpu/deepseek/entry_reader.h"
-#include "cpu/deepseek/packed_rows.h"
 
 namespace kvs::cpu {
 namespace {

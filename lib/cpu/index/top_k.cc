@@ -4,7 +4,7 @@
 #include <cmath>
 #include <functional>
 
-#include "cpu/runtime/integers.h"
+#include "cpu/runtime/machine.h"
 
 namespace kvs::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "cpu/pages/fit_divisors.h"
+#include "cpu/pages/write_pages.h"
 
 #include <algorithm>
 #include <vector>

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/deepseek/packed_rows.h"
+#include "cpu/deepseek/entries.h"
 
 namespace kvs::cpu {
 namespace {

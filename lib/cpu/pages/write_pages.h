@@ -8,4 +8,7 @@ namespace kvs::cpu {
 // The divisors have been fitted.
 void WritePages(Machine machine, const WriteArgs& args);
 
+// Carries out `args.fits`. The error is that of the first check to fail.
+Status FitDivisors(Machine machine, const WriteArgs& args);
+
 }  // namespace kvs::cpu

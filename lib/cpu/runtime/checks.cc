@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "core/tensor_axes.h"
-#include "cpu/runtime/integers.h"
+#include "cpu/runtime/machine.h"
 
 namespace kvs::cpu {
 namespace {

@@ -14,7 +14,6 @@
 #include "cpu/index/scan.h"
 #include "cpu/index/top_k.h"
 #include "cpu/linear/linear.h"
-#include "cpu/pages/fit_divisors.h"
 #include "cpu/pages/read_pages.h"
 #include "cpu/pages/vectors.h"
 #include "cpu/pages/write_pages.h"

@@ -1,6 +1,7 @@
-// What every CPU operation runs on.
+// What every CPU operation runs on, and how it reads a caller's integers.
 #pragma once
 
+#include "core/tensor_view.h"
 #include "cpu/runtime/executor.h"
 #include "cpu/runtime/kernels.h"
 
@@ -10,5 +11,10 @@ struct Machine {
   const Kernels& kernels;
   Executor& executor;
 };
+
+template <class... Indices>
+int64_t IntegerAt(const Tensor& integers, Indices... indices) {
+  return LoadIndex(integers.type, integers.At(indices...));
+}
 
 }  // namespace kvs::cpu

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "backend/coding_checks.h"
+#include "backend/backend.h"
 #include "cache/append.h"
 #include "core/tensor_axes.h"
 #include "ops/attention/call_checks.h"

@@ -1,7 +1,8 @@
-// Attention over a cache. The public header gives the contract.
+// Attention over a cache, and merging states. The public headers give the contracts.
 #pragma once
 
 #include "backend/attention_args.h"
+#include "backend/backend.h"
 #include "ops/batch.h"
 
 namespace kvs {
@@ -19,5 +20,7 @@ struct AttendCall {
 };
 
 Status Attend(AttendCall& call, Stream stream);
+
+Status MergeStates(Backend& backend, const MergeArgs& args, Stream stream);
 
 }  // namespace kvs

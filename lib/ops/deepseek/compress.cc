@@ -1,6 +1,6 @@
-#include "ops/deepseek/compress.h"
+#include "ops/deepseek/entries.h"
 
-#include "backend/coding_checks.h"
+#include "backend/backend.h"
 #include "cache/append.h"
 
 namespace kvs {

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "backend/coding_checks.h"
+#include "backend/backend.h"
 
 namespace kvs {
 namespace {

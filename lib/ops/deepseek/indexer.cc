@@ -1,6 +1,6 @@
-#include "ops/deepseek/indexer.h"
+#include "ops/deepseek/entries.h"
 
-#include "backend/coding_checks.h"
+#include "backend/backend.h"
 
 namespace kvs {
 namespace {

@@ -1,8 +1,8 @@
-#include "ops/deepseek/latent.h"
+#include "ops/deepseek/entries.h"
 
 #include <cmath>
 
-#include "backend/coding_checks.h"
+#include "backend/backend.h"
 #include "cache/append.h"
 
 namespace kvs {
