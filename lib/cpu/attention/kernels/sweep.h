@@ -1,6 +1,6 @@
 // The products of a tile of several heads. A caller's small or token-major pages hold each head's
-// rows in short runs, which memory serves at half speed or less. So all heads take a few tokens in
-// turn, keys first and then values, and the pages are read from end to end.
+// rows in short runs, and head by head, token-major pages of 16 take three times as long. So all
+// heads take a few tokens in turn, keys first and then values, and pages are read from end to end.
 #pragma once
 
 #include "cpu/attention/kernels/products.h"
