@@ -17,4 +17,8 @@ void TransformVectors(Machine machine, const TransformArgs& args);
 void PackRow(const Kernels& kernels, const Codec& codec, float* values, uint8_t* codes,
              uint8_t* scales);
 
+// The pages of a cache's entry layers.
+void WriteEntryPages(Machine machine, const WriteArgs& args);
+void ReadEntryPages(Machine machine, const ReadArgs& args);
+
 }  // namespace kvs::cpu

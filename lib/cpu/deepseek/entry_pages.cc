@@ -1,4 +1,4 @@
-#include "cpu/deepseek/entry_pages.h"
+#include "cpu/deepseek/entries.h"
 
 #include <algorithm>
 #include <cstring>

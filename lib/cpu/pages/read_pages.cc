@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/deepseek/entry_pages.h"
+#include "cpu/deepseek/entries.h"
 
 namespace kvs::cpu {
 

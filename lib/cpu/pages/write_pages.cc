@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "codec/survivors.h"
-#include "cpu/deepseek/entry_pages.h"
+#include "cpu/deepseek/entries.h"
 #include "cpu/pages/read_pages.h"
 
 namespace kvs::cpu {

@@ -1,4 +1,4 @@
-#include "gpu/deepseek/compress.h"
+#include "gpu/deepseek/entries.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "gpu/deepseek/indexer.h"
+#include "gpu/deepseek/entries.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "gpu/deepseek/latent.h"
+#include "gpu/deepseek/entries.h"
 
 #include <algorithm>
 #include <numbers>

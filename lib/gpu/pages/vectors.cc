@@ -1,4 +1,4 @@
-#include "gpu/pages/vectors.h"
+#include "gpu/pages/pages.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "gpu/runtime/loader.h"
+#include "gpu/runtime/gpu_backend.h"
 
 #include <algorithm>
 

@@ -3,8 +3,7 @@
 #include <cstddef>
 
 #include "core/random.h"
-#include "gpu/deepseek/indexer.h"
-#include "gpu/deepseek/latent.h"
+#include "gpu/deepseek/entries.h"
 #include "gpu/pages/gpu_codec.h"
 #include "gpu/self_test/self_check.h"
 

@@ -1,4 +1,4 @@
-// The transforms of vectors, and the window compressor. See Backend for the contracts.
+// The operations on entries. See Backend for the contracts.
 #pragma once
 
 #include "gpu/runtime/queue.h"
@@ -7,5 +7,9 @@ namespace kvs::gpu {
 
 Status TransformVectors(Queue& queue, const TransformArgs& args);
 Status Compress(Queue& queue, const CompressArgs& args);
+
+Status ScoreEntries(Queue& queue, const IndexerArgs& args);
+
+Status AttendLatent(Queue& queue, const LatentArgs& args);
 
 }  // namespace kvs::gpu
