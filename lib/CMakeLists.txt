@@ -43,6 +43,8 @@ function(kvsift_add_instruction_set name architecture highway_target)
   add_library(kvsift_${name} OBJECT ${kernel_sources})
   target_link_libraries(kvsift_${name} PRIVATE kvsift_settings)
   target_precompile_headers(kvsift_${name} PRIVATE <hwy/highway.h>)
+  # Otherwise an unrelated edit moves the hot loops, and decode by 1% or more.
+  target_compile_options(kvsift_${name} PRIVATE -falign-functions=64 -falign-loops=32)
   target_compile_definitions(kvsift_${name} PRIVATE KVS_ISA=${name} HWY_COMPILE_ONLY_STATIC)
   foreach(feature BYTE_DOT BYTE_PERMUTE BF16_DOT)
     target_compile_definitions(kvsift_${name} PRIVATE "KVS_HAS_${feature}=$<IN_LIST:${feature},${ARGN}>")

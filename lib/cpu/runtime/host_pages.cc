@@ -108,7 +108,7 @@ class PageMapping {
     KVS_ASSIGN(memory_, os::VirtualMemory::Reserve(bytes_));
     for (int64_t page = 0; page < pages_.count;) {
       const auto id = static_cast<uint32_t>(pages_.first + page);
-      segments.starts[PageSegments::Index(id)] = memory_->data() + page * page_bytes_;
+      segments.Place(id, memory_->data() + page * page_bytes_, page_bytes_);
       page += int64_t{1} << PageSegments::Shift(id);
     }
     return OkStatus();
@@ -151,7 +151,7 @@ class HostPages final : public AddressRange {
  public:
   HostPages(int64_t page_bytes, int64_t pages) : page_bytes_(page_bytes), most_pages_(pages) {}
 
-  uint8_t* data() const override { return segments_.starts[0]; }
+  uint8_t* data() const override { return segments_.Page(0, 0); }
   const PageSegments* segments() const override { return &segments_; }
 
   Status Commit(int64_t offset, int64_t bytes) override {

@@ -38,12 +38,16 @@ void ListedTiles::FindMore() {
 }
 
 void ListedTiles::FindMoreOfKind() {
-  const PageKind& kind = layer_.kinds[sealed_ ? kSealed : kUnsealed];
+  // Copies, since each store in the loop would make the compiler read the members again.
+  const PageKind kind = layer_.kinds[sealed_ ? kSealed : kUnsealed];
+  const PageList table = table_;
+  const std::span tokens = tokens_;
   if (kind.keys == nullptr) {  // The layer has no such pages.
     passed_unsealed_ = true;
     return;
   }
-  const PageLayout layout = kind.layout;
+  const PageLayout& layout = kind.layout;
+  const int64_t head_offset = head_ * layout.head_bytes;
   const bool reads_mean = layout.keys.mean != SideLayout::kAbsent &&
                           (mean_scores_.scores == nullptr || layer_.values_in_keys);
   // The kernels for floats prefetch from the list of rows themselves.
@@ -53,14 +57,14 @@ void ListedTiles::FindMoreOfKind() {
   int count = 0;
   size_t next = next_;
   queue_.Clear();
-  for (; next < tokens_.size() && count < kTileTokens; ++next) {
-    const ListedToken token = tokens_[next];
-    const PageRef page = table_[token.position / kPageTokens];
+  for (; next < tokens.size() && count < kTileTokens; ++next) {
+    const ListedToken token = tokens[next];
+    const PageRef page = table[token.position / kPageTokens];
     if (page.sealed() != sealed_) {
       passed_unsealed_ = true;
       continue;
     }
-    const uint8_t* block = layer_.HeadBlock(page, head_);
+    const uint8_t* block = kind.Page(page.id()) + head_offset;
     const auto find = [&, slot = SlotOf(token)](const SideLayout& side, bool queues) {
       const uint8_t* row = block + side.rows + slot * side.row_bytes;
       if (queues) queue_.Add(row, side.row_bytes);

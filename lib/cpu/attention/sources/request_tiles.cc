@@ -66,18 +66,35 @@ bool RequestTiles::FindPage() {
   }
 }
 
-void RequestTiles::FillFromLayer() {
+void RequestTiles::DescribePage() {
   const LayerStorage& layer = *args_.layer;
   const PageRef page = request_.table[page_];
   const PageKind& kind = layer.KindOf(page);
-  const uint8_t* block = layer.HeadBlock(page, head_);
+  block_ = layer.HeadBlock(page, head_);
+  tile_.keys = PageSide(block_, kind.layout.keys, kind.keys);
+  tile_.values = PageSide(block_, kind.layout.values, kind.values);
+  tile_.means = MeanOf(block_, kind.layout.keys, mean_);
+  tile_.mean_type = layer.mean_type;
+  tile_.values_share_means = kind.layout.values.mean != SideLayout::kAbsent;
+}
+
+// A tile's products push the layer and its codecs out of the first-level cache, and the next tile
+// would wait for them. So a page that follows one of its kind only moves that one's pointers.
+void RequestTiles::MoveToNextPage() {
+  for (const uint8_t** part : {&block_, &tile_.keys.rows, &tile_.keys.scales, &tile_.values.rows,
+                               &tile_.values.scales, &mean_.mean}) {
+    if (*part != nullptr) *part = RowAt(reinterpret_cast<uintptr_t>(*part) + tile_.mean_ahead);
+  }
+}
+
+void RequestTiles::FillFromLayer() {
+  const LayerStorage& layer = *args_.layer;
+  page_ == foreseen_ ? MoveToNextPage() : DescribePage();
   tile_.position = page_ * kPageTokens;
-  tile_.count =
-      static_cast<int>(std::min<int64_t>(kPageTokens, request_.paged_tokens - tile_.position));
-  tile_.keys = PageSide(block, kind.layout.keys, kind.keys);
-  tile_.values = PageSide(block, kind.layout.values, kind.values);
+  tile_.count = TokensInPage(request_.paged_tokens - tile_.position);
   const bool more = page_ + 1 < end_page_ && IsWanted(page_ + 1);
-  const intptr_t to_next = more ? layer.HeadBlock(request_.table[page_ + 1], head_) - block : 0;
+  foreseen_ = more ? page_ + 1 : -1;
+  const intptr_t to_next = more ? layer.HeadBlock(request_.table[foreseen_], head_) - block_ : 0;
   tile_.keys.ahead = tile_.values.ahead = tile_.mean_ahead = to_next;
   if (!queues_ && !layer.values_in_keys) PrefetchAcrossSides(to_next, tile_.keys, tile_.values);
   for (TileSide* side : {&tile_.keys, &tile_.values}) {
@@ -86,9 +103,6 @@ void RequestTiles::FillFromLayer() {
     side->ahead = 0;
     side->queue = &queue_;
   }
-  tile_.means = MeanOf(block, kind.layout.keys, mean_);
-  tile_.mean_type = layer.mean_type;
-  tile_.values_share_means = kind.layout.values.mean != SideLayout::kAbsent;
 }
 
 void RequestTiles::FillFromPool() {

@@ -20,6 +20,8 @@ class RequestTiles final : public TileSource {
   // Steps to the next run of 64 paged positions that is of the wanted kind.
   bool FindPage();
   bool IsWanted(int64_t page) const;
+  void DescribePage();
+  void MoveToNextPage();
   void FillFromLayer();
   void FillFromPool();
 
@@ -31,6 +33,8 @@ class RequestTiles final : public TileSource {
   Visible new_;
   int64_t end_page_;
   int64_t page_;
+  int64_t foreseen_ = -1;           // The page that lies `tile_.mean_ahead` from the last.
+  const uint8_t* block_ = nullptr;  // The last page's.
   bool seals_;
   bool want_sealed_;
   MeanRun mean_{};

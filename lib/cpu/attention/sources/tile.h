@@ -29,7 +29,7 @@ struct TileSide {
   }
   int64_t AheadStride() const { return ahead_stride != 0 ? ahead_stride : stride; }
   bool scaled() const { return scales != nullptr || float_scales != nullptr; }
-  bool rotated() const { return Format{encoding}.fib(); }
+  bool rotated() const { return TraitsOf(encoding).fib(); }
   // Where a part of the side to be prefetched would be, if it is laid out as this one.
   uintptr_t Ahead(const uint8_t* part) const { return reinterpret_cast<uintptr_t>(part) + ahead; }
 

@@ -164,16 +164,29 @@ void FindEvents(const float* weights, int64_t count, Floats scale, uint64_t seed
   RandomLanes random(seed);
   Ints carried = hn::Zero(kI32);  // Only a sum's fraction matters, so it may wrap around.
   for (int64_t first = 0; first < count / kBits; first += kTileTokens / kBits) {
+    // Each step waits for the one before, so a tile's vectors take them together.
+    Ints chances[kTileVectors];
+    Ints sums[kTileVectors];
+    KVS_UNROLL
+    for (int64_t v = 0; v < kTileVectors; ++v)
+      chances[v] = Pinned(Chances(weights + first * kBits + v * kLanes, scale));
+    KVS_UNROLL
+    for (int64_t v = 0; v < kTileVectors; ++v) sums[v] = Pinned(RunningSum(chances[v]));
+    KVS_UNROLL
+    for (Ints& sum : sums) {
+      const Ints total = BroadcastLast(sum);
+      sum = Pinned(hn::Add(sum, carried));
+      carried = hn::Add(carried, total);
+    }
     KVS_UNROLL
     for (int64_t word = 0; word < kTileTokens / kBits; ++word) {
       uint64_t passes = 0;
       uint64_t misses = 0;
       KVS_UNROLL
       for (int64_t at = 0; at < kBits; at += kLanes) {
-        const Ints chance = Chances(weights + (first + word) * kBits + at, scale);
-        const Ints running = RunningSum(chance);
-        const Ints fraction = hn::And(hn::Add(running, carried), hn::Set(kI32, kCertain - 1));
-        carried = hn::Add(carried, BroadcastLast(running));
+        const int64_t v = (word * kBits + at) / kLanes;
+        const Ints chance = chances[v];
+        const Ints fraction = hn::And(sums[v], hn::Set(kI32, kCertain - 1));
         // `before` is the fraction before the token, less 1 if the token passes a whole number. In
         // both cases it hits with probability min(chance, fraction) / (1 - |before|).
         const Ints before = hn::Sub(fraction, chance);
