@@ -86,8 +86,8 @@ StatusOr<Saving> PrepareSave(const kvs_index* index, const kvs_save_options* opt
   const kvs::IndexView view = inner.View();
   return PrepareSave(
       *inner.backend(),
-      kvs::DescribeKeySet(*inner.key_set(), {view.first_head, view.heads}, inner.layer()), {},
-      options);
+      kvs::DescribeKeySet(*inner.key_set(), {view.first_head, view.heads}, inner.layer()),
+      index->names, options);
 }
 
 template <class Handle>
@@ -243,6 +243,7 @@ kvs_error* kvs_index_load(kvs_context* context, const kvs_file* file,
     KVS_ASSIGN(const kvs::LoadOptions given, LoadOptionsOf(options));
     StatusOr<kvs::Index> loaded = kvs::LoadKeySet(file->file, given, context->backend, stream);
     KVS_TRY(AboutFile(file, loaded.status()));
-    return std::make_unique<kvs_index>(kvs_index{*std::move(loaded)});
+    KVS_ASSIGN(auto names, kvs::SequenceNames().With(file->file.manifest().labels.Names()));
+    return std::make_unique<kvs_index>(kvs_index{*std::move(loaded), std::move(names)});
   });
 }

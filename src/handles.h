@@ -26,6 +26,7 @@ struct kvs_sequence {
 
 struct kvs_index {
   kvs::Index index;
+  kvs::SequenceNames names{};  // Of the file that it came from.
 };
 
 struct kvs_query {

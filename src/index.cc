@@ -59,7 +59,7 @@ kvs_error* kvs_index_select_head(const kvs_index* index, int64_t head, kvs_index
   return kvs::Create(view, "view", [&]() -> Made {
     KVS_TRY(NotNull(index, "index"));
     KVS_ASSIGN(Index selected, index->index.SelectHead(head));
-    return HandleOf(std::move(selected));
+    return std::make_unique<kvs_index>(kvs_index{std::move(selected), index->names});
   });
 }
 

@@ -50,7 +50,7 @@ typedef int32_t (*kvs_progress_fn)(void* user_data, int64_t done, int64_t total)
 /** Options of the calls that save. Their text may take 1 MiB in all. */
 typedef struct kvs_save_options {
   uint64_t struct_size;         /**< `sizeof(kvs_save_options)`. */
-  const char* model;            /**< Names the weights; by default the sequence's, or "". */
+  const char* model;            /**< Names the weights; by default the one it has, or "". */
   const char* adapter;          /**< Names any adapter; likewise. */
   const kvs_metadata* metadata; /**< `metadata_count` items. */
   int64_t metadata_count;       /**< At most 4,096. */

@@ -74,8 +74,8 @@ KVS_API kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t lay
  *
  * The tokens that remain keep their values, however often it is cut. After a cut into a sealed
  * page, the next append decodes that page into an unsealed one. The sequence holds both until the
- * page is sealed again, when the remaining tokens get their old codes back. A cut to 0 also forgets
- * the sequence's model, adapter, salt and contents; see kvs_prompt.
+ * page is sealed again, when the remaining tokens get their old codes back. Even a cut to 0 keeps
+ * the sequence's model, adapter and salt; see kvs_prompt.
  *
  * @param sequence A sequence.
  * @param length 0 to the longest layer's length.

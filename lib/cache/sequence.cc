@@ -78,7 +78,7 @@ StatusOr<int64_t> Sequence::ResumeFromPrefix(const Prompt& prompt) {
 
 SequenceNames Sequence::names() const {
   const Cache::LockedPool pool(*cache_);
-  return names_;
+  return names_.Within(LongestLength());
 }
 
 Status Sequence::Allocate(std::span<const ChainExtent> extents, const Prompt& names) {

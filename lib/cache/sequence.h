@@ -55,7 +55,7 @@ class Sequence {
   StatusOr<int64_t> Publish(const Prompt& prompt);
   StatusOr<int64_t> ResumeFromPrefix(const Prompt& prompt);  // The sequence must be empty.
 
-  SequenceNames names() const;
+  SequenceNames names() const;  // As a file keeps them.
 
   // For a load: gives an empty sequence its names, and new pages that the caller then fills.
   Status Allocate(std::span<const ChainExtent> extents, const Prompt& names);

@@ -39,8 +39,11 @@ StatusOr<SequenceNames> SequenceNames::With(const Prompt& prompt) const {
 
   auto owned = std::make_shared<Owned>();
   std::ranges::copy(merged.names, owned->names.begin());
-  KVS_ASSIGN(owned->contents, JoinContents(contents_, prompt.contents));
+  const bool inherits = prompt.contents.empty();
+  KVS_ASSIGN(owned->contents,
+             JoinContents(inherits ? contents_ : Within(0).contents_, prompt.contents));
   SequenceNames names;
+  if (inherits) names.least_cut_ = least_cut_;
   names.contents_ = owned->contents;
   names.owned_ = std::move(owned);
   return names;
@@ -52,9 +55,14 @@ Prompt SequenceNames::Over(std::span<const int32_t> token_ids) const {
   return prompt;
 }
 
-void SequenceNames::CutTo(int64_t length) noexcept {
-  contents_ = {contents_.begin(), std::ranges::lower_bound(contents_, length, {}, &Content::first)};
-  if (length == 0) *this = {};
+void SequenceNames::CutTo(int64_t length) noexcept { least_cut_ = std::min(least_cut_, length); }
+
+SequenceNames SequenceNames::Within(int64_t length) const {
+  SequenceNames names = *this;
+  const int64_t end = std::max(length, least_cut_);
+  names.contents_ = {contents_.begin(),
+                     std::ranges::lower_bound(contents_, end, {}, &Content::first)};
+  return names;
 }
 
 }  // namespace kvs

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/prompt.h"
+#include "core/arithmetic.h"
 
 namespace kvs {
 
@@ -16,8 +17,11 @@ class SequenceNames {
   StatusOr<SequenceNames> With(const Prompt& prompt) const;
   // A Prompt of those tokens with these names. It points into this object.
   Prompt Over(std::span<const int32_t> token_ids) const;
-  // Forgets the contents that begin from `length` on, and at 0 the names too.
+  // The same tokens may be appended again, so the contents that begin from `length` on are still
+  // inherited, until a prompt gives its own.
   void CutTo(int64_t length) noexcept;
+  // Without those of them that a sequence of `length` tokens does not reach.
+  SequenceNames Within(int64_t length) const;
 
  private:
   struct Owned {
@@ -26,7 +30,8 @@ class SequenceNames {
   };
 
   std::shared_ptr<const Owned> owned_;
-  std::span<const Content> contents_;  // The start of that list which truncation has left.
+  std::span<const Content> contents_;  // That list, or its start.
+  int64_t least_cut_ = kInt64Max;
 };
 
 }  // namespace kvs

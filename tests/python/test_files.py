@@ -68,6 +68,26 @@ def test_an_index_is_saved_with_its_values(tmp_path):
         assert all(np.array_equal(*pair) for pair in zip(*results, strict=True))
 
 
+def test_a_loaded_index_keeps_its_names():
+    saved = kvsift.Index(rng.standard_normal((100, 2, 16))).to_bytes(model="m", adapter="a")
+    loaded = kvsift.Index.load(saved, model="m", adapter="a")
+    assert loaded.to_bytes() == saved
+    with pytest.raises(kvsift.Error, match="adapter differs"):
+        loaded.to_bytes(adapter="b")
+
+
+def test_a_file_omits_the_contents_that_were_cut():
+    cache = kvsift.Cache(layers=1, kv_heads=1, head_dim=16, max_tokens=512)
+    seq = cache.find_prefix(range(200), contents=[kvsift.Content(128, 8, b"\xab" * 32)])
+    tokens = rng.standard_normal((2, 100, 1, 16))
+    seq.append(0, *tokens)
+    assert b"ab" * 32 in seq.to_bytes()
+    seq.truncate(99)
+    assert b"ab" * 32 not in seq.to_bytes()
+    seq.append(0, *tokens)
+    assert b"ab" * 32 in seq.to_bytes()
+
+
 def test_safetensors_opens_the_fixtures():
     for path in (DATA / "sequence_v1.safetensors", DATA / "index_v1.safetensors"):
         with safetensors.safe_open(path, "pt") as file:

@@ -1054,8 +1054,8 @@ func SequenceExtent(sequence *Sequence, layer int64, first *int64, length *int64
 //
 // The tokens that remain keep their values, however often it is cut. After a cut into a sealed
 // page, the next append decodes that page into an unsealed one. The sequence holds both until the
-// page is sealed again, when the remaining tokens get their old codes back. A cut to 0 also forgets
-// the sequence's model, adapter, salt and contents; see kvs_prompt.
+// page is sealed again, when the remaining tokens get their old codes back. Even a cut to 0 keeps
+// the sequence's model, adapter and salt; see kvs_prompt.
 //
 // Ownership: Borrows its arguments.
 //
@@ -2617,7 +2617,7 @@ type SaveOptions struct {
 	// `sizeof(kvs_save_options)`.
 	StructSize uint64
 
-	// Names the weights; by default the sequence's, or "".
+	// Names the weights; by default the one it has, or "".
 	Model *byte
 
 	// Names any adapter; likewise.

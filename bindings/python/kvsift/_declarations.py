@@ -658,8 +658,8 @@ kvs_error* kvs_sequence_extent(
 //
 // The tokens that remain keep their values, however often it is cut. After a cut into a sealed
 // page, the next append decodes that page into an unsealed one. The sequence holds both until the
-// page is sealed again, when the remaining tokens get their old codes back. A cut to 0 also forgets
-// the sequence's model, adapter, salt and contents; see kvs_prompt.
+// page is sealed again, when the remaining tokens get their old codes back. Even a cut to 0 keeps
+// the sequence's model, adapter and salt; see kvs_prompt.
 //
 // Ownership: Borrows its arguments.
 //
@@ -1740,7 +1740,7 @@ typedef int32_t (*kvs_progress_fn)(void* user_data, int64_t done, int64_t total)
 typedef struct kvs_save_options {
     // `sizeof(kvs_save_options)`.
     uint64_t struct_size;
-    // Names the weights; by default the sequence's, or "".
+    // Names the weights; by default the one it has, or "".
     const char* model;
     // Names any adapter; likewise.
     const char* adapter;

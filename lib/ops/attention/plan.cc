@@ -102,7 +102,7 @@ Status Plan::Admit(const DeviceInfo& device, AttentionArgs& args, CallerBatch& b
   if ((args.deterministic && !shape_.deterministic) || (args.naive && !shape_.naive))
     return Invalid("options.flags asks for a deterministic or naive kernel, and the plan does not");
   if ((args.requested_kernels & ~shape_.requested_kernels) != 0)
-    return Invalid("options.flags has KVS_ATTEND_HOPPER, and the plan's flags do not");
+    return Invalid("options.flags asks for an optional GPU kernel, and the plan's flags do not");
   static_cast<KernelOptions&>(args) = shape_;
   args.plan = &shape_;
   batch.max_queries = shape_.max_queries;

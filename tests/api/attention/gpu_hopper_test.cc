@@ -181,7 +181,7 @@ TEST(HopperFlag, ChangesNoAnswerOnAnyDevice) {
   kvs_plan_shape shape = TightShape(scenario);
   shape.flags = 0;
   EXPECT_TRUE(Fails(PlannedCall(call, DeviceOf(context.get()), shape).Run(), KVS_INVALID_ARGUMENT,
-                    {"KVS_ATTEND_HOPPER"}));
+                    {"options.flags", "optional GPU kernel"}));
 }
 
 TEST(HopperFlag, PlansSayWhetherItServes) {

@@ -93,7 +93,7 @@ TEST_F(SequenceNames, OthersAreRefusedAndChangeNothing) {
   ExpectInherited(sequence);
 }
 
-TEST_F(SequenceNames, LaterContentsJoinAndCutOnesAreForgotten) {
+TEST_F(SequenceNames, LaterContentsJoinAndReplaceCutOnes) {
   const Sequence sequence = model.Fed(ids);
   Publish(sequence, named);
   Must(kvs_prefix_clear(model.cache().get()));
@@ -110,11 +110,18 @@ TEST_F(SequenceNames, LaterContentsJoinAndCutOnesAreForgotten) {
 
   sequence.Truncate(140);
   Must(model.TryFeed(sequence, ids));
+  Publish(sequence, named);
   ExpectInherited(sequence);
-  sequence.Truncate(0);
-  Must(model.TryFeed(sequence, ids));
-  Publish(sequence, bare);
-  EXPECT_EQ(model.HitLength(bare), 192);
+}
+
+TEST_F(SequenceNames, ARetryAfterAnyCutKeepsThem) {
+  for (const int64_t cut : {0, 10, 64, 100}) {
+    const Sequence sequence = model.Fed(ids);
+    Publish(sequence, named);
+    sequence.Truncate(cut);
+    Must(model.TryFeed(sequence, ids));
+    ExpectInherited(sequence);
+  }
 }
 
 }  // namespace

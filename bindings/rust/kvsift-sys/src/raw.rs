@@ -881,8 +881,8 @@ extern "C" {
     ///
     /// The tokens that remain keep their values, however often it is cut. After a cut into a sealed
     /// page, the next append decodes that page into an unsealed one. The sequence holds both until
-    /// the page is sealed again, when the remaining tokens get their old codes back. A cut to 0
-    /// also forgets the sequence's model, adapter, salt and contents; see kvs_prompt.
+    /// the page is sealed again, when the remaining tokens get their old codes back. Even a cut to
+    /// 0 keeps the sequence's model, adapter and salt; see kvs_prompt.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -2257,7 +2257,7 @@ pub type kvs_progress_fn = Option<unsafe extern "C" fn(user_data: *mut c_void, d
 pub struct kvs_save_options {
     /// `sizeof(kvs_save_options)`.
     pub struct_size: u64,
-    /// Names the weights; by default the sequence's, or "".
+    /// Names the weights; by default the one it has, or "".
     pub model: *const c_char,
     /// Names any adapter; likewise.
     pub adapter: *const c_char,
