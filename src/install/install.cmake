@@ -49,10 +49,16 @@ endif()
 
 if(SKBUILD)
   install(TARGETS kvsift LIBRARY DESTINATION ${library_folder})
+  # kvsift.llama_cpp builds the ggml plug-in from these, for the llama.cpp that it finds.
+  set(sources kvsift/llama_cpp/sources)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/bindings/ggml DESTINATION ${sources}/bindings)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION ${sources})
   return()
 endif()
 
 install(TARGETS kvsift EXPORT kvsift)
+# `make llama` leaves the ggml plug-in beside the library, which is where `kvsift run` looks.
+install(PROGRAMS ${PROJECT_BINARY_DIR}/libggml-kvsift.so DESTINATION ${library_folder} OPTIONAL)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kvsift TYPE INCLUDE)
 
 set(cmake_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kvsift)

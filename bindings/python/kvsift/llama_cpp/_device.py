@@ -1,0 +1,173 @@
+"""The ggml device that holds a model's KV cache."""
+
+import contextlib
+import dataclasses
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+
+from kvsift import _arguments
+from kvsift._errors import Code, Error
+from kvsift._library import NULL, CData, ffi, new_struct, to_str
+from kvsift._sparse import parse_budget
+from kvsift.llama_cpp import _build, _plugin
+
+# llama.cpp's models hold a device by its address, so only close() may free one.
+_open: set["Device"] = set()
+
+
+class Notice(UserWarning):
+    """A setting, or a kind of layer, leaves some or all of the cache outside kvsift."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Usage:
+    """What a device's caches hold, over all their layers.
+
+    Attributes:
+        layers: Layers whose keys and values are in kvsift's pages.
+        attentions: Attention calls that kvsift has served so far.
+        pages_sealed: Pages sealed so far.
+        bytes_used: In pages now.
+        bytes_saved: What the same cells take in f16, less `bytes_used`.
+    """
+
+    layers: int = 0
+    attentions: int = 0
+    pages_sealed: int = 0
+    bytes_used: int = 0
+    bytes_saved: int = 0
+
+
+class Device:
+    """A ggml device for programs on llama_cpp's low-level API. It affects only models given it.
+
+    Set `model_params.devices = device.devices`, put all layers on it, and turn flash attention on.
+
+    Args:
+        keys: The keys' format; "fib4" by default.
+        values: The values' format; "fib4" by default.
+        budget: Samples this many tokens (an int) or this share of them (a float). None is dense.
+        profile: The path of a profile, in place of `keys` and `values`.
+
+    Attributes:
+        notices: What the plug-in has said of layers that it does not compress.
+        failures: The plug-in's errors that checked() has not raised.
+    """
+
+    def __init__(
+        self,
+        *,
+        keys: str | None = None,
+        values: str | None = None,
+        budget: int | float | None = None,
+        profile: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.notices: list[str] = []
+        self.failures: list[Error] = []
+        self._notices_shown = 0
+        self._lock = threading.Lock()
+        self._log = ffi.callback("kvsift_ggml_log_fn", self._receive)
+        options = new_struct("kvsift_ggml_options*")
+        strings = (
+            _arguments.string_option("keys", keys),
+            _arguments.string_option("values", values),
+            _path_option("profile", profile),
+        )
+        options.keys, options.values, options.profile = strings
+        options.budget = _budget_option(budget)
+        options.log = self._log
+        self._plugin = _plugin.load(_build.plugin_path())
+        self._list = ffi.new("void*[2]", [self._plugin.kvsift_ggml_device_create(options)])
+        if not self._list[0]:
+            raise self.failures[0]
+        _open.add(self)
+
+    @property
+    def closed(self) -> bool:
+        return not self._list[0]
+
+    @property
+    def pointer(self) -> int:
+        """The address of the `ggml_backend_dev_t`'s device."""
+        return int(ffi.cast("uintptr_t", self._device()))
+
+    @property
+    def devices(self) -> int:
+        """The address of a null-terminated list of this one device, for `model_params.devices`."""
+        self._device()
+        return int(ffi.cast("uintptr_t", self._list))
+
+    @property
+    def usage(self) -> Usage:
+        usage = new_struct("kvsift_ggml_usage*")
+        with self._lock:
+            self._plugin.kvsift_ggml_device_get_usage(self._device(), usage)
+        return Usage(*(getattr(usage, field.name) for field in dataclasses.fields(Usage)))
+
+    @contextlib.contextmanager
+    def checked(self) -> Iterator[None]:
+        """After the block, raises the plug-in's first failure, or else warns of its new notices."""
+        try:
+            yield
+        except Exception as symptom:
+            self._raise_failure(symptom)
+            raise
+        self._raise_failure(None)
+        while self._notices_shown < len(self.notices):
+            self._notices_shown += 1
+            # Above this frame are contextlib's, the block's, and its caller's.
+            warnings.warn(self.notices[self._notices_shown - 1], Notice, stacklevel=4)
+
+    def close(self) -> None:
+        """Frees the device. Free its models and contexts first. Closing twice is harmless."""
+        with self._lock:
+            self._plugin.kvsift_ggml_device_destroy(self._list[0])
+            self._list[0] = NULL
+        _open.discard(self)
+
+    def __enter__(self) -> "Device":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> str:
+        raise Error("a Device cannot be pickled or copied", Code.UNIMPLEMENTED)
+
+    def _device(self) -> CData:
+        if self.closed:
+            raise Error("the device is closed", Code.FAILED_PRECONDITION)
+        return self._list[0]
+
+    def _receive(self, _: CData, code: int, line: CData) -> None:
+        if code == 0:
+            self.notices.append(to_str(line))
+        else:
+            self.failures.append(Error(to_str(line), Code(code)))
+
+    def _raise_failure(self, symptom: Exception | None) -> None:
+        if self.failures:
+            failures, self.failures = self.failures, []
+            raise failures[0] from symptom
+
+
+def _budget_option(budget: object) -> float:
+    if budget is None:
+        return 0.0
+    tokens, share = parse_budget("budget", budget)
+    if tokens == 1:
+        raise Error("budget is 1, but a count must be at least 2; the whole share is 1.0")
+    return tokens or share
+
+
+def _path_option(name: str, path: object) -> CData:
+    if path is None:
+        return NULL
+    if not isinstance(path, (str, os.PathLike)):
+        raise _arguments.wrong_type(name, path, "a path or None")
+    encoded = os.fsencode(path)
+    if not encoded or b"\0" in encoded:
+        raise Error(f"{name} is {path!r}, which is not a path")
+    return ffi.new("char[]", encoded)
