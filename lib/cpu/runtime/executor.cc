@@ -7,7 +7,7 @@ namespace kvs::cpu {
 
 int Executor::WorkersFor(int64_t nanoseconds) const {
   constexpr int64_t kLeastShare = 10'000;
-  return static_cast<int>(std::clamp<int64_t>(nanoseconds / kLeastShare, 1, threads_));
+  return static_cast<int>(std::clamp<int64_t>(nanoseconds / kLeastShare, 1, threads()));
 }
 
 void Executor::ForEach(const Workload& work, absl::FunctionRef<void(int64_t, Arena)> body) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
+#include "backend/thread_limit.h"
 #include "cpu/runtime/scratch.h"
 #include "cpu/runtime/thread_pool.h"
 
@@ -26,7 +27,8 @@ class Executor {
  public:
   Executor(int threads, HostParallelFor host) : threads_(threads), host_(host), pool_(threads) {}
 
-  int threads() const { return threads_; }
+  // Those that the current call may use.
+  int threads() const { return ThreadLimit::Within(threads_); }
   int WorkersFor(int64_t nanoseconds) const;
   ScratchStore& scratch() { return scratch_; }
 
