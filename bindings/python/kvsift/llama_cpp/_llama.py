@@ -96,7 +96,7 @@ class Llama(llama_cpp.Llama):
             self._device.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         return state | self._device_options
 
     def _notice(self) -> str | None:
