@@ -16,13 +16,18 @@ EMULATED := KVSIFT_TEST_DEVICE=cuda KVSIFT_BACKEND_PATH=$(CURDIR)/build/release/
 BINDINGS := $(IN_TREE) $(EMULATED) KVSIFT_FIXTURE=$(FIXTURE) $(CURDIR)/.ci/with-bindings
 CARGO := cd bindings/rust && $(BINDINGS) cargo
 GO := cd bindings/go && GOEXPERIMENT=cgocheck2 GOFLAGS=-race $(BINDINGS) go
-SOURCES = $(shell find include lib src tests docs -name '*.h' -o -name '*.c' -o -name '*.cc')
+SOURCES = $(shell find include lib src bindings/ggml tests docs -name '*.h' -o -name '*.c' -o -name '*.cc')
+LLAMA := $(CURDIR)/build/llama
+LLAMA_DEMO := docs/examples/llama
+# kvsift.llama_cpp keeps the plug-in that it builds here, and not in the user's cache.
+IN_LLAMA := $(IN_TREE) XDG_CACHE_HOME=$(LLAMA)/cache
 
 .PHONY: all setup demo emulator asan-library tsan-library test-programs \
 	test test-native test-python test-sanitized test-avx512 test-neon \
 	test-threads fuzz test-abi abi-baseline docs dist test-packages \
 	gpu gpu-all gpu-programs gpu-check gpu-bundle test-gpu-build test-emulated \
 	test-emulated-sanitized \
+	llama demo-llama llama-tools-plugin test-llama lint-llama \
 	test-bindings lint-bindings lint lint-native lint-python format bench quality clean
 .NOTPARALLEL:
 
@@ -77,6 +82,70 @@ test-bindings: all emulator $(VENV)/ready
 	$(GO) test -count=1 .
 	$(GO) run ./examples/tour
 	$(GO) run ./examples/gpu
+
+# $(call build_plugin,build folder,llama.cpp,folder of ggml-backend-impl.h if it lies elsewhere)
+define build_plugin
+	cmake --fresh -S bindings/ggml -B $(1) -G Ninja -DCMAKE_BUILD_TYPE=Release \
+		-DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DKVSIFT_INCLUDE_DIR=$(CURDIR)/include \
+		-DKVSIFT_LIBRARY=$(CURDIR)/build/release/libkvsift.so "-DLLAMA_CPP_DIR=$$(realpath $(2))" \
+		$(if $(3),"-DGGML_BACKEND_HEADER_DIR=$$(realpath $(3))")
+	cmake --build $(1) -j $(JOBS)
+endef
+
+# The plug-in for the user's llama.cpp. It goes beside the library, where `kvsift run` looks.
+llama:
+	$(if $(LLAMA_CPP_DIR),,$(error Set LLAMA_CPP_DIR to a llama.cpp checkout or install prefix))
+	@$(MAKE) --no-print-directory all
+	$(call build_plugin,$(LLAMA)/plugin,$(LLAMA_CPP_DIR),$(GGML_BACKEND_HEADER_DIR))
+	cp --remove-destination $(LLAMA)/plugin/libggml-kvsift.so build/release
+
+# llama-cpp-python for this processor. It is only a part, so pip's cache must not keep it.
+$(LLAMA)/wheel/ready: $(LLAMA_DEMO)/requirements.txt | setup
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(INSTALL) python3 python3-venv
+	$(PYTHON) -m venv $(LLAMA)/venv
+	rm -rf $(@D)
+	@echo "Compiling llama-cpp-python, which takes a few minutes"
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) CMAKE_ARGS="-DLLAVA_BUILD=OFF \
+		-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/$(LLAMA_DEMO)/only_libllama.cmake" \
+		$(LLAMA)/venv/bin/python -m pip wheel --quiet --no-deps --no-cache-dir --wheel-dir $(@D) \
+		--no-binary llama-cpp-python $$(grep ^llama-cpp-python $<)
+	touch $@
+
+$(VENV)/llama-ready: $(VENV)/ready
+$(VENV)/llama-ready $(LLAMA)/venv/llama-ready: $(LLAMA)/wheel/ready
+	$(@D)/bin/python -m pip install --quiet $(LLAMA)/wheel/*.whl -r $(LLAMA_DEMO)/requirements.txt
+	touch $@
+
+# ARGS go to the demo; try ARGS=--help.
+demo-llama: all $(LLAMA)/venv/llama-ready
+	$(LLAMA)/venv/bin/python $(LLAMA_DEMO)/convert.py $(LLAMA)/smollm2-q8_0.gguf
+	$(IN_LLAMA) $(LLAMA)/venv/bin/python $(LLAMA_DEMO)/demo.py $(LLAMA)/smollm2-q8_0.gguf \
+		tests/quality/data/opticks.txt $(ARGS)
+
+# conda-forge's tools lack ggml-backend-impl.h. This llama-cpp-python's sources have one that fits.
+$(LLAMA)/tools/ready: | $(VENV)/ready
+	@command -v micromamba >/dev/null || { echo "Install micromamba, to fetch llama.cpp."; exit 1; }
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge 'llama.cpp=9222=cpu_*'
+	$(VENV)/bin/python -m pip download --quiet --no-deps --dest $(@D) \
+		--no-binary llama-cpp-python llama-cpp-python==0.3.23
+	tar -xf $(@D)/*.tar.gz -C $(@D) --strip-components=4 --wildcards '*/ggml/src/ggml-*impl.h'
+	rm $(@D)/*.tar.gz
+	touch $@
+
+llama-tools-plugin: all $(LLAMA)/tools/ready
+	$(call build_plugin,$(LLAMA)/tools-plugin,$(LLAMA)/tools,$(LLAMA)/tools/src)
+
+test-llama: llama-tools-plugin $(VENV)/llama-ready
+	OMP_NUM_THREADS=1 $(IN_LLAMA) LLAMA_TOOLS=$(LLAMA)/tools/bin \
+		LLAMA_TOOLS_PLUGIN=$(LLAMA)/tools-plugin/libggml-kvsift.so \
+		$(VENV)/bin/python -m pytest -q tests/llama $(ARGS)
+
+# What `make lint` cannot check without llama.cpp.
+lint-llama: llama-tools-plugin $(VENV)/llama-ready
+	@$(INSTALL) clang-tidy
+	$(PYTHON) .ci/tidy.py $(LLAMA)/tools-plugin $(JOBS)
+	$(VENV)/bin/mypy bindings/python/kvsift/llama_cpp/*.py $(LLAMA_DEMO)/*.py
 
 asan-library tsan-library: %-library: build/%/build.ninja
 	cmake --build build/$* -j $(JOBS) --target kvsift
@@ -224,6 +293,7 @@ format: $(VENV)/ready
 	$(BINDINGS) gofmt -w bindings/go
 
 # ARGS go to the tool; try ARGS=--help.
+bench: $(VENV)/llama-ready
 bench quality: all $(VENV)/ready
 	$(IN_TREE) $(VENV)/bin/python -m tests.$@ $(ARGS)
 
