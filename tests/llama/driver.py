@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import logging
 import os
+import time
 
 import llama_cpp
 import numpy as np
@@ -13,18 +15,24 @@ CACHE_TYPES = {
     "q8_0": llama_cpp.GGML_TYPE_Q8_0,
     "q4_0": llama_cpp.GGML_TYPE_Q4_0,
 }
+_NO_DEVICES = ctypes.c_void_p()
+
+logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
 
 
 class HostError(RuntimeError):
     """A call of llama.cpp's reported a failure."""
 
 
+def _log_softmax(logits):
+    logits = np.asarray(logits, np.float64)
+    logits = logits - logits.max(axis=-1, keepdims=True)
+    return logits - np.log(np.exp(logits).sum(axis=-1, keepdims=True))
+
+
 def divergences(reference, logits):
     """Each row's KL divergence in nats, from the reference's distribution to the other's."""
-    p, q = (
-        rows - np.logaddexp.reduce(rows, axis=-1, keepdims=True)
-        for rows in (np.asarray(reference, np.float64), np.asarray(logits, np.float64))
-    )
+    p, q = _log_softmax(reference), _log_softmax(logits)
     return (np.exp(p) * (p - q)).sum(axis=-1)
 
 
@@ -43,10 +51,10 @@ class Host(contextlib.AbstractContextManager):
         threads=1, batch=512, **options,
     ):  # fmt: skip
         llama_cpp.llama_backend_init()
-        self.device = device
-        self._devices = (ctypes.c_void_p * 2)(device and device.pointer, None)
+        self.sequences = sequences
+        self.decode_seconds = 0.0  # Of the last decode, without this class's own work.
         params = llama_cpp.llama_model_default_params()
-        params.devices = ctypes.addressof(self._devices)
+        params.devices = device.devices if device else ctypes.addressof(_NO_DEVICES)
         params.n_gpu_layers = -1 if device else 0
         self.model = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
         if not self.model:
@@ -92,9 +100,11 @@ class Host(contextlib.AbstractContextManager):
             seq_id=_pointer(addresses, ctypes.POINTER(ctypes.c_int32)),
             logits=_pointer(wanted, ctypes.c_int8),
         )
+        began = time.perf_counter()
         if status := llama_cpp.llama_decode(self.context, batch):
             raise HostError(f"llama_decode returned {status}")
         logits = llama_cpp.llama_get_logits(self.context)
+        self.decode_seconds = time.perf_counter() - began
         return np.ctypeslib.as_array(logits, (outputs, self.vocabulary)).copy()
 
     def append(self, tokens, sequence=0, outputs=None):

@@ -183,6 +183,15 @@ def frequency_factors():
     return model
 
 
+def normed_keys():
+    """Keys are normed and weighted after RoPE, so a shift divides, turns and multiplies a copy."""
+    model = llama("hunyuan-dense")
+    for layer in range(model.layers):
+        weights = model.random.uniform(0.5, 1.5, HEAD_DIM)
+        model.add(layer, attn_q_norm=np.full(HEAD_DIM, 1.8), attn_k_norm=weights)
+    return model
+
+
 def gemma2():
     """A sliding window in layer 0, and soft caps low enough to bend the scores."""
     model = llama("gemma2", {"attention.sliding_window": WINDOW, "attn_logit_softcapping": 5.0})
@@ -324,6 +333,7 @@ FAMILIES = {
     "partial_rope": partial_rope,
     "yarn": yarn,
     "frequency_factors": frequency_factors,
+    "normed_keys": normed_keys,
     "gemma2": gemma2,
     "gpt_oss": gpt_oss,
     "alibi": alibi,

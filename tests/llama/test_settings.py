@@ -1,0 +1,129 @@
+"""Formats, sampling, profiles and threads, and several models at once."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from kvsift.llama_cpp import Device
+from tests.llama import scenarios
+from tests.llama.comparison import (
+    BOUNDS,
+    assert_close,
+    assert_like_stock,
+    assert_served,
+    device_of,
+    host_of,
+    logits_on,
+    stock_logits,
+)
+from tests.llama.driver import divergences
+
+
+def run(path, scenario, layout="unified", **settings):
+    """The logits, and the device's usage at the end."""
+    with Device(**settings) as device, host_of(path, device, layout) as host, device.checked():
+        return logits_on(host, scenario), device.usage
+
+
+def test_default_is_dense_fib4(model_path):
+    default, _ = run(model_path(), scenarios.prompt_then_decode)
+    named, usage = run(model_path(), scenarios.prompt_then_decode, keys="fib4", values="fib4")
+    assert usage.pages_sealed > 0
+    np.testing.assert_array_equal(default, named)
+
+
+def test_more_bits_cost_more_bytes_and_less_error(model_path):
+    reference = stock_logits(model_path(), scenarios.shift)
+    errors, sizes = [], []
+    for keys, values in (("fib2", "fib2"), ("fib4", "fib2"), ("fib4", "fib4"), ("fib8", "fib6")):
+        logits, usage = run(model_path(), scenarios.shift, keys=keys, values=values)
+        errors.append(divergences(reference, logits).mean())
+        sizes.append(usage.bytes_used)
+    assert (np.diff(errors) < 0).all()
+    assert (np.diff(sizes) > 0).all()
+
+
+def long_decode(script):
+    """The last 24 rows are steps over about 1,500 tokens, with a hole and a shift among them."""
+    script.prompt(100, 1)
+    script.prompt(1700)
+    script.host.shift(keep=70, drop=200)
+    script.steps(12)
+    script.steps(6, (1, 0))
+
+
+def test_sampling_errs_less_with_a_larger_budget(model_path):
+    reference = stock_logits(model_path(), long_decode)
+    errors = {}
+    for budget in (0.1, 0.4, 1.0, None):
+        logits, usage = run(model_path(), long_decode, keys="fib8", values="fib8", budget=budget)
+        assert usage.pages_sealed > 0
+        errors[budget] = divergences(reference, logits)[-24:].mean()
+    assert BOUNDS["fib4"][0] > errors[0.1] > errors[0.4] > errors[None]
+    assert errors[1.0] < BOUNDS["fib8"][0]
+
+
+@pytest.mark.parametrize("layout", ["unified", "streams"])
+@pytest.mark.parametrize(
+    "scenario",
+    [scenarios.interleaved, scenarios.copy, scenarios.remove_middle, scenarios.sequence_state],
+)
+def test_sampling_follows_edits(model_path, scenario, layout):
+    logits, usage = run(model_path(), scenario, layout, keys="fib8", values="fib8", budget=0.5)
+    assert usage.pages_sealed > 0
+    assert_close(stock_logits(model_path(), scenario, layout), logits, "fib4")
+
+
+def changing_threads(script):
+    for threads in (2, 1, 3):
+        script.host.set_threads(threads)
+        script.interleave(90, (0, 1))
+        script.host.shift(keep=2, drop=7)
+        script.steps(2, (0, 1))
+
+
+@pytest.mark.parametrize("name", ["f16", "fib8"])
+def test_thread_count_changes_between_calls(model_path, name):
+    assert_like_stock(model_path(), changing_threads, name)
+
+
+def test_models_and_contexts_run_at_once(model_path):
+    """Each gives what it gives alone. Two contexts share each device, and one runs in stock."""
+    jobs = [
+        ("llama", "fib4", scenarios.shift_then_save),
+        ("mla", "fib4", scenarios.interleaved),
+        ("gemma2", "fib8", scenarios.copy),
+        ("llama", "fib8", scenarios.drafts),
+        ("llama", None, scenarios.shift),
+    ]
+    with device_of("fib4") as small, device_of("fib8") as large:
+        devices = {"fib4": small, "fib8": large, None: None}
+
+        def job(family, name, scenario):
+            with host_of(model_path(family), devices[name]) as host:
+                return logits_on(host, scenario)
+
+        alone = [job(*arguments) for arguments in jobs]
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            together = [pool.submit(job, *arguments) for arguments in jobs * 2]
+        for device in (small, large):
+            assert device.failures == []
+            assert device.usage.pages_sealed > 0
+            assert (device.usage.layers, device.usage.bytes_used) == (0, 0)
+    for want, got in zip(alone * 2, together, strict=True):
+        np.testing.assert_array_equal(got.result(), want)
+
+
+def test_a_context_outlives_another_on_its_device(model_path):
+    with device_of("fib8") as device, host_of(model_path(), device) as host:
+
+        def scenario(script):
+            script.prompt(300)
+            with host_of(model_path("shared"), device) as other:
+                logits_on(other, scenarios.prompt_then_decode)
+            script.prompt(100)
+
+        logits = logits_on(host, scenario)
+        assert_served(device, "fib8")
+    assert_close(stock_logits(model_path(), lambda script: script.prompt(400)), logits, "fib8")
