@@ -1,6 +1,6 @@
 """States pass between stock and kvsift, and repeating an operation does not wear the cache."""
 
-import os
+import struct
 import tempfile
 
 import numpy as np
@@ -76,8 +76,8 @@ def damaged_states(script):
     state = script.host.save(0)
     with tempfile.NamedTemporaryFile() as file:
         script.host.save_file(file.name, 0)
-        last_tensor = 12 + 200 * models.KV_HEADS * models.HEAD_DIM * 2
-        file.seek(-last_tensor, os.SEEK_END)
+        f16_rows = struct.pack("<iQ", 1, models.KV_HEADS * models.HEAD_DIM * 2)
+        file.seek(file.read().rindex(f16_rows))
         file.write(b"\0")  # Its type is now f32.
         file.flush()
         with pytest.raises(HostError):
