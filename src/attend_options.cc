@@ -14,6 +14,7 @@ StatusOr<kvs_attend_options> ReadAttendOptions(const kvs_attend_options* options
                      KVS_ATTEND_NO_APPEND | KVS_ATTEND_NOT_CAUSAL | KVS_ATTEND_DETERMINISTIC |
                          KVS_ATTEND_NAIVE | KVS_ATTEND_TREE | KVS_ATTEND_CHUNK_REVEALS |
                          KVS_ATTEND_MASK_REVEALS | KVS_ATTEND_HOPPER));
+  KVS_TRY(CheckThreadLimit(given.threads));
   return given;
 }
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "backend/attention_args.h"
+#include "backend/thread_limit.h"
 #include "handles.h"
 
 namespace kvs {
 
+// The caller holds a ThreadLimit of their `threads` for the rest of its call.
 StatusOr<kvs_attend_options> ReadAttendOptions(const kvs_attend_options* options);
 void SetKernelOptions(uint64_t flags, int64_t splits, KernelOptions& options);
 // Fills in what every attention call has: its queries, output and options.

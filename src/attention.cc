@@ -19,6 +19,7 @@ kvs_error* Attend(kvs_sequence* const* sequences, int64_t count, const int64_t* 
   return kvs::Guard([&]() -> Status {
     KVS_ASSIGN(const kvs::Sequences batch, kvs::SequencesOf(sequences, count));
     KVS_ASSIGN(const kvs_attend_options given, kvs::ReadAttendOptions(options));
+    const kvs::ThreadLimit limit(given.threads);
     if (batch.empty()) return kvs::CheckNoRows(queries, "queries");
     const Device device = batch[0]->cache().backend().device();
     AttendCall call;

@@ -7,6 +7,27 @@
 namespace kvs {
 namespace {
 
+StatusOr<RopeRule> ViewRope(const kvs_rope* rope) {
+  if (rope == nullptr) return RopeRule();
+  KVS_ASSIGN(const kvs_rope given, ReadStruct(rope, "rope"));
+  KVS_TRY(CheckFlags("rope.flags", given.flags, KVS_ROPE_INTERLEAVED));
+  KVS_TRY(CheckRange("rope.frequency_count", given.frequency_count, 1, RopeRule::kMostPairs));
+  KVS_TRY(NotNull(given.frequencies, "rope.frequencies"));
+  return RopeRule{given.frequencies, given.frequency_count, given.start,
+                  (given.flags & KVS_ROPE_INTERLEAVED) != 0};
+}
+
+// What only a page table can have.
+Status ViewMarksAndLists(const kvs_keys& given, Device device, KeysCall& call) {
+  KVS_ASSIGN(call.batch.slot_masks, ViewOf(given.slot_masks, "slot_masks", device));
+  KVS_ASSIGN(call.batch.position_offsets,
+             ViewOf(given.position_offsets, "position_offsets", device));
+  KVS_ASSIGN(call.args.rope, ViewRope(given.rope));
+  KVS_ASSIGN(call.args.positions, ViewOf(given.positions, "keys.positions", device));
+  KVS_ASSIGN(call.args.bias, ViewOf(given.bias, "bias", device));
+  return OkStatus();
+}
+
 Status ViewKeys(const kvs_keys* keys, Device device, KeysCall& call) {
   KVS_TRY(NotNull(keys, "keys"));
   KVS_ASSIGN(const kvs_keys given, ReadStruct(keys, "keys"));
@@ -20,7 +41,7 @@ Status ViewKeys(const kvs_keys* keys, Device device, KeysCall& call) {
   KVS_ASSIGN(call.sealed, ViewOf(given.sealed, "sealed", device));
   call.format = given.format != nullptr ? &given.format->format : nullptr;
   call.layer = given.layer;
-  return OkStatus();
+  return ViewMarksAndLists(given, device, call);
 }
 
 }  // namespace
@@ -32,6 +53,7 @@ kvs_error* AttendToKeys(const KeysArguments& arguments,
     Backend& backend = *arguments.context->backend;
     const Device device = backend.device();
     KVS_ASSIGN(const kvs_attend_options given, ReadAttendOptions(arguments.options));
+    const ThreadLimit limit(given.threads);
     if (given.kv_offsets != nullptr)
       return Invalid("options.kv_offsets is for a cache; give keys.offsets instead");
     KeysCall call;

@@ -63,6 +63,7 @@ kvs_error* kvs_step_attend(kvs_step* step, int64_t layer, const kvs_tensor* quer
                            const kvs_tensor* output, void* stream) {
   return WithStep(step, [&](kvs::Step& inner, kvs::Device device) -> Status {
     KVS_ASSIGN(const kvs_attend_options given, kvs::ReadAttendOptions(options));
+    const kvs::ThreadLimit limit(given.threads);
     if (given.kv_offsets != nullptr)
       return kvs::Invalid("kv_offsets is given, but a step's keys come with kvs_step_append");
     if ((given.flags & (KVS_ATTEND_NO_APPEND | KVS_ATTEND_TREE)) != 0) {

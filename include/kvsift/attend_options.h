@@ -82,6 +82,9 @@ typedef struct kvs_attend_options {
   const kvs_tensor* mask;
   /** ALiBi: `[q_heads]` f32, or null. `slope * |q - k|` is subtracted from each score. */
   const kvs_tensor* alibi_slopes;
+  /** The most threads that this call may use. 0, or more than the context has, is all of them. A
+   * GPU has no use for it. */
+  int64_t threads;
 } kvs_attend_options;
 
 /** @} */

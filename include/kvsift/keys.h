@@ -18,15 +18,35 @@
 extern "C" {
 #endif
 
+/** Bits of kvs_rope::flags. */
+enum kvs_rope_flag {
+  /** Pair i is channels `start + 2 * i` and the next, as in GPT-J. Otherwise it is `start + i` and
+   * `start + i + frequency_count`, as in GPT-NeoX. */
+  KVS_ROPE_INTERLEAVED = 1
+};
+
 /**
- * The keys and values of `count` sequences, in one of three layouts. Integers are int32 or int64,
- * on the context's device.
+ * How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
+ * `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
+ */
+typedef struct kvs_rope {
+  uint64_t struct_size; /**< `sizeof(kvs_rope)`. */
+  /** `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20. */
+  const double* frequencies;
+  int64_t frequency_count; /**< The number of pairs, at least 1. */
+  int64_t start;           /**< The first of the `2 * frequency_count` channels that turn. */
+  uint64_t flags;          /**< #kvs_rope_flag bits. */
+} kvs_rope;
+
+/**
+ * The keys and values of `count` sequences, in one of three layouts. Integers are on the context's
+ * device, and are int32 or int64 unless a field names one.
  *
  * | Layout | `keys` | Needs | May have |
  * |---|---|---|---|
  * | dense | `[count, tokens, kv_heads, key_dim]` | | `lengths` |
  * | packed | `[rows, kv_heads, key_dim]` | `offsets`, unless `count` is 1 | |
- * | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
+ * | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` and later |
  *
  * Keys and values are not checked, since that would cost as much as a decode step. A token that no
  * query sees may hold anything, unless its page is sealed. Any other that is not finite can make
@@ -49,7 +69,7 @@ typedef struct kvs_keys {
   const kvs_tensor* lengths;
   /** `[count, width]`: token t is in slot `t % slots` of page `page_table[i, t / slots]`. Entries
    * past a sequence's length, or that a window, chunk or padding hides from all its queries, are
-   * not read. */
+   * not read. A page may be listed more than once. */
   const kvs_tensor* page_table;
   /** The format of the pages in `sealed`, or null. With one, `keys` and `values` have 64 slots a
    * page and no scales, and the page table may name sealed pages (see #KVS_SEALED_PAGE). */
@@ -58,6 +78,24 @@ typedef struct kvs_keys {
   const kvs_tensor* sealed;
   /** The layer's number. A sparse call hashes it into its seed, so that layers draw apart. */
   int64_t layer;
+  /** `[count, width]` int64 with adjacent columns, for pages of up to 64 slots; or null. Slot s of
+   * that entry of the table may be seen only if bit s is set, whatever else would reveal it. Hidden
+   * slots keep their positions. An entry whose mask is 0 is neither read nor checked. */
+  const kvs_tensor* slot_masks;
+  /** `[count, width]` int32 with adjacent columns, or null. That entry's keys are attended as if
+   * `rope` had turned them by so many more positions: the query is turned back, and no key changes.
+   * Masks, windows and ALiBi still go by the place in the table. Adjacent entries with one offset
+   * form a run, and each run costs about as much as one more page. */
+  const kvs_tensor* position_offsets;
+  /** Needed with `position_offsets`. If `values` is null, its channels must follow the values'. */
+  const kvs_rope* rope;
+  /** `[rows, lists, width]`, or null: the only positions that each packed query attends to, under
+   * the rules of kvs_batch_attend_positions(). `slot_masks` hides listed tokens too. A window,
+   * chunk or padding then spares no entry of the table from being checked. Not for a plan or a
+   * sparse call. */
+  const kvs_tensor* positions;
+  /** The same shape in f32, added to the scores of `positions`; or null. */
+  const kvs_tensor* bias;
 } kvs_keys;
 
 /**
@@ -72,7 +110,8 @@ typedef struct kvs_keys {
  * @param options Options, or null.
  * @param output Output: floats in the queries' shape, with `value_dim` channels.
  * @param stream The device's stream, or null.
- * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a page outside its pool.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_OUT_OF_RANGE for a page outside its pool or a
+ *     listed position outside its sequence.
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once, with different outputs.
  */
@@ -82,8 +121,9 @@ KVS_API kvs_error* kvs_attention(kvs_context* context, const kvs_tensor* queries
                                  void* stream);
 
 /**
- * kvs_batch_attend_sparse() over the caller's pages. Each sequence samples from its longest run of
- * sealed pages that all its queries see.
+ * kvs_batch_attend_sparse() over the caller's pages. Each sequence makes one draw from the shown
+ * slots of the sealed pages that all its queries see, wherever in its table they lie and whatever
+ * their offsets. A budget's share is of its length, which counts hidden slots.
  * @param context The device that holds the tensors.
  * @param queries `[rows, q_heads, key_dim]` finite floats.
  * @param offsets As for kvs_attention().

@@ -7,6 +7,7 @@
 #include "backend/arguments.h"
 #include "backend/attention_options.h"
 #include "backend/dispatch.h"
+#include "backend/rope.h"
 #include "backend/sparse_rule.h"
 
 namespace kvs {
@@ -49,6 +50,7 @@ struct AttentionArgs : AttentionOptions {
   Tensor sinks;           // [q_heads] f32, or not given.
   Tensor output;          // [batch, rows, q_heads, value_dim]
   Tensor lse;             // [batch, rows, q_heads] f32, or not given.
+  RopeRule rope;          // For requests with offsets. Its frequencies are in host memory.
 
   // The sequences, in one of three forms: requests in host memory, requests in device memory, or
   // the caller's tensors, from which the backend makes requests.

@@ -15,6 +15,12 @@ struct RowRange {
   int64_t count = 0;
 };
 
+// What interrupts a range of sealed pages in a table.
+struct SealedGaps {
+  int32_t entries = 0;  // That are unsealed, or show no slot.
+  int32_t slots = 0;    // All those entries', and the others' hidden ones.
+};
+
 // One sequence of a batch. Its keys are the paged tokens, then its rows of the new keys.
 struct AttentionRequest {
   constexpr int64_t tokens() const { return paged_tokens + new_rows.count; }
@@ -28,14 +34,24 @@ struct AttentionRequest {
   }
   constexpr Visible Reach(const Mask& mask) const { return Reach(mask, 0, queries.count - 1); }
 
+  // The slots that an entry shows, if its page is sealed.
+  KVS_PORTABLE SlotBits SealedSlots(int64_t entry) const {
+    return table[entry].sealed() ? marks.Shown(entry) : 0;
+  }
+  KVS_PORTABLE bool ShowsSealed(int64_t position) const {
+    return (SealedSlots(position / kPageTokens) >> position % kPageTokens & 1) != 0;
+  }
+
   RowRange queries;
   PageList table;
   int64_t paged_tokens = 0;
   RowRange new_rows;
   int64_t first_held = 0;           // A window has freed the positions before this.
   int64_t index = 0;                // In the call's batch.
-  RowRange sealed{};                // A run of sealed pages, if known. The last may have been cut.
+  RowRange sealed{};                // Sealed pages but for `gaps`, if known. The last may be cut.
   const float* divisors = nullptr;  // [heads, key_dim], of its sealed pages; null for 1s.
+  SealedGaps gaps{};
+  TableMarks marks{};
 };
 
 // Requests in device memory, of which the host knows only bounds. Unused ones have no queries.
@@ -51,11 +67,20 @@ struct ResidentRequests {
 // A batch that the caller describes in device memory, so that only a backend can make its requests.
 // Each tensor holds integers, or is not given.
 struct CallerBatch {
+  constexpr bool marked() const { return slot_masks.given() || position_offsets.given(); }
+  // For a table that has entries.
+  KVS_PORTABLE TableMarks MarksOf(int64_t index) const {
+    return {reinterpret_cast<const SlotBits*>(slot_masks.At(index)),
+            reinterpret_cast<const int32_t*>(position_offsets.At(index))};
+  }
+
   int64_t count = 0;
-  Tensor query_offsets;  // [count + 1]; without them, a sequence has all the rows.
-  Tensor key_offsets;    // Likewise.
-  Tensor lengths;        // [count]
-  Tensor page_table;     // [count, width]
+  Tensor query_offsets;     // [count + 1]; without them, a sequence has all the rows.
+  Tensor key_offsets;       // Likewise.
+  Tensor lengths;           // [count]
+  Tensor page_table;        // [count, width]
+  Tensor slot_masks;        // Likewise, in adjacent int64.
+  Tensor position_offsets;  // Likewise, in adjacent int32.
   int64_t sealed_pages = 0;
   const float* divisors = nullptr;  // Of those, as in a request.
   int64_t max_queries = kInt64Max;  // For one sequence.

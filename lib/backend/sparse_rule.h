@@ -22,8 +22,13 @@ KVS_PORTABLE inline int64_t LikelyDrawn(int64_t queries, int64_t budget, int64_t
 
 // What one sequence may sample from.
 struct SparseRequest {
-  RowRange pages;      // Sealed, and wholly visible to each of its queries.
-  int64_t budget = 0;  // Fewer than their tokens; or 0 to attend densely.
+  // Both are too few if some of the gaps lie outside `pages`.
+  constexpr int64_t sealed_tokens() const { return (pages.count - gaps.entries) * kPageTokens; }
+  constexpr int64_t candidates() const { return pages.count * kPageTokens - gaps.slots; }
+
+  RowRange pages;      // Sealed but for the gaps, and wholly in reach of each of its queries.
+  int64_t budget = 0;  // Fewer than the candidates; or 0 to attend densely.
+  SealedGaps gaps{};   // The request's.
 };
 
 struct SparseRule {
@@ -43,9 +48,9 @@ struct SparseRule {
     return std::min(queries * BudgetFor(tokens) + CeilDiv(tokens, kWalkTokens), tokens);
   }
 
-  // The candidates are the request's sealed pages that the first query and the last both see whole.
-  // There are none if several queries' draw might not fit in a report with `room` for that many
-  // tokens.
+  // The candidates are the shown slots of the sealed pages that the first query and the last both
+  // reach whole. There are none if several queries' draw might not fit in a report with `room` for
+  // that many tokens.
   KVS_PORTABLE SparseRequest Candidates(const AttentionRequest& request, const Mask& mask,
                                         int64_t room) const {
     const RowRange sealed = request.sealed;
@@ -59,7 +64,8 @@ struct SparseRule {
                                  request.paged_tokens);
     const int64_t first = std::max(sealed.first, CeilDiv(begin, kPageTokens));
     const int64_t count = std::min(sealed.first + sealed.count, end / kPageTokens) - first;
-    return budget < count * kPageTokens ? SparseRequest{{first, count}, budget} : SparseRequest();
+    const SparseRequest draw{{first, count}, budget, request.gaps};
+    return budget < draw.candidates() ? draw : SparseRequest();
   }
 
   // Of the walk that begins at `position`, in a sequence of that many tokens.
@@ -80,8 +86,25 @@ constexpr SparseRequest WithoutPadding(const SparseRequest& request, Visible unp
   const Visible pages =
       Visible{request.pages.first, request.pages.first + request.pages.count}.Within(
           {unpadded.begin / kPageTokens, CeilDiv(unpadded.end, kPageTokens)});
-  if (unpadded.size() == 0 || request.budget >= pages.size() * kPageTokens) return {};
-  return {{pages.begin, pages.size()}, request.budget};
+  const SparseRequest draw{{pages.begin, pages.size()}, request.budget, request.gaps};
+  return unpadded.size() > 0 && draw.budget < draw.candidates() ? draw : SparseRequest();
+}
+
+// How many of the positions in `reach` are shown, and are not candidates in `pages`.
+KVS_PORTABLE inline int64_t TokensReadExactly(const AttentionRequest& request, Visible reach,
+                                              RowRange pages) {
+  const Visible sampled{pages.first * kPageTokens, (pages.first + pages.count) * kPageTokens};
+  if (request.marks.slot_masks == nullptr && request.gaps.entries == 0)
+    return reach.size() - reach.Within(sampled).size();
+  int64_t count = 0;
+  for (int64_t at = reach.begin, end = 0; at < reach.end; at = end) {
+    const int64_t entry = at / kPageTokens;
+    end = std::min((entry + 1) * kPageTokens, reach.end);
+    if (at >= sampled.begin && at < sampled.end && request.table[entry].sealed()) continue;
+    count +=
+        CountSlots(request.marks.Shown(entry) >> at % kPageTokens << (kPageTokens - (end - at)));
+  }
+  return count;
 }
 
 // Each of these may be left out.

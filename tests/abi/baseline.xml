@@ -125,6 +125,7 @@
     <elf-symbol name='enum_kvs_indexer_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_kernel_family' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_layer_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='enum_kvs_rope_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_scale_rule' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_scoring' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_sparse_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -211,6 +212,10 @@
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='KVS_LAYER_SHARED' value='1'/>
       <enumerator name='KVS_LAYER_VALUES_IN_KEYS' value='2'/>
+    </enum-decl>
+    <enum-decl name='kvs_rope_flag' id='d5e31a02'>
+      <underlying-type type-id='9cac1fee'/>
+      <enumerator name='KVS_ROPE_INTERLEAVED' value='1'/>
     </enum-decl>
     <enum-decl name='kvs_scale_rule' id='c988c516'>
       <underlying-type type-id='9cac1fee'/>
@@ -309,7 +314,7 @@
         <var-decl name='alpha' type-id='a0eb0f08' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_attend_options' size-in-bits='768' is-struct='yes' visibility='default' id='1ab4b40b'>
+    <class-decl name='kvs_attend_options' size-in-bits='832' is-struct='yes' visibility='default' id='1ab4b40b'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -348,6 +353,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='704'>
         <var-decl name='alibi_slopes' type-id='a05336c0' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='768'>
+        <var-decl name='threads' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_cache_options' size-in-bits='512' is-struct='yes' visibility='default' id='b0158b89'>
@@ -657,7 +665,7 @@
         <var-decl name='base' type-id='a05336c0' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_keys' size-in-bits='704' is-struct='yes' visibility='default' id='e4ebc6fa'>
+    <class-decl name='kvs_keys' size-in-bits='1024' is-struct='yes' visibility='default' id='e4ebc6fa'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -690,6 +698,21 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='640'>
         <var-decl name='layer' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='704'>
+        <var-decl name='slot_masks' type-id='a05336c0' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='768'>
+        <var-decl name='position_offsets' type-id='a05336c0' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='832'>
+        <var-decl name='rope' type-id='c8e9c053' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='896'>
+        <var-decl name='positions' type-id='a05336c0' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='960'>
+        <var-decl name='bias' type-id='a05336c0' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_latent_keys' size-in-bits='384' is-struct='yes' visibility='default' id='b9a7263d'>
@@ -980,6 +1003,23 @@
         <var-decl name='content_count' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
+    <class-decl name='kvs_rope' size-in-bits='320' is-struct='yes' visibility='default' id='b64db34a'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='frequencies' type-id='a6370261' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='frequency_count' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='start' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='flags' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+    </class-decl>
     <class-decl name='kvs_save_options' size-in-bits='576' is-struct='yes' visibility='default' id='e4dc855a'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
@@ -1156,6 +1196,7 @@
     <typedef-decl name='kvs_progress_fn' type-id='ccb77b5b' id='30feba19'/>
     <typedef-decl name='kvs_prompt' type-id='17021c7c' id='f97087c1'/>
     <typedef-decl name='kvs_query' type-id='7c6037da' id='d9b13ed1'/>
+    <typedef-decl name='kvs_rope' type-id='b64db34a' id='baca957b'/>
     <typedef-decl name='kvs_save_options' type-id='e4dc855a' id='ba278387'/>
     <typedef-decl name='kvs_sequence' type-id='450d50b7' id='b0064932'/>
     <typedef-decl name='kvs_sparse_options' type-id='44272273' id='35b0c81e'/>
@@ -1176,6 +1217,8 @@
     <type-decl name='unsigned short int' size-in-bits='16' id='f0981eeb'/>
     <qualified-type-def type-id='a84c031d' const='yes' id='9b45d938'/>
     <pointer-type-def type-id='9b45d938' size-in-bits='64' id='80f4b756'/>
+    <qualified-type-def type-id='a0eb0f08' const='yes' id='c80c3491'/>
+    <pointer-type-def type-id='c80c3491' size-in-bits='64' id='a6370261'/>
     <qualified-type-def type-id='a6c45d85' const='yes' id='73f3791e'/>
     <pointer-type-def type-id='73f3791e' size-in-bits='64' id='bc47ccdc'/>
     <qualified-type-def type-id='3ff5601b' const='yes' id='922df12b'/>
@@ -1246,6 +1289,8 @@
     <pointer-type-def type-id='2615c671' size-in-bits='64' id='4f474141'/>
     <qualified-type-def type-id='d9b13ed1' const='yes' id='30e7ffa1'/>
     <pointer-type-def type-id='30e7ffa1' size-in-bits='64' id='883747d1'/>
+    <qualified-type-def type-id='baca957b' const='yes' id='1e317e6b'/>
+    <pointer-type-def type-id='1e317e6b' size-in-bits='64' id='c8e9c053'/>
     <qualified-type-def type-id='ba278387' const='yes' id='672b55b7'/>
     <pointer-type-def type-id='672b55b7' size-in-bits='64' id='0637c627'/>
     <qualified-type-def type-id='b0064932' const='yes' id='d43b4dc2'/>
@@ -2113,6 +2158,7 @@
     <var-decl name='enum_kvs_indexer_flag' type-id='34b16f5d' mangled-name='enum_kvs_indexer_flag' visibility='default' elf-symbol-id='enum_kvs_indexer_flag'/>
     <var-decl name='enum_kvs_sparse_rule' type-id='becf3842' mangled-name='enum_kvs_sparse_rule' visibility='default' elf-symbol-id='enum_kvs_sparse_rule'/>
     <var-decl name='enum_kvs_sparse_flag' type-id='a17b3106' mangled-name='enum_kvs_sparse_flag' visibility='default' elf-symbol-id='enum_kvs_sparse_flag'/>
+    <var-decl name='enum_kvs_rope_flag' type-id='d5e31a02' mangled-name='enum_kvs_rope_flag' visibility='default' elf-symbol-id='enum_kvs_rope_flag'/>
     <var-decl name='enum_kvs_gemv_flag' type-id='a259e38f' mangled-name='enum_kvs_gemv_flag' visibility='default' elf-symbol-id='enum_kvs_gemv_flag'/>
     <var-decl name='enum_kvs_support' type-id='493e6082' mangled-name='enum_kvs_support' visibility='default' elf-symbol-id='enum_kvs_support'/>
     <var-decl name='macro_KVS_CONTENT_HASH_BYTES' type-id='9bba8118' mangled-name='macro_KVS_CONTENT_HASH_BYTES' visibility='default' elf-symbol-id='macro_KVS_CONTENT_HASH_BYTES'/>

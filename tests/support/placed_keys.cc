@@ -26,6 +26,9 @@ std::vector<bool> UnseenTokens(const Problem& problem, size_t prompt) {
 
 bool PageIsRead(const Problem& problem, size_t prompt, int64_t begin, int64_t end) {
   const Prompt& lengths = problem.scenario.prompts[prompt];
+  // Which slots a mask shows does not matter, as long as it shows one.
+  const std::vector<int64_t>& masks = problem.prompts[prompt].slot_masks;
+  if (!masks.empty() && masks[begin / problem.scenario.storage.slots] == 0) return false;
   for (int64_t query = 0; query < lengths.queries; ++query) {
     for (int64_t key = begin; key < std::min(end, lengths.keys); ++key) {
       if (problem.Reaches(prompt, query, key)) return true;
@@ -53,7 +56,7 @@ PlacedKeys::PlacedKeys(kvs_context* context, Problem& problem)
   const std::vector<Prompt>& prompts = problem.scenario.prompts;
   // Sealing refuses NaN, and a token that one sequence does not see may serve another.
   const bool spoil =
-      storage_.source != Source::kMixed &&
+      (storage_.source != Source::kMixed || storage_.marks.slot_masks) &&
       std::ranges::none_of(prompts, [](const Prompt& one) { return one.shared > 0; });
   std::vector<int64_t> lengths;
   for (size_t i = 0; i < prompts.size(); ++i) {
@@ -117,12 +120,28 @@ void PlacedKeys::ArrangePages() {
       }
       if (sealed[page]) {
         if (!inherited) to_seal_.push_back(id);
+        std::fill(spoilt_[i].begin() + begin, spoilt_[i].begin() + end, false);
         id = KVS_SEALED_PAGE + (std::ranges::find(to_seal_, id) - to_seal_.begin());
       }
       if (PageIsRead(problem_, i, begin, end)) table[i * width + page] = id;
     }
   }
   fields.page_table = inputs_.Add(Shape{std::ssize(rows_), width}, table, storage_.integers);
+  PlaceMarks(width);
+}
+
+void PlacedKeys::PlaceMarks(int64_t width) {
+  const auto place = [&](std::vector<int64_t> PromptData::*marks, Type type) {
+    std::vector<int64_t> all(rows_.size() * width, -1);
+    for (size_t i = 0; i < rows_.size(); ++i)
+      std::ranges::copy(problem_.prompts[i].*marks, &all[i * width]);
+    return inputs_.Add(Shape{std::ssize(rows_), width}, all, type);
+  };
+  if (storage_.marks.slot_masks) fields.slot_masks = place(&PromptData::slot_masks, Type::kInt64);
+  if (storage_.marks.run == 0) return;
+  fields.position_offsets = place(&PromptData::offsets, Type::kInt32);
+  rope_ = problem_.rope.Fields();
+  fields.rope = &rope_;
 }
 
 // `[rows, kv_heads, dim]`, before scaling.

@@ -29,6 +29,7 @@ class PlacedKeys {
  private:
   void ArrangeRows();
   void ArrangePages();
+  void PlaceMarks(int64_t width);
   void Store();
   Array Pool(Array Tokens::*part, const kvs_tensor** scales);
   void Seal();
@@ -43,6 +44,7 @@ class PlacedKeys {
   std::vector<std::vector<bool>> spoilt_;
   std::vector<int64_t> to_seal_;  // Pages of the pool, in the sealed pool's order.
   PageFormat format_;
+  kvs_rope rope_{};
   kvs_tensor value_view_{};
   Shape value_shape_;
   Shape value_strides_;

@@ -29,6 +29,7 @@ kvs_plan_shape TightShape(const Scenario& scenario) {
   shape.splits = scenario.scoring.splits;
   shape.flags =
       scenario.scoring.flags & (KVS_ATTEND_DETERMINISTIC | KVS_ATTEND_NAIVE | KVS_ATTEND_HOPPER);
+  if (scenario.storage.marks.given() && GpuUnderTest() != nullptr) shape.flags |= KVS_ATTEND_NAIVE;
   return shape;
 }
 

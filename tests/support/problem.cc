@@ -6,6 +6,17 @@
 #include <utility>
 
 namespace kvsift::test {
+namespace {
+
+Rope RopeOf(const Scenario& scenario) {
+  const Heads& heads = scenario.heads;
+  const bool interleaved = scenario.storage.marks.interleaved;
+  if (heads.values == Values::kSlice)
+    return Rope((heads.key_dim - heads.value_dim) / 2, heads.value_dim, interleaved);
+  return interleaved ? Rope(heads.key_dim / 4, 3, true) : Rope(heads.key_dim / 2);
+}
+
+}  // namespace
 
 kvs_layer LayerOf(const Scenario& scenario) {
   const Heads& heads = scenario.heads;
@@ -17,7 +28,7 @@ kvs_layer LayerOf(const Scenario& scenario) {
   return layer;
 }
 
-Problem::Problem(Scenario described) : scenario(std::move(described)) {
+Problem::Problem(Scenario described) : scenario(std::move(described)), rope(RopeOf(scenario)) {
   const Heads& heads = scenario.heads;
   std::map<int64_t, int64_t> repeats;
   int64_t rows = 0;
@@ -40,6 +51,7 @@ Problem::Problem(Scenario described) : scenario(std::move(described)) {
       data.kept = {random.Between(prompt.keys / 5, prompt.keys / 2),
                    prompt.keys - random.Between(0, std::min<int64_t>(prompt.keys / 4, 30))};
     }
+    if (scenario.storage.marks.given()) DrawMarks(prompt, data, random);
     prompts.push_back(std::move(data));
   }
   slopes = sinks = Array({heads.q_heads()});
@@ -48,6 +60,33 @@ Problem::Problem(Scenario described) : scenario(std::move(described)) {
     sinks.data[head] = head == 2 ? -kInf : static_cast<float>(5 - 3 * (head % 4));
   }
   if (!scenario.scoring.mask.empty()) DrawMask();
+}
+
+// A shared prefix has its parent's.
+void Problem::DrawMarks(const Prompt& prompt, PromptData& data, Random& random) const {
+  const Marks& marks = scenario.storage.marks;
+  const int64_t slots = scenario.storage.slots;
+  constexpr int64_t kOffsets[] = {-37, 0, 1'000'003, 5, INT32_MIN, -37, INT32_MAX};
+  for (int64_t entry = 0; entry * slots < prompt.keys; ++entry) {
+    const bool inherited = (entry + 1) * slots <= prompt.shared;
+    const auto some = static_cast<int64_t>(random.Bits() | 1);
+    const int64_t masks[] = {some, -1, 0, some, -1, int64_t{1} << (slots - 1), -1, 0, 0, some};
+    if (marks.slot_masks) {
+      data.slot_masks.push_back(inherited ? prompts[prompt.parent].slot_masks[entry]
+                                          : masks[(entry + prompt.keys) % std::ssize(masks)]);
+    }
+    if (marks.run > 0) {
+      data.offsets.push_back(
+          inherited ? prompts[prompt.parent].offsets[entry]
+                    : kOffsets[(entry / marks.run + prompt.keys) % std::ssize(kOffsets)]);
+    }
+  }
+}
+
+bool Problem::Shows(size_t prompt, int64_t key) const {
+  const std::vector<int64_t>& masks = prompts[prompt].slot_masks;
+  const int64_t slots = scenario.storage.slots;
+  return masks.empty() || (masks[key / slots] >> key % slots & 1) != 0;
 }
 
 bool Problem::MaskHasBatchAxis() const {
@@ -163,7 +202,7 @@ Array Problem::Bias(size_t prompt) const {
   Array bias({lengths.queries, scenario.heads.q_heads(), lengths.keys}, -kInf);
   for (int64_t query = 0; query < lengths.queries; ++query) {
     for (int64_t key = 0; key < lengths.keys; ++key) {
-      if (!Reaches(prompt, query, key)) continue;
+      if (!Reaches(prompt, query, key) || !Shows(prompt, key)) continue;
       const bool follows = Follows(prompt, query, key);
       for (int64_t head = 0; head < bias.heads(); ++head) {
         if (!follows && MaskAt(prompt, query, head, key) != 0) continue;
@@ -174,7 +213,12 @@ Array Problem::Bias(size_t prompt) const {
   return bias;
 }
 
-Attended Problem::AttendTo(const Tokens& tokens, size_t prompt, const Array& bias) const {
+Attended Problem::AttendTo(Tokens tokens, size_t prompt, const Array& bias) const {
+  const std::vector<int64_t>& offsets = prompts[prompt].offsets;
+  for (int64_t key = 0; !offsets.empty() && key < tokens.count(); ++key) {
+    for (int64_t head = 0; head < tokens.keys.heads(); ++head)
+      rope.Turn(tokens.keys.Vector(key, head), offsets[key / scenario.storage.slots]);
+  }
   const Scoring& scoring = scenario.scoring;
   const AttentionRules rules{.scale = scoring.scale,
                              .softcap = scoring.softcap,

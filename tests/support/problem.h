@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "support/reference.h"
+#include "support/rope.h"
 #include "support/scenario.h"
 
 namespace kvsift::test {
@@ -19,6 +20,8 @@ struct PromptData {
   int64_t first_key = 0;
   std::vector<bool> sealed = {};  // Once they are placed, for each page.
   Tokens drawn = {};              // Unless they are Gaussian, the tokens before they were placed.
+  std::vector<int64_t> slot_masks = {};  // For each entry of its table, or none.
+  std::vector<int64_t> offsets = {};     // Likewise. `tokens` are not turned by them.
 };
 
 // A sequence's queries and tokens depend on its lengths, not on its place in the batch.
@@ -26,7 +29,9 @@ class Problem {
  public:
   explicit Problem(Scenario described);
 
-  // Whether the key could be seen, for some contents of the mask.
+  // Whether its slot mask, if any, shows the key.
+  bool Shows(size_t prompt, int64_t key) const;
+  // Whether the key could be seen, for some contents of the mask and the slot masks.
   bool Reaches(size_t prompt, int64_t query, int64_t key) const;
   // What the mask and ALiBi alone add to a score. A mask that reveals adds nothing.
   float Term(size_t prompt, int64_t query, int64_t head, int64_t key) const;
@@ -42,12 +47,14 @@ class Problem {
   Array mask;
   Array slopes;
   Array sinks;
+  Rope rope;
 
  private:
   bool Has(uint64_t flag) const { return (scenario.scoring.flags & flag) != 0; }
-  Attended AttendTo(const Tokens& tokens, size_t prompt, const Array& bias) const;
+  Attended AttendTo(Tokens tokens, size_t prompt, const Array& bias) const;
   bool MaskHasBatchAxis() const;
   bool MaskColumnsAreRows() const;
+  void DrawMarks(const Prompt& prompt, PromptData& data, Random& random) const;
   void DrawMask();
   void DrawTree(size_t prompt, Random& random);
   size_t MaskIndex(size_t prompt, int64_t head, int64_t query, int64_t column) const;

@@ -19,6 +19,9 @@ std::string Describe(const Scenario& scenario) {
   note("scales", storage.scales);
   note("fresh", storage.fresh);
   note("layer window", storage.window);
+  note("slot masks", storage.marks.slot_masks);
+  note("run", storage.marks.run);
+  note("interleaved", storage.marks.interleaved);
   note("flags", scoring.flags);
   note("window", scoring.window);
   note("chunk", scoring.chunk);

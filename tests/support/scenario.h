@@ -36,6 +36,15 @@ struct Heads {
 enum class Source { kDense, kPacked, kPaged, kMixed, kCache };
 enum class Scales { kNone, kPerTensor, kPerHead, kPerToken };
 
+// What a caller's page table carries besides its pages.
+struct Marks {
+  bool given() const { return slot_masks || run > 0; }
+
+  bool slot_masks = false;   // Entries show all of their slots, none, or some.
+  int64_t run = 0;           // If not 0, the position offset changes after so many entries.
+  bool interleaved = false;  // RoPE then also leaves out some channels at each end.
+};
+
 struct Storage {
   Source source = Source::kDense;
   std::string format = "f32";  // The keys' type, or the format of sealed pages.
@@ -46,6 +55,7 @@ struct Storage {
   bool fresh = false;            // On a cache, the queries' own keys come with the call.
   int64_t window = 0;            // A cache layer's own.
   const char* index = nullptr;
+  Marks marks = {};
 };
 
 struct Scoring {

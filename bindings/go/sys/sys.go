@@ -310,10 +310,14 @@ type AttendOptions struct {
 
 	// ALiBi: `[q_heads]` f32, or null. `slope * |q - k|` is subtracted from each score.
 	AlibiSlopes *Tensor
+
+	// The most threads that this call may use. 0, or more than the context has, is all of them. A GPU
+	// has no use for it.
+	Threads int64
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(AttendOptions{})-96]
+	_ = [1]int{}[unsafe.Sizeof(AttendOptions{})-104]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.StructSize)-unsafe.Offsetof(C.kvs_attend_options{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Flags)-unsafe.Offsetof(C.kvs_attend_options{}.flags)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Scale)-unsafe.Offsetof(C.kvs_attend_options{}.scale)]
@@ -327,6 +331,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.KeyRanges)-unsafe.Offsetof(C.kvs_attend_options{}.key_ranges)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Mask)-unsafe.Offsetof(C.kvs_attend_options{}.mask)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.AlibiSlopes)-unsafe.Offsetof(C.kvs_attend_options{}.alibi_slopes)]
+	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Threads)-unsafe.Offsetof(C.kvs_attend_options{}.threads)]
 )
 
 // Error is kvs_error.
@@ -3629,16 +3634,55 @@ func BatchAttendPositions(sequences **Sequence, count int64, offsets *int64, lay
 	return (*Error)(unsafe.Pointer(returned))
 }
 
+// RopeFlag is kvs_rope_flag.
+//
+// Bits of kvs_rope::flags.
+const (
+	// Pair i is channels `start + 2 * i` and the next, as in GPT-J. Otherwise it is `start + i` and
+	// `start + i + frequency_count`, as in GPT-NeoX.
+	RopeInterleaved = 1
+)
+
+// Rope is kvs_rope.
+//
+// How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
+// `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
+type Rope struct {
+	// `sizeof(kvs_rope)`.
+	StructSize uint64
+
+	// `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20.
+	Frequencies *float64
+
+	// The number of pairs, at least 1.
+	FrequencyCount int64
+
+	// The first of the `2 * frequency_count` channels that turn.
+	Start int64
+
+	// kvs_rope_flag bits.
+	Flags uint64
+}
+
+var (
+	_ = [1]int{}[unsafe.Sizeof(Rope{})-40]
+	_ = [1]int{}[unsafe.Offsetof(Rope{}.StructSize)-unsafe.Offsetof(C.kvs_rope{}.struct_size)]
+	_ = [1]int{}[unsafe.Offsetof(Rope{}.Frequencies)-unsafe.Offsetof(C.kvs_rope{}.frequencies)]
+	_ = [1]int{}[unsafe.Offsetof(Rope{}.FrequencyCount)-unsafe.Offsetof(C.kvs_rope{}.frequency_count)]
+	_ = [1]int{}[unsafe.Offsetof(Rope{}.Start)-unsafe.Offsetof(C.kvs_rope{}.start)]
+	_ = [1]int{}[unsafe.Offsetof(Rope{}.Flags)-unsafe.Offsetof(C.kvs_rope{}.flags)]
+)
+
 // Keys is kvs_keys.
 //
-// The keys and values of `count` sequences, in one of three layouts. Integers are int32 or int64,
-// on the context's device.
+// The keys and values of `count` sequences, in one of three layouts. Integers are on the context's
+// device, and are int32 or int64 unless a field names one.
 //
 // | Layout | `keys` | Needs | May have |
 // |---|---|---|---|
 // | dense | `[count, tokens, kv_heads, key_dim]` | | `lengths` |
 // | packed | `[rows, kv_heads, key_dim]` | `offsets`, unless `count` is 1 | |
-// | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
+// | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` and later |
 //
 // Keys and values are not checked, since that would cost as much as a decode step. A token that no
 // query sees may hold anything, unless its page is sealed. Any other that is not finite can make
@@ -3668,7 +3712,7 @@ type Keys struct {
 
 	// `[count, width]`: token t is in slot `t % slots` of page `page_table[i, t / slots]`. Entries
 	// past a sequence's length, or that a window, chunk or padding hides from all its queries, are not
-	// read.
+	// read. A page may be listed more than once.
 	PageTable *Tensor
 
 	// The format of the pages in `sealed`, or null. With one, `keys` and `values` have 64 slots a page
@@ -3680,10 +3724,32 @@ type Keys struct {
 
 	// The layer's number. A sparse call hashes it into its seed, so that layers draw apart.
 	Layer int64
+
+	// `[count, width]` int64 with adjacent columns, for pages of up to 64 slots; or null. Slot s of
+	// that entry of the table may be seen only if bit s is set, whatever else would reveal it. Hidden
+	// slots keep their positions. An entry whose mask is 0 is neither read nor checked.
+	SlotMasks *Tensor
+
+	// `[count, width]` int32 with adjacent columns, or null. That entry's keys are attended as if
+	// `rope` had turned them by so many more positions: the query is turned back, and no key changes.
+	// Masks, windows and ALiBi still go by the place in the table. Adjacent entries with one offset
+	// form a run, and each run costs about as much as one more page.
+	PositionOffsets *Tensor
+
+	// Needed with `position_offsets`. If `values` is null, its channels must follow the values'.
+	Rope *Rope
+
+	// `[rows, lists, width]`, or null: the only positions that each packed query attends to, under the
+	// rules of kvs_batch_attend_positions(). `slot_masks` hides listed tokens too. A window, chunk or
+	// padding then spares no entry of the table from being checked. Not for a plan or a sparse call.
+	Positions *Tensor
+
+	// The same shape in f32, added to the scores of `positions`; or null.
+	Bias *Tensor
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(Keys{})-88]
+	_ = [1]int{}[unsafe.Sizeof(Keys{})-128]
 	_ = [1]int{}[unsafe.Offsetof(Keys{}.StructSize)-unsafe.Offsetof(C.kvs_keys{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(Keys{}.Keys)-unsafe.Offsetof(C.kvs_keys{}.keys)]
 	_ = [1]int{}[unsafe.Offsetof(Keys{}.Values)-unsafe.Offsetof(C.kvs_keys{}.values)]
@@ -3695,6 +3761,11 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(Keys{}.Format)-unsafe.Offsetof(C.kvs_keys{}.format)]
 	_ = [1]int{}[unsafe.Offsetof(Keys{}.Sealed)-unsafe.Offsetof(C.kvs_keys{}.sealed)]
 	_ = [1]int{}[unsafe.Offsetof(Keys{}.Layer)-unsafe.Offsetof(C.kvs_keys{}.layer)]
+	_ = [1]int{}[unsafe.Offsetof(Keys{}.SlotMasks)-unsafe.Offsetof(C.kvs_keys{}.slot_masks)]
+	_ = [1]int{}[unsafe.Offsetof(Keys{}.PositionOffsets)-unsafe.Offsetof(C.kvs_keys{}.position_offsets)]
+	_ = [1]int{}[unsafe.Offsetof(Keys{}.Rope)-unsafe.Offsetof(C.kvs_keys{}.rope)]
+	_ = [1]int{}[unsafe.Offsetof(Keys{}.Positions)-unsafe.Offsetof(C.kvs_keys{}.positions)]
+	_ = [1]int{}[unsafe.Offsetof(Keys{}.Bias)-unsafe.Offsetof(C.kvs_keys{}.bias)]
 )
 
 // Attention is kvs_attention.
@@ -3718,7 +3789,8 @@ var (
 //   - `output`: Output: floats in the queries' shape, with `value_dim` channels.
 //   - `stream`: The device's stream, or null.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a page outside its pool.
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a page outside its pool or a listed
+// position outside its sequence.
 func Attention(context *Context, queries *Tensor, offsets *Tensor, keys *Keys, options *AttendOptions, output *Tensor, stream unsafe.Pointer) *Error {
 	returned := C.kvs_attention(
 		(*C.kvs_context)(unsafe.Pointer(context)),
@@ -3734,8 +3806,9 @@ func Attention(context *Context, queries *Tensor, offsets *Tensor, keys *Keys, o
 
 // AttentionSparse is kvs_attention_sparse.
 //
-// kvs_batch_attend_sparse() over the caller's pages. Each sequence samples from its longest run of
-// sealed pages that all its queries see.
+// kvs_batch_attend_sparse() over the caller's pages. Each sequence makes one draw from the shown
+// slots of the sealed pages that all its queries see, wherever in its table they lie and whatever
+// their offsets. A budget's share is of its length, which counts hidden slots.
 //
 // Ownership: Borrows its arguments.
 //

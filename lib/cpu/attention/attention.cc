@@ -1,9 +1,10 @@
 #include "cpu/attention/attention.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "absl/container/inlined_vector.h"
-#include "cpu/attention/sources/listed_tiles.h"
+#include "cpu/attention/sources/listed_pool_tiles.h"
 #include "cpu/attention/sources/request_tiles.h"
 #include "cpu/runtime/machine.h"
 
@@ -14,7 +15,8 @@ int64_t ListWidth(const AttentionArgs& args) {
   return args.positions.given() ? args.positions.width() : 0;
 }
 
-// Some entries of the rows' list, less its padding.
+// Some entries of the rows' list, less its padding and what it hides. Those with one offset are
+// adjacent, so that the queries turn once for each.
 std::span<const ListedToken> ReadList(const AttentionArgs& args, const QueryRows& rows,
                                       Visible entries, ListedToken* listed) {
   const auto [token, head] = rows.Locate(0);
@@ -25,8 +27,18 @@ std::span<const ListedToken> ReadList(const AttentionArgs& args, const QueryRows
     if (position < 0) continue;
     const float bias =
         args.bias.given() ? LoadUnaligned<float>(args.bias.At(token, list, entry)) : 0;
+    if (bias == -kInfinity) continue;
     *next++ = {static_cast<uint32_t>(position), std::min(bias * kLog2E, kF32Max)};
   }
+  const TableMarks& marks = rows.request().marks;
+  if (!marks.given()) return {listed, next};
+  const int64_t slots = args.page_tokens();
+  next = std::remove_if(listed, next, [&](ListedToken one) {
+    return !marks.Shows(one.position / slots, one.position % slots);
+  });
+  std::ranges::sort(listed, next, {}, [&](ListedToken one) {
+    return std::tuple(marks.Offset(one.position / slots), one.position, one.bias);
+  });
   return {listed, next};
 }
 
@@ -148,20 +160,26 @@ void AttentionRun::AttendPages(const Block& block, int64_t split, const ItemBuff
     general.resumes = true;
   }
   RequestTiles tiles(args_, request, block.head, range, block.rows.count, buffers.gather,
-                     taken_pages, block.heads);
+                     {taken_pages}, block.heads);
   AttendPrepared(kernels_, args_, tiles, general);
 }
 
 void AttentionRun::AttendList(const Block& block, int64_t split, const ItemBuffers& buffers) const {
   const AttentionRequest& request = args_.requests[block.request];
   const QueryRows rows(kernels_, args_, request, block.head, block.rows);
+  const std::span listed = ReadList(args_, rows, block.SplitRange(split), buffers.listed);
+  const auto attend = [&](TileSource* rest) {
+    ListedTiles tiles(args_, request, block.head, listed, {}, rest);
+    rows.Attend(tiles, buffers.kernel);
+  };
+  if (args_.pool.given()) {
+    ListedPoolTiles unsealed(args_, request, block.head, listed, buffers.gather);
+    return attend(&unsealed);
+  }
   RequestTiles new_rows(args_, request, block.head,
                         rows.Reach().Within({request.paged_tokens, request.tokens()}), rows.count(),
                         buffers.gather);
-  ListedTiles tiles(*args_.layer, request.table, block.head,
-                    ReadList(args_, rows, block.SplitRange(split), buffers.listed), {},
-                    split == 0 ? &new_rows : nullptr);
-  rows.Attend(tiles, buffers.kernel);
+  attend(split == 0 ? &new_rows : nullptr);
 }
 
 void AttentionRun::Deliver(const Block& block, float* merged) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "backend/rope.h"
 #include "cpu/attention/row_masks.h"
 #include "cpu/attention/sources/tile.h"
 #include "cpu/runtime/scratch.h"
@@ -137,7 +138,8 @@ struct AttendBuffers {
         staged_values(rows <= kChunkRows ? scoring.staged
                                          : arena.Take<float>(kTileTokens * wide_stride)),
         settled_stride(kMaxLanes + state.stride + wide_stride),
-        settled(arena.Take<float>(rows * settled_stride)) {}
+        settled(arena.Take<float>(rows * settled_stride)),
+        unturned(arena.Take<float>(rows * queries.stride)) {}
 
   int value_dim;
   int64_t wide_stride;
@@ -156,6 +158,8 @@ struct AttendBuffers {
   float* staged_values;    // [steps, at most wide_stride]
   int64_t settled_stride;
   float* settled;  // [rows, settled_stride]: earlier tiles' lane sums, output and rotated output.
+  const RopeRule* rope = nullptr;  // Needed for tiles with an offset.
+  float* unturned;                 // Room for a copy of queries.plain.
 };
 
 }  // namespace kvs::cpu

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "cpu/attention/query_rows.h"
+#include "cpu/attention/query_turner.h"
 #include "cpu/attention/select_kernel.h"
 #include "cpu/attention/sources/request_tiles.h"
 
@@ -138,7 +139,13 @@ int64_t NaiveScratchBytes(const LayerStorage& layer, int64_t rows, int64_t token
 Visible AttendNaively(const PageRun& run, const AttendBuffers& buffers, Arena scratch) {
   const NaiveAttention attention(run, buffers, scratch);
   RequestTiles keys(run.args, run.request, run.head, run.range, 0, run.gather);
-  while (const Tile* tile = keys.Next()) attention.Score(*tile);
+  AttendBuffers turned = buffers;
+  turned.rope = &run.args.rope;
+  QueryTurner turner;
+  while (const Tile* tile = keys.Next()) {
+    turner.TurnFor(*tile, turned);
+    attention.Score(*tile);
+  }
   attention.Softmax();
   RequestTiles values(run.args, run.request, run.head, run.range, 0, run.gather);
   while (const Tile* tile = values.Next()) attention.AccumulateValues(*tile);

@@ -1,5 +1,6 @@
 #include "cpu/attention/planned.h"
 
+#include <algorithm>
 #include <new>
 
 #include "cpu/attention/attention.h"
@@ -11,9 +12,17 @@ namespace {
 
 // The start of a workspace. Its tables follow, and then the run's memory.
 struct RunRecord {
+  explicit RunRecord(const AttentionArgs& given) : layer(*given.layer), args(given) {
+    args.layer = &layer;
+    if (!args.rope.given()) return;
+    std::copy_n(given.rope.frequencies, given.rope.pairs, frequencies.begin());
+    args.rope.frequencies = frequencies.data();
+  }
+
   uint64_t tag = 0;  // Set last, and only if the run waits for its parts.
   LayerStorage layer;
   AttentionArgs args;
+  std::array<double, RopeRule::kMostPairs> frequencies;  // The caller's need not outlast its call.
   std::optional<AttentionRun> run;
   std::array<std::atomic<bool>, kMaxThreads> started{};
 };
@@ -65,8 +74,7 @@ const DispatchRules kRules{IsKnownDevice, HasTunedKernel, ChooseDispatch};
 Status AttendPlanned(Machine machine, const AttentionArgs& args) {
   const Workspace& workspace = args.workspace;
   uint8_t* const start = AlignedStart(workspace);
-  RunRecord& record = *new (start) RunRecord{.layer = *args.layer, .args = args, .run = {}};
-  record.args.layer = &record.layer;
+  RunRecord& record = *new (start) RunRecord(args);
   const int64_t table_bytes = PlannedTableBytes(*args.plan, workspace.workers);
   Tables tables(start + kRecordBytes, table_bytes, false);
   KVS_TRY(ReadBatch(tables.Take<AttentionRequest>(args.batch->count), record.args));

@@ -18,7 +18,10 @@ void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSourc
                     AttendBuffers buffers) {
   const std::optional<RowMasks> masks = MasksOf(kernels, args, buffers.row_masks);
   if (masks) buffers.masks = &*masks;
-  if (args.queries.type == Type::kBf16) buffers.bf16_scale = args.logits.scale;
+  buffers.rope = &args.rope;
+  // A turned query is no longer exact in bf16.
+  if (args.queries.type == Type::kBf16 && !args.rope.given())
+    buffers.bf16_scale = args.logits.scale;
   kernels.attend(source, args.logits, buffers);
 }
 

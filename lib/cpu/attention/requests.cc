@@ -60,7 +60,9 @@ Status ReadKeys(const CallerBatch& batch, const AttentionArgs& args, AttentionRe
                    table.given() ? table.name : "keys");
   }
   (table.given() ? request.paged_tokens : request.new_rows.count) = length;
-  if (table.elements() > 0) request.table = PageList(table.At(request.index), table.strides[1]);
+  if (table.elements() == 0) return OkStatus();
+  request.table = PageList(table.At(request.index), table.strides[1]);
+  request.marks = batch.MarksOf(request.index);
   return OkStatus();
 }
 
@@ -78,9 +80,11 @@ Status CheckLimits(const CallerBatch& batch, const AttentionRequest& request) {
                  request.tokens(), request.index, kMostSequenceTokens);
 }
 
-// The entries of the request's table that will be read.
+// The entries of the request's table that will be read, unless they show no slot.
 Visible PagesRead(const AttentionArgs& args, const AttentionRequest& request) {
-  const Visible reach = request.Reach(args.mask).Within(Unpadded(args, request));
+  const Visible reach = args.positions.given()
+                            ? Visible{0, request.tokens()}
+                            : request.Reach(args.mask).Within(Unpadded(args, request));
   if (request.queries.count == 0 || reach.size() == 0) return {0, 0};
   return {reach.begin / args.page_tokens(), CeilDiv(reach.end, args.page_tokens())};
 }
@@ -95,6 +99,7 @@ Status CheckTable(const CallerBatch& batch, const AttentionArgs& args,
     if (id >= 0 ? id < pages
                 : id >= kFirstSealedEntry && id < kFirstSealedEntry + batch.sealed_pages)
       continue;
+    if (request.marks.Shown(entry) == 0) continue;
     return OutOfRange(
         "%s is %d; the pool has %d pages%s",
         table.ElementName(request.index * table.width() + entry), id, pages,
@@ -105,15 +110,18 @@ Status CheckTable(const CallerBatch& batch, const AttentionArgs& args,
   return OkStatus();
 }
 
-// Among the pages that will be read.
-RowRange LongestSealedRun(const AttentionArgs& args, const AttentionRequest& request) {
-  const Visible read = PagesRead(args, request);
-  RowRange longest;
-  for (int64_t page = read.begin, first = page; page < read.end; ++page) {
-    if (!request.table[page].sealed()) first = page + 1;
-    if (page + 1 - first > longest.count) longest = {first, page + 1 - first};
+// From the first to the last sealed page that will be read.
+void FindSealedPages(const AttentionArgs& args, AttentionRequest& request) {
+  Visible range = PagesRead(args, request);
+  while (range.size() > 0 && request.SealedSlots(range.begin) == 0) ++range.begin;
+  while (range.size() > 0 && request.SealedSlots(range.end - 1) == 0) --range.end;
+  request.sealed = {range.begin, range.size()};
+  for (int64_t entry = range.begin; entry < range.end; ++entry) {
+    const SlotBits shown = request.SealedSlots(entry);
+    if (shown == kEverySlot) continue;
+    request.gaps.entries += shown == 0 ? 1 : 0;
+    request.gaps.slots += CountSlots(~shown);
   }
-  return longest;
 }
 
 }  // namespace
@@ -154,7 +162,7 @@ Status ReadBatch(std::span<AttentionRequest> requests, AttentionArgs& args) {
   if (!batch.page_table.given()) return OkStatus();
   for (AttentionRequest& request : requests) {
     KVS_TRY(CheckTable(batch, args, request));
-    if (args.sparse != nullptr) request.sealed = LongestSealedRun(args, request);
+    if (args.sparse != nullptr) FindSealedPages(args, request);
   }
   return OkStatus();
 }

@@ -11,18 +11,12 @@ namespace kvs::cpu {
 
 struct Kernels;
 
-// Bit i stands for token i of a tile.
-using TokenBits = uint64_t;
-
-inline TokenBits FirstTokens(int64_t count) {
-  return count >= kTileTokens ? ~TokenBits{0} : (TokenBits{1} << count) - 1;
-}
-
-// The tile's tokens in that range; all of them, for a tile with a bias.
+// The tile's shown tokens in that range; all of them, for a tile with a bias.
 inline TokenBits TokensWithin(const Tile& tile, Visible range) {
   if (tile.bias != nullptr) return FirstTokens(tile.count);
   const Visible seen = range.Within({tile.position, tile.position + tile.count});
-  return seen.begin < seen.end ? FirstTokens(seen.size()) << (seen.begin - tile.position) : 0;
+  if (seen.begin >= seen.end) return 0;
+  return FirstTokens(seen.size()) << (seen.begin - tile.position) & tile.shown;
 }
 
 struct RowMask {

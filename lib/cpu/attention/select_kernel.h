@@ -23,7 +23,8 @@ struct SpecialisedKernel {
   const char* name;
   int64_t (*scratch_bytes)(const LayerStorage& layer, int64_t rows, int64_t tokens);
   // Attends the rows prepared in `buffers` to the whole range, or to a run of whole pages in it,
-  // and returns those positions. It always fills `buffers.state`, even if it takes no page.
+  // and returns those positions. It always fills `buffers.state`, even if it takes no page. Unless
+  // it takes the whole range, it leaves the queries unturned.
   Visible (*attend)(const PageRun& run, const AttendBuffers& buffers, Arena scratch);
 };
 

@@ -1,6 +1,7 @@
 #include "cpu/attention/shared_prefixes.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "cpu/attention/sources/tile.h"
 
@@ -16,6 +17,15 @@ bool MayShare(const AttentionArgs& args) {
   return args.requests.size() > 1 && !args.deterministic && !args.naive &&
          !args.positions.given() && !args.key_ranges.given() && mask.layer_window == 0 &&
          mask.window == 0 && mask.chunk == 0;
+}
+
+// All that decides what an entry of a table adds to attention.
+std::tuple<bool, uint32_t, SlotBits, int32_t> EntryOf(const AttentionRequest& request,
+                                                      int64_t entry) {
+  const SlotBits shown = request.marks.Shown(entry);
+  if (shown == 0) return {};
+  const PageRef page = request.table[entry];
+  return {page.sealed(), page.id(), shown, request.marks.Offset(entry)};
 }
 
 class PrefixFinder {
@@ -37,9 +47,7 @@ class PrefixFinder {
     const int64_t page = CommonPages(a, b);
     if (page == FullPages(a) || page == FullPages(b))
       return std::pair(FullPages(a), a) < std::pair(FullPages(b), b);
-    const PageRef first = args_.requests[a].table[page];
-    const PageRef second = args_.requests[b].table[page];
-    return std::pair(first.sealed(), first.id()) < std::pair(second.sealed(), second.id());
+    return EntryOf(args_.requests[a], page) < EntryOf(args_.requests[b], page);
   }
 
   int64_t CommonTokens(int64_t a, int64_t b) const {
@@ -68,11 +76,15 @@ class PrefixFinder {
   }
 
   int64_t CommonPages(int64_t a, int64_t b) const {
-    const PageList first = args_.requests[a].table;
-    const PageList second = args_.requests[b].table;
+    const AttentionRequest& first = args_.requests[a];
+    const AttentionRequest& second = args_.requests[b];
     const int64_t pages = std::min(FullPages(a), FullPages(b));
     int64_t page = 0;
-    while (page < pages && first[page] == second[page]) ++page;
+    if (first.marks.given() || second.marks.given()) {
+      while (page < pages && EntryOf(first, page) == EntryOf(second, page)) ++page;
+    } else {
+      while (page < pages && first.table[page] == second.table[page]) ++page;
+    }
     return page;
   }
 

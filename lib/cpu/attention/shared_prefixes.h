@@ -14,7 +14,7 @@ inline constexpr int64_t kMostSharingRows = 16;
 // As in a system prompt, then examples, then a document, then beams.
 inline constexpr int kMostPrefixLevels = 4;
 
-// Positions that some requests all hold in the same pages.
+// Positions that some requests all hold in the same pages, with the same marks.
 struct SharedSpan {
   std::span<const int64_t> members;  // Indices into the call's requests.
   Visible range;

@@ -4,28 +4,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "cpu/attention/sources/cache_tiles.h"
 #include "cpu/attention/sources/request_tiles.h"
-#include "cpu/index/scan_queries.h"
 
 namespace kvs::cpu {
-
-struct SampledHead::ScanBuffers {
-  ScanBuffers(Arena& arena, const LayerStorage& layer, int64_t rows)
-      : queries(ScanQueries(arena, rows, layer.sealed().index->codec())),
-        scoring(arena, layer.key_dim),
-        scores(arena.Take<float>(rows * OddLines(kSpanTokens))),
-        outputs(arena.Take<float*>(rows)),
-        visible(arena.Take<Visible>(rows)),
-        row_masks(arena.Take<RowMask>(rows)) {}
-
-  QuerySet queries;
-  ScoreBuffers scoring;
-  float* scores;
-  float** outputs;
-  Visible* visible;
-  RowMask* row_masks;
-};
 
 struct SampledHead::DrawBuffers {
   DrawBuffers(Arena& arena, const LayerStorage& layer, int64_t rows)
@@ -57,7 +38,7 @@ SampledHead::SampledHead(const Kernels& kernels, const AttentionArgs& args,
       parts_(CeilDiv(tokens_, part_tokens_)) {}
 
 int64_t SampledHead::WorkerBytes() const {
-  return std::max({BytesFor<ScanBuffers>(*args_.layer, rows_.count()),
+  return std::max({BytesFor<CandidateBuffers>(*args_.layer, rows_.count()),
                    BytesFor<DrawBuffers>(*args_.layer, rows_.count()),
                    sparse_.top_k ? BytesFor<Selector>(candidates_.budget, tokens_) : 0});
 }
@@ -106,63 +87,26 @@ void SampledHead::Run(int phase, int64_t item, Arena arena) {
 void SampledHead::AttendOthers(Arena arena) const {
   const DrawBuffers buffers(arena, *args_.layer, rows_.count());
   RequestTiles tiles(args_, request_, head_, rows_.Reach(), rows_.count(), buffers.gather,
-                     candidates_.pages);
+                     {candidates_.pages, candidates_.gaps.entries > 0});
   rows_.Attend(tiles, buffers.kernel);
   buffers.kernel.state.CopyTo(states_->From(parts_ * rows_.count()), rows_.count());
 }
 
-void SampledHead::CodeQueries(const ScanBuffers& buffers) const {
-  const CpuCodec& codec = CpuCodec::Of(args_.layer->sealed().index);
-  float* temporary = buffers.scoring.temporary;
-  rows_.Load(buffers.queries);
-  kernels_.rotate_queries(codec, buffers.queries, temporary);
-  kernels_.code_queries(codec, IsScannedByTables(codec.codec()), buffers.queries, temporary);
-}
-
-void SampledHead::ScoreSpan(RowRange span, const ScanBuffers& buffers) const {
-  const LayerStorage& layer = *args_.layer;
-  const int64_t position = first_position_ + span.first;
-  const IndexView index{&layer, request_.table, request_.first_held, first_position_ + tokens_,
-                        0,      layer.heads};
-  const ScoreOutput output{buffers.outputs, position,
-                           mean_scores_ + span.first / kPageTokens * rows_.count()};
-  if (!IsScannedByNibbles(index.codec().codec())) {
-    IndexTiles tiles(index, head_, position, position + span.count);
-    return kernels_.score(tiles, buffers.queries, buffers.scoring, output);
-  }
-  const uint8_t* blocks[kSpanTokens / kPageTokens + IndexBlocks::kAhead];
-  const int64_t pages = span.count / kPageTokens;
-  for (int64_t at = 0; at < pages + IndexBlocks::kAhead; ++at) {
-    const int64_t page = std::min(position + at * kPageTokens, index.tokens - 1) / kPageTokens;
-    blocks[at] = layer.HeadBlock(index.Page(page), head_);
-  }
-  kernels_.scan_nibbles(
-      {blocks, pages, index.codec().codec(), layer.sealed().layout.index, layer.mean_type},
-      buffers.queries, buffers.scoring, output);
-}
-
 void SampledHead::Scan(RowRange part, Arena arena) const {
   const int64_t rows = rows_.count();
-  const ScanBuffers buffers(arena, *args_.layer, rows);
   // On a single thread, the previous part's coded queries are still in the scratch.
-  if (!alone_ || part.first == 0) CodeQueries(buffers);
-  for (int64_t row = 0; row < rows; ++row)
-    buffers.outputs[row] = buffers.scores + row * OddLines(kSpanTokens);
-  const std::optional<RowMasks> masks = MasksOf(kernels_, args_, buffers.row_masks);
-  if (masks) rows_.Describe(buffers.visible, buffers.row_masks);
+  CandidateScorer scorer(kernels_, args_, rows_, head_, candidates_, arena,
+                         alone_ && part.first > 0);
   for (int64_t first = part.first; first < part.first + part.count; first += kSpanTokens) {
     const int64_t count = std::min(kSpanTokens, tokens_ - first);
-    const int64_t position = first_position_ + first;
-    ScoreSpan({first, count}, buffers);
-    for (int64_t row = 0; row < rows; ++row) {
-      if (args_.logits.adjusts()) kernels_.adjust_logits(args_.logits, buffers.outputs[row], count);
-      if (masks) masks->Apply(row, position, count, buffers.outputs[row]);
-    }
+    float* const* scores =
+        scorer.Score({(first_position_ + first) / kPageTokens, count / kPageTokens},
+                     mean_scores_ + first / kPageTokens * rows);
     uint32_t* packed = packed_ + first;
     for (int64_t end = group(); end <= rows; end += group()) {
       for (int64_t row = end - group(); row < end; row += 4, packed += tokens_) {
-        kernels_.weigh_span(std::span(buffers.outputs + row, std::min<int64_t>(4, end - row)),
-                            count, packed, spans_ + first / kSpanTokens * rows + row);
+        kernels_.weigh_span(std::span(scores + row, std::min<int64_t>(4, end - row)), count, packed,
+                            spans_ + first / kSpanTokens * rows + row);
       }
     }
   }
@@ -241,8 +185,12 @@ void SampledHead::AttendDrawn(int64_t part, Arena arena) {
   ListedToken* end = drawn;
   for (int64_t first = range.first; first < range.first + range.count; first += kWalkTokens)
     end = Draw(first, buffers.walk, end);
+  if (candidates_.gaps.slots > 0) {
+    end = std::remove_if(drawn, end,
+                         [&](ListedToken token) { return !request_.ShowsSealed(token.position); });
+  }
   drawn_counts_[part] = end - drawn;
-  ListedTiles tiles(*args_.layer, request_.table, head_, {drawn, end},
+  ListedTiles tiles(args_, request_, head_, {drawn, end},
                     {mean_scores_, candidates_.pages.first, rows_.count()});
   rows_.Attend(tiles, buffers.kernel);
   buffers.kernel.state.CopyTo(states_->From(part * rows_.count()), rows_.count());
@@ -259,8 +207,7 @@ void SampledHead::Report() const {
     const int64_t query = token - request_.queries.first;
     const Visible reach =
         request_.Reach(args_.mask, query, query).Within(Unpadded(args_, request_));
-    const Visible candidates = reach.Within({first_position_, first_position_ + tokens_});
-    StoreIndex(Type::kI32, reach.size() - candidates.size() + drawn,
+    StoreIndex(Type::kI32, TokensReadExactly(request_, reach, candidates_.pages) + drawn,
                sparse_.tokens_read.At(token, head));
   }
   if (!sparse_.positions.given()) return;

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cpu/attention/results.h"
+#include "cpu/sparse/candidate_scorer.h"
 #include "cpu/sparse/draw.h"
 
 namespace kvs::cpu {
@@ -12,7 +13,8 @@ namespace kvs::cpu {
 // Each query weighs the candidates as it would alone, and a token gets the largest of its chances.
 //
 // The candidates are cut into parts by their number alone, and every sum runs in a fixed order, so
-// the result does not depend on which thread runs what.
+// the result does not depend on which thread runs what. Gaps among them keep their places, with
+// the least weight, and are dropped if they are drawn.
 class SampledHead {
  public:
   // Each phase of every item must end before the next phase of any begins.
@@ -33,9 +35,6 @@ class SampledHead {
   void RunAlone(Arena arena);
 
  private:
-  static constexpr int64_t kSpanTokens = 1024;  // Scores become weights while still in L1.
-
-  struct ScanBuffers;
   struct DrawBuffers;
 
   // Counted from the first candidate.
@@ -49,8 +48,6 @@ class SampledHead {
   int64_t query_stride() const { return CeilDiv(group(), 4) * tokens_; }
 
   void AttendOthers(Arena arena) const;
-  void CodeQueries(const ScanBuffers& buffers) const;
-  void ScoreSpan(RowRange span, const ScanBuffers& buffers) const;
   void Scan(RowRange part, Arena arena) const;
   void SumRows() const;
   void WeighCandidates(int64_t part, int64_t query, Arena arena) const;

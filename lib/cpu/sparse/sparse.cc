@@ -39,11 +39,13 @@ bool SparseIsFaster(const LayerStorage& layer, int64_t queries, int64_t group,
       IsScannedByTables(index)
           ? index.blocks() * (index.format.codewords > 16 ? 0.09 : 0.05) * (row_count + 1)
           : CyclesToMultiply(*kind.index, rows) * layer.key_dim;
-  const int64_t candidates = request.pages.count * kPageTokens;
-  const auto tokens = static_cast<double>(candidates);
-  const auto drawn = static_cast<double>(LikelyDrawn(queries, request.budget, candidates));
+  const auto tokens = static_cast<double>(request.pages.count * kPageTokens);
+  const auto sealed = static_cast<double>(request.sealed_tokens());
+  const auto drawn =
+      static_cast<double>(LikelyDrawn(queries, request.budget, request.candidates()));
   const double sample = kToSample * row_count + kToJoin * static_cast<double>(queries - 1);
-  return kToStart + tokens * (scan + sample) + drawn * (attend + kToGather) < tokens * attend;
+  return kToStart + sealed * scan + tokens * sample + drawn * (attend + kToGather) <
+         sealed * attend;
 }
 
 template <class T>
@@ -55,9 +57,10 @@ void Fill(const Tensor& tensor, T value) {
 
 void ReportDense(const AttentionArgs& args, const SparseArgs& sparse,
                  const AttentionRequest& request) {
+  if (!sparse.tokens_read.given() && !sparse.sampled_share.given()) return;
   for (int64_t query = 0; query < request.queries.count; ++query) {
-    const int64_t read =
-        request.Reach(args.mask, query, query).Within(Unpadded(args, request)).size();
+    const int64_t read = TokensReadExactly(
+        request, request.Reach(args.mask, query, query).Within(Unpadded(args, request)), {});
     for (int64_t head = 0; head < args.q_heads(); ++head) {
       if (sparse.tokens_read.given())
         StoreIndex(Type::kI32, read, sparse.tokens_read.At(request.queries.first + query, head));

@@ -68,7 +68,7 @@ struct SamplingChoice {
 struct PlanSamplingParams {
   static constexpr char kName[] = "plan_sampling";
   static constexpr int kThreads = 64;
-  static constexpr int kMostCarried = 32;
+  static constexpr int kMostCarried = 28;
 
   SamplingChoice choice;
   int64_t count;

@@ -12,21 +12,6 @@ namespace {
 
 using Requests = absl::InlinedVector<AttentionRequest, 4>;
 
-Status CheckLists(const AttentionArgs& args) {
-  if (args.naive) return Invalid("flags has KVS_ATTEND_NAIVE; the naive kernel takes no positions");
-  const int64_t rows = args.queries.shape[0];
-  KVS_TRY(CheckIndices(args.positions, {rows, kAnySize, kAnySize}, "[rows, lists, width]"));
-  const int64_t lists = args.positions.shape[1];
-  if (lists != 1 && lists != args.layer->heads && lists != args.queries.shape[1]) {
-    return Invalid("positions has %d lists; it must have 1, kv_heads = %d or q_heads = %d", lists,
-                   args.layer->heads, args.queries.shape[1]);
-  }
-  KVS_TRY(CheckRange("the width of positions", args.positions.width(), 0, kMaxTokens));
-  if (!args.bias.given()) return OkStatus();
-  return CheckTyped(args.bias, Type::kF32, {rows, lists, args.positions.width()},
-                    "[rows, lists, width]");
-}
-
 StatusOr<RowRanges> NewRows(const AttendCall& call) {
   const int64_t count = std::ssize(call.batch);
   if (!call.keys.given()) {

@@ -118,6 +118,36 @@ Status CheckLayout(const KeysCall& call, int64_t count) {
   return CheckIndices(AnyStrides(batch.key_offsets), {count + 1}, "[count + 1]");
 }
 
+Status CheckMarks(const KeysCall& call, const LayerStorage& sizes) {
+  const CallerBatch& batch = call.batch;
+  if (call.args.rope.given()) KVS_TRY(CheckRope(call.args.rope, sizes));
+  const auto check = [&](const Tensor& marks, Type type) {
+    if (!marks.given() || !batch.page_table.given())
+      return MustBeNull(marks, "without a page_table");
+    return CheckTyped(marks, type, {batch.count, batch.page_table.width()}, "[count, width]");
+  };
+  KVS_TRY(check(batch.slot_masks, Type::kI64));
+  KVS_TRY(check(batch.position_offsets, Type::kI32));
+  if (const int64_t slots = call.keys.rows.shape[1];
+      batch.slot_masks.given() && slots > kPageTokens)
+    return Invalid("keys has %d slots in a page; slot_masks covers at most 64", slots);
+  if (batch.position_offsets.given() && !call.args.rope.given())
+    return Invalid("rope is null; position_offsets needs one");
+  return OkStatus();
+}
+
+Status CheckListsOverPages(const KeysCall& call) {
+  const AttentionArgs& args = call.args;
+  if (!args.positions.given()) return MustBeNull(args.bias, "without keys.positions");
+  if (!call.batch.page_table.given()) return MustBeNull(args.positions, "without a page_table");
+  if (args.sparse != nullptr) return MustBeNull(args.positions, "in a sparse call");
+  if (call.plan != nullptr)
+    return MustBeNull(args.positions, "in a plan's run; call kvs_attention");
+  if (args.queries.rank != 3)
+    return Invalid("queries has a batch axis; keys.positions takes [rows, q_heads, key_dim]");
+  return CheckLists(args);
+}
+
 StatusOr<LayerStorage> StorageOf(Backend& backend, const KeysCall& call,
                                  const LayerStorage& sizes) {
   if (call.format == nullptr) {
@@ -143,6 +173,7 @@ Status AttendKeys(Backend& backend, KeysCall& call, Stream stream) {
   CallerBatch& batch = call.batch;
   KVS_ASSIGN(batch.count, CountSequences(call));
   KVS_TRY(CheckLayout(call, batch.count));
+  if (batch.marked() || call.args.rope.given()) KVS_TRY(CheckMarks(call, sizes));
   KVS_ASSIGN(const LayerStorage storage, StorageOf(backend, call, sizes));
   batch.sealed_pages = std::min(call.sealed.shape[0], PageRef::kMaxPages);
   batch.divisors = call.format != nullptr ? call.format->divisors() : nullptr;
@@ -163,9 +194,11 @@ Status AttendKeys(Backend& backend, KeysCall& call, Stream stream) {
     return FailedPrecondition("keys has no page format with an index, which a budget needs");
   if (args.sparse != nullptr && args.queries.rank != 3)
     return Invalid("queries has a batch axis; a sparse call takes [rows, q_heads, key_dim]");
-  KVS_TRY(CheckAttention(
-      backend, args, shape, stream, call.workspace,
-      {&batch.query_offsets, &batch.key_offsets, &batch.lengths, &batch.page_table, &call.sealed}));
+  KVS_TRY(CheckListsOverPages(call));
+  KVS_TRY(
+      CheckAttention(backend, args, shape, stream, call.workspace,
+                     {&batch.query_offsets, &batch.key_offsets, &batch.lengths, &batch.page_table,
+                      &batch.slot_masks, &batch.position_offsets, &call.sealed}));
   if (call.plan != nullptr) {
     KVS_TRY(call.plan->Admit(backend.Describe(), args, batch));
     KVS_ASSIGN(args.workspace, call.plan->WorkspaceOf(call.workspace));

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "absl/strings/escaping.h"
+#include "backend/backend.h"
 #include "core/random.h"
 #include "ops/batch.h"
 
@@ -103,6 +104,11 @@ Status Plan::Admit(const DeviceInfo& device, AttentionArgs& args, CallerBatch& b
     return Invalid("options.flags asks for a deterministic or naive kernel, and the plan does not");
   if ((args.requested_kernels & ~shape_.requested_kernels) != 0)
     return Invalid("options.flags asks for an optional GPU kernel, and the plan's flags do not");
+  if (batch.marked() && device_.type != kHostDevice.type && !shape_.naive) {
+    return Invalid(
+        "keys has slot_masks or position_offsets, which only a GPU's general kernel takes; "
+        "plan with KVS_ATTEND_NAIVE");
+  }
   static_cast<KernelOptions&>(args) = shape_;
   args.plan = &shape_;
   batch.max_queries = shape_.max_queries;

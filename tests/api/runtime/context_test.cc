@@ -14,6 +14,7 @@
 #include "support/attention_case.h"
 #include "support/codec.h"
 #include "support/errors.h"
+#include "support/placed_call.h"
 #include "support/process.h"
 
 namespace kvsift::test {
@@ -80,6 +81,25 @@ struct HostPool {
     return MakeContext(options);
   }
 };
+
+// The checks of so many queries, and the sealing of so many keys, would take threads too.
+TEST(Contexts, ACallKeepsToItsOwnThreadCount) {
+  HostPool pool;
+  const Context context = pool.NewContext(HostPool::SerialBackwards, 4);
+  PlacedCall call(
+      context.get(),
+      {{.source = Source::kCache, .format = "fib4", .fresh = true}, {{320, 330}}, {}, {4, 2, 64}});
+  for (const auto& [threads, tasks] : {std::pair{1, 0}, {3, 3}, {0, 4}, {2, 2}, {99, 4}}) {
+    call.sequences[0].Truncate(10);
+    call.options.threads = threads;
+    pool.most_tasks = 0;
+    Must(call.Attend());
+    EXPECT_EQ(pool.most_tasks, tasks) << threads;
+  }
+  EXPECT_TRUE(call.MatchesReference());
+  call.options.threads = -1;
+  EXPECT_TRUE(Invalid(call.Attend(), {"options.threads", "-1"}));
+}
 
 TEST(Contexts, ListsKnownInstructionSetsFastestFirst) {
   const std::vector<std::string> known = {"avx512vnni", "avx512", "avx2", "ssse3", "neon"};

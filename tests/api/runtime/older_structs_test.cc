@@ -111,6 +111,12 @@ TEST_F(OlderStructs, OfAttention) {
   ExpectOlderOptions<kvs_keys>({.keys = vector, .values = vector}, [&](auto keys) {
     return kvs_attention(context(), vector, nullptr, keys, nullptr, output_.get(), nullptr);
   });
+  const double frequency = 1;
+  ExpectOlderOptions<kvs_rope>({.frequencies = &frequency, .frequency_count = 1}, [&](auto rope) {
+    const kvs_keys keys{
+        .struct_size = sizeof(kvs_keys), .keys = vector, .values = vector, .rope = rope};
+    return kvs_attention(context(), vector, nullptr, &keys, nullptr, output_.get(), nullptr);
+  });
 }
 
 TEST_F(OlderStructs, OfSteps) {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "support/errors.h"
-#include "support/placed_call.h"
+#include "support/plan.h"
 #include "support/random_scenario.h"
 #include "support/sparse.h"
 
@@ -29,7 +29,7 @@ std::vector<Scoring> SelectionScorings() {
   return scorings;
 }
 
-// The tokens of the sealed pages that the positions alone let every query see whole.
+// The shown tokens of the sealed pages that the positions alone let every query see whole.
 std::vector<bool> CandidatesOf(const Problem& problem, size_t prompt) {
   Scenario plain = problem.scenario;
   plain.scoring = {
@@ -45,7 +45,8 @@ std::vector<bool> CandidatesOf(const Problem& problem, size_t prompt) {
       whole = whole && rules.Reaches(prompt, query, first) &&
               rules.Reaches(prompt, query, first + kPage - 1);
     }
-    std::fill_n(candidates.begin() + first, kPage, whole);
+    for (int64_t key = first; key < first + kPage; ++key)
+      candidates[key] = whole && problem.Shows(prompt, key);
   }
   return candidates;
 }
@@ -98,6 +99,99 @@ TEST_P(MaskedSelection, DrawsMatchTheReferenceHeavy) {
   EXPECT_GE(sparse_calls, 14);
 }
 
+// Pages 0 and 3 of each sequence are unsealed.
+Storage OwnIndexedPages(Marks marks, const char* format = "fib4", const char* index = "fib1") {
+  return {.source = Source::kMixed, .format = format, .index = index, .marks = marks};
+}
+
+void ExpectOneDrawAcrossTheTable(kvs_context* context, const Scenario& scenario,
+                                 kvs_sparse_rule rule) {
+  constexpr int64_t kBudget = 100;
+  SCOPED_TRACE(Describe(scenario));
+  PlacedCall call(context, scenario);
+  const Prompt& lengths = scenario.prompts[0];
+  const Shape room{1, 2, lengths.queries * kBudget + 2};
+  Tensor positions(room, Type::kInt32);
+  Tensor probabilities(room);
+  Tensor tokens_read(Shape{lengths.queries, 4}, Type::kInt32);
+  kvs_sparse_options sparse = TokenBudget(kBudget, 1, rule);
+  sparse.positions = positions.get();
+  sparse.probabilities = probabilities.get();
+  sparse.tokens_read = tokens_read.get();
+  Must(call.AttendSparse(sparse));
+  const Array drawn = positions.Read();
+  const Array bias = BiasOfDraw(call.problem, 0, drawn, probabilities.Read());
+  EXPECT_TRUE(call.Gave({call.problem.Expected(0, bias)}));
+  EXPECT_GE(drawn.data[kBudget * 9 / 10], 4 * kPage);
+  if (lengths.keys < KVS_WALK_TOKENS) {
+    EXPECT_LT(drawn.data[0], 3 * kPage);
+  }
+  for (int64_t row = 0; scenario.scoring.mask.empty() && row < lengths.queries * 4; ++row) {
+    const auto read = std::ranges::count_if(bias.Vector(row / 4, row % 4),
+                                            [](float term) { return term > -kInf; });
+    EXPECT_EQ(tokens_read.Read().data[row], read);
+  }
+}
+
+TEST_P(MaskedSelection, OneDrawCrossesUnsealedPagesHiddenSlotsAndRuns) {
+  const Scenario scenarios[] = {
+      {OwnIndexedPages({}), {{1, 700}}},
+      {OwnIndexedPages({}, "f16"), {{3, 700}}},
+      {OwnIndexedPages({}), {{1, 700}}, {}, {2, 2, 64}, {.input_type = Type::kF16}},
+      {OwnIndexedPages({.slot_masks = true}), {{1, 1303}}, {.sinks = true, .softcap = 3}},
+      {OwnIndexedPages({.run = 1}, "fib8", "fib4"), {{2, 700}}},
+      {OwnIndexedPages({true, 3, true}, "fib4", "fib2"),
+       {{3, 1303}},
+       {.flags = KVS_ATTEND_NOT_CAUSAL, .mask = "1qk"}},
+      {OwnIndexedPages({true, 2}), {{1, 903}}, {}, {2, 2, 96, 64, Values::kSlice}}};
+  for (const Scenario& scenario : scenarios)
+    ExpectOneDrawAcrossTheTable(context(), scenario, KVS_RULE_SAMPLE);
+  ExpectOneDrawAcrossTheTable(context(), scenarios[3], KVS_RULE_TOP_K);
+}
+
+TEST_P(MaskedSelection, OneDrawCrossesTheRunsOfSeveralWalksHeavy) {
+  ExpectOneDrawAcrossTheTable(context(), {OwnIndexedPages({true, 23}), {{1, 6000}}},
+                              KVS_RULE_SAMPLE);
+}
+
+// Each run has one key that matches the query, but only once its offset has turned it.
+TEST_P(MaskedSelection, TheIndexIsScannedWithEachRunsQuery) {
+  Problem problem({OwnIndexedPages({true, 2}), {{1, 1300}}, {}, {1, 1, 64}});
+  PromptData& data = problem.prompts[0];
+  std::ranges::fill(data.slot_masks, -1);
+  const std::vector<float> needles = {70, 300, 400, 600, 700, 1100, 1200};
+  for (const float needle : needles) {
+    const auto at = static_cast<int64_t>(needle);
+    std::ranges::copy(data.queries.Scaled(1.5F).data, data.tokens.keys.Vector(at).begin());
+    problem.rope.Turn(data.tokens.keys.Vector(at), -data.offsets[at / kPage]);
+  }
+  data.slot_masks[700 / kPage] ^= int64_t{1} << 700 % kPage;
+  PlacedCall call(context(), problem);
+  Tensor positions(Shape{1, 1, 7}, Type::kInt32);
+  kvs_sparse_options sparse = TokenBudget(6, 1, KVS_RULE_TOP_K);
+  sparse.positions = positions.get();
+  Must(call.AttendSparse(sparse));
+  EXPECT_EQ(positions.Read().data, (std::vector<float>{70, 300, 400, 600, 1100, 1200, -1}));
+}
+
+TEST_P(MaskedSelection, ABudgetThatCoversTheShownSlotsGoesDense) {
+  Problem problem({OwnIndexedPages({.slot_masks = true}), {{1, 700}}});
+  std::ranges::fill(problem.prompts[0].slot_masks, 0xFF00);
+  PlacedCall call(context(), problem);
+  Tensor dense(Shape{1}, Type::kBool);
+  Tensor tokens_read(Shape{1, 4}, Type::kInt32);
+  // Eight of the eleven pages are sealed.
+  for (const int64_t budget : {8 * 8 - 1, 8 * 8}) {
+    kvs_sparse_options sparse = TokenBudget(budget);
+    sparse.dense = dense.get();
+    sparse.tokens_read = tokens_read.get();
+    Must(call.AttendSparse(sparse));
+    EXPECT_EQ(dense.Read().data[0] != 0, budget == 64);
+  }
+  EXPECT_TRUE(call.MatchesReference());
+  EXPECT_TRUE(AllNear(tokens_read.Read(), 11 * 8, 0));
+}
+
 // The budget exceeds what padding leaves, though not the two pages that hold it.
 TEST_P(MaskedSelection, BudgetIsNotSpentOnHiddenTokens) {
   PlacedCall call(context(), {{.source = Source::kCache, .index = "fib1"}, {{1, 2000}}});
@@ -132,6 +226,84 @@ TEST_P(MaskedSelection, ListsMatchTheReference) {
     }
     EXPECT_TRUE(call.Gave(expected));
   }
+}
+
+// Lists have repeats, padding and biases. The window would hide most of what they name.
+void ExpectListsOverOwnPages(kvs_context* context, const Storage& storage, int64_t lists,
+                             Random& random) {
+  constexpr int64_t kWidth = 150;
+  PlacedCall call(context, {storage, {{1, 400}, {3, 333}}, {.alibi = true, .softcap = 4}});
+  call.options.window = 9;
+  const Shape shape{4, lists, kWidth};
+  Array positions(shape);
+  Array terms = Gaussian(shape, random);
+  std::vector<Attended> expected;
+  for (const size_t prompt : {0, 1}) {
+    Array bias(call.problem.Bias(prompt).shape, -kInf);
+    for (int64_t query = 0; query < bias.rows(); ++query) {
+      const int64_t row = call.problem.prompts[prompt].first_query + query;
+      for (int64_t list = 0; list < lists; ++list) {
+        for (float& at : positions.Vector(row, list))
+          at = static_cast<float>(std::max<int64_t>(random.Between(-20, bias.dim() - 1), -1));
+      }
+      for (int64_t at = 0; at < 4 * kWidth; ++at) {
+        const int64_t head = at / kWidth;
+        const auto key = static_cast<int64_t>(positions.Vector(row, head * lists / 4)[at % kWidth]);
+        if (key < 0 || !call.problem.Shows(prompt, key)) continue;
+        const double term = terms.Vector(row, head * lists / 4)[at % kWidth] +
+                            call.problem.Term(prompt, query, head, key);
+        float& sum = bias.Vector(query, head)[key];
+        sum = static_cast<float>(std::log(std::exp(double{sum}) + std::exp(term)));
+      }
+    }
+    expected.push_back(call.problem.Expected(prompt, bias));
+  }
+  call.keys.positions = call.inputs.Add(positions, storage.integers);
+  call.keys.bias = call.inputs.Add(terms);
+  Must(call.Attend());
+  EXPECT_TRUE(call.Gave(expected)) << lists << " lists";
+}
+
+TEST_P(MaskedSelection, ListsOverOwnPagesMatchTheReference) {
+  const Storage storages[] = {
+      {.source = Source::kPaged,
+       .slots = 7,
+       .layout = Layout::kTransposed,
+       .integers = Type::kInt64},
+      {.source = Source::kPaged, .format = "f16", .slots = 16},
+      {.source = Source::kPaged, .format = "fp8", .slots = 100, .scales = Scales::kPerToken},
+      {.source = Source::kPaged, .slots = 24, .marks = {true, 2}},
+      {.source = Source::kMixed, .format = "fib4"},
+      {.source = Source::kMixed, .format = "fib4", .marks = {true, 2, true}}};
+  int64_t turn = 0;
+  for (const Storage& storage : storages)
+    ExpectListsOverOwnPages(context(), storage, int64_t{1} << turn++ % 3, random());
+}
+
+TEST_P(MaskedSelection, ListsOverOwnPagesRefuseWhatTheyCannotServe) {
+  PlacedCall call(context(), {OwnIndexedPages({}), {{1, 200}}});
+  call.keys.bias = call.inputs.Add(Array({1, 1, 2}));
+  EXPECT_TRUE(Invalid(call.Attend(), {"bias", "keys.positions"}));
+  call.keys.positions = call.inputs.Add(Array({1, 3, 2}), Type::kInt32);
+  EXPECT_TRUE(Invalid(call.Attend(), {"3 lists"}));
+  call.keys.positions = call.inputs.Add(Shape{1, 1, 2}, Shape{5, 200}, Type::kInt32);
+  EXPECT_TRUE(Invalid(call.AttendSparse(TokenBudget(9)), {"keys.positions", "sparse"}));
+  EXPECT_TRUE(Invalid(PlannedCall(call).Run(), {"keys.positions", "plan"}));
+  EXPECT_TRUE(call.Unwritten());
+  const auto status = [&] {
+    kvs_error* error = call.Attend();
+    return error != nullptr ? error : kvs_context_check(context(), nullptr);
+  };
+  EXPECT_TRUE(Fails(status(), KVS_OUT_OF_RANGE, {"position"}));
+  // A window hides the first page from a dense call, but not from a list.
+  call.keys.positions = call.inputs.Add(Shape{1, 1, 2}, Shape{-1, -1}, Type::kInt32);
+  call.keys.page_table = call.inputs.Add(Shape{1, 4}, Shape{999, 0, 0, 0}, Type::kInt32);
+  call.options.window = 9;
+  EXPECT_TRUE(Fails(status(), KVS_OUT_OF_RANGE, {"page"}));
+
+  PlacedCall dense(context(), {{}, {{1, 200}}});
+  dense.keys.positions = call.keys.positions;
+  EXPECT_TRUE(Invalid(dense.Attend(), {"keys.positions", "page_table"}));
 }
 
 }  // namespace

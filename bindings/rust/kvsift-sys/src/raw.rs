@@ -236,14 +236,17 @@ pub struct kvs_attend_options {
     pub mask: *const kvs_tensor,
     /// ALiBi: `[q_heads]` f32, or null. `slope * |q - k|` is subtracted from each score.
     pub alibi_slopes: *const kvs_tensor,
+    /// The most threads that this call may use. 0, or more than the context has, is all of them. A
+    /// GPU has no use for it.
+    pub threads: i64,
 }
 impl Default for kvs_attend_options {
     fn default() -> Self {
-        Self { struct_size: 96, ..unsafe { zeroed() } }
+        Self { struct_size: 104, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_attend_options>() == 96);
+    assert!(size_of::<kvs_attend_options>() == 104);
     assert!(offset_of!(kvs_attend_options, struct_size) == 0);
     assert!(offset_of!(kvs_attend_options, flags) == 8);
     assert!(offset_of!(kvs_attend_options, scale) == 16);
@@ -257,6 +260,7 @@ const _: () = {
     assert!(offset_of!(kvs_attend_options, key_ranges) == 72);
     assert!(offset_of!(kvs_attend_options, mask) == 80);
     assert!(offset_of!(kvs_attend_options, alibi_slopes) == 88);
+    assert!(offset_of!(kvs_attend_options, threads) == 96);
 };
 
 /// Why a call failed. The caller owns it, and any thread may read it.
@@ -3170,14 +3174,50 @@ extern "C" {
     ) -> *mut kvs_error;
 }
 
-/// The keys and values of `count` sequences, in one of three layouts. Integers are int32 or int64,
-/// on the context's device.
+/// Bits of kvs_rope::flags.
+pub type kvs_rope_flag = u64;
+/// Pair i is channels `start + 2 * i` and the next, as in GPT-J. Otherwise it is `start + i` and
+/// `start + i + frequency_count`, as in GPT-NeoX.
+pub const KVS_ROPE_INTERLEAVED: kvs_rope_flag = 1;
+
+/// How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
+/// `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_rope {
+    /// `sizeof(kvs_rope)`.
+    pub struct_size: u64,
+    /// `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20.
+    pub frequencies: *const f64,
+    /// The number of pairs, at least 1.
+    pub frequency_count: i64,
+    /// The first of the `2 * frequency_count` channels that turn.
+    pub start: i64,
+    /// kvs_rope_flag bits.
+    pub flags: u64,
+}
+impl Default for kvs_rope {
+    fn default() -> Self {
+        Self { struct_size: 40, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_rope>() == 40);
+    assert!(offset_of!(kvs_rope, struct_size) == 0);
+    assert!(offset_of!(kvs_rope, frequencies) == 8);
+    assert!(offset_of!(kvs_rope, frequency_count) == 16);
+    assert!(offset_of!(kvs_rope, start) == 24);
+    assert!(offset_of!(kvs_rope, flags) == 32);
+};
+
+/// The keys and values of `count` sequences, in one of three layouts. Integers are on the context's
+/// device, and are int32 or int64 unless a field names one.
 ///
 /// | Layout | `keys` | Needs | May have |
 /// |---|---|---|---|
 /// | dense | `[count, tokens, kv_heads, key_dim]` | | `lengths` |
 /// | packed | `[rows, kv_heads, key_dim]` | `offsets`, unless `count` is 1 | |
-/// | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` |
+/// | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` and later |
 ///
 /// Keys and values are not checked, since that would cost as much as a decode step. A token that no
 /// query sees may hold anything, unless its page is sealed. Any other that is not finite can make
@@ -3202,7 +3242,7 @@ pub struct kvs_keys {
     pub lengths: *const kvs_tensor,
     /// `[count, width]`: token t is in slot `t % slots` of page `page_table[i, t / slots]`. Entries
     /// past a sequence's length, or that a window, chunk or padding hides from all its queries, are
-    /// not read.
+    /// not read. A page may be listed more than once.
     pub page_table: *const kvs_tensor,
     /// The format of the pages in `sealed`, or null. With one, `keys` and `values` have 64 slots a
     /// page and no scales, and the page table may name sealed pages (see KVS_SEALED_PAGE).
@@ -3211,14 +3251,32 @@ pub struct kvs_keys {
     pub sealed: *const kvs_tensor,
     /// The layer's number. A sparse call hashes it into its seed, so that layers draw apart.
     pub layer: i64,
+    /// `[count, width]` int64 with adjacent columns, for pages of up to 64 slots; or null. Slot s
+    /// of that entry of the table may be seen only if bit s is set, whatever else would reveal it.
+    /// Hidden slots keep their positions. An entry whose mask is 0 is neither read nor checked.
+    pub slot_masks: *const kvs_tensor,
+    /// `[count, width]` int32 with adjacent columns, or null. That entry's keys are attended as if
+    /// `rope` had turned them by so many more positions: the query is turned back, and no key
+    /// changes. Masks, windows and ALiBi still go by the place in the table. Adjacent entries with
+    /// one offset form a run, and each run costs about as much as one more page.
+    pub position_offsets: *const kvs_tensor,
+    /// Needed with `position_offsets`. If `values` is null, its channels must follow the values'.
+    pub rope: *const kvs_rope,
+    /// `[rows, lists, width]`, or null: the only positions that each packed query attends to, under
+    /// the rules of kvs_batch_attend_positions(). `slot_masks` hides listed tokens too. A window,
+    /// chunk or padding then spares no entry of the table from being checked. Not for a plan or a
+    /// sparse call.
+    pub positions: *const kvs_tensor,
+    /// The same shape in f32, added to the scores of `positions`; or null.
+    pub bias: *const kvs_tensor,
 }
 impl Default for kvs_keys {
     fn default() -> Self {
-        Self { struct_size: 88, ..unsafe { zeroed() } }
+        Self { struct_size: 128, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_keys>() == 88);
+    assert!(size_of::<kvs_keys>() == 128);
     assert!(offset_of!(kvs_keys, struct_size) == 0);
     assert!(offset_of!(kvs_keys, keys) == 8);
     assert!(offset_of!(kvs_keys, values) == 16);
@@ -3230,6 +3288,11 @@ const _: () = {
     assert!(offset_of!(kvs_keys, format) == 64);
     assert!(offset_of!(kvs_keys, sealed) == 72);
     assert!(offset_of!(kvs_keys, layer) == 80);
+    assert!(offset_of!(kvs_keys, slot_masks) == 88);
+    assert!(offset_of!(kvs_keys, position_offsets) == 96);
+    assert!(offset_of!(kvs_keys, rope) == 104);
+    assert!(offset_of!(kvs_keys, positions) == 112);
+    assert!(offset_of!(kvs_keys, bias) == 120);
 };
 
 extern "C" {
@@ -3252,7 +3315,8 @@ extern "C" {
     /// - `output`: Output: floats in the queries' shape, with `value_dim` channels.
     /// - `stream`: The device's stream, or null.
     ///
-    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a page outside its pool.
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_OUT_OF_RANGE for a page outside its pool or a
+    /// listed position outside its sequence.
     pub fn kvs_attention(
         context: *mut kvs_context,
         queries: *const kvs_tensor,
@@ -3265,8 +3329,9 @@ extern "C" {
 }
 
 extern "C" {
-    /// kvs_batch_attend_sparse() over the caller's pages. Each sequence samples from its longest
-    /// run of sealed pages that all its queries see.
+    /// kvs_batch_attend_sparse() over the caller's pages. Each sequence makes one draw from the
+    /// shown slots of the sealed pages that all its queries see, wherever in its table they lie and
+    /// whatever their offsets. A budget's share is of its length, which counts hidden slots.
     ///
     /// Ownership: Borrows its arguments.
     ///

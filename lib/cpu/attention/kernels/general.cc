@@ -13,6 +13,7 @@
 #include "cpu/attention/kernels/softmax.h"
 #include "cpu/attention/kernels/staging.h"
 #include "cpu/attention/kernels/sweep.h"
+#include "cpu/attention/query_turner.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
@@ -63,6 +64,10 @@ class BlockAttention {
       seen_by_any |= buffers_.seen[row] = seen;
     }
     if (seen_by_any == 0) return;
+    if (HWY_UNLIKELY(turner_.TurnFor(tile, buffers_))) {
+      queries_coded_for_ = Encoding::kF32;
+      scorer_.ForgetQueries();
+    }
     if (tile.heads > 1) return Sweep(tile, {0, rows_, kTileTokens - std::countl_zero(seen_by_any)});
     PrepareQueries(tile.keys);
     scorer_.Stage(tile, InPairs(tile.keys));
@@ -352,6 +357,7 @@ class BlockAttention {
   const int64_t rows_;
   const LogitRule logits_;
   const bool pairs_bf16_;
+  QueryTurner turner_;
   Encoding queries_coded_for_ = Encoding::kF32;
   const CpuCodec* rotated_codec_ = nullptr;  // Set while rotated_output holds sums.
   bool rotated_are_keys_ = false;            // If so, they are of levelled keys.

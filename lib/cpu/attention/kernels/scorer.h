@@ -85,6 +85,8 @@ class Scorer {
   // Once for each tile. FibQuant keys need the queries to have been coded, and so do keys that
   // are to be multiplied as pairs of bf16.
   void Stage(const Tile& tile, bool pairs = false);
+  // After the queries have changed.
+  void ForgetQueries() { spread_ = false; }
   // Once for each chunk of rows.
   void Multiply(const Tile& tile, const Chunk& chunk);
   // What Multiply computes for keys in floats.

@@ -9,11 +9,13 @@ int64_t SlotOf(const ListedToken& token) { return token.position & (kPageTokens 
 
 }  // namespace
 
-ListedTiles::ListedTiles(const LayerStorage& layer, PageList table, int64_t head,
+ListedTiles::ListedTiles(const AttentionArgs& args, const AttentionRequest& request, int64_t head,
                          std::span<const ListedToken> tokens, MeanScores mean_scores,
                          TileSource* rest)
-    : layer_(layer),
-      table_(table),
+    : layer_(*args.layer),
+      table_(request.table),
+      offsets_(request.marks.offsets),
+      reads_unsealed_(!args.pool.given()),
       head_(head),
       tokens_(tokens),
       mean_scores_(mean_scores),
@@ -31,7 +33,7 @@ const Tile* ListedTiles::Next() {
 
 void ListedTiles::FindMore() {
   FindMoreOfKind();
-  if (found_count_ > 0 || !sealed_ || !passed_unsealed_) return;
+  if (found_count_ > 0 || !sealed_ || !passed_unsealed_ || !reads_unsealed_) return;
   sealed_ = false;
   next_ = 0;
   FindMoreOfKind();
@@ -63,6 +65,11 @@ void ListedTiles::FindMoreOfKind() {
     if (page.sealed() != sealed_) {
       passed_unsealed_ = true;
       continue;
+    }
+    if (offsets_ != nullptr) {
+      const int32_t offset = offsets_[token.position / kPageTokens];
+      if (count > 0 && offset != found_offset_) break;
+      found_offset_ = offset;
     }
     const uint8_t* block = kind.Page(page.id()) + head_offset;
     const auto find = [&, slot = SlotOf(token)](const SideLayout& side, bool queues) {
@@ -118,6 +125,7 @@ void ListedTiles::Gather() {
         mean_scores_.scores != nullptr ? mean_scores_.scores + page * mean_scores_.rows : nullptr};
   }
   tile_ = {.count = found_count_,
+           .offset = found_offset_,
            .keys = GatherSide(kind.layout.keys, kind.keys, keys_),
            .values = GatherSide(kind.layout.values, kind.values, values_),
            .means = {means_.data(), runs},

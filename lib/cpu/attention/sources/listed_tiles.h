@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "backend/arguments.h"
+#include "backend/attention_args.h"
 #include "cpu/attention/sources/tile.h"
 #include "cpu/runtime/scratch.h"
 
@@ -25,7 +25,8 @@ struct MeanScores {
 class ListedTiles final : public TileSource {
  public:
   // Gives the listed tokens that are in sealed pages, then the others, then any tiles of `rest`.
-  ListedTiles(const LayerStorage& layer, PageList table, int64_t head,
+  // It leaves out those in a caller's pool. A tile ends where the offset changes.
+  ListedTiles(const AttentionArgs& args, const AttentionRequest& request, int64_t head,
               std::span<const ListedToken> tokens, MeanScores mean_scores,
               TileSource* rest = nullptr);
 
@@ -50,6 +51,8 @@ class ListedTiles final : public TileSource {
 
   const LayerStorage& layer_;
   PageList table_;
+  const int32_t* offsets_;
+  bool reads_unsealed_;
   int64_t head_;
   std::span<const ListedToken> tokens_;
   MeanScores mean_scores_;
@@ -58,6 +61,7 @@ class ListedTiles final : public TileSource {
   bool sealed_ = true;
   bool passed_unsealed_ = false;
   int found_count_ = 0;
+  int32_t found_offset_ = 0;
   std::array<Found, kTileTokens> found_;
   Side keys_;
   Side values_;

@@ -22,7 +22,7 @@ void PrefetchAcrossSides(intptr_t to_next_tile, TileSide& keys, TileSide& values
 
 RequestTiles::RequestTiles(const AttentionArgs& args, const AttentionRequest& request, int64_t head,
                            Visible range, int64_t rows, const GatherBuffers& buffers,
-                           RowRange skipped, int64_t heads)
+                           SkippedPages skipped, int64_t heads)
     : args_(args),
       request_(request),
       head_(head),
@@ -41,10 +41,15 @@ const Tile* RequestTiles::Next() {
   if (want_sealed_ && !FindPage()) {
     want_sealed_ = false;
     page_ = paged_.begin / kPageTokens;
+    if (skipped_.only_sealed) skipped_ = {};
   }
-  if (want_sealed_ || FindPage()) {
-    want_sealed_ || !args_.pool.given() ? FillFromLayer() : FillFromPool();
-    ++page_;
+  while (want_sealed_ || FindPage()) {
+    if (want_sealed_ || !args_.pool.given()) {
+      FillFromLayer();
+    } else if (!FillFromPool()) {
+      continue;
+    }
+    if (request_.marks.given()) MarkTile();
     return &tile_;
   }
   if (new_.size() == 0) return nullptr;
@@ -55,12 +60,13 @@ const Tile* RequestTiles::Next() {
 }
 
 bool RequestTiles::IsWanted(int64_t page) const {
-  return !seals_ || request_.table[page].sealed() == want_sealed_;
+  return !seals_ ||
+         (request_.table[page].sealed() == want_sealed_ && request_.marks.Shown(page) != 0);
 }
 
 bool RequestTiles::FindPage() {
-  for (;; ++page_) {
-    if (page_ >= skipped_.first) page_ = std::max(page_, skipped_.first + skipped_.count);
+  for (const RowRange skipped = skipped_.pages;; ++page_) {
+    if (page_ >= skipped.first) page_ = std::max(page_, skipped.first + skipped.count);
     if (page_ >= end_page_) return false;
     if (IsWanted(page_)) return true;
   }
@@ -92,8 +98,8 @@ void RequestTiles::FillFromLayer() {
   page_ == foreseen_ ? MoveToNextPage() : DescribePage();
   tile_.position = page_ * kPageTokens;
   tile_.count = TokensInPage(request_.paged_tokens - tile_.position);
-  const bool more = page_ + 1 < end_page_ && IsWanted(page_ + 1);
-  foreseen_ = more ? page_ + 1 : -1;
+  const bool more = ++page_ < end_page_ && IsWanted(page_);
+  foreseen_ = more ? page_ : -1;
   const intptr_t to_next = more ? layer.HeadBlock(request_.table[foreseen_], head_) - block_ : 0;
   tile_.keys.ahead = tile_.values.ahead = tile_.mean_ahead = to_next;
   if (!queues_ && !layer.values_in_keys) PrefetchAcrossSides(to_next, tile_.keys, tile_.values);
@@ -105,11 +111,43 @@ void RequestTiles::FillFromLayer() {
   }
 }
 
-void RequestTiles::FillFromPool() {
-  const Visible own = paged_.Within({page_ * kTileTokens, (page_ + 1) * kTileTokens});
-  const bool more = page_ + 1 < end_page_ && IsWanted(page_ + 1);
-  tensors_.Fill(own.begin, own.end, more ? std::min(own.end + kTileTokens, paged_.end) : own.end,
-                tile_);
+bool RequestTiles::FillFromPool() {
+  const bool marked = request_.marks.given();
+  const Visible rest =
+      paged_.Within({std::max(page_ * kTileTokens, pool_end_), (page_ + 1) * kTileTokens});
+  const Visible own = marked ? FirstRun(rest) : rest;
+  pool_end_ = own.end;
+  if (own.end == rest.end) ++page_;
+  if (own.size() == 0) return false;
+  const bool more = page_ < end_page_ && IsWanted(page_);
+  Visible next{own.end, more ? std::min(own.end + kTileTokens, paged_.end) : own.end};
+  if (marked) next = FirstRun(next);
+  tensors_.Fill(own.begin, own.end, next.begin == own.end ? next.end : own.end, tile_);
+  return true;
+}
+
+Visible RequestTiles::FirstRun(Visible range) const {
+  const TableMarks& marks = request_.marks;
+  const int64_t slots = args_.page_tokens();
+  int64_t first = range.begin / slots;
+  while (first * slots < range.end && marks.Shown(first) == 0) ++first;
+  int64_t end = first;
+  while (end * slots < range.end && marks.Shown(end) != 0 &&
+         marks.Offset(end) == marks.Offset(first))
+    ++end;
+  return range.Within({first * slots, end * slots});
+}
+
+void RequestTiles::MarkTile() {
+  const TableMarks& marks = request_.marks;
+  const int64_t slots = args_.page_tokens();
+  int64_t entry = tile_.position / slots;
+  tile_.offset = marks.Offset(entry);
+  if (marks.slot_masks == nullptr) return;
+  const int64_t first_slot = tile_.position % slots;
+  tile_.shown = (marks.Shown(entry) & FirstTokens(slots)) >> first_slot;
+  for (int64_t token = slots - first_slot; token < tile_.count; token += slots)
+    tile_.shown |= (marks.Shown(++entry) & FirstTokens(slots)) << token;
 }
 
 }  // namespace kvs::cpu

@@ -5,13 +5,18 @@
 
 namespace kvs::cpu {
 
+struct SkippedPages {
+  RowRange pages;
+  bool only_sealed = false;
+};
+
 // Covers `range`, less the `skipped` pages: sealed pages, then unsealed pages, then the new rows. A
 // page that kvsift laid out is one tile, so the first and last may reach outside the range.
 class RequestTiles final : public TileSource {
  public:
   // `rows` query rows will read each of `heads` heads from `head` on; see ShouldSweepHeads.
   RequestTiles(const AttentionArgs& args, const AttentionRequest& request, int64_t head,
-               Visible range, int64_t rows, const GatherBuffers& buffers, RowRange skipped = {},
+               Visible range, int64_t rows, const GatherBuffers& buffers, SkippedPages skipped = {},
                int64_t heads = 1);
 
   const Tile* Next() override;
@@ -23,16 +28,21 @@ class RequestTiles final : public TileSource {
   void DescribePage();
   void MoveToNextPage();
   void FillFromLayer();
-  void FillFromPool();
+  // False if the rest of the 64 positions is hidden.
+  bool FillFromPool();
+  // The first positions in `range` whose entries all show a slot and have one offset.
+  Visible FirstRun(Visible range) const;
+  void MarkTile();
 
   const AttentionArgs& args_;
   const AttentionRequest& request_;
   int64_t head_;
-  RowRange skipped_;
+  SkippedPages skipped_;
   Visible paged_;
   Visible new_;
   int64_t end_page_;
   int64_t page_;
+  int64_t pool_end_ = 0;            // Of the last tile from the pool.
   int64_t foreseen_ = -1;           // The page that lies `tile_.mean_ahead` from the last.
   const uint8_t* block_ = nullptr;  // The last page's.
   bool seals_;

@@ -63,8 +63,18 @@ void TensorTiles::Fill(int64_t begin, int64_t end, int64_t next_end, Tile& tile)
   Locate(end, next_end);
   count_ = end - begin;
   next_count_ = std::max<int64_t>(next_end - end, 0);
-  const TokenTensors& tensors = begin < request_.paged_tokens ? args_.pool : args_.new_rows;
-  tile = {.position = begin,
+  Describe(begin < request_.paged_tokens ? args_.pool : args_.new_rows, begin, tile);
+}
+
+void TensorTiles::FillListed(std::span<const uint32_t> positions, Tile& tile) {
+  run_count_ = next_count_ = 0;
+  for (const int64_t position : positions) Locate(position, position + 1);
+  count_ = own_runs_ = run_count_;
+  Describe(args_.pool, 0, tile);
+}
+
+void TensorTiles::Describe(const TokenTensors& tensors, int64_t position, Tile& tile) {
+  tile = {.position = position,
           .count = static_cast<int>(count_),
           .keys = Read(tensors.keys, args_.layer->key_dim, keys_, buffers_.keys),
           .values = Read(tensors.values, args_.layer->value_dim, values_, buffers_.values),

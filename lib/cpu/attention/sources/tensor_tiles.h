@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "backend/attention_args.h"
 #include "cpu/attention/sources/tile.h"
@@ -31,6 +32,8 @@ class TensorTiles {
   // Fills `tile` with positions [begin, end), all in the pool or all new rows. The tokens from
   // there to `next_end` are prefetched as it is read; they are of the same kind, or there are none.
   void Fill(int64_t begin, int64_t end, int64_t next_end, Tile& tile);
+  // Likewise with 1 to 64 positions in the pool, in any order.
+  void FillListed(std::span<const uint32_t> positions, Tile& tile);
 
  private:
   // Tokens in consecutive slots.
@@ -47,6 +50,7 @@ class TensorTiles {
 
   // Appends the runs of [begin, end).
   void Locate(int64_t begin, int64_t end);
+  void Describe(const TokenTensors& tensors, int64_t position, Tile& tile);
   TileSide Read(const TokenTensor& tensor, int64_t dim, Side& side, uint8_t* gathered);
   void ReadScales(const Tensor& scales, Side& side) const;
 

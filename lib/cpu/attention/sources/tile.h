@@ -60,10 +60,19 @@ struct MeanRun {
   const float* scores = nullptr;  // Its product with each query row, and 3 spare; or null.
 };
 
+// Bit i stands for token i of a tile.
+using TokenBits = uint64_t;
+
+inline TokenBits FirstTokens(int64_t count) {
+  return count >= kTileTokens ? ~TokenBits{0} : (TokenBits{1} << count) - 1;
+}
+
 struct Tile {
   // Of the first token. Every query sees all of a tile with a bias, wherever its tokens came from.
   int64_t position = 0;
   int count = 0;
+  int32_t offset = 0;               // Its keys count as turned by so many more positions.
+  TokenBits shown = ~TokenBits{0};  // No query sees the others. Not for a tile with a bias.
   TileSide keys;
   TileSide values;
   std::span<const MeanRun> means;  // Empty unless keys are centred.

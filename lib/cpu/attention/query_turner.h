@@ -1,0 +1,32 @@
+// Turns queries back by a run's position offset, which scores its keys as if they had been turned
+// forward.
+#pragma once
+
+#include "cpu/attention/buffers.h"
+
+namespace kvs::cpu {
+
+// Writes the rope's channels of `queries.plain` from `unturned`, which is laid out alike and may be
+// the same memory.
+void TurnQueries(const RopeRule& rope, int32_t offset, const float* unturned,
+                 const QuerySet& queries);
+
+// Keeps the queries that a kernel was given turned for the tile in hand. Each turn starts from the
+// given ones, so rounding does not build up.
+class QueryTurner {
+ public:
+  // Whether `buffers.queries.plain` changed.
+  bool TurnFor(const Tile& tile, const AttendBuffers& buffers) {
+    if (tile.offset == offset_) return false;
+    Turn(tile.offset, buffers);
+    return true;
+  }
+
+ private:
+  void Turn(int32_t offset, const AttendBuffers& buffers);
+
+  int32_t offset_ = 0;
+  bool saved_ = false;  // Whether buffers.unturned holds the given queries.
+};
+
+}  // namespace kvs::cpu
