@@ -26,6 +26,11 @@ StatusOr<std::span<Float>> DivisorsOf(Float* divisors, int64_t count) {
   return ArrayOf(divisors, "divisors", count, "divisor_count", kInt64Max / sizeof(float));
 }
 
+inline Status CheckPath(const char* path) {
+  KVS_TRY(NotNull(path, "path"));
+  return *path != '\0' ? OkStatus() : Invalid("path is empty");
+}
+
 // Null is empty.
 inline StatusOr<std::string_view> TextOf(const char* text, const char* name, size_t longest) {
   const std::string_view view(text == nullptr ? "" : text,

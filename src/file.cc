@@ -4,6 +4,7 @@
 #include "handles.h"
 #include "structs.h"
 
+using kvs::CheckPath;
 using kvs::FileWriter;
 using kvs::NotNull;
 using kvs::Status;
@@ -18,11 +19,6 @@ struct kvs_file {
 namespace {
 
 static_assert(KVS_FILE_VERSION == kvs::kFileVersion);
-
-Status CheckPath(const char* path) {
-  KVS_TRY(NotNull(path, "path"));
-  return *path != '\0' ? kvs::OkStatus() : kvs::Invalid("path is empty");
-}
 
 StatusOr<kvs::Labels> LabelsOf(const kvs_save_options& options) {
   size_t left = kvs::kMaxLabelBytes;

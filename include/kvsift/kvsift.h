@@ -24,6 +24,7 @@
 #include "kvsift/pages.h"
 #include "kvsift/plan.h"
 #include "kvsift/prefix.h"
+#include "kvsift/profile.h"
 #include "kvsift/sequence.h"
 #include "kvsift/sparse.h"
 #include "kvsift/step.h"
