@@ -42,9 +42,31 @@ typedef struct kvs_page_format_options {
   int64_t divisor_count; /**< `kv_heads * key_dim`, or 0. */
 } kvs_page_format_options;
 
+/** Bits of kvs_seal_options::flags. Sealing each side alone, in either order, gives the bytes of
+ * one call. */
+enum kvs_seal_flag {
+  /** Seal the keys, with their mean and index, and leave the values' bytes. `values` is null. */
+  KVS_SEAL_KEYS_ONLY = 1,
+  /** Seal the values, and leave the other bytes. `keys` is null. */
+  KVS_SEAL_VALUES_ONLY = 2
+};
+
+/** Options of kvs_pages_seal_with(). */
+typedef struct kvs_seal_options {
+  uint64_t struct_size; /**< `sizeof(kvs_seal_options)`. */
+  uint64_t flags;       /**< At most one #kvs_seal_flag. */
+  /** `count` masks in host memory, in the order of `sources`; or null if every slot is live. Bit s
+   * is set if slot s holds a token. A dead slot is not read, so it may hold anything, and takes no
+   * part in the mean. It is stored as zeros, so a compressed key there reads as the page's mean.
+   * Attention must hide it. */
+  const uint64_t* live_slots;
+  /** The most CPU threads for this call. 0, or more than the context has, is all of them. */
+  int64_t threads;
+} kvs_seal_options;
+
 /**
- * Makes a page format. It seals pages to the bytes that a cache with these settings and divisors
- * would hold.
+ * Makes a page format. It seals new tokens to the bytes that a cache with these settings and
+ * divisors would hold.
  * @param context The device that holds the pages.
  * @param layer A layer with a compressed format or an index, and no window.
  * @param options Options, or null.
@@ -96,7 +118,10 @@ KVS_API kvs_error* kvs_pages_fit_divisors(const kvs_page_format* format, const k
  *
  * To change some slots of a sealed page, read it with kvs_pages_read(), overwrite them, and seal
  * the result onto that page or onto a copy of its bytes. The unchanged tokens then keep their codes
- * and the page keeps its mean, so their error does not grow.
+ * and the page keeps its mean, so their error does not grow. If the new keys lie so far from that
+ * mean that it would cost the page more than it saves, all its keys are encoded afresh. A page that
+ * is read and sealed whole onto any other page keeps its error too. A target of zero bytes is the
+ * quickest to seal onto.
  *
  * @param format A page format.
  * @param keys `[pages, 64, kv_heads, key_dim]` floats.
@@ -119,7 +144,32 @@ KVS_API kvs_error* kvs_pages_seal(const kvs_page_format* format, const kvs_tenso
                                   void* stream);
 
 /**
- * Decodes sealed pages, as when a sequence is cut back into one.
+ * Seals as kvs_pages_seal() does, but only one side of each page, only some of its slots, or on
+ * fewer threads.
+ * @param format A page format.
+ * @param keys `[pages, 64, kv_heads, key_dim]` floats; null with #KVS_SEAL_VALUES_ONLY.
+ * @param values `[pages, 64, kv_heads, value_dim]` floats; null with #KVS_SEAL_KEYS_ONLY, or if
+ * they are a slice of the keys.
+ * @param sources `count` page indices into the tensors, in host memory; or null for the first
+ *     `count`.
+ * @param targets `count` different page indices into `sealed`; likewise.
+ * @param count How many pages to seal.
+ * @param options Options, or null.
+ * @param sealed Output: `[sealed_pages, sealed_page_bytes]` uint8, each page aligned to 16 bytes.
+ * @param stream The device's stream, or null.
+ * @return Null, or an error of kvs_pages_seal().
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once, with different target pages.
+ */
+KVS_API kvs_error* kvs_pages_seal_with(const kvs_page_format* format, const kvs_tensor* keys,
+                                       const kvs_tensor* values, const int64_t* sources,
+                                       const int64_t* targets, int64_t count,
+                                       const kvs_seal_options* options, const kvs_tensor* sealed,
+                                       void* stream);
+
+/**
+ * Decodes sealed pages, as when a sequence is cut back into one. A side that is not read need not
+ * have been sealed.
  * @param format The format that sealed them.
  * @param sealed `[sealed_pages, sealed_page_bytes]` uint8.
  * @param sources `count` page indices into `sealed`, in host memory; or null for the first `count`.

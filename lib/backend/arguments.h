@@ -87,11 +87,12 @@ struct WriteArgs {
   const LayerStorage* layer;
   std::span<const PageWrite> writes;
   Tensor keys;                // [rows, heads, key_dim]
-  Tensor values;              // [rows, heads, value_dim], unless values are a slice of the keys.
+  Tensor values;              // [rows, heads, value_dim]; if not given, none are written.
   ResidentWrites resident{};  // If given, it takes the place of `writes` and `fits`.
   std::span<const DivisorFit> fits{};
-  // Whether a sealed target is searched for survivors: slots that already decode to their tokens.
-  bool finds_survivors = false;
+  // Whether the tokens may have been read from sealed pages. See codec/resealing.h.
+  bool reseals = false;
+  bool skips_keys = false;  // If so, sealed targets keep their keys, mean and index.
 };
 
 struct ReadArgs {

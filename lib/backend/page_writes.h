@@ -12,10 +12,15 @@ namespace kvs {
 // One bit for each slot of a page.
 using SlotBits = uint64_t;
 
+constexpr SlotBits FirstSlots(int count) {
+  return count < kPageTokens ? (SlotBits{1} << count) - 1 : ~SlotBits{0};
+}
+constexpr bool HasSlot(SlotBits slots, int slot) { return (slots >> slot & 1) != 0; }
+
 // The tokens that were left in a sealed page by a cut. When that page is sealed again they keep
 // their codes, and the page its mean, since encoding decoded values would add to their error.
 struct Survivors {
-  constexpr SlotBits slots() const { return (SlotBits{1} << count) - 1; }
+  constexpr SlotBits slots() const { return FirstSlots(count); }
 
   PageRef page;   // The sealed page that has their codes.
   int count = 0;  // Its first slots; fewer than all.
@@ -24,6 +29,8 @@ struct Survivors {
 // Fills `target` with the first `kept` tokens of `source`, then `added` rows of the input. A sealed
 // target is written whole. An unsealed one may be its own source.
 struct PageWrite {
+  constexpr SlotBits live() const { return FirstSlots(kept + added) & ~dead; }
+
   PageRef source;
   PageRef target;
   int kept = 0;
@@ -31,6 +38,7 @@ struct PageWrite {
   int64_t first_row = 0;
   const float* divisors = nullptr;  // [heads, key_dim], of a sealed source or target; null for 1s.
   Survivors survivors{};            // For a sealed target.
+  SlotBits dead = 0;  // Added slots of a sealed target that are not read, and are stored as zeros.
 };
 
 // Fits divisors to some keys, from the start of a page: `kept` tokens that lie in `held`, then
@@ -48,7 +56,10 @@ struct DivisorFit {
     return {from_held > 0 ? held[first / kPageTokens] : PageRef(), PageRef(), from_held,
             TokensInPage(kept + added - first) - from_held, first_row + first + from_held - kept};
   }
-  constexpr int FirstSlot(int sample) const { return sample == 0 && skips_first ? 1 : 0; }
+  // The slots of that page which count.
+  constexpr SlotBits Slots(int sample) const {
+    return Sample(sample).live() & ~dead & ~FirstSlots(sample == 0 && skips_first ? 1 : 0);
+  }
 
   // [heads, key_dim]. If null, the keys are only checked: no channel may need a divisor.
   float* divisors = nullptr;
@@ -58,6 +69,7 @@ struct DivisorFit {
   int64_t added = 0;
   int64_t first_row = 0;
   int64_t page_id = 0;  // Names the keys in the message of a check.
+  SlotBits dead = 0;    // As in PageWrite, for the check of one page.
 };
 
 // Both lists in device memory. All-zero entries do nothing, and follow those in use.

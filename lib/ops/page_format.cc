@@ -104,17 +104,46 @@ Status PageFormat::FitDivisors(const Tensor& keys, std::span<float> divisors, St
   return fitted.CopyToHost(0, divisors);
 }
 
-Status PageFormat::CheckPool(const Tensor& keys, const Tensor& values) const {
+Status PageFormat::CheckPool(const Tensor& keys, const Tensor& values, SealedSides sides) const {
   const LayerStorage& storage = layer().storage;
-  KVS_TRY(CheckFloats(keys, {kAnySize, kPageTokens, storage.heads, storage.key_dim},
-                      "[pages, 64, kv_heads, key_dim]"));
-  if (!storage.values_in_keys) {
-    return CheckFloats(values, {keys.shape[0], kPageTokens, storage.heads, storage.value_dim},
+  if (sides != SealedSides::kValues) {
+    KVS_TRY(CheckFloats(keys, {kAnySize, kPageTokens, storage.heads, storage.key_dim},
+                        "[pages, 64, kv_heads, key_dim]"));
+  } else if (storage.values_in_keys) {
+    return Invalid("this format's values are a slice of its keys, so they cannot be sealed alone");
+  } else if (keys.given()) {
+    return Invalid("keys must be null when only values are sealed");
+  }
+  if (!storage.values_in_keys && sides != SealedSides::kKeys) {
+    const int64_t pages = keys.given() ? keys.shape[0] : kAnySize;
+    return CheckFloats(values, {pages, kPageTokens, storage.heads, storage.value_dim},
                        "[pages, 64, kv_heads, value_dim]");
   }
-  return values.given()
+  if (!values.given()) return OkStatus();
+  return storage.values_in_keys
              ? Invalid("values must be null: this format's values are a slice of its keys")
-             : OkStatus();
+             : Invalid("values must be null when only keys are sealed");
+}
+
+// Checks the live slots of one page.
+Status PageFormat::CheckTokens(const Tensor& keys, const Tensor& values, int64_t page,
+                               SlotBits dead, Stream stream) const {
+  const auto check = [&](const Tensor& some_keys, const Tensor& some_values) {
+    KVS_TRY(CheckBeforeCoding(backend(), some_keys, layer().key_limit, stream));
+    return CheckBeforeCoding(backend(), some_values, layer().value_limit, stream);
+  };
+  const Tensor page_keys = SliceOf(keys, page);
+  const Tensor page_values = SliceOf(values, page);
+  if (dead == 0) {
+    const Status status = check(page_keys, page_values);
+    return status.ok() ? status : Invalid("in page %d, %s", page, status.message());
+  }
+  for (int slot = 0; slot < kPageTokens; ++slot) {
+    if (HasSlot(dead, slot)) continue;
+    const Status status = check(SliceOf(page_keys, slot), SliceOf(page_values, slot));
+    if (!status.ok()) return Invalid("in page %d, slot %d, %s", page, slot, status.message());
+  }
+  return OkStatus();
 }
 
 StatusOr<LayerStorage> PageFormat::Over(const Tensor& sealed) const {
@@ -133,30 +162,34 @@ StatusOr<LayerStorage> PageFormat::Over(const Tensor& sealed) const {
 }
 
 Status PageFormat::Seal(const Tensor& keys, const Tensor& values, PageIds sources, PageIds targets,
-                        const Tensor& sealed, Stream stream) const {
-  KVS_TRY(CheckPool(keys, values));
+                        const SealOptions& options, const Tensor& sealed, Stream stream) const {
+  KVS_TRY(CheckPool(keys, values, options.sides));
   KVS_ASSIGN(const LayerStorage storage, Over(sealed));
-  KVS_TRY(CheckPageIds(sources, keys));
+  KVS_TRY(CheckPageIds(sources, keys.given() ? keys : values));
   KVS_TRY(CheckPageIds(targets, sealed));
   KVS_TRY(CheckDifferent(targets));
   KVS_TRY(CheckOutputs({&sealed}, {&keys, &values}));
-  for (int64_t index = 0; index < sources.count; ++index) {
-    const int64_t page = sources[index];
-    Status status = CheckBeforeCoding(backend(), SliceOf(keys, page), layer().key_limit, stream);
-    status.Update(CheckBeforeCoding(backend(), SliceOf(values, page), layer().value_limit, stream));
-    if (!status.ok()) return Invalid("in page %d, %s", page, status.message());
-  }
+  for (int64_t index = 0; index < sources.count; ++index)
+    KVS_TRY(CheckTokens(keys, values, sources[index], options.DeadSlots(index), stream));
 
   const bool together = IsOneRun(keys) && IsOneRun(values);
+  const bool checks_outliers = keys.given() && divisors() == nullptr && storage.levels_keys();
   std::vector<PageWrite> writes;
   std::vector<DivisorFit> checks;
   for (int64_t index = 0; index < sources.count; ++index) {
     const int64_t first_row = together ? sources[index] * kPageTokens : 0;
-    writes.push_back({PageRef(), SealedRef(targets[index]), 0, kPageTokens, first_row, divisors()});
-    if (divisors() == nullptr && storage.levels_keys())
-      checks.push_back({.added = kPageTokens, .first_row = first_row, .page_id = sources[index]});
+    const SlotBits dead = options.DeadSlots(index);
+    writes.push_back({.source = PageRef(),
+                      .target = SealedRef(targets[index]),
+                      .added = kPageTokens,
+                      .first_row = first_row,
+                      .divisors = divisors(),
+                      .dead = dead});
+    if (!checks_outliers) continue;
+    checks.push_back(
+        {.added = kPageTokens, .first_row = first_row, .page_id = sources[index], .dead = dead});
   }
-  WriteArgs args{&storage, writes, {}, {}, {}, checks, storage.compresses()};
+  WriteArgs args{&storage, writes, {}, {}, {}, checks, storage.compresses(), !keys.given()};
   if (together) {
     args.keys = AsOneRun(keys);
     args.values = AsOneRun(values);

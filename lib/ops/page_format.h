@@ -16,6 +16,15 @@ struct PageIds {
   int64_t count;
 };
 
+enum class SealedSides : uint8_t { kBoth, kKeys, kValues };
+
+struct SealOptions {
+  SlotBits DeadSlots(int64_t index) const { return live != nullptr ? ~live[index] : 0; }
+
+  SealedSides sides = SealedSides::kBoth;
+  const SlotBits* live = nullptr;  // One for each page; null for all.
+};
+
 // It wraps an empty one-layer Cache, which supplies the codecs and the page layout.
 class PageFormat {
  public:
@@ -28,13 +37,14 @@ class PageFormat {
   const float* divisors() const { return static_cast<const float*>(divisors_.get()); }
 
   // Checks the shapes of a pool of unsealed pages.
-  Status CheckPool(const Tensor& keys, const Tensor& values) const;
+  Status CheckPool(const Tensor& keys, const Tensor& values,
+                   SealedSides sides = SealedSides::kBoth) const;
   // The layer's storage, with the caller's bytes as its sealed pages.
   StatusOr<LayerStorage> Over(const Tensor& sealed) const;
 
   Status FitDivisors(const Tensor& keys, std::span<float> divisors, Stream stream) const;
   Status Seal(const Tensor& keys, const Tensor& values, PageIds sources, PageIds targets,
-              const Tensor& sealed, Stream stream) const;
+              const SealOptions& options, const Tensor& sealed, Stream stream) const;
   Status Read(const Tensor& sealed, PageIds sources, const Tensor& keys, const Tensor& values,
               Stream stream) const;
 
@@ -43,6 +53,8 @@ class PageFormat {
 
   Status CheckDivisorCount(int64_t count) const;
   Status SetDivisors(std::span<const float> divisors);
+  Status CheckTokens(const Tensor& keys, const Tensor& values, int64_t page, SlotBits dead,
+                     Stream stream) const;
 
   std::shared_ptr<Cache> cache_;
   std::shared_ptr<void> divisors_;  // On the device, or null.

@@ -1,6 +1,7 @@
 #include "support/sealed_pool.h"
 
 #include <numeric>
+#include <utility>
 
 #include "support/errors.h"
 
@@ -35,13 +36,21 @@ std::vector<float> SealedPool::FitDivisors(const Array& keys) const {
 }
 
 kvs_error* SealedPool::TrySeal(Tokens tokens, Type type, Layout layout) {
+  return TrySeal(std::move(tokens), Sized<kvs_seal_options>(), type, layout);
+}
+
+kvs_error* SealedPool::TrySeal(Tokens tokens, const kvs_seal_options& options, Type type,
+                               Layout layout) {
   const int64_t count = tokens.count() / kPage;
   for (Array* side : {&tokens.keys, &tokens.values})
     side->shape = {count, kPage, layer_.kv_heads, side->dim()};
   const Tensor keys(tokens.keys, type, layout);
   const Tensor values(tokens.values, type, layout);
-  return kvs_pages_seal(format(), keys.get(), StoresValues() ? values.get() : nullptr, nullptr,
-                        nullptr, count, bytes_.get(), nullptr);
+  const bool has_keys = options.flags != KVS_SEAL_VALUES_ONLY;
+  const bool has_values = options.flags != KVS_SEAL_KEYS_ONLY && StoresValues();
+  return kvs_pages_seal_with(format(), has_keys ? keys.get() : nullptr,
+                             has_values ? values.get() : nullptr, nullptr, nullptr, count, &options,
+                             bytes_.get(), nullptr);
 }
 
 Tokens SealedPool::Read() {
@@ -51,7 +60,7 @@ Tokens SealedPool::Read() {
   return {keys.Read(), values.Read()};
 }
 
-Array SealedPool::Attend(const Array& query) {
+Array SealedPool::Attend(const Array& query, const kvs_attend_options* options) {
   std::vector<int64_t> table(pages_);
   std::iota(table.begin(), table.end(), int64_t{KVS_SEALED_PAGE});
   Inputs inputs;
@@ -63,7 +72,7 @@ Array SealedPool::Attend(const Array& query) {
   keys.format = format();
   keys.sealed = bytes_.get();
   const Tensor output(Shape{1, query.heads(), ValueDim(layer_)});
-  Must(kvs_attention(context_, inputs.Add(query), nullptr, &keys, nullptr, output.get(), nullptr));
+  Must(kvs_attention(context_, inputs.Add(query), nullptr, &keys, options, output.get(), nullptr));
   return output.Read();
 }
 

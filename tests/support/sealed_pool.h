@@ -20,9 +20,12 @@ class SealedPool {
   std::vector<float> FitDivisors(const Array& keys) const;
   // Whole pages of tokens, onto the pool's first.
   kvs_error* TrySeal(Tokens tokens, Type type = Type::kF32, Layout layout = Layout::kCompact);
+  // Passes only the side that the flags ask for.
+  kvs_error* TrySeal(Tokens tokens, const kvs_seal_options& options, Type type = Type::kF32,
+                     Layout layout = Layout::kCompact);
   Tokens Read();
   // One query over every page.
-  Array Attend(const Array& query);
+  Array Attend(const Array& query, const kvs_attend_options* options = nullptr);
 
  private:
   bool StoresValues() const { return (layer_.flags & KVS_LAYER_VALUES_IN_KEYS) == 0; }

@@ -1,6 +1,7 @@
 #include "cpu/pages/write_pages.h"
 
 #include <algorithm>
+#include <bit>
 #include <vector>
 
 #include "codec/levelling.h"
@@ -35,7 +36,9 @@ ChannelSpreads MeasureChannels(const Kernels& kernels, const WriteArgs& args, co
   std::ranges::fill(sums, ChannelSums());
   for (int sample = 0; sample < fit.samples(); ++sample) {
     const PageWrite page = fit.Sample(sample);
-    for (int slot = fit.FirstSlot(sample); slot < page.kept + page.added; ++slot) {
+    const SlotBits slots = fit.Slots(sample);
+    for (SlotBits left = slots; left != 0; left &= left - 1) {
+      const int slot = std::countr_zero(left);
       if (slot < page.kept) {
         kernels.widen(unsealed, Part(layer, page.source, head, Side::kKeys).Row(slot), dim,
                       buffers.key);
@@ -45,8 +48,7 @@ ChannelSpreads MeasureChannels(const Kernels& kernels, const WriteArgs& args, co
       }
       for (int i = 0; i < dim; ++i) sums[i].Add(buffers.key[i]);
     }
-    for (ChannelSums& channel : sums)
-      channel.EndPage(page.kept + page.added - fit.FirstSlot(sample));
+    for (ChannelSums& channel : sums) channel.EndPage(std::popcount(slots));
   }
   std::ranges::transform(sums, buffers.spreads, &ChannelSums::spread);
   std::ranges::transform(sums, buffers.magnitudes, &ChannelSums::magnitude);

@@ -4,19 +4,17 @@
 #include <bit>
 #include <cstring>
 
-#include "codec/survivors.h"
 #include "cpu/deepseek/entries.h"
-#include "cpu/pages/read_pages.h"
+#include "cpu/pages/resealing.h"
 
 namespace kvs::cpu {
 namespace {
 
-struct WriteBuffers : PageBuffers {
+struct WriteBuffers : ResealBuffers {
   WriteBuffers(Arena& arena, const WriteArgs& args)
-      : PageBuffers(arena, *args.layer),
+      : ResealBuffers(arena, *args.layer),
         index_rows(arena.Take<uint8_t>(kPageTokens * args.layer->sealed().layout.index.row_bytes)),
-        old_block(arena.Take<uint8_t>(args.finds_survivors ? args.layer->sealed().layout.head_bytes
-                                                           : 0)) {}
+        old_block(arena.Take<uint8_t>(args.reseals ? args.layer->sealed().layout.head_bytes : 0)) {}
 
   uint8_t* index_rows;  // Before they are transposed.
   uint8_t* old_block;   // The target's earlier bytes, if it has survivors.
@@ -49,18 +47,14 @@ class SideWriter {
     PlaceAdded();
     if (!encodes_ && !indexes_) return;
 
-    const FloatRows rows = buffers_.Rows(write_.kept + write_.added);
-    if (side_ == Side::kKeys) Centre(indexes_ ? Side::kIndex : side_, rows);
-    // Only a standalone index seals a last page that is not full.
-    std::fill(Floats(rows.count), Floats(kPageTokens), 0.0F);
-    const bool fib = encodes_ && Target(side_).format().fib();
-    if (encodes_ && !fib) EncodeFp8();
-    if (side_ == Side::kKeys) Level(rows);
-    if (fib) EncodeFib();
-    if (indexes_) EncodeIndex();
-    if (survivors_ == 0) return;
-    RestoreSurvivors(side_);
-    if (indexes_) RestoreSurvivors(Side::kIndex);
+    if (side_ == Side::kKeys) StoreMean();
+    Encode(encodes_, indexes_);
+    if (survivors_ != 0) {
+      RestoreSurvivors(side_);
+      if (indexes_) RestoreSurvivors(Side::kIndex);
+    } else if (args_.reseals && encodes_ && side_ == Side::kKeys) {
+      RecoverMean();
+    }
   }
 
  private:
@@ -68,27 +62,28 @@ class SideWriter {
   Part OfSurvivors(Side side) const { return {layer_.sealed(), survivors_block_, side}; }
   float* Floats(int64_t token) const { return buffers_.floats + token * buffers_.stride; }
   int64_t dim() const { return input_.width(); }
+  uint8_t* StoredMean() const { return Target(indexes_ ? Side::kIndex : side_).mean(); }
+  Resealer MakeResealer() const { return {kernels_, args_, buffers_, write_, head_, side_}; }
 
   void FindSurvivors() {
     if (write_.survivors.count > 0) {
       survivors_ = write_.survivors.slots();
       survivors_block_ = layer_.HeadBlock(write_.survivors.page, head_);
     }
-    if (!args_.finds_survivors) return;
-    const Part target = Target(side_);
-    DecodeTokens(kernels_, layer_, target, divisors_, {0, kPageTokens}, buffers_);
-    const std::span given(buffers_.scratch, dim());
-    for (int slot = 0; slot < kPageTokens; ++slot) {
-      LoadAsUnsealed(kernels_, unsealed_, input_, write_.first_row + slot, head_, buffers_.bytes,
-                     given.data());
-      const bool same = std::equal(given.begin(), given.end(), Floats(slot),
-                                   [&](float a, float b) { return CameFrom(a, b, unsealed_); });
-      // A zero row is no survivor: a page that was never written may decode to zeros too.
-      if (same && std::ranges::count(given, 0.0F) < dim()) survivors_ |= SlotBits{1} << slot;
-    }
+    if (!args_.reseals) return;
+    survivors_ = MakeResealer().FindSurvivors();
     if (survivors_ == 0) return;
     survivors_block_ = buffers_.old_block;
-    std::memcpy(survivors_block_, target.block, layer_.sealed().layout.head_bytes);
+    std::memcpy(survivors_block_, Target(side_).block, layer_.sealed().layout.head_bytes);
+  }
+
+  void RecoverMean() const {
+    const auto encode_again = [&](bool rows, bool index) {
+      PlaceAdded();
+      Encode(rows, index);
+    };
+    const bool moved = MakeResealer().RecoverMean([&] { encode_again(true, false); });
+    if (moved && indexes_) encode_again(false, true);
   }
 
   // Tokens always pass through the unsealed type, so the bytes do not depend on the chunking.
@@ -121,6 +116,11 @@ class SideWriter {
 
   void PlaceAdded() const {
     for (int i = 0; i < write_.added; ++i) {
+      if (HasSlot(write_.dead, write_.kept + i)) {
+        std::memset(buffers_.bytes, 0, dim() * SizeOf(unsealed_));
+        Place(write_.kept + i, buffers_.bytes);
+        continue;
+      }
       const uint8_t* from = input_.At(write_.first_row + i, head_);
       if (input_.type == unsealed_) {
         Place(write_.kept + i, from);
@@ -131,26 +131,45 @@ class SideWriter {
     }
   }
 
-  // Stores the page's mean (the old one if there are survivors), and subtracts it as stored.
-  void Centre(Side side, FloatRows rows) const {
-    uint8_t* const stored = Target(side).mean();
+  // The old mean if there are survivors. Dead slots are zeros, so they add nothing.
+  void StoreMean() const {
+    uint8_t* const stored = StoredMean();
     const int64_t bytes = dim() * SizeOf(layer_.mean_type);
-    const std::span mean(buffers_.mean, dim());
     if (survivors_ != 0) {
-      std::memcpy(stored, OfSurvivors(side).mean(), bytes);
+      std::memcpy(stored, OfSurvivors(side_).mean(), bytes);
     } else {
+      const std::span mean(buffers_.mean, dim());
       std::ranges::fill(mean, 0.0F);
-      const float share = 1 / static_cast<float>(rows.count);
-      for (int64_t token = 0; token < rows.count && !layer_.zero_means; ++token) {
-        const float* row = rows.Row(token);
+      const float share = 1 / static_cast<float>(std::max(std::popcount(write_.live()), 1));
+      const int tokens = layer_.zero_means ? 0 : write_.kept + write_.added;
+      for (int64_t token = 0; token < tokens; ++token) {
+        const float* row = Floats(token);
         for (size_t i = 0; i < mean.size(); ++i) mean[i] += row[i] * share;
       }
       kernels_.narrow(layer_.mean_type, mean.data(), dim(), stored);
     }
     std::memset(stored + bytes, 0, RoundUp(bytes, kCacheLine) - bytes);
-    kernels_.widen(layer_.mean_type, stored, dim(), mean.data());
-    for (int64_t token = 0; token < rows.count; ++token) {
-      float* row = rows.Row(token);
+  }
+
+  // Encodes the floats, which it overwrites, as this side's rows, its index, or both.
+  void Encode(bool encodes, bool indexes) const {
+    const FloatRows rows = buffers_.Rows(write_.kept + write_.added);
+    if (side_ == Side::kKeys) Centre();
+    // Only a standalone index seals a last page that is not full.
+    std::fill(Floats(rows.count), Floats(kPageTokens), 0.0F);
+    const bool fib = encodes && Target(side_).format().fib();
+    if (encodes && !fib) EncodeFp8();
+    if (side_ == Side::kKeys) Level(rows);
+    if (fib) EncodeFib();
+    if (indexes) EncodeIndex();
+  }
+
+  // Subtracts the mean as stored.
+  void Centre() const {
+    const std::span mean(buffers_.mean, dim());
+    kernels_.widen(layer_.mean_type, StoredMean(), dim(), mean.data());
+    for (SlotBits left = write_.live(); left != 0; left &= left - 1) {
+      float* row = Floats(std::countr_zero(left));
       for (size_t i = 0; i < mean.size(); ++i) row[i] -= mean[i];
     }
   }
@@ -252,7 +271,8 @@ void WritePages(Machine machine, const WriteArgs& args) {
         if (write.target.sealed() != (sealed_tokens > 0 && pass == 0)) return;
         const WriteBuffers buffers(arena, args);
         const int64_t head = item % layer.heads;
-        SideWriter(machine.kernels, args, buffers, write, head, Side::kKeys).Write();
+        if (!args.skips_keys)
+          SideWriter(machine.kernels, args, buffers, write, head, Side::kKeys).Write();
         if (args.values.given())
           SideWriter(machine.kernels, args, buffers, write, head, Side::kValues).Write();
       });

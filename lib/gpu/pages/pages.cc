@@ -66,7 +66,7 @@ class PageWriteLauncher {
       params_.skips_done = writer_ == PageWriter::kSealed || args_.resident.late_layers > 0;
       return Launch(kPageTokens, seals());
     }
-    if (writer_ == PageWriter::kSealed && args_.finds_survivors) {
+    if (writer_ == PageWriter::kSealed && args_.reseals) {
       KVS_ASSIGN(params_.survivors, queue_.Scratch<SlotBits>(int64_t{2} * params_.layer.heads *
                                                              WritePagesParams::kMostListed));
     }

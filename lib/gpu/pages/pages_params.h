@@ -55,7 +55,7 @@ struct WritePagesParams : PageInputs {
 // Grid: (fits, heads). It has 2 * key_dim floats of shared memory.
 struct FitDivisorsParams : PageInputs {
   static constexpr char kName[] = "fit_divisors";
-  static constexpr int kMostListed = 56;
+  static constexpr int kMostListed = 48;
 
   constexpr const DivisorFit& Fit(int64_t index) const {
     return resident.given() ? resident.fits[index] : listed[index];

@@ -34,14 +34,17 @@ struct FitDivisorsKernel : KernelOf<FitDivisorsParams, 128> {
     ChannelSums sums[8];
     for (int sample = 0; sample < fit.samples(); ++sample) {
       const PageWrite page = fit.Sample(sample);
-      for (int slot = fit.FirstSlot(sample); slot < page.kept + page.added; ++slot) {
+      const SlotBits slots = fit.Slots(sample);
+      int tokens = 0;
+      for (int slot = 0; slot < kPageTokens; ++slot) {
+        if (!HasSlot(slots, slot)) continue;
+        ++tokens;
         const Octet key = UnsealedOctet(params, page, PageSide::kKeys, BlockY(), slot, first);
         KVS_UNROLL
         for (int i = 0; i < 8; ++i) sums[i].Add(key.values[i]);
       }
       KVS_UNROLL
-      for (ChannelSums& channel : sums)
-        channel.EndPage(page.kept + page.added - fit.FirstSlot(sample));
+      for (ChannelSums& channel : sums) channel.EndPage(tokens);
     }
     KVS_UNROLL
     for (int i = 0; i < 8; ++i) {

@@ -1,6 +1,6 @@
 // Sealing. A block encodes the keys, values or index of one head of one page, or a part of that.
 // Each block computes the whole mean, since the format fixes its sum to token order.
-#include "codec/survivors.h"
+#include "codec/resealing.h"
 #include "gpu/pages/kernels/encoder.h"
 #include "gpu/pages/kernels/page_writes.h"
 
