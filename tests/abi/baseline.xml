@@ -79,6 +79,7 @@
     <elf-symbol name='kvs_pages_fit_divisors' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_pages_read' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_pages_seal' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_pages_seal_with' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_plan_begin' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_plan_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_plan_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -90,6 +91,12 @@
     <elf-symbol name='kvs_prefix_find' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_prefix_get_usage' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_prefix_publish' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_profile_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_profile_get_layer' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_profile_layer_count' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_profile_load' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_profile_model' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_profile_save' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_query_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_query_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_sequence_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -128,6 +135,7 @@
     <elf-symbol name='enum_kvs_rope_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_scale_rule' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_scoring' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='enum_kvs_seal_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_sparse_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_sparse_rule' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_support' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -140,6 +148,7 @@
     <elf-symbol name='macro_KVS_NONE' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='macro_KVS_NO_ADAPTER' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='macro_KVS_PAGE_TOKENS' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='macro_KVS_PROFILE_VERSION' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='macro_KVS_SEALED_PAGE' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='macro_KVS_VERSION_MAJOR' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='macro_KVS_WALK_TOKENS' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -228,6 +237,11 @@
       <enumerator name='KVS_SCORING_UNQUANTISED' value='0'/>
       <enumerator name='KVS_SCORING_GRAM' value='1'/>
     </enum-decl>
+    <enum-decl name='kvs_seal_flag' id='e4030255'>
+      <underlying-type type-id='9cac1fee'/>
+      <enumerator name='KVS_SEAL_KEYS_ONLY' value='1'/>
+      <enumerator name='KVS_SEAL_VALUES_ONLY' value='2'/>
+    </enum-decl>
     <enum-decl name='kvs_sparse_flag' id='a17b3106'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='KVS_SPARSE_ALWAYS' value='1'/>
@@ -284,6 +298,10 @@
     <enum-decl name='macro_KVS_PAGE_TOKENS' id='647b3894'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='KVS_PAGE_TOKENS' value='64'/>
+    </enum-decl>
+    <enum-decl name='macro_KVS_PROFILE_VERSION' id='cda3eb24'>
+      <underlying-type type-id='9cac1fee'/>
+      <enumerator name='KVS_PROFILE_VERSION' value='1'/>
     </enum-decl>
     <enum-decl name='macro_KVS_SEALED_PAGE' id='07ed29b0'>
       <underlying-type type-id='9cac1fee'/>
@@ -977,6 +995,29 @@
         <var-decl name='bytes_evicted' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
+    <class-decl name='kvs_profile_layer' size-in-bits='448' is-struct='yes' visibility='default' id='e5503589'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='kv_heads' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='key_dim' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='value_dim' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='keys' type-id='80f4b756' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='values' type-id='80f4b756' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='budget_share' type-id='a0eb0f08' visibility='default'/>
+      </data-member>
+    </class-decl>
     <class-decl name='kvs_prompt' size-in-bits='512' is-struct='yes' visibility='default' id='17021c7c'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
@@ -1047,6 +1088,20 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='512'>
         <var-decl name='progress_data' type-id='eaa32e2f' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='kvs_seal_options' size-in-bits='256' is-struct='yes' visibility='default' id='8dae65ea'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='flags' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='live_slots' type-id='713a56f5' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='threads' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_sparse_options' size-in-bits='704' is-struct='yes' visibility='default' id='44272273'>
@@ -1193,11 +1248,14 @@
     <typedef-decl name='kvs_plan_info' type-id='e04d4556' id='a0e131e1'/>
     <typedef-decl name='kvs_plan_shape' type-id='65cd80c3' id='910a554a'/>
     <typedef-decl name='kvs_prefix_usage' type-id='65ce16de' id='2920c36f'/>
+    <typedef-decl name='kvs_profile' type-id='540364bb' id='4a5d24ec'/>
+    <typedef-decl name='kvs_profile_layer' type-id='e5503589' id='235f0ed2'/>
     <typedef-decl name='kvs_progress_fn' type-id='ccb77b5b' id='30feba19'/>
     <typedef-decl name='kvs_prompt' type-id='17021c7c' id='f97087c1'/>
     <typedef-decl name='kvs_query' type-id='7c6037da' id='d9b13ed1'/>
     <typedef-decl name='kvs_rope' type-id='b64db34a' id='baca957b'/>
     <typedef-decl name='kvs_save_options' type-id='e4dc855a' id='ba278387'/>
+    <typedef-decl name='kvs_seal_options' type-id='8dae65ea' id='3b233563'/>
     <typedef-decl name='kvs_sequence' type-id='450d50b7' id='b0064932'/>
     <typedef-decl name='kvs_sparse_options' type-id='44272273' id='35b0c81e'/>
     <typedef-decl name='kvs_step' type-id='d39b6984' id='543efca1'/>
@@ -1285,6 +1343,12 @@
     <pointer-type-def type-id='c9ad00ec' size-in-bits='64' id='415837b2'/>
     <qualified-type-def type-id='910a554a' const='yes' id='fe932e7a'/>
     <pointer-type-def type-id='fe932e7a' size-in-bits='64' id='11b1e7f0'/>
+    <qualified-type-def type-id='4a5d24ec' const='yes' id='865770bc'/>
+    <pointer-type-def type-id='865770bc' size-in-bits='64' id='11a63c22'/>
+    <qualified-type-def type-id='235f0ed2' const='yes' id='99a268c2'/>
+    <pointer-type-def type-id='99a268c2' size-in-bits='64' id='c2ab2538'/>
+    <qualified-type-def type-id='c2ab2538' const='yes' id='8e141a4b'/>
+    <pointer-type-def type-id='8e141a4b' size-in-bits='64' id='0aa586b3'/>
     <qualified-type-def type-id='f97087c1' const='yes' id='2615c671'/>
     <pointer-type-def type-id='2615c671' size-in-bits='64' id='4f474141'/>
     <qualified-type-def type-id='d9b13ed1' const='yes' id='30e7ffa1'/>
@@ -1293,6 +1357,8 @@
     <pointer-type-def type-id='1e317e6b' size-in-bits='64' id='c8e9c053'/>
     <qualified-type-def type-id='ba278387' const='yes' id='672b55b7'/>
     <pointer-type-def type-id='672b55b7' size-in-bits='64' id='0637c627'/>
+    <qualified-type-def type-id='3b233563' const='yes' id='f67b48b3'/>
+    <pointer-type-def type-id='f67b48b3' size-in-bits='64' id='9d1348db'/>
     <qualified-type-def type-id='b0064932' const='yes' id='d43b4dc2'/>
     <pointer-type-def type-id='d43b4dc2' size-in-bits='64' id='015ba438'/>
     <qualified-type-def type-id='35b0c81e' const='yes' id='397a9ece'/>
@@ -1303,6 +1369,8 @@
     <pointer-type-def type-id='49ed266a' size-in-bits='64' id='a05336c0'/>
     <qualified-type-def type-id='d008b275' const='yes' id='347da9c5'/>
     <pointer-type-def type-id='347da9c5' size-in-bits='64' id='90d2833d'/>
+    <qualified-type-def type-id='9c313c2d' const='yes' id='c3b7ba7d'/>
+    <pointer-type-def type-id='c3b7ba7d' size-in-bits='64' id='713a56f5'/>
     <pointer-type-def type-id='a6c45d85' size-in-bits='64' id='361f7a7d'/>
     <pointer-type-def type-id='3ff5601b' size-in-bits='64' id='4aafb922'/>
     <pointer-type-def type-id='9da381c4' size-in-bits='64' id='cb785ebf'/>
@@ -1333,6 +1401,9 @@
     <pointer-type-def type-id='adf621ad' size-in-bits='64' id='6176c785'/>
     <pointer-type-def type-id='a0e131e1' size-in-bits='64' id='4c52cb7c'/>
     <pointer-type-def type-id='2920c36f' size-in-bits='64' id='bb6367a4'/>
+    <pointer-type-def type-id='4a5d24ec' size-in-bits='64' id='a2712f9b'/>
+    <pointer-type-def type-id='a2712f9b' size-in-bits='64' id='692e13a3'/>
+    <pointer-type-def type-id='235f0ed2' size-in-bits='64' id='a883b801'/>
     <pointer-type-def type-id='d9b13ed1' size-in-bits='64' id='ed9798c8'/>
     <pointer-type-def type-id='ed9798c8' size-in-bits='64' id='e7a5abc6'/>
     <pointer-type-def type-id='b0064932' size-in-bits='64' id='dcab9e8f'/>
@@ -1356,6 +1427,7 @@
     <class-decl name='kvs_index' is-struct='yes' visibility='default' is-declaration-only='yes' id='dbbb4d3a'/>
     <class-decl name='kvs_page_format' is-struct='yes' visibility='default' is-declaration-only='yes' id='ca46e835'/>
     <class-decl name='kvs_plan' is-struct='yes' visibility='default' is-declaration-only='yes' id='d8ec14dd'/>
+    <class-decl name='kvs_profile' is-struct='yes' visibility='default' is-declaration-only='yes' id='540364bb'/>
     <class-decl name='kvs_query' is-struct='yes' visibility='default' is-declaration-only='yes' id='7c6037da'/>
     <class-decl name='kvs_sequence' is-struct='yes' visibility='default' is-declaration-only='yes' id='450d50b7'/>
     <class-decl name='kvs_step' is-struct='yes' visibility='default' is-declaration-only='yes' id='d39b6984'/>
@@ -1900,6 +1972,18 @@
       <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>
     </function-decl>
+    <function-decl name='kvs_pages_seal_with' mangled-name='kvs_pages_seal_with' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_pages_seal_with'>
+      <parameter type-id='dd3070d8'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='505bed1a'/>
+      <parameter type-id='505bed1a'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='9d1348db'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
     <function-decl name='kvs_pages_read' mangled-name='kvs_pages_read' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_pages_read'>
       <parameter type-id='dd3070d8'/>
       <parameter type-id='a05336c0'/>
@@ -2095,6 +2179,36 @@
       <parameter type-id='bb6367a4'/>
       <return type-id='f70d5496'/>
     </function-decl>
+    <function-decl name='kvs_profile_load' mangled-name='kvs_profile_load' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_profile_load'>
+      <parameter type-id='80f4b756'/>
+      <parameter type-id='692e13a3'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_profile_destroy' mangled-name='kvs_profile_destroy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_profile_destroy'>
+      <parameter type-id='a2712f9b'/>
+      <return type-id='48b5725f'/>
+    </function-decl>
+    <function-decl name='kvs_profile_layer_count' mangled-name='kvs_profile_layer_count' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_profile_layer_count'>
+      <parameter type-id='11a63c22'/>
+      <return type-id='9da381c4'/>
+    </function-decl>
+    <function-decl name='kvs_profile_model' mangled-name='kvs_profile_model' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_profile_model'>
+      <parameter type-id='11a63c22'/>
+      <return type-id='80f4b756'/>
+    </function-decl>
+    <function-decl name='kvs_profile_get_layer' mangled-name='kvs_profile_get_layer' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_profile_get_layer'>
+      <parameter type-id='11a63c22'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='a883b801'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_profile_save' mangled-name='kvs_profile_save' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_profile_save'>
+      <parameter type-id='80f4b756'/>
+      <parameter type-id='0aa586b3'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='80f4b756'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
     <function-decl name='kvs_step_create' mangled-name='kvs_step_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_create'>
       <parameter type-id='42c671b2'/>
       <parameter type-id='87d2196a'/>
@@ -2156,6 +2270,7 @@
     <var-decl name='enum_kvs_scoring' type-id='75f273bc' mangled-name='enum_kvs_scoring' visibility='default' elf-symbol-id='enum_kvs_scoring'/>
     <var-decl name='enum_kvs_file_kind' type-id='289da664' mangled-name='enum_kvs_file_kind' visibility='default' elf-symbol-id='enum_kvs_file_kind'/>
     <var-decl name='enum_kvs_indexer_flag' type-id='34b16f5d' mangled-name='enum_kvs_indexer_flag' visibility='default' elf-symbol-id='enum_kvs_indexer_flag'/>
+    <var-decl name='enum_kvs_seal_flag' type-id='e4030255' mangled-name='enum_kvs_seal_flag' visibility='default' elf-symbol-id='enum_kvs_seal_flag'/>
     <var-decl name='enum_kvs_sparse_rule' type-id='becf3842' mangled-name='enum_kvs_sparse_rule' visibility='default' elf-symbol-id='enum_kvs_sparse_rule'/>
     <var-decl name='enum_kvs_sparse_flag' type-id='a17b3106' mangled-name='enum_kvs_sparse_flag' visibility='default' elf-symbol-id='enum_kvs_sparse_flag'/>
     <var-decl name='enum_kvs_rope_flag' type-id='d5e31a02' mangled-name='enum_kvs_rope_flag' visibility='default' elf-symbol-id='enum_kvs_rope_flag'/>
@@ -2168,6 +2283,7 @@
     <var-decl name='macro_KVS_NONE' type-id='b6576780' mangled-name='macro_KVS_NONE' visibility='default' elf-symbol-id='macro_KVS_NONE'/>
     <var-decl name='macro_KVS_NO_ADAPTER' type-id='5474c501' mangled-name='macro_KVS_NO_ADAPTER' visibility='default' elf-symbol-id='macro_KVS_NO_ADAPTER'/>
     <var-decl name='macro_KVS_PAGE_TOKENS' type-id='647b3894' mangled-name='macro_KVS_PAGE_TOKENS' visibility='default' elf-symbol-id='macro_KVS_PAGE_TOKENS'/>
+    <var-decl name='macro_KVS_PROFILE_VERSION' type-id='cda3eb24' mangled-name='macro_KVS_PROFILE_VERSION' visibility='default' elf-symbol-id='macro_KVS_PROFILE_VERSION'/>
     <var-decl name='macro_KVS_SEALED_PAGE' type-id='07ed29b0' mangled-name='macro_KVS_SEALED_PAGE' visibility='default' elf-symbol-id='macro_KVS_SEALED_PAGE'/>
     <var-decl name='macro_KVS_VERSION_MAJOR' type-id='9bfaf7e0' mangled-name='macro_KVS_VERSION_MAJOR' visibility='default' elf-symbol-id='macro_KVS_VERSION_MAJOR'/>
     <var-decl name='macro_KVS_WALK_TOKENS' type-id='f7851996' mangled-name='macro_KVS_WALK_TOKENS' visibility='default' elf-symbol-id='macro_KVS_WALK_TOKENS'/>

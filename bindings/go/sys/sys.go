@@ -78,6 +78,11 @@ const NoAdapter = -1
 // Bytes in kvs_content::hash.
 const ContentHashBytes = 32
 
+// ProfileVersion is KVS_PROFILE_VERSION.
+//
+// The version of the profiles that this release writes, and the newest that it reads.
+const ProfileVersion = 1
+
 // Version is kvs_version.
 //
 // Names the release. It cannot fail.
@@ -3280,10 +3285,50 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(PageFormatOptions{}.DivisorCount)-unsafe.Offsetof(C.kvs_page_format_options{}.divisor_count)]
 )
 
+// SealFlag is kvs_seal_flag.
+//
+// Bits of kvs_seal_options::flags. Sealing each side alone, in either order, gives the bytes of one
+// call.
+const (
+	// Seal the keys, with their mean and index, and leave the values' bytes. `values` is null.
+	SealKeysOnly = 1
+
+	// Seal the values, and leave the other bytes. `keys` is null.
+	SealValuesOnly = 2
+)
+
+// SealOptions is kvs_seal_options.
+//
+// Options of kvs_pages_seal_with().
+type SealOptions struct {
+	// `sizeof(kvs_seal_options)`.
+	StructSize uint64
+
+	// At most one kvs_seal_flag.
+	Flags uint64
+
+	// `count` masks in host memory, in the order of `sources`; or null if every slot is live. Bit s is
+	// set if slot s holds a token. A dead slot is not read, so it may hold anything, and takes no part
+	// in the mean. It is stored as zeros, so a compressed key there reads as the page's mean.
+	// Attention must hide it.
+	LiveSlots *uint64
+
+	// The most CPU threads for this call. 0, or more than the context has, is all of them.
+	Threads int64
+}
+
+var (
+	_ = [1]int{}[unsafe.Sizeof(SealOptions{})-32]
+	_ = [1]int{}[unsafe.Offsetof(SealOptions{}.StructSize)-unsafe.Offsetof(C.kvs_seal_options{}.struct_size)]
+	_ = [1]int{}[unsafe.Offsetof(SealOptions{}.Flags)-unsafe.Offsetof(C.kvs_seal_options{}.flags)]
+	_ = [1]int{}[unsafe.Offsetof(SealOptions{}.LiveSlots)-unsafe.Offsetof(C.kvs_seal_options{}.live_slots)]
+	_ = [1]int{}[unsafe.Offsetof(SealOptions{}.Threads)-unsafe.Offsetof(C.kvs_seal_options{}.threads)]
+)
+
 // PageFormatCreate is kvs_page_format_create.
 //
-// Makes a page format. It seals pages to the bytes that a cache with these settings and divisors
-// would hold.
+// Makes a page format. It seals new tokens to the bytes that a cache with these settings and
+// divisors would hold.
 //
 // Ownership: The caller owns the new handle, which keeps the context alive.
 //
@@ -3382,7 +3427,10 @@ func PagesFitDivisors(format *PageFormat, keys *Tensor, divisors *float32, divis
 //
 // To change some slots of a sealed page, read it with kvs_pages_read(), overwrite them, and seal
 // the result onto that page or onto a copy of its bytes. The unchanged tokens then keep their codes
-// and the page keeps its mean, so their error does not grow.
+// and the page keeps its mean, so their error does not grow. If the new keys lie so far from that
+// mean that it would cost the page more than it saves, all its keys are encoded afresh. A page that
+// is read and sealed whole onto any other page keeps its error too. A target of zero bytes is the
+// quickest to seal onto.
 //
 // Ownership: Borrows its arguments.
 //
@@ -3417,9 +3465,49 @@ func PagesSeal(format *PageFormat, keys *Tensor, values *Tensor, sources *int64,
 	return (*Error)(unsafe.Pointer(returned))
 }
 
+// PagesSealWith is kvs_pages_seal_with.
+//
+// Seals as kvs_pages_seal() does, but only one side of each page, only some of its slots, or on
+// fewer threads.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different target pages.
+//
+// Parameters:
+//
+//   - `format`: A page format.
+//   - `keys`: `[pages, 64, kv_heads, key_dim]` floats; null with KVS_SEAL_VALUES_ONLY.
+//   - `values`: `[pages, 64, kv_heads, value_dim]` floats; null with KVS_SEAL_KEYS_ONLY, or if they
+//     are a slice of the keys.
+//   - `sources`: `count` page indices into the tensors, in host memory; or null for the first
+//     `count`.
+//   - `targets`: `count` different page indices into `sealed`; likewise.
+//   - `count`: How many pages to seal.
+//   - `options`: Options, or null.
+//   - `sealed`: Output: `[sealed_pages, sealed_page_bytes]` uint8, each page aligned to 16 bytes.
+//   - `stream`: The device's stream, or null.
+//
+// Returns: Null, or an error of kvs_pages_seal().
+func PagesSealWith(format *PageFormat, keys *Tensor, values *Tensor, sources *int64, targets *int64, count int64, options *SealOptions, sealed *Tensor, stream unsafe.Pointer) *Error {
+	returned := C.kvs_pages_seal_with(
+		(*C.kvs_page_format)(unsafe.Pointer(format)),
+		(*C.kvs_tensor)(unsafe.Pointer(keys)),
+		(*C.kvs_tensor)(unsafe.Pointer(values)),
+		(*C.int64_t)(unsafe.Pointer(sources)),
+		(*C.int64_t)(unsafe.Pointer(targets)),
+		C.int64_t(count),
+		(*C.kvs_seal_options)(unsafe.Pointer(options)),
+		(*C.kvs_tensor)(unsafe.Pointer(sealed)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
 // PagesRead is kvs_pages_read.
 //
-// Decodes sealed pages, as when a sequence is cut back into one.
+// Decodes sealed pages, as when a sequence is cut back into one. A side that is not read need not
+// have been sealed.
 //
 // Ownership: Borrows its arguments.
 //
@@ -4737,6 +4825,180 @@ func PrefixGetUsage(cache *Cache, usage *PrefixUsage) *Error {
 	returned := C.kvs_prefix_get_usage(
 		(*C.kvs_cache)(unsafe.Pointer(cache)),
 		(*C.kvs_prefix_usage)(unsafe.Pointer(usage)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// Profile is kvs_profile.
+//
+// A loaded profile. It never changes, so threads may share it.
+type Profile C.kvs_profile
+
+// ProfileLayer is kvs_profile_layer.
+//
+// One layer of a profile. Shapes and formats follow the rules of kvs_layer.
+type ProfileLayer struct {
+	// Set by the caller to `sizeof(kvs_profile_layer)`.
+	StructSize uint64
+
+	// 0 if the layer has no cache of its own. The other fields are then 0 or null.
+	KVHeads int64
+
+	// The size of a key.
+	KeyDim int64
+
+	// The size of a value. To kvs_profile_save(), 0 is `key_dim`.
+	ValueDim int64
+
+	// The keys' format. To kvs_profile_save(), null is "fib4".
+	Keys *byte
+
+	// The values' format; likewise.
+	Values *byte
+
+	// As in kvs_sparse_options; 0 for dense attention.
+	BudgetShare float64
+}
+
+var (
+	_ = [1]int{}[unsafe.Sizeof(ProfileLayer{})-56]
+	_ = [1]int{}[unsafe.Offsetof(ProfileLayer{}.StructSize)-unsafe.Offsetof(C.kvs_profile_layer{}.struct_size)]
+	_ = [1]int{}[unsafe.Offsetof(ProfileLayer{}.KVHeads)-unsafe.Offsetof(C.kvs_profile_layer{}.kv_heads)]
+	_ = [1]int{}[unsafe.Offsetof(ProfileLayer{}.KeyDim)-unsafe.Offsetof(C.kvs_profile_layer{}.key_dim)]
+	_ = [1]int{}[unsafe.Offsetof(ProfileLayer{}.ValueDim)-unsafe.Offsetof(C.kvs_profile_layer{}.value_dim)]
+	_ = [1]int{}[unsafe.Offsetof(ProfileLayer{}.Keys)-unsafe.Offsetof(C.kvs_profile_layer{}.keys)]
+	_ = [1]int{}[unsafe.Offsetof(ProfileLayer{}.Values)-unsafe.Offsetof(C.kvs_profile_layer{}.values)]
+	_ = [1]int{}[unsafe.Offsetof(ProfileLayer{}.BudgetShare)-unsafe.Offsetof(C.kvs_profile_layer{}.budget_share)]
+)
+
+// ProfileLoad is kvs_profile_load.
+//
+// Loads a profile, and checks every layer.
+//
+// Ownership: The caller owns the new handle.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `path`: The file.
+//   - `profile`: Written. Receives the handle; free it with kvs_profile_destroy().
+//
+// Returns: Null; KVS_DATA_LOSS if the file is not a valid profile, with a message that names the
+// file, the layer and the cause; KVS_UNIMPLEMENTED for a newer version; or a failure of the file
+// system, as in file.h.
+func ProfileLoad(path *byte, profile **Profile) *Error {
+	returned := C.kvs_profile_load(
+		(*C.char)(unsafe.Pointer(path)),
+		(**C.kvs_profile)(unsafe.Pointer(profile)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// ProfileDestroy is kvs_profile_destroy.
+//
+// Frees a profile. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
+//
+// Parameters:
+//
+//   - `profile`: A profile, or null.
+func ProfileDestroy(profile *Profile) {
+	C.kvs_profile_destroy(
+		(*C.kvs_profile)(unsafe.Pointer(profile)),
+	)
+}
+
+// ProfileLayerCount is kvs_profile_layer_count.
+//
+// Counts a profile's layers, those without a cache included. It cannot fail.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `profile`: A profile, or null.
+//
+// Returns: 1 to 4,096; 0 for null.
+func ProfileLayerCount(profile *Profile) int64 {
+	returned := C.kvs_profile_layer_count(
+		(*C.kvs_profile)(unsafe.Pointer(profile)),
+	)
+	return int64(returned)
+}
+
+// ProfileModel is kvs_profile_model.
+//
+// Names the model that a profile was made for. It cannot fail.
+//
+// Ownership: The text belongs to the profile.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `profile`: A profile, or null.
+//
+// Returns: The name, or "". It may hold control characters, so escape them before printing.
+func ProfileModel(profile *Profile) *byte {
+	returned := C.kvs_profile_model(
+		(*C.kvs_profile)(unsafe.Pointer(profile)),
+	)
+	return (*byte)(unsafe.Pointer(returned))
+}
+
+// ProfileGetLayer is kvs_profile_get_layer.
+//
+// Describes one layer of a profile.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the profile.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `profile`: A profile.
+//   - `layer`: The layer's number in the model.
+//   - `info`: Read and written. Filled up to its `struct_size`.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_OUT_OF_RANGE.
+func ProfileGetLayer(profile *Profile, layer int64, info *ProfileLayer) *Error {
+	returned := C.kvs_profile_get_layer(
+		(*C.kvs_profile)(unsafe.Pointer(profile)),
+		C.int64_t(layer),
+		(*C.kvs_profile_layer)(unsafe.Pointer(info)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// ProfileSave is kvs_profile_save.
+//
+// Checks some layers and writes them as a profile. It replaces the file atomically, and a new file
+// is private to its owner.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `path`: The file.
+//   - `layers`: `layer_count` pointers, one for each layer of the model.
+//   - `layer_count`: 1 to 4,096.
+//   - `model`: Names the model, in at most 4,096 bytes of UTF-8; or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or a failure of the file system, as in file.h.
+func ProfileSave(path *byte, layers **ProfileLayer, layerCount int64, model *byte) *Error {
+	returned := C.kvs_profile_save(
+		(*C.char)(unsafe.Pointer(path)),
+		(**C.kvs_profile_layer)(unsafe.Pointer(layers)),
+		C.int64_t(layerCount),
+		(*C.char)(unsafe.Pointer(model)),
 	)
 	return (*Error)(unsafe.Pointer(returned))
 }

@@ -40,6 +40,9 @@ DECLARATIONS = r"""
 // Bytes in kvs_content::hash.
 #define KVS_CONTENT_HASH_BYTES 32
 
+// The version of the profiles that this release writes, and the newest that it reads.
+#define KVS_PROFILE_VERSION 1
+
 // Names the release. It cannot fail.
 //
 // Ownership: The text is the library's; do not free it.
@@ -2188,8 +2191,32 @@ typedef struct kvs_page_format_options {
     int64_t divisor_count;
 } kvs_page_format_options;
 
-// Makes a page format. It seals pages to the bytes that a cache with these settings and divisors
-// would hold.
+// Bits of kvs_seal_options::flags. Sealing each side alone, in either order, gives the bytes of one
+// call.
+enum kvs_seal_flag {
+    // Seal the keys, with their mean and index, and leave the values' bytes. `values` is null.
+    KVS_SEAL_KEYS_ONLY = 1,
+    // Seal the values, and leave the other bytes. `keys` is null.
+    KVS_SEAL_VALUES_ONLY = 2,
+};
+
+// Options of kvs_pages_seal_with().
+typedef struct kvs_seal_options {
+    // `sizeof(kvs_seal_options)`.
+    uint64_t struct_size;
+    // At most one kvs_seal_flag.
+    uint64_t flags;
+    // `count` masks in host memory, in the order of `sources`; or null if every slot is live. Bit s
+    // is set if slot s holds a token. A dead slot is not read, so it may hold anything, and takes
+    // no part in the mean. It is stored as zeros, so a compressed key there reads as the page's
+    // mean. Attention must hide it.
+    const uint64_t* live_slots;
+    // The most CPU threads for this call. 0, or more than the context has, is all of them.
+    int64_t threads;
+} kvs_seal_options;
+
+// Makes a page format. It seals new tokens to the bytes that a cache with these settings and
+// divisors would hold.
 //
 // Ownership: The caller owns the new handle, which keeps the context alive.
 //
@@ -2262,7 +2289,10 @@ kvs_error* kvs_pages_fit_divisors(
 //
 // To change some slots of a sealed page, read it with kvs_pages_read(), overwrite them, and seal
 // the result onto that page or onto a copy of its bytes. The unchanged tokens then keep their codes
-// and the page keeps its mean, so their error does not grow.
+// and the page keeps its mean, so their error does not grow. If the new keys lie so far from that
+// mean that it would cost the page more than it saves, all its keys are encoded afresh. A page that
+// is read and sealed whole onto any other page keeps its error too. A target of zero bytes is the
+// quickest to seal onto.
 //
 // Ownership: Borrows its arguments.
 //
@@ -2293,7 +2323,41 @@ kvs_error* kvs_pages_seal(
     const kvs_tensor* sealed,
     void* stream);
 
-// Decodes sealed pages, as when a sequence is cut back into one.
+// Seals as kvs_pages_seal() does, but only one side of each page, only some of its slots, or on
+// fewer threads.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once, with different target pages.
+//
+// Parameters:
+//
+// - `format`: A page format.
+// - `keys`: `[pages, 64, kv_heads, key_dim]` floats; null with KVS_SEAL_VALUES_ONLY.
+// - `values`: `[pages, 64, kv_heads, value_dim]` floats; null with KVS_SEAL_KEYS_ONLY, or if they
+//   are a slice of the keys.
+// - `sources`: `count` page indices into the tensors, in host memory; or null for the first
+//   `count`.
+// - `targets`: `count` different page indices into `sealed`; likewise.
+// - `count`: How many pages to seal.
+// - `options`: Options, or null.
+// - `sealed`: Output: `[sealed_pages, sealed_page_bytes]` uint8, each page aligned to 16 bytes.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, or an error of kvs_pages_seal().
+kvs_error* kvs_pages_seal_with(
+    const kvs_page_format* format,
+    const kvs_tensor* keys,
+    const kvs_tensor* values,
+    const int64_t* sources,
+    const int64_t* targets,
+    int64_t count,
+    const kvs_seal_options* options,
+    const kvs_tensor* sealed,
+    void* stream);
+
+// Decodes sealed pages, as when a sequence is cut back into one. A side that is not read need not
+// have been sealed.
 //
 // Ownership: Borrows its arguments.
 //
@@ -3192,6 +3256,119 @@ kvs_error* kvs_prefix_clear(kvs_cache* cache);
 // Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_prefix_get_usage(const kvs_cache* cache, kvs_prefix_usage* usage);
 
+// A loaded profile. It never changes, so threads may share it.
+typedef struct kvs_profile kvs_profile;
+
+// One layer of a profile. Shapes and formats follow the rules of kvs_layer.
+typedef struct kvs_profile_layer {
+    // Set by the caller to `sizeof(kvs_profile_layer)`.
+    uint64_t struct_size;
+    // 0 if the layer has no cache of its own. The other fields are then 0 or null.
+    int64_t kv_heads;
+    // The size of a key.
+    int64_t key_dim;
+    // The size of a value. To kvs_profile_save(), 0 is `key_dim`.
+    int64_t value_dim;
+    // The keys' format. To kvs_profile_save(), null is "fib4".
+    const char* keys;
+    // The values' format; likewise.
+    const char* values;
+    // As in kvs_sparse_options; 0 for dense attention.
+    double budget_share;
+} kvs_profile_layer;
+
+// Loads a profile, and checks every layer.
+//
+// Ownership: The caller owns the new handle.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `path`: The file.
+// - `profile`: Written. Receives the handle; free it with kvs_profile_destroy().
+//
+// Returns: Null; KVS_DATA_LOSS if the file is not a valid profile, with a message that names the
+// file, the layer and the cause; KVS_UNIMPLEMENTED for a newer version; or a failure of the file
+// system, as in file.h.
+kvs_error* kvs_profile_load(const char* path, kvs_profile** profile);
+
+// Frees a profile. It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle.
+//
+// Parameters:
+//
+// - `profile`: A profile, or null.
+void kvs_profile_destroy(kvs_profile* profile);
+
+// Counts a profile's layers, those without a cache included. It cannot fail.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `profile`: A profile, or null.
+//
+// Returns: 1 to 4,096; 0 for null.
+int64_t kvs_profile_layer_count(const kvs_profile* profile);
+
+// Names the model that a profile was made for. It cannot fail.
+//
+// Ownership: The text belongs to the profile.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `profile`: A profile, or null.
+//
+// Returns: The name, or "". It may hold control characters, so escape them before printing.
+const char* kvs_profile_model(const kvs_profile* profile);
+
+// Describes one layer of a profile.
+//
+// Ownership: Borrows its arguments. The pointers in `info` belong to the profile.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `profile`: A profile.
+// - `layer`: The layer's number in the model.
+// - `info`: Read and written. Filled up to its `struct_size`.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_OUT_OF_RANGE.
+kvs_error* kvs_profile_get_layer(
+    const kvs_profile* profile,
+    int64_t layer,
+    kvs_profile_layer* info);
+
+// Checks some layers and writes them as a profile. It replaces the file atomically, and a new file
+// is private to its owner.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `path`: The file.
+// - `layers`: `layer_count` pointers, one for each layer of the model.
+// - `layer_count`: 1 to 4,096.
+// - `model`: Names the model, in at most 4,096 bytes of UTF-8; or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or a failure of the file system, as in file.h.
+kvs_error* kvs_profile_save(
+    const char* path,
+    const kvs_profile_layer* const* layers,
+    int64_t layer_count,
+    const char* model);
+
 // Holds the current batch's description on the device, and the kernels' workspace.
 typedef struct kvs_step kvs_step;
 
@@ -3387,6 +3564,7 @@ SIZES = {
     "kvs_file_info": 104,
     "kvs_indexer_rows": 48,
     "kvs_page_format_options": 40,
+    "kvs_seal_options": 32,
     "kvs_sparse_options": 88,
     "kvs_rope": 40,
     "kvs_keys": 128,
@@ -3399,6 +3577,7 @@ SIZES = {
     "kvs_content": 48,
     "kvs_prompt": 64,
     "kvs_prefix_usage": 64,
+    "kvs_profile_layer": 56,
     "kvs_step_options": 48,
 }
 OFFSETS = {
@@ -3600,6 +3779,12 @@ OFFSETS = {
         "divisors": 24,
         "divisor_count": 32,
     },
+    "kvs_seal_options": {
+        "struct_size": 0,
+        "flags": 8,
+        "live_slots": 16,
+        "threads": 24,
+    },
     "kvs_sparse_options": {
         "struct_size": 0,
         "budget_tokens": 8,
@@ -3722,6 +3907,15 @@ OFFSETS = {
         "tokens_asked": 40,
         "tokens_found": 48,
         "bytes_evicted": 56,
+    },
+    "kvs_profile_layer": {
+        "struct_size": 0,
+        "kv_heads": 8,
+        "key_dim": 16,
+        "value_dim": 24,
+        "keys": 32,
+        "values": 40,
+        "budget_share": 48,
     },
     "kvs_step_options": {
         "struct_size": 0,

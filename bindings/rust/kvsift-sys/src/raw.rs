@@ -43,6 +43,9 @@ pub const KVS_NO_ADAPTER: i64 = -1;
 /// Bytes in kvs_content::hash.
 pub const KVS_CONTENT_HASH_BYTES: i64 = 32;
 
+/// The version of the profiles that this release writes, and the newest that it reads.
+pub const KVS_PROFILE_VERSION: i64 = 1;
+
 extern "C" {
     /// Names the release. It cannot fail.
     ///
@@ -2850,8 +2853,45 @@ const _: () = {
     assert!(offset_of!(kvs_page_format_options, divisor_count) == 32);
 };
 
+/// Bits of kvs_seal_options::flags. Sealing each side alone, in either order, gives the bytes of
+/// one call.
+pub type kvs_seal_flag = u64;
+/// Seal the keys, with their mean and index, and leave the values' bytes. `values` is null.
+pub const KVS_SEAL_KEYS_ONLY: kvs_seal_flag = 1;
+/// Seal the values, and leave the other bytes. `keys` is null.
+pub const KVS_SEAL_VALUES_ONLY: kvs_seal_flag = 2;
+
+/// Options of kvs_pages_seal_with().
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_seal_options {
+    /// `sizeof(kvs_seal_options)`.
+    pub struct_size: u64,
+    /// At most one kvs_seal_flag.
+    pub flags: u64,
+    /// `count` masks in host memory, in the order of `sources`; or null if every slot is live. Bit
+    /// s is set if slot s holds a token. A dead slot is not read, so it may hold anything, and
+    /// takes no part in the mean. It is stored as zeros, so a compressed key there reads as the
+    /// page's mean. Attention must hide it.
+    pub live_slots: *const u64,
+    /// The most CPU threads for this call. 0, or more than the context has, is all of them.
+    pub threads: i64,
+}
+impl Default for kvs_seal_options {
+    fn default() -> Self {
+        Self { struct_size: 32, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_seal_options>() == 32);
+    assert!(offset_of!(kvs_seal_options, struct_size) == 0);
+    assert!(offset_of!(kvs_seal_options, flags) == 8);
+    assert!(offset_of!(kvs_seal_options, live_slots) == 16);
+    assert!(offset_of!(kvs_seal_options, threads) == 24);
+};
+
 extern "C" {
-    /// Makes a page format. It seals pages to the bytes that a cache with these settings and
+    /// Makes a page format. It seals new tokens to the bytes that a cache with these settings and
     /// divisors would hold.
     ///
     /// Ownership: The caller owns the new handle, which keeps the context alive.
@@ -2939,7 +2979,10 @@ extern "C" {
     ///
     /// To change some slots of a sealed page, read it with kvs_pages_read(), overwrite them, and
     /// seal the result onto that page or onto a copy of its bytes. The unchanged tokens then keep
-    /// their codes and the page keeps its mean, so their error does not grow.
+    /// their codes and the page keeps its mean, so their error does not grow. If the new keys lie
+    /// so far from that mean that it would cost the page more than it saves, all its keys are
+    /// encoded afresh. A page that is read and sealed whole onto any other page keeps its error
+    /// too. A target of zero bytes is the quickest to seal onto.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -2976,7 +3019,45 @@ extern "C" {
 }
 
 extern "C" {
-    /// Decodes sealed pages, as when a sequence is cut back into one.
+    /// Seals as kvs_pages_seal() does, but only one side of each page, only some of its slots, or
+    /// on fewer threads.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once, with different target pages.
+    ///
+    /// Parameters:
+    ///
+    /// - `format`: A page format.
+    /// - `keys`: `[pages, 64, kv_heads, key_dim]` floats; null with KVS_SEAL_VALUES_ONLY.
+    /// - `values`: `[pages, 64, kv_heads, value_dim]` floats; null with KVS_SEAL_KEYS_ONLY, or if
+    ///   they are a slice of the keys.
+    /// - `sources`: `count` page indices into the tensors, in host memory; or null for the first
+    ///   `count`.
+    /// - `targets`: `count` different page indices into `sealed`; likewise.
+    /// - `count`: How many pages to seal.
+    /// - `options`: Options, or null.
+    /// - `sealed`: Output: `[sealed_pages, sealed_page_bytes]` uint8, each page aligned to 16
+    ///   bytes.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, or an error of kvs_pages_seal().
+    pub fn kvs_pages_seal_with(
+        format: *const kvs_page_format,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        sources: *const i64,
+        targets: *const i64,
+        count: i64,
+        options: *const kvs_seal_options,
+        sealed: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Decodes sealed pages, as when a sequence is cut back into one. A side that is not read need
+    /// not have been sealed.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -4169,6 +4250,154 @@ extern "C" {
     pub fn kvs_prefix_get_usage(
         cache: *const kvs_cache,
         usage: *mut kvs_prefix_usage,
+    ) -> *mut kvs_error;
+}
+
+/// A loaded profile. It never changes, so threads may share it.
+#[repr(C)]
+pub struct kvs_profile {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// One layer of a profile. Shapes and formats follow the rules of kvs_layer.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_profile_layer {
+    /// Set by the caller to `sizeof(kvs_profile_layer)`.
+    pub struct_size: u64,
+    /// 0 if the layer has no cache of its own. The other fields are then 0 or null.
+    pub kv_heads: i64,
+    /// The size of a key.
+    pub key_dim: i64,
+    /// The size of a value. To kvs_profile_save(), 0 is `key_dim`.
+    pub value_dim: i64,
+    /// The keys' format. To kvs_profile_save(), null is "fib4".
+    pub keys: *const c_char,
+    /// The values' format; likewise.
+    pub values: *const c_char,
+    /// As in kvs_sparse_options; 0 for dense attention.
+    pub budget_share: f64,
+}
+impl Default for kvs_profile_layer {
+    fn default() -> Self {
+        Self { struct_size: 56, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_profile_layer>() == 56);
+    assert!(offset_of!(kvs_profile_layer, struct_size) == 0);
+    assert!(offset_of!(kvs_profile_layer, kv_heads) == 8);
+    assert!(offset_of!(kvs_profile_layer, key_dim) == 16);
+    assert!(offset_of!(kvs_profile_layer, value_dim) == 24);
+    assert!(offset_of!(kvs_profile_layer, keys) == 32);
+    assert!(offset_of!(kvs_profile_layer, values) == 40);
+    assert!(offset_of!(kvs_profile_layer, budget_share) == 48);
+};
+
+extern "C" {
+    /// Loads a profile, and checks every layer.
+    ///
+    /// Ownership: The caller owns the new handle.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `path`: The file.
+    /// - `profile`: Written. Receives the handle; free it with kvs_profile_destroy().
+    ///
+    /// Returns: Null; KVS_DATA_LOSS if the file is not a valid profile, with a message that names
+    /// the file, the layer and the cause; KVS_UNIMPLEMENTED for a newer version; or a failure of
+    /// the file system, as in file.h.
+    pub fn kvs_profile_load(path: *const c_char, profile: *mut *mut kvs_profile) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Frees a profile. It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle.
+    ///
+    /// Parameters:
+    ///
+    /// - `profile`: A profile, or null.
+    pub fn kvs_profile_destroy(profile: *mut kvs_profile);
+}
+
+extern "C" {
+    /// Counts a profile's layers, those without a cache included. It cannot fail.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `profile`: A profile, or null.
+    ///
+    /// Returns: 1 to 4,096; 0 for null.
+    pub fn kvs_profile_layer_count(profile: *const kvs_profile) -> i64;
+}
+
+extern "C" {
+    /// Names the model that a profile was made for. It cannot fail.
+    ///
+    /// Ownership: The text belongs to the profile.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `profile`: A profile, or null.
+    ///
+    /// Returns: The name, or "". It may hold control characters, so escape them before printing.
+    pub fn kvs_profile_model(profile: *const kvs_profile) -> *const c_char;
+}
+
+extern "C" {
+    /// Describes one layer of a profile.
+    ///
+    /// Ownership: Borrows its arguments. The pointers in `info` belong to the profile.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `profile`: A profile.
+    /// - `layer`: The layer's number in the model.
+    /// - `info`: Read and written. Filled up to its `struct_size`.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_OUT_OF_RANGE.
+    pub fn kvs_profile_get_layer(
+        profile: *const kvs_profile,
+        layer: i64,
+        info: *mut kvs_profile_layer,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Checks some layers and writes them as a profile. It replaces the file atomically, and a new
+    /// file is private to its owner.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `path`: The file.
+    /// - `layers`: `layer_count` pointers, one for each layer of the model.
+    /// - `layer_count`: 1 to 4,096.
+    /// - `model`: Names the model, in at most 4,096 bytes of UTF-8; or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or a failure of the file system, as in file.h.
+    pub fn kvs_profile_save(
+        path: *const c_char,
+        layers: *const *const kvs_profile_layer,
+        layer_count: i64,
+        model: *const c_char,
     ) -> *mut kvs_error;
 }
 
