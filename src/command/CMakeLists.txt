@@ -1,7 +1,7 @@
 # The command calls the C ABI. Of the internals, it links only the safetensors reader.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(kvsift_command ${sources})
-target_link_libraries(kvsift_command PRIVATE kvsift::kvsift kvsift_internals)
+target_link_libraries(kvsift_command PRIVATE kvsift::kvsift kvsift_internals ${CMAKE_DL_LIBS})
 target_include_directories(kvsift_command PRIVATE ..)
 target_link_options(kvsift_command PRIVATE LINKER:--as-needed)
 # The library does the work, and the JSON header is slow to compile.

@@ -1,6 +1,7 @@
 // How the command fails, and how it owns the library's handles.
 #pragma once
 
+#include <cstdio>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -19,6 +20,10 @@ class UsageError : public std::runtime_error {
 template <class Error = std::runtime_error, class... Args>
 [[noreturn]] void Fail(const absl::FormatSpec<Args...>& format, const Args&... args) {
   throw Error(absl::StrFormat(format, args...));
+}
+
+inline void Complain(const std::string& message) {
+  std::fprintf(stderr, "kvsift: %s\n", message.c_str());
 }
 
 template <class Handle>

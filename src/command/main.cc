@@ -16,15 +16,13 @@ void Print(const std::string& text) {
     Fail("cannot write to standard output");
 }
 
-void Complain(const char* message) { std::fprintf(stderr, "kvsift: %s\n", message); }
-
 int RunVerify(const Options& options) {
   const Report report = Verify(options);
   if (options.json) Print(AsJson(report));
   int status = kSuccess;
   for (const Report& file : report["files"]) {
     if (file["ok"] == false) {
-      Complain(file["error"].get<std::string>().c_str());
+      Complain(file["error"].get<std::string>());
       status = kFailure;
     } else if (!options.json) {
       Print(AsText({{"ok", file["file"]}}));
@@ -38,6 +36,8 @@ int Run(const Options& options) {
     Print(kHelp);
   } else if (options.version) {
     Print(absl::StrFormat("kvsift %s\n", kvs_version()));
+  } else if (options.command == "run") {
+    Launch(options.run);
   } else if (options.command == "verify") {
     return RunVerify(options);
   } else {

@@ -2,7 +2,9 @@
 
 #include <getopt.h>
 
+#include <array>
 #include <cmath>
+#include <cstdlib>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -15,6 +17,7 @@
 namespace kvs::command {
 
 const char* const kHelp = R"(Usage: kvsift COMMAND [OPTION]... [FILE]...
+       kvsift run [OPTION]... TOOL [ARGUMENT]...
 
 Commands:
   info            List the devices, instruction sets and kernels.
@@ -22,6 +25,7 @@ Commands:
   verify FILE...  Check every byte of saved sequences or indexes.
   eval TRACE      Measure bytes, error and time for each format and budget, on one
                   layer's queries, keys and values in a safetensors file.
+  run TOOL ...    Run one of llama.cpp's tools with its KV cache in kvsift.
 
 Options:
       --json      Print JSON.
@@ -40,7 +44,15 @@ Options of eval:
   --layout NAME    token-major or head-major, if the shapes allow both.
   --head-dim N     The head size, if the last axis joins all heads.
 
-The exit status is 0 on success, 1 on failure, and 2 for a wrong command line.
+Options of run, which come before the tool:
+  --keys FORMAT    The keys' format (fib4).
+  --values FORMAT  The values' format (fib4).
+  --budget BUDGET  Dense, a count of tokens or a share to sample (dense).
+  --profile FILE   Each layer's formats, in place of --keys and --values.
+  --plugin FILE    The plug-in that was built for the tool (the one beside libkvsift).
+
+The exit status is 0 on success, 1 on failure, and 2 for a wrong command line. Once a tool
+has started, it is the tool's.
 )";
 
 namespace {
@@ -50,6 +62,7 @@ enum Flag : int {
   kQuietFlag = 'q',
   kJsonFlag = 256,
   kVersionFlag,
+  kRunFlag,
   kFormatsFlag,  // This and the later flags are for `eval` only.
   kBudgetsFlag,
   kIndexFlag,
@@ -75,6 +88,17 @@ constexpr option kFlags[] = {{"help", no_argument, nullptr, kHelpFlag},
                              {"layout", required_argument, nullptr, kLayoutFlag},
                              {"head-dim", required_argument, nullptr, kHeadDimFlag},
                              {}};
+
+constexpr option kRunFlags[] = {{"keys", required_argument, nullptr, kRunFlag},
+                                {"values", required_argument, nullptr, kRunFlag},
+                                {"budget", required_argument, nullptr, kRunFlag},
+                                {"profile", required_argument, nullptr, kRunFlag},
+                                {"plugin", required_argument, nullptr, kRunFlag},
+                                {"help", no_argument, nullptr, kHelpFlag},
+                                {}};
+// What stands in for each of those flags, in their order.
+constexpr const char* kRunVariables[] = {"KVSIFT_KEYS", "KVSIFT_VALUES", "KVSIFT_BUDGET",
+                                         "KVSIFT_PROFILE", "KVSIFT_GGML_PLUGIN"};
 
 // A comma within fib(k,N) does not separate.
 std::vector<std::string> SplitList(const std::string& text) {
@@ -110,16 +134,15 @@ FormatPair ParseFormatPair(const std::string& text) {
           ParseFormat("one of --formats", sides.back()).name()};
 }
 
-Budget ParseBudget(const std::string& text) {
+Budget ParseBudget(const char* subject, const std::string& text) {
   if (absl::AsciiStrToLower(text) == "dense") return {};
   if (int64_t tokens = 0; absl::SimpleAtoi(text, &tokens) && tokens > 0) return {tokens, 0};
   absl::string_view number = text;
   const double whole = absl::ConsumeSuffix(&number, "%") ? 100 : 1;
   if (double part = 0; absl::SimpleAtod(number, &part) && part / whole > 0 && part <= whole)
     return {0, part / whole};
-  Fail<UsageError>(
-      "one of --budgets is %s; a budget is dense, a count such as 512, or a share such as 5%%",
-      Quoted(text));
+  Fail<UsageError>("%s is %s; a budget is dense, a count such as 512, or a share such as 5%%",
+                   subject, Quoted(text));
 }
 
 void Apply(int flag, const std::string& value, Options& options) {
@@ -130,7 +153,8 @@ void Apply(int flag, const std::string& value, Options& options) {
       break;
     case kBudgetsFlag:
       options.budgets.clear();
-      for (const std::string& item : SplitList(value)) options.budgets.push_back(ParseBudget(item));
+      for (const std::string& item : SplitList(value))
+        options.budgets.push_back(ParseBudget("one of --budgets", item));
       break;
     case kIndexFlag:
       options.index = ParseFormat("--index", value).name();
@@ -163,9 +187,11 @@ void Apply(int flag, const std::string& value, Options& options) {
 
 void CheckOperands(const Options& options, const char* eval_flag) {
   const std::string& command = options.command;
-  if (command.empty()) Fail<UsageError>("a command is needed: info, inspect, verify or eval");
+  if (command.empty()) Fail<UsageError>("a command is needed: info, inspect, verify, eval or run");
+  if (command == "run") Fail<UsageError>("run must come first, before its options");
   if (command != "info" && command != "inspect" && command != "verify" && command != "eval")
-    Fail<UsageError>("%s is not a command; use info, inspect, verify or eval", Quoted(command));
+    Fail<UsageError>("%s is not a command; use info, inspect, verify, eval or run",
+                     Quoted(command));
   if (eval_flag != nullptr && command != "eval")
     Fail<UsageError>("--%s is an option of eval, not of %s", eval_flag, command);
   const size_t files = options.files.size();
@@ -175,7 +201,71 @@ void CheckOperands(const Options& options, const char* eval_flag) {
     Fail<UsageError>("%s takes one file, and was given %d", command, files);
 }
 
+// getopt_long(), which throws for a flag that is unknown or lacks its value.
+int NextFlag(int count, char** words, const char* letters, const option* flags, int& index) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has started.
+  const int flag = getopt_long(count, words, letters, flags, &index);
+  if (flag == ':') Fail<UsageError>("%s needs a value", Quoted(words[optind - 1]));
+  if (flag != '?') return flag;
+  const bool letter = optopt > 0 && optopt < kJsonFlag && optopt != 'h' && optopt != 'q';
+  const std::string word = letter ? std::string{'-', static_cast<char>(optopt)} : words[optind - 1];
+  Fail<UsageError>("%s is not an option", Quoted(word));
+}
+
+// An option of `run`, and the flag or variable that gave it. Both are empty if neither did.
+struct RunOption {
+  std::string source;
+  std::string text;
+};
+
+RunOptions ParseRunOptions(const std::array<RunOption, std::size(kRunVariables)>& given) {
+  const auto& [keys, values, budget, profile, plugin] = given;
+  RunOptions run;
+  const auto format = [](const RunOption& side) {
+    return side.text.empty() ? "" : ParseFormat(side.source.c_str(), side.text).name();
+  };
+  run.formats = {format(keys), format(values)};
+  if (!budget.text.empty()) run.budget = ParseBudget(budget.source.c_str(), budget.text);
+  if (run.budget.tokens == 1)
+    Fail<UsageError>("%s is 1, but a count must be at least 2; the whole is 100%%", budget.source);
+  for (const RunOption& side : {keys, values}) {
+    if (!side.text.empty() && !profile.text.empty())
+      Fail<UsageError>("%s gives the formats, so %s cannot", profile.source, side.source);
+  }
+  run.profile = profile.text;
+  run.plugin = plugin.text;
+  return run;
+}
+
+// `words` begin with "run". The first that is no option is the tool, and the rest are its own.
+Options ParseRun(int count, char** words) {
+  Options options;
+  options.command = "run";
+  std::array<RunOption, std::size(kRunVariables)> given;
+  for (size_t index = 0; index < given.size(); ++index) {
+    if (const auto value = Variable(kRunVariables[index]))
+      given[index] = {kRunVariables[index], *value};
+  }
+  for (int index = 0, flag = 0; (flag = NextFlag(count, words, "+:h", kRunFlags, index)) != -1;) {
+    options.help = flag == kHelpFlag;
+    if (options.help) return options;
+    given[index] = {std::string("--") + kRunFlags[index].name, optarg};
+    if (*optarg == '\0') Fail<UsageError>("%s needs a value", given[index].source);
+  }
+  if (optind == count) Fail<UsageError>("run needs a tool, such as llama-server");
+  options.run = ParseRunOptions(given);
+  options.run.tool.assign(words + optind, words + count);
+  return options;
+}
+
 }  // namespace
+
+std::optional<std::string> Variable(const char* name) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has started.
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return {};
+  return value;
+}
 
 const char* NameOf(Layout layout) {
   return layout == Layout::kTokenMajor ? "token-major" : "head-major";
@@ -187,17 +277,10 @@ std::string Budget::name() const {
 }
 
 Options ParseOptions(int count, char** words) {
+  if (count > 1 && words[1] == absl::string_view("run")) return ParseRun(count - 1, words + 1);
   Options options;
   const char* eval_flag = nullptr;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has started.
-  for (int index = 0, flag = 0; (flag = getopt_long(count, words, ":hq", kFlags, &index)) != -1;) {
-    if (flag == ':') Fail<UsageError>("%s needs a value", Quoted(words[optind - 1]));
-    if (flag == '?') {
-      const bool letter = optopt > 0 && optopt < kJsonFlag && optopt != 'h' && optopt != 'q';
-      const std::string word =
-          letter ? std::string{'-', static_cast<char>(optopt)} : words[optind - 1];
-      Fail<UsageError>("%s is not an option", Quoted(word));
-    }
+  for (int index = 0, flag = 0; (flag = NextFlag(count, words, ":hq", kFlags, index)) != -1;) {
     options.help |= flag == kHelpFlag;
     options.quiet |= flag == kQuietFlag;
     options.json |= flag == kJsonFlag;

@@ -26,6 +26,15 @@ struct Budget {
   double share = 0;
 };
 
+// What `run` takes from its flags, or else from the environment. Empty means the default.
+struct RunOptions {
+  FormatPair formats;
+  Budget budget;
+  std::string profile;
+  std::string plugin;
+  std::vector<std::string> tool;  // With its arguments.
+};
+
 struct Options {
   std::string command;
   std::vector<std::string> files;
@@ -43,9 +52,14 @@ struct Options {
   int64_t steps = 64;
   int64_t threads = 0;
   float scale = 0;
+
+  RunOptions run;
 };
 
 extern const char* const kHelp;
+
+// An environment variable, unless it is unset or empty.
+std::optional<std::string> Variable(const char* name);
 
 // Throws UsageError.
 Options ParseOptions(int count, char** words);

@@ -43,11 +43,11 @@ def blocks(text):
     ]
 
 
-def python_program(text):
-    """Each line keeps its number in the page."""
+def python_program(text, in_llama=False):
+    """Each line keeps its number in the page. Blocks that name llama_cpp are a program apart."""
     program = ""
     for block in blocks(text):
-        if block.language == "python":
+        if block.language == "python" and ("llama_cpp" in block.code) == in_llama:
             program += "\n" * (block.line - 1 - program.count("\n")) + block.code
     return program
 

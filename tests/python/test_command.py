@@ -90,6 +90,15 @@ def test_info_lists_gpus_or_says_why_there_are_none(monkeypatch):
         ("eval a --budgets 0,05", '"0"'),
         ("eval a --budgets 200%", '"200%"'),
         ("eval a --layout bhsd", "token-major or head-major"),
+        ("run", "run needs a tool"),
+        ("-q run tool", "run must come first"),
+        ("run --steps 3 tool", '"--steps" is not an option'),
+        ("run --keys", "needs a value"),
+        ("run --keys= tool", "--keys needs a value"),
+        ("run --values q4_0 tool", '"q4_0"'),
+        ("run --budget 200% tool", '--budget is "200%"'),
+        ("run --budget 1 tool", "at least 2"),
+        ("run --profile p --keys fib3 tool", "--profile gives the formats, so --keys cannot"),
     ],
 )
 def test_a_wrong_command_line_exits_with_2(line, cause):

@@ -116,9 +116,10 @@ class Device:
             raise
         self._raise_failure(None)
         while self._notices_shown < len(self.notices):
+            notice = self.notices[self._notices_shown]
             self._notices_shown += 1
             # Above this frame are contextlib's, the block's, and its caller's.
-            warnings.warn(self.notices[self._notices_shown - 1], Notice, stacklevel=4)
+            warnings.warn(f"kvsift: {notice}", Notice, stacklevel=4)
 
     def close(self) -> None:
         """Frees the device. Free its models and contexts first. Closing twice is harmless."""

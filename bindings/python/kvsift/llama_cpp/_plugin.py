@@ -38,6 +38,7 @@ def load(path: Path) -> Any:
     # The plug-in finds ggml in the global scope. The wheel has several copies of each library, so
     # only libllama's own dependencies are certain to be the ones in use.
     ctypes.CDLL(llama_cpp.llama_cpp._lib._name, os.RTLD_GLOBAL | os.RTLD_NOLOAD)
+    llama_cpp.llama_cpp.llama_backend_init()  # Loads the CPU backend, where it is a module.
     try:
         plugin = ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
         _ = plugin.kvsift_ggml_device_create
