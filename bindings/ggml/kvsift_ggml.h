@@ -18,8 +18,8 @@ extern "C" {
 
 struct ggml_backend_device;
 
-/** Receives one line. `failed` is 1 for the cause of a failure, and 0 for a notice. */
-typedef void (*kvsift_ggml_log_fn)(void* user_data, int32_t failed, const char* line);
+/** Receives one line. `code` is the #kvs_code of a failure, or 0 for a notice. */
+typedef void (*kvsift_ggml_log_fn)(void* user_data, int32_t code, const char* line);
 
 /** Options of kvsift_ggml_device_create(). Zero means the default. */
 typedef struct kvsift_ggml_options {

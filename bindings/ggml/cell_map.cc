@@ -1,0 +1,162 @@
+#include "cell_map.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace kvs_ggml {
+namespace {
+
+// An endless stream's offset falls for ever, so past this its new tokens begin another frame.
+constexpr int32_t kMostInheritedOffset = 1 << 30;
+
+enum Change : int64_t { kErase = -1, kShift = -2, kNewPage = -3 };
+
+void RemoveFromFrames(Page& page, int slot) {
+  for (Frame& frame : page.frames) frame.slots &= ~SlotBit(slot);
+  std::erase_if(page.frames, [](const Frame& frame) { return frame.slots == 0; });
+}
+
+void SetOffset(Page& page, int slot, int32_t offset) {
+  page.frames.reserve(page.frames.size() + 1);
+  RemoveFromFrames(page, slot);
+  const auto found = std::ranges::find(page.frames, offset, &Frame::offset);
+  (found != page.frames.end() ? *found : page.frames.emplace_back(Frame{offset, 0})).slots |=
+      SlotBit(slot);
+  if (page.frames.size() == 1) return;
+  std::ranges::sort(page.frames, {}, [](Frame frame) { return std::countr_zero(frame.slots); });
+}
+
+// The first free slot after that one, or kSlots.
+int NextFreeSlot(const Page& page, int slot) {
+  return std::countr_zero(~page.live & ~SlotBits{1} << slot);
+}
+
+}  // namespace
+
+int32_t Page::OffsetOf(int slot) const {
+  for (const Frame& frame : frames) {
+    if ((frame.slots & SlotBit(slot)) != 0) return frame.offset;
+  }
+  return 0;
+}
+
+void CellMap::Erase(Cell cell) {
+  const Place place = PlaceOf(cell);
+  if (!place.exists()) return;
+  Page& page = pages_[place.page()];
+  page.live &= ~SlotBit(place.slot());
+  RemoveFromFrames(page, place.slot());
+  places_[cell] = Place();
+  --live_cells_;
+  Record(kErase, cell);
+  if (page.live != 0) return;
+  keeper_.Drop(place.page());
+  page.age = Page::Age::kOld;
+  free_pages_.push_back(place.page());
+}
+
+Place CellMap::Append(Cell cell, Place after) {
+  MakeRoom(cell);
+  Place place;
+  int32_t offset = 0;
+  if (after.exists()) {
+    const Page& page = pages_[after.page()];
+    offset = page.OffsetOf(after.slot());
+    if (std::abs(offset) > kMostInheritedOffset) offset = 0;
+    if (const int slot = NextFreeSlot(page, after.slot()); slot < kSlots && !page.old()) {
+      place = {after.page(), slot};
+    } else {
+      place = {NewPage(Page::Age::kRecent, last_order_ + 1, after.page()), 0};
+      RetireBefore(after.page());
+    }
+  } else {
+    place = {NewPage(Page::Age::kFirst, last_order_ + 1, -1), 0};
+  }
+  Put(cell, place, offset);
+  return place;
+}
+
+Place CellMap::Pack(Cell cell, Place after, int64_t order) {
+  const bool fits = after.exists() && after.slot() + 1 < kSlots;
+  const Place place = fits ? Place(after.page(), after.slot() + 1)
+                           : Place(NewPage(Page::Age::kPacked, order, -1), 0);
+  Put(cell, place, 0);
+  return place;
+}
+
+void CellMap::Shift(Cell cell, int32_t distance) {
+  const Place place = PlaceOf(cell);
+  if (!place.exists() || distance == 0) return;
+  Page& page = pages_[place.page()];
+  SetOffset(page, place.slot(),
+            static_cast<int32_t>(int64_t{page.OffsetOf(place.slot())} + distance));
+  Record(kShift, cell);
+  Record(kShift, distance);
+}
+
+int32_t CellMap::Twin(int32_t source, int32_t before) {
+  return NewPage(pages_[source].age, pages_[source].order, before);
+}
+
+void CellMap::Put(Cell cell, Place place, int32_t offset) {
+  MakeRoom(cell);
+  Page& page = pages_[place.page()];
+  SetOffset(page, place.slot(), offset);
+  page.live |= SlotBit(place.slot());
+  places_[cell] = place;
+  ++live_cells_;
+  Record(cell, place.page());
+  Record(place.slot(), offset);
+}
+
+void CellMap::Clear() {
+  places_ = std::vector<Place>();
+  pages_ = std::vector<Page>();
+  free_pages_ = std::vector<int32_t>();
+  live_cells_ = last_order_ = 0;
+  history_ = 0;
+}
+
+int32_t CellMap::NewPage(Page::Age age, int64_t order, int32_t before) {
+  if (free_pages_.empty()) {
+    // Room for every page, so that Erase never allocates.
+    if (free_pages_.capacity() <= pages_.size()) free_pages_.reserve(2 * pages_.size() + 1);
+    pages_.emplace_back();
+    free_pages_.push_back(static_cast<int32_t>(pages_.size() - 1));
+  }
+  const int32_t id = free_pages_.back();
+  Page& page = pages_[id];
+  page.frames.reserve(1);
+  keeper_.Add(id);
+  free_pages_.pop_back();
+  page.age = age;
+  page.order = order;
+  page.before = before;
+  page.before_order = before >= 0 ? pages_[before].order : 0;
+  last_order_ = std::max(last_order_, order);
+  if (page.old()) keeper_.Retire(id);
+  Record(kNewPage, order);
+  Record(static_cast<int64_t>(age), before);
+  return id;
+}
+
+void CellMap::RetireBefore(int32_t page) {
+  const int32_t id = pages_[page].before;
+  if (id < 0 || pages_[id].order != pages_[page].before_order) return;
+  if (pages_[id].age != Page::Age::kRecent) return;
+  pages_[id].age = Page::Age::kOld;
+  keeper_.Retire(id);
+}
+
+void CellMap::MakeRoom(Cell cell) {
+  if (cell >= end()) places_.resize(cell + 1);
+}
+
+void CellMap::Record(int64_t first, int64_t second) {
+  for (const int64_t value : {first, second}) {
+    history_ = (history_ + static_cast<uint64_t>(value) + 1) * 0x9E3779B97F4A7C15;
+    history_ ^= history_ >> 29;
+  }
+}
+
+}  // namespace kvs_ggml

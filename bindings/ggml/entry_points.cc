@@ -1,0 +1,97 @@
+// What the plug-in exports: the calls of kvsift_ggml.h, and the one that ggml's loader looks for.
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "device.h"
+#include "host_check.h"
+
+namespace kvs_ggml {
+namespace {
+
+// Takes as much of a caller's struct as both sides know.
+template <class Struct>
+size_t SharedSize(const Struct& given) {
+  return std::min<size_t>(given.struct_size, sizeof(Struct));
+}
+
+const char* Variable(const char* name) {
+  return std::getenv(name);  // NOLINT(concurrency-mt-unsafe): llama.cpp reads its own likewise.
+}
+
+double BudgetOf(const char* variable) {
+  const std::string_view text = variable != nullptr ? variable : "";
+  double budget = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), budget);
+  if (text.empty() || (error == std::errc() && end == text.end())) return budget;
+  throw Failure("KVSIFT_BUDGET is '" + std::string(text) +
+                "'; it must be a share such as 0.05, or a number of tokens");
+}
+
+// The device of a tool. It is never freed, since the tool's own static objects may still use it.
+class LoadedDevice {
+ public:
+  LoadedDevice() {
+    Log{}.Guard([&] {
+      auto options = Sized<kvsift_ggml_options>();
+      options.keys = Variable("KVSIFT_KEYS");
+      options.values = Variable("KVSIFT_VALUES");
+      options.budget = BudgetOf(Variable("KVSIFT_BUDGET"));
+      options.profile = Variable("KVSIFT_PROFILE");
+      device_ = kvsift_ggml_device_create(&options);
+    });
+  }
+
+  ~LoadedDevice() {
+    if (device_ == nullptr) return;
+    constexpr double kMebibyte = 1 << 20;
+    const Device& device = Device::Of(device_);
+    const Usage peak = device.peak();
+    std::fprintf(
+        stderr, "kvsift: sealed %lld pages in %lld layers; at most %.1f MiB in place of %.1f MiB\n",
+        static_cast<long long>(device.usage().pages_sealed), static_cast<long long>(peak.layers),
+        static_cast<double>(peak.bytes) / kMebibyte,
+        static_cast<double>(peak.f16_bytes) / kMebibyte);
+  }
+
+  ggml_backend_reg_t registry() const {
+    return device_ != nullptr ? Device::Of(device_).registry() : nullptr;
+  }
+
+ private:
+  ggml_backend_dev_t device_ = nullptr;
+};
+
+}  // namespace
+}  // namespace kvs_ggml
+
+using kvs_ggml::Device;
+
+ggml_backend_device* kvsift_ggml_device_create(const kvsift_ggml_options* options) {
+  kvsift_ggml_options given{};
+  if (options != nullptr) std::memcpy(&given, options, kvs_ggml::SharedSize(*options));
+  ggml_backend_dev_t device = nullptr;
+  kvs_ggml::Log{given.log, given.log_data}.Guard([&] {
+    kvs_ggml::CheckHost();
+    device = (new Device(given))->handle();
+  });
+  return device;
+}
+
+void kvsift_ggml_device_destroy(ggml_backend_device* device) {
+  if (device != nullptr) delete &Device::Of(device);
+}
+
+void kvsift_ggml_device_get_usage(ggml_backend_device* device, kvsift_ggml_usage* usage) {
+  if (device == nullptr || usage == nullptr) return;
+  const kvs_ggml::Usage now = Device::Of(device).usage();
+  const kvsift_ggml_usage filled{usage->struct_size, now.layers, now.attentions,
+                                 now.pages_sealed,   now.bytes,  now.f16_bytes - now.bytes};
+  std::memcpy(usage, &filled, kvs_ggml::SharedSize(filled));
+}
+
+extern "C" KVSIFT_GGML_API ggml_backend_reg_t ggml_backend_init() {
+  static const kvs_ggml::LoadedDevice loaded;
+  return loaded.registry();
+}

@@ -1,0 +1,305 @@
+#include "layer.h"
+
+#include <map>
+#include <numeric>
+#include <ranges>
+#include <string_view>
+#include <utility>
+
+#include "attend.h"
+
+namespace kvs_ggml {
+namespace {
+
+// A restore seals as it goes, so that it never holds much in 16 bits.
+constexpr int64_t kMostDuePages = 8;
+// Cells that are read together, in the order of their pages.
+constexpr int64_t kReadCells = 4096;
+constexpr size_t kMostFirstKeys = 1024;
+constexpr int64_t kHashedChannels = 16;
+
+size_t HashOf(const Half* keys, int64_t width) {
+  const size_t bytes = std::min(width, kHashedChannels) * sizeof(Half);
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(keys), bytes});
+}
+
+auto CellRange(Cell first, int64_t count) {
+  return std::views::iota(first, static_cast<Cell>(first + count));
+}
+
+}  // namespace
+
+Layer::Layer(kvs_context* context, Team& team, int index, const LayerShape& shape,
+             Cell stream_cells, const LayerSettings& settings)
+    : context_(context),
+      team_(team),
+      index_(index),
+      shape_(shape),
+      stream_cells_(stream_cells),
+      budget_(settings.budget),
+      store_(context, shape, settings) {}
+
+int64_t Layer::f16_bytes() const {
+  return map_.live_cells() * (shape_.Width(kKeys) + shape_.Width(kValues)) *
+         static_cast<int64_t>(sizeof(Half));
+}
+
+template <class Cells, class Write>
+void Layer::WriteOrLose(const Cells& cells, const Write& write) {
+  try {
+    write();
+  } catch (...) {
+    for (const Cell cell : cells) map_.Erase(cell);
+    lost_ = true;
+    throw;
+  }
+}
+
+bool Layer::SameStream(Cell first, Cell second) const {
+  return first / stream_cells_ == second / stream_cells_;
+}
+
+void Layer::Stage(Side side, const ggml_tensor& rows, const ggml_tensor& cells) {
+  if (!staged_[side].cells.empty()) PlaceStaged(nullptr);
+  const std::span ids(static_cast<const int64_t*>(cells.data), rows.ne[1]);
+  const int64_t width = shape_.Width(side);
+  Staged staged{{ids.begin(), ids.end()}, std::vector<Half>(ids.size() * width)};
+  for (int64_t row = 0; row < rows.ne[1]; ++row) {
+    const void* from = static_cast<const uint8_t*>(rows.data) + row * rows.nb[1];
+    if (rows.type == GGML_TYPE_F16) {
+      std::copy_n(static_cast<const Half*>(from), width, &staged.rows[row * width]);
+    } else {
+      ggml_fp32_to_fp16_row(static_cast<const float*>(from), &staged.rows[row * width], width);
+    }
+  }
+  staged_[side] = std::move(staged);
+}
+
+// Without a planner, the rows are taken for one new sequence in each stream.
+void Layer::PlaceStaged(Planner* planner) {
+  Staged keys = std::exchange(staged_[kKeys], {});
+  const Staged values = std::exchange(staged_[kValues], {});
+  const std::vector<Cell>& cells = keys.cells;
+  if (cells.empty() && values.cells.empty()) return;
+  progress_ = {};
+  WriteOrLose(cells.empty() ? values.cells : cells, [&] {
+    for (const Cell cell : cells) map_.Erase(cell);
+    std::map<int64_t, Place> tails;  // By the first row of each group.
+    if (planner != nullptr && planner->mask().rows() == std::ssize(cells)) {
+      const Place* tail = planner->Tails(map_).data();
+      for (const QueryGroup& group : planner->mask().groups()) tails[group.first_row] = *tail++;
+    }
+    for (int64_t row = 0; row < std::ssize(cells); ++row) {
+      const bool follows = row > 0 && SameStream(cells[row - 1], cells[row]);
+      const auto tail = tails.find(row);
+      const Place after = tail != tails.end() ? tail->second
+                          : follows           ? map_.PlaceOf(cells[row - 1])
+                                              : Place();
+      Half* key_row = &keys.rows[row * shape_.Width(kKeys)];
+      if (!after.exists()) {
+        if (first_keys_.size() == kMostFirstKeys) first_keys_.clear();
+        first_keys_.insert(HashOf(key_row, shape_.Width(kKeys)));
+      }
+      PlaceKeys(cells[row], after, key_row);
+    }
+    for (size_t row = 0; row < values.cells.size(); ++row)
+      WriteValues(values.cells[row], &values.rows[row * shape_.Width(kValues)]);
+  });
+}
+
+// Keys are turned back into the frame of the token before, so that a sequence has few frames
+// however often it is shifted.
+void Layer::PlaceKeys(Cell cell, Place after, Half* row) {
+  map_.Erase(cell);
+  const bool lives = after.exists() && map_.pages()[after.page()].live != 0;
+  const Place place = map_.Append(cell, lives ? after : Place());
+  store_.Forget(place, kValues);
+  turner_.Turn(row, -int64_t{map_.pages()[place.page()].OffsetOf(place.slot())});
+  store_.Write(place, kKeys, row);
+}
+
+void Layer::WriteValues(Cell cell, const Half* row) {
+  if (const Place place = map_.PlaceOf(cell); place.exists()) store_.Write(place, kValues, row);
+}
+
+void Layer::Attend(const ggml_tensor& node, Planner& planner) {
+  PlaceStaged(&planner);
+  progress_ = {};
+  const Plan& plan = Prepare(planner);
+  const Rope* rope = rope_.frequencies.empty() ? nullptr : &rope_;
+  if (!kvs_ggml::Attend(
+          {context_, node, planner.mask(), plan, store_, rope, index_, budget_, team_.threads()}))
+    throw Unusable();
+  store_.Seal(map_, false, team_.threads());
+}
+
+const Plan& Layer::Prepare(Planner& planner) {
+  const Plan* plan = &planner.PlanFor(map_);
+  if (!plan->unplaced.empty()) {
+    FillUnplaced(plan->unplaced);
+    plan = &planner.PlanFor(map_);
+  }
+  if (plan->scattered.empty()) return *plan;
+  // Groups may share cells, so what one packs another must not pack again.
+  std::vector<bool> packed(map_.end());
+  for (std::vector<Cell> cells : plan->scattered) {
+    std::erase_if(cells, [&](Cell cell) { return packed[cell]; });
+    for (const Cell cell : cells) packed[cell] = true;
+    for (size_t first = 0; first < cells.size(); first += kMostDuePages * kSlots)
+      Pack(std::span(cells).subspan(
+          first, std::min(cells.size() - first, size_t{kMostDuePages * kSlots})));
+  }
+  return planner.PlanFor(map_);
+}
+
+// Stock llama.cpp reads such cells as the zeros that it cleared them to.
+void Layer::FillUnplaced(std::vector<Cell> cells) {
+  if (lost_) throw Unusable();
+  std::ranges::sort(cells);
+  std::vector<Half> zeros(std::max(shape_.Width(kKeys), shape_.Width(kValues)));
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (i > 0 && cells[i - 1] == cells[i]) continue;
+    const bool follows = i > 0 && SameStream(cells[i - 1], cells[i]);
+    PlaceKeys(cells[i], follows ? map_.PlaceOf(cells[i - 1]) : Place(), zeros.data());
+    if (!shape_.values_in_keys) WriteValues(cells[i], zeros.data());
+  }
+}
+
+void Layer::Pack(std::span<const Cell> cells) {
+  std::vector<Half> rows[kSides];
+  for (int side = 0; side < shape_.sides(); ++side) {
+    rows[side].resize(cells.size() * shape_.Width(static_cast<Side>(side)));
+    ReadCells(static_cast<Side>(side), cells, rows[side].data());
+  }
+  WriteOrLose(cells, [&] {
+    Place place;
+    for (size_t i = 0; i < cells.size(); ++i) {
+      const int64_t order = map_.pages()[map_.PlaceOf(cells[i]).page()].order;
+      map_.Erase(cells[i]);
+      place = map_.Pack(cells[i], place, order);
+      store_.Write(place, kKeys, &rows[kKeys][i * shape_.Width(kKeys)]);
+      if (!shape_.values_in_keys) WriteValues(cells[i], &rows[kValues][i * shape_.Width(kValues)]);
+    }
+  });
+  store_.Seal(map_, false, team_.threads());
+}
+
+Failure Layer::Unusable() const {
+  Failure failure("in layer " + std::to_string(index_) +
+                  ", a key or value is not finite (it is NaN, or too large for f16)" +
+                  (lost_ ? ", or was lost when memory ran out" : "") +
+                  "; remove that sequence to go on");
+  return failure;
+}
+
+bool Layer::Shift(const Rope& rope, std::span<const int32_t> distances) {
+  if (!rope_.frequencies.empty() && rope != rope_) return false;
+  PlaceStaged(nullptr);
+  progress_ = {};
+  WriteOrLose(CellRange(0, map_.end()), [&] {
+    rope_ = rope;
+    for (const Cell cell : CellRange(0, map_.end())) map_.Shift(cell, distances[cell]);
+  });
+  return true;
+}
+
+void Layer::Read(Side side, Cell first, int64_t count, Half* rows) {
+  PlaceStaged(nullptr);
+  for (int64_t done = 0; done < count; done += kReadCells) {
+    std::vector<Cell> cells(std::min(kReadCells, count - done));
+    std::iota(cells.begin(), cells.end(), static_cast<Cell>(first + done));
+    ReadCells(side, cells, rows + done * shape_.Width(side));
+  }
+}
+
+void Layer::ReadCells(Side side, std::span<const Cell> cells, Half* rows) {
+  const int64_t width = shape_.Width(side);
+  std::vector<int32_t> order(cells.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int32_t i) { return map_.PlaceOf(cells[i]).page(); });
+  for (const int32_t i : order) {
+    Half* row = rows + i * width;
+    const Place place = map_.PlaceOf(cells[i]);
+    if (!place.exists()) {
+      std::fill_n(row, width, lost_ ? kNan : 0);
+      continue;
+    }
+    store_.Read(place, side, row);
+    if (side == kKeys) turner_.Turn(row, map_.pages()[place.page()].OffsetOf(place.slot()));
+  }
+}
+
+void Layer::ReadAll(Side side, Half* tensor) {
+  PlaceStaged(nullptr);
+  for (Cell first = 0, end = 0; first < map_.end(); first = end + 1) {
+    for (end = first; map_.PlaceOf(end).exists();) ++end;
+    Read(side, first, end - first, tensor + first * shape_.Width(side));
+  }
+}
+
+// A state gives no mask. Cells that rise within a stream are taken for one sequence.
+void Layer::Write(Side side, Cell first, int64_t count, const Half* rows) {
+  const int64_t width = shape_.Width(side);
+  PlaceStaged(nullptr);
+  Cell last = std::exchange(progress_, {}).restored_keys;
+  std::vector<Half> keys;
+  for (const Cell cell : CellRange(first, count)) {
+    const Half* row = rows + (cell - first) * width;
+    if (side == kKeys) {
+      const bool follows = last >= 0 && last < cell && SameStream(last, cell);
+      const Place after = follows ? map_.PlaceOf(last) : Place();
+      // The first page already keeps any sink that falls in it.
+      const bool in_first_page = after.exists() && after.slot() + 1 < kSlots &&
+                                 map_.pages()[after.page()].age == Page::Age::kFirst;
+      const bool sink = !in_first_page && first_keys_.contains(HashOf(row, width));
+      keys.assign(row, row + width);
+      PlaceKeys(cell, sink ? Place() : after, keys.data());
+      progress_.restored_keys = last = cell;
+    } else {
+      WriteValues(cell, row);
+    }
+    if (store_.pages_due() > kMostDuePages) store_.Seal(map_, true, team_.threads());
+  }
+  store_.Seal(map_, true, team_.threads());
+}
+
+void Layer::Lose(Cell first, int64_t count) {
+  for (const Cell cell : CellRange(first, count)) map_.Erase(cell);
+  lost_ = true;
+}
+
+bool Layer::CopyStream(Side side, Cell from, Cell to) {
+  if (side == kValues) return std::exchange(progress_, {}).copied == std::pair(from, to);
+  WriteOrLose(CellRange(to, stream_cells_), [&] {
+    PlaceStaged(nullptr);
+    for (const Cell cell : CellRange(to, stream_cells_)) map_.Erase(cell);
+    std::map<std::pair<int64_t, int32_t>, std::vector<Cell>> sources;  // By order and page.
+    for (const Cell cell : CellRange(from, stream_cells_)) {
+      if (const Place place = map_.PlaceOf(cell); place.exists())
+        sources[{map_.pages()[place.page()].order, place.page()}].push_back(cell);
+    }
+    std::map<std::pair<int64_t, int32_t>, int32_t> twins;
+    for (const auto& [source, cells] : sources) {
+      const int32_t id = source.second;
+      const auto before = twins.find({map_.pages()[id].before_order, map_.pages()[id].before});
+      const int32_t twin = map_.Twin(id, before != twins.end() ? before->second : -1);
+      for (const Cell cell : cells) {
+        const int slot = map_.PlaceOf(cell).slot();
+        map_.Put(cell - from + to, {twin, slot}, map_.pages()[id].OffsetOf(slot));
+      }
+      store_.Copy(id, twins[source] = twin);
+    }
+  });
+  progress_ = {.copied = {from, to}};
+  return true;
+}
+
+void Layer::Clear() {
+  for (Staged& staged : staged_) staged = {};
+  map_.Clear();
+  store_.Clear();
+  progress_ = {};
+  lost_ = false;
+}
+
+}  // namespace kvs_ggml

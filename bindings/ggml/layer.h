@@ -1,0 +1,86 @@
+// One layer's K and V tensors, held in kvsift's pages. To llama.cpp they are still rows of f16.
+#pragma once
+
+#include <unordered_set>
+
+#include "page_store.h"
+#include "plan.h"
+#include "rope.h"
+
+namespace kvs_ggml {
+
+// If a write fails, its cells lose their contents, and attention that sees one of them fails too.
+class Layer {
+ public:
+  Layer(kvs_context* context, Team& team, int index, const LayerShape& shape, Cell stream_cells,
+        const LayerSettings& settings);
+
+  const LayerShape& shape() const { return shape_; }
+  const PageStore& store() const { return store_; }
+  Cell stream_cells() const { return stream_cells_; }
+  int64_t f16_bytes() const;
+
+  // Takes a SET_ROWS node's rows. They are placed by the next call, which is usually the attention
+  // whose mask tells their sequences.
+  void Stage(Side side, const ggml_tensor& rows, const ggml_tensor& cells);
+  void Attend(const ggml_tensor& node, Planner& planner);
+  // Returns false, and shifts nothing, if the RoPE is not that of earlier shifts.
+  bool Shift(const Rope& rope, std::span<const int32_t> distances);
+
+  // For states. A cell that was never written reads as zeros. Writing its keys drops its values.
+  void Read(Side side, Cell first, int64_t count, Half* rows);
+  void Write(Side side, Cell first, int64_t count, const Half* rows);
+  // Empties cells that should have been written. It cannot fail.
+  void Lose(Cell first, int64_t count);
+  // Writes every cell that has contents to its own row of a whole tensor.
+  void ReadAll(Side side, Half* tensor);
+
+  // Copies both sides when given the keys. Returns false for values that do not follow their keys.
+  bool CopyStream(Side side, Cell from, Cell to);
+  void Clear();
+
+ private:
+  struct Staged {
+    std::vector<Cell> cells;
+    std::vector<Half> rows;
+  };
+
+  // What the last call left unfinished. Any call of another kind ends it.
+  struct Progress {
+    Cell restored_keys = -1;               // The last cell whose keys Write placed.
+    std::pair<Cell, Cell> copied{-1, -1};  // Streams whose values were copied with their keys.
+  };
+
+  // Calls `write`, and if it throws, empties those cells.
+  template <class Cells, class Write>
+  void WriteOrLose(const Cells& cells, const Write& write);
+  bool SameStream(Cell first, Cell second) const;
+
+  void PlaceStaged(Planner* planner);
+  void PlaceKeys(Cell cell, Place after, Half* row);
+  void WriteValues(Cell cell, const Half* row);
+  void ReadCells(Side side, std::span<const Cell> cells, Half* rows);
+
+  const Plan& Prepare(Planner& planner);
+  void FillUnplaced(std::vector<Cell> cells);
+  void Pack(std::span<const Cell> cells);
+  Failure Unusable() const;
+
+  kvs_context* context_;
+  Team& team_;
+  int index_;
+  LayerShape shape_;
+  Cell stream_cells_;
+  double budget_;
+  PageStore store_;
+  CellMap map_{store_};
+  Rope rope_;  // It has no frequencies until a K-shift.
+  KeyTurner turner_{rope_, shape_};
+  Staged staged_[kSides];
+  Progress progress_;
+  bool lost_ = false;  // Whether a write has failed since the last clear.
+  // Hashes of the keys that have begun sequences, so that a restore knows an attention sink.
+  std::unordered_set<size_t> first_keys_;
+};
+
+}  // namespace kvs_ggml
