@@ -44,10 +44,10 @@ int64_t Layer::f16_bytes() const {
          static_cast<int64_t>(sizeof(Half));
 }
 
-template <class Cells, class Write>
-void Layer::WriteOrLose(const Cells& cells, const Write& write) {
+template <class Cells, class Change>
+void Layer::WriteOrLose(const Cells& cells, const Change& change) {
   try {
-    write();
+    change();
   } catch (...) {
     for (const Cell cell : cells) map_.Erase(cell);
     lost_ = true;

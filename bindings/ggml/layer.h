@@ -51,9 +51,9 @@ class Layer {
     std::pair<Cell, Cell> copied{-1, -1};  // Streams whose values were copied with their keys.
   };
 
-  // Calls `write`, and if it throws, empties those cells.
-  template <class Cells, class Write>
-  void WriteOrLose(const Cells& cells, const Write& write);
+  // Calls `change`, and if it throws, empties those cells.
+  template <class Cells, class Change>
+  void WriteOrLose(const Cells& cells, const Change& change);
   bool SameStream(Cell first, Cell second) const;
 
   void PlaceStaged(Planner* planner);
