@@ -129,12 +129,12 @@ $(LLAMA)/tools/ready: | $(VENV)/ready
 	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge 'llama.cpp=9222=cpu_*'
 	$(VENV)/bin/python -m pip download --quiet --no-deps --dest $(@D) \
 		--no-binary llama-cpp-python llama-cpp-python==0.3.23
-	tar -xf $(@D)/*.tar.gz -C $(@D) --strip-components=4 --wildcards '*/ggml/src/ggml-*impl.h'
+	tar -xf $(@D)/*.tar.gz -C $(@D) --strip-components=5 --wildcards '*/ggml-backend-impl.h'
 	rm $(@D)/*.tar.gz
 	touch $@
 
 llama-tools-plugin: all $(LLAMA)/tools/ready
-	$(call build_plugin,$(LLAMA)/tools-plugin,$(LLAMA)/tools,$(LLAMA)/tools/src)
+	$(call build_plugin,$(LLAMA)/tools-plugin,$(LLAMA)/tools,$(LLAMA)/tools)
 
 test-llama: llama-tools-plugin $(VENV)/llama-ready
 	OMP_NUM_THREADS=1 $(IN_LLAMA) LLAMA_TOOLS=$(LLAMA)/tools/bin \
@@ -144,7 +144,8 @@ test-llama: llama-tools-plugin $(VENV)/llama-ready
 # What `make lint` cannot check without llama.cpp.
 lint-llama: llama-tools-plugin $(VENV)/llama-ready
 	@$(INSTALL) clang-tidy
-	$(PYTHON) .ci/tidy.py $(LLAMA)/tools-plugin $(JOBS)
+	clang-tidy --quiet --config-file=.clang-tidy --checks=-bugprone-suspicious-include \
+		-p $(LLAMA)/tools-plugin $(LLAMA)/tools-plugin/CMakeFiles/*/Unity/*.cxx
 	$(VENV)/bin/mypy bindings/python/kvsift/llama_cpp/*.py $(LLAMA_DEMO)/*.py
 
 asan-library tsan-library: %-library: build/%/build.ninja

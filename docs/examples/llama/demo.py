@@ -14,7 +14,7 @@ import llama_cpp
 
 import kvsift.llama_cpp
 
-QUESTION = "According to the text, what are the parts of light called?"
+QUESTION = "Which two colours did the author paint the paper with in the first experiment?"
 ANSWER_TOKENS, TIMED_TOKENS, SPARE_TOKENS = 48, 32, 256
 MIB = 2**20
 RUNS: dict[str, tuple[type[llama_cpp.Llama], dict[str, Any]]] = {
@@ -46,7 +46,7 @@ def ask(name: str, options: argparse.Namespace) -> Result:
         **settings,
     )
     text = llm.detokenize(llm.tokenize(options.text.read_bytes())[: options.tokens])
-    content = f"{text.decode(errors='ignore')}\n\n{options.question}"
+    content = f"<text>\n{text.decode(errors='ignore')}\n</text>\n\nQuestion: {options.question}"
     reply: Any = llm.create_chat_completion(
         [{"role": "user", "content": content}], max_tokens=ANSWER_TOKENS, temperature=0
     )
