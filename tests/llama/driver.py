@@ -15,6 +15,7 @@ CACHE_TYPES = {
     "q8_0": llama_cpp.GGML_TYPE_Q8_0,
     "q4_0": llama_cpp.GGML_TYPE_Q4_0,
 }
+ON_DEVICE = llama_cpp.LLAMA_STATE_SEQ_FLAGS_ON_DEVICE
 _NO_DEVICES = ctypes.c_void_p()
 
 logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
@@ -144,25 +145,25 @@ class Host(contextlib.AbstractContextManager):
         self.remove(sequence, keep, keep + drop)
         self.move(sequence, keep + drop, -1, -drop)
 
-    def save(self, sequence=None):
+    def save(self, sequence=None, flags=0):
         """The state of one sequence, or of the whole context, as an array of bytes."""
         if sequence is None:
             size = llama_cpp.llama_state_get_size(self.context)
             get, which = llama_cpp.llama_state_get_data, ()
         else:
-            size = llama_cpp.llama_state_seq_get_size(self.context, sequence)
-            get, which = llama_cpp.llama_state_seq_get_data, (sequence,)
+            size = llama_cpp.llama_state_seq_get_size_ext(self.context, sequence, flags)
+            get, which = llama_cpp.llama_state_seq_get_data_ext, (sequence, flags)
         state = np.empty(size, np.uint8)
         if get(self.context, _pointer(state, ctypes.c_uint8), size, *which) != size:
             raise HostError("the state was not saved")
         return state
 
-    def restore(self, state, sequence=None):
+    def restore(self, state, sequence=None, flags=0):
         data = self.context, _pointer(state, ctypes.c_uint8), len(state)
         if sequence is None:
             read = llama_cpp.llama_state_set_data(*data)
         else:
-            read = llama_cpp.llama_state_seq_set_data(*data, sequence)
+            read = llama_cpp.llama_state_seq_set_data_ext(*data, sequence, flags)
         if read != len(state):
             raise HostError("the state was not restored")
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.llama.driver import ON_DEVICE
+
 SEQUENCES, CELLS = 4, 1024  # A sequence's cells.
 ALL = range(SEQUENCES)
 
@@ -229,6 +231,23 @@ def sequence_state(script):
     script.steps(3, (1, 3))
 
 
+def interleaved_state(script):
+    """Four sequences come back cell by cell, and no mask tells them apart until the next step."""
+    script.interleave(260)
+    script.host.restore(script.host.save())
+    script.steps(3, ALL)
+    script.prompt(20, 2)
+
+
+def state_on_device(script):
+    """A checkpoint whose keys and values llama.cpp keeps in a buffer of the device's."""
+    script.interleave(210, (0, 1))
+    state = script.host.save(1, ON_DEVICE)
+    script.prompt(30, 1)
+    script.host.restore(state, 1, ON_DEVICE)
+    script.steps(3, (0, 1))
+
+
 def state_files(script):
     with tempfile.TemporaryDirectory() as folder:
         whole, one = Path(folder, "whole"), Path(folder, "one")
@@ -282,6 +301,6 @@ SHIFTS = (
 )  # fmt: skip
 SCENARIOS = (
     prompt_then_decode, interleaved, mixed_batches, remove_tail, remove_middle, remove_whole, clear,
-    copy, keep, *SHIFTS, whole_state, sequence_state, state_files, drafts, draft_tree,
-    idle_sequence,
+    copy, keep, *SHIFTS, whole_state, sequence_state, interleaved_state, state_on_device,
+    state_files, drafts, draft_tree, idle_sequence,
 )  # fmt: skip

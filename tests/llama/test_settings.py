@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import kvsift
 from kvsift.llama_cpp import Device
-from tests.llama import scenarios
+from tests.llama import models, scenarios
 from tests.llama.comparison import (
     BOUNDS,
     assert_close,
@@ -17,7 +18,7 @@ from tests.llama.comparison import (
     logits_on,
     stock_logits,
 )
-from tests.llama.driver import divergences
+from tests.llama.driver import HostError, divergences
 
 
 def run(path, scenario, layout="unified", **settings):
@@ -73,6 +74,54 @@ def test_sampling_follows_edits(model_path, scenario, layout):
     logits, usage = run(model_path(), scenario, layout, keys="fib8", values="fib8", budget=0.5)
     assert usage.pages_sealed > 0
     assert_close(stock_logits(model_path(), scenario, layout), logits, "fib4")
+
+
+def profile_of(folder, *formats, head_dim=models.HEAD_DIM, **options):
+    layers = [
+        name and kvsift.ProfileLayer(models.KV_HEADS, head_dim, name, name, **options)
+        for name in formats
+    ]
+    kvsift.Profile(layers).save(folder / "profile.json")
+    return folder / "profile.json"
+
+
+def test_profile_gives_each_layer_its_format(model_path, tmp_path):
+    scenario, reference = scenarios.shift, stock_logits(model_path(), scenarios.shift)
+    (small, least), (large, most) = (
+        run(model_path(), scenario, keys=name, values=name) for name in ("fib3", "fib8")
+    )
+    same, _ = run(model_path(), scenario, profile=profile_of(tmp_path, "fib3", "fib3"))
+    np.testing.assert_array_equal(same, small)
+    mixed, usage = run(model_path(), scenario, profile=profile_of(tmp_path, "fib3", "fib8"))
+    assert usage.bytes_used == (least.bytes_used + most.bytes_used) // 2
+    errors = [divergences(reference, logits).mean() for logits in (small, mixed, large)]
+    assert errors[0] > errors[1] > errors[2]
+
+
+def test_profile_gives_a_budget(model_path, tmp_path):
+    profile = profile_of(tmp_path, "fib4", "fib4", budget_share=0.1)
+    sampled, dense = (run(model_path(), long_decode, budget=budget)[0] for budget in (0.1, None))
+    np.testing.assert_array_equal(run(model_path(), long_decode, profile=profile)[0], sampled)
+    assert not np.array_equal(sampled, dense)
+
+
+@pytest.mark.parametrize(
+    ("family", "formats", "head_dim"),
+    [("hybrid", (None, "fib8", None, "fib8"), 32), ("gemma2", ("fib8", "fib8"), 64)],
+)
+def test_profile_counts_the_models_layers(model_path, tmp_path, family, formats, head_dim):
+    profile = profile_of(tmp_path, *formats, head_dim=head_dim)
+    logits, usage = run(model_path(family), scenarios.prompt_then_decode, profile=profile)
+    assert usage.pages_sealed > 0
+    assert_close(stock_logits(model_path(family), scenarios.prompt_then_decode), logits, "fib8")
+
+
+@pytest.mark.parametrize(("layers", "head_dim"), [(1, 64), (3, 64), (2, 128)])
+def test_profile_of_another_model_is_refused(model_path, tmp_path, layers, head_dim):
+    with Device(profile=profile_of(tmp_path, *["fib4"] * layers, head_dim=head_dim)) as device:
+        with pytest.raises(HostError), host_of(model_path(), device) as host:
+            host.append([1])
+        assert "another model" in str(device.failures[0])
 
 
 def changing_threads(script):

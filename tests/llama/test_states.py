@@ -96,11 +96,12 @@ def test_damaged_state_is_refused_and_harms_no_other(model_path, layout, name):
     assert_like_stock(model_path(), damaged_states, name, layout)
 
 
+@pytest.mark.parametrize("sequences", [1, 4])
 @pytest.mark.parametrize("operation", REPEATED)
-def test_sixteen_times_cost_little_more_than_one(model_path, operation):
+def test_sixteen_times_cost_little_more_than_one(model_path, operation, sequences):
     def error_after(count):
         def scenario(script):
-            script.prompt(500)
+            script.interleave(500, range(sequences))
             repeat(script.host, REPEATED[operation], count)
             script.prompt(100)
 
