@@ -30,23 +30,24 @@ else()
   message(FATAL_ERROR "kvsift has kernels for x86-64 and 64-bit Arm, not ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
 
-# Compiles the CPU's kernels for one Highway target, or for 64-bit Arm's baseline if that is 0. Highway
-# turns the instructions on function by function, so no -m flag can leak them into shared inline code.
+# Compiles the CPU's kernels for one set. On x86 it needs a Highway target, whose instructions are
+# turned on function by function, so that no -m flag can leak them into shared inline code. On Arm
+# it needs what cpu/runtime/instruction_sets.cc detects.
 # Further arguments are features, which cpu/simd/simd.h describes.
-function(kvsift_add_instruction_set name architecture highway_target)
+function(kvsift_add_instruction_set name architecture needs)
   set(known_sets "${known_sets}\"${name}\"," PARENT_SCOPE)
   if(NOT architecture STREQUAL processor OR
      (KVSIFT_INSTRUCTION_SETS AND NOT name IN_LIST KVSIFT_INSTRUCTION_SETS))
     return()
   endif()
-  set(built_sets "${built_sets}KVS_SET(${name},${highway_target})" PARENT_SCOPE)
+  set(built_sets "${built_sets}KVS_SET(${name},${needs})" PARENT_SCOPE)
   add_library(kvsift_${name} OBJECT ${kernel_sources})
   target_link_libraries(kvsift_${name} PRIVATE kvsift_settings)
   target_precompile_headers(kvsift_${name} PRIVATE <hwy/highway.h>)
   # Otherwise an unrelated edit moves the hot loops, and decode by 1% or more.
   target_compile_options(kvsift_${name} PRIVATE -falign-functions=64 -falign-loops=32)
   target_compile_definitions(kvsift_${name} PRIVATE KVS_ISA=${name} HWY_COMPILE_ONLY_STATIC)
-  foreach(feature BYTE_DOT BYTE_PERMUTE BF16_DOT)
+  foreach(feature BYTE_DOT SIGNED_DOT BYTE_PERMUTE BF16_DOT)
     target_compile_definitions(kvsift_${name} PRIVATE "KVS_HAS_${feature}=$<IN_LIST:${feature},${ARGN}>")
   endforeach()
   # GCC 12 takes its own AVX-512 intrinsics for reads of uninitialised values.
@@ -59,8 +60,8 @@ function(kvsift_add_instruction_set name architecture highway_target)
     # This build then also tests bf16 prefill, whose one instruction few processors have.
     target_compile_definitions(kvsift_${name} PRIVATE KVS_BF16_STAND_IN)
   endif()
-  if(highway_target)
-    target_compile_definitions(kvsift_${name} PRIVATE HWY_BASELINE_TARGETS=${highway_target})
+  if(architecture STREQUAL "x86")
+    target_compile_definitions(kvsift_${name} PRIVATE HWY_BASELINE_TARGETS=${needs})
   else()
     # The kernels need vectors of a fixed size, and no cryptography, which some boards lack.
     target_compile_options(kvsift_${name} PRIVATE -march=armv8-a)
@@ -73,6 +74,8 @@ kvsift_add_instruction_set(avx512vnni x86 HWY_AVX3_DL BYTE_DOT BYTE_PERMUTE BF16
 kvsift_add_instruction_set(avx512 x86 HWY_AVX3)
 kvsift_add_instruction_set(avx2 x86 HWY_AVX2)
 kvsift_add_instruction_set(ssse3 x86 HWY_SSSE3)
-kvsift_add_instruction_set(neon arm 0 BYTE_PERMUTE)
+kvsift_add_instruction_set(neon_i8mm arm kArmI8mmAndBf16 BYTE_DOT BYTE_PERMUTE BF16_DOT)
+kvsift_add_instruction_set(neon_dot arm kArmDot BYTE_DOT SIGNED_DOT BYTE_PERMUTE)
+kvsift_add_instruction_set(neon arm kArmBaseline BYTE_PERMUTE)
 set_property(SOURCE cpu/runtime/instruction_sets.cc PROPERTY COMPILE_DEFINITIONS
   "KVS_KNOWN_SETS=${known_sets}" "KVS_BUILT_SETS=${built_sets}")

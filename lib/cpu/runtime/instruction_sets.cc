@@ -1,14 +1,35 @@
 // The list is in lib/CMakeLists.txt, which defines KVS_KNOWN_SETS as every set's name, and
-// KVS_BUILT_SETS as KVS_SET(name, Highway target) for each set that it compiles kernels for.
+// KVS_BUILT_SETS as KVS_SET(name, what it needs) for each set that it compiles kernels for.
 #include <algorithm>
 #include <array>
 
 #include "cpu/runtime/kernels.h"
 #include "hwy/targets.h"
 
-namespace kvs::cpu {
+#if HWY_ARCH_ARM
+#include <sys/auxv.h>
+#endif
 
-#define KVS_SET(name, target)    \
+namespace kvs::cpu {
+namespace {
+
+#if HWY_ARCH_ARM
+constexpr int64_t kArmBaseline = 0;
+constexpr int64_t kArmDot = 1;
+constexpr int64_t kArmI8mmAndBf16 = 2;
+
+int64_t ProcessorFeatures() {
+  constexpr uint64_t kBoth = HWCAP2_I8MM | HWCAP2_BF16;
+  return ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? kArmDot : kArmBaseline) |
+         ((getauxval(AT_HWCAP2) & kBoth) == kBoth ? kArmI8mmAndBf16 : kArmBaseline);
+}
+#else
+int64_t ProcessorFeatures() { return hwy::SupportedTargets(); }
+#endif
+
+}  // namespace
+
+#define KVS_SET(name, needs)     \
   namespace name {               \
   extern const Kernels kKernels; \
   }
@@ -16,11 +37,11 @@ KVS_BUILT_SETS
 #undef KVS_SET
 
 std::span<const InstructionSet> InstructionSets() {
-#define KVS_SET(name, target) InstructionSet{#name, &name::kKernels, target},
+#define KVS_SET(name, needs) InstructionSet{#name, &name::kKernels, needs},
   static std::array sets{KVS_BUILT_SETS};
 #undef KVS_SET
   static const auto end = std::remove_if(sets.begin(), sets.end(), [](const InstructionSet& set) {
-    return (set.highway_target & ~hwy::SupportedTargets()) != 0;
+    return (set.needs & ~ProcessorFeatures()) != 0;
   });
   return {sets.begin(), end};
 }

@@ -154,7 +154,7 @@ struct Kernels {
 struct InstructionSet {
   const char* name;
   const Kernels* kernels;
-  int64_t highway_target;  // 0 if every processor of the architecture has it.
+  int64_t needs;  // The processor's features, as bits.
 };
 
 // Those that this processor can run, fastest first.

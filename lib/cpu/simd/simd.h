@@ -5,7 +5,8 @@
 // from other headers stay safe to share with the rest of the library.
 //
 // Code tests for features, not for sets. lib/CMakeLists.txt defines these as 0 or 1:
-//   KVS_HAS_BYTE_DOT      one instruction adds products of bytes, or of words, to 32-bit sums
+//   KVS_HAS_BYTE_DOT      one instruction adds products of bytes to 32-bit sums
+//   KVS_HAS_SIGNED_DOT    that instruction takes both operands as signed
 //   KVS_HAS_BYTE_PERMUTE  one instruction looks bytes up in a table of 64
 //   KVS_HAS_BF16_DOT      some processors with the set add products of bf16 pairs to f32 sums
 #pragma once
@@ -27,6 +28,10 @@
 #else
 #define KVS_X86(name) _mm_##name
 #endif
+
+// Arm's sets differ only in these instructions. They are assembly in code compiled for Armv8.0,
+// because a -march flag would let later instructions into shared inline functions.
+#define KVS_ARM_DOT(instruction) ".arch armv8.2-a+dotprod+i8mm+bf16\n\t" instruction
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
@@ -238,7 +243,7 @@ HWY_INLINE Quad JoinEach(const Floats* four) {
 
 // Adds each lane's two products of 16-bit integers.
 HWY_INLINE Ints DotWords(Ints sum, Words a, Words b) {
-#if KVS_HAS_BYTE_DOT
+#if KVS_HAS_BYTE_DOT && HWY_ARCH_X86
   // In assembly, because some Highway releases leave VNNI out of their targets' features.
   asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   return sum;
@@ -279,9 +284,22 @@ HWY_INLINE Ints AddWordPairs(Ints sum, Words words) {
 inline constexpr int kKeyByteSteps = KVS_HAS_BYTE_DOT ? 1 : 2;
 inline constexpr int kValueByteSteps = KVS_HAS_BYTE_DOT ? 1 : 4;
 
-// Adds each lane's four products, under DotBytePairs's limit.
+// The largest unsigned operand of DotBytes and DotByteSteps.
+inline constexpr int kLargestUnsignedByte = KVS_HAS_SIGNED_DOT ? 127 : 255;
+
+// Adds each lane's four products. Without KVS_HAS_BYTE_DOT, DotBytePairs's limit holds.
 HWY_INLINE Ints DotBytes(Ints sum, Bytes unsigned_bytes, Bytes signed_bytes) {
-#if KVS_HAS_BYTE_DOT
+#if KVS_HAS_SIGNED_DOT
+  asm(KVS_ARM_DOT("sdot %0.4s, %1.16b, %2.16b")
+      : "+w"(sum.raw)
+      : "w"(unsigned_bytes.raw), "w"(signed_bytes.raw));
+  return sum;
+#elif KVS_HAS_BYTE_DOT && HWY_ARCH_ARM
+  asm(KVS_ARM_DOT("usdot %0.4s, %1.16b, %2.16b")
+      : "+w"(sum.raw)
+      : "w"(unsigned_bytes.raw), "w"(signed_bytes.raw));
+  return sum;
+#elif KVS_HAS_BYTE_DOT
   asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
   return sum;
 #else

@@ -102,7 +102,8 @@ TEST(Contexts, ACallKeepsToItsOwnThreadCount) {
 }
 
 TEST(Contexts, ListsKnownInstructionSetsFastestFirst) {
-  const std::vector<std::string> known = {"avx512vnni", "avx512", "avx2", "ssse3", "neon"};
+  const std::vector<std::string> known = {"avx512vnni", "avx512",   "avx2", "ssse3",
+                                          "neon_i8mm",  "neon_dot", "neon"};
   const std::vector<std::string> listed = InstructionSets();
   ASSERT_FALSE(listed.empty());
   auto next = known.begin();

@@ -1,4 +1,4 @@
-// Prefill in bf16, where the processor has AVX-512's bf16 dot product. A 32-bit element is then two
+// Prefill in bf16, where the processor has a bf16 dot product. A 32-bit element is then two
 // adjacent channels of a query or a key, or one channel or weight of two adjacent tokens.
 //
 // With KVS_BF16_STAND_IN, any instruction set takes this path, with two multiply-adds in place of
@@ -10,7 +10,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 
-#ifdef KVS_BF16_STAND_IN
+#if defined(KVS_BF16_STAND_IN) || (KVS_HAS_BF16_DOT && HWY_ARCH_ARM)
 inline constexpr bool kMayPairBf16 = true;
 inline bool HasBf16Dot() { return true; }
 #elif KVS_HAS_BF16_DOT
@@ -21,11 +21,15 @@ inline constexpr bool kMayPairBf16 = false;
 inline bool HasBf16Dot() { return false; }
 #endif
 
-// Adds each lane's two products, the upper one first.
+// Adds each lane's two products.
 HWY_INLINE void AddBf16Pairs(Floats& sum, Floats a, Floats b) {
 #if KVS_HAS_BF16_DOT && !defined(KVS_BF16_STAND_IN)
   auto raw = sum.raw;
+#if HWY_ARCH_ARM
+  asm(KVS_ARM_DOT("bfdot %0.4s, %1.8h, %2.8h") : "+w"(raw) : "w"(a.raw), "w"(b.raw));
+#else
   asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+#endif
   sum = Floats{raw};
 #else
   const Ints lower = hn::Set(kI32, 0xFFFF);

@@ -107,7 +107,7 @@ void QuantiseRows(const CpuCodec& codec, const float* weights, int64_t rows, Flo
     }
     const Quad peak = hn::Max(JoinEach<Maximising>(peaks), tiny);
     // The peak's code. The running sum's own rounding may add 1 to it.
-    Quad top = hn::Set(kQuad, kPerLane == 4 ? 254 : 32766);
+    Quad top = hn::Set(kQuad, kPerLane == 4 ? kLargestUnsignedByte - 1 : 32766);
     if constexpr (kSumsInWords || kPerLane == 2) {
       const Quad sum = kSumsInWords ? JoinEach<Maximising>(sums) : JoinEach<Adding>(sums);
       const float budget = kSumsInWords ? WordBudget(level, 8) : kLargestLaneSum / level;
