@@ -34,17 +34,6 @@ class PageList {
   int64_t stride_ = 0;
 };
 
-// Bit s stands for slot s of a page.
-using SlotBits = uint64_t;
-inline constexpr SlotBits kEverySlot = ~SlotBits{0};
-
-// Without std::popcount, which GPU compilers do not all take.
-constexpr int CountSlots(SlotBits slots) {
-  slots -= slots >> 1 & 0x5555555555555555;
-  slots = (slots & 0x3333333333333333) + (slots >> 2 & 0x3333333333333333);
-  return static_cast<int>(((slots + (slots >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56);
-}
-
 // What each entry of a page table may carry besides its page: which of its slots are shown, and how
 // many more positions its keys count as turned by. The page of an entry that shows none is not
 // read.

@@ -9,14 +9,6 @@
 
 namespace kvs {
 
-// One bit for each slot of a page.
-using SlotBits = uint64_t;
-
-constexpr SlotBits FirstSlots(int count) {
-  return count < kPageTokens ? (SlotBits{1} << count) - 1 : ~SlotBits{0};
-}
-constexpr bool HasSlot(SlotBits slots, int slot) { return (slots >> slot & 1) != 0; }
-
 // The tokens that were left in a sealed page by a cut. When that page is sealed again they keep
 // their codes, and the page its mean, since encoding decoded values would add to their error.
 struct Survivors {

@@ -26,6 +26,22 @@ constexpr int TokensInPage(int64_t tokens) {
   return tokens < 0 ? 0 : tokens < kPageTokens ? static_cast<int>(tokens) : kPageTokens;
 }
 
+// Bit s stands for slot s of a page.
+using SlotBits = uint64_t;
+inline constexpr SlotBits kEverySlot = ~SlotBits{0};
+
+constexpr SlotBits FirstSlots(int count) {
+  return count < kPageTokens ? (SlotBits{1} << count) - 1 : kEverySlot;
+}
+constexpr bool HasSlot(SlotBits slots, int slot) { return (slots >> slot & 1) != 0; }
+
+// Without std::popcount, which GPU compilers do not all take.
+constexpr int CountSlots(SlotBits slots) {
+  slots -= slots >> 1 & 0x5555555555555555;
+  slots = (slots & 0x3333333333333333) + (slots >> 2 & 0x3333333333333333);
+  return static_cast<int>(((slots + (slots >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56);
+}
+
 // Offsets from the start of a head's block.
 struct SideLayout {
   static constexpr int64_t kAbsent = -1;

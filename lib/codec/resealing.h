@@ -24,6 +24,8 @@ KVS_PORTABLE inline float RoundedToHalf(Type type, float value) {
 // Whether `given`, already rounded to the `unsealed` type, could be `decoded` after a round trip
 // through a tensor of any float type.
 KVS_PORTABLE inline bool CameFrom(float given, float decoded, Type unsealed) {
+  // Rounding is slow, and moves a value by less than this.
+  if (!(::fabsf(given - decoded) <= ::fabsf(decoded) * 0x1p-7F + 0x1p-23F)) return false;
   const Type other = unsealed == Type::kF16 ? Type::kBf16 : Type::kF16;
   return given == RoundedToHalf(unsealed, decoded) ||
          given == RoundedToHalf(unsealed, RoundedToHalf(other, decoded));
@@ -40,7 +42,17 @@ KVS_PORTABLE inline double LeastCodingError(const FormatTraits& format, int code
 constexpr int RankOfScale(uint16_t scale, int slot) {
   return scale * kPageTokens + (kPageTokens - 1 - slot);
 }
-constexpr int SlotOfRank(int rank) { return kPageTokens - 1 - rank % kPageTokens; }
+
+// Two keys rule out most pages: that of the top rank, whose codes a moved mean disturbs least, and
+// its nearest live neighbour, which there must be.
+constexpr SlotBits TrialSlots(int top_rank, SlotBits live) {
+  const int slot = kPageTokens - 1 - top_rank % kPageTokens;
+  const SlotBits top = SlotBits{1} << slot;
+  for (int distance = 1;; ++distance) {
+    if ((live & top << distance) != 0) return top | top << distance;
+    if ((live & top >> distance) != 0) return top | top >> distance;
+  }
+}
 
 // Sums over tokens, for eight channels of the keys. An error is a key less its decoded value, and a
 // residual is a key less the stored mean.
@@ -77,6 +89,7 @@ struct KeyErrors {
     for (int i = 0; i < 8; ++i) {
       const double weight = divisors != nullptr ? 1 / (divisors[i] * divisors[i]) : 1;
       errors += weight * sums.error_squares[i];
+      shared_error += weight * sums.errors[i] * sums.errors[i] / tokens;
       residuals += weight * sums.residual_squares[i];
       offset += weight * sums.residuals[i] * sums.residuals[i] / tokens;
     }
@@ -92,10 +105,10 @@ struct KeyErrors {
   // own. The margin keeps a few survivors among like keys from being encoded again and again.
   KVS_PORTABLE bool StoredMeanFits() const { return errors <= 1.25 * (residuals - offset); }
 
-  // Whether the codes fit too well for new keys. A page of n decoded keys starts at 1 / n of its
-  // usual error, so the test widens for few.
-  KVS_PORTABLE bool CameFromCodes(double least_error, int page_tokens) const {
-    return errors < least_error * (page_tokens < 8 ? 8.0 / page_tokens : 1) * residuals;
+  // Whether the codes fit too well for new keys, but for an error that all share, as they do about
+  // a mean that has moved.
+  KVS_PORTABLE bool CameFromCodes(double least_error, int tokens) const {
+    return (errors - shared_error) * tokens < least_error * residuals * (tokens - 1);
   }
 
   // Whether the mean's step is too short to change a code or a scale.
@@ -104,6 +117,7 @@ struct KeyErrors {
   }
 
   double errors = 0;
+  double shared_error = 0;  // The mean of the errors.
   double residuals = 0;
   double offset = 0;  // Of the keys' own mean from the stored one.
   double step = 0;    // Of the next mean from the stored one.

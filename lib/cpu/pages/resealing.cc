@@ -78,7 +78,7 @@ SlotBits Resealer::FindSurvivors() const {
   return errors.StoredMeanFits() ? survivors : 0;
 }
 
-int Resealer::SlotOfLargestScale() const {
+int Resealer::TopRank() const {
   const uint8_t* scales = target_.From(0).scales;
   int largest = 0;
   for (SlotBits left = write_.live(); left != 0; left &= left - 1) {
@@ -86,13 +86,14 @@ int Resealer::SlotOfLargestScale() const {
     largest =
         std::max(largest, RankOfScale(LoadUnaligned<uint16_t>(scales + slot * kScaleBytes), slot));
   }
-  return SlotOfRank(largest);
+  return largest;
 }
 
-KeyErrors Resealer::DecodeAndMeasure(RowRange range) const {
+KeyErrors Resealer::DecodeAndMeasure(SlotBits slots) const {
+  const int first = std::countr_zero(slots);
+  const RowRange range{first, kPageTokens - std::countl_zero(slots) - first};
   const FloatRows decoded = DecodeTokens(kernels_, layer_, target_, divisors_, range, buffers_);
-  return Measure(write_.live() & FirstSlots(static_cast<int>(range.count)) << range.first,
-                 [&](int slot, const float*) { return decoded.Row(slot - range.first); });
+  return Measure(slots, [&](int slot, const float*) { return decoded.Row(slot - first); });
 }
 
 void Resealer::StepMean(KeyErrors& errors) const {
@@ -108,13 +109,13 @@ void Resealer::StepMean(KeyErrors& errors) const {
 
 bool Resealer::RecoverMean(absl::FunctionRef<void()> encode_again) const {
   const int tokens = std::popcount(write_.live());
-  if (tokens == 0) return false;
+  if (tokens < 2) return false;
   const Format& format = target_.format();
   const double least_error = LeastCodingError(format, format.code_bits(), format.block_size);
-  // One key rules out most pages. The longest is the least disturbed by a mean that has moved.
-  if (!DecodeAndMeasure({SlotOfLargestScale(), 1}).CameFromCodes(least_error, tokens)) return false;
+  const SlotBits trial = TrialSlots(TopRank(), write_.live());
+  if (!DecodeAndMeasure(trial).CameFromCodes(least_error, 2)) return false;
   for (int step = 1;; ++step) {
-    KeyErrors errors = DecodeAndMeasure({0, kPageTokens});
+    KeyErrors errors = DecodeAndMeasure(write_.live());
     if (step == 1 && !errors.CameFromCodes(least_error, tokens)) return false;
     StepMean(errors);
     if (errors.Settled(least_error) || step == kMostMeanSteps) return true;

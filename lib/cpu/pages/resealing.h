@@ -30,11 +30,11 @@ class Resealer {
  private:
   bool TargetIsBlank() const;
   const float* LoadGiven(int slot) const;
-  int SlotOfLargestScale() const;
+  int TopRank() const;
   // `decoded_of` maps a slot and its key to the key's decoded value.
   template <class DecodedOf>
   KeyErrors Measure(SlotBits slots, DecodedOf decoded_of) const;
-  KeyErrors DecodeAndMeasure(RowRange range) const;
+  KeyErrors DecodeAndMeasure(SlotBits slots) const;
   void StepMean(KeyErrors& errors) const;
 
   const Kernels& kernels_;

@@ -138,15 +138,16 @@ class SideWriter {
     if (survivors_ != 0) {
       std::memcpy(stored, OfSurvivors(side_).mean(), bytes);
     } else {
-      const std::span mean(buffers_.mean, dim());
-      std::ranges::fill(mean, 0.0F);
       const float share = 1 / static_cast<float>(std::max(std::popcount(write_.live()), 1));
       const int tokens = layer_.zero_means ? 0 : write_.kept + write_.added;
-      for (int64_t token = 0; token < tokens; ++token) {
-        const float* row = Floats(token);
-        for (size_t i = 0; i < mean.size(); ++i) mean[i] += row[i] * share;
+      for (int64_t first = 0; first < dim(); first += 8) {
+        float sums[8] = {};
+        for (int token = 0; token < tokens; ++token) {
+          for (int i = 0; i < 8; ++i) sums[i] += Floats(token)[first + i] * share;
+        }
+        std::ranges::copy(sums, buffers_.mean + first);
       }
-      kernels_.narrow(layer_.mean_type, mean.data(), dim(), stored);
+      kernels_.narrow(layer_.mean_type, buffers_.mean, dim(), stored);
     }
     std::memset(stored + bytes, 0, RoundUp(bytes, kCacheLine) - bytes);
   }

@@ -55,9 +55,10 @@ class PageWriteLauncher {
     params_.plan = PlanPageTeams(
         params_.layer, writer == PageWriter::kUnsealed ? RotationSpareFloats : EncoderSpareFloats);
     const PageKind& sealed = args.layer->sealed();
-    if (sealed.keys != nullptr) params_.sides[params_.side_count++] = PageSide::kKeys;
-    if (args.values.given()) params_.sides[params_.side_count++] = PageSide::kValues;
-    if (sealed.index != nullptr) params_.sides[params_.side_count++] = PageSide::kIndex;
+    const auto add = [&](PageSide side) { params_.sides[params_.side_count++] = side; };
+    if (sealed.keys != nullptr && !args.skips_keys) add(PageSide::kKeys);
+    if (args.values.given()) add(PageSide::kValues);
+    if (sealed.index != nullptr && !args.skips_keys) add(PageSide::kIndex);
   }
 
   Status Run() {
@@ -89,6 +90,13 @@ class PageWriteLauncher {
  private:
   bool seals() const { return params_.layer.sealed().layout.bytes > 0; }
 
+  // Its kernels also need a 64-bit word of shared memory for each warp.
+  Status LaunchResealing(PageWriter writer, int sides, int64_t sealing_bytes) {
+    return queue_.Launch(params_, {params_.count, params_.layer.heads, sides},
+                         static_cast<uint32_t>(writer),
+                         sealing_bytes + int64_t{8} * TeamPlan::kThreads / 32);
+  }
+
   Status Launch(int64_t most_slots, bool may_reopen) {
     const LayerView& layer = params_.layer;
     const TeamPlan& plan = params_.plan;
@@ -96,9 +104,9 @@ class PageWriteLauncher {
     const int64_t full = kPageBlocksEach * queue_.gpu().info().processors;
     if (writer_ == PageWriter::kSealed) {
       const int64_t shared_bytes = plan.bytes() + 4 * layer.key_dim;
-      if (params_.survivors != nullptr) {
-        KVS_TRY(queue_.Launch(params_, {params_.count, layer.heads, args_.values.given() ? 2 : 1},
-                              static_cast<uint32_t>(PageWriter::kSurvivors), shared_bytes));
+      if (args_.reseals) {
+        KVS_TRY(LaunchResealing(PageWriter::kSurvivors,
+                                int{!args_.skips_keys} + int{args_.values.given()}, shared_bytes));
       }
       const int64_t sides = int64_t{layer.heads} * params_.side_count;
       const int64_t parts = kPageTokens / plan.teams();
@@ -108,7 +116,9 @@ class PageWriteLauncher {
           args_.resident.given()
               ? Grid{std::min(params_.count, CeilDiv(full, sides * parts) | 1), sides, parts}
               : Grid{params_.count, sides, params_.count * sides < full ? parts : 1};
-      return queue_.Launch(params_, grid, variant, shared_bytes);
+      KVS_TRY(queue_.Launch(params_, grid, variant, shared_bytes));
+      if (!args_.reseals || args_.skips_keys || !args_.layer->compresses_keys()) return OkStatus();
+      return LaunchResealing(PageWriter::kMeans, 1, shared_bytes);
     }
     const bool entries = writer_ == PageWriter::kEntries;
     const int64_t octets = most_slots * layer.heads * (layer.key_dim + layer.value_dim) / 8;

@@ -13,6 +13,7 @@ enum class PageWriter : uint32_t {
   kUnsealed,   // Grid: (writes, parts of a page).
   kEntries,    // Likewise.
   kSurvivors,  // Fills `survivors` for kSealed. Grid: (writes, heads, keys and values).
+  kMeans,      // Recovers the means of decoded keys, after kSealed. Grid: (writes, heads).
 };
 
 // The tokens that a call writes.
@@ -43,8 +44,8 @@ struct WritePagesParams : PageInputs {
 
   TeamPlan plan;
   SlotBits* survivors = nullptr;  // [writes, heads, 2], if the targets themselves may hold some.
-  int side_count = 0;             // Of a sealed page.
-  PageSide sides[3] = {};
+  int side_count = 0;             // Of a sealed page, that this call writes.
+  PageSide sides[3] = {};         // An index is last.
   // A second launch in a batch must not seal again, from sources that the first has overwritten.
   // It may copy again, and must: the copying kernel cannot read the flag that it sets.
   bool skips_done = false;

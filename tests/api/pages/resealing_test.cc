@@ -88,23 +88,42 @@ TEST_F(Resealing, AHundredRestoresOntoFreshPagesKeepTheError) {
   }
 }
 
+void ExpectTheCpusRestore(kvs_context* gpu, const kvs_layer& layer, RestoreCase how,
+                          Random& random) {
+  SCOPED_TRACE(testing::Message() << layer.keys << " at size " << layer.key_dim << ", live "
+                                  << how.live);
+  const Tokens tokens = OffsetTokens(layer, kPage, 4, how.levelled ? 30 : 1, random);
+  const auto restored = [&](kvs_context* device) {
+    RestoredPage page(device, how.levelled ? IndexedLayer(layer) : layer, tokens, how.levelled,
+                      how.live);
+    for (int cycle = 0; cycle < 2; ++cycle) page.RestoreAndSave();
+    return page.bytes();
+  };
+  const std::vector<uint8_t> on_gpu = restored(gpu);
+  const UseCpu cpu;
+  EXPECT_TRUE(on_gpu == restored(MakeContext().get()));
+}
+
 TEST_F(GpuResealing, RestoresGiveTheCpusBytes) {
   for (const char* format : {"fib2", "fib4", "fib8", "fp8"}) {
-    for (const auto& [levelled, live] : kRestoreCases) {
-      SCOPED_TRACE(testing::Message() << format << ", levelled " << levelled << ", live " << live);
-      const kvs_layer plain = Layer(2, levelled ? 32 : 40, format);
-      const kvs_layer layer = levelled ? IndexedLayer(plain) : plain;
-      const Tokens tokens = OffsetTokens(layer, kPage, 4, levelled ? 30 : 1, random());
-      const auto restored = [&, one = RestoreCase{levelled, live}](kvs_context* device) {
-        RestoredPage page(device, layer, tokens, one.levelled, one.live);
-        for (int cycle = 0; cycle < 2; ++cycle) page.RestoreAndSave();
-        return page.bytes();
-      };
-      const std::vector<uint8_t> on_gpu = restored(context());
-      const UseCpu cpu;
-      EXPECT_TRUE(on_gpu == restored(MakeContext().get()));
-    }
+    for (const RestoreCase how : kRestoreCases)
+      ExpectTheCpusRestore(context(), Layer(2, how.levelled ? 32 : 40, format), how, random());
   }
+  ExpectTheCpusRestore(context(), Layer(1, 1024, "fib5"), kRestoreCases[2], random());
+}
+
+// f16 is so coarse in these channels that the mean of the decoded keys may round to the next value.
+TEST_F(Resealing, AKeyBiasOfHundredsDoesNotDrift) {
+  const kvs_layer layer = Layer(16, 64, "fib8");
+  Tokens tokens = GaussianTokens(layer, kPage, random());
+  for (size_t i = 0; i < tokens.keys.data.size(); i += 16)
+    tokens.keys.data[i] += i % 32 == 0 ? 50 : -200;
+  tokens = tokens.Rounded(kHalf);
+  RestoredPage page(context(), layer, tokens, false, ~uint64_t{0});
+  page.RestoreAndSave();
+  const double first = RelativeError(page.LiveTokens().keys, tokens.keys);
+  for (int cycle = 0; cycle < 100; ++cycle) page.RestoreAndSave();
+  EXPECT_LE(RelativeError(page.LiveTokens().keys, tokens.keys), 1.1 * first);
 }
 
 TEST_F(Resealing, OneOldKeyDoesNotImposeItsMeanOnAnotherSequence) {

@@ -35,16 +35,14 @@ struct FitDivisorsKernel : KernelOf<FitDivisorsParams, 128> {
     for (int sample = 0; sample < fit.samples(); ++sample) {
       const PageWrite page = fit.Sample(sample);
       const SlotBits slots = fit.Slots(sample);
-      int tokens = 0;
       for (int slot = 0; slot < kPageTokens; ++slot) {
         if (!HasSlot(slots, slot)) continue;
-        ++tokens;
         const Octet key = UnsealedOctet(params, page, PageSide::kKeys, BlockY(), slot, first);
         KVS_UNROLL
         for (int i = 0; i < 8; ++i) sums[i].Add(key.values[i]);
       }
       KVS_UNROLL
-      for (ChannelSums& channel : sums) channel.EndPage(tokens);
+      for (ChannelSums& channel : sums) channel.EndPage(CountSlots(slots));
     }
     KVS_UNROLL
     for (int i = 0; i < 8; ++i) {
