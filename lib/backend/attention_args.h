@@ -50,6 +50,7 @@ struct AttentionArgs : AttentionOptions {
   Tensor sinks;           // [q_heads] f32, or not given.
   Tensor output;          // [batch, rows, q_heads, value_dim]
   Tensor lse;             // [batch, rows, q_heads] f32, or not given.
+  bool marked = false;    // Whether any request may have marks.
   RopeRule rope;          // For requests with offsets. Its frequencies are in host memory.
 
   // The sequences, in one of three forms: requests in host memory, requests in device memory, or

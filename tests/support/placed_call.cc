@@ -157,6 +157,12 @@ testing::AssertionResult PlacedCall::Gave(const std::vector<Attended>& expected)
   return testing::AssertionSuccess();
 }
 
+testing::AssertionResult PlacedCall::FindsOutOfRange(std::string_view word) {
+  if (GpuUnderTest() == nullptr) return Fails(Attend(), KVS_OUT_OF_RANGE, {word});
+  Must(Attend());
+  return Invalid(kvs_context_check(context_, nullptr), {word});
+}
+
 bool PlacedCall::Unwritten() { return output_->Unwritten() && lse_->Unwritten(); }
 
 testing::AssertionResult Identical(const Attended& actual, const Attended& expected) {

@@ -3,6 +3,7 @@
 #define KVSIFT_TESTS_SUPPORT_PLACED_CALL_H_
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "support/placed_keys.h"
@@ -34,6 +35,8 @@ class PlacedCall {
   testing::AssertionResult Gave(const std::vector<Attended>& expected);
   testing::AssertionResult MatchesReference() { return Gave(problem.Expected()); }
   bool Unwritten();
+  // Whether Attend() finds a page or a position out of range, which a GPU reports afterwards.
+  testing::AssertionResult FindsOutOfRange(std::string_view word);
 
   Problem problem;
   std::vector<Sequence> sequences;  // For a cache.

@@ -105,6 +105,8 @@ Status AttendDrawn(Queue& queue, const AttentionArgs& args, const DrawnTokens& d
 
   run.passes = PassesOf(run.call);
   run.passes.resize(1);
+  // A draw can land on an unsealed page among the candidates, which the others have covered.
+  if (KeyPass& pass = run.passes.front(); pass.Has(kSealedPages)) pass.sources = 1 << kSealedPages;
   run.call.blocks.most_queries = kMaxSparseQueries;
   run.shape.max_keys = drawn.capacity;
   run.passes.front().splits = static_cast<int>(SplitsFor(queue.gpu().info(), run.shape, true));

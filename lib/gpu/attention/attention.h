@@ -12,11 +12,11 @@ Status Attend(Queue& queue, const AttentionArgs& args);
 
 // In these two, a sequence's bits depend on the sequence alone.
 //
-// Leaves out the pages of each of `draws`, in device memory, that has a budget.
+// Leaves out the sealed pages of each of `draws`, in device memory, that has a budget.
 Status AttendUnsampled(Queue& queue, const AttentionArgs& args, const SparseRequest* draws);
 
 struct DrawnTokens {
-  const int32_t* positions;  // [requests, kv_heads, capacity] of sealed tokens; -1 is padding.
+  const int32_t* positions;  // [requests, kv_heads, capacity]; only shown, sealed ones count.
   const float* bias;         // Likewise, in natural logarithms.
   const int32_t* counts;     // [requests, kv_heads]; null if each is the capacity.
   int64_t capacity;

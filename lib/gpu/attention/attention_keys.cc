@@ -105,6 +105,8 @@ KeyPasses PassesOf(const AttentionCall& call) {
 StatusOr<AttentionRun> RunOf(Queue& queue, const AttentionArgs& args) {
   AttentionRun run;
   KVS_ASSIGN(run.requests, RequestsOf(queue, args));
+  run.marked = args.marked;
+  KVS_ASSIGN(run.rope, ResidentRope(queue, args));
   run.call = CallOf(args, queue.faults());
   run.passes = PassesOf(run.call);
   run.call.blocks.span = run.call.blocks.group = static_cast<int>(args.group());

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "backend/attention_options.h"
+#include "backend/rope.h"
 #include "backend/sparse_rule.h"
 #include "gpu/attention/tile_memory.h"
 #include "gpu/pages/views.h"
@@ -120,7 +121,7 @@ struct AttentionCall {
   Type mean_type = Type::kF16;
   bool values_centred = false;  // They are a slice of centred keys.
   TokenLists lists;
-  const SparseRequest* left_out = nullptr;  // [requests], or null.
+  const SparseRequest* left_out = nullptr;  // [requests], or null. Only their sealed pages.
 
   KeyPass passes[kSourceKinds];  // z counts through their splits.
   Results results;
@@ -133,13 +134,18 @@ struct NaiveParams {
   static constexpr int kMostRows = 4;
   static constexpr int kFixedBytes = 6144;
 
-  // Besides those, it has five arrays of [rows, width] floats.
-  static constexpr int64_t ArrayBytes(int rows, int width) { return int64_t{20} * rows * width; }
+  static constexpr uint32_t kMarked = 1;  // The variant that applies the requests' marks.
+
+  // Besides those, it has five arrays of [rows, width] floats, or six with marks.
+  static constexpr int64_t ArrayBytes(int rows, int width, bool marked) {
+    return int64_t{marked ? 24 : 20} * rows * width;
+  }
 
   AttentionCall call;
   int rows;
   int pieces;
   int width;
+  RopeRule rope;
 };
 
 // Their variants are TileShape::variant().

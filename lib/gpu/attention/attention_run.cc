@@ -130,11 +130,13 @@ class RunLauncher {
     const int width = std::max(call_.key_dim, call_.value_dim);
     int rows = NaiveParams::kMostRows;
     while (rows > 1 &&
-           NaiveParams::kFixedBytes + NaiveParams::ArrayBytes(rows, width) > SharedBytesOf(device_))
+           NaiveParams::kFixedBytes + NaiveParams::ArrayBytes(rows, width, run_.marked) >
+               SharedBytesOf(device_))
       rows /= 2;
-    const NaiveParams params{call_, rows, PiecesOf(rows), width};
+    const NaiveParams params{call_, rows, PiecesOf(rows), width, run_.rope};
     grid.x *= params.pieces;
-    return queue_.Launch(params, grid, 0, NaiveParams::ArrayBytes(rows, width));
+    return queue_.Launch(params, grid, run_.marked ? NaiveParams::kMarked : 0,
+                         NaiveParams::ArrayBytes(rows, width, run_.marked));
   }
 
   Status Reduce(ReduceParams& params) {

@@ -113,6 +113,8 @@ Dispatch MakeDispatch(const DeviceInfo& device, const PlanShape& shape) {
   }
   dispatch.splits = SplitsFor(device, shape, decode);
   dispatch.workspace_bytes = shape.max_batch * sizeof(AttentionRequest) + Queue::kScratchAlignment;
+  // Only such a plan takes position offsets, and so a frequency for each pair of channels.
+  if (shape.naive) dispatch.workspace_bytes += shape.key_dim / 2 * 8 + Queue::kScratchAlignment;
   PlanShape longest = shape;
   longest.max_keys = kLongestContext;
   longest.window = 0;

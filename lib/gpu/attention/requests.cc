@@ -38,8 +38,14 @@ StatusOr<ResidentRequests> MakeRequests(Queue& queue, const AttentionArgs& args,
     }
   }
 
-  RequestsParams params{batch,         {args, queue.faults()}, rows, keys.shape[1],
-                        keys.shape[0], args.sparse != nullptr, {}};
+  RequestsParams params{batch,
+                        {args, queue.faults()},
+                        rows,
+                        keys.shape[1],
+                        keys.shape[0],
+                        args.sparse != nullptr,
+                        args.positions.given(),
+                        {}};
   params.batch.max_queries = std::min({batch.max_queries, rows, kMostTokens});
   params.batch.max_keys = std::min({batch.max_keys, room, kMostTokens});
   KVS_ASSIGN(params.requests, queue.Scratch<AttentionRequest>(batch.count));
@@ -61,6 +67,13 @@ StatusOr<ResidentRequests> RequestsOf(Queue& queue, const AttentionArgs& args) {
   }
   KVS_ASSIGN(requests.data, queue.Upload(args.requests));
   return requests;
+}
+
+StatusOr<RopeRule> ResidentRope(Queue& queue, const AttentionArgs& args) {
+  RopeRule rope = args.rope;
+  if (!args.marked || !rope.given()) return RopeRule();
+  KVS_ASSIGN(rope.frequencies, queue.Upload(std::span(rope.frequencies, rope.pairs)));
+  return rope;
 }
 
 }  // namespace kvs::gpu

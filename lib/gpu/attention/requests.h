@@ -11,4 +11,7 @@ namespace kvs::gpu {
 // them; in a sparse call it also finds each request's longest run of sealed pages.
 StatusOr<ResidentRequests> RequestsOf(Queue& queue, const AttentionArgs& args);
 
+// The call's, with its frequencies in scratch memory; or none if no request can have offsets.
+StatusOr<RopeRule> ResidentRope(Queue& queue, const AttentionArgs& args);
+
 }  // namespace kvs::gpu

@@ -14,6 +14,7 @@ struct RequestsParams {
   int64_t key_rows;  // Of a tensor of keys, or of each page.
   int64_t pages;
   bool find_sealed;
+  bool listed;  // Then any entry may be read.
   AttentionRequest* requests;
 };
 

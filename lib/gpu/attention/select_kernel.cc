@@ -73,7 +73,7 @@ KernelChoice SelectKernel(const DeviceInfo& device, const AttentionRun& run, con
   const AttentionCall& call = run.call;
   TileShape tiles = TilesFor(device, run.shape, run.decode);
   tiles.type = OperandTypeOf(call, pass);
-  if (run.shape.naive || tiles.type == Type::kF32) return {kGeneral};
+  if (run.shape.naive || run.marked || tiles.type == Type::kF32) return {kGeneral};
 
   // With more heads than its tile has rows, the decode kernel would read the keys more than once.
   if (const HopperShape hopper{tiles.type, tiles.dim};

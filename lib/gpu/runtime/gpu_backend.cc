@@ -113,8 +113,6 @@ class GpuBackend final : public Backend {
 
   Status Attend(const AttentionArgs& args, Stream stream) override {
     KVS_TRY(CheckRequestSizes(args));
-    if (args.batch != nullptr && (args.batch->marked() || args.positions.given()))
-      return absl::UnimplementedError("a GPU takes no slot_masks, position_offsets or positions");
     const auto attend = [&](Queue& queue) {
       return args.sparse != nullptr ? AttendSparse(queue, args) : gpu::Attend(queue, args);
     };

@@ -7,6 +7,9 @@
 //
 // Each query has levels of its own. Where a request has several, the join step gives each token the
 // largest of its chances, and adds those up for each walk.
+//
+// Gaps among the candidates keep their places, with the least weight. Attention and the report
+// pass over any that are drawn.
 #pragma once
 
 #include "backend/sparse_rule.h"
@@ -48,9 +51,9 @@ struct SamplingChoice {
     const SparseRequest draw =
         WithoutPadding(rule.Candidates(request, options.mask, room), unpadded);
     const int64_t queries = request.queries.count;
-    const int64_t tokens = draw.pages.count * kPageTokens;
-    const bool fits = queries * group <= most_rows && tokens <= most_tokens;
-    return fits && (rule.always || costs.Saving(queries, group, tokens, draw.budget) > 0)
+    const bool fits = queries * group <= most_rows && draw.pages.count * kPageTokens <= most_tokens;
+    return fits && (rule.always ||
+                    costs.Saving(queries, group, draw.sealed_tokens(), draw.budget) > 0)
                ? draw
                : SparseRequest();
   }
@@ -115,12 +118,15 @@ struct Sampling {
 // x is a block's share of the spans, then its four rows.
 struct ScanCandidatesParams {
   static constexpr char kName[] = "scan_candidates";
+  // The variant of the general scan that applies the requests' marks.
+  static constexpr uint32_t kMarked = 16;
 
   Sampling sampling;
   BlockShare share;
   LayerView layer;
   Tensor queries;
   DeviceOptions options;
+  RopeRule rope;
 };
 
 // x is a block's share of the walks, then its query. Shared memory holds a float for each row of a

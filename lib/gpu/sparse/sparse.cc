@@ -137,6 +137,7 @@ class SparseCall {
     KVS_ASSIGN(lists_.positions, queue_.Scratch<int32_t>(SaturatingMul(lists, lists_.capacity)));
     KVS_ASSIGN(lists_.biases, queue_.Scratch<float>(SaturatingMul(lists, lists_.capacity)));
     KVS_ASSIGN(lists_.counts, queue_.Scratch<int32_t>(lists));
+    KVS_ASSIGN(rope_, ResidentRope(queue_, args_));
     KVS_TRY(DrawInWaves(others.lse));
     return AttendDrawn(queue_, args_,
                        {lists_.positions, lists_.biases, lists_.counts, lists_.capacity,
@@ -181,12 +182,17 @@ class SparseCall {
               const DrawnLists& drawn) {
     const Gpu& gpu = queue_.gpu();
     const ScanCandidatesParams scan{
-        sampling, ShareOut(gpu, count * heads_ * sampling.quads(), sampling.spans()),
-        LayerViewOf(*args_.layer), args_.queries, choice_.options};
+        sampling,
+        ShareOut(gpu, count * heads_ * sampling.quads(), sampling.spans()),
+        LayerViewOf(*args_.layer),
+        args_.queries,
+        choice_.options,
+        rope_};
     const CodecView& index = scan.layer.sealed().index;
-    const uint32_t variant = ScanVariant(gpu, index);
+    const uint32_t variant = args_.marked ? kGeneralScan : ScanVariant(gpu, index);
     KVS_TRY(queue_.Launch(scan, {int64_t{scan.share.launched} * sampling.quads(), heads_, count},
-                          variant, ScanSharedBytes(index, variant)));
+                          args_.marked ? ScanCandidatesParams::kMarked : variant,
+                          ScanSharedBytes(index, variant)));
     // Each of these blocks reads the summaries of its whole list, so their number is bounded.
     BlockShare share = ShareOut(gpu, count * heads_, sampling.walks());
     share.launched = std::min(share.launched, std::max(share.filling, 64));
@@ -206,6 +212,7 @@ class SparseCall {
   SamplingChoice choice_;
   SparseRequest* draws_ = nullptr;
   DrawnLists lists_;
+  RopeRule rope_;
 };
 
 }  // namespace

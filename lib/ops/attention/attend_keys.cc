@@ -181,6 +181,7 @@ Status AttendKeys(Backend& backend, KeysCall& call, Stream stream) {
   AttentionArgs& args = call.args;
   args.batch = &batch;
   args.layer = &storage;
+  args.marked = batch.marked();
   const bool paged = batch.page_table.given();
   TokenTensors& tokens = paged ? args.pool : args.new_rows;
   KVS_ASSIGN(tokens.keys, WithScales(call.keys));

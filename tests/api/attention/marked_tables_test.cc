@@ -195,9 +195,7 @@ TEST_F(BadMarks, AnEntryThatShowsASlotIsChecked) {
   problem.prompts[0].slot_masks = {0, -1};
   PlacedCall call(context(), problem);
   call.keys.slot_masks = call.inputs.Add(Shape{1, 3}, Shape{4, -1, 0}, Type::kInt64);
-  kvs_error* error = call.Attend();
-  if (error == nullptr) error = kvs_context_check(context(), nullptr);
-  EXPECT_TRUE(Fails(error, KVS_OUT_OF_RANGE, {"page"}));
+  EXPECT_TRUE(call.FindsOutOfRange("page"));
 }
 
 TEST_F(BadMarks, AGpusPlanMustNameTheGeneralKernel) {

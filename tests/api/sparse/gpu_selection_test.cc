@@ -22,7 +22,7 @@ Context WithoutTableScans() {
   return MakeContext(options);
 }
 
-// Two sequences in an engine's own pages. Pages 4 to 9 of each are its longest sealed run.
+// Two sequences in an engine's own pages. Pages 1, 2 and 4 to 9 of each are sealed.
 Scenario TwoOwnSequences() {
   return {{.source = Source::kMixed, .format = "fib4", .index = "fib1"}, {{1, 660}, {2, 650}}};
 }
@@ -209,7 +209,10 @@ TEST_F(GpuSelection, AReportWithTooLittleRoomIsCutShort) {
 // Arbitrary bytes hold infinite and NaN scales and means.
 TEST_F(GpuSelection, NonsenseInPagesOrQueriesStillDrawsCandidatesWithinTheBudget) {
   for (const bool in_pages : {true, false}) {
-    PlacedCall call(context(), TwoOwnSequences());
+    Problem problem(TwoOwnSequences());
+    // Nonsense weighs a gap as it does a candidate, so only pages 4 to 9 are sealed.
+    for (PromptData& data : problem.prompts) data.sealed.assign(4, false);
+    PlacedCall call(context(), problem);
     Tensor pages(Shape(call.keys.sealed->shape, call.keys.sealed->shape + 2), Type::kBytes);
     for (uint8_t& byte : pages.bytes()) byte = static_cast<uint8_t>(random().Bits());
     if (in_pages) call.keys.sealed = pages.get();

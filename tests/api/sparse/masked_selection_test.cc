@@ -104,17 +104,18 @@ Storage OwnIndexedPages(Marks marks, const char* format = "fib4", const char* in
   return {.source = Source::kMixed, .format = format, .index = index, .marks = marks};
 }
 
-void ExpectOneDrawAcrossTheTable(kvs_context* context, const Scenario& scenario,
-                                 kvs_sparse_rule rule) {
-  constexpr int64_t kBudget = 100;
-  SCOPED_TRACE(Describe(scenario));
-  PlacedCall call(context, scenario);
+constexpr int64_t kTableBudget = 100;
+
+// Returns the first head's positions, once the output and the reports agree with them.
+std::vector<float> CheckedDraw(kvs_context* context, const Problem& problem, kvs_sparse_rule rule) {
+  const Scenario& scenario = problem.scenario;
+  PlacedCall call(context, problem);
   const Prompt& lengths = scenario.prompts[0];
-  const Shape room{1, 2, lengths.queries * kBudget + 2};
+  const Shape room{1, 2, lengths.queries * kTableBudget + 2};
   Tensor positions(room, Type::kInt32);
   Tensor probabilities(room);
   Tensor tokens_read(Shape{lengths.queries, 4}, Type::kInt32);
-  kvs_sparse_options sparse = TokenBudget(kBudget, 1, rule);
+  kvs_sparse_options sparse = TokenBudget(kTableBudget, 1, rule);
   sparse.positions = positions.get();
   sparse.probabilities = probabilities.get();
   sparse.tokens_read = tokens_read.get();
@@ -122,14 +123,37 @@ void ExpectOneDrawAcrossTheTable(kvs_context* context, const Scenario& scenario,
   const Array drawn = positions.Read();
   const Array bias = BiasOfDraw(call.problem, 0, drawn, probabilities.Read());
   EXPECT_TRUE(call.Gave({call.problem.Expected(0, bias)}));
-  EXPECT_GE(drawn.data[kBudget * 9 / 10], 4 * kPage);
-  if (lengths.keys < KVS_WALK_TOKENS) {
-    EXPECT_LT(drawn.data[0], 3 * kPage);
-  }
   for (int64_t row = 0; scenario.scoring.mask.empty() && row < lengths.queries * 4; ++row) {
     const auto read = std::ranges::count_if(bias.Vector(row / 4, row % 4),
                                             [](float term) { return term > -kInf; });
     EXPECT_EQ(tokens_read.Read().data[row], read);
+  }
+  return {drawn.Vector(0).begin(), drawn.Vector(0).end()};
+}
+
+void ExpectOneDrawAcrossTheTable(kvs_context* context, const Scenario& scenario,
+                                 kvs_sparse_rule rule) {
+  SCOPED_TRACE(Describe(scenario));
+  const std::vector<float> drawn = CheckedDraw(context, Problem(scenario), rule);
+  EXPECT_GE(drawn[kTableBudget * 9 / 10], 4 * kPage);
+  if (scenario.prompts[0].keys < KVS_WALK_TOKENS) {
+    EXPECT_LT(drawn[0], 3 * kPage);
+  }
+}
+
+// Beside such a peak every other token has the least weight, as the gaps do.
+TEST_P(MaskedSelection, GapsAreNeverReadOrReportedAsDrawn) {
+  for (const Marks marks : {Marks(), Marks{.slot_masks = true}}) {
+    Problem problem({OwnIndexedPages(marks, "f16"), {{1, 700}}, {}, {2, 2, 64}});
+    PromptData& data = problem.prompts[0];
+    for (const int64_t head : {0, 1}) {
+      const auto query = data.queries.Vector(0, 2 * head);
+      std::ranges::copy(query, data.queries.Vector(0, 2 * head + 1).begin());
+      std::ranges::transform(query, data.tokens.keys.Vector(70, head).begin(),
+                             [](float x) { return 8 * x; });
+    }
+    for (const kvs_sparse_rule rule : {KVS_RULE_SAMPLE, KVS_RULE_TOP_K})
+      EXPECT_EQ(std::ranges::count(CheckedDraw(context(), problem, rule), 70), 1);
   }
 }
 
@@ -290,16 +314,12 @@ TEST_P(MaskedSelection, ListsOverOwnPagesRefuseWhatTheyCannotServe) {
   EXPECT_TRUE(Invalid(call.AttendSparse(TokenBudget(9)), {"keys.positions", "sparse"}));
   EXPECT_TRUE(Invalid(PlannedCall(call).Run(), {"keys.positions", "plan"}));
   EXPECT_TRUE(call.Unwritten());
-  const auto status = [&] {
-    kvs_error* error = call.Attend();
-    return error != nullptr ? error : kvs_context_check(context(), nullptr);
-  };
-  EXPECT_TRUE(Fails(status(), KVS_OUT_OF_RANGE, {"position"}));
+  EXPECT_TRUE(call.FindsOutOfRange("position"));
   // A window hides the first page from a dense call, but not from a list.
   call.keys.positions = call.inputs.Add(Shape{1, 1, 2}, Shape{-1, -1}, Type::kInt32);
   call.keys.page_table = call.inputs.Add(Shape{1, 4}, Shape{999, 0, 0, 0}, Type::kInt32);
   call.options.window = 9;
-  EXPECT_TRUE(Fails(status(), KVS_OUT_OF_RANGE, {"page"}));
+  EXPECT_TRUE(call.FindsOutOfRange("page"));
 
   PlacedCall dense(context(), {{}, {{1, 200}}});
   dense.keys.positions = call.keys.positions;

@@ -180,15 +180,18 @@ KVS_DEVICE int ListedPosition(const AttentionCall& call, const Job& job, int ent
   return static_cast<int>(position);
 }
 
-// It is not found if it is outside the job, or in another pass.
+// It is not found if it is outside the job, or in another pass. It ignores the request's marks.
 KVS_DEVICE Token FindToken(const AttentionCall& call, const KeyPass& pass, const Job& job,
                            int64_t index) {
   if (index < job.begin || index >= job.end) return {};
   Token token{static_cast<int>(index)};
   if (pass.listed) token.position = ListedPosition(call, job, token.position, token.bias);
   const int position = token.position;
-  if (position < 0 || (position >= job.left_out_begin && position < job.left_out_end)) return {};
+  if (position < 0) return {};
   const AttentionRequest& request = job.request;
+  if (position >= job.left_out_begin && position < job.left_out_end &&
+      (request.gaps.entries == 0 || request.table[position / kPageTokens].sealed()))
+    return {};
   if (position >= request.paged_tokens) {
     token.source = kNewRows;
     token.page = static_cast<int>(request.index);

@@ -1,8 +1,9 @@
 // The general attention kernel: any size and format, in f32. A thread scores one token, and then
-// sums some channels of the values.
+// sums some channels of the values. One variant also applies slot masks and position offsets.
 #include "gpu/attention/kernels/attention_results.h"
 #include "gpu/primitives/codes.h"
 #include "gpu/primitives/compensated_sum.h"
+#include "gpu/primitives/turning.h"
 
 namespace kvs::gpu {
 namespace {
@@ -21,6 +22,7 @@ struct NaiveMemory {
   RowTarget targets[kNaiveRows];
   ForEachRow lost;     // CompensatedSum::lost of each total's sum.
   ForEachRow rescale;  // Of the sums so far, as the maximum rises.
+  int64_t reduced[kNaiveTokens / 32];
 
   ForEachRow weights[kNaiveTokens];
   const uint8_t* values[kNaiveTokens];  // Null if no row sees the token.
@@ -31,19 +33,25 @@ struct NaiveMemory {
 };
 static_assert(sizeof(NaiveMemory) <= NaiveParams::kFixedBytes);
 
+template <bool kMarked>
 class NaiveBlock {
  public:
   KVS_DEVICE NaiveBlock(const NaiveParams& params, const KeyPass& pass)
       : params_(params), call_(params.call), pass_(pass), memory_(*Shared<NaiveMemory>()) {}
 
   KVS_DEVICE void Attend() const {
-    LoadQueries();
+    Start();
+    [[maybe_unused]] int32_t turned = 0;  // The offset that the queries are turned for.
     for (int64_t first = RoundDown(job().begin, kPageTokens); first < job().end;
          first += kNaiveTokens) {
-      if (EndsFound(call_, pass_, job(), first, kPageTokens) == 0 &&
-          EndsFound(call_, pass_, job(), first + kPageTokens, kPageTokens) == 0)
-        continue;
-      Score(FindToken(call_, pass_, job(), first + ThreadIndex()));
+      if constexpr (kMarked) {
+        if (!ScoreMarked(FindToken(call_, pass_, job(), first + ThreadIndex()), turned)) continue;
+      } else {
+        if (EndsFound(call_, pass_, job(), first, kPageTokens) == 0 &&
+            EndsFound(call_, pass_, job(), first + kPageTokens, kPageTokens) == 0)
+          continue;
+        Score(FindToken(call_, pass_, job(), first + ThreadIndex()));
+      }
       SyncBlock();
       for (int row = WarpIndex(); row < rows(); row += kNaiveTokens / kLanes) OnlineSoftmax(row);
       SyncBlock();
@@ -55,7 +63,7 @@ class NaiveBlock {
   }
 
  private:
-  enum Array : int { kQueries, kRotatedQueries, kSums, kLostSums, kMeanSums };
+  enum Array : int { kQueries, kRotatedQueries, kSums, kLostSums, kMeanSums, kSpare };
 
   KVS_DEVICE const Job& job() const { return memory_.job; }
   KVS_DEVICE int rows() const { return job().rows.count; }
@@ -78,17 +86,22 @@ class NaiveBlock {
            (array * params_.rows + std::min(row, rows() - 1)) * params_.width;
   }
 
-  KVS_DEVICE void LoadQueries() const {
+  // By one warp.
+  KVS_DEVICE void LoadQuery(int row, int32_t offset) const {
+    const uint8_t* query = QueryOfRow(call_, job(), row);
+    for (int i = LaneIndex(); i < call_.key_dim; i += kLanes) {
+      Row(kQueries, row)[i] =
+          TurnedChannel(params_.rope, offset, call_.queries, query, i) * call_.options.logits.scale;
+      Row(kRotatedQueries, row)[i] = TimesDivisor(Row(kQueries, row)[i], divisors(), i);
+    }
+    if (CodecOn(kKeySide).fib())
+      RotateVector(CodecOn(kKeySide), Row(kRotatedQueries, row),
+                   Row(kMarked ? kSpare : kSums, row));
+  }
+
+  KVS_DEVICE void Start() const {
     for (int row = WarpIndex(); row < rows(); row += kNaiveTokens / kLanes) {
-      const uint8_t* query = QueryOfRow(call_, job(), row);
-      for (int i = LaneIndex(); i < call_.key_dim; i += kLanes) {
-        Row(kQueries, row)[i] =
-            ReadFloat(call_.queries.type, query + i * call_.queries.strides[3]) *
-            call_.options.logits.scale;
-        Row(kRotatedQueries, row)[i] = TimesDivisor(Row(kQueries, row)[i], divisors(), i);
-      }
-      if (CodecOn(kKeySide).fib())
-        RotateVector(CodecOn(kKeySide), Row(kRotatedQueries, row), Row(kSums, row));
+      LoadQuery(row, 0);
       for (int i = LaneIndex(); i < params_.width; i += kLanes)
         Row(kSums, row)[i] = Row(kLostSums, row)[i] = Row(kMeanSums, row)[i] = 0;
     }
@@ -163,6 +176,30 @@ class NaiveBlock {
       const float score = products.of[row] * scale + of_mean.of[row];
       scores.of[row] = WithBias(rule.adjusts() ? AdjustLogit(rule, score) : score, scores.of[row]);
     }
+  }
+
+  // False if no thread has a token that is shown.
+  KVS_DEVICE bool ScoreMarked(Token token, int32_t& turned) const {
+    const TableMarks& marks = job().request.marks;
+    int32_t offset = 0;
+    if (token.found() && token.source != kNewRows) {
+      const int entry = token.position / static_cast<int>(call_.page_tokens);
+      offset = marks.Offset(entry);
+      if (!marks.Shows(entry, token.slot)) token = {};
+    }
+    if (BlockReduce<kNaiveTokens>(int64_t{token.found() ? 1 : 0}, Plus(), memory_.reduced) == 0)
+      return false;
+    const auto score = [&](bool now) {
+      if (now) Score(token);
+    };
+    const auto turn = [&] {
+      for (int row = WarpIndex(); row < rows(); row += kNaiveTokens / kLanes)
+        LoadQuery(row, turned);
+      SyncBlock();
+    };
+    ForEachOffset<kNaiveTokens>(true, token.found() ? offset : turned, turned, memory_.reduced,
+                                score, turn);
+    return true;
   }
 
   // By one warp, which turns the row's scores into weights.
@@ -259,20 +296,21 @@ class NaiveBlock {
   NaiveMemory& memory_;
 };
 
-struct NaiveKernel : KernelOf<NaiveParams, NaiveParams::kThreads> {
+template <uint32_t kKind>
+struct NaiveKernel : KernelOf<NaiveParams, NaiveParams::kThreads, kKind> {
   static constexpr int kSharedBytes = NaiveParams::kFixedBytes;
 
-  static KVS_DEVICE void Run(const Params& params) {
+  static KVS_DEVICE void Run(const NaiveParams& params) {
     const AttentionCall& call = params.call;
     int split = 0;
     const KeyPass& pass = call.passes[PassIndex(call, split)];
     const BlockRows rows = RowsOfBlock(call.blocks, params.pieces, params.rows);
     if (StartJob(call, pass, split, rows, Shared<NaiveMemory>()->job))
-      NaiveBlock(params, pass).Attend();
+      NaiveBlock<kKind == NaiveParams::kMarked>(params, pass).Attend();
   }
 };
 
-const KernelList<NaiveKernel> kNaiveKernels;
+const KernelList<NaiveKernel<0>, NaiveKernel<NaiveParams::kMarked>> kNaiveKernels;
 
 }  // namespace
 }  // namespace kvs::gpu

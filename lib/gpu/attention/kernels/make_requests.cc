@@ -9,16 +9,8 @@ namespace {
 
 // A block makes one request. A sequence with bad contents gets no keys, or no queries.
 struct RequestsKernel : KernelOf<RequestsParams, 128> {
-  static constexpr int kSharedBytes = kThreads * 4 * sizeof(int);
+  static constexpr int kSharedBytes = kThreads / 32 * sizeof(int);
   static constexpr int64_t kFirstSealedEntry = -(int64_t{1} << 31);
-
-  // The sealed pages in some entries of a table.
-  struct Runs {
-    int leading;
-    int trailing;
-    int longest;
-    int first_of_longest;
-  };
 
   static KVS_DEVICE void Run(const Params& params) {
     AttentionRequest request;
@@ -67,6 +59,7 @@ struct RequestsKernel : KernelOf<RequestsParams, 128> {
       request.paged_tokens = length;
       request.divisors = batch.divisors;
       request.table = PageList(table.At(request.index), table.strides[1]);
+      request.marks = batch.MarksOf(request.index);
     } else {
       request.new_rows.count = length;
     }
@@ -74,7 +67,9 @@ struct RequestsKernel : KernelOf<RequestsParams, 128> {
 
   static KVS_DEVICE void CheckTable(const Params& params, AttentionRequest& request) {
     const Visible reach =
-        request.Reach(params.options.mask).Within(Unpadded(params.options, request));
+        params.listed
+            ? Visible{0, request.tokens()}
+            : request.Reach(params.options.mask).Within(Unpadded(params.options, request));
     if (reach.size() == 0) return;
     const Visible read{reach.begin / params.key_rows, CeilDiv(reach.end, params.key_rows)};
     int bad = 0;
@@ -82,44 +77,37 @@ struct RequestsKernel : KernelOf<RequestsParams, 128> {
       const int64_t id = IntegerOf(params.batch.page_table, request.index, entry);
       const bool sealed =
           id >= kFirstSealedEntry && id < kFirstSealedEntry + params.batch.sealed_pages;
-      bad |= (id >= 0 ? id < params.pages : sealed) ? 0 : 1;
+      bad |= (id >= 0 ? id < params.pages : sealed) || request.marks.Shown(entry) == 0 ? 0 : 1;
     }
     if (BlockReduce<kThreads>(bad, Plus(), Shared<int>()) != 0) {
       Refuse(params, Fault::kPage);
       request.paged_tokens = 0;
     } else if (params.find_sealed) {
-      request.sealed = LongestSealedRun(request.table, read);
+      FindSealedPages(read, request);
     }
   }
 
-  // The first of the longest. Only thread 0 has the answer.
-  static KVS_DEVICE RowRange LongestSealedRun(const PageList& table, Visible read) {
-    const int64_t share = CeilDiv(read.size(), kThreads);
-    const auto piece = [&](int thread) {
-      return read.Within({read.begin + thread * share, read.begin + (thread + 1) * share});
-    };
-    Runs own{};
-    const Visible entries = piece(ThreadIndex());
-    for (auto entry = static_cast<int>(entries.begin); entry < entries.end; ++entry) {
-      own.trailing = table[entry].sealed() ? own.trailing + 1 : 0;
-      if (own.trailing == entry + 1 - entries.begin) own.leading = own.trailing;
-      if (own.trailing > own.longest) {
-        own.longest = own.trailing;
-        own.first_of_longest = entry + 1 - own.trailing;
-      }
+  // From the first to the last sealed page that is read.
+  static KVS_DEVICE void FindSealedPages(Visible read, AttentionRequest& request) {
+    int to_end = 0;  // From the first such entry to the end of `read`.
+    int end = 0;
+    int entries = 0;
+    int hidden = 0;
+    for (auto entry = static_cast<int>(read.begin) + ThreadIndex(); entry < read.end;
+         entry += kThreads) {
+      const SlotBits shown = request.SealedSlots(entry);
+      if (shown == 0) continue;
+      if (entries++ == 0) to_end = static_cast<int>(read.end) - entry;
+      end = entry + 1;
+      hidden += CountSlots(~shown);
     }
-    Shared<Runs>()[ThreadIndex()] = own;
-    SyncBlock();
-    RowRange longest;
-    int64_t open = 0;
-    for (int thread = 0; ThreadIndex() == 0 && piece(thread).size() > 0; ++thread) {
-      const Runs runs = Shared<Runs>()[thread];
-      if (open + runs.leading > longest.count)
-        longest = {piece(thread).begin - open, open + runs.leading};
-      if (runs.longest > longest.count) longest = {runs.first_of_longest, runs.longest};
-      open = runs.trailing + (runs.leading == piece(thread).size() ? open : 0);
-    }
-    return longest;
+    entries = BlockReduce<kThreads>(entries, Plus(), Shared<int>());
+    if (entries == 0) return;
+    const int64_t first = read.end - BlockReduce<kThreads>(to_end, Larger(), Shared<int>());
+    request.sealed = {first, BlockReduce<kThreads>(end, Larger(), Shared<int>()) - first};
+    const int gaps = static_cast<int>(request.sealed.count) - entries;
+    request.gaps = {gaps,
+                    gaps * kPageTokens + BlockReduce<kThreads>(hidden, Plus(), Shared<int>())};
   }
 };
 

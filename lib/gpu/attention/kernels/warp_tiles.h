@@ -24,7 +24,8 @@ class WarpRound {
     const int64_t first = FirstToken(LaneIndex());
     const RowRange sealed = job.request.sealed;
     const bool another_pass =
-        !pass.Has(kSealedPages) && !pass.listed && first >= sealed.first * kPageTokens &&
+        !pass.Has(kSealedPages) && !pass.listed && job.request.gaps.entries == 0 &&
+        first >= sealed.first * kPageTokens &&
         first + kWarpTokens <=
             std::min((sealed.first + sealed.count) * kPageTokens, job.request.paged_tokens);
     const int ends = another_pass ? 0 : EndsFound(call, pass, job, first, kWarpTokens);

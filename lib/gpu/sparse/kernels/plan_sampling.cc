@@ -1,5 +1,6 @@
 // What each request samples from, and the reports that follow from that.
 #include "gpu/attention/kernels/attention_rows.h"
+#include "gpu/primitives/collectives.h"
 #include "gpu/primitives/elements.h"
 #include "gpu/sparse/sampling_params.h"
 
@@ -23,11 +24,33 @@ struct PlanSamplingKernel : KernelOf<PlanSamplingParams, PlanSamplingParams::kTh
 };
 
 struct ReportSamplingKernel : KernelOf<ReportSamplingParams, 128> {
+  // By one warp, which closes the list up over the gaps that were drawn.
+  static KVS_DEVICE void DropGaps(const Params& params, int64_t list) {
+    const DrawnLists& lists = params.lists;
+    int32_t* positions = lists.positions + list * lists.capacity;
+    float* biases = lists.biases + list * lists.capacity;
+    const int count = lists.counts[list];
+    int kept = 0;
+    for (int first = 0; first < count; first += kLanes) {
+      const int at = first + LaneIndex();
+      const int32_t position = at < count ? positions[at] : -1;
+      const bool keeps = position >= 0 && params.requests[BlockX()].ShowsSealed(position);
+      const float bias = keeps ? biases[at] : 0;
+      const int end = kept + WarpRunningSum(keeps ? 1 : 0);
+      SyncWarp();
+      if (keeps) {
+        positions[end - 1] = position;
+        biases[end - 1] = bias;
+      }
+      kept = Shuffle(end, kLanes - 1);
+    }
+    SyncWarp();
+    if (LaneIndex() == 0) lists.counts[list] = kept;
+  }
+
   static KVS_DEVICE void ReportRows(const Params& params, const SparseRequest& draw, int drawn) {
     const AttentionRequest& request = params.requests[BlockX()];
     const SparseReports& reports = params.reports;
-    const Visible pages{draw.pages.first * kPageTokens,
-                        (draw.pages.first + draw.pages.count) * kPageTokens};
     for (int64_t row = ThreadIndex(); row < request.queries.count * params.group; row += kThreads) {
       const int64_t query = row / params.group;
       const int64_t token = request.queries.first + query;
@@ -35,7 +58,7 @@ struct ReportSamplingKernel : KernelOf<ReportSamplingParams, 128> {
       const Visible reach = request.Reach(params.options.mask, query, query)
                                 .Within(Unpadded(params.options, request));
       if (reports.tokens_read.given()) {
-        WriteInteger(Type::kI32, reach.size() - reach.Within(pages).size() + drawn,
+        WriteInteger(Type::kI32, TokensReadExactly(request, reach, draw.pages) + drawn,
                      reports.tokens_read.At(token, head));
       }
       if (reports.sampled_share.given() && draw.budget == 0)
@@ -48,6 +71,10 @@ struct ReportSamplingKernel : KernelOf<ReportSamplingParams, 128> {
     const DrawnLists& lists = params.lists;
     const SparseRequest& draw = params.draws[BlockX()];
     const int64_t list = int64_t{BlockX()} * GridY() + BlockY();
+    if (draw.budget != 0 && draw.gaps.slots > 0) {
+      if (WarpIndex() == 0) DropGaps(params, list);
+      SyncBlock();
+    }
     const int drawn = draw.budget == 0 ? 0 : lists.counts[list];
     ReportRows(params, draw, drawn);
     if (reports.dense.given() && BlockY() == 0 && ThreadIndex() == 0)

@@ -1,6 +1,7 @@
 // Estimates each candidate's scores, and keeps them as a byte for each row.
 #include "gpu/attention/kernels/attention_rows.h"
 #include "gpu/index/kernels/scanner.h"
+#include "gpu/primitives/turning.h"
 #include "gpu/sparse/kernels/sampled_list.h"
 
 namespace kvs::gpu {
@@ -8,18 +9,22 @@ namespace {
 
 template <uint32_t kScan>
 struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan> {
+  static constexpr bool kMarked = kScan == ScanCandidatesParams::kMarked;
+  using OwnScanner = Scanner<kMarked ? kGeneralScan : kScan>;
+
   struct Slots {
     ScanSlots scan;
     RowTerms terms[kScanRows];
+    int64_t reduced[kScanThreads / 32];
   };
 
   static constexpr int kSharedBytes = RoundUp(sizeof(Slots), 16);
-  static constexpr int kOccupancy = 2;  // With more it spills on some architectures.
+  static constexpr int kOccupancy = kMarked ? 1 : 2;  // With more it spills on some architectures.
   static_assert(kSharedBytes <= kMostScanSlotBytes);
 
   // Rows past the last repeat it.
   static KVS_DEVICE void Prepare(const ScanCandidatesParams& params, const SampledList& list,
-                                 int first_row, Scanner<kScan>& scanner) {
+                                 int first_row, int32_t offset, OwnScanner& scanner) {
     scanner.Prepare(true, [&](int member, int lane) {
       const int row = first_row + member < list.rows ? first_row + member : list.rows - 1;
       const Tensor& queries = params.queries;
@@ -27,7 +32,7 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
       const float* divisors = DivisorsOfHead(list.request.divisors, BlockY(), params.layer.key_dim);
       for (int i = lane; i < params.layer.key_dim; i += 32) {
         const float value =
-            ReadFloat(queries.type, query + i * queries.strides[3]) * params.options.logits.scale;
+            TurnedChannel(params.rope, offset, queries, query, i) * params.options.logits.scale;
         scanner.Put(member, i, value, TimesDivisor(value, divisors, i));
       }
       if (lane != 0 || !params.options.masks_by_tensors()) return;
@@ -56,6 +61,22 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
                           WithBias(quad[0], KeyBias(params.options, terms, position + token))}};
       }
     }
+  }
+
+  // `turned` is the offset that the scanner's queries are turned for.
+  static KVS_DEVICE void ScoreInRuns(const ScanCandidatesParams& params, const SampledList& list,
+                                     int first_row, uint8_t* block, int32_t offset, int32_t& turned,
+                                     OwnScanner& scanner, ScanScores& scores) {
+    const auto score = [&](bool now) {
+      ScanScores own;
+      scanner.Score(now ? block : nullptr, own);
+      KVS_UNROLL
+      for (int token = 0; token < 4; ++token) {
+        if (now) scores[token] = own[token];
+      }
+    };
+    ForEachOffset<kScanThreads>(block != nullptr, offset, turned, Shared<Slots>()->reduced, score,
+                                [&] { Prepare(params, list, first_row, turned, scanner); });
   }
 
   static KVS_DEVICE void Keep(const Sampling& sampling, const SampledList& list, int quad, int span,
@@ -106,22 +127,30 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
     const int share = BlockX() / sampling.quads();
     const int sharers = params.share.For(list.spans());
     if (quad * kScanRows >= list.rows || share >= sharers) return;
-    Scanner<kScan> scanner(params.layer, kSharedBytes);
-    Prepare(params, list, quad * kScanRows, scanner);
+    OwnScanner scanner(params.layer, kSharedBytes);
+    int32_t turned = 0;
+    Prepare(params, list, quad * kScanRows, turned, scanner);
     for (int span = share; span < list.spans(); span += sharers) {
       const int first = span * kSpanTokens + 4 * ThreadIndex();
+      const int entry = list.first_page + first / kPageTokens;
+      const TableMarks marks = kMarked ? list.request.marks : TableMarks();
       uint8_t* block = nullptr;
-      if (first < list.tokens) {
-        const PageRef page(list.request.table[list.first_page + first / kPageTokens].id(), true);
-        block = params.layer.HeadBlock(page, BlockY());
+      if (first < list.tokens && marks.Shown(entry) != 0) {
+        if (const PageRef page = list.request.table[entry]; page.sealed())
+          block = params.layer.HeadBlock(page, BlockY());
       }
-      ScanScores scores;
-      scanner.Score(block, scores);
-      if (block != nullptr) {
-        Adjust(params, list.first_page * kPageTokens + first, scores);
+      ScanScores scores{};
+      if constexpr (kMarked) {
+        ScoreInRuns(params, list, quad * kScanRows, block,
+                    block != nullptr ? marks.Offset(entry) : 0, turned, scanner, scores);
       } else {
-        KVS_UNROLL
-        for (RowQuad& token : scores) token = {{-kInfinity, -kInfinity, -kInfinity, -kInfinity}};
+        scanner.Score(block, scores);
+      }
+      if (block != nullptr) Adjust(params, list.first_page * kPageTokens + first, scores);
+      KVS_UNROLL
+      for (int token = 0; token < 4; ++token) {
+        if (block == nullptr || !marks.Shows(entry, first % kPageTokens + token))
+          scores[token] = {{-kInfinity, -kInfinity, -kInfinity, -kInfinity}};
       }
       Keep(sampling, list, quad, span, scores);
     }
@@ -129,6 +158,7 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
 };
 
 const ScanKernelList<ScanCandidatesKernel> kScanCandidatesKernels;
+const KernelList<ScanCandidatesKernel<ScanCandidatesParams::kMarked>> kMarkedScanKernels;
 
 }  // namespace
 }  // namespace kvs::gpu
