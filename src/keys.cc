@@ -41,7 +41,9 @@ Status ViewKeys(const kvs_keys* keys, Device device, KeysCall& call) {
   KVS_ASSIGN(call.sealed, ViewOf(given.sealed, "sealed", device));
   call.format = given.format != nullptr ? &given.format->format : nullptr;
   call.layer = given.layer;
-  return ViewMarksAndLists(given, device, call);
+  const bool plain = given.slot_masks == nullptr && given.position_offsets == nullptr &&
+                     given.rope == nullptr && given.positions == nullptr && given.bias == nullptr;
+  return plain ? OkStatus() : ViewMarksAndLists(given, device, call);
 }
 
 }  // namespace

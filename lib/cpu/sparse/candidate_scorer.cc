@@ -18,7 +18,7 @@ CandidateBuffers::CandidateBuffers(Arena& arena, const LayerStorage& layer, int6
 
 CandidateScorer::CandidateScorer(const Kernels& kernels, const AttentionArgs& args,
                                  const QueryRows& rows, int64_t head, const SparseRequest& draw,
-                                 Arena arena, bool resumes)
+                                 Arena arena, std::optional<int32_t> coded_offset)
     : kernels_(kernels),
       args_(args),
       rows_(rows),
@@ -26,8 +26,8 @@ CandidateScorer::CandidateScorer(const Kernels& kernels, const AttentionArgs& ar
       head_(head),
       draw_(draw),
       buffers_(arena, *args.layer, rows.count()),
-      masks_(MasksOf(kernels, args, buffers_.row_masks)) {
-  if (resumes && request_.marks.offsets == nullptr) coded_offset_ = 0;
+      masks_(MasksOf(kernels, args, buffers_.row_masks)),
+      coded_offset_(coded_offset) {
   if (masks_) rows.Describe(buffers_.visible, buffers_.row_masks);
   PointOutputsAt(0);
 }

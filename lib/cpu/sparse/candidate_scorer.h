@@ -22,9 +22,13 @@ struct CandidateBuffers {
 
 class CandidateScorer {
  public:
-  // `resumes` says that the arena is as another scorer of the same rows left it.
+  // `coded_offset` is that of the last scorer of these rows, if the arena is as it left it.
   CandidateScorer(const Kernels& kernels, const AttentionArgs& args, const QueryRows& rows,
-                  int64_t head, const SparseRequest& draw, Arena arena, bool resumes);
+                  int64_t head, const SparseRequest& draw, Arena arena,
+                  std::optional<int32_t> coded_offset);
+
+  // That of the queries in the arena.
+  std::optional<int32_t> coded_offset() const { return coded_offset_; }
 
   // Each row's base-2 logits for whole pages of up to kSpanTokens, with minus infinity for what is
   // no candidate. They last until the next call. `mean_scores` is as in ScoreOutput.
@@ -46,7 +50,7 @@ class CandidateScorer {
   const SparseRequest& draw_;
   const CandidateBuffers buffers_;
   const std::optional<RowMasks> masks_;
-  std::optional<int32_t> coded_offset_;  // That of the queries in the buffers.
+  std::optional<int32_t> coded_offset_;
 };
 
 }  // namespace kvs::cpu

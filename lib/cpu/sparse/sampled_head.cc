@@ -92,11 +92,9 @@ void SampledHead::AttendOthers(Arena arena) const {
   buffers.kernel.state.CopyTo(states_->From(parts_ * rows_.count()), rows_.count());
 }
 
-void SampledHead::Scan(RowRange part, Arena arena) const {
+void SampledHead::Scan(RowRange part, Arena arena) {
   const int64_t rows = rows_.count();
-  // On a single thread, the previous part's coded queries are still in the scratch.
-  CandidateScorer scorer(kernels_, args_, rows_, head_, candidates_, arena,
-                         alone_ && part.first > 0);
+  CandidateScorer scorer(kernels_, args_, rows_, head_, candidates_, arena, coded_offset_);
   for (int64_t first = part.first; first < part.first + part.count; first += kSpanTokens) {
     const int64_t count = std::min(kSpanTokens, tokens_ - first);
     float* const* scores =
@@ -110,6 +108,8 @@ void SampledHead::Scan(RowRange part, Arena arena) const {
       }
     }
   }
+  // On a single thread, the next part finds the coded queries still in the scratch.
+  if (alone_) coded_offset_ = scorer.coded_offset();
 }
 
 void SampledHead::SumRows() const {

@@ -48,7 +48,7 @@ class SampledHead {
   int64_t query_stride() const { return CeilDiv(group(), 4) * tokens_; }
 
   void AttendOthers(Arena arena) const;
-  void Scan(RowRange part, Arena arena) const;
+  void Scan(RowRange part, Arena arena);
   void SumRows() const;
   void WeighCandidates(int64_t part, int64_t query, Arena arena) const;
   void Choose(int64_t query, Arena arena) const;
@@ -80,6 +80,7 @@ class SampledHead {
   int64_t* drawn_counts_ = nullptr;     // [parts]
   std::optional<PartialState> states_;  // [items, rows]
   bool alone_ = false;
+  std::optional<int32_t> coded_offset_;  // If alone: that of the queries that the last scan left.
   int64_t finished_ = 0;
 };
 

@@ -43,6 +43,7 @@ void ListedTiles::FindMoreOfKind() {
   // Copies, since each store in the loop would make the compiler read the members again.
   const PageKind kind = layer_.kinds[sealed_ ? kSealed : kUnsealed];
   const PageList table = table_;
+  const int32_t* const offsets = offsets_;
   const std::span tokens = tokens_;
   if (kind.keys == nullptr) {  // The layer has no such pages.
     passed_unsealed_ = true;
@@ -66,8 +67,8 @@ void ListedTiles::FindMoreOfKind() {
       passed_unsealed_ = true;
       continue;
     }
-    if (offsets_ != nullptr) {
-      const int32_t offset = offsets_[token.position / kPageTokens];
+    if (offsets != nullptr) [[unlikely]] {
+      const int32_t offset = offsets[token.position / kPageTokens];
       if (count > 0 && offset != found_offset_) break;
       found_offset_ = offset;
     }

@@ -64,7 +64,7 @@ bool RequestTiles::IsWanted(int64_t page) const {
          (request_.table[page].sealed() == want_sealed_ && request_.marks.Shown(page) != 0);
 }
 
-bool RequestTiles::FindPage() {
+inline bool RequestTiles::FindPage() {
   for (const RowRange skipped = skipped_.pages;; ++page_) {
     if (page_ >= skipped.first) page_ = std::max(page_, skipped.first + skipped.count);
     if (page_ >= end_page_) return false;

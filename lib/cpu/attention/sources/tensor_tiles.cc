@@ -73,7 +73,7 @@ void TensorTiles::FillListed(std::span<const uint32_t> positions, Tile& tile) {
   Describe(args_.pool, 0, tile);
 }
 
-void TensorTiles::Describe(const TokenTensors& tensors, int64_t position, Tile& tile) {
+inline void TensorTiles::Describe(const TokenTensors& tensors, int64_t position, Tile& tile) {
   tile = {.position = position,
           .count = static_cast<int>(count_),
           .keys = Read(tensors.keys, args_.layer->key_dim, keys_, buffers_.keys),
