@@ -10,6 +10,7 @@ type AttendOptions struct {
 	Window  int     // If not 0, the query at q sees only keys after q - Window.
 	Chunk   int     // If not 0, the query at q sees only keys k with k / Chunk == q / Chunk.
 	Splits  int     // The parts of each head's keys. By default, enough to keep every thread busy.
+	Threads int     // If not 0, the most of the context's threads that this call may use.
 
 	Sinks       Tensor // [qHeads] float32 logits, each of which joins its head's denominator once.
 	AlibiSlopes Tensor // [qHeads] float32. slope * |q - k| is subtracted from each score.
@@ -62,5 +63,6 @@ func (c *call) attendOptions(options *AttendOptions, count int64) *sys.AttendOpt
 		KeyRanges:   c.tensor("KeyRanges", &options.KeyRanges),
 		Mask:        c.tensor("Mask", &options.Mask),
 		AlibiSlopes: c.tensor("AlibiSlopes", &options.AlibiSlopes),
+		Threads:     int64(options.Threads),
 	})
 }

@@ -2,6 +2,25 @@ package kvsift
 
 import "kvsift/sys"
 
+// Rope is how a layer's rotary position embedding turns its keys; see [sys.Rope].
+type Rope struct {
+	Frequencies []float64 // For each pair of channels, in radians a position.
+	Start       int       // The first channel that turns.
+	Interleaved bool      // Pairs are adjacent channels, and not len(Frequencies) apart.
+}
+
+func (c *call) rope(rope *Rope) *sys.Rope {
+	if rope == nil {
+		return nil
+	}
+	return sized(c, sys.Rope{
+		Frequencies:    pinned(c, rope.Frequencies),
+		FrequencyCount: int64(len(rope.Frequencies)),
+		Start:          int64(rope.Start),
+		Flags:          flag(rope.Interleaved, sys.RopeInterleaved),
+	})
+}
+
 // Keys are the keys and values of count sequences in the caller's memory; see [sys.Keys].
 //
 //   - Dense keys are [count, tokens, KVHeads, KeyDim].
@@ -18,6 +37,12 @@ type Keys struct {
 	Format      *PageFormat // With this, pages have 64 slots, and the table may name sealed ones.
 	Sealed      Tensor      // [sealedPages, SealedPageBytes] bytes, from PageFormat.Seal.
 	Layer       int         // Joins the seed of a sparse call, as a cache's layer does.
+
+	SlotMasks       Tensor // [count, width] int64: a slot may be seen only if its bit is set.
+	PositionOffsets Tensor // [count, width] int32: keys count as turned by so many more positions.
+	Rope            *Rope  // Needed with PositionOffsets.
+	Positions       Tensor // [rows, lists, width] integers: all that each query attends to, or -1.
+	Bias            Tensor // The same shape in float32, added to the scores of Positions.
 }
 
 func (c *call) keys(keys *Keys) *sys.Keys {
@@ -34,6 +59,12 @@ func (c *call) keys(keys *Keys) *sys.Keys {
 		PageTable:   c.tensor("PageTable", &keys.PageTable),
 		Sealed:      c.tensor("Sealed", &keys.Sealed),
 		Layer:       int64(keys.Layer),
+
+		SlotMasks:       c.tensor("SlotMasks", &keys.SlotMasks),
+		PositionOffsets: c.tensor("PositionOffsets", &keys.PositionOffsets),
+		Rope:            c.rope(keys.Rope),
+		Positions:       c.tensor("Positions", &keys.Positions),
+		Bias:            c.tensor("Bias", &keys.Bias),
 	})
 	if keys.Format != nil {
 		raw.Format = c.pageFormat(keys.Format)

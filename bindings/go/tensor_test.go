@@ -1,11 +1,32 @@
 package kvsift_test
 
 import (
+	"math"
+	"slices"
 	"testing"
 	"unsafe"
 
 	. "kvsift"
 )
+
+func TestAPageTableHidesSlotsAndTurnsKeys(t *testing.T) {
+	q, k, v, output := noise(1, 1, 1, dim), noise(2, 1, 8, 1, dim), noise(3, 1, 8, 1, dim), floats(1, 1, dim)
+	keys := &Keys{
+		Keys: k.Tensor, Values: v.Tensor, PageTable: NewTensor([]int32{0}, 1, 1), Lengths: list[int32](8),
+		SlotMasks: NewTensor([]int64{0b100110}, 1, 1), PositionOffsets: NewTensor([]int32{3}, 1, 1),
+		// Three of these make a quarter turn.
+		Rope: &Rope{Frequencies: []float64{math.Pi / 6, math.Pi / 6}, Start: 4, Interleaved: true},
+	}
+	turned := slices.Clone(k.data)
+	for key := turned; len(key) > 0; key = key[dim:] {
+		key[4], key[5], key[6], key[7] = -key[5], key[4], -key[7], key[6]
+	}
+	for _, visible := range [][]int{{1, 2, 5}, {1, 5}} {
+		ok(newContext().Attention(QueryRows{Queries: q.Tensor}, keys, &AttendOptions{Threads: 1}, output.Tensor))
+		near(t, output.data, reference(q.data, turned, v.data, visible), 1e-5)
+		keys.Positions = NewTensor([]int32{5, 0, 1}, 1, 1, 3)
+	}
+}
 
 func TestEveryMaskHidesTheRightKeys(t *testing.T) {
 	context := newContext()

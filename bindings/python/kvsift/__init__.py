@@ -20,6 +20,7 @@ from kvsift._latent import latent_attention
 from kvsift._layer import DEFAULT_INDEX_FORMAT, Layer, LayerInfo
 from kvsift._library import LIBRARY_PATH, PAGE_TOKENS, VERSION
 from kvsift._linear import gemv, lora
+from kvsift._marks import Rope
 from kvsift._merge import merge_states
 from kvsift._page_format import SEALED_PAGE, PageFormat
 from kvsift._plan import Plan, Run
@@ -61,6 +62,7 @@ __all__ = [
     "PrefixUsage",
     "Query",
     "Report",
+    "Rope",
     "Run",
     "Sequence",
     "Step",

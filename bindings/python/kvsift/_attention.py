@@ -8,6 +8,7 @@ from kvsift._context import Context
 from kvsift._errors import Error
 from kvsift._keys import Keys
 from kvsift._library import check, lib
+from kvsift._marks import Rope
 from kvsift._options import Options
 from kvsift._page_format import PageFormat
 from kvsift._sparse import ReportRequest, Sampling, selection
@@ -42,6 +43,7 @@ def attention(
     deterministic: bool = False,
     naive: bool = False,
     hopper: bool = False,
+    threads: int | None = None,
     out: Array | None = None,
     context: Context | None = None,
 ) -> Any:
@@ -81,6 +83,7 @@ def attention(
         deterministic: Gives the same bits whatever the thread count and the rest of the batch.
         naive: Uses the slow reference kernel.
         hopper: On an NVIDIA Hopper GPU, uses FlashAttention-3 where it applies.
+        threads: The most of the context's threads that this call may use.
         out: Receives the output, in place of a new array.
 
     Returns:
@@ -89,7 +92,7 @@ def attention(
     keys = Keys(k, v, q_offsets, kv_offsets, lengths, k_scale, v_scale, value_dim)
     options = Options(
         scale, causal, window, chunk, softcap, sinks, mask, tree, key_ranges, alibi_slopes,
-        chunk_reveals, mask_reveals, splits, deterministic, naive, return_lse, hopper,
+        chunk_reveals, mask_reveals, splits, deterministic, naive, return_lse, hopper, threads,
     )  # fmt: skip
     return _dense(Call(q, q_offsets, keys, options, out, context))
 
@@ -104,6 +107,11 @@ def paged_attention(
     head_major: bool = False,
     format: PageFormat | None = None,
     sealed: Array | None = None,
+    slot_masks: Array | None = None,
+    position_offsets: Array | None = None,
+    rope: Rope | None = None,
+    positions: Array | None = None,
+    bias: Array | None = None,
     budget: int | float | None = None,
     seed: int = 0,
     layer: int = 0,
@@ -123,6 +131,11 @@ def paged_attention(
         head_major: The pools are `[pages, kv_heads, slots, dim]`, and any scales likewise.
         format, sealed: The table may also hold `SEALED_PAGE + i`, for row i of `sealed`, which
             `format` sealed. Pages then have 64 slots.
+        slot_masks: 64-bit integers in the table's shape, for pages of up to 64 slots. A slot may be
+            seen only if its bit is set, and keeps its position. An entry with 0 is not read.
+        position_offsets, rope: Integers in the table's shape, and a Rope. That entry's keys count
+            as turned by so many more positions. On a GPU the array must be int32.
+        positions, bias: As in Sequence.attend(): the only positions that each query attends to.
         budget, seed, rule, always_sparse, return_report: As in Sequence.attend(). The format needs
             an index.
         layer: Joins the seed, as the number of a cache's layer does.
@@ -130,12 +143,17 @@ def paged_attention(
     """
     if page_table is None:
         raise Error("page_table is None, but must be an array; attention() needs none")
-    chosen = selection(budget, seed, rule, always_sparse, return_report, None, None)
+    chosen = selection(budget, seed, rule, always_sparse, return_report, positions, bias)
     call = Call.of(
         q, k, v, page_table=page_table, lengths=lengths,
-        head_major=head_major, format=format, sealed=sealed, layer=layer, **options,
+        head_major=head_major, format=format, sealed=sealed, layer=layer,
+        slot_masks=slot_masks, position_offsets=position_offsets, rope=rope, **options,
     )  # fmt: skip
-    return _sparse(call, chosen, q) if isinstance(chosen, Sampling) else _dense(call)
+    if isinstance(chosen, Sampling):
+        return _sparse(call, chosen, q)
+    if chosen is not None:
+        call.keys.restrict(chosen, call.queries)
+    return _dense(call)
 
 
 def _dense(call: Call) -> Any:

@@ -19,6 +19,7 @@ from kvsift._types import FLOATS, Array
 _KEYS_ARGUMENTS = frozenset(
     {"kv_offsets", "lengths", "k_scale", "v_scale", "value_dim"}
     | {"page_table", "head_major", "format", "sealed", "layer"}
+    | {"slot_masks", "position_offsets", "rope"}
 )
 
 

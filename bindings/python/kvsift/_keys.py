@@ -5,7 +5,9 @@ from kvsift._arrays import borrow, borrow_float32, borrow_integers
 from kvsift._errors import Error
 from kvsift._library import PAGE_TOKENS, CData, ffi, new_struct
 from kvsift._location import HOST
+from kvsift._marks import Rope, borrow_position_offsets, borrow_slot_masks
 from kvsift._page_format import PageFormat, token_major
+from kvsift._sparse import Listed
 from kvsift._tensor import Tensor
 from kvsift._types import BYTES, FLOATS, FP8, Array
 
@@ -40,6 +42,9 @@ class Keys:
         format: object = None,
         sealed: Array | None = None,
         layer: object = None,
+        slot_masks: Array | None = None,
+        position_offsets: Array | None = None,
+        rope: object = None,
     ) -> None:
         described = ffi.new(_POINTER, _EMPTY)
         self.pointer: CData = described
@@ -86,6 +91,16 @@ class Keys:
             described.sealed = pool.pointer
         if layer is not None:
             described.layer = _arguments.integer("layer", layer, 0)
+        if slot_masks is not None:
+            described.slot_masks = self._hold(borrow_slot_masks(slot_masks).with_axes(2))
+        if position_offsets is not None:
+            turns = borrow_position_offsets(position_offsets)
+            described.position_offsets = self._hold(turns.with_axes(2))
+        if rope is not None:
+            if not isinstance(rope, Rope):
+                raise _arguments.wrong_type("rope", rope, "a kvsift.Rope or None")
+            described.rope = rope._pointer
+            self._held.append(rope)
 
         if v is None:
             if value_dim is None:
@@ -105,6 +120,13 @@ class Keys:
         """The struct does not keep what it points to alive; this object does."""
         self._held.append(tensor := self._keys.beside(small))
         return tensor.pointer
+
+    def restrict(self, listed: Listed, queries: Tensor) -> None:
+        """Leaves the queries only the listed positions."""
+        positions, bias = listed.tensors(queries)
+        self.pointer.positions = self._hold(positions)
+        if bias is not None:
+            self.pointer.bias = self._hold(bias)
 
     def longest(self) -> int:
         """Bounds the paged sequences' lengths, without reading a GPU's memory."""

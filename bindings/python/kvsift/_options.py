@@ -46,6 +46,7 @@ class Options:
         naive: object = False,
         return_lse: object = False,
         hopper: object = False,
+        threads: object = None,
     ) -> None:
         options = ffi.new(_POINTER, _EMPTY)
         self.pointer: CData = options
@@ -76,6 +77,8 @@ class Options:
             options.chunk = _arguments.positive_option("chunk", chunk)
         if splits is not None:
             options.splits = _arguments.positive_option("splits", splits)
+        if threads is not None:
+            options.threads = _arguments.positive_option("threads", threads)
         if sinks is not None:
             self._set("sinks", borrow_float32("sinks", sinks, "query head"))
         if alibi_slopes is not None:

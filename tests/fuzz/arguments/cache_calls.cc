@@ -144,6 +144,7 @@ kvs_attend_options ChooseAttendOptions(Choices& choose, int64_t count, int64_t r
   options.scale = choose.Real(0);
   options.softcap = choose.Real(choose.Pick({0.0F, 30.0F}));
   options.splits = choose.Number(choose.Pick({0, 1, 3, 256}));
+  options.threads = given % 7 == 6 ? choose.Number(1) : 0;
   if ((given & 1) != 0) options.sinks = choose.Typed({heads}, kF32);
   if ((given & 2) != 0) options.lse = choose.Typed({rows, heads}, kF32);
   if ((given & 4) != 0) options.window = choose.Number(choose.Below(100));

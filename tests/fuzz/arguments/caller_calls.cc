@@ -24,7 +24,8 @@ class CallerAttention {
         heads_(kv_heads_ * choose.Pick({1, 2, 5})),
         key_dim_(choose.Pick({8, 16, 24, 64, 3})),
         value_dim_(choose.Pick<int64_t>({key_dim_, 8, 1})) {
-    const int64_t layout = choose.Below(4);
+    const int64_t form = choose.Below(16);
+    const int64_t layout = form % 4;
     if (layout == 0) ChooseKeys({count_, tokens_});
     if (layout == 1) ChooseKeys({count_ * tokens_});
     if (layout >= 2) ChooseKeys({kPoolPages, layout == 3 ? 64 : choose.Pick({64, 16, 1, 100})});
@@ -33,12 +34,15 @@ class CallerAttention {
     if (layout >= 2 || (layout == 0 && choose.Below(2) == 0))
       keys_.lengths = choose.Integers({count_}, {tokens_, choose.Below(tokens_ + 1)});
     if (layout == 3) ChooseSealedPages();
+    int64_t width = 1;
     if (layout >= 2) {
       const int64_t pool = layout == 3 ? KVS_SEALED_PAGE : 0;
-      keys_.page_table = choose.Integers({count_, choose.Pick<int64_t>({tokens_, 3})},
-                                         {pool + choose.Below(kPoolPages), pool + 1, 2});
+      width = choose.Pick<int64_t>({tokens_, 3});
+      keys_.page_table =
+          choose.Integers({count_, width}, {pool + choose.Below(kPoolPages), pool + 1, 2});
     }
     ChooseQueries();
+    if (form >= 12) ChooseMarksAndLists(width);
   }
 
   bool Attend() {
@@ -121,6 +125,30 @@ class CallerAttention {
                             nullptr));
   }
 
+  void ChooseMarksAndLists(int64_t width) {
+    const int64_t given = choose_.Below(32);
+    if ((given & 1) != 0) {
+      const int64_t masks[] = {choose_.Number(-1), choose_.Below(256), choose_.Pick({0, -256})};
+      keys_.slot_masks = choose_.Typed({count_, width}, {KVS_TYPE_INT, 64, 1}, masks);
+    }
+    if ((given & 2) != 0) {
+      const int64_t offsets[] = {choose_.Number(-5), choose_.Number(-5), 0};
+      keys_.position_offsets = choose_.Typed({count_, width}, kI32, offsets);
+    }
+    if ((given & 6) != 0) {
+      frequencies_.assign(choose_.Pick<int64_t>({1, key_dim_ / 2, 4}), choose_.Real(0.5F));
+      rope_ = {0, choose_.OrNull(frequencies_.data()), choose_.Count(std::ssize(frequencies_)),
+               choose_.Number(choose_.Pick<int64_t>({0, value_dim_})),
+               choose_.Flags(KVS_ROPE_INTERLEAVED)};
+      keys_.rope = choose_.Sizing(rope_);
+    }
+    if ((given & 8) == 0) return;
+    const Shape lists{rows(), choose_.Pick<int64_t>({1, kv_heads_, heads_}),
+                      choose_.Pick({5, 0, 90})};
+    keys_.positions = choose_.Indices(lists, tokens_);
+    if ((given & 16) != 0) keys_.bias = choose_.Typed(lists, kF32);
+  }
+
   void ChooseQueries() {
     const bool packed = choose_.Below(2) == 0;
     const auto shape = [&](int64_t dim) {
@@ -183,6 +211,8 @@ class CallerAttention {
   int64_t key_dim_;
   int64_t value_dim_;
   PageFormat format_;
+  std::vector<double> frequencies_;
+  kvs_rope rope_{};
   kvs_keys keys_ = Sized<kvs_keys>();
   kvs_attend_options options_{};
   const kvs_tensor* queries_ = nullptr;

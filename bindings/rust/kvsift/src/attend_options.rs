@@ -15,6 +15,8 @@ pub struct AttendOptions<'a> {
     pub chunk: usize,
     /// Splits each head's keys into this many parts. By default, enough to keep every thread busy.
     pub splits: usize,
+    /// If not 0, the most of the context's threads that this call may use.
+    pub threads: usize,
     /// `[q_heads]` f32 logits, each of which joins its head's denominator once.
     pub sinks: Option<Tensor<'a>>,
     /// `[q_heads]` f32. `slope * |q - k|` is subtracted from each score.
@@ -77,6 +79,7 @@ impl AttendOptions<'_> {
             key_ranges: call.tensor(&self.key_ranges),
             mask: call.tensor(&self.mask),
             alibi_slopes: call.tensor(&self.alibi_slopes),
+            threads: int(self.threads),
             ..Default::default()
         }))
     }

@@ -1,8 +1,31 @@
 use std::ptr;
 
-use crate::call::{int, Call};
+use crate::call::{flag, int, Call};
 use crate::error::check;
 use crate::{sys, AttendOptions, Context, PageFormat, Result, SparseOptions, Tensor, TensorMut};
+
+/// How a layer's rotary position embedding turns its keys; see [`sys::kvs_rope`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rope<'a> {
+    /// For each pair of channels, in radians a position.
+    pub frequencies: &'a [f64],
+    /// The first channel that turns.
+    pub start: usize,
+    /// Pairs are adjacent channels, and not `frequencies.len()` apart.
+    pub interleaved: bool,
+}
+
+impl Rope<'_> {
+    fn raw(&self, call: &Call) -> *const sys::kvs_rope {
+        call.put(sys::kvs_rope {
+            frequencies: self.frequencies.as_ptr(),
+            frequency_count: int(self.frequencies.len()),
+            start: int(self.start),
+            flags: flag(self.interleaved, sys::KVS_ROPE_INTERLEAVED),
+            ..Default::default()
+        })
+    }
+}
 
 /// The keys and values of `count` sequences in the caller's memory; see [`sys::kvs_keys`].
 ///
@@ -33,6 +56,16 @@ pub struct Keys<'a> {
     pub sealed: Option<Tensor<'a>>,
     /// Joins the seed of a sparse call, as the number of a cache's layer does.
     pub layer: usize,
+    /// `[count, width]` i64: a slot of that entry of the table may be seen only if its bit is set.
+    pub slot_masks: Option<Tensor<'a>>,
+    /// `[count, width]` i32: that entry's keys count as turned by so many more positions.
+    pub position_offsets: Option<Tensor<'a>>,
+    /// Needed with `position_offsets`.
+    pub rope: Option<Rope<'a>>,
+    /// `[rows, lists, width]` integers: the only positions that each query attends to, or -1.
+    pub positions: Option<Tensor<'a>>,
+    /// The same shape in f32, added to the scores of `positions`.
+    pub bias: Option<Tensor<'a>>,
 }
 
 impl<'a> Keys<'a> {
@@ -49,6 +82,11 @@ impl<'a> Keys<'a> {
             format: None,
             sealed: None,
             layer: 0,
+            slot_masks: None,
+            position_offsets: None,
+            rope: None,
+            positions: None,
+            bias: None,
         }
     }
 
@@ -64,6 +102,11 @@ impl<'a> Keys<'a> {
             format: self.format.map_or(ptr::null(), PageFormat::lend),
             sealed: call.tensor(&self.sealed),
             layer: int(self.layer),
+            slot_masks: call.tensor(&self.slot_masks),
+            position_offsets: call.tensor(&self.position_offsets),
+            rope: self.rope.map_or(ptr::null(), |rope| rope.raw(call)),
+            positions: call.tensor(&self.positions),
+            bias: call.tensor(&self.bias),
             ..Default::default()
         })
     }

@@ -67,7 +67,7 @@ pub use file::{File, FileInfo, FileKind, LoadOptions};
 pub use graph::Graph;
 pub use index::{Index, IndexInfo, IndexOptions, Query, Scoring};
 pub use indexer::IndexerRows;
-pub use keys::{Keys, QueryRows};
+pub use keys::{Keys, QueryRows, Rope};
 pub use latent::{LatentKeys, LatentLayers, LatentOptions};
 pub use layer::{Layer, LayerInfo};
 pub use linear::{Adapter, MAX_RANK, NO_ADAPTER};

@@ -36,6 +36,36 @@ fn every_mask_hides_the_right_keys() -> Result<()> {
 }
 
 #[test]
+fn a_page_table_hides_slots_and_turns_keys() -> Result<()> {
+    let (q, k, v) = (noise(1, &[1, 1, DIM]), noise(2, &[1, 8, 1, DIM]), noise(3, &[1, 8, 1, DIM]));
+    let (table, lengths) = (array(&[0], &[1, 1]), array(&[8], &[1]));
+    let (masks, offsets) = (array(&[0b10_0110_i64], &[1, 1]), array(&[3_i32], &[1, 1]));
+    // Three of these make a quarter turn.
+    let frequencies = [std::f64::consts::FRAC_PI_6; 2];
+    let mut turned = k.data.clone();
+    for key in turned.chunks_mut(DIM) {
+        (key[4], key[5], key[6], key[7]) = (-key[5], key[4], -key[7], key[6]);
+    }
+    let list = array(&[5, 0, 1], &[1, 1, 3]);
+    for (positions, visible) in [(None, vec![1, 2, 5]), (Some(list.view()), vec![1, 5])] {
+        let keys = Keys {
+            page_table: Some(table.view()),
+            lengths: Some(lengths.view()),
+            slot_masks: Some(masks.view()),
+            position_offsets: Some(offsets.view()),
+            rope: Some(Rope { frequencies: &frequencies, start: 4, interleaved: true }),
+            positions,
+            ..Keys::new(k.view(), v.view())
+        };
+        let options = AttendOptions { threads: 1, ..Default::default() };
+        let mut output = floats(&[1, 1, DIM]);
+        context().attention(q.view(), &keys, options, output.out())?;
+        assert_near(&output.data, &reference(&q.data, &turned, &v.data, &visible), 1e-5);
+    }
+    Ok(())
+}
+
+#[test]
 fn narrow_and_strided_views_need_no_copy() -> Result<()> {
     let context = context();
     // 1, 2, 3 and 4 in each type, as a matrix whose rows are three elements apart.
