@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "attention_node.h"
 
@@ -16,6 +17,18 @@ float SlopeOf(int64_t head, int64_t heads, float max_bias) {
   const auto power = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(heads)));
   const auto steps = static_cast<float>(head < power ? 2 * (head + 1) : 2 * (head - power) + 1);
   return std::exp2(-max_bias * steps / static_cast<float>(2 * power));
+}
+
+struct Queries {
+  const float* data;
+  int64_t row_stride;
+  int64_t head_stride;
+};
+
+Queries QueriesOf(const ggml_tensor& tensor) {
+  return {static_cast<const float*>(tensor.data),
+          static_cast<int64_t>(tensor.nb[1] / sizeof(float)),
+          static_cast<int64_t>(tensor.nb[2] / sizeof(float))};
 }
 
 // Some adjacent rows, with the tables of their groups.
@@ -34,8 +47,10 @@ class Attention {
   explicit Attention(const AttendArgs& args)
       : args_(args),
         plan_(args.plan),
-        queries_(*args.node.src[kQuerySource]),
-        heads_(queries_.ne[2]),
+        queries_(QueriesOf(*args.node.src[kQuerySource])),
+        output_(static_cast<float*>(args.node.data)),
+        heads_(args.node.ne[1]),
+        key_dim_(args.node.src[kQuerySource]->ne[0]),
         value_dim_(args.node.ne[0]),
         table_(plan_.pages.size()),
         entry_formats_(plan_.pages.size(), -1) {}
@@ -54,7 +69,31 @@ class Attention {
     return true;
   }
 
-  void Run() const {
+  // Queries that are not in the order of their groups are copied into it, and the outputs back.
+  void Run() {
+    const Mask& mask = args_.mask;
+    if (!mask.reorders()) return RunInOrder();
+    const int64_t width = heads_ * value_dim_;
+    std::vector<float> queries(mask.rows() * heads_ * key_dim_);
+    std::vector<float> outputs(mask.rows() * width);
+    for (int64_t row = 0; row < mask.rows(); ++row) {
+      for (int64_t head = 0; head < heads_; ++head) {
+        std::copy_n(
+            queries_.data + mask.QueryOf(row) * queries_.row_stride + head * queries_.head_stride,
+            key_dim_, &queries[(row * heads_ + head) * key_dim_]);
+      }
+    }
+    queries_ = {queries.data(), heads_ * key_dim_, key_dim_};
+    float* const output = std::exchange(output_, outputs.data());
+    RunInOrder();
+    for (int64_t row = 0; row < mask.rows(); ++row)
+      std::copy_n(Output(row), width, output + mask.QueryOf(row) * width);
+  }
+
+ private:
+  float* Output(int64_t row) const { return output_ + row * heads_ * value_dim_; }
+
+  void RunInOrder() const {
     if (plan_.longest == 0) {
       std::fill_n(Output(0), ggml_nelements(&args_.node), 0.0F);
     } else if (args_.mask.biased()) {
@@ -63,11 +102,6 @@ class Attention {
       const View shown(plan_.shown.data(), kBool, {1, args_.mask.rows(), plan_.longest});
       RunRows({0, 0, plan_.row_offsets, plan_.shown.empty() ? nullptr : shown.get()});
     }
-  }
-
- private:
-  float* Output(int64_t row) const {
-    return static_cast<float*>(args_.node.data) + row * heads_ * value_dim_;
   }
 
   void RunBiased(int64_t group) const {
@@ -164,10 +198,9 @@ class Attention {
 
   void Launch(const Rows& rows, const kvs_keys& keys, const kvs_attend_options& options,
               float* output) const {
-    const auto row_stride = static_cast<int64_t>(queries_.nb[1] / sizeof(float));
-    const auto head_stride = static_cast<int64_t>(queries_.nb[2] / sizeof(float));
-    const View queries(static_cast<const float*>(queries_.data) + rows.first * row_stride, kF32,
-                       {rows.count(), heads_, queries_.ne[0]}, {row_stride, head_stride, 1});
+    const View queries(queries_.data + rows.first * queries_.row_stride, kF32,
+                       {rows.count(), heads_, key_dim_},
+                       {queries_.row_stride, queries_.head_stride, 1});
     const View offsets(rows.offsets.data(), kI32, {rows.groups() + 1});
     const View outputs(output, kF32, {rows.count(), heads_, value_dim_});
     if (args_.budget == 0 || keys.format == nullptr) {
@@ -183,8 +216,10 @@ class Attention {
 
   const AttendArgs& args_;
   const Plan& plan_;
-  const ggml_tensor& queries_;
+  Queries queries_;
+  float* output_;  // [rows, heads, value_dim]
   int64_t heads_;
+  int64_t key_dim_;
   int64_t value_dim_;
   std::vector<int32_t> table_;         // [groups, width]
   std::vector<int8_t> entry_formats_;  // Likewise; -1 where not sealed.

@@ -55,8 +55,8 @@ void Layer::WriteOrLose(const Cells& cells, const Change& change) {
   }
 }
 
-bool Layer::SameStream(Cell first, Cell second) const {
-  return first / stream_cells_ == second / stream_cells_;
+Place Layer::PlaceBefore(Cell cell, Cell last) const {
+  return last >= 0 && last / stream_cells_ == cell / stream_cells_ ? map_.PlaceOf(last) : Place();
 }
 
 void Layer::Stage(Side side, const ggml_tensor& rows, const ggml_tensor& cells) {
@@ -84,23 +84,25 @@ void Layer::PlaceStaged(Planner* planner) {
   progress_ = {};
   WriteOrLose(cells.empty() ? values.cells : cells, [&] {
     for (const Cell cell : cells) map_.Erase(cell);
+    const Mask* mask = planner != nullptr && planner->mask().rows() == std::ssize(cells)
+                           ? &planner->mask()
+                           : nullptr;
     std::map<int64_t, Place> tails;  // By the first row of each group.
-    if (planner != nullptr && planner->mask().rows() == std::ssize(cells)) {
+    if (mask != nullptr) {
       const Place* tail = planner->Tails(map_).data();
-      for (const QueryGroup& group : planner->mask().groups()) tails[group.first_row] = *tail++;
+      for (const QueryGroup& group : mask->groups()) tails[group.first_row] = *tail++;
     }
+    Cell last = -1;
     for (int64_t row = 0; row < std::ssize(cells); ++row) {
-      const bool follows = row > 0 && SameStream(cells[row - 1], cells[row]);
+      const int64_t token = mask != nullptr ? mask->QueryOf(row) : row;
       const auto tail = tails.find(row);
-      const Place after = tail != tails.end() ? tail->second
-                          : follows           ? map_.PlaceOf(cells[row - 1])
-                                              : Place();
-      Half* key_row = &keys.rows[row * shape_.Width(kKeys)];
+      const Place after = tail != tails.end() ? tail->second : PlaceBefore(cells[token], last);
+      Half* key_row = &keys.rows[token * shape_.Width(kKeys)];
       if (!after.exists()) {
         if (first_keys_.size() == kMostFirstKeys) first_keys_.clear();
         first_keys_.insert(HashOf(key_row, shape_.Width(kKeys)));
       }
-      PlaceKeys(cells[row], after, key_row);
+      PlaceKeys(last = cells[token], after, key_row);
     }
     for (size_t row = 0; row < values.cells.size(); ++row)
       WriteValues(values.cells[row], &values.rows[row * shape_.Width(kValues)]);
@@ -157,11 +159,12 @@ void Layer::FillUnplaced(std::vector<Cell> cells) {
   if (lost_) throw Unusable();
   std::ranges::sort(cells);
   std::vector<Half> zeros(std::max(shape_.Width(kKeys), shape_.Width(kValues)));
-  for (size_t i = 0; i < cells.size(); ++i) {
-    if (i > 0 && cells[i - 1] == cells[i]) continue;
-    const bool follows = i > 0 && SameStream(cells[i - 1], cells[i]);
-    PlaceKeys(cells[i], follows ? map_.PlaceOf(cells[i - 1]) : Place(), zeros.data());
-    if (!shape_.values_in_keys) WriteValues(cells[i], zeros.data());
+  Cell last = -1;
+  for (const Cell cell : cells) {
+    if (cell == last) continue;
+    PlaceKeys(cell, PlaceBefore(cell, last), zeros.data());
+    if (!shape_.values_in_keys) WriteValues(cell, zeros.data());
+    last = cell;
   }
 }
 
@@ -246,8 +249,7 @@ void Layer::Write(Side side, Cell first, int64_t count, const Half* rows) {
   for (const Cell cell : CellRange(first, count)) {
     const Half* row = rows + (cell - first) * width;
     if (side == kKeys) {
-      const bool follows = last >= 0 && last < cell && SameStream(last, cell);
-      const Place after = follows ? map_.PlaceOf(last) : Place();
+      const Place after = last < cell ? PlaceBefore(cell, last) : Place();
       // The first page already keeps any sink that falls in it.
       const bool in_first_page = after.exists() && after.slot() + 1 < kSlots &&
                                  map_.pages()[after.page()].age == Page::Age::kFirst;

@@ -54,7 +54,8 @@ class Layer {
   // Calls `change`, and if it throws, empties those cells.
   template <class Cells, class Change>
   void WriteOrLose(const Cells& cells, const Change& change);
-  bool SameStream(Cell first, Cell second) const;
+  // The place of `last`, which may be -1, if it can come before `cell` in a sequence.
+  Place PlaceBefore(Cell cell, Cell last) const;
 
   void PlaceStaged(Planner* planner);
   void PlaceKeys(Cell cell, Place after, Half* row);

@@ -9,7 +9,7 @@
 
 namespace kvs_ggml {
 
-// Adjacent queries that see much the same cells, as those of one sequence do. Any grouping gives
+// Queries that see much the same cells, as those of one sequence do. Any grouping gives
 // the right result; a good one gives plain causal attention.
 struct QueryGroup {
   int64_t first_row;
@@ -19,7 +19,8 @@ struct QueryGroup {
   std::vector<uint64_t> seen_by_all;
 };
 
-// Rows count through the node's slices. It reads the node's tensors, so it lasts for one graph.
+// Rows are the queries in the order of their groups. A batch usually has them in that order, but
+// may interleave its sequences. It reads the node's tensors, so it lasts for one graph.
 class Mask {
  public:
   // `first_cell` begins the node's view of the keys, and a stream has `stream_cells`.
@@ -33,9 +34,13 @@ class Mask {
   // Whether it adds anything but 0 and minus infinity, as for ALiBi.
   bool biased() const { return biased_; }
 
-  const Half* Row(int64_t row) const;
+  // A row's place in the batch, counting through the node's slices.
+  int64_t QueryOf(int64_t row) const { return queries_[row]; }
+  bool reorders() const { return reorders_; }
+
+  const Half* Row(int64_t row) const { return ValuesOf(QueryOf(row)); }
   bool Sees(int64_t row, int64_t column) const {
-    return (bits_[row * words_ + column / 64] >> column % 64 & 1) != 0;
+    return (bits_[QueryOf(row) * words_ + column / 64] >> column % 64 & 1) != 0;
   }
 
   // Calls visit(column, cell) for each bit of `columns`, which is one of the group's sets.
@@ -56,8 +61,10 @@ class Mask {
 
  private:
   const int32_t* ListedCells(int64_t slice) const;
-  void ReadRow(int64_t row);
-  bool Continues(int64_t row) const;
+  const Half* ValuesOf(int64_t query) const;
+  void ReadQuery(int64_t query);
+  bool Continues(int64_t query, int64_t earlier) const;
+  void GroupSlice(int64_t first_query);
 
   const ggml_tensor* mask_;
   const ggml_tensor* cell_lists_;  // [slices, columns], or null if columns are cells.
@@ -66,7 +73,9 @@ class Mask {
   int64_t slice_rows_;
   int64_t rows_;
   int64_t words_;
-  std::vector<uint64_t> bits_;  // [rows, words]
+  std::vector<uint64_t> bits_;  // [queries, words]
+  std::vector<int64_t> queries_;
+  bool reorders_ = false;
   bool biased_ = false;
   std::vector<QueryGroup> groups_;
 };
