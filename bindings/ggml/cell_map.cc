@@ -9,7 +9,7 @@ namespace {
 // An endless stream's offset falls for ever, so past this its new tokens begin another frame.
 constexpr int32_t kMostInheritedOffset = 1 << 30;
 
-enum Change : int64_t { kErase = -1, kShift = -2, kNewPage = -3 };
+enum Change : int64_t { kErase = -1, kShift = -2, kNewPage = -3, kRetire = -4 };
 
 void RemoveFromFrames(Page& page, int slot) {
   for (Frame& frame : page.frames) frame.slots &= ~SlotBit(slot);
@@ -66,11 +66,11 @@ Place CellMap::Append(Cell cell, Place after) {
     if (const int slot = NextFreeSlot(page, after.slot()); slot < kSlots && !page.old()) {
       place = {after.page(), slot};
     } else {
-      place = {NewPage(Page::Age::kRecent, last_order_ + 1, after.page()), 0};
+      place = {NewPage(Page::Age::kRecent, after.page()), 0};
       RetireBefore(after.page());
     }
   } else {
-    place = {NewPage(Page::Age::kFirst, last_order_ + 1, -1), 0};
+    place = {NewPage(Page::Age::kFirst, -1), 0};
   }
   Put(cell, place, offset);
   return place;
@@ -92,10 +92,6 @@ void CellMap::Shift(Cell cell, int32_t distance) {
             static_cast<int32_t>(int64_t{page.OffsetOf(place.slot())} + distance));
   Record(kShift, cell);
   Record(kShift, distance);
-}
-
-int32_t CellMap::Twin(int32_t source, int32_t before) {
-  return NewPage(pages_[source].age, pages_[source].order, before);
 }
 
 void CellMap::Put(Cell cell, Place place, int32_t offset) {
@@ -142,10 +138,14 @@ int32_t CellMap::NewPage(Page::Age age, int64_t order, int32_t before) {
 
 void CellMap::RetireBefore(int32_t page) {
   const int32_t id = pages_[page].before;
-  if (id < 0 || pages_[id].order != pages_[page].before_order) return;
-  if (pages_[id].age != Page::Age::kRecent) return;
-  pages_[id].age = Page::Age::kOld;
-  keeper_.Retire(id);
+  if (id >= 0 && pages_[id].order == pages_[page].before_order) Retire(id);
+}
+
+void CellMap::Retire(int32_t page) {
+  if (pages_[page].age != Page::Age::kRecent) return;
+  pages_[page].age = Page::Age::kOld;
+  keeper_.Retire(page);
+  Record(kRetire, page);
 }
 
 void CellMap::MakeRoom(Cell cell) {

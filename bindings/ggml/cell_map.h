@@ -67,9 +67,10 @@ class CellMap {
   Place Pack(Cell cell, Place after, int64_t order);
   void Shift(Cell cell, int32_t distance);
 
-  // An empty page like `source`, for the same tokens in other cells.
-  int32_t Twin(int32_t source, int32_t before);
+  // For rebuilding known pages. A new page is the newest, and must be given a cell at once.
+  int32_t NewPage(Page::Age age, int32_t before) { return NewPage(age, last_order_ + 1, before); }
   void Put(Cell cell, Place place, int32_t offset);
+  void Retire(int32_t page);
 
   void Clear();
 

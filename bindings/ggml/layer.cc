@@ -18,9 +18,10 @@ constexpr int64_t kReadCells = 4096;
 constexpr size_t kMostFirstKeys = 1024;
 constexpr int64_t kHashedChannels = 16;
 
-size_t HashOf(const Half* keys, int64_t width) {
+uint32_t HashOf(const Half* keys, int64_t width) {
   const size_t bytes = std::min(width, kHashedChannels) * sizeof(Half);
-  return std::hash<std::string_view>()({reinterpret_cast<const char*>(keys), bytes});
+  return static_cast<uint32_t>(
+      std::hash<std::string_view>()({reinterpret_cast<const char*>(keys), bytes}));
 }
 
 auto CellRange(Cell first, int64_t count) {
@@ -127,6 +128,7 @@ void Layer::WriteValues(Cell cell, const Half* row) {
 void Layer::Attend(const ggml_tensor& node, Planner& planner) {
   PlaceStaged(&planner);
   progress_ = {};
+  saved_.EndSave();
   const Plan& plan = Prepare(planner);
   const Rope* rope = rope_.frequencies.empty() ? nullptr : &rope_;
   if (!kvs_ggml::Attend(
@@ -213,6 +215,12 @@ void Layer::Read(Side side, Cell first, int64_t count, Half* rows) {
     std::iota(cells.begin(), cells.end(), static_cast<Cell>(first + done));
     ReadCells(side, cells, rows + done * shape_.Width(side));
   }
+  if (side != kKeys) return;
+  if (progress_.saved_keys < 0 || first <= progress_.saved_keys) saved_.BeginSave();
+  const int64_t width = shape_.Width(kKeys);
+  for (const Cell cell : CellRange(first, count))
+    saved_.Record(HashOf(rows + (cell - first) * width, width), map_, map_.PlaceOf(cell));
+  progress_ = {.saved_keys = static_cast<Cell>(first + count - 1)};
 }
 
 void Layer::ReadCells(Side side, std::span<const Cell> cells, Half* rows) {
@@ -240,22 +248,13 @@ void Layer::ReadAll(Side side, Half* tensor) {
   }
 }
 
-// A state gives no mask. Cells that rise within a stream are taken for one sequence.
 void Layer::Write(Side side, Cell first, int64_t count, const Half* rows) {
-  const int64_t width = shape_.Width(side);
   PlaceStaged(nullptr);
   Cell last = std::exchange(progress_, {}).restored_keys;
-  std::vector<Half> keys;
   for (const Cell cell : CellRange(first, count)) {
-    const Half* row = rows + (cell - first) * width;
+    const Half* row = rows + (cell - first) * shape_.Width(side);
     if (side == kKeys) {
-      const Place after = last < cell ? PlaceBefore(cell, last) : Place();
-      // The first page already keeps any sink that falls in it.
-      const bool in_first_page = after.exists() && after.slot() + 1 < kSlots &&
-                                 map_.pages()[after.page()].age == Page::Age::kFirst;
-      const bool sink = !in_first_page && first_keys_.contains(HashOf(row, width));
-      keys.assign(row, row + width);
-      PlaceKeys(cell, sink ? Place() : after, keys.data());
+      RestoreKeys(cell, last < cell ? last : -1, row);
       progress_.restored_keys = last = cell;
     } else {
       WriteValues(cell, row);
@@ -263,6 +262,24 @@ void Layer::Write(Side side, Cell first, int64_t count, const Half* rows) {
     if (store_.pages_due() > kMostDuePages) store_.Seal(map_, true, team_.threads());
   }
   store_.Seal(map_, true, team_.threads());
+}
+
+// A state gives no mask. Unless it is the last one saved, cells that rise within a stream are taken
+// for one sequence.
+void Layer::RestoreKeys(Cell cell, Cell last, const Half* row) {
+  const int64_t width = shape_.Width(kKeys);
+  const uint32_t hash = HashOf(row, width);
+  if (last < 0) saved_.BeginRestore();
+  map_.Erase(cell);
+  if (const Place place = saved_.Replay(hash, map_, cell); place.exists()) {
+    store_.Forget(place, kValues);
+    return store_.Write(place, kKeys, row);
+  }
+  const Place after = PlaceBefore(cell, last);
+  const bool in_first_page = after.exists() && after.slot() + 1 < kSlots &&
+                             map_.pages()[after.page()].age == Page::Age::kFirst;
+  const bool begins = !in_first_page && first_keys_.contains(hash);
+  PlaceKeys(cell, begins ? Place() : after, std::vector(row, row + width).data());
 }
 
 void Layer::Lose(Cell first, int64_t count) {
@@ -284,7 +301,8 @@ bool Layer::CopyStream(Side side, Cell from, Cell to) {
     for (const auto& [source, cells] : sources) {
       const int32_t id = source.second;
       const auto before = twins.find({map_.pages()[id].before_order, map_.pages()[id].before});
-      const int32_t twin = map_.Twin(id, before != twins.end() ? before->second : -1);
+      const int32_t twin =
+          map_.NewPage(map_.pages()[id].age, before != twins.end() ? before->second : -1);
       for (const Cell cell : cells) {
         const int slot = map_.PlaceOf(cell).slot();
         map_.Put(cell - from + to, {twin, slot}, map_.pages()[id].OffsetOf(slot));
@@ -298,6 +316,7 @@ bool Layer::CopyStream(Side side, Cell from, Cell to) {
 
 void Layer::Clear() {
   for (Staged& staged : staged_) staged = {};
+  saved_.EndSave();
   map_.Clear();
   store_.Clear();
   progress_ = {};

@@ -6,6 +6,7 @@
 #include "page_store.h"
 #include "plan.h"
 #include "rope.h"
+#include "saved_layout.h"
 
 namespace kvs_ggml {
 
@@ -47,6 +48,7 @@ class Layer {
 
   // What the last call left unfinished. Any call of another kind ends it.
   struct Progress {
+    Cell saved_keys = -1;                  // The last cell whose keys Read gave.
     Cell restored_keys = -1;               // The last cell whose keys Write placed.
     std::pair<Cell, Cell> copied{-1, -1};  // Streams whose values were copied with their keys.
   };
@@ -59,6 +61,7 @@ class Layer {
 
   void PlaceStaged(Planner* planner);
   void PlaceKeys(Cell cell, Place after, Half* row);
+  void RestoreKeys(Cell cell, Cell last, const Half* row);
   void WriteValues(Cell cell, const Half* row);
   void ReadCells(Side side, std::span<const Cell> cells, Half* rows);
 
@@ -81,7 +84,8 @@ class Layer {
   Progress progress_;
   bool lost_ = false;  // Whether a write has failed since the last clear.
   // Hashes of the keys that have begun sequences, so that a restore knows an attention sink.
-  std::unordered_set<size_t> first_keys_;
+  std::unordered_set<uint32_t> first_keys_;
+  SavedLayout saved_;
 };
 
 }  // namespace kvs_ggml
