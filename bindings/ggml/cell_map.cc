@@ -9,6 +9,8 @@ namespace {
 // An endless stream's offset falls for ever, so past this its new tokens begin another frame.
 constexpr int32_t kMostInheritedOffset = 1 << 30;
 
+constexpr int kLeastFilledHoles = 4;
+
 enum Change : int64_t { kErase = -1, kShift = -2, kNewPage = -3, kRetire = -4 };
 
 void RemoveFromFrames(Page& page, int slot) {
@@ -57,23 +59,20 @@ void CellMap::Erase(Cell cell) {
 
 Place CellMap::Append(Cell cell, Place after) {
   MakeRoom(cell);
-  Place place;
-  int32_t offset = 0;
-  if (after.exists()) {
-    const Page& page = pages_[after.page()];
-    offset = page.OffsetOf(after.slot());
-    if (std::abs(offset) > kMostInheritedOffset) offset = 0;
-    if (const int slot = NextFreeSlot(page, after.slot()); slot < kSlots && !page.old()) {
-      place = {after.page(), slot};
-    } else {
-      place = {NewPage(Page::Age::kRecent, after.page()), 0};
-      RetireBefore(after.page());
-    }
-  } else {
-    place = {NewPage(Page::Age::kFirst, -1), 0};
+  if (!after.exists()) {
+    Put(cell, {NewPage(Page::Age::kFirst, -1), 0}, 0);
+    return places_[cell];
   }
-  Put(cell, place, offset);
-  return place;
+  const Page& page = pages_[after.page()];
+  const int32_t inherited = page.OffsetOf(after.slot());
+  const int32_t offset = std::abs(inherited) <= kMostInheritedOffset ? inherited : 0;
+  if (const int slot = NextFreeSlot(page, after.slot()); slot < kSlots && !page.old()) {
+    Put(cell, {after.page(), slot}, offset);
+  } else {
+    Put(cell, {NewPage(Page::Age::kRecent, after.page()), 0}, offset);
+    AgePagesBefore(places_[cell].page());
+  }
+  return places_[cell];
 }
 
 Place CellMap::Pack(Cell cell, Place after, int64_t order) {
@@ -136,9 +135,34 @@ int32_t CellMap::NewPage(Page::Age age, int64_t order, int32_t before) {
   return id;
 }
 
-void CellMap::RetireBefore(int32_t page) {
-  const int32_t id = pages_[page].before;
-  if (id >= 0 && pages_[id].order == pages_[page].before_order) Retire(id);
+// Retires the page before the last full one, unless it has room for all of that one's tokens.
+void CellMap::AgePagesBefore(int32_t newest) {
+  const int32_t last = pages_[newest].before;
+  const int32_t older = pages_[last].before;
+  if (older < 0 || pages_[older].order != pages_[last].before_order) return;
+  if (pages_[older].age != Page::Age::kRecent) return;
+  if (pages_[last].age == Page::Age::kRecent) TopUp(older, last);
+  if (pages_[last].live != 0) return Retire(older);
+  pages_[newest].before = older;
+  pages_[newest].before_order = pages_[older].order;
+}
+
+// Rejected drafts and dead branches leave holes. Before sealing, filling them loses nothing.
+void CellMap::TopUp(int32_t page, int32_t from) {
+  if (std::popcount(~pages_[page].live) < kLeastFilledHoles) return;
+  Cell cells[kSlots] = {};
+  for (Cell cell = 0; cell < end(); ++cell) {
+    if (places_[cell].page() == from) cells[places_[cell].slot()] = cell;
+  }
+  ForEachBit(pages_[from].live, [&](int slot) {
+    if (~pages_[page].live == 0) return;
+    const Place hole(page, std::countr_one(pages_[page].live));
+    const int32_t offset = pages_[from].OffsetOf(slot);
+    pages_[page].frames.reserve(pages_[page].frames.size() + 2);
+    keeper_.Move({from, slot}, hole);
+    Erase(cells[slot]);
+    Put(cells[slot], hole, offset);
+  });
 }
 
 void CellMap::Retire(int32_t page) {

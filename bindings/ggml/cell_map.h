@@ -41,6 +41,8 @@ class PageKeeper {
 
   // Makes room for a page that has no bytes yet.
   virtual void Add(int32_t page) = 0;
+  // Between slots of unsealed pages.
+  virtual void Move(Place from, Place to) = 0;
   // Neither of these can fail.
   virtual void Retire(int32_t page) = 0;
   virtual void Drop(int32_t page) = 0;
@@ -76,7 +78,8 @@ class CellMap {
 
  private:
   int32_t NewPage(Page::Age age, int64_t order, int32_t before);
-  void RetireBefore(int32_t page);
+  void AgePagesBefore(int32_t newest);
+  void TopUp(int32_t page, int32_t from);
   void MakeRoom(Cell cell);
   void Record(int64_t first, int64_t second);
 

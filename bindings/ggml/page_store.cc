@@ -56,6 +56,16 @@ void PageStore::Add(int32_t page) {
   pages_.resize(page + 1);
 }
 
+void PageStore::Move(Place from, Place to) {
+  const Stored& source = pages_[from.page()];
+  for (const Side side : {kKeys, kValues}) {
+    Forget(to, side);
+    if ((source.usable[side] & SlotBit(from.slot())) == 0) continue;
+    Unseal(to.page(), side);
+    Write(to, side, Rows(source, side) + from.slot() * shape_.Width(side));
+  }
+}
+
 void PageStore::Retire(int32_t page) {
   pages_[page].retired = true;
   MarkDue(page);

@@ -33,6 +33,7 @@ class PageStore : public PageKeeper {
   Entry EntryOf(int32_t page);
 
   void Add(int32_t page) override;
+  void Move(Place from, Place to) override;
   void Retire(int32_t page) override;
   void Drop(int32_t page) override;
 

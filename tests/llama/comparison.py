@@ -10,7 +10,7 @@ import numpy as np
 from kvsift.llama_cpp import Device
 from tests.llama import models
 from tests.llama.driver import Host, divergences
-from tests.llama.scenarios import CELLS, SEQUENCES, Script
+from tests.llama.scenarios import CELLS, SEQUENCES, Script, shift_each_step
 
 TEXT = np.random.default_rng(0).integers(0, models.VOCABULARY, 16384)
 # Older hosts have no kv_rows: their masks span every cell of a unified cache.
@@ -64,4 +64,6 @@ def assert_like_stock(path, scenario, name, layout="unified", **options):
             logits = logits_on(host, scenario)
         assert_served(device, name)
         assert device.notices == []
+    if scenario is shift_each_step:  # Stock rounds its f16 keys again at each of the 70 shifts.
+        options |= {"cache": "f32", "flash": False}
     assert_close(stock_logits(path, scenario, layout, **options), logits, name)

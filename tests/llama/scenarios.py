@@ -134,7 +134,7 @@ def copy(script):
 
 
 def keep(script):
-    script.interleave(150, (0, 1, 2))
+    script.interleave(210, (0, 1, 2))
     script.host.keep(1)
     for other in (0, 2):  # Sequences in other streams are left alone by seq_keep.
         script.host.remove(other)

@@ -7,6 +7,7 @@ from tests.llama.comparison import (
     BOUNDS,
     assert_close,
     assert_like_stock,
+    assert_served,
     device_of,
     host_of,
     logits_on,
@@ -15,7 +16,7 @@ from tests.llama.comparison import (
 from tests.llama.driver import divergences
 
 KINDS = ["gemma2", "gpt_oss", "alibi", "mla", "shared", "hybrid"]
-ROPES = ["neox", "partial_rope", "yarn", "frequency_factors", "normed_keys"]
+ROPES = ["neox", "partial_rope", "frequency_factors"]
 WINDOWED = ["gemma2", "gpt_oss", "shared"]
 
 
@@ -41,6 +42,35 @@ def test_kind_of_layer(model_path, family, scenario, layout, name):
 def test_shift(model_path, family, scenario, name):
     # llama.cpp cannot shift the ring of a sliding window.
     assert_like_stock(model_path(family), scenario, name, swa_full=True)
+
+
+def test_a_shift_does_not_apply_yarns_magnitude_again(model_path):
+    """Stock does, so it is no reference. Moving every token alike must change nothing."""
+
+    def scenario(script, distances=(50, 400, -130)):
+        script.prompt(300)
+        for distance in distances:
+            script.host.move(0, 0, -1, distance)
+            script.prompt(40)
+
+    path = model_path("yarn")
+    with device_of("f16") as device, host_of(path, device) as host:
+        logits = logits_on(host, scenario)
+        assert_served(device, "f16")
+    assert_close(stock_logits(path, lambda script: scenario(script, (0, 0, 0))), logits, "f16")
+
+
+@pytest.mark.parametrize("name", ["f16", "fib8"])
+@pytest.mark.parametrize("scenario", [scenarios.shift_one_of_several, scenarios.shift_then_save])
+def test_a_shift_that_is_no_plain_turn_leaves_the_layers_to_stock(model_path, scenario, name):
+    path = model_path("normed_keys")
+    with device_of(name) as device, host_of(path, device) as host:
+        logits = logits_on(host, scenario)
+        assert (device.usage.layers, device.failures) == (0, [])
+        assert device.usage.attentions > 0
+        (notice,) = device.notices
+    assert "no longer compressed" in notice
+    assert_close(stock_logits(path, scenario), logits, name)
 
 
 def round_the_ring(script):

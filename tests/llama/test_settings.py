@@ -45,24 +45,23 @@ def test_more_bits_cost_more_bytes_and_less_error(model_path):
     assert (np.diff(sizes) > 0).all()
 
 
-def long_decode(script):
-    """The last 24 rows are steps over about 1,500 tokens, with a hole and a shift among them."""
-    script.prompt(100, 1)
-    script.prompt(1700)
-    script.host.shift(keep=70, drop=200)
-    script.steps(12)
-    script.steps(6, (1, 0))
+def long_decode(script, shifts=True):
+    """The last 40 rows are steps over 3,500 tokens, with or without a hole and a shift."""
+    script.prompt(3700 if shifts else 3500)
+    if shifts:
+        script.host.shift(keep=70, drop=200)
+    script.steps(40)
 
 
-def test_sampling_errs_less_with_a_larger_budget(model_path):
-    reference = stock_logits(model_path(), long_decode)
-    errors = {}
-    for budget in (0.1, 0.4, 1.0, None):
-        logits, usage = run(model_path(), long_decode, keys="fib8", values="fib8", budget=budget)
+def test_sampling_errs_less_with_a_larger_budget_and_no_more_after_a_shift(model_path):
+    def error(scenario, budget):
+        logits, usage = run(model_path(), scenario, keys="fib8", values="fib8", budget=budget)
         assert usage.pages_sealed > 0
-        errors[budget] = divergences(reference, logits)[-24:].mean()
-    assert BOUNDS["fib4"][0] > errors[0.1] > errors[0.4] > errors[None]
-    assert errors[1.0] < BOUNDS["fib8"][0]
+        return divergences(stock_logits(model_path(), scenario), logits)[-40:].mean()
+
+    few, more, everything = (error(long_decode, budget) for budget in (128, 0.1, 1.0))
+    assert few > more > BOUNDS["fib8"][0] > everything
+    assert more < 1.5 * error(lambda script: long_decode(script, shifts=False), 0.1)
 
 
 @pytest.mark.parametrize("layout", ["unified", "streams"])
