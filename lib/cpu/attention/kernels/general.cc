@@ -9,6 +9,7 @@
 #include "cpu/attention/kernels/bf16_pairs.h"
 #include "cpu/attention/kernels/direct.h"
 #include "cpu/attention/kernels/quantise.h"
+#include "cpu/attention/kernels/running_sums.h"
 #include "cpu/attention/kernels/scorer.h"
 #include "cpu/attention/kernels/softmax.h"
 #include "cpu/attention/kernels/staging.h"
@@ -19,22 +20,6 @@ HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
 
-// Adding a tile to a running sum may lose half a last bit, and similar tiles all round the same
-// way. So after this many, the sums move into totals, and keep only that move's rounding error.
-constexpr int64_t kTilesToSettle = 64;
-
-// Leaves the rounded sum in `settled`, and exactly the rest in `running`.
-HWY_INLINE void SettleSums(float* running, float* settled, int64_t count) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Floats a = LoadFloats(settled + i);
-    const Floats b = LoadFloats(running + i);
-    const Floats sum = hn::Add(a, b);
-    const Floats from_b = hn::Sub(sum, a);
-    StoreFloats(sum, settled + i);
-    StoreFloats(hn::Add(hn::Sub(a, hn::Sub(sum, from_b)), hn::Sub(b, from_b)), running + i);
-  }
-}
-
 class BlockAttention {
  public:
   BlockAttention(const LogitRule& logits, const AttendBuffers& buffers)
@@ -42,27 +27,12 @@ class BlockAttention {
         buffers_(buffers),
         state_(buffers.state),
         rows_(buffers.queries.rows),
-        logits_(logits),
+        sums_(logits, buffers_),
         pairs_bf16_(HasBf16Dot() && std::isnormal(buffers.bf16_scale) && rows_ > kMostDirectRows &&
-                    (buffers.queries.dim | buffers.value_dim) % kMaxLanes == 0) {
-    std::fill_n(buffers.lane_sums, rows_ * kLanes, 0.0F);
-    if (buffers.resumes) {
-      for (int64_t row = 0; row < rows_; ++row) buffers.lane_sums[row * kLanes] = state_.sum[row];
-      return;
-    }
-    std::fill_n(state_.output, rows_ * state_.stride, 0.0F);
-    std::fill_n(state_.max, rows_, -kF32Max);
-    std::fill_n(state_.sampled_sum, rows_, 0.0F);
-  }
+                    (buffers.queries.dim | buffers.value_dim) % kMaxLanes == 0) {}
 
   void Add(const Tile& tile) {
-    CountTile(tile);
-    TokenBits seen_by_any = 0;
-    for (int64_t row = 0; row < rows_; ++row) {
-      TokenBits seen = TokensWithin(tile, buffers_.visible[row]);
-      if (buffers_.masks != nullptr) seen = buffers_.masks->Seen(tile, row, seen);
-      seen_by_any |= buffers_.seen[row] = seen;
-    }
+    const TokenBits seen_by_any = sums_.Begin(tile);
     if (seen_by_any == 0) return;
     if (HWY_UNLIKELY(turner_.TurnFor(tile, buffers_))) {
       queries_coded_for_ = Encoding::kF32;
@@ -88,50 +58,9 @@ class BlockAttention {
     }
   }
 
-  void Finish() {
-    LeaveRotatedSpace();
-    Unsettle();
-    for (int64_t row = 0; row < rows_; ++row)
-      state_.sum[row] = SumOf(LoadFloats(buffers_.lane_sums + row * kLanes));
-  }
+  void Finish() { sums_.Finish(); }
 
  private:
-  // Tiles in order are numbered by position, so a row's bits do not depend on where its block
-  // began.
-  void CountTile(const Tile& tile) {
-    const int64_t last = tile_number_;
-    tile_number_ = std::max(last + 1, tile.position / kTileTokens);
-    if (last >= 0 && last / kTilesToSettle != tile_number_ / kTilesToSettle) Settle();
-  }
-
-  // Calls visit(running, settled, count) for each of a row's arrays of sums.
-  template <class Visit>
-  HWY_INLINE void ForEachSum(int64_t row, const Visit& visit) const {
-    float* settled = buffers_.settled + row * buffers_.settled_stride;
-    visit(buffers_.lane_sums + row * kLanes, settled, kLanes);
-    visit(state_.output + row * state_.stride, settled + kMaxLanes, state_.stride);
-    if (rotated_codec_ == nullptr) return;
-    visit(buffers_.rotated_output + row * buffers_.wide_stride, settled + kMaxLanes + state_.stride,
-          rotated_columns_);
-  }
-
-  HWY_NOINLINE void Settle() {
-    if (!std::exchange(settled_, true))
-      std::fill_n(buffers_.settled, rows_ * buffers_.settled_stride, 0.0F);
-    for (int64_t row = 0; row < rows_; ++row) ForEachSum(row, SettleSums);
-  }
-
-  // Moves the totals back into the running sums.
-  void Unsettle() {
-    if (!std::exchange(settled_, false)) return;
-    for (int64_t row = 0; row < rows_; ++row) {
-      ForEachSum(row, [](float* running, const float* settled, int64_t count) HWY_ATTR {
-        for (int64_t i = 0; i < count; i += kLanes)
-          StoreFloats(hn::Add(LoadFloats(running + i), LoadFloats(settled + i)), running + i);
-      });
-    }
-  }
-
   bool InPairs(const TileSide& side) const {
     return kMayPairBf16 && pairs_bf16_ && side.encoding == Encoding::kBf16;
   }
@@ -176,17 +105,7 @@ class BlockAttention {
     values_ = tile.values;
     const TileSide& values = values_;
     const bool coded = ArithmeticOf(values.encoding) != Arithmetic::kFloat;
-    value_columns_ = buffers_.value_dim;
-    if (values.rotated()) {
-      if (rotated_codec_ == nullptr)
-        std::fill_n(buffers_.rotated_output, rows_ * buffers_.wide_stride, 0.0F);
-      rotated_codec_ = values.codec;
-      rotated_are_keys_ = tile.values_share_means;
-      value_columns_ = coded ? CodedValueColumns(*values.codec) : values.codec->codec().dim;
-      rotated_columns_ = value_columns_;
-    } else {
-      LeaveRotatedSpace();
-    }
+    value_columns_ = sums_.EnterSpaceOf(tile);
     const bool direct = ReadsDirectly(values, rows_, value_columns_);
     if (values.scaled()) LoadScales(values, direct, value_scales_);
     if (values.float_scales != nullptr) KeepOnly(seen, 0, value_scales_);
@@ -199,51 +118,22 @@ class BlockAttention {
           : StageFloatRows(values, 0, value_columns_, staged);
   }
 
-  // Applies all that only some calls and tiles have, to the scores of a row of the block.
-  HWY_NOINLINE void Adjust(const Tile& tile, int64_t row, float* scores) const {
-    if (logits_.adjusts()) AdjustLogits(logits_, scores, kTileTokens);
-    if (tile.bias != nullptr) AddBias(scores, tile.bias);
-    if (buffers_.masks != nullptr && buffers_.masks->biased()) {
-      float bias[kTileTokens];
-      buffers_.masks->Bias(tile, row, bias);
-      AddBias(scores, bias);
-    }
-    if (buffers_.seen[row] != ~TokenBits{0}) KeepOnly(buffers_.seen[row], -kInfinity, scores);
-  }
-
-  // Raises a row's running maximum, which starts finite, and shrinks all that it has summed. It
-  // rises by at least 1, so that logits which climb slowly do not round the sums on every tile.
-  HWY_NOINLINE void RaiseMaximum(int64_t row, float largest) const {
-    const float max = std::max(largest, state_.max[row] + 1);
-    const Floats keep = Exp2(Splat(std::exchange(state_.max[row], max) - max));
-    const auto shrink = [&](float* sums, int64_t count) HWY_ATTR {
-      for (int64_t i = 0; i < count; i += kLanes)
-        StoreFloats(hn::Mul(LoadFloats(sums + i), keep), sums + i);
-    };
-    state_.sampled_sum[row] *= hn::GetLane(keep);
-    ForEachSum(row, [&](float* running, float* settled, int64_t count) HWY_ATTR {
-      shrink(running, count);
-      if (settled_) shrink(settled, count);
-    });
-  }
-
   // Turns the chunk's products into weights, which carry the values' scales. Each step runs over
   // every row, so that their long chains of dependent instructions overlap.
   HWY_NOINLINE void OnlineSoftmax(const Tile& tile, const Chunk& chunk) {
-    const bool adjusts = logits_.adjusts() || tile.bias != nullptr ||
-                         (buffers_.masks != nullptr && buffers_.masks->biased());
+    const bool adjusts = sums_.Adjusts(tile);
     for (int64_t r = 0; r < chunk.rows; ++r) {
       const int64_t row = chunk.first_row + r;
       TileRow scores;
       scorer_.Finish(tile, r, scores);
       if (tile.keys.scaled()) StoreRow(scores, scorer_.Products(r));
       if (adjusts || buffers_.seen[row] != ~TokenBits{0}) {
-        Adjust(tile, row, scorer_.Products(r));
+        sums_.Adjust(tile, row, scorer_.Products(r));
         LoadRow(scorer_.Products(r), scores);
       }
       const Floats largest = LargestOf(scores);
       if (HWY_UNLIKELY(!hn::AllFalse(kF32, hn::Gt(largest, Splat(state_.max[row])))))
-        RaiseMaximum(row, MaxOf(largest));
+        sums_.RaiseMaximum(row, MaxOf(largest));
     }
     const bool scaled = tile.values.scaled();
     const bool reads_plain_weights = tile.bias != nullptr || tile.values_share_means;
@@ -308,7 +198,7 @@ class BlockAttention {
     }
     if (const Arithmetic arithmetic = ArithmeticOf(values.encoding);
         arithmetic != Arithmetic::kFloat) {
-      QuantiseWeights(*values.codec, scorer_.Products(0), chunk.rows, tile_number_,
+      QuantiseWeights(*values.codec, scorer_.Products(0), chunk.rows, sums_.tile_number(),
                       buffers_.coded_weights, gains_);
       operands = arithmetic == Arithmetic::kInt8 ? Operands::kValueBytes : Operands::kWords;
       product.a = buffers_.coded_weights;
@@ -329,43 +219,16 @@ class BlockAttention {
     }
   }
 
-  // Undoes the rotation of the values summed so far, and adds them to the output.
-  void LeaveRotatedSpace() {
-    if (rotated_codec_ == nullptr) return;
-    Unsettle();
-    const Codec& codec = rotated_codec_->codec();
-    const FloatRows rows{buffers_.rotated_output, buffers_.wide_stride, static_cast<int>(rows_)};
-    if (rotated_codec_->arithmetic() != Arithmetic::kFloat) {
-      for (int64_t row = 0; row < rows_; ++row)
-        OrderValueColumns(*rotated_codec_, rows.Row(row), buffers_.scoring.temporary);
-    }
-    Rotate(codec.rotation, true, rows, buffers_.scoring.temporary);
-    for (int64_t row = 0; row < rows_; ++row) {
-      if (rotated_are_keys_)
-        MultiplyByDivisors(buffers_.queries.divisors[row], std::span(rows.Row(row), codec.dim));
-      float* output = state_.output + row * state_.stride;
-      for (int64_t i = 0; i < buffers_.value_dim; i += kLanes) {
-        StoreFloats(hn::Add(LoadFloats(output + i), LoadFloats(rows.Row(row) + i)), output + i);
-      }
-    }
-    rotated_codec_ = nullptr;
-  }
-
   Scorer scorer_;
   const AttendBuffers buffers_;
   const PartialState state_;
   const int64_t rows_;
-  const LogitRule logits_;
+  RunningSums sums_;
   const bool pairs_bf16_;
   QueryTurner turner_;
   Encoding queries_coded_for_ = Encoding::kF32;
-  const CpuCodec* rotated_codec_ = nullptr;  // Set while rotated_output holds sums.
-  bool rotated_are_keys_ = false;            // If so, they are of levelled keys.
-  int64_t rotated_columns_ = 0;
-  bool settled_ = false;  // Whether buffers_.settled holds sums.
 
   // Of the current tile.
-  int64_t tile_number_ = -1;
   TileSide values_;
   const uint8_t* value_rows_[2 * kTileTokens];
   int64_t value_columns_ = 0;
