@@ -10,6 +10,7 @@ namespace kvs_ggml {
 namespace {
 
 constexpr size_t kMostPlanners = 4;
+constexpr size_t kMostCopiedCells = 256;
 
 // A range of bytes in a cache tensor, and the cells that it touches.
 struct Extent {
@@ -42,7 +43,7 @@ void ForEachPiece(const ggml_tensor& tensor, size_t first, std::span<const uint8
                   const Visit& visit) {
   const Extent all(tensor, first, data.size());
   if (all.Fits(data.data())) return visit(all, 0, data.size());
-  const size_t step = 8 * kSlots * all.row_bytes;
+  const size_t step = kMostCopiedCells * all.row_bytes;
   for (size_t done = 0, end = step - all.skipped; done < data.size(); done = end, end += step) {
     const size_t bytes = std::min(end, data.size()) - done;
     visit(Extent(tensor, first + done, bytes), done, bytes);

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <numeric>
-#include <ranges>
 #include <string_view>
 #include <utility>
 
@@ -24,10 +23,6 @@ uint32_t HashOf(const Half* keys, int64_t width) {
       std::hash<std::string_view>()({reinterpret_cast<const char*>(keys), bytes}));
 }
 
-auto CellRange(Cell first, int64_t count) {
-  return std::views::iota(first, static_cast<Cell>(first + count));
-}
-
 }  // namespace
 
 Layer::Layer(kvs_context* context, Team& team, int index, const LayerShape& shape,
@@ -45,13 +40,22 @@ int64_t Layer::f16_bytes() const {
          static_cast<int64_t>(sizeof(Half));
 }
 
-template <class Cells, class Change>
-void Layer::WriteOrLose(const Cells& cells, const Change& change) {
+template <class Change>
+void Layer::WriteOrLose(std::span<const Cell> cells, const Change& change) {
   try {
     change();
   } catch (...) {
-    for (const Cell cell : cells) map_.Erase(cell);
-    lost_ = true;
+    for (const Cell cell : cells) Lose(cell, 1);
+    throw;
+  }
+}
+
+template <class Change>
+void Layer::WriteOrLose(Cell first, int64_t count, const Change& change) {
+  try {
+    change();
+  } catch (...) {
+    Lose(first, count);
     throw;
   }
 }
@@ -201,9 +205,9 @@ bool Layer::Shift(const Rope& rope, std::span<const int32_t> distances) {
   if (!rope_.frequencies.empty() && rope != rope_) return false;
   PlaceStaged(nullptr);
   progress_ = {};
-  WriteOrLose(CellRange(0, map_.end()), [&] {
+  WriteOrLose(0, map_.end(), [&] {
     rope_ = rope;
-    for (const Cell cell : CellRange(0, map_.end())) map_.Shift(cell, distances[cell]);
+    for (Cell cell = 0; cell < map_.end(); ++cell) map_.Shift(cell, distances[cell]);
   });
   return true;
 }
@@ -218,7 +222,7 @@ void Layer::Read(Side side, Cell first, int64_t count, Half* rows) {
   if (side != kKeys) return;
   if (progress_.saved_keys < 0 || first <= progress_.saved_keys) saved_.BeginSave();
   const int64_t width = shape_.Width(kKeys);
-  for (const Cell cell : CellRange(first, count))
+  for (Cell cell = first; cell < first + count; ++cell)
     saved_.Record(HashOf(rows + (cell - first) * width, width), map_, map_.PlaceOf(cell));
   progress_ = {.saved_keys = static_cast<Cell>(first + count - 1)};
 }
@@ -251,7 +255,7 @@ void Layer::ReadAll(Side side, Half* tensor) {
 void Layer::Write(Side side, Cell first, int64_t count, const Half* rows) {
   PlaceStaged(nullptr);
   Cell last = std::exchange(progress_, {}).restored_keys;
-  for (const Cell cell : CellRange(first, count)) {
+  for (Cell cell = first; cell < first + count; ++cell) {
     const Half* row = rows + (cell - first) * shape_.Width(side);
     if (side == kKeys) {
       RestoreKeys(cell, last < cell ? last : -1, row);
@@ -283,17 +287,17 @@ void Layer::RestoreKeys(Cell cell, Cell last, const Half* row) {
 }
 
 void Layer::Lose(Cell first, int64_t count) {
-  for (const Cell cell : CellRange(first, count)) map_.Erase(cell);
+  for (Cell cell = first; cell < first + count; ++cell) map_.Erase(cell);
   lost_ = true;
 }
 
 bool Layer::CopyStream(Side side, Cell from, Cell to) {
   if (side == kValues) return std::exchange(progress_, {}).copied == std::pair(from, to);
-  WriteOrLose(CellRange(to, stream_cells_), [&] {
+  WriteOrLose(to, stream_cells_, [&] {
     PlaceStaged(nullptr);
-    for (const Cell cell : CellRange(to, stream_cells_)) map_.Erase(cell);
+    for (Cell cell = to; cell < to + stream_cells_; ++cell) map_.Erase(cell);
     std::map<std::pair<int64_t, int32_t>, std::vector<Cell>> sources;  // By order and page.
-    for (const Cell cell : CellRange(from, stream_cells_)) {
+    for (Cell cell = from; cell < from + stream_cells_; ++cell) {
       if (const Place place = map_.PlaceOf(cell); place.exists())
         sources[{map_.pages()[place.page()].order, place.page()}].push_back(cell);
     }

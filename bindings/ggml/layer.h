@@ -54,8 +54,10 @@ class Layer {
   };
 
   // Calls `change`, and if it throws, empties those cells.
-  template <class Cells, class Change>
-  void WriteOrLose(const Cells& cells, const Change& change);
+  template <class Change>
+  void WriteOrLose(std::span<const Cell> cells, const Change& change);
+  template <class Change>
+  void WriteOrLose(Cell first, int64_t count, const Change& change);
   // The place of `last`, which may be -1, if it can come before `cell` in a sequence.
   Place PlaceBefore(Cell cell, Cell last) const;
 
