@@ -23,6 +23,7 @@ from tests.bench.sections import (
     index,
     indexer,
     linear,
+    llama,
     memory,
     model,
     overhead,
@@ -59,8 +60,13 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     "distributed": distributed.run,
     "sizes": sizes.run,
     "model": model.run,
+    **llama.PARTS,
 }
-GROUPS = {"indexer": list(indexer.PARTS), "surface": list(surface.PARTS)}
+GROUPS = {
+    "indexer": list(indexer.PARTS),
+    "surface": list(surface.PARTS),
+    "llama": list(llama.PARTS),
+}
 BUILD_DIR = Path(__file__).resolve().parents[2] / "build" / "bench"
 
 
@@ -76,6 +82,7 @@ def parse_arguments() -> argparse.Namespace:
     names = [*SECTIONS, *GROUPS]
     add("--only", nargs="+", action="extend", choices=names, help="the sections to run")
     add("--tokens", nargs="+", type=positive, help="context lengths of the decode section")
+    add("--depths", nargs="+", type=positive, default=(), help="of the llama sections' caches")
     add("--threads", type=positive, default=2, help="the targets are set for 2")
     add("--rounds", type=positive, default=7, help="turns that each contestant takes")
     add("--json", type=Path, default=BUILD_DIR / "results.json", help="where to write the results")
@@ -100,6 +107,7 @@ def main() -> int:
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
     bench = Bench(kvsift.Context(threads=arguments.threads), arguments.rounds, BUILD_DIR)
+    bench = dataclasses.replace(bench, llama_depths=tuple(arguments.depths))
     if arguments.tokens:
         bench = dataclasses.replace(bench, decode_lengths=tuple(arguments.tokens))
     setting = {

@@ -48,6 +48,11 @@ def heap_bytes() -> int:
     return int(heap.uordblks + heap.hblkhd)
 
 
+def trim_heap() -> None:
+    """Returns malloc's free memory to the system, so that using it again counts as growth."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def peak_resident_bytes() -> int:
     return int(_fields("/proc/self/status")["VmHWM"].split()[0]) * 1024
 

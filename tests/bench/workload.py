@@ -27,6 +27,7 @@ class Bench:
     rounds: int
     build_dir: Path
     decode_lengths: tuple[int, ...] = (SHORT, LONG, LONGEST)
+    llama_depths: tuple[int, ...] = ()  # In place of each llama section's own.
 
     def limits(self, *arithmetics: Arithmetic) -> Limits:
         return Limits(self.context.threads, self.build_dir, *arithmetics)
