@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "cpu/attention/buffers.h"
 #include "cpu/attention/requests.h"
 #include "cpu/attention/sources/tensor_tiles.h"
+#include "cpu/runtime/executor.h"
 
 namespace kvs::cpu {
 namespace {
@@ -17,6 +19,7 @@ constexpr int64_t kNaiveBlockRows = 16;
 constexpr int64_t kItemsPerThread = 8;
 constexpr int64_t kComfortableTiles = 64;
 constexpr int64_t kLeastTiles = 4;
+constexpr int64_t kTilesToStart = 2;
 
 // A deterministic call cannot know its threads, so each request makes up to this many items, as
 // long as they are long enough and leave few enough rows to merge.
@@ -41,20 +44,39 @@ int64_t TilesIn(Visible range) {
   return range.size() == 0 ? 0 : CeilDiv(range.end, kTileTokens) - range.begin / kTileTokens;
 }
 
-// Loading a tile costs about as much as four rows, and starting about as much as two tiles.
+// Loading a tile costs about as much as four rows.
 int64_t Cost(const Block& block) {
-  return (TilesIn(block.range) + 2) * (block.rows.count + 4) * block.heads;
+  return (TilesIn(block.range) + kTilesToStart) * (block.rows.count + 4) * block.heads;
 }
 
+int64_t Ceiling(double value) { return static_cast<int64_t>(std::ceil(value - 1e-9)); }
+int64_t Floor(double value) { return static_cast<int64_t>(value + 1e-9); }
+
 // `share` is the block's part of the whole call's cost.
+int64_t MostBalancedSplits(double share, int threads) {
+  return threads == 1 ? 1 : std::min(Ceiling(share * threads * kItemsPerThread), kMaxSplits);
+}
+
 int64_t BalancedSplits(int64_t tiles, double share, int threads) {
-  if (threads == 1) return 1;
-  const auto items = [share](int64_t all) {
-    return static_cast<int64_t>(std::ceil(share * static_cast<double>(all) - 1e-9));
+  const int64_t most = std::min(MostBalancedSplits(share, threads), tiles / kLeastTiles);
+  if (most <= 1) return 1;
+  const double own_threads = share * threads;
+  const int64_t wanted = std::min(std::max(tiles / kComfortableTiles, Ceiling(own_threads)), most);
+  // Threads take items in rounds, and a last round of few items leaves most of them idle. So the
+  // splits that just fill a round fewer, or this round, may be faster.
+  const auto rounds = [&](int64_t splits) {
+    return Ceiling(static_cast<double>(splits) / own_threads);
   };
-  const int64_t to_balance = std::min(items(threads * kItemsPerThread), tiles / kComfortableTiles);
-  const int64_t to_occupy = std::min(items(threads), tiles / kLeastTiles);
-  return std::clamp<int64_t>(std::max(to_balance, to_occupy), 1, kMaxSplits);
+  const auto time = [&](int64_t splits) {
+    return rounds(splits) * (CeilDiv(tiles, splits) + kTilesToStart);
+  };
+  int64_t best = wanted;
+  for (const int64_t filled : {rounds(wanted) - 1, rounds(wanted)}) {
+    const int64_t splits = std::min(Floor(own_threads * static_cast<double>(filled)), most);
+    // Spare items also absorb a slow core, so they are given up only for a clear gain.
+    if (splits > 0 && time(splits) < std::min(time(best), time(wanted) * 15 / 16)) best = splits;
+  }
+  return best;
 }
 
 // `rows` are those of all the request's heads, which are in `groups` groups.
@@ -167,6 +189,8 @@ void Schedule::Split(const AttentionArgs& args, int threads) {
   for (const Block& block : blocks_) total_cost += static_cast<double>(Cost(block));
   nanoseconds_ = static_cast<int64_t>(
       std::min(total_cost * (args.layer->key_dim + args.layer->value_dim), 1e18));
+  // A plan's workers may be a host's, which are awake however small the call is.
+  if (args.plan == nullptr) threads = WorkersWorthWaking(nanoseconds_, threads);
   // The blocks of spans come first, so their splits are known before their members need them.
   for (Block& block : blocks_) {
     const int64_t tiles = TilesIn(block.range);
@@ -248,7 +272,7 @@ int64_t Schedule::MostSplits(const PlanShape& shape, int threads) {
   if (shape.deterministic)
     return FixedSplits(kTiles, CeilDiv(shape.kv_heads, together), shape.q_heads);
   const double share = static_cast<double>(together) / static_cast<double>(shape.kv_heads);
-  return BalancedSplits(kTiles, share, threads);
+  return MostBalancedSplits(share, threads);
 }
 
 }  // namespace kvs::cpu

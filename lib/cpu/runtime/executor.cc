@@ -5,9 +5,9 @@
 
 namespace kvs::cpu {
 
-int Executor::WorkersFor(int64_t nanoseconds) const {
+int WorkersWorthWaking(int64_t nanoseconds, int threads) {
   constexpr int64_t kLeastShare = 10'000;
-  return static_cast<int>(std::clamp<int64_t>(nanoseconds / kLeastShare, 1, threads()));
+  return static_cast<int>(std::clamp<int64_t>(nanoseconds / kLeastShare, 1, threads));
 }
 
 void Executor::ForEach(const Workload& work, absl::FunctionRef<void(int64_t, Arena)> body) {

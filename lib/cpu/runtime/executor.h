@@ -23,13 +23,15 @@ struct Workload {
   int64_t scratch_bytes = 0;  // For each worker.
 };
 
+int WorkersWorthWaking(int64_t nanoseconds, int threads);
+
 class Executor {
  public:
   Executor(int threads, HostParallelFor host) : threads_(threads), host_(host), pool_(threads) {}
 
   // Those that the current call may use.
   int threads() const { return ThreadLimit::Within(threads_); }
-  int WorkersFor(int64_t nanoseconds) const;
+  int WorkersFor(int64_t nanoseconds) const { return WorkersWorthWaking(nanoseconds, threads()); }
   ScratchStore& scratch() { return scratch_; }
 
   // Calls `body` for each item, lowest first. It allocates before the first, and `body` must not
