@@ -22,20 +22,24 @@ class Judge:
         options = {"cells": cells, "sequences": scenarios.SEQUENCES, "threads": self._threads}
         return hosted(self._model, setup, **options)
 
-    def operations(self) -> dict[str, tuple[float, float]]:
-        """With f16 pages: the mean and the largest KL of each scenario's rows."""
+    def operations(self) -> dict[str, dict[str, float]]:
+        """With f16 pages: each scenario's mean KL, by the type of stock's cache."""
+
+        def logits(scenario, **cache):
+            # Copies between streams move data. All else is harder in a unified cache.
+            with self._hosted(Setup(unified=scenario is not scenarios.copy, **cache)) as host:
+                script = Script(host, self._text, outputs=8)
+                scenario(script)
+                return script.logits
+
         errors = {}
         for scenario in scenarios.SCENARIOS:
             progress(f"f16 pages: {scenario.__name__}")
-            # Copies between streams move data. All else is harder in a unified cache.
-            unified, logits = scenario is not scenarios.copy, []
-            for formats in (None, "f16"):
-                with self._hosted(Setup(formats, unified=unified)) as host:
-                    script = Script(host, self._text, outputs=8)
-                    scenario(script)
-                    logits.append(script.logits)
-            rows = divergences(*logits)
-            errors[scenario.__name__.replace("_", " ")] = float(rows.mean()), float(rows.max())
+            ours = logits(scenario, formats="f16")
+            errors[scenario.__name__.replace("_", " ")] = {
+                cache: float(divergences(logits(scenario, cache=cache), ours).mean())
+                for cache in (("f16", "f32") if scenario is scenarios.shift_each_step else ("f16",))
+            }
         return errors
 
     def formats(self, setups: dict[str, Setup]) -> dict[str, float]:

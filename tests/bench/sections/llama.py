@@ -199,12 +199,16 @@ def _judge(bench: Bench, method: str, *arguments: object) -> dict:
 def run_operations(bench: Bench) -> Iterator[Table]:
     errors = _judge(bench, "operations")
     rows: list[Row] = [
-        {"operation": name, "mean": 1e6 * mean, "worst row": 1e6 * worst}
-        for name, (mean, worst) in errors.items()
+        {"operation": name} | {f"from stock {cache}": 1e6 * error for cache, error in own.items()}
+        for name, own in errors.items()
     ]
-    worst = max(row["mean"] for row in rows)
+    worst = 1e6 * max(own.get("f32", own["f16"]) for own in errors.values())
     target = Target("llama.cpp f16 pages: worst operation's KL, micronats", worst, "at most", 10)
-    notes = ["KL in micronats from stock f16, with f32 weights."]
+    notes = [
+        "Mean KL in micronats, with f32 weights, by the type of stock's cache.",
+        "Stock rounds its keys again at each shift, and after 70 its f16 cache is itself past the",
+        "bound from its f32 cache. So for that operation the f32 cache counts.",
+    ]
     yield Table("llama.cpp: SmolLM2-135M on f16 pages", rows, [target], notes)
 
 
