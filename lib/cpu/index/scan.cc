@@ -169,9 +169,8 @@ class Search {
       chosen = Selector::KeepBest({keys.begin(), std::remove(keys.begin(), keys.end(), 0)},
                                   WantedBy(query));
     } else {
-      chosen =
-          Selector(arena, k_, held_)
-              .Select(machine_.kernels, Type::kF32, Row<uint8_t>(query), held_, WantedBy(query));
+      chosen = Selector(arena, k_, held_)
+                   .Rank(machine_.kernels, Type::kF32, Row<uint8_t>(query), held_, WantedBy(query));
     }
     Selector::Write(chosen, index_.first_held, args_.indices.type,
                     queries_.VectorOf(args_.indices, query),

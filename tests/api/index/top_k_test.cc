@@ -45,6 +45,15 @@ TEST_P(TopK, HeavyRowsOfAQuarterMillion) {
   EXPECT_TRUE(AgreesWithSort(context(), steps, {1024, 70000}));
 }
 
+TEST_P(TopK, RanksAQuarterOfTheScores) {
+  Array row = Gaussian({1, kColumns}, random());
+  EXPECT_TRUE(AgreesWithSort(context(), row, {255, 256, kColumns / 4}));
+  for (int64_t i = 0; i < kColumns; ++i) {
+    if (i % 5 != 0) row.data[i] = std::numeric_limits<float>::quiet_NaN();
+  }
+  EXPECT_TRUE(AgreesWithSort(context(), row, {kColumns / 6, kColumns / 4})) << "mostly NaN";
+}
+
 TEST_P(TopK, RanksSortedRows) {
   EXPECT_TRUE(RanksAtEveryDepth(context(), RowOf(kColumns, [](int64_t i) { return i - 9000; })));
   EXPECT_TRUE(RanksAtEveryDepth(context(), RowOf(kColumns, [](int64_t i) { return 9000 - i; })));
