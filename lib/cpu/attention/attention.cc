@@ -1,12 +1,12 @@
 #include "cpu/attention/attention.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include "absl/container/inlined_vector.h"
 #include "cpu/attention/sources/listed_pool_tiles.h"
 #include "cpu/attention/sources/request_tiles.h"
 #include "cpu/runtime/machine.h"
+#include "cpu/runtime/radix_sort.h"
 
 namespace kvs::cpu {
 namespace {
@@ -15,31 +15,40 @@ int64_t ListWidth(const AttentionArgs& args) {
   return args.positions.given() ? args.positions.width() : 0;
 }
 
-// Some entries of the rows' list, less its padding and what it hides. Those with one offset are
-// adjacent, so that the queries turn once for each.
+// Some entries of the rows' list, less its padding and what it hides. Those of one page are
+// adjacent, so that its mean is scored once, and so are those with one offset, so that the queries
+// turn once for each. `listed` has room for the entries twice.
 std::span<const ListedToken> ReadList(const AttentionArgs& args, const QueryRows& rows,
                                       Visible entries, ListedToken* listed) {
+  if (entries.size() == 0) return {};
   const auto [token, head] = rows.Locate(0);
   const int64_t list = head / (args.q_heads() / args.positions.shape[1]);
+  const Type type = args.positions.type;
+  const uint8_t* const positions = args.positions.At(token, list);
+  const uint8_t* const biases = args.bias.given() ? args.bias.At(token, list) : nullptr;
   ListedToken* next = listed;
   for (int64_t entry = entries.begin; entry < entries.end; ++entry) {
-    const int64_t position = IntegerAt(args.positions, token, list, entry);
+    const int64_t position = LoadIndex(type, positions + entry * SizeOf(type));
     if (position < 0) continue;
-    const float bias =
-        args.bias.given() ? LoadUnaligned<float>(args.bias.At(token, list, entry)) : 0;
+    const float bias = biases != nullptr ? LoadUnaligned<float>(biases + entry * sizeof(float)) : 0;
     if (bias == -kInfinity) continue;
     *next++ = {static_cast<uint32_t>(position), std::min(bias * kLog2E, kF32Max)};
   }
   const TableMarks& marks = rows.request().marks;
-  if (!marks.given()) return {listed, next};
   const int64_t slots = args.page_tokens();
-  next = std::remove_if(listed, next, [&](ListedToken one) {
-    return !marks.Shows(one.position / slots, one.position % slots);
-  });
-  std::ranges::sort(listed, next, {}, [&](ListedToken one) {
-    return std::tuple(marks.Offset(one.position / slots), one.position, one.bias);
-  });
-  return {listed, next};
+  if (marks.slot_masks != nullptr) {
+    next = std::remove_if(listed, next, [&](ListedToken one) {
+      return !marks.Shows(one.position / slots, one.position % slots);
+    });
+  }
+  const std::span kept(listed, next);
+  RadixSort(kept, next, [](ListedToken one) { return one.position / kPageTokens; });
+  if (marks.offsets != nullptr) {
+    RadixSort(kept, next, [&](ListedToken one) {
+      return static_cast<uint32_t>(marks.Offset(one.position / slots));
+    });
+  }
+  return kept;
 }
 
 }  // namespace
@@ -49,7 +58,7 @@ struct AttentionRun::ItemBuffers {
       : kernel(arena, rows, layer.key_dim, layer.value_dim),
         merged(arena.Take<float>(layer.value_dim)),
         gather(arena, layer.key_dim, layer.value_dim),
-        listed(arena.Take<ListedToken>(list_width)) {}
+        listed(arena.Take<ListedToken>(2 * list_width)) {}
 
   // With the specialised kernel's scratch, which follows them.
   static int64_t Bytes(const ScheduleSize& size, const LayerStorage& layer,
