@@ -86,6 +86,21 @@ TEST_F(Codebook, TrainingImprovesOnTheStartAndRepeats) {
       Identical(Codec(MakeContext(1).get(), "fib(4,32)", 64).Codebook(), trained.Codebook()));
 }
 
+// The process keeps the last 16 trained codebooks.
+TEST_F(Codebook, AKeptCodebookIsTheOneThatTrainingGives) {
+  const auto first_codeword = [&](int64_t dim, int iterations) {
+    auto options = Sized<kvs_codec_options>();
+    options.restarts = 1;
+    options.iterations = iterations;
+    return Codec(context(), "fib(2,4)", dim, options).Codeword(0)[0];
+  };
+  const float trained = first_codeword(8, 1);
+  EXPECT_EQ(first_codeword(8, 1), trained);
+  EXPECT_NE(first_codeword(8, 2), trained);
+  for (int64_t dim = 10; dim <= 42; dim += 2) EXPECT_NE(first_codeword(dim, 1), trained);
+  EXPECT_EQ(first_codeword(8, 1), trained);
+}
+
 TEST_F(Codebook, WideCodesRoundTrip) {
   const Array vectors = Gaussian({8, 6}, random());
   for (const auto& [format, record_bytes] : {std::pair{"fib(2,5000)", 7}, {"fib(2,65536)", 8}}) {
