@@ -1,5 +1,6 @@
 #include "cpu/runtime/thread_pool.h"
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <memory>
@@ -18,8 +19,11 @@ constexpr std::chrono::microseconds kSpinTime{100};
 // A condition on atomics, for which a thread spins briefly and then sleeps.
 class Signal {
  public:
+  // Where threads outnumber processors, a spinning one would keep a working one waiting.
+  explicit Signal(bool crowded) : spin_time_(crowded ? decltype(kSpinTime)() : kSpinTime) {}
+
   void Await(absl::FunctionRef<bool()> ready) {
-    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    const auto deadline = std::chrono::steady_clock::now() + spin_time_;
     do {
       for (int spin = 0; spin < 32; ++spin) {
         if (ready()) return;
@@ -39,6 +43,7 @@ class Signal {
   }
 
  private:
+  std::chrono::microseconds spin_time_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::atomic<int> sleepers_{0};
@@ -47,7 +52,8 @@ class Signal {
 // The helpers of one process.
 class ThreadPool::Workers {
  public:
-  explicit Workers(const ThreadPool& pool) : pool_(pool) {}
+  explicit Workers(const ThreadPool& pool)
+      : pool_(pool), posted_(pool.crowded_), done_(pool.crowded_) {}
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
 
@@ -110,6 +116,13 @@ class ThreadPool::Workers {
   Signal posted_;
   Signal done_;
 };
+
+ThreadPool::ThreadPool(int threads) : processors_(os::ProcessAffinity()), helpers_(threads - 1) {
+  const auto processors = static_cast<int>(processors_.count());
+  if (processors == 0) return;  // The system cannot tell.
+  crowded_ = threads > processors;
+  helpers_ = std::min(threads, 2 * processors) - 1;  // More would only add wake-ups.
+}
 
 // After fork(), the parent's workers are leaked: their threads are gone, and locks may be held.
 ThreadPool::~ThreadPool() {

@@ -10,8 +10,8 @@ namespace kvs::cpu {
 
 class ThreadPool {
  public:
-  // `threads` counts the caller of Run.
-  explicit ThreadPool(int threads) : helpers_(threads - 1), processors_(os::ProcessAffinity()) {}
+  // `threads` counts the caller of Run. It starts at most two for each processor.
+  explicit ThreadPool(int threads);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -25,8 +25,9 @@ class ThreadPool {
 
   Workers* CurrentWorkers();
 
-  int helpers_;
   os::ProcessorSet processors_;  // Where helpers may run if the thread that starts them is pinned.
+  int helpers_;
+  bool crowded_ = false;  // Whether it has more threads than processors.
   std::atomic<Workers*> workers_{nullptr};
 };
 
