@@ -12,6 +12,15 @@ namespace {
 constexpr int kDirectTileRows = 4;
 static_assert(kMostDirectRows <= int64_t{2} * kDirectTileRows);
 
+// Head sizes are multiples of 8. If a row is not whole vectors, its last vector ends with it, and
+// so repeats some channels.
+constexpr bool kMayRepeat = kLanes > 8;
+
+// All ones in the last vector's other lanes.
+HWY_INLINE Floats UnrepeatedLanes(int64_t dim) {
+  return hn::VecFromMask(kF32, hn::Not(hn::FirstN(kF32, RoundUp(dim, kLanes) - dim)));
+}
+
 TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* staged) {
   auto* out = reinterpret_cast<int16_t*>(staged);
   const hn::Half<hn::ScalableTag<int16_t>> half;
@@ -25,7 +34,10 @@ TileSide StageFp8AsF16(const TileSide& side, int64_t count, int64_t dim, float* 
       for (int64_t part = 0; part < 2 * kCacheLine; part += 2 * kLanes)
         hn::StoreU(Fp8AsF16(kI16, bytes + i + part), kI16, out + i + part);
     }
-    for (; i < run * dim; i += kLanes) hn::StoreU(Fp8AsF16(half, bytes + i), half, out + i);
+    for (; i < run * dim; i += kLanes) {
+      const int64_t at = std::min(i, run * dim - kLanes);
+      hn::StoreU(Fp8AsF16(half, bytes + at), half, out + at);
+    }
   }
   return {.rows = reinterpret_cast<const uint8_t*>(staged),
           .stride = dim * 2,
@@ -64,12 +76,13 @@ HWY_NOINLINE void DotKeys(const Product& p, int64_t row, const uintptr_t* keys,
     }
     Floats sums[kSums];
     for (Floats& sum : sums) sum = hn::Zero(kF32);
-    const auto add = [&](int64_t i) HWY_ATTR {
+    const auto add = [&](int64_t i, bool repeats = false) HWY_ATTR {
       Floats key[kTokens];
       for (int t = 0; t < kTokens; ++t) key[t] = LoadAs<kType>(kF32, rows[t] + i * SizeOf(kType));
       KVS_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const Floats query = LoadFloats(queries[r] + i);
+        Floats query = LoadFloats(queries[r] + i);
+        if (repeats) query = hn::And(query, UnrepeatedLanes(dim));
         for (int t = 0; t < kTokens; ++t) AddProduct(sums[r * kTokens + t], query, key[t]);
       }
     };
@@ -84,7 +97,8 @@ HWY_NOINLINE void DotKeys(const Product& p, int64_t row, const uintptr_t* keys,
     }
     if (HWY_UNLIKELY(i < dim)) {
       for (int t = 0; t < kTokens; ++t) Prefetch(next[t] + i * SizeOf(kType));
-      for (; i < dim; i += kLanes) add(i);
+      for (; i + kLanes <= dim; i += kLanes) add(i);
+      if (kMayRepeat && i < dim) add(dim - kLanes, true);
     }
     KVS_UNROLL
     for (int64_t r = 0; r < kRows; r += 4 / kTokens) {
@@ -180,6 +194,8 @@ HWY_INLINE void WeighPanel(const Product& p, int64_t row, int64_t column, const 
   constexpr int64_t kBytes = kLanes * SizeOf(kType);
   const float* weights = static_cast<const float*>(p.a) + row * kTileTokens;
   const float* const end = weights + p.steps;
+  const bool repeats = kMayRepeat && kVectors == 1 && column + kLanes > p.columns;
+  if (repeats) column = p.columns - kLanes;
   Values values = all.From(column * SizeOf(kType), p.steps);
   Floats sums[kRows][kVectors];
   for (auto& some : sums) {
@@ -208,6 +224,7 @@ HWY_INLINE void WeighPanel(const Product& p, int64_t row, int64_t column, const 
   const int64_t out_stride = p.c_stride;
   KVS_UNROLL
   for (int r = 0; r < kRows; ++r, out += out_stride) {
+    if (repeats) sums[r][0] = hn::And(sums[r][0], UnrepeatedLanes(p.columns));
     for (int v = 0; v < kVectors; ++v)
       StoreFloats(hn::Add(sums[r][v], LoadFloats(out + v * kLanes)), out + v * kLanes);
   }
@@ -215,7 +232,8 @@ HWY_INLINE void WeighPanel(const Product& p, int64_t row, int64_t column, const 
 
 template <Type kType, int kVectors = kHas32Registers ? 4 : 2, class Values>
 HWY_NOINLINE void WeighPanels(const Product& p, const Values& values, int64_t column = 0) {
-  for (; column + kVectors * kLanes <= p.columns; column += kVectors * kLanes) {
+  const int64_t end = kVectors == 1 ? RoundUp(p.columns, kLanes) : p.columns;
+  for (; column + kVectors * kLanes <= end; column += kVectors * kLanes) {
     if (p.queue != nullptr) p.queue->LongStep();
     for (int64_t row = 0; row < p.rows; row += kDirectTileRows) {
       WithConstant<kDirectTileRows>(p.rows - row, [&](auto rows) HWY_ATTR {

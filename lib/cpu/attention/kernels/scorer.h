@@ -28,7 +28,7 @@ struct Chunk {
 
 // Whether that many rows multiply a side without staging it as floats or integers.
 inline bool ReadsDirectly(const TileSide& side, int64_t rows, int64_t dim) {
-  return !side.rotated() && rows <= kMostDirectRows && dim % kLanes == 0;
+  return !side.rotated() && rows <= kMostDirectRows && dim >= kLanes;
 }
 
 // Widens a side's 64 scales, and prefetches those to come.
