@@ -8,6 +8,7 @@
 
 namespace kvs {
 
+// A matrix's rows or its columns have adjacent elements. A GPU takes only the first kind.
 struct GemvArgs {
   Tensor a;  // [outputs, inputs]
   Tensor x;  // [rows, inputs]

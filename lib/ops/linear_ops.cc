@@ -1,5 +1,7 @@
 #include "ops/linear_ops.h"
 
+#include "core/tensor_axes.h"
+
 namespace kvs {
 namespace {
 
@@ -12,6 +14,12 @@ Status CheckVectors(const Tensor& x, const Tensor& y, int64_t inputs, int64_t ou
   return CheckFloats(y, {x.shape[0], outputs}, "[rows, outputs]");
 }
 
+// Like CheckFloats, but the matrix may be transposed.
+Status CheckMatrix(const Tensor& matrix, std::initializer_list<int64_t> shape, const char* axes) {
+  const bool transposed = matrix.rank == 2 && matrix.strides[0] == SizeOf(matrix.type);
+  return CheckFloats(transposed ? AnyStrides(matrix) : matrix, shape, axes);
+}
+
 Tensor WithRowAxis(Tensor vectors) {
   if (vectors.rank == 2) return vectors;
   vectors.rank = 2;
@@ -21,10 +29,10 @@ Tensor WithRowAxis(Tensor vectors) {
 }
 
 Status CheckAdapter(const LowRankAdapter& adapter, const Tensor& x, const Tensor& y) {
-  KVS_TRY(CheckFloats(adapter.a, {kAnySize, x.width()}, "[rank, inputs]"));
+  KVS_TRY(CheckMatrix(adapter.a, {kAnySize, x.width()}, "[rank, inputs]"));
   const int64_t rank = adapter.a.shape[0];
   KVS_TRY(CheckRange("the rank of a", rank, 1, kMaxAdapterRank));
-  KVS_TRY(CheckFloats(adapter.b, {y.width(), rank}, "[outputs, rank]"));
+  KVS_TRY(CheckMatrix(adapter.b, {y.width(), rank}, "[outputs, rank]"));
   return CheckOutputs({&y}, {&adapter.a, &adapter.b});
 }
 
@@ -36,7 +44,7 @@ Status AboutAdapter(int64_t index, const Status& status) {
 }
 
 Status Gemv(Backend& backend, GemvArgs args, Stream stream) {
-  KVS_TRY(CheckFloats(args.a, {kAnySize, kAnySize}, "[outputs, inputs]"));
+  KVS_TRY(CheckMatrix(args.a, {kAnySize, kAnySize}, "[outputs, inputs]"));
   KVS_TRY(CheckVectors(args.x, args.y, args.a.width(), args.a.shape[0]));
   KVS_TRY(CheckOutputs({&args.y}, {&args.a, &args.x}));
   args.x = WithRowAxis(args.x);

@@ -27,7 +27,7 @@ def gemv(
     """Computes `A x` for each row of x, summing in float32.
 
     Args:
-        a: `[outputs, inputs]` floats, with any row stride.
+        a: `[outputs, inputs]` floats, with any row stride, or the transpose of such a matrix.
         x: `[inputs]` or `[rows, inputs]` floats. Up to 16 rows share one reading of a.
         out: `[outputs]` or `[rows, outputs]` floats to write to.
         accumulate: Add to `out`.
@@ -124,8 +124,15 @@ def _number(name: str, value: Any) -> float:
     return float(_arguments.integer(name, value) if isinstance(value, int) else value)
 
 
+def _is_transposed_on_host(array: Array) -> bool:
+    if isinstance(array, np.ndarray):
+        return array.ndim == 2 and array.strides[0] == array.itemsize
+    on_host = getattr(array, "is_cpu", False) and str(array.layout) == "torch.strided"
+    return bool(on_host and array.ndim == 2 and array.stride(0) == 1)
+
+
 def _borrow_matrix(name: str, array: Array) -> Tensor:
-    matrix = borrow(name, array)
+    matrix = borrow(name, array, any_stride=_is_transposed_on_host(array))
     if matrix.array.ndim != 2:
         raise Error(f"{name} has shape {tuple(matrix.array.shape)}, but must have two axes")
     return matrix

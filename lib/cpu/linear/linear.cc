@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "core/tensor_axes.h"
 #include "cpu/runtime/machine.h"
 
 namespace kvs::cpu {
@@ -50,6 +51,7 @@ void MultiplyPanel(const Kernels& kernels, const GroupProduct& product, int64_t 
   const auto& [matrix, x, y, scale, accumulate] = product;
   const FloatRows inputs{buffers.inputs, buffers.input_stride, x.count};
   const FloatRows sums{buffers.sums, kPanelStride, x.count};
+  const bool transposed = !HasAdjacentElements(matrix);
   const int64_t y_offset = first * SizeOf(y.type);
   for (int v = 0; v < y.count; ++v) {
     if (accumulate) {
@@ -62,7 +64,8 @@ void MultiplyPanel(const Kernels& kernels, const GroupProduct& product, int64_t 
     const int64_t columns = std::min(kSpanColumns, matrix.width() - column);
     for (int v = 0; v < x.count; ++v)
       kernels.widen(x.type, x.vectors[v] + column * SizeOf(x.type), columns, inputs.Row(v));
-    kernels.add_products({matrix.type, matrix.At(first, column), matrix.strides[0], rows, columns},
+    kernels.add_products({matrix.type, matrix.At(first, column), matrix.strides[transposed ? 1 : 0],
+                          rows, columns, transposed},
                          inputs, scale, sums);
   }
   for (int v = 0; v < y.count; ++v)

@@ -75,9 +75,10 @@ inline constexpr uint32_t kCertain = 1U << 24;
 struct MatrixPanel {
   Type type;
   const uint8_t* data;
-  int64_t stride;  // In bytes.
+  int64_t stride;  // In bytes, between rows; or if it is transposed, between columns.
   int64_t rows;
   int64_t columns;
+  bool transposed;
 };
 
 struct Kernels {

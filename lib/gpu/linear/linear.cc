@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/tensor_axes.h"
 #include "gpu/linear/linear_params.h"
 
 namespace kvs::gpu {
@@ -23,9 +24,16 @@ bool SuitsTiledGemv(const Gpu& gpu, const Product& product) {
          a.stride % 16 == 0 && gpu.CanLaunch<TiledGemvParams>(static_cast<uint32_t>(a.type));
 }
 
+Status CheckNotTransposed(const Tensor& matrix) {
+  if (!matrix.given() || matrix.elements() == 0 || HasAdjacentElements(matrix)) return OkStatus();
+  return Invalid("%s has stride %d on its last axis; on a GPU it must be 1", matrix.name,
+                 matrix.strides[1] / SizeOf(matrix.type));
+}
+
 }  // namespace
 
 Status Gemv(Queue& queue, const GemvArgs& args) {
+  KVS_TRY(CheckNotTransposed(args.a));
   const int64_t rows = args.x.shape[0];
   const Product product{FloatMatrix(args.a), FloatMatrix(args.x), FloatMatrix(args.y),
                         args.y.width(),      args.x.width(),      1,
@@ -58,6 +66,8 @@ Status Lora(Queue& queue, const LoraArgs& args) {
   AdapterView* view = many.empty() ? params.listed : many.data();
   int highest_rank = 1;
   for (const auto& [a, b, scale] : args.adapters) {
+    KVS_TRY(CheckNotTransposed(a));
+    KVS_TRY(CheckNotTransposed(b));
     *view = {FloatMatrix(a), FloatMatrix(b), static_cast<int>(a.shape[0]), scale};
     highest_rank = std::max(highest_rank, (view++)->rank);
   }

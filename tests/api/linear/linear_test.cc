@@ -94,6 +94,20 @@ TEST_P(Gemv, EveryTypeAndStride) {
   }
 }
 
+TEST_P(Gemv, ReadsATransposedMatrix) {
+  for (const Type weights : kWeightTypes) {
+    for (const Shape& shape : {Shape{2, 3}, Shape{37, 8}, Shape{451, 101}, Shape{9, 4099}}) {
+      const Array x = Gaussian({18, shape[1]}, random());
+      Tensor a(Gaussian(shape, random()), weights, Layout::kTransposed);
+      Tensor y(Shape{18, shape[0]});
+      Must(kvs_gemv(context(), a.get(), Tensor(x).get(), 0, y.get(), nullptr));
+      EXPECT_LE(RelativeError(y.Read(), ReferenceProduct(a.Read(), x, Array({18, shape[0]}))),
+                1e-5);
+      EXPECT_TRUE(y.GuardsIntact());
+    }
+  }
+}
+
 TEST_P(Gemv, OneAxisIsOneRow) {
   const Array a = Gaussian({21, 33}, random());
   const Array x = Gaussian({1, 33}, random());
@@ -205,6 +219,23 @@ TEST_P(Lora, EveryKindOfRankAndType) {
   }
 }
 
+TEST_P(Lora, ReadsTransposedMatrices) {
+  for (const int64_t rank : {3, 16}) {
+    const Array down = Gaussian({rank, 75}, random());
+    const Array up = Gaussian({230, rank}, random());
+    Tensor a(down, Type::kF32, Layout::kTransposed);
+    Tensor b(up, Type::kF32, Layout::kTransposed);
+    TestAdapter adapter(down, up, -1.5);
+    adapter.fields.a = a.get();
+    adapter.fields.b = b.get();
+    Tensor x(Gaussian({3, 75}, random()));
+    Tensor y(Gaussian({3, 230}, random()));
+    const Array expected = adapter.Apply(x.Read(), y.Read());
+    Must(adapter.AddTo(context(), x.get(), y.get()));
+    EXPECT_LE(RelativeError(y.Read(), expected), 1e-5) << "rank " << rank;
+  }
+}
+
 TEST_P(Lora, EachRowNamesItsAdapterOrNone) {
   constexpr int64_t kRows = 90;
   std::deque<TestAdapter> adapters;
@@ -279,9 +310,10 @@ TEST_F(BadLinear, Gemv) {
   EXPECT_TRUE(Invalid(call(a.get(), Tensor(Shape{4}).get(), y.get()), {"y has shape [2, 4]"}));
   EXPECT_TRUE(
       Invalid(call(Tensor(Shape{4, 4}, Type::kFp8).get(), x.get(), y.get()), {"a has type"}));
-  EXPECT_TRUE(
-      Invalid(call(Tensor(Shape{4, 4}, Type::kF32, Layout::kTransposed).get(), x.get(), y.get()),
-              {"a has stride"}));
+  int64_t neither_adjacent[] = {0, 2};
+  kvs_tensor scattered = *a.get();
+  scattered.strides = neither_adjacent;
+  EXPECT_TRUE(Invalid(call(&scattered, x.get(), y.get()), {"a has stride"}));
   EXPECT_TRUE(Invalid(call(a.get(), y.get(), y.get()), {"y overlaps x"}));
   kvs_tensor inside_a = *y.get();
   inside_a.data = a.get()->data;

@@ -134,9 +134,46 @@ void AddNarrowProducts(const MatrixPanel& panel, FloatRows x, float scale, Float
   }
 }
 
+// A transposed matrix's columns lie along vectors, so each is added to all the rows' sums.
+void AddTransposedProducts(const MatrixPanel& panel, FloatRows x, float scale, FloatRows y) {
+  constexpr int64_t kBlockRows = 256;
+  constexpr int64_t kTogether = 8;
+  constexpr int64_t kColumnsAhead = 6;
+  HWY_ALIGN float columns[kTogether][kBlockRows] = {};
+  for (int64_t first = 0; first < panel.rows; first += kBlockRows) {
+    const int64_t rows = std::min(kBlockRows, panel.rows - first);
+    const uint8_t* const block = panel.data + first * SizeOf(panel.type);
+    for (int64_t column = 0; column < panel.columns; column += kTogether) {
+      const int64_t count = std::min(kTogether, panel.columns - column);
+      for (int64_t c = 0; c < count; ++c) {
+        const uint8_t* weights = block + (column + c) * panel.stride;
+        Prefetch(reinterpret_cast<uintptr_t>(weights) + kColumnsAhead * panel.stride,
+                 rows * SizeOf(panel.type) + kCacheLine - 1);
+        Widen(panel.type, weights, rows, columns[c]);
+      }
+      for (int64_t c = count; c < kTogether; ++c) std::fill_n(columns[c], rows, 0.0F);
+      for (int v = 0; v < x.count; ++v) {
+        Floats inputs[kTogether];
+        KVS_UNROLL
+        for (int64_t c = 0; c < kTogether; ++c)
+          inputs[c] = Splat(c < count ? x.Row(v)[column + c] : 0);
+        float* const sums = y.Row(v) + first;
+        for (int64_t row = 0; row < rows; row += kLanes) {
+          Floats sum = hn::Mul(LoadFloats(columns[0] + row), inputs[0]);
+          KVS_UNROLL
+          for (int64_t c = 1; c < kTogether; ++c)
+            sum = hn::MulAdd(LoadFloats(columns[c] + row), inputs[c], sum);
+          StoreFloats(hn::MulAdd(sum, Splat(scale), LoadFloats(sums + row)), sums + row);
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void AddProducts(const MatrixPanel& panel, FloatRows x, float scale, FloatRows y) {
+  if (panel.transposed) return AddTransposedProducts(panel, x, scale, y);
   WithFloatType(panel.type, [&](auto type) HWY_ATTR {
     if (panel.columns < kLanes) return AddNarrowProducts<type.value>(panel, x, scale, y);
     AddWideProducts<type.value>(panel, x, scale, y);
