@@ -18,6 +18,17 @@ type PageFormatOptions struct {
 	Divisors []float32
 }
 
+// SealOptions are those of [PageFormat.SealWith].
+type SealOptions struct {
+	// KeysOnly or ValuesOnly seals that side and leaves the other's bytes, whose tensor is left out.
+	// Each side alone, in either order, gives the bytes of one call.
+	KeysOnly, ValuesOnly bool
+	// LiveSlots has a mask for each page, with bit s set if slot s holds a token; or is nil. Other
+	// slots may hold anything, and are stored as zeros. Attention must hide them.
+	LiveSlots []uint64
+	Threads   int // The most CPU threads for this call; by default, all of the context's.
+}
+
 // PageFormat is how one layer's pages are sealed and indexed, for an engine that owns its pages.
 type PageFormat handle
 
@@ -74,13 +85,29 @@ func (format *PageFormat) FitDivisors(keys Tensor) (_ []float32, err error) {
 // Seal writes page sources[i] of [pages, 64, KVHeads, dim] floats as page targets[i] of sealed,
 // which is [sealedPages, SealedPageBytes] bytes aligned to 16. Tokens that were read from a target
 // and are unchanged keep their codes.
-func (format *PageFormat) Seal(keys, values Tensor, sources, targets []int, sealed Tensor) (err error) {
+func (format *PageFormat) Seal(keys, values Tensor, sources, targets []int, sealed Tensor) error {
+	return format.SealWith(keys, values, sources, targets, nil, sealed)
+}
+
+// SealWith is Seal for one side of each page, for some of its slots, or on fewer threads.
+func (format *PageFormat) SealWith(keys, values Tensor, sources, targets []int, options *SealOptions, sealed Tensor) (err error) {
 	c := begin()
 	defer c.end(&err)
+	if options == nil {
+		options = &SealOptions{}
+	}
 	count := len(sources)
-	c.check(sys.PagesSeal(c.pageFormat(format), c.tensor("keys", &keys), c.tensor("values", &values),
+	if options.LiveSlots != nil && len(options.LiveSlots) != count {
+		c.invalid("LiveSlots has %d elements; it must have %d", len(options.LiveSlots), count)
+	}
+	raw := sized(c, sys.SealOptions{
+		Flags:     flag(options.KeysOnly, sys.SealKeysOnly) | flag(options.ValuesOnly, sys.SealValuesOnly),
+		LiveSlots: pinned(c, options.LiveSlots),
+		Threads:   int64(options.Threads),
+	})
+	c.check(sys.PagesSealWith(c.pageFormat(format), c.tensor("keys", &keys), c.tensor("values", &values),
 		c.counts("sources", sources, count), c.counts("targets", targets, count), int64(count),
-		c.tensor("sealed", &sealed), c.stream()))
+		raw, c.tensor("sealed", &sealed), c.stream()))
 	return nil
 }
 

@@ -24,6 +24,7 @@ from kvsift._marks import Rope
 from kvsift._merge import merge_states
 from kvsift._page_format import SEALED_PAGE, PageFormat
 from kvsift._plan import Plan, Run
+from kvsift._profile import Profile, ProfileLayer
 from kvsift._prompt import Content, PrefixUsage
 from kvsift._query import Query
 from kvsift._sequence import Sequence
@@ -60,6 +61,8 @@ __all__ = [
     "PageFormat",
     "Plan",
     "PrefixUsage",
+    "Profile",
+    "ProfileLayer",
     "Query",
     "Report",
     "Rope",

@@ -1,5 +1,7 @@
 """Seals pages into a pool of the caller's."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,6 +21,7 @@ from kvsift._types import BYTES, Array
 SEALED_PAGE: int = lib.KVS_SEALED_PAGE
 
 _POOL_ALIGNMENT = 64
+_SIDES = {"keys": lib.KVS_SEAL_KEYS_ONLY, "values": lib.KVS_SEAL_VALUES_ONLY}
 
 
 class PageFormat(Handle):
@@ -101,19 +104,23 @@ class PageFormat(Handle):
 
     def seal(
         self,
-        k: Array,
+        k: Array | None,
         v: Array | None = None,
         sealed: Array | None = None,
         *,
         sources: Integers | None = None,
         targets: Integers | None = None,
         head_major: bool = False,
+        only: str | None = None,
+        live_slots: Integers | None = None,
+        threads: int | None = None,
         context: Context | None = None,
     ) -> Array:
         """Seals full pages, and indexes them if the format has an index.
 
         To change some slots of a sealed page, read() it, overwrite them, and seal the result onto
-        that page or a copy of it. Tokens that are as they were read then keep their codes.
+        that page or a copy of it. Tokens that are as they were read then keep their codes. A page
+        that is read and sealed whole onto any other keeps its error too.
 
         Args:
             k, v: `[pages, 64, kv_heads, dim]`. With `values_in_keys`, v is None.
@@ -121,37 +128,50 @@ class PageFormat(Handle):
             sources: The pages of k and v to seal; by default, all.
             targets: A different row of `sealed` for each; by default, the first rows.
             head_major: k and v are `[pages, kv_heads, 64, dim]`.
+            only: "keys" or "values" seals that side and leaves the other's bytes. The other array
+                is None.
+            live_slots: A 64-bit mask for each page to seal, with bit s set if slot s holds a token.
+                Other slots may hold anything, and are stored as zeros. Attention must hide them.
+            threads: The most CPU threads for this call; by default, all of the context's.
 
         Returns:
             The sealed pool.
         """
         require_own(self.context, context)
         swaps = _arguments.boolean("head_major", head_major)
-        keys = _borrow_pages("k", k, swaps)
-        values = None if v is None else _borrow_pages("v", v, swaps)
-        source_list, count = _page_list("sources", sources, keys)
+        options = new_struct("kvs_seal_options*")
+        options.flags = 0 if only is None else _arguments.choice("only", only, _SIDES)
+        options.threads = _arguments.positive_option("threads", threads)
+        keys = None if k is None and only == "values" else _borrow_pages("k", k, swaps)
+        values = None if v is None and only != "values" else _borrow_pages("v", v, swaps)
+        given = values if keys is None else keys
+        assert given is not None
+        source_list, count = _page_list("sources", sources, given)
+        if live_slots is not None:
+            options.live_slots = _masks = _slot_masks(live_slots, count)
         target_list = NULL
         if targets is not None:
             if sealed is None:
                 raise Error("targets is given, but sealed is not")
             target_list = _arguments.integers("targets", targets, count, "for the pages to seal")
         if sealed is None:
-            pool = keys.empty((count, self.page_bytes), "uint8")
+            pool = given.empty((count, self.page_bytes), "uint8")
         else:
             pool = borrow_output("sealed", sealed, BYTES)
         check(
-            lib.kvs_pages_seal(
+            lib.kvs_pages_seal_with(
                 self._pointer(),
-                keys.pointer,
+                NULL if keys is None else keys.pointer,
                 NULL if values is None else values.pointer,
                 source_list,
                 target_list,
                 count,
+                options,
                 pool.pointer,
                 current_stream(self.context._location),
             )
         )
-        return pool.result(k) if sealed is None else sealed
+        return pool.result(v if k is None else k) if sealed is None else sealed
 
     def read(
         self, sealed: Array, sources: Integers | None = None, *, context: Context | None = None
@@ -209,6 +229,20 @@ def _borrow_pages(name: str, array: Array, head_major: bool) -> Tensor:
             f"[pages, {PAGE_TOKENS}, kv_heads, dim]"
         )
     return pages
+
+
+def _slot_masks(given: Integers, count: int) -> CData:
+    """Takes signed masks as well as unsigned ones, since PyTorch has only the former."""
+    masks: Any = given.tolist() if hasattr(given, "tolist") else given
+    if not isinstance(masks, (list, tuple)):
+        raise _arguments.wrong_type("live_slots", given, "a list or array of integers")
+    if len(masks) != count:
+        raise Error(f"live_slots must have {count} entries for the pages to seal")
+    checked = (
+        _arguments.integer(f"live_slots[{index}]", mask, -(2**63), 2**64 - 1)
+        for index, mask in enumerate(masks)
+    )
+    return ffi.new("uint64_t[]", [mask % 2**64 for mask in checked])
 
 
 def _page_list(name: str, given: Integers | None, pool: Tensor) -> tuple[CData, int]:

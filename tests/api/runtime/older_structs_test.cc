@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstring>
 #include <functional>
@@ -11,6 +12,8 @@
 #include "kvsift/kvsift.h"
 #include "support/cache.h"
 #include "support/errors.h"
+#include "support/sealed_pool.h"
+#include "support/store.h"
 #include "support/tensor.h"
 
 namespace kvsift::test {
@@ -48,7 +51,8 @@ void ExpectOlderReports(const std::function<kvs_error*(Struct*)>& call) {
     Struct older = CutTo(whole, 0, kBeyondTheStruct);
     expected.struct_size = older.struct_size = size;
     EXPECT_TRUE(Succeeds(call(&older)));
-    EXPECT_EQ(std::memcmp(&older, &expected, sizeof(Struct)), 0) << size << " bytes";
+    using Bytes = std::array<uint8_t, sizeof(Struct)>;
+    EXPECT_EQ(std::bit_cast<Bytes>(older), std::bit_cast<Bytes>(expected)) << size << " bytes";
   }
 }
 
@@ -171,6 +175,28 @@ TEST_F(OlderStructs, OfFiles) {
                           nullptr);
   });
   kvs_file_destroy(file);
+}
+
+TEST_F(OlderStructs, OfSealing) {
+  SealedPool pool(context(), layer_, 1);
+  Tensor page(Array({1, kPage, 1, 8}));
+  ExpectOlderOptions<kvs_seal_options>({.threads = 1}, [&](auto options) {
+    return kvs_pages_seal_with(pool.format(), page.get(), page.get(), nullptr, nullptr, 1, options,
+                               pool.bytes().get(), nullptr);
+  });
+}
+
+TEST_F(OlderStructs, OfProfiles) {
+  const Folder folder;
+  const std::string path = folder / "profile.json";
+  ExpectOlderOptions<kvs_profile_layer>({.kv_heads = 1, .key_dim = 8}, [&](auto layer) {
+    return kvs_profile_save(path.c_str(), &layer, 1, nullptr);
+  });
+  kvs_profile* profile = nullptr;
+  Must(kvs_profile_load(path.c_str(), &profile));
+  ExpectOlderReports<kvs_profile_layer>(
+      [&](auto info) { return kvs_profile_get_layer(profile, 0, info); });
+  kvs_profile_destroy(profile);
 }
 
 TEST_F(OlderStructs, OfAdapters) {

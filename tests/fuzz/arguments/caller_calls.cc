@@ -119,6 +119,13 @@ class CallerAttention {
     const int64_t count = choose_.Count(kPoolPages - choose_.Below(kPoolPages));
     Succeeds(kvs_pages_seal(format_.get(), keys_.keys, keys_.values, choose_.Optional(pages),
                             choose_.Optional(pages), count, keys_.sealed, nullptr));
+    const uint64_t live[kPoolPages] = {choose_.Pick<uint64_t>({1, 0, 0xF00F}), ~uint64_t{0}};
+    kvs_seal_options sealing{0, choose_.Flags(KVS_SEAL_KEYS_ONLY | KVS_SEAL_VALUES_ONLY),
+                             choose_.Optional(live), choose_.Number(0)};
+    Succeeds(kvs_pages_seal_with(
+        format_.get(), sealing.flags == KVS_SEAL_VALUES_ONLY ? nullptr : keys_.keys,
+        sealing.flags == KVS_SEAL_KEYS_ONLY ? nullptr : keys_.values, nullptr,
+        choose_.Optional(pages), count, choose_.Sizing(sealing), keys_.sealed, nullptr));
     Succeeds(kvs_pages_read(format_.get(), keys_.sealed, choose_.Optional(pages), choose_.Count(1),
                             choose_.Optional(choose_.Floats({64, kv_heads_, key_dim_})),
                             choose_.Optional(choose_.Floats({64, kv_heads_, value_dim_})),
