@@ -33,6 +33,8 @@ struct Setting {
 constexpr Setting kModel{"-m --model", "LLAMA_ARG_MODEL"};
 constexpr Setting kDevice{"-dev --device", "LLAMA_ARG_DEVICE"};
 constexpr Setting kLayers{"-ngl --gpu-layers --n-gpu-layers", "LLAMA_ARG_N_GPU_LAYERS"};
+constexpr Setting kSplitMode{"-sm --split-mode", "LLAMA_ARG_SPLIT_MODE"};
+constexpr Setting kMainDevice{"-mg --main-gpu", "LLAMA_ARG_MAIN_GPU"};
 constexpr Setting kFlashAttention{"-fa --flash-attn", "LLAMA_ARG_FLASH_ATTN"};
 constexpr Setting kKeyType{"-ctk --cache-type-k", "LLAMA_ARG_CACHE_TYPE_K"};
 constexpr Setting kValueType{"-ctv --cache-type-v", "LLAMA_ARG_CACHE_TYPE_V"};
@@ -134,6 +136,10 @@ class Planner {
     NoteIdle(kDevice, false, [](const Choice& device) { return !NamesKvsift(device); });
     // llama.cpp counts the output as a layer, and gives a device the last ones.
     NoteIdle(kLayers, false, [](const Choice& n) { return n.value == "0" || n.value == "1"; });
+    NoteIdle(kSplitMode, false,
+             [](const Choice& by) { return by.value == "row" || by.value == "tensor"; });
+    if (absl::c_any_of(Given(kSplitMode), [](const Choice& by) { return by.value == "none"; }))
+      NoteIdle(kMainDevice, false, [](const Choice& index) { return index.value != "0"; });
     NoteIdle(kFlashAttention, true, [](const Choice& choice) { return IsOff(choice.value); });
     for (const Setting& type : {kKeyType, kValueType})
       NoteIdle(type, true, [](const Choice& choice) { return choice.value != "f16"; });

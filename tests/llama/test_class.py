@@ -65,8 +65,15 @@ def test_the_default_is_dense_fib4(load):
 
 def test_formats_and_profiles_reach_the_plugin(load, tmp_path):
     profile = write_profile(tmp_path / "profile.json", ["fib2", "fib3"])
+    smallest = kvsift.Profile.load(write_profile(tmp_path / "smallest.json", ["fib2"] * 2))
     sizes = []
-    for options in {"profile": profile}, {"values": "fib3"}, {}, {"keys": "fib8"}:
+    for options in (
+        {"profile": smallest},
+        {"profile": profile},
+        {"values": "fib3"},
+        {},
+        {"keys": "fib8"},
+    ):
         llm = load(**options)
         llm.eval(TOKENS)
         assert llm.usage.pages_sealed > 0
@@ -123,6 +130,17 @@ def test_a_copy_keeps_the_options_and_has_its_own_device(load, tmp_path, monkeyp
     assert usage.pages_sealed > 0
 
 
+def test_pickling_keeps_a_profile_that_was_given_as_an_object(load, tmp_path):
+    profile = kvsift.Profile.load(write_profile(tmp_path / "profile.json", ["fib2", "fib6"]))
+    llm = load(profile=profile)
+    profile.layers.clear()
+    twin = pickle.loads(pickle.dumps(llm))
+    for each in llm, twin:
+        each.eval(TOKENS)
+    assert twin.usage == llm.usage
+    assert llm.usage.pages_sealed > 0
+
+
 def test_states_pass_between_it_and_stock(load):
     stock = load(llama_cpp.Llama, logits_all=True, flash_attn=True)
     llm = load(logits_all=True, **SHARP)
@@ -170,6 +188,8 @@ def test_from_pretrained(model_path, monkeypatch):
     [
         {"n_gpu_layers": 0},
         {"n_gpu_layers": 1},
+        {"split_mode": llama_cpp.LLAMA_SPLIT_MODE_ROW},
+        {"main_gpu": -1, "split_mode": llama_cpp.LLAMA_SPLIT_MODE_NONE},
         {"flash_attn": False},
         {"offload_kqv": False},
         {"type_k": llama_cpp.GGML_TYPE_Q8_0},
@@ -178,7 +198,7 @@ def test_from_pretrained(model_path, monkeypatch):
     ids=str,
 )
 def test_an_idle_setting_warns_once_and_runs_as_stock(load, setting, capfd):
-    ((name, value),) = setting.items()
+    (name, value), *_ = setting.items()
     with pytest.warns(Notice) as caught:
         llm = load(logits_all=True, **setting)
     ours = logits(llm)
@@ -216,6 +236,7 @@ def test_a_notice_of_the_plugin_is_one_warning(model_path):
         ({"budget": 1.5}, "budget is 1.5"),
         ({"budget": 1}, "at least 2"),
         ({"profile": "absent.json"}, "absent.json"),
+        ({"profile": ""}, "directory|regular file"),
         ({"profile": 3}, "profile has type int"),
     ],
 )

@@ -106,6 +106,8 @@ def test_a_profile_keeps_a_draft_model_off_the_device(flags, layers):
         ("llama-server", "-dev none", {}, "-dev none"),
         ("llama-server", "-fa on -fa off", {}, "-fa off"),
         ("llama-server", "-ctk q8_0 -ctv q4_0", {}, "-ctk q8_0 and -ctv q4_0"),
+        ("llama-server", "-sm tensor", {}, "-sm tensor"),
+        ("llama-server", "-sm none -mg -1", {}, "-mg -1"),
         ("llama-server", "-nkvo -c 9", {}, "-nkvo"),
         ("llama-server", "", {"LLAMA_ARG_FLASH_ATTN": "off"}, "LLAMA_ARG_FLASH_ATTN=off"),
         ("llama-server", "", {"LLAMA_ARG_KV_OFFLOAD": "0"}, "LLAMA_ARG_KV_OFFLOAD=0"),
@@ -130,7 +132,7 @@ def test_an_idle_setting_is_named_and_the_tool_runs_as_stock(tool, flags, variab
         ("llama-bench -ngl 0 -ngl 99", "idle in the runs with -ngl 0"),
         ("llama-server -m m.gguf -ngl 3", None),
         ("llama-server -ngl 99 -fa off -fa on -nkvo -kvo -ctk f16", None),
-        ("llama-server -ngl all", None),
+        ("llama-server -ngl all -sm layer -mg 1", None),
         ("llama-bench -nkvo 0 -fa 0,1", None),  # The plug-in speaks of the runs without -fa.
     ],
 )

@@ -3,13 +3,16 @@
 import contextlib
 import dataclasses
 import os
+import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
 
 from kvsift import _arguments
 from kvsift._errors import Code, Error
+from kvsift._file import checked_path
 from kvsift._library import NULL, CData, ffi, new_struct, to_str
+from kvsift._profile import Profile
 from kvsift._sparse import parse_budget
 from kvsift.llama_cpp import _build, _plugin
 
@@ -49,7 +52,7 @@ class Device:
         keys: The keys' format; "fib4" by default.
         values: The values' format; "fib4" by default.
         budget: Samples this many tokens (an int) or this share of them (a float). None is dense.
-        profile: The path of a profile, in place of `keys` and `values`.
+        profile: A profile or its path, in place of `keys` and `values`.
 
     Attributes:
         notices: What the plug-in has said of layers that it does not compress.
@@ -62,7 +65,7 @@ class Device:
         keys: str | None = None,
         values: str | None = None,
         budget: int | float | None = None,
-        profile: str | os.PathLike[str] | None = None,
+        profile: Profile | str | os.PathLike[str] | None = None,
     ) -> None:
         self.notices: list[str] = []
         self.failures: list[Error] = []
@@ -70,16 +73,14 @@ class Device:
         self._lock = threading.Lock()
         self._log = ffi.callback("kvsift_ggml_log_fn", self._receive)
         options = new_struct("kvsift_ggml_options*")
-        strings = (
-            _arguments.string_option("keys", keys),
-            _arguments.string_option("values", values),
-            _path_option("profile", profile),
-        )
-        options.keys, options.values, options.profile = strings
+        formats = _arguments.string_option("keys", keys), _arguments.string_option("values", values)
+        options.keys, options.values = formats
         options.budget = _budget_option(budget)
         options.log = self._log
-        self._plugin = _plugin.load(_build.plugin_path())
-        self._list = ffi.new("void*[2]", [self._plugin.kvsift_ggml_device_create(options)])
+        with _profile_path(profile) as path:
+            options.profile = path
+            self._plugin = _plugin.load(_build.plugin_path())
+            self._list = ffi.new("void*[2]", [self._plugin.kvsift_ggml_device_create(options)])
         if not self._list[0]:
             raise self.failures[0]
         _open.add(self)
@@ -108,13 +109,14 @@ class Device:
 
     @contextlib.contextmanager
     def checked(self) -> Iterator[None]:
-        """After the block, raises the plug-in's first failure, or else warns of its new notices."""
+        """After the block, raises the plug-in's first failure in it, or else warns of notices."""
+        earlier = len(self.failures)
         try:
             yield
         except Exception as symptom:
-            self._raise_failure(symptom)
+            self._raise_failure(earlier, symptom)
             raise
-        self._raise_failure(None)
+        self._raise_failure(earlier, None)
         while self._notices_shown < len(self.notices):
             notice = self.notices[self._notices_shown]
             self._notices_shown += 1
@@ -148,9 +150,9 @@ class Device:
         else:
             self.failures.append(Error(to_str(line), Code(code)))
 
-    def _raise_failure(self, symptom: Exception | None) -> None:
-        if self.failures:
-            failures, self.failures = self.failures, []
+    def _raise_failure(self, earlier: int, symptom: Exception | None) -> None:
+        if failures := self.failures[earlier:]:
+            del self.failures[earlier:]
             raise failures[0] from symptom
 
 
@@ -163,12 +165,16 @@ def _budget_option(budget: object) -> float:
     return tokens or share
 
 
-def _path_option(name: str, path: object) -> CData:
-    if path is None:
-        return NULL
-    if not isinstance(path, (str, os.PathLike)):
-        raise _arguments.wrong_type(name, path, "a path or None")
-    encoded = os.fsencode(path)
-    if not encoded or b"\0" in encoded:
-        raise Error(f"{name} is {path!r}, which is not a path")
-    return ffi.new("char[]", encoded)
+@contextlib.contextmanager
+def _profile_path(profile: object) -> Iterator[CData]:
+    """The plug-in reads a profile only from a file, as it makes the device."""
+    if profile is None:
+        yield NULL
+    elif isinstance(profile, Profile):
+        with tempfile.TemporaryDirectory() as folder:
+            file = os.path.join(folder, "profile.json")
+            profile.save(file)
+            yield ffi.new("char[]", os.fsencode(file))
+    else:
+        path = checked_path("profile", profile, "a kvsift.Profile, a path or None")
+        yield ffi.new("char[]", os.path.abspath(path))

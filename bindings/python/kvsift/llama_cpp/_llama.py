@@ -1,5 +1,6 @@
 """llama-cpp-python's class, on a kvsift device of its own."""
 
+import copy
 import functools
 import os
 import warnings
@@ -8,6 +9,7 @@ from typing import Any
 
 import llama_cpp
 
+from kvsift._profile import Profile
 from kvsift.llama_cpp._device import Device, Notice, Usage
 
 
@@ -21,7 +23,7 @@ class Llama(llama_cpp.Llama):
         keys: The keys' format; "fib4" by default.
         values: The values' format; "fib4" by default.
         budget: Samples this many tokens (an int) or this share of them (a float). None is dense.
-        profile: The path of a profile, in place of `keys` and `values`.
+        profile: A profile or its path, in place of `keys` and `values`.
         **options: Those of `llama_cpp.Llama`.
     """
 
@@ -32,16 +34,17 @@ class Llama(llama_cpp.Llama):
         keys: str | None = None,
         values: str | None = None,
         budget: int | float | None = None,
-        profile: str | os.PathLike[str] | None = None,
+        profile: Profile | str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
         self._device = Device(keys=keys, values=values, budget=budget, profile=profile)
-        self._device_options = {
-            "keys": keys,
-            "values": values,
-            "budget": budget,
-            "profile": None if profile is None else os.path.abspath(profile),
-        }
+        # For pickling, whatever becomes of the caller's object or the working folder.
+        kept = (
+            os.path.abspath(profile)
+            if isinstance(profile, (str, os.PathLike))
+            else copy.deepcopy(profile)
+        )
+        self._device_options = {"keys": keys, "values": values, "budget": budget, "profile": kept}
         options.setdefault("flash_attn", True)
         self._idle_setting = _idle_setting(options)
         if self._idle_setting is None:
@@ -118,6 +121,11 @@ def _idle_setting(options: dict[str, Any]) -> str | None:
     """An argument that keeps every layer's cache from kvsift."""
     if options.get("n_gpu_layers") in (0, 1):
         return f"n_gpu_layers={options['n_gpu_layers']}"
+    split_mode = options.get("split_mode", llama_cpp.LLAMA_SPLIT_MODE_LAYER)
+    if split_mode not in (llama_cpp.LLAMA_SPLIT_MODE_NONE, llama_cpp.LLAMA_SPLIT_MODE_LAYER):
+        return f"split_mode={split_mode}, which splits a layer"
+    if split_mode == llama_cpp.LLAMA_SPLIT_MODE_NONE and options.get("main_gpu", 0) != 0:
+        return f"main_gpu={options['main_gpu']}"
     for name in ("flash_attn", "offload_kqv"):
         if not options.get(name, True):
             return f"{name}={options[name]}"
