@@ -8,6 +8,7 @@ import http.client
 import json
 import os
 import re
+import resource
 import socket
 import subprocess
 import time
@@ -89,6 +90,14 @@ class Server:
 
     def complete(self, prompt, tokens=greedy.ANSWER_TOKENS, **body):
         return self.post("/completion", prompt=prompt, n_predict=tokens, temperature=0, **body)
+
+    def limit_address_space(self, spare_bytes):
+        pages = int(Path(f"/proc/{self._process.pid}/statm").read_text().split()[0])
+        limit = pages * resource.getpagesize() + spare_bytes
+        resource.prlimit(self._process.pid, resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+
+    def lift_limit(self):
+        resource.prlimit(self._process.pid, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
 
     def stop(self):
         self._process.terminate()
@@ -189,6 +198,22 @@ def test_server_goes_on_after_a_value_that_is_not_finite(serve, tmp_path):
     greedy.assert_greedy(server.model, text(600), server.complete(text(600))["content"])
     log = server.stop()
     assert "finite" in said(log)[0]
+    assert_sealed(log, others=1)
+
+
+def test_server_goes_on_once_memory_comes_back(serve, monkeypatch):
+    # The heap keeps room to spare, since the server aborts if its own allocations fail.
+    heap = {"TOP_PAD_": 2**28, "TRIM_THRESHOLD_": 2**30, "MMAP_MAX_": 0, "ARENA_MAX": 1}
+    for name, value in heap.items():
+        monkeypatch.setenv(f"MALLOC_{name}", str(value))
+    server = serve("-c", 16384, "-np", 1, "--cache-ram", 0)
+    server.complete(text(600))
+    server.limit_address_space(spare_bytes=2**20)
+    server.complete(text(16000, seed=1), status=500)
+    server.lift_limit()
+    greedy.assert_greedy(server.model, text(600), server.complete(text(600))["content"])
+    log = server.stop()
+    assert "memory" in said(log)[0]
     assert_sealed(log, others=1)
 
 
