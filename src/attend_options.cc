@@ -18,11 +18,16 @@ StatusOr<kvs_attend_options> ReadAttendOptions(const kvs_attend_options* options
   return given;
 }
 
-void SetKernelOptions(uint64_t flags, int64_t splits, KernelOptions& options) {
+Status SetKernelOptions(uint64_t flags, int64_t splits, int64_t precision, KernelOptions& options) {
+  static_assert(KVS_PRECISION_INT8 == static_cast<int>(Precision::kInt8));
+  if (precision != KVS_PRECISION_DEFAULT && precision != KVS_PRECISION_INT8)
+    return Invalid("precision is %d; it must be 0 or KVS_PRECISION_INT8", precision);
+  options.precision = static_cast<Precision>(precision);
   options.deterministic = (flags & KVS_ATTEND_DETERMINISTIC) != 0;
   options.naive = (flags & KVS_ATTEND_NAIVE) != 0;
   options.splits = splits;
   if ((flags & KVS_ATTEND_HOPPER) != 0) options.requested_kernels |= KVS_KERNELS_HOPPER;
+  return OkStatus();
 }
 
 Status ViewAttention(const kvs_tensor* queries, const kvs_tensor* output,
@@ -43,8 +48,7 @@ Status ViewAttention(const kvs_tensor* queries, const kvs_tensor* output,
                .tree = has(KVS_ATTEND_TREE)};
   args.scale = given.scale;
   args.softcap = given.softcap;
-  SetKernelOptions(given.flags, given.splits, args);
-  return OkStatus();
+  return SetKernelOptions(given.flags, given.splits, given.precision, args);
 }
 
 Status ViewSparse(const kvs_sparse_options* options, int64_t layer, Device device,

@@ -9,7 +9,7 @@ namespace kvs {
 
 // The caller holds a ThreadLimit of their `threads` for the rest of its call.
 StatusOr<kvs_attend_options> ReadAttendOptions(const kvs_attend_options* options);
-void SetKernelOptions(uint64_t flags, int64_t splits, KernelOptions& options);
+Status SetKernelOptions(uint64_t flags, int64_t splits, int64_t precision, KernelOptions& options);
 // Fills in what every attention call has: its queries, output and options.
 Status ViewAttention(const kvs_tensor* queries, const kvs_tensor* output,
                      const kvs_attend_options& given, Device device, AttentionArgs& args);

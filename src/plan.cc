@@ -41,7 +41,7 @@ StatusOr<kvs::PlanShape> PlanShapeOf(const kvs_plan_shape* shape) {
                           KVS_ATTEND_DETERMINISTIC | KVS_ATTEND_NAIVE | KVS_ATTEND_HOPPER));
   KVS_TRY(kvs::NotNull(given.keys, "shape.keys"));
   kvs::PlanShape read;
-  kvs::SetKernelOptions(given.flags, given.splits, read);
+  KVS_TRY(kvs::SetKernelOptions(given.flags, given.splits, given.precision, read));
   read.max_batch = given.max_batch;
   read.max_queries = given.max_queries != 0 ? given.max_queries : 1;
   read.max_keys = given.max_keys;

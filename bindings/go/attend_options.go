@@ -2,6 +2,15 @@ package kvsift
 
 import "kvsift/sys"
 
+// Precision is what a prompt's keys and values are multiplied in.
+type Precision int
+
+// The precisions.
+const (
+	PrecisionDefault Precision = sys.PrecisionDefault // Floats, or as a sealed format allows.
+	PrecisionInt8    Precision = sys.PrecisionInt8    // 8-bit integers on a CPU; a GPU ignores it.
+)
+
 // AttendOptions are those of an attention call; see [sys.AttendOptions]. By default it is causal,
 // with the queries aligned to the last keys. "count" is the number of sequences.
 type AttendOptions struct {
@@ -11,6 +20,8 @@ type AttendOptions struct {
 	Chunk   int     // If not 0, the query at q sees only keys k with k / Chunk == q / Chunk.
 	Splits  int     // The parts of each head's keys. By default, enough to keep every thread busy.
 	Threads int     // If not 0, the most of the context's threads that this call may use.
+
+	Precision Precision // With PrecisionInt8, a long prompt is about twice as fast.
 
 	Sinks       Tensor // [qHeads] float32 logits, each of which joins its head's denominator once.
 	AlibiSlopes Tensor // [qHeads] float32. slope * |q - k| is subtracted from each score.
@@ -64,5 +75,6 @@ func (c *call) attendOptions(options *AttendOptions, count int64) *sys.AttendOpt
 		Mask:        c.tensor("Mask", &options.Mask),
 		AlibiSlopes: c.tensor("AlibiSlopes", &options.AlibiSlopes),
 		Threads:     int64(options.Threads),
+		Precision:   int64(options.Precision),
 	})
 }

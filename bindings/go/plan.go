@@ -21,6 +21,7 @@ type PlanShape struct {
 
 	// As in AttendOptions, for every run.
 	Splits               int
+	Precision            Precision
 	Deterministic, Naive bool
 	Hopper               bool // On an NVIDIA Hopper GPU, use FlashAttention-3 where it applies.
 }
@@ -56,6 +57,7 @@ func NewPlan(device DeviceInfo, shape PlanShape) (_ *Plan, err error) {
 		Values:     c.optionalText("Values", shape.Values),
 		Window:     int64(shape.Window),
 		Splits:     int64(shape.Splits),
+		Precision:  int64(shape.Precision),
 		Flags: flag(shape.Deterministic, sys.AttendDeterministic) | flag(shape.Naive, sys.AttendNaive) |
 			flag(shape.Hopper, sys.AttendHopper),
 	})

@@ -44,6 +44,22 @@ enum kvs_attend_flag {
   KVS_ATTEND_HOPPER = 128
 };
 
+/** What a prompt's keys and values are multiplied in. */
+enum kvs_precision {
+  /** Floats, or integers that lose little beside a sealed format's own error. */
+  KVS_PRECISION_DEFAULT = 0,
+  /**
+   * On a CPU, round queries, keys, values and weights to 8-bit integers, which makes a long prompt
+   * about twice as fast. On Gaussian inputs the relative error is about 2%. What a cache stores is
+   * not rounded.
+   *
+   * A sequence's first 64 keys stay as they are, and so do keys within 32 positions of the query.
+   * So does a sequence whose queries times `q_heads / kv_heads` number under 96, and a call that
+   * is naive, or reads a sample or a list of positions. A GPU ignores it.
+   */
+  KVS_PRECISION_INT8 = 1
+};
+
 /** Options of an attention call. `count` is the number of sequences in its batch. */
 typedef struct kvs_attend_options {
   uint64_t struct_size; /**< `sizeof(kvs_attend_options)`. */
@@ -85,6 +101,7 @@ typedef struct kvs_attend_options {
   /** The most threads that this call may use. 0, or more than the context has, is all of them. A
    * GPU has no use for it. */
   int64_t threads;
+  int64_t precision; /**< A #kvs_precision. */
 } kvs_attend_options;
 
 /** @} */

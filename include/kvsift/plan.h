@@ -62,6 +62,8 @@ typedef struct kvs_plan_shape {
   int64_t splits;     /**< As in kvs_attend_options. */
   /** #KVS_ATTEND_DETERMINISTIC, #KVS_ATTEND_NAIVE or #KVS_ATTEND_HOPPER, for every run. */
   uint64_t flags;
+  /** A #kvs_precision, for every run. A GPU's plan ignores it, and says so in its `kernel`. */
+  int64_t precision;
 } kvs_plan_shape;
 
 /** What kvs_plan_get_info() reports. */

@@ -32,11 +32,15 @@ struct MaskTensor {
   bool packed_columns = false;  // Columns are the rows of the packed keys.
 };
 
+// Numbered as kvs_precision.
+enum class Precision : uint8_t { kDefault, kInt8 };
+
 // The options that decide which kernel runs, which a plan fixes ahead of its calls.
 // It has no tail padding, which the host's and a GPU's compilers might reuse differently.
 struct KernelOptions {
   bool deterministic = false;
   bool naive = false;
+  Precision precision = Precision::kDefault;
   int64_t splits = 0;              // 0 lets the backend choose.
   uint64_t requested_kernels = 0;  // KernelFamily bits of kernels that run only on request.
 };

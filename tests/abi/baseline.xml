@@ -132,6 +132,7 @@
     <elf-symbol name='enum_kvs_indexer_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_kernel_family' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_layer_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='enum_kvs_precision' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_rope_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_scale_rule' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_scoring' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -221,6 +222,11 @@
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='KVS_LAYER_SHARED' value='1'/>
       <enumerator name='KVS_LAYER_VALUES_IN_KEYS' value='2'/>
+    </enum-decl>
+    <enum-decl name='kvs_precision' id='92a3e379'>
+      <underlying-type type-id='9cac1fee'/>
+      <enumerator name='KVS_PRECISION_DEFAULT' value='0'/>
+      <enumerator name='KVS_PRECISION_INT8' value='1'/>
     </enum-decl>
     <enum-decl name='kvs_rope_flag' id='d5e31a02'>
       <underlying-type type-id='9cac1fee'/>
@@ -332,7 +338,7 @@
         <var-decl name='alpha' type-id='a0eb0f08' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_attend_options' size-in-bits='832' is-struct='yes' visibility='default' id='1ab4b40b'>
+    <class-decl name='kvs_attend_options' size-in-bits='896' is-struct='yes' visibility='default' id='1ab4b40b'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -374,6 +380,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='768'>
         <var-decl name='threads' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='832'>
+        <var-decl name='precision' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_cache_options' size-in-bits='512' is-struct='yes' visibility='default' id='b0158b89'>
@@ -928,7 +937,7 @@
         <var-decl name='waves_per_eu' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_plan_shape' size-in-bits='832' is-struct='yes' visibility='default' id='65cd80c3'>
+    <class-decl name='kvs_plan_shape' size-in-bits='896' is-struct='yes' visibility='default' id='65cd80c3'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -967,6 +976,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='768'>
         <var-decl name='flags' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='832'>
+        <var-decl name='precision' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_prefix_usage' size-in-bits='512' is-struct='yes' visibility='default' id='65ce16de'>
@@ -2261,6 +2273,7 @@
     <var-decl name='enum_kvs_device_type' type-id='e522db86' mangled-name='enum_kvs_device_type' visibility='default' elf-symbol-id='enum_kvs_device_type'/>
     <var-decl name='enum_kvs_type_code' type-id='ab6bbd15' mangled-name='enum_kvs_type_code' visibility='default' elf-symbol-id='enum_kvs_type_code'/>
     <var-decl name='enum_kvs_attend_flag' type-id='010b1d32' mangled-name='enum_kvs_attend_flag' visibility='default' elf-symbol-id='enum_kvs_attend_flag'/>
+    <var-decl name='enum_kvs_precision' type-id='92a3e379' mangled-name='enum_kvs_precision' visibility='default' elf-symbol-id='enum_kvs_precision'/>
     <var-decl name='enum_kvs_code' type-id='d1a5fce6' mangled-name='enum_kvs_code' visibility='default' elf-symbol-id='enum_kvs_code'/>
     <var-decl name='enum_kvs_kernel_family' type-id='28f6b133' mangled-name='enum_kvs_kernel_family' visibility='default' elf-symbol-id='enum_kvs_kernel_family'/>
     <var-decl name='enum_kvs_layer_flag' type-id='55d953a7' mangled-name='enum_kvs_layer_flag' visibility='default' elf-symbol-id='enum_kvs_layer_flag'/>

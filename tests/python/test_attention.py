@@ -94,3 +94,25 @@ def test_out_may_be_head_major():
     out = np.empty((4, 100, 64), np.float32).transpose(1, 0, 2)
     assert holding(k, v).attend(0, q, out=out) is out
     assert relative_error(out, attention(q, k, v)[0]) < KERNEL_ERROR["f32"]
+
+
+def test_an_int8_prompt_through_tensors_pages_a_plan_and_a_cache():
+    q, k, v = qkv(3, 640)
+    options = {"causal": True, "precision": "int8"}
+    pages = (x.reshape(40, 16, *x.shape[1:]) for x in (k, v))
+    plan = kvsift.Plan(
+        q_heads=4, kv_heads=2, head_dim=64, max_keys=640, max_queries=640, keys="f32",
+        precision="int8",
+    )  # fmt: skip
+    sequence = kvsift.Cache(1, 2, 64, 640, "f16", "f16").sequence()
+    expected = attention(q, k, v)[0]
+    for output in (
+        kvsift.attention(q, k, v, **options),
+        kvsift.paged_attention(q, *pages, [range(40)], [640], q_offsets=[0, 640], **options),
+        plan.run(q, k, v, causal=True),
+        sequence.attend(0, q, k, v, precision="int8"),
+    ):
+        assert KERNEL_ERROR["f16"] < relative_error(output, expected) < 0.025
+    assert np.array_equal(sequence.read(0)[0], k.astype(np.float16))
+    with pytest.raises(kvsift.Error, match="precision is 'int4'"):
+        kvsift.attention(q, k, v, precision="int4")

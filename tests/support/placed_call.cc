@@ -52,6 +52,7 @@ void PlacedCall::PlaceOptions() {
   options.scale = scoring.scale;
   options.softcap = scoring.softcap;
   options.splits = scoring.splits;
+  options.precision = scoring.precision;
   options.window = scoring.window;
   options.chunk = scoring.chunk;
   if (scoring.sinks) options.sinks = inputs.Add(problem.sinks);

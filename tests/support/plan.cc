@@ -27,6 +27,7 @@ kvs_plan_shape TightShape(const Scenario& scenario) {
   shape.keys = scenario.storage.format.c_str();
   shape.window = scenario.scoring.window;
   shape.splits = scenario.scoring.splits;
+  shape.precision = scenario.scoring.precision;
   shape.flags =
       scenario.scoring.flags & (KVS_ATTEND_DETERMINISTIC | KVS_ATTEND_NAIVE | KVS_ATTEND_HOPPER);
   if (scenario.storage.marks.given() && GpuUnderTest() != nullptr) shape.flags |= KVS_ATTEND_NAIVE;

@@ -240,6 +240,8 @@ std::vector<Attended> Problem::Expected() const {
 double Problem::Tolerance() const {
   const std::string& format = scenario.storage.format;
   const double rounding = RoundingError(scenario.form.output_type);
+  // Queries, keys, values and weights are each rounded by about 1%.
+  if (scenario.scoring.precision == KVS_PRECISION_INT8) return 0.025 + rounding;
   if (scenario.distribution == Distribution::kGaussian || !format.starts_with("fib"))
     return KernelTolerance(format) + rounding;
   double codec_error = kInf;

@@ -33,6 +33,7 @@ std::string Describe(const Scenario& scenario) {
   note("sinks", scoring.sinks);
   note("softcap", scoring.softcap);
   note("splits", scoring.splits);
+  note("precision", scoring.precision);
   note("batch axis", form.batch_axis);
   note("query layout", form.layout);
   note("distribution", distribution);

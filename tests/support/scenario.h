@@ -72,6 +72,7 @@ struct Scoring {
   float softcap = 0;
   float scale = 0;
   int64_t splits = 0;
+  int64_t precision = 0;
 };
 
 // Of the queries and the output.

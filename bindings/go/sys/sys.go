@@ -261,6 +261,23 @@ const (
 	AttendHopper = 128
 )
 
+// Precision is kvs_precision.
+//
+// What a prompt's keys and values are multiplied in.
+const (
+	// Floats, or integers that lose little beside a sealed format's own error.
+	PrecisionDefault = 0
+
+	// On a CPU, round queries, keys, values and weights to 8-bit integers, which makes a long prompt
+	// about twice as fast. On Gaussian inputs the relative error is about 2%. What a cache stores is
+	// not rounded.
+	//
+	// A sequence's first 64 keys stay as they are, and so do keys within 32 positions of the query. So
+	// does a sequence whose queries times `q_heads / kv_heads` number under 96, and a call that is
+	// naive, or reads a sample or a list of positions. A GPU ignores it.
+	PrecisionInt8 = 1
+)
+
 // AttendOptions is kvs_attend_options.
 //
 // Options of an attention call. `count` is the number of sequences in its batch.
@@ -319,10 +336,13 @@ type AttendOptions struct {
 	// The most threads that this call may use. 0, or more than the context has, is all of them. A GPU
 	// has no use for it.
 	Threads int64
+
+	// A kvs_precision.
+	Precision int64
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(AttendOptions{})-104]
+	_ = [1]int{}[unsafe.Sizeof(AttendOptions{})-112]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.StructSize)-unsafe.Offsetof(C.kvs_attend_options{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Flags)-unsafe.Offsetof(C.kvs_attend_options{}.flags)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Scale)-unsafe.Offsetof(C.kvs_attend_options{}.scale)]
@@ -337,6 +357,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Mask)-unsafe.Offsetof(C.kvs_attend_options{}.mask)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.AlibiSlopes)-unsafe.Offsetof(C.kvs_attend_options{}.alibi_slopes)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Threads)-unsafe.Offsetof(C.kvs_attend_options{}.threads)]
+	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Precision)-unsafe.Offsetof(C.kvs_attend_options{}.precision)]
 )
 
 // Error is kvs_error.
@@ -4309,10 +4330,13 @@ type PlanShape struct {
 
 	// KVS_ATTEND_DETERMINISTIC, KVS_ATTEND_NAIVE or KVS_ATTEND_HOPPER, for every run.
 	Flags uint64
+
+	// A kvs_precision, for every run. A GPU's plan ignores it, and says so in its `kernel`.
+	Precision int64
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(PlanShape{})-104]
+	_ = [1]int{}[unsafe.Sizeof(PlanShape{})-112]
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.StructSize)-unsafe.Offsetof(C.kvs_plan_shape{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.MaxBatch)-unsafe.Offsetof(C.kvs_plan_shape{}.max_batch)]
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.MaxQueries)-unsafe.Offsetof(C.kvs_plan_shape{}.max_queries)]
@@ -4326,6 +4350,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.Window)-unsafe.Offsetof(C.kvs_plan_shape{}.window)]
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.Splits)-unsafe.Offsetof(C.kvs_plan_shape{}.splits)]
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.Flags)-unsafe.Offsetof(C.kvs_plan_shape{}.flags)]
+	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.Precision)-unsafe.Offsetof(C.kvs_plan_shape{}.precision)]
 )
 
 // PlanInfo is kvs_plan_info.

@@ -44,6 +44,7 @@ def attention(
     naive: bool = False,
     hopper: bool = False,
     threads: int | None = None,
+    precision: str | None = None,
     out: Array | None = None,
     context: Context | None = None,
 ) -> Any:
@@ -84,6 +85,8 @@ def attention(
         naive: Uses the slow reference kernel.
         hopper: On an NVIDIA Hopper GPU, uses FlashAttention-3 where it applies.
         threads: The most of the context's threads that this call may use.
+        precision: "int8" lets a CPU multiply a prompt in 8-bit integers, which is about twice as
+            fast and has an error of about 2%. Calls with few queries stay exact; a GPU ignores it.
         out: Receives the output, in place of a new array.
 
     Returns:
@@ -93,6 +96,7 @@ def attention(
     options = Options(
         scale, causal, window, chunk, softcap, sinks, mask, tree, key_ranges, alibi_slopes,
         chunk_reveals, mask_reveals, splits, deterministic, naive, return_lse, hopper, threads,
+        precision,
     )  # fmt: skip
     return _dense(Call(q, q_offsets, keys, options, out, context))
 

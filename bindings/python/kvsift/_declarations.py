@@ -152,6 +152,20 @@ enum kvs_attend_flag {
     KVS_ATTEND_HOPPER = 128,
 };
 
+// What a prompt's keys and values are multiplied in.
+enum kvs_precision {
+    // Floats, or integers that lose little beside a sealed format's own error.
+    KVS_PRECISION_DEFAULT = 0,
+    // On a CPU, round queries, keys, values and weights to 8-bit integers, which makes a long
+    // prompt about twice as fast. On Gaussian inputs the relative error is about 2%. What a cache
+    // stores is not rounded.
+    //
+    // A sequence's first 64 keys stay as they are, and so do keys within 32 positions of the query.
+    // So does a sequence whose queries times `q_heads / kv_heads` number under 96, and a call that
+    // is naive, or reads a sample or a list of positions. A GPU ignores it.
+    KVS_PRECISION_INT8 = 1,
+};
+
 // Options of an attention call. `count` is the number of sequences in its batch.
 typedef struct kvs_attend_options {
     // `sizeof(kvs_attend_options)`.
@@ -196,6 +210,8 @@ typedef struct kvs_attend_options {
     // The most threads that this call may use. 0, or more than the context has, is all of them. A
     // GPU has no use for it.
     int64_t threads;
+    // A kvs_precision.
+    int64_t precision;
 } kvs_attend_options;
 
 // Why a call failed. The caller owns it, and any thread may read it.
@@ -2926,6 +2942,8 @@ typedef struct kvs_plan_shape {
     int64_t splits;
     // KVS_ATTEND_DETERMINISTIC, KVS_ATTEND_NAIVE or KVS_ATTEND_HOPPER, for every run.
     uint64_t flags;
+    // A kvs_precision, for every run. A GPU's plan ignores it, and says so in its `kernel`.
+    int64_t precision;
 } kvs_plan_shape;
 
 // What kvs_plan_get_info() reports.
@@ -3545,7 +3563,7 @@ SIZES = {
     "kvs_device": 8,
     "kvs_dtype": 4,
     "kvs_tensor": 48,
-    "kvs_attend_options": 104,
+    "kvs_attend_options": 112,
     "kvs_context_options": 56,
     "kvs_layer": 88,
     "kvs_cache_options": 64,
@@ -3572,7 +3590,7 @@ SIZES = {
     "kvs_latent_keys": 48,
     "kvs_adapter": 32,
     "kvs_device_info": 72,
-    "kvs_plan_shape": 104,
+    "kvs_plan_shape": 112,
     "kvs_plan_info": 80,
     "kvs_content": 48,
     "kvs_prompt": 64,
@@ -3614,6 +3632,7 @@ OFFSETS = {
         "mask": 80,
         "alibi_slopes": 88,
         "threads": 96,
+        "precision": 104,
     },
     "kvs_context_options": {
         "struct_size": 0,
@@ -3870,6 +3889,7 @@ OFFSETS = {
         "window": 80,
         "splits": 88,
         "flags": 96,
+        "precision": 104,
     },
     "kvs_plan_info": {
         "struct_size": 0,

@@ -47,6 +47,7 @@ class Options:
         return_lse: object = False,
         hopper: object = False,
         threads: object = None,
+        precision: object = None,
     ) -> None:
         options = ffi.new(_POINTER, _EMPTY)
         self.pointer: CData = options
@@ -79,6 +80,10 @@ class Options:
             options.splits = _arguments.positive_option("splits", splits)
         if threads is not None:
             options.threads = _arguments.positive_option("threads", threads)
+        if precision is not None:
+            if not isinstance(precision, str) or precision != "int8":
+                raise Error(f"precision is {precision!r}, but must be 'int8' or None")
+            options.precision = lib.KVS_PRECISION_INT8
         if sinks is not None:
             self._set("sinks", borrow_float32("sinks", sinks, "query head"))
         if alibi_slopes is not None:

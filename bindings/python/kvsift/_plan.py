@@ -23,7 +23,7 @@ class Plan(Handle):
         max_batch, max_queries, max_keys: Their most sequences, and most queries and keys in one.
         keys, values: Their types, such as "f16", or the format of sealed pages if there are any.
         window: The calls' window if it is known, since it bounds the keys to split.
-        splits, deterministic, naive, hopper: As in attention(), for every run.
+        splits, deterministic, naive, hopper, precision: As in attention(), for every run.
         device: What to plan for; by default, the device of `context`.
         context: Where runs that name none go.
 
@@ -53,6 +53,7 @@ class Plan(Handle):
         deterministic: bool = False,
         naive: bool = False,
         hopper: bool = False,
+        precision: str | None = None,
         device: Device | None = None,
         context: Context | None = None,
     ) -> None:
@@ -67,10 +68,11 @@ class Plan(Handle):
         formats = _arguments.string("keys", keys), _arguments.string_option("values", values)
         shape.keys, shape.values = formats
         rules = Options(
-            window=window, splits=splits, deterministic=deterministic, naive=naive, hopper=hopper
-        )
+            window=window, splits=splits, deterministic=deterministic, naive=naive, hopper=hopper,
+            precision=precision,
+        )  # fmt: skip
         shape.window, shape.splits = rules.pointer.window, rules.pointer.splits
-        shape.flags = rules.pointer.flags
+        shape.flags, shape.precision = rules.pointer.flags, rules.pointer.precision
 
         self._context = None if context is None else resolve(context)
         if device is not None and not isinstance(device, Device):

@@ -137,8 +137,9 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
             out: Receives the output, in place of a new array.
             options: As in kvsift.attention(): `window`, `chunk`, `softcap`, `sinks`, `mask`,
                 `tree`, `key_ranges`, `chunk_reveals`, `mask_reveals`, `alibi_slopes`, `splits`,
-                `deterministic`, `naive`, `hopper`, `threads` and `return_lse`. A mask has a column
-                for every position, cached or new. One over just the drafts goes in `tree`.
+                `deterministic`, `naive`, `hopper`, `threads`, `precision` and `return_lse`. A mask
+                has a column for every position, cached or new. One over just the drafts goes in
+                `tree`.
 
         Returns:
             `[tokens, q_heads, value_dim]` of q's kind and type; or a tuple of that, then the

@@ -90,8 +90,10 @@ AttentionRun::AttentionRun(const Kernels& kernels, const SpecialisedKernel* spec
       specialised_(specialised),
       args_(args),
       schedule_(args, threads, tables),
+      prefill_(args, schedule_.size()),
       worker_bytes_(
-          ItemBuffers::Bytes(schedule_.size(), *args.layer, specialised, ListWidth(args))) {}
+          ItemBuffers::Bytes(schedule_.size(), *args.layer, specialised, ListWidth(args)) +
+          prefill_.worker_bytes()) {}
 
 int64_t AttentionRun::Bytes(const ScheduleSize& size, const LayerStorage& layer,
                             const SpecialisedKernel* specialised, int64_t workers) {
@@ -103,7 +105,7 @@ int64_t AttentionRun::Bytes(const ScheduleSize& size, const LayerStorage& layer,
 
 int64_t AttentionRun::Bytes(int64_t workers) const {
   return BytesFor<SharedBuffers>(schedule_.size(), args_.layer->value_dim) +
-         workers * worker_bytes_;
+         prefill_.shared_bytes() + workers * worker_bytes_;
 }
 
 void AttentionRun::Bind(uint8_t* memory) {
@@ -112,6 +114,7 @@ void AttentionRun::Bind(uint8_t* memory) {
   partials_ = shared.partials;
   finished_ = shared.finished;
   if (schedule_.size().partial_rows > 0) std::fill_n(finished_, schedule_.size().blocks, 0);
+  prefill_.Bind(arena.Take<uint8_t>(prefill_.shared_bytes()));
   worker_memory_ = memory + arena.used();
 }
 
@@ -159,6 +162,8 @@ void AttentionRun::AttendPages(const Block& block, int64_t split, const ItemBuff
 
   const AttentionRequest& request = args_.requests[block.request];
   const Visible range = block.SplitRange(split);
+  if (prefill_.Takes(block))
+    return prefill_.Attend(kernels_, block, range, buffers.kernel, buffers.gather, scratch);
   AttendBuffers general = buffers.kernel;
   RowRange taken_pages;
   if (specialised_ != nullptr && block.heads == 1) {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "cpu/attention/prefill.h"
 #include "cpu/attention/results.h"
 #include "cpu/attention/schedule.h"
 #include "cpu/attention/select_kernel.h"
@@ -49,6 +50,7 @@ class AttentionRun {
   const SpecialisedKernel* specialised_;
   const AttentionArgs& args_;
   Schedule schedule_;
+  BytePrefill prefill_;
   std::optional<PartialState> partials_;
   int64_t* finished_ = nullptr;  // [blocks]
   uint8_t* worker_memory_ = nullptr;

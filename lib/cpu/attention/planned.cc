@@ -56,10 +56,13 @@ Dispatch ChooseDispatch(const DeviceInfo& device, const PlanShape& shape) {
   LayerStorage layer;
   layer.key_dim = static_cast<int>(shape.key_dim);
   layer.value_dim = static_cast<int>(shape.value_dim);
+  const ScheduleSize size = Schedule::Largest(shape, workers);
   const int64_t run_bytes =
-      AttentionRun::Bytes(Schedule::Largest(shape, workers), layer, SelectKernel(shape), workers);
+      SaturatingAdd(AttentionRun::Bytes(size, layer, SelectKernel(shape), workers),
+                    BytePrefill::MostBytes(shape, size, workers));
   return {
-      .kernel = KernelName(device.architecture, shape),
+      .kernel = MayPrefillInBytes(shape) ? PrefillKernelName(device.architecture, shape)
+                                         : KernelName(device.architecture, shape),
       .workspace_bytes = SaturatingAdd(SaturatingAdd(PlannedTableBytes(shape, workers), run_bytes),
                                        kCacheLine + kRecordBytes),
       .splits = Schedule::Splits(shape, workers),

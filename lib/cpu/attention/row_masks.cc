@@ -74,6 +74,32 @@ void RowMasks::Bias(const Tile& tile, int64_t row, float* bias) const {
     bias[i] = FiniteLogit(bias[i] * kLog2E - slope * std::fabs(distance - static_cast<float>(i)));
 }
 
+bool RowMasks::Biases(const Tile& tile, int64_t row) const {
+  const RowMask& terms = rows_[row];
+  if (!biased_) return false;
+  if (terms.slope != 0 || terms.first_draft != kInt64Max || NeedsWalk(tile, terms)) return true;
+  if (type_ == Type::kBool) return false;
+  const uint8_t* mask = terms.mask + tile.position * stride_;
+  const TokenBits nonzero = type_ == Type::kF32
+                                ? BitsOtherThan<uint32_t>(0, mask, stride_, tile.count)
+                                : BitsOtherThan<uint16_t>(0, mask, stride_, tile.count);
+  return nonzero != 0 && (nonzero & Shown(mask, tile.count)) != 0;
+}
+
+bool RowMasks::RepeatsLast(int64_t row) const {
+  if (row == 0) return false;
+  const RowMask& terms = rows_[row];
+  const RowMask& last = rows_[row - 1];
+  return terms.mask == last.mask && terms.position == last.position && terms.slope == last.slope &&
+         terms.first_draft == kInt64Max;
+}
+
+void RowMasks::PrefetchAfter(const Tile& tile, int64_t row) const {
+  if (rows_[row].mask == nullptr || stride_ != SizeOf(type_)) return;
+  Prefetch(reinterpret_cast<uintptr_t>(rows_[row].mask) + (tile.position + tile.count) * stride_,
+           kTileTokens * stride_ + 1);
+}
+
 TokenBits RowMasks::Walk(const Tile& tile, const RowMask& row, float* bias) const {
   const bool tree = row.first_draft != kInt64Max;
   TokenBits bits = 0;
@@ -116,6 +142,34 @@ void RowMasks::Apply(int64_t row, int64_t position, int64_t count, float* scores
     TokenBits hidden = ~Seen(tile, row, TokensWithin(tile, rows_[row].unpadded));
     for (; hidden != 0; hidden &= hidden - 1) scores[std::countr_zero(hidden)] = -kInfinity;
   }
+}
+
+TileViewer::TileViewer(const Visible* visible, const RowMasks* masks, int64_t rows)
+    : visible_(visible, rows), masks_(masks) {
+  for (const Visible range : visible_) common_ = common_.Within(range);
+}
+
+SeenTokens TileViewer::Look(const Tile& tile, TokenBits* by_row) const {
+  const TokenBits common = TokensWithin(tile, common_);
+  const bool inside = common == TokensWithin(tile, {0, kInt64Max});
+  if (inside && masks_ == nullptr) return {common, common};
+  SeenTokens seen;
+  for (int64_t row = 0; row < std::ssize(visible_); ++row) {
+    if (masks_ != nullptr && masks_->RepeatsLast(row)) {
+      by_row[row] = by_row[row - 1];
+      continue;
+    }
+    TokenBits bits = inside ? common : TokensWithin(tile, visible_[row]);
+    if (masks_ != nullptr) {
+      bits = masks_->Seen(tile, row, bits);
+      seen.biased = seen.biased || (bits != 0 && masks_->Biases(tile, row));
+      masks_->PrefetchAfter(tile, row);
+    }
+    by_row[row] = bits;
+    seen.by_any |= bits;
+    seen.by_all &= bits;
+  }
+  return seen;
 }
 
 }  // namespace kvs::cpu

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "backend/attention_options.h"
 #include "cpu/attention/sources/tile.h"
@@ -50,6 +51,12 @@ class RowMasks {
   // Writes a finite base-2 logit for each of the tile's tokens.
   void Bias(const Tile& tile, int64_t row, float* bias) const;
 
+  // Whether Bias would give other than 0 to a token that the mask shows.
+  bool Biases(const Tile& tile, int64_t row) const;
+  // Whether the row is masked just as the one before it, as a query's heads usually are.
+  bool RepeatsLast(int64_t row) const;
+  void PrefetchAfter(const Tile& tile, int64_t row) const;
+
   // Biases or hides the scores of whole tiles of positions that the rules show.
   void Apply(int64_t row, int64_t position, int64_t count, float* scores) const;
 
@@ -64,6 +71,28 @@ class RowMasks {
   bool reveals_;
   bool biased_;
   const RowMask* rows_;
+};
+
+// What a block of rows sees of a tile.
+struct SeenTokens {
+  TokenBits by_any = 0;
+  TokenBits by_all = ~TokenBits{0};
+  bool biased = false;
+};
+
+// Finds that for the rows of one request, in time that does not grow with them where it can.
+class TileViewer {
+ public:
+  // `masks` may be null.
+  TileViewer(const Visible* visible, const RowMasks* masks, int64_t rows);
+
+  // Writes each row's tokens too, unless they are all alike.
+  SeenTokens Look(const Tile& tile, TokenBits* by_row) const;
+
+ private:
+  std::span<const Visible> visible_;
+  const RowMasks* masks_;
+  Visible common_{0, kInt64Max};
 };
 
 }  // namespace kvs::cpu

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kBlockFloats = 160 * int64_t{1024};
 constexpr int64_t kMostBlockChunks = 12;
 constexpr int64_t kNaiveBlockRows = 16;
+// The keys among a block's own queries are not multiplied in bytes.
+constexpr int64_t kMostInt8Queries = int64_t{4} * kChunkRows;
 
 // Short items even out the threads, but each pays to rotate its queries and its output.
 constexpr int64_t kItemsPerThread = 8;
@@ -27,17 +29,22 @@ constexpr int64_t kFixedItems = 64;
 constexpr int64_t kFixedLeastTiles = 16;
 constexpr int64_t kFixedPartialRows = 1024;
 
-int64_t BlockRows(int64_t key_dim, int64_t value_dim, bool naive) {
-  if (naive) return kNaiveBlockRows;
-  return kChunkRows * std::clamp<int64_t>(kBlockFloats / (key_dim + value_dim) / kChunkRows, 1,
-                                          kMostBlockChunks);
+int64_t BlockRows(int64_t dims, int64_t group, const KernelOptions& options) {
+  if (options.naive) return kNaiveBlockRows;
+  const int64_t rows =
+      kChunkRows * std::clamp<int64_t>(kBlockFloats / dims / kChunkRows, 1, kMostBlockChunks);
+  return options.precision == Precision::kInt8 ? std::min(rows, kMostInt8Queries * group) : rows;
+}
+
+int64_t BlockRows(const PlanShape& shape) {
+  return BlockRows(shape.key_dim + shape.value_dim, shape.group(), shape);
 }
 
 int64_t BlockRows(const AttentionArgs& args) {
   // Rows can share a block only if they share a list.
   if (args.positions.given())
     return std::min(args.group(), args.q_heads() / args.positions.shape[1]);
-  return BlockRows(args.layer->key_dim, args.layer->value_dim, args.naive);
+  return BlockRows(args.layer->key_dim + args.layer->value_dim, args.group(), args);
 }
 
 int64_t TilesIn(Visible range) {
@@ -100,7 +107,7 @@ bool MayShare(const PlanShape& shape) {
 }
 
 int64_t OwnBlocks(const PlanShape& shape) {
-  const int64_t block_rows = BlockRows(shape.key_dim, shape.value_dim, shape.naive);
+  const int64_t block_rows = BlockRows(shape);
   return SaturatingMul(shape.max_batch * shape.kv_heads,
                        CeilDiv(shape.max_queries * shape.group(), block_rows));
 }
@@ -226,7 +233,7 @@ ScheduleSize Schedule::Largest(const PlanShape& shape, int threads) {
   const int64_t heads = shape.max_batch * shape.kv_heads;
   ScheduleSize size{.blocks = OwnBlocks(shape),
                     .most_rows = std::min(std::max(request_rows, sharing_rows * shape.max_batch),
-                                          BlockRows(shape.key_dim, shape.value_dim, shape.naive)),
+                                          BlockRows(shape)),
                     .most_tokens = shape.max_keys};
   if (MaySweep(shape)) {
     const int64_t swept_rows = std::min(request_rows, kMostDirectRows) * shape.kv_heads;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "cpu/attention/buffers.h"
+#include "cpu/attention/prefill_buffers.h"
 #include "cpu/deepseek/entry_buffers.h"
 
 namespace kvs::cpu {
@@ -103,6 +104,10 @@ struct Kernels {
 
   // The queries in `buffers` have been scaled already.
   void (*attend)(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers);
+  // The same for many rows of one request, with every tile packed in bytes. It never resumes, and
+  // leaves the queries unturned.
+  void (*attend_in_bytes)(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers,
+                          const PrefillBuffers& prefill);
   // Applies all of the rule but its scale, over whole vectors.
   void (*adjust_logits)(const LogitRule& rule, float* scores, int64_t count);
   // `queries` are coded.

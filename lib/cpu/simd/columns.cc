@@ -84,13 +84,17 @@ void RowsToColumns(FloatRows rows, int64_t dim, float* columns, int64_t stride) 
   }
 }
 
+void Hadamard(float* columns, int64_t dim, int64_t span) {
+  int64_t stride = 1;
+  for (; stride * 8 <= span; stride *= 8) Butterflies<3>(columns, dim, stride);
+  if (stride * 4 == span) Butterflies<2>(columns, dim, stride);
+  if (stride * 2 == span) Butterflies<1>(columns, dim, stride);
+}
+
 float* RotateColumns(const Rotation& rotation, bool inverse, float* columns, float* spare) {
   const int64_t dim = std::ssize(rotation.signs);
   if (!inverse) ApplySigns(rotation, columns);
-  int64_t stride = 1;
-  for (; stride * 8 <= rotation.span; stride *= 8) Butterflies<3>(columns, dim, stride);
-  if (stride * 4 == rotation.span) Butterflies<2>(columns, dim, stride);
-  if (stride * 2 == rotation.span) Butterflies<1>(columns, dim, stride);
+  Hadamard(columns, dim, rotation.span);
   if (rotation.groups > 1) {
     MixGroups(rotation, columns, spare);
     columns = spare;

@@ -10,6 +10,9 @@ namespace kvs::cpu::KVS_ISA {
 // Transposes up to kLanes rows into RoundUp(dim, 4) columns `stride` floats apart.
 void RowsToColumns(FloatRows rows, int64_t dim, float* columns, int64_t stride);
 
+// The Hadamard transform, unscaled, of each run of `span` columns. `span` is a power of two.
+void Hadamard(float* columns, int64_t dim, int64_t span);
+
 // Rotates `columns`, using `spare` of the same size, and returns whichever holds the result.
 float* RotateColumns(const Rotation& rotation, bool inverse, float* columns, float* spare);
 

@@ -111,6 +111,7 @@ Dispatch MakeDispatch(const DeviceInfo& device, const PlanShape& shape) {
     absl::StrAppend(&dispatch.kernel, " (else ",
                     KernelName(device, SelectKernel(device, unasked, decode)), ")");
   }
+  if (shape.precision != Precision::kDefault) dispatch.kernel += " (ignores precision)";
   dispatch.splits = SplitsFor(device, shape, decode);
   dispatch.workspace_bytes = shape.max_batch * sizeof(AttentionRequest) + Queue::kScratchAlignment;
   // Only such a plan takes position offsets, and so a frequency for each pair of channels.

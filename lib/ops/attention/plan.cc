@@ -102,6 +102,8 @@ Status Plan::Admit(const DeviceInfo& device, AttentionArgs& args, CallerBatch& b
   if (args.splits != 0) KVS_TRY(CheckPlanned("options", "splits", args.splits, shape_.splits));
   if ((args.deterministic && !shape_.deterministic) || (args.naive && !shape_.naive))
     return Invalid("options.flags asks for a deterministic or naive kernel, and the plan does not");
+  if (args.precision != Precision::kDefault && args.precision != shape_.precision)
+    return Invalid("options.precision asks for int8, and the plan's precision does not");
   if ((args.requested_kernels & ~shape_.requested_kernels) != 0)
     return Invalid("options.flags asks for an optional GPU kernel, and the plan's flags do not");
   if (batch.marked() && device_.type != kHostDevice.type && !shape_.naive) {

@@ -196,6 +196,19 @@ pub const KVS_ATTEND_MASK_REVEALS: kvs_attend_flag = 64;
 /// call on a device runs its self-check, and waits for that. Other devices ignore it.
 pub const KVS_ATTEND_HOPPER: kvs_attend_flag = 128;
 
+/// What a prompt's keys and values are multiplied in.
+pub type kvs_precision = i32;
+/// Floats, or integers that lose little beside a sealed format's own error.
+pub const KVS_PRECISION_DEFAULT: kvs_precision = 0;
+/// On a CPU, round queries, keys, values and weights to 8-bit integers, which makes a long prompt
+/// about twice as fast. On Gaussian inputs the relative error is about 2%. What a cache stores is
+/// not rounded.
+///
+/// A sequence's first 64 keys stay as they are, and so do keys within 32 positions of the query. So
+/// does a sequence whose queries times `q_heads / kv_heads` number under 96, and a call that is
+/// naive, or reads a sample or a list of positions. A GPU ignores it.
+pub const KVS_PRECISION_INT8: kvs_precision = 1;
+
 /// Options of an attention call. `count` is the number of sequences in its batch.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -242,14 +255,16 @@ pub struct kvs_attend_options {
     /// The most threads that this call may use. 0, or more than the context has, is all of them. A
     /// GPU has no use for it.
     pub threads: i64,
+    /// A kvs_precision.
+    pub precision: i64,
 }
 impl Default for kvs_attend_options {
     fn default() -> Self {
-        Self { struct_size: 104, ..unsafe { zeroed() } }
+        Self { struct_size: 112, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_attend_options>() == 104);
+    assert!(size_of::<kvs_attend_options>() == 112);
     assert!(offset_of!(kvs_attend_options, struct_size) == 0);
     assert!(offset_of!(kvs_attend_options, flags) == 8);
     assert!(offset_of!(kvs_attend_options, scale) == 16);
@@ -264,6 +279,7 @@ const _: () = {
     assert!(offset_of!(kvs_attend_options, mask) == 80);
     assert!(offset_of!(kvs_attend_options, alibi_slopes) == 88);
     assert!(offset_of!(kvs_attend_options, threads) == 96);
+    assert!(offset_of!(kvs_attend_options, precision) == 104);
 };
 
 /// Why a call failed. The caller owns it, and any thread may read it.
@@ -3788,14 +3804,16 @@ pub struct kvs_plan_shape {
     pub splits: i64,
     /// KVS_ATTEND_DETERMINISTIC, KVS_ATTEND_NAIVE or KVS_ATTEND_HOPPER, for every run.
     pub flags: u64,
+    /// A kvs_precision, for every run. A GPU's plan ignores it, and says so in its `kernel`.
+    pub precision: i64,
 }
 impl Default for kvs_plan_shape {
     fn default() -> Self {
-        Self { struct_size: 104, ..unsafe { zeroed() } }
+        Self { struct_size: 112, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_plan_shape>() == 104);
+    assert!(size_of::<kvs_plan_shape>() == 112);
     assert!(offset_of!(kvs_plan_shape, struct_size) == 0);
     assert!(offset_of!(kvs_plan_shape, max_batch) == 8);
     assert!(offset_of!(kvs_plan_shape, max_queries) == 16);
@@ -3809,6 +3827,7 @@ const _: () = {
     assert!(offset_of!(kvs_plan_shape, window) == 80);
     assert!(offset_of!(kvs_plan_shape, splits) == 88);
     assert!(offset_of!(kvs_plan_shape, flags) == 96);
+    assert!(offset_of!(kvs_plan_shape, precision) == 104);
 };
 
 /// What kvs_plan_get_info() reports.

@@ -1,6 +1,17 @@
 use crate::call::{flag, int, Call};
 use crate::{sys, Error, Result, Tensor, TensorMut};
 
+/// What a prompt's keys and values are multiplied in.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[repr(i32)]
+pub enum Precision {
+    /// Floats, or integers that lose little beside a sealed format's own error.
+    #[default]
+    Default = sys::KVS_PRECISION_DEFAULT,
+    /// 8-bit integers on a CPU; see [`sys::KVS_PRECISION_INT8`]. A GPU ignores it.
+    Int8 = sys::KVS_PRECISION_INT8,
+}
+
 /// Options of an attention call; see [`sys::kvs_attend_options`]. By default it is causal, with
 /// the queries aligned to the last keys. `count` is the number of sequences.
 #[derive(Debug, Default)]
@@ -17,6 +28,8 @@ pub struct AttendOptions<'a> {
     pub splits: usize,
     /// If not 0, the most of the context's threads that this call may use.
     pub threads: usize,
+    /// With [`Precision::Int8`], a long prompt is about twice as fast.
+    pub precision: Precision,
     /// `[q_heads]` f32 logits, each of which joins its head's denominator once.
     pub sinks: Option<Tensor<'a>>,
     /// `[q_heads]` f32. `slope * |q - k|` is subtracted from each score.
@@ -80,6 +93,7 @@ impl AttendOptions<'_> {
             mask: call.tensor(&self.mask),
             alibi_slopes: call.tensor(&self.alibi_slopes),
             threads: int(self.threads),
+            precision: self.precision as i64,
             ..Default::default()
         }))
     }

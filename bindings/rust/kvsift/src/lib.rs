@@ -52,7 +52,7 @@ mod top_k;
 
 pub use kvsift_sys as sys;
 
-pub use attend_options::AttendOptions;
+pub use attend_options::{AttendOptions, Precision};
 pub use attention::AttendRows;
 pub use batch::Batch;
 pub use buffer::Buffer;

@@ -1,7 +1,9 @@
 use crate::call::{flag, int, read_text, Call};
 use crate::error::check;
 use crate::handle::{raw_access, Handle};
-use crate::{sys, AttendOptions, Context, DeviceInfo, Keys, QueryRows, Result, TensorMut};
+use crate::{
+    sys, AttendOptions, Context, DeviceInfo, Keys, Precision, QueryRows, Result, TensorMut,
+};
 
 /// The calls that a plan is for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +36,8 @@ pub struct PlanShape<'a> {
     pub naive: bool,
     /// As in [`AttendOptions`], for every run.
     pub hopper: bool,
+    /// As in [`AttendOptions`], for every run.
+    pub precision: Precision,
 }
 
 /// What [`Plan::info`] reports.
@@ -82,6 +86,7 @@ impl Plan {
             values: call.text("values", shape.values)?,
             window: int(shape.window),
             splits: int(shape.splits),
+            precision: shape.precision as i64,
             flags: flag(shape.deterministic, sys::KVS_ATTEND_DETERMINISTIC)
                 | flag(shape.naive, sys::KVS_ATTEND_NAIVE)
                 | flag(shape.hopper, sys::KVS_ATTEND_HOPPER),

@@ -18,6 +18,8 @@ void LoadQuery(Type type, const uint8_t* query, float scale, const QuerySet& que
 void RotateQueries(const CpuCodec& codec, const QuerySet& queries, float* temporary);
 void CodeQueries(const CpuCodec& codec, bool tables, const QuerySet& queries, float* temporary);
 void Attend(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers);
+void AttendInBytes(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers,
+                   const PrefillBuffers& prefill);
 void AdjustLogits(const LogitRule& rule, float* scores, int64_t count);
 void Score(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
            const ScoreOutput& output);
