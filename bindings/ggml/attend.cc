@@ -193,6 +193,7 @@ class Attention {
     options.sinks = sinks.get();
     options.lse = lses.get();
     options.threads = args_.threads;
+    options.precision = args_.precision;
     Launch(rows, keys, options, output);
   }
 

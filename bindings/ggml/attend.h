@@ -16,6 +16,7 @@ struct AttendArgs {
   const Rope* rope;  // Null until a K-shift.
   int layer;
   double budget;
+  kvs_precision precision;
   int threads;
 };
 

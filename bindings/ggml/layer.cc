@@ -33,7 +33,8 @@ Layer::Layer(kvs_context* context, Team& team, int index, const LayerShape& shap
       shape_(shape),
       stream_cells_(stream_cells),
       budget_(settings.budget),
-      store_(context, shape, settings) {}
+      store_(context, shape, settings),
+      precision_(settings.precision()) {}
 
 int64_t Layer::f16_bytes() const {
   return map_.live_cells() * (shape_.Width(kKeys) + shape_.Width(kValues)) *
@@ -135,8 +136,8 @@ void Layer::Attend(const ggml_tensor& node, Planner& planner) {
   saved_.EndSave();
   const Plan& plan = Prepare(planner);
   const Rope* rope = rope_.frequencies.empty() ? nullptr : &rope_;
-  if (!kvs_ggml::Attend(
-          {context_, node, planner.mask(), plan, store_, rope, index_, budget_, team_.threads()}))
+  if (!kvs_ggml::Attend({context_, node, planner.mask(), plan, store_, rope, index_, budget_,
+                         precision_, team_.threads()}))
     throw Unusable();
   store_.Seal(map_, false, team_.threads());
 }

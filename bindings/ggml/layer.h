@@ -79,6 +79,7 @@ class Layer {
   Cell stream_cells_;
   double budget_;
   PageStore store_;
+  kvs_precision precision_;
   CellMap map_{store_};
   Rope rope_;  // It has no frequencies until a K-shift.
   KeyTurner turner_{rope_, shape_};

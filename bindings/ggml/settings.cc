@@ -1,5 +1,6 @@
 #include "settings.h"
 
+#include <bit>
 #include <cmath>
 #include <sstream>
 
@@ -11,6 +12,14 @@ constexpr const char* kIndexFormat = "fib1";
 constexpr double kMostBudget = 0x1p31;
 
 bool Given(const char* text) { return text != nullptr && *text != '\0'; }
+
+// Whether a valid format has at most 4 bits a value.
+bool HasFewBits(const std::string& format) {
+  if (!format.starts_with("fib(")) return format.starts_with("fib") && format.back() <= '4';
+  const size_t block_size = std::stoul(format.substr(4));
+  const size_t codewords = std::stoul(format.substr(format.find(',') + 1));
+  return static_cast<size_t>(std::bit_width(codewords - 1)) <= 4 * block_size;
+}
 
 std::string Describe(const LayerShape& shape) {
   return std::to_string(shape.heads) + " KV heads, with keys of " + std::to_string(shape.key_dim) +
@@ -36,6 +45,10 @@ void CheckFormats(const LayerSettings& settings) {
 }
 
 }  // namespace
+
+kvs_precision LayerSettings::precision() const {
+  return HasFewBits(keys) || HasFewBits(values) ? KVS_PRECISION_INT8 : KVS_PRECISION_DEFAULT;
+}
 
 OwnedFormat LayerSettings::MakeFormat(kvs_context* context, const LayerShape& shape,
                                       const std::vector<float>& divisors) const {

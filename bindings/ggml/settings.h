@@ -12,6 +12,8 @@ namespace kvs_ggml {
 
 struct LayerSettings {
   bool seals() const { return keys != "f16" || values != "f16" || budget > 0; }
+  // Int8 if keys or values have 4 bits or fewer, since its error is then small beside theirs.
+  kvs_precision precision() const;
   // `divisors` is [heads, key_dim], or empty.
   OwnedFormat MakeFormat(kvs_context* context, const LayerShape& shape,
                          const std::vector<float>& divisors) const;

@@ -182,3 +182,22 @@ def test_a_real_model_recalls_a_fact_from_a_sealed_page():
     output = runner.generate(ids, past_key_values=cache, max_new_tokens=6, do_sample=False)
     assert tokenizer.decode(output[0, ids.shape[1] :]) == " 71432"
     assert cache.pool.usage.sealed_pages >= 4 * runner.config.num_hidden_layers
+
+
+@pytest.mark.parametrize(
+    ("keys", "values", "precision", "rounds"),
+    [
+        ("fib4", "fib4", "auto", True),
+        ("fib6", "fib(2,16)", "auto", True),
+        ("fib5", "fib(1,32)", "auto", False),
+        ("fib4", "fib4", None, False),
+        ("f16", "f16", "int8", True),
+    ],
+)
+def test_prompts_are_in_int8_where_the_cache_has_few_bits(keys, values, precision, rounds):
+    ids, mask = prompt(500)
+    cache = kvsift.transformers.Cache(model("llama").config, keys, values, precision=precision)
+    logits = logits_in_steps(model("llama"), ids, mask, [500], cache)
+    error = relative_error(logits, eager_logits("llama", ids, mask))
+    assert (error > KERNEL_ERROR["f32"]) == rounds
+    assert error < 0.025

@@ -79,6 +79,8 @@ class Cache(transformers.Cache):
         index: The format of the index that each layer with a budget gets.
         rule, always_sparse: As in Sequence.attend().
         seed: Chooses the rotation and the draws.
+        precision: What a prompt is multiplied in: "int8" or None, as in kvsift.attention(). By
+            default, "int8" in layers whose keys or values have 4 bits or fewer.
         keep_reports: Fills `reports`.
         options: Those of kvsift.Cache, such as `context`, `max_tokens` or `max_rollback`. The
             context follows the model's device and PyTorch's limit on threads, and `recent_format`
@@ -105,6 +107,7 @@ class Cache(transformers.Cache):
         rule: str = "sample",
         always_sparse: bool = False,
         seed: int = 0,
+        precision: str | None = "auto",
         keep_reports: bool = False,
         **options: Any,
     ) -> None:
@@ -130,6 +133,9 @@ class Cache(transformers.Cache):
             config, layers, {"keys": keys, "values": values, "seed": seed} | options
         )
         self.pool = self._pools.provisional()
+        self._precisions = [
+            _precision(precision, layer.keys or keys, layer.values or values) for layer in layers
+        ]
         self._device: torch.device | None = None
         self.sequences: list[kvsift.Sequence] = []
         self.reports: dict[int, kvsift.Report] = {}
@@ -202,6 +208,8 @@ class Cache(transformers.Cache):
             # So that an exhausted budget stops the step before any layer has changed.
             self.pool.reserve(self.sequences, rows.counts)
         packed = rows.pack(q), rows.pack(k), rows.pack(v)
+        if tokens > 1:
+            how["precision"] = self._precisions[layer]
         if self._budgets[layer] is not None:
             how |= self._sampling | {"budget": self._budgets[layer]}
         if self._keep_reports and "budget" in how:
@@ -342,6 +350,23 @@ def _truncate(rows: list[kvsift.Sequence], real: torch.Tensor | None, positions:
 
 def _prefix(real: torch.Tensor | None, batch: int, positions: int) -> torch.Tensor:
     return torch.ones(batch, positions, dtype=torch.bool) if real is None else real[:, :positions]
+
+
+def _precision(given: object, keys: str, values: str) -> str | None:
+    """Beside the error of so few bits, that of a prompt in int8 is small."""
+    if given is None or given == "int8":
+        return given
+    if given != "auto":
+        raise Error(f"precision is {given!r}, but must be 'auto', 'int8' or None")
+    return "int8" if _has_few_bits(keys) or _has_few_bits(values) else None
+
+
+def _has_few_bits(format: str) -> bool:
+    """Whether a valid format has at most 4 bits a value."""
+    if not format.startswith("fib("):
+        return format in ("fib1", "fib2", "fib3", "fib4")
+    block_size, codewords = map(int, format[4:-1].split(","))
+    return (codewords - 1).bit_length() <= 4 * block_size
 
 
 def _layer_budgets(budget: Budget | list[Budget] | tuple[Budget, ...], layers: int) -> list[Budget]:
