@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import kvsift
 from tests.quality import experiment, methods
 from tests.quality.checkpoints import Checkpoints, digest
-from tests.quality.methods import Kvsift, Method, Stretched, Uncompressed
+from tests.quality.methods import Int8Prompt, Kvsift, Method, Stretched, Uncompressed
 from tests.quality.workloads import Workload
 
 Scores = dict[str, float]  # kl, top1, perplexity and bytes.
@@ -70,7 +70,7 @@ class Measurement:
         inner = method.method if isinstance(method, Stretched) else method
         sources = {methods.__file__, inspect.getfile(type(inner))}
         code = [digest(*map(Path, sorted(sources)))]
-        if isinstance(inner, Kvsift):
+        if isinstance(inner, Kvsift | Int8Prompt):
             code += [digest(kvsift.LIBRARY_PATH), kvsift.default_context().instruction_set]
         return [
             self._step(

@@ -95,6 +95,18 @@ class Kvsift:
 
 
 @dataclasses.dataclass(frozen=True)
+class Int8Prompt:
+    """The real kernels, with all the tokens in one call and nothing compressed."""
+
+    name = "kvsift int8 prompt"
+
+    def run(self, layer: LayerInputs, seed: int) -> tuple[torch.Tensor, int]:
+        q, k, v = layer.q, layer.k, layer.v
+        output = kvsift.attention(q, k, v, scale=layer.scale, causal=True, precision="int8")
+        return output, k.nbytes + v.nbytes
+
+
+@dataclasses.dataclass(frozen=True)
 class Stretched:
     """A method on a model with outlier key channels.
 
@@ -102,7 +114,7 @@ class Stretched:
     so the model's exact output stays as it was.
     """
 
-    method: Kvsift
+    method: Kvsift | Int8Prompt
     gain: int
 
     @property

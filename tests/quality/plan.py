@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from tests.quality.methods import Kvsift, Method, RotatedBlocks, Stretched, Uncompressed
+from tests.quality.methods import Int8Prompt, Kvsift, Method, RotatedBlocks, Stretched, Uncompressed
 from tests.quality.sparse_methods import ExactTopK, Sparse
-from tests.quality.workloads import ALIKE_STARTS, TEXTS, Workload
+from tests.quality.workloads import ALIKE_STARTS, PROMPTS, TEXTS, Workload
 
 BLOCKS_EVERY_TOKEN = tuple(RotatedBlocks(bits, pages=False) for bits in (4, 5, 8))
 BLOCKS_WITH_PAGES = tuple(RotatedBlocks(bits, pages=True) for bits in (4, 5, 8))
@@ -74,6 +74,22 @@ THRESHOLDS = (
 )
 
 
+@dataclasses.dataclass(frozen=True)
+class Limit:
+    """Bounds a KL divergence itself."""
+
+    method: Method
+    workload: Workload
+    millinats: float
+
+
+LIMITS = tuple(
+    Limit(method, workload, millinats)
+    for method, millinats in ((Int8Prompt(), 0.5), (Stretched(Int8Prompt(), 30), 1.0))
+    for workload in PROMPTS
+)
+
+
 def rows_for(workload: Workload, curve: bool) -> dict[Method, int]:
     """The methods to run, each with how many seeds it needs."""
     listed: list[Method] = [Uncompressed()]
@@ -81,6 +97,7 @@ def rows_for(workload: Workload, curve: bool) -> dict[Method, int]:
         listed += METHODS
     if workload in _long(TEXTS):
         listed += (*SPARSE_METHODS, *(CURVE if curve else ()))
+    listed += (limit.method for limit in LIMITS if limit.workload == workload)
     rows = dict.fromkeys(listed, 1)
     for threshold in THRESHOLDS:
         for method in (threshold.method, threshold.baseline):

@@ -9,7 +9,7 @@ import transformers
 import kvsift
 from tests.bench import machine
 from tests.quality.measure import Runs
-from tests.quality.plan import THRESHOLDS
+from tests.quality.plan import LIMITS, THRESHOLDS
 
 Results = dict[str, dict[str, dict[str, float]]]  # By workload, method and measure.
 
@@ -66,7 +66,23 @@ def judge(runs: Runs, released: Runs) -> list[dict]:
                 "met": ratio <= threshold.at_most,
             }
         )
-    return verdicts
+    return verdicts + _judge_limits(means(runs))
+
+
+def _judge_limits(results: Results) -> list[dict]:
+    return [
+        {
+            "method": f"{limit.method.name}, {limit.workload.name}",
+            "baseline": "1 millinat",
+            "runs": 1,
+            "runs_wanted": 1,
+            "kl_ratio": 1000 * scores["kl"],
+            "at_most": limit.millinats,
+            "met": 1000 * scores["kl"] <= limit.millinats,
+        }
+        for limit in LIMITS
+        if (scores := results.get(limit.workload.name, {}).get(limit.method.name))
+    ]
 
 
 def table(rows: list[list[str]]) -> str:

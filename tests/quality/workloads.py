@@ -47,4 +47,9 @@ TEXTS = (
 ALIKE_STARTS = tuple(
     dataclasses.replace(text, name=f"{text.name}, alike start", alike=128) for text in TEXTS
 )
-WORKLOADS = (*TEXTS, *ALIKE_STARTS)
+# Every position is judged but the first, which sees only itself.
+PROMPTS = (
+    Workload("SmolLM2 prose, prompt", SMOLLM2, PROSE, 2048, decoded=2047),
+    Workload("SmolLM2 code, prompt", SMOLLM2, CODE, 2048, decoded=2047),
+)
+WORKLOADS = (*TEXTS, *ALIKE_STARTS, *PROMPTS)
