@@ -2,7 +2,7 @@ use crate::call::{int, Call};
 use crate::error::check;
 use crate::graph::keep_if_recording;
 use crate::handle::{raw_access, Handle};
-use crate::{sys, Context, Layer, LayerInfo, Result, Tensor, TensorMut};
+use crate::{sys, Context, Error, Layer, LayerInfo, Result, Tensor, TensorMut};
 
 /// In a page table, `SEALED_PAGE + i` stands for page i of the sealed pool.
 pub const SEALED_PAGE: i32 = sys::KVS_SEALED_PAGE as i32;
@@ -14,6 +14,30 @@ pub struct PageFormatOptions<'a> {
     pub recent_format: Option<&'a str>,
     /// Chooses the rotation.
     pub seed: u64,
+}
+
+/// What [`PageFormat::seal_with`] writes. Each side alone, in either order, gives the bytes of both.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum SealSides {
+    /// The whole page.
+    #[default]
+    Both,
+    /// The keys, with their mean and index.
+    Keys,
+    /// The values.
+    Values,
+}
+
+/// Options of [`PageFormat::seal_with`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SealOptions<'a> {
+    /// A side that is left out keeps its bytes, and its tensor is `None`.
+    pub sides: SealSides,
+    /// A mask for each page, with bit s set if slot s holds a token. Other slots may hold anything,
+    /// and are stored as zeros. Attention must hide them.
+    pub live_slots: Option<&'a [u64]>,
+    /// The most CPU threads for this call.
+    pub threads: usize,
 }
 
 /// How one layer's pages are sealed and indexed, for an engine that owns its pages.
@@ -100,16 +124,46 @@ impl PageFormat {
         targets: &[usize],
         sealed: TensorMut<'_>,
     ) -> Result<()> {
+        self.seal_with(Some(keys), values, sources, targets, SealOptions::default(), sealed)
+    }
+
+    /// The same for one side of each page, for some of its slots, or on fewer threads.
+    pub fn seal_with(
+        &self,
+        keys: Option<Tensor<'_>>,
+        values: Option<Tensor<'_>>,
+        sources: &[usize],
+        targets: &[usize],
+        options: SealOptions<'_>,
+        sealed: TensorMut<'_>,
+    ) -> Result<()> {
+        if let Some(masks) = options.live_slots.filter(|masks| masks.len() != sources.len()) {
+            let (found, count) = (masks.len(), sources.len());
+            return Err(Error::invalid(format!(
+                "live_slots has {found} elements; it must have {count}"
+            )));
+        }
+        let raw = sys::kvs_seal_options {
+            flags: match options.sides {
+                SealSides::Both => 0,
+                SealSides::Keys => sys::KVS_SEAL_KEYS_ONLY,
+                SealSides::Values => sys::KVS_SEAL_VALUES_ONLY,
+            },
+            live_slots: options.live_slots.map_or(std::ptr::null(), <[u64]>::as_ptr),
+            threads: int(options.threads),
+            ..Default::default()
+        };
         let call = Call::new();
         // SAFETY: the lists have the length given, and the view written is exclusive.
         unsafe {
-            check(sys::kvs_pages_seal(
+            check(sys::kvs_pages_seal_with(
                 self.lend(),
                 call.tensor(&keys),
                 call.tensor(&values),
                 call.list(sources, |&page| int(page)),
                 call.counts("targets", Some(targets), sources.len())?,
                 int(sources.len()),
+                &raw,
                 call.tensor(&sealed),
                 call.stream()?,
             ))

@@ -71,3 +71,23 @@ fn progress_is_heard_and_can_cancel_or_panic() -> Result<()> {
     assert_eq!(cache.usage()?.bytes_used, 0);
     Ok(())
 }
+
+#[test]
+fn a_profile_comes_back() -> Result<()> {
+    let path = scratch("profile.json");
+    let layer = ProfileLayer {
+        value_dim: 32,
+        keys: "fib5".into(),
+        budget_share: 0.05,
+        ..ProfileLayer::new(2, 64)
+    };
+    let mut profile = Profile { model: "é".into(), layers: vec![Some(layer), None] };
+    profile.save(&path)?;
+    assert_eq!(Profile::load(&path)?, profile);
+
+    profile.layers[1] = Some(ProfileLayer { keys: "fib7".into(), ..ProfileLayer::new(2, 64) });
+    assert_fails(profile.save(&path), Code::InvalidArgument, "layer 1: keys");
+    std::fs::write(&path, "{").unwrap();
+    assert_fails(Profile::load(&path), Code::DataLoss, "profile.json");
+    Ok(())
+}

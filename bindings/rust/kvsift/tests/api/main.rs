@@ -7,6 +7,7 @@ mod files;
 mod fixture;
 mod gpu;
 mod index;
+mod pages;
 mod support;
 mod tensors;
 mod threads;
