@@ -85,7 +85,7 @@ typedef struct kvs_keys {
   /** `[count, width]` int32 with adjacent columns, or null. That entry's keys are attended as if
    * `rope` had turned them by so many more positions: the query is turned back, and no key changes.
    * Masks, windows and ALiBi still go by the place in the table. Adjacent entries with one offset
-   * form a run, and each run costs about as much as one more page. */
+   * form a run, and each run costs about as much as one or two more pages. */
   const kvs_tensor* position_offsets;
   /** Needed with `position_offsets`. If `values` is null, its channels must follow the values'. */
   const kvs_rope* rope;

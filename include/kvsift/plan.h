@@ -142,7 +142,8 @@ KVS_API kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
  * @param plan A plan.
  * @param queries As for kvs_attention().
  * @param offsets As for kvs_attention().
- * @param keys As for kvs_attention().
+ * @param keys As for kvs_attention(), without `positions`. On a GPU, `slot_masks` and
+ *     `position_offsets` need a plan with #KVS_ATTEND_NAIVE.
  * @param options Options, or null. `splits`, and the flags listed in kvs_plan_shape::flags, must be
  *     0 or as planned.
  * @param workspace At least `[workspace_bytes]` uint8, with any contents. It is overwritten.

@@ -3355,7 +3355,7 @@ pub struct kvs_keys {
     /// `[count, width]` int32 with adjacent columns, or null. That entry's keys are attended as if
     /// `rope` had turned them by so many more positions: the query is turned back, and no key
     /// changes. Masks, windows and ALiBi still go by the place in the table. Adjacent entries with
-    /// one offset form a run, and each run costs about as much as one more page.
+    /// one offset form a run, and each run costs about as much as one or two more pages.
     pub position_offsets: *const kvs_tensor,
     /// Needed with `position_offsets`. If `values` is null, its channels must follow the values'.
     pub rope: *const kvs_rope,
@@ -3981,7 +3981,8 @@ extern "C" {
     /// - `plan`: A plan.
     /// - `queries`: As for kvs_attention().
     /// - `offsets`: As for kvs_attention().
-    /// - `keys`: As for kvs_attention().
+    /// - `keys`: As for kvs_attention(), without `positions`. On a GPU, `slot_masks` and
+    ///   `position_offsets` need a plan with KVS_ATTEND_NAIVE.
     /// - `options`: Options, or null. `splits`, and the flags listed in kvs_plan_shape::flags, must
     ///   be 0 or as planned.
     /// - `workspace`: At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
