@@ -131,6 +131,8 @@ void Layer::WriteValues(Cell cell, const Half* row) {
 }
 
 void Layer::Attend(const ggml_tensor& node, Planner& planner) {
+  const std::vector<Cell> batch = staged_[kKeys].cells;
+  const int64_t cells_before = map_.live_cells();
   PlaceStaged(&planner);
   progress_ = {};
   saved_.EndSave();
@@ -139,7 +141,15 @@ void Layer::Attend(const ggml_tensor& node, Planner& planner) {
   if (!kvs_ggml::Attend({context_, node, planner.mask(), plan, store_, rope, index_, budget_,
                          precision_, team_.threads()}))
     throw Unusable();
-  store_.Seal(map_, false, team_.threads());
+  // Without memory to seal into, a batch that adds cells fails, and gives its pages back. One that
+  // only overwrites goes on, so that a server can take the next request in the failed one's cells.
+  WriteOrLose(batch, [&] {
+    try {
+      store_.Seal(map_, false, team_.threads());
+    } catch (const std::bad_alloc&) {
+      if (map_.live_cells() > cells_before) throw;
+    }
+  });
 }
 
 const Plan& Layer::Prepare(Planner& planner) {

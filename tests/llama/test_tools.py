@@ -96,9 +96,6 @@ class Server:
         limit = pages * resource.getpagesize() + spare_bytes
         resource.prlimit(self._process.pid, resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
 
-    def lift_limit(self):
-        resource.prlimit(self._process.pid, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
-
     def stop(self):
         self._process.terminate()
         assert self._process.wait(120) == 0, self.log[-3000:]
@@ -201,20 +198,21 @@ def test_server_goes_on_after_a_value_that_is_not_finite(serve, tmp_path):
     assert_sealed(log, others=1)
 
 
-def test_server_goes_on_once_memory_comes_back(serve, monkeypatch):
+@pytest.mark.parametrize("spare_mebibytes", [1, 3, 5])
+def test_server_serves_the_next_request_after_memory_runs_out(serve, monkeypatch, spare_mebibytes):
     # The heap keeps room to spare, since the server aborts if its own allocations fail.
     heap = {"TOP_PAD_": 2**28, "TRIM_THRESHOLD_": 2**30, "MMAP_MAX_": 0, "ARENA_MAX": 1}
     for name, value in heap.items():
         monkeypatch.setenv(f"MALLOC_{name}", str(value))
-    server = serve("-c", 16384, "-np", 1, "--cache-ram", 0)
+    server = serve("-c", 32768, "-np", 1, "--cache-ram", 0)
     server.complete(text(600))
-    server.limit_address_space(spare_bytes=2**20)
-    server.complete(text(16000, seed=1), status=500)
-    server.lift_limit()
-    greedy.assert_greedy(server.model, text(600), server.complete(text(600))["content"])
+    server.limit_address_space(spare_bytes=spare_mebibytes * 2**20)
+    for seed in (1, 2):
+        server.complete(text(30000, seed=seed), status=500)
+        greedy.assert_greedy(server.model, text(600), server.complete(text(600))["content"])
     log = server.stop()
     assert "memory" in said(log)[0]
-    assert_sealed(log, others=1)
+    assert_sealed(log, others=2)
 
 
 def test_fitting_to_memory_moves_no_layer(serve):
