@@ -12,11 +12,8 @@ namespace {
 constexpr int kDirectTileRows = 4;
 static_assert(kMostDirectRows <= int64_t{2} * kDirectTileRows);
 
-// Head sizes are multiples of 8. If a row is not whole vectors, its last vector ends with it, and
-// so repeats some channels.
-constexpr bool kMayRepeat = kLanes > 8;
-
-// All ones in the last vector's other lanes.
+// If a row is not whole vectors, its last vector ends with it, and so repeats some channels. This
+// is all ones in the lanes of the others.
 HWY_INLINE Floats UnrepeatedLanes(int64_t dim) {
   return hn::VecFromMask(kF32, hn::Not(hn::FirstN(kF32, RoundUp(dim, kLanes) - dim)));
 }
@@ -98,7 +95,7 @@ HWY_NOINLINE void DotKeys(const Product& p, int64_t row, const uintptr_t* keys,
     if (HWY_UNLIKELY(i < dim)) {
       for (int t = 0; t < kTokens; ++t) Prefetch(next[t] + i * SizeOf(kType));
       for (; i + kLanes <= dim; i += kLanes) add(i);
-      if (kMayRepeat && i < dim) add(dim - kLanes, true);
+      if (i < dim) add(dim - kLanes, true);
     }
     KVS_UNROLL
     for (int64_t r = 0; r < kRows; r += 4 / kTokens) {
@@ -194,7 +191,7 @@ HWY_INLINE void WeighPanel(const Product& p, int64_t row, int64_t column, const 
   constexpr int64_t kBytes = kLanes * SizeOf(kType);
   const float* weights = static_cast<const float*>(p.a) + row * kTileTokens;
   const float* const end = weights + p.steps;
-  const bool repeats = kMayRepeat && kVectors == 1 && column + kLanes > p.columns;
+  const bool repeats = kVectors == 1 && column + kLanes > p.columns;
   if (repeats) column = p.columns - kLanes;
   Values values = all.From(column * SizeOf(kType), p.steps);
   Floats sums[kRows][kVectors];
