@@ -1,4 +1,4 @@
-"""Times kvsift against PyTorch, ggml and Faiss, and checks its speed and memory targets."""
+"""Times kvsift against its peers and its last release, and checks its speed and memory targets."""
 
 import argparse
 import dataclasses
@@ -32,12 +32,14 @@ from tests.bench.sections import (
     scale,
     shapes,
     sizes,
+    speedups,
     surface,
     top_k,
 )
 from tests.bench.workload import Bench
 
 SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
+    **speedups.PARTS,
     "decode": decode.run,
     "shapes": shapes.run,
     "break-even": break_even.run,
@@ -63,6 +65,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     **llama.PARTS,
 }
 GROUPS = {
+    "speedups": list(speedups.PARTS),
     "indexer": list(indexer.PARTS),
     "surface": list(surface.PARTS),
     "llama": list(llama.PARTS),
@@ -86,6 +89,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=positive, default=2, help="the targets are set for 2")
     add("--rounds", type=positive, default=7, help="turns that each contestant takes")
     add("--json", type=Path, default=BUILD_DIR / "results.json", help="where to write the results")
+    add("--build-dir", type=Path, default=BUILD_DIR, help="where peers are installed and built")
+    add("--released", type=Path, help="a folder with the release's libkvsift.so and python/kvsift")
     add("--strict", action="store_true", help="exit with 1 if a target is missed")
     return parser.parse_args()
 
@@ -106,8 +111,13 @@ def main() -> int:
     arguments = parse_arguments()
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
-    bench = Bench(kvsift.Context(threads=arguments.threads), arguments.rounds, BUILD_DIR)
-    bench = dataclasses.replace(bench, llama_depths=tuple(arguments.depths))
+    bench = Bench(
+        kvsift.Context(threads=arguments.threads),
+        arguments.rounds,
+        arguments.build_dir.resolve(),
+        llama_depths=tuple(arguments.depths),
+        released=arguments.released and arguments.released.resolve(),
+    )
     if arguments.tokens:
         bench = dataclasses.replace(bench, decode_lengths=tuple(arguments.tokens))
     setting = {

@@ -22,7 +22,7 @@ def run_logged(command: list[str], log: Path) -> None:
             raise UnavailableError(f"{Path(command[0]).name} failed; see {log}") from failure
 
 
-def load(target: str, build_dir: Path, *definitions: str) -> ctypes.CDLL:
+def build(target: str, build_dir: Path, *definitions: str) -> Path:
     """The code is tuned for the processor, so each kind of processor has its own folder."""
     folder = build_dir / re.sub(r"\W+", "-", machine.processor_name()).strip("-") / target
     source = Path(__file__).with_name("native")
@@ -30,4 +30,8 @@ def load(target: str, build_dir: Path, *definitions: str) -> ctypes.CDLL:
     configure = ["cmake", "-S", str(source), "-B", str(folder), "-DCMAKE_BUILD_TYPE=Release"]
     run_logged([*configure, *definitions], folder / "configure.log")
     run_logged(["cmake", "--build", str(folder), "--target", target, "-j2"], folder / "build.log")
-    return ctypes.CDLL(str(folder / f"lib{target}.so"))
+    return folder / f"lib{target}.so"
+
+
+def load(target: str, build_dir: Path) -> ctypes.CDLL:
+    return ctypes.CDLL(str(build(target, build_dir)))

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from tests.bench.native_build import UnavailableError
 from tests.bench.report import progress
-from tests.bench.timing import Contestant
-from tests.bench.workload import layers_to_rotate
+from tests.bench.timing import Contestant, layers_to_rotate
 
 _CODE_BITS = 4
 _TRAINING_KEYS = 4096  # Faiss samples no more than 256 for each centroid.

@@ -1,13 +1,12 @@
 """PyTorch's scaled_dot_product_attention. Each call returns `[queries, heads, dim]`."""
 
 import functools
-from collections.abc import Iterable
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from tests.bench.timing import Contestant
-from tests.bench.workload import Inputs, layers_to_rotate, peer_copy
+from tests.bench.timing import Contestant, layers_to_rotate
+from tests.bench.workload import Inputs, peer_copy
 
 _TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
@@ -17,10 +16,8 @@ def _head_major(tensor: torch.Tensor, dtype: torch.dtype = torch.float32) -> tor
     return peer_copy(tensor.transpose(0, 1).unsqueeze(0), dtype)
 
 
-def _grouped(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool = False
-) -> torch.Tensor:
-    output = scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
+def _causal(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    output = scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
     return output[0].transpose(0, 1)
 
 
@@ -30,10 +27,7 @@ def _folded(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
     return scaled_dot_product_attention(q.view(1, k.shape[1], -1, dim), k, v).reshape(1, -1, dim)
 
 
-_FORMS = {"folded": _folded, "enable_gqa": _grouped}
-
-
-def decode(inputs: Inputs, forms: Iterable[str] = tuple(_FORMS)) -> dict[str, Contestant]:
+def decode(inputs: Inputs) -> dict[str, Contestant]:
     contestants: dict[str, Contestant] = {}
     for name, dtype in _TYPES.items():
         q = _head_major(inputs.q, dtype)
@@ -41,9 +35,7 @@ def decode(inputs: Inputs, forms: Iterable[str] = tuple(_FORMS)) -> dict[str, Co
         layers = [
             (_head_major(inputs.k, dtype), _head_major(inputs.v, dtype)) for _ in range(count)
         ]
-        for form in forms:
-            calls = [functools.partial(_FORMS[form], q, k, v) for k, v in layers]
-            contestants[f"torch {name} {form}"] = calls
+        contestants[f"torch {name}"] = [functools.partial(_folded, q, k, v) for k, v in layers]
     return contestants
 
 
@@ -51,8 +43,8 @@ def causal_prefill(inputs: Inputs) -> dict[str, Contestant]:
     q, k, v = map(_head_major, (inputs.q, inputs.k, inputs.v))
     repeated = [tensor.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for tensor in (k, v)]
     return {
-        "torch f32 enable_gqa": [lambda: _grouped(q, k, v, causal=True)],
-        "torch f32 repeated heads": [lambda: _grouped(q, repeated[0], repeated[1], causal=True)],
+        "torch f32 enable_gqa": [lambda: _causal(q, k, v)],
+        "torch f32 repeated heads": [lambda: _causal(q, *repeated)],
     }
 
 

@@ -10,8 +10,8 @@ import kvsift
 from tests.bench.limits import Work
 from tests.bench.report import progress
 from tests.bench.shape import HEAD_DIM, KV_HEADS, Q_HEADS
-from tests.bench.timing import Contestant
-from tests.bench.workload import Inputs, layers_to_rotate
+from tests.bench.timing import Contestant, layers_to_rotate
+from tests.bench.workload import Inputs
 
 INDEX_FORMATS = ("fib1", "fib(4,32)", "fib2")
 BUDGET = 0.05

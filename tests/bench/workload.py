@@ -2,18 +2,16 @@
 
 import dataclasses
 import functools
-import math
 from pathlib import Path
 
 import numpy as np
 import torch
 
 import kvsift
-from tests.bench import machine
 from tests.bench.limits import Arithmetic, Limits, Work
 from tests.bench.report import progress
 from tests.bench.shape import GROUP, HEAD_DIM, KV_HEADS, LONG, LONGEST, Q_HEADS, SHORT
-from tests.bench.timing import Contestant
+from tests.bench.timing import Contestant, layers_to_rotate
 
 NAMED_FORMATS = ("fib1", "fib2", "fib3", "fib4", "fib5", "fib6", "fib8")
 _LINE_BYTES = 64
@@ -28,6 +26,7 @@ class Bench:
     build_dir: Path
     decode_lengths: tuple[int, ...] = (SHORT, LONG, LONGEST)
     llama_depths: tuple[int, ...] = ()  # In place of each llama section's own.
+    released: Path | None = None  # A build of the released commit, in place of one from git.
 
     def limits(self, *arithmetics: Arithmetic) -> Limits:
         return Limits(self.context.threads, self.build_dir, *arithmetics)
@@ -47,11 +46,6 @@ class Inputs:
     ) -> "Inputs":
         q = torch.randn(queries, kv_heads * group, dim)
         return Inputs(q, *torch.randn(2, tokens, kv_heads, dim))
-
-
-def layers_to_rotate(layer_bytes: int) -> int:
-    """Enough that a layer has left the last-level cache before its next turn."""
-    return math.ceil(2 * machine.last_level_cache_bytes() / layer_bytes)
 
 
 def peer_copy(tensor: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:

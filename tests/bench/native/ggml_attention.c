@@ -67,9 +67,3 @@ Step* peer_new_step(struct ggml_threadpool* pool, int64_t threads, const char* t
 
 // Returns 0 on success.
 int peer_run_step(Step* step) { return ggml_graph_compute(step->graph, &step->plan); }
-
-void peer_free_step(Step* step) {
-  free(step->plan.work_data);
-  ggml_free(step->context);
-  free(step);
-}

@@ -8,8 +8,8 @@ from tests.bench import peer_torch
 from tests.bench.report import Row, Table
 from tests.bench.shape import HEAD_DIM, KV_HEADS
 from tests.bench.sparse_workload import BUDGET
-from tests.bench.timing import Contestant, median_milliseconds
-from tests.bench.workload import Bench, Inputs, layers_to_rotate
+from tests.bench.timing import Contestant, layers_to_rotate, median_milliseconds
+from tests.bench.workload import Bench, Inputs
 
 _LENGTHS = (128, 256, 512, 1024, 2048, 4096, 8192, 16384, 65536)
 _MODES = {"f16": ("f16", None), "fib4": ("fib4", None), f"fib4 at {BUDGET:.0%}": ("fib4", BUDGET)}
@@ -36,7 +36,7 @@ def _mode(
 
 def _row(bench: Bench, tokens: int) -> Row:
     inputs = Inputs.random(1, tokens)
-    peers = peer_torch.decode(inputs, ["folded"])
+    peers = peer_torch.decode(inputs)
     modes = {name: _mode(bench, inputs, *mode) for name, mode in _MODES.items()}
     contestants = peers | {name: calls for name, (calls, _) in modes.items()}
     times = median_milliseconds(f"{tokens:,} tokens", contestants, min(bench.rounds, 3))

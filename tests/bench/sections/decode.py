@@ -1,18 +1,16 @@
-"""One decode step, dense and sparse, against the dense peers and the 16-bit floor."""
+"""One decode step, dense and sparse, against the peers, the released commit and the floors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import kvsift
-from tests.bench import peer_ggml, peer_torch
-from tests.bench.native_build import UnavailableError
-from tests.bench.report import Row, Table, Target, progress
+from tests.bench.contestants.contest import DECODE_PEERS, Results, contest, with_released
+from tests.bench.report import Table, Target
 from tests.bench.shape import LONG, LONGEST, SHORT
-from tests.bench.sparse_workload import BUDGET, INDEX_FORMATS, kvsift_sparse_decode, sparse_work
-from tests.bench.timing import median_milliseconds
-from tests.bench.workload import NAMED_FORMATS, Bench, Inputs, decode_work, kvsift_decode
+from tests.bench.sparse_workload import BUDGET, INDEX_FORMATS, sparse_work
+from tests.bench.workload import NAMED_FORMATS, Bench, Inputs, decode_work
 
 _FORMATS = ("f16", "bf16", "fp8", *NAMED_FORMATS)
-_FORCED_AVX2 = "kvsift fib4, forced to AVX2"
+_FORCED_AVX2 = "kvsift fib4 on avx2"
 _LEAST_SPEEDUPS = {
     SHORT: {"fib4": 2.5},
     LONG: {"fib4": 3.5, "f16": 1.5, "bf16": 1.5},
@@ -21,64 +19,52 @@ _LEAST_SPEEDUPS = {
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    try:
-        ggml = peer_ggml.Ggml(bench)
-        ggml_note = f"ggml is that of llama-cpp-python {peer_ggml.VERSION}, built for this machine."
-    except UnavailableError as failure:
-        ggml = None
-        ggml_note = f"ggml was SKIPPED: {failure}"
-    for tokens in bench.decode_lengths:
-        table = _contest(bench, tokens, ggml)
-        table.notes.append(ggml_note)
+    peers: Collection[str] = DECODE_PEERS
+    for tokens in sorted(bench.decode_lengths):
+        table, results = _contest(bench, tokens, peers)
         yield table
+        if tokens >= LONG:  # Longer caches for them all would fill the memory.
+            peers = results.finalists()
 
 
 def _sparse_name(index: str) -> str:
-    return f"kvsift fib4 at {BUDGET:.0%}, {index} index"
+    return f"kvsift fib4 sampled by {index}"
 
 
-def _contest(bench: Bench, tokens: int, ggml: peer_ggml.Ggml | None) -> Table:
-    progress(f"preparing the peers at {tokens:,} tokens")
+def _contest(bench: Bench, tokens: int, peers: Collection[str]) -> tuple[Table, Results]:
     inputs = Inputs.random(1, tokens)
-    peers = peer_torch.decode(inputs) | (ggml.decode(inputs) if ggml else {})
-    ours = {f"kvsift {name}": kvsift_decode(bench.context, name, inputs) for name in _FORMATS}
     works = {f"kvsift {name}": decode_work(name, inputs) for name in _FORMATS}
-    if tokens == LONG and "avx2" in kvsift.instruction_sets():
-        forced = kvsift.Context(threads=bench.context.threads, instruction_set="avx2")
-        ours[_FORCED_AVX2] = kvsift_decode(forced, "fib4", inputs)
     for index in INDEX_FORMATS if tokens >= LONG else ():
-        ours[_sparse_name(index)] = kvsift_sparse_decode(bench.context, index, inputs)
         works[_sparse_name(index)] = sparse_work(index, tokens)
-    kernels = peers | ours
-    exact = peers["torch f32 folded"]
-    errors = {name: peer_torch.percent_error(calls, exact) for name, calls in kernels.items()}
+    forced = [_FORCED_AVX2] if tokens == LONG and "avx2" in kvsift.instruction_sets() else []
     title = f"Decode at {tokens:,} tokens"
     limits = bench.limits("f32", "words", "bytes")
-    times = median_milliseconds(title, kernels | limits.contestants, bench.rounds, peers)
+    results = contest(
+        bench, title, inputs, peers, with_released(works) + forced, limits.contestants
+    )
 
-    best_peer = min(peers, key=times.__getitem__)
+    times = results.times
+    best_peer = times[results.peers[0]]
     rates = limits.rates(times)
     floor = 2 * (inputs.k.numel() + inputs.v.numel()) / rates.bytes
-    rows: list[Row] = [
-        {
-            "kernel": name,
-            "ms": times[name],
-            "x best peer": times[best_peer] / times[name],
-            "x 16-bit floor": floor / times[name],
-            **(rates.columns(works[name], times[name]) if name in works else {}),
-            "error %": errors[name],
-        }
-        for name in kernels
+    rows = [
+        results.row(name)
+        | {"x 16-bit floor": floor / times[name]}
+        | (rates.columns(works[name], times[name]) if name in works else {})
+        for name in (*results.peers, *works, *forced)
     ]
-    rows.append({"kernel": "16-bit floor", "ms": floor, "x best peer": times[best_peer] / floor})
+    rows.append({"kernel": "16-bit floor", "ms": floor, "x best peer": best_peer / floor})
     notes = [
-        f"The best peer is {best_peer}. Errors are against PyTorch in f32.",
+        *results.notes(),
         "The 16-bit floor reads 16-bit K and V once. A kernel's own floor is for its own bytes or "
         "products, whichever take longer, and leaves out all unpacking.",
     ]
     if tokens >= LONG:
-        notes.append("Random values average to nearly 0, so a sample's relative error is large.")
-    return rates.record(Table(title, rows, _targets(tokens, times, times[best_peer], floor), notes))
+        notes.append(
+            f"Random values average to nearly 0, so a {BUDGET:.0%} sample's error is large."
+        )
+    table = Table(title, rows, _targets(tokens, times, best_peer, floor), notes)
+    return rates.record(table), results
 
 
 def _targets(

@@ -12,8 +12,8 @@ import kvsift
 from tests.bench.indexer_workload import DIM, ENTRIES, HEADS, TOP_K, IndexerCall, queries
 from tests.bench.limits import Arithmetic, Work
 from tests.bench.report import Table, Target, progress
-from tests.bench.timing import Contestant, median_milliseconds, seconds
-from tests.bench.workload import Bench, layers_to_rotate
+from tests.bench.timing import Contestant, layers_to_rotate, median_milliseconds, seconds
+from tests.bench.workload import Bench
 
 _DECODE_GOALS = {"bf16": 2, "fp4": 8}
 _ARITHMETICS: dict[str, Arithmetic] = {

@@ -10,8 +10,8 @@ import torch
 import kvsift
 from tests.bench.limits import Limits, Work
 from tests.bench.report import Table, Target
-from tests.bench.timing import Contestant, median_milliseconds
-from tests.bench.workload import Bench, layers_to_rotate, peer_copy
+from tests.bench.timing import Contestant, layers_to_rotate, median_milliseconds
+from tests.bench.workload import Bench, peer_copy
 
 _OUTPUTS, _INPUTS = 14336, 4096
 _RANK = 16

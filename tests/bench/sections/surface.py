@@ -11,7 +11,7 @@ from kvsift._library import check, ffi, lib
 from tests.bench import native_build, peer_torch
 from tests.bench.report import Row, Table, Target, progress
 from tests.bench.shape import HEAD_DIM, KV_HEADS, LONG, Q_HEADS, SHORT
-from tests.bench.timing import Contestant, median_milliseconds
+from tests.bench.timing import Contestant, layers_to_rotate, median_milliseconds
 from tests.bench.workload import (
     Bench,
     Inputs,
@@ -19,7 +19,6 @@ from tests.bench.workload import (
     decode_work,
     empty_sequence,
     kvsift_decode,
-    layers_to_rotate,
     peer_copy,
 )
 

@@ -8,8 +8,8 @@ import torch
 import kvsift
 from tests.bench.limits import Work
 from tests.bench.report import Table, Target
-from tests.bench.timing import Contestant, median_milliseconds
-from tests.bench.workload import Bench, layers_to_rotate
+from tests.bench.timing import Contestant, layers_to_rotate, median_milliseconds
+from tests.bench.workload import Bench
 
 _COLUMNS = 262144
 _K = 1024

@@ -7,8 +7,8 @@ import time
 import kvsift
 from tests.bench import machine
 from tests.bench.shape import HEAD_DIM, KV_HEADS, LONGEST
-from tests.bench.timing import median_milliseconds
-from tests.bench.workload import Inputs, layers_to_rotate
+from tests.bench.timing import layers_to_rotate, median_milliseconds
+from tests.bench.workload import Inputs
 from tests.quality.plan import CURVE_DENSE
 
 THREADS = 2
