@@ -27,10 +27,8 @@ static void Check(kvs_error* error) {
   abort();
 }
 
-// The first call also allocates and binds symbols, so the second is counted.
 #define COUNT(name, tokens, call)    \
   do {                               \
-    Check(call);                     \
     CountingMark();                  \
     Check(call);                     \
     CountingMark();                  \
@@ -61,6 +59,7 @@ int main(void) {
 #define OVER_CACHE(rows)                                                                          \
   kvs_batch_attend(&sequence, 1, (int64_t[]){0, rows}, 0, FLOATS(floats + 1, rows, kGroup), NULL, \
                    NULL, &options, FLOATS(output, rows, kGroup), NULL)
+  Check(OVER_CACHE(1));  // The first call also allocates and binds symbols.
   COUNT("fib4 decode, a cached token", kCached, OVER_CACHE(1));
   COUNT("fib4 chunk of 64, a cached token", kCached, OVER_CACHE(kChunk));
 
@@ -71,6 +70,8 @@ int main(void) {
   kvs_attention(context, BF16S(bf16s + 2, kPrompt, kGroup), NULL, &keys, &options, \
                 FLOATS(output, kPrompt, kGroup), NULL)
   COUNT("bf16 prompt of 512, a token", kPrompt, PROMPT);
+  options.precision = KVS_PRECISION_INT8;
+  COUNT("the same in int8", kPrompt, PROMPT);
 
   kvs_sequence_destroy(sequence);
   kvs_cache_destroy(cache);
