@@ -72,7 +72,8 @@ typedef struct kvs_context_options {
 
 /**
  * Lists the instruction sets that this build can run on this processor, fastest first. The names
- * are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3" and "neon". It cannot fail.
+ * are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3", "neon_i8mm" (with bf16), "neon_dot" and
+ * "neon". It cannot fail.
  * @param index Counts from 0.
  * @return A name in static storage, or null past the end.
  * @ownership The text is the library's; do not free it.
