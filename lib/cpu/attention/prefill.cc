@@ -12,6 +12,8 @@ namespace {
 
 // Fewer rows would not repay the packing, nor the empty lanes of their last group.
 constexpr int64_t kLeastPrefillRows = 96;
+// Words are multiplied nearly as fast as bytes, so packing them takes longer to repay.
+constexpr int64_t kLeastRowsOverWords = 240;
 // Tiles that do not fit in this are packed again by each block.
 constexpr int64_t kMostSharedBytes = int64_t{48} << 20;
 // A sequence's first tile, and tokens this near a query, hold much of the weight. Rounding them
@@ -33,7 +35,8 @@ bool PrefillsInBytes(const PlanShape& shape, int64_t rows) {
 class PrefillRule {
  public:
   PrefillRule(const AttentionArgs& args, const Block& block)
-      : rounds_(args.precision == Precision::kInt8) {
+      : rounds_(args.precision == Precision::kInt8),
+        rounds_words_(block.rows.count >= kLeastRowsOverWords) {
     const AttentionRequest& request = args.requests[block.request];
     const int64_t last_row = block.rows.first + block.rows.count - 1;
     first_key_ = Unpadded(args, request).begin;
@@ -44,12 +47,17 @@ class PrefillRule {
   bool Takes(const Tile& tile) const {
     if (tile.values_share_means) return false;
     if (BothInBytes(tile.keys.encoding, tile.values.encoding)) return true;
+    if (!rounds_words_ && (ArithmeticOf(tile.keys.encoding) == Arithmetic::kInt16 ||
+                           ArithmeticOf(tile.values.encoding) == Arithmetic::kInt16)) {
+      return false;
+    }
     return rounds_ && tile.position > first_key_ &&
            near_.Within({tile.position, tile.position + tile.count}).size() == 0;
   }
 
  private:
   bool rounds_;
+  bool rounds_words_;
   int64_t first_key_;
   Visible near_;
 };

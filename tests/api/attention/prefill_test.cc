@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <string>
+#include <utility>
 
 #include "support/errors.h"
 #include "support/outliers.h"
@@ -78,11 +79,35 @@ TEST_P(BytePrefill, Int8OverEverySource) {
   sources.push_back({Source::kPaged, "fp8", 16, Layout::kCompact, Scales::kPerToken});
   sources.push_back({Source::kPacked, "bf16", 64, Layout::kTransposed});
   sources.push_back({.source = Source::kPaged, .format = "f16", .slots = 7, .marks = {true, 30}});
-  sources.push_back({.source = Source::kMixed, .format = "fib6", .marks = {true, 2}});
+  sources.push_back({.source = Source::kMixed, .format = "fib(4,16)", .marks = {true, 2}});
   sources.push_back({.source = Source::kCache, .format = "fp8"});
   sources.push_back({.source = Source::kCache, .format = "f16", .index = "fib1"});
   for (const Storage& storage : sources)
     EXPECT_TRUE(Holds(context(), {storage, {{25, 500}, {0, 3}, {1, 200}}, kInt8, kGroupOfFour}));
+  // Words need more rows.
+  EXPECT_TRUE(Holds(context(), {{Source::kCache, "fib6"}, {{60, 500}}, kInt8, kGroupOfFour}));
+}
+
+TEST_P(BytePrefill, Int8OverUnlikeKeysAndValues) {
+  for (const auto& [keys, values] : {std::pair{"fib4", "f16"}, {"fp8", "fib3"}, {"fib8", "fib4"}}) {
+    kvs_layer layer = Layer(1, 64, keys);
+    layer.values = values;
+    const Cache cache(context(), {layer});
+    Random random(1);
+    const Sequence sequence = cache.NewSequence(GaussianTokens(layer, 500, random));
+    const Array queries = Gaussian({60, 4, 64}, random);
+    Tensor given(queries);
+    Tensor output(queries.shape);
+    auto options = Sized<kvs_attend_options>();
+    options.precision = KVS_PRECISION_INT8;
+    const int64_t offsets[] = {0, 60};
+    kvs_sequence* handle = sequence.get();
+    Must(kvs_batch_attend(&handle, 1, offsets, 0, given.get(), nullptr, nullptr, &options,
+                          output.get(), nullptr));
+    const double error =
+        RelativeError(output.Read(), ReferenceAttention(queries, sequence.Read()).output);
+    EXPECT_LT(error, 0.025) << keys << " " << values;
+  }
 }
 
 TEST_P(BytePrefill, Int8AtEveryHeadSize) {

@@ -91,7 +91,7 @@ HWY_INLINE void AddRun(const int32_t*& rows, const float*& packed, int64_t strid
     for (int t = 0; t < kTileWidth; ++t) {
       KVS_UNROLL
       for (int v = 0; v < kGroupVectors; ++v)
-        sums[t][v] = AddWordPairs(kFirst ? hn::Zero(kI32) : sums[t][v], words[t][v]);
+        sums[t][v] = Pinned(AddWordPairs(kFirst ? hn::Zero(kI32) : sums[t][v], words[t][v]));
     }
     if constexpr (kKeys) starts += kGroupRows;
   }

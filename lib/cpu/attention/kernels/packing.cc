@@ -31,7 +31,7 @@ struct Columns {
   HWY_INLINE Floats operator[](int64_t i) const { return LoadFloats(data + i * kLanes); }
   HWY_INLINE void Set(int64_t i, Floats value) const { StoreFloats(value, data + i * kLanes); }
   // Those that follow these, `count` vectors on.
-  Columns Later(int64_t count) const { return {data + count * channels * kLanes, dim}; }
+  Columns Later(int64_t count) const { return {data + count * OddLines(channels * kLanes), dim}; }
   int64_t span() const { return channels & -channels; }
 
   void Load(FloatRows rows) const {
@@ -39,37 +39,40 @@ struct Columns {
     std::fill(data + (rows.count > 0 ? dim : 0) * kLanes, data + channels * kLanes, 0.0F);
   }
 
-  HWY_INLINE Floats Largest() const {
-    Floats even = Splat(1e-30F);
-    Floats odd = even;
-    for (int64_t i = 0; i < channels; i += 2) {
-      even = hn::Max(even, hn::Abs((*this)[i]));
-      odd = hn::Max(odd, hn::Abs((*this)[i + 1]));
-    }
-    return hn::Max(even, odd);
-  }
-
-  // Replaces each number by the integer nearest to it times `factor`, and returns their scale. As
-  // in QuantiseQuery, that cancels the error in the vector's own direction.
-  HWY_INLINE Floats Round(Floats factor) const {
-    Floats squares = Splat(1e-30F);
-    Floats overlap = squares;
-    for (int64_t i = 0; i < channels; ++i) {
-      const Floats exact = hn::Mul((*this)[i], factor);
-      const Ints rounded = RoundToInts(exact);
-      squares = hn::MulAdd(exact, exact, squares);
-      overlap = hn::MulAdd(exact, hn::ConvertTo(kF32, rounded), overlap);
-      Set(i, AsFloats(rounded));
-    }
-    // A vector that rounds to zeros needs no scale, and would get a vast one.
-    const Floats ratio = hn::Div(squares, overlap);
-    return hn::Div(hn::IfThenElse(hn::Gt(ratio, Splat(2)), Splat(1), ratio), factor);
-  }
-
   float* data;
   int64_t dim;
   int64_t channels;
 };
+
+HWY_INLINE Floats LargestMagnitude(Columns columns) {
+  Floats even = Splat(1e-30F);
+  Floats odd = even;
+  for (int64_t i = 0; i < columns.channels; i += 2) {
+    even = hn::Max(even, hn::Abs(columns[i]));
+    odd = hn::Max(odd, hn::Abs(columns[i + 1]));
+  }
+  return hn::Max(even, odd);
+}
+
+// Replaces each number by the integer nearest to it times `factor`, and returns their scale. As in
+// QuantiseQuery, that cancels the error in the vector's own direction.
+HWY_INLINE Floats RoundColumns(Columns columns, Floats factor) {
+  Floats squares[2] = {Splat(1e-30F), Splat(1e-30F)};
+  Floats overlap[2] = {squares[0], squares[1]};
+  for (int64_t i = 0; i < columns.channels; i += 2) {
+    KVS_UNROLL
+    for (int j = 0; j < 2; ++j) {
+      const Floats exact = hn::Mul(columns[i + j], factor);
+      const Ints rounded = RoundToInts(exact);
+      squares[j] = hn::MulAdd(exact, exact, squares[j]);
+      overlap[j] = hn::MulAdd(exact, hn::ConvertTo(kF32, rounded), overlap[j]);
+      columns.Set(i + j, AsFloats(rounded));
+    }
+  }
+  // A vector that rounds to zeros needs no scale, and would get a vast one.
+  const Floats ratio = hn::Div(hn::Add(squares[0], squares[1]), hn::Add(overlap[0], overlap[1]));
+  return hn::Div(hn::IfThenElse(hn::Gt(ratio, Splat(2)), Splat(1), ratio), factor);
+}
 
 // The low bytes of four vectors of integers, `stride` floats apart, as one.
 HWY_INLINE Bytes JoinLowBytes(const float* first, int64_t stride) {
@@ -82,79 +85,75 @@ HWY_INLINE Bytes JoinLowBytes(const float* first, int64_t stride) {
   return AsBytes(joined);
 }
 
-// One side of a tile that is not yet in bytes, with a token in each lane.
-class FloatSide {
- public:
-  // `scales` gets 1 for each token that is seen and finite, NaN for others that are seen, or 0.
-  FloatSide(const Tile& tile, const TileSide& side, TokenBits seen, int64_t dim,
-            const ScoreBuffers& buffers, float* scales)
-      : first_(buffers.staged, dim), scales_(scales) {
-    std::fill_n(scales, kTileTokens, 1.0F);
-    if (side.scaled()) LoadScales(side, false, scales);
-    KeepOnly(seen, kInfinity, scales);
+// Loads a side that is not yet in bytes, with a token in each lane, and returns the first vector.
+// `scales` gets 1 for a token that is seen and finite. Any other is zeroed, and gets NaN if it is
+// seen, or else 0.
+Columns LoadTokens(const Tile& tile, const TileSide& side, TokenBits seen, int64_t dim,
+                   const ScoreBuffers& buffers, float* scales) {
+  const Columns first(buffers.staged, dim);
+  std::fill_n(scales, kTileTokens, 1.0F);
+  if (side.scaled()) LoadScales(side, false, scales);
+  KeepOnly(seen, kInfinity, scales);
+  for (int64_t v = 0; v < kTileVectors; ++v) {
+    const Columns columns = first.Later(v);
+    const FloatRows rows{buffers.temporary, WideStride(dim),
+                         static_cast<int>(std::min(kLanes, tile.count - v * kLanes))};
+    StageFloatRows(side, v * kLanes, dim, rows);
+    columns.Load(rows);
+    const Floats scale = LoadFloats(scales + v * kLanes);
+    Floats zero = hn::Zero(kF32);  // Or NaN.
+    for (int64_t i = 0; i < dim; ++i) {
+      const Floats scaled = hn::Mul(columns[i], scale);
+      columns.Set(i, scaled);
+      zero = hn::Or(zero, hn::Sub(scaled, scaled));
+    }
+    StoreFloats(hn::Add(zero, Splat(1)), scales + v * kLanes);
+    const auto usable = hn::Eq(zero, hn::Zero(kF32));
+    if (hn::AllTrue(kF32, usable)) continue;
+    for (int64_t i = 0; i < dim; ++i) columns.Set(i, hn::IfThenElseZero(usable, columns[i]));
+  }
+  KeepOnly(seen, 0, scales);
+  return first;
+}
+
+// Writes a multiple of four channels.
+void AverageTokens(Columns first, const float* scales, float* mean) {
+  const auto count = static_cast<float>(std::count(scales, scales + kTileTokens, 1.0F));
+  const Floats share = Splat(1 / std::max(count, 1.0F));
+  for (int64_t i = 0; i < first.dim; i += 4) {
+    Floats sums[4];
+    for (Floats& sum : sums) sum = hn::Zero(kF32);
     for (int64_t v = 0; v < kTileVectors; ++v) {
-      const Columns columns = first_.Later(v);
-      const FloatRows rows{buffers.temporary, WideStride(dim),
-                           static_cast<int>(std::min(kLanes, tile.count - v * kLanes))};
-      StageFloatRows(side, v * kLanes, dim, rows);
-      columns.Load(rows);
-      const Floats scale = LoadFloats(scales + v * kLanes);
-      Floats zero = hn::Zero(kF32);  // Or NaN.
-      for (int64_t i = 0; i < dim; ++i) {
-        columns.Set(i, hn::Mul(columns[i], scale));
-        zero = hn::Or(zero, hn::Sub(columns[i], columns[i]));
-      }
-      StoreFloats(hn::Add(zero, Splat(1)), scales + v * kLanes);
+      for (int j = 0; j < 4; ++j) sums[j] = hn::MulAdd(first.Later(v)[i + j], share, sums[j]);
     }
-    KeepOnly(seen, 0, scales);
+    hn::StoreU(JoinEach<Adding>(sums), kQuad, mean + i);
   }
+}
 
-  // Of the tokens that are seen and finite.
-  void Average(float* mean) const {
-    const auto count = static_cast<float>(std::count(scales_, scales_ + kTileTokens, 1.0F));
-    const Floats share = Splat(1 / std::max(count, 1.0F));
-    for (int64_t i = 0; i < first_.dim; ++i) {
-      Floats sum = hn::Zero(kF32);
-      for (int64_t v = 0; v < kTileVectors; ++v)
-        sum = hn::MulAdd(IfUsable(v, first_.Later(v)[i]), share, sum);
-      mean[i] = SumOf(sum);
-    }
+// `mean` and `divisors` may be null. No result exceeds the largest input, so none overflows.
+void RotateTokens(Columns first, const float* mean, const float* divisors, float* temporary) {
+  float* factors = temporary;
+  float* centres = temporary + first.channels;
+  const float shrink = 1 / static_cast<float>(first.span());
+  for (int64_t i = 0; i < first.dim; ++i) {
+    factors[i] = kPackingSigns[i] * shrink / TimesDivisor(1, divisors, i);
+    centres[i] = mean != nullptr ? mean[i] * factors[i] : 0;
   }
-
-  // Both arrays may be null. No result is larger than the largest input, so none overflows.
-  void Rotate(const float* mean, const float* divisors) const {
-    const float shrink = 1 / static_cast<float>(first_.span());
-    for (int64_t i = 0; i < first_.dim; ++i) {
-      const float factor = kPackingSigns[i] * shrink / (divisors != nullptr ? divisors[i] : 1);
-      const Floats centre = Splat(mean != nullptr ? mean[i] * factor : 0);
-      for (int64_t v = 0; v < kTileVectors; ++v) {
-        const Columns columns = first_.Later(v);
-        columns.Set(i, hn::MulSub(columns[i], Splat(factor), centre));
-      }
-    }
-    for (int64_t v = 0; v < kTileVectors; ++v)
-      Hadamard(first_.Later(v).data, first_.channels, first_.span());
+  for (int64_t v = 0; v < kTileVectors; ++v) {
+    const Columns columns = first.Later(v);
+    for (int64_t i = 0; i < columns.dim; ++i)
+      columns.Set(i, hn::MulSub(columns[i], Splat(factors[i]), Splat(centres[i])));
+    Hadamard(columns.data, columns.channels, columns.span());
   }
+}
 
-  // Returns the first vector's integers. Those of a token that is not usable are 0.
-  Columns Round() const {
-    for (int64_t v = 0; v < kTileVectors; ++v) {
-      const Columns columns = first_.Later(v);
-      for (int64_t i = 0; i < columns.channels; ++i) columns.Set(i, IfUsable(v, columns[i]));
-      const Floats scale = columns.Round(hn::Div(Splat(kLargestPackedByte), columns.Largest()));
-      StoreFloats(hn::Mul(LoadFloats(scales_ + v * kLanes), scale), scales_ + v * kLanes);
-    }
-    return first_;
+void RoundTokens(Columns first, float* scales) {
+  for (int64_t v = 0; v < kTileVectors; ++v, scales += kLanes) {
+    const Columns columns = first.Later(v);
+    const Floats factor = hn::Div(Splat(kLargestPackedByte), LargestMagnitude(columns));
+    StoreFloats(hn::Mul(LoadFloats(scales), RoundColumns(columns, factor)), scales);
   }
-
- private:
-  HWY_INLINE Floats IfUsable(int64_t v, Floats values) const {
-    return hn::IfThenElseZero(hn::Eq(LoadFloats(scales_ + v * kLanes), Splat(1)), values);
-  }
-
-  Columns first_;
-  float* scales_;
-};
+}
 
 void LoadLevelScales(const TileSide& side, TokenBits seen, float* scales) {
   LoadScales(side, false, scales);
@@ -173,12 +172,13 @@ void PackKeys(const Tile& tile, TokenBits seen, const AttendBuffers& buffers, co
     StageCodedKeys(tile.keys, into_tile);
     LoadLevelScales(tile.keys, seen, packed.key_scales);
   } else {
-    const FloatSide keys(tile, tile.keys, seen, dim, buffers.scoring, packed.key_scales);
+    const Columns first =
+        LoadTokens(tile, tile.keys, seen, dim, buffers.scoring, packed.key_scales);
     if (!tile.keys.rotated()) {
-      keys.Average(packed.mean);
-      keys.Rotate(packed.mean, divisors);
+      AverageTokens(first, packed.key_scales, packed.mean);
+      RotateTokens(first, packed.mean, divisors, buffers.scoring.temporary);
     }
-    const Columns first = keys.Round();
+    RoundTokens(first, packed.key_scales);
     for (int64_t v = 0; v < kTileVectors; ++v) {
       for (int64_t step = 0; step < first.channels / 4; ++step) {
         const Bytes four = JoinLowBytes(first.Later(v).data + 4 * step * kLanes, kLanes);
@@ -202,17 +202,17 @@ void PackValues(const Tile& tile, TokenBits seen, const AttendBuffers& buffers,
                      stride);
     return LoadLevelScales(tile.values, seen, packed.value_scales);
   }
-  const FloatSide values(tile, tile.values, seen, buffers.value_dim, buffers.scoring,
-                         packed.value_scales);
-  if (!tile.values.rotated()) values.Rotate(nullptr, nullptr);
-  const Columns first = values.Round();
+  const Columns first =
+      LoadTokens(tile, tile.values, seen, buffers.value_dim, buffers.scoring, packed.value_scales);
+  if (!tile.values.rotated()) RotateTokens(first, nullptr, nullptr, buffers.scoring.temporary);
+  RoundTokens(first, packed.value_scales);
+  const int64_t to_next_byte = first.Later(kSteps / kLanes).data - first.data;
   const FloatRows steps{buffers.scoring.temporary, kSteps, kLanes};  // [columns, steps]
   for (int64_t column = 0; column < first.channels; column += kLanes) {
     for (int64_t i = 0; i < kLanes; ++i) {
       for (int64_t v = 0; v < kSteps / kLanes; ++v) {
         const float* tokens = first.Later(v).data + (column + i) * kLanes;
-        StoreFloats(AsFloats(JoinLowBytes(tokens, kSteps * first.channels)),
-                    steps.Row(i) + v * kLanes);
+        StoreFloats(AsFloats(JoinLowBytes(tokens, to_next_byte)), steps.Row(i) + v * kLanes);
       }
     }
     RowsToColumns(steps, kSteps, packed.values + column, stride);
@@ -226,7 +226,7 @@ int64_t FirstChannel(int64_t step, int64_t planes) {
 }
 
 // The largest sum of a query's magnitudes that meet in one word.
-HWY_INLINE Floats LargestRunSum(const Columns& query, int64_t planes) {
+HWY_INLINE Floats LargestRunSum(Columns query, int64_t planes) {
   Floats largest = Splat(1e-30F);
   for (int64_t run = 0; run < query.channels / 4; run += kKeyRunSteps) {
     for (int64_t word = 0; word < 2; ++word) {
@@ -242,14 +242,13 @@ HWY_INLINE Floats LargestRunSum(const Columns& query, int64_t planes) {
 }
 
 // Rounds one vector of rotated queries, and returns their gains.
-HWY_INLINE Floats RoundQueries(const Columns& query, int64_t planes, int32_t* coded,
-                               int32_t* starts) {
-  Floats factor = hn::Div(Splat(127), query.Largest());
+HWY_INLINE Floats RoundQueries(Columns query, int64_t planes, int32_t* coded, int32_t* starts) {
+  Floats factor = hn::Div(Splat(127), LargestMagnitude(query));
   if constexpr (!KVS_HAS_BYTE_DOT) {
     factor =
         hn::Min(factor, hn::Div(Splat(kRunBudget - kKeyRunSteps), LargestRunSum(query, planes)));
   }
-  const Floats gains = query.Round(factor);
+  const Floats gains = RoundColumns(query, factor);
   const int64_t steps = query.channels / 4;
   const int64_t run_steps = KVS_HAS_BYTE_DOT ? steps : kKeyRunSteps;
   const Bytes bias = hn::Set(kU8, kKeyByteBias);
