@@ -1,6 +1,7 @@
 #include "cpu/attention/sources/tensor_tiles.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/tensor_axes.h"
 #include "cpu/attention/buffers.h"
@@ -8,12 +9,51 @@
 namespace kvs::cpu {
 namespace {
 
+// Transposes 16 bytes' worth of channels at a time, in loops that compilers turn into shuffles. It
+// writes whole lines, since a column of the result falls in few sets of the cache.
+template <class Element>
+void TransposeChannels(const uint8_t* from, int64_t step, int64_t channels, uint8_t* to,
+                       int64_t row_bytes) {
+  constexpr int64_t kBlockBytes = 16;
+  constexpr int64_t kBlock = kBlockBytes / sizeof(Element);
+  constexpr int64_t kBlocks = kCacheLine / kBlockBytes;
+  Element blocks[kBlocks][kTileTokens][kBlock];
+  for (int64_t first = 0; first < channels; first += kBlocks * kBlock, to += kCacheLine) {
+    const int64_t count = std::min(kBlocks, (channels - first) / kBlock);
+    for (int64_t block = 0; block < count; ++block, from += kBlock * step) {
+      Element runs[kBlock][kTileTokens];
+      for (int64_t i = 0; i < kBlock; ++i) {
+        Prefetch(reinterpret_cast<uintptr_t>(from) + (i + 12) * step, sizeof(runs[i]) + 1);
+        std::memcpy(runs[i], from + i * step, sizeof(runs[i]));
+      }
+      for (int64_t token = 0; token < kTileTokens; ++token) {
+        for (int64_t i = 0; i < kBlock; ++i) blocks[block][token][i] = runs[i][token];
+      }
+    }
+    for (int64_t token = 0; token < kTileTokens; ++token) {
+      for (int64_t block = 0; block < count; ++block)
+        std::memcpy(to + token * row_bytes + block * kBlockBytes, blocks[block][token],
+                    kBlockBytes);
+    }
+  }
+}
+
+// Copies rows whose channels are `step` bytes apart, and reads them in the order of their memory.
 template <class Element>
 void GatherChannels(const TileSide& side, int64_t count, int64_t dim, int64_t step, uint8_t* to) {
-  for (int64_t token = 0; token < count; ++token) {
-    const uint8_t* from = side.Row(token);
-    for (int64_t i = 0; i < dim; ++i, to += sizeof(Element))
-      StoreUnaligned(LoadUnaligned<Element>(from + i * step), to);
+  constexpr int64_t kSize = sizeof(Element);
+  int64_t done = 0;
+  if (side.listed == nullptr && side.stride == kSize && count == kTileTokens) {
+    done = RoundDown(dim, 16 / kSize);
+    TransposeChannels<Element>(side.rows, step, done, to, dim * kSize);
+  }
+  const int64_t together = std::abs(step) <= std::abs(side.stride) ? dim : 8;
+  for (int64_t first = done; first < dim; first += together) {
+    for (int64_t token = 0; token < count; ++token) {
+      const uint8_t* from = side.Row(token);
+      for (int64_t i = first; i < std::min(first + together, dim); ++i)
+        StoreUnaligned(LoadUnaligned<Element>(from + i * step), to + (token * dim + i) * kSize);
+    }
   }
 }
 
