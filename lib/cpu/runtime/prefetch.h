@@ -63,6 +63,13 @@ class PrefetchQueue {
   [[gnu::always_inline]] void Add(const uint8_t* byte) {
     if (end_ != lines_.end()) *end_++ = reinterpret_cast<uintptr_t>(byte);
   }
+  // The line that holds this byte of each row.
+  void AddEach(std::span<const uint8_t* const> rows, int64_t byte) {
+    const auto room = static_cast<size_t>(lines_.end() - end_);
+    end_ = std::transform(
+        rows.begin(), rows.begin() + std::min(rows.size(), room), end_,
+        [byte](const uint8_t* row) { return reinterpret_cast<uintptr_t>(row) + byte; });
+  }
 
   // Eight at once overlap their TLB misses, and are still few enough not to be dropped.
   [[gnu::always_inline]] void LongStep() {

@@ -33,10 +33,10 @@ class ListedTiles final : public TileSource {
   const Tile* Next() override;
 
  private:
-  struct Found {
-    const uint8_t* block;
-    ListedToken token;
-  };
+  // A found token's first lines are its key, its key's scale, its value and its value's scale.
+  static constexpr int64_t kFirstLines = 4;
+  static constexpr int64_t kKeyScaleLine = 1;
+  static constexpr int64_t kValueScaleLine = 3;
 
   struct Side {
     std::array<const uint8_t*, size_t{2} * kTileTokens> rows{};  // This tile's, then the next's.
@@ -46,8 +46,10 @@ class ListedTiles final : public TileSource {
   // Finds the tokens of the tile to come, all in one kind of page, and queues their rows.
   void FindMore();
   void FindMoreOfKind();
+  void QueueFound();
   void Gather();
-  TileSide GatherSide(const SideLayout& layout, const DeviceCodec* codec, Side& side);
+  TileSide GatherSide(const SideLayout& layout, const DeviceCodec* codec, int64_t scale_line,
+                      Side& side);
 
   const LayerStorage& layer_;
   PageList table_;
@@ -62,7 +64,9 @@ class ListedTiles final : public TileSource {
   bool passed_unsealed_ = false;
   int found_count_ = 0;
   int32_t found_offset_ = 0;
-  std::array<Found, kTileTokens> found_;
+  std::array<ListedToken, kTileTokens> found_;
+  std::array<const uint8_t*, kTileTokens> found_blocks_;
+  std::array<const uint8_t*, kTileTokens * kFirstLines> first_lines_;
   Side keys_;
   Side values_;
   PrefetchQueue queue_;
