@@ -60,6 +60,16 @@ struct SpanWeight {
   float sum;
 };
 
+// What a scan of nibbles writes, for up to four rows.
+struct NibbleOutput {
+  uint8_t* scratch;      // ScoreBuffers::staged.
+  float* const* scores;  // [rows][tokens]
+  float* mean_scores;    // [pages, mean_stride]: the products with the means.
+  int64_t mean_stride;
+  uint32_t* packed = nullptr;  // If set, it writes what `weigh_span` would, in place of scores.
+  SpanWeight* weights = nullptr;
+};
+
 // Tokens whose weight makes them certain to be drawn, and the summed weight of the others.
 struct Tally {
   int64_t certain;
@@ -82,7 +92,15 @@ struct MatrixPanel {
   bool transposed;
 };
 
+// How many times as fast as AVX2 an instruction set is, on a core that is otherwise alike.
+struct RelativeSpeeds {
+  double lanes = 1;         // At floats, and at scanning and drawing.
+  double integer_dots = 1;  // At attention over FibQuant.
+};
+
 struct Kernels {
+  RelativeSpeeds speeds{};
+
   // `type` is a float type or fp8. Narrowing rounds as StoreFloat does.
   void (*widen)(Type type, const uint8_t* from, int64_t count, float* to);
   void (*narrow)(Type type, const float* from, int64_t count, uint8_t* to);
@@ -113,9 +131,10 @@ struct Kernels {
   // `queries` are coded.
   void (*score)(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
                 const ScoreOutput& output);
-  // The same over whole pages, from the origin on. It needs `mean_scores`.
-  void (*scan_nibbles)(const IndexBlocks& index, const QuerySet& queries,
-                       const ScoreBuffers& buffers, const ScoreOutput& output);
+  // The same scores, or their weights, over whole pages. Weighing is in 16 bits, so it gives up and
+  // returns false where scores may lie thousands apart.
+  bool (*scan_nibbles)(const IndexBlocks& index, const QuerySet& queries,
+                       const NibbleOutput& output);
 
   // The steps of a draw; see sampling.cc. Counts of tokens are multiples of 64. `weigh_span` packs
   // up to four rows into one word a token. `sum_weights` reads such arrays `stride` apart, with

@@ -32,20 +32,58 @@ CandidateScorer::CandidateScorer(const Kernels& kernels, const AttentionArgs& ar
   PointOutputsAt(0);
 }
 
-float* const* CandidateScorer::Score(RowRange pages, float* mean_scores) {
-  if (draw_.gaps.entries > 0 || request_.marks.offsets != nullptr) {
-    ScanRuns(pages, mean_scores);
-  } else {
-    if (!coded_offset_) CodeQueries(0);
-    ScanRun(pages, draw_.pages.first + draw_.pages.count, mean_scores);
+template <class Use>
+void CandidateScorer::ForEachQuad(const Use& use) const {
+  const int64_t group = args_.group();
+  int64_t quad = 0;
+  for (int64_t end = group; end <= rows_.count(); end += group) {
+    for (int64_t row = end - group; row < end; row += 4)
+      use(RowRange{row, std::min<int64_t>(4, end - row)}, quad++);
   }
+}
+
+void CandidateScorer::Weigh(RowRange pages, const SpanOutput& output) {
+  if (IsScannedByNibbles(args_.layer->sealed().index->codec()) && IsPlain(pages)) {
+    const int32_t offset = request_.marks.Offset(pages.first);
+    if (coded_offset_ != offset) CodeQueries(offset);
+    if (ScanRun(pages, RunEnd(pages.first, pages), output)) return;
+  }
+  Score(pages, output.mean_scores);
+  ForEachQuad([&](RowRange rows, int64_t quad) {
+    kernels_.weigh_span(std::span(buffers_.outputs + rows.first, rows.count),
+                        pages.count * kPageTokens, output.packed + quad * output.packed_stride,
+                        output.weights + rows.first);
+  });
+}
+
+bool CandidateScorer::IsPlain(RowRange pages) const {
+  if (args_.logits.adjusts() || masks_) return false;
+  const int64_t end = pages.first + pages.count;
+  for (int64_t page = pages.first; draw_.gaps.slots > 0 && page < end; ++page) {
+    if (request_.SealedSlots(page) != kEverySlot) return false;
+  }
+  return RunEnd(pages.first, pages) >= end;
+}
+
+int64_t CandidateScorer::RunEnd(int64_t first, RowRange pages) const {
+  const int64_t horizon = std::min(pages.first + pages.count + IndexBlocks::kAhead,
+                                   draw_.pages.first + draw_.pages.count);
+  if (draw_.gaps.entries == 0 && request_.marks.offsets == nullptr) return horizon;
+  const int32_t offset = request_.marks.Offset(first);
+  int64_t end = first + 1;
+  while (end < horizon && request_.SealedSlots(end) != 0 && request_.marks.Offset(end) == offset)
+    ++end;
+  return end;
+}
+
+void CandidateScorer::Score(RowRange pages, float* mean_scores) {
+  ScanRuns(pages, mean_scores);
   const int64_t tokens = pages.count * kPageTokens;
   for (int64_t row = 0; row < rows_.count(); ++row) {
     if (args_.logits.adjusts()) kernels_.adjust_logits(args_.logits, buffers_.outputs[row], tokens);
     if (masks_) masks_->Apply(row, pages.first * kPageTokens, tokens, buffers_.outputs[row]);
   }
   if (draw_.gaps.slots > 0) HideGaps(pages);
-  return buffers_.outputs;
 }
 
 void CandidateScorer::PointOutputsAt(int64_t page) const {
@@ -64,43 +102,50 @@ void CandidateScorer::CodeQueries(int32_t offset) {
   coded_offset_ = offset;
 }
 
-void CandidateScorer::ScanRun(RowRange pages, int64_t sealed_end, float* mean_scores) const {
+bool CandidateScorer::ScanRun(RowRange pages, int64_t sealed_end, const SpanOutput& output) const {
   const LayerStorage& layer = *args_.layer;
   const int64_t position = pages.first * kPageTokens;
   const IndexView index{&layer, request_.table, request_.first_held, sealed_end * kPageTokens,
                         0,      layer.heads};
-  const ScoreOutput output{buffers_.outputs, position, mean_scores};
   if (!IsScannedByNibbles(index.codec().codec())) {
     IndexTiles tiles(index, head_, position, position + pages.count * kPageTokens);
-    return kernels_.score(tiles, buffers_.queries, buffers_.scoring, output);
+    kernels_.score(tiles, buffers_.queries, buffers_.scoring,
+                   {buffers_.outputs, position, output.mean_scores});
+    return true;
   }
   const uint8_t* blocks[kSpanTokens / kPageTokens + IndexBlocks::kAhead];
   for (int64_t at = 0; at < pages.count + IndexBlocks::kAhead; ++at)
     blocks[at] = layer.HeadBlock(index.Page(std::min(pages.first + at, sealed_end - 1)), head_);
-  kernels_.scan_nibbles(
-      {blocks, pages.count, index.codec().codec(), layer.sealed().layout.index, layer.mean_type},
-      buffers_.queries, buffers_.scoring, output);
+  const IndexBlocks run{blocks, pages.count, index.codec().codec(), layer.sealed().layout.index,
+                        layer.mean_type};
+  bool done = true;
+  ForEachQuad([&](RowRange rows, int64_t quad) {
+    NibbleOutput part{reinterpret_cast<uint8_t*>(buffers_.scoring.staged),
+                      buffers_.outputs + rows.first, output.mean_scores + rows.first,
+                      rows_.count()};
+    if (output.packed != nullptr) {
+      part.packed = output.packed + quad * output.packed_stride;
+      part.weights = output.weights + rows.first;
+    }
+    done = done && kernels_.scan_nibbles(run, buffers_.queries.Slice(rows.first, rows.count), part);
+  });
+  return done;
 }
 
 // The scores of entries that hold no candidate are left as they were.
 void CandidateScorer::ScanRuns(RowRange pages, float* mean_scores) {
   const int64_t end = pages.first + pages.count;
-  const int64_t horizon =
-      std::min(end + IndexBlocks::kAhead, draw_.pages.first + draw_.pages.count);
   for (int64_t first = pages.first; first < end;) {
-    if (request_.SealedSlots(first) == 0) {
+    if (draw_.gaps.entries > 0 && request_.SealedSlots(first) == 0) {
       ++first;
       continue;
     }
     const int32_t offset = request_.marks.Offset(first);
-    int64_t run_end = first + 1;
-    while (run_end < horizon && request_.SealedSlots(run_end) != 0 &&
-           request_.marks.Offset(run_end) == offset)
-      ++run_end;
+    const int64_t run_end = RunEnd(first, pages);
     if (coded_offset_ != offset) CodeQueries(offset);
     PointOutputsAt(first - pages.first);
     ScanRun({first, std::min(run_end, end) - first}, run_end,
-            mean_scores + (first - pages.first) * rows_.count());
+            {mean_scores + (first - pages.first) * rows_.count()});
     first = run_end;
   }
   PointOutputsAt(0);

@@ -8,6 +8,11 @@
 
 namespace kvs::cpu {
 
+int64_t SampledHead::PartTokens(int64_t tokens, int64_t heads) {
+  const int64_t parts = std::max<int64_t>(64 / heads, 8);
+  return std::clamp<int64_t>(CeilDiv(tokens, parts * kWalkTokens), 1, 4) * kWalkTokens;
+}
+
 struct SampledHead::DrawBuffers {
   DrawBuffers(Arena& arena, const LayerStorage& layer, int64_t rows)
       : kernel(arena, rows, layer.key_dim, layer.value_dim),
@@ -33,8 +38,7 @@ SampledHead::SampledHead(const Kernels& kernels, const AttentionArgs& args,
       rows_(kernels, args, request_, head, {0, request_.queries.count * args.group()}),
       first_position_(candidates_.pages.first * kPageTokens),
       tokens_(candidates_.pages.count * kPageTokens),
-      // Each part pays to prepare its queries, so long contexts get long parts.
-      part_tokens_(std::clamp<int64_t>(CeilDiv(tokens_, 8 * kWalkTokens), 1, 4) * kWalkTokens),
+      part_tokens_(PartTokens(tokens_, args.layer->heads)),
       parts_(CeilDiv(tokens_, part_tokens_)) {}
 
 int64_t SampledHead::WorkerBytes() const {
@@ -97,16 +101,9 @@ void SampledHead::Scan(RowRange part, Arena arena) {
   CandidateScorer scorer(kernels_, args_, rows_, head_, candidates_, arena, coded_offset_);
   for (int64_t first = part.first; first < part.first + part.count; first += kSpanTokens) {
     const int64_t count = std::min(kSpanTokens, tokens_ - first);
-    float* const* scores =
-        scorer.Score({(first_position_ + first) / kPageTokens, count / kPageTokens},
-                     mean_scores_ + first / kPageTokens * rows);
-    uint32_t* packed = packed_ + first;
-    for (int64_t end = group(); end <= rows; end += group()) {
-      for (int64_t row = end - group(); row < end; row += 4, packed += tokens_) {
-        kernels_.weigh_span(std::span(scores + row, std::min<int64_t>(4, end - row)), count, packed,
-                            spans_ + first / kSpanTokens * rows + row);
-      }
-    }
+    scorer.Weigh({(first_position_ + first) / kPageTokens, count / kPageTokens},
+                 {mean_scores_ + first / kPageTokens * rows, packed_ + first, tokens_,
+                  spans_ + first / kSpanTokens * rows});
   }
   // On a single thread, the next part finds the coded queries still in the scratch.
   if (alone_) coded_offset_ = scorer.coded_offset();

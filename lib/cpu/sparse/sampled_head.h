@@ -12,9 +12,9 @@ namespace kvs::cpu {
 
 // Each query weighs the candidates as it would alone, and a token gets the largest of its chances.
 //
-// The candidates are cut into parts by their number alone, and every sum runs in a fixed order, so
-// the result does not depend on which thread runs what. Gaps among them keep their places, with
-// the least weight, and are dropped if they are drawn.
+// The candidates are cut into parts by their number and the layer's heads alone, and every sum runs
+// in a fixed order, so the result does not depend on which thread runs what. Gaps among them keep
+// their places, with the least weight, and are dropped if they are drawn.
 class SampledHead {
  public:
   // Each phase of every item must end before the next phase of any begins.
@@ -22,6 +22,10 @@ class SampledHead {
 
   SampledHead(const Kernels& kernels, const AttentionArgs& args, const AttentionRequest& request,
               const SparseRequest& candidates, int64_t head);
+
+  // Each part pays to prepare its queries, so parts are long once a layer has enough for many
+  // threads.
+  static int64_t PartTokens(int64_t tokens, int64_t heads);
 
   int64_t items() const { return parts_ + 1; }  // The last attends exactly to the other tokens.
   int64_t nanoseconds() const { return tokens_ * rows_.count() * 2; }

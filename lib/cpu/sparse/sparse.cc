@@ -13,37 +13,41 @@ namespace {
 // Heads run in waves of this size, so that each phase finds the last one's data in cache.
 constexpr int64_t kWaveBytesPerThread = int64_t{2} << 20;
 
-// Rough cycles for one value of one token, estimated from AVX2 profiles and used on every set.
-double CyclesToMultiply(const DeviceCodec& codec, int64_t rows) {
+// Rough cycles for one value of one token, from profiles of the general kernel with AVX2.
+double CyclesToMultiply(RelativeSpeeds speeds, const DeviceCodec& codec, int64_t rows) {
   constexpr double kToUnpack[] = {0.25, 0.12, 0.24};  // By Arithmetic.
   constexpr double kForEachRow[] = {0.06, 0.04, 0.055};
   const Format& format = codec.codec().format;
   const auto arithmetic = static_cast<int>(ArithmeticOf(format.encoding));
-  return (format.encoding == Encoding::kFibTrained ? 0.7 : kToUnpack[arithmetic]) +
-         kForEachRow[arithmetic] * static_cast<double>(rows);
+  const double speed =
+      ArithmeticOf(format.encoding) == Arithmetic::kFloat ? speeds.lanes : speeds.integer_dots;
+  // A trained codebook is looked up one codeword at a time.
+  return (format.encoding == Encoding::kFibTrained ? 0.7 : kToUnpack[arithmetic] / speed) +
+         kForEachRow[arithmetic] * static_cast<double>(rows) / speed;
 }
 
-bool SparseIsFaster(const LayerStorage& layer, int64_t queries, int64_t group,
-                    const SparseRequest& request) {
+bool SparseIsFaster(RelativeSpeeds speeds, const LayerStorage& layer, int64_t queries,
+                    int64_t group, const SparseRequest& request) {
   constexpr double kToSample = 1.2;  // For each token and row.
   constexpr double kToJoin = 1.5;    // For each token and query after the first.
-  constexpr double kToGather = 110;  // For each drawn token.
+  constexpr double kToGather = 110;  // For each drawn token. Wider vectors do not help.
   constexpr double kToStart = 10000;
   const int64_t rows = queries * group;
   const PageKind& kind = layer.sealed();
   const Codec& index = kind.index->codec();
   const auto row_count = static_cast<double>(rows);
-  const double attend = CyclesToMultiply(*kind.keys, rows) * layer.key_dim +
-                        CyclesToMultiply(*kind.values, rows) * layer.value_dim;
-  const double scan =
-      IsScannedByTables(index)
-          ? index.blocks() * (index.format.codewords > 16 ? 0.09 : 0.05) * (row_count + 1)
-          : CyclesToMultiply(*kind.index, rows) * layer.key_dim;
+  const double attend = CyclesToMultiply(speeds, *kind.keys, rows) * layer.key_dim +
+                        CyclesToMultiply(speeds, *kind.values, rows) * layer.value_dim;
+  const double scan = IsScannedByTables(index)
+                          ? index.blocks() * (index.format.codewords > 16 ? 0.09 : 0.05) *
+                                (row_count + 1) / speeds.lanes
+                          : CyclesToMultiply(speeds, *kind.index, rows) * layer.key_dim;
   const auto tokens = static_cast<double>(request.pages.count * kPageTokens);
   const auto sealed = static_cast<double>(request.sealed_tokens());
   const auto drawn =
       static_cast<double>(LikelyDrawn(queries, request.budget, request.candidates()));
-  const double sample = kToSample * row_count + kToJoin * static_cast<double>(queries - 1);
+  const double sample =
+      (kToSample * row_count + kToJoin * static_cast<double>(queries - 1)) / speeds.lanes;
   return kToStart + sealed * scan + tokens * sample + drawn * (attend + kToGather) <
          sealed * attend;
 }
@@ -126,7 +130,8 @@ void AttendSparse(Machine machine, const AttentionArgs& args) {
                                               Unpadded(args, request));
     const bool dense =
         draw.budget == 0 ||
-        !(sparse.always || SparseIsFaster(*args.layer, request.queries.count, args.group(), draw));
+        !(sparse.always || SparseIsFaster(machine.kernels.speeds, *args.layer,
+                                          request.queries.count, args.group(), draw));
     if (sparse.dense.given()) *sparse.dense.At(request.index) = dense ? 1 : 0;
     if (dense) {
       dense_requests.push_back(request);

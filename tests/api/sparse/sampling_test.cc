@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numbers>
 #include <numeric>
 #include <set>
@@ -128,6 +129,34 @@ TEST_P(Sampling, ProbabilitiesAndTopKFollowTheEstimatedWeights) {
           weight.subspan(kPage, (5000 - 64) / kPage * kPage - kPage);
       EXPECT_LE(std::ranges::max(candidates), 1.25 * least_kept);
     }
+  }
+}
+
+// A soft cap that changes nothing takes the scan through floats, where it would weigh in 16 bits.
+// Keys that grow, and scores that drift, raise that scan's bounds within a span.
+TEST_P(Sampling, WeighsAlikeInWordsAndInFloats) {
+  for (const auto& [dim, sharpness] : {std::pair{128, 3}, {72, 1}, {264, 2}, {64, 3000}}) {
+    const kvs_layer layer = IndexedLayer(Layer(1, dim, "f16"));
+    Tokens tokens = GaussianTokens(layer, 2300, random());
+    for (int64_t token = 0; token < 2300; ++token) {
+      for (float& value : tokens.keys.Vector(token, 0))
+        value = (value + static_cast<float>(token / kPage % 3)) * (1 + token % 1024 / 512.0F) / 3;
+    }
+    const Sequence sequence = Cache(context(), {layer}).NewSequence(tokens);
+    const Array queries = Gaussian({1, 5, dim}, random()).Scaled(static_cast<float>(sharpness));
+    const Sampled words = AttendSparse(sequence, queries, TokenBudget(200));
+    const Sampled floats = AttendSparse(sequence, queries, TokenBudget(200), {.softcap = 1e9});
+    std::map<float, float> chances;
+    for (int64_t i = 0; i < floats.Count(0); ++i)
+      chances[floats.positions.data[i]] = floats.probabilities.data[i];
+    int64_t shared = 0;
+    for (int64_t i = 0; i < words.Count(0); ++i) {
+      const auto other = chances.find(words.positions.data[i]);
+      if (other == chances.end()) continue;
+      EXPECT_NEAR(words.probabilities.data[i], other->second, 0.2 * other->second) << dim;
+      ++shared;
+    }
+    EXPECT_GT(shared, 40) << dim;
   }
 }
 

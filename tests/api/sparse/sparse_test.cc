@@ -102,10 +102,10 @@ TEST_P(Sparse, GoesDenseOnlyWhenThatIsCheaper) {
     EXPECT_EQ(AttendSparse(sequence, request.queries, sparse).dense, share > 0.5);
     EXPECT_TRUE(MatchesItsDraw({{request}}, sparse));
   }
-  // Several queries read more than one budget.
+  // Several queries read more than one budget, which as many rows of one query do not.
   kvs_sparse_options sparse = ShareBudget(0.15);
   sparse.flags = 0;
-  EXPECT_FALSE(AttendSparse(sequence, request.queries, sparse).dense);
+  EXPECT_FALSE(AttendSparse(sequence, Gaussian({1, 64, 64}, random()), sparse).dense);
   EXPECT_TRUE(AttendSparse(sequence, Gaussian({16, 4, 64}, random()), sparse).dense);
 }
 

@@ -23,8 +23,7 @@ void AttendInBytes(TileSource& source, const LogitRule& logits, const AttendBuff
 void AdjustLogits(const LogitRule& rule, float* scores, int64_t count);
 void Score(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
            const ScoreOutput& output);
-void ScanNibbles(const IndexBlocks& index, const QuerySet& queries, const ScoreBuffers& buffers,
-                 const ScoreOutput& output);
+bool ScanNibbles(const IndexBlocks& index, const QuerySet& queries, const NibbleOutput& output);
 void WeighSpan(std::span<float* const> rows, int64_t count, uint32_t* packed, SpanWeight* weights);
 void SumWeights(const uint32_t* packed, int64_t stride, std::span<const float> factors,
                 int64_t count, float* weights);

@@ -7,18 +7,14 @@
 #include "backend/sparse_rule.h"
 #include "core/random.h"
 #include "cpu/attention/kernels/softmax.h"
+#include "cpu/sparse/kernels/weight_bytes.h"
 #include "hwy/contrib/math/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
 
-// A weight is stored as one byte, 254 + 8 * log2(weight / the span's largest). Shifted by this into
-// a float's exponent, it gives weight / kByteUnit, to within 6% (a piecewise linear exp2).
-constexpr int kByteShift = 20;
 constexpr float kRounder = 0x1.8p23F;  // Adding it leaves a rounded integer in the low bits.
-constexpr float kLeastByte = 8;        // Lower ones would be subnormal.
-constexpr float kByteUnit = 0x1p96F / 1.75F;
 
 // `sum` plus the four packed rows' weights times their factors. Masking two bytes at once leaves
 // the lower in the higher one's mantissa, which changes that by under 2^-11.
@@ -101,10 +97,10 @@ void WeighRows(float* const* rows, int64_t count, uint32_t* packed, SpanWeight* 
   for (int r = 0; r < kRows; ++r) {
     weights[r].max = LargestScore(rows[r], count);
     // A huge maximum would overflow kRounder's low bits, so subtract it from the scores first.
-    const bool huge = std::fabs(weights[r].max) > 0x1p17F;
+    const bool huge = std::fabs(weights[r].max) > kHugeScore;
     for (int64_t at = 0; huge && at < count; ++at) rows[r][at] -= weights[r].max;
     scores[r] = rows[r];
-    shifts[r] = Splat(kRounder + (254 - (huge ? 0 : 8 * weights[r].max)));
+    shifts[r] = Splat(kRounder + (kTopByte - (huge ? 0 : 8 * weights[r].max)));
     sums[r] = hn::Zero(kF32);
   }
   constexpr uint32_t kOnes = 0x01010101U >> (32 - 8 * kRows);
