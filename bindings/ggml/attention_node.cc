@@ -27,6 +27,12 @@ bool HasPackedFloatRows(const ggml_tensor& queries) {
 
 }  // namespace
 
+bool ComputesItsMask(const ggml_tensor& node) {
+  const ggml_tensor* mask = node.src[kMaskSource];
+  if (mask != nullptr && mask->op == GGML_OP_CPY) mask = mask->src[0];  // Older versions cast it.
+  return mask != nullptr && RootOf(mask)->op != GGML_OP_NONE;
+}
+
 std::optional<LayerShape> ShapeOf(const ggml_tensor& node) {
   const ggml_tensor& queries = *node.src[kQuerySource];
   const ggml_tensor& keys = *node.src[kKeySource];

@@ -29,6 +29,9 @@ inline const ggml_tensor* RootOf(const ggml_tensor* tensor) {
   return tensor->view_src != nullptr ? tensor->view_src : tensor;
 }
 
+// Whether the graph makes the mask, as an indexer's top-k does. Such a mask tells no sequences.
+bool ComputesItsMask(const ggml_tensor& node);
+
 // Nothing unless the node reads whole cells of f16 cache tensors, in a way that kvsift can.
 std::optional<LayerShape> ShapeOf(const ggml_tensor& node);
 

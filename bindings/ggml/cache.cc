@@ -118,6 +118,7 @@ void Cache::Learn(const ggml_tensor& attention) {
     const bool f16 = keys->type == GGML_TYPE_F16 && values->type == GGML_TYPE_F16;
     return Refuse(attention, f16 ? "their attention is of a kind that kvsift does not take" : "");
   }
+  if (ComputesItsMask(attention)) return Refuse(attention, "the model chooses each query's keys");
   LayerSettings settings;
   try {
     settings = device_.settings().ForLayer(index, *shape);
@@ -157,7 +158,7 @@ bool Cache::Compute(const ggml_tensor& node, Planners& planners, int threads) {
   if (access.held() == nullptr) return false;
   team_.SetThreads(threads);
   if (attends) return Attend(*access.held(), node, planners);
-  if (node.op == GGML_OP_ROPE) return access.side() == kKeys && Shift(*access.held(), node);
+  if (node.op == GGML_OP_ROPE) return access.side() == kKeys && access.layer().Shift(node);
   if (node.op != GGML_OP_SET_ROWS || !SetsWholeCells(node)) return false;
   access.layer().Stage(access.side(), *node.src[0], *node.src[1]);
   return true;
@@ -182,23 +183,16 @@ bool Cache::Attend(Held& held, const ggml_tensor& node, Planners& planners) {
   return true;
 }
 
-bool Cache::Shift(Held& held, const ggml_tensor& node) {
-  const std::optional<Rope> rope = Rope::Of(node, *held.roots[kKeys], held.layer->shape(), team_);
-  return rope && held.layer->Shift(*rope, {static_cast<const int32_t*>(node.src[1]->data),
-                                           static_cast<size_t>(node.ne[2])});
-}
-
 void Cache::Yield(const ggml_tensor& tensor, const ggml_tensor& user) {
   const Access access(*this, tensor);
   if (access.held() != nullptr) Release(*access.held());
-  const bool unknown = members_.try_emplace(RootOf(&tensor)).second;
+  members_.try_emplace(RootOf(&tensor));
   if (access.held() != nullptr) {
     device_.NoticeStock(
         std::string("some layers are no longer compressed, and run as in stock llama.cpp: it "
                     "applied ") +
         ggml_op_name(user.op) + " to their cache");
-  } else if (unknown && layers_.empty() &&
-             std::string_view(RootOf(&tensor)->name).starts_with("cache_k_")) {
+  } else if (std::string_view(user.name).starts_with("kq-")) {  // Scores, without flash attention.
     device_.NoticeStock("idle: flash attention is off, or this model cannot use it");
   }
 }

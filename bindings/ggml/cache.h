@@ -58,7 +58,6 @@ class Cache {
   void Refuse(const ggml_tensor& attention, const std::string& reason);
   void Release(Held& held);
   bool Attend(Held& held, const ggml_tensor& node, Planners& planners);
-  bool Shift(Held& held, const ggml_tensor& node);
 
   Device& device_;
   std::mutex mutex_;

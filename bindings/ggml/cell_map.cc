@@ -11,6 +11,10 @@ constexpr int32_t kMostInheritedOffset = 1 << 30;
 
 constexpr int kLeastFilledHoles = 4;
 
+// Remnants are packed when there are this many, and they are this share of the pages.
+constexpr int64_t kLeastRemnants = 8;
+constexpr int64_t kLeastRemnantShareInverse = 16;
+
 enum Change : int64_t { kErase = -1, kShift = -2, kNewPage = -3, kRetire = -4 };
 
 void RemoveFromFrames(Page& page, int slot) {
@@ -42,6 +46,32 @@ int32_t Page::OffsetOf(int slot) const {
   return 0;
 }
 
+std::vector<Cell> CellMap::Remnants(std::span<const int32_t> in_view) const {
+  const int64_t least = std::max(kLeastRemnants, std::ssize(pages_) / kLeastRemnantShareInverse);
+  const auto is_remnant = [&](const Page& page) { return IsRemnant(page); };
+  if (std::ranges::count_if(pages_, is_remnant) < least) return {};
+  std::vector<bool> chosen(pages_.size());
+  std::transform(pages_.begin(), pages_.end(), chosen.begin(), is_remnant);
+  for (const int32_t page : in_view) chosen[page] = false;
+  if (std::ranges::count(chosen, true) < least) return {};
+  std::vector<Cell> cells;
+  for (Cell cell = 0; cell < end(); ++cell) {
+    if (places_[cell].exists() && chosen[places_[cell].page()]) cells.push_back(cell);
+  }
+  std::ranges::stable_sort(cells, {},
+                           [&](Cell cell) { return pages_[places_[cell].page()].order; });
+  return cells;
+}
+
+// Never a packed page, or an idle sequence's tokens could be encoded again and again.
+bool CellMap::IsRemnant(const Page& page) const {
+  const auto lost_start = [](const Page& which) { return (which.live & SlotBit(0)) == 0; };
+  if (page.live == 0 || page.age == Page::Age::kPacked) return false;
+  if (lost_start(page)) return !page.old() || std::popcount(page.live) <= kSlots / 2;
+  if (page.age != Page::Age::kRecent || page.before < 0) return false;
+  return pages_[page.before].order != page.before_order || lost_start(pages_[page.before]);
+}
+
 void CellMap::Erase(Cell cell) {
   const Place place = PlaceOf(cell);
   if (!place.exists()) return;
@@ -58,9 +88,8 @@ void CellMap::Erase(Cell cell) {
 }
 
 Place CellMap::Append(Cell cell, Place after) {
-  MakeRoom(cell);
   if (!after.exists()) {
-    Put(cell, {NewPage(Page::Age::kFirst, -1), 0}, 0);
+    Put(cell, {NewPageFor(cell, Page::Age::kFirst, -1), 0}, 0);
     return places_[cell];
   }
   const Page& page = pages_[after.page()];
@@ -69,16 +98,18 @@ Place CellMap::Append(Cell cell, Place after) {
   if (const int slot = NextFreeSlot(page, after.slot()); slot < kSlots && !page.old()) {
     Put(cell, {after.page(), slot}, offset);
   } else {
-    Put(cell, {NewPage(Page::Age::kRecent, after.page()), 0}, offset);
+    Put(cell, {NewPageFor(cell, Page::Age::kRecent, after.page()), 0}, offset);
     AgePagesBefore(places_[cell].page());
   }
   return places_[cell];
 }
 
-Place CellMap::Pack(Cell cell, Place after, int64_t order) {
+Place CellMap::Pack(Cell cell, Place after) {
   const bool fits = after.exists() && after.slot() + 1 < kSlots;
+  const int64_t order = pages_[places_[cell].page()].order;
   const Place place = fits ? Place(after.page(), after.slot() + 1)
                            : Place(NewPage(Page::Age::kPacked, order, -1), 0);
+  Erase(cell);
   Put(cell, place, 0);
   return place;
 }
@@ -112,6 +143,11 @@ void CellMap::Clear() {
   history_ = 0;
 }
 
+int32_t CellMap::NewPageFor(Cell cell, Page::Age age, int32_t before) {
+  MakeRoom(cell);
+  return NewPage(age, last_order_ + 1, before);
+}
+
 int32_t CellMap::NewPage(Page::Age age, int64_t order, int32_t before) {
   if (free_pages_.empty()) {
     // Room for every page, so that Erase never allocates.
@@ -121,7 +157,7 @@ int32_t CellMap::NewPage(Page::Age age, int64_t order, int32_t before) {
   }
   const int32_t id = free_pages_.back();
   Page& page = pages_[id];
-  page.frames.reserve(1);
+  page.frames.reserve(2);  // So that Put cannot fail while the page has one frame.
   keeper_.Add(id);
   free_pages_.pop_back();
   page.age = age;

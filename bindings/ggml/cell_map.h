@@ -3,6 +3,7 @@
 // whatever its cell.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "slots.h"
@@ -39,11 +40,10 @@ class PageKeeper {
  public:
   virtual ~PageKeeper() = default;
 
-  // Makes room for a page that has no bytes yet.
+  // Gives a new page its 16-bit bytes, so that filling it cannot fail.
   virtual void Add(int32_t page) = 0;
-  // Between slots of unsealed pages.
+  // None of these can fail. A move is between pages that have not been retired.
   virtual void Move(Place from, Place to) = 0;
-  // Neither of these can fail.
   virtual void Retire(int32_t page) = 0;
   virtual void Drop(int32_t page) = 0;
 };
@@ -60,17 +60,22 @@ class CellMap {
   // A hash of every change. Layers with equal histories have equal maps, and so share their plans.
   uint64_t history() const { return history_; }
 
+  // A request that is shorter than the one before overwrites all but the end of it. These are the
+  // cells of such ends, oldest first, outside the pages `in_view`; none while they take few pages.
+  std::vector<Cell> Remnants(std::span<const int32_t> in_view) const;
+
   // It cannot fail.
   void Erase(Cell cell);
   // Places an erased cell after another in its sequence, and in that one's frame. Without `after`,
   // it begins a sequence.
   Place Append(Cell cell, Place after);
-  // Places an erased cell after `after`, or in a new packed page of that order, with offset 0.
-  Place Pack(Cell cell, Place after, int64_t order);
+  // Moves a cell to follow `after`, or to a new packed page, with offset 0 and no contents. If it
+  // fails, the cell stays as it was.
+  Place Pack(Cell cell, Place after);
   void Shift(Cell cell, int32_t distance);
 
-  // For rebuilding known pages. A new page is the newest, and must be given a cell at once.
-  int32_t NewPage(Page::Age age, int32_t before) { return NewPage(age, last_order_ + 1, before); }
+  // For rebuilding known pages. A new page is the newest, and must be given `cell` at once.
+  int32_t NewPageFor(Cell cell, Page::Age age, int32_t before);
   void Put(Cell cell, Place place, int32_t offset);
   void Retire(int32_t page);
 
@@ -78,6 +83,7 @@ class CellMap {
 
  private:
   int32_t NewPage(Page::Age age, int64_t order, int32_t before);
+  bool IsRemnant(const Page& page) const;
   void AgePagesBefore(int32_t newest);
   void TopUp(int32_t page, int32_t from);
   void MakeRoom(Cell cell);

@@ -111,8 +111,8 @@ void Device::NoticeStock(const std::string& line) {
 void Device::NoticeIfIdle() {
   if (const std::scoped_lock lock(mutex_); explained_ || peak_.layers > 0) return;
   NoticeStock(
-      "idle: llama.cpp gave it no KV cache. The model has none, or no layers are offloaded, or "
-      "KV offloading is off");
+      "idle: llama.cpp gave it no KV cache to attend to. The model has none, or no layers are "
+      "offloaded, or KV offloading is off");
 }
 
 void Device::AddCachedLayer(int layer) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "attend.h"
+#include "attention_node.h"
 
 namespace kvs_ggml {
 namespace {
@@ -41,32 +42,15 @@ int64_t Layer::f16_bytes() const {
          static_cast<int64_t>(sizeof(Half));
 }
 
-template <class Change>
-void Layer::WriteOrLose(std::span<const Cell> cells, const Change& change) {
-  try {
-    change();
-  } catch (...) {
-    for (const Cell cell : cells) Lose(cell, 1);
-    throw;
-  }
-}
-
-template <class Change>
-void Layer::WriteOrLose(Cell first, int64_t count, const Change& change) {
-  try {
-    change();
-  } catch (...) {
-    Lose(first, count);
-    throw;
-  }
-}
-
 Place Layer::PlaceBefore(Cell cell, Cell last) const {
   return last >= 0 && last / stream_cells_ == cell / stream_cells_ ? map_.PlaceOf(last) : Place();
 }
 
 void Layer::Stage(Side side, const ggml_tensor& rows, const ggml_tensor& cells) {
-  if (!staged_[side].cells.empty()) PlaceStaged(nullptr);
+  if (!staged_[side].cells.empty()) {
+    PlaceStaged(nullptr);
+    store_.Seal(map_, false, team_.threads());
+  }
   const std::span ids(static_cast<const int64_t*>(cells.data), rows.ne[1]);
   const int64_t width = shape_.Width(side);
   Staged staged{{ids.begin(), ids.end()}, std::vector<Half>(ids.size() * width)};
@@ -81,38 +65,51 @@ void Layer::Stage(Side side, const ggml_tensor& rows, const ggml_tensor& cells) 
   staged_[side] = std::move(staged);
 }
 
-// Without a planner, the rows are taken for one new sequence in each stream.
 void Layer::PlaceStaged(Planner* planner) {
   Staged keys = std::exchange(staged_[kKeys], {});
   const Staged values = std::exchange(staged_[kValues], {});
-  const std::vector<Cell>& cells = keys.cells;
-  if (cells.empty() && values.cells.empty()) return;
+  if (keys.cells.empty() && values.cells.empty()) return;
   progress_ = {};
-  WriteOrLose(cells.empty() ? values.cells : cells, [&] {
-    for (const Cell cell : cells) map_.Erase(cell);
-    const Mask* mask = planner != nullptr && planner->mask().rows() == std::ssize(cells)
-                           ? &planner->mask()
-                           : nullptr;
-    std::map<int64_t, Place> tails;  // By the first row of each group.
-    if (mask != nullptr) {
-      const Place* tail = planner->Tails(map_).data();
-      for (const QueryGroup& group : mask->groups()) tails[group.first_row] = *tail++;
-    }
-    Cell last = -1;
-    for (int64_t row = 0; row < std::ssize(cells); ++row) {
-      const int64_t token = mask != nullptr ? mask->QueryOf(row) : row;
-      const auto tail = tails.find(row);
-      const Place after = tail != tails.end() ? tail->second : PlaceBefore(cells[token], last);
-      Half* key_row = &keys.rows[token * shape_.Width(kKeys)];
-      if (!after.exists()) {
-        if (first_keys_.size() == kMostFirstKeys) first_keys_.clear();
-        first_keys_.insert(HashOf(key_row, shape_.Width(kKeys)));
-      }
-      PlaceKeys(last = cells[token], after, key_row);
+  try {
+    for (const Cell cell : keys.cells) map_.Erase(cell);
+    if (planner != nullptr && planner->mask().rows() == std::ssize(keys.cells)) {
+      PlaceByMask(keys, *planner);
+    } else {
+      PlaceByCell(keys);
     }
     for (size_t row = 0; row < values.cells.size(); ++row)
       WriteValues(values.cells[row], &values.rows[row * shape_.Width(kValues)]);
-  });
+  } catch (...) {
+    for (const Cell cell : keys.cells.empty() ? values.cells : keys.cells) Lose(cell, 1);
+    throw;
+  }
+}
+
+// Each group of queries follows the newest token that it sees.
+void Layer::PlaceByMask(Staged& keys, Planner& planner) {
+  const Mask& mask = planner.mask();
+  const int64_t width = shape_.Width(kKeys);
+  const Place* tail = planner.Tails(map_).data();
+  for (const QueryGroup& group : mask.groups()) {
+    Place after = *tail++;
+    for (int64_t row = group.first_row; row < group.first_row + group.rows; ++row) {
+      const int64_t token = mask.QueryOf(row);
+      if (!after.exists()) {
+        if (first_keys_.size() == kMostFirstKeys) first_keys_.clear();
+        first_keys_.insert(HashOf(&keys.rows[token * width], width));
+      }
+      PlaceKeys(keys.cells[token], after, &keys.rows[token * width]);
+      after = map_.PlaceOf(keys.cells[token]);
+    }
+  }
+}
+
+// Some draft models write a few cells at a time, and attend only in a later graph.
+void Layer::PlaceByCell(Staged& keys) {
+  for (size_t row = 0; row < keys.cells.size(); ++row) {
+    const Cell cell = keys.cells[row];
+    PlaceKeys(cell, PlaceBefore(cell, cell - 1), &keys.rows[row * shape_.Width(kKeys)]);
+  }
 }
 
 // Keys are turned back into the frame of the token before, so that a sequence has few frames
@@ -143,13 +140,14 @@ void Layer::Attend(const ggml_tensor& node, Planner& planner) {
     throw Unusable();
   // Without memory to seal into, a batch that adds cells fails, and gives its pages back. One that
   // only overwrites goes on, so that a server can take the next request in the failed one's cells.
-  WriteOrLose(batch, [&] {
-    try {
-      store_.Seal(map_, false, team_.threads());
-    } catch (const std::bad_alloc&) {
-      if (map_.live_cells() > cells_before) throw;
-    }
-  });
+  try {
+    store_.Seal(map_, false, team_.threads());
+    Pack(map_.Remnants(plan.pages));
+  } catch (const std::bad_alloc&) {
+    if (map_.live_cells() <= cells_before) return;
+    for (const Cell cell : batch) Lose(cell, 1);
+    throw;
+  }
 }
 
 const Plan& Layer::Prepare(Planner& planner) {
@@ -164,9 +162,7 @@ const Plan& Layer::Prepare(Planner& planner) {
   for (std::vector<Cell> cells : plan->scattered) {
     std::erase_if(cells, [&](Cell cell) { return packed[cell]; });
     for (const Cell cell : cells) packed[cell] = true;
-    for (size_t first = 0; first < cells.size(); first += kMostDuePages * kSlots)
-      Pack(std::span(cells).subspan(
-          first, std::min(cells.size() - first, size_t{kMostDuePages * kSlots})));
+    Pack(cells);
   }
   return planner.PlanFor(map_);
 }
@@ -187,21 +183,21 @@ void Layer::FillUnplaced(std::vector<Cell> cells) {
 
 void Layer::Pack(std::span<const Cell> cells) {
   std::vector<Half> rows[kSides];
-  for (int side = 0; side < shape_.sides(); ++side) {
-    rows[side].resize(cells.size() * shape_.Width(static_cast<Side>(side)));
-    ReadCells(static_cast<Side>(side), cells, rows[side].data());
-  }
-  WriteOrLose(cells, [&] {
-    Place place;
-    for (size_t i = 0; i < cells.size(); ++i) {
-      const int64_t order = map_.pages()[map_.PlaceOf(cells[i]).page()].order;
-      map_.Erase(cells[i]);
-      place = map_.Pack(cells[i], place, order);
-      store_.Write(place, kKeys, &rows[kKeys][i * shape_.Width(kKeys)]);
-      if (!shape_.values_in_keys) WriteValues(cells[i], &rows[kValues][i * shape_.Width(kValues)]);
+  while (!cells.empty()) {
+    const auto some = cells.first(std::min<size_t>(cells.size(), kMostDuePages * kSlots));
+    cells = cells.subspan(some.size());
+    for (int side = 0; side < shape_.sides(); ++side) {
+      rows[side].resize(some.size() * shape_.Width(static_cast<Side>(side)));
+      ReadCells(static_cast<Side>(side), some, rows[side].data());
     }
-  });
-  store_.Seal(map_, false, team_.threads());
+    Place place;
+    for (size_t i = 0; i < some.size(); ++i) {
+      place = map_.Pack(some[i], place);
+      store_.Write(place, kKeys, &rows[kKeys][i * shape_.Width(kKeys)]);
+      if (!shape_.values_in_keys) WriteValues(some[i], &rows[kValues][i * shape_.Width(kValues)]);
+    }
+    store_.Seal(map_, false, team_.threads());
+  }
 }
 
 Failure Layer::Unusable() const {
@@ -212,15 +208,24 @@ Failure Layer::Unusable() const {
   return failure;
 }
 
-bool Layer::Shift(const Rope& rope, std::span<const int32_t> distances) {
-  if (!rope_.frequencies.empty() && rope != rope_) return false;
-  PlaceStaged(nullptr);
-  progress_ = {};
-  WriteOrLose(0, map_.end(), [&] {
-    rope_ = rope;
+// After a failure llama.cpp decodes as if the shift were done, and later repeats it in every layer.
+// So the cells that should have moved are lost.
+bool Layer::Shift(const ggml_tensor& node) {
+  const std::span distances(static_cast<const int32_t*>(node.src[1]->data), node.ne[2]);
+  try {
+    PlaceStaged(nullptr);
+    progress_ = {};
+    std::optional<Rope> rope = Rope::Of(node, *RootOf(&node), shape_, team_);
+    if (!rope || (!rope_.frequencies.empty() && rope != rope_)) return false;
+    rope_ = std::move(*rope);
     for (Cell cell = 0; cell < map_.end(); ++cell) map_.Shift(cell, distances[cell]);
-  });
-  return true;
+    return true;
+  } catch (...) {
+    for (Cell cell = 0; cell < std::ssize(distances); ++cell) {
+      if (distances[cell] != 0) Lose(cell, 1);
+    }
+    throw;
+  }
 }
 
 void Layer::Read(Side side, Cell first, int64_t count, Half* rows) {
@@ -300,12 +305,14 @@ void Layer::RestoreKeys(Cell cell, Cell last, const Half* row) {
 void Layer::Lose(Cell first, int64_t count) {
   for (Cell cell = first; cell < first + count; ++cell) map_.Erase(cell);
   lost_ = true;
+  progress_.restored_keys = -1;  // The pages that a restore was filling may be gone.
 }
 
 bool Layer::CopyStream(Side side, Cell from, Cell to) {
   if (side == kValues) return std::exchange(progress_, {}).copied == std::pair(from, to);
-  WriteOrLose(to, stream_cells_, [&] {
+  try {
     PlaceStaged(nullptr);
+    progress_ = {.copied = {from, to}};
     for (Cell cell = to; cell < to + stream_cells_; ++cell) map_.Erase(cell);
     std::map<std::pair<int64_t, int32_t>, std::vector<Cell>> sources;  // By order and page.
     for (Cell cell = from; cell < from + stream_cells_; ++cell) {
@@ -316,16 +323,18 @@ bool Layer::CopyStream(Side side, Cell from, Cell to) {
     for (const auto& [source, cells] : sources) {
       const int32_t id = source.second;
       const auto before = twins.find({map_.pages()[id].before_order, map_.pages()[id].before});
-      const int32_t twin =
-          map_.NewPage(map_.pages()[id].age, before != twins.end() ? before->second : -1);
+      const int32_t twin = map_.NewPageFor(cells[0] - from + to, map_.pages()[id].age,
+                                           before != twins.end() ? before->second : -1);
       for (const Cell cell : cells) {
         const int slot = map_.PlaceOf(cell).slot();
         map_.Put(cell - from + to, {twin, slot}, map_.pages()[id].OffsetOf(slot));
       }
       store_.Copy(id, twins[source] = twin);
     }
-  });
-  progress_ = {.copied = {from, to}};
+  } catch (...) {
+    Lose(to, stream_cells_);
+    throw;
+  }
   return true;
 }
 

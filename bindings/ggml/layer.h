@@ -25,8 +25,8 @@ class Layer {
   // whose mask tells their sequences.
   void Stage(Side side, const ggml_tensor& rows, const ggml_tensor& cells);
   void Attend(const ggml_tensor& node, Planner& planner);
-  // Returns false, and shifts nothing, if the RoPE is not that of earlier shifts.
-  bool Shift(const Rope& rope, std::span<const int32_t> distances);
+  // Returns false, and shifts nothing, unless the RoPE node is a plain turn like earlier ones.
+  bool Shift(const ggml_tensor& node);
 
   // For states. A cell that was never written reads as zeros. Writing its keys drops its values.
   void Read(Side side, Cell first, int64_t count, Half* rows);
@@ -53,15 +53,12 @@ class Layer {
     std::pair<Cell, Cell> copied{-1, -1};  // Streams whose values were copied with their keys.
   };
 
-  // Calls `change`, and if it throws, empties those cells.
-  template <class Change>
-  void WriteOrLose(std::span<const Cell> cells, const Change& change);
-  template <class Change>
-  void WriteOrLose(Cell first, int64_t count, const Change& change);
   // The place of `last`, which may be -1, if it can come before `cell` in a sequence.
   Place PlaceBefore(Cell cell, Cell last) const;
 
   void PlaceStaged(Planner* planner);
+  void PlaceByMask(Staged& keys, Planner& planner);
+  void PlaceByCell(Staged& keys);
   void PlaceKeys(Cell cell, Place after, Half* row);
   void RestoreKeys(Cell cell, Cell last, const Half* row);
   void WriteValues(Cell cell, const Half* row);

@@ -51,9 +51,9 @@ PageStore::Entry PageStore::EntryOf(int32_t page) {
 }
 
 void PageStore::Add(int32_t page) {
-  if (page < std::ssize(pages_)) return;
   if (due_.capacity() <= static_cast<size_t>(page)) due_.reserve(2 * page + 1);
-  pages_.resize(page + 1);
+  if (page >= std::ssize(pages_)) pages_.resize(page + 1);
+  pages_[page].unsealed = unsealed_.Take();
 }
 
 void PageStore::Move(Place from, Place to) {
@@ -61,7 +61,6 @@ void PageStore::Move(Place from, Place to) {
   for (const Side side : {kKeys, kValues}) {
     Forget(to, side);
     if ((source.usable[side] & SlotBit(from.slot())) == 0) continue;
-    Unseal(to.page(), side);
     Write(to, side, Rows(source, side) + from.slot() * shape_.Width(side));
   }
 }
@@ -111,7 +110,8 @@ void PageStore::Read(Place place, Side side, Half* row) {
 void PageStore::Copy(int32_t from, int32_t to) {
   const Stored& source = pages_[from];
   Stored& target = pages_[to];
-  if (source.unsealed != BlockPool::kNone) target.unsealed = unsealed_.Take();
+  if (source.unsealed == BlockPool::kNone)
+    unsealed_.Give(std::exchange(target.unsealed, BlockPool::kNone));
   if (source.sealed != BlockPool::kNone) {
     target.sealed = sealed_.Take();
     std::memcpy(sealed_.At(target.sealed), sealed_.At(source.sealed), formats_.sealed_page_bytes());

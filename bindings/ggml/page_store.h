@@ -44,7 +44,7 @@ class PageStore : public PageKeeper {
   void Write(Place place, Side side, const Half* row);
   // An unusable slot reads as NaN.
   void Read(Place place, Side side, Half* row);
-  // `to` has no bytes yet.
+  // `to` is new.
   void Copy(int32_t from, int32_t to);
 
   // Seals the retired pages. With `awaits_values`, values that are still missing are waited for.

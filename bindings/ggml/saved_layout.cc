@@ -35,8 +35,8 @@ Place SavedLayout::Replay(uint32_t hash, CellMap& map, Cell cell) {
     const auto before = sources_.find(source.before);
     const Place earlier = before != sources_.end() ? before->second.restored : Place();
     const bool first = source.age == Page::Age::kFirst;
-    place = {map.NewPage(first ? Page::Age::kFirst : Page::Age::kRecent,
-                         earlier.exists() ? earlier.page() : -1),
+    place = {map.NewPageFor(cell, first ? Page::Age::kFirst : Page::Age::kRecent,
+                            earlier.exists() ? earlier.page() : -1),
              0};
   }
   map.Put(cell, source.restored = place, 0);

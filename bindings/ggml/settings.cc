@@ -13,6 +13,10 @@ constexpr double kMostBudget = 0x1p31;
 
 bool Given(const char* text) { return text != nullptr && *text != '\0'; }
 
+bool IsFloat(const std::string& format) {
+  return format == "f16" || format == "bf16" || format == "f32";
+}
+
 // Whether a valid format has at most 4 bits a value.
 bool HasFewBits(const std::string& format) {
   if (!format.starts_with("fib(")) return format.starts_with("fib") && format.back() <= '4';
@@ -45,6 +49,8 @@ void CheckFormats(const LayerSettings& settings) {
 }
 
 }  // namespace
+
+bool LayerSettings::seals() const { return !IsFloat(keys) || !IsFloat(values) || budget > 0; }
 
 kvs_precision LayerSettings::precision() const {
   return HasFewBits(keys) || HasFewBits(values) ? KVS_PRECISION_INT8 : KVS_PRECISION_DEFAULT;

@@ -11,7 +11,8 @@
 namespace kvs_ggml {
 
 struct LayerSettings {
-  bool seals() const { return keys != "f16" || values != "f16" || budget > 0; }
+  // llama.cpp's keys and values are f16, so other floats would gain nothing, and stay f16 too.
+  bool seals() const;
   // Int8 if keys or values have 4 bits or fewer, since its error is then small beside theirs.
   kvs_precision precision() const;
   // `divisors` is [heads, key_dim], or empty.

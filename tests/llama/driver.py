@@ -108,6 +108,19 @@ class Host(contextlib.AbstractContextManager):
         self.decode_seconds = time.perf_counter() - began
         return np.ctypeslib.as_array(logits, (outputs, self.vocabulary)).copy()
 
+    def inject(self, embeddings, sequence=0):
+        """Decodes float32 embeddings at the end of a sequence, for no output."""
+        batch = llama_cpp.llama_batch_init(*embeddings.shape, 1)
+        batch.n_tokens, end = len(embeddings), self.end(sequence)
+        ctypes.memmove(batch.embd, embeddings.ctypes.data, embeddings.nbytes)
+        for index in range(len(embeddings)):
+            batch.pos[index], batch.logits[index] = end + index, False
+            batch.n_seq_id[index], batch.seq_id[index][0] = 1, sequence
+        status = llama_cpp.llama_decode(self.context, batch)
+        llama_cpp.llama_batch_free(batch)
+        if status:
+            raise HostError(f"llama_decode returned {status}")
+
     def append(self, tokens, sequence=0, outputs=None):
         """Decodes tokens at the end of a sequence."""
         positions = self.end(sequence) + np.arange(len(tokens))

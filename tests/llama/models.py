@@ -242,10 +242,10 @@ def alibi():
     return model
 
 
-def mla():
+def mla(architecture="deepseek2"):
     """DeepSeek-V2: one head of keys, 64 latent channels and 32 of RoPE. Its values are the 64."""
     latent, rope, plain = 64, 32, 32
-    model = Model("deepseek2")
+    model = Model(architecture)
     model.settings |= YARN | {
         "attention.head_count_kv": 1,
         "attention.key_length": latent + rope,
@@ -273,6 +273,36 @@ def mla():
             attn_output=model.writer(HEADS * plain, gain=2.5),
         )
         model.feed_forward(layer)
+    return model
+
+
+def top_k():
+    """DeepSeek-V3.2: MLA, in which an indexer shows each query 96 keys."""
+    model, heads, dim = mla("deepseek32"), 2, 64
+    model.settings |= {
+        "attention.indexer.head_count": heads,
+        "attention.indexer.key_length": dim,
+        "attention.indexer.top_k": 96,
+        "expert_gating_func": 1,
+    }
+    for layer in range(model.layers):
+        indexer = {
+            "indexer.k_norm": np.ones(dim),
+            "indexer.k_norm_bias": np.zeros(dim),
+            "indexer.proj": model.reader(heads),
+            "indexer.attn_k": model.reader(dim),
+            "indexer.attn_q_b": model.matrix(heads * dim, model.settings["attention.q_lora_rank"]),
+        }
+        model.add(layer, **indexer)
+    return model
+
+
+def injected():
+    """A DFlash draft: a batch of embeddings writes keys and values, and attends to nothing."""
+    model = llama("dflash", {"target_layers": [0]})
+    model.tensors |= {"fc.weight": np.eye(WIDTH), "enc.output_norm.weight": np.ones(WIDTH)}
+    for layer in range(model.layers):
+        model.add(layer, attn_q_norm=np.full(HEAD_DIM, 1.8), attn_k_norm=np.ones(HEAD_DIM))
     return model
 
 
@@ -338,6 +368,7 @@ FAMILIES = {
     "gpt_oss": gpt_oss,
     "alibi": alibi,
     "mla": mla,
+    "top_k": top_k,
     "shared": shared,
     "hybrid": hybrid,
     # Heads that kvsift cannot take, since their size is no multiple of 8.

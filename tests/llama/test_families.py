@@ -96,6 +96,8 @@ def test_every_cache_of_keys_is_taken_once(model_path, family, layers):
     ("family", "options", "cause"),
     [
         ("odd_heads", {}, "36"),
+        ("top_k", {}, "chooses each query's keys"),
+        ("mla", {"flash": False}, "flash attention"),
         ("llama", {"flash": False}, "flash attention"),
         ("llama", {"cache": "q8_0"}, "q8_0"),
     ],

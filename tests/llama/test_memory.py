@@ -11,7 +11,15 @@ import pytest
 
 from tests.bench.machine import peak_resident_bytes, reset_peak_resident_bytes, resident_bytes
 from tests.llama import models, states
-from tests.llama.comparison import TEXT, assert_close, assert_served, device_of, host_of, logits_on
+from tests.llama.comparison import (
+    TEXT,
+    assert_close,
+    assert_served,
+    device_of,
+    host_of,
+    logits_on,
+    stock_logits,
+)
 from tests.llama.driver import HostError
 
 CELL_BYTES = 2 * 2 * models.KV_HEADS * models.HEAD_DIM * 2  # In f16, over both layers.
@@ -125,6 +133,47 @@ def test_a_sequence_is_compressed_however_it_grew(model_path, growth):
     with device_of("fib4") as device, host_of(model_path(), device) as host:
         logits_on(host, growth)
         assert device.usage.bytes_used < 0.45 * host.end() * CELL_BYTES
+
+
+def ever_shorter_requests(script):
+    """As a job that sorts its prompts by length. Sequence 1 is idle, and has lost its beginning."""
+    script.prompt(150, 1)
+    script.host.remove(1, 0, 100)
+    script.prompt(900)
+    for length in range(892, 100, -8):
+        script.host.remove(0, length - 70)
+        script.prompt(70)
+    script.steps(2, (0, 1))
+
+
+@pytest.mark.parametrize("layout", ["unified", "streams"])
+def test_what_ended_requests_leave_behind_is_packed(model_path, layout):
+    with device_of("fib8") as device, host_of(model_path(), device, layout) as host:
+        logits = logits_on(host, ever_shorter_requests)
+        assert device.usage.bytes_used < 1.5 * 1050 * CELL_BYTES  # Unpacked, they take 12 times.
+    assert_close(stock_logits(model_path(), ever_shorter_requests, layout), logits, "fib8")
+
+
+@pytest.mark.parametrize("sequences", [1, 2])
+def test_cells_that_are_written_without_attention_are_compressed(tmp_path, sequences):
+    """A DFlash draft attends over a block of 8, and is then given the tokens that were accepted."""
+    path = models.injected().save(tmp_path / "draft.gguf")
+    features = np.random.default_rng(0).standard_normal((4096, models.WIDTH), np.float32)
+
+    def scenario(script):
+        for sequence in range(sequences):
+            script.host.inject(features[1000 * sequence :][:1200], sequence)
+        for turn in range(100 * sequences):
+            sequence = turn % sequences
+            length = script.host.end(sequence)
+            script.prompt(8, sequence)
+            script.host.remove(sequence, length)
+            script.host.inject(features[length + 1000 * sequence :][: 1 + turn % 7], sequence)
+
+    with device_of("fib4") as device, host_of(path, device) as host:
+        logits = logits_on(host, scenario)
+        assert device.usage.bytes_used < 0.45 * sequences * host.end() * CELL_BYTES
+    assert_close(stock_logits(path, scenario), logits, "fib4")
 
 
 def limit_address_space(spare_bytes):

@@ -34,6 +34,13 @@ def test_default_is_dense_fib4(model_path):
     np.testing.assert_array_equal(default, named)
 
 
+def test_any_floats_are_kept_in_f16(model_path):
+    in_f16, _ = run(model_path(), scenarios.shift, keys="f16", values="f16")
+    logits, usage = run(model_path(), scenarios.shift, keys="bf16", values="f32")
+    assert (usage.layers, usage.pages_sealed) == (2, 0)
+    np.testing.assert_array_equal(in_f16, logits)
+
+
 def test_more_bits_cost_more_bytes_and_less_error(model_path):
     reference = stock_logits(model_path(), scenarios.shift)
     errors, sizes = [], []

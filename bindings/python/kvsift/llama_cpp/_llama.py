@@ -9,6 +9,7 @@ from typing import Any
 
 import llama_cpp
 
+from kvsift._errors import Error
 from kvsift._profile import Profile
 from kvsift.llama_cpp._device import Device, Notice, Usage
 
@@ -88,8 +89,12 @@ class Llama(llama_cpp.Llama):
             return super().save_state()
 
     def load_state(self, state: llama_cpp.LlamaState) -> None:
-        with self._device.checked():
-            super().load_state(state)
+        try:
+            with self._device.checked():
+                super().load_state(state)
+        except Error:
+            self.reset()  # Or the next prompt would reuse cells that were not restored.
+            raise
 
     def close(self) -> None:
         """Frees the context, the model and then the device, or those that the constructor made."""
