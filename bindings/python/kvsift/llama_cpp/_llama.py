@@ -93,7 +93,8 @@ class Llama(llama_cpp.Llama):
             with self._device.checked():
                 super().load_state(state)
         except Error:
-            self.reset()  # Or the next prompt would reuse cells that were not restored.
+            # Or the next prompt would reuse cells that were not restored.
+            self.reset()  # type: ignore[no-untyped-call]
             raise
 
     def close(self) -> None:
