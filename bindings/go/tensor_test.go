@@ -155,3 +155,19 @@ func TestOutlierChannelsNeedDivisorsAndThenSpareTheOthers(t *testing.T) {
 		}
 	}
 }
+
+func TestAPromptRunsInInt8(t *testing.T) {
+	context := newContext()
+	q, k, v, output := noise(1, 1, 96, dim), noise(2, 400, 1, dim), noise(3, 400, 1, dim), floats(1, 96, dim)
+	rows, keys := QueryRows{Queries: q.Tensor}, &Keys{Keys: k.Tensor, Values: v.Tensor}
+	ok(context.Attention(rows, keys, &AttendOptions{Precision: PrecisionInt8}, output.Tensor))
+	near(t, output.data[:dim], reference(q.data[:dim], k.data, v.data, span(0, 400)), 0.03)
+
+	shape := PlanShape{MaxBatch: 1, MaxKeys: 400, QHeads: 96, KVHeads: 1, KeyDim: dim, Keys: "f32", Precision: PrecisionInt8}
+	plan, planned := must(NewPlan(must(context.DeviceInfo()), shape)), floats(1, 96, dim)
+	workspace := zeros[byte](must(plan.Info()).WorkspaceBytes)
+	ok(plan.Run(context, rows, keys, nil, workspace.Tensor, planned.Tensor))
+	equal(t, planned.data, output.data)
+	ok(context.Attention(rows, keys, nil, output.Tensor))
+	equal(t, slices.Equal(planned.data, output.data), false)
+}

@@ -184,3 +184,34 @@ fn outlier_channels_need_divisors_and_then_spare_the_others() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_prompt_runs_in_int8() -> Result<()> {
+    let (context, precision) = (context(), Precision::Int8);
+    let (q, k, v) = (noise(1, &[1, 96, DIM]), noise(2, &[400, 1, DIM]), noise(3, &[400, 1, DIM]));
+    let (keys, mut output) = (Keys::new(k.view(), v.view()), floats(&[1, 96, DIM]));
+    let options = AttendOptions { precision, splits: 1, ..Default::default() };
+    context.attention(q.view(), &keys, options, output.out())?;
+    let expected = reference(&q.data[..DIM], &k.data, &v.data, &Vec::from_iter(0..400));
+    assert_near(&output.data[..DIM], &expected, 0.03);
+
+    let shape = PlanShape {
+        max_batch: 1,
+        max_keys: 400,
+        q_heads: 96,
+        kv_heads: 1,
+        key_dim: DIM,
+        keys: "f32",
+        splits: 1,
+        precision,
+        ..Default::default()
+    };
+    let (plan, mut planned) = (Plan::new(&context.device_info()?, shape)?, floats(&[1, 96, DIM]));
+    let mut memory = zeros::<u8>(&[plan.info()?.workspace_bytes]);
+    plan.run(&context, q.view(), &keys, Default::default(), memory.out(), planned.out())?;
+    assert_eq!(planned.data, output.data);
+    let exact = AttendOptions { splits: 1, ..Default::default() };
+    context.attention(q.view(), &keys, exact, output.out())?;
+    assert_ne!(planned.data, output.data);
+    Ok(())
+}
