@@ -6,6 +6,7 @@
 
 #include "cpu/attention/schedule.h"
 #include "cpu/runtime/executor.h"
+#include "cpu/sparse/sampled_head.h"
 
 namespace kvs::cpu {
 namespace {
@@ -69,6 +70,44 @@ void ExpectEvenDenseDecode(int64_t tokens, double most_imbalance) {
 TEST(EvenWork, DenseDecodeOf32kTokens) { ExpectEvenDenseDecode(32768, 1.25); }
 TEST(EvenWork, DenseDecodeOf128kTokens) { ExpectEvenDenseDecode(131072, 1.15); }
 TEST(EvenWork, DenseDecodeOfAMillionTokens) { ExpectEvenDenseDecode(1000003, 1.15); }
+
+// A thread may have only a span or two of tokens, and spans are not cut.
+TEST(EvenWork, ScanOfASampledDecode) {
+  for (const int64_t tokens : {131072 - 192, 1000000}) {
+    for (int heads = 1; heads <= 8; ++heads) {
+      const int64_t parts = CeilDiv(tokens, SampledHead::PartTokens(tokens, heads));
+      for (int threads = 16; threads <= 128; ++threads) {
+        SCOPED_TRACE(testing::Message() << heads << " KV heads, " << threads << " threads");
+        const int64_t pieces = SampledHead::ScanPieces(tokens, parts, heads, threads);
+        ASSERT_GE(pieces, parts);
+        std::vector<int64_t> item_tokens;
+        for (int head = 0; head < heads; ++head) {
+          int64_t scanned = 0;
+          for (int64_t piece = 0; piece < pieces; ++piece) {
+            const RowRange range = SampledHead::ScanPiece(tokens, pieces, piece);
+            ASSERT_EQ(range.first, scanned);
+            ASSERT_EQ(range.first % kSpanTokens, 0);
+            scanned += item_tokens.emplace_back(range.count);
+          }
+          ASSERT_EQ(scanned, tokens);
+        }
+        const double share = static_cast<double>(heads * tokens) / threads;
+        ASSERT_LE(Imbalance(item_tokens, threads), 1.1 + kSpanTokens / share);
+      }
+    }
+  }
+}
+
+// Its parts cannot depend on the threads, since their sums would then differ.
+TEST(EvenWork, DrawOfASampledDecode) {
+  for (int heads = 1; heads <= 8; ++heads) {
+    const auto parts = [heads](int64_t tokens) {
+      return heads * CeilDiv(tokens, SampledHead::PartTokens(tokens, heads));
+    };
+    EXPECT_GE(parts(131072), 32) << heads;
+    EXPECT_GE(parts(1 << 20), 64 * heads) << heads;
+  }
+}
 
 }  // namespace
 }  // namespace kvs::cpu

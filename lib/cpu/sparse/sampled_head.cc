@@ -13,6 +13,19 @@ int64_t SampledHead::PartTokens(int64_t tokens, int64_t heads) {
   return std::clamp<int64_t>(CeilDiv(tokens, parts * kWalkTokens), 1, 4) * kWalkTokens;
 }
 
+int64_t SampledHead::ScanPieces(int64_t tokens, int64_t parts, int64_t heads, int64_t threads) {
+  return std::min(RoundUp(parts * heads, threads) / heads, CeilDiv(tokens, kSpanTokens));
+}
+
+RowRange SampledHead::ScanPiece(int64_t tokens, int64_t pieces, int64_t piece) {
+  const int64_t spans = CeilDiv(tokens, kSpanTokens);
+  // The longer pieces come first, so that no thread ends on one.
+  const auto edge = [&](int64_t at) {
+    return std::min((spans / pieces * at + std::min(at, spans % pieces)) * kSpanTokens, tokens);
+  };
+  return {edge(piece), edge(piece + 1) - edge(piece)};
+}
+
 struct SampledHead::DrawBuffers {
   DrawBuffers(Arena& arena, const LayerStorage& layer, int64_t rows)
       : kernel(arena, rows, layer.key_dim, layer.value_dim),
@@ -39,7 +52,8 @@ SampledHead::SampledHead(const Kernels& kernels, const AttentionArgs& args,
       first_position_(candidates_.pages.first * kPageTokens),
       tokens_(candidates_.pages.count * kPageTokens),
       part_tokens_(PartTokens(tokens_, args.layer->heads)),
-      parts_(CeilDiv(tokens_, part_tokens_)) {}
+      parts_(CeilDiv(tokens_, part_tokens_)),
+      scan_pieces_(parts_) {}
 
 int64_t SampledHead::WorkerBytes() const {
   return std::max({BytesFor<CandidateBuffers>(*args_.layer, rows_.count()),
@@ -71,18 +85,19 @@ void SampledHead::Bind(Arena& arena) {
   factors_ = arena.Take<float>(queries());
   drawn_ = arena.Take<ListedToken>(tokens_);
   drawn_counts_ = arena.Take<int64_t>(parts_);
-  states_.emplace(arena, items() * rows_.count(), args_.layer->value_dim);
+  states_.emplace(arena, (parts_ + 1) * rows_.count(), args_.layer->value_dim);
 }
 
 void SampledHead::Run(int phase, int64_t item, Arena arena) {
   for (int64_t query = item; phase == kSolveChances && query < queries(); query += items())
     Choose(query, arena);
-  if (item == parts_) {
+  if (item == scan_pieces_) {
     if (phase == kScan) AttendOthers(arena);
     if (phase == kNormalise) SumRows();
     return;
   }
-  if (phase == kScan) Scan(Part(item), arena);
+  if (phase == kScan) Scan(ScanPiece(tokens_, scan_pieces_, item), arena);
+  if (item >= parts_) return;
   for (int64_t query = 0; phase == kWeigh && query < queries(); ++query)
     WeighCandidates(item, query, arena);
   if (phase == kDrawAndAttend) AttendDrawn(item, arena);
@@ -192,7 +207,7 @@ void SampledHead::AttendDrawn(int64_t part, Arena arena) {
   rows_.Attend(tiles, buffers.kernel);
   buffers.kernel.state.CopyTo(states_->From(part * rows_.count()), rows_.count());
   if (++std::atomic_ref(finished_) < parts_) return;
-  const StateRun states{*states_, items(), rows_.count()};
+  const StateRun states{*states_, parts_ + 1, rows_.count()};
   WriteResults(kernels_, args_, rows_, {&states, 1}, buffers.merged, sparse_.sampled_share);
   Report();
 }

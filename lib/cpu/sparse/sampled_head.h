@@ -26,8 +26,16 @@ class SampledHead {
   // Each part pays to prepare its queries, so parts are long once a layer has enough for many
   // threads.
   static int64_t PartTokens(int64_t tokens, int64_t heads);
+  // The scan's results do not depend on where it is cut, so it has as many pieces as just fill the
+  // rounds in which `threads` would take the parts of `heads` heads.
+  static int64_t ScanPieces(int64_t tokens, int64_t parts, int64_t heads, int64_t threads);
+  static RowRange ScanPiece(int64_t tokens, int64_t pieces, int64_t piece);
 
-  int64_t items() const { return parts_ + 1; }  // The last attends exactly to the other tokens.
+  void ShareThreads(int64_t heads, int64_t threads) {
+    scan_pieces_ = ScanPieces(tokens_, parts_, heads, threads);
+  }
+  // The last attends exactly to the other tokens.
+  int64_t items() const { return scan_pieces_ + 1; }
   int64_t nanoseconds() const { return tokens_ * rows_.count() * 2; }
   int64_t WorkerBytes() const;
   int64_t SharedBytes() const;
@@ -71,6 +79,7 @@ class SampledHead {
   int64_t tokens_;
   int64_t part_tokens_;
   int64_t parts_;
+  int64_t scan_pieces_;  // At least `parts_`.
 
   uint32_t* packed_ =
       nullptr;  // [queries, quads of its rows, tokens]: a byte of weight for each row.
@@ -82,7 +91,7 @@ class SampledHead {
   float* factors_ = nullptr;            // [queries]: what turns a weight into a chance.
   ListedToken* drawn_ = nullptr;        // [tokens]; each part fills the start of its own range.
   int64_t* drawn_counts_ = nullptr;     // [parts]
-  std::optional<PartialState> states_;  // [items, rows]
+  std::optional<PartialState> states_;  // [parts + 1, rows]
   bool alone_ = false;
   std::optional<int32_t> coded_offset_;  // If alone: that of the queries that the last scan left.
   int64_t finished_ = 0;

@@ -115,6 +115,8 @@ void RunHeads(Machine machine, std::span<SampledHead> heads) {
     return machine.executor.ForEach(
         work, [heads](int64_t head, Arena arena) { heads[head].RunAlone(arena); });
   }
+  const int workers = machine.executor.WorkersFor(work.nanoseconds);
+  for (SampledHead& head : heads) head.ShareThreads(work.items, workers);
   while (!heads.empty()) heads = RunWave(machine, heads);
 }
 
