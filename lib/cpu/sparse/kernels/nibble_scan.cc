@@ -268,37 +268,31 @@ class PackedSpan {
     return hn::Max(bytes, hn::Set(kQuad, -kMostProduct));
   }
 
-  // `bytes` may be out of a byte's range.
-  HWY_INLINE void AddRow(int64_t row, PageWords& bytes) {
-    Words largest = bytes[0];
-    KVS_UNROLL
-    for (int64_t v = 1; v < kWordVectors; ++v) largest = hn::Max(largest, bytes[v]);
-    if (HWY_UNLIKELY(!hn::AllFalse(kI16, hn::Gt(largest, hn::Set(kI16, kTopByte))))) {
-      const int rise = (LargestWord(largest) - kTopByte) / 8 + 3;  // Headroom makes raises rare.
-      Raise(row, maxima_[row] + static_cast<float>(rise));
-      for (Words& some : bytes)
-        some = hn::SaturatedSub(some, hn::Set(kI16, static_cast<int16_t>(8 * rise)));
-    }
-    Floats sum = sums_[row];
-    KVS_UNROLL
-    for (int64_t v = 0; v < kWordVectors; ++v) {
-      const Ints pairs = AsInts(page_[row][v] = hn::Max(bytes[v], hn::Set(kI16, kLeastByte)));
-      // The even token's byte stays in the odd one's lowest bits.
-      sum = hn::Add(sum, hn::Add(AsFloats(hn::ShiftLeft<kByteShift>(pairs)),
-                                 AsFloats(hn::ShiftLeft<kByteShift - 16>(pairs))));
-    }
-    sums_[row] = sum;
-  }
+  // Where a row of the next page goes. Its words may be out of a byte's range.
+  HWY_INLINE PageWords& Row(int64_t row) { return page_[row]; }
 
-  HWY_INLINE void EndPage() {
+  // `largest` has the largest of the page's words in some lane.
+  HWY_INLINE void AddPage(Words largest) {
+    if (HWY_UNLIKELY(!hn::AllFalse(kI16, hn::Gt(largest, hn::Set(kI16, kTopByte))))) FitPage();
     uint32_t* const packed = std::exchange(next_, next_ + kTileTokens);
+    Floats sums[4] = {sums_[0], sums_[1], sums_[2], sums_[3]};
     KVS_UNROLL
     for (int64_t v = 0; v < kWordVectors; ++v) {
-      const Words lower = hn::Or(page_[0][v], hn::ShiftLeft<8>(page_[1][v]));
-      const Words upper = hn::Or(page_[2][v], hn::ShiftLeft<8>(page_[3][v]));
+      Words bytes[4];
+      KVS_UNROLL
+      for (int row = 0; row < 4; ++row) {
+        bytes[row] = hn::Max(page_[row][v], hn::Set(kI16, kLeastByte));
+        // The even token's byte stays in the odd one's lowest bits.
+        const Floats pairs = hn::Add(AsFloats(hn::ShiftLeft<kByteShift>(AsInts(bytes[row]))),
+                                     AsFloats(hn::ShiftLeft<kByteShift - 16>(AsInts(bytes[row]))));
+        sums[row] = Pinned(hn::Add(sums[row], pairs));
+      }
+      const Words lower = hn::Or(bytes[0], hn::ShiftLeft<8>(bytes[1]));
+      const Words upper = hn::Or(bytes[2], hn::ShiftLeft<8>(bytes[3]));
       for (int64_t half = 0; half < 2; ++half)
         StoreHalf(v, half, JoinWords(half, lower, upper), packed);
     }
+    for (int row = 0; row < 4; ++row) sums_[row] = sums[row];
   }
 
   HWY_INLINE SpanWeight Weight(int64_t row) const {
@@ -310,6 +304,19 @@ class PackedSpan {
 
  private:
   static constexpr float kFirstHeadroom = 6;  // Octaves above a mean.
+
+  HWY_NOINLINE void FitPage() {
+    for (int row = 0; row < 4; ++row) {
+      Words largest = page_[row][0];
+      for (const Words words : page_[row]) largest = hn::Max(largest, words);
+      const int excess = LargestWord(largest) - kTopByte;
+      if (excess <= 0) continue;
+      const int rise = excess / 8 + 3;  // Headroom makes raises rare.
+      Raise(row, maxima_[row] + static_cast<float>(rise));
+      for (Words& words : page_[row])
+        words = hn::SaturatedSub(words, hn::Set(kI16, static_cast<int16_t>(8 * rise)));
+    }
+  }
 
   // `max` is a whole number, so that bytes are lowered exactly.
   HWY_NOINLINE void Raise(int64_t row, float max) {
@@ -361,20 +368,29 @@ HWY_NOINLINE bool WeighPages(const IndexBlocks& index, const QuerySet& queries,
     int32_t fractions[4];
     round(whole, wholes);
     round(hn::Mul(hn::Sub(of_means, whole), inverse_gains), fractions);
+    // Short passes over all the rows overlap better than one long chain for each.
     for (int64_t row = 0; row < rows; ++row) {
-      const auto of_row = [row](const int32_t* values)
-                              HWY_ATTR { return hn::Set(kI16, static_cast<int16_t>(values[row])); };
-      PageWords bytes;
-      products.SumRow(row, bytes);
+      PageWords sums;
+      products.SumRow(row, sums);
+      for (int64_t v = 0; v < kWordVectors; ++v) span.Row(row)[v] = sums[v];
+    }
+    Words largest = hn::Zero(kI16);
+    for (int64_t row = 0; row < rows; ++row) {
+      const auto of_row = [row](const int32_t* values) HWY_ATTR {
+        return hn::Set(kI16, LoadUnaligned<int16_t>(values + row));
+      };
+      const Words fraction = of_row(fractions);
+      const Words gain = of_row(gains);
+      const Words of_mean = of_row(wholes);
       KVS_UNROLL
       for (int64_t v = 0; v < kWordVectors; ++v) {
-        const Words product =
-            hn::SaturatedAdd(hn::MulFixedPoint15(bytes[v], scales[v]), of_row(fractions));
-        bytes[v] = hn::Add(hn::MulFixedPoint15(product, of_row(gains)), of_row(wholes));
+        Words& words = span.Row(row)[v];
+        const Words product = hn::SaturatedAdd(hn::MulFixedPoint15(words, scales[v]), fraction);
+        words = hn::Add(hn::MulFixedPoint15(product, gain), of_mean);
+        largest = hn::Max(largest, words);
       }
-      span.AddRow(row, bytes);
     }
-    span.EndPage();
+    span.AddPage(largest);
   }
   for (int64_t row = 0; row < rows; ++row) output.weights[row] = span.Weight(row);
   return true;
