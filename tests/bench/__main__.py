@@ -14,6 +14,7 @@ import kvsift
 from tests.bench import machine, report
 from tests.bench.sections import (
     break_even,
+    cliffs,
     codec,
     decode,
     distributed,
@@ -46,6 +47,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     "growth": growth.run,
     "index": index.run,
     "top-k": top_k.run,
+    "cliffs": cliffs.run,
     "pairs": formats.run_pairs,
     "split": formats.run_split,
     "prefill": prefill.run,
