@@ -42,7 +42,8 @@ typedef struct kvs_adapter {
 /**
  * Computes `y = A x` or `y += A x` for each row of `x`. `A` is read once for up to 16 rows.
  * @param context The device that holds the tensors.
- * @param a `[outputs, inputs]`, with any row stride.
+ * @param a `[outputs, inputs]`, with any row stride. On the CPU it may be transposed, with a
+ *     stride of 1 on its first axis, and so may an adapter's matrices.
  * @param x `[inputs]` or `[rows, inputs]`.
  * @param flags #kvs_gemv_flag bits.
  * @param y Output: `[outputs]` or `[rows, outputs]`, with as many axes as `x`.

@@ -2808,7 +2808,8 @@ typedef struct kvs_adapter {
 // Parameters:
 //
 // - `context`: The device that holds the tensors.
-// - `a`: `[outputs, inputs]`, with any row stride.
+// - `a`: `[outputs, inputs]`, with any row stride. On the CPU it may be transposed, with a stride
+//   of 1 on its first axis, and so may an adapter's matrices.
 // - `x`: `[inputs]` or `[rows, inputs]`.
 // - `flags`: kvs_gemv_flag bits.
 // - `y`: Output: `[outputs]` or `[rows, outputs]`, with as many axes as `x`.
