@@ -19,13 +19,13 @@ struct PackedTile {
         key_scales(arena.Take<float>(kTileTokens)),
         keys(arena.Take<float>(RoundUp(key_dim, 64) / 4 * ScoreBuffers::kStride)),
         value_scales(arena.Take<float>(kTileTokens)),
-        values(arena.Take<float>(kTileTokens / 4 * ValueStride(value_dim))) {}
+        values(arena.Take<float>((kTileTokens / 4 + 1) * ValueStride(value_dim))) {}
 
   float* mean = nullptr;
   float* key_scales = nullptr;
   float* keys = nullptr;  // [steps, ScoreBuffers::kStride] elements of four bytes.
   float* value_scales = nullptr;
-  float* values = nullptr;  // [16, ValueStride] of them.
+  float* values = nullptr;  // [16, ValueStride] of them, and a row for kWeightBias.
 };
 
 // One head's tiles at consecutive positions, which the first block to need them packs for the rest.

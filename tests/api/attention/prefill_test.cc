@@ -51,6 +51,11 @@ TEST_P(BytePrefill, SealedPagesOfEveryGridAndHeadSize) {
   }
 }
 
+// Its bound is the tightest, and here few of the tokens are unsealed.
+TEST_P(BytePrefill, ManyPagesOfFib5Heavy) {
+  EXPECT_TRUE(Holds(context(), {{Source::kCache, "fib5"}, {{24, 4000}}, {}, {1, 4, 128}}));
+}
+
 TEST_P(BytePrefill, SealedPagesUnderEveryMaskHeavy) {
   const Storage marked{.source = Source::kMixed, .format = "fib4", .marks = {true, 2}};
   for (const Scoring& scoring : EveryMask()) {

@@ -20,11 +20,29 @@ inline constexpr int kLargestPackedByte = 63;
 
 // Without a dot product of bytes, a run of this many steps is summed in words before it is widened.
 // Words wrap around, so only a run's total must fit in one.
-inline constexpr int kKeyRunSteps = 8;
-inline constexpr int kValueRunSteps = 4;
+// Longer runs are faster, but round a row more coarsely.
+inline constexpr int kLongRunSteps = 8;
+inline constexpr int kShortRunSteps = 4;
+inline constexpr int kValueRunSteps = kShortRunSteps;
+
+// A dot product of signed bytes reads weights less this. Packed values have a last row that holds
+// what each column's product then lacks.
+inline constexpr int kWeightBias = KVS_HAS_SIGNED_DOT ? 128 : 0;
 
 // The most that a row's magnitudes which meet in one word may add up to.
 inline constexpr int kRunBudget = 32767 / kLargestPackedByte;
+
+// DotBytes of keys, which have seven bits, or of weights less kWeightBias.
+HWY_INLINE Ints DotPacked(Ints sum, Bytes first, Bytes signed_bytes) {
+#if KVS_HAS_SIGNED_DOT
+  asm(KVS_ARM_DOT("sdot %0.4s, %1.16b, %2.16b")
+      : "+w"(sum.raw)
+      : "w"(first.raw), "w"(signed_bytes.raw));
+  return sum;
+#else
+  return DotBytes(sum, first, signed_bytes);
+#endif
+}
 
 template <class V>
 using RegisterTile = V[kTileWidth][kGroupVectors];
@@ -63,10 +81,9 @@ HWY_INLINE void ForEachStep(const int32_t*& rows, const float*& packed, int64_t 
 
 // Adds a run of steps to `sums`, or with kFirst sets them. Keys are the unsigned side, and their
 // runs begin from `starts`, which advances too.
-template <bool kKeys, bool kFirst>
+template <bool kKeys, int kSteps, bool kFirst>
 HWY_INLINE void AddRun(const int32_t*& rows, const float*& packed, int64_t stride,
                        const int32_t*& starts, RegisterTile<Ints>& sums) {
-  constexpr int kSteps = kKeys ? kKeyRunSteps : kValueRunSteps;
   const auto start = [&](int v) HWY_ATTR {
     return kKeys ? hn::Load(kI32, starts + v * kLanes) : hn::Zero(kI32);
   };
@@ -75,7 +92,7 @@ HWY_INLINE void AddRun(const int32_t*& rows, const float*& packed, int64_t strid
         rows, packed, stride, [&](int s, int t, const Bytes* a, const Bytes* b) HWY_ATTR {
           KVS_UNROLL
           for (int v = 0; v < kGroupVectors; ++v)
-            sums[t][v] = Pinned(DotBytes(kFirst && s == 0 ? start(v) : sums[t][v], a[v], b[v]));
+            sums[t][v] = Pinned(DotPacked(kFirst && s == 0 ? start(v) : sums[t][v], a[v], b[v]));
         });
   } else {
     RegisterTile<Words> words;
@@ -98,17 +115,17 @@ HWY_INLINE void AddRun(const int32_t*& rows, const float*& packed, int64_t strid
 }
 
 // The products of a group's rows with kTileWidth packed keys, or columns of values.
-template <bool kKeys>
+template <bool kKeys, int kRunSteps>
 HWY_INLINE void MultiplyBytes(const int32_t* rows, const float* packed, int64_t stride,
                               int64_t steps, const int32_t* starts, RegisterTile<Ints>& sums) {
   const int32_t* const end = rows + steps * kGroupRows;
-  AddRun<kKeys, true>(rows, packed, stride, starts, sums);
+  AddRun<kKeys, kRunSteps, true>(rows, packed, stride, starts, sums);
   if constexpr (kKeys) {
-    while (rows != end) AddRun<true, false>(rows, packed, stride, starts, sums);
+    while (rows != end) AddRun<true, kRunSteps, false>(rows, packed, stride, starts, sums);
   } else {
     KVS_UNROLL
-    for (int step = kValueRunSteps; step < kTileTokens / 4; step += kValueRunSteps)
-      AddRun<false, false>(rows, packed, stride, starts, sums);
+    for (int step = kRunSteps; step < kTileTokens / 4; step += kRunSteps)
+      AddRun<false, kRunSteps, false>(rows, packed, stride, starts, sums);
   }
 }
 

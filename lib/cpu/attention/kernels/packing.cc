@@ -219,6 +219,17 @@ void PackValues(const Tile& tile, TokenBits seen, const AttendBuffers& buffers,
   }
 }
 
+// Fills the row after the last step with kWeightBias times each column's sum.
+HWY_INLINE void SumValueColumns(float* values, int64_t columns, int64_t stride) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    float* at = values + column;
+    Ints sum = hn::Zero(kI32);
+    for (int step = 0; step < kTileTokens / 4; ++step, at += stride)
+      sum = DotBytes(sum, hn::Set(kU8, 1), AsBytes(LoadFloats(at)));
+    StoreFloats(AsFloats(hn::Mul(sum, hn::Set(kI32, kWeightBias))), at);
+  }
+}
+
 // The channel whose byte comes first in a step, as staging.h orders them. The other three follow
 // `planes` channels apart.
 int64_t FirstChannel(int64_t step, int64_t planes) {
@@ -226,12 +237,12 @@ int64_t FirstChannel(int64_t step, int64_t planes) {
 }
 
 // The largest sum of a query's magnitudes that meet in one word.
-HWY_INLINE Floats LargestRunSum(Columns query, int64_t planes) {
+HWY_INLINE Floats LargestRunSum(Columns query, int64_t planes, int64_t run_steps) {
   Floats largest = Splat(1e-30F);
-  for (int64_t run = 0; run < query.channels / 4; run += kKeyRunSteps) {
+  for (int64_t run = 0; run < query.channels / 4; run += run_steps) {
     for (int64_t word = 0; word < 2; ++word) {
       Floats sum = hn::Zero(kF32);
-      for (int64_t step = run; step < run + kKeyRunSteps; ++step) {
+      for (int64_t step = run; step < run + run_steps; ++step) {
         const int64_t i = FirstChannel(step, planes) + 2 * word * planes;
         sum = hn::Add(sum, hn::Add(hn::Abs(query[i]), hn::Abs(query[i + planes])));
       }
@@ -242,15 +253,17 @@ HWY_INLINE Floats LargestRunSum(Columns query, int64_t planes) {
 }
 
 // Rounds one vector of rotated queries, and returns their gains.
-HWY_INLINE Floats RoundQueries(Columns query, int64_t planes, int32_t* coded, int32_t* starts) {
+HWY_INLINE Floats RoundQueries(Columns query, const CpuCodec* basis, int32_t* coded,
+                               int32_t* starts) {
+  const int64_t planes = IsInBytes(basis) ? KeyPlanes(*basis) : 1;
+  const int64_t steps = query.channels / 4;
+  const int64_t run_steps = KVS_HAS_BYTE_DOT ? steps : KeyRunSteps(basis);
   Floats factor = hn::Div(Splat(127), LargestMagnitude(query));
   if constexpr (!KVS_HAS_BYTE_DOT) {
-    factor =
-        hn::Min(factor, hn::Div(Splat(kRunBudget - kKeyRunSteps), LargestRunSum(query, planes)));
+    factor = hn::Min(factor, hn::Div(Splat(static_cast<float>(kRunBudget - run_steps)),
+                                     LargestRunSum(query, planes, run_steps)));
   }
   const Floats gains = RoundColumns(query, factor);
-  const int64_t steps = query.channels / 4;
-  const int64_t run_steps = KVS_HAS_BYTE_DOT ? steps : kKeyRunSteps;
   const Bytes bias = hn::Set(kU8, kKeyByteBias);
   for (int64_t run = 0; run < steps; run += run_steps, starts += kGroupRows) {
     Ints sum = hn::Zero(kI32);
@@ -276,6 +289,10 @@ void PackTile(const Tile& tile, TokenBits seen, const AttendBuffers& buffers, co
               const PackedTile& packed) {
   PackKeys(tile, seen, buffers, divisors, packed);
   PackValues(tile, seen, buffers, packed);
+  if constexpr (kWeightBias != 0) {
+    SumValueColumns(packed.values, PackedColumns(BasisOf(tile.values), buffers.value_dim),
+                    PackedTile::ValueStride(buffers.value_dim));
+  }
 }
 
 void PackQueries(const CpuCodec* basis, const AttendBuffers& buffers,
@@ -305,8 +322,7 @@ void PackQueries(const CpuCodec* basis, const AttendBuffers& buffers,
     if (basis == nullptr) Hadamard(rotated.data, channels, rotated.span());
 
     const int64_t group = RoundDown(first, kGroupRows);
-    const int64_t planes = IsInBytes(basis) ? KeyPlanes(*basis) : 1;
-    StoreFloats(RoundQueries(rotated, planes, prefill.coded + group * channels / 4 + first - group,
+    StoreFloats(RoundQueries(rotated, basis, prefill.coded + group * channels / 4 + first - group,
                              prefill.starts + group * channels / 16 + first - group),
                 prefill.gains + first);
   }

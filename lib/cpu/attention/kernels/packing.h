@@ -15,6 +15,13 @@ inline const CpuCodec* BasisOf(const TileSide& side) {
   return side.rotated() ? side.codec : nullptr;
 }
 
+// Keys of more than 4 bits a value have too small an error of their own to hide a long run's.
+inline int KeyRunSteps(const CpuCodec* basis) {
+  if (KVS_HAS_BYTE_DOT || basis == nullptr) return kLongRunSteps;
+  const Format& format = basis->codec().format;
+  return format.code_bits() > 4 * format.block_size ? kShortRunSteps : kLongRunSteps;
+}
+
 // Those of packed values in that basis.
 int64_t PackedColumns(const CpuCodec* basis, int64_t value_dim);
 

@@ -43,7 +43,7 @@ class GroupAttention {
         first_(first_row),
         columns_(columns) {}
 
-  HWY_NOINLINE void Attend(std::span<const SpanTile> span) {
+  HWY_NOINLINE void Attend(std::span<const SpanTile> span, int key_run_steps) {
     GroupFloats mean_scores[kSpanTiles];
     ScoreMeans(span, mean_scores);
     for (size_t at = 0; at < span.size(); ++at) {
@@ -60,7 +60,8 @@ class GroupAttention {
         gains_[v] = LoadFloats(prefill_.gains + first_ + v * kLanes);
         offsets_[v] = mean_scores[at][v];
       }
-      Score(tile.packed);
+      KVS_HAS_BYTE_DOT || key_run_steps == kLongRunSteps ? Score<kLongRunSteps>(tile.packed)
+                                                         : Score<kShortRunSteps>(tile.packed);
       if (logits_.adjusts() || tile.seen.biased) Adjust(tile);
       if (logits_.adjusts() || tile.seen.biased || by_all != ~TokenBits{0}) Hide(tile);
       for (int v = 0; v < kGroupVectors; ++v) Weigh(tile, v);
@@ -98,6 +99,7 @@ class GroupAttention {
     }
   }
 
+  template <int kRunSteps>
   HWY_NOINLINE void Score(const PackedTile& packed) {
     const int64_t steps = prefill_.key_channels / 4;
     const int32_t* queries = prefill_.coded + first_ * steps;
@@ -107,8 +109,8 @@ class GroupAttention {
     for (Floats& largest : largest_) largest = Splat(-kF32Max);
     for (int64_t token = 0; token < kTileTokens; token += kTileWidth) {
       RegisterTile<Ints> sums;
-      MultiplyBytes<true>(PinnedPointer(queries), keys + token, ScoreBuffers::kStride, steps,
-                          PinnedPointer(starts), sums);
+      MultiplyBytes<true, kRunSteps>(PinnedPointer(queries), keys + token, ScoreBuffers::kStride,
+                                     steps, PinnedPointer(starts), sums);
       KVS_UNROLL
       for (int v = 0; v < kGroupVectors; ++v) {
         Floats largest = largest_[v];
@@ -194,7 +196,8 @@ class GroupAttention {
     const Floats rounder = Splat(0x1.8p23F + 127);
     KVS_UNROLL
     for (Floats& one : x) {
-      one = hn::Max(least, one);
+      // A NaN must stay one, and Arm's maximum would drop it.
+      one = HWY_ARCH_X86 ? hn::Max(least, one) : hn::IfThenElse(hn::Lt(one, least), least, one);
       const Floats shifted = hn::MulAdd(one, gain, rounder);
       const Floats rest = hn::MulAdd(one, gain, hn::Sub(rounder, shifted));
       Floats power = hn::MulAdd(Splat(5.5008931e-2F), rest, Splat(0.24221097F));
@@ -237,7 +240,7 @@ class GroupAttention {
     }
 
     // The peak's code. Rounding may add 1 to it, and 2 to a word's sum.
-    Floats top = Splat(kLargestUnsignedByte - 1);
+    Floats top = Splat(254);
     if constexpr (!KVS_HAS_BYTE_DOT)
       top = hn::Min(top, hn::Mul(Splat(kRunBudget - 3), hn::Div(peak, run_peak)));
     top = hn::Floor(top);  // Equal weights, a common case, then round without error.
@@ -275,7 +278,8 @@ class GroupAttention {
         joined =
             i == 3 ? RoundToInts(sums[i]) : hn::Add(hn::ShiftLeft<8>(joined), RoundToInts(sums[i]));
       }
-      hn::Store(hn::Sub(joined, before), kI32, coded + step * kGroupRows);
+      const Bytes codes = hn::Xor(AsBytes(hn::Sub(joined, before)), hn::Set(kU8, kWeightBias));
+      hn::Store(AsInts(codes), kI32, coded + step * kGroupRows);
       before = joined;
     }
   }
@@ -287,13 +291,17 @@ class GroupAttention {
     for (const float *values = packed.values, *end = values + columns_; values != end;
          values += kTileWidth, output += kTileWidth * kLanes) {
       RegisterTile<Ints> sums;
-      MultiplyBytes<false>(PinnedPointer(weights_ + 0), PinnedPointer(values), stride, kValueSteps,
-                           nullptr, sums);
+      MultiplyBytes<false, kValueRunSteps>(PinnedPointer(weights_ + 0), PinnedPointer(values),
+                                           stride, kValueSteps, nullptr, sums);
       KVS_UNROLL
       for (int v = 0; v < kGroupVectors; ++v) {
         const Floats gain = gains_[v];
         KVS_UNROLL
         for (int t = 0; t < kTileWidth; ++t) {
+          if constexpr (kWeightBias != 0) {
+            const auto lacking = LoadUnaligned<int32_t>(values + kValueSteps * stride + t);
+            sums[t][v] = hn::Add(sums[t][v], hn::Set(kI32, lacking));
+          }
           float* at = output + v * vector_floats + t * kLanes;
           StoreFloats(hn::MulAdd(hn::ConvertTo(kF32, sums[t][v]), gain, LoadFloats(at)), at);
         }
@@ -395,7 +403,8 @@ class PrefillAttention {
   void AttendSpan() {
     const std::span span(span_, std::exchange(span_size_, 0));
     for (int64_t first = 0; !span.empty() && first < rows_; first += kGroupRows)
-      GroupAttention(logits_, buffers_, prefill_, first, columns_).Attend(span);
+      GroupAttention(logits_, buffers_, prefill_, first, columns_)
+          .Attend(span, KeyRunSteps(key_basis_));
   }
 
   // Undoes the rotation of all that has been summed, and adds it to the state.
