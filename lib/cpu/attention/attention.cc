@@ -166,9 +166,10 @@ void AttentionRun::AttendPages(const Block& block, int64_t split, const ItemBuff
     return prefill_.Attend(kernels_, block, range, buffers.kernel, buffers.gather, scratch);
   AttendBuffers general = buffers.kernel;
   RowRange taken_pages;
-  if (specialised_ != nullptr && block.heads == 1) {
+  if (specialised_ != nullptr) {
     const Visible taken = specialised_->attend(
-        {kernels_, args_, request, block.head, range, buffers.gather}, buffers.kernel, scratch);
+        {kernels_, args_, request, block.head, range, buffers.gather, block.heads}, buffers.kernel,
+        scratch);
     if (taken.size() == range.size()) return;
     taken_pages = {taken.begin / kPageTokens, taken.size() / kPageTokens};
     general.resumes = true;
@@ -224,6 +225,11 @@ void Attend(Machine machine, const AttentionArgs& args) {
   uint8_t buffer[4096];
   Tables tables(buffer, sizeof(buffer), true);
   PlanShape shape = ShapeOfLayer(*args.layer);
+  if (args.layer->sealed().keys == nullptr && args.layer->unsealed().keys == nullptr) {
+    const TokenTensors& tokens = args.pool.given() ? args.pool : args.new_rows;
+    shape.keys = Format::Of(tokens.keys.rows.type);
+    shape.values = Format::Of(tokens.values.rows.type);
+  }
   shape.q_heads = args.q_heads();
   shape.naive = args.naive;
   AttentionRun run(machine.kernels, SelectKernel(shape), args, machine.executor.threads(), tables);

@@ -15,14 +15,14 @@ std::optional<RowMasks> MasksOf(const Kernels& kernels, const AttentionArgs& arg
 }
 
 void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSource& source,
-                    AttendBuffers buffers) {
+                    AttendBuffers buffers, AttendKernel Kernels::*kernel) {
   const std::optional<RowMasks> masks = MasksOf(kernels, args, buffers.row_masks);
   if (masks) buffers.masks = &*masks;
   buffers.rope = &args.rope;
   // A turned query is no longer exact in bf16.
   if (args.queries.type == Type::kBf16 && !args.rope.given())
     buffers.bf16_scale = args.logits.scale;
-  kernels.attend(source, args.logits, buffers);
+  (kernels.*kernel)(source, args.logits, buffers);
 }
 
 Visible QueryRows::Reach() const {

@@ -13,9 +13,9 @@ namespace kvs::cpu {
 std::optional<RowMasks> MasksOf(const Kernels& kernels, const AttentionArgs& args,
                                 const RowMask* rows);
 
-// Runs the kernel over rows that have been prepared, and leaves their state in `buffers`.
+// Runs a kernel over rows that have been prepared, and leaves their state in `buffers`.
 void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSource& source,
-                    AttendBuffers buffers);
+                    AttendBuffers buffers, AttendKernel Kernels::*kernel = &Kernels::attend);
 
 class QueryRows {
  public:

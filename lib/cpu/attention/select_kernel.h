@@ -8,7 +8,8 @@
 
 namespace kvs::cpu {
 
-// The keys that a kernel is offered: one KV head, at some positions of a request.
+// The keys that a kernel is offered: some positions of a request, in `heads` KV heads from `head`
+// on. There are several only where ShouldSweepHeads says so.
 struct PageRun {
   const Kernels& kernels;
   const AttentionArgs& args;
@@ -16,6 +17,7 @@ struct PageRun {
   int64_t head;
   Visible range;
   const GatherBuffers& gather;
+  int64_t heads = 1;
 };
 
 // A kernel that runs ahead of the general one, which merges the remaining keys into its state.
@@ -30,10 +32,22 @@ struct SpecialisedKernel {
 
 extern const SpecialisedKernel kNaiveKernel;
 
+// The query rows of a head that the fused kernel takes. More repay staging a tile.
+inline constexpr int64_t kMostFusedRows = 16;
+// Its head sizes are multiples of the one, up to the other.
+inline constexpr int kFusedDimStep = 64;
+inline constexpr int kMostFusedDim = 256;
+
+// The grids that it takes: fib2 to fib5. Finer ones are bound by their products in words.
+constexpr bool IsFusedGrid(const FormatTraits& format) {
+  return ArithmeticOf(format.encoding) == Arithmetic::kInt8 &&
+         format.grid.code_bits() > format.grid.block_size;
+}
+
 // Null if the general kernel takes every key.
 const SpecialisedKernel* SelectKernel(const PlanShape& shape);
 
-// Such as "avx2 decode fib4:int8 fib4:int8". A layer's shape has no queries, and so no phase.
+// Such as "avx2 fused decode fib4:int8 fib4:int8". A layer's shape has no queries, and so no phase.
 std::string KernelName(const std::string& instruction_set, const PlanShape& shape);
 // A format and what the general kernel multiplies it in, such as "fib4:int8".
 std::string KernelName(const Format& format);

@@ -98,6 +98,9 @@ struct RelativeSpeeds {
   double integer_dots = 1;  // At attention over FibQuant.
 };
 
+using AttendKernel = void (*)(TileSource& source, const LogitRule& logits,
+                              const AttendBuffers& buffers);
+
 struct Kernels {
   RelativeSpeeds speeds{};
 
@@ -121,7 +124,8 @@ struct Kernels {
                        float* temporary);
 
   // The queries in `buffers` have been scaled already.
-  void (*attend)(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers);
+  AttendKernel attend;
+  AttendKernel attend_fused;  // For what SelectKernel allows, and tiles without a bias.
   // The same for many rows of one request, with every tile packed in bytes. It never resumes, and
   // leaves the queries unturned.
   void (*attend_in_bytes)(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers,

@@ -328,14 +328,14 @@ class ByteTable {
   // Written out, because an implicit constructor would lack this instruction set.
   HWY_INLINE ByteTable() {}
 
-  // `entries` has 64 bytes.
-  HWY_INLINE void Load(const int8_t* entries) {
+  // `entries` has 64 bytes, and `bias` is added to each.
+  HWY_INLINE void Load(const int8_t* entries, uint8_t bias = 0) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(entries);
     if constexpr (KVS_HAS_BYTE_PERMUTE && kVectorBytes == 64 && kBits > 4) {
-      parts_[0] = hn::LoadU(kU8, bytes);
+      parts_[0] = hn::Add(hn::LoadU(kU8, bytes), hn::Set(kU8, bias));
     } else {
       for (int64_t part = 0; part < kParts; ++part)
-        parts_[part] = hn::LoadDup128(kU8, bytes + 16 * part);
+        parts_[part] = hn::Add(hn::LoadDup128(kU8, bytes + 16 * part), hn::Set(kU8, bias));
       // x86 shuffles give 0 for a negative index, so each part holds its change from the one
       // before.
       for (int part = kParts - 1; part > 0 && HWY_ARCH_X86; --part) {
@@ -382,10 +382,9 @@ template <int kBit>
 HWY_INLINE Bytes SelectByBit(Bytes codes, Bytes yes, Bytes no) {
 #if KVS_X86_BITS == 256
   // In assembly, because GCC adds a comparison to the intrinsic.
+  const Words top = kBit == 7 ? AsWords(codes) : hn::ShiftLeft<7 - kBit>(AsWords(codes));
   Bytes chosen;
-  asm("vpblendvb %3, %2, %1, %0"
-      : "=x"(chosen.raw)
-      : "x"(no.raw), "x"(yes.raw), "x"(BitToSign<kBit>(codes).raw));
+  asm("vpblendvb %3, %2, %1, %0" : "=x"(chosen.raw) : "x"(no.raw), "x"(yes.raw), "x"(top.raw));
   return chosen;
 #else
   return hn::IfThenElse(hn::TestBit(codes, hn::Set(kU8, 1 << kBit)), yes, no);

@@ -61,7 +61,7 @@ TEST(PlanRules, KernelFollowsTypeHeadSizeAndDevice) {
   EXPECT_EQ(KernelFor(kH100, shape), "sm_90 warp_decode f16 f16");
   EXPECT_EQ(KernelFor(kL4, shape), "sm_89 warp_decode f16 f16");
   EXPECT_EQ(KernelFor(kMi300, shape), "gfx942 decode-small f16 f16");
-  EXPECT_EQ(KernelFor(kArmServer, shape), "neon decode f16:f32 f16:f32");
+  EXPECT_EQ(KernelFor(kArmServer, shape), "neon fused decode f16:f32 f16:f32");
   kvs_device_info cramped = kH100;
   cramped.shared_bytes = 100'000;
   EXPECT_EQ(KernelFor(cramped, DecodeShape(1, 8, 4096, 96)), "sm_90 decode-small f16 f16");

@@ -39,8 +39,30 @@ class Spreader {
   Words shifts_;
 };
 
-// Turns a vector of codes, one to a byte, into its planes of levels.
-template <Encoding kEncoding>
+// A 32-bit lane of values holds a quad of tokens.
+inline constexpr int64_t kTokenQuads = kTileTokens / 4;
+
+// Afterwards each 32-bit lane holds one byte from each of the four vectors.
+HWY_INLINE void InterleaveBytes(Bytes (&v)[4]) {
+  const Words low01 = AsWords(hn::InterleaveLower(kU8, v[0], v[1]));
+  const Words high01 = AsWords(hn::InterleaveUpper(kU8, v[0], v[1]));
+  const Words low23 = AsWords(hn::InterleaveLower(kU8, v[2], v[3]));
+  const Words high23 = AsWords(hn::InterleaveUpper(kU8, v[2], v[3]));
+  v[0] = AsBytes(hn::InterleaveLower(kI16, low01, low23));
+  v[1] = AsBytes(hn::InterleaveUpper(kI16, low01, low23));
+  v[2] = AsBytes(hn::InterleaveLower(kI16, high01, high23));
+  v[3] = AsBytes(hn::InterleaveUpper(kI16, high01, high23));
+}
+
+// A vector's worth of consecutive codes, one to a byte.
+template <int kBits>
+HWY_INLINE Bytes LoadCodes(const Spreader<kBits>& spread, const uint8_t* packed) {
+  if constexpr (kBits == 8) return hn::LoadU(kU8, packed);
+  return spread(LoadBlocks([packed](int64_t b) { return packed + b * 2 * kBits; }));
+}
+
+// Turns a vector of codes, one to a byte, into its planes of levels, plus kBias.
+template <Encoding kEncoding, int kBias = 0>
 class Decoder {
  public:
   static constexpr GridShape kShape = TraitsOf(kEncoding).grid;
@@ -48,7 +70,7 @@ class Decoder {
   static constexpr int kPlanes = kWords ? 2 : kShape.block_size;
 
   HWY_INLINE explicit Decoder(const CpuCodec& codec) {
-    for (int p = 0; p < kShape.block_size; ++p) tables_[p].Load(codec.planes[p].data());
+    for (int p = 0; p < kShape.block_size; ++p) tables_[p].Load(codec.planes[p].data(), kTableBias);
   }
 
   HWY_INLINE void operator()(Bytes codes, Bytes (&planes)[kPlanes]) const {
@@ -62,6 +84,8 @@ class Decoder {
         planes[1] = SelectByBit<kShape.table_bits>(codes, first, planes[1]);
       }
       ApplySigns<0>(codes, planes);
+      for (int p = 0; kTableBias != kBias && p < kShape.block_size; ++p)
+        planes[p] = hn::Add(planes[p], hn::Set(kU8, kBias));
       codes = planes[0];
     }
     if constexpr (kWords) {
@@ -74,11 +98,20 @@ class Decoder {
   static constexpr int kLookupBits =
       std::min({kShape.code_bits(), std::max(kShape.table_bits, kNativeTableBits), 6});
 
+  // Negating a biased level takes a selection, which SSSE3 lacks.
+  static constexpr int kTableBias = KVS_X86_BITS == 128 && kShape.signs ? 0 : kBias;
+
+  template <int kBit>
+  static HWY_INLINE Bytes Negated(Bytes codes, Bytes levels) {
+    if constexpr (kTableBias == 0) return NegateByBit<kBit>(codes, levels);
+    return SelectByBit<kBit>(codes, hn::Sub(hn::Set(kU8, 2 * kTableBias), levels), levels);
+  }
+
   template <int kPlane>
   static HWY_INLINE void ApplySigns(Bytes codes, Bytes (&planes)[kPlanes]) {
     if constexpr (kShape.signs && kPlane < kShape.block_size) {
       constexpr int kBit = kShape.sign_shift() + kPlane;
-      if constexpr (kBit >= kLookupBits) planes[kPlane] = NegateByBit<kBit>(codes, planes[kPlane]);
+      if constexpr (kBit >= kLookupBits) planes[kPlane] = Negated<kBit>(codes, planes[kPlane]);
       ApplySigns<kPlane + 1>(codes, planes);
     }
   }
@@ -103,7 +136,7 @@ class CodePrefetcher {
       : queue_(side.queue), next_(side.Ahead(side.rows) + first_byte) {}
 
   HWY_INLINE void Step(int64_t bytes) {
-    if (queue_ != nullptr) return queue_->Step();
+    if (HWY_UNLIKELY(queue_ != nullptr)) return queue_->Step();
     Prefetch(next_, bytes);
     next_ += bytes;
   }

@@ -154,17 +154,11 @@ class BlockAttention {
     }
   }
 
-  // Values that are a slice of centred keys share their means, which are never rotated.
   void AddValueMeans(const Tile& tile, const float* weights, int64_t row) const {
-    float* output = state_.output + row * state_.stride;
-    float* mean = buffers_.scoring.temporary;
     int begin = 0;
     for (const MeanRun run : tile.means) {
-      const Floats weight =
-          Splat(std::reduce(weights + std::exchange(begin, run.end), weights + run.end));
-      Widen(tile.mean_type, run.mean, RoundUp(buffers_.value_dim, kLanes), mean);
-      for (int64_t i = 0; i < buffers_.value_dim; i += kLanes)
-        StoreFloats(hn::MulAdd(weight, LoadFloats(mean + i), LoadFloats(output + i)), output + i);
+      const float weight = std::reduce(weights + std::exchange(begin, run.end), weights + run.end);
+      sums_.AddValueMean(tile, run.mean, weight, row);
     }
   }
 

@@ -39,7 +39,8 @@ constexpr int KeyBatchSteps(Encoding encoding) {
 template <Encoding kEncoding>
 class KeyReader {
  public:
-  using Decode = Decoder<kEncoding>;
+  using Decode =
+      Decoder<kEncoding, ArithmeticOf(kEncoding) == Arithmetic::kInt8 ? kKeyByteBias : 0>;
   static constexpr int kSteps = KeyBatchSteps(kEncoding);
   static constexpr int kQuads = kSteps / Decode::kPlanes;
   static constexpr int64_t kPackedBytes = kQuads * kVectorBytes / 8 * Decode::kShape.code_bits();
@@ -51,10 +52,7 @@ class KeyReader {
     for (int quad = 0; quad < kQuads; ++quad, quads_ += kLanes) {
       Bytes planes[Decode::kPlanes];
       decode_(Pinned(AsBytes(LoadFloats(quads_))), planes);
-      for (int p = 0; p < Decode::kPlanes; ++p) {
-        steps[quad * Decode::kPlanes + p] =
-            Decode::kWords ? planes[p] : hn::Add(planes[p], hn::Set(kU8, kKeyByteBias));
-      }
+      for (int p = 0; p < Decode::kPlanes; ++p) steps[quad * Decode::kPlanes + p] = planes[p];
     }
   }
 
@@ -92,6 +90,8 @@ HWY_NOINLINE void MultiplyKeysAs(const TileSide& keys, const QuerySet& queries,
   // Where registers allow, one batch is decoded while the one before it is multiplied: the two
   // keep different units busy. The last such batch is of stale bytes, and is dropped.
   constexpr bool kLooksAhead = kHas32Registers || (Reader::kSteps <= 2 && kRows <= 4);
+  // A dot product waits several cycles for the one before, so few rows each keep two sums.
+  constexpr int kChains = KVS_HAS_BYTE_DOT && kRows <= 6 ? 2 : 1;
   Reader reader(*keys.codec, buffers.staged);
   CodePrefetcher prefetcher(keys);
   const int64_t elements = KeyQuads(*keys.codec) * Reader::Decode::kPlanes * kRows * kLanes;
@@ -101,8 +101,10 @@ HWY_NOINLINE void MultiplyKeysAs(const TileSide& keys, const QuerySet& queries,
   Bytes ahead[Reader::kSteps];
   if constexpr (kLooksAhead) reader.Next(ahead);
   for (float *out = buffers.products, *end = out + kTileTokens; out != end; out += kLanes) {
-    Ints sums[kRows];
-    for (Ints& sum : sums) sum = hn::Zero(kI32);
+    Ints sums[kRows][kChains];
+    for (auto& some : sums) {
+      for (Ints& sum : some) sum = hn::Zero(kI32);
+    }
     const float* query = first;
     do {
       prefetcher.Step(4 / Reader::kQuads * Reader::kPackedBytes);
@@ -112,9 +114,10 @@ HWY_NOINLINE void MultiplyKeysAs(const TileSide& keys, const QuerySet& queries,
         for (int s = 0; kLooksAhead && s < Reader::kSteps; ++s) steps[s] = ahead[s];
         reader.Next(kLooksAhead ? ahead : steps);
         KVS_UNROLL
-        for (Ints& sum : sums) {
+        for (auto& some : sums) {
           KVS_UNROLL
           for (int s = 0; s < Reader::kSteps; s += kSummed) {
+            Ints& sum = some[(quad * Reader::Decode::kPlanes + s) % kChains];
             Bytes own[kSummed];
             for (int i = 0; i < kSummed; ++i, query += kLanes)
               own[i] = AsBytes(hn::Load(kF32, query));
@@ -126,7 +129,8 @@ HWY_NOINLINE void MultiplyKeysAs(const TileSide& keys, const QuerySet& queries,
     } while (query != first + elements);
     KVS_UNROLL
     for (int64_t r = 0; r < kRows; ++r) {
-      StoreFloats(hn::MulAdd(Splat(gains[r]), hn::ConvertTo(kF32, sums[r]), Splat(offsets[r])),
+      const Ints sum = kChains == 1 ? sums[r][0] : hn::Add(sums[r][0], sums[r][kChains - 1]);
+      StoreFloats(hn::MulAdd(Splat(gains[r]), hn::ConvertTo(kF32, sum), Splat(offsets[r])),
                   out + r * kTileTokens);
     }
   }

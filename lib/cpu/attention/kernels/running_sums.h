@@ -77,7 +77,8 @@ class RunningSums {
 
   // Raises a row's running maximum, which starts finite, and shrinks all that it has summed. It
   // rises by at least 1, so that logits which climb slowly do not round the sums on every tile.
-  HWY_NOINLINE void RaiseMaximum(int64_t row, float largest) const {
+  // Returns what they shrank by.
+  HWY_NOINLINE float RaiseMaximum(int64_t row, float largest) const {
     const float max = std::max(largest, state_.max[row] + 1);
     const Floats keep = Exp2(Splat(std::exchange(state_.max[row], max) - max));
     const auto shrink = [&](float* sums, int64_t count) HWY_ATTR {
@@ -89,6 +90,17 @@ class RunningSums {
       shrink(running, count);
       if (settled_) shrink(settled, count);
     });
+    return hn::GetLane(keep);
+  }
+
+  // Values that are a slice of centred keys share their means, which are never rotated.
+  void AddValueMean(const Tile& tile, const uint8_t* mean, float weight, int64_t row) const {
+    float* output = state_.output + row * state_.stride;
+    float* wide = buffers_.scoring.temporary;
+    Widen(tile.mean_type, mean, RoundUp(buffers_.value_dim, kLanes), wide);
+    for (int64_t i = 0; i < buffers_.value_dim; i += kLanes)
+      StoreFloats(hn::MulAdd(Splat(weight), LoadFloats(wide + i), LoadFloats(output + i)),
+                  output + i);
   }
 
   // Readies the outputs that the tile's values are added to, and returns their columns.

@@ -19,26 +19,42 @@ HWY_INLINE void StoreRow(const TileRow& row, float* to) {
   for (int64_t v = 0; v < kTileVectors; ++v) StoreFloats(row[v], to + v * kLanes);
 }
 
+// Adding this to x leaves round(x) + 127, a float's exponent field, in the low bits.
+inline constexpr float kExponentRounder = 0x1.8p23F + 127;
+// 2^x for x in [-0.5, 0.5], from the highest power down. The cubic is within 1.1e-4.
+inline constexpr float kExp2Quintic[] = {1.32647271e-3F, 9.67151286e-3F, 5.55073375e-2F,
+                                         0.240222421F,   0.693146978F,   1.0F};
+inline constexpr float kExp2Cubic[] = {5.50089e-2F, 0.2422110F, 0.6932829F, 1.0F};
+
+template <size_t kTerms, int kCount>
+HWY_INLINE void Polynomial(const float (&terms)[kTerms], const Floats (&x)[kCount],
+                           Floats (&y)[kCount]) {
+  for (int v = 0; v < kCount; ++v) y[v] = Splat(terms[0]);
+  KVS_UNROLL
+  for (size_t term = 1; term < kTerms; ++term) {
+    for (int v = 0; v < kCount; ++v) y[v] = Pinned(hn::MulAdd(y[v], x[v], Splat(terms[term])));
+  }
+}
+
+// Leaves x - round(x) in `x`, and 2^round(x) in `whole`, which is 0 from -127 down.
+template <int kCount>
+HWY_INLINE void SplitExponents(Floats (&x)[kCount], Floats (&whole)[kCount]) {
+  const Floats rounder = Splat(kExponentRounder);
+  for (int v = 0; v < kCount; ++v) x[v] = hn::Max(Splat(-127), x[v]);
+  for (int v = 0; v < kCount; ++v) whole[v] = Pinned(hn::Add(x[v], rounder));
+  for (int v = 0; v < kCount; ++v) x[v] = Pinned(hn::Sub(x[v], hn::Sub(whole[v], rounder)));
+  for (int v = 0; v < kCount; ++v) whole[v] = AsFloats(hn::ShiftLeft<23>(AsInts(whole[v])));
+}
+
 // 2^x for x <= 0, within 2e-7. It is exactly 1 at 0, and exactly 0 from -127 down to -infinity.
 // Each step waits for the one before, so several vectors take them together.
 template <int kCount>
 HWY_INLINE void Exp2(Floats (&x)[kCount]) {
-  // Adding this leaves round(x) + 127, a float's exponent field, in the low bits.
-  const Floats rounder = Splat(0x1.8p23F + 127);
-  Floats shifted[kCount];
+  Floats whole[kCount];
   Floats power[kCount];
-  for (int v = 0; v < kCount; ++v) x[v] = hn::Max(Splat(-127), x[v]);
-  for (int v = 0; v < kCount; ++v) shifted[v] = Pinned(hn::Add(x[v], rounder));
-  for (int v = 0; v < kCount; ++v) x[v] = Pinned(hn::Sub(x[v], hn::Sub(shifted[v], rounder)));
-  for (int v = 0; v < kCount; ++v) power[v] = Splat(1.32647271e-3F);
-  KVS_UNROLL
-  for (const float coefficient :
-       {9.67151286e-3F, 5.55073375e-2F, 0.240222421F, 0.693146978F, 1.0F}) {
-    for (int v = 0; v < kCount; ++v)
-      power[v] = Pinned(hn::MulAdd(power[v], x[v], Splat(coefficient)));
-  }
-  for (int v = 0; v < kCount; ++v)
-    x[v] = hn::Mul(power[v], AsFloats(hn::ShiftLeft<23>(AsInts(shifted[v]))));
+  SplitExponents(x, whole);
+  Polynomial(kExp2Quintic, x, power);
+  for (int v = 0; v < kCount; ++v) x[v] = hn::Mul(power[v], whole[v]);
 }
 
 HWY_INLINE Floats Exp2(Floats x) {

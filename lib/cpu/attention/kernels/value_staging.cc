@@ -7,30 +7,10 @@ HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
 namespace {
 
-// Afterwards each 32-bit lane holds one byte from each of the four vectors.
-HWY_INLINE void InterleaveBytes(Bytes (&v)[4]) {
-  const Words low01 = AsWords(hn::InterleaveLower(kU8, v[0], v[1]));
-  const Words high01 = AsWords(hn::InterleaveUpper(kU8, v[0], v[1]));
-  const Words low23 = AsWords(hn::InterleaveLower(kU8, v[2], v[3]));
-  const Words high23 = AsWords(hn::InterleaveUpper(kU8, v[2], v[3]));
-  v[0] = AsBytes(hn::InterleaveLower(kI16, low01, low23));
-  v[1] = AsBytes(hn::InterleaveUpper(kI16, low01, low23));
-  v[2] = AsBytes(hn::InterleaveLower(kI16, high01, high23));
-  v[3] = AsBytes(hn::InterleaveUpper(kI16, high01, high23));
-}
-
-// A vector's worth of consecutive codes, one to a byte.
-template <int kBits>
-HWY_INLINE Bytes LoadCodes(const Spreader<kBits>& spread, const uint8_t* packed) {
-  if constexpr (kBits == 8) return hn::LoadU(kU8, packed);
-  return spread(LoadBlocks([packed](int64_t b) { return packed + b * 2 * kBits; }));
-}
-
 template <Encoding kEncoding>
 void StageValuesAs(const TileSide& values, RowRange columns, float* staged, int64_t stride) {
   using Decode = Decoder<kEncoding>;
   constexpr int kBits = Decode::kShape.code_bits();
-  constexpr int64_t kQuads = kTileTokens / 4;
   constexpr int64_t kPackedBytes = kVectorBytes / 8 * kBits;
   const Decode decode(*values.codec);
   const Spreader<kBits> spread;
@@ -44,14 +24,14 @@ void StageValuesAs(const TileSide& values, RowRange columns, float* staged, int6
   const auto stage = [&](int64_t code, auto whole) HWY_ATTR {
     const int64_t byte = code / 8 * kBits;
     const int64_t vectors = whole ? 4 : std::min<int64_t>((end - code) / kLanes, 3);
-    const int64_t plane_step = Decode::kWords ? kQuads * stride : vectors * kLanes;
+    const int64_t plane_step = Decode::kWords ? kTokenQuads * stride : vectors * kLanes;
     float* out = staged + (code - first) * kValues;
 #pragma GCC unroll 1
-    for (int64_t quad = 0; quad < kQuads; ++quad, out += stride) {
+    for (int64_t quad = 0; quad < kTokenQuads; ++quad, out += stride) {
       prefetcher.Step(4 * kPackedBytes);
       Bytes codes[4];
       for (int j = 0; j < 4; ++j) {
-        codes[j] = LoadCodes(spread, RowAt(rows[quad + j * kQuads] + byte));
+        codes[j] = LoadCodes(spread, RowAt(rows[quad + j * kTokenQuads] + byte));
         if (!whole) codes[j] = Deinterleaved(codes[j]);
       }
       InterleaveBytes(codes);

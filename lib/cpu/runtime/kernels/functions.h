@@ -20,6 +20,7 @@ void CodeQueries(const CpuCodec& codec, bool tables, const QuerySet& queries, fl
 void Attend(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers);
 void AttendInBytes(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers,
                    const PrefillBuffers& prefill);
+void AttendFused(TileSource& source, const LogitRule& logits, const AttendBuffers& buffers);
 void AdjustLogits(const LogitRule& rule, float* scores, int64_t count);
 void Score(TileSource& source, const QuerySet& queries, const ScoreBuffers& buffers,
            const ScoreOutput& output);

@@ -13,6 +13,7 @@ const Kernels kKernels{
     .rotate_queries = RotateQueries,
     .code_queries = CodeQueries,
     .attend = Attend,
+    .attend_fused = AttendFused,
     .attend_in_bytes = AttendInBytes,
     .adjust_logits = AdjustLogits,
     .score = Score,
