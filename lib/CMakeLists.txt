@@ -65,6 +65,8 @@ function(kvsift_add_instruction_set name architecture needs)
   else()
     # The kernels need vectors of a fixed size, and no cryptography, which some boards lack.
     target_compile_options(kvsift_${name} PRIVATE -march=armv8-a)
+    # Before it allots registers, GCC would hoist a register tile's loads until its sums spill.
+    target_compile_options(kvsift_${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
   endif()
   target_sources(kvsift_internals PRIVATE $<TARGET_OBJECTS:kvsift_${name}>)
 endfunction()
