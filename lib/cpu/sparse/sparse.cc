@@ -32,6 +32,7 @@ bool SparseIsFaster(RelativeSpeeds speeds, const LayerStorage& layer, int64_t qu
   constexpr double kToJoin = 1.5;    // For each token and query after the first.
   constexpr double kToGather = 110;  // For each drawn token. Wider vectors do not help.
   constexpr double kToStart = 10000;
+  constexpr double kFusedShare = 0.85;  // Of the general kernel's time. It takes no drawn tokens.
   const int64_t rows = queries * group;
   const PageKind& kind = layer.sealed();
   const Codec& index = kind.index->codec();
@@ -48,8 +49,11 @@ bool SparseIsFaster(RelativeSpeeds speeds, const LayerStorage& layer, int64_t qu
       static_cast<double>(LikelyDrawn(queries, request.budget, request.candidates()));
   const double sample =
       (kToSample * row_count + kToJoin * static_cast<double>(queries - 1)) / speeds.lanes;
+  PlanShape shape = ShapeOfLayer(layer);
+  shape.q_heads = layer.heads * group;
+  const bool fused = rows <= kMostFusedRows && SelectKernel(shape) != nullptr;
   return kToStart + sealed * scan + tokens * sample + drawn * (attend + kToGather) <
-         sealed * attend;
+         sealed * attend * (fused ? kFusedShare : 1);
 }
 
 template <class T>

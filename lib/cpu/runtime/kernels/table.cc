@@ -2,8 +2,15 @@
 
 namespace kvs::cpu::KVS_ISA {
 
+// Twice the width does not halve the time, since loads and scalar work stay.
+constexpr double kLaneSpeed = kLanes == 16 ? 1.5 : kLanes == 8 ? 1 : 0.55;
+constexpr double kDotSpeed = KVS_HAS_BYTE_DOT ? 1.25 : 1;
+constexpr double kPermuteSpeed = KVS_HAS_BYTE_PERMUTE ? 1.15 : 1;
+constexpr double kIntegerSpeed = kLaneSpeed * kDotSpeed * kPermuteSpeed;
+
 extern const Kernels kKernels;
 const Kernels kKernels{
+    .speeds = {kLaneSpeed, kIntegerSpeed},
     .widen = Widen,
     .narrow = Narrow,
     .within = Within,

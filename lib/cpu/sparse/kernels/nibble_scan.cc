@@ -21,7 +21,7 @@ constexpr int64_t kGroupSumBytes = 2 * kWrappedSums;
 
 // A word for each token of a page, in the order in which interleaving bytes leaves them: block b of
 // vector v has the 8 tokens from FirstOfBlock(v, b) on.
-constexpr int64_t kWordVectors = 2 * kTileTokens / kVectorBytes;
+constexpr int64_t kWordVectors = int64_t{2} * kTileTokens / kVectorBytes;
 using PageWords = Words[kWordVectors];
 
 constexpr int64_t FirstOfBlock(int64_t v, int64_t b) {
@@ -90,7 +90,7 @@ HWY_INLINE EntrySum SumEntries(const uint8_t* tables, const Bytes* indices) {
 template <int kRows, int kGroupBlocks>
 HWY_NOINLINE void SumGroups(const uint8_t* codes, intptr_t ahead, int64_t groups,
                             const QuerySet& queries, uint8_t* sums) {
-  constexpr int64_t kCodeBytes = kGroupBlocks / 2 * kTileTokens;
+  constexpr int64_t kCodeBytes = int64_t{kGroupBlocks} / 2 * kTileTokens;
   const Bytes nibble = hn::Set(kU8, 0xF);
   const auto* tables = reinterpret_cast<const uint8_t*>(queries.coded);
   const int64_t table_stride = queries.coded_stride * 4;
