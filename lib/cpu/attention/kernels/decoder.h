@@ -99,7 +99,7 @@ class Decoder {
       std::min({kShape.code_bits(), std::max(kShape.table_bits, kNativeTableBits), 6});
 
   // Negating a biased level takes a selection, which SSSE3 lacks.
-  static constexpr int kTableBias = KVS_X86_BITS == 128 && kShape.signs ? 0 : kBias;
+  static constexpr int kTableBias = kBias * int{KVS_X86_BITS != 128 || !kShape.signs};
 
   template <int kBit>
   static HWY_INLINE Bytes Negated(Bytes codes, Bytes levels) {

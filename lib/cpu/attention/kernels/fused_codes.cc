@@ -216,7 +216,7 @@ void CodedValues::Add(const TileSide& values) {
     constexpr Encoding kEncoding = tag.value;
     for (int64_t column = 0; column < dim; column += width) {
       for (int64_t row = 0; row < product.rows; row += kCodedPassRows) {
-        WithConstant<kCodedPassRows>(product.rows - row, [&](auto rows) HWY_ATTR {
+        WithConstant<kCodedPassRows>(product.rows - row, [&]([[maybe_unused]] auto rows) HWY_ATTR {
           if constexpr (kInRegisters) MultiplyPanel<kEncoding, rows>(product, row, values, column);
         });
       }

@@ -80,12 +80,15 @@ HWY_NOINLINE void ScoreTurn(const Turn& given) {
   const float* queries[kRows];
   for (int r = 0; r < kRows; ++r) queries[r] = PinnedPointer(turn.a + r * turn.a_stride);
   const int64_t dim = turn.dim;
+  // With only two tokens' sums in flight, joining their lanes at once would stall the next two.
+  constexpr int64_t kJoined = kTokens == 4 ? 4 : kTurnTokens;
+  Floats lanes[kRows][kJoined];
   for (int64_t token = 0; token < turn.count; token += kTokens) {
     const uint8_t* rows[kTokens];
     for (int t = 0; t < kTokens; ++t) rows[t] = RowAt(turn.tokens[token + t] + turn.offset);
     uintptr_t ahead[kTokens];
     for (int t = 0; t < kTokens; ++t) ahead[t] = turn.ahead[t % kStreams][(token + t) >> 1];
-    Floats sums[(kRows * kTokens + 3) / 4 * 4];
+    Floats sums[kRows * kTokens];
     for (Floats& sum : sums) sum = hn::Zero(kF32);
     int64_t i = 0;
     do {
@@ -108,16 +111,16 @@ HWY_NOINLINE void ScoreTurn(const Turn& given) {
       i = PinnedInteger(i + kChannels);
     } while (i < dim);
     KVS_UNROLL
-    for (int64_t r = 0; r < kRows; r += 4 / kTokens) {
-      const Quad scores = JoinEach<Adding>(sums + r * kTokens);
-      float* const to = turn.c + r * kTileTokens + token;
-      if constexpr (kTokens == 4) {
-        hn::StoreU(scores, kQuad, to);
-      } else {
-        const hn::Half<hn::Full128<float>> pair;
-        hn::StoreU(hn::LowerHalf(scores), pair, to);
-        if (r + 1 < kRows) hn::StoreU(hn::UpperHalf(pair, scores), pair, to + kTileTokens);
-      }
+    for (int r = 0; r < kRows; ++r) {
+      for (int t = 0; t < kTokens; ++t) lanes[r][token % kJoined + t] = sums[r * kTokens + t];
+    }
+    if ((token + kTokens) % kJoined != 0) continue;
+    float* const scores = turn.c + token + kTokens - kJoined;
+#pragma GCC unroll 1
+    for (int64_t at = 0; at < kJoined; at += 4) {
+      KVS_UNROLL
+      for (int64_t r = 0; r < kRows; ++r)
+        hn::StoreU(JoinEach<Adding>(lanes[r] + at), kQuad, scores + r * kTileTokens + at);
     }
   }
 }
