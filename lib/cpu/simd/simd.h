@@ -85,6 +85,15 @@ HWY_INLINE Ints RoundToInts(Floats v) {
 #endif
 }
 
+// The larger, or NaN where `v` is. Highway's Max drops a NaN on Arm.
+HWY_INLINE Floats AtLeast(Floats least, Floats v) {
+#if HWY_ARCH_X86
+  return hn::Max(least, v);
+#else
+  return Floats(vmaxq_f32(least.raw, v.raw));
+#endif
+}
+
 HWY_INLINE float SumOf(Floats v) { return hn::GetLane(hn::SumOfLanes(kF32, v)); }
 HWY_INLINE float MaxOf(Floats v) { return hn::GetLane(hn::MaxOfLanes(kF32, v)); }
 
@@ -316,6 +325,20 @@ HWY_INLINE Ints DotByteSteps(Ints sum, const Bytes* unsigned_bytes, const Bytes*
   for (int s = 1; s < kSteps; ++s)
     pairs = hn::Add(pairs, DotBytePairs(unsigned_bytes[s], signed_bytes[s]));
   return AddWordPairs(sum, pairs);
+}
+
+// The largest weight of DotWeightBytes.
+inline constexpr int kLargestWeightByte = KVS_HAS_SIGNED_DOT ? 2 * kLargestUnsignedByte : 255;
+
+// DotByteSteps for softmax weights, which need all 8 bits. A signed dot product takes two halves.
+template <int kSteps>
+HWY_INLINE Ints DotWeightBytes(Ints sum, const Bytes* weights, const Bytes* values) {
+  if constexpr (KVS_HAS_SIGNED_DOT) {
+    static_assert(!KVS_HAS_SIGNED_DOT || kSteps == 1);
+    const Bytes half = hn::ShiftRight<1>(*weights);
+    return DotBytes(DotBytes(sum, half, *values), hn::Sub(*weights, half), *values);
+  }
+  return DotByteSteps<kSteps>(sum, weights, values);
 }
 
 // The widest table that costs a single instruction.

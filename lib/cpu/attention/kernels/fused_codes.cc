@@ -85,7 +85,7 @@ HWY_NOINLINE void MultiplyPanel(const Product& product, int64_t row, const TileS
         const Bytes weight = AsBytes(hn::Set(kI32, weights[r * kCodedWeightStride + quad]));
         KVS_UNROLL
         for (int i = 0; i < 4; ++i)
-          sums[r][i] = DotBytes(sums[r][i], weight, planes[i / kValues][i % kValues]);
+          sums[r][i] = DotWeightBytes<1>(sums[r][i], &weight, &planes[i / kValues][i % kValues]);
       }
     }
     KVS_UNROLL

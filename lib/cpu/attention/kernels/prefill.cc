@@ -196,8 +196,7 @@ class GroupAttention {
     const Floats rounder = Splat(0x1.8p23F + 127);
     KVS_UNROLL
     for (Floats& one : x) {
-      // A NaN must stay one, and Arm's maximum would drop it.
-      one = HWY_ARCH_X86 ? hn::Max(least, one) : hn::IfThenElse(hn::Lt(one, least), least, one);
+      one = AtLeast(least, one);
       const Floats shifted = hn::MulAdd(one, gain, rounder);
       const Floats rest = hn::MulAdd(one, gain, hn::Sub(rounder, shifted));
       Floats power = hn::MulAdd(Splat(5.5008931e-2F), rest, Splat(0.24221097F));

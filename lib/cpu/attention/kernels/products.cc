@@ -75,7 +75,7 @@ struct StagedIntegers {
         } else if constexpr (kOperands == Operands::kKeyBytes) {
           sums[r][v] = DotByteSteps<kSteps>(sums[r][v], loaded[v], elements);
         } else {
-          sums[r][v] = DotByteSteps<kSteps>(sums[r][v], elements, loaded[v]);
+          sums[r][v] = DotWeightBytes<kSteps>(sums[r][v], elements, loaded[v]);
         }
         sums[r][v] = Pinned(sums[r][v]);
       }

@@ -107,7 +107,7 @@ class WeightRanges {
     const Quad tiny = hn::Set(kQuad, 1e-34F);
     const Quad peak = hn::Max(JoinEach<Maximising>(peaks_), tiny);
     // The peak's code. The running sum's own rounding may add 1 to it.
-    Quad top = hn::Set(kQuad, kPerLane == 4 ? kLargestUnsignedByte - 1 : 32766);
+    Quad top = hn::Set(kQuad, kPerLane == 4 ? kLargestWeightByte - 1 : 32766);
     if constexpr (kSumsInWords || kPerLane == 2) {
       const Quad sum = kSumsInWords ? JoinEach<Maximising>(sums_) : JoinEach<Adding>(sums_);
       const float budget = kSumsInWords ? WordBudget(level, 8) : kLargestLaneSum / level;

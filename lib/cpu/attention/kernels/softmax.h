@@ -40,7 +40,7 @@ HWY_INLINE void Polynomial(const float (&terms)[kTerms], const Floats (&x)[kCoun
 template <int kCount>
 HWY_INLINE void SplitExponents(Floats (&x)[kCount], Floats (&whole)[kCount]) {
   const Floats rounder = Splat(kExponentRounder);
-  for (int v = 0; v < kCount; ++v) x[v] = hn::Max(Splat(-127), x[v]);
+  for (int v = 0; v < kCount; ++v) x[v] = AtLeast(Splat(-127), x[v]);
   for (int v = 0; v < kCount; ++v) whole[v] = Pinned(hn::Add(x[v], rounder));
   for (int v = 0; v < kCount; ++v) x[v] = Pinned(hn::Sub(x[v], hn::Sub(whole[v], rounder)));
   for (int v = 0; v < kCount; ++v) whole[v] = AsFloats(hn::ShiftLeft<23>(AsInts(whole[v])));
