@@ -269,9 +269,10 @@ test-packages: dist
 
 lint: lint-native lint-python
 
-lint-native: build/tidy/build.ninja
+lint-native: | setup
 	@$(INSTALL) clang-format clang-tidy python3
 	clang-format --dry-run --Werror $(SOURCES)
+	cmake --preset tidy
 	$(PYTHON) .ci/tidy.py build/tidy $(JOBS)
 
 lint-python: $(VENV)/ready
