@@ -52,6 +52,12 @@ def test_more_bits_cost_more_bytes_and_less_error(model_path):
     assert (np.diff(sizes) > 0).all()
 
 
+@pytest.fixture
+def slowest_kernels(monkeypatch):
+    """Faster ones would find dense attention cheaper than sampling so short a context."""
+    monkeypatch.setenv("KVSIFT_ISA", kvsift.instruction_sets()[-1])
+
+
 def long_decode(script, shifts=True):
     """The last 40 rows are steps over 3,500 tokens, with or without a hole and a shift."""
     script.prompt(3700 if shifts else 3500)
@@ -60,6 +66,7 @@ def long_decode(script, shifts=True):
     script.steps(40)
 
 
+@pytest.mark.usefixtures("slowest_kernels")
 def test_sampling_errs_less_with_a_larger_budget_and_no_more_after_a_shift(model_path):
     def error(scenario, budget):
         logits, usage = run(model_path(), scenario, keys="fib8", values="fib8", budget=budget)
@@ -104,9 +111,13 @@ def test_profile_gives_each_layer_its_format(model_path, tmp_path):
     assert errors[0] > errors[1] > errors[2]
 
 
+@pytest.mark.usefixtures("slowest_kernels")
 def test_profile_gives_a_budget(model_path, tmp_path):
-    profile = profile_of(tmp_path, "fib4", "fib4", budget_share=0.1)
-    sampled, dense = (run(model_path(), long_decode, budget=budget)[0] for budget in (0.1, None))
+    profile = profile_of(tmp_path, "fib8", "fib8", budget_share=0.1)
+    sampled, dense = (
+        run(model_path(), long_decode, keys="fib8", values="fib8", budget=budget)[0]
+        for budget in (0.1, None)
+    )
     np.testing.assert_array_equal(run(model_path(), long_decode, profile=profile)[0], sampled)
     assert not np.array_equal(sampled, dense)
 

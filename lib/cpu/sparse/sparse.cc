@@ -32,7 +32,7 @@ bool SparseIsFaster(RelativeSpeeds speeds, const LayerStorage& layer, int64_t qu
   constexpr double kToJoin = 1.5;    // For each token and query after the first.
   constexpr double kToGather = 110;  // For each drawn token. Wider vectors do not help.
   constexpr double kToStart = 10000;
-  constexpr double kFusedShare = 0.85;  // Of the general kernel's time. It takes no drawn tokens.
+  constexpr double kFusedShare = 0.95;  // Of the general kernel's time. It takes no drawn tokens.
   const int64_t rows = queries * group;
   const PageKind& kind = layer.sealed();
   const Codec& index = kind.index->codec();
