@@ -18,7 +18,7 @@ namespace {
 KVSIFT_KERNEL_SUITE(BytePrefill);
 using Int8Option = ContextTest;
 
-constexpr Scoring kInt8{.precision = KVS_PRECISION_INT8};
+const Scoring kInt8{.precision = KVS_PRECISION_INT8};
 constexpr Heads kGroupOfFour{1, 4, 32};
 
 Scoring InInt8(Scoring scoring) {
