@@ -235,9 +235,16 @@ def test_cli(model_path):
     greedy.assert_greedy(model_path(), greedy.chat_prompt(text(600)), answer)
 
 
-def test_completion(model_path):
-    output = generate("llama-completion", model_path(), "-no-cnv", "--no-display-prompt")
-    greedy.assert_greedy(model_path(), text(600), output.rstrip("\n"))
+def test_completion(model_path, tmp_path):
+    """The tool can exit before its log thread has printed, so the answer is read from its state."""
+    state = tmp_path / "state"
+    saving = "--prompt-cache", state, "--prompt-cache-all", "-n", greedy.ANSWER_TOKENS + 1
+    generate("llama-completion", model_path(), "-no-cnv", *saving)
+    (count,) = np.fromfile(state, np.uint32, 1, offset=8)
+    tokens = np.fromfile(state, np.int32, count, offset=12)
+    saved = "".join(chr(byte) for byte in tokens - len(models.SPECIAL) if byte >= 0)
+    answer = saved.partition(text(600))[2][: greedy.ANSWER_TOKENS]
+    greedy.assert_greedy(model_path(), text(600), answer)
 
 
 def test_bench(model_path):
@@ -258,7 +265,10 @@ def test_perplexity(model_path, tmp_path):
     words = "-f", tmp_path / "text", "-c", 512, "--kl-divergence-base", tmp_path / "base"
     stock = tool("llama-perplexity", model_path(), *words, "-dev", "none")
     assert said(stock.stderr) == ["idle, because of -dev none; llama-perplexity runs as in stock"]
-    done = tool("llama-perplexity", model_path(), *words, "--kl-divergence", options=())
+    for _ in range(5):  # The tool can exit before its log thread has printed the summary.
+        done = tool("llama-perplexity", model_path(), *words, "--kl-divergence", options=())
+        if "Mean    KLD" in done.stdout:
+            break
     (divergence,) = re.findall(r"Mean +KLD: +(\S+)", done.stdout)
     assert 1e-5 < float(divergence) < 8e-3
     assert_sealed(done.stderr)
