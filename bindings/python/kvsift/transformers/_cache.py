@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 import transformers
@@ -10,15 +10,21 @@ from transformers.cache_utils import CacheLayerMixin
 
 import kvsift
 from kvsift import Code, Error, _arguments
-from kvsift._sparse import Sampling, parse_budget
+from kvsift._sparse import Sampling
 from kvsift.transformers._heap import trim_after
 from kvsift.transformers._mask import Mask
 from kvsift.transformers._opaque import Opaque, unsupported
 from kvsift.transformers._pools import Pools, describe_layers
 from kvsift.transformers._rows import Rows
+from kvsift.transformers._settings import (
+    Budget,
+    PerLayer,
+    ProfileSource,
+    check_shape,
+    layer_settings,
+    read_profile,
+)
 from kvsift.transformers._step import Step, custom_step, described_step
-
-Budget: TypeAlias = int | float | None
 
 
 @dataclasses.dataclass(eq=False)
@@ -73,9 +79,10 @@ class Cache(transformers.Cache):
 
     Args:
         config: The model's configuration.
-        keys, values: Their formats.
+        keys, values: Their formats, or a list with one for each layer; "fib4" by default.
         budget: As in Sequence.attend(): a count or a share, or a list with one for each layer.
             None attends to every token. So does a step of more than 16 tokens, such as a prefill.
+        profile: A kvsift.Profile or its path, which gives whichever of those three is None.
         index: The format of the index that each layer with a budget gets.
         rule, always_sparse: As in Sequence.attend().
         seed: Chooses the rotation and the draws.
@@ -99,10 +106,11 @@ class Cache(transformers.Cache):
     def __init__(
         self,
         config: transformers.PreTrainedConfig,
-        keys: str = "fib4",
-        values: str = "fib4",
-        budget: Budget | list[Budget] | tuple[Budget, ...] = None,
+        keys: PerLayer[str | None] = None,
+        values: PerLayer[str | None] = None,
+        budget: PerLayer[Budget] = None,
         *,
+        profile: ProfileSource = None,
         index: str = kvsift.DEFAULT_INDEX_FORMAT,
         rule: str = "sample",
         always_sparse: bool = False,
@@ -114,7 +122,12 @@ class Cache(transformers.Cache):
         if not isinstance(config, transformers.PreTrainedConfig):
             raise _arguments.wrong_type("config", config, "a model's configuration")
         layers = describe_layers(config)
-        self._budgets = _layer_budgets(budget, len(layers))
+        profile = read_profile(profile, config.name_or_path or "", len(layers))
+        settings = layer_settings(len(layers), profile, keys, values, budget, precision)
+        if profile is not None:
+            for number, layer in enumerate(layers):
+                check_shape(profile, number, layer)
+        self._budgets = [own.budget for own in settings]
         self._sampling: dict[str, Any] = {
             "seed": seed,
             "rule": rule,
@@ -122,20 +135,18 @@ class Cache(transformers.Cache):
         }
         Sampling(1, report=False, **self._sampling)  # Refuses bad options now, not in a step.
         self._keep_reports = _arguments.boolean("keep_reports", keep_reports)
-        if budget is not None and not index:
+        if any(self._budgets) and not index:
             raise Error(f"index is {index!r}, but a budget needs one")
         layers = [
-            layer if own is None else dataclasses.replace(layer, index=index)
-            for layer, own in zip(layers, self._budgets, strict=True)
+            dataclasses.replace(
+                layer, keys=own.keys, values=own.values, index=index if own.budget else None
+            )
+            for layer, own in zip(layers, settings, strict=True)
         ]
         super().__init__(layers=[_Layer(layer.window) for layer in layers])
-        self._pools = Pools(
-            config, layers, {"keys": keys, "values": values, "seed": seed} | options
-        )
+        self._pools = Pools(config, layers, {"seed": seed} | options)
         self.pool = self._pools.provisional()
-        self._precisions = [
-            _precision(precision, layer.keys or keys, layer.values or values) for layer in layers
-        ]
+        self._precisions = [own.precision for own in settings]
         self._device: torch.device | None = None
         self.sequences: list[kvsift.Sequence] = []
         self.reports: dict[int, kvsift.Report] = {}
@@ -350,33 +361,3 @@ def _truncate(rows: list[kvsift.Sequence], real: torch.Tensor | None, positions:
 
 def _prefix(real: torch.Tensor | None, batch: int, positions: int) -> torch.Tensor:
     return torch.ones(batch, positions, dtype=torch.bool) if real is None else real[:, :positions]
-
-
-def _precision(given: object, keys: str, values: str) -> str | None:
-    """Beside the error of so few bits, that of a prompt in int8 is small."""
-    if given is None or given == "int8":
-        return given
-    if given != "auto":
-        raise Error(f"precision is {given!r}, but must be 'auto', 'int8' or None")
-    return "int8" if _has_few_bits(keys) or _has_few_bits(values) else None
-
-
-def _has_few_bits(format: str) -> bool:
-    """Whether a valid format has at most 4 bits a value."""
-    if not format.startswith("fib("):
-        return format in ("fib1", "fib2", "fib3", "fib4")
-    block_size, codewords = map(int, format[4:-1].split(","))
-    return (codewords - 1).bit_length() <= 4 * block_size
-
-
-def _layer_budgets(budget: Budget | list[Budget] | tuple[Budget, ...], layers: int) -> list[Budget]:
-    if not isinstance(budget, (list, tuple)):
-        if budget is not None:
-            parse_budget("budget", budget)
-        return [budget] * layers
-    if len(budget) != layers:
-        raise Error(f"budget has {len(budget)} entries, but the model has {layers} layers")
-    for layer, own in enumerate(budget):
-        if own is not None:
-            parse_budget(f"budget[{layer}]", own)
-    return list(budget)

@@ -1,0 +1,117 @@
+"""Each layer's formats and sparse budget, from a cache's arguments or from a profile."""
+
+import dataclasses
+import os
+import re
+from typing import TypeAlias, TypeVar
+
+import kvsift
+from kvsift import Error, _arguments
+from kvsift._sparse import parse_budget
+
+_Value = TypeVar("_Value")
+PerLayer: TypeAlias = _Value | list[_Value] | tuple[_Value, ...]
+Budget: TypeAlias = int | float | None
+ProfileSource: TypeAlias = kvsift.Profile | str | os.PathLike[str] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """What the user chose for one layer."""
+
+    keys: str
+    values: str
+    budget: Budget
+    precision: str | None  # Of a prompt.
+
+
+def read_profile(given: ProfileSource, model: str, layers: int) -> kvsift.Profile | None:
+    """Refuses a profile of another model. `model` is a config's `name_or_path`."""
+    if given is None:
+        return None
+    if not isinstance(given, (kvsift.Profile, str, os.PathLike)):
+        raise _arguments.wrong_type("profile", given, "a kvsift.Profile or a path")
+    profile = given if isinstance(given, kvsift.Profile) else kvsift.Profile.load(given)
+    if len(profile.layers) != layers:
+        raise Error(f"the profile has {len(profile.layers)} layers, but the model has {layers}")
+    if profile.model and model and _short_name(profile.model) != _short_name(model):
+        raise Error(
+            f"the profile is for the model {profile.model!r}, but this is {model!r}; if they are "
+            "the same, remove the profile's `model`"
+        )
+    return profile
+
+
+def _short_name(name_or_path: str) -> str:
+    """A model is the same on the hub, in the hub's cache and in a folder of its name."""
+    snapshot = re.search(r"--([^/\\]+?)[/\\]snapshots[/\\]", name_or_path)
+    parts = re.split(r"--|[/\\]", snapshot[1] if snapshot else name_or_path.rstrip("/\\"))
+    return parts[-1].casefold()
+
+
+def check_shape(profile: kvsift.Profile, number: int, layer: kvsift.Layer | None) -> None:
+    """`layer` is None if the model caches no keys there."""
+    entry = profile.layers[number]
+    theirs = entry and (entry.kv_heads, entry.key_dim, entry.value_dim)
+    ours = layer and (layer.kv_heads, layer.head_dim, layer.value_dim or layer.head_dim)
+    if theirs != ours:
+        theirs_said, ours_said = (
+            "{} heads with keys of {} and values of {}".format(*shape) if shape else "no cache"
+            for shape in (theirs, ours)
+        )
+        raise Error(
+            f"layer {number} has {theirs_said} in the profile, but {ours_said} in the model"
+        )
+
+
+def layer_settings(
+    layers: int,
+    profile: kvsift.Profile | None,
+    keys: PerLayer[str | None],
+    values: PerLayer[str | None],
+    budget: PerLayer[Budget],
+    precision: object,
+) -> list[Settings]:
+    """An argument that is not None takes the place of the profile's choice."""
+    if precision not in ("auto", "int8", None):
+        raise Error(f"precision is {precision!r}, but must be 'auto', 'int8' or None")
+    if budget is not None and not isinstance(budget, (list, tuple)):
+        parse_budget("budget", budget)
+    given = _each("keys", keys, layers), _each("values", values, layers)
+    settings = []
+    for number, own in enumerate(_each("budget", budget, layers)):
+        entry = (profile and profile.layers[number]) or kvsift.ProfileLayer(0, 0)
+        if not isinstance(entry, kvsift.ProfileLayer):
+            raise _arguments.wrong_type(f"profile.layers[{number}]", entry, "a ProfileLayer")
+        key_format = _format("keys", given[0][number], entry.keys)
+        value_format = _format("values", given[1][number], entry.values)
+        share = own if budget is not None else entry.budget_share and float(entry.budget_share)
+        if share is not None:
+            parse_budget(f"budget[{number}]", share)
+        # Beside the error of so few bits, that of a prompt in int8 is small.
+        few_bits = _has_few_bits(key_format) or _has_few_bits(value_format)
+        rounds = precision == "int8" or (precision == "auto" and few_bits)
+        settings.append(Settings(key_format, value_format, share, "int8" if rounds else None))
+    return settings
+
+
+def _each(name: str, given: PerLayer[_Value], layers: int) -> list[_Value]:
+    if not isinstance(given, (list, tuple)):
+        return [given] * layers
+    if len(given) != layers:
+        raise Error(f"{name} has {len(given)} entries, but the model has {layers} layers")
+    return list(given)
+
+
+def _format(name: str, given: object, default: str) -> str:
+    if given is not None and not isinstance(given, str):
+        raise _arguments.wrong_type(name, given, "a format's name, or a list of them")
+    return default if given is None else given
+
+
+def _has_few_bits(format: str) -> bool:
+    """Whether a format has at most 4 bits a value."""
+    grid = re.fullmatch(r"fib\(\s*(\d+)\s*,\s*(\d+)\s*\)", format)
+    if grid is None:
+        return format in ("fib1", "fib2", "fib3", "fib4")
+    return (int(grid[2]) - 1).bit_length() <= 4 * int(grid[1])
