@@ -1,8 +1,8 @@
-"""One call of each feature, as Python makes it. C, Rust and Go each have a program that does the same.
+"""One call of each feature, as Python makes it. C, Rust and Go have programs that do the same.
 
 A program takes a Shape's sizes as its arguments. For each line that it reads, with a count and a
-feature's name, it makes that many calls on one thread, and prints the nanoseconds that each took and
-the first value of the output. Every tensor is the start of one array of hashed floats.
+feature's name, it makes that many calls on one thread, and prints the nanoseconds that each took
+and the first value of the output. Every tensor is the start of one array of hashed floats.
 """
 
 import dataclasses

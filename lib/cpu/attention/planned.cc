@@ -61,8 +61,7 @@ Dispatch ChooseDispatch(const DeviceInfo& device, const PlanShape& shape) {
       SaturatingAdd(AttentionRun::Bytes(size, layer, SelectKernel(shape), workers),
                     BytePrefill::MostBytes(shape, size, workers));
   return {
-      .kernel = MayPrefillInBytes(shape) ? PrefillKernelName(device.architecture, shape)
-                                         : KernelName(device.architecture, shape),
+      .kernel = KernelName(device.architecture, shape),
       .workspace_bytes = SaturatingAdd(SaturatingAdd(PlannedTableBytes(shape, workers), run_bytes),
                                        kCacheLine + kRecordBytes),
       .splits = Schedule::Splits(shape, workers),

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "codec/levelling.h"
 #include "cpu/attention/query_rows.h"
 #include "cpu/attention/sources/request_tiles.h"
+#include "cpu/pages/channel_meter.h"
 
 namespace kvs::cpu {
 namespace {
@@ -90,26 +90,12 @@ float ScaleOf(const TileSide& side, int64_t token) {
   return side.float_scales != nullptr ? side.float_scales[token] : 1;
 }
 
-struct LevellingBuffers {
-  LevellingBuffers(Arena& arena, int64_t dim)
-      : key(arena.Take<float>(dim)),
-        sums(arena.Take<ChannelSums>(dim)),
-        spreads(arena.Take<float>(dim)),
-        magnitudes(arena.Take<float>(dim)) {}
-
-  float* key;
-  ChannelSums* sums;
-  float* spreads;
-  float* magnitudes;
-};
-
 // Fits divisors, as sealing does, to the first finite keys in floats that any of the rows sees.
 void FitPackingDivisors(const Kernels& kernels, TileSource& source, const AttendBuffers& buffers,
-                        const LevellingBuffers& fit, float* divisors) {
+                        ChannelMeter meter, float* divisors) {
   const int dim = buffers.queries.dim;
   const TileViewer viewer(buffers.visible, buffers.masks, buffers.queries.rows);
-  const std::span sums(fit.sums, dim);
-  std::ranges::fill(sums, ChannelSums());
+  meter.Reset();
   int64_t tokens = 0;
   for (const Tile* tile = source.Next(); tile != nullptr && tokens < kTokensToLevel;
        tile = source.Next()) {
@@ -118,27 +104,26 @@ void FitPackingDivisors(const Kernels& kernels, TileSource& source, const Attend
     int count = 0;
     for (TokenBits left = viewer.Look(*tile, buffers.seen).by_any; left != 0; left &= left - 1) {
       const int token = std::countr_zero(left);
-      kernels.widen(Format{keys.encoding}.type(), keys.Row(token), dim, fit.key);
+      kernels.widen(Format{keys.encoding}.type(), keys.Row(token), dim, meter.key());
       const double scale = ScaleOf(keys, token);
       if (!std::isfinite(scale) ||
-          !kernels.within(Type::kF32, reinterpret_cast<uint8_t*>(fit.key), dim, kF32Max)) {
+          !kernels.within(Type::kF32, reinterpret_cast<uint8_t*>(meter.key()), dim, kF32Max)) {
         continue;
       }
-      for (int i = 0; i < dim; ++i) sums[i].Add(fit.key[i] * scale);
+      meter.AddKey(scale);
       ++count;
     }
-    for (ChannelSums& channel : sums) channel.EndPage(count);
+    meter.EndPage(count);
     tokens += count;
   }
   if (tokens == 0) return;
-  std::ranges::transform(sums, fit.spreads, &ChannelSums::spread);
-  std::ranges::transform(sums, fit.magnitudes, &ChannelSums::magnitude);
-  const ChannelSpreads channels(fit.spreads, fit.magnitudes, dim);
+  const ChannelSpreads channels = meter.Spreads();
   for (int i = 0; i < dim; ++i) divisors[i] = channels.Divisor(i);
 }
 
 int64_t PrefillWorkerBytes(int64_t rows, int64_t key_dim, int64_t value_dim) {
-  return BytesFor<PrefillBuffers>(rows, key_dim, value_dim) + BytesFor<LevellingBuffers>(key_dim);
+  return BytesFor<PrefillBuffers>(rows, key_dim, value_dim) +
+         BytesFor<ChannelMeter>(static_cast<int>(key_dim));
 }
 
 int64_t SharedTileBytes(int64_t tiles, int64_t tile_bytes) {
@@ -150,11 +135,6 @@ int64_t SharedTileBytes(int64_t tiles, int64_t tile_bytes) {
 bool MayPrefillInBytes(const PlanShape& shape) {
   return PrefillsInBytes(shape, Schedule::Largest(shape, 1).most_rows) &&
          shape.max_queries * shape.group() >= kLeastPrefillRows;
-}
-
-std::string PrefillKernelName(const std::string& instruction_set, const PlanShape& shape) {
-  return Formatted("%s prefill %s:int8 %s:int8", instruction_set, shape.keys.name(),
-                   shape.values.name());
 }
 
 BytePrefill::BytePrefill(const AttentionArgs& args, const ScheduleSize& size)
@@ -236,7 +216,8 @@ void BytePrefill::Attend(const Kernels& kernels, const Block& block, Visible ran
   if (args_.precision == Precision::kInt8) {
     // Over the block's whole range, so that all its splits agree.
     RuledTiles first(args_, block, block.range, gather, true);
-    FitPackingDivisors(kernels, first, own, LevellingBuffers(scratch, key_dim), prefill.divisors);
+    FitPackingDivisors(kernels, first, own, ChannelMeter(scratch, static_cast<int>(key_dim)),
+                       prefill.divisors);
   }
   RuledTiles taken(args_, block, range, gather, true);
   kernels.attend_in_bytes(taken, args_.logits, own, prefill);

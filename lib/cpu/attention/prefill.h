@@ -3,8 +3,6 @@
 // rest.
 #pragma once
 
-#include <string>
-
 #include "cpu/attention/prefill_buffers.h"
 #include "cpu/attention/schedule.h"
 #include "cpu/attention/sources/tensor_tiles.h"
@@ -14,8 +12,6 @@ namespace kvs::cpu {
 
 // Whether a call of that shape can have a block with enough rows, and tiles for it to take.
 bool MayPrefillInBytes(const PlanShape& shape);
-// Such as "avx2 prefill f16:int8 f16:int8".
-std::string PrefillKernelName(const std::string& instruction_set, const PlanShape& shape);
 
 // One call's share of the work. It owns no memory.
 class BytePrefill {

@@ -1,5 +1,6 @@
 #include "cpu/attention/select_kernel.h"
 
+#include "cpu/attention/prefill.h"
 #include "cpu/attention/query_rows.h"
 #include "cpu/attention/sources/request_tiles.h"
 
@@ -38,6 +39,10 @@ std::string KernelName(const std::string& instruction_set, const PlanShape& shap
   const SpecialisedKernel* kernel = SelectKernel(shape);
   if (kernel == &kNaiveKernel) {
     return Formatted("%s %s %s %s", instruction_set, kernel->name, shape.keys.name(),
+                     shape.values.name());
+  }
+  if (MayPrefillInBytes(shape)) {
+    return Formatted("%s prefill %s:int8 %s:int8", instruction_set, shape.keys.name(),
                      shape.values.name());
   }
   std::string name = instruction_set;

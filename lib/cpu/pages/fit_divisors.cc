@@ -4,7 +4,7 @@
 #include <bit>
 #include <vector>
 
-#include "codec/levelling.h"
+#include "cpu/pages/channel_meter.h"
 #include "cpu/pages/page_part.h"
 
 namespace kvs::cpu {
@@ -14,26 +14,19 @@ constexpr int kNoChannel = -1;
 
 struct FitBuffers {
   FitBuffers(Arena& arena, int dim)
-      : key(arena.Take<float>(dim)),
-        bytes(arena.Take<uint8_t>(dim * SizeOf(Type::kF32))),
-        sums(arena.Take<ChannelSums>(dim)),
-        spreads(arena.Take<float>(dim)),
-        magnitudes(arena.Take<float>(dim)) {}
+      : meter(arena, dim), bytes(arena.Take<uint8_t>(dim * SizeOf(Type::kF32))) {}
 
-  float* key;
+  ChannelMeter meter;
   uint8_t* bytes;
-  ChannelSums* sums;
-  float* spreads;
-  float* magnitudes;
 };
 
 ChannelSpreads MeasureChannels(const Kernels& kernels, const WriteArgs& args, const DivisorFit& fit,
-                               int64_t head, const FitBuffers& buffers) {
+                               int64_t head, FitBuffers buffers) {
   const LayerStorage& layer = *args.layer;
   const int dim = layer.key_dim;
   const Type unsealed = layer.unsealed().keys->codec().format.type();
-  const std::span sums(buffers.sums, dim);
-  std::ranges::fill(sums, ChannelSums());
+  ChannelMeter& meter = buffers.meter;
+  meter.Reset();
   for (int sample = 0; sample < fit.samples(); ++sample) {
     const PageWrite page = fit.Sample(sample);
     const SlotBits slots = fit.Slots(sample);
@@ -41,18 +34,16 @@ ChannelSpreads MeasureChannels(const Kernels& kernels, const WriteArgs& args, co
       const int slot = std::countr_zero(left);
       if (slot < page.kept) {
         kernels.widen(unsealed, Part(layer, page.source, head, Side::kKeys).Row(slot), dim,
-                      buffers.key);
+                      meter.key());
       } else {
         LoadAsUnsealed(kernels, unsealed, args.keys, page.first_row + slot - page.kept, head,
-                       buffers.bytes, buffers.key);
+                       buffers.bytes, meter.key());
       }
-      for (int i = 0; i < dim; ++i) sums[i].Add(buffers.key[i]);
+      meter.AddKey();
     }
-    for (ChannelSums& channel : sums) channel.EndPage(std::popcount(slots));
+    meter.EndPage(std::popcount(slots));
   }
-  std::ranges::transform(sums, buffers.spreads, &ChannelSums::spread);
-  std::ranges::transform(sums, buffers.magnitudes, &ChannelSums::magnitude);
-  return {buffers.spreads, buffers.magnitudes, dim};
+  return meter.Spreads();
 }
 
 }  // namespace

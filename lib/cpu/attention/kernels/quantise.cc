@@ -25,6 +25,16 @@ float LargestQueryWordSum(const float* query, int64_t size) {
   return hn::GetLane(hn::MaxOfLanes(kQuad, largest));
 }
 
+// Puts channels in the order of a decoded key's: kPerLane codes' first values, then their second.
+template <int64_t kPlanes, int64_t kPerLane>
+void OrderByPlane(const float* HWY_RESTRICT query, int64_t size, float* HWY_RESTRICT ordered) {
+  for (int64_t first = 0; first < size; first += kPerLane * kPlanes) {
+    KVS_UNROLL
+    for (int64_t i = 0; i < kPerLane * kPlanes; ++i)
+      ordered[first + i] = query[first + i % kPerLane * kPlanes + i / kPerLane];
+  }
+}
+
 template <int kPerLane>
 void QuantiseRows(const CpuCodec& codec, const float* weights, int64_t rows, Floats dither,
                   int32_t* coded, float* gains) {
@@ -51,14 +61,13 @@ void QuantiseRows(const CpuCodec& codec, const float* weights, int64_t rows, Flo
 void QuantiseQuery(const CpuCodec& keys, float* query, float* temporary, float& gain,
                    float& offset) {
   const bool words = keys.arithmetic() == Arithmetic::kInt16;
-  const int64_t planes = words ? 2 : keys.codec().format.block_size;
-  const int64_t per_lane = words ? 2 : 4;
   const int64_t size = RoundUp(keys.codec().dim, kMaxLanes);
-  float* ordered = temporary;
-  for (int64_t first = 0; first < size; first += per_lane * planes) {
-    for (int64_t plane = 0; plane < planes; ++plane) {
-      for (int64_t i = 0; i < per_lane; ++i) *ordered++ = query[first + i * planes + plane];
-    }
+  if (words) {
+    OrderByPlane<2, 2>(query, size, temporary);
+  } else {
+    WithOneOf<1, 2, 4>(keys.codec().format.block_size, [&](auto planes) HWY_ATTR {
+      OrderByPlane<planes.value, 4>(query, size, temporary);
+    });
   }
 
   Floats largest = Splat(1e-30F);

@@ -50,6 +50,19 @@ void StageValuesAs(const TileSide& values, RowRange columns, float* staged, int6
   if (code < end) stage(code, std::false_type());
 }
 
+template <int64_t kPlanes>
+void InterleavePlanes(const float* HWY_RESTRICT staged, int64_t codes, float* HWY_RESTRICT row) {
+  for (int64_t code = 0; code < codes; code += 4) {
+    const int64_t first = RoundDown(code, kVectorBytes);
+    const int64_t width = std::min(kVectorBytes, RoundUp(codes, kLanes) - first);
+    const int64_t place =
+        width < kVectorBytes ? code - first : code % 16 / 4 * kLanes + (code - first) / 16 * 4;
+    KVS_UNROLL
+    for (int64_t i = 0; i < 4 * kPlanes; ++i)
+      row[code * kPlanes + i] = staged[first * kPlanes + i % kPlanes * width + place + i / kPlanes];
+  }
+}
+
 }  // namespace
 
 void StageCodedValues(const TileSide& values, RowRange columns, float* staged, int64_t stride) {
@@ -59,19 +72,10 @@ void StageCodedValues(const TileSide& values, RowRange columns, float* staged, i
 }
 
 void OrderValueColumns(const CpuCodec& codec, float* row, float* temporary) {
-  const int64_t k = codec.codec().format.block_size;
-  const int64_t padded_codes = RoundUp(codec.blocks, kLanes);
-  std::copy_n(row, padded_codes * k, temporary);
-  for (int64_t code = 0; code < codec.blocks; code += 4) {
-    const int64_t first = RoundDown(code, kVectorBytes);
-    const int64_t width = std::min(kVectorBytes, padded_codes - first);
-    const int64_t place =
-        width < kVectorBytes ? code - first : code % 16 / 4 * kLanes + (code - first) / 16 * 4;
-    for (int64_t plane = 0; plane < k; ++plane) {
-      for (int64_t i = 0; i < 4; ++i)
-        row[(code + i) * k + plane] = temporary[first * k + plane * width + place + i];
-    }
-  }
+  WithOneOf<1, 2, 4>(codec.codec().format.block_size, [&](auto planes) HWY_ATTR {
+    std::copy_n(row, RoundUp(codec.blocks, kLanes) * planes.value, temporary);
+    InterleavePlanes<planes.value>(temporary, codec.blocks, row);
+  });
 }
 
 }  // namespace kvs::cpu::KVS_ISA
