@@ -52,6 +52,15 @@ kvs_error* kvs_context_create(const kvs_context_options* options, kvs_context** 
 
 void kvs_context_destroy(kvs_context* context) { delete context; }
 
+kvs_error* kvs_context_use_openmp(kvs_context* context, kvs_thread_count_fn count) {
+  return kvs::Guard([&]() -> kvs::Status {
+    KVS_TRY(kvs::NotNull(context, "context"));
+    KVS_TRY(kvs::NotNull(reinterpret_cast<const void*>(count), "count"));
+    kvs::cpu::UseOpenMp(*context->backend, count);
+    return kvs::OkStatus();
+  });
+}
+
 int64_t kvs_context_threads(const kvs_context* context) {
   return context == nullptr ? 0 : context->backend->threads();
 }

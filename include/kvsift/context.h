@@ -40,6 +40,12 @@ typedef void (*kvs_task_fn)(void* task_data, int64_t index);
 typedef void (*kvs_parallel_for_fn)(void* user_data, int64_t count, kvs_task_fn task,
                                     void* task_data);
 
+/**
+ * A host's limit on threads, such as `omp_get_max_threads`.
+ * @return How many threads the calling thread's parallel regions have.
+ */
+typedef int32_t (*kvs_thread_count_fn)(void);
+
 /** A GPU's families of fast kernels. General kernels stand in for one that is switched off. */
 enum kvs_kernel_family {
   KVS_KERNELS_PREFILL = 1,  /**< FlashAttention-2. */
@@ -114,9 +120,23 @@ KVS_API kvs_error* kvs_context_create(const kvs_context_options* options, kvs_co
 KVS_API void kvs_context_destroy(kvs_context* context);
 
 /**
+ * Moves a context's work to the host's OpenMP threads, so that two pools do not compete for the
+ * processors. From now on each call, also on what was made from the context, runs on the calling
+ * thread's team and takes at most `count()` threads. The runtime is the one that `count`'s library
+ * uses. If that has none, and in a child of `fork`, where OpenMP may hang, the built-in workers run
+ * within the same count. A context with a `parallel_for` takes only the count, and a GPU's neither.
+ * @param context A context.
+ * @param count Called several times in each call, on the caller's thread.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership `count` must outlive the context and all that is made from it.
+ * @thread_safety Any threads at once.
+ */
+KVS_API kvs_error* kvs_context_use_openmp(kvs_context* context, kvs_thread_count_fn count);
+
+/**
  * Counts a context's threads. It cannot fail.
  * @param context A context.
- * @return How many threads work on a call; 0 for null.
+ * @return How many threads would work on this thread's next call; 0 for null.
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once.
  */

@@ -35,6 +35,7 @@
     <elf-symbol name='kvs_context_get_memory' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_context_instruction_set' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_context_threads' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_context_use_openmp' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_copy_on_device' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_copy_to_device' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_copy_to_host' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -1274,6 +1275,7 @@
     <typedef-decl name='kvs_step_options' type-id='bffada59' id='3d2e3bb4'/>
     <typedef-decl name='kvs_task_fn' type-id='1ed1e4cd' id='0459c207'/>
     <typedef-decl name='kvs_tensor' type-id='14edf8ef' id='83e41d5a'/>
+    <typedef-decl name='kvs_thread_count_fn' type-id='1db260e5' id='9d2d6fe8'/>
     <typedef-decl name='kvs_transform' type-id='b423e4ee' id='d008b275'/>
     <typedef-decl name='uint16_t' type-id='253c2d2a' id='149c6638'/>
     <typedef-decl name='uint64_t' type-id='8910171f' id='9c313c2d'/>
@@ -1424,6 +1426,7 @@
     <pointer-type-def type-id='dcab9e8f' size-in-bits='64' id='072abdbf'/>
     <pointer-type-def type-id='543efca1' size-in-bits='64' id='10b30e42'/>
     <pointer-type-def type-id='10b30e42' size-in-bits='64' id='b1dfadb8'/>
+    <pointer-type-def type-id='276427e1' size-in-bits='64' id='1db260e5'/>
     <pointer-type-def type-id='0c319a47' size-in-bits='64' id='ccb77b5b'/>
     <pointer-type-def type-id='2922fb19' size-in-bits='64' id='1ed1e4cd'/>
     <pointer-type-def type-id='2cbe96ed' size-in-bits='64' id='21094ba1'/>
@@ -1475,6 +1478,11 @@
     <function-decl name='kvs_context_destroy' mangled-name='kvs_context_destroy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_context_destroy'>
       <parameter type-id='73e2bd29'/>
       <return type-id='48b5725f'/>
+    </function-decl>
+    <function-decl name='kvs_context_use_openmp' mangled-name='kvs_context_use_openmp' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_context_use_openmp'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='9d2d6fe8'/>
+      <return type-id='f70d5496'/>
     </function-decl>
     <function-decl name='kvs_context_threads' mangled-name='kvs_context_threads' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_context_threads'>
       <parameter type-id='3ee62430'/>
@@ -2300,6 +2308,9 @@
     <var-decl name='macro_KVS_SEALED_PAGE' type-id='07ed29b0' mangled-name='macro_KVS_SEALED_PAGE' visibility='default' elf-symbol-id='macro_KVS_SEALED_PAGE'/>
     <var-decl name='macro_KVS_VERSION_MAJOR' type-id='9bfaf7e0' mangled-name='macro_KVS_VERSION_MAJOR' visibility='default' elf-symbol-id='macro_KVS_VERSION_MAJOR'/>
     <var-decl name='macro_KVS_WALK_TOKENS' type-id='f7851996' mangled-name='macro_KVS_WALK_TOKENS' visibility='default' elf-symbol-id='macro_KVS_WALK_TOKENS'/>
+    <function-type size-in-bits='64' id='276427e1'>
+      <return type-id='3ff5601b'/>
+    </function-type>
     <function-type size-in-bits='64' id='0c319a47'>
       <parameter type-id='eaa32e2f'/>
       <parameter type-id='9da381c4'/>

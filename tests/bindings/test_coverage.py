@@ -34,10 +34,12 @@ def test_rust_uses_the_whole_api():
     def pattern(name):
         return rf"\b{name[1:]}\b" if name[0] == "." else rf"sys::{name}\b"
 
-    # A null error, the last arm of a match, a call without its options, and what kvsift-sys sets.
+    # A null error, the last arm of a match, a call for hosts with OpenMP, a call without its
+    # options, and what kvsift-sys sets.
     assert unused("bindings/rust/kvsift/src/*.rs", pattern) == {
         "KVS_OK",
         "KVS_SUPPORTED",
+        "kvs_context_use_openmp",
         "kvs_pages_seal",
         ".struct_size",
     }
@@ -47,9 +49,11 @@ def test_go_uses_the_whole_api():
     def pattern(name):
         return rf"\b{camel_case(name[1:])}\b" if name[0] == "." else rf"sys\.{camel_case(name)}\b"
 
-    # A null error, a call without its options, a field that stays 0, and one set by its place.
+    # A null error, a call for hosts with OpenMP, a call without its options, a field that stays 0,
+    # and one set by its place.
     assert unused("bindings/go/*.go", pattern) == {
         "KVS_OK",
+        "kvs_context_use_openmp",
         "kvs_pages_seal",
         ".byte_offset",
         ".struct_size",

@@ -12,7 +12,7 @@ from tests.python.models import cache_for, logits_in_steps, model, prompt
 
 
 def test_the_default_pool_stays_within_the_hosts_limits():
-    before, most = torch.get_num_threads(), kvsift.default_context().threads
+    before, most = torch.get_num_threads(), kvsift.Context().threads
     try:
         for threads in (1, most + 1):
             torch.set_num_threads(threads)

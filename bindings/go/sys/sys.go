@@ -495,6 +495,13 @@ type TaskFn unsafe.Pointer
 //   - `task_data`: Its first argument.
 type ParallelForFn unsafe.Pointer
 
+// ThreadCountFn is kvs_thread_count_fn.
+//
+// A host's limit on threads, such as `omp_get_max_threads`.
+//
+// Returns: How many threads the calling thread's parallel regions have.
+type ThreadCountFn unsafe.Pointer
+
 // KernelFamily is kvs_kernel_family.
 //
 // A GPU's families of fast kernels. General kernels stand in for one that is switched off.
@@ -648,6 +655,32 @@ func ContextDestroy(context *Context) {
 	)
 }
 
+// ContextUseOpenmp is kvs_context_use_openmp.
+//
+// Moves a context's work to the host's OpenMP threads, so that two pools do not compete for the
+// processors. From now on each call, also on what was made from the context, runs on the calling
+// thread's team and takes at most `count()` threads. The runtime is the one that `count`'s library
+// uses. If that has none, and in a child of `fork`, where OpenMP may hang, the built-in workers run
+// within the same count. A context with a `parallel_for` takes only the count, and a GPU's neither.
+//
+// Ownership: `count` must outlive the context and all that is made from it.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `context`: A context.
+//   - `count`: Called several times in each call, on the caller's thread.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+func ContextUseOpenmp(context *Context, count ThreadCountFn) *Error {
+	returned := C.kvs_context_use_openmp(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		C.kvs_thread_count_fn(count),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
 // ContextThreads is kvs_context_threads.
 //
 // Counts a context's threads. It cannot fail.
@@ -660,7 +693,7 @@ func ContextDestroy(context *Context) {
 //
 //   - `context`: A context.
 //
-// Returns: How many threads work on a call; 0 for null.
+// Returns: How many threads would work on this thread's next call; 0 for null.
 func ContextThreads(context *Context) int64 {
 	returned := C.kvs_context_threads(
 		(*C.kvs_context)(unsafe.Pointer(context)),

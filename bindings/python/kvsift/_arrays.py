@@ -7,6 +7,7 @@ import numpy as np
 
 from kvsift import _dlpack
 from kvsift._arguments import wrong_type
+from kvsift._context import use_torch_threads
 from kvsift._errors import Error
 from kvsift._gpu_array import GpuArray, on_a_gpu, view_on_gpu
 from kvsift._library import lib
@@ -143,10 +144,12 @@ def _check_subclass(name: str, kind: Any, plain: Any) -> None:
 
 def _borrow_torch(name: str, array: Array, types: tuple[str, ...], any_stride: bool) -> Tensor:
     kind = TorchTensor
-    if not array.is_cpu:
-        if not array.is_cuda:
-            raise Error(f"{name} is on the device {array.device}, but must be on the CPU or a GPU")
+    if array.is_cpu:
+        use_torch_threads()
+    elif array.is_cuda:
         kind = TorchGpuTensor
+    else:
+        raise Error(f"{name} is on the device {array.device}, but must be on the CPU or a GPU")
     type_name = name_of(array.dtype)
     readable = any_stride or array.is_contiguous() or array.stride(-1) == 1
     if type_name in types and readable and not array.is_neg():

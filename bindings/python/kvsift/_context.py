@@ -1,5 +1,6 @@
 """A device and its threads."""
 
+import ctypes
 import enum
 import sys
 import threading
@@ -18,6 +19,7 @@ ParallelFor: TypeAlias = Callable[[int, Callable[[int], None]], object]
 
 _defaults: dict[str, "Context"] = {}
 _newest: weakref.WeakValueDictionary[Location, CData] = weakref.WeakValueDictionary()
+_torch_thread_count: CData = None  # PyTorch's get_num_threads, once the default context follows it.
 
 
 class Kernels(enum.IntFlag):
@@ -100,8 +102,14 @@ class Context(Handle):
         _newest[self._location] = self._owned
         self.device = str(self._location)
         self.failed_kernels = Kernels(info.failed_kernels)
-        self.threads: int = lib.kvs_context_threads(self._owned)
+        self._most_threads: int = lib.kvs_context_threads(self._owned)
         self.instruction_set = to_str(lib.kvs_context_instruction_set(self._owned))
+
+    @property
+    def threads(self) -> int:
+        """How many would work on this thread's next call."""
+        owned = self._owned
+        return self._most_threads if owned is None else int(lib.kvs_context_threads(owned))
 
     def check(self) -> None:
         """Waits for the current stream, and raises if a kernel has met bad contents.
@@ -130,7 +138,11 @@ class Context(Handle):
 
 
 def default_context(device: Any = "cpu") -> Context:
-    """Returns a device's context for calls that name none. It is made when first needed."""
+    """Returns a device's context for calls that name none. It is made when first needed.
+
+    Once kvsift has met a PyTorch tensor on the CPU, or kvsift.transformers has been imported, the
+    CPU's runs on PyTorch's threads, within torch.get_num_threads().
+    """
     name = device if type(device) is str else device_name(device)
     context = _defaults.get(name) if isinstance(name, str) else None
     if context is None or context._owned is None:
@@ -139,7 +151,25 @@ def default_context(device: Any = "cpu") -> Context:
         if known is not None and not known.closed:
             context = known
         _defaults[name] = _defaults[context.device] = context
+        _move_default_to_torch()
     return context
+
+
+def use_torch_threads() -> None:
+    """Beside PyTorch's spinning threads, a pool of kvsift's own would slow both."""
+    global _torch_thread_count
+    if _torch_thread_count is None:
+        library = ctypes.CDLL(sys.modules["torch._C"].__file__)
+        # at::get_num_threads(), unlike OpenMP's own count, is right in a new thread too.
+        address = ctypes.cast(library["_ZN2at15get_num_threadsEv"], ctypes.c_void_p).value
+        _torch_thread_count = ffi.cast("kvs_thread_count_fn", address)
+        _move_default_to_torch()
+
+
+def _move_default_to_torch() -> None:
+    owned = _defaults["cpu"]._owned if "cpu" in _defaults else None
+    if owned is not None and _torch_thread_count is not None:
+        check(lib.kvs_context_use_openmp(owned, _torch_thread_count))
 
 
 def any_context(where: Location) -> CData:

@@ -312,6 +312,11 @@ typedef void (*kvs_parallel_for_fn)(
     kvs_task_fn task,
     void* task_data);
 
+// A host's limit on threads, such as `omp_get_max_threads`.
+//
+// Returns: How many threads the calling thread's parallel regions have.
+typedef int32_t (*kvs_thread_count_fn)(void);
+
 // A GPU's families of fast kernels. General kernels stand in for one that is switched off.
 enum kvs_kernel_family {
     // FlashAttention-2.
@@ -410,6 +415,24 @@ kvs_error* kvs_context_create(const kvs_context_options* options, kvs_context** 
 // - `context`: A context, or null.
 void kvs_context_destroy(kvs_context* context);
 
+// Moves a context's work to the host's OpenMP threads, so that two pools do not compete for the
+// processors. From now on each call, also on what was made from the context, runs on the calling
+// thread's team and takes at most `count()` threads. The runtime is the one that `count`'s library
+// uses. If that has none, and in a child of `fork`, where OpenMP may hang, the built-in workers run
+// within the same count. A context with a `parallel_for` takes only the count, and a GPU's neither.
+//
+// Ownership: `count` must outlive the context and all that is made from it.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `context`: A context.
+// - `count`: Called several times in each call, on the caller's thread.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_context_use_openmp(kvs_context* context, kvs_thread_count_fn count);
+
 // Counts a context's threads. It cannot fail.
 //
 // Ownership: Borrows its arguments.
@@ -420,7 +443,7 @@ void kvs_context_destroy(kvs_context* context);
 //
 // - `context`: A context.
 //
-// Returns: How many threads work on a call; 0 for null.
+// Returns: How many threads would work on this thread's next call; 0 for null.
 int64_t kvs_context_threads(const kvs_context* context);
 
 // Names a context's kernels. It cannot fail.

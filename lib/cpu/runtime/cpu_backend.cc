@@ -47,6 +47,8 @@ class CpuBackend final : public Backend {
   CpuBackend(InstructionSet set, int threads, HostParallelFor parallel_for)
       : set_(set), executor_(threads, parallel_for) {}
 
+  Executor& executor() { return executor_; }
+
   Device device() const override { return kHostDevice; }
   DeviceInfo Describe() const override { return {kHostDevice.type, set_.name, threads(), 0}; }
   int threads() const override { return executor_.threads(); }
@@ -241,6 +243,10 @@ StatusOr<std::shared_ptr<Backend>> MakeBackend(const Options& options) {
   const int threads =
       options.threads > 0 ? options.threads : std::min(os::UsableProcessors(), kMaxThreads);
   return std::make_shared<CpuBackend>(set, threads, options.parallel_for);
+}
+
+void UseOpenMp(Backend& backend, ThreadCount count) {
+  if (auto* cpu = dynamic_cast<CpuBackend*>(&backend)) cpu->executor().UseOpenMp(count);
 }
 
 }  // namespace kvs::cpu

@@ -20,4 +20,7 @@ struct Options {
 
 StatusOr<std::shared_ptr<Backend>> MakeBackend(const Options& options);
 
+// See Executor::UseOpenMp. It does nothing to another device's backend.
+void UseOpenMp(Backend& backend, ThreadCount count);
+
 }  // namespace kvs::cpu

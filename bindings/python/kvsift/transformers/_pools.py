@@ -1,6 +1,5 @@
 """Makes the kvsift.Cache that suits a model."""
 
-import functools
 from typing import Any
 
 import torch
@@ -35,13 +34,13 @@ class Pools:
         """One on the host, which checks the options and commits no memory."""
         given = self._options.get("context")
         on_gpu = isinstance(given, kvsift.Context) and given._location is not HOST
-        return self._make(_host_context() if on_gpu or given is None else given, {}, 1)
+        return self._make(kvsift.default_context() if on_gpu or given is None else given, {}, 1)
 
     def for_model(self, pool: kvsift.Cache, batch: int, keys: torch.Tensor) -> kvsift.Cache:
         """Keeps `pool` if it will do."""
         context = self._options.get("context")
         if context is None:
-            context = kvsift.default_context(keys.device) if keys.is_cuda else _host_context()
+            context = kvsift.default_context(keys.device if keys.is_cuda else "cpu")
         recent_format = "bf16" if keys.dtype == torch.bfloat16 else "f16"
         recent_format = self._options.get("recent_format", recent_format)
         grows = context._location is not HOST and not self._is_sized and batch > self._rows
@@ -66,21 +65,6 @@ class Pools:
             enough = kvsift.Cache(self._layers, **options | sizes).bytes_free
             budget = min(enough, int(_SHARE_OF_FREE_MEMORY * context.memory.free))
         return kvsift.Cache(self._layers, budget_bytes=budget, **options)
-
-
-def _host_context() -> kvsift.Context:
-    """The default one, unless PyTorch has been limited to fewer threads."""
-    default, threads = kvsift.default_context(), torch.get_num_threads()
-    if threads >= default.threads:
-        return default
-    if _limited_context(threads).closed:
-        _limited_context.cache_clear()
-    return _limited_context(threads)
-
-
-@functools.cache
-def _limited_context(threads: int) -> kvsift.Context:
-    return kvsift.Context(threads=threads)
 
 
 def describe_layers(model_config: transformers.PreTrainedConfig) -> list[kvsift.Layer]:

@@ -389,6 +389,11 @@ pub type kvs_task_fn = Option<unsafe extern "C" fn(task_data: *mut c_void, index
 /// - `task_data`: Its first argument.
 pub type kvs_parallel_for_fn = Option<unsafe extern "C" fn(user_data: *mut c_void, count: i64, task: kvs_task_fn, task_data: *mut c_void)>;
 
+/// A host's limit on threads, such as `omp_get_max_threads`.
+///
+/// Returns: How many threads the calling thread's parallel regions have.
+pub type kvs_thread_count_fn = Option<unsafe extern "C" fn() -> i32>;
+
 /// A GPU's families of fast kernels. General kernels stand in for one that is switched off.
 pub type kvs_kernel_family = i32;
 /// FlashAttention-2.
@@ -517,6 +522,30 @@ extern "C" {
 }
 
 extern "C" {
+    /// Moves a context's work to the host's OpenMP threads, so that two pools do not compete for
+    /// the processors. From now on each call, also on what was made from the context, runs on the
+    /// calling thread's team and takes at most `count()` threads. The runtime is the one that
+    /// `count`'s library uses. If that has none, and in a child of `fork`, where OpenMP may hang,
+    /// the built-in workers run within the same count. A context with a `parallel_for` takes only
+    /// the count, and a GPU's neither.
+    ///
+    /// Ownership: `count` must outlive the context and all that is made from it.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: A context.
+    /// - `count`: Called several times in each call, on the caller's thread.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_context_use_openmp(
+        context: *mut kvs_context,
+        count: kvs_thread_count_fn,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
     /// Counts a context's threads. It cannot fail.
     ///
     /// Ownership: Borrows its arguments.
@@ -527,7 +556,7 @@ extern "C" {
     ///
     /// - `context`: A context.
     ///
-    /// Returns: How many threads work on a call; 0 for null.
+    /// Returns: How many threads would work on this thread's next call; 0 for null.
     pub fn kvs_context_threads(context: *const kvs_context) -> i64;
 }
 
