@@ -8,10 +8,12 @@ Importing this module registers attn_implementation="kvsift":
 
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from kvsift._context import use_torch_threads
 from kvsift.transformers._attention import attention
 from kvsift.transformers._cache import Cache
-from kvsift.transformers._mask import describe_mask
+from kvsift.transformers._compiled import describe_mask
 
+use_torch_threads()
 AttentionInterface.register("kvsift", attention)
 AttentionMaskInterface.register("kvsift", describe_mask)
 

@@ -1,11 +1,10 @@
 """The attention function that transformers calls for each layer."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from kvsift.transformers import _compiled
 from kvsift.transformers._cache import NewStates
 from kvsift.transformers._mask import Mask, hiding_with_infinity
 from kvsift.transformers._opaque import unsupported
@@ -42,19 +41,23 @@ def attention(
         if isinstance(given, torch.Tensor) and name not in _UNRELATED_TENSORS:
             raise unsupported(f"the attention argument {name}")
 
-    attend: Callable[..., torch.Tensor]
     if isinstance(key, NewStates) and isinstance(value, NewStates):
-        attend = functools.partial(key.cache._attend, key.layer)
+        cache, layer = key.cache, key.layer
         states = query, key.states, value.states
     elif isinstance(key, torch.Tensor) and isinstance(value, torch.Tensor):
-        attend = attend_to_tensors
+        cache, layer = None, 0
         states = query, key, value
     else:
         raise unsupported("caching only one of the keys and the values")
-    output = attend(*states, mask, scale=scaling, softcap=softcap, sinks=s_aux)
+    if _compiled.needs_operation(mask):
+        output = _compiled.attend(cache, layer, *states, mask, scaling, softcap, s_aux)
+    elif cache is None:
+        output = attend_to_tensors(*states, mask, scale=scaling, softcap=softcap, sinks=s_aux)
+    else:
+        output = cache._attend(layer, *states, mask, scale=scaling, softcap=softcap, sinks=s_aux)
     if torch.is_grad_enabled():
         bias = mask if isinstance(mask, torch.Tensor) else None
-        output = _RefuseBackward.apply(output, *states, s_aux, bias)
+        output = _compiled.RefuseBackward.apply(output, *states, s_aux, bias)
     return output, None
 
 
@@ -74,15 +77,3 @@ def _checked_mask(
     if causal or others.get("sliding_window") is not None:
         raise unsupported("a causal or windowed layer whose model builds no mask")
     return None
-
-
-class _RefuseBackward(torch.autograd.Function):
-    """Lets a forward pass run outside no_grad(), but not train on gradients that skip attention."""
-
-    @staticmethod
-    def forward(ctx: Any, output: torch.Tensor, *inputs: torch.Tensor | None) -> torch.Tensor:
-        return output.clone()  # Autograd forbids later in-place changes to a returned input.
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> None:
-        raise unsupported("training: its attention has no backward pass")

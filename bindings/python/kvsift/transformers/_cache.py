@@ -11,6 +11,7 @@ from transformers.cache_utils import CacheLayerMixin
 import kvsift
 from kvsift import Code, Error, _arguments
 from kvsift._sparse import Sampling
+from kvsift.transformers._handles import handle_for
 from kvsift.transformers._heap import trim_after
 from kvsift.transformers._mask import Mask
 from kvsift.transformers._opaque import Opaque, unsupported
@@ -90,7 +91,7 @@ class Cache(transformers.Cache):
             default, "int8" in layers whose keys or values have 4 bits or fewer.
         keep_reports: Fills `reports`.
         options: Those of kvsift.Cache, such as `context`, `max_tokens` or `max_rollback`. The
-            context follows the model's device and PyTorch's limit on threads, and `recent_format`
+            context follows the model's device, and `recent_format`
             the model's type. By default the budget is kvsift.host_memory(), which is committed only
             on use; on a GPU, it holds the model's longest context for each row, within 80% of what
             is free at the first step.
@@ -147,6 +148,7 @@ class Cache(transformers.Cache):
         self._pools = Pools(config, layers, {"seed": seed} | options)
         self.pool = self._pools.provisional()
         self._precisions = [own.precision for own in settings]
+        self._handle = handle_for(self)  # For torch.compile.
         self._device: torch.device | None = None
         self.sequences: list[kvsift.Sequence] = []
         self.reports: dict[int, kvsift.Report] = {}
@@ -333,6 +335,7 @@ class Cache(transformers.Cache):
         """Forks every row, so the copy shares this cache's pages and budget."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
+        twin._handle = handle_for(twin)
         twin.layers = [copy.copy(layer) for layer in self.layers]
         twin.reports = dict(self.reports)
         twin.sequences = [sequence.fork() for sequence in self.sequences]

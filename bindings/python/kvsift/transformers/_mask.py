@@ -33,6 +33,7 @@ class Mask(Opaque):
     local_size: int | None  # The layer's window or chunk, whatever the pattern.
     padding: torch.Tensor | None  # The caller's attention_mask.
     build: Callable[[], torch.Tensor]
+    handle: torch.Tensor | None = None  # For torch.compile.
 
     misuse = (
         "kvsift does not support this model, which changes the attention mask or computes "
@@ -92,15 +93,13 @@ def describe_mask(
     q_offset: int | torch.Tensor = 0,
     kv_offset: int | torch.Tensor = 0,
     mask_function: Callable[..., Any] = masking_utils.causal_mask_function,
-    attention_mask: torch.Tensor | Mask | None = None,
+    attention_mask: torch.Tensor | None = None,
     local_size: int | None = None,
     use_vmap: bool = False,
     device: torch.device | str = "cpu",
     **_: Any,
 ) -> Mask:
-    """The mask function that transformers calls once for each kind of layer in a forward pass."""
-    if isinstance(attention_mask, Mask):  # generate() makes it early for a static cache.
-        return attention_mask
+    """Takes what transformers gives to a mask function."""
     queries = range(int(q_offset), int(q_offset) + q_length)
     keys = range(int(kv_offset), int(kv_offset) + kv_length)
 
@@ -142,23 +141,23 @@ def _recognise(
         return Rule(causal=False)
     if size is None:
         return None
-    if _same_closure(function, masking_utils.sliding_window_causal_mask_function(size)):
+    if same_closure(function, masking_utils.sliding_window_causal_mask_function(size)):
         return Rule(causal=True, window=size)
     left = torch.zeros(batch, dtype=torch.long)
     if padding is not None:
         left = (padding.cumsum(-1) == 0).sum(-1)
-    if _same_closure(function, masking_utils.chunked_causal_mask_function(size, left)):
+    if same_closure(function, masking_utils.chunked_causal_mask_function(size, left)):
         return Rule(causal=True, chunk=size)
     return None
 
 
-def _same_closure(a: Any, b: Any) -> bool:
+def same_closure(a: Any, b: Any) -> bool:
     """Whether two mask functions are the same code over the same captured values."""
     if type(a) is not type(b):
         return False
     if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(_same_closure, a, b))
+        return len(a) == len(b) and all(map(same_closure, a, b))
     if isinstance(a, types.FunctionType):
         captured = [tuple(cell.cell_contents for cell in f.__closure__ or ()) for f in (a, b)]
-        return a.__code__ is b.__code__ and _same_closure(*captured)
+        return a.__code__ is b.__code__ and same_closure(*captured)
     return torch.equal(a.cpu(), b.cpu()) if isinstance(a, torch.Tensor) else bool(a == b)
