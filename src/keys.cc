@@ -2,20 +2,11 @@
 
 #include "arguments.h"
 #include "attend_options.h"
+#include "layers.h"
 #include "structs.h"
 
 namespace kvs {
 namespace {
-
-StatusOr<RopeRule> ViewRope(const kvs_rope* rope) {
-  if (rope == nullptr) return RopeRule();
-  KVS_ASSIGN(const kvs_rope given, ReadStruct(rope, "rope"));
-  KVS_TRY(CheckFlags("rope.flags", given.flags, KVS_ROPE_INTERLEAVED));
-  KVS_TRY(CheckRange("rope.frequency_count", given.frequency_count, 1, RopeRule::kMostPairs));
-  KVS_TRY(NotNull(given.frequencies, "rope.frequencies"));
-  return RopeRule{given.frequencies, given.frequency_count, given.start,
-                  (given.flags & KVS_ROPE_INTERLEAVED) != 0};
-}
 
 // What only a page table can have.
 Status ViewMarksAndLists(const kvs_keys& given, Device device, KeysCall& call) {

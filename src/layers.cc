@@ -4,6 +4,16 @@
 
 namespace kvs {
 
+StatusOr<RopeRule> ViewRope(const kvs_rope* rope) {
+  if (rope == nullptr) return RopeRule();
+  KVS_ASSIGN(const kvs_rope given, ReadStruct(rope, "rope"));
+  KVS_TRY(CheckFlags("rope.flags", given.flags, KVS_ROPE_INTERLEAVED));
+  KVS_TRY(CheckRange("rope.frequency_count", given.frequency_count, 1, RopeRule::kMostPairs));
+  KVS_TRY(NotNull(given.frequencies, "rope.frequencies"));
+  return RopeRule{given.frequencies, given.frequency_count, given.start,
+                  (given.flags & KVS_ROPE_INTERLEAVED) != 0};
+}
+
 StatusOr<LayerSpec> SpecOf(const kvs_layer* layer, const std::string& name) {
   KVS_TRY(NotNull(layer, name.c_str()));
   KVS_ASSIGN(const kvs_layer given, ReadStruct(layer, name.c_str()));
@@ -22,6 +32,13 @@ StatusOr<LayerSpec> SpecOf(const kvs_layer* layer, const std::string& name) {
   spec.key_dim = given.key_dim;
   spec.value_dim = given.value_dim != 0 ? given.value_dim : given.key_dim;
   spec.window = given.window;
+  // Without a window every token is kept, so layers of both kinds may be given one value.
+  spec.keep_first = given.window != 0 ? given.keep_first : std::min<int64_t>(given.keep_first, 0);
+  const StatusOr<RopeRule> rope = ViewRope(given.rope);
+  if (!rope.ok()) return Invalid("%s: %s", name, rope.status().message());
+  if (rope->given())
+    spec.rope = {
+        {rope->frequencies, rope->frequencies + rope->pairs}, rope->start, rope->interleaved};
   if (given.ratio != 0) {
     spec.ratio = given.ratio;
     if (spec.heads == 0) spec.heads = 1;
@@ -57,7 +74,8 @@ Status WriteLayerInfo(const Layer& layer, kvs_layer_info* info) {
                       .unsealed_page_bytes = layer.Bytes({1, 0}),
                       .sealed_page_bytes = layer.Bytes({0, 1}),
                       .kernel = layer.kernel_name.c_str(),
-                      .ratio = layer.ratio},
+                      .ratio = layer.ratio,
+                      .keep_first = layer.keep_first},
                      info, "info");
 }
 

@@ -7,6 +7,8 @@
 
 namespace kvs {
 
+// It points to the caller's frequencies. Null gives one that is not given.
+StatusOr<RopeRule> ViewRope(const kvs_rope* rope);
 // `name` is the argument's, for messages.
 StatusOr<LayerSpec> SpecOf(const kvs_layer* layer, const std::string& name);
 StatusOr<Type> RecentTypeOf(const char* recent_format);

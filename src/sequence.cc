@@ -47,6 +47,16 @@ kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length) {
   });
 }
 
+kvs_error* kvs_sequence_shift(kvs_sequence* sequence, int64_t keep, int64_t drop,
+                              int64_t* dropped) {
+  return kvs::Guard([&]() -> Status {
+    KVS_TRY(kvs::NotNull(sequence, "sequence"));
+    KVS_ASSIGN(const int64_t tokens, sequence->sequence->Shift(keep, drop));
+    if (dropped != nullptr) *dropped = tokens;
+    return kvs::OkStatus();
+  });
+}
+
 kvs_error* kvs_sequence_read(const kvs_sequence* sequence, int64_t layer, int64_t first,
                              const kvs_tensor* keys, const kvs_tensor* values, void* stream) {
   return kvs::Guard([&]() -> Status {

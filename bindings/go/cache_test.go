@@ -105,3 +105,20 @@ func TestAPublishedPrefixServesOnlyTheSamePrompt(t *testing.T) {
 	ok(cache.ClearPrefixes())
 	equal(t, must(cache.Usage()).BytesUsed, 0)
 }
+
+func TestAShiftTurnsTheKeysThatItMoves(t *testing.T) {
+	// 64 positions make half a turn of the first pair.
+	rope := &Rope{Frequencies: []float64{math.Pi / 64}, Interleaved: true}
+	layer := Layer{KVHeads: 1, KeyDim: dim, Rope: rope, Window: 400, KeepFirst: 4}
+	cache := must(newContext().NewCache([]Layer{layer}, CacheOptions{MaxTokens: 4096}))
+	equal(t, must(cache.LayerInfo(0)).KeepFirst, 4)
+	sequence := filled(cache, 300)
+	before, after := floats(1, 1, dim), floats(1, 1, dim)
+	ok(sequence.Read(0, 200, before.Tensor, Tensor{}))
+	equal(t, must(sequence.Shift(4, 10)), 64)
+	ok(sequence.Read(0, 136, after.Tensor, Tensor{}))
+	before.data[0], before.data[1] = -before.data[0], -before.data[1]
+	near(t, after.data, before.data, 1e-5)
+	_, err := sequence.Shift(64, 200)
+	equal(t, strings.Contains(err.Error(), "past the end"), true)
+}

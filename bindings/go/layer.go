@@ -15,6 +15,8 @@ type Layer struct {
 	SourceLayer  int    // With Shared, the earlier layer to read.
 	Index        string // The FibQuant format of an index, which sparse attention needs.
 	Ratio        int    // If not 0, an entry layer with an entry for this many tokens: 1, 4 or 128.
+	Rope         *Rope  // How the model has turned the keys, for [Sequence.Shift].
+	KeepFirst    int    // With a Window, every query also sees this many first tokens.
 }
 
 func (c *call) layer(layer *Layer) *sys.Layer {
@@ -29,12 +31,14 @@ func (c *call) layer(layer *Layer) *sys.Layer {
 		SourceLayer: int64(layer.SourceLayer),
 		Index:       c.optionalText("Index", layer.Index),
 		Ratio:       int64(layer.Ratio),
+		Rope:        c.rope(layer.Rope),
+		KeepFirst:   int64(layer.KeepFirst),
 	})
 }
 
 // LayerInfo is a layer with its defaults filled in. A shared layer reports its source.
 type LayerInfo struct {
-	KVHeads, KeyDim, ValueDim, Window, Ratio int
+	KVHeads, KeyDim, ValueDim, Window, Ratio, KeepFirst int
 
 	UnsealedPageBytes int    // One unsealed page, all heads.
 	SealedPageBytes   int    // One sealed page, all heads; 0 if the layer never seals.
@@ -48,6 +52,7 @@ func layerInfo(raw *sys.LayerInfo) LayerInfo {
 		ValueDim:          int(raw.ValueDim),
 		Window:            int(raw.Window),
 		Ratio:             int(raw.Ratio),
+		KeepFirst:         int(raw.KeepFirst),
 		UnsealedPageBytes: int(raw.UnsealedPageBytes),
 		SealedPageBytes:   int(raw.SealedPageBytes),
 		Kernel:            goText(raw.Kernel),

@@ -76,6 +76,16 @@ func (s *Sequence) Truncate(length int) (err error) {
 	return nil
 }
 
+// Shift keeps the first keep tokens, drops the next drop, and moves the rest down. Both are rounded
+// up to whole pages. It returns the tokens dropped; see [sys.SequenceShift].
+func (s *Sequence) Shift(keep, drop int) (dropped int, err error) {
+	c := begin()
+	defer c.end(&err)
+	raw := newValue[int64](c)
+	c.check(sys.SequenceShift(c.sequence(s, toChange), int64(keep), int64(drop), raw))
+	return int(*raw), nil
+}
+
 // Read decodes the tokens from first on to [tokens, KVHeads, dim] floats. Either output is optional.
 func (s *Sequence) Read(layer, first int, keys, values Tensor) (err error) {
 	c := begin()

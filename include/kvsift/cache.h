@@ -27,6 +27,26 @@ extern "C" {
 /** A pool of pages. Different threads may use different sequences of one cache at once. */
 typedef struct kvs_cache kvs_cache;
 
+/** Bits of kvs_rope::flags. */
+enum kvs_rope_flag {
+  /** Pair i is channels `start + 2 * i` and the next, as in GPT-J. Otherwise it is `start + i` and
+   * `start + i + frequency_count`, as in GPT-NeoX. */
+  KVS_ROPE_INTERLEAVED = 1
+};
+
+/**
+ * How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
+ * `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
+ */
+typedef struct kvs_rope {
+  uint64_t struct_size; /**< `sizeof(kvs_rope)`. */
+  /** `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20. */
+  const double* frequencies;
+  int64_t frequency_count; /**< The number of pairs, at least 1. */
+  int64_t start;           /**< The first of the `2 * frequency_count` channels that turn. */
+  uint64_t flags;          /**< #kvs_rope_flag bits. */
+} kvs_rope;
+
 /** Bits of kvs_layer::flags. */
 enum kvs_layer_flag {
   /** Cross-layer KV sharing: the layer stores nothing and reads kvs_layer::source_layer, whose
@@ -61,6 +81,14 @@ typedef struct kvs_layer {
    * "bf16" by default, and may be any codec's format but "fp8". The raw tokens that await
    * compression count against the budget too. */
   int64_t ratio;
+  /** How the model has turned the keys that it appends, for kvs_sequence_shift(); or null. With
+   * #KVS_LAYER_VALUES_IN_KEYS, its channels must follow the values'. The two channels of a pair get
+   * one divisor. An entry layer takes none. */
+  const kvs_rope* rope;
+  /** With a `window`, every query also sees this many first tokens, whose pages are neither freed
+   * nor sealed. A call's own window, chunks and masks can still hide them, and a search of the
+   * index leaves them out once pages are freed. An entry layer keeps none. */
+  int64_t keep_first;
 } kvs_layer;
 
 /** Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`. */
@@ -107,7 +135,8 @@ typedef struct kvs_layer_info {
   /** The kernels that attend to its keys and values, such as "avx2 fib4:int8 fib4:int8". It lives
    * as long as the cache. */
   const char* kernel;
-  int64_t ratio; /**< As described. */
+  int64_t ratio;      /**< As described. */
+  int64_t keep_first; /**< As described, or 0 without a window. */
 } kvs_layer_info;
 
 /**

@@ -18,26 +18,6 @@
 extern "C" {
 #endif
 
-/** Bits of kvs_rope::flags. */
-enum kvs_rope_flag {
-  /** Pair i is channels `start + 2 * i` and the next, as in GPT-J. Otherwise it is `start + i` and
-   * `start + i + frequency_count`, as in GPT-NeoX. */
-  KVS_ROPE_INTERLEAVED = 1
-};
-
-/**
- * How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
- * `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
- */
-typedef struct kvs_rope {
-  uint64_t struct_size; /**< `sizeof(kvs_rope)`. */
-  /** `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20. */
-  const double* frequencies;
-  int64_t frequency_count; /**< The number of pairs, at least 1. */
-  int64_t start;           /**< The first of the `2 * frequency_count` channels that turn. */
-  uint64_t flags;          /**< #kvs_rope_flag bits. */
-} kvs_rope;
-
 /**
  * The keys and values of `count` sequences, in one of three layouts. Integers are on the context's
  * device, and are int32 or int64 unless a field names one.

@@ -1,6 +1,6 @@
 /**
  * @file
- * @brief The tokens of one request: reserving, appending, forking, truncating and reading.
+ * @brief The tokens of one request: reserving, appending, forking, cutting and reading.
  *
  * A batch is `count` different sequences of one cache, with `count + 1` offsets in host memory.
  * Rows `[offsets[i], offsets[i + 1])` of a tensor belong to sequence i, so the offsets start at 0,
@@ -60,6 +60,7 @@ KVS_API void kvs_sequence_destroy(kvs_sequence* sequence);
  * @param sequence A sequence.
  * @param layer Counts from 0.
  * @param[out] first If not null, receives the oldest position held: 0 unless a window freed pages.
+ *     The layer's `keep_first` tokens are held besides.
  * @param[out] length If not null, receives the number of tokens appended and not truncated. An
  *     entry layer holds `length / ratio` entries.
  * @return Null, #KVS_INVALID_ARGUMENT or #KVS_OUT_OF_RANGE.
@@ -85,6 +86,31 @@ KVS_API kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t lay
  * @thread_safety Changes the sequence: no other call may be using it.
  */
 KVS_API kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length);
+
+/**
+ * Context shift: keeps the first tokens, drops those that follow, and moves the rest down, in every
+ * layer. The caller then uses the new positions, as with llama.cpp. It gives up any reservation.
+ *
+ * It frees whole pages, takes none and encodes nothing, so no error builds up. In a layer with a
+ * kvs_layer::rope, the moved keys count as turned back to their new positions, in attention, reads
+ * and searches. That is a pure rotation: a scale such as YaRN's is not applied again, and the
+ * frequencies must not change with the length. New keys are stored turned, and a channel that
+ * passes the page's range by it is clamped. A layer without a `rope` only loses the pages.
+ *
+ * What a window has freed stays hidden, even if the window now reaches back to it. Only the tokens
+ * that no shift has moved can be published as a prefix.
+ *
+ * @param sequence A sequence without entry layers. It can drop 2^31 - 1 tokens in all.
+ * @param keep Tokens that stay in place, rounded up to whole pages; at least every `keep_first`.
+ * @param drop Tokens to drop, rounded up to whole pages.
+ * @param[out] dropped If not null, receives `drop` as it was rounded.
+ * @return Null, #KVS_INVALID_ARGUMENT, #KVS_FAILED_PRECONDITION, or #KVS_OUT_OF_RANGE if a layer
+ *     has fewer tokens than the two rounded counts together.
+ * @ownership Borrows its arguments.
+ * @thread_safety Changes the sequence: no other call may be using it.
+ */
+KVS_API kvs_error* kvs_sequence_shift(kvs_sequence* sequence, int64_t keep, int64_t drop,
+                                      int64_t* dropped);
 
 /**
  * Decodes a range of tokens, or of an entry layer's entries.

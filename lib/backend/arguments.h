@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "backend/page_segments.h"
 #include "backend/page_writes.h"
 #include "backend/requests.h"
+#include "backend/rope.h"
 #include "codec/codec.h"
 #include "codec/page_layout.h"
 #include "core/tensor.h"
@@ -79,6 +81,7 @@ struct LayerStorage {
   bool zero_means = false;
   bool pooled = false;  // Its pages are a cache's or an index's, not the caller's.
   std::array<PageKind, kPageKinds> kinds{};
+  RopeRule rope{};  // In a cache, its frequencies are in device memory.
 };
 
 // Fits come first. Then sealed targets are written, because their sources may be reused as unsealed
@@ -101,14 +104,22 @@ struct ReadArgs {
   const float* divisors;  // [heads, key_dim], or null for 1s.
   int64_t first;
   int64_t count;
-  Tensor keys;    // [count, heads, key_dim], or not given.
-  Tensor values;  // [count, heads, value_dim], or not given.
+  Tensor keys;                       // [count, heads, key_dim], or not given.
+  Tensor values;                     // [count, heads, value_dim], or not given.
+  const int32_t* offsets = nullptr;  // Of the table's entries, or null for 0s.
 };
 
 // Some heads of an index. Its unsealed pages are scored from their keys.
 struct IndexView {
   PageRef Page(int64_t page) const {
     return table.given() ? table[page] : PageRef(static_cast<uint32_t>(page), true);
+  }
+  // The held tokens as ranges of one offset each. There is at least one.
+  int64_t run_count() const { return std::max<int64_t>(std::ssize(runs), 1); }
+  int32_t RunOffset(int64_t run) const { return runs.empty() ? 0 : runs[run].offset; }
+  Visible RunTokens(int64_t run) const {
+    return {run > 0 ? runs[run].first_page * kPageTokens : first_held,
+            run + 1 < run_count() ? runs[run + 1].first_page * kPageTokens : tokens};
   }
   const DeviceCodec& codec() const { return *layer->sealed().index; }
   const float* DivisorsOfHeads() const {
@@ -122,6 +133,7 @@ struct IndexView {
   int64_t first_head = 0;
   int64_t heads = 0;
   const float* divisors = nullptr;  // Of all the layer's heads, or null for 1s.
+  std::vector<OffsetRun> runs{};    // Empty unless it is a shifted sequence's.
 };
 
 // [rows, q_heads] queries in whatever form one backend scans with, where divisors are 1.

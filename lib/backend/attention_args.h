@@ -50,8 +50,9 @@ struct AttentionArgs : AttentionOptions {
   Tensor sinks;           // [q_heads] f32, or not given.
   Tensor output;          // [batch, rows, q_heads, value_dim]
   Tensor lse;             // [batch, rows, q_heads] f32, or not given.
-  bool marked = false;    // Whether any request may have marks.
-  RopeRule rope;          // For requests with offsets. Its frequencies are in host memory.
+  bool marked = false;    // Whether a caller's table has marks. A cache's has only offsets.
+  // Given if any request may have offsets. A caller's frequencies are in host memory.
+  RopeRule rope;
 
   // The sequences, in one of three forms: requests in host memory, requests in device memory, or
   // the caller's tensors, from which the backend makes requests.

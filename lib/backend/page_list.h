@@ -51,6 +51,12 @@ struct TableMarks {
   const int32_t* offsets = nullptr;
 };
 
+// Adjacent entries of a page table that have one offset.
+struct OffsetRun {
+  int64_t first_page;
+  int32_t offset;
+};
+
 // One sequence's pages in an entry layer of a cache. None of them is sealed.
 struct EntryChain {
   const PageRef* table = nullptr;

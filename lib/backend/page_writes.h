@@ -30,7 +30,8 @@ struct PageWrite {
   int64_t first_row = 0;
   const float* divisors = nullptr;  // [heads, key_dim], of a sealed source or target; null for 1s.
   Survivors survivors{};            // For a sealed target.
-  SlotBits dead = 0;  // Added slots of a sealed target that are not read, and are stored as zeros.
+  SlotBits dead = 0;   // Added slots of a sealed target that are not read, and are stored as zeros.
+  int32_t offset = 0;  // The page's position offset. Added keys are turned back by it.
 };
 
 // Fits divisors to some keys, from the start of a page: `kept` tokens that lie in `held`, then
@@ -45,8 +46,12 @@ struct DivisorFit {
   constexpr PageWrite Sample(int sample) const {
     const int64_t first = sample * pages() / samples() * kPageTokens;
     const int from_held = TokensInPage(kept - first);
-    return {from_held > 0 ? held[first / kPageTokens] : PageRef(), PageRef(), from_held,
-            TokensInPage(kept + added - first) - from_held, first_row + first + from_held - kept};
+    return {.source = from_held > 0 ? held[first / kPageTokens] : PageRef(),
+            .target = PageRef(),
+            .kept = from_held,
+            .added = TokensInPage(kept + added - first) - from_held,
+            .first_row = first_row + first + from_held - kept,
+            .offset = offset};
   }
   // The slots of that page which count.
   constexpr SlotBits Slots(int sample) const {
@@ -62,6 +67,7 @@ struct DivisorFit {
   int64_t first_row = 0;
   int64_t page_id = 0;  // Names the keys in the message of a check.
   SlotBits dead = 0;    // As in PageWrite, for the check of one page.
+  int32_t offset = 0;   // As in PageWrite.
 };
 
 // Both lists in device memory. All-zero entries do nothing, and follow those in use.

@@ -26,13 +26,26 @@ struct AttentionRequest {
   constexpr int64_t tokens() const { return paged_tokens + new_rows.count; }
   constexpr int64_t QueryPosition(int64_t query) const { return tokens() - queries.count + query; }
 
-  // No query from `first` to `last` sees a key outside this.
+  // The mask shows no query from `first` to `last` a key outside this.
+  constexpr Visible Wanted(const Mask& mask, int64_t first, int64_t last) const {
+    if (mask.tensor_reveals) return mask.Held(QueryPosition(first), tokens());
+    if (!mask.tree)
+      return {mask.Begin(QueryPosition(first)), mask.End(QueryPosition(last), tokens())};
+    // A draft's place may be well before its position.
+    return {mask.Begin(QueryPosition(0)),
+            QueryPosition(0) < mask.layer_end ? tokens() : mask.layer_end};
+  }
+  // The same, less what a window has freed. After a shift, a window can reach back that far.
   constexpr Visible Reach(const Mask& mask, int64_t first, int64_t last) const {
-    if (mask.tensor_reveals) return {mask.Oldest(QueryPosition(first)), tokens()};
-    if (mask.tree) return {mask.Begin(QueryPosition(0)), tokens()};
-    return {mask.Begin(QueryPosition(first)), mask.End(QueryPosition(last), tokens())};
+    const Visible wanted = Wanted(mask, first, last);
+    return mask.layer_window > 0 ? wanted.Within({first_held, kInt64Max}) : wanted;
   }
   constexpr Visible Reach(const Mask& mask) const { return Reach(mask, 0, queries.count - 1); }
+  // Whether a list may name that position.
+  constexpr bool Holds(const Mask& mask, int64_t position) const {
+    return position >= 0 && position < paged_tokens &&
+           (position >= first_held || position < mask.keep_first);
+  }
 
   // The slots that an entry shows, if its page is sealed.
   KVS_PORTABLE SlotBits SealedSlots(int64_t entry) const {
@@ -46,7 +59,7 @@ struct AttentionRequest {
   PageList table;
   int64_t paged_tokens = 0;
   RowRange new_rows;
-  int64_t first_held = 0;           // A window has freed the positions before this.
+  int64_t first_held = 0;           // A window has freed the positions before this, unless kept.
   int64_t index = 0;                // In the call's batch.
   RowRange sealed{};                // Sealed pages but for `gaps`, if known. The last may be cut.
   const float* divisors = nullptr;  // [heads, key_dim], of its sealed pages; null for 1s.

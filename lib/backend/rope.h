@@ -1,22 +1,59 @@
 // How a layer's rotary position embedding turns its keys. GPU kernels read this too.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <numbers>
+
+#include "core/portable.h"
 
 namespace kvs {
 
 struct RopeRule {
   static constexpr int64_t kMostPairs = 512;
 
+  bool operator==(const RopeRule&) const = default;
   constexpr bool given() const { return frequencies != nullptr; }
   // A pair's two channels.
   constexpr int64_t First(int64_t pair) const { return start + (interleaved ? 2 * pair : pair); }
   constexpr int64_t Second(int64_t pair) const { return First(pair) + (interleaved ? 1 : pairs); }
+  // For any channel: whether it turns, and then its pair and the pair's other channel.
+  constexpr bool Turns(int64_t channel) const {
+    return channel >= start && channel < start + 2 * pairs;
+  }
+  constexpr int64_t PairOf(int64_t channel) const {
+    const int64_t place = channel - start;
+    return interleaved ? place / 2 : place - (place < pairs ? 0 : pairs);
+  }
+  constexpr int64_t Partner(int64_t channel) const {
+    if (!Turns(channel)) return channel;
+    return First(PairOf(channel)) + Second(PairOf(channel)) - channel;
+  }
 
   const double* frequencies = nullptr;  // [pairs], in radians a position.
   int64_t pairs = 0;
   int64_t start = 0;
   bool interleaved = false;
 };
+
+struct CosSin {
+  float cosine;
+  float sine;
+};
+
+// In f64, since an f32 angle is off by up to 0.03 radians at a million tokens. This sums the Taylor
+// series of half the angle: a GPU's sincos spills an array to local memory, and libm's is slower.
+KVS_PORTABLE_INLINE CosSin CosSinOf(double angle) {
+  const double circles = angle * (std::numbers::inv_pi / 2);
+  const double half = (circles - ::rint(circles)) * std::numbers::pi;
+  double sine = 1;
+  double cosine = 1;
+  for (int n = 16; n > 0; n -= 2) {
+    sine = 1 - half * half * (1.0 / (n * (n + 1))) * sine;
+    cosine = 1 - half * half * (1.0 / (n * (n - 1))) * cosine;
+  }
+  sine *= half;
+  return {static_cast<float>(1 - 2 * sine * sine), static_cast<float>(2 * sine * cosine)};
+}
 
 }  // namespace kvs

@@ -91,8 +91,8 @@ constexpr SparseRequest WithoutPadding(const SparseRequest& request, Visible unp
 }
 
 // How many of the positions in `reach` are shown, and are not candidates in `pages`.
-KVS_PORTABLE inline int64_t TokensReadExactly(const AttentionRequest& request, Visible reach,
-                                              RowRange pages) {
+KVS_PORTABLE inline int64_t TokensBeside(const AttentionRequest& request, Visible reach,
+                                         RowRange pages) {
   const Visible sampled{pages.first * kPageTokens, (pages.first + pages.count) * kPageTokens};
   if (request.marks.slot_masks == nullptr && request.gaps.entries == 0)
     return reach.size() - reach.Within(sampled).size();
@@ -105,6 +105,13 @@ KVS_PORTABLE inline int64_t TokensReadExactly(const AttentionRequest& request, V
         CountSlots(request.marks.Shown(entry) >> at % kPageTokens << (kPageTokens - (end - at)));
   }
   return count;
+}
+
+// How many tokens one query reads other than by a draw from `pages`.
+KVS_PORTABLE inline int64_t TokensReadExactly(const AttentionRequest& request, const Mask& mask,
+                                              int64_t query, Visible unpadded, RowRange pages) {
+  return TokensBeside(request, request.Reach(mask, query, query).Within(unpadded), pages) +
+         request.Reach(mask.OfKeptTokens(), query, query).Within(unpadded).size();
 }
 
 // Each of these may be left out.

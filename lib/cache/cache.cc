@@ -19,7 +19,7 @@ Status CheckOptions(const CacheOptions& options) {
 int64_t BytesToHold(const Layer& layer, int64_t tokens, int64_t sequences) {
   tokens = std::max<int64_t>(layer.RowsAt(tokens), 1);
   sequences = std::min(sequences, tokens);
-  const int64_t first_pages = layer.seals() ? 1 : 0;
+  const int64_t first_pages = layer.ExactPages();
   const int64_t pages = std::min(sequences + (tokens - sequences) / kPageTokens,
                                  sequences * (layer.MostPages() + first_pages));
   // Copy-on-write: a shared page is freed only after all its sharers have copied it.
@@ -50,6 +50,7 @@ StatusOr<std::shared_ptr<Cache>> Cache::Make(std::shared_ptr<Backend> backend,
   KVS_ASSIGN(cache->layers_, LayerSet::Make(specs, options, make));
   for (Layer& layer : cache->layers_.stored())
     layer.kernel_name = KernelNameOf(*cache->backend_, layer);
+  KVS_TRY(cache->UploadRopes());
   KVS_TRY(cache->MakePool(options));
   return cache;
 }
@@ -65,6 +66,22 @@ StatusOr<int> Cache::StoredIndex(int64_t layer) const {
   if (!stored_layers()[stored].holds_entries()) return stored;
   return Invalid("layer %d holds entries, not keys and values; use latent attention or the indexer",
                  layer);
+}
+
+// Layers with equal frequencies share one copy, so that their storage stays equal.
+Status Cache::UploadRopes() {
+  for (Layer& layer : layers_.stored()) {
+    RopeRule& rope = layer.storage.rope;
+    if (!rope.given()) continue;
+    auto& copy = frequencies_[{rope.frequencies, rope.frequencies + rope.pairs}];
+    if (copy == nullptr) {
+      const int64_t bytes = rope.pairs * int64_t{sizeof(double)};
+      KVS_ASSIGN(copy, backend_->Allocate(bytes));
+      copy->Upload(0, rope.frequencies, bytes);
+    }
+    rope.frequencies = reinterpret_cast<const double*>(copy->data());
+  }
+  return OkStatus();
 }
 
 Status Cache::MakePool(const CacheOptions& options) {

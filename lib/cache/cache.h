@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -53,10 +54,12 @@ class Cache {
  private:
   explicit Cache(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
 
+  Status UploadRopes();
   Status MakePool(const CacheOptions& options);
 
   std::shared_ptr<Backend> backend_;
   LayerSet layers_;
+  std::map<std::vector<double>, std::unique_ptr<DeviceBuffer>> frequencies_;
   std::mutex mutex_;
   std::unique_ptr<PagePool> pool_;
   PrefixStore prefixes_;

@@ -1,5 +1,7 @@
 #include "cache/layer.h"
 
+#include <cmath>
+
 namespace kvs {
 
 Status CheckSide(const char* dim_name, int64_t dim, const char* format_name, const Format& format) {
@@ -15,6 +17,25 @@ Status CheckSide(const char* dim_name, int64_t dim, const char* format_name, con
 Status CheckIndexFormat(const char* name, const Format& format) {
   return format.fib() ? OkStatus()
                       : Invalid("%s is %s; an index needs a FibQuant format", name, format.name());
+}
+
+Status CheckRope(const RopeRule& rope, const LayerStorage& layer) {
+  constexpr double kMostFrequency = 0x1p20;
+  if (rope.start < 0 || rope.start > layer.key_dim - 2 * rope.pairs) {
+    return Invalid("rope turns %d channels from start = %d; they must lie within key_dim = %d",
+                   2 * rope.pairs, rope.start, layer.key_dim);
+  }
+  if (layer.values_in_keys && rope.start < layer.value_dim) {
+    return Invalid(
+        "rope.start is %d; the keys' first %d channels are the values, which must not turn",
+        rope.start, layer.value_dim);
+  }
+  for (int64_t pair = 0; pair < rope.pairs; ++pair) {
+    if (std::fabs(rope.frequencies[pair]) <= kMostFrequency) continue;
+    return Invalid("rope.frequencies[%d] is %g; it must be finite, and at most 2^20", pair,
+                   rope.frequencies[pair]);
+  }
+  return OkStatus();
 }
 
 Status CheckIndexed(const Layer& layer, int64_t number) {

@@ -17,6 +17,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "backend/arguments.h"
 
@@ -27,6 +28,18 @@ inline constexpr int64_t kMaxHeads = 1024;
 inline constexpr int64_t kMaxHeadDim = 1024;
 inline constexpr int64_t kMaxTokens = (int64_t{1} << 31) - 1;
 inline constexpr int64_t kFitPages = 2;  // A sequence's divisors come from its first pages.
+
+// Owns a RopeRule's frequencies.
+struct Rope {
+  bool operator==(const Rope&) const = default;
+  RopeRule Rule() const {
+    return {frequencies.data(), std::ssize(frequencies), start, interleaved};
+  }
+
+  std::vector<double> frequencies;
+  int64_t start = 0;
+  bool interleaved = false;
+};
 
 struct LayerSpec {
   int64_t heads = 0;
@@ -39,16 +52,36 @@ struct LayerSpec {
   bool values_in_keys = false;
   int64_t ratio = 0;              // Tokens for each entry, or 0 unless it is an entry layer.
   std::optional<int64_t> source;  // Cross-layer sharing: the layer whose pages it reads.
+  int64_t keep_first = 0;         // 0 without a window.
+  std::optional<Rope> rope;
 };
 
 // Checks the head size of the keys or the values, and that `format` can hold such vectors.
 Status CheckSide(const char* dim_name, int64_t dim, const char* format_name, const Format& format);
 Status CheckIndexFormat(const char* name, const Format& format);
+// Checks a given one's frequencies, and that it turns no channel of the values or past the keys.
+Status CheckRope(const RopeRule& rope, const LayerStorage& layer);
 
 // At ratio 4, an entry pools the window before its own too, and raw rows are twice as wide.
 constexpr int64_t WindowsPooled(int64_t ratio) { return ratio == 4 ? 2 : 1; }
 
 using PageCounts = std::array<int64_t, kPageKinds>;
+
+// The entries [first, end) of a page table, whose pages a window has freed. It keeps those before.
+struct FreedPages {
+  int64_t count() const { return end - first; }
+  bool Has(int64_t page) const { return page >= first && page < end; }
+  // The first page from `page` on that is held.
+  int64_t Skip(int64_t page) const { return Has(page) ? end : page; }
+  // These two are inverses: how many held pages come before `page`, and the page after that many.
+  int64_t HeldBefore(int64_t page) const {
+    return page - std::clamp<int64_t>(page - first, 0, count());
+  }
+  int64_t PageAfter(int64_t held) const { return held < first ? held : held + count(); }
+
+  int64_t first = 0;
+  int64_t end = 0;
+};
 
 struct Layer {
   bool seals() const { return storage.sealed().keys != nullptr; }
@@ -63,7 +96,14 @@ struct Layer {
                          SaturatingMul(pages[kSealed], storage.sealed().layout.bytes));
   }
 
-  // In a sequence of `length` tokens, pages [1, SealEnd) are due to be sealed.
+  // A window never frees the first KeptPages, and the first ExactPages are never sealed.
+  int64_t KeptPages() const { return CeilDiv(keep_first, kPageTokens); }
+  int64_t ExactPages() const { return std::max<int64_t>(KeptPages(), seals() ? 1 : 0); }
+  FreedPages FreedBefore(int64_t oldest_page) const {
+    return oldest_page > KeptPages() ? FreedPages{KeptPages(), oldest_page} : FreedPages();
+  }
+
+  // In a sequence of `length` tokens, pages [ExactPages, SealEnd) are due to be sealed.
   int64_t SealEnd(int64_t length) const {
     return seals() ? std::max<int64_t>(length - seal_delay, 0) / kPageTokens : 0;
   }
@@ -72,11 +112,12 @@ struct Layer {
   // may free before page 1 is full.
   int64_t FirstFitPage() const { return window > 0 && window <= kPageTokens ? 1 : 0; }
 
-  // The oldest page to keep once an append has raised the length from `before` to `after`.
+  // The window's oldest page once an append has raised the length from `before` to `after`; 0 if it
+  // has freed none.
   int64_t OldestKept(int64_t before, int64_t after) const {
     if (window == 0) return 0;
     const int64_t earliest = has_readers ? std::min(after - rollback, before) : after - rollback;
-    return std::max<int64_t>(earliest - window, 0) / kPageTokens;
+    return FreedBefore((earliest - window) / kPageTokens).end;
   }
 
   // The least length, other than 0, that a chain can be cut to after freeing the positions before
@@ -85,12 +126,12 @@ struct Layer {
     return first == 0 ? 0 : first + std::max<int64_t>(window - 1, 1);
   }
 
-  // The most pages that a sequence holds, however long it is.
+  // The most pages that a sequence holds, however long it is, not counting ExactPages.
   int64_t MostPages() const {
     return window == 0 || has_readers ? kMaxTokens : CeilDiv(window + rollback, kPageTokens) + 1;
   }
 
-  // The most unsealed pages that a sequence holds, not counting page 0 of a layer that seals.
+  // The most unsealed pages that a sequence holds, likewise.
   int64_t MostRecentPages() const {
     return std::min(MostPages(),
                     seals() ? CeilDiv(seal_delay + kPageTokens - 1, kPageTokens) : kMaxTokens);
@@ -99,6 +140,7 @@ struct Layer {
   LayerStorage storage;
   std::array<int, 2> size_classes{};
   int64_t window = 0;
+  int64_t keep_first = 0;
   int64_t ratio = 0;
   int64_t rollback = 0;
   int64_t seal_delay = 0;    // Tokens that must follow a page before it is sealed.

@@ -10,9 +10,18 @@ Status CheckEntrySpec(const LayerSpec& spec) {
   if (spec.index) return Invalid("index is %s; an entry layer has none", spec.index->name());
   if (spec.ratio > 1 && spec.window != 0)
     return Invalid("window is %d; only entries of ratio 1 can have one", spec.window);
+  if (spec.rope) return Invalid("rope is given; an entry layer cannot be shifted");
+  if (spec.keep_first != 0)
+    return Invalid("keep_first is %d; an entry layer's window keeps no tokens", spec.keep_first);
   if (spec.keys.encoding == Encoding::kFp8)
     return Invalid("keys is fp8; entries carry their scales, so use fp8_scaled or fp8_latent");
   return OkStatus();
+}
+
+// Without its pages.
+LayerStorage SizesOf(const LayerSpec& spec) {
+  return {static_cast<int>(spec.heads), static_cast<int>(spec.key_dim),
+          static_cast<int>(spec.value_dim), spec.values_in_keys};
 }
 
 Status CheckSpec(const LayerSpec& spec, int64_t index) {
@@ -34,7 +43,8 @@ Status CheckSpec(const LayerSpec& spec, int64_t index) {
     return Invalid("value_dim is %d; a slice of the keys has at most key_dim = %d", spec.value_dim,
                    spec.key_dim);
   }
-  return OkStatus();
+  KVS_TRY(CheckRange("keep_first", spec.keep_first, 0, spec.window > 0 ? kMaxTokens : 0));
+  return spec.rope ? CheckRope(spec.rope->Rule(), SizesOf(spec)) : OkStatus();
 }
 
 }  // namespace
@@ -63,7 +73,7 @@ StatusOr<LayerSet> LayerSet::Make(std::span<const LayerSpec> specs, const CacheO
   LayerSet set;
   set.options_ = options;
   set.specs_.assign(specs.begin(), specs.end());
-  for (const LayerSpec& spec : specs) KVS_TRY(set.Add(spec, make));
+  for (const LayerSpec& spec : set.specs_) KVS_TRY(set.Add(spec, make));
   return set;
 }
 
@@ -104,12 +114,14 @@ Status LayerSet::AddEntryLayer(const LayerSpec& spec, CodecSet::Maker make) {
 
 Status LayerSet::AddTokenLayer(const LayerSpec& spec, CodecSet::Maker make) {
   Layer layer;
-  layer.storage = {static_cast<int>(spec.heads), static_cast<int>(spec.key_dim),
-                   static_cast<int>(spec.value_dim), spec.values_in_keys, options_.recent_type};
+  layer.storage = SizesOf(spec);
+  layer.storage.mean_type = options_.recent_type;
+  if (spec.rope) layer.storage.rope = spec.rope->Rule();
   // An index's page means must hold the keys' range.
   if (!spec.keys.compressed())
     layer.storage.mean_type = spec.keys.type() == Type::kF16 ? Type::kF16 : Type::kBf16;
   layer.window = spec.window;
+  layer.keep_first = spec.keep_first;
   layer.rollback = options_.max_rollback;
   layer.seal_delay = std::max(options_.recent_tokens, options_.max_rollback);
   const auto unsealed = [&](const Format& format) {

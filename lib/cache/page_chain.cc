@@ -7,16 +7,25 @@ namespace kvs {
 
 int64_t PageChain::FirstUnsettledPage() const {
   int64_t page = length_ / kPageTokens;
-  while (layer_->seals() && page > std::max<int64_t>(oldest_page_, 1) && !table_[page - 1].sealed())
-    --page;
+  const int64_t first = std::max(oldest_page_, FirstSealable());
+  while (layer_->seals() && page > first && !table_[page - 1].sealed()) --page;
   return page;
 }
 
 RowRange PageChain::SealedPages() const {
-  const int64_t first = std::max<int64_t>(oldest_page_, 1);
+  const int64_t first = std::max(oldest_page_, FirstSealable());
   int64_t end = layer_->seals() ? table_.size() : 0;
   while (end > first && !table_[end - 1].sealed()) --end;
   return {first, std::max<int64_t>(end - first, 0)};
+}
+
+std::vector<OffsetRun> PageChain::Runs() const {
+  std::vector<OffsetRun> runs;
+  for (int64_t page = oldest_page_; last_offset() != 0 && page < table_.size(); ++page) {
+    if (runs.empty() || runs.back().offset != table_.Offset(page))
+      runs.push_back({page, table_.Offset(page)});
+  }
+  return runs;
 }
 
 PageCounts PageChain::SparesToReserve(const PagePool& pool, int64_t tokens) const {
@@ -26,11 +35,13 @@ PageCounts PageChain::SparesToReserve(const PagePool& pool, int64_t tokens) cons
   const bool tail_writable =
       tail < table_.size() && !table_[tail].sealed() && IsExclusive(pool, table_[tail]);
   const int64_t unsettled = FirstUnsettledPage();
-  // A sealing layer's first page is never recycled, so it is counted apart.
-  const int64_t first_recent = layer_->seals() ? 1 : 0;
-  const int64_t first_page = tail < first_recent && !tail_writable ? 1 : 0;
-  const int64_t opened = CeilDiv(length, kPageTokens) - tail - (tail_writable ? 1 : 0) - first_page;
-  const int64_t sealed = layer_->SealEnd(length) - std::max<int64_t>(unsettled, 1);
+  // The exact pages are never recycled, so they are counted apart.
+  const int64_t first_recent = layer_->ExactPages();
+  const int64_t first_new = tail + (tail_writable ? 1 : 0);
+  const int64_t end = CeilDiv(length, kPageTokens);
+  const int64_t exact = std::max<int64_t>(std::min(first_recent, end) - first_new, 0);
+  const int64_t opened = end - first_new - exact;
+  const int64_t sealed = layer_->SealEnd(length) - std::max(unsettled, FirstSealable());
 
   // Unshared pages become spares again when they are sealed or leave the window.
   PageCounts recycled{};
@@ -38,8 +49,8 @@ PageCounts PageChain::SparesToReserve(const PagePool& pool, int64_t tokens) cons
   for (int64_t page = std::max(from, first_recent); page < table_.size(); ++page) {
     if (IsExclusive(pool, table_[page])) ++recycled[table_[page].kind()];
   }
-  return {first_page + std::max<int64_t>(
-                           std::min(opened, layer_->MostRecentPages() - recycled[kUnsealed]), 0),
+  return {exact + std::max<int64_t>(
+                      std::min(opened, layer_->MostRecentPages() - recycled[kUnsealed]), 0),
           std::max<int64_t>(std::min(sealed, layer_->MostPages() + 1 - recycled[kSealed]), 0)};
 }
 
@@ -69,8 +80,9 @@ Status PageChain::PlanDivisors(Backend& backend, RowRange rows, AppendPlan& plan
   const LayerStorage& storage = layer_->storage;
   if (!storage.levels_keys()) return OkStatus();
   // Until the pages to fit on are full, divisors may change unless some keys are encoded with them.
-  const bool settled = length_ >= kFitPages * kPageTokens ? divisors_.given() || HasCodes()
-                                                          : HasCodes() && storage.compresses_keys();
+  const bool settled = length_ >= kFitPages * kPageTokens
+                           ? divisors_.given() || HasCodes()
+                           : HasCodes() && (storage.compresses_keys() || FirstSealable() == 0);
   if (settled) return OkStatus();
   plan.divisors = {};
 
@@ -86,7 +98,8 @@ Status PageChain::PlanDivisors(Backend& backend, RowRange rows, AppendPlan& plan
                         .kept = static_cast<int>(first_added - begin),
                         .skips_first = first_page == 0,
                         .added = end - first_added,
-                        .first_row = rows.first + first_added - length_};
+                        .first_row = rows.first + first_added - length_,
+                        .offset = plan.offset};
   return OkStatus();
 }
 
@@ -96,15 +109,17 @@ Status PageChain::PlanAppend(Backend& backend, const PagePool& pool, RowRange ro
   plan.oldest_page = oldest_page_;
   plan.reopened = reopened_;
   plan.divisors = divisors_;
+  plan.offset = last_offset();
   if (rows.count == 0) return OkStatus();
   plan.oldest_page = std::max(oldest_page_, layer_->OldestKept(length_, plan.length));
   const int64_t end = CeilDiv(plan.length, kPageTokens);
-  const int64_t seal_end = layer_->SealEnd(plan.length);
+  const Visible due{FirstSealable(), layer_->SealEnd(plan.length)};  // In pages.
+  const FreedPages freed = layer_->FreedBefore(plan.oldest_page);
 
   // Refuse an absurd size before the work grows with it.
-  const int64_t first_new = std::max(table_.size(), plan.oldest_page);
-  const int64_t new_sealed = std::max<int64_t>(seal_end - std::max<int64_t>(first_new, 1), 0);
-  if (const int64_t bytes = layer_->Bytes({end - first_new - new_sealed, new_sealed});
+  const int64_t new_pages = freed.HeldBefore(end) - freed.HeldBefore(table_.size());
+  const int64_t new_sealed = due.Within({std::max(table_.size(), freed.end), end}).size();
+  if (const int64_t bytes = layer_->Bytes({new_pages - new_sealed, new_sealed});
       bytes > pool.budget()) {
     return pool.CheckRoom(bytes);
   }
@@ -115,14 +130,15 @@ Status PageChain::PlanAppend(Backend& backend, const PagePool& pool, RowRange ro
       return plan.reusable[page.kind()].push_back(page.id());
     plan.given_up.push_back(page);
   };
-  for (int64_t page = oldest_page_; page < std::min(plan.oldest_page, table_.size()); ++page)
+  for (int64_t page = std::max(oldest_page_, freed.first);
+       page < std::min(freed.end, table_.size()); ++page)
     give_up(table_[page], true);
   if (reopened_.given() && reopened_.page < plan.oldest_page)
     give_up(std::exchange(plan.reopened, {}).survivors.page, true);
   PageCounts targets{};
-  for (int64_t page = std::max(FirstUnsettledPage(), plan.oldest_page); page < end; ++page) {
+  for (int64_t page = freed.Skip(FirstUnsettledPage()); page < end; page = freed.Skip(page + 1)) {
     const PageRef old = table_[page];
-    const bool seal = page >= 1 && page < seal_end;
+    const bool seal = page >= due.begin && page < due.end;
     const int kept = TokensInPage(length_ - page * kPageTokens);
     const int added = TokensInPage(plan.length - page * kPageTokens) - kept;
     if (added == 0 && !seal) continue;
@@ -132,6 +148,7 @@ Status PageChain::PlanAppend(Backend& backend, const PagePool& pool, RowRange ro
                     added,
                     rows.first + page * kPageTokens + kept - length_,
                     plan.divisors.data()};
+    if (added > 0) write.offset = plan.offset;
     const bool reopens = old.exists() && old.sealed() && layer_->storage.compresses();
     if (reopens) plan.reopened = {page, {old, kept}};
     if (seal && plan.reopened.Is(page)) {
@@ -175,8 +192,11 @@ void PageChain::Advance(const AppendPlan& plan, const PageWrites& writes) noexce
   oldest_page_ = plan.oldest_page;
   reopened_ = plan.reopened;
   divisors_ = plan.divisors;
+  for (const AppendPlan::Move& move : plan.moves) {
+    table_.Set(move.page, writes[move.write].target);
+    if (move.page >= table_.size()) table_.SetOffset(move.page, plan.offset);
+  }
   table_.Resize(CeilDiv(length_, kPageTokens));
-  for (const AppendPlan::Move& move : plan.moves) table_.Set(move.page, writes[move.write].target);
   if (!plan.moves.empty()) table_.Publish(plan.moves.front().page);
 }
 
@@ -184,7 +204,7 @@ void PageChain::Settle(PagePool& pool, const AppendPlan& plan) noexcept {
   const bool reserving = reserved_tokens() > 0;
   const auto give_up = [&](PageRef page) {
     if (reserving && IsExclusive(pool, page)) return spares_[page.kind()].push_back(page.id());
-    pool.Release(layer_->ClassOf(page), page.id());
+    Release(pool, page);
   };
   for (int kind = 0; kind < kPageKinds; ++kind) {
     spares_[kind].resize(spares_[kind].size() - plan.spares_needed[kind]);
@@ -197,17 +217,27 @@ void PageChain::Settle(PagePool& pool, const AppendPlan& plan) noexcept {
 void PageChain::Share(PagePool& pool, int64_t length, const ChainPrefix& prefix) noexcept {
   length_ = length;
   table_.Resize(CeilDiv(length, kPageTokens));
-  oldest_page_ = std::min(prefix.oldest_page, table_.size());
+  oldest_page_ = table_.size() > std::ssize(prefix.kept) ? prefix.oldest_page : 0;
   const auto share = [&](PageRef page) { pool.Share(layer_->ClassOf(page), page.id()); };
-  for (int64_t at = oldest_page_; at < table_.size(); ++at) {
-    table_.Set(at, prefix.pages[at - oldest_page_]);
+  const FreedPages gap = freed();
+  for (int64_t at = gap.Skip(0); at < table_.size(); at = gap.Skip(at + 1)) {
+    table_.Set(at, at < prefix.oldest_page ? prefix.kept[at] : prefix.pages[at - oldest_page_]);
     share(table_[at]);
   }
-  table_.Publish(oldest_page_);
+  table_.PublishHeld(gap);
   reopened_ = prefix.reopened.CutTo(length);
   if (reopened_.given()) share(reopened_.survivors.page);
   divisors_ = prefix.divisors;
   ForgetStaleDivisors();
+}
+
+void PageChain::Fork(PagePool& pool, const PageChain& source) noexcept {
+  const FreedPages gap = source.freed();
+  const int64_t end = source.last_offset() != 0 ? source.table_.size() : 0;
+  for (int64_t at = gap.Skip(0); at < end; at = gap.Skip(at + 1))
+    table_.SetOffset(at, source.table_.Offset(at));
+  Share(pool, source.length_, source.Whole());
+  shifts_ = source.shifts_;
 }
 
 void PageChain::AdoptSpares(const ChainExtent& extent, Divisors divisors) noexcept {
@@ -225,23 +255,62 @@ void PageChain::AdoptSpares(const ChainExtent& extent, Divisors divisors) noexce
     for (int64_t ordinal = 0; ordinal < std::ssize(ids); ++ordinal)
       table_.Set(extent.PageOf(kind, ordinal), PageRef(ids.rbegin()[ordinal], kind == kSealed));
   }
-  table_.Publish(oldest_page_);
+  shifts_ = extent.shifts;
+  for (int64_t page = 0; page < extent.kept_pages; ++page) table_.SetOffset(page, 0);
+  int64_t end = table_.size();
+  for (auto run = extent.runs.rbegin(); run != extent.runs.rend(); ++run) {
+    while (end > run->first_page) table_.SetOffset(--end, run->offset);
+  }
+  table_.PublishHeld(freed());
 }
 
 void PageChain::Truncate(PagePool& pool, int64_t length) noexcept {
   reserved_length_ = 0;
   DropSpares(pool, {});
-  if (length >= length_) return;
-  const int64_t pages = CeilDiv(length, kPageTokens);
-  for (int64_t page = table_.size() - 1; page >= std::max(pages, oldest_page_); --page) {
-    pool.Release(layer_->ClassOf(table_[page]), table_[page].id());
+  if (length < length_) {
+    const int64_t pages = CeilDiv(length, kPageTokens);
+    const FreedPages gap = freed();
+    for (int64_t held = gap.HeldBefore(table_.size()); held-- > gap.HeldBefore(pages);)
+      Release(pool, table_[gap.PageAfter(held)]);
+    if (KeepsAll(length)) oldest_page_ = shifts_.floor_page = 0;
+    table_.Resize(pages);
+    length_ = length;
+    const ReopenedPage before = std::exchange(reopened_, reopened_.CutTo(length));
+    if (before.given() && !reopened_.given()) Release(pool, before.survivors.page);
+    ForgetStaleDivisors();
   }
-  table_.Resize(pages);
-  length_ = length;
-  oldest_page_ = std::min(oldest_page_, pages);
-  const ReopenedPage before = std::exchange(reopened_, reopened_.CutTo(length));
-  if (before.given() && !reopened_.given())
-    pool.Release(layer_->ClassOf(before.survivors.page), before.survivors.page.id());
+  if (length_ > shifts_.in_place) return;
+  // No moved token is left. New ones extend the prefix, unless their window is cut short.
+  shifts_.in_place = reaches_past_floor() ? RoundDown(length_, kPageTokens) : kInt64Max;
+}
+
+void PageChain::Shift(PagePool& pool, RowRange dropped) noexcept {
+  Truncate(pool, length_);
+  const int64_t end = dropped.first + dropped.count;
+  const int64_t tokens = dropped.count * kPageTokens;
+  for (int64_t page = std::max(dropped.first, oldest_page_); page < end; ++page)
+    Release(pool, table_[page]);
+  const int64_t moved = layer_->storage.rope.given() ? tokens : 0;
+  for (int64_t page = std::max(end, oldest_page_); page < table_.size(); ++page) {
+    table_.Set(page - dropped.count, table_[page]);
+    table_.SetOffset(page - dropped.count, static_cast<int32_t>(table_.Offset(page) - moved));
+  }
+  table_.Resize(table_.size() - dropped.count);
+  length_ -= tokens;
+
+  // A window that loses pages reaches further back than it did.
+  const bool reaches_back = oldest_page_ < end || reaches_past_floor();
+  if (oldest_page_ > dropped.first)
+    oldest_page_ = layer_->FreedBefore(std::max(dropped.first, oldest_page_ - dropped.count)).end;
+  shifts_ = {std::min(shifts_.in_place, dropped.first * kPageTokens),
+             reaches_back ? oldest_page_ : 0};
+  table_.Publish(std::max(dropped.first, oldest_page_));
+
+  if (reopened_.given() && reopened_.page >= end) {
+    reopened_.page -= dropped.count;
+  } else if (reopened_.given() && reopened_.page >= dropped.first) {
+    Release(pool, std::exchange(reopened_, {}).survivors.page);
+  }
   ForgetStaleDivisors();
 }
 

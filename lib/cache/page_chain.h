@@ -31,12 +31,21 @@ struct ReopenedPage {
   Survivors survivors;
 };
 
+// What shifts have done to a chain, besides giving its pages offsets.
+struct ShiftHistory {
+  // So many first tokens have never moved, and so are still a prefix of what was appended.
+  int64_t in_place = kInt64Max;
+  // While this is the window's oldest page, the window may reach back past it, and sees less.
+  int64_t floor_page = 0;
+};
+
 // A view of a chain's first pages, for another chain to share. It holds no page references.
 struct ChainPrefix {
   int64_t oldest_page = 0;
-  std::span<const PageRef> pages;
+  std::span<const PageRef> pages;  // From the oldest on.
   ReopenedPage reopened;
   Divisors divisors;
+  std::span<const PageRef> kept;  // Those before the freed ones.
 };
 
 // An append that has been worked out but has changed nothing yet.
@@ -49,6 +58,7 @@ struct AppendPlan {
 
   int64_t length = 0;
   int64_t oldest_page = 0;
+  int32_t offset = 0;  // Of the pages that get new tokens.
   absl::InlinedVector<Move, 2> moves;
   absl::InlinedVector<PageRef, 4> given_up;  // To release afterwards; not reusable.
   // Unshared pages that this append replaces, and whose memory it may reuse; by kind.
@@ -62,11 +72,13 @@ struct AppendPlan {
 // Which pages a chain holds, and of what kind.
 struct ChainExtent {
   int64_t end_page() const { return CeilDiv(length, kPageTokens); }
-  PageCounts pages() const { return {end_page() - oldest_page - sealed.count, sealed.count}; }
+  FreedPages freed() const { return {kept_pages, oldest_page}; }
+  PageCounts pages() const { return {freed().HeldBefore(end_page()) - sealed.count, sealed.count}; }
   // The table index of the `ordinal`-th page of that kind.
   int64_t PageOf(int kind, int64_t ordinal) const {
     if (kind == kSealed) return sealed.first + ordinal;
-    return oldest_page + ordinal + (oldest_page + ordinal < sealed.first ? 0 : sealed.count);
+    const int64_t page = freed().PageAfter(ordinal);
+    return page + (page < sealed.first ? 0 : sealed.count);
   }
 
   int64_t length = 0;
@@ -74,6 +86,9 @@ struct ChainExtent {
   RowRange sealed;
   int survivors = 0;  // Tokens in a ReopenedPage. pages() does not count its old sealed page.
   bool has_divisors = false;
+  int64_t kept_pages = 0;         // Those before the freed ones.
+  std::vector<OffsetRun> runs{};  // As from PageChain::Runs.
+  ShiftHistory shifts{};
 };
 
 class PageChain {
@@ -84,6 +99,7 @@ class PageChain {
   const PageTable& table() const { return table_; }
   int64_t length() const { return length_; }
   int64_t oldest_page() const { return oldest_page_; }
+  FreedPages freed() const { return layer_->FreedBefore(oldest_page_); }
   int64_t first_position() const { return oldest_page_ * kPageTokens; }
   const ReopenedPage& reopened() const { return reopened_; }
   const Divisors& divisors() const { return divisors_; }
@@ -92,12 +108,38 @@ class PageChain {
   // Sealed pages are adjacent. The last may be partly truncated.
   RowRange SealedPages() const;
   ChainPrefix Whole() const {
-    return {oldest_page_, table_.From(oldest_page_), reopened_, divisors_};
+    return {oldest_page_, table_.From(oldest_page_), reopened_, divisors_,
+            table_.From(0).first(freed().first)};
   }
   ChainExtent Extent() const {
-    return {length_, oldest_page_, SealedPages(), reopened_.survivors.count, divisors_.given()};
+    return {length_,           oldest_page_,  SealedPages(), reopened_.survivors.count,
+            divisors_.given(), freed().first, Runs(),        shifts_};
   }
+  // Whether it holds all of those positions.
+  bool Holds(Visible positions) const {
+    return positions.begin >= 0 && positions.end <= length_ &&
+           (positions.begin >= first_position() || KeepsAll(positions.end));
+  }
+  // Whether its first `tokens` all lie before any freed page.
+  bool KeepsAll(int64_t tokens) const { return tokens <= freed().first * kPageTokens; }
+  // The least length, other than those, at which the next query finds its whole window.
   int64_t LeastLength() const { return layer_->LeastLength(first_position()); }
+  bool CanCutTo(int64_t length) const {
+    return KeepsAll(length) || length >= (reaches_past_floor() ? first_position() : LeastLength());
+  }
+
+  const ShiftHistory& shifts() const { return shifts_; }
+  bool reaches_past_floor() const { return oldest_page_ > 0 && oldest_page_ == shifts_.floor_page; }
+  // Offsets never rise along the table, and new tokens take the last page's.
+  int32_t last_offset() const {
+    return table_.size() > oldest_page_ ? table_.Offset(table_.size() - 1) : 0;
+  }
+  // Null if all are 0.
+  const int32_t* device_offsets() const {
+    return last_offset() != 0 ? table_.device_offsets() : nullptr;
+  }
+  // From the oldest page on; empty if all offsets are 0.
+  std::vector<OffsetRun> Runs() const;
 
   // Spares are pages that are reserved for future tokens, and are not yet in the table.
   PageCounts spares() const {
@@ -121,19 +163,32 @@ class PageChain {
   void Settle(PagePool& pool, const AppendPlan& plan) noexcept;
 
   // Makes room in the table for that length.
-  Status MakeRoom(Backend& backend, int64_t length) {
-    return table_.Reserve(backend, oldest_page_, CeilDiv(length, kPageTokens));
+  Status MakeRoom(Backend& backend, int64_t length, bool with_offsets = false) {
+    return table_.Reserve(backend, freed(), CeilDiv(length, kPageTokens), with_offsets);
   }
   // Each fills an empty chain whose table has room. Share takes `length` tokens of `prefix`.
   // AdoptSpares puts the spares in the table, for a file's load to fill.
   void Share(PagePool& pool, int64_t length, const ChainPrefix& prefix) noexcept;
+  void Fork(PagePool& pool, const PageChain& source) noexcept;
   void AdoptSpares(const ChainExtent& extent, Divisors divisors) noexcept;
   // Also ends any reservation.
   void Truncate(PagePool& pool, int64_t length) noexcept;
+  // Frees those whole pages, moves the later ones down, and ends any reservation. If the layer has
+  // RoPE, the table has room for offsets.
+  void Shift(PagePool& pool, RowRange dropped) noexcept;
 
  private:
   bool IsExclusive(const PagePool& pool, PageRef page) const {
     return !pool.IsShared(layer_->ClassOf(page), page.id());
+  }
+  // Normally the layer's ExactPages; but a shift that keeps nothing can put a sealed page first.
+  int64_t FirstSealable() const {
+    const bool opens_sealed =
+        oldest_page_ == 0 && length_ > 0 && (table_[0].sealed() || reopened_.Is(0));
+    return opens_sealed ? 0 : layer_->ExactPages();
+  }
+  void Release(PagePool& pool, PageRef page) const noexcept {
+    pool.Release(layer_->ClassOf(page), page.id());
   }
   // The first page that an append may have to write or seal.
   int64_t FirstUnsettledPage() const;
@@ -151,6 +206,7 @@ class PageChain {
   std::array<std::vector<uint32_t>, 2> spares_;
   ReopenedPage reopened_;
   Divisors divisors_;
+  ShiftHistory shifts_;
 };
 
 }  // namespace kvs

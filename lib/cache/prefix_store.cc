@@ -69,7 +69,9 @@ StatusOr<int64_t> PrefixStore::Publish(PagePool& pool, const Prompt& prompt,
                                        absl::FunctionRef<Status()> on_sharing) {
   const int64_t length = LosslessLength(chains, prompt.length());
   int64_t least_length = 1;
-  for (const PageChain& chain : chains) least_length = std::max(least_length, chain.LeastLength());
+  for (const PageChain& chain : chains) {
+    if (!chain.KeepsAll(length)) least_length = std::max(least_length, chain.LeastLength());
+  }
   const Node* hit = FindHit(prompt);
   const int64_t known = hit == nullptr ? 0 : hit->length;
   if (length >= least_length && length > known) {

@@ -43,11 +43,14 @@ Status Sequence::RenewReservation(PagePool& pool) {
 
 Status Sequence::ForkInto(Sequence& fork) {
   KVS_TRY(CheckNotInStep());
-  for (size_t stored = 0; stored < chains_.size(); ++stored)
-    KVS_TRY(fork.chains_[stored].MakeRoom(cache_->backend(), chains_[stored].length()));
+  for (size_t stored = 0; stored < chains_.size(); ++stored) {
+    const PageChain& chain = chains_[stored];
+    KVS_TRY(
+        fork.chains_[stored].MakeRoom(cache_->backend(), chain.length(), chain.last_offset() != 0));
+  }
   const Cache::LockedPool pool(*cache_);
   for (size_t stored = 0; stored < chains_.size(); ++stored)
-    fork.chains_[stored].Share(*pool, chains_[stored].length(), chains_[stored].Whole());
+    fork.chains_[stored].Fork(*pool, chains_[stored]);
   fork.names_ = names_;
   return RenewReservation(*pool);
 }
@@ -63,8 +66,9 @@ StatusOr<int64_t> Sequence::Publish(const Prompt& prompt) {
   }
   const Cache::LockedPool pool(*cache_);
   KVS_ASSIGN(SequenceNames names, names_.With(prompt));
+  const auto in_place = prompt.token_ids.first(std::min(prompt.length(), TokensInPlace()));
   KVS_ASSIGN(const int64_t hit,
-             cache_->prefixes().Publish(*pool, names.Over(prompt.token_ids), chains_,
+             cache_->prefixes().Publish(*pool, names.Over(in_place), chains_,
                                         [&] { return RenewReservation(*pool); }));
   names_ = std::move(names);
   return hit;
@@ -90,6 +94,8 @@ Status Sequence::Allocate(std::span<const ChainExtent> extents, const Prompt& na
     PageCounts pages = extent.pages();
     pages[kSealed] += extent.survivors > 0 ? 1 : 0;
     reservation.Add(chains_[stored], pages, extent.length);
+    if (!extent.runs.empty())
+      KVS_TRY(chains_[stored].MakeRoom(cache_->backend(), extent.length, true));
     if (!extent.has_divisors) continue;
     KVS_ASSIGN(divisors[stored],
                Divisors::Allocate(cache_->backend(), chains_[stored].layer().storage));
@@ -116,7 +122,7 @@ Status Sequence::Truncate(int64_t length) {
                       longest);
   }
   for (const PageChain& chain : chains_) {
-    if (length > 0 && length < chain.LeastLength()) {
+    if (!chain.CanCutTo(length)) {
       return FailedPrecondition(
           "length is %d, but a window of %d has freed the tokens before %d; raise max_rollback",
           length, chain.layer().window, chain.first_position());
@@ -127,6 +133,54 @@ Status Sequence::Truncate(int64_t length) {
   if (length < longest) names_.CutTo(length);
   pool->Trim();
   return OkStatus();
+}
+
+int64_t Sequence::TokensInPlace() const {
+  int64_t tokens = kInt64Max;
+  for (const PageChain& chain : chains_) tokens = std::min(tokens, chain.shifts().in_place);
+  return tokens;
+}
+
+// Both are whole pages of tokens.
+Status Sequence::CheckShift(int64_t keep, int64_t drop) const {
+  const LayerSet& layers = cache_->layers();
+  for (int64_t number = 0; number < std::ssize(layers.specs()); ++number) {
+    const PageChain& chain = chains_[layers.StoredIndex(number)];
+    const Layer& layer = chain.layer();
+    if (layer.holds_entries())
+      return FailedPrecondition("layer %d holds entries, which cannot be shifted", number);
+    if (keep + drop > chain.length()) {
+      return OutOfRange(
+          "keep is %d and drop is %d in whole pages, which is past the end: layer %d has %d tokens",
+          keep, drop, number, chain.length());
+    }
+    if (keep < layer.keep_first) {
+      return Invalid("keep is %d in whole pages; it must cover layer %d's keep_first = %d", keep,
+                     number, layer.keep_first);
+    }
+    if (drop - chain.last_offset() > kMaxTokens) {
+      return OutOfRange("drop is %d after %d dropped before; a sequence drops at most %d in all",
+                        drop, -chain.last_offset(), kMaxTokens);
+    }
+  }
+  return OkStatus();
+}
+
+StatusOr<int64_t> Sequence::Shift(int64_t keep, int64_t drop) {
+  KVS_TRY(CheckNotInStep());
+  KVS_TRY(CheckRange("keep", keep, 0, kMaxTokens));
+  KVS_TRY(CheckRange("drop", drop, 0, kMaxTokens));
+  keep = RoundUp(keep, kPageTokens);
+  drop = RoundUp(drop, kPageTokens);
+  KVS_TRY(CheckShift(keep, drop));
+  if (drop == 0) return 0;
+  for (PageChain& chain : chains_)
+    KVS_TRY(chain.MakeRoom(cache_->backend(), chain.length(), chain.layer().storage.rope.given()));
+  const Cache::LockedPool pool(*cache_);
+  for (PageChain& chain : chains_) chain.Shift(*pool, {keep / kPageTokens, drop / kPageTokens});
+  names_.CutTo(keep);
+  pool->Trim();
+  return drop;
 }
 
 }  // namespace kvs

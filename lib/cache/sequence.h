@@ -50,6 +50,10 @@ class Sequence {
   Status ForkInto(Sequence& fork);
   int64_t LongestLength() const;  // Of its layers.
   Status Truncate(int64_t length);
+  // Returns the tokens that it dropped. kvsift/sequence.h gives the contract.
+  StatusOr<int64_t> Shift(int64_t keep, int64_t drop);
+  // How many first tokens no shift has moved; kInt64Max if there was none.
+  int64_t TokensInPlace() const;
 
   // Each returns the length of the prompt's hit in the prefix store.
   StatusOr<int64_t> Publish(const Prompt& prompt);
@@ -62,6 +66,7 @@ class Sequence {
 
  private:
   Status RenewReservation(PagePool& pool);
+  Status CheckShift(int64_t keep, int64_t drop) const;
 
   std::shared_ptr<Cache> cache_;
   std::vector<PageChain> chains_;

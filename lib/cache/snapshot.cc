@@ -12,9 +12,10 @@ Snapshot::Snapshot(std::span<const PageChain> chains, int64_t length) {
     const ChainPrefix whole = source.Whole();
     const Layer& layer = source.layer();
     Chain& chain = chains_.emplace_back(Chain{
-        &layer, whole.oldest_page, {}, whole.reopened.CutTo(layer.RowsAt(length)), whole.divisors});
-    const auto pages = whole.pages.first(chain.PagesAt(length));
-    chain.pages.assign(pages.begin(), pages.end());
+        &layer, source.freed(), {}, whole.reopened.CutTo(layer.RowsAt(length)), whole.divisors});
+    chain.pages.resize(chain.PagesAt(length));
+    for (int64_t held = 0; held < std::ssize(chain.pages); ++held)
+      chain.pages[held] = source.table()[chain.freed.PageAfter(held)];
   }
 }
 
@@ -45,9 +46,10 @@ void Snapshot::Deduplicate(PagePool& pool, const Snapshot& other, int64_t length
     const Chain& theirs = other.chains_[stored];
     const int64_t end = chain.layer->RowsAt(length) / kPageTokens;
     std::optional<bool> same_divisors;
-    for (int64_t at = std::max(chain.oldest_page, theirs.oldest_page); at < end; ++at) {
-      PageRef& page = chain.pages[at - chain.oldest_page];
-      const PageRef same = theirs.pages[at - theirs.oldest_page];
+    const FreedPages either = chain.freed.end > theirs.freed.end ? chain.freed : theirs.freed;
+    for (int64_t at = either.Skip(0); at < end; at = either.Skip(at + 1)) {
+      PageRef& page = chain.pages[chain.freed.HeldBefore(at)];
+      const PageRef same = theirs.pages[theirs.freed.HeldBefore(at)];
       if (page == same || page.sealed() != same.sealed()) continue;
       if (chain.reopened.Is(at) || theirs.reopened.Is(at)) continue;
       if (page.sealed()) {
@@ -72,7 +74,7 @@ int64_t Snapshot::LengthInUse(const PagePool& pool) const {
       length = std::min(length, page * kPageTokens * std::max<int64_t>(chain.layer->ratio, 1));
     };
     if (const auto idle = std::ranges::find_if(chain.pages, is_idle); idle != chain.pages.end())
-      end_before(chain.oldest_page + (idle - chain.pages.begin()));
+      end_before(chain.freed.PageAfter(idle - chain.pages.begin()));
     if (chain.reopened.given() && is_idle(chain.reopened.survivors.page))
       end_before(chain.reopened.page);
   }
@@ -85,8 +87,11 @@ Status Snapshot::ShareInto(Backend& backend, PagePool& pool, std::span<PageChain
     KVS_TRY(chains[stored].MakeRoom(backend, chains_[stored].layer->RowsAt(length)));
   for (size_t stored = 0; stored < chains.size(); ++stored) {
     const Chain& chain = chains_[stored];
-    chains[stored].Share(pool, chain.layer->RowsAt(length),
-                         {chain.oldest_page, chain.pages, chain.reopened, chain.divisors});
+    const std::span pages(chain.pages);
+    const int64_t kept = std::min(chain.freed.first, std::ssize(pages));
+    chains[stored].Share(
+        pool, chain.layer->RowsAt(length),
+        {chain.freed.end, pages.subspan(kept), chain.reopened, chain.divisors, pages.first(kept)});
   }
   return OkStatus();
 }

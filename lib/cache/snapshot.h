@@ -33,12 +33,12 @@ class Snapshot {
   struct Chain {
     // How many of `pages` that many tokens need.
     int64_t PagesAt(int64_t length) const {
-      return std::max<int64_t>(CeilDiv(layer->RowsAt(length), kPageTokens) - oldest_page, 0);
+      return freed.HeldBefore(CeilDiv(layer->RowsAt(length), kPageTokens));
     }
 
     const Layer* layer;
-    int64_t oldest_page;
-    std::vector<PageRef> pages;
+    FreedPages freed;
+    std::vector<PageRef> pages;  // Those that are held, in order.
     ReopenedPage reopened;
     Divisors divisors;
   };

@@ -1,6 +1,7 @@
 #include "file/descriptions.h"
 
 #include "absl/strings/str_cat.h"
+#include "file/position_fields.h"
 
 namespace kvs {
 namespace {
@@ -12,15 +13,19 @@ struct RecordedExtent {
   int64_t sealed_pages = 0;
   int64_t survivors = 0;
   int64_t divisors = 0;
+  RecordedShifts shifts{};
 };
 
 StatusOr<ChainExtent> ExtentOf(const Layer& layer, const RecordedExtent& held) {
   KVS_TRY(CheckRange("length", held.length, 0, kMaxTokens));
   KVS_TRY(CheckRange("first", held.first, 0, layer.window > 0 ? held.length : 0));
-  if (held.first % kPageTokens != 0 || layer.LeastLength(held.first) > held.length)
+  const FreedPages freed = layer.FreedBefore(held.first / kPageTokens);
+  if (held.first != freed.end * kPageTokens ||
+      (layer.LeastLength(held.first) > held.length && held.shifts.cut_window == 0))
     return Invalid("first is %d; it must be a multiple of 64 before the window", held.first);
-  ChainExtent extent{held.length, held.first / kPageTokens, {}};
-  extent.sealed = {std::max<int64_t>(extent.oldest_page, 1), held.sealed_pages};
+  ChainExtent extent{held.length, freed.end, {0, held.sealed_pages}};
+  extent.kept_pages = freed.first;
+  KVS_TRY(held.shifts.Complete(layer, extent));
   const int64_t most = layer.seals() ? extent.end_page() - extent.sealed.first : 0;
   KVS_TRY(CheckRange("sealed_pages", held.sealed_pages, 0, std::max<int64_t>(most, 0)));
   const int64_t after_sealed =
@@ -29,6 +34,8 @@ StatusOr<ChainExtent> ExtentOf(const Layer& layer, const RecordedExtent& held) {
       "survivors", held.survivors, 0,
       layer.storage.compresses() ? std::min(TokensInPage(after_sealed), kPageTokens - 1) : 0));
   KVS_TRY(CheckRange("divisors", held.divisors, 0, layer.storage.levels_keys() ? 1 : 0));
+  if (held.shifts.opens_sealed > held.sealed_pages + held.survivors)
+    return Invalid("opens_sealed is 1, but it has no sealed page");
   extent.survivors = static_cast<int>(held.survivors);
   extent.has_divisors = held.divisors != 0;
   return extent;
@@ -38,7 +45,8 @@ std::string ChainName(int64_t layer, bool state) {
   return absl::StrCat("layers.", layer, state ? ".state" : "");
 }
 
-Status ReadLayerRecord(const Record& record, LayerSpec& spec, RecordedExtent& held) {
+Status ReadLayerRecord(const Record& record, std::span<const LayerSpec> earlier, LayerSpec& spec,
+                       RecordedExtent& held) {
   RecordReader fields(record);
   spec.source = fields.OptionalNumber("source_layer");
   if (spec.source) return fields.Finish();
@@ -46,6 +54,8 @@ Status ReadLayerRecord(const Record& record, LayerSpec& spec, RecordedExtent& he
   spec.key_dim = fields.Number("key_dim");
   spec.value_dim = fields.Number("value_dim");
   spec.window = fields.Number("window");
+  spec.keep_first = fields.Number("keep_first");
+  KVS_TRY(ReadRope(fields, earlier, spec));
   spec.ratio = fields.Number("ratio");
   spec.keys = fields.RequiredFormat("keys", spec.ratio != 0);
   const std::optional<Format> values =
@@ -53,8 +63,8 @@ Status ReadLayerRecord(const Record& record, LayerSpec& spec, RecordedExtent& he
   spec.values = values.value_or(Format());
   spec.values_in_keys = !values;
   spec.index = fields.OptionalFormat("index");
-  held = {fields.Number("length"), fields.Number("first"), fields.Number("sealed_pages"),
-          fields.Number("survivors"), fields.Number("divisors")};
+  held = {fields.Number("length"),    fields.Number("first"),    fields.Number("sealed_pages"),
+          fields.Number("survivors"), fields.Number("divisors"), RecordedShifts(fields)};
   return fields.Finish();
 }
 
@@ -80,7 +90,8 @@ StatusOr<Outline> CompleteSequence(Manifest& manifest) {
   std::vector<RecordedExtent> held(count);
   for (int64_t layer = 0; layer < count; ++layer)
     KVS_TRY(
-        About(about(layer), ReadLayerRecord(manifest.records[layer], specs[layer], held[layer])));
+        About(about(layer), ReadLayerRecord(manifest.records[layer], std::span(specs).first(layer),
+                                            specs[layer], held[layer])));
   CacheOptions options;
   options.recent_type = manifest.recent_type;
   KVS_ASSIGN(LayerSet layers, LayerSet::Make(specs, options, OutlineCodec));
@@ -91,6 +102,7 @@ StatusOr<Outline> CompleteSequence(Manifest& manifest) {
     if (specs[layer].source) continue;
     KVS_TRY(About(about(layer), AddChains(*outline.layers, layer, held[layer], manifest)));
     outline.tokens = std::max(outline.tokens, held[layer].length);
+    outline.in_place = std::min(outline.in_place, manifest.chains.back().extent.shifts.in_place);
   }
   return outline;
 }
@@ -127,6 +139,7 @@ Record ShapeRecord(const LayerSpec& spec) {
   if (!spec.values_in_keys) record.emplace_back("values", spec.values.name());
   if (spec.index) record.emplace_back("index", spec.index->name());
   record.emplace_back("window", spec.window);
+  if (spec.keep_first > 0) record.emplace_back("keep_first", spec.keep_first);
   record.emplace_back("ratio", spec.ratio);
   return record;
 }
@@ -155,6 +168,8 @@ Manifest DescribeSequence(const Sequence& sequence) {
     const ChainExtent& extent = manifest.chains.back().extent;
     if (extent.survivors > 0) record.emplace_back("survivors", int64_t{extent.survivors});
     if (extent.has_divisors) record.emplace_back("divisors", int64_t{1});
+    WriteRope(layers.specs()[layer], std::span(layers.specs()).first(layer), record);
+    WriteShifts(chains.back().layer(), extent, record);
   }
   return manifest;
 }
@@ -185,6 +200,13 @@ Manifest DescribeKeySet(const KeySet& keys, RowRange heads, int64_t layer) {
                              .first_head = heads.first,
                              .divisors = keys.divisors().data()});
   return manifest;
+}
+
+Status CheckSameRope(const Outline& saved, const LayerSet& layers, int64_t layer) {
+  const std::optional<Rope>& theirs = saved.layers->specs()[layer].rope;
+  const std::optional<Rope>& ours = layers.specs()[layer].rope;
+  if (theirs == ours || (saved.in_place == kInt64Max && !(theirs && ours))) return OkStatus();
+  return FailedPrecondition("its layers[%d].rope differs from the cache's", layer);
 }
 
 StatusOr<Outline> CompleteManifest(Manifest& manifest) {

@@ -20,9 +20,13 @@ Record ShapeRecord(const LayerSpec& spec);
 struct Outline {
   std::unique_ptr<LayerSet> layers;
   std::shared_ptr<KeySet> keys;
-  int64_t layer = 0;   // An index's label.
-  int64_t tokens = 0;  // The longest layer's.
+  int64_t layer = 0;             // An index's label.
+  int64_t tokens = 0;            // The longest layer's.
+  int64_t in_place = kInt64Max;  // See Sequence::TokensInPlace.
 };
+
+// Until a shift, a RoPE only describes the keys, so the file or the cache may leave it out.
+Status CheckSameRope(const Outline& saved, const LayerSet& layers, int64_t layer);
 
 // Checks the manifest's records, and gives it its chains and codecs.
 StatusOr<Outline> CompleteManifest(Manifest& manifest);

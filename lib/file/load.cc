@@ -24,6 +24,7 @@ Status CheckSameLayers(const SavedFile& file, const LayerSet& layers) {
     return FailedPrecondition("it has %d layers, but the cache has %d", saved.size(),
                               layers.specs().size());
   for (size_t layer = 0; layer < saved.size(); ++layer) {
+    KVS_TRY(CheckSameRope(file.outline(), layers, layer));
     const Record theirs = ShapeRecord(saved[layer]);
     const Record ours = ShapeRecord(layers.specs()[layer]);
     if (theirs == ours) continue;

@@ -8,10 +8,11 @@ namespace {
 
 constexpr size_t kMostFields = 32;
 
-// Texts are the names of formats, which need no escapes.
+// Texts are the names of formats and lists of numbers, which need no escapes.
 std::string ValueText(const JsonValue& value) {
   const int64_t* number = std::get_if<int64_t>(&value);
-  return number != nullptr ? absl::StrCat(*number) : Quoted(std::get<std::string>(value));
+  return number != nullptr ? absl::StrCat(*number)
+                           : Quoted(std::get<std::string>(value), std::string::npos);
 }
 
 }  // namespace

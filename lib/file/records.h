@@ -26,6 +26,7 @@ class RecordReader {
 
   std::optional<int64_t> OptionalNumber(const char* name) { return Take<int64_t>(name); }
   int64_t Number(const char* name) { return OptionalNumber(name).value_or(0); }
+  std::string Text(const char* name) { return Take<std::string>(name).value_or(""); }
   std::optional<Format> OptionalFormat(const char* name, bool packed = false);
   Format RequiredFormat(const char* name, bool packed = false);
 

@@ -41,6 +41,7 @@ IndexView Index::View() const {
   view.table = chain_->table().device_data();
   view.first_held = chain_->first_position();
   view.tokens = chain_->length();
+  view.runs = chain_->Runs();
   return view;
 }
 

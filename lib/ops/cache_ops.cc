@@ -82,14 +82,15 @@ Status ReadTokens(const Sequence& sequence, int64_t layer, int64_t first, const 
     KVS_TRY(CheckFloats(values, {count, storage.heads, storage.value_dim},
                         "[tokens, kv_heads, value_dim]"));
   KVS_TRY(CheckOutputs({&keys, &values}, {}));
-  if (first < chain.first_position() || first > chain.length() - count) {
+  if (first > chain.length() - count || !chain.Holds({first, first + count})) {
     return OutOfRange("first is %d and %d %s were asked for; layer %d holds positions [%d, %d)",
                       first, count, chain.layer().has_state() ? "entries" : "tokens", layer,
                       chain.first_position(), chain.length());
   }
   if (count == 0) return OkStatus();
   return sequence.cache().backend().ReadPages(
-      {&storage, chain.table().device_data(), chain.divisors().data(), first, count, keys, values},
+      {&storage, chain.table().device_data(), chain.divisors().data(), first, count, keys, values,
+       chain.device_offsets()},
       stream);
 }
 

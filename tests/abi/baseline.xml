@@ -108,6 +108,7 @@
     <elf-symbol name='kvs_sequence_read' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_sequence_save' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_sequence_save_to_memory' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_sequence_shift' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_sequence_truncate' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_step_append' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_step_attend' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -783,7 +784,7 @@
         <var-decl name='scale' type-id='a0eb0f08' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_layer' size-in-bits='704' is-struct='yes' visibility='default' id='4293017b'>
+    <class-decl name='kvs_layer' size-in-bits='832' is-struct='yes' visibility='default' id='4293017b'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -817,8 +818,14 @@
       <data-member access='public' layout-offset-in-bits='640'>
         <var-decl name='ratio' type-id='9da381c4' visibility='default'/>
       </data-member>
+      <data-member access='public' layout-offset-in-bits='704'>
+        <var-decl name='rope' type-id='c8e9c053' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='768'>
+        <var-decl name='keep_first' type-id='9da381c4' visibility='default'/>
+      </data-member>
     </class-decl>
-    <class-decl name='kvs_layer_info' size-in-bits='576' is-struct='yes' visibility='default' id='e8153490'>
+    <class-decl name='kvs_layer_info' size-in-bits='640' is-struct='yes' visibility='default' id='e8153490'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -845,6 +852,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='512'>
         <var-decl name='ratio' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='keep_first' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_load_options' size-in-bits='320' is-struct='yes' visibility='default' id='334a786f'>
@@ -1539,6 +1549,13 @@
     <function-decl name='kvs_sequence_truncate' mangled-name='kvs_sequence_truncate' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_sequence_truncate'>
       <parameter type-id='dcab9e8f'/>
       <parameter type-id='9da381c4'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_sequence_shift' mangled-name='kvs_sequence_shift' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_sequence_shift'>
+      <parameter type-id='dcab9e8f'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='cb785ebf'/>
       <return type-id='f70d5496'/>
     </function-decl>
     <function-decl name='kvs_sequence_read' mangled-name='kvs_sequence_read' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_sequence_read'>
@@ -2284,6 +2301,7 @@
     <var-decl name='enum_kvs_precision' type-id='92a3e379' mangled-name='enum_kvs_precision' visibility='default' elf-symbol-id='enum_kvs_precision'/>
     <var-decl name='enum_kvs_code' type-id='d1a5fce6' mangled-name='enum_kvs_code' visibility='default' elf-symbol-id='enum_kvs_code'/>
     <var-decl name='enum_kvs_kernel_family' type-id='28f6b133' mangled-name='enum_kvs_kernel_family' visibility='default' elf-symbol-id='enum_kvs_kernel_family'/>
+    <var-decl name='enum_kvs_rope_flag' type-id='d5e31a02' mangled-name='enum_kvs_rope_flag' visibility='default' elf-symbol-id='enum_kvs_rope_flag'/>
     <var-decl name='enum_kvs_layer_flag' type-id='55d953a7' mangled-name='enum_kvs_layer_flag' visibility='default' elf-symbol-id='enum_kvs_layer_flag'/>
     <var-decl name='enum_kvs_scale_rule' type-id='c988c516' mangled-name='enum_kvs_scale_rule' visibility='default' elf-symbol-id='enum_kvs_scale_rule'/>
     <var-decl name='enum_kvs_transform_flag' type-id='e56d83fc' mangled-name='enum_kvs_transform_flag' visibility='default' elf-symbol-id='enum_kvs_transform_flag'/>
@@ -2294,7 +2312,6 @@
     <var-decl name='enum_kvs_seal_flag' type-id='e4030255' mangled-name='enum_kvs_seal_flag' visibility='default' elf-symbol-id='enum_kvs_seal_flag'/>
     <var-decl name='enum_kvs_sparse_rule' type-id='becf3842' mangled-name='enum_kvs_sparse_rule' visibility='default' elf-symbol-id='enum_kvs_sparse_rule'/>
     <var-decl name='enum_kvs_sparse_flag' type-id='a17b3106' mangled-name='enum_kvs_sparse_flag' visibility='default' elf-symbol-id='enum_kvs_sparse_flag'/>
-    <var-decl name='enum_kvs_rope_flag' type-id='d5e31a02' mangled-name='enum_kvs_rope_flag' visibility='default' elf-symbol-id='enum_kvs_rope_flag'/>
     <var-decl name='enum_kvs_gemv_flag' type-id='a259e38f' mangled-name='enum_kvs_gemv_flag' visibility='default' elf-symbol-id='enum_kvs_gemv_flag'/>
     <var-decl name='enum_kvs_support' type-id='493e6082' mangled-name='enum_kvs_support' visibility='default' elf-symbol-id='enum_kvs_support'/>
     <var-decl name='macro_KVS_CONTENT_HASH_BYTES' type-id='9bba8118' mangled-name='macro_KVS_CONTENT_HASH_BYTES' visibility='default' elf-symbol-id='macro_KVS_CONTENT_HASH_BYTES'/>

@@ -727,6 +727,45 @@ func ContextInstructionSet(context *Context) *byte {
 // A pool of pages. Different threads may use different sequences of one cache at once.
 type Cache C.kvs_cache
 
+// RopeFlag is kvs_rope_flag.
+//
+// Bits of kvs_rope::flags.
+const (
+	// Pair i is channels `start + 2 * i` and the next, as in GPT-J. Otherwise it is `start + i` and
+	// `start + i + frequency_count`, as in GPT-NeoX.
+	RopeInterleaved = 1
+)
+
+// Rope is kvs_rope.
+//
+// How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
+// `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
+type Rope struct {
+	// `sizeof(kvs_rope)`.
+	StructSize uint64
+
+	// `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20.
+	Frequencies *float64
+
+	// The number of pairs, at least 1.
+	FrequencyCount int64
+
+	// The first of the `2 * frequency_count` channels that turn.
+	Start int64
+
+	// kvs_rope_flag bits.
+	Flags uint64
+}
+
+var (
+	_ = [1]int{}[unsafe.Sizeof(Rope{})-40]
+	_ = [1]int{}[unsafe.Offsetof(Rope{}.StructSize)-unsafe.Offsetof(C.kvs_rope{}.struct_size)]
+	_ = [1]int{}[unsafe.Offsetof(Rope{}.Frequencies)-unsafe.Offsetof(C.kvs_rope{}.frequencies)]
+	_ = [1]int{}[unsafe.Offsetof(Rope{}.FrequencyCount)-unsafe.Offsetof(C.kvs_rope{}.frequency_count)]
+	_ = [1]int{}[unsafe.Offsetof(Rope{}.Start)-unsafe.Offsetof(C.kvs_rope{}.start)]
+	_ = [1]int{}[unsafe.Offsetof(Rope{}.Flags)-unsafe.Offsetof(C.kvs_rope{}.flags)]
+)
+
 // LayerFlag is kvs_layer_flag.
 //
 // Bits of kvs_layer::flags.
@@ -783,10 +822,20 @@ type Layer struct {
 	// "bf16" by default, and may be any codec's format but "fp8". The raw tokens that await
 	// compression count against the budget too.
 	Ratio int64
+
+	// How the model has turned the keys that it appends, for kvs_sequence_shift(); or null. With
+	// KVS_LAYER_VALUES_IN_KEYS, its channels must follow the values'. The two channels of a pair get
+	// one divisor. An entry layer takes none.
+	Rope *Rope
+
+	// With a `window`, every query also sees this many first tokens, whose pages are neither freed nor
+	// sealed. A call's own window, chunks and masks can still hide them, and a search of the index
+	// leaves them out once pages are freed. An entry layer keeps none.
+	KeepFirst int64
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(Layer{})-88]
+	_ = [1]int{}[unsafe.Sizeof(Layer{})-104]
 	_ = [1]int{}[unsafe.Offsetof(Layer{}.StructSize)-unsafe.Offsetof(C.kvs_layer{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(Layer{}.KVHeads)-unsafe.Offsetof(C.kvs_layer{}.kv_heads)]
 	_ = [1]int{}[unsafe.Offsetof(Layer{}.KeyDim)-unsafe.Offsetof(C.kvs_layer{}.key_dim)]
@@ -798,6 +847,8 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(Layer{}.SourceLayer)-unsafe.Offsetof(C.kvs_layer{}.source_layer)]
 	_ = [1]int{}[unsafe.Offsetof(Layer{}.Index)-unsafe.Offsetof(C.kvs_layer{}.index)]
 	_ = [1]int{}[unsafe.Offsetof(Layer{}.Ratio)-unsafe.Offsetof(C.kvs_layer{}.ratio)]
+	_ = [1]int{}[unsafe.Offsetof(Layer{}.Rope)-unsafe.Offsetof(C.kvs_layer{}.rope)]
+	_ = [1]int{}[unsafe.Offsetof(Layer{}.KeepFirst)-unsafe.Offsetof(C.kvs_layer{}.keep_first)]
 )
 
 // CacheOptions is kvs_cache_options.
@@ -909,10 +960,13 @@ type LayerInfo struct {
 
 	// As described.
 	Ratio int64
+
+	// As described, or 0 without a window.
+	KeepFirst int64
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(LayerInfo{})-72]
+	_ = [1]int{}[unsafe.Sizeof(LayerInfo{})-80]
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.StructSize)-unsafe.Offsetof(C.kvs_layer_info{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.KVHeads)-unsafe.Offsetof(C.kvs_layer_info{}.kv_heads)]
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.KeyDim)-unsafe.Offsetof(C.kvs_layer_info{}.key_dim)]
@@ -922,6 +976,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.SealedPageBytes)-unsafe.Offsetof(C.kvs_layer_info{}.sealed_page_bytes)]
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.Kernel)-unsafe.Offsetof(C.kvs_layer_info{}.kernel)]
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.Ratio)-unsafe.Offsetof(C.kvs_layer_info{}.ratio)]
+	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.KeepFirst)-unsafe.Offsetof(C.kvs_layer_info{}.keep_first)]
 )
 
 // CacheCreate is kvs_cache_create.
@@ -1098,7 +1153,7 @@ func SequenceDestroy(sequence *Sequence) {
 //   - `sequence`: A sequence.
 //   - `layer`: Counts from 0.
 //   - `first`: Written. If not null, receives the oldest position held: 0 unless a window freed
-//     pages.
+//     pages. The layer's `keep_first` tokens are held besides.
 //   - `length`: Written. If not null, receives the number of tokens appended and not truncated. An
 //     entry layer holds `length / ratio` entries.
 //
@@ -1137,6 +1192,43 @@ func SequenceTruncate(sequence *Sequence, length int64) *Error {
 	returned := C.kvs_sequence_truncate(
 		(*C.kvs_sequence)(unsafe.Pointer(sequence)),
 		C.int64_t(length),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// SequenceShift is kvs_sequence_shift.
+//
+// Context shift: keeps the first tokens, drops those that follow, and moves the rest down, in every
+// layer. The caller then uses the new positions, as with llama.cpp. It gives up any reservation.
+//
+// It frees whole pages, takes none and encodes nothing, so no error builds up. In a layer with a
+// kvs_layer::rope, the moved keys count as turned back to their new positions, in attention, reads
+// and searches. That is a pure rotation: a scale such as YaRN's is not applied again, and the
+// frequencies must not change with the length. New keys are stored turned, and a channel that
+// passes the page's range by it is clamped. A layer without a `rope` only loses the pages.
+//
+// What a window has freed stays hidden, even if the window now reaches back to it. Only the tokens
+// that no shift has moved can be published as a prefix.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequence: no other call may be using it.
+//
+// Parameters:
+//
+//   - `sequence`: A sequence without entry layers. It can drop 2^31 - 1 tokens in all.
+//   - `keep`: Tokens that stay in place, rounded up to whole pages; at least every `keep_first`.
+//   - `drop`: Tokens to drop, rounded up to whole pages.
+//   - `dropped`: Written. If not null, receives `drop` as it was rounded.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION, or KVS_OUT_OF_RANGE if a layer has
+// fewer tokens than the two rounded counts together.
+func SequenceShift(sequence *Sequence, keep int64, drop int64, dropped *int64) *Error {
+	returned := C.kvs_sequence_shift(
+		(*C.kvs_sequence)(unsafe.Pointer(sequence)),
+		C.int64_t(keep),
+		C.int64_t(drop),
+		(*C.int64_t)(unsafe.Pointer(dropped)),
 	)
 	return (*Error)(unsafe.Pointer(returned))
 }
@@ -3776,45 +3868,6 @@ func BatchAttendPositions(sequences **Sequence, count int64, offsets *int64, lay
 	)
 	return (*Error)(unsafe.Pointer(returned))
 }
-
-// RopeFlag is kvs_rope_flag.
-//
-// Bits of kvs_rope::flags.
-const (
-	// Pair i is channels `start + 2 * i` and the next, as in GPT-J. Otherwise it is `start + i` and
-	// `start + i + frequency_count`, as in GPT-NeoX.
-	RopeInterleaved = 1
-)
-
-// Rope is kvs_rope.
-//
-// How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
-// `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
-type Rope struct {
-	// `sizeof(kvs_rope)`.
-	StructSize uint64
-
-	// `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20.
-	Frequencies *float64
-
-	// The number of pairs, at least 1.
-	FrequencyCount int64
-
-	// The first of the `2 * frequency_count` channels that turn.
-	Start int64
-
-	// kvs_rope_flag bits.
-	Flags uint64
-}
-
-var (
-	_ = [1]int{}[unsafe.Sizeof(Rope{})-40]
-	_ = [1]int{}[unsafe.Offsetof(Rope{}.StructSize)-unsafe.Offsetof(C.kvs_rope{}.struct_size)]
-	_ = [1]int{}[unsafe.Offsetof(Rope{}.Frequencies)-unsafe.Offsetof(C.kvs_rope{}.frequencies)]
-	_ = [1]int{}[unsafe.Offsetof(Rope{}.FrequencyCount)-unsafe.Offsetof(C.kvs_rope{}.frequency_count)]
-	_ = [1]int{}[unsafe.Offsetof(Rope{}.Start)-unsafe.Offsetof(C.kvs_rope{}.start)]
-	_ = [1]int{}[unsafe.Offsetof(Rope{}.Flags)-unsafe.Offsetof(C.kvs_rope{}.flags)]
-)
 
 // Keys is kvs_keys.
 //

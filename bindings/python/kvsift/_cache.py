@@ -13,6 +13,7 @@ from kvsift._file import Progress, Source, load, opened
 from kvsift._handle import create
 from kvsift._layer import Layer, describe, read_info
 from kvsift._library import NULL, check, ffi, lib, new_struct
+from kvsift._marks import Rope
 from kvsift._options import Options
 from kvsift._prompt import ContentList, PrefixUsage, Prompt
 from kvsift._sequence import Sequence
@@ -42,8 +43,8 @@ class Cache(CacheEntryCalls, Pool):
 
     Args:
         layers: A count of equal layers, or a list of Layer.
-        kv_heads, head_dim, keys, values, index, value_dim, window: As in Layer, for every layer
-            that does not give its own.
+        kv_heads, head_dim, keys, values, index, value_dim, window, rope, keep_first: As in Layer,
+            for every layer that does not give its own.
         max_tokens: Sizes the budget to hold this many tokens, in all sequences together.
         max_sequences: How many sequences `max_tokens` may be spread over; 16 by default.
         budget_bytes: The budget itself, in place of `max_tokens`. Memory is committed on use.
@@ -69,6 +70,8 @@ class Cache(CacheEntryCalls, Pool):
         *,
         value_dim: int | None = None,
         window: int | None = None,
+        rope: Rope | None = None,
+        keep_first: int = 0,
         max_sequences: int | None = None,
         budget_bytes: int | None = None,
         recent_format: str = "f16",
@@ -80,7 +83,15 @@ class Cache(CacheEntryCalls, Pool):
         if not isinstance(layers, (list, tuple)):
             layers = [Layer()] * _arguments.integer("layers", layers, 1, _MAX_LAYERS)
         defaults = Layer(
-            kv_heads, head_dim, keys, values, index=index, value_dim=value_dim, window=window
+            kv_heads,
+            head_dim,
+            keys,
+            values,
+            index=index,
+            value_dim=value_dim,
+            window=window,
+            rope=rope,
+            keep_first=keep_first,
         )
         described = [describe(layer, defaults) for layer in layers]
         descriptors = [pointer for pointer, _ in described]

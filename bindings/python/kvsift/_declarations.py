@@ -463,6 +463,28 @@ const char* kvs_context_instruction_set(const kvs_context* context);
 // A pool of pages. Different threads may use different sequences of one cache at once.
 typedef struct kvs_cache kvs_cache;
 
+// Bits of kvs_rope::flags.
+enum kvs_rope_flag {
+    // Pair i is channels `start + 2 * i` and the next, as in GPT-J. Otherwise it is `start + i` and
+    // `start + i + frequency_count`, as in GPT-NeoX.
+    KVS_ROPE_INTERLEAVED = 1,
+};
+
+// How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
+// `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
+typedef struct kvs_rope {
+    // `sizeof(kvs_rope)`.
+    uint64_t struct_size;
+    // `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20.
+    const double* frequencies;
+    // The number of pairs, at least 1.
+    int64_t frequency_count;
+    // The first of the `2 * frequency_count` channels that turn.
+    int64_t start;
+    // kvs_rope_flag bits.
+    uint64_t flags;
+} kvs_rope;
+
 // Bits of kvs_layer::flags.
 enum kvs_layer_flag {
     // Cross-layer KV sharing: the layer stores nothing and reads kvs_layer::source_layer, whose
@@ -505,6 +527,14 @@ typedef struct kvs_layer {
     // is "bf16" by default, and may be any codec's format but "fp8". The raw tokens that await
     // compression count against the budget too.
     int64_t ratio;
+    // How the model has turned the keys that it appends, for kvs_sequence_shift(); or null. With
+    // KVS_LAYER_VALUES_IN_KEYS, its channels must follow the values'. The two channels of a pair
+    // get one divisor. An entry layer takes none.
+    const kvs_rope* rope;
+    // With a `window`, every query also sees this many first tokens, whose pages are neither freed
+    // nor sealed. A call's own window, chunks and masks can still hide them, and a search of the
+    // index leaves them out once pages are freed. An entry layer keeps none.
+    int64_t keep_first;
 } kvs_layer;
 
 // Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`.
@@ -568,6 +598,8 @@ typedef struct kvs_layer_info {
     const char* kernel;
     // As described.
     int64_t ratio;
+    // As described, or 0 without a window.
+    int64_t keep_first;
 } kvs_layer_info;
 
 // Makes an empty cache.
@@ -689,7 +721,7 @@ void kvs_sequence_destroy(kvs_sequence* sequence);
 // - `sequence`: A sequence.
 // - `layer`: Counts from 0.
 // - `first`: Written. If not null, receives the oldest position held: 0 unless a window freed
-//   pages.
+//   pages. The layer's `keep_first` tokens are held besides.
 // - `length`: Written. If not null, receives the number of tokens appended and not truncated. An
 //   entry layer holds `length / ratio` entries.
 //
@@ -719,6 +751,33 @@ kvs_error* kvs_sequence_extent(
 // Returns: Null, KVS_OUT_OF_RANGE, or KVS_FAILED_PRECONDITION if a window has freed tokens that the
 // next query would see.
 kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length);
+
+// Context shift: keeps the first tokens, drops those that follow, and moves the rest down, in every
+// layer. The caller then uses the new positions, as with llama.cpp. It gives up any reservation.
+//
+// It frees whole pages, takes none and encodes nothing, so no error builds up. In a layer with a
+// kvs_layer::rope, the moved keys count as turned back to their new positions, in attention, reads
+// and searches. That is a pure rotation: a scale such as YaRN's is not applied again, and the
+// frequencies must not change with the length. New keys are stored turned, and a channel that
+// passes the page's range by it is clamped. A layer without a `rope` only loses the pages.
+//
+// What a window has freed stays hidden, even if the window now reaches back to it. Only the tokens
+// that no shift has moved can be published as a prefix.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequence: no other call may be using it.
+//
+// Parameters:
+//
+// - `sequence`: A sequence without entry layers. It can drop 2^31 - 1 tokens in all.
+// - `keep`: Tokens that stay in place, rounded up to whole pages; at least every `keep_first`.
+// - `drop`: Tokens to drop, rounded up to whole pages.
+// - `dropped`: Written. If not null, receives `drop` as it was rounded.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION, or KVS_OUT_OF_RANGE if a layer has
+// fewer tokens than the two rounded counts together.
+kvs_error* kvs_sequence_shift(kvs_sequence* sequence, int64_t keep, int64_t drop, int64_t* dropped);
 
 // Decodes a range of tokens, or of an entry layer's entries.
 //
@@ -2565,28 +2624,6 @@ kvs_error* kvs_batch_attend_positions(
     const kvs_tensor* output,
     void* stream);
 
-// Bits of kvs_rope::flags.
-enum kvs_rope_flag {
-    // Pair i is channels `start + 2 * i` and the next, as in GPT-J. Otherwise it is `start + i` and
-    // `start + i + frequency_count`, as in GPT-NeoX.
-    KVS_ROPE_INTERLEAVED = 1,
-};
-
-// How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
-// `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
-typedef struct kvs_rope {
-    // `sizeof(kvs_rope)`.
-    uint64_t struct_size;
-    // `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20.
-    const double* frequencies;
-    // The number of pairs, at least 1.
-    int64_t frequency_count;
-    // The first of the `2 * frequency_count` channels that turn.
-    int64_t start;
-    // kvs_rope_flag bits.
-    uint64_t flags;
-} kvs_rope;
-
 // The keys and values of `count` sequences, in one of three layouts. Integers are on the context's
 // device, and are int32 or int64 unless a field names one.
 //
@@ -3591,10 +3628,11 @@ SIZES = {
     "kvs_tensor": 48,
     "kvs_attend_options": 112,
     "kvs_context_options": 56,
-    "kvs_layer": 88,
+    "kvs_rope": 40,
+    "kvs_layer": 104,
     "kvs_cache_options": 64,
     "kvs_cache_usage": 48,
-    "kvs_layer_info": 72,
+    "kvs_layer_info": 80,
     "kvs_codec_options": 32,
     "kvs_codec_info": 40,
     "kvs_entry_pages": 40,
@@ -3610,7 +3648,6 @@ SIZES = {
     "kvs_page_format_options": 40,
     "kvs_seal_options": 32,
     "kvs_sparse_options": 88,
-    "kvs_rope": 40,
     "kvs_keys": 128,
     "kvs_latent_options": 48,
     "kvs_latent_keys": 48,
@@ -3669,6 +3706,13 @@ OFFSETS = {
         "parallel_for_data": 40,
         "disabled_kernels": 48,
     },
+    "kvs_rope": {
+        "struct_size": 0,
+        "frequencies": 8,
+        "frequency_count": 16,
+        "start": 24,
+        "flags": 32,
+    },
     "kvs_layer": {
         "struct_size": 0,
         "kv_heads": 8,
@@ -3681,6 +3725,8 @@ OFFSETS = {
         "source_layer": 64,
         "index": 72,
         "ratio": 80,
+        "rope": 88,
+        "keep_first": 96,
     },
     "kvs_cache_options": {
         "struct_size": 0,
@@ -3710,6 +3756,7 @@ OFFSETS = {
         "sealed_page_bytes": 48,
         "kernel": 56,
         "ratio": 64,
+        "keep_first": 72,
     },
     "kvs_codec_options": {
         "struct_size": 0,
@@ -3842,13 +3889,6 @@ OFFSETS = {
         "sampled_share": 64,
         "positions": 72,
         "probabilities": 80,
-    },
-    "kvs_rope": {
-        "struct_size": 0,
-        "frequencies": 8,
-        "frequency_count": 16,
-        "start": 24,
-        "flags": 32,
     },
     "kvs_keys": {
         "struct_size": 0,

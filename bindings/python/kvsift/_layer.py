@@ -1,10 +1,12 @@
 """Describes the layers of a cache."""
 
 import dataclasses
+from typing import Literal
 
 from kvsift import _arguments
 from kvsift._errors import Code, Error
 from kvsift._library import NULL, CData, check, lib, new_struct, to_str
+from kvsift._marks import Rope
 
 DEFAULT_INDEX_FORMAT = "fib1"
 
@@ -26,6 +28,10 @@ class Layer:
             and window it has.
         ratio: Makes an entry layer, with one entry for each 1, 4 or 128 tokens. Of Cache()'s values
             it takes only `head_dim`. It has one head, and `keys` is "bf16" by default.
+        rope: How the model has turned the keys, for Sequence.shift(). False means none, whatever
+            Cache() was given.
+        keep_first: With a window, every query also sees this many first tokens. Their pages are
+            neither freed nor sealed.
     """
 
     kv_heads: int | None = None
@@ -39,6 +45,8 @@ class Layer:
     values_in_keys: bool = False
     source_layer: int | None = None
     ratio: int | None = None
+    rope: Rope | Literal[False] | None = None
+    keep_first: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +62,7 @@ class LayerInfo:
     kernel: str
     index: str | None
     ratio: int | None = None
+    keep_first: int = 0
 
 
 def describe(layer: object, defaults: Layer) -> tuple[CData, object]:
@@ -86,7 +95,13 @@ def describe(layer: object, defaults: Layer) -> tuple[CData, object]:
     described.window = _arguments.positive_option("window", layer.window)
     if _arguments.boolean("values_in_keys", layer.values_in_keys):
         described.flags = lib.KVS_LAYER_VALUES_IN_KEYS
-    return described, formats
+    if layer.keep_first is not None:
+        described.keep_first = _arguments.integer("keep_first", layer.keep_first, 0)
+    if isinstance(layer.rope, Rope):
+        described.rope = layer.rope._pointer
+    elif layer.rope is not None and layer.rope is not False:
+        raise _arguments.wrong_type("rope", layer.rope, "a kvsift.Rope")
+    return described, (formats, layer.rope)
 
 
 def _index_format(index: object) -> CData:
@@ -114,6 +129,7 @@ def read_info(cache: CData, descriptors: list[CData], layer: int) -> LayerInfo:
         to_str(info.kernel),
         to_str(source.index) if source.index else None,
         info.ratio or None,
+        info.keep_first,
     )
 
 

@@ -14,7 +14,7 @@ _INT32 = np.iinfo(np.int32)
 
 
 class Rope:
-    """How a layer's rotary position embedding turns its keys, for `position_offsets`.
+    """How a layer's rotary position embedding turns its keys, for a shift or `position_offsets`.
 
     One more position turns pair i by the angle `a = frequencies[i]`, which maps (x, y) to
     `(x cos a - y sin a, x sin a + y cos a)`.

@@ -72,12 +72,28 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
         with self._lock:
             check(lib.kvs_sequence_truncate(self._open(context), _arguments.integer("n", n)))
 
+    def shift(self, keep: int, drop: int, *, context: Context | None = None) -> int:
+        """Keeps the first `keep` tokens, drops the next `drop`, and moves the rest down.
+
+        Both are rounded up to whole pages of 64 tokens, and it returns the tokens dropped. Use the
+        new positions from then on. Nothing is encoded again: in a layer with a `rope`, the moved
+        keys count as turned to their new positions. It gives up any reservation.
+        """
+        counts = _arguments.integer("keep", keep), _arguments.integer("drop", drop)
+        dropped = ffi.new("int64_t*")
+        with self._lock:
+            check(lib.kvs_sequence_shift(self._open(context), *counts, dropped))
+        return int(dropped[0])
+
     def length(self, layer: int = 0, *, context: Context | None = None) -> int:
         """Counts the tokens appended to a layer and not truncated."""
         return self.extent(layer, context=context).stop
 
     def extent(self, layer: int = 0, *, context: Context | None = None) -> range:
-        """Returns the positions that a layer holds: from 0, unless a window has freed pages."""
+        """Returns the positions that a layer holds: from 0, unless a window has freed pages.
+
+        The layer's `keep_first` tokens are held besides.
+        """
         with self._lock:
             return extent_of(self._open(context), index_of(self._layers, layer))
 
@@ -188,7 +204,8 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
             held = range(held.start, held.stop // (info.ratio or 1))
             start = held.start if start is None else _arguments.integer("start", start)
             stop = held.stop if stop is None else _arguments.integer("stop", stop)
-            if not held.start <= start <= stop <= held.stop:
+            kept = 0 <= start <= stop <= min(info.keep_first, held.stop)
+            if not (kept or held.start <= start <= stop <= held.stop):
                 raise Error(
                     f"start and stop are {start} and {stop}, but layer {layer} holds {held}",
                     Code.OUT_OF_RANGE,

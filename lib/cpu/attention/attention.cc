@@ -135,6 +135,12 @@ void AttentionRun::RunItem(int64_t item, Arena arena) {
   const ItemBuffers buffers(arena, rows, *args_.layer, ListWidth(args_));
   args_.positions.given() ? AttendList(block, split, buffers)
                           : AttendPages(block, split, buffers, arena);
+  if (args_.mask.keep_first > 0 && split == 0) {
+    const AttentionRequest& request = args_.requests[block.request];
+    QueryRows(kernels_, args_, request, block.head, block.rows)
+        .AddKeptTokens(args_.positions.given() ? request.paged_tokens : 0, buffers.kernel,
+                       buffers.gather);
+  }
   if (block.parts == 1) {
     StateRun only{buffers.kernel.state, 1, rows};
     return Merge(block, {&only, 1}, buffers.merged);

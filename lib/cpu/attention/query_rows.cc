@@ -4,6 +4,7 @@
 
 #include "core/tensor_axes.h"
 #include "cpu/attention/merge.h"
+#include "cpu/attention/sources/request_tiles.h"
 
 namespace kvs::cpu {
 
@@ -26,7 +27,7 @@ void AttendPrepared(const Kernels& kernels, const AttentionArgs& args, TileSourc
 }
 
 Visible QueryRows::Reach() const {
-  return request_.Reach(args_.mask, rows_.first / group_, (rows_.first + rows_.count - 1) / group_)
+  return request_.Reach(*mask_, rows_.first / group_, (rows_.first + rows_.count - 1) / group_)
       .Within(Unpadded(args_, request_));
 }
 
@@ -52,20 +53,20 @@ void QueryRows::Load(const QuerySet& queries, int64_t at) const {
 
 RowMask QueryRows::MaskOf(const RowMasks& masks, Place place, Visible unpadded) const {
   const int64_t query = place.token - request_.queries.first;
-  RowMask row{nullptr, unpadded, 0, request_.QueryPosition(query), kInt64Max, {}, 0};
+  RowMask row{nullptr, unpadded, {}, request_.QueryPosition(query), kInt64Max, {}, 0};
   if (args_.slopes.given()) row.slope = LoadUnaligned<float>(args_.slopes.At(place.head)) * kLog2E;
   if (const MaskTensor& tensor = args_.mask_tensor; tensor.values.elements() > 0) {
     row.mask =
         tensor.values.At(request_.index, place.head, tensor.packed_rows ? place.token : query);
     if (tensor.packed_columns) row.mask += request_.new_rows.first * tensor.values.strides[3];
   }
-  if (args_.mask.tree) {
+  if (mask_->tree) {
     row.position = row.first_draft = request_.QueryPosition(0);
     for (int64_t draft = 0; draft < query; ++draft)
       row.position += masks.Shows(row.mask, draft) ? 1 : 0;
   }
-  row.oldest = args_.mask.Oldest(row.position);
-  row.reach = {args_.mask.Begin(row.position), args_.mask.End(row.position, request_.tokens())};
+  row.held = mask_->Held(row.position, request_.tokens());
+  row.reach = {mask_->Begin(row.position), mask_->End(row.position, request_.tokens())};
   return row;
 }
 
@@ -75,13 +76,14 @@ void QueryRows::Describe(Visible* visible, RowMask* masks) const {
   for (int64_t row = 0; row < rows_.count; ++row) {
     const Place place = Locate(row);
     const int64_t position = request_.QueryPosition(place.token - request_.queries.first);
-    Visible ruled{args_.mask.Begin(position), args_.mask.End(position, request_.tokens())};
+    Visible ruled{mask_->Begin(position), mask_->End(position, request_.tokens())};
     if (reader) masks[row] = MaskOf(*reader, place, unpadded);
     // A draft's position follows its parent's, not its row, so RowMasks tests drafts one by one.
-    if (args_.mask.tree) {
-      const bool later = !args_.mask.causal || args_.mask.chunk_reveals;
+    if (mask_->tree) {
+      const bool later = !mask_->causal || mask_->chunk_reveals;
       ruled = {std::min(masks[row].reach.begin, masks[row].first_draft),
                later ? request_.tokens() : position + 1};
+      if (masks[row].reach.end <= masks[row].first_draft) ruled.end = masks[row].reach.end;
     }
     visible[row] = ruled.Within(unpadded);
   }
@@ -95,6 +97,18 @@ void QueryRows::Prepare(const AttendBuffers& buffers, int64_t at) const {
 void QueryRows::Attend(TileSource& source, const AttendBuffers& buffers) const {
   Prepare(buffers);
   AttendPrepared(kernels_, args_, source, buffers);
+}
+
+void QueryRows::AddKeptTokens(int64_t first, AttendBuffers buffers,
+                              const GatherBuffers& gather) const {
+  const Mask mask = mask_->OfKeptTokens();
+  QueryRows rows = *this;
+  rows.mask_ = &mask;
+  const Visible range = rows.Reach().Within({first, kInt64Max});
+  if (range.size() == 0) return;
+  RequestTiles tiles(args_, request_, kv_head_, range, count(), gather);
+  buffers.resumes = true;
+  rows.Attend(tiles, buffers);
 }
 
 }  // namespace kvs::cpu

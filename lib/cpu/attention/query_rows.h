@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cpu/attention/requests.h"
+#include "cpu/attention/sources/tensor_tiles.h"
 #include "cpu/runtime/kernels.h"
 
 namespace kvs::cpu {
@@ -29,6 +30,7 @@ class QueryRows {
       : kernels_(kernels),
         args_(args),
         request_(request),
+        mask_(&args.mask),
         group_(args.group()),
         kv_head_(kv_head),
         rows_(rows) {}
@@ -52,6 +54,8 @@ class QueryRows {
 
   // Leaves the rows' state in `buffers`.
   void Attend(TileSource& source, const AttendBuffers& buffers) const;
+  // Adds to that state the first tokens that a window keeps, from position `first` on.
+  void AddKeptTokens(int64_t first, AttendBuffers buffers, const GatherBuffers& gather) const;
 
  private:
   RowMask MaskOf(const RowMasks& masks, Place place, Visible unpadded) const;
@@ -59,6 +63,7 @@ class QueryRows {
   const Kernels& kernels_;
   const AttentionArgs& args_;
   const AttentionRequest& request_;
+  const Mask* mask_;  // The call's, or that of its kept tokens.
   int64_t group_;
   int64_t kv_head_;
   RowRange rows_;

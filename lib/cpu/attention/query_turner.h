@@ -6,10 +6,8 @@
 
 namespace kvs::cpu {
 
-// Writes the rope's channels of `queries.plain` from `unturned`, which is laid out alike and may be
-// the same memory.
-void TurnQueries(const RopeRule& rope, int32_t offset, const float* unturned,
-                 const QuerySet& queries);
+// Turns `queries.plain` in place.
+void TurnQueries(const RopeRule& rope, int32_t offset, const QuerySet& queries);
 
 // Keeps the queries that a kernel was given turned for the tile in hand. Each turn starts from the
 // given ones, so rounding does not build up.

@@ -50,7 +50,7 @@ TokenBits RowMasks::Seen(const Tile& tile, int64_t row, TokenBits ruled) const {
   if (terms.mask == nullptr || terms.first_draft != kInt64Max) return ruled;
   const TokenBits shown = Shown(terms.mask + tile.position * stride_, tile.count);
   if (!reveals_) return ruled & shown;
-  return ruled | (shown & TokensWithin(tile, terms.unpadded.Within({terms.oldest, kInt64Max})));
+  return ruled | (shown & TokensWithin(tile, terms.unpadded.Within(terms.held)));
 }
 
 void RowMasks::Bias(const Tile& tile, int64_t row, float* bias) const {

@@ -23,7 +23,7 @@ inline TokenBits TokensWithin(const Tile& tile, Visible range) {
 struct RowMask {
   const uint8_t* mask;  // The row's column for position 0, or for its first draft; or null.
   Visible unpadded;
-  int64_t oldest;       // The mask reveals nothing before this.
+  Visible held;         // The mask reveals nothing outside this.
   int64_t position;     // A draft's follows its parent's.
   int64_t first_draft;  // kInt64Max without a tree.
   Visible reach;        // Of `position`; it holds the places of the drafts that the row sees.

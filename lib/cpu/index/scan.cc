@@ -28,14 +28,18 @@ class Scan {
 
   struct Buffers {
     Buffers(Arena& arena, const Scan& scan)
-        : scoring(arena, scan.queries_.dim), outputs(arena.Take<float*>(scan.most_rows())) {}
+        : scoring(arena, scan.index_.layer->key_dim),
+          outputs(arena.Take<float*>(scan.most_rows())) {}
 
     ScoreBuffers scoring;
     float** outputs;
   };
 
-  Scan(const IndexView& index, const QuerySet& queries, RowRange range)
-      : index_(index), queries_(queries), range_(range), per_head_(queries.rows / index.heads) {}
+  Scan(const IndexView& index, const RunQueries& queries, RowRange range)
+      : index_(index),
+        queries_(queries),
+        range_(range),
+        per_head_(queries.Of(0).rows / index.heads) {}
 
   static int64_t Held(const IndexView& index) { return index.tokens - index.first_held; }
   static int64_t Parts(const IndexView& index) { return CeilDiv(Held(index), kPartTokens); }
@@ -61,9 +65,13 @@ class Scan {
     for (int64_t row = 0; row < item.queries.count; ++row)
       buffers.outputs[row] = output(item, first + row);
     const int64_t begin = index_.first_held + item.tokens.first;
-    IndexTiles tiles(index_, head, begin, begin + item.tokens.count);
-    kernels.score(tiles, queries_.Slice(first, item.queries.count), buffers.scoring,
-                  {buffers.outputs, begin});
+    for (int64_t run = 0; run < index_.run_count(); ++run) {
+      const Visible tokens = index_.RunTokens(run).Within({begin, begin + item.tokens.count});
+      if (tokens.size() == 0) continue;
+      IndexTiles tiles(index_, head, tokens.begin, tokens.end);
+      kernels.score(tiles, queries_.Of(run).Slice(first, item.queries.count), buffers.scoring,
+                    {buffers.outputs, begin});
+    }
     return item;
   }
 
@@ -77,7 +85,7 @@ class Scan {
 
  private:
   const IndexView& index_;
-  const QuerySet& queries_;
+  const RunQueries& queries_;
   RowRange range_;
   int64_t per_head_;
 };
@@ -89,6 +97,7 @@ class Search {
       : machine_(machine),
         index_(index),
         queries_(queries),
+        run_queries_(machine, index, queries),
         args_(args),
         k_(args.indices.width()),
         held_(Scan::Held(index)),
@@ -106,7 +115,7 @@ class Search {
     rows_ = lease.data();
     for (first_ = 0; first_ < count; first_ += wave) {
       const RowRange range{first_, std::min(wave, count - first_)};
-      const Scan scan(index_, queries_.set(), range);
+      const Scan scan(index_, run_queries_, range);
       by_parts_ ? SelectByParts(scan, range)
                 : scan.RunAll(machine_, [&](int64_t query) { return Row<float>(query); });
       const int64_t nanoseconds =
@@ -194,6 +203,7 @@ class Search {
   Machine machine_;
   const IndexView& index_;
   const CpuQueries& queries_;
+  RunQueries run_queries_;
   const SearchArgs& args_;
   int64_t k_;
   int64_t held_;
@@ -211,9 +221,8 @@ void ScoreIndex(Machine machine, const IndexView& index, const CpuQueries& queri
   const auto row = [&](int64_t query) {
     return reinterpret_cast<float*>(queries.VectorOf(scores, query));
   };
-  const auto levelled = PrepareForDivisors(machine, index, queries);
-  const QuerySet& set = levelled != nullptr ? levelled->set() : queries.set();
-  Scan(index, set, {0, set.rows}).RunAll(machine, [&](int64_t query) {
+  const RunQueries run_queries(machine, index, queries);
+  Scan(index, run_queries, {0, queries.set().rows}).RunAll(machine, [&](int64_t query) {
     return row(query) + index.first_held;
   });
   for (int64_t query = 0; query < queries.set().rows; ++query)
@@ -223,8 +232,7 @@ void ScoreIndex(Machine machine, const IndexView& index, const CpuQueries& queri
 void SearchIndex(Machine machine, const IndexView& index, const CpuQueries& queries,
                  const SearchArgs& args) {
   if (args.indices.elements() == 0) return;
-  const auto levelled = PrepareForDivisors(machine, index, queries);
-  Search(machine, index, levelled != nullptr ? *levelled : queries, args).Run();
+  Search(machine, index, queries, args).Run();
 }
 
 }  // namespace kvs::cpu

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "cpu/attention/query_turner.h"
 #include "cpu/pages/vectors.h"
 
 namespace kvs::cpu {
@@ -51,7 +52,9 @@ QuerySet ScanQueries(Arena& arena, int64_t rows, const Codec& index) {
 
 std::unique_ptr<CpuQueries> PrepareQueries(Machine machine, const CpuCodec& codec,
                                            const Tensor& queries, bool quantise,
-                                           const float* divisors, int64_t heads) {
+                                           const IndexView* index, int32_t offset) {
+  const float* divisors = index != nullptr ? index->DivisorsOfHeads() : nullptr;
+  const int64_t heads = index != nullptr ? index->heads : 1;
   auto prepared = std::make_unique<CpuQueries>(queries, codec.codec(), quantise);
   const int64_t count = prepared->set().rows;
   const Workload work{CeilDiv(count, kPageTokens), queries.elements() * 4,
@@ -66,6 +69,7 @@ std::unique_ptr<CpuQueries> PrepareQueries(Machine machine, const CpuCodec& code
                                  row);
       set.divisors[row] = DivisorsOfHead(divisors, (first + row) / (count / heads), set.dim);
     }
+    if (offset != 0) TurnQueries(index->layer->rope, offset, set);
     machine.kernels.rotate_queries(codec, set, buffers.scoring.temporary);
     if (quantise) RoundToCodewords(machine.kernels, codec, set, buffers.vectors, buffers.records);
     machine.kernels.code_queries(codec, IsScannedByTables(codec.codec()), set,
@@ -74,15 +78,17 @@ std::unique_ptr<CpuQueries> PrepareQueries(Machine machine, const CpuCodec& code
   return prepared;
 }
 
-std::unique_ptr<CpuQueries> PrepareForDivisors(Machine machine, const IndexView& index,
-                                               const CpuQueries& queries) {
+RunQueries::RunQueries(Machine machine, const IndexView& index, const CpuQueries& queries)
+    : given_(queries), own_(index.run_count()) {
   const float* divisors = index.DivisorsOfHeads();
-  if (divisors == nullptr || std::all_of(divisors, divisors + index.heads * index.layer->key_dim,
-                                         [](float divisor) { return divisor == 1; })) {
-    return nullptr;
+  const bool levelled =
+      divisors != nullptr && std::any_of(divisors, divisors + index.heads * index.layer->key_dim,
+                                         [](float divisor) { return divisor != 1; });
+  for (int64_t run = 0; run < index.run_count(); ++run) {
+    if (!levelled && index.RunOffset(run) == 0) continue;
+    own_[run] = PrepareQueries(machine, CpuCodec::Of(&index.codec()), queries.Plain(),
+                               queries.quantised(), &index, index.RunOffset(run));
   }
-  return PrepareQueries(machine, CpuCodec::Of(&index.codec()), queries.Plain(), queries.quantised(),
-                        divisors, index.heads);
 }
 
 void GramTable(Machine machine, const Codec& codec, const Tensor& gram) {

@@ -51,14 +51,26 @@ class CpuQueries final : public DeviceQueries {
   QuerySet set_;
 };
 
-// `divisors` are those of `heads` heads, or null.
+// With an `index`, they are turned back by `offset` and levelled to match its keys.
 std::unique_ptr<CpuQueries> PrepareQueries(Machine machine, const CpuCodec& codec,
                                            const Tensor& queries, bool quantise,
-                                           const float* divisors = nullptr, int64_t heads = 1);
-// Prepared queries serve any index. This prepares them again for one whose divisors are not all 1,
-// and otherwise returns null.
-std::unique_ptr<CpuQueries> PrepareForDivisors(Machine machine, const IndexView& index,
-                                               const CpuQueries& queries);
+                                           const IndexView* index = nullptr, int32_t offset = 0);
+
+// Prepared queries serve any index. This prepares them again for each of its runs that has an
+// offset, or divisors that are not all 1.
+class RunQueries {
+ public:
+  RunQueries(Machine machine, const IndexView& index, const CpuQueries& queries);
+
+  const QuerySet& Of(int64_t run) const {
+    return own_[run] != nullptr ? own_[run]->set() : given_.set();
+  }
+
+ private:
+  const CpuQueries& given_;
+  std::vector<std::unique_ptr<CpuQueries>> own_;
+};
+
 void GramTable(Machine machine, const Codec& codec, const Tensor& gram);
 
 }  // namespace kvs::cpu

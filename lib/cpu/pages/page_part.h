@@ -1,6 +1,9 @@
 // Finds the keys, the values or the index of one head of one page.
 #pragma once
 
+#include <algorithm>
+
+#include "cpu/pages/turn.h"
 #include "cpu/runtime/kernels.h"
 
 namespace kvs::cpu {
@@ -40,12 +43,27 @@ struct Part {
   uint8_t* block;
 };
 
+// A token that fitted in the unsealed type can be decoded or turned to a little more.
+inline void ClampTo(Type unsealed, std::span<float> vector) {
+  const float limit = unsealed == Type::kF16 ? kF16Max : kBf16Max;
+  for (float& value : vector) value = std::clamp(value, -limit, limit);
+}
+
+// Widens one of a call's vectors, and turns it into its page's frame.
+inline void LoadTurned(const Kernels& kernels, Type unsealed, const Tensor& input, int64_t row,
+                       int64_t head, const Turn& turn, float* to) {
+  kernels.widen(input.type, input.At(row, head), input.width(), to);
+  if (!turn.given()) return;
+  turn.Apply(to);
+  ClampTo(unsealed, {to, to + input.width()});
+}
+
 // Widens one of a call's vectors as an unsealed page of that type would hold it, so that no byte
 // depends on the chunking. `bytes` is scratch for the vector.
 inline void LoadAsUnsealed(const Kernels& kernels, Type unsealed, const Tensor& input, int64_t row,
-                           int64_t head, uint8_t* bytes, float* to) {
-  kernels.widen(input.type, input.At(row, head), input.width(), to);
-  if (input.type == unsealed) return;
+                           int64_t head, uint8_t* bytes, float* to, const Turn& turn = {{}, 0}) {
+  LoadTurned(kernels, unsealed, input, row, head, turn, to);
+  if (input.type == unsealed && !turn.given()) return;
   kernels.narrow(unsealed, to, input.width(), bytes);
   kernels.widen(unsealed, bytes, input.width(), to);
 }

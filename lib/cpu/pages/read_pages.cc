@@ -34,6 +34,7 @@ void ReadPages(Machine machine, const ReadArgs& args) {
     const int64_t count = std::min(end, (page + 1) * kPageTokens) - first;
     const PageBuffers buffers(arena, layer);
     const float* divisors = DivisorsOfHead(args.divisors, head, layer.key_dim);
+    const Turn turn(layer.rope, args.offsets != nullptr ? args.offsets[page] : 0);
     for (const Tensor* out : {&args.keys, &args.values}) {
       if (!out->given()) continue;
       const Part part(layer, args.table[page], head,
@@ -41,6 +42,10 @@ void ReadPages(Machine machine, const ReadArgs& args) {
       const FloatRows rows = DecodeTokens(machine.kernels, layer, part, divisors,
                                           {first % kPageTokens, count}, buffers);
       for (int64_t i = 0; i < count; ++i) {
+        if (out == &args.keys && turn.given()) {
+          turn.Apply(rows.Row(i));
+          ClampTo(out->type, std::span(rows.Row(i), out->width()));
+        }
         machine.kernels.narrow(out->type, rows.Row(i), out->width(),
                                out->At(first - args.first + i, head));
       }

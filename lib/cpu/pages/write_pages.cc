@@ -106,27 +106,26 @@ class SideWriter {
       return;
     }
     DecodeTokens(kernels_, layer_, source, divisors_, {0, write_.kept}, buffers_);
-    // A token that fitted in the unsealed type can decode to a little more.
-    const float limit = unsealed_ == Type::kF16 ? kF16Max : kBf16Max;
     for (int slot = 0; slot < write_.kept; ++slot) {
-      for (float& value : std::span(Floats(slot), dim())) value = std::clamp(value, -limit, limit);
+      ClampTo(unsealed_, std::span(Floats(slot), dim()));
       PlaceFloats(slot);
     }
   }
 
   void PlaceAdded() const {
+    const Turn turn(layer_.rope, side_ == Side::kKeys ? -write_.offset : 0);
     for (int i = 0; i < write_.added; ++i) {
       if (HasSlot(write_.dead, write_.kept + i)) {
         std::memset(buffers_.bytes, 0, dim() * SizeOf(unsealed_));
         Place(write_.kept + i, buffers_.bytes);
         continue;
       }
-      const uint8_t* from = input_.At(write_.first_row + i, head_);
-      if (input_.type == unsealed_) {
-        Place(write_.kept + i, from);
+      const int64_t row = write_.first_row + i;
+      if (input_.type == unsealed_ && !turn.given()) {
+        Place(write_.kept + i, input_.At(row, head_));
         continue;
       }
-      kernels_.widen(input_.type, from, dim(), Floats(write_.kept + i));
+      LoadTurned(kernels_, unsealed_, input_, row, head_, turn, Floats(write_.kept + i));
       PlaceFloats(write_.kept + i);
     }
   }

@@ -146,7 +146,7 @@ Status CheckPositions(const AttentionArgs& args) {
         const int64_t position =
             LoadIndex(positions.type, entries + entry * SizeOf(positions.type));
         if (position == -1) continue;
-        if (position < request.first_held || position >= request.paged_tokens) {
+        if (!request.Holds(args.mask, position)) {
           return OutOfRange("%s is %d; the sequence holds positions [%d, %d), and -1 is padding",
                             positions.ElementName(list * width + entry), position,
                             request.first_held, request.paged_tokens);

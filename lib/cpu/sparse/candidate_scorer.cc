@@ -96,7 +96,7 @@ void CandidateScorer::CodeQueries(int32_t offset) {
   const QuerySet& queries = buffers_.queries;
   float* temporary = buffers_.scoring.temporary;
   rows_.Load(queries);
-  if (offset != 0) TurnQueries(args_.rope, offset, queries.plain, queries);
+  TurnQueries(args_.rope, offset, queries);
   kernels_.rotate_queries(codec, queries, temporary);
   kernels_.code_queries(codec, IsScannedByTables(codec.codec()), queries, temporary);
   coded_offset_ = offset;

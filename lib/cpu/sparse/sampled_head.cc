@@ -108,6 +108,7 @@ void SampledHead::AttendOthers(Arena arena) const {
   RequestTiles tiles(args_, request_, head_, rows_.Reach(), rows_.count(), buffers.gather,
                      {candidates_.pages, candidates_.gaps.entries > 0});
   rows_.Attend(tiles, buffers.kernel);
+  if (args_.mask.keep_first > 0) rows_.AddKeptTokens(0, buffers.kernel, buffers.gather);
   buffers.kernel.state.CopyTo(states_->From(parts_ * rows_.count()), rows_.count());
 }
 
@@ -217,10 +218,9 @@ void SampledHead::Report() const {
   for (int64_t row = 0; sparse_.tokens_read.given() && row < rows_.count(); ++row) {
     const auto [token, head] = rows_.Locate(row);
     const int64_t query = token - request_.queries.first;
-    const Visible reach =
-        request_.Reach(args_.mask, query, query).Within(Unpadded(args_, request_));
-    StoreIndex(Type::kI32, TokensReadExactly(request_, reach, candidates_.pages) + drawn,
-               sparse_.tokens_read.At(token, head));
+    const int64_t exact = TokensReadExactly(request_, args_.mask, query, Unpadded(args_, request_),
+                                            candidates_.pages);
+    StoreIndex(Type::kI32, exact + drawn, sparse_.tokens_read.At(token, head));
   }
   if (!sparse_.positions.given()) return;
   int64_t place = 0;

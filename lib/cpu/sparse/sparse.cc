@@ -67,8 +67,7 @@ void ReportDense(const AttentionArgs& args, const SparseArgs& sparse,
                  const AttentionRequest& request) {
   if (!sparse.tokens_read.given() && !sparse.sampled_share.given()) return;
   for (int64_t query = 0; query < request.queries.count; ++query) {
-    const int64_t read = TokensReadExactly(
-        request, request.Reach(args.mask, query, query).Within(Unpadded(args, request)), {});
+    const int64_t read = TokensReadExactly(request, args.mask, query, Unpadded(args, request), {});
     for (int64_t head = 0; head < args.q_heads(); ++head) {
       if (sparse.tokens_read.given())
         StoreIndex(Type::kI32, read, sparse.tokens_read.At(request.queries.first + query, head));

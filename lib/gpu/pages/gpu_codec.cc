@@ -61,7 +61,8 @@ LayerView LayerViewOf(const LayerStorage& layer) {
           layer.values_in_keys,
           layer.mean_type,
           layer.zero_means,
-          {kind_of(layer.unsealed()), kind_of(layer.sealed())}};
+          {kind_of(layer.unsealed()), kind_of(layer.sealed())},
+          layer.rope};
 }
 
 }  // namespace kvs::gpu

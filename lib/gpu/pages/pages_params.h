@@ -32,7 +32,7 @@ struct PageInputs {
 
 struct WritePagesParams : PageInputs {
   static constexpr char kName[] = "write_pages";
-  static constexpr int kMostListed = 56;
+  static constexpr int kMostListed = 46;
 
   constexpr PageWrite Write(int64_t index) const {
     if (!resident.given()) return listed[index];
@@ -56,7 +56,7 @@ struct WritePagesParams : PageInputs {
 // Grid: (fits, heads). It has 2 * key_dim floats of shared memory.
 struct FitDivisorsParams : PageInputs {
   static constexpr char kName[] = "fit_divisors";
-  static constexpr int kMostListed = 48;
+  static constexpr int kMostListed = 40;
 
   constexpr const DivisorFit& Fit(int64_t index) const {
     return resident.given() ? resident.fits[index] : listed[index];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/requests.h"
+#include "backend/rope.h"
 #include "codec/encoding.h"
 #include "codec/grid.h"
 
@@ -66,6 +67,7 @@ struct LayerView {
   Type mean_type = Type::kF16;
   bool zero_means = false;
   PageKindView kinds[kPageKinds];
+  RopeRule rope{};
 };
 
 }  // namespace kvs::gpu

@@ -1,5 +1,6 @@
 #include "ops/attention/attend.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "backend/backend.h"
@@ -33,8 +34,10 @@ StatusOr<Requests> MakeRequests(const AttendCall& call, int stored, const RowRan
     requests.push_back({queries[index], chain.table().device_data(), chain.length(),
                         new_rows[index], chain.first_position(), static_cast<int64_t>(index),
                         sparse ? chain.SealedPages() : RowRange(), chain.divisors().data()});
-    const int64_t oldest = requests.back().Reach(call.args.mask).begin;
-    if (!call.listed && queries[index].count > 0 && oldest < chain.first_position()) {
+    requests.back().marks.offsets = chain.device_offsets();
+    const int64_t oldest = requests.back().Wanted(call.args.mask, 0, 0).begin;
+    if (!call.listed && queries[index].count > 0 && oldest < chain.first_position() &&
+        !chain.reaches_past_floor()) {
       return FailedPrecondition(
           "the queries of sequences[%d] see position %d, but the window has freed the tokens "
           "before %d; pass a long chunk's keys with its queries, or raise max_rollback",
@@ -55,6 +58,7 @@ Status Attend(AttendCall& call, Stream stream) {
   AttentionArgs& args = call.args;
   args.layer = &layer.storage;
   args.mask.layer_window = layer.window;
+  args.mask.keep_first = layer.keep_first;
   KVS_TRY(CheckQueriesAndOutput(layer.storage, args.queries, args.output));
   if (call.keys.given() || call.values.given()) {
     KVS_TRY(CheckNewTokens(layer.storage, call.keys, call.values));
@@ -74,6 +78,10 @@ Status Attend(AttendCall& call, Stream stream) {
   }
   KVS_ASSIGN(const Requests requests, MakeRequests(call, stored, queries, new_rows));
   args.requests = requests;
+  // It bears on the choice of kernel, which a deterministic call must make whatever its batch.
+  if (args.deterministic ||
+      std::ranges::any_of(requests, &TableMarks::given, &AttentionRequest::marks))
+    args.rope = layer.storage.rope;
   // A window may drop the first tokens of a long chunk without writing them.
   const bool writes_all = append && (layer.window == 0 || call.keys.shape[0] <= layer.window);
   const auto check = [&](const Tensor& floats, float limit) {

@@ -1,5 +1,6 @@
 #include "ops/attention/attend_keys.h"
 
+#include "cache/layer.h"
 #include "core/tensor_axes.h"
 #include "ops/attention/call_checks.h"
 #include "ops/batch.h"

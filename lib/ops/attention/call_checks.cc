@@ -184,25 +184,6 @@ Status CheckLists(const AttentionArgs& args) {
                     "[rows, lists, width]");
 }
 
-Status CheckRope(const RopeRule& rope, const LayerStorage& layer) {
-  constexpr double kMostFrequency = 0x1p20;
-  if (rope.start < 0 || rope.start > layer.key_dim - 2 * rope.pairs) {
-    return Invalid("rope turns %d channels from start = %d; they must lie within key_dim = %d",
-                   2 * rope.pairs, rope.start, layer.key_dim);
-  }
-  if (layer.values_in_keys && rope.start < layer.value_dim) {
-    return Invalid(
-        "rope.start is %d; the keys' first %d channels are the values, which must not turn",
-        rope.start, layer.value_dim);
-  }
-  for (int64_t pair = 0; pair < rope.pairs; ++pair) {
-    if (std::fabs(rope.frequencies[pair]) <= kMostFrequency) continue;
-    return Invalid("rope.frequencies[%d] is %g; it must be finite, and at most 2^20", pair,
-                   rope.frequencies[pair]);
-  }
-  return OkStatus();
-}
-
 Status CheckAttention(Backend& backend, AttentionArgs& args, const BatchShape& batch, Stream stream,
                       const Tensor& workspace, std::initializer_list<const Tensor*> more_inputs) {
   KVS_TRY(CheckOptions(args, batch.count));

@@ -18,8 +18,6 @@ struct BatchShape {
 
 // Checks `args.positions` and `args.bias` against packed queries and `args.layer`.
 Status CheckLists(const AttentionArgs& args);
-// Checks a given one's channels and frequencies.
-Status CheckRope(const RopeRule& rope, const LayerStorage& layer);
 
 // Checks the options, any budget and its reports, overlaps, and contents, in that order. Then it
 // readies `args` for the backend: it derives the logits' rule and adds the batch axes.

@@ -583,6 +583,42 @@ pub struct kvs_cache {
     _opaque: PhantomData<(*mut u8, PhantomPinned)>,
 }
 
+/// Bits of kvs_rope::flags.
+pub type kvs_rope_flag = u64;
+/// Pair i is channels `start + 2 * i` and the next, as in GPT-J. Otherwise it is `start + i` and
+/// `start + i + frequency_count`, as in GPT-NeoX.
+pub const KVS_ROPE_INTERLEAVED: kvs_rope_flag = 1;
+
+/// How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
+/// `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_rope {
+    /// `sizeof(kvs_rope)`.
+    pub struct_size: u64,
+    /// `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20.
+    pub frequencies: *const f64,
+    /// The number of pairs, at least 1.
+    pub frequency_count: i64,
+    /// The first of the `2 * frequency_count` channels that turn.
+    pub start: i64,
+    /// kvs_rope_flag bits.
+    pub flags: u64,
+}
+impl Default for kvs_rope {
+    fn default() -> Self {
+        Self { struct_size: 40, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_rope>() == 40);
+    assert!(offset_of!(kvs_rope, struct_size) == 0);
+    assert!(offset_of!(kvs_rope, frequencies) == 8);
+    assert!(offset_of!(kvs_rope, frequency_count) == 16);
+    assert!(offset_of!(kvs_rope, start) == 24);
+    assert!(offset_of!(kvs_rope, flags) == 32);
+};
+
 /// Bits of kvs_layer::flags.
 pub type kvs_layer_flag = u64;
 /// Cross-layer KV sharing: the layer stores nothing and reads kvs_layer::source_layer, whose shape,
@@ -625,14 +661,22 @@ pub struct kvs_layer {
     /// `keys` is "bf16" by default, and may be any codec's format but "fp8". The raw tokens that
     /// await compression count against the budget too.
     pub ratio: i64,
+    /// How the model has turned the keys that it appends, for kvs_sequence_shift(); or null. With
+    /// KVS_LAYER_VALUES_IN_KEYS, its channels must follow the values'. The two channels of a pair
+    /// get one divisor. An entry layer takes none.
+    pub rope: *const kvs_rope,
+    /// With a `window`, every query also sees this many first tokens, whose pages are neither freed
+    /// nor sealed. A call's own window, chunks and masks can still hide them, and a search of the
+    /// index leaves them out once pages are freed. An entry layer keeps none.
+    pub keep_first: i64,
 }
 impl Default for kvs_layer {
     fn default() -> Self {
-        Self { struct_size: 88, ..unsafe { zeroed() } }
+        Self { struct_size: 104, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_layer>() == 88);
+    assert!(size_of::<kvs_layer>() == 104);
     assert!(offset_of!(kvs_layer, struct_size) == 0);
     assert!(offset_of!(kvs_layer, kv_heads) == 8);
     assert!(offset_of!(kvs_layer, key_dim) == 16);
@@ -644,6 +688,8 @@ const _: () = {
     assert!(offset_of!(kvs_layer, source_layer) == 64);
     assert!(offset_of!(kvs_layer, index) == 72);
     assert!(offset_of!(kvs_layer, ratio) == 80);
+    assert!(offset_of!(kvs_layer, rope) == 88);
+    assert!(offset_of!(kvs_layer, keep_first) == 96);
 };
 
 /// Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`.
@@ -743,14 +789,16 @@ pub struct kvs_layer_info {
     pub kernel: *const c_char,
     /// As described.
     pub ratio: i64,
+    /// As described, or 0 without a window.
+    pub keep_first: i64,
 }
 impl Default for kvs_layer_info {
     fn default() -> Self {
-        Self { struct_size: 72, ..unsafe { zeroed() } }
+        Self { struct_size: 80, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_layer_info>() == 72);
+    assert!(size_of::<kvs_layer_info>() == 80);
     assert!(offset_of!(kvs_layer_info, struct_size) == 0);
     assert!(offset_of!(kvs_layer_info, kv_heads) == 8);
     assert!(offset_of!(kvs_layer_info, key_dim) == 16);
@@ -760,6 +808,7 @@ const _: () = {
     assert!(offset_of!(kvs_layer_info, sealed_page_bytes) == 48);
     assert!(offset_of!(kvs_layer_info, kernel) == 56);
     assert!(offset_of!(kvs_layer_info, ratio) == 64);
+    assert!(offset_of!(kvs_layer_info, keep_first) == 72);
 };
 
 extern "C" {
@@ -915,7 +964,7 @@ extern "C" {
     /// - `sequence`: A sequence.
     /// - `layer`: Counts from 0.
     /// - `first`: Written. If not null, receives the oldest position held: 0 unless a window freed
-    ///   pages.
+    ///   pages. The layer's `keep_first` tokens are held besides.
     /// - `length`: Written. If not null, receives the number of tokens appended and not truncated.
     ///   An entry layer holds `length / ratio` entries.
     ///
@@ -949,6 +998,42 @@ extern "C" {
     /// Returns: Null, KVS_OUT_OF_RANGE, or KVS_FAILED_PRECONDITION if a window has freed tokens
     /// that the next query would see.
     pub fn kvs_sequence_truncate(sequence: *mut kvs_sequence, length: i64) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Context shift: keeps the first tokens, drops those that follow, and moves the rest down, in
+    /// every layer. The caller then uses the new positions, as with llama.cpp. It gives up any
+    /// reservation.
+    ///
+    /// It frees whole pages, takes none and encodes nothing, so no error builds up. In a layer with
+    /// a kvs_layer::rope, the moved keys count as turned back to their new positions, in attention,
+    /// reads and searches. That is a pure rotation: a scale such as YaRN's is not applied again,
+    /// and the frequencies must not change with the length. New keys are stored turned, and a
+    /// channel that passes the page's range by it is clamped. A layer without a `rope` only loses
+    /// the pages.
+    ///
+    /// What a window has freed stays hidden, even if the window now reaches back to it. Only the
+    /// tokens that no shift has moved can be published as a prefix.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Changes the sequence: no other call may be using it.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: A sequence without entry layers. It can drop 2^31 - 1 tokens in all.
+    /// - `keep`: Tokens that stay in place, rounded up to whole pages; at least every `keep_first`.
+    /// - `drop`: Tokens to drop, rounded up to whole pages.
+    /// - `dropped`: Written. If not null, receives `drop` as it was rounded.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION, or KVS_OUT_OF_RANGE if a layer
+    /// has fewer tokens than the two rounded counts together.
+    pub fn kvs_sequence_shift(
+        sequence: *mut kvs_sequence,
+        keep: i64,
+        drop: i64,
+        dropped: *mut i64,
+    ) -> *mut kvs_error;
 }
 
 extern "C" {
@@ -3300,42 +3385,6 @@ extern "C" {
         stream: *mut c_void,
     ) -> *mut kvs_error;
 }
-
-/// Bits of kvs_rope::flags.
-pub type kvs_rope_flag = u64;
-/// Pair i is channels `start + 2 * i` and the next, as in GPT-J. Otherwise it is `start + i` and
-/// `start + i + frequency_count`, as in GPT-NeoX.
-pub const KVS_ROPE_INTERLEAVED: kvs_rope_flag = 1;
-
-/// How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
-/// `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct kvs_rope {
-    /// `sizeof(kvs_rope)`.
-    pub struct_size: u64,
-    /// `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20.
-    pub frequencies: *const f64,
-    /// The number of pairs, at least 1.
-    pub frequency_count: i64,
-    /// The first of the `2 * frequency_count` channels that turn.
-    pub start: i64,
-    /// kvs_rope_flag bits.
-    pub flags: u64,
-}
-impl Default for kvs_rope {
-    fn default() -> Self {
-        Self { struct_size: 40, ..unsafe { zeroed() } }
-    }
-}
-const _: () = {
-    assert!(size_of::<kvs_rope>() == 40);
-    assert!(offset_of!(kvs_rope, struct_size) == 0);
-    assert!(offset_of!(kvs_rope, frequencies) == 8);
-    assert!(offset_of!(kvs_rope, frequency_count) == 16);
-    assert!(offset_of!(kvs_rope, start) == 24);
-    assert!(offset_of!(kvs_rope, flags) == 32);
-};
 
 /// The keys and values of `count` sequences, in one of three layouts. Integers are on the context's
 /// device, and are int32 or int64 unless a field names one.

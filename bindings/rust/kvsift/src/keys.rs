@@ -16,7 +16,7 @@ pub struct Rope<'a> {
 }
 
 impl Rope<'_> {
-    fn raw(&self, call: &Call) -> *const sys::kvs_rope {
+    pub(crate) fn raw(&self, call: &Call) -> *const sys::kvs_rope {
         call.put(sys::kvs_rope {
             frequencies: self.frequencies.as_ptr(),
             frequency_count: int(self.frequencies.len()),

@@ -1,5 +1,7 @@
+use std::ptr;
+
 use crate::call::{flag, int, read_text, Call};
-use crate::{sys, Result};
+use crate::{sys, Result, Rope};
 
 /// Describes one layer; see [`sys::kvs_layer`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,6 +26,10 @@ pub struct Layer<'a> {
     pub index: Option<&'a str>,
     /// If not 0, an entry layer with one entry for this many tokens: 1, 4 or 128.
     pub ratio: usize,
+    /// How the model has turned the keys, for [`Sequence::shift`](crate::Sequence::shift).
+    pub rope: Option<Rope<'a>>,
+    /// With a window, every query also sees this many first tokens, which are never freed.
+    pub keep_first: usize,
 }
 
 impl Layer<'_> {
@@ -45,6 +51,8 @@ impl Layer<'_> {
             source_layer: self.source_layer.map_or(0, int),
             index: call.text("index", self.index)?,
             ratio: int(self.ratio),
+            rope: self.rope.map_or(ptr::null(), |rope| rope.raw(call)),
+            keep_first: int(self.keep_first),
             ..Default::default()
         }))
     }
@@ -64,6 +72,8 @@ pub struct LayerInfo {
     pub window: usize,
     /// As described.
     pub ratio: usize,
+    /// As described, or 0 without a window.
+    pub keep_first: usize,
     /// One unsealed page, all heads.
     pub unsealed_page_bytes: usize,
     /// One sealed page, all heads; 0 if the layer never seals.
@@ -81,6 +91,7 @@ impl LayerInfo {
             value_dim: raw.value_dim as usize,
             window: raw.window as usize,
             ratio: raw.ratio as usize,
+            keep_first: raw.keep_first as usize,
             unsealed_page_bytes: raw.unsealed_page_bytes as usize,
             sealed_page_bytes: raw.sealed_page_bytes as usize,
             kernel: read_text(raw.kernel),

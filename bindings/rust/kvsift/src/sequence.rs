@@ -58,6 +58,17 @@ impl Sequence {
         unsafe { check(sys::kvs_sequence_truncate(self.as_ptr(), int(length))) }
     }
 
+    /// Keeps the first `keep` tokens, drops the next `drop`, and moves the rest down. Both are
+    /// rounded up to whole pages. Returns the tokens dropped; see [`sys::kvs_sequence_shift`].
+    pub fn shift(&mut self, keep: usize, drop: usize) -> Result<usize> {
+        let mut dropped = 0;
+        // SAFETY: the sequence is exclusive.
+        unsafe {
+            check(sys::kvs_sequence_shift(self.as_ptr(), int(keep), int(drop), &mut dropped))
+        }?;
+        Ok(dropped as usize)
+    }
+
     /// Decodes the tokens from `first` on to `[tokens, kv_heads, dim]` floats.
     pub fn read(
         &self,

@@ -63,7 +63,8 @@ bool ShouldSweepHeads(const AttentionArgs& args, const AttentionRequest& request
   const LayerStorage& layer = *args.layer;
   const bool paged = request.paged_tokens > 0;
   if (layer.heads == 1 || request.queries.count * args.group() > kMostDirectRows || args.naive ||
-      args.positions.given() || (layer.key_dim | layer.value_dim) % kMaxLanes != 0 ||
+      args.positions.given() || args.mask.keep_first > 0 ||
+      (layer.key_dim | layer.value_dim) % kMaxLanes != 0 ||
       (paged && (!args.pool.given() || layer.sealed().keys != nullptr))) {
     return false;
   }

@@ -93,8 +93,7 @@ KVS_DEVICE RowTerms TermsOf(const DeviceOptions& options, const AttentionRequest
   Visible ruled{0, request.tokens()};
   if (!listed) {
     ruled = {rule.Begin(place), rule.End(place, request.tokens())};
-    if (!rule.tree)
-      seen = seen.Within(rule.tensor_reveals ? Visible{rule.Oldest(place), seen.end} : ruled);
+    if (!rule.tree) seen = seen.Within(rule.tensor_reveals ? rule.Held(place, seen.end) : ruled);
   }
   row.low = static_cast<int>(seen.begin);
   row.high = AsPosition(seen.end);

@@ -55,11 +55,12 @@ struct ReportSamplingKernel : KernelOf<ReportSamplingParams, 128> {
       const int64_t query = row / params.group;
       const int64_t token = request.queries.first + query;
       const int64_t head = int64_t{BlockY()} * params.group + row % params.group;
-      const Visible reach = request.Reach(params.options.mask, query, query)
-                                .Within(Unpadded(params.options, request));
+      const Visible unpadded = Unpadded(params.options, request);
       if (reports.tokens_read.given()) {
-        WriteInteger(Type::kI32, TokensReadExactly(request, reach, draw.pages) + drawn,
-                     reports.tokens_read.At(token, head));
+        WriteInteger(
+            Type::kI32,
+            TokensReadExactly(request, params.options.mask, query, unpadded, draw.pages) + drawn,
+            reports.tokens_read.At(token, head));
       }
       if (reports.sampled_share.given() && draw.budget == 0)
         Write(0.0F, reports.sampled_share.At(token, head));

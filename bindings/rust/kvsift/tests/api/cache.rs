@@ -133,3 +133,20 @@ fn a_published_prefix_serves_only_the_same_prompt() -> Result<()> {
     assert_eq!(cache.usage()?.bytes_used, 0);
     Ok(())
 }
+
+#[test]
+fn a_shift_turns_the_keys_that_it_moves() -> Result<()> {
+    // 64 positions make half a turn.
+    let rope = Rope { frequencies: &[std::f64::consts::PI / 64.0; DIM / 2], ..Rope::default() };
+    let layer = Layer { rope: Some(rope), window: 400, keep_first: 4, ..indexed_layer() };
+    let cache = cache_of(&context(), &[layer]);
+    assert_eq!(cache.layer_info(0)?.keep_first, 4);
+    let mut sequence = filled(&cache, 300);
+    let mut expected = decoded(&sequence)?.0;
+    assert_eq!(sequence.shift(4, 10)?, 64);
+    expected.drain(64 * DIM..128 * DIM);
+    expected[64 * DIM..].iter_mut().for_each(|key| *key = -*key);
+    assert_near(&decoded(&sequence)?.0, &expected, 1e-5);
+    assert!(sequence.shift(64, 200).unwrap_err().to_string().contains("past the end"));
+    Ok(())
+}
