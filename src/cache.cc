@@ -10,19 +10,6 @@ using kvs::StatusOr;
 
 namespace {
 
-StatusOr<kvs::CacheOptions> OptionsOf(const kvs_cache_options* options) {
-  KVS_ASSIGN(const kvs_cache_options given, kvs::ReadStruct(options, "options"));
-  kvs::CacheOptions result;
-  result.budget_bytes = given.budget_bytes;
-  result.max_tokens = given.max_tokens;
-  if (given.max_sequences != 0) result.max_sequences = given.max_sequences;
-  result.recent_tokens = kvs::OrDefault(given.recent_tokens, result.recent_tokens);
-  result.max_rollback = kvs::OrDefault(given.max_rollback, result.max_rollback);
-  result.seed = given.seed;
-  KVS_ASSIGN(result.recent_type, kvs::RecentTypeOf(given.recent_format));
-  return result;
-}
-
 // A shared layer sees what its source sees, so it cannot honour a window of its own.
 Status CheckSharedWindows(const kvs::Cache& cache, const kvs_layer* const* layers) {
   for (int64_t index = 0; index < std::ssize(cache.layers().specs()); ++index) {
@@ -47,7 +34,7 @@ kvs_error* kvs_cache_create(kvs_context* context, const kvs_layer* const* layers
     KVS_TRY(kvs::CheckRange("layer_count", layer_count, 1, kvs::kMaxLayers));
     KVS_TRY(kvs::NotNull(layers, "layers"));
     KVS_TRY(kvs::NotNull(options, "options"));
-    KVS_ASSIGN(const kvs::CacheOptions given, OptionsOf(options));
+    KVS_ASSIGN(const kvs::CacheOptions given, kvs::CacheOptionsOf(options, {}));
     std::vector<kvs::LayerSpec> specs(layer_count);
     for (int64_t index = 0; index < layer_count; ++index) {
       KVS_ASSIGN(specs[index], kvs::SpecOf(layers[index], absl::StrCat("layers[", index, "]")));

@@ -2,6 +2,7 @@
 #include "file/load.h"
 #include "file/writer.h"
 #include "handles.h"
+#include "layers.h"
 #include "structs.h"
 
 using kvs::CheckPath;
@@ -53,8 +54,7 @@ struct Saving {
 };
 
 StatusOr<Saving> PrepareSave(kvs::Backend& backend, kvs::Manifest manifest,
-                             const kvs::SequenceNames& kept, const kvs_save_options* options) {
-  KVS_ASSIGN(const kvs_save_options given, kvs::ReadStruct(options, "options"));
+                             const kvs::SequenceNames& kept, const kvs_save_options& given) {
   KVS_ASSIGN(kvs::Labels labels, LabelsOf(given));
   KVS_ASSIGN(const kvs::SequenceNames names, kept.With(labels.Names()));
   labels.SetNames(names.Over({}));
@@ -65,16 +65,20 @@ StatusOr<Saving> PrepareSave(kvs::Backend& backend, kvs::Manifest manifest,
   return Saving{std::move(writer), {given.progress, given.progress_data}};
 }
 
-StatusOr<Saving> PrepareSave(const kvs_sequence* sequence, const kvs_save_options* options) {
+StatusOr<Saving> PrepareSave(const kvs_sequence* sequence, const kvs_save_options* options,
+                             kvs::Stream stream) {
   KVS_TRY(NotNull(sequence, "sequence"));
-  KVS_TRY(sequence->sequence->CheckNotInStep());
-  return PrepareSave(sequence->sequence->cache().backend(),
-                     kvs::DescribeSequence(*sequence->sequence), sequence->sequence->names(),
-                     options);
+  const kvs::Sequence& inner = *sequence->sequence;
+  KVS_TRY(inner.CheckNotInStep());
+  KVS_ASSIGN(const kvs_save_options given, kvs::ReadStruct(options, "options"));
+  KVS_ASSIGN(kvs::Manifest manifest, kvs::DescribeSequenceFrom(inner, given.start, stream));
+  return PrepareSave(inner.cache().backend(), std::move(manifest), inner.names(), given);
 }
 
-StatusOr<Saving> PrepareSave(const kvs_index* index, const kvs_save_options* options) {
+StatusOr<Saving> PrepareSave(const kvs_index* index, const kvs_save_options* options, kvs::Stream) {
   KVS_TRY(NotNull(index, "index"));
+  KVS_ASSIGN(const kvs_save_options given, kvs::ReadStruct(options, "options"));
+  if (given.start != 0) return kvs::Invalid("start is %d; an index is saved whole", given.start);
   const kvs::Index& inner = index->index;
   if (inner.key_set() == nullptr)
     return kvs::FailedPrecondition(
@@ -83,7 +87,7 @@ StatusOr<Saving> PrepareSave(const kvs_index* index, const kvs_save_options* opt
   return PrepareSave(
       *inner.backend(),
       kvs::DescribeKeySet(*inner.key_set(), {view.first_head, view.heads}, inner.layer()),
-      index->names, options);
+      index->names, given);
 }
 
 template <class Handle>
@@ -91,7 +95,7 @@ kvs_error* SaveToFile(const Handle* handle, const char* path, const kvs_save_opt
                       void* stream) {
   return kvs::Guard([&]() -> Status {
     KVS_TRY(CheckPath(path));
-    KVS_ASSIGN(const Saving saving, PrepareSave(handle, options));
+    KVS_ASSIGN(const Saving saving, PrepareSave(handle, options, stream));
     return saving.writer.ToFile(path, saving.progress, stream);
   });
 }
@@ -101,7 +105,7 @@ kvs_error* SaveToMemory(const Handle* handle, void* buffer, int64_t capacity,
                         const kvs_save_options* options, void* stream, int64_t* bytes) {
   return kvs::Guard([&]() -> Status {
     KVS_TRY(NotNull(bytes, "bytes"));
-    KVS_ASSIGN(const Saving saving, PrepareSave(handle, options));
+    KVS_ASSIGN(const Saving saving, PrepareSave(handle, options, stream));
     *bytes = saving.writer.bytes();
     if (buffer == nullptr) return kvs::OkStatus();
     if (capacity < *bytes)
@@ -126,6 +130,7 @@ StatusOr<kvs::LoadOptions> LoadOptionsOf(const kvs_load_options* options) {
   KVS_ASSIGN(result.model, kvs::TextOf(given.model, "model", kvs::kMaxLabelBytes));
   KVS_ASSIGN(result.adapter, kvs::TextOf(given.adapter, "adapter", kvs::kMaxLabelBytes));
   result.progress = {given.progress, given.progress_data};
+  if (given.onto != nullptr) result.onto = given.onto->sequence.get();
   return result;
 }
 
@@ -178,23 +183,24 @@ kvs_error* kvs_file_get_info(const kvs_file* file, kvs_file_info* info) {
   return kvs::Guard([&]() -> Status {
     KVS_TRY(NotNull(file, "file"));
     const kvs::Manifest& manifest = file->file.manifest();
-    return kvs::WriteStruct(
-        {.struct_size = 0,
-         .kind = static_cast<int32_t>(manifest.kind),
-         .version = manifest.version,
-         .bytes = file->file.source().size(),
-         .page_bytes = file->file.PageBytes(),
-         .tokens = file->file.outline().tokens,
-         .model = manifest.labels.model.c_str(),
-         .adapter = manifest.labels.adapter.c_str(),
-         .metadata = file->metadata.data(),
-         .metadata_count = std::ssize(file->metadata),
-         .token_count = manifest.token_count,
-         .layers = file->layers.c_str(),
-         .recent_format =
-             manifest.kind == kvs::FileKind::kSequence ? kvs::NameOf(manifest.recent_type) : "",
-         .seed = manifest.seed},
-        info, "info");
+    return kvs::WriteStruct({.struct_size = 0,
+                             .kind = static_cast<int32_t>(manifest.kind),
+                             .version = manifest.version,
+                             .bytes = file->file.source().size(),
+                             .page_bytes = file->file.PageBytes(),
+                             .tokens = file->file.outline().tokens,
+                             .model = manifest.labels.model.c_str(),
+                             .adapter = manifest.labels.adapter.c_str(),
+                             .metadata = file->metadata.data(),
+                             .metadata_count = std::ssize(file->metadata),
+                             .token_count = manifest.token_count,
+                             .layers = file->layers.c_str(),
+                             .recent_format = manifest.kind == kvs::FileKind::kSequence
+                                                  ? kvs::NameOf(manifest.settings.recent_type)
+                                                  : "",
+                             .seed = manifest.settings.seed,
+                             .start = manifest.start},
+                            info, "info");
   });
 }
 
@@ -228,6 +234,36 @@ kvs_error* kvs_sequence_load(kvs_cache* cache, const kvs_file* file,
     auto made = kvs::EmptySequence(cache->cache);
     KVS_TRY(AboutFile(file, kvs::LoadSequence(file->file, given, *made->sequence, stream)));
     return made;
+  });
+}
+
+kvs_error* kvs_sequence_move(kvs_sequence* sequence, kvs_cache* cache, const kvs_sequence* onto,
+                             void* stream, void* cache_stream) {
+  return kvs::Guard([&]() -> Status {
+    KVS_TRY(NotNull(sequence, "sequence"));
+    KVS_TRY(NotNull(cache, "cache"));
+    const kvs::Sequence& source = *sequence->sequence;
+    KVS_TRY(source.CheckNotInStep());
+    if (&source.cache() == cache->cache.get()) return kvs::OkStatus();
+    auto moved = std::make_shared<kvs::Sequence>(cache->cache);
+    const kvs::Sequence* prefix = onto != nullptr ? onto->sequence.get() : nullptr;
+    const Status status = kvs::CopySequence(source, stream, prefix, *moved, cache_stream);
+    if (!status.ok()) return kvs::About("the sequence", status);
+    sequence->sequence = std::move(moved);
+    return kvs::OkStatus();
+  });
+}
+
+kvs_error* kvs_cache_create_for_file(kvs_context* context, const kvs_file* file,
+                                     const kvs_cache_options* options, kvs_cache** cache) {
+  return kvs::Create(cache, "cache", [&]() -> StatusOr<std::unique_ptr<kvs_cache>> {
+    KVS_TRY(NotNull(context, "context"));
+    KVS_TRY(NotNull(file, "file"));
+    KVS_ASSIGN(const kvs::CacheOptions given,
+               kvs::CacheOptionsOf(options, file->file.manifest().settings));
+    auto made = kvs::MakeCacheFor(file->file, context->backend, given);
+    KVS_TRY(AboutFile(file, made.status()));
+    return std::make_unique<kvs_cache>(kvs_cache{*std::move(made)});
   });
 }
 

@@ -65,6 +65,20 @@ StatusOr<Type> RecentTypeOf(const char* recent_format) {
   return Invalid("recent_format is \"%s\"; it must be f16 or bf16", recent.name());
 }
 
+StatusOr<CacheOptions> CacheOptionsOf(const kvs_cache_options* options, CacheOptions defaults) {
+  KVS_ASSIGN(const kvs_cache_options given, ReadStruct(options, "options"));
+  CacheOptions result = defaults;
+  result.budget_bytes = given.budget_bytes;
+  result.max_tokens = given.max_tokens;
+  if (given.max_sequences != 0) result.max_sequences = given.max_sequences;
+  result.recent_tokens = OrDefault(given.recent_tokens, defaults.recent_tokens);
+  result.max_rollback = OrDefault(given.max_rollback, defaults.max_rollback);
+  if (given.seed != 0) result.seed = given.seed;
+  if (given.recent_format == nullptr) return result;
+  KVS_ASSIGN(result.recent_type, RecentTypeOf(given.recent_format));
+  return result;
+}
+
 Status WriteLayerInfo(const Layer& layer, kvs_layer_info* info) {
   return WriteStruct({.struct_size = 0,
                       .kv_heads = layer.storage.heads,
@@ -75,7 +89,8 @@ Status WriteLayerInfo(const Layer& layer, kvs_layer_info* info) {
                       .sealed_page_bytes = layer.Bytes({0, 1}),
                       .kernel = layer.kernel_name.c_str(),
                       .ratio = layer.ratio,
-                      .keep_first = layer.keep_first},
+                      .keep_first = layer.keep_first,
+                      .index = layer.index_name.c_str()},
                      info, "info");
 }
 

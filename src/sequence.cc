@@ -40,6 +40,15 @@ kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t layer, int6
   });
 }
 
+kvs_error* kvs_sequence_private_bytes(const kvs_sequence* sequence, int64_t* bytes) {
+  return kvs::Guard([&]() -> Status {
+    KVS_TRY(kvs::NotNull(sequence, "sequence"));
+    KVS_TRY(kvs::NotNull(bytes, "bytes"));
+    *bytes = sequence->sequence->PrivateBytes();
+    return kvs::OkStatus();
+  });
+}
+
 kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length) {
   return kvs::Guard([&]() -> Status {
     KVS_TRY(kvs::NotNull(sequence, "sequence"));

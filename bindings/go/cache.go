@@ -40,7 +40,13 @@ func (context *Context) NewCache(layers []Layer, options CacheOptions) (_ *Cache
 	for index := range layers {
 		described[index] = c.layer(&layers[index])
 	}
-	raw := sized(c, sys.CacheOptions{
+	made := newValue[*sys.Cache](c)
+	c.check(sys.CacheCreate(c.context(context), unsafe.SliceData(described), int64(len(layers)), c.cacheOptions(&options), made))
+	return c.adoptCache(*made), nil
+}
+
+func (c *call) cacheOptions(options *CacheOptions) *sys.CacheOptions {
+	return sized(c, sys.CacheOptions{
 		BudgetBytes:  int64(options.BudgetBytes),
 		MaxTokens:    int64(options.MaxTokens),
 		MaxSequences: int64(options.MaxSequences),
@@ -49,9 +55,10 @@ func (context *Context) NewCache(layers []Layer, options CacheOptions) (_ *Cache
 		MaxRollback:  int64(options.MaxRollback),
 		Seed:         options.Seed,
 	})
-	made := newValue[*sys.Cache](c)
-	c.check(sys.CacheCreate(c.context(context), unsafe.SliceData(described), int64(len(layers)), raw, made))
-	return (*Cache)(c.adopt(unsafe.Pointer(*made), func(p unsafe.Pointer) { sys.CacheDestroy((*sys.Cache)(p)) })), nil
+}
+
+func (c *call) adoptCache(raw *sys.Cache) *Cache {
+	return (*Cache)(c.adopt(unsafe.Pointer(raw), func(p unsafe.Pointer) { sys.CacheDestroy((*sys.Cache)(p)) }))
 }
 
 func (c *call) cache(cache *Cache) *sys.Cache {

@@ -20,7 +20,7 @@ type FileInfo struct {
 	Kind           FileKind
 	Version        int               // Of the format.
 	Bytes          int               // The whole file's.
-	PageBytes      int               // What loading takes from a cache's budget.
+	PageBytes      int               // What its pages take from a cache's budget.
 	Tokens         int               // The longest layer's length.
 	Model, Adapter string            // As saved.
 	Metadata       map[string]string // As saved.
@@ -28,13 +28,15 @@ type FileInfo struct {
 	Layers         string            // A JSON array of each layer's shape, formats and length.
 	RecentFormat   string            // The type of a sequence's unsealed pages.
 	Seed           uint64            // Chose the rotation.
+	Start          int               // A partial file's; 0 if it is whole.
 }
 
 // LoadOptions are those of the calls that load.
 type LoadOptions struct {
 	Model, Adapter string // Each must equal the file's.
 	Progress       Progress
-	Stream         *Stream // To follow and wait for; by default, the default one.
+	Stream         *Stream   // To follow and wait for; by default, the default one.
+	Onto           *Sequence // The prefix that a partial file was saved after, whose pages are shared.
 }
 
 // File is a saved sequence or index, open for reading.
@@ -91,6 +93,7 @@ func (file *File) Info() (_ FileInfo, err error) {
 		Layers:       goText(raw.Layers),
 		RecentFormat: goText(raw.RecentFormat),
 		Seed:         raw.Seed,
+		Start:        int(raw.Start),
 	}, nil
 }
 
@@ -123,6 +126,9 @@ func (c *call) loadOptions(options *LoadOptions) *sys.LoadOptions {
 	if options.Stream != nil {
 		c.on(options.Stream)
 	}
+	if options.Onto != nil {
+		raw.Onto = c.sequence(options.Onto, toRead)
+	}
 	raw.Progress, raw.ProgressData = c.progress(options.Progress)
 	return raw
 }
@@ -134,6 +140,47 @@ func (cache *Cache) Load(file *File, options *LoadOptions) (_ *Sequence, err err
 	made := newValue[*sys.Sequence](c)
 	c.check(sys.SequenceLoad(c.cache(cache), c.file(file), c.loadOptions(options), c.stream(), made))
 	return c.adoptSequence(*made), nil
+}
+
+// MoveOptions are those of [Sequence.MoveTo].
+type MoveOptions struct {
+	Onto        *Sequence // Of the new cache. Its pages are shared where they equal the sequence's.
+	Stream      *Stream   // To follow and wait for on the sequence's device; by default, the default one.
+	CacheStream *Stream   // The same on the new cache's device.
+}
+
+// MoveTo moves the sequence to a cache that could load it, such as from a GPU's to the CPU's.
+func (s *Sequence) MoveTo(cache *Cache, options *MoveOptions) (err error) {
+	c := begin()
+	defer c.end(&err)
+	if options == nil {
+		options = &MoveOptions{}
+	}
+	raw := c.sequence(s, toChange)
+	var onto *sys.Sequence
+	if options.Onto != nil {
+		onto = c.sequence(options.Onto, toRead)
+	}
+	var streams [2]unsafe.Pointer
+	for index, stream := range []*Stream{options.Stream, options.CacheStream} {
+		if c.target = nil; stream != nil {
+			c.on(stream)
+		}
+		streams[index] = c.stream()
+	}
+	c.check(sys.SequenceMove(raw, c.cache(cache), onto, streams[0], streams[1]))
+	s.host = cache.host
+	return nil
+}
+
+// NewCacheForFile makes an empty cache with the layers of the one that saved a sequence. Options
+// that are left out take the file's values, and MaxTokens its length.
+func (context *Context) NewCacheForFile(file *File, options CacheOptions) (_ *Cache, err error) {
+	c := begin()
+	defer c.end(&err)
+	made := newValue[*sys.Cache](c)
+	c.check(sys.CacheCreateForFile(c.context(context), c.file(file), c.cacheOptions(&options), made))
+	return c.adoptCache(*made), nil
 }
 
 // LoadIndex makes an index with a file's codes, codebook and rotation.

@@ -65,3 +65,25 @@ func TestProgressIsHeardAndCanCancelOrPanic(t *testing.T) {
 	equal(t, panicOf(func() { ok(load(func(_, _ int) error { panic("from progress") })) }), "from progress")
 	equal(t, must(cache.Usage()).BytesUsed, 0)
 }
+
+func TestARequestIsPreemptedAndMovedToACacheMadeFromItsFile(t *testing.T) {
+	cache := newCache(newContext())
+	prefix := filled(cache, 640)
+	before, request, rows := must(cache.Usage()).BytesUsed, must(prefix.Fork()), noise(9, 100, 1, dim)
+	ok(request.Append(0, rows.Tensor, rows.Tensor))
+	expected, own := answer(request), must(request.PrivateBytes())
+	bytes := must(request.AppendBytes([]byte("kept"), &SaveOptions{Start: 640}))
+	ok(request.Close())
+	file := must(OpenBytes(bytes[4:]))
+	equal(t, []any{string(bytes[:4]), must(file.Info()).Start, must(file.Info()).PageBytes}, []any{"kept", 640, own})
+	fails(t, errorOf(cache.Load(file, nil)), FailedPrecondition, "partial")
+	request = must(cache.Load(file, &LoadOptions{Onto: prefix}))
+
+	other := must(newContext().NewCacheForFile(file, CacheOptions{}))
+	equal(t, must(other.LayerInfo(0)).Index, "fib1")
+	ok(request.MoveTo(other, nil))
+	equal(t, []any{must(cache.Usage()).BytesUsed, answer(request)}, []any{before, expected})
+	ok(request.MoveTo(cache, &MoveOptions{Onto: prefix}))
+	equal(t, must(cache.Usage()).BytesUsed, before+own)
+	runtime.KeepAlive(prefix)
+}

@@ -43,6 +43,7 @@ type LayerInfo struct {
 	UnsealedPageBytes int    // One unsealed page, all heads.
 	SealedPageBytes   int    // One sealed page, all heads; 0 if the layer never seals.
 	Kernel            string // The kernels that attend to its keys and values.
+	Index             string // The index's format, if it has one.
 }
 
 func layerInfo(raw *sys.LayerInfo) LayerInfo {
@@ -56,5 +57,6 @@ func layerInfo(raw *sys.LayerInfo) LayerInfo {
 		UnsealedPageBytes: int(raw.UnsealedPageBytes),
 		SealedPageBytes:   int(raw.SealedPageBytes),
 		Kernel:            goText(raw.Kernel),
+		Index:             goText(raw.Index),
 	}
 }

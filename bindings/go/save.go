@@ -1,6 +1,7 @@
 package kvsift
 
 import (
+	"slices"
 	"unsafe"
 
 	"kvsift/sys"
@@ -12,6 +13,7 @@ type SaveOptions struct {
 	Adapter  string            // Names any adapter.
 	Metadata map[string]string // The caller's own. No key begins with "kvsift.".
 	TokenIDs []int32           // Ids to keep with the pages.
+	Start    int               // Leaves out a sequence's pages before this token, for a load onto that prefix.
 	Progress Progress
 	Stream   *Stream // To follow and wait for; by default, the default one.
 }
@@ -31,6 +33,7 @@ func (c *call) saveOptions(options *SaveOptions) *sys.SaveOptions {
 		MetadataCount: int64(len(metadata)),
 		TokenIDs:      pinned(c, options.TokenIDs),
 		TokenCount:    int64(len(options.TokenIDs)),
+		Start:         int64(options.Start),
 	})
 	if options.Stream != nil {
 		c.on(options.Stream)
@@ -39,12 +42,12 @@ func (c *call) saveOptions(options *SaveOptions) *sys.SaveOptions {
 	return raw
 }
 
-// serialise asks for the size, and then for the bytes.
-func (c *call) serialise(save func(buffer unsafe.Pointer, capacity int64, size *int64) *sys.Error) []byte {
+// serialise asks for the size, and then appends the bytes.
+func (c *call) serialise(to []byte, save func(buffer unsafe.Pointer, capacity int64, size *int64) *sys.Error) []byte {
 	size := newValue[int64](c)
 	c.check(save(nil, 0, size))
-	bytes := make([]byte, *size)
-	c.check(save(unsafe.Pointer(pinned(c, bytes)), *size, size))
+	bytes := slices.Grow(to, int(*size))[:len(to)+int(*size)]
+	c.check(save(unsafe.Pointer(pinned(c, bytes[len(to):])), *size, size))
 	return bytes
 }
 
@@ -57,11 +60,14 @@ func (s *Sequence) Save(path string, options *SaveOptions) (err error) {
 }
 
 // Bytes gives what [Sequence.Save] would write.
-func (s *Sequence) Bytes(options *SaveOptions) (_ []byte, err error) {
+func (s *Sequence) Bytes(options *SaveOptions) ([]byte, error) { return s.AppendBytes(nil, options) }
+
+// AppendBytes appends those bytes to a slice, which is quicker if the slice has room.
+func (s *Sequence) AppendBytes(to []byte, options *SaveOptions) (_ []byte, err error) {
 	c := begin()
 	defer c.end(&err)
 	raw, rawOptions := c.sequence(s, toRead), c.saveOptions(options)
-	return c.serialise(func(buffer unsafe.Pointer, capacity int64, size *int64) *sys.Error {
+	return c.serialise(to, func(buffer unsafe.Pointer, capacity int64, size *int64) *sys.Error {
 		return sys.SequenceSaveToMemory(raw, buffer, capacity, rawOptions, c.stream(), size)
 	}), nil
 }
@@ -75,11 +81,16 @@ func (index *Index) Save(path string, options *SaveOptions) (err error) {
 }
 
 // Bytes gives what [Index.Save] would write.
-func (index *Index) Bytes(options *SaveOptions) (_ []byte, err error) {
+func (index *Index) Bytes(options *SaveOptions) ([]byte, error) {
+	return index.AppendBytes(nil, options)
+}
+
+// AppendBytes appends those bytes to a slice, which is quicker if the slice has room.
+func (index *Index) AppendBytes(to []byte, options *SaveOptions) (_ []byte, err error) {
 	c := begin()
 	defer c.end(&err)
 	raw, rawOptions := c.index(index), c.saveOptions(options)
-	return c.serialise(func(buffer unsafe.Pointer, capacity int64, size *int64) *sys.Error {
+	return c.serialise(to, func(buffer unsafe.Pointer, capacity int64, size *int64) *sys.Error {
 		return sys.IndexSaveToMemory(raw, buffer, capacity, rawOptions, c.stream(), size)
 	}), nil
 }

@@ -68,6 +68,15 @@ func (s *Sequence) Length(layer int) (int, error) {
 	return length, err
 }
 
+// PrivateBytes is what closing it would free: the pages that no other sequence or stored prefix holds.
+func (s *Sequence) PrivateBytes() (_ int, err error) {
+	c := begin()
+	defer c.end(&err)
+	bytes := newValue[int64](c)
+	c.check(sys.SequencePrivateBytes(c.sequence(s, toRead), bytes))
+	return int(*bytes), nil
+}
+
 // Truncate cuts every layer to at most length tokens, and gives up any reservation.
 func (s *Sequence) Truncate(length int) (err error) {
 	c := begin()

@@ -137,6 +137,7 @@ typedef struct kvs_layer_info {
   const char* kernel;
   int64_t ratio;      /**< As described. */
   int64_t keep_first; /**< As described, or 0 without a window. */
+  const char* index;  /**< The index's format, or "". It lives as long as the cache. */
 } kvs_layer_info;
 
 /**

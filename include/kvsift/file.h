@@ -1,6 +1,6 @@
 /**
  * @file
- * @brief Saving sequences and indexes to files or memory, and loading them.
+ * @brief Saving sequences and indexes to files or memory, loading them, and moving sequences.
  *
  * A file is in the safetensors format, has a checksum over every byte, and does not depend on the
  * device. The same contents and options always give the same bytes. Text is UTF-8.
@@ -58,6 +58,10 @@ typedef struct kvs_save_options {
   int64_t token_count;          /**< Need not be the sequence's length. */
   kvs_progress_fn progress;     /**< Or null. */
   void* progress_data;          /**< Passed to `progress`. */
+  /** If not 0, a sequence's file is partial: it leaves out the pages before this token, and must be
+   * loaded onto a prefix that has them. It keeps the few that such a prefix has not yet sealed, and
+   * any that a shift has moved. If that leaves out none, the file is whole. */
+  int64_t start;
 } kvs_save_options;
 
 /** Options of the calls that load. */
@@ -67,6 +71,10 @@ typedef struct kvs_load_options {
   const char* adapter;      /**< Must equal the file's; "" by default. */
   kvs_progress_fn progress; /**< Or null. */
   void* progress_data;      /**< Passed to `progress`. */
+  /** A sequence of the same cache, which the call only reads; or null. The new sequence shares the
+   * pages that a partial file leaves out, and any others that `onto` has with the same bytes. It
+   * must have the file's model, adapter and salt, or no names at all if the file has no salt. */
+  const kvs_sequence* onto;
 } kvs_load_options;
 
 /**
@@ -78,7 +86,7 @@ typedef struct kvs_file_info {
   int32_t kind;                 /**< A #kvs_file_kind. */
   int32_t version;              /**< The file format's version. */
   int64_t bytes;                /**< The size of the whole file. */
-  int64_t page_bytes;           /**< What loading takes from a cache's budget, or from a device. */
+  int64_t page_bytes;           /**< What its pages take in a cache like its own, or a device. */
   int64_t tokens;               /**< The longest layer's length. */
   const char* model;            /**< As saved. */
   const char* adapter;          /**< As saved. */
@@ -88,6 +96,7 @@ typedef struct kvs_file_info {
   const char* layers;           /**< A JSON array of each layer's shape, formats and length. */
   const char* recent_format;    /**< A sequence's kvs_cache_options::recent_format; or "". */
   uint64_t seed;                /**< The seed of the rotation. */
+  int64_t start;                /**< A partial file's kvs_save_options::start; 0 if it is whole. */
 } kvs_file_info;
 
 /**
@@ -100,8 +109,8 @@ typedef struct kvs_file_info {
  *     to its owner, and a replaced one keeps its permissions.
  * @param options Options, or null.
  * @param stream The device's stream, or null.
- * @return Null, #KVS_INVALID_ARGUMENT, #KVS_FAILED_PRECONDITION if the sequence has another model
- *     or adapter than `options` gives, or a failure of the file system.
+ * @return Null, #KVS_INVALID_ARGUMENT, #KVS_OUT_OF_RANGE, #KVS_FAILED_PRECONDITION if the sequence
+ *     has another model or adapter than `options` gives, or a failure of the file system.
  * @ownership Borrows its arguments.
  * @thread_safety Reads the sequence: not while another call changes it.
  */
@@ -116,7 +125,7 @@ KVS_API kvs_error* kvs_sequence_save(const kvs_sequence* sequence, const char* p
  * @param options Options, or null.
  * @param stream The device's stream, or null.
  * @param[out] bytes Receives the size that is needed, even if the buffer is too small.
- * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_FAILED_PRECONDITION as in kvs_sequence_save().
+ * @return Null, or an error of kvs_sequence_save().
  * @ownership Borrows its arguments.
  * @thread_safety Reads the sequence: not while another call changes it.
  */
@@ -222,21 +231,55 @@ KVS_API kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progres
 
 /**
  * Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and has its
- * model, adapter, salt and contents.
+ * model, adapter, salt and contents. Without `onto`, it shares the pages that the prefix store has
+ * for the file's token ids and names, as far as their bytes are the file's.
  * @param cache A cache with the same layers, `recent_format` and `seed`. Its device, budget,
- *     `recent_tokens` and `max_rollback` may differ.
+ *     `recent_tokens` and `max_rollback` may differ. So may a layer's `index`: the file's is then
+ *     dropped, and the cache's is built from the stored keys.
  * @param file A saved sequence.
  * @param options Options, or null.
  * @param stream The device's stream, or null.
  * @param[out] sequence Receives the handle; free it with kvs_sequence_destroy().
  * @return Null, an error of kvs_file_verify(), #KVS_RESOURCE_EXHAUSTED, or
- *     #KVS_FAILED_PRECONDITION if the file's kind, model, adapter or layers differ.
+ *     #KVS_FAILED_PRECONDITION if the file's kind, model, adapter or layers differ, or if it is
+ *     partial and `onto` is null or has other keys, values or divisors than it was saved after.
  * @ownership The caller owns the new handle, which keeps the cache alive.
- * @thread_safety Any threads at once.
+ * @thread_safety Any threads at once, while no call is changing `onto`.
  */
 KVS_API kvs_error* kvs_sequence_load(kvs_cache* cache, const kvs_file* file,
                                      const kvs_load_options* options, void* stream,
                                      kvs_sequence** sequence);
+
+/**
+ * Moves a sequence to another cache, such as from a GPU's to the CPU's. It is as if the sequence
+ * were saved, loaded there and destroyed, but no file is made and the handle stays the same. It
+ * loses any reservation, and views of its indexes keep the old pages. To copy one, move a fork.
+ * @param sequence A sequence.
+ * @param cache A cache that could load it. If it is the sequence's own, nothing happens.
+ * @param onto A sequence of `cache` whose pages to share, as kvs_load_options::onto; or null.
+ * @param stream A stream of the sequence's device, or null.
+ * @param cache_stream A stream of the cache's device, or null.
+ * @return Null, #KVS_INVALID_ARGUMENT, #KVS_RESOURCE_EXHAUSTED, or #KVS_FAILED_PRECONDITION as in
+ *     kvs_sequence_load().
+ * @ownership Borrows its arguments. The sequence then keeps `cache` alive, and not its old one.
+ * @thread_safety Changes the sequence: no other call may be using it, or changing `onto`.
+ */
+KVS_API kvs_error* kvs_sequence_move(kvs_sequence* sequence, kvs_cache* cache,
+                                     const kvs_sequence* onto, void* stream, void* cache_stream);
+
+/**
+ * Makes an empty cache with the layers and the options of the one that a sequence was saved from.
+ * @param context The device that holds the pages.
+ * @param file A saved sequence.
+ * @param options Options, or null. Fields that are 0 take the file's values, and `recent_format`
+ *     and `seed` can take no others. By default `max_tokens` is the file's tokens.
+ * @param[out] cache Receives the handle; free it with kvs_cache_destroy().
+ * @return Null, #KVS_FAILED_PRECONDITION, or an error of kvs_cache_create().
+ * @ownership The caller owns the new handle, which keeps the context alive and not the file.
+ * @thread_safety Any threads at once.
+ */
+KVS_API kvs_error* kvs_cache_create_for_file(kvs_context* context, const kvs_file* file,
+                                             const kvs_cache_options* options, kvs_cache** cache);
 
 /**
  * Makes an index with the file's codes, codebook and rotation.

@@ -71,6 +71,17 @@ KVS_API kvs_error* kvs_sequence_extent(const kvs_sequence* sequence, int64_t lay
                                        int64_t* length);
 
 /**
+ * Says what destroying a sequence now would add to `bytes_free`: its reservation, and the pages
+ * that neither another sequence nor the prefix store holds.
+ * @param sequence A sequence.
+ * @param[out] bytes Receives the size.
+ * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @ownership Borrows its arguments.
+ * @thread_safety Reads the sequence: not while another call changes it.
+ */
+KVS_API kvs_error* kvs_sequence_private_bytes(const kvs_sequence* sequence, int64_t* bytes);
+
+/**
  * Cuts every layer to at most `length` tokens, and gives up any reservation. It needs no memory.
  *
  * The tokens that remain keep their values, however often it is cut. After a cut into a sealed

@@ -95,7 +95,7 @@ Status Cache::MakePool(const CacheOptions& options) {
         "max_tokens is %d, which is too large: it needs more than the largest budget, %d bytes",
         options.max_tokens, kMaxBudgetBytes);
   }
-  pool_ = std::make_unique<PagePool>(budget);
+  pool_ = std::make_unique<PagePool>(std::max(budget, options.least_budget));
   for (Layer& layer : layers_.stored()) {
     for (int kind = 0; kind <= (layer.seals() ? 1 : 0); ++kind) {
       PageKind& pages = layer.storage.kinds[kind];

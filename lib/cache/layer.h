@@ -111,6 +111,11 @@ struct Layer {
   // Divisors are fitted to pages [FirstFitPage, kFitPages). A narrow window skips page 0, which it
   // may free before page 1 is full.
   int64_t FirstFitPage() const { return window > 0 && window <= kPageTokens ? 1 : 0; }
+  // The positions to fit on. Only a loaded chain can have left those pages behind with no divisors.
+  RowRange FitTokens(int64_t oldest_page) const {
+    const int64_t first = std::max(FirstFitPage(), oldest_page);
+    return {first * kPageTokens, std::max<int64_t>(kFitPages - first, 1) * kPageTokens};
+  }
 
   // The window's oldest page once an append has raised the length from `before` to `after`; 0 if it
   // has freed none.
@@ -148,6 +153,7 @@ struct Layer {
   float key_limit = 0;       // The largest magnitudes that it can store.
   float value_limit = 0;
   std::string kernel_name;
+  std::string index_name;
 };
 
 // Refuses a layer without an index. `number` names it in the message.

@@ -124,6 +124,7 @@ Status LayerSet::AddTokenLayer(const LayerSpec& spec, CodecSet::Maker make) {
   layer.keep_first = spec.keep_first;
   layer.rollback = options_.max_rollback;
   layer.seal_delay = std::max(options_.recent_tokens, options_.max_rollback);
+  if (spec.index) layer.index_name = spec.index->name();
   const auto unsealed = [&](const Format& format) {
     return format.compressed() ? Format::Of(options_.recent_type) : format;
   };

@@ -19,6 +19,7 @@ struct CacheOptions {
   int64_t recent_tokens = kPageTokens;
   int64_t max_rollback = kPageTokens;
   uint64_t seed = 0;
+  int64_t least_budget = 0;
 };
 
 StatusOr<std::unique_ptr<DeviceCodec>> PrepareCodec(Backend& backend, const Format& format,

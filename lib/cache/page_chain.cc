@@ -5,6 +5,13 @@
 
 namespace kvs {
 
+PageCounts LoadedChain::NewPages() const {
+  PageCounts pages = extent.pages();
+  pages[kSealed] += extent.survivors > 0 ? 1 : 0;
+  for (const PageRef page : shared) pages[page.kind()] -= page.exists() ? 1 : 0;
+  return pages;
+}
+
 int64_t PageChain::FirstUnsettledPage() const {
   int64_t page = length_ / kPageTokens;
   const int64_t first = std::max(oldest_page_, FirstSealable());
@@ -26,6 +33,15 @@ std::vector<OffsetRun> PageChain::Runs() const {
       runs.push_back({page, table_.Offset(page)});
   }
   return runs;
+}
+
+int64_t PageChain::PrivateBytes(const PagePool& pool) const {
+  PageCounts pages = spares();
+  const auto count = [&](PageRef page) { pages[page.kind()] += IsExclusive(pool, page) ? 1 : 0; };
+  const FreedPages gap = freed();
+  for (int64_t at = gap.Skip(0); at < table_.size(); at = gap.Skip(at + 1)) count(table_[at]);
+  if (reopened_.given()) count(reopened_.survivors.page);
+  return layer_->Bytes(pages);
 }
 
 PageCounts PageChain::SparesToReserve(const PagePool& pool, int64_t tokens) const {
@@ -86,10 +102,10 @@ Status PageChain::PlanDivisors(Backend& backend, RowRange rows, AppendPlan& plan
   if (settled) return OkStatus();
   plan.divisors = {};
 
-  // Only a chain from a version 1 file can have left its first pages behind with no divisors.
-  const int64_t first_page = std::max(layer_->FirstFitPage(), oldest_page_);
-  const int64_t begin = first_page * kPageTokens;
-  const int64_t end = std::max(kFitPages, first_page + 1) * kPageTokens;
+  const RowRange fitted = layer_->FitTokens(oldest_page_);
+  const int64_t first_page = fitted.first / kPageTokens;
+  const int64_t begin = fitted.first;
+  const int64_t end = begin + fitted.count;
   if (plan.length < end) return OkStatus();
   KVS_ASSIGN(plan.divisors, Divisors::Allocate(backend, storage));
   const int64_t first_added = std::clamp(length_, begin, end);
@@ -240,7 +256,8 @@ void PageChain::Fork(PagePool& pool, const PageChain& source) noexcept {
   shifts_ = source.shifts_;
 }
 
-void PageChain::AdoptSpares(const ChainExtent& extent, Divisors divisors) noexcept {
+void PageChain::AdoptSpares(PagePool& pool, const LoadedChain& loaded, Divisors divisors) noexcept {
+  const ChainExtent& extent = loaded.extent;
   divisors_ = std::move(divisors);
   if (extent.survivors > 0) {
     reopened_ = {extent.sealed.first + extent.sealed.count,
@@ -252,8 +269,13 @@ void PageChain::AdoptSpares(const ChainExtent& extent, Divisors divisors) noexce
   table_.Resize(extent.end_page());
   for (int kind = 0; kind < kPageKinds; ++kind) {
     const std::vector<uint32_t> ids = std::exchange(spares_[kind], {});
-    for (int64_t ordinal = 0; ordinal < std::ssize(ids); ++ordinal)
-      table_.Set(extent.PageOf(kind, ordinal), PageRef(ids.rbegin()[ordinal], kind == kSealed));
+    auto next = ids.rbegin();
+    for (int64_t ordinal = 0; ordinal < extent.pages()[kind]; ++ordinal) {
+      const int64_t page = extent.PageOf(kind, ordinal);
+      const bool shares = loaded.Shares(page);
+      table_.Set(page, shares ? loaded.shared[page] : PageRef(*next++, kind == kSealed));
+      if (shares) pool.Share(layer_->size_classes[kind], table_[page].id());
+    }
   }
   shifts_ = extent.shifts;
   for (int64_t page = 0; page < extent.kept_pages; ++page) table_.SetOffset(page, 0);

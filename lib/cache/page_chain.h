@@ -91,6 +91,16 @@ struct ChainExtent {
   ShiftHistory shifts{};
 };
 
+// A chain that a load is about to make: the pages that it shares, and so those that must be new.
+struct LoadedChain {
+  bool Shares(int64_t page) const { return page < std::ssize(shared) && shared[page].exists(); }
+  PageCounts NewPages() const;
+
+  ChainExtent extent;
+  std::vector<PageRef> shared;  // By table index, and of the extent's kinds. It may have holes.
+  Divisors divisors;            // Those of the shared pages; new ones if not given.
+};
+
 class PageChain {
  public:
   explicit PageChain(const Layer& layer) : layer_(&layer) {}
@@ -140,6 +150,8 @@ class PageChain {
   }
   // From the oldest page on; empty if all offsets are 0.
   std::vector<OffsetRun> Runs() const;
+  // In the pages, spares included, that neither another chain nor the prefix store holds.
+  int64_t PrivateBytes(const PagePool& pool) const;
 
   // Spares are pages that are reserved for future tokens, and are not yet in the table.
   PageCounts spares() const {
@@ -167,10 +179,10 @@ class PageChain {
     return table_.Reserve(backend, freed(), CeilDiv(length, kPageTokens), with_offsets);
   }
   // Each fills an empty chain whose table has room. Share takes `length` tokens of `prefix`.
-  // AdoptSpares puts the spares in the table, for a file's load to fill.
+  // AdoptSpares puts the spares in the table, between any shared pages, for a load to fill.
   void Share(PagePool& pool, int64_t length, const ChainPrefix& prefix) noexcept;
   void Fork(PagePool& pool, const PageChain& source) noexcept;
-  void AdoptSpares(const ChainExtent& extent, Divisors divisors) noexcept;
+  void AdoptSpares(PagePool& pool, const LoadedChain& loaded, Divisors divisors) noexcept;
   // Also ends any reservation.
   void Truncate(PagePool& pool, int64_t length) noexcept;
   // Frees those whole pages, moves the later ones down, and ends any reservation. If the layer has

@@ -64,6 +64,13 @@ StatusOr<int64_t> PrefixStore::Find(Backend& backend, PagePool& pool, const Prom
   return length;
 }
 
+Status PrefixStore::Peek(Backend& backend, PagePool& pool, const Prompt& prompt,
+                         std::span<PageChain> chains) {
+  const Node* hit = FindHit(prompt);
+  if (hit == nullptr) return OkStatus();
+  return hit->prefixes.front()->snapshot.ShareInto(backend, pool, chains, hit->length);
+}
+
 StatusOr<int64_t> PrefixStore::Publish(PagePool& pool, const Prompt& prompt,
                                        std::span<const PageChain> chains,
                                        absl::FunctionRef<Status()> on_sharing) {

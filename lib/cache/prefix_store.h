@@ -39,6 +39,8 @@ class PrefixStore {
   // Gives the hit's pages to empty chains, and returns its length.
   StatusOr<int64_t> Find(Backend& backend, PagePool& pool, const Prompt& prompt,
                          std::span<PageChain> chains);
+  // The same, but not counted as a lookup or a use.
+  Status Peek(Backend& backend, PagePool& pool, const Prompt& prompt, std::span<PageChain> chains);
 
   // Returns the bytes that it freed.
   int64_t Evict(PagePool& pool, int64_t bytes) noexcept;

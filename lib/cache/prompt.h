@@ -14,6 +14,7 @@ namespace kvs {
 inline constexpr int64_t kMaxNameBytes = 65536;
 
 enum PromptName : size_t { kModelName, kAdapterName, kSaltName, kPromptNames };
+inline constexpr const char* kPromptFields[kPromptNames] = {"model", "adapter", "salt"};
 
 // Laid out as kvs_content.
 struct Content {

@@ -85,18 +85,18 @@ SequenceNames Sequence::names() const {
   return names_.Within(LongestLength());
 }
 
-Status Sequence::Allocate(std::span<const ChainExtent> extents, const Prompt& names) {
+Status Sequence::Allocate(std::span<const LoadedChain> loaded, const Prompt& names) {
   KVS_ASSIGN(names_, names_.With(names));
   Reservation reservation(*cache_);
   std::vector<Divisors> divisors(chains_.size());
   for (size_t stored = 0; stored < chains_.size(); ++stored) {
-    const ChainExtent& extent = extents[stored];
-    PageCounts pages = extent.pages();
-    pages[kSealed] += extent.survivors > 0 ? 1 : 0;
-    reservation.Add(chains_[stored], pages, extent.length);
+    const ChainExtent& extent = loaded[stored].extent;
+    reservation.Add(chains_[stored], loaded[stored].NewPages(), extent.length);
     if (!extent.runs.empty())
       KVS_TRY(chains_[stored].MakeRoom(cache_->backend(), extent.length, true));
     if (!extent.has_divisors) continue;
+    divisors[stored] = loaded[stored].divisors;
+    if (divisors[stored].given()) continue;
     KVS_ASSIGN(divisors[stored],
                Divisors::Allocate(cache_->backend(), chains_[stored].layer().storage));
   }
@@ -104,8 +104,15 @@ Status Sequence::Allocate(std::span<const ChainExtent> extents, const Prompt& na
   KVS_TRY(reservation.Acquire(*pool));
   reservation.Keep();
   for (size_t stored = 0; stored < chains_.size(); ++stored)
-    chains_[stored].AdoptSpares(extents[stored], std::move(divisors[stored]));
+    chains_[stored].AdoptSpares(*pool, loaded[stored], std::move(divisors[stored]));
   return OkStatus();
+}
+
+int64_t Sequence::PrivateBytes() const {
+  const Cache::LockedPool pool(*cache_);
+  int64_t bytes = 0;
+  for (const PageChain& chain : chains_) bytes += chain.PrivateBytes(*pool);
+  return bytes;
 }
 
 int64_t Sequence::LongestLength() const {

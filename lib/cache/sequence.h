@@ -49,6 +49,7 @@ class Sequence {
   // `fork` must be an empty sequence of the same cache.
   Status ForkInto(Sequence& fork);
   int64_t LongestLength() const;  // Of its layers.
+  int64_t PrivateBytes() const;
   Status Truncate(int64_t length);
   // Returns the tokens that it dropped. kvsift/sequence.h gives the contract.
   StatusOr<int64_t> Shift(int64_t keep, int64_t drop);
@@ -61,8 +62,8 @@ class Sequence {
 
   SequenceNames names() const;  // As a file keeps them.
 
-  // For a load: gives an empty sequence its names, and new pages that the caller then fills.
-  Status Allocate(std::span<const ChainExtent> extents, const Prompt& names);
+  // For a load: gives an empty sequence its names and pages. The caller fills the new ones.
+  Status Allocate(std::span<const LoadedChain> loaded, const Prompt& names);
 
  private:
   Status RenewReservation(PagePool& pool);

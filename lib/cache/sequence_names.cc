@@ -22,7 +22,6 @@ StatusOr<std::vector<Content>> JoinContents(std::span<const Content> kept,
 }  // namespace
 
 StatusOr<SequenceNames> SequenceNames::With(const Prompt& prompt) const {
-  constexpr const char* kFields[kPromptNames] = {"model", "adapter", "salt"};
   Prompt merged = Over({});
   const auto kept = merged.names;
   for (size_t field = 0; field < kPromptNames; ++field) {
@@ -33,7 +32,7 @@ StatusOr<SequenceNames> SequenceNames::With(const Prompt& prompt) const {
     return FailedPrecondition(
         "%s differs from the one that the sequence was found, loaded or published under; give that "
         "one, or leave it out",
-        kFields[field]);
+        kPromptFields[field]);
   }
   if (merged.names == kept && prompt.contents.empty()) return *this;
 

@@ -1,6 +1,7 @@
 #include "file/descriptions.h"
 
 #include "absl/strings/str_cat.h"
+#include "file/pages/token_fields.h"
 #include "file/position_fields.h"
 
 namespace kvs {
@@ -92,9 +93,7 @@ StatusOr<Outline> CompleteSequence(Manifest& manifest) {
     KVS_TRY(
         About(about(layer), ReadLayerRecord(manifest.records[layer], std::span(specs).first(layer),
                                             specs[layer], held[layer])));
-  CacheOptions options;
-  options.recent_type = manifest.recent_type;
-  KVS_ASSIGN(LayerSet layers, LayerSet::Make(specs, options, OutlineCodec));
+  KVS_ASSIGN(LayerSet layers, LayerSet::Make(specs, manifest.settings, OutlineCodec));
   Outline outline;
   outline.layers = std::make_unique<LayerSet>(std::move(layers));
   manifest.codecs = &outline.layers->codecs();
@@ -104,6 +103,8 @@ StatusOr<Outline> CompleteSequence(Manifest& manifest) {
     outline.tokens = std::max(outline.tokens, held[layer].length);
     outline.in_place = std::min(outline.in_place, manifest.chains.back().extent.shifts.in_place);
   }
+  KVS_TRY(CheckRange("its start", manifest.start, 0, std::min(outline.tokens, outline.in_place)));
+  manifest.LeaveOut(*outline.layers, manifest.start);
   return outline;
 }
 
@@ -113,7 +114,7 @@ StatusOr<Outline> CompleteIndex(Manifest& manifest) {
   const KeySetShape shape{fields.Number("length"), fields.Number("kv_heads"),
                           fields.Number("key_dim"), fields.Number("value_dim")};
   KeySetOptions options{
-      fields.RequiredFormat("index"), {}, manifest.seed, fields.Number("centred") != 0};
+      fields.RequiredFormat("index"), {}, manifest.settings.seed, fields.Number("centred") != 0};
   if (shape.value_dim != 0) options.value_format = fields.RequiredFormat("values");
   const int64_t divisors = fields.Number("divisors");
   KVS_TRY(CheckRange("divisors", divisors, 0, shape.tokens > 0 ? 1 : 0));
@@ -147,8 +148,7 @@ Record ShapeRecord(const LayerSpec& spec) {
 Manifest DescribeSequence(const Sequence& sequence) {
   const LayerSet& layers = sequence.cache().layers();
   Manifest manifest;
-  manifest.seed = layers.options().seed;
-  manifest.recent_type = layers.options().recent_type;
+  manifest.settings = layers.options();
   manifest.codecs = &layers.codecs();
   for (int64_t layer = 0; layer < std::ssize(layers.specs()); ++layer) {
     Record& record = manifest.records.emplace_back(ShapeRecord(layers.specs()[layer]));
@@ -174,11 +174,26 @@ Manifest DescribeSequence(const Sequence& sequence) {
   return manifest;
 }
 
+StatusOr<Manifest> DescribeSequenceFrom(const Sequence& sequence, int64_t start, Stream stream) {
+  if (start < 0 || start > sequence.LongestLength()) {
+    return OutOfRange("start is %d; it must be 0 to the sequence's %d tokens", start,
+                      sequence.LongestLength());
+  }
+  Manifest manifest = DescribeSequence(sequence);
+  manifest.LeaveOut(sequence.cache().layers(), std::min(start, sequence.TokensInPlace()));
+  for (size_t stored = 0; manifest.start > 0 && stored < manifest.chains.size(); ++stored) {
+    SavedChain& chain = manifest.chains[stored];
+    KVS_ASSIGN(chain.digests, PageDigests(sequence.cache(), sequence.chains()[stored],
+                                          chain.LeftOutPages(), stream));
+  }
+  return manifest;
+}
+
 Manifest DescribeKeySet(const KeySet& keys, RowRange heads, int64_t layer) {
   const KeySetShape& shape = keys.shape();
   Manifest manifest;
   manifest.kind = FileKind::kIndex;
-  manifest.seed = keys.options().seed;
+  manifest.settings.seed = keys.options().seed;
   manifest.codecs = &keys.codecs();
   Record record{
       {"kv_heads", heads.count}, {"key_dim", shape.key_dim}, {"value_dim", shape.value_dim}};
@@ -202,10 +217,11 @@ Manifest DescribeKeySet(const KeySet& keys, RowRange heads, int64_t layer) {
   return manifest;
 }
 
-Status CheckSameRope(const Outline& saved, const LayerSet& layers, int64_t layer) {
-  const std::optional<Rope>& theirs = saved.layers->specs()[layer].rope;
+Status CheckSameRope(const LayerSet& saved, int64_t in_place, const LayerSet& layers,
+                     int64_t layer) {
+  const std::optional<Rope>& theirs = saved.specs()[layer].rope;
   const std::optional<Rope>& ours = layers.specs()[layer].rope;
-  if (theirs == ours || (saved.in_place == kInt64Max && !(theirs && ours))) return OkStatus();
+  if (theirs == ours || (in_place == kInt64Max && !(theirs && ours))) return OkStatus();
   return FailedPrecondition("its layers[%d].rope differs from the cache's", layer);
 }
 

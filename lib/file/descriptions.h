@@ -11,6 +11,8 @@ namespace kvs {
 
 // The manifests point into the arguments. The caller adds the Labels.
 Manifest DescribeSequence(const Sequence& sequence);
+// Leaves out the pages before token `start`, and has their digests instead.
+StatusOr<Manifest> DescribeSequenceFrom(const Sequence& sequence, int64_t start, Stream stream);
 Manifest DescribeKeySet(const KeySet& keys, RowRange heads, int64_t layer);
 
 // A layer's shape and formats, without its length.
@@ -26,7 +28,8 @@ struct Outline {
 };
 
 // Until a shift, a RoPE only describes the keys, so the file or the cache may leave it out.
-Status CheckSameRope(const Outline& saved, const LayerSet& layers, int64_t layer);
+Status CheckSameRope(const LayerSet& saved, int64_t in_place, const LayerSet& layers,
+                     int64_t layer);
 
 // Checks the manifest's records, and gives it its chains and codecs.
 StatusOr<Outline> CompleteManifest(Manifest& manifest);

@@ -1,4 +1,4 @@
-// Makes sequences and indexes from files.
+// Makes sequences, indexes and caches from files, and sequences from those of other caches.
 #pragma once
 
 #include <string_view>
@@ -12,12 +12,21 @@ struct LoadOptions {
   std::string_view model;
   std::string_view adapter;
   Progress progress;
+  const Sequence* onto = nullptr;
 };
 
 // `sequence` is empty. If this fails, it must be destroyed.
 Status LoadSequence(const SavedFile& file, const LoadOptions& options, Sequence& sequence,
                     Stream stream);
+// Likewise from `source`, whose device has `source_stream`.
+Status CopySequence(const Sequence& source, Stream source_stream, const Sequence* onto,
+                    Sequence& sequence, Stream stream);
 StatusOr<Index> LoadKeySet(const SavedFile& file, const LoadOptions& options,
                            const std::shared_ptr<Backend>& backend, Stream stream);
+
+// `options` began as the file's settings. Without a budget, it gets one that holds the file.
+StatusOr<std::shared_ptr<Cache>> MakeCacheFor(const SavedFile& file,
+                                              std::shared_ptr<Backend> backend,
+                                              CacheOptions options);
 
 }  // namespace kvs

@@ -27,6 +27,9 @@ constexpr const char* kSaltKey = "kvsift.salt";
 constexpr const char* kContentsKey = "kvsift.contents";
 constexpr const char* kSeedKey = "kvsift.seed";
 constexpr const char* kRecentKey = "kvsift.recent_format";
+constexpr const char* kRecentTokensKey = "kvsift.recent_tokens";
+constexpr const char* kRollbackKey = "kvsift.max_rollback";
+constexpr const char* kStartKey = "kvsift.start";
 constexpr const char* kLayersKey = "kvsift.layers";
 
 // Metadata must be text, so a salt and hashes, which may be any bytes, are in hexadecimal.
@@ -92,14 +95,26 @@ void AddChainSections(const Manifest& manifest, std::vector<Section>& sections) 
       const BlockForm form(*chain.storage, part != ChainPart::kUnsealed);
       add(part, MakeSection(chain.name + suffix, "U8", 1, {pages, chain.heads, form.bytes()}));
     };
-    add_pages(ChainPart::kUnsealed, ".unsealed", chain.extent.pages()[kUnsealed]);
-    add_pages(ChainPart::kSealed, ".sealed", chain.extent.pages()[kSealed]);
+    add_pages(ChainPart::kUnsealed, ".unsealed",
+              chain.extent.pages()[kUnsealed] - chain.left_out[kUnsealed]);
+    add_pages(ChainPart::kSealed, ".sealed",
+              chain.extent.pages()[kSealed] - chain.left_out[kSealed]);
     add_pages(ChainPart::kSurvivors, ".survivors", chain.extent.survivors > 0 ? 1 : 0);
     if (chain.extent.has_divisors) {
       add(ChainPart::kDivisors,
           MakeSection(chain.name + ".divisors", "F32", 4, {chain.heads, chain.storage->key_dim}));
     }
+    if (const int64_t pages = chain.left_out[kUnsealed] + chain.left_out[kSealed]; pages > 0)
+      add(ChainPart::kLeftOut, MakeSection(chain.name + ".left_out", "U64", 8, {pages}));
   }
+}
+
+// The pages before this one are the same in every sequence that has the same first `tokens`. Those
+// that a sequence of just that length has not yet sealed are not.
+int64_t SettledPages(const Layer& layer, int64_t tokens) {
+  const int64_t full = layer.RowsAt(tokens) / kPageTokens;
+  if (!layer.seals()) return full;
+  return std::min(full, std::max(layer.SealEnd(full * kPageTokens), layer.ExactPages()));
 }
 
 }  // namespace
@@ -133,25 +148,54 @@ Status CheckLabels(const Labels& labels) {
   return CheckRange("the size of model, adapter and metadata", bytes, 0, kMaxLabelBytes);
 }
 
-uint8_t* SavedChain::Row(ChainPart part, int64_t row) const {
-  const int64_t head = first_head + row % heads;
-  if (part == ChainPart::kDivisors)
-    return reinterpret_cast<uint8_t*>(divisors + head * storage->key_dim);
-  if (part == ChainPart::kSurvivors) return storage->HeadBlock(survivors, head);
+std::vector<uint8_t*> SavedChain::Rows(ChainPart part, RowRange rows) const {
+  std::vector<uint8_t*> addresses(rows.count);
+  for (int64_t row = rows.first; row < rows.first + rows.count; ++row) {
+    const int64_t head = first_head + row % heads;
+    addresses[row - rows.first] =
+        part == ChainPart::kDivisors
+            ? reinterpret_cast<uint8_t*>(divisors + head * storage->key_dim)
+            : storage->HeadBlock(PageAt(part, row), head);
+  }
+  return addresses;
+}
+
+PageRef SavedChain::PageAt(ChainPart part, int64_t row) const {
+  if (part == ChainPart::kSurvivors) return survivors;
   const int64_t page = PageOf(part, row);
-  return storage->HeadBlock(
-      table != nullptr ? (*table)[page] : PageRef(static_cast<uint32_t>(page), true), head);
+  return table != nullptr ? (*table)[page] : PageRef(static_cast<uint32_t>(page), true);
 }
 
 int64_t SavedChain::PageOf(ChainPart part, int64_t row) const {
-  return part == ChainPart::kSurvivors ? extent.sealed.first + extent.sealed.count
-                                       : extent.PageOf(static_cast<int>(part), row / heads);
+  if (part == ChainPart::kSurvivors) return extent.sealed.first + extent.sealed.count;
+  const int kind = static_cast<int>(part);
+  return extent.PageOf(kind, left_out[kind] + row / heads);
+}
+
+std::vector<int64_t> SavedChain::LeftOutPages() const {
+  std::vector<int64_t> pages(left_out[kUnsealed] + left_out[kSealed]);
+  for (int64_t held = 0; held < std::ssize(pages); ++held)
+    pages[held] = extent.freed().PageAfter(held);
+  return pages;
 }
 
 int SavedChain::SlotsUsed(ChainPart part, int64_t row) const {
   return part == ChainPart::kSurvivors
              ? extent.survivors
              : TokensInPage(extent.length - PageOf(part, row) * kPageTokens);
+}
+
+void Manifest::LeaveOut(const LayerSet& layers, int64_t tokens) {
+  start = 0;
+  for (size_t stored = 0; stored < chains.size(); ++stored) {
+    const ChainExtent& extent = chains[stored].extent;
+    const int64_t end =
+        std::min(SettledPages(layers.stored()[stored], tokens), extent.length / kPageTokens);
+    const int64_t held = extent.freed().HeldBefore(end);
+    const int64_t sealed = std::clamp<int64_t>(end - extent.sealed.first, 0, extent.sealed.count);
+    chains[stored].left_out = {held - sealed, sealed};
+    if (held > 0) start = tokens;
+  }
 }
 
 std::string CodebookName(const Format& format, int64_t dim) {
@@ -207,6 +251,11 @@ std::vector<Section> SectionsOf(const Manifest& manifest) {
   return sections;
 }
 
+std::span<const Section> SectionsOfChain(std::span<const Section> sections, int chain) {
+  return {std::ranges::lower_bound(sections, chain, {}, &Section::chain),
+          std::ranges::upper_bound(sections, chain, {}, &Section::chain)};
+}
+
 std::vector<TensorEntry> TensorsOf(const std::vector<Section>& sections) {
   const int64_t count =
       sections.empty() ? 1 : sections.back().first_checksum + sections.back().chunks();
@@ -225,8 +274,15 @@ Metadata MetadataOf(const Manifest& manifest) {
     metadata[kSaltKey] = absl::BytesToHexString(manifest.labels.salt);
   if (!manifest.labels.contents.empty())
     metadata[kContentsKey] = ContentsText(manifest.labels.contents);
-  metadata[kSeedKey] = absl::StrCat(manifest.seed);
-  if (manifest.kind == FileKind::kSequence) metadata[kRecentKey] = NameOf(manifest.recent_type);
+  metadata[kSeedKey] = absl::StrCat(manifest.settings.seed);
+  if (manifest.kind == FileKind::kSequence)
+    metadata[kRecentKey] = NameOf(manifest.settings.recent_type);
+  const auto add_unless = [&](const char* key, int64_t value, int64_t usual) {
+    if (value != usual) metadata[key] = absl::StrCat(value);
+  };
+  add_unless(kRecentTokensKey, manifest.settings.recent_tokens, kPageTokens);
+  add_unless(kRollbackKey, manifest.settings.max_rollback, kPageTokens);
+  add_unless(kStartKey, manifest.start, 0);
   metadata[kLayersKey] = EncodeRecords(manifest.records);
   return metadata;
 }
@@ -254,13 +310,22 @@ StatusOr<Manifest> ManifestOf(Metadata metadata) {
   const std::string kind = take(kKindKey);
   if (kind == NameOf(FileKind::kIndex)) manifest.kind = FileKind::kIndex;
   if (kind != NameOf(manifest.kind)) return Damaged("%s is %s", kKindKey, Quoted(kind));
-  if (const std::string seed = take(kSeedKey); !absl::SimpleAtoi(seed, &manifest.seed))
+  if (const std::string seed = take(kSeedKey); !absl::SimpleAtoi(seed, &manifest.settings.seed))
     return Damaged("%s is %s", kSeedKey, Quoted(seed));
   if (manifest.kind == FileKind::kSequence) {
     const std::string recent = take(kRecentKey);
-    if (recent == NameOf(Type::kBf16)) manifest.recent_type = Type::kBf16;
-    if (recent != NameOf(manifest.recent_type))
+    if (recent == NameOf(Type::kBf16)) manifest.settings.recent_type = Type::kBf16;
+    if (recent != NameOf(manifest.settings.recent_type))
       return Damaged("%s is %s", kRecentKey, Quoted(recent));
+    const auto take_count = [&](const char* key, int64_t& count) {
+      const std::string text = take(key);
+      if (text.empty() || absl::SimpleAtoi(text, &count))
+        return CheckRange(key, count, 0, kMaxTokens);
+      return Damaged("%s is %s", key, Quoted(text));
+    };
+    KVS_TRY(take_count(kRecentTokensKey, manifest.settings.recent_tokens));
+    KVS_TRY(take_count(kRollbackKey, manifest.settings.max_rollback));
+    KVS_TRY(take_count(kStartKey, manifest.start));
   }
   auto records = ParseRecords(take(kLayersKey));
   KVS_TRY(About(kLayersKey, records.status()));

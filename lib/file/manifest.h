@@ -39,15 +39,18 @@ struct Labels {
 Status CheckLabels(const Labels& labels);
 
 // A stored layer's tensors, in file order. The first two have the numbers of the page kinds.
-enum class ChainPart : uint8_t { kUnsealed, kSealed, kSurvivors, kDivisors };
+enum class ChainPart : uint8_t { kUnsealed, kSealed, kSurvivors, kDivisors, kLeftOut };
 
 // Some heads of one stored layer.
 struct SavedChain {
-  // The device address of a row of one part: a head's block of a page, or a head's divisors.
-  uint8_t* Row(ChainPart part, int64_t row) const;
-  // For a row of pages: the page's place in the table, and how many of its slots hold tokens.
+  // The device addresses of rows of one part: a head's block of a page, or a head's divisors.
+  std::vector<uint8_t*> Rows(ChainPart part, RowRange rows) const;
+  // For a row of pages: the page, its place in the table, and how many of its slots hold tokens.
+  PageRef PageAt(ChainPart part, int64_t row) const;
   int64_t PageOf(ChainPart part, int64_t row) const;
   int SlotsUsed(ChainPart part, int64_t row) const;
+  // Their places in the table, rising.
+  std::vector<int64_t> LeftOutPages() const;
 
   std::string name;
   const LayerStorage* storage;
@@ -57,15 +60,20 @@ struct SavedChain {
   const PageTable* table = nullptr;  // Null if the pages lie in order.
   PageRef survivors{};
   float* divisors = nullptr;
+  PageCounts left_out{};            // A partial file lacks so many first pages of each kind.
+  std::vector<uint64_t> digests{};  // Of those, when saving.
 };
 
 struct Manifest {
+  // Makes it a partial file, unless no page lies before `tokens` that it could leave out.
+  void LeaveOut(const LayerSet& layers, int64_t tokens);
+
   int version = kFileVersion;
   FileKind kind = FileKind::kSequence;
   Labels labels;
   int64_t token_count = 0;
-  uint64_t seed = 0;
-  Type recent_type = Type::kF16;  // Of a sequence.
+  CacheOptions settings;  // With no budget. An index has only the seed.
+  int64_t start = 0;      // Of a partial file.
   std::vector<Record> records;
   std::vector<SavedChain> chains;
   const CodecSet* codecs = nullptr;
@@ -88,7 +96,7 @@ StatusOr<std::unique_ptr<DeviceCodec>> OutlineCodec(const Format& format, int64_
 // A tensor, cut into chunks of whole rows. Each chunk has a checksum.
 struct Section {
   int64_t chunks() const { return CeilDiv(rows, chunk_rows); }
-  bool holds_pages() const { return chain >= 0 && part != ChainPart::kDivisors; }
+  bool holds_pages() const { return chain >= 0 && part <= ChainPart::kSurvivors; }
   RowRange Rows(int64_t first_chunk, int64_t chunks = 1) const {
     const int64_t first = first_chunk * chunk_rows;
     return {first, std::min(rows - first, chunks * chunk_rows)};
@@ -101,7 +109,7 @@ struct Section {
   int64_t first_checksum = 0;
 
   std::span<const float> table;
-  int chain = -1;  // For device data, its index in the manifest's chains.
+  int chain = -1;  // For a layer's data, its index in the manifest's chains.
   ChainPart part = ChainPart::kUnsealed;
 };
 
@@ -110,6 +118,7 @@ inline constexpr const char* kTokenIdsName = "token_ids";
 
 // Every tensor but the checksums, which lie before them all.
 std::vector<Section> SectionsOf(const Manifest& manifest);
+std::span<const Section> SectionsOfChain(std::span<const Section> sections, int chain);
 std::vector<TensorEntry> TensorsOf(const std::vector<Section>& sections);
 
 Metadata MetadataOf(const Manifest& manifest);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "file/block_form.h"
 #include "file/checksum.h"
 
 namespace kvs {
@@ -37,6 +36,11 @@ Status CheckChunk(const Section& section, const BlockForm* form, RowRange rows,
     }
   }
   return OkStatus();
+}
+
+std::optional<BlockForm> FormOf(const Manifest& manifest, const Section& section) {
+  if (!section.holds_pages()) return std::nullopt;
+  return BlockForm(*manifest.chains[section.chain].storage, section.part != ChainPart::kUnsealed);
 }
 
 }  // namespace
@@ -79,88 +83,95 @@ int64_t SavedFile::PageBytes() const {
   return bytes;
 }
 
+Status SavedFile::ReadChecksums(const Section& section, int64_t first_chunk,
+                                std::span<uint64_t> to) const {
+  return source_.Read(header_bytes_ + (section.first_checksum + first_chunk) * kChecksumBytes,
+                      BytesOf(to));
+}
+
+Status SavedFile::ReadChunk(const Section& section, const BlockForm* form, int64_t chunk,
+                            uint64_t checksum, std::span<uint8_t> to) const {
+  const RowRange rows = section.Rows(chunk);
+  const int64_t offset = OffsetOf(section, rows.first);
+  KVS_TRY(source_.Read(offset, to));
+  if (Checksum(to) == checksum) return CheckChunk(section, form, rows, to);
+  return Damaged("it is damaged: bytes [%d, %d), in %s, do not match their checksum", offset,
+                 offset + std::ssize(to), section.tensor.name);
+}
+
 Status SavedFile::ForEachBatch(const Section& section, Progress& progress,
                                BatchVisitor visit) const {
-  std::optional<BlockForm> form;
-  if (section.holds_pages())
-    form.emplace(*manifest_.chains[section.chain].storage, section.part != ChainPart::kUnsealed);
-  const auto offset_of = [&](RowRange rows) {
-    return header_bytes_ + section.tensor.begin + rows.first * section.row_bytes;
-  };
+  const std::optional<BlockForm> form = FormOf(manifest_, section);
   for (int64_t first = 0; first < section.chunks(); first += kBatchChunks) {
     uint64_t checksums[kBatchChunks];
     const int64_t count = std::min(kBatchChunks, section.chunks() - first);
-    KVS_TRY(source_.Read(header_bytes_ + (section.first_checksum + first) * kChecksumBytes,
-                         BytesOf(std::span(checksums, count))));
+    KVS_TRY(ReadChecksums(section, first, std::span(checksums, count)));
     const RowRange batch = section.Rows(first, count);
-    source_.WillRead(offset_of(batch), batch.count * section.row_bytes);
-    KVS_TRY(visit(first, count, [&](int64_t chunk, std::span<uint8_t> to) -> Status {
-      const RowRange rows = section.Rows(first + chunk);
-      const int64_t offset = offset_of(rows);
-      KVS_TRY(source_.Read(offset, to));
-      if (Checksum(to) == checksums[chunk])
-        return CheckChunk(section, form ? &*form : nullptr, rows, to);
-      return Damaged("it is damaged: bytes [%d, %d), in %s, do not match their checksum", offset,
-                     offset + std::ssize(to), section.tensor.name);
+    source_.WillRead(OffsetOf(section, batch.first), batch.count * section.row_bytes);
+    KVS_TRY(visit(first, count, [&](int64_t chunk, std::span<uint8_t> to) {
+      return ReadChunk(section, form ? &*form : nullptr, first + chunk, checksums[chunk], to);
     }));
     KVS_TRY(progress.Advance(batch.count * section.row_bytes));
   }
   return OkStatus();
 }
 
-Status SavedFile::ReadOnHost(const Section& section, Progress& progress,
-                             absl::FunctionRef<uint8_t*(int64_t)> place) const {
-  return ForEachBatch(section, progress, [&](int64_t first, int64_t chunks, ChunkReader read) {
-    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-      const RowRange rows = section.Rows(first + chunk);
-      KVS_TRY(read(
-          chunk, std::span(place(rows.first * section.row_bytes), rows.count * section.row_bytes)));
-    }
-    return OkStatus();
-  });
+const Section* SavedFile::FindSection(const std::string& name) const {
+  const auto found = std::ranges::find_if(
+      sections_, [&](const Section& each) { return each.tensor.name == name; });
+  return found != sections_.end() ? &*found : nullptr;
+}
+
+// A chunk is checked whole, so one that the rows only overlap is read aside.
+Status SavedFile::ReadRows(const Section& section, RowRange rows, uint8_t* to) const {
+  const std::optional<BlockForm> form = FormOf(manifest_, section);
+  source_.WillRead(OffsetOf(section, rows.first), rows.count * section.row_bytes);
+  std::vector<uint8_t> aside;
+  for (int64_t row = rows.first, end = rows.first + rows.count; row < end;) {
+    const int64_t chunk = row / section.chunk_rows;
+    const RowRange whole = section.Rows(chunk);
+    const int64_t count = std::min(end, whole.first + whole.count) - row;
+    const std::span wanted(to + (row - rows.first) * section.row_bytes, count * section.row_bytes);
+    aside.resize(count < whole.count ? whole.count * section.row_bytes : 0);
+    uint64_t checksum = 0;
+    KVS_TRY(ReadChecksums(section, chunk, {&checksum, 1}));
+    KVS_TRY(ReadChunk(section, form ? &*form : nullptr, chunk, checksum,
+                      aside.empty() ? wanted : aside));
+    if (!aside.empty())
+      std::memcpy(wanted.data(), &aside[(row - whole.first) * section.row_bytes], wanted.size());
+    row += count;
+  }
+  return OkStatus();
 }
 
 Status SavedFile::ReadTensor(const std::string& name, std::span<uint8_t> to) const {
-  const auto section = std::ranges::find_if(
-      sections_, [&](const Section& each) { return each.tensor.name == name; });
-  Progress silent;
-  return ReadOnHost(*section, silent, [&](int64_t offset) { return &to[offset]; });
+  const Section& section = *FindSection(name);
+  return ReadRows(section, {0, section.rows}, to.data());
 }
 
 Status SavedFile::VerifySections(Progress progress, bool pages) const {
   progress.total = source_.size();
-  KVS_TRY(progress.Advance(sections_.empty() ? source_.size()
-                                             : header_bytes_ + sections_[0].tensor.begin));
-  std::vector<uint8_t> chunk;
+  KVS_TRY(progress.Advance(sections_.empty() ? source_.size() : OffsetOf(sections_[0], 0)));
+  std::vector<uint8_t> host;
   for (const Section& section : sections_) {
     if (section.chain >= 0 && !pages) break;
-    chunk.resize(std::max<size_t>(chunk.size(), section.Rows(0).count * section.row_bytes));
-    KVS_TRY(ReadOnHost(section, progress, [&](int64_t) { return chunk.data(); }));
+    KVS_TRY(ForEachBatch(section, progress, [&](int64_t first, int64_t chunks, ChunkReader read) {
+      for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+        host.resize(section.Rows(first + chunk).count * section.row_bytes);
+        KVS_TRY(read(chunk, host));
+      }
+      return OkStatus();
+    }));
   }
   return OkStatus();
 }
 
-Status SavedFile::ReadPages(Backend& backend, std::span<const SavedChain> chains, Progress progress,
-                            Stream stream) const {
-  progress.total = source_.size();
-  const auto first_on_device =
-      std::ranges::find_if(sections_, [](const Section& section) { return section.chain >= 0; });
-  KVS_TRY(progress.Advance(first_on_device == sections_.end()
-                               ? source_.size()
-                               : header_bytes_ + first_on_device->tensor.begin));
-  std::vector<uint8_t*> addresses;
-  for (const Section& section : sections_) {
-    const auto fill = [&](int64_t first, int64_t chunks, ChunkReader read) {
-      const RowRange rows = section.Rows(first, chunks);
-      addresses.resize(rows.count);
-      for (int64_t row = 0; row < rows.count; ++row)
-        addresses[row] = chains[section.chain].Row(section.part, rows.first + row);
-      return backend.FillFromHost({{addresses, section.row_bytes}, section.chunk_rows, read},
-                                  stream);
-    };
-    if (section.chain >= 0) KVS_TRY(ForEachBatch(section, progress, fill));
-  }
-  return OkStatus();
+Status SavedFile::ReadSection(Backend& backend, const Section& section, const SavedChain& chain,
+                              Progress& progress, Stream stream) const {
+  return ForEachBatch(section, progress, [&](int64_t first, int64_t chunks, ChunkReader read) {
+    const std::vector<uint8_t*> addresses = chain.Rows(section.part, section.Rows(first, chunks));
+    return backend.FillFromHost({{addresses, section.row_bytes}, section.chunk_rows, read}, stream);
+  });
 }
 
 }  // namespace kvs

@@ -1,46 +1,9 @@
 #include "file/writer.h"
 
-#include <optional>
-
-#include "file/block_form.h"
 #include "file/checksum.h"
+#include "file/pages/gather.h"
 
 namespace kvs {
-
-// Brings a section's chunks to the host, one at a time.
-class FileWriter::PageGatherer {
- public:
-  PageGatherer(const SavedChain& chain, const Section& section)
-      : chain_(chain),
-        section_(section),
-        form_(*chain.storage, section.part != ChainPart::kUnsealed),
-        staging_(
-            std::make_unique_for_overwrite<uint8_t[]>(section.Rows(0).count * section.row_bytes)) {}
-
-  StatusOr<std::span<const uint8_t>> Gather(Backend& backend, RowRange rows, Stream stream) {
-    addresses_.resize(rows.count);
-    for (int64_t row = 0; row < rows.count; ++row)
-      addresses_[row] = chain_.Row(section_.part, rows.first + row);
-    KVS_TRY(backend.CopyToHost({addresses_, section_.row_bytes}, staging_.get(), stream));
-    for (int64_t row = 0; section_.holds_pages() && row < rows.count; ++row) {
-      uint8_t* block = staging_.get() + row * form_.bytes();
-      const int64_t page = chain_.PageOf(section_.part, rows.first + row);
-      if (const int used = chain_.SlotsUsed(section_.part, rows.first + row); used < kPageTokens)
-        form_.ClearUnused(block, used);
-      // Refuse to save what a load would reject.
-      if (const char* fault = form_.FindFault(block))
-        return FailedPrecondition("%s has %s in page %d", chain_.name, fault, page);
-    }
-    return std::span<const uint8_t>(staging_.get(), rows.count * section_.row_bytes);
-  }
-
- private:
-  const SavedChain& chain_;
-  const Section& section_;
-  BlockForm form_;
-  std::unique_ptr<uint8_t[]> staging_;
-  std::vector<uint8_t*> addresses_;
-};
 
 StatusOr<FileWriter> FileWriter::Make(Backend& backend, Manifest manifest, Labels labels,
                                       std::span<const int32_t> token_ids) {
@@ -91,12 +54,18 @@ Status FileWriter::Write(Sink sink, Progress progress, Stream stream) const {
 
 Status FileWriter::WriteSection(const Section& section, Sink sink, Progress& progress,
                                 Stream stream) const {
-  std::optional<PageGatherer> pages;
-  if (section.chain >= 0) pages.emplace(manifest_.chains[section.chain], section);
+  const SavedChain* chain = section.chain >= 0 ? &manifest_.chains[section.chain] : nullptr;
+  const std::span<const uint8_t> on_host = chain != nullptr ? BytesOf(std::span(chain->digests))
+                                           : section.table.empty() ? BytesOf(token_ids_)
+                                                                   : BytesOf(section.table);
+  const bool on_device = chain != nullptr && section.part != ChainPart::kLeftOut;
+  const auto staging = std::make_unique_for_overwrite<uint8_t[]>(
+      on_device ? section.Rows(0).count * section.row_bytes : 0);
   const auto bytes_of = [&](RowRange rows) -> StatusOr<std::span<const uint8_t>> {
-    if (pages) return pages->Gather(*backend_, rows, stream);
-    return (section.table.empty() ? BytesOf(token_ids_) : BytesOf(section.table))
-        .subspan(rows.first * section.row_bytes, rows.count * section.row_bytes);
+    const size_t bytes = rows.count * section.row_bytes;
+    if (!on_device) return on_host.subspan(rows.first * section.row_bytes, bytes);
+    KVS_TRY(GatherRows(*backend_, *chain, section, rows, staging.get(), stream));
+    return std::span<const uint8_t>(staging.get(), bytes);
   };
   const int64_t data = std::ssize(header_);
   for (int64_t first = 0; first < section.chunks(); first += kBatchChunks) {

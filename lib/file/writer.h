@@ -19,7 +19,6 @@ class FileWriter {
 
  private:
   using Sink = absl::FunctionRef<Status(int64_t offset, std::span<const uint8_t> bytes)>;
-  class PageGatherer;
 
   FileWriter() = default;
 

@@ -40,6 +40,7 @@ Report Inspect(const std::string& path) {
                 {"metadata", Report::object()},
                 {"layers", Report::array()}};
   if (info.kind == KVS_FILE_SEQUENCE) report["recent_format"] = info.recent_format;
+  if (info.start > 0) report["partial_from"] = info.start;
   for (const kvs_metadata& item : std::span(info.metadata, info.metadata_count))
     report["metadata"][item.key] = item.value;
   for (const Report& layer : Report::parse(info.layers)) {

@@ -28,6 +28,11 @@ struct Scene {
     Must(sequence.TryReserve(2));
   }
 
+  static std::vector<kvs_layer> Layers() {
+    return {IndexedLayer(Layer(1, 8)), WindowedLayer(Layer(1, 8, "f16"), 9),
+            EntryLayer(8, "bf16", 4), WindowedLayer(EntryLayer(8, "f16", 1), 9)};
+  }
+
   // What a caller could see change.
   std::string State() const {
     const kvs_cache_usage usage = model.cache().Usage();
@@ -40,11 +45,9 @@ struct Scene {
   const Ids ids = CountingIds(200);
   const Ids stored_ids = CountingIds(128);
   const kvs_prompt prompt = PromptOf(ids);
-  const kvs_layer layer = IndexedLayer(Layer(1, 8));
+  const kvs_layer layer = Layers()[0];
   const Context context = MakeContext(2);
-  const Model model{context.get(),
-                    {layer, WindowedLayer(Layer(1, 8, "f16"), 9), EntryLayer(8, "bf16", 4),
-                     WindowedLayer(EntryLayer(8, "f16", 1), 9)}};
+  const Model model{context.get(), Layers()};
   const Sequence sequence = model.Fed(ids);
   kvs_sequence* const handle = sequence.get();
   Tensor rows{Gaussian({kNewRows, 1, 8}, random)};
@@ -314,6 +317,43 @@ TEST_F(FileFaults, AFailedLoadLeavesTheCache) {
   const Call load = [&](Scene& scene) { return Load(scene); };
   FailEachAllocation("load", load, true);
   FailEachUse({Resource::kDisk, EIO, false}, load, false, KVS_UNAVAILABLE);
+}
+
+TEST_F(FileFaults, AFailedLoadOntoAPrefixLeavesTheCache) {
+  // Without the index, so that the load builds one.
+  std::vector<kvs_layer> layers = Scene::Layers();
+  layers[0].index = nullptr;
+  const Sequence request = Model(MakeContext().get(), layers).Fed(CountingIds(300));
+  for (const int64_t start : {0, 200}) {
+    WriteWholeFile(folder_ / "request", SavedFrom(request, start, CountingIds(300)));
+    const File file = OpenPath(folder_ / "request");
+    const Call load = [&](Scene& s) {
+      auto options = Sized<kvs_load_options>();
+      options.onto = start > 0 ? s.handle : nullptr;
+      return MakeAndDestroy(kvs_sequence_destroy, kvs_sequence_load, s.model.cache().get(),
+                            file.get(), &options, nullptr);
+    };
+    FailEachAllocation("load", load, true);
+    FailEachUse({Resource::kDisk, EIO, false}, load, true, KVS_UNAVAILABLE);
+  }
+}
+
+TEST_F(FileFaults, AFailedMoveOrPartialSaveLeavesTheSequence) {
+  const File file = OpenBytes(bytes_);
+  FailEachAllocation("move", [&](Scene& s) {
+    kvs_cache* cache = nullptr;
+    kvs_error* error = kvs_cache_create_for_file(s.context.get(), file.get(), nullptr, &cache);
+    if (error == nullptr) error = kvs_sequence_move(s.handle, cache, nullptr, nullptr, nullptr);
+    kvs_cache_destroy(cache);
+    return error;
+  });
+  const Call save = [&](Scene& s) {
+    auto options = Sized<kvs_save_options>();
+    options.start = 128;
+    int64_t size = 0;
+    return kvs_sequence_save_to_memory(s.handle, nullptr, 0, &options, nullptr, &size);
+  };
+  FailEachAllocation("partial save", save, true);
 }
 
 TEST_F(FileFaults, AnInterruptedCallIsRepeated) {

@@ -147,3 +147,48 @@ def test_an_exception_in_progress_cancels_and_comes_back(sequence, tmp_path):
 def test_bad_input_is_named(sequence, call, cause):
     with pytest.raises(kvsift.Error, match=cause):
         call(sequence)
+
+
+def test_a_request_is_saved_after_its_prefix_and_loaded_onto_it(sequence, tmp_path):
+    cache, request = sequence.cache, sequence.fork()
+    for layer in range(2):
+        request.append(layer, *rng.standard_normal((2, 100, 2, 32)))
+    whole, used, own = request.to_bytes(), cache.bytes_used, request.private_bytes
+    request.save(tmp_path / "rest", start=500)
+    request.close()
+    assert cache.bytes_used == used - own
+    file = kvsift.File(tmp_path / "rest")
+    assert (file.start, file.page_bytes) == (500, own)
+    assert safetensors.numpy.load_file(tmp_path / "rest")["layers.1.left_out"].shape == (6,)
+    with pytest.raises(kvsift.Error, match="partial"):
+        cache.load(file)
+    with pytest.raises(kvsift.Error, match="onto"):
+        cache.load(file, onto=whole)
+    request = cache.load(file, onto=sequence)
+    assert (request.to_bytes(), cache.bytes_used) == (whole, used)
+    with pytest.raises(kvsift.Error, match="start is 64"):
+        kvsift.Index(rng.standard_normal((100, 1, 8))).to_bytes(start=64)
+
+
+def test_a_cache_is_made_from_a_file(sequence):
+    cache = kvsift.Cache.from_file(sequence.to_bytes())
+    assert cache.layers == sequence.cache.layers
+    assert cache.load(sequence.to_bytes()).to_bytes() == sequence.to_bytes()
+    assert kvsift.Cache.from_file(sequence.to_bytes(), budget_bytes=99).bytes_free == 99
+    for old in DATA.glob("[so]*_v?.safetensors"):
+        file = kvsift.File(old)
+        loaded = kvsift.Cache.from_file(file).load(file, model=file.model, adapter=file.adapter)
+        assert loaded.private_bytes == file.page_bytes
+
+
+def test_a_sequence_moves_to_a_gpu_and_back(sequence, gpu):
+    cpu, q = sequence.cache, rng.standard_normal((1, 4, 32))
+    contents, expected = sequence.to_bytes(), sequence.attend(1, q)
+    cache = kvsift.Cache.from_file(contents, context=gpu)
+    assert sequence.move_to(cache) is sequence
+    assert (sequence.cache, cpu.bytes_used, sequence.to_bytes()) == (cache, 0, contents)
+    with pytest.raises(kvsift.Error, match="2 layers"):
+        sequence.move_to(kvsift.Cache(1, 2, 32, 4000))
+    sequence.move_to(cpu)
+    assert cache.bytes_used == 0
+    assert np.array_equal(cpu.attend([sequence], 1, q), expected)

@@ -97,6 +97,12 @@ int64_t Sequence::Length(int64_t layer) const {
   return length;
 }
 
+int64_t Sequence::PrivateBytes() const {
+  int64_t bytes = -1;
+  Must(kvs_sequence_private_bytes(get(), &bytes));
+  return bytes;
+}
+
 Sequence Sequence::Fork() const {
   kvs_sequence* fork = nullptr;
   Must(kvs_sequence_fork(get(), &fork));

@@ -50,6 +50,7 @@ class Sequence {
   void Destroy() { handle_.reset(); }
   int64_t First(int64_t layer = 0) const;
   int64_t Length(int64_t layer = 0) const;
+  int64_t PrivateBytes() const;
 
   Sequence Fork() const;
   kvs_error* TryAppend(const Tokens& tokens, int64_t layer = 0) const;

@@ -159,9 +159,11 @@ kvs_error* Model::TryLoad(const kvs_file* file, std::unique_ptr<Sequence>& loade
   return error;
 }
 
-Sequence Model::Load(const std::string& bytes) const {
+Sequence Model::Load(const std::string& bytes, const Sequence* onto) const {
+  auto options = Sized<kvs_load_options>();
+  options.onto = onto != nullptr ? onto->get() : nullptr;
   std::unique_ptr<Sequence> loaded;
-  Must(TryLoad(OpenBytes(bytes).get(), loaded));
+  Must(TryLoad(OpenBytes(bytes).get(), loaded, &options));
   return std::move(*loaded);
 }
 
@@ -205,6 +207,14 @@ std::string Saved(const Sequence& sequence, const kvs_save_options* options) {
   std::string bytes(size, '?');
   Must(kvs_sequence_save_to_memory(sequence.get(), bytes.data(), size, options, nullptr, &size));
   return bytes;
+}
+
+std::string SavedFrom(const Sequence& sequence, int64_t start, const Ids& ids) {
+  auto options = Sized<kvs_save_options>();
+  options.start = start;
+  options.token_ids = ids.data();
+  options.token_count = std::ssize(ids);
+  return Saved(sequence, &options);
 }
 
 File OpenBytes(const std::string& bytes) {

@@ -47,7 +47,7 @@ class Model {
   // The error, if it fails, comes with a null sequence.
   kvs_error* TryLoad(const kvs_file* file, std::unique_ptr<Sequence>& loaded,
                      const kvs_load_options* options = nullptr) const;
-  Sequence Load(const std::string& bytes) const;
+  Sequence Load(const std::string& bytes, const Sequence* onto = nullptr) const;
 
   Sequence Find(const kvs_prompt& prompt) const;
   int64_t HitLength(const kvs_prompt& prompt) const;
@@ -66,6 +66,7 @@ int64_t Publish(const Sequence& sequence, const kvs_prompt& prompt);
 using File = std::unique_ptr<kvs_file, Destroyer<kvs_file_destroy>>;
 
 std::string Saved(const Sequence& sequence, const kvs_save_options* options = nullptr);
+std::string SavedFrom(const Sequence& sequence, int64_t start, const Ids& ids = {});
 // It borrows `bytes`.
 File OpenBytes(const std::string& bytes);
 File OpenPath(const std::string& path);

@@ -963,10 +963,13 @@ type LayerInfo struct {
 
 	// As described, or 0 without a window.
 	KeepFirst int64
+
+	// The index's format, or "". It lives as long as the cache.
+	Index *byte
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(LayerInfo{})-80]
+	_ = [1]int{}[unsafe.Sizeof(LayerInfo{})-88]
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.StructSize)-unsafe.Offsetof(C.kvs_layer_info{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.KVHeads)-unsafe.Offsetof(C.kvs_layer_info{}.kv_heads)]
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.KeyDim)-unsafe.Offsetof(C.kvs_layer_info{}.key_dim)]
@@ -977,6 +980,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.Kernel)-unsafe.Offsetof(C.kvs_layer_info{}.kernel)]
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.Ratio)-unsafe.Offsetof(C.kvs_layer_info{}.ratio)]
 	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.KeepFirst)-unsafe.Offsetof(C.kvs_layer_info{}.keep_first)]
+	_ = [1]int{}[unsafe.Offsetof(LayerInfo{}.Index)-unsafe.Offsetof(C.kvs_layer_info{}.index)]
 )
 
 // CacheCreate is kvs_cache_create.
@@ -1164,6 +1168,29 @@ func SequenceExtent(sequence *Sequence, layer int64, first *int64, length *int64
 		C.int64_t(layer),
 		(*C.int64_t)(unsafe.Pointer(first)),
 		(*C.int64_t)(unsafe.Pointer(length)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// SequencePrivateBytes is kvs_sequence_private_bytes.
+//
+// Says what destroying a sequence now would add to `bytes_free`: its reservation, and the pages
+// that neither another sequence nor the prefix store holds.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
+//
+// Parameters:
+//
+//   - `sequence`: A sequence.
+//   - `bytes`: Written. Receives the size.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+func SequencePrivateBytes(sequence *Sequence, bytes *int64) *Error {
+	returned := C.kvs_sequence_private_bytes(
+		(*C.kvs_sequence)(unsafe.Pointer(sequence)),
+		(*C.int64_t)(unsafe.Pointer(bytes)),
 	)
 	return (*Error)(unsafe.Pointer(returned))
 }
@@ -2797,10 +2824,15 @@ type SaveOptions struct {
 
 	// Passed to `progress`.
 	ProgressData unsafe.Pointer
+
+	// If not 0, a sequence's file is partial: it leaves out the pages before this token, and must be
+	// loaded onto a prefix that has them. It keeps the few that such a prefix has not yet sealed, and
+	// any that a shift has moved. If that leaves out none, the file is whole.
+	Start int64
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(SaveOptions{})-72]
+	_ = [1]int{}[unsafe.Sizeof(SaveOptions{})-80]
 	_ = [1]int{}[unsafe.Offsetof(SaveOptions{}.StructSize)-unsafe.Offsetof(C.kvs_save_options{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(SaveOptions{}.Model)-unsafe.Offsetof(C.kvs_save_options{}.model)]
 	_ = [1]int{}[unsafe.Offsetof(SaveOptions{}.Adapter)-unsafe.Offsetof(C.kvs_save_options{}.adapter)]
@@ -2810,6 +2842,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(SaveOptions{}.TokenCount)-unsafe.Offsetof(C.kvs_save_options{}.token_count)]
 	_ = [1]int{}[unsafe.Offsetof(SaveOptions{}.Progress)-unsafe.Offsetof(C.kvs_save_options{}.progress)]
 	_ = [1]int{}[unsafe.Offsetof(SaveOptions{}.ProgressData)-unsafe.Offsetof(C.kvs_save_options{}.progress_data)]
+	_ = [1]int{}[unsafe.Offsetof(SaveOptions{}.Start)-unsafe.Offsetof(C.kvs_save_options{}.start)]
 )
 
 // LoadOptions is kvs_load_options.
@@ -2830,15 +2863,21 @@ type LoadOptions struct {
 
 	// Passed to `progress`.
 	ProgressData unsafe.Pointer
+
+	// A sequence of the same cache, which the call only reads; or null. The new sequence shares the
+	// pages that a partial file leaves out, and any others that `onto` has with the same bytes. It
+	// must have the file's model, adapter and salt, or no names at all if the file has no salt.
+	Onto *Sequence
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(LoadOptions{})-40]
+	_ = [1]int{}[unsafe.Sizeof(LoadOptions{})-48]
 	_ = [1]int{}[unsafe.Offsetof(LoadOptions{}.StructSize)-unsafe.Offsetof(C.kvs_load_options{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(LoadOptions{}.Model)-unsafe.Offsetof(C.kvs_load_options{}.model)]
 	_ = [1]int{}[unsafe.Offsetof(LoadOptions{}.Adapter)-unsafe.Offsetof(C.kvs_load_options{}.adapter)]
 	_ = [1]int{}[unsafe.Offsetof(LoadOptions{}.Progress)-unsafe.Offsetof(C.kvs_load_options{}.progress)]
 	_ = [1]int{}[unsafe.Offsetof(LoadOptions{}.ProgressData)-unsafe.Offsetof(C.kvs_load_options{}.progress_data)]
+	_ = [1]int{}[unsafe.Offsetof(LoadOptions{}.Onto)-unsafe.Offsetof(C.kvs_load_options{}.onto)]
 )
 
 // FileInfo is kvs_file_info.
@@ -2858,7 +2897,7 @@ type FileInfo struct {
 	// The size of the whole file.
 	Bytes int64
 
-	// What loading takes from a cache's budget, or from a device.
+	// What its pages take in a cache like its own, or a device.
 	PageBytes int64
 
 	// The longest layer's length.
@@ -2887,10 +2926,13 @@ type FileInfo struct {
 
 	// The seed of the rotation.
 	Seed uint64
+
+	// A partial file's kvs_save_options::start; 0 if it is whole.
+	Start int64
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(FileInfo{})-104]
+	_ = [1]int{}[unsafe.Sizeof(FileInfo{})-112]
 	_ = [1]int{}[unsafe.Offsetof(FileInfo{}.StructSize)-unsafe.Offsetof(C.kvs_file_info{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(FileInfo{}.Kind)-unsafe.Offsetof(C.kvs_file_info{}.kind)]
 	_ = [1]int{}[unsafe.Offsetof(FileInfo{}.Version)-unsafe.Offsetof(C.kvs_file_info{}.version)]
@@ -2905,6 +2947,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(FileInfo{}.Layers)-unsafe.Offsetof(C.kvs_file_info{}.layers)]
 	_ = [1]int{}[unsafe.Offsetof(FileInfo{}.RecentFormat)-unsafe.Offsetof(C.kvs_file_info{}.recent_format)]
 	_ = [1]int{}[unsafe.Offsetof(FileInfo{}.Seed)-unsafe.Offsetof(C.kvs_file_info{}.seed)]
+	_ = [1]int{}[unsafe.Offsetof(FileInfo{}.Start)-unsafe.Offsetof(C.kvs_file_info{}.start)]
 )
 
 // SequenceSave is kvs_sequence_save.
@@ -2926,8 +2969,8 @@ var (
 //   - `options`: Options, or null.
 //   - `stream`: The device's stream, or null.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if the sequence has another model or
-// adapter than `options` gives, or a failure of the file system.
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION if the sequence
+// has another model or adapter than `options` gives, or a failure of the file system.
 func SequenceSave(sequence *Sequence, path *byte, options *SaveOptions, stream unsafe.Pointer) *Error {
 	returned := C.kvs_sequence_save(
 		(*C.kvs_sequence)(unsafe.Pointer(sequence)),
@@ -2955,7 +2998,7 @@ func SequenceSave(sequence *Sequence, path *byte, options *SaveOptions, stream u
 //   - `stream`: The device's stream, or null.
 //   - `bytes`: Written. Receives the size that is needed, even if the buffer is too small.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION as in kvs_sequence_save().
+// Returns: Null, or an error of kvs_sequence_save().
 func SequenceSaveToMemory(sequence *Sequence, buffer unsafe.Pointer, capacity int64, options *SaveOptions, stream unsafe.Pointer, bytes *int64) *Error {
 	returned := C.kvs_sequence_save_to_memory(
 		(*C.kvs_sequence)(unsafe.Pointer(sequence)),
@@ -3164,23 +3207,26 @@ func FileVerify(file *File, progress ProgressFn, progressData unsafe.Pointer) *E
 // SequenceLoad is kvs_sequence_load.
 //
 // Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and has its
-// model, adapter, salt and contents.
+// model, adapter, salt and contents. Without `onto`, it shares the pages that the prefix store has
+// for the file's token ids and names, as far as their bytes are the file's.
 //
 // Ownership: The caller owns the new handle, which keeps the cache alive.
 //
-// Thread safety: Any threads at once.
+// Thread safety: Any threads at once, while no call is changing `onto`.
 //
 // Parameters:
 //
 //   - `cache`: A cache with the same layers, `recent_format` and `seed`. Its device, budget,
-//     `recent_tokens` and `max_rollback` may differ.
+//     `recent_tokens` and `max_rollback` may differ. So may a layer's `index`: the file's is then
+//     dropped, and the cache's is built from the stored keys.
 //   - `file`: A saved sequence.
 //   - `options`: Options, or null.
 //   - `stream`: The device's stream, or null.
 //   - `sequence`: Written. Receives the handle; free it with kvs_sequence_destroy().
 //
 // Returns: Null, an error of kvs_file_verify(), KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION
-// if the file's kind, model, adapter or layers differ.
+// if the file's kind, model, adapter or layers differ, or if it is partial and `onto` is null or
+// has other keys, values or divisors than it was saved after.
 func SequenceLoad(cache *Cache, file *File, options *LoadOptions, stream unsafe.Pointer, sequence **Sequence) *Error {
 	returned := C.kvs_sequence_load(
 		(*C.kvs_cache)(unsafe.Pointer(cache)),
@@ -3188,6 +3234,64 @@ func SequenceLoad(cache *Cache, file *File, options *LoadOptions, stream unsafe.
 		(*C.kvs_load_options)(unsafe.Pointer(options)),
 		stream,
 		(**C.kvs_sequence)(unsafe.Pointer(sequence)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// SequenceMove is kvs_sequence_move.
+//
+// Moves a sequence to another cache, such as from a GPU's to the CPU's. It is as if the sequence
+// were saved, loaded there and destroyed, but no file is made and the handle stays the same. It
+// loses any reservation, and views of its indexes keep the old pages. To copy one, move a fork.
+//
+// Ownership: Borrows its arguments. The sequence then keeps `cache` alive, and not its old one.
+//
+// Thread safety: Changes the sequence: no other call may be using it, or changing `onto`.
+//
+// Parameters:
+//
+//   - `sequence`: A sequence.
+//   - `cache`: A cache that could load it. If it is the sequence's own, nothing happens.
+//   - `onto`: A sequence of `cache` whose pages to share, as kvs_load_options::onto; or null.
+//   - `stream`: A stream of the sequence's device, or null.
+//   - `cache_stream`: A stream of the cache's device, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION as in
+// kvs_sequence_load().
+func SequenceMove(sequence *Sequence, cache *Cache, onto *Sequence, stream unsafe.Pointer, cacheStream unsafe.Pointer) *Error {
+	returned := C.kvs_sequence_move(
+		(*C.kvs_sequence)(unsafe.Pointer(sequence)),
+		(*C.kvs_cache)(unsafe.Pointer(cache)),
+		(*C.kvs_sequence)(unsafe.Pointer(onto)),
+		stream,
+		cacheStream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// CacheCreateForFile is kvs_cache_create_for_file.
+//
+// Makes an empty cache with the layers and the options of the one that a sequence was saved from.
+//
+// Ownership: The caller owns the new handle, which keeps the context alive and not the file.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `context`: The device that holds the pages.
+//   - `file`: A saved sequence.
+//   - `options`: Options, or null. Fields that are 0 take the file's values, and `recent_format`
+//     and `seed` can take no others. By default `max_tokens` is the file's tokens.
+//   - `cache`: Written. Receives the handle; free it with kvs_cache_destroy().
+//
+// Returns: Null, KVS_FAILED_PRECONDITION, or an error of kvs_cache_create().
+func CacheCreateForFile(context *Context, file *File, options *CacheOptions, cache **Cache) *Error {
+	returned := C.kvs_cache_create_for_file(
+		(*C.kvs_context)(unsafe.Pointer(context)),
+		(*C.kvs_file)(unsafe.Pointer(file)),
+		(*C.kvs_cache_options)(unsafe.Pointer(options)),
+		(**C.kvs_cache)(unsafe.Pointer(cache)),
 	)
 	return (*Error)(unsafe.Pointer(returned))
 }

@@ -12,11 +12,11 @@ from kvsift._context import Context, require_own, resolve
 from kvsift._file import Progress, Source, load, opened
 from kvsift._handle import create
 from kvsift._layer import Layer, describe, read_info
-from kvsift._library import NULL, check, ffi, lib, new_struct
+from kvsift._library import NULL, CData, check, ffi, lib, new_struct
 from kvsift._marks import Rope
 from kvsift._options import Options
 from kvsift._prompt import ContentList, PrefixUsage, Prompt
-from kvsift._sequence import Sequence
+from kvsift._sequence import Sequence, lock_of_prefix
 from kvsift._sequences import Sequences, on_batch
 from kvsift._sparse import ReportRequest, selection
 from kvsift._step import Step
@@ -36,6 +36,22 @@ class CacheUsage:
     unsealed_pages: int
     sealed_pages: int
     sequences: int
+
+
+def _options(
+    max_tokens: int | None,
+    max_sequences: int | None,
+    budget_bytes: int | None,
+    recent_tokens: int | None,
+    max_rollback: int | None,
+) -> CData:
+    options = new_struct("kvs_cache_options*")
+    options.budget_bytes = _arguments.positive_option("budget_bytes", budget_bytes)
+    options.max_tokens = _arguments.positive_option("max_tokens", max_tokens)
+    options.max_sequences = _arguments.positive_option("max_sequences", max_sequences)
+    options.recent_tokens = _arguments.count_option("recent_tokens", recent_tokens)
+    options.max_rollback = _arguments.count_option("max_rollback", max_rollback)
+    return options
 
 
 class Cache(CacheEntryCalls, Pool):
@@ -96,12 +112,7 @@ class Cache(CacheEntryCalls, Pool):
         described = [describe(layer, defaults) for layer in layers]
         descriptors = [pointer for pointer, _ in described]
 
-        options = new_struct("kvs_cache_options*")
-        options.budget_bytes = _arguments.positive_option("budget_bytes", budget_bytes)
-        options.max_tokens = _arguments.positive_option("max_tokens", max_tokens)
-        options.max_sequences = _arguments.positive_option("max_sequences", max_sequences)
-        options.recent_tokens = _arguments.count_option("recent_tokens", recent_tokens)
-        options.max_rollback = _arguments.count_option("max_rollback", max_rollback)
+        options = _options(max_tokens, max_sequences, budget_bytes, recent_tokens, max_rollback)
         options.seed = _arguments.seed_option(seed)
         recent_name = _arguments.string("recent_format", recent_format)
         options.recent_format = recent_name
@@ -116,7 +127,32 @@ class Cache(CacheEntryCalls, Pool):
             len(described),
             options,
         )
-        self.layers = tuple(read_info(self._owned, descriptors, i) for i in range(len(layers)))
+        self.layers = tuple(read_info(self._owned, i) for i in range(len(layers)))
+
+    @classmethod
+    def from_file(
+        cls,
+        source: Source,
+        max_tokens: int | None = None,
+        *,
+        max_sequences: int | None = None,
+        budget_bytes: int | None = None,
+        recent_tokens: int | None = None,
+        max_rollback: int | None = None,
+        context: Context | None = None,
+    ) -> "Cache":
+        """Makes an empty cache with the layers and options of the one that saved a sequence.
+
+        `source` is a path, a file's bytes or a File. The others are as in Cache(), and default to
+        the file's; `max_tokens` to its length.
+        """
+        options = _options(max_tokens, max_sequences, budget_bytes, recent_tokens, max_rollback)
+        cache, file = cls.__new__(cls), opened(source)
+        cache.context, cache.recent_format = resolve(context), str(file.recent_format)
+        make, inputs = lib.kvs_cache_create_for_file, (cache.context._pointer(), file._pointer())
+        cache._owned = create("kvs_cache", make, lib.kvs_cache_destroy, *inputs, options)
+        cache.layers = tuple(read_info(cache._owned, i) for i in range(len(file.layers)))
+        return cache
 
     @property
     def usage(self) -> CacheUsage:
@@ -163,6 +199,7 @@ class Cache(CacheEntryCalls, Pool):
         self,
         source: Source,
         *,
+        onto: Sequence | None = None,
         model: str = "",
         adapter: str = "",
         progress: Progress | None = None,
@@ -170,18 +207,21 @@ class Cache(CacheEntryCalls, Pool):
     ) -> Sequence:
         """Makes a sequence that gives the saved one's results, bit for bit.
 
-        The cache needs the saved layers, `recent_format` and `seed`.
+        The cache needs the saved layers, `recent_format` and `seed`. If a layer's index differs,
+        the file's is dropped and the cache's is built.
 
         Args:
             source: A path, a file's bytes or a File.
+            onto: The prefix that a partial file was saved after. The result shares its pages, and
+                it stays as it is. By default, a whole file shares any that the prefix store has.
             model, adapter: Must be those that it was saved with.
             progress: As in Sequence.save().
         """
         require_own(self.context, context)
         calls, file = (lib.kvs_sequence_load, lib.kvs_sequence_destroy), opened(source)
-        owned = load(
-            "kvs_sequence", *calls, self._pointer(), self.context, file, model, adapter, progress
-        )
+        inputs = self._pointer(), self.context, file, model, adapter, progress
+        with lock_of_prefix(onto):
+            owned = load("kvs_sequence", *calls, *inputs, NULL if onto is None else onto._pointer())
         return Sequence(self, owned)
 
     def find_prefix(

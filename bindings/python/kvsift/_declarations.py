@@ -600,6 +600,8 @@ typedef struct kvs_layer_info {
     int64_t ratio;
     // As described, or 0 without a window.
     int64_t keep_first;
+    // The index's format, or "". It lives as long as the cache.
+    const char* index;
 } kvs_layer_info;
 
 // Makes an empty cache.
@@ -731,6 +733,21 @@ kvs_error* kvs_sequence_extent(
     int64_t layer,
     int64_t* first,
     int64_t* length);
+
+// Says what destroying a sequence now would add to `bytes_free`: its reservation, and the pages
+// that neither another sequence nor the prefix store holds.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Reads the sequence: not while another call changes it.
+//
+// Parameters:
+//
+// - `sequence`: A sequence.
+// - `bytes`: Written. Receives the size.
+//
+// Returns: Null, or KVS_INVALID_ARGUMENT.
+kvs_error* kvs_sequence_private_bytes(const kvs_sequence* sequence, int64_t* bytes);
 
 // Cuts every layer to at most `length` tokens, and gives up any reservation. It needs no memory.
 //
@@ -1861,6 +1878,10 @@ typedef struct kvs_save_options {
     kvs_progress_fn progress;
     // Passed to `progress`.
     void* progress_data;
+    // If not 0, a sequence's file is partial: it leaves out the pages before this token, and must
+    // be loaded onto a prefix that has them. It keeps the few that such a prefix has not yet
+    // sealed, and any that a shift has moved. If that leaves out none, the file is whole.
+    int64_t start;
 } kvs_save_options;
 
 // Options of the calls that load.
@@ -1875,6 +1896,10 @@ typedef struct kvs_load_options {
     kvs_progress_fn progress;
     // Passed to `progress`.
     void* progress_data;
+    // A sequence of the same cache, which the call only reads; or null. The new sequence shares the
+    // pages that a partial file leaves out, and any others that `onto` has with the same bytes. It
+    // must have the file's model, adapter and salt, or no names at all if the file has no salt.
+    const kvs_sequence* onto;
 } kvs_load_options;
 
 // What kvs_file_get_info() reports. The pointers live as long as the file. `model`, `adapter` and
@@ -1888,7 +1913,7 @@ typedef struct kvs_file_info {
     int32_t version;
     // The size of the whole file.
     int64_t bytes;
-    // What loading takes from a cache's budget, or from a device.
+    // What its pages take in a cache like its own, or a device.
     int64_t page_bytes;
     // The longest layer's length.
     int64_t tokens;
@@ -1908,6 +1933,8 @@ typedef struct kvs_file_info {
     const char* recent_format;
     // The seed of the rotation.
     uint64_t seed;
+    // A partial file's kvs_save_options::start; 0 if it is whole.
+    int64_t start;
 } kvs_file_info;
 
 // Saves a sequence, atomically and durably: even if the process or the machine crashes, `path`
@@ -1927,8 +1954,8 @@ typedef struct kvs_file_info {
 // - `options`: Options, or null.
 // - `stream`: The device's stream, or null.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if the sequence has another model or
-// adapter than `options` gives, or a failure of the file system.
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION if the sequence
+// has another model or adapter than `options` gives, or a failure of the file system.
 kvs_error* kvs_sequence_save(
     const kvs_sequence* sequence,
     const char* path,
@@ -1950,7 +1977,7 @@ kvs_error* kvs_sequence_save(
 // - `stream`: The device's stream, or null.
 // - `bytes`: Written. Receives the size that is needed, even if the buffer is too small.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION as in kvs_sequence_save().
+// Returns: Null, or an error of kvs_sequence_save().
 kvs_error* kvs_sequence_save_to_memory(
     const kvs_sequence* sequence,
     void* buffer,
@@ -2092,29 +2119,78 @@ kvs_error* kvs_file_read_token_ids(const kvs_file* file, int32_t* token_ids, int
 kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progress, void* progress_data);
 
 // Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and has its
-// model, adapter, salt and contents.
+// model, adapter, salt and contents. Without `onto`, it shares the pages that the prefix store has
+// for the file's token ids and names, as far as their bytes are the file's.
 //
 // Ownership: The caller owns the new handle, which keeps the cache alive.
 //
-// Thread safety: Any threads at once.
+// Thread safety: Any threads at once, while no call is changing `onto`.
 //
 // Parameters:
 //
 // - `cache`: A cache with the same layers, `recent_format` and `seed`. Its device, budget,
-//   `recent_tokens` and `max_rollback` may differ.
+//   `recent_tokens` and `max_rollback` may differ. So may a layer's `index`: the file's is then
+//   dropped, and the cache's is built from the stored keys.
 // - `file`: A saved sequence.
 // - `options`: Options, or null.
 // - `stream`: The device's stream, or null.
 // - `sequence`: Written. Receives the handle; free it with kvs_sequence_destroy().
 //
 // Returns: Null, an error of kvs_file_verify(), KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION
-// if the file's kind, model, adapter or layers differ.
+// if the file's kind, model, adapter or layers differ, or if it is partial and `onto` is null or
+// has other keys, values or divisors than it was saved after.
 kvs_error* kvs_sequence_load(
     kvs_cache* cache,
     const kvs_file* file,
     const kvs_load_options* options,
     void* stream,
     kvs_sequence** sequence);
+
+// Moves a sequence to another cache, such as from a GPU's to the CPU's. It is as if the sequence
+// were saved, loaded there and destroyed, but no file is made and the handle stays the same. It
+// loses any reservation, and views of its indexes keep the old pages. To copy one, move a fork.
+//
+// Ownership: Borrows its arguments. The sequence then keeps `cache` alive, and not its old one.
+//
+// Thread safety: Changes the sequence: no other call may be using it, or changing `onto`.
+//
+// Parameters:
+//
+// - `sequence`: A sequence.
+// - `cache`: A cache that could load it. If it is the sequence's own, nothing happens.
+// - `onto`: A sequence of `cache` whose pages to share, as kvs_load_options::onto; or null.
+// - `stream`: A stream of the sequence's device, or null.
+// - `cache_stream`: A stream of the cache's device, or null.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION as in
+// kvs_sequence_load().
+kvs_error* kvs_sequence_move(
+    kvs_sequence* sequence,
+    kvs_cache* cache,
+    const kvs_sequence* onto,
+    void* stream,
+    void* cache_stream);
+
+// Makes an empty cache with the layers and the options of the one that a sequence was saved from.
+//
+// Ownership: The caller owns the new handle, which keeps the context alive and not the file.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `context`: The device that holds the pages.
+// - `file`: A saved sequence.
+// - `options`: Options, or null. Fields that are 0 take the file's values, and `recent_format` and
+//   `seed` can take no others. By default `max_tokens` is the file's tokens.
+// - `cache`: Written. Receives the handle; free it with kvs_cache_destroy().
+//
+// Returns: Null, KVS_FAILED_PRECONDITION, or an error of kvs_cache_create().
+kvs_error* kvs_cache_create_for_file(
+    kvs_context* context,
+    const kvs_file* file,
+    const kvs_cache_options* options,
+    kvs_cache** cache);
 
 // Makes an index with the file's codes, codebook and rotation.
 //
@@ -3632,7 +3708,7 @@ SIZES = {
     "kvs_layer": 104,
     "kvs_cache_options": 64,
     "kvs_cache_usage": 48,
-    "kvs_layer_info": 80,
+    "kvs_layer_info": 88,
     "kvs_codec_options": 32,
     "kvs_codec_info": 40,
     "kvs_entry_pages": 40,
@@ -3641,9 +3717,9 @@ SIZES = {
     "kvs_index_options": 48,
     "kvs_index_info": 104,
     "kvs_metadata": 16,
-    "kvs_save_options": 72,
-    "kvs_load_options": 40,
-    "kvs_file_info": 104,
+    "kvs_save_options": 80,
+    "kvs_load_options": 48,
+    "kvs_file_info": 112,
     "kvs_indexer_rows": 48,
     "kvs_page_format_options": 40,
     "kvs_seal_options": 32,
@@ -3757,6 +3833,7 @@ OFFSETS = {
         "kernel": 56,
         "ratio": 64,
         "keep_first": 72,
+        "index": 80,
     },
     "kvs_codec_options": {
         "struct_size": 0,
@@ -3832,6 +3909,7 @@ OFFSETS = {
         "token_count": 48,
         "progress": 56,
         "progress_data": 64,
+        "start": 72,
     },
     "kvs_load_options": {
         "struct_size": 0,
@@ -3839,6 +3917,7 @@ OFFSETS = {
         "adapter": 16,
         "progress": 24,
         "progress_data": 32,
+        "onto": 40,
     },
     "kvs_file_info": {
         "struct_size": 0,
@@ -3855,6 +3934,7 @@ OFFSETS = {
         "layers": 80,
         "recent_format": 88,
         "seed": 96,
+        "start": 104,
     },
     "kvs_indexer_rows": {
         "struct_size": 0,

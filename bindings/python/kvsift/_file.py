@@ -57,8 +57,9 @@ class File(Handle):
     Attributes:
         kind: "sequence" or "index".
         version: Of the format.
-        bytes, page_bytes: The file's size, and what loading it takes from a cache's budget.
+        bytes, page_bytes: The file's size, and what its pages take from a cache's budget.
         tokens: The longest layer's length.
+        start: A partial file's: it is loaded onto a prefix of this many tokens. Otherwise 0.
         model, adapter, metadata: As saved.
         layers: A dict of each layer's shape, formats and length.
         recent_format, seed: What a cache needs, with the same layers, to load it.
@@ -84,6 +85,7 @@ class File(Handle):
         self.bytes: int = info.bytes
         self.page_bytes: int = info.page_bytes
         self.tokens: int = info.tokens
+        self.start: int = info.start
         self.model = to_str(info.model)
         self.adapter = to_str(info.adapter)
         items = (info.metadata[i] for i in range(info.metadata_count))
@@ -127,8 +129,10 @@ def load(
     model: str,
     adapter: str,
     progress: Progress | None,
+    onto: CData = NULL,
 ) -> CData:
     options = new_struct("kvs_load_options*")
+    options.onto = onto
     names = text("model", model), text("adapter", adapter)
     options.model, options.adapter = names
     stream = current_stream(context._location)

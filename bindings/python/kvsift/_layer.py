@@ -112,11 +112,7 @@ def _index_format(index: object) -> CData:
     return _arguments.string("index", DEFAULT_INDEX_FORMAT if index is True else index)
 
 
-def read_info(cache: CData, descriptors: list[CData], layer: int) -> LayerInfo:
-    """`descriptors` are those that the cache was made from."""
-    source = descriptors[layer]
-    while source.flags & lib.KVS_LAYER_SHARED:
-        source = descriptors[source.source_layer]
+def read_info(cache: CData, layer: int) -> LayerInfo:
     info = new_struct("kvs_layer_info*")
     check(lib.kvs_cache_get_layer_info(cache, layer, info))
     return LayerInfo(
@@ -127,7 +123,7 @@ def read_info(cache: CData, descriptors: list[CData], layer: int) -> LayerInfo:
         info.unsealed_page_bytes,
         info.sealed_page_bytes,
         to_str(info.kernel),
-        to_str(source.index) if source.index else None,
+        to_str(info.index) or None,
         info.ratio or None,
         info.keep_first,
     )

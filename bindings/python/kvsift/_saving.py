@@ -31,6 +31,7 @@ class Saveable(abc.ABC):
         adapter: str = "",
         metadata: Mapping[str, str] | None = None,
         token_ids: Integers | None = None,
+        start: int = 0,
         progress: Progress | None = None,
         context: Context | None = None,
     ) -> None:
@@ -40,11 +41,14 @@ class Saveable(abc.ABC):
 
         Args:
             model, adapter: Name the weights that made the keys. A load must give the same.
-            metadata, token_ids: The caller's own, which File gives back.
+            metadata, token_ids: The caller's own, which File gives back. By the ids, a load finds
+                pages to share in the prefix store.
+            start: Leaves out a sequence's pages before this token, but for the few that a prefix
+                of that length has not yet sealed. The file must then be loaded onto that prefix.
             progress: Is called with the bytes done and the bytes in all, and cancels the save by
                 raising. It must not use this object.
         """
-        saving = _Saving(self.context, model, adapter, metadata, token_ids, progress)
+        saving = _Saving(self.context, model, adapter, metadata, token_ids, start, progress)
         with self._lock:
             saving.to_path(self._to_path, self._open(context), path)
 
@@ -55,11 +59,12 @@ class Saveable(abc.ABC):
         adapter: str = "",
         metadata: Mapping[str, str] | None = None,
         token_ids: Integers | None = None,
+        start: int = 0,
         progress: Progress | None = None,
         context: Context | None = None,
     ) -> bytes:
         """Returns the bytes that save() would write."""
-        saving = _Saving(self.context, model, adapter, metadata, token_ids, progress)
+        saving = _Saving(self.context, model, adapter, metadata, token_ids, start, progress)
         with self._lock:
             return saving.to_bytes(self._to_memory, self._open(context))
 
@@ -74,6 +79,7 @@ class _Saving:
         adapter: str,
         metadata: Mapping[str, str] | None,
         token_ids: Integers | None,
+        start: int,
         progress: Progress | None,
     ) -> None:
         if metadata is not None and not isinstance(metadata, Mapping):
@@ -92,6 +98,7 @@ class _Saving:
         options.model, options.adapter = names
         options.metadata, options.metadata_count = items, len(items)
         options.token_ids, options.token_count = ids, len(ids)
+        options.start = _arguments.integer("start", start)
         options.progress = self._reporter.callback
 
     def to_path(self, save: Callable[..., CData], handle: CData, path: Path) -> None:

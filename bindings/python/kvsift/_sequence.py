@@ -1,6 +1,8 @@
 """The tokens of one request."""
 
+import contextlib
 import functools
+import itertools
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -15,7 +17,7 @@ from kvsift._errors import Code, Error
 from kvsift._handle import Handle, create
 from kvsift._index import Index
 from kvsift._layer import index_of
-from kvsift._library import CData, check, ffi, lib
+from kvsift._library import NULL, CData, check, ffi, lib
 from kvsift._options import Options, plain_options
 from kvsift._prompt import ContentList, Prompt
 from kvsift._saving import Saveable
@@ -40,11 +42,14 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
     _to_path, _to_memory = lib.kvs_sequence_save, lib.kvs_sequence_save_to_memory
 
     def __init__(self, cache: Pool, owned: CData) -> None:
-        self.cache: Any = cache
-        self.context, self._layers = cache.context, cache.layers
         self._owned = owned
         self._lock = threading.Lock()
-        members = ffi.new("kvs_sequence*[]", [owned])
+        self._join(cache)
+
+    def _join(self, cache: Pool) -> None:
+        self.cache: Any = cache
+        self.context, self._layers = cache.context, cache.layers
+        members = ffi.new("kvs_sequence*[]", [self._owned])
         self._alone = Batch(members, 1, cache.layers, cache.context._location, batched=False)
 
     def close(self) -> None:
@@ -60,6 +65,32 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
             source = self._open(context)
             fork = create("kvs_sequence", lib.kvs_sequence_fork, lib.kvs_sequence_destroy, source)
         return Sequence(self.cache, fork)
+
+    def move_to(self, cache: Pool, *, onto: "Sequence | None" = None) -> "Sequence":
+        """Moves it to another cache, such as from a GPU's to the CPU's, and returns it.
+
+        It is as if it were saved, closed and loaded there. To copy one, move a fork.
+
+        Args:
+            cache: One that could load it.
+            onto: A sequence of `cache`, whose pages it shares where they equal its own.
+        """
+        if not isinstance(cache, Pool):
+            raise _arguments.wrong_type("cache", cache, "a kvsift.Cache")
+        # In the order that batches take them.
+        first, second = sorted((self._lock, lock_of_prefix(None if onto is self else onto)), key=id)
+        with first, second:
+            handles = self._pointer(), cache._pointer(), NULL if onto is None else onto._pointer()
+            streams = [current_stream(each.context._location) for each in (self, cache)]
+            errors: list[CData] = []
+            try:
+                # One call moves it and records that, so Ctrl-C cannot come between the two.
+                errors.extend(itertools.starmap(lib.kvs_sequence_move, [(*handles, *streams)]))
+            finally:
+                if errors == [NULL]:
+                    self._join(cache)
+            check(errors[0])
+        return self
 
     def __copy__(self) -> "Sequence":
         return self.fork()
@@ -96,6 +127,14 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
         """
         with self._lock:
             return extent_of(self._open(context), index_of(self._layers, layer))
+
+    @property
+    def private_bytes(self) -> int:
+        """What closing it would free: the pages that no other sequence or stored prefix holds."""
+        size = ffi.new("int64_t*")
+        with self._lock:
+            check(lib.kvs_sequence_private_bytes(self._pointer(), size))
+        return int(size[0])
 
     def reserve(self, tokens: int, *, context: Context | None = None) -> None:
         """Sets pages aside, so that appending this many tokens cannot exhaust the budget."""
@@ -259,3 +298,11 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
 
     def __repr__(self) -> str:
         return "<Sequence, closed>" if self.closed else f"<Sequence of {self.length()} tokens>"
+
+
+def lock_of_prefix(onto: object) -> contextlib.AbstractContextManager[Any]:
+    if onto is None:
+        return contextlib.nullcontext()
+    if not isinstance(onto, Sequence):
+        raise _arguments.wrong_type("onto", onto, "a kvsift.Sequence or None")
+    return onto._lock

@@ -47,7 +47,7 @@ class SideWriter {
     PlaceAdded();
     if (!encodes_ && !indexes_) return;
 
-    if (side_ == Side::kKeys) StoreMean();
+    if (centred()) StoreMean();
     Encode(encodes_, indexes_);
     if (survivors_ != 0) {
       RestoreSurvivors(side_);
@@ -63,6 +63,7 @@ class SideWriter {
   float* Floats(int64_t token) const { return buffers_.floats + token * buffers_.stride; }
   int64_t dim() const { return input_.width(); }
   uint8_t* StoredMean() const { return Target(indexes_ ? Side::kIndex : side_).mean(); }
+  bool centred() const { return side_ == Side::kKeys && StoredMean() != nullptr; }
   Resealer MakeResealer() const { return {kernels_, args_, buffers_, write_, head_, side_}; }
 
   void FindSurvivors() {
@@ -154,7 +155,7 @@ class SideWriter {
   // Encodes the floats, which it overwrites, as this side's rows, its index, or both.
   void Encode(bool encodes, bool indexes) const {
     const FloatRows rows = buffers_.Rows(write_.kept + write_.added);
-    if (side_ == Side::kKeys) Centre();
+    if (centred()) Centre();
     // Only a standalone index seals a last page that is not full.
     std::fill(Floats(rows.count), Floats(kPageTokens), 0.0F);
     const bool fib = encodes && Target(side_).format().fib();

@@ -93,6 +93,15 @@ TEST_F(SequenceNames, OthersAreRefusedAndChangeNothing) {
   ExpectInherited(sequence);
 }
 
+TEST_F(SequenceNames, ASaveNamesOnlyItsFile) {
+  const Sequence sequence = model.Fed(ids);
+  auto saving = Sized<kvs_save_options>();
+  for (const char* name : {"first", "second", ""}) {
+    saving.model = name;
+    EXPECT_STREQ(InfoOf(OpenBytes(Saved(sequence, &saving))).model, name);
+  }
+}
+
 TEST_F(SequenceNames, LaterContentsJoinAndReplaceCutOnes) {
   const Sequence sequence = model.Fed(ids);
   Publish(sequence, named);

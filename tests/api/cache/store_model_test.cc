@@ -1,4 +1,5 @@
-// Random appends, forks, cuts, saves, loads, publications and closings, against plain models.
+// Random appends, forks, cuts, saves, loads, moves, publications and closings, against plain
+// models.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -65,8 +66,8 @@ class PlainStore {
 // With `plain`, every hit and page count must be the model's. Otherwise contents and bounds must.
 class StoreSimulation {
  public:
-  StoreSimulation(const Model& model, bool plain, uint64_t seed)
-      : model_(model), plain_(plain), random_(seed) {}
+  StoreSimulation(const Model& model, const Model& spare, bool plain, uint64_t seed)
+      : model_(model), spare_(spare), plain_(plain), random_(seed) {}
 
   void Step() {
     if (holders_.empty()) Add(model_.cache().NewSequence(), {});
@@ -79,7 +80,10 @@ class StoreSimulation {
     if (action < 16) return FindSome();
     if (action < 17) return SaveAndLoad(chosen);
     if (action < 18 && random_.Between(0, 2) == 0) return EvictAll();
+    if (action == 18) return Preempt(chosen);
+    const int64_t left = model_.cache().BytesUsed() - sequences_[chosen].PrivateBytes();
     sequences_.erase(sequences_.begin() + chosen);
+    EXPECT_EQ(model_.cache().BytesUsed(), left);
     holders_.erase(holders_.begin() + chosen);
   }
 
@@ -176,16 +180,51 @@ class StoreSimulation {
     Add(std::move(hit), std::move(holder));
   }
 
+  // A copy shares the full pages that `prefix` has for the same tokens.
+  Holder Sharing(const Ids& ids, const Holder& prefix) {
+    const int64_t pages = (std::ranges::mismatch(ids, prefix.ids).in1 - ids.begin()) / kPage;
+    Holder holder{ids, {prefix.pages.begin(), prefix.pages.begin() + (plain_ ? pages : 0)}};
+    AddPages(holder);
+    return holder;
+  }
+
   void SaveAndLoad(int64_t chosen) {
-    const std::string bytes = Saved(sequences_[chosen]);
+    const Ids ids = holders_[chosen].ids;
+    const Ids given = random_.Between(0, 1) == 0 ? ids : Ids();
+    const std::string bytes = SavedFrom(sequences_[chosen], 0, given);
     std::unique_ptr<Sequence> loaded;
     const int32_t code = CodeOf(model_.TryLoad(OpenBytes(bytes).get(), loaded));
     if (code == KVS_RESOURCE_EXHAUSTED && !plain_) return;
     ASSERT_EQ(code, KVS_OK);
     EXPECT_EQ(model_.Contents(*loaded), model_.Contents(sequences_[chosen]));
-    Holder holder{holders_[chosen].ids, {}};
-    AddPages(holder);
-    Add(std::move(*loaded), std::move(holder));
+    Add(std::move(*loaded), Sharing(ids, store_.Find(given)));
+  }
+
+  // Brings a sequence back onto any other, through a partial file or the spare cache.
+  void Preempt(int64_t chosen) {
+    const int64_t onto = random_.Between(0, std::ssize(holders_) - 1);
+    const Ids ids = holders_[chosen].ids;
+    const int64_t common = std::ranges::mismatch(ids, holders_[onto].ids).in1 - ids.begin();
+    const int64_t start = random_.Between(0, std::ssize(ids));
+    std::unique_ptr<Sequence> back;
+    int32_t code = KVS_OK;
+    if (random_.Between(0, 1) == 0) {
+      auto options = Sized<kvs_load_options>();
+      options.onto = sequences_[onto].get();
+      code = CodeOf(
+          model_.TryLoad(OpenBytes(SavedFrom(sequences_[chosen], start)).get(), back, &options));
+      if (plain_) EXPECT_EQ(code == KVS_OK, start / kPage <= common / kPage);
+      if (code == KVS_FAILED_PRECONDITION) return;
+    } else {
+      back = std::make_unique<Sequence>(sequences_[chosen].Fork());
+      Must(kvs_sequence_move(back->get(), spare_.cache().get(), nullptr, nullptr, nullptr));
+      code = CodeOf(kvs_sequence_move(back->get(), model_.cache().get(), sequences_[onto].get(),
+                                      nullptr, nullptr));
+    }
+    if (code == KVS_RESOURCE_EXHAUSTED && !plain_) return;
+    ASSERT_EQ(code, KVS_OK);
+    EXPECT_EQ(model_.Contents(*back), model_.Contents(sequences_[chosen]));
+    Add(std::move(*back), Sharing(ids, holders_[onto]));
   }
 
   void EvictAll() {
@@ -195,6 +234,7 @@ class StoreSimulation {
   }
 
   const Model& model_;
+  const Model& spare_;  // Its layers are the same but for an index.
   bool plain_;
   Random random_;
   std::vector<Sequence> sequences_;
@@ -204,10 +244,14 @@ class StoreSimulation {
   int64_t next_page_ = 0;
 };
 
-void Simulate(const Model& model, bool plain, int seeds) {
+void Simulate(kvs_context* context, std::vector<kvs_layer> layers, const kvs_cache_options& options,
+              bool plain, int seeds) {
+  const Model model(context, layers, options);
+  layers[0].index = layers[0].index == nullptr ? "fib1" : nullptr;
+  const Model spare(context, layers);
   for (int seed = 0; seed < seeds; ++seed) {
     {
-      StoreSimulation simulation(model, plain, seed);
+      StoreSimulation simulation(model, spare, plain, seed);
       for (int step = 0; step < 250; ++step) {
         SCOPED_TRACE(testing::Message() << "seed " << seed << ", step " << step);
         simulation.Step();
@@ -222,11 +266,11 @@ void Simulate(const Model& model, bool plain, int seeds) {
 }
 
 TEST_F(StoreModel, HitsAndPageCountsAreThoseOfThePlainModel) {
-  Simulate(Model(context(), {Layer(1, 8, "f16")}), true, 6);
+  Simulate(context(), {Layer(1, 8, "f16")}, Budget(), true, 6);
 }
 
 TEST_F(StoreModel, MixedLayersKeepTheirContentsUnderATightBudget) {
-  Simulate(Model(context(), MixedLayers(), Budget(300'000)), false, 3);
+  Simulate(context(), MixedLayers(), Budget(300'000), false, 3);
 }
 
 TEST_F(StoreModel, HandlesCanBeDestroyedInAnyOrder) {

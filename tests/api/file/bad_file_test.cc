@@ -83,7 +83,7 @@ class BadFiles : public ContextTest {
   const kvs_layer layer_ = IndexedLayer(Layer(1, 8, "fib1"));
   const Ids ids_ = CountingIds(192);
   const Ids stored_ids_ = CountingIds(192, 1000);
-  const kvs_save_options labels_{sizeof(labels_), {}, {}, {}, 0, ids_.data(), 9, {}, {}};
+  const kvs_save_options labels_{sizeof(labels_), {}, {}, {}, 0, ids_.data(), 9, {}, {}, 0};
   // Room for two such sequences and not three, so that a load has to evict.
   const Model model_{context(), {layer_}, Budget(13'000)};
   const Sequence live_ = model_.Fed(ids_);
@@ -187,7 +187,6 @@ TEST_F(BadFiles, AnotherShapeIsNamed) {
   refuses({IndexedLayer(Layer(2, 8, "fib1"))}, "kv_heads is 1, but the cache's is 2");
   refuses({IndexedLayer(Layer(1, 16, "fib1"))}, "key_dim is 8");
   refuses({IndexedLayer(Layer(1, 8, "fib1", "fib2"))}, "values is \"fib1\"");
-  refuses({Layer(1, 8, "fib1")}, "index is \"fib1\", but the cache's is absent");
   refuses({WindowedLayer(layer_, 9)}, "window is 0");
   kvs_cache_options options = Budget();
   options.seed = 1;
@@ -200,10 +199,10 @@ TEST_F(BadFiles, AnotherShapeIsNamed) {
 }
 
 TEST_F(BadFiles, AnotherModelOrAdapterIsRefusedInEscapedText) {
-  const kvs_save_options names{sizeof(names), "a\x1b[2J", "tuned", {}, 0, {}, 0, {}, {}};
+  const kvs_save_options names{sizeof(names), "a\x1b[2J", "tuned", {}, 0, {}, 0, {}, {}, 0};
   const std::string file = Saved(live_, &names);
   EXPECT_TRUE(Fails(TryLoad(file), KVS_FAILED_PRECONDITION, {R"(model "a\x1b[2J")"}));
-  kvs_load_options options{sizeof(options), names.model, "other", {}, {}};
+  kvs_load_options options{sizeof(options), names.model, "other", {}, {}, {}};
   EXPECT_TRUE(Fails(TryLoad(file, nullptr, &options), KVS_FAILED_PRECONDITION,
                     {"adapter \"tuned\"", "\"other\""}));
   EXPECT_TRUE(Fails(TryLoad(bytes_, nullptr, &options), KVS_FAILED_PRECONDITION, {"model"}));
@@ -213,7 +212,7 @@ TEST_F(BadFiles, BadLabelsAreRefusedBeforeAnyFileIsMade) {
   const std::string long_text((1 << 20) + 1, 'x');
   const auto refuses = [&](const std::vector<kvs_metadata>& items, const char* cause) {
     const kvs_save_options options{
-        sizeof(options), {}, {}, items.data(), std::ssize(items), {}, 0, {}, {}};
+        sizeof(options), {}, {}, items.data(), std::ssize(items), {}, 0, {}, {}, 0};
     EXPECT_TRUE(Invalid(TrySave(folder_ / "a", &options), {cause}));
   };
   refuses({{"kvsift.model", ""}}, "kvsift's");

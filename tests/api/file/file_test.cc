@@ -165,7 +165,7 @@ TEST_F(Files, LabelsAndTokenIdsComeBack) {
   const Ids ids = CountingIds(200, -5);
   const Sequence sequence = model.Fed(ids);
   const kvs_metadata items[] = {{"z", "line\n\"two\"\\"}, {"", "\xf0\x9f\x99\x82"}};
-  const kvs_save_options options{sizeof(options), "m", "a", items, 2, ids.data(), 200, {}, {}};
+  const kvs_save_options options{sizeof(options), "m", "a", items, 2, ids.data(), 200, {}, {}, 0};
   const Folder folder;
   Must(kvs_sequence_save(sequence.get(), (folder / "a").c_str(), &options, nullptr));
   EXPECT_TRUE(ReadWholeFile(folder / "a") == Saved(sequence, &options));
@@ -249,8 +249,8 @@ TEST_F(Files, ProgressRisesToTheSizeAndCanCancel) {
   const std::string bytes = Saved(sequence);
   const int64_t used = model.cache().BytesUsed();
   const Folder folder;
-  const kvs_save_options saving{sizeof(saving), {}, {}, {}, 0, {}, 0, watch, &watcher};
-  const kvs_load_options loading{sizeof(loading), {}, {}, watch, &watcher};
+  const kvs_save_options saving{sizeof(saving), {}, {}, {}, 0, {}, 0, watch, &watcher, 0};
+  const kvs_load_options loading{sizeof(loading), {}, {}, watch, &watcher, nullptr};
   std::unique_ptr<Sequence> loaded;
   const auto each_call = [&](int64_t stop_at, int32_t code) {
     for (int call = 0; call < 3; ++call) {

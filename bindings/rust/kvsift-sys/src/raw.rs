@@ -791,14 +791,16 @@ pub struct kvs_layer_info {
     pub ratio: i64,
     /// As described, or 0 without a window.
     pub keep_first: i64,
+    /// The index's format, or "". It lives as long as the cache.
+    pub index: *const c_char,
 }
 impl Default for kvs_layer_info {
     fn default() -> Self {
-        Self { struct_size: 80, ..unsafe { zeroed() } }
+        Self { struct_size: 88, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_layer_info>() == 80);
+    assert!(size_of::<kvs_layer_info>() == 88);
     assert!(offset_of!(kvs_layer_info, struct_size) == 0);
     assert!(offset_of!(kvs_layer_info, kv_heads) == 8);
     assert!(offset_of!(kvs_layer_info, key_dim) == 16);
@@ -809,6 +811,7 @@ const _: () = {
     assert!(offset_of!(kvs_layer_info, kernel) == 56);
     assert!(offset_of!(kvs_layer_info, ratio) == 64);
     assert!(offset_of!(kvs_layer_info, keep_first) == 72);
+    assert!(offset_of!(kvs_layer_info, index) == 80);
 };
 
 extern "C" {
@@ -974,6 +977,26 @@ extern "C" {
         layer: i64,
         first: *mut i64,
         length: *mut i64,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Says what destroying a sequence now would add to `bytes_free`: its reservation, and the
+    /// pages that neither another sequence nor the prefix store holds.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Reads the sequence: not while another call changes it.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: A sequence.
+    /// - `bytes`: Written. Receives the size.
+    ///
+    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    pub fn kvs_sequence_private_bytes(
+        sequence: *const kvs_sequence,
+        bytes: *mut i64,
     ) -> *mut kvs_error;
 }
 
@@ -2411,14 +2434,18 @@ pub struct kvs_save_options {
     pub progress: kvs_progress_fn,
     /// Passed to `progress`.
     pub progress_data: *mut c_void,
+    /// If not 0, a sequence's file is partial: it leaves out the pages before this token, and must
+    /// be loaded onto a prefix that has them. It keeps the few that such a prefix has not yet
+    /// sealed, and any that a shift has moved. If that leaves out none, the file is whole.
+    pub start: i64,
 }
 impl Default for kvs_save_options {
     fn default() -> Self {
-        Self { struct_size: 72, ..unsafe { zeroed() } }
+        Self { struct_size: 80, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_save_options>() == 72);
+    assert!(size_of::<kvs_save_options>() == 80);
     assert!(offset_of!(kvs_save_options, struct_size) == 0);
     assert!(offset_of!(kvs_save_options, model) == 8);
     assert!(offset_of!(kvs_save_options, adapter) == 16);
@@ -2428,6 +2455,7 @@ const _: () = {
     assert!(offset_of!(kvs_save_options, token_count) == 48);
     assert!(offset_of!(kvs_save_options, progress) == 56);
     assert!(offset_of!(kvs_save_options, progress_data) == 64);
+    assert!(offset_of!(kvs_save_options, start) == 72);
 };
 
 /// Options of the calls that load.
@@ -2444,19 +2472,25 @@ pub struct kvs_load_options {
     pub progress: kvs_progress_fn,
     /// Passed to `progress`.
     pub progress_data: *mut c_void,
+    /// A sequence of the same cache, which the call only reads; or null. The new sequence shares
+    /// the pages that a partial file leaves out, and any others that `onto` has with the same
+    /// bytes. It must have the file's model, adapter and salt, or no names at all if the file has
+    /// no salt.
+    pub onto: *const kvs_sequence,
 }
 impl Default for kvs_load_options {
     fn default() -> Self {
-        Self { struct_size: 40, ..unsafe { zeroed() } }
+        Self { struct_size: 48, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_load_options>() == 40);
+    assert!(size_of::<kvs_load_options>() == 48);
     assert!(offset_of!(kvs_load_options, struct_size) == 0);
     assert!(offset_of!(kvs_load_options, model) == 8);
     assert!(offset_of!(kvs_load_options, adapter) == 16);
     assert!(offset_of!(kvs_load_options, progress) == 24);
     assert!(offset_of!(kvs_load_options, progress_data) == 32);
+    assert!(offset_of!(kvs_load_options, onto) == 40);
 };
 
 /// What kvs_file_get_info() reports. The pointers live as long as the file. `model`, `adapter` and
@@ -2472,7 +2506,7 @@ pub struct kvs_file_info {
     pub version: i32,
     /// The size of the whole file.
     pub bytes: i64,
-    /// What loading takes from a cache's budget, or from a device.
+    /// What its pages take in a cache like its own, or a device.
     pub page_bytes: i64,
     /// The longest layer's length.
     pub tokens: i64,
@@ -2492,14 +2526,16 @@ pub struct kvs_file_info {
     pub recent_format: *const c_char,
     /// The seed of the rotation.
     pub seed: u64,
+    /// A partial file's kvs_save_options::start; 0 if it is whole.
+    pub start: i64,
 }
 impl Default for kvs_file_info {
     fn default() -> Self {
-        Self { struct_size: 104, ..unsafe { zeroed() } }
+        Self { struct_size: 112, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_file_info>() == 104);
+    assert!(size_of::<kvs_file_info>() == 112);
     assert!(offset_of!(kvs_file_info, struct_size) == 0);
     assert!(offset_of!(kvs_file_info, kind) == 8);
     assert!(offset_of!(kvs_file_info, version) == 12);
@@ -2514,6 +2550,7 @@ const _: () = {
     assert!(offset_of!(kvs_file_info, layers) == 80);
     assert!(offset_of!(kvs_file_info, recent_format) == 88);
     assert!(offset_of!(kvs_file_info, seed) == 96);
+    assert!(offset_of!(kvs_file_info, start) == 104);
 };
 
 extern "C" {
@@ -2534,8 +2571,8 @@ extern "C" {
     /// - `options`: Options, or null.
     /// - `stream`: The device's stream, or null.
     ///
-    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION if the sequence has another
-    /// model or adapter than `options` gives, or a failure of the file system.
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION if the
+    /// sequence has another model or adapter than `options` gives, or a failure of the file system.
     pub fn kvs_sequence_save(
         sequence: *const kvs_sequence,
         path: *const c_char,
@@ -2560,7 +2597,7 @@ extern "C" {
     /// - `stream`: The device's stream, or null.
     /// - `bytes`: Written. Receives the size that is needed, even if the buffer is too small.
     ///
-    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION as in kvs_sequence_save().
+    /// Returns: Null, or an error of kvs_sequence_save().
     pub fn kvs_sequence_save_to_memory(
         sequence: *const kvs_sequence,
         buffer: *mut c_void,
@@ -2735,29 +2772,87 @@ extern "C" {
 
 extern "C" {
     /// Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and
-    /// has its model, adapter, salt and contents.
+    /// has its model, adapter, salt and contents. Without `onto`, it shares the pages that the
+    /// prefix store has for the file's token ids and names, as far as their bytes are the file's.
     ///
     /// Ownership: The caller owns the new handle, which keeps the cache alive.
     ///
-    /// Thread safety: Any threads at once.
+    /// Thread safety: Any threads at once, while no call is changing `onto`.
     ///
     /// Parameters:
     ///
     /// - `cache`: A cache with the same layers, `recent_format` and `seed`. Its device, budget,
-    ///   `recent_tokens` and `max_rollback` may differ.
+    ///   `recent_tokens` and `max_rollback` may differ. So may a layer's `index`: the file's is
+    ///   then dropped, and the cache's is built from the stored keys.
     /// - `file`: A saved sequence.
     /// - `options`: Options, or null.
     /// - `stream`: The device's stream, or null.
     /// - `sequence`: Written. Receives the handle; free it with kvs_sequence_destroy().
     ///
     /// Returns: Null, an error of kvs_file_verify(), KVS_RESOURCE_EXHAUSTED, or
-    /// KVS_FAILED_PRECONDITION if the file's kind, model, adapter or layers differ.
+    /// KVS_FAILED_PRECONDITION if the file's kind, model, adapter or layers differ, or if it is
+    /// partial and `onto` is null or has other keys, values or divisors than it was saved after.
     pub fn kvs_sequence_load(
         cache: *mut kvs_cache,
         file: *const kvs_file,
         options: *const kvs_load_options,
         stream: *mut c_void,
         sequence: *mut *mut kvs_sequence,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Moves a sequence to another cache, such as from a GPU's to the CPU's. It is as if the
+    /// sequence were saved, loaded there and destroyed, but no file is made and the handle stays
+    /// the same. It loses any reservation, and views of its indexes keep the old pages. To copy
+    /// one, move a fork.
+    ///
+    /// Ownership: Borrows its arguments. The sequence then keeps `cache` alive, and not its old
+    /// one.
+    ///
+    /// Thread safety: Changes the sequence: no other call may be using it, or changing `onto`.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequence`: A sequence.
+    /// - `cache`: A cache that could load it. If it is the sequence's own, nothing happens.
+    /// - `onto`: A sequence of `cache` whose pages to share, as kvs_load_options::onto; or null.
+    /// - `stream`: A stream of the sequence's device, or null.
+    /// - `cache_stream`: A stream of the cache's device, or null.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION as
+    /// in kvs_sequence_load().
+    pub fn kvs_sequence_move(
+        sequence: *mut kvs_sequence,
+        cache: *mut kvs_cache,
+        onto: *const kvs_sequence,
+        stream: *mut c_void,
+        cache_stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Makes an empty cache with the layers and the options of the one that a sequence was saved
+    /// from.
+    ///
+    /// Ownership: The caller owns the new handle, which keeps the context alive and not the file.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `context`: The device that holds the pages.
+    /// - `file`: A saved sequence.
+    /// - `options`: Options, or null. Fields that are 0 take the file's values, and `recent_format`
+    ///   and `seed` can take no others. By default `max_tokens` is the file's tokens.
+    /// - `cache`: Written. Receives the handle; free it with kvs_cache_destroy().
+    ///
+    /// Returns: Null, KVS_FAILED_PRECONDITION, or an error of kvs_cache_create().
+    pub fn kvs_cache_create_for_file(
+        context: *mut kvs_context,
+        file: *const kvs_file,
+        options: *const kvs_cache_options,
+        cache: *mut *mut kvs_cache,
     ) -> *mut kvs_error;
 }
 

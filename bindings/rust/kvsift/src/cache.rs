@@ -25,6 +25,21 @@ pub struct CacheOptions<'a> {
     pub seed: u64,
 }
 
+impl CacheOptions<'_> {
+    pub(crate) fn raw(&self, call: &Call) -> Result<sys::kvs_cache_options> {
+        Ok(sys::kvs_cache_options {
+            budget_bytes: int(self.budget_bytes),
+            max_tokens: int(self.max_tokens),
+            max_sequences: int(self.max_sequences),
+            recent_format: call.text("recent_format", self.recent_format)?,
+            recent_tokens: int_or_default(self.recent_tokens),
+            max_rollback: int_or_default(self.max_rollback),
+            seed: self.seed,
+            ..Default::default()
+        })
+    }
+}
+
 /// What [`Cache::usage`] reports. A page that sequences share counts once.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
@@ -51,16 +66,7 @@ impl Cache {
     pub fn new(context: &Context, layers: &[Layer<'_>], options: CacheOptions<'_>) -> Result<Self> {
         let call = Call::new();
         let layers = layers.iter().map(|layer| layer.raw(&call)).collect::<Result<Vec<_>>>()?;
-        let raw = sys::kvs_cache_options {
-            budget_bytes: int(options.budget_bytes),
-            max_tokens: int(options.max_tokens),
-            max_sequences: int(options.max_sequences),
-            recent_format: call.text("recent_format", options.recent_format)?,
-            recent_tokens: int_or_default(options.recent_tokens),
-            max_rollback: int_or_default(options.max_rollback),
-            seed: options.seed,
-            ..Default::default()
-        };
+        let raw = options.raw(&call)?;
         // SAFETY: the arguments outlive the call.
         unsafe {
             Handle::create(&context.0.host, sys::kvs_cache_destroy, |made| {

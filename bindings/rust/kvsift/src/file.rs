@@ -9,7 +9,7 @@ use crate::error::check;
 use crate::graph::route;
 use crate::handle::{raw_access, Handle};
 use crate::progress::with_progress;
-use crate::{sys, Cache, Context, Index, Progress, Result, Sequence, Stream};
+use crate::{sys, Cache, CacheOptions, Context, Index, Progress, Result, Sequence, Stream};
 
 /// What a file holds.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -33,7 +33,7 @@ pub struct FileInfo {
     pub version: u32,
     /// The whole file's.
     pub bytes: usize,
-    /// What loading takes from a cache's budget.
+    /// What its pages take from a cache's budget.
     pub page_bytes: usize,
     /// The longest layer's length.
     pub tokens: usize,
@@ -51,6 +51,8 @@ pub struct FileInfo {
     pub recent_format: String,
     /// Chose the rotation.
     pub seed: u64,
+    /// A partial file's [`start`](crate::SaveOptions::start); 0 if it is whole.
+    pub start: usize,
 }
 
 /// Options of the calls that load.
@@ -60,6 +62,8 @@ pub struct LoadOptions<'a> {
     pub model: &'a str,
     /// Must equal the file's.
     pub adapter: &'a str,
+    /// The prefix that a partial file was saved after, whose pages the new sequence shares.
+    pub onto: Option<&'a Sequence>,
     /// Hears how far the call has come.
     pub progress: Option<Progress<'a>>,
     /// The stream to follow and wait for; by default, the device's default one.
@@ -75,12 +79,10 @@ impl LoadOptions<'_> {
         let model = call.text("model", self.model)?;
         let adapter = call.text("adapter", self.adapter)?;
         let stream = self.stream.map_or(ptr::null_mut(), route);
+        let onto = self.onto.map_or(ptr::null_mut(), Sequence::as_ptr);
         with_progress(self.progress, |progress, progress_data| {
-            let defaults = sys::kvs_load_options::default();
-            load(
-                &sys::kvs_load_options { model, adapter, progress, progress_data, ..defaults },
-                stream,
-            )
+            let raw = sys::kvs_load_options { model, adapter, onto, ..Default::default() };
+            load(&sys::kvs_load_options { progress, progress_data, ..raw }, stream)
         })
     }
 }
@@ -148,6 +150,7 @@ impl<'a> File<'a> {
                 layers: read_text(raw.layers),
                 recent_format: read_text(raw.recent_format),
                 seed: raw.seed,
+                start: raw.start as usize,
             })
         }
     }
@@ -171,7 +174,49 @@ impl<'a> File<'a> {
     }
 }
 
+/// Options of [`Sequence::move_to`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MoveOptions<'a> {
+    /// A sequence of the new cache, whose pages it shares where they equal its own.
+    pub onto: Option<&'a Sequence>,
+    /// The stream to follow and wait for on the sequence's device; by default, the default one.
+    pub stream: Option<&'a Stream>,
+    /// The same on the new cache's device.
+    pub cache_stream: Option<&'a Stream>,
+}
+
+impl Sequence {
+    /// Moves it to a cache that could load it, such as from a GPU's to the CPU's.
+    pub fn move_to(&mut self, cache: &Cache, options: MoveOptions<'_>) -> Result<()> {
+        let onto = options.onto.map_or(ptr::null_mut(), Sequence::as_ptr);
+        let [from, to] =
+            [options.stream, options.cache_stream].map(|each| each.map_or(ptr::null_mut(), route));
+        // SAFETY: the sequence is exclusive, and `onto` is only read.
+        unsafe { check(sys::kvs_sequence_move(self.as_ptr(), cache.as_ptr(), onto, from, to)) }?;
+        self.0.host = cache.0.host.clone();
+        Ok(())
+    }
+}
+
 impl Cache {
+    /// Makes an empty cache with the layers of the one that saved a sequence. Options that are left
+    /// out take the file's values, and `max_tokens` its length.
+    pub fn from_file(
+        context: &Context,
+        file: &File<'_>,
+        options: CacheOptions<'_>,
+    ) -> Result<Self> {
+        let call = Call::new();
+        let raw = options.raw(&call)?;
+        // SAFETY: the arguments outlive the call, and the result does not need the file.
+        unsafe {
+            Handle::create(&context.0.host, sys::kvs_cache_destroy, |made| {
+                sys::kvs_cache_create_for_file(context.as_ptr(), file.as_ptr(), &raw, made)
+            })
+        }
+        .map(Self)
+    }
+
     /// Makes a sequence from a file that was saved from a cache with the same layers and seed.
     pub fn load(&self, file: &File<'_>, options: LoadOptions<'_>) -> Result<Sequence> {
         // SAFETY: the arguments outlive the call, and the result does not need the file.

@@ -80,6 +80,8 @@ pub struct LayerInfo {
     pub sealed_page_bytes: usize,
     /// The kernels that attend to its keys and values.
     pub kernel: String,
+    /// The index's format; empty if it has none.
+    pub index: String,
 }
 
 impl LayerInfo {
@@ -95,6 +97,7 @@ impl LayerInfo {
             unsealed_page_bytes: raw.unsealed_page_bytes as usize,
             sealed_page_bytes: raw.sealed_page_bytes as usize,
             kernel: read_text(raw.kernel),
+            index: read_text(raw.index),
         }
     }
 }

@@ -64,7 +64,7 @@ pub use device::{host_memory, Device, DeviceInfo, DeviceType, Kernels, Memory, S
 pub use element::{Bf16, DType, Element, Fp8, F16};
 pub use entries::{CompressorRows, EntryPages, OpenWindows, Transform};
 pub use error::{Code, Error, Result};
-pub use file::{File, FileInfo, FileKind, LoadOptions};
+pub use file::{File, FileInfo, FileKind, LoadOptions, MoveOptions};
 pub use graph::Graph;
 pub use index::{Index, IndexInfo, IndexOptions, Query, Scoring};
 pub use indexer::IndexerRows;

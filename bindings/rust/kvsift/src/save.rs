@@ -19,6 +19,8 @@ pub struct SaveOptions<'a> {
     pub metadata: &'a [(&'a str, &'a str)],
     /// Ids to keep with the pages.
     pub token_ids: &'a [i32],
+    /// Leaves out a sequence's pages before this token, for a load onto that prefix.
+    pub start: usize,
     /// Hears how far the call has come.
     pub progress: Option<Progress<'a>>,
     /// The stream to follow and wait for; by default, the device's default one.
@@ -46,6 +48,7 @@ impl SaveOptions<'_> {
             metadata_count: int(metadata.len()),
             token_ids: self.token_ids.as_ptr(),
             token_count: int(self.token_ids.len()),
+            start: int(self.start),
             ..Default::default()
         };
         let stream = self.stream.map_or(ptr::null_mut(), route);

@@ -52,6 +52,14 @@ impl Sequence {
         Ok(self.extent(layer)?.end)
     }
 
+    /// What dropping it would free: the pages that no other sequence or stored prefix holds.
+    pub fn private_bytes(&self) -> Result<usize> {
+        let mut bytes = 0;
+        // SAFETY: the handle is live.
+        unsafe { check(sys::kvs_sequence_private_bytes(self.as_ptr(), &mut bytes)) }?;
+        Ok(bytes as usize)
+    }
+
     /// Cuts every layer to at most `length` tokens, and gives up any reservation.
     pub fn truncate(&mut self, length: usize) -> Result<()> {
         // SAFETY: the sequence is exclusive.

@@ -109,6 +109,7 @@ class Sealer {
   KVS_DEVICE void RoundMean() const {
     const Type type = params_.layer.mean_type;
     const bool stores = BlockZ() == 0 && !keeps_in_place() &&
+                        PageMean(kind(), side_, block()) != nullptr &&
                         (side_ == PageSide::kKeys || !kind().keys.compressed());
     const int dim = codec().dim;
     SyncBlock();

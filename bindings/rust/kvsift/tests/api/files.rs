@@ -91,3 +91,28 @@ fn a_profile_comes_back() -> Result<()> {
     assert_fails(Profile::load(&path), Code::DataLoss, "profile.json");
     Ok(())
 }
+
+#[test]
+fn a_request_is_preempted_and_moved_to_a_cache_made_from_its_file() -> Result<()> {
+    let cache = cache_of(&context(), &[indexed_layer()]);
+    let prefix = filled(&cache, 640);
+    let (before, mut request) = (cache.usage()?.bytes_used, prefix.fork()?);
+    let rows = noise(9, &[100, 1, DIM]);
+    request.append(0, rows.view(), Some(rows.view()))?;
+    let (expected, own) = (answer(&request), request.private_bytes()?);
+    let bytes = request.to_bytes(SaveOptions { start: 640, ..Default::default() })?;
+    drop(request);
+    let file = File::from_bytes(&bytes)?;
+    assert_eq!((file.info()?.start, file.info()?.page_bytes), (640, own));
+    assert_fails(cache.load(&file, Default::default()), Code::FailedPrecondition, "partial");
+    let mut request =
+        cache.load(&file, LoadOptions { onto: Some(&prefix), ..Default::default() })?;
+
+    let other = Cache::from_file(&context(), &file, Default::default())?;
+    assert_eq!(other.layer_info(0)?.index, "fib1");
+    request.move_to(&other, Default::default())?;
+    assert_eq!((cache.usage()?.bytes_used, answer(&request)), (before, expected));
+    request.move_to(&cache, MoveOptions { onto: Some(&prefix), ..Default::default() })?;
+    assert_eq!(cache.usage()?.bytes_used, before + own);
+    Ok(())
+}
