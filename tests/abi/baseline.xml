@@ -17,6 +17,7 @@
     <elf-symbol name='kvs_buffer_data' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_buffer_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_cache_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_cache_create_for_file' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_cache_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_cache_get_layer_info' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_cache_get_usage' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -105,6 +106,8 @@
     <elf-symbol name='kvs_sequence_extent' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_sequence_fork' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_sequence_load' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_sequence_move' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_sequence_private_bytes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_sequence_read' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_sequence_save' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_sequence_save_to_memory' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -569,7 +572,7 @@
         <var-decl name='scales' type-id='a05336c0' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_file_info' size-in-bits='832' is-struct='yes' visibility='default' id='919666ed'>
+    <class-decl name='kvs_file_info' size-in-bits='896' is-struct='yes' visibility='default' id='919666ed'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -611,6 +614,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='768'>
         <var-decl name='seed' type-id='9c313c2d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='832'>
+        <var-decl name='start' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_index_info' size-in-bits='832' is-struct='yes' visibility='default' id='f403492b'>
@@ -825,7 +831,7 @@
         <var-decl name='keep_first' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_layer_info' size-in-bits='640' is-struct='yes' visibility='default' id='e8153490'>
+    <class-decl name='kvs_layer_info' size-in-bits='704' is-struct='yes' visibility='default' id='e8153490'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -856,8 +862,11 @@
       <data-member access='public' layout-offset-in-bits='576'>
         <var-decl name='keep_first' type-id='9da381c4' visibility='default'/>
       </data-member>
+      <data-member access='public' layout-offset-in-bits='640'>
+        <var-decl name='index' type-id='80f4b756' visibility='default'/>
+      </data-member>
     </class-decl>
-    <class-decl name='kvs_load_options' size-in-bits='320' is-struct='yes' visibility='default' id='334a786f'>
+    <class-decl name='kvs_load_options' size-in-bits='384' is-struct='yes' visibility='default' id='334a786f'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -872,6 +881,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='256'>
         <var-decl name='progress_data' type-id='eaa32e2f' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='onto' type-id='015ba438' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_metadata' size-in-bits='128' is-struct='yes' visibility='default' id='2a7b80f3'>
@@ -1084,7 +1096,7 @@
         <var-decl name='flags' type-id='9c313c2d' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_save_options' size-in-bits='576' is-struct='yes' visibility='default' id='e4dc855a'>
+    <class-decl name='kvs_save_options' size-in-bits='640' is-struct='yes' visibility='default' id='e4dc855a'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -1111,6 +1123,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='512'>
         <var-decl name='progress_data' type-id='eaa32e2f' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='start' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_seal_options' size-in-bits='256' is-struct='yes' visibility='default' id='8dae65ea'>
@@ -1546,6 +1561,11 @@
       <parameter type-id='cb785ebf'/>
       <return type-id='f70d5496'/>
     </function-decl>
+    <function-decl name='kvs_sequence_private_bytes' mangled-name='kvs_sequence_private_bytes' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_sequence_private_bytes'>
+      <parameter type-id='015ba438'/>
+      <parameter type-id='cb785ebf'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
     <function-decl name='kvs_sequence_truncate' mangled-name='kvs_sequence_truncate' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_sequence_truncate'>
       <parameter type-id='dcab9e8f'/>
       <parameter type-id='9da381c4'/>
@@ -1924,6 +1944,21 @@
       <parameter type-id='9937f7f0'/>
       <parameter type-id='eaa32e2f'/>
       <parameter type-id='072abdbf'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_sequence_move' mangled-name='kvs_sequence_move' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_sequence_move'>
+      <parameter type-id='dcab9e8f'/>
+      <parameter type-id='42c671b2'/>
+      <parameter type-id='015ba438'/>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_cache_create_for_file' mangled-name='kvs_cache_create_for_file' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_cache_create_for_file'>
+      <parameter type-id='73e2bd29'/>
+      <parameter type-id='b89e6525'/>
+      <parameter type-id='134d0d14'/>
+      <parameter type-id='b664d248'/>
       <return type-id='f70d5496'/>
     </function-decl>
     <function-decl name='kvs_index_load' mangled-name='kvs_index_load' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_index_load'>
