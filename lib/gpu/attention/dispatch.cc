@@ -16,33 +16,6 @@ constexpr int64_t kMostChosenSplits = 64;
 constexpr int64_t kFixedBlocks = 256;
 constexpr int64_t kMostFixedSplits = 32;
 
-// Rounds to a few distinct counts, so that a host needs to capture few graphs.
-int64_t RoundToBucket(int64_t splits) {
-  for (const int64_t bucket : {1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192}) {
-    if (splits <= bucket) return bucket;
-  }
-  return 256;
-}
-
-// The thresholds are those that Modular published for the MI355X.
-int64_t HipSplits(int64_t batch, int64_t heads, int64_t keys, int64_t processors) {
-  if (keys <= 256) return 1;
-  const int64_t cap = heads == 16 && batch >= 8 ? 32 : 64;
-  const int64_t pages = CeilDiv(keys, heads == 1 ? 128 : 256);
-  const bool full = batch * heads >= processors;
-  if (heads == 16 && full && pages >= 8) return RoundToBucket(std::min<int64_t>(pages, 16));
-  if (heads < 32 && full) {
-    return RoundToBucket(
-        std::min(cap, CeilDiv(keys, 256 * std::max<int64_t>(batch * heads / 64, 1))));
-  }
-  const int64_t blocks = batch * CeilDiv(heads, 32);
-  const int64_t one_wave = std::max<int64_t>(processors / blocks, 1);
-  const int64_t two_waves = std::max<int64_t>(2 * processors / blocks, 1);
-  const int64_t wanted =
-      heads == 1 ? two_waves : std::clamp(CeilDiv(pages, 5), one_wave, two_waves);
-  return std::min(cap, RoundToBucket(std::min({wanted, pages, cap})));
-}
-
 int64_t SplitsWithin(int64_t most, int64_t keys) {
   return std::clamp<int64_t>(std::min(most, keys / kLeastSplitTokens), 1, kMostChosenSplits);
 }
@@ -155,8 +128,6 @@ int64_t SplitsFor(const DeviceInfo& device, const PlanShape& shape, bool decode)
         SaturatingMul(shape.max_batch * shape.kv_heads, CeilDiv(rows, HopperShape::kRows));
     return SplitsWithin(device.processors / blocks, shape.KeysRead());
   }
-  if (decode && !IsNvidia(device))
-    return HipSplits(shape.max_batch, shape.kv_heads, shape.KeysRead(), device.processors);
   return FillingSplits(device, shape, decode,
                        SaturatingMul(RowBlocksOf(device, shape, decode), shape.kv_heads));
 }

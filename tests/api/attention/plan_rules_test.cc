@@ -108,14 +108,16 @@ TEST(PlanRules, CudaSplitsFillWholeWavesOfBlocks) {
   EXPECT_EQ(SplitsFor(kH100, windowed), 8);
 }
 
-TEST(PlanRules, HipSplitsComeInFewSizes) {
+// A compute unit's 64 KB of shared memory holds two blocks.
+TEST(PlanRules, HipSplitsFillWholeWavesOfBlocks) {
   EXPECT_EQ(SplitsFor(kMi300, DecodeShape(1, 8, 256)), 1);
-  EXPECT_EQ(SplitsFor(kMi300, DecodeShape(1, 8, 1280)), 8);
-  EXPECT_EQ(SplitsFor(kMi300, DecodeShape(1, 1, 5000)), 48);
+  EXPECT_EQ(SplitsFor(kMi300, DecodeShape(1, 8, 1280)), 5);
   EXPECT_EQ(SplitsFor(kMi300, DecodeShape(1, 8, 1 << 20)), 64);
-  EXPECT_EQ(SplitsFor(kMi300, DecodeShape(8, 16, 1 << 20)), 32);
-  EXPECT_EQ(SplitsFor(kMi300, DecodeShape(32, 16, 1 << 20)), 16);
-  EXPECT_EQ(SplitsFor(kMi300, DecodeShape(64, 8, 8192)), 4);
+  EXPECT_EQ(SplitsFor(kMi300, DecodeShape(64, 8, 8192)), 1);
+  const kvs_plan_shape batch = DecodeShape(8, 8, 1 << 15);
+  EXPECT_EQ(SplitsFor(kMi300, batch), 2 * 304 / 64);
+  EXPECT_EQ(SplitsFor(DeviceNamed(KVS_DEVICE_HIP, "gfx90a", 104), batch), 2 * 104 / 64);
+  EXPECT_EQ(SplitsFor(DeviceNamed(KVS_DEVICE_HIP, "gfx1100", 96), batch), 2 * 96 / 64);
   EXPECT_EQ(Plan(kMi300, DecodeShape(1, 8, 4096)).Info().waves_per_eu, 2);
   EXPECT_EQ(Plan(kMi300, DecodeShape(1, 8, 4096, 256)).Info().waves_per_eu, 1);
 }
