@@ -107,6 +107,17 @@ def test_the_default_stream_has_dlpacks_number(gpu):
     assert best.array.tolist() == [14]
 
 
+def test_a_graph_asks_for_no_ordering_in_the_way_each_library_knows(gpu):
+    matrix = GpuArray([[1.0, 1.0, 2.0]], gpu)
+    scores, best = foreign(gpu, [3.0, 9.0, 1.0], np.zeros(1, np.float32))
+    scores.stream.synchronize()
+    jax_array = type("ArrayImpl", (Foreign,), {"__module__": "jaxlib._jax"})
+    scores = jax_array(scores.array, scores.stream)
+    kvsift.Graph(lambda: kvsift.gemv(matrix, scores, out=best), gpu).launch()
+    assert (scores.handed, best.handed) == ([None], [-1])
+    assert best.array.tolist() == [14]
+
+
 def test_cupys_current_stream_is_followed(gpu, monkeypatch):
     stream = kvsift.Stream(gpu)
     cuda = types.SimpleNamespace(

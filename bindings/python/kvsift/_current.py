@@ -52,10 +52,13 @@ def address_of(pointer: CData) -> int:
     return int(ffi.cast("uintptr_t", pointer))
 
 
-def dlpack_stream(where: Location) -> int:
-    """The current stream, as DLPack numbers it."""
+def dlpack_stream(where: Location, array: object) -> int | None:
+    """The current stream, as DLPack numbers it for that array's library."""
     if thread.recorded is not None:
-        return -1  # No ordering: a capture cannot wait for work outside it.
+        # No ordering: a capture cannot wait for work outside it. JAX would take -1 for a stream's
+        # handle, and with None it waits on the host.
+        library = type(array).__module__.partition(".")[0]
+        return None if library in ("jax", "jaxlib") else -1
     return address_of(current_stream(where)) or int(where.type == lib.KVS_DEVICE_CUDA)
 
 

@@ -261,7 +261,7 @@ def view_on_gpu(name: str, array: Array) -> GpuArray:
         return array
     view = GpuArray.__new__(GpuArray)
     view._location = location(*map(int, array.__dlpack_device__()))
-    stream = dlpack_stream(view._location)
+    stream = dlpack_stream(view._location, array)
     try:
         view._owner, view._writable = array.__dlpack__(stream=stream), True
     except BufferError:  # Only the newer protocol can describe read-only memory.
