@@ -26,7 +26,7 @@ IN_LLAMA := $(IN_TREE) XDG_CACHE_HOME=$(LLAMA)/cache
 	test test-native test-python test-sanitized test-avx512 test-neon \
 	test-threads fuzz test-abi abi-baseline docs dist test-packages \
 	gpu gpu-all gpu-programs gpu-check gpu-bundle test-gpu-build test-emulated \
-	test-emulated-sanitized \
+	test-emulated-sanitized test-gpu-drivers \
 	llama demo-llama llama-tools-plugin test-llama lint-llama \
 	test-bindings lint-bindings lint lint-native lint-python format bench quality clean
 .NOTPARALLEL:
@@ -197,10 +197,19 @@ gpu: all
 
 gpu-all: PRESET := gpu-all
 test-gpu-build: PRESET := gpu-few
+test-gpu-build: test-gpu-drivers
 gpu-all test-gpu-build: all
 	$(GPU_TOOLKITS) cmake --preset $(PRESET)
 	$(GPU_TOOLKITS) cmake --build build/$(PRESET) -j $(JOBS) --target kvsift_gpu
 	$(GPU_TOOLKITS) $(PYTHON) -m tests.gpu.compiled build/$(PRESET)
+
+# The mocks need the vendors' headers, which the release build may not have seen yet.
+test-gpu-drivers: test-programs
+	$(GPU_TOOLKITS) flock build/release/lock cmake --preset release
+	$(BUILD) --target kvsift_mocks
+	for vendor in cuda hip; do \
+		build/release/emulator/mock-$$vendor/kvsift_probes_$$vendor --gtest_brief=1 || exit; done
+	$(PYTHON) -m tests.gpu.emulated --layouts mock-cuda mock-hip --lists runtime --jobs $(JOBS)
 
 test-emulated: test-programs
 	$(PYTHON) -m tests.gpu.emulated --jobs $(JOBS) $(ARGS)

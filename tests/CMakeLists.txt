@@ -19,6 +19,8 @@ target_link_libraries(kvsift_test_support PUBLIC kvsift::kvsift GTest::gtest_mai
 file(GLOB_RECURSE api_test_sources CONFIGURE_DEPENDS ${suite_patterns})
 add_executable(kvsift_api_tests ${api_test_sources})
 target_link_libraries(kvsift_api_tests PRIVATE kvsift_test_support ${CMAKE_DL_LIBS})
+# For gpu/runtime/driver.h, through which a test plays an application that calls a GPU's runtime.
+target_include_directories(kvsift_api_tests PRIVATE ${PROJECT_SOURCE_DIR}/lib)
 
 # The loops that matter are in support/. Optimising the suites would only slow the build.
 target_compile_options(kvsift_api_tests PRIVATE -O0)

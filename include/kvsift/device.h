@@ -207,14 +207,16 @@ KVS_API kvs_error* kvs_graph_end(kvs_context* context, void* stream, kvs_graph**
  * Queues the recorded work, with the same addresses and options.
  * @param graph A graph.
  * @param stream The device's stream, or null.
- * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_INTERNAL if the device has failed.
+ * @return Null, #KVS_INVALID_ARGUMENT, #KVS_FAILED_PRECONDITION during a capture, or #KVS_INTERNAL
+ *     if the device has failed.
  * @ownership Borrows its arguments.
  * @thread_safety No other call may be using this handle.
  */
 KVS_API kvs_error* kvs_graph_launch(kvs_graph* graph, void* stream);
 
 /**
- * Frees a graph. Launches that are queued still run. It cannot fail.
+ * Frees a graph. Launches that are queued still run, and on AMD it may wait for them. It cannot
+ * fail.
  * @param graph A graph, or null.
  * @ownership Takes the handle.
  * @thread_safety No other call may be using this handle.

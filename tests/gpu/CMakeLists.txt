@@ -42,3 +42,5 @@ foreach(vendor cuda hip)
     add_dependencies(kvsift_probes ${target})
   endif()
 endforeach()
+
+add_subdirectory(mocks EXCLUDE_FROM_ALL)

@@ -8,13 +8,15 @@ from pathlib import Path
 from tests.gpu import case_lists
 from tests.gpu.programs import Program, tally
 
-DEVICES = {"mma": "cuda", "mfma": "hip", "wmma": "hip"}
+LAYOUTS = {"mma": "cuda", "mfma": "hip", "wmma": "hip"}
+# The mocks put the vendors' real drivers between libkvsift and the emulator.
+DEVICES = LAYOUTS | {"mock-cuda": "cuda", "mock-hip": "hip"}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build/release"))
-    parser.add_argument("--layouts", nargs="+", choices=DEVICES, default=list(DEVICES))
+    parser.add_argument("--layouts", nargs="+", choices=DEVICES, default=list(LAYOUTS))
     lists = case_lists.list_names()
     parser.add_argument("--lists", nargs="+", choices=lists, default=lists)
     parser.add_argument("--all", action="store_true", help="the slow cases too")

@@ -52,6 +52,7 @@ class Device final : public gpu::Driver {
       fault_returned_ = false;
     }
     settings_ = settings;
+    streams_.FollowHip(settings.architecture->IsAmd());
     random_ = Random(settings.seed);
     const Architecture& architecture = *settings.architecture;
     gpu::DeviceProperties wanted{"",
@@ -59,10 +60,10 @@ class Device final : public gpu::Driver {
                                  settings.processors,
                                  architecture.lanes,
                                  architecture.shared_bytes,
-                                 properties_.granule_bytes};
+                                 properties_.granule_bytes,
+                                 settings.pools != 0};
     std::snprintf(wanted.architecture, sizeof(wanted.architecture), "%s", architecture.name);
-    // Other threads may be reading them.
-    if (std::memcmp(&wanted, &properties_, sizeof(wanted)) != 0) properties_ = wanted;
+    if (wanted != properties_) properties_ = wanted;  // Other threads may be reading them.
   }
 
   bool HasUnseenFault() const { return !fault_.empty() && !fault_returned_; }
@@ -82,8 +83,7 @@ class Device final : public gpu::Driver {
                                 &settings_, &memory_, &random_};
       if (std::string why = CheckLimits(launch); !why.empty())
         return Refusal(Result::kInvalid, std::move(why));
-      if (!settings_.launch_log.empty())
-        std::ofstream(settings_.launch_log, std::ios::app) << kernel.name << '\n';
+      Log(settings_.launch_log, kernel.name);
       std::vector<Line> copy(kernel.params_bytes / sizeof(Line) + 1);
       std::memcpy(copy.data(), params, kernel.params_bytes);
       return Submit(stream, [launch, copy = std::move(copy)] {
@@ -109,6 +109,7 @@ class Device final : public gpu::Driver {
 
   Result AllocateOn(Stream stream, int64_t bytes, void** data) override {
     return Call([&] {
+      if (!properties_.has_pools) return Result{Result::kUnavailable, "the device has no pools"};
       void* taken = nullptr;
       Result result = Take(Memory::kDevice, bytes, &taken);
       if (!result.ok()) return result;
@@ -164,16 +165,19 @@ class Device final : public gpu::Driver {
     const std::lock_guard lock(machine_mutex);
     Raise(memory_.Free(Memory::kReserved, data));
   }
-  Result Map(void* granule) override {
+  Result Map(void* first, int64_t piece_bytes, int64_t count) override {
     return Call([&] {
-      if (!HasRoom(properties_.granule_bytes)) return kNoRoom;
-      std::string why = memory_.Map(granule);
-      return why.empty() ? Result{} : Refusal(Result::kInvalid, std::move(why));
+      if (!HasRoom(piece_bytes * count)) return kNoRoom;
+      Log(settings_.mapping_log, "map");
+      for (int64_t piece = 0; piece < count; ++piece)
+        Raise(memory_.Map(static_cast<uint8_t*>(first) + piece * piece_bytes, piece_bytes));
+      return Result{};
     });
   }
-  void Unmap(void* granule) override {
+  void Unmap(void* piece, int64_t bytes) override {
     const std::lock_guard lock(machine_mutex);
-    Raise(memory_.Unmap(granule));
+    Log(settings_.mapping_log, "unmap");
+    Raise(memory_.Unmap(piece, bytes));
   }
 
   Result Copy(void* to, const void* from, int64_t bytes, Stream stream) override {
@@ -244,9 +248,17 @@ class Device final : public gpu::Driver {
     const std::lock_guard lock(machine_mutex);
     streams_.DestroyGraph(graph);
   }
+  uint64_t CaptureId(Stream stream) override {
+    const std::lock_guard lock(machine_mutex);
+    return streams_.CaptureId(stream);
+  }
 
  private:
   static constexpr Result kNoRoom{Result::kOutOfMemory, "out of memory"};
+
+  static void Log(const std::string& path, const char* line) {
+    if (!path.empty()) std::ofstream(path, std::ios::app) << line << '\n';
+  }
 
   static std::string BadCopy(const void* to, const void* from, int64_t bytes) {
     return Text("a copy of %" PRId64 " bytes from %p to %p leaves its allocation", bytes, from, to);
@@ -309,7 +321,7 @@ class Device final : public gpu::Driver {
   const gpu::Kernel* kernels_[2] = {};  // Without Hopper's, and with them.
   Random random_;
   Memory memory_;
-  Streams streams_{&random_};
+  Streams streams_{&random_, [this](const char* fault) { Raise(fault); }};
   std::string fault_;
   bool fault_returned_ = false;
 };

@@ -56,7 +56,7 @@ std::string Memory::Free(Kind kind, void* data) {
   auto* region = const_cast<Region*>(Find(data));
   if (region == nullptr || region->data.data() != data || region->kind != kind)
     return Text("%p is freed, but is no allocation of that kind", data);
-  if (!region->mapped_granules.empty()) return Text("the addresses at %p are still mapped", data);
+  if (!region->pieces.empty()) return Text("the addresses at %p are still mapped", data);
   const std::span<uint8_t> open = region->open;
   const int64_t bytes = std::ssize(region->data);
   bool clean = true;
@@ -81,28 +81,31 @@ std::string Memory::Free(Kind kind, void* data) {
   return clean ? "" : Text("something wrote just outside the %td bytes at %p", bytes, data);
 }
 
-std::string Memory::Map(void* granule) {
-  int64_t index = 0;
-  Region* region = ReservationOf(granule, &index);
-  if (region == nullptr || !region->mapped_granules.insert(index).second)
-    return Text("%p is no unmapped granule", granule);
-  if (!OpenDevicePages(static_cast<uint8_t*>(granule), granule_bytes_)) {
-    region->mapped_granules.erase(index);
-    return "the host cannot map a granule";
-  }
+std::string Memory::Map(void* piece, int64_t bytes) {
+  int64_t offset = 0;
+  Region* region = ReservationOf(piece, bytes, &offset);
+  if (region == nullptr) return Text("the piece at %p is not whole, reserved granules", piece);
+  const auto after = region->pieces.lower_bound(offset + bytes);
+  if (after != region->pieces.begin() && std::prev(after)->second > offset)
+    return Text("the piece at %p is mapped already", piece);
+  if (!OpenDevicePages(static_cast<uint8_t*>(piece), bytes)) return "the host cannot map a piece";
+  region->pieces[offset] = offset + bytes;
   const DeviceAccess access;
-  Poison(static_cast<uint8_t*>(granule), granule_bytes_);
-  used_bytes_ += granule_bytes_;
+  Poison(static_cast<uint8_t*>(piece), bytes);
+  used_bytes_ += bytes;
   return {};
 }
 
-std::string Memory::Unmap(void* granule) {
-  int64_t index = 0;
-  Region* region = ReservationOf(granule, &index);
-  if (region == nullptr || region->mapped_granules.erase(index) == 0)
-    return Text("%p is no mapped granule", granule);
-  ClosePages(static_cast<uint8_t*>(granule), granule_bytes_);
-  used_bytes_ -= granule_bytes_;
+std::string Memory::Unmap(void* piece, int64_t bytes) {
+  int64_t offset = 0;
+  Region* region = ReservationOf(piece, bytes, &offset);
+  if (region == nullptr || !region->pieces.contains(offset) ||
+      region->pieces[offset] != offset + bytes) {
+    return Text("the bytes at %p are not one whole piece that was mapped", piece);
+  }
+  region->pieces.erase(offset);
+  ClosePages(static_cast<uint8_t*>(piece), bytes);
+  used_bytes_ -= bytes;
   return {};
 }
 
@@ -121,8 +124,10 @@ bool Memory::Holds(const void* address, int64_t bytes) const {
   const int64_t offset = static_cast<const uint8_t*>(address) - region->data.data();
   if (bytes > std::ssize(region->data) - offset) return false;
   if (region->kind != kReserved) return true;
-  for (int64_t index = offset / granule_bytes_; index * granule_bytes_ < offset + bytes; ++index) {
-    if (!region->mapped_granules.contains(index)) return false;
+  for (int64_t next = offset; next < offset + bytes;) {
+    const auto after = region->pieces.upper_bound(next);
+    if (after == region->pieces.begin() || std::prev(after)->second <= next) return false;
+    next = std::prev(after)->second;
   }
   return true;
 }
@@ -141,12 +146,12 @@ const Memory::Region* Memory::Find(const void* address) const {
   return last_found_ = region;
 }
 
-Memory::Region* Memory::ReservationOf(const void* granule, int64_t* index) {
-  auto* region = const_cast<Region*>(Find(granule));
+Memory::Region* Memory::ReservationOf(const void* piece, int64_t bytes, int64_t* offset) {
+  auto* region = const_cast<Region*>(Find(piece));
   if (region == nullptr || region->kind != kReserved) return nullptr;
-  const int64_t offset = static_cast<const uint8_t*>(granule) - region->data.data();
-  *index = offset / granule_bytes_;
-  return offset % granule_bytes_ == 0 ? region : nullptr;
+  *offset = static_cast<const uint8_t*>(piece) - region->data.data();
+  const bool whole = *offset % granule_bytes_ == 0 && bytes % granule_bytes_ == 0 && bytes > 0;
+  return whole && *offset + bytes <= std::ssize(region->data) ? region : nullptr;
 }
 
 }  // namespace kvs::emulator

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <set>
 #include <span>
 #include <string>
 
@@ -23,8 +22,8 @@ class Memory {
   void* Allocate(Kind kind, int64_t bytes);
   // These give the rule that the caller broke, or nothing.
   std::string Free(Kind kind, void* data);
-  std::string Map(void* granule);
-  std::string Unmap(void* granule);
+  std::string Map(void* piece, int64_t bytes);
+  std::string Unmap(void* piece, int64_t bytes);
 
   // Fills an allocation with poison again.
   void Spoil(void* data) const;
@@ -42,14 +41,14 @@ class Memory {
     std::span<uint8_t> pages;  // With the guards.
     std::span<uint8_t> open;
     std::span<uint8_t> data;
-    std::set<int64_t> mapped_granules;
+    std::map<int64_t, int64_t> pieces;  // The offsets at which the mapped ones begin and end.
     bool freed = false;
   };
 
   const Region* Around(const void* address) const;
   const Region* Find(const void* address) const;
-  // The reservation in which a granule starts at that address, or null.
-  Region* ReservationOf(const void* granule, int64_t* index);
+  // The reservation of which these bytes are whole granules, or null.
+  Region* ReservationOf(const void* piece, int64_t bytes, int64_t* offset);
 
   int64_t granule_bytes_;
   int64_t used_bytes_ = 0;

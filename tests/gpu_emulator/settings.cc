@@ -69,6 +69,8 @@ std::string ReadSettings(Layout layout, Settings* settings) {
     settings->architecture = FindArchitecture(layout, text);
     return settings->architecture != nullptr;
   });
+  if (layout != Layout::kMma) settings->granule_bytes = settings->pools = 0;
+  number("POOLS", 0, &settings->pools);
   number("DEVICES", 0, &settings->devices);
   number("PROCESSORS", 1, &settings->processors);
   number("SEED", 0, &settings->seed);
@@ -80,6 +82,7 @@ std::string ReadSettings(Layout layout, Settings* settings) {
   check("SABOTAGE",
         [&](std::string_view text) { return ParseSabotage(text, &settings->sabotage); });
   settings->launch_log = Variable("LAUNCH_LOG");
+  settings->mapping_log = Variable("MAPPING_LOG");
   return wrong;
 }
 

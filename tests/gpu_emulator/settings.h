@@ -11,6 +11,7 @@ enum class Layout { kMma, kMfma, kWmma };
 
 struct Architecture {
   bool IsHopper() const { return std::string_view(name) == "sm_90"; }
+  bool IsAmd() const { return layout != Layout::kMma; }
 
   const char* name;
   Layout layout;
@@ -34,9 +35,11 @@ struct Settings {
   int processors = 4;                          // PROCESSORS
   uint64_t seed = 1;                           // SEED
   int64_t memory_bytes = int64_t{4} << 30;     // MEMORY
-  int64_t granule_bytes = 64 << 10;            // GRANULE; 0 for no reserved addresses.
-  Sabotage sabotage;                           // SABOTAGE: barrier|wait|fragment[:kernel[:site]]
-  std::string launch_log;  // LAUNCH_LOG: a file that gets each launched kernel's name.
+  int64_t granule_bytes = 64 << 10;            // GRANULE; 0 for no reserved addresses, as on AMD.
+  int pools = 1;            // POOLS; 0 for no memory in a stream's order, as on AMD.
+  Sabotage sabotage;        // SABOTAGE: barrier|wait|fragment[:kernel[:site]]
+  std::string launch_log;   // LAUNCH_LOG: a file that gets each launched kernel's name.
+  std::string mapping_log;  // MAPPING_LOG: one that gets a line for each Map and Unmap.
 };
 
 // Gives what is wrong with the variables, or nothing.

@@ -29,7 +29,9 @@ Streams::Handle Streams::CreateStream() {
   return stream.get();
 }
 
-void Streams::DestroyStream(Handle handle) { created_.erase(handle); }
+void Streams::DestroyStream(Handle handle) {
+  if (const auto node = created_.extract(handle)) node.mapped()->life = nullptr;
+}
 
 DriverResult Streams::Submit(Handle handle, Work work) {
   std::shared_ptr<Stream> stream;
@@ -70,16 +72,28 @@ DriverResult Streams::Record(Handle event_handle, Handle stream_handle) {
   if (event == nullptr) return kNoSuchEvent;
   std::shared_ptr<Stream> stream;
   if (const Result result = Use(stream_handle, &stream); !result.ok()) return result;
-  *event = {EndOf(stream), 0, stream->capture, stream->ancestors};
+  thread_local const auto thread_life = std::make_shared<char>();
+  const auto number = reinterpret_cast<uintptr_t>(stream_handle);
+  *event = {.point = EndOf(stream),
+            .capture = stream->capture,
+            .ancestors = stream->ancestors,
+            .stream_life = number == kPerThreadHandle ? thread_life : stream->life,
+            .on_legacy_handle = number == kLegacyHandle};
   return {};
 }
 
 DriverResult Streams::MakeWait(Handle stream_handle, Handle event_handle) {
-  const Event* event = FindEvent(event_handle);
+  const Event* event = FollowEvent(event_handle);
   if (event == nullptr) return kNoSuchEvent;
   std::shared_ptr<Stream> stream;
   if (const Result result = Use(stream_handle, &stream); !result.ok()) return result;
   if (event->point.stream == nullptr) return {};
+  if (hip_ && event->on_legacy_handle)
+    fault_("a stream waits for an event that was recorded on the legacy handle");
+  if (const auto& now = event->point.stream->capture;
+      hip_ && event->capture == nullptr && now != nullptr && !now->broken) {
+    return {Result::kCaptureBroken, "the event's stream is being captured now"};
+  }
   if (stream->capture != nullptr && stream->capture != event->capture)
     return Break(*stream->capture, "a capture cannot wait for an event from outside it");
   if (event->capture == nullptr) {
@@ -94,7 +108,7 @@ DriverResult Streams::MakeWait(Handle stream_handle, Handle event_handle) {
 }
 
 DriverResult Streams::AwaitEvent(Handle handle) {
-  const Event* event = FindEvent(handle);
+  const Event* event = FollowEvent(handle);
   if (event == nullptr) return kNoSuchEvent;
   if (event->capture != nullptr)
     return Break(*event->capture, "an event that was recorded in a capture cannot be waited for");
@@ -103,7 +117,7 @@ DriverResult Streams::AwaitEvent(Handle handle) {
 }
 
 bool Streams::HasPassed(Handle handle) {
-  Event* event = FindEvent(handle);
+  Event* event = FollowEvent(handle);
   if (event == nullptr) return false;
   if (event->capture != nullptr) return Break(*event->capture, "").ok();
   if (event->point.stream == nullptr) return true;
@@ -116,12 +130,20 @@ bool Streams::IsCapturing(Handle handle) {
   return stream != nullptr && stream->capture != nullptr;
 }
 
+uint64_t Streams::CaptureId(Handle handle) {
+  if (!IsCapturing(handle)) return 0;
+  const Capture& capture = *Find(handle)->capture;
+  return capture.broken ? 0 : capture.id;
+}
+
 DriverResult Streams::BeginCapture(Handle handle) {
   const std::shared_ptr<Stream> stream = Find(handle);
   if (stream == nullptr) return kNoSuchStream;
   if (stream == default_) return {Result::kCaptureBroken, "the default stream cannot be captured"};
-  if (stream->capture != nullptr) return {Result::kInvalid, "the stream is being captured already"};
+  if (stream->capture != nullptr && (!stream->capture->ended || stream->capture->unjoined))
+    return {Result::kInvalid, "the stream is being captured already"};
   stream->capture = std::make_shared<Capture>();
+  stream->capture->id = ++captures_;
   stream->capture->origin = stream.get();
   stream->capture->graph = std::make_shared<Graph>();
   return {};
@@ -134,6 +156,10 @@ DriverResult Streams::EndCapture(Handle handle, Handle* graph) {
   if (capture == nullptr) return {Result::kInvalid, "the stream is not being captured"};
   if (capture->origin != origin.get())
     return Break(*capture, "a capture must end on the stream that began it");
+  if (capture->ended) {
+    fault_("a capture is ended again, after its end failed");
+    return kAlreadyBroken;
+  }
   const bool joined = origin->ancestors.size() == capture->graph->work.size();
   const auto leave = [&](Stream& stream) {
     if (stream.capture != capture) return;
@@ -144,6 +170,8 @@ DriverResult Streams::EndCapture(Handle handle, Handle* graph) {
   for (const auto& [unused, stream] : per_thread_) leave(*stream);
   capture->ended = true;
   const std::shared_ptr<Graph> captured = std::move(capture->graph);
+  capture->unjoined = !capture->broken && !joined;
+  if (hip_ && (capture->broken || !joined)) origin->capture = capture;
   if (capture->broken) return kAlreadyBroken;
   if (!joined) return Break(*capture, "a stream that joined the capture was not waited for");
   *graph = captured.get();
@@ -190,6 +218,13 @@ std::shared_ptr<Streams::Stream> Streams::Find(Handle handle) {
 Streams::Event* Streams::FindEvent(Handle handle) {
   const auto found = events_.find(handle);
   return found == events_.end() ? nullptr : found->second.get();
+}
+
+Streams::Event* Streams::FollowEvent(Handle handle) {
+  Event* event = FindEvent(handle);
+  if (hip_ && event != nullptr && event->point.stream != nullptr && event->stream_life.expired())
+    fault_("an event is used after the stream that it was recorded on was destroyed");
+  return event;
 }
 
 DriverResult Streams::Use(Handle handle, std::shared_ptr<Stream>* stream) {

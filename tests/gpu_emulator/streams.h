@@ -1,5 +1,12 @@
 // Streams, events and graphs. Work runs only when the host waits for it, and then no more of it
 // than must, so that a missing wait reads stale bytes or freed memory.
+//
+// The rules are CUDA's documented ones. HIP's add what its source does up to ROCm 7.2:
+// - To wait for or query an event reads the stream that it was recorded on. That faults if the
+//   stream is gone, and a stream's wait faults if it was the legacy handle.
+// - A stream cannot wait for an event whose stream is being captured now, however old the event.
+// - The end of a broken capture leaves the stream in it, until another begins there. If a forked
+//   stream was not joined, none can begin, and to end it again faults.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +29,10 @@ class Streams {
   using Result = gpu::DriverResult;
   using Work = std::function<void()>;
 
-  explicit Streams(Random* random) : random_(random) {}
+  Streams(Random* random, std::function<void(const char*)> fault)
+      : random_(random), fault_(std::move(fault)) {}
+
+  void FollowHip(bool hip) { hip_ = hip; }
 
   Handle CreateStream();
   void DestroyStream(Handle handle);
@@ -38,6 +48,7 @@ class Streams {
   bool HasPassed(Handle handle);
 
   bool IsCapturing(Handle handle);
+  uint64_t CaptureId(Handle handle);
   Result BeginCapture(Handle handle);
   Result EndCapture(Handle handle, Handle* graph);
   Result LaunchGraph(Handle graph, Handle handle);
@@ -67,15 +78,18 @@ class Streams {
     std::vector<Work> releases;
   };
   struct Capture {
+    uint64_t id = 0;
     Stream* origin = nullptr;
     std::shared_ptr<Graph> graph;
     std::set<void*> allocations;
     bool broken = false;
     bool ended = false;
+    bool unjoined = false;
   };
   using Ancestors = std::set<size_t>;  // Indices into a graph's work.
   struct Stream {
     bool follows_default = false;  // It and the default stream wait for each other.
+    std::shared_ptr<void> life = std::make_shared<char>();  // Until it is destroyed.
     std::deque<Step> pending;
     int64_t finished = 0;
     std::shared_ptr<Capture> capture;
@@ -86,11 +100,15 @@ class Streams {
     int queries = 0;
     std::shared_ptr<Capture> capture;
     Ancestors ancestors;
+    std::weak_ptr<void> stream_life;
+    bool on_legacy_handle = false;
   };
 
   // Null for an unknown handle.
   std::shared_ptr<Stream> Find(Handle handle);
   Event* FindEvent(Handle handle);
+  // The same, for a wait or a query.
+  Event* FollowEvent(Handle handle);
   // Finds a stream that is about to be used, and orders it with the default stream.
   Result Use(Handle handle, std::shared_ptr<Stream>* stream);
   void Push(const std::shared_ptr<Stream>& stream, Point after, Work work);
@@ -100,6 +118,9 @@ class Streams {
   static void RunTo(const Point& point);
 
   Random* random_;
+  std::function<void(const char*)> fault_;
+  bool hip_ = false;
+  uint64_t captures_ = 0;
   int64_t submitted_ = 0;
   std::shared_ptr<Stream> default_ = std::make_shared<Stream>();
   std::map<std::thread::id, std::shared_ptr<Stream>> per_thread_;

@@ -25,12 +25,15 @@ class EmulatorVariable {
   std::string name_;
 };
 
+inline bool IsEmulated(kvs_context* context) {
+  return DeviceOf(context).name == std::string("kvsift emulator");
+}
+
 class EmulatorTest : public GpuTest {
  protected:
   void SetUp() override {
     GpuTest::SetUp();
-    if (!IsSkipped() && DeviceOf(context()).name != std::string("kvsift emulator"))
-      GTEST_SKIP() << "the GPU is not emulated";
+    if (!IsSkipped() && !IsEmulated(context())) GTEST_SKIP() << "the GPU is not emulated";
   }
 };
 

@@ -2046,7 +2046,8 @@ func GraphEnd(context *Context, stream unsafe.Pointer, graph **Graph) *Error {
 //   - `graph`: A graph.
 //   - `stream`: The device's stream, or null.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_INTERNAL if the device has failed.
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION during a capture, or KVS_INTERNAL if
+// the device has failed.
 func GraphLaunch(graph *Graph, stream unsafe.Pointer) *Error {
 	returned := C.kvs_graph_launch(
 		(*C.kvs_graph)(unsafe.Pointer(graph)),
@@ -2057,7 +2058,8 @@ func GraphLaunch(graph *Graph, stream unsafe.Pointer) *Error {
 
 // GraphDestroy is kvs_graph_destroy.
 //
-// Frees a graph. Launches that are queued still run. It cannot fail.
+// Frees a graph. Launches that are queued still run, and on AMD it may wait for them. It cannot
+// fail.
 //
 // Ownership: Takes the handle.
 //

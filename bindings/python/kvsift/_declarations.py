@@ -1357,10 +1357,12 @@ kvs_error* kvs_graph_end(kvs_context* context, void* stream, kvs_graph** graph);
 // - `graph`: A graph.
 // - `stream`: The device's stream, or null.
 //
-// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_INTERNAL if the device has failed.
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION during a capture, or KVS_INTERNAL if
+// the device has failed.
 kvs_error* kvs_graph_launch(kvs_graph* graph, void* stream);
 
-// Frees a graph. Launches that are queued still run. It cannot fail.
+// Frees a graph. Launches that are queued still run, and on AMD it may wait for them. It cannot
+// fail.
 //
 // Ownership: Takes the handle.
 //

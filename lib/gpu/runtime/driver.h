@@ -7,7 +7,7 @@
 namespace kvs::gpu {
 
 // Changes with anything in this file, in a *_params.h, or in what they include.
-inline constexpr int kDriverVersion = 4;
+inline constexpr int kDriverVersion = 5;
 inline constexpr int kMostParamsBytes = 4096;
 
 struct [[nodiscard]] DriverResult {
@@ -20,12 +20,15 @@ struct [[nodiscard]] DriverResult {
 };
 
 struct DeviceProperties {
+  bool operator==(const DeviceProperties&) const = default;
+
   char architecture[32];  // Such as "sm_90" or "gfx942".
   char name[256];
   int32_t processors;
   int32_t lanes;
   int64_t shared_bytes;   // The most that a block may take.
   int64_t granule_bytes;  // The unit of Map; 0 if the device cannot reserve addresses.
+  bool has_pools;         // Whether AllocateOn and FreeOn may be called.
 };
 
 // One compiled kernel. It takes its Params struct by value.
@@ -95,12 +98,13 @@ class Driver {
   // False only for an address that kernels surely cannot read.
   virtual bool MayReach(const void* address) = 0;
 
-  // Addresses, and one granule of memory behind them at a time. Nothing may be using a granule
-  // that is unmapped, and all are unmapped before the addresses are released.
+  // Addresses, and memory behind them in pieces of whole granules. Map takes `count` adjacent
+  // pieces or none. It and Unmap may wait for the device. Nothing may be using a piece that is
+  // unmapped, and all are unmapped before the addresses are released.
   virtual DriverResult ReserveAddresses(int64_t bytes, void** data) = 0;
   virtual void ReleaseAddresses(void* data, int64_t bytes) = 0;
-  virtual DriverResult Map(void* granule) = 0;
-  virtual void Unmap(void* granule) = 0;
+  virtual DriverResult Map(void* first, int64_t piece_bytes, int64_t count) = 0;
+  virtual void Unmap(void* piece, int64_t bytes) = 0;
 
   // In any direction. Host memory must last until the stream has finished.
   virtual DriverResult Copy(void* to, const void* from, int64_t bytes, Stream stream) = 0;
@@ -110,7 +114,8 @@ class Driver {
   virtual void DestroyStream(Stream stream) = 0;
   virtual DriverResult Synchronize(Stream stream) = 0;
 
-  // Events keep no time.
+  // Events keep no time. HIP's point to the stream that they were last recorded on. To wait for or
+  // query one, that stream must exist, must not be in a capture, and must not be the legacy handle.
   virtual DriverResult CreateEvent(Event* event) = 0;
   virtual void DestroyEvent(Event event) = 0;
   virtual DriverResult Record(Event event, Stream stream) = 0;
@@ -120,9 +125,13 @@ class Driver {
 
   virtual bool IsCapturing(Stream stream) = 0;
   virtual DriverResult BeginCapture(Stream stream) = 0;
-  virtual DriverResult EndCapture(Stream stream, Graph* graph) = 0;  // Ready to launch.
+  // The graph is ready to launch. If the capture was broken, HIP may leave the stream in it until
+  // another has begun and ended.
+  virtual DriverResult EndCapture(Stream stream, Graph* graph) = 0;
   virtual DriverResult LaunchGraph(Graph graph, Stream stream) = 0;
   virtual void DestroyGraph(Graph graph) = 0;
+  // Differs for each capture of the process. It is 0 outside one, or in one that is broken.
+  virtual uint64_t CaptureId(Stream stream) = 0;
 };
 
 // The one export of a backend library. It refuses another kDriverVersion. The driver lives as long

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "gpu/runtime/arena.h"
 #include "gpu/runtime/checks_params.h"
 #include "gpu/runtime/queue.h"
 
@@ -56,12 +57,17 @@ Gpu::Gpu(Driver& driver, int32_t device_type)
 }
 
 Gpu::~Gpu() {
+  if (order_event_ != nullptr) driver_.DestroyEvent(order_event_);
   if (own_stream_ != nullptr) driver_.DestroyStream(own_stream_);
 }
 
 StatusOr<std::unique_ptr<Gpu>> Gpu::Open(Driver& driver, int32_t device_type) {
   std::unique_ptr<Gpu> gpu(new Gpu(driver, device_type));
   KVS_TRY(StatusOf(driver.CreateStream(&gpu->own_stream_), "make a stream"));
+  KVS_TRY(StatusOf(driver.CreateEvent(&gpu->order_event_), "make an event"));
+  if (!driver.properties().has_pools) {
+    KVS_ASSIGN(gpu->arena_, Arena::Make(*gpu));
+  }
   const uint32_t none = 0;
   KVS_ASSIGN(gpu->faults_, gpu->CopyOf(&none, sizeof(none)));
   return gpu;
@@ -73,9 +79,38 @@ const Kernel* Gpu::Find(std::string_view name, uint32_t variant) const {
   return found != kernels_.end() && KeyOf(*found) == key ? *found : nullptr;
 }
 
+DriverResult Gpu::Order(Stream earlier, Stream later) const {
+  const bool legacy_handle = reinterpret_cast<uintptr_t>(earlier) == 1;  // Of the null stream.
+  const std::lock_guard lock(order_mutex_);
+  const DriverResult result = driver_.Record(order_event_, legacy_handle ? nullptr : earlier);
+  return result.ok() ? driver_.MakeWait(later, order_event_) : result;
+}
+
+StatusOr<void*> Gpu::AllocateOn(Stream stream, int64_t bytes) const {
+  void* data = nullptr;
+  bytes = std::max<int64_t>(bytes, 1);
+  KVS_TRY(AllocationStatus(arena_ != nullptr ? arena_->AllocateOn(stream, bytes, &data)
+                                             : driver_.AllocateOn(stream, bytes, &data),
+                           bytes));
+  return data;
+}
+
+void Gpu::FreeOn(Stream stream, std::span<void* const> blocks) const noexcept {
+  if (arena_ != nullptr && !blocks.empty()) return arena_->FreeOn(stream, blocks);
+  for (void* data : blocks) driver_.FreeOn(stream, data);
+}
+
+void Gpu::FreeCaptured(uint64_t capture) const noexcept {
+  if (arena_ != nullptr && capture != 0) arena_->Trim(capture);
+}
+
 StatusOr<DeviceMemory> Gpu::Allocate(int64_t bytes) const {
   void* data = nullptr;
-  KVS_TRY(AllocationStatus(driver_.Allocate(std::max<int64_t>(bytes, 1), &data), bytes));
+  const auto allocate = [&] { return driver_.Allocate(std::max<int64_t>(bytes, 1), &data); };
+  DriverResult result = allocate();
+  if (result.kind == DriverResult::kOutOfMemory && arena_ != nullptr && arena_->Trim())
+    result = allocate();
+  KVS_TRY(AllocationStatus(result, bytes));
   return DeviceMemory(static_cast<uint8_t*>(data), {&driver_});
 }
 

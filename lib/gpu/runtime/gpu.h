@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +17,11 @@ namespace kvs::gpu {
 // `action` completes "cannot ...".
 Status StatusOf(DriverResult result, const char* action);
 Status AllocationStatus(DriverResult result, int64_t bytes);
+
+// cudaStreamPerThread or hipStreamPerThread: one handle, but another stream in each thread.
+inline bool IsPerThread(Stream stream) { return reinterpret_cast<uintptr_t>(stream) == 2; }
+
+class Arena;
 
 // Device memory whose release waits for the device.
 struct FreeOnDevice {
@@ -51,6 +58,17 @@ class Gpu {
     return kernel != nullptr && kernel->shared_bytes + more_shared_bytes <= info_.shared_bytes;
   }
 
+  // Makes `later` wait for the work now queued on `earlier`; neither is being captured. Nothing
+  // else may record an event on a caller's stream, which may be destroyed or captured before the
+  // event is used. To keep such a point, order a stream of the context after it and record there.
+  DriverResult Order(Stream earlier, Stream later) const;
+
+  // Memory that is allocated and freed in a stream's order. Both can be captured.
+  StatusOr<void*> AllocateOn(Stream stream, int64_t bytes) const;
+  void FreeOn(Stream stream, std::span<void* const> blocks) const noexcept;
+  // Frees what AllocateOn gave in a capture whose graph will not be launched again.
+  void FreeCaptured(uint64_t capture) const noexcept;
+
   StatusOr<DeviceMemory> Allocate(int64_t bytes) const;
   // Has finished when it returns.
   StatusOr<DeviceMemory> CopyOf(const void* host, int64_t bytes) const;
@@ -66,6 +84,9 @@ class Gpu {
   DeviceInfo info_;
   std::vector<const Kernel*> kernels_;  // By name and variant.
   Stream own_stream_ = nullptr;
+  mutable std::mutex order_mutex_;
+  Driver::Event order_event_ = nullptr;
+  std::unique_ptr<Arena> arena_;  // Null where the driver has pools.
   DeviceMemory faults_;
 };
 

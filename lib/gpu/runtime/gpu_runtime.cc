@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "gpu/runtime/queue.h"
 #include "gpu/runtime/upload_params.h"
 
@@ -15,18 +15,32 @@ constexpr int64_t kMostCapturedBytes = 65536;
 
 class DriverGraph final : public Graph {
  public:
-  DriverGraph(Driver& driver, Driver::Graph graph) : driver_(driver), graph_(graph) {}
-  DriverGraph(const DriverGraph&) = delete;
+  DriverGraph(const Gpu& gpu, uint64_t capture) : gpu_(gpu), capture_(capture) {}
+  DriverGraph(DriverGraph&& other) noexcept
+      : gpu_(other.gpu_),
+        capture_(std::exchange(other.capture_, 0)),
+        graph_(std::exchange(other.graph_, nullptr)) {}
   DriverGraph& operator=(const DriverGraph&) = delete;
-  ~DriverGraph() override { driver_.DestroyGraph(graph_); }
+  ~DriverGraph() override {
+    if (graph_ != nullptr) gpu_.driver().DestroyGraph(graph_);
+    gpu_.FreeCaptured(capture_);
+  }
 
+  Status EndCapture(Stream stream) {
+    return StatusOf(gpu_.driver().EndCapture(stream, &graph_), "end the capture");
+  }
+
+  // CUDA would break the capture, and HIP would run the graph at once.
   Status Launch(Stream stream) override {
-    return StatusOf(driver_.LaunchGraph(graph_, stream), "launch the graph");
+    if (gpu_.driver().IsCapturing(stream))
+      return FailedPrecondition("stream is being captured, so it cannot launch a graph");
+    return StatusOf(gpu_.driver().LaunchGraph(graph_, stream), "launch the graph");
   }
 
  private:
-  Driver& driver_;
-  Driver::Graph graph_;
+  const Gpu& gpu_;
+  uint64_t capture_;
+  Driver::Graph graph_ = nullptr;
 };
 
 }  // namespace
@@ -39,6 +53,7 @@ GpuRuntime::~GpuRuntime() {
     }
     if (stage.data != nullptr) driver_.FreePinned(stage.data);
   }
+  if (stage_relay_ != nullptr) driver_.DestroyStream(stage_relay_);
 }
 
 StatusOr<MemoryInfo> GpuRuntime::Memory() const {
@@ -55,6 +70,7 @@ StatusOr<std::shared_ptr<void>> GpuRuntime::AllocateForCaller(int64_t bytes) {
 Status GpuRuntime::CopyThroughStage(const void* host, int64_t bytes, void* to, Stream stream) {
   const char* action = "copy to the device";
   const std::lock_guard lock(stage_mutex_);
+  if (stage_relay_ == nullptr) KVS_TRY(StatusOf(driver_.CreateStream(&stage_relay_), action));
   // Allocate all the buffers first, so that a copy cannot run out of memory part-way.
   for (Stage& stage : stages_) {
     if (stage.event == nullptr) KVS_TRY(StatusOf(driver_.CreateEvent(&stage.event), action));
@@ -65,7 +81,8 @@ Status GpuRuntime::CopyThroughStage(const void* host, int64_t bytes, void* to, S
   KVS_TRY(StatusOf(driver_.AwaitEvent(stage.event), action));
   std::memcpy(stage.data, host, bytes);
   KVS_TRY(StatusOf(driver_.Copy(to, stage.data, bytes, stream), action));
-  return StatusOf(driver_.Record(stage.event, stream), action);
+  KVS_TRY(StatusOf(gpu_.Order(stream, stage_relay_), action));
+  return StatusOf(driver_.Record(stage.event, stage_relay_), action);
 }
 
 Status GpuRuntime::CopyToDevice(const void* host, int64_t bytes, void* to, Stream stream) {
@@ -113,12 +130,7 @@ Status GpuRuntime::Wait(Stream earlier, Stream stream) {
   if (earlier == stream) return OkStatus();
   if (IsCapturing(earlier) || IsCapturing(stream))
     return FailedPrecondition("a stream is being captured, so it cannot be ordered with another");
-  const char* action = "order the streams";
-  Driver::Event event = nullptr;
-  KVS_TRY(StatusOf(driver_.CreateEvent(&event), action));
-  const absl::Cleanup destroy = [&] { driver_.DestroyEvent(event); };
-  KVS_TRY(StatusOf(driver_.Record(event, earlier), action));
-  return StatusOf(driver_.MakeWait(stream, event), action);
+  return StatusOf(gpu_.Order(earlier, stream), "order the streams");
 }
 
 Status GpuRuntime::Join(Stream stream, bool after_others) {
@@ -129,14 +141,36 @@ Status GpuRuntime::Join(Stream stream, bool after_others) {
 Status GpuRuntime::BeginCapture(Stream stream) {
   if (stream == nullptr) return Invalid("stream is null; the default stream cannot be captured");
   if (IsCapturing(stream)) return FailedPrecondition("stream is being captured already");
-  return StatusOf(driver_.BeginCapture(stream), "begin the capture");
+  const std::lock_guard lock(capture_mutex_);
+  uint64_t& capture = captures_[KeyOf(stream)];
+  if (const DriverResult result = driver_.BeginCapture(stream); !result.ok()) {
+    captures_.erase(KeyOf(stream));
+    return StatusOf(result, "begin the capture");
+  }
+  capture = driver_.CaptureId(stream);
+  return OkStatus();
+}
+
+// Ending an empty capture resets the stream. None can begin if a forked stream was not joined.
+bool GpuRuntime::LeaveBrokenCapture(Stream stream) {
+  if (IsCapturing(stream) && driver_.BeginCapture(stream).ok())
+    DriverGraph(gpu_, 0).EndCapture(stream).IgnoreError();
+  return !IsCapturing(stream);
 }
 
 StatusOr<std::unique_ptr<Graph>> GpuRuntime::EndCapture(Stream stream) {
-  if (!IsCapturing(stream)) return FailedPrecondition("stream is not being captured");
-  Driver::Graph graph = nullptr;
-  KVS_TRY(StatusOf(driver_.EndCapture(stream, &graph), "end the capture"));
-  return std::make_unique<DriverGraph>(driver_, graph);
+  std::unique_lock lock(capture_mutex_);
+  const auto begun = captures_.extract(KeyOf(stream));
+  lock.unlock();
+  // HIP crashes if a capture whose end has failed is ended again.
+  if (begun.empty() || !IsCapturing(stream))
+    return FailedPrecondition("stream is not being captured by this context's kvs_graph_begin");
+  DriverGraph ended(gpu_, begun.mapped());
+  const Status status = ended.EndCapture(stream);
+  if (status.ok()) return std::make_unique<DriverGraph>(std::move(ended));
+  if (LeaveBrokenCapture(stream)) return status;
+  return FailedPrecondition("%s; the runtime keeps the stream in that capture, so destroy it",
+                            status.message());
 }
 
 }  // namespace kvs::gpu

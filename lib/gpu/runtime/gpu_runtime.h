@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <mutex>
+#include <thread>
 
 #include "backend/runtime.h"
 #include "gpu/runtime/stream_order.h"
@@ -43,7 +45,15 @@ class GpuRuntime final : public Runtime {
     Driver::Event event = nullptr;
   };
 
+  // A stream's handle, and the thread too if that tells which stream it is.
+  using StreamKey = std::pair<Stream, std::thread::id>;
+
+  static StreamKey KeyOf(Stream stream) {
+    return {stream, IsPerThread(stream) ? std::this_thread::get_id() : std::thread::id()};
+  }
   Status CopyThroughStage(const void* host, int64_t bytes, void* to, Stream stream);
+  // Whether the stream works again, after the end of a capture has failed.
+  bool LeaveBrokenCapture(Stream stream);
 
   const Gpu& gpu_;
   Driver& driver_;
@@ -51,6 +61,9 @@ class GpuRuntime final : public Runtime {
   std::mutex stage_mutex_;
   std::array<Stage, 4> stages_;
   size_t stages_used_ = 0;
+  Stream stage_relay_ = nullptr;  // Follows the copies, and takes the stages' events.
+  std::mutex capture_mutex_;
+  std::map<StreamKey, uint64_t> captures_;  // The ids of those that BeginCapture began.
 };
 
 }  // namespace kvs::gpu

@@ -9,8 +9,9 @@
 
 namespace kvs::gpu {
 
-// Unmapping makes the host wait for the device, so a free page keeps its memory until pages of
-// another size need it. What is mapped is therefore never more than the most that was in use.
+// Mapping and unmapping make the host wait for the device, so they are rare: a range maps large
+// pieces, and an eighth ahead of what it has. A piece of free pages keeps its memory until another
+// range maps some, and then only gives it up if much is idle or there is no room for both.
 class PooledMemory {
  public:
   PooledMemory(const Gpu& gpu, StreamOrder& order) : gpu_(gpu), order_(order) {}
@@ -26,12 +27,13 @@ class PooledMemory {
   class WholeRange;
   class MappedRange;
 
-  bool UnmapAnIdleGranule();
+  // Unmaps idle pieces of the ranges other than `spared`, until `bytes` are freed or none is left.
+  void UnmapIdle(int64_t bytes, const MappedRange* spared);
 
   const Gpu& gpu_;
   StreamOrder& order_;
   std::atomic<bool> upload_failed_{false};
-  std::mutex mutex_;  // Of the ranges and their granules.
+  std::mutex mutex_;  // Of the ranges and their pieces.
   std::vector<MappedRange*> ranges_;
 };
 

@@ -7,11 +7,7 @@
 
 namespace kvs::gpu {
 
-Queue::~Queue() {
-  for (void* data : allocated_) {
-    if (data != nullptr) gpu_.driver().FreeOn(stream_, data);
-  }
-}
+Queue::~Queue() { gpu_.FreeOn(stream_, allocated_); }
 
 Status Queue::Launch(const char* name, uint32_t variant, const void* params, int params_bytes,
                      Grid grid, int64_t more_shared_bytes) {
@@ -42,11 +38,9 @@ StatusOr<void*> Queue::ScratchBytes(int64_t bytes) {
   }
   if (!may_allocate_)
     return Invalid("workspace is too short: the run needs a further %d bytes", bytes);
-  const DriverResult result =
-      gpu_.driver().AllocateOn(stream_, bytes, &allocated_.emplace_back(nullptr));
-  if (result.ok()) return allocated_.back();
-  allocated_.pop_back();
-  return AllocationStatus(result, bytes);
+  allocated_.reserve(allocated_.size() + 1);
+  KVS_ASSIGN(void* data, gpu_.AllocateOn(stream_, bytes));
+  return allocated_.emplace_back(data);
 }
 
 Status Queue::UploadTo(void* to, const void* host, int64_t bytes) {

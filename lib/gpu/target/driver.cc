@@ -37,6 +37,7 @@ DriverResult::Kind KindOf(Error error) {
     case 9:    // A bad grid or block.
     case 400:  // A bad stream or event, or another device's.
     case 401:  // A stream that is, or is not, being captured.
+    case 709:  // HIP's word for a stream that was destroyed.
       return DriverResult::kInvalid;
     case 3:    // Not initialised, as after fork.
     case 4:    // The process is exiting.
@@ -91,6 +92,8 @@ class VendorDriver final : public Driver {
     if (result.ok()) result = ListKernels();
     if (!result.ok()) return result;
     shares_page_tables_ = Has(runtime::kSharesPageTables);
+    properties_.has_pools = runtime::kTrustsPools;
+    if (!properties_.has_pools) return {};
     if (!Has(runtime::kHasPools)) {
       return Failure(DriverResult::kUnavailable,
                      "%s cannot allocate memory in a stream's order, which kvsift needs",
@@ -172,11 +175,11 @@ class VendorDriver final : public Driver {
   void ReleaseAddresses(void* data, int64_t bytes) override {
     RunUnchecked([&] { return runtime::ReleaseAddresses(data, bytes); });
   }
-  DriverResult Map(void* granule) override {
-    return RunWithRoom([&] { return runtime::Map(granule, properties_.granule_bytes, device_); });
+  DriverResult Map(void* first, int64_t piece_bytes, int64_t count) override {
+    return RunWithRoom([&] { return runtime::Map(first, piece_bytes, count, device_); });
   }
-  void Unmap(void* granule) override {
-    RunUnchecked([&] { return runtime::Unmap(granule, properties_.granule_bytes); });
+  void Unmap(void* piece, int64_t bytes) override {
+    RunUnchecked([&] { return runtime::Unmap(piece, bytes); });
   }
 
   DriverResult Copy(void* to, const void* from, int64_t bytes, Stream stream) override {
@@ -231,6 +234,14 @@ class VendorDriver final : public Driver {
         OnDevice([&] { return KVS_RUNTIME(StreamIsCapturing)(Of(stream), &status); });
     return error == kSuccess ? status != KVS_RUNTIME(StreamCaptureStatusNone)
                              : error == KVS_RUNTIME(ErrorStreamCaptureImplicit);
+  }
+  uint64_t CaptureId(Stream stream) override {
+    auto status = KVS_RUNTIME(StreamCaptureStatusNone);
+    unsigned long long id = 0;  // NOLINT(google-runtime-int)
+    // The default stream is never captured, and some releases of HIP take its handle for a pointer.
+    if (reinterpret_cast<uintptr_t>(stream) > 1)
+      RunUnchecked([&] { return KVS_RUNTIME(StreamGetCaptureInfo)(Of(stream), &status, &id); });
+    return status == KVS_RUNTIME(StreamCaptureStatusActive) ? id + 1 : 0;
   }
   // This mode restricts no other call, and lets another thread end the capture, as a goroutine may.
   DriverResult BeginCapture(Stream stream) override {
@@ -312,7 +323,7 @@ class VendorDriver final : public Driver {
         const Error error = allocate();
         if (error != KVS_RUNTIME(ErrorMemoryAllocation)) return error;
         ClearLastError();
-        if (KVS_RUNTIME(MemPoolTrimTo)(pool_, 0) != kSuccess) break;
+        if (pool_ == nullptr || KVS_RUNTIME(MemPoolTrimTo)(pool_, 0) != kSuccess) break;
       }
       return KVS_RUNTIME(ErrorMemoryAllocation);
     });

@@ -1,12 +1,18 @@
 // A GPU's memory: wrong pointers, exhaustion, and pages that pass between streams and sizes.
 #include <gtest/gtest.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cstdio>
 #include <deque>
+#include <fstream>
+#include <iterator>
 #include <string>
 
 #include "api/streams.h"
 #include "kvsift/kvsift.h"
 #include "support/cache.h"
+#include "support/emulator.h"
 #include "support/tensor.h"
 
 namespace kvsift::test {
@@ -151,6 +157,43 @@ TEST_F(GpuMemoryUse, FreePagesGiveTheirMemoryToAnotherSize) {
   fill(1, 4, 2);
   EXPECT_LT(before - FreeBytes(), taken + bytes / 2);
   fill(0, 8, 3);
+}
+
+// Each mapping and unmapping makes the host wait for the device.
+class GpuMappings : public EmulatorTest {
+ protected:
+  void TearDown() override { std::remove(log_.c_str()); }
+
+  int64_t Count(const std::string& call) const {
+    std::ifstream lines(log_);
+    return std::count(std::istream_iterator<std::string>(lines), {}, call);
+  }
+
+  const std::string log_ = testing::TempDir() + "kvsift_mappings_" + std::to_string(getpid());
+  const EmulatorVariable variable_{"MAPPING_LOG", log_};
+};
+
+// The emulator's granule is a 32nd of a real one, so this is a cache of 2 GiB.
+TEST_F(GpuMappings, AreRareWhileACacheGrowsAndWhileRequestsComeAndGo) {
+  constexpr int64_t kBudget = 64 << 20;
+  const Context logging = MakeContext();
+  const Cache cache(logging.get(), {Layer(2, 64)}, Budget(kBudget));
+  std::deque<Sequence> sequences;
+  int64_t calls = 0;
+  const auto admit = [&] {
+    sequences.push_back(cache.NewSequence());
+    for (int page = 1; page <= 40; ++page, ++calls) Must(sequences.back().TryReserve(page * kPage));
+  };
+  while (cache.BytesUsed() < kBudget / 10 * 9) admit();
+  const int64_t grown = Count("map");
+  EXPECT_GT(calls, 4000);
+  EXPECT_LE(grown, 40);
+  for (int round = 0; round < 100; ++round) {
+    sequences.pop_front();
+    admit();
+  }
+  EXPECT_EQ(Count("map"), grown);
+  EXPECT_EQ(Count("unmap"), 0);
 }
 
 }  // namespace

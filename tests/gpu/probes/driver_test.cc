@@ -14,6 +14,8 @@ class Runtime : public DeviceTest {
     Download(&byte, device, 1);
     return byte;
   }
+
+  bool HasPools() const { return driver().properties().has_pools; }
 };
 
 TEST_F(Runtime, RunningOutOfMemoryIsNotAFault) {
@@ -24,16 +26,18 @@ TEST_F(Runtime, RunningOutOfMemoryIsNotAFault) {
   EXPECT_GE(total_bytes, free_bytes);
   void* data = nullptr;
   EXPECT_EQ(driver().Allocate(16 * total_bytes, &data).kind, DriverResult::kOutOfMemory);
-  EXPECT_EQ(driver().AllocateOn(stream(), 16 * total_bytes, &data).kind,
-            DriverResult::kOutOfMemory);
+  if (HasPools()) {
+    EXPECT_EQ(driver().AllocateOn(stream(), 16 * total_bytes, &data).kind,
+              DriverResult::kOutOfMemory);
+  }
   EXPECT_EQ(ByteAt(Allocate(1)), 0);
 }
 
 TEST_F(Runtime, KernelsReachTheDevicesMemoryAndNotAWildAddress) {
   auto* plain = static_cast<char*>(Allocate(1000));
-  void* pooled = nullptr;
+  void* pooled = plain;
   void* pinned = nullptr;
-  Must(driver().AllocateOn(stream(), 1000, &pooled));
+  if (HasPools()) Must(driver().AllocateOn(stream(), 1000, &pooled));
   Must(driver().AllocatePinned(1000, &pinned));
   for (const void* data : {static_cast<void*>(plain), pooled, pinned}) {
     EXPECT_EQ(reinterpret_cast<uintptr_t>(data) % 256, 0);
@@ -41,25 +45,27 @@ TEST_F(Runtime, KernelsReachTheDevicesMemoryAndNotAWildAddress) {
   }
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   EXPECT_FALSE(driver().MayReach(reinterpret_cast<void*>(uintptr_t{4096})));
-  driver().FreeOn(stream(), pooled);
+  if (HasPools()) driver().FreeOn(stream(), pooled);
   driver().FreePinned(pinned);
 }
 
-TEST_F(Runtime, GranulesAreMappedInAnyOrder) {
+TEST_F(Runtime, PiecesAreMappedInAnyOrder) {
   const int64_t granule = driver().properties().granule_bytes;
   if (granule == 0) GTEST_SKIP() << "this device's caches take all their memory at once";
   void* addresses = nullptr;
   Must(driver().ReserveAddresses(1000 * granule, &addresses));
   char* first = static_cast<char*>(addresses) + 500 * granule;
   for (uint8_t round = 1; round <= 2; ++round) {
-    Must(driver().Map(first + granule));
-    Must(driver().Map(first));
+    Must(driver().Map(first + granule, 2 * granule, 2));
+    Must(driver().Map(first, granule, 1));
     EXPECT_TRUE(driver().MayReach(first + granule + 1));
     Fill(first + granule - 8, round, 16);
     EXPECT_EQ(ByteAt(first + granule - 8), round);
     EXPECT_EQ(ByteAt(first + granule + 7), round);
-    driver().Unmap(first);
-    driver().Unmap(first + granule);
+    driver().Unmap(first, granule);
+    driver().Unmap(first + granule, 2 * granule);
+    Fill(first + 3 * granule, round, 1);
+    driver().Unmap(first + 3 * granule, 2 * granule);
   }
   driver().ReleaseAddresses(addresses, 1000 * granule);
 }
@@ -91,13 +97,15 @@ TEST_F(Runtime, AGraphReplaysLaunchesAndItsOwnMemory) {
   auto* out = static_cast<uint32_t*>(Allocate(sizeof(LargeParams)));
   Must(driver().BeginCapture(stream()));
   EXPECT_TRUE(driver().IsCapturing(stream()));
+  EXPECT_NE(driver().CaptureId(stream()), 0);
   void* scratch = nullptr;
-  Must(driver().AllocateOn(stream(), sizeof(LargeParams), &scratch));
+  Must(HasPools() ? driver().AllocateOn(stream(), sizeof(LargeParams), &scratch)
+                  : driver().Allocate(sizeof(LargeParams), &scratch));
   EXPECT_TRUE(driver().MayReach(scratch));
   const LargeParams params{static_cast<uint32_t*>(scratch), {42}};
   Must(driver().Launch(*Find(LargeParams::kName), &params, {}, 0, stream()));
   Must(driver().Copy(out, scratch, 4, stream()));
-  driver().FreeOn(stream(), scratch);
+  if (HasPools()) driver().FreeOn(stream(), scratch);
   Driver::Graph graph = nullptr;
   Must(driver().EndCapture(stream(), &graph));
   EXPECT_FALSE(driver().IsCapturing(stream()));
@@ -108,6 +116,7 @@ TEST_F(Runtime, AGraphReplaysLaunchesAndItsOwnMemory) {
     Fill(out, 0, 4);
   }
   driver().DestroyGraph(graph);
+  if (!HasPools()) driver().Free(scratch);
 }
 
 TEST_F(Runtime, CallsWithoutAStreamLeaveACaptureAlone) {
@@ -138,6 +147,7 @@ TEST_F(Runtime, WaitingBreaksACaptureButNotItsStream) {
   EXPECT_TRUE(driver().IsCapturing(stream()));
   Driver::Graph graph = nullptr;
   EXPECT_EQ(driver().EndCapture(stream(), &graph).kind, DriverResult::kCaptureBroken);
+  ResetAfterBrokenCapture();
   EXPECT_EQ(ByteAt(Allocate(1)), 0);
 }
 

@@ -69,6 +69,14 @@ void DeviceTest::Download(void* host, const void* device, int64_t bytes) {
   Must(driver_->Synchronize(stream_));
 }
 
+void DeviceTest::ResetAfterBrokenCapture() {
+  if (!driver_->IsCapturing(stream_)) return;
+  Driver::Graph empty = nullptr;
+  Must(driver_->BeginCapture(stream_));
+  Must(driver_->EndCapture(stream_, &empty));
+  driver_->DestroyGraph(empty);
+}
+
 Words DeviceTest::Launch(Probe probe, const Words& in, Grid grid, int64_t shared_bytes) {
   const Kernel& kernel = *Find(ProbeParams::kName, probe);
   const ProbeParams params{static_cast<const uint32_t*>(Upload(&in, sizeof(in))),

@@ -39,6 +39,9 @@ class DeviceTest : public testing::Test {
   void* Upload(const void* host, int64_t bytes);
   void Download(void* host, const void* device, int64_t bytes);
 
+  // What kvsift does for HIP when the end of a capture has failed.
+  void ResetAfterBrokenCapture();
+
   Words Launch(Probe probe, const Words& in, Grid grid = {}, int64_t shared_bytes = 0);
   // Writes rows of `columns` words to the file of saved results.
   void Save(const char* what, const uint32_t* words, int64_t rows, int64_t columns) const;

@@ -1,5 +1,7 @@
 #include <sys/mman.h>
 
+#include <thread>
+
 #include "gpu_emulator/rules/emulated.h"
 
 namespace kvs::gpu {
@@ -71,14 +73,14 @@ TEST_F(StreamRules, OnlyMappedGranulesCanBeUsed) {
   const int64_t granule = driver_->properties().granule_bytes;
   void* data = nullptr;
   EXPECT_DONE(driver_->ReserveAddresses(2 * granule, &data));
-  EXPECT_DONE(driver_->Map(data));
+  EXPECT_DONE(driver_->Map(data, granule, 1));
   const std::vector<uint8_t> zeros(granule + 1);
   EXPECT_DONE(driver_->Copy(data, zeros.data(), granule, first_));
   EXPECT_TRUE(Says(driver_->Copy(data, zeros.data(), granule + 1, first_), DriverResult::kInvalid,
                    "leaves its allocation"));
   EXPECT_DONE(driver_->Synchronize(first_));
   EXPECT_DONE(Increment(first_, data));
-  driver_->Unmap(data);
+  driver_->Unmap(data, granule);
   EXPECT_TRUE(Faults(driver_->Synchronize(first_), "allocated and mapped"));
   driver_->ReleaseAddresses(data, 2 * granule);
 }
@@ -157,6 +159,65 @@ TEST_F(StreamRules, AForkedCaptureMustBeJoined) {
     if (join) EXPECT_DONE(driver_->MakeWait(first_, event_));
     EXPECT_NE(EndsBroken(), join);
   }
+}
+
+class HipRules : public StreamRules {
+ protected:
+  void SetUp() override {
+    StreamRules::SetUp();
+    EXPECT_DONE(Open(emulator::Layout::kMfma));
+  }
+};
+
+TEST_F(HipRules, AnEventNeedsItsStream) {
+  EXPECT_DONE(driver_->Record(event_, first_));
+  driver_->DestroyStream(first_);
+  EXPECT_TRUE(Faults(driver_->AwaitEvent(event_), "was destroyed"));
+  EXPECT_DONE(Open(emulator::Layout::kMfma));
+  auto* const per_thread = reinterpret_cast<Driver::Stream>(2);  // NOLINT(*-no-int-to-ptr)
+  std::thread([&] { EXPECT_DONE(driver_->Record(event_, per_thread)); }).join();
+  EXPECT_TRUE(Faults(driver_->MakeWait(second_, event_), "was destroyed"));
+  EXPECT_DONE(Open());
+  EXPECT_DONE(driver_->MakeWait(second_, event_));
+}
+
+TEST_F(HipRules, NoStreamWaitsForOneThatIsCapturedNow) {
+  Driver::Graph graph = nullptr;
+  EXPECT_DONE(driver_->Record(event_, first_));
+  EXPECT_DONE(driver_->BeginCapture(first_));
+  EXPECT_TRUE(Says(driver_->MakeWait(second_, event_), DriverResult::kCaptureBroken, "now"));
+  EXPECT_DONE(driver_->EndCapture(first_, &graph));
+  EXPECT_DONE(driver_->MakeWait(second_, event_));
+}
+
+TEST_F(HipRules, ABrokenCaptureLastsUntilAnotherEnds) {
+  Driver::Graph graph = nullptr;
+  EXPECT_DONE(driver_->BeginCapture(first_));
+  EXPECT_EQ(driver_->Synchronize(first_).kind, DriverResult::kCaptureBroken);
+  EXPECT_EQ(driver_->EndCapture(first_, &graph).kind, DriverResult::kCaptureBroken);
+  EXPECT_EQ(Increment(first_, words_).kind, DriverResult::kCaptureBroken);
+  EXPECT_DONE(driver_->BeginCapture(first_));
+  EXPECT_DONE(driver_->EndCapture(first_, &graph));
+  EXPECT_DONE(Increment(first_, words_));
+  EXPECT_EQ(CountSeenBy(first_), 1);
+}
+
+TEST_F(HipRules, ACaptureThatIsNotJoinedNeverEnds) {
+  Driver::Graph graph = nullptr;
+  EXPECT_DONE(driver_->BeginCapture(first_));
+  EXPECT_DONE(driver_->Record(event_, first_));
+  EXPECT_DONE(driver_->MakeWait(second_, event_));
+  EXPECT_DONE(Increment(second_, words_));
+  EXPECT_EQ(driver_->EndCapture(first_, &graph).kind, DriverResult::kCaptureBroken);
+  EXPECT_EQ(driver_->BeginCapture(first_).kind, DriverResult::kInvalid);
+  EXPECT_TRUE(Faults(driver_->EndCapture(first_, &graph), "ended again"));
+}
+
+TEST_F(HipRules, NoStreamWaitsForTheLegacyHandle) {
+  EXPECT_DONE(driver_->Record(event_, nullptr));
+  EXPECT_DONE(driver_->MakeWait(second_, event_));
+  EXPECT_DONE(driver_->Record(event_, reinterpret_cast<void*>(1)));  // NOLINT(*-no-int-to-ptr)
+  EXPECT_TRUE(Faults(driver_->MakeWait(second_, event_), "legacy handle"));
 }
 
 }  // namespace

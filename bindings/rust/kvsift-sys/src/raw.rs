@@ -1745,12 +1745,14 @@ extern "C" {
     /// - `graph`: A graph.
     /// - `stream`: The device's stream, or null.
     ///
-    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_INTERNAL if the device has failed.
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_FAILED_PRECONDITION during a capture, or
+    /// KVS_INTERNAL if the device has failed.
     pub fn kvs_graph_launch(graph: *mut kvs_graph, stream: *mut c_void) -> *mut kvs_error;
 }
 
 extern "C" {
-    /// Frees a graph. Launches that are queued still run. It cannot fail.
+    /// Frees a graph. Launches that are queued still run, and on AMD it may wait for them. It
+    /// cannot fail.
     ///
     /// Ownership: Takes the handle.
     ///

@@ -24,6 +24,7 @@ using Error = cudaError_t;
 inline constexpr char kVendor[] = "NVIDIA";
 inline constexpr char kVisibilityVariable[] = "CUDA_VISIBLE_DEVICES";
 inline constexpr char kArchitecturesOption[] = "KVSIFT_CUDA_ARCHITECTURES";
+inline constexpr bool kTrustsPools = true;
 inline constexpr auto kHasPools = cudaDevAttrMemoryPoolsSupported;
 inline constexpr auto kSharesPageTables = cudaDevAttrPageableMemoryAccessUsesHostPageTables;
 
@@ -237,17 +238,25 @@ inline Error ReleaseAddresses(void* data, size_t bytes) {
   return FromDriver(cu.free_addresses(DeviceAddress(data), bytes));
 }
 
-inline Error Map(void* data, size_t bytes, int device) {
+// Each piece is an allocation, since only a whole one can be unmapped. Setting the access is what
+// waits for the device, so it is done once.
+inline Error Map(void* first, size_t piece_bytes, size_t count, int device) {
   const CUmemAllocationProp memory = MemoryOf(device);
-  CUmemGenericAllocationHandle handle = 0;
-  CUresult result = cu.create(&handle, bytes, &memory, 0);
-  if (result != CUDA_SUCCESS) return FromDriver(result);
-  result = cu.map(DeviceAddress(data), bytes, 0, handle, 0);
-  cu.release(handle);  // The mapping keeps the memory.
-  if (result != CUDA_SUCCESS) return FromDriver(result);
+  const CUdeviceptr begin = DeviceAddress(first);
+  CUresult result = CUDA_SUCCESS;
+  size_t mapped = 0;
+  while (mapped < count && result == CUDA_SUCCESS) {
+    CUmemGenericAllocationHandle handle = 0;
+    result = cu.create(&handle, piece_bytes, &memory, 0);
+    if (result != CUDA_SUCCESS) break;
+    result = cu.map(begin + mapped * piece_bytes, piece_bytes, 0, handle, 0);
+    cu.release(handle);  // The mapping keeps the memory.
+    if (result == CUDA_SUCCESS) ++mapped;
+  }
   const CUmemAccessDesc access{memory.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  result = cu.set_access(DeviceAddress(data), bytes, &access, 1);
-  if (result != CUDA_SUCCESS) cu.unmap(DeviceAddress(data), bytes);
+  if (result == CUDA_SUCCESS) result = cu.set_access(begin, count * piece_bytes, &access, 1);
+  while (result != CUDA_SUCCESS && mapped > 0)
+    cu.unmap(begin + --mapped * piece_bytes, piece_bytes);
   return FromDriver(result);
 }
 inline Error Unmap(void* data, size_t bytes) {

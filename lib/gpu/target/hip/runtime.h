@@ -24,6 +24,9 @@ using Error = hipError_t;
 inline constexpr char kVendor[] = "AMD";
 inline constexpr char kVisibilityVariable[] = "HIP_VISIBLE_DEVICES";
 inline constexpr char kArchitecturesOption[] = "KVSIFT_HIP_ARCHITECTURES";
+// As late as ROCm 7.2, pools rest on the mappings that Describe avoids: they fail on some cards,
+// and a request that fails corrupts the host's heap.
+inline constexpr bool kTrustsPools = false;
 inline constexpr auto kHasPools = hipDeviceAttributeMemoryPoolsSupported;
 inline constexpr auto kSharesPageTables = hipDeviceAttributePageableMemoryAccessUsesHostPageTables;
 
@@ -64,7 +67,8 @@ inline Error Describe(int device, DeviceProperties* properties) {
   std::snprintf(properties->architecture, sizeof(properties->architecture), "%.*s",
                 static_cast<int>(std::strcspn(all.gcnArchName, ":")), all.gcnArchName);
   std::snprintf(properties->name, sizeof(properties->name), "%s", all.name);
-  properties->processors = all.multiProcessorCount;
+  // On RDNA, whose waves have 32 lanes, the runtime counts pairs of compute units.
+  properties->processors = all.multiProcessorCount * (all.warpSize == 32 ? 2 : 1);
   properties->lanes = all.warpSize;
   properties->shared_bytes = static_cast<int64_t>(all.sharedMemPerBlock);
   // As late as ROCm 7.2, access to a mapping in the middle of a range is refused at random, and on
@@ -121,7 +125,9 @@ inline Error ReserveAddresses(void** /*data*/, size_t /*bytes*/, size_t /*alignm
   return hipErrorNotSupported;
 }
 inline Error ReleaseAddresses(void* /*data*/, size_t /*bytes*/) { return hipErrorNotSupported; }
-inline Error Map(void* /*data*/, size_t /*bytes*/, int /*device*/) { return hipErrorNotSupported; }
+inline Error Map(void* /*first*/, size_t /*piece_bytes*/, size_t /*count*/, int /*device*/) {
+  return hipErrorNotSupported;
+}
 inline Error Unmap(void* /*data*/, size_t /*bytes*/) { return hipErrorNotSupported; }
 
 }  // namespace kvs::gpu::runtime
