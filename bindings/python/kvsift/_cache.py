@@ -218,10 +218,11 @@ class Cache(CacheEntryCalls, Pool):
             progress: As in Sequence.save().
         """
         require_own(self.context, context)
-        calls, file = (lib.kvs_sequence_load, lib.kvs_sequence_destroy), opened(source)
-        inputs = self._pointer(), self.context, file, model, adapter, progress
+        make, destroy = lib.kvs_sequence_load, lib.kvs_sequence_destroy
+        inputs = self._pointer(), self.context, opened(source), model, adapter, progress
         with lock_of_prefix(onto):
-            owned = load("kvs_sequence", *calls, *inputs, NULL if onto is None else onto._pointer())
+            prefix = NULL if onto is None else onto._pointer()
+            owned = load("kvs_sequence", make, destroy, *inputs, prefix)
         return Sequence(self, owned)
 
     def find_prefix(

@@ -1,4 +1,4 @@
-"""What many continuations of one prefix cost, and how look-up grows."""
+"""What many continuations of one prefix cost, how look-up grows, and what preemption costs."""
 
 import functools
 from collections.abc import Iterator
@@ -90,6 +90,32 @@ def _lookups(bench: Bench) -> Table:
     return Table("Finding a whole prompt, then closing its sequence", rows, targets)
 
 
+def _preemption(bench: Bench) -> Table:
+    """A request with 100 tokens of its own is saved and loaded."""
+    shared = LONG // 4
+    rows = np.random.default_rng(0).standard_normal((shared, 8, 128), np.float32)
+    cache = kvsift.Cache(1, 8, 128, 3 * shared, context=bench.context)
+    prefix = cache.sequence()
+    prefix.append(0, rows, rows)
+    prefix.publish(np.arange(shared))
+    request = prefix.fork()
+    request.append(0, rows[:100], rows[:100])
+    calls = {
+        "whole": [lambda: cache.load(request.to_bytes())],
+        "partial": [lambda: cache.load(request.to_bytes(start=shared), onto=prefix)],
+    }
+    times = median_milliseconds("Preemption", calls, bench.rounds)
+    sizes = {"whole": len(request.to_bytes()), "partial": len(request.to_bytes(start=shared))}
+    table: list[Row] = [
+        {"file": name, "KiB": sizes[name] / 1024, "ms to save and load": times[name]}
+        for name in calls
+    ]
+    ratio = sizes["partial"] / request.private_bytes
+    target = Target("a partial file's size over what closing frees", ratio, "at most", 1.1)
+    return Table(f"Preempting 100 tokens after {shared:,} shared ones, one layer", table, [target])
+
+
 def run(bench: Bench) -> Iterator[Table]:
     yield _forks(bench)
     yield _lookups(bench)
+    yield _preemption(bench)
