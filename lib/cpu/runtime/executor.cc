@@ -10,17 +10,6 @@ int WorkersWorthWaking(int64_t nanoseconds, int threads) {
   return static_cast<int>(std::clamp<int64_t>(nanoseconds / kLeastShare, 1, threads));
 }
 
-void Executor::UseOpenMp(ThreadCount count) {
-  team_size_ = count;
-  // Asked now, since the first answer allocates.
-  if (!os::IsForkedChild()) openmp_ = os::OpenMpOf(reinterpret_cast<const void*>(count));
-}
-
-int Executor::threads() const {
-  const ThreadCount count = team_size_;
-  return ThreadLimit::Within(count == nullptr ? threads_ : std::clamp(count(), 1, threads_));
-}
-
 void Executor::ForEach(const Workload& work, absl::FunctionRef<void(int64_t, Arena)> body) {
   ForEachInPasses(work, 1, [body](int, int64_t item, Arena scratch) { body(item, scratch); });
 }
@@ -40,30 +29,17 @@ void Executor::ForEachInPasses(const Workload& work, int passes,
     };
     if (workers == 1) {
       drain(0);
+    } else if (host_.call == nullptr && team_.usable()) {
+      team_.Run(static_cast<int>(workers), std::chrono::nanoseconds(work.nanoseconds), drain);
+    } else if (host_.call == nullptr) {
+      pool_.Run(static_cast<int>(workers), drain);
     } else {
-      Spread(static_cast<int>(workers), drain);
+      const auto task = [](void* data, int64_t worker) {
+        (*static_cast<decltype(drain)*>(data))(worker);
+      };
+      host_.call(host_.user_data, workers, task, &drain);
+      drain(0);  // An interrupted parallel_for may have skipped tasks.
     }
-  }
-}
-
-void Executor::Spread(int workers, absl::FunctionRef<void(int)> drain) {
-  const os::OpenMpParallel openmp = openmp_;
-  if (host_.call != nullptr) {
-    const auto task = [](void* data, int64_t worker) {
-      (*static_cast<decltype(drain)*>(data))(static_cast<int>(worker));
-    };
-    host_.call(host_.user_data, workers, task, &drain);
-    drain(0);  // An interrupted parallel_for may have skipped tasks.
-  } else if (openmp != nullptr && !os::IsForkedChild()) {
-    std::atomic<int> arrived{0};
-    auto member = [&] {
-      if (const int worker = arrived++; worker < workers) drain(worker);
-    };
-    // The whole team comes, since GCC's runtime ends the threads that a region leaves out.
-    openmp([](void* data) { (*static_cast<decltype(member)*>(data))(); }, &member,
-           std::max(team_size_.load()(), 1), 0);
-  } else {
-    pool_.Run(workers, drain);
   }
 }
 

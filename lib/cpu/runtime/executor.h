@@ -1,12 +1,11 @@
 // Spreads a call's items over the built-in threads or the host's.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
 #include "backend/thread_limit.h"
-#include "core/os/openmp.h"
+#include "cpu/runtime/openmp_team.h"
 #include "cpu/runtime/scratch.h"
 #include "cpu/runtime/thread_pool.h"
 
@@ -18,9 +17,6 @@ struct HostParallelFor {
   void (*call)(void* user_data, int64_t count, Task task, void* task_data) = nullptr;
   void* user_data = nullptr;
 };
-
-// The size of the calling thread's OpenMP team.
-using ThreadCount = int32_t (*)();
 
 struct Workload {
   int64_t items;
@@ -35,10 +31,10 @@ class Executor {
   Executor(int threads, HostParallelFor host) : threads_(threads), host_(host), pool_(threads) {}
 
   // Later work stays within `count`, and runs on the OpenMP runtime of its library if it can.
-  void UseOpenMp(ThreadCount count);
+  void UseOpenMp(ThreadCount count) { team_.Join(count); }
 
   // Those that the current call may use.
-  int threads() const;
+  int threads() const { return ThreadLimit::Within(team_.Within(threads_)); }
   int WorkersFor(int64_t nanoseconds) const { return WorkersWorthWaking(nanoseconds, threads()); }
   ScratchStore& scratch() { return scratch_; }
 
@@ -51,13 +47,9 @@ class Executor {
                        absl::FunctionRef<void(int pass, int64_t item, Arena scratch)> body);
 
  private:
-  // Calls `drain` with distinct workers below `workers`, and at least once.
-  void Spread(int workers, absl::FunctionRef<void(int)> drain);
-
   int threads_;
   HostParallelFor host_;
-  std::atomic<ThreadCount> team_size_{nullptr};
-  std::atomic<os::OpenMpParallel> openmp_{nullptr};  // Set after `team_size_`.
+  OpenMpTeam team_;
   ThreadPool pool_;
   ScratchStore scratch_;
 };
