@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <tuple>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/arithmetic.h"
 #include "core/numbers.h"
-#include "file/json.h"
 
 namespace kvs {
 namespace {
@@ -16,6 +16,7 @@ constexpr int64_t kLengthBytes = sizeof(uint64_t);
 constexpr int64_t kDataAlignment = 64;
 constexpr size_t kMostHeaderItems = 1 << 16;
 constexpr size_t kMostAxes = 8;
+constexpr size_t kDeepestForeign = 128;  // As in safetensors.
 constexpr const char* kMetadataKey = "__metadata__";
 
 Status AddMetadata(std::span<const JsonStep> path, JsonValue value, Metadata& metadata) {
@@ -48,6 +49,33 @@ Status AddTensorField(std::span<const JsonStep> path, JsonValue value,
   return OkStatus();
 }
 
+bool IsUnknownField(std::span<const JsonStep> path) {
+  return path.size() > 1 && path[1].key != "dtype" && path[1].key != "shape" &&
+         path[1].key != "data_offsets";
+}
+
+// Names the other kinds of file that tensors are often kept in.
+Status NotSafetensors(std::string_view start) {
+  constexpr std::pair<std::string_view, const char*> kKinds[] = {
+      {"PK\x03\x04", "a zip archive, such as NumPy's .npz or what torch.save writes"},
+      {"\x93NUMPY", "NumPy's .npy"},
+      {"\x80\x02\x8a", "a pickle"},
+      {"\x80\x04\x95", "a pickle"},
+      {"\x80\x05\x95", "a pickle"},
+      {"\x89HDF", "HDF5"},
+      {"GGUF", "GGUF"},
+      {"\x1f\x8b\x08", "compressed with gzip"},
+      {"version h", "a Git LFS pointer"}};
+  for (const auto& [magic, kind] : kKinds) {
+    if (start.starts_with(magic))
+      return Damaged("it is not a safetensors file, but %s: it begins with %s", kind,
+                     Quoted(start));
+  }
+  return Damaged("it is damaged or not a safetensors file: it begins with %s", Quoted(start));
+}
+
+}  // namespace
+
 Status CheckPlaces(const std::vector<TensorEntry>& tensors, int64_t data_bytes) {
   int64_t end = 0;
   for (const TensorEntry& tensor : tensors) {
@@ -62,8 +90,6 @@ Status CheckPlaces(const std::vector<TensorEntry>& tensors, int64_t data_bytes) 
                  end > data_bytes ? "it is cut short, or claims absurd sizes" : "it is too long",
                  end, data_bytes);
 }
-
-}  // namespace
 
 StatusOr<std::string> EncodeHeader(const Header& header) {
   std::string bytes = absl::StrCat(std::string(kLengthBytes, '\0'), "{\"", kMetadataKey, "\":{");
@@ -93,10 +119,9 @@ StatusOr<std::string> ReadHeaderBytes(const ByteSource& source) {
     return Damaged("it is %s", source.size() == 0 ? "empty" : "cut short within its header");
   KVS_TRY(source.Read(0, start));
   const auto length = LoadUnaligned<uint64_t>(start);
-  if (start[kLengthBytes] != '{') {
-    return Damaged("it is damaged or not a safetensors file: it begins with %s",
-                   Quoted({reinterpret_cast<const char*>(start), sizeof(start)}));
-  }
+  const uint8_t first = start[kLengthBytes];
+  if (first != '{' && (!absl::ascii_isspace(first) || length > kMaxHeaderBytes))
+    return NotSafetensors({reinterpret_cast<const char*>(start), sizeof(start)});
   if (length > kMaxHeaderBytes) {
     return Damaged("it is damaged: it claims an absurd header of %d bytes, and the limit is %d",
                    length, kMaxHeaderBytes);
@@ -110,17 +135,20 @@ StatusOr<std::string> ReadHeaderBytes(const ByteSource& source) {
   return bytes;
 }
 
-StatusOr<Header> ParseHeader(const std::string& bytes, int64_t file_bytes) {
+StatusOr<Header> ParseHeader(const std::string& bytes, int64_t file_bytes, JsonAuthor author) {
+  const bool foreign = author != JsonAuthor::kLibrary;
   Header header;
   const auto add = [&](std::span<const JsonStep> path, JsonValue value) {
-    if (path.empty()) return OkStatus();
+    if (path.empty())
+      return value == JsonValue(JsonMark::kObject) ? OkStatus() : Damaged("it is not an object");
     if (header.metadata.size() + header.tensors.size() > kMostHeaderItems)
       return Damaged("it has more than %d items", kMostHeaderItems);
-    return path[0].key == kMetadataKey ? AddMetadata(path, std::move(value), header.metadata)
-                                       : AddTensorField(path, std::move(value), header.tensors);
+    if (path[0].key == kMetadataKey) return AddMetadata(path, std::move(value), header.metadata);
+    if (foreign && IsUnknownField(path)) return OkStatus();
+    return AddTensorField(path, std::move(value), header.tensors);
   };
-  KVS_TRY(About("its header is damaged",
-                VisitJson(std::string_view(bytes).substr(kLengthBytes), 3, add)));
+  KVS_TRY(About("its header is damaged", VisitJson(std::string_view(bytes).substr(kLengthBytes),
+                                                   foreign ? kDeepestForeign : 3, add, author)));
   std::sort(header.tensors.begin(), header.tensors.end(), [](const auto& a, const auto& b) {
     return std::tie(a.begin, a.end) < std::tie(b.begin, b.end);
   });

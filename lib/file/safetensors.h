@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "file/json.h"
 #include "file/storage.h"
 
 namespace kvs {
@@ -33,8 +34,13 @@ struct Header {
 StatusOr<std::string> EncodeHeader(const Header& header);
 StatusOr<std::string> ReadHeaderBytes(const ByteSource& source);
 
-// Also checks that the tensors exactly fill the rest of the file. Shapes are left to the caller.
-StatusOr<Header> ParseHeader(const std::string& bytes, int64_t file_bytes);
+// Also calls CheckPlaces. Shapes are left to the caller. In a header that the library did not
+// write, a tensor's unknown fields are skipped, as safetensors skips them.
+StatusOr<Header> ParseHeader(const std::string& bytes, int64_t file_bytes,
+                             JsonAuthor author = JsonAuthor::kLibrary);
+
+// Checks that the tensors, in this order, exactly fill the bytes after the header.
+Status CheckPlaces(const std::vector<TensorEntry>& tensors, int64_t data_bytes);
 
 // Such as "F32 [256, 2]".
 std::string TypeAndShape(const TensorEntry& tensor);

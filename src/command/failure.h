@@ -22,6 +22,10 @@ template <class Error = std::runtime_error, class... Args>
   throw Error(absl::StrFormat(format, args...));
 }
 
+inline void Require(const Status& status) {
+  if (!status.ok()) Fail("%s", status.message());
+}
+
 inline void Complain(const std::string& message) {
   std::fprintf(stderr, "kvsift: %s\n", message.c_str());
 }

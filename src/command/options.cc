@@ -2,12 +2,15 @@
 
 #include <getopt.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "codec/format.h"
@@ -23,7 +26,7 @@ Commands:
   info            List the devices, instruction sets and kernels.
   inspect FILE    Describe a saved sequence or index, from its header.
   verify FILE...  Check every byte of saved sequences or indexes.
-  eval TRACE      Measure bytes, error and time for each format and budget, on one
+  eval TRACE      Measure bytes, error and time for each format and budget, on each
                   layer's queries, keys and values in a safetensors file.
   run TOOL ...    Run one of llama.cpp's tools with its KV cache in kvsift.
 
@@ -40,8 +43,10 @@ Options of eval:
   --steps N        Decode the last N queries (64).
   --scale X        Multiply scores by X (one over the root of the head size).
   --threads N      Use N threads (every processor).
-  --tensors Q,K,V  The tensors' names, if they are not like q, k and v.
-  --layout NAME    token-major or head-major, if the shapes allow both.
+  --tensors Q,K,V  The tensors' names, if they are not like q, k and v. A * stands for
+                   a layer's number.
+  --layout NAME    token-major, head-major or tokens-first, if the shapes allow several.
+  --padding VALUE  0 or 1, whichever marks padding in the trace's mask; or none.
   --head-dim N     The head size, if the last axis joins all heads.
 
 Options of run, which come before the tool:
@@ -71,6 +76,7 @@ enum Flag : int {
   kThreadsFlag,
   kTensorsFlag,
   kLayoutFlag,
+  kPaddingFlag,
   kHeadDimFlag
 };
 
@@ -86,6 +92,7 @@ constexpr option kFlags[] = {{"help", no_argument, nullptr, kHelpFlag},
                              {"threads", required_argument, nullptr, kThreadsFlag},
                              {"tensors", required_argument, nullptr, kTensorsFlag},
                              {"layout", required_argument, nullptr, kLayoutFlag},
+                             {"padding", required_argument, nullptr, kPaddingFlag},
                              {"head-dim", required_argument, nullptr, kHeadDimFlag},
                              {}};
 
@@ -99,6 +106,10 @@ constexpr option kRunFlags[] = {{"keys", required_argument, nullptr, kRunFlag},
 // What stands in for each of those flags, in their order.
 constexpr const char* kRunVariables[] = {"KVSIFT_KEYS", "KVSIFT_VALUES", "KVSIFT_BUDGET",
                                          "KVSIFT_PROFILE", "KVSIFT_GGML_PLUGIN"};
+
+// In the order of their enums.
+constexpr const char* kLayoutNames[] = {"token-major", "head-major", "tokens-first"};
+constexpr const char* kPaddingNames[] = {"0", "1", "none"};
 
 // A comma within fib(k,N) does not separate.
 std::vector<std::string> SplitList(const std::string& text) {
@@ -120,6 +131,13 @@ int64_t ParseCount(const char* flag, const std::string& text, int64_t most) {
   int64_t count = 0;
   if (absl::SimpleAtoi(text, &count) && count >= 1 && count <= most) return count;
   Fail<UsageError>("%s is %s; it must be a whole number from 1 to %d", flag, Quoted(text), most);
+}
+
+template <class Enum>
+Enum ParseChoice(const char* flag, const std::string& text, std::span<const char* const> names) {
+  const auto found = std::ranges::find(names, text);
+  if (found != names.end()) return static_cast<Enum>(found - names.begin());
+  Fail<UsageError>("%s is %s; it must be %s", flag, Quoted(text), absl::StrJoin(names, " or "));
 }
 
 Format ParseFormat(const char* subject, const std::string& text) {
@@ -175,10 +193,10 @@ void Apply(int flag, const std::string& value, Options& options) {
         Fail<UsageError>("--tensors is %s; it must be three names, as Q,K,V", Quoted(value));
       break;
     case kLayoutFlag:
-      options.layout =
-          value == NameOf(Layout::kHeadMajor) ? Layout::kHeadMajor : Layout::kTokenMajor;
-      if (value != NameOf(*options.layout))
-        Fail<UsageError>("--layout is %s; it must be token-major or head-major", Quoted(value));
+      options.layout = ParseChoice<Layout>("--layout", value, kLayoutNames);
+      break;
+    case kPaddingFlag:
+      options.padding = ParseChoice<Padding>("--padding", value, kPaddingNames);
       break;
     default:
       options.head_dim = ParseCount("--head-dim", value, 1024);
@@ -267,9 +285,7 @@ std::optional<std::string> Variable(const char* name) {
   return value;
 }
 
-const char* NameOf(Layout layout) {
-  return layout == Layout::kTokenMajor ? "token-major" : "head-major";
-}
+const char* NameOf(Layout layout) { return kLayoutNames[static_cast<int>(layout)]; }
 
 std::string Budget::name() const {
   if (dense()) return "dense";

@@ -8,7 +8,10 @@
 
 namespace kvs::command {
 
-enum class Layout : uint8_t { kTokenMajor, kHeadMajor };
+enum class Layout : uint8_t { kTokenMajor, kHeadMajor, kTokensFirst };
+
+// The value that marks padding in a mask; or that a trace has none.
+enum class Padding : uint8_t { kZero, kOne, kNone, kFind };
 
 const char* NameOf(Layout layout);
 
@@ -48,6 +51,7 @@ struct Options {
   std::string index = "fib1";
   std::vector<std::string> tensors;  // The names of Q, K and V, or none.
   std::optional<Layout> layout;
+  Padding padding = Padding::kFind;
   int64_t head_dim = 0;
   int64_t steps = 64;
   int64_t threads = 0;

@@ -4,102 +4,106 @@
 #include <cmath>
 
 #include "command/failure.h"
-#include "core/arithmetic.h"
-#include "core/numbers.h"
 
 namespace kvs::command {
 namespace {
 
-constexpr int64_t kReadBytes = 1 << 20;
-
-void Require(const Status& status) {
-  if (!status.ok()) Fail("%s", status.message());
-}
-
-template <class T>
-T ValueOf(StatusOr<T> result) {
-  Require(result.status());
-  return *std::move(result);
-}
-
-struct StoredType {
-  const char* name;
-  int64_t bytes;
-  float (*load)(const uint8_t*);
-};
-
-constexpr StoredType kStoredTypes[] = {
-    {"F32", 4, [](const uint8_t* at) { return LoadFloat(Type::kF32, at); }},
-    {"F16", 2, [](const uint8_t* at) { return LoadFloat(Type::kF16, at); }},
-    {"BF16", 2, [](const uint8_t* at) { return LoadFloat(Type::kBf16, at); }},
-    {"F64", 8, [](const uint8_t* at) { return static_cast<float>(LoadUnaligned<double>(at)); }}};
-
-// Also checks the shape against the bytes, so that no size is larger than the file.
-const StoredType& StoredTypeOf(const TensorEntry& tensor) {
-  const StoredType* type = std::ranges::find(kStoredTypes, tensor.dtype, &StoredType::name);
-  const std::string subject = Quoted(tensor.name, 80) + " is " + TypeAndShape(tensor);
-  if (type == std::end(kStoredTypes)) Fail("%s; it must be F32, F16, BF16 or F64", subject);
-  int64_t bytes = type->bytes;
-  for (const int64_t size : tensor.shape) bytes = SaturatingMul(bytes, size);
-  if (bytes != tensor.end - tensor.begin)
-    Fail("it is damaged: %s, but has %d bytes", subject, tensor.end - tensor.begin);
-  return *type;
-}
-
-TraceTensor ReadTraceTensor(const ByteSource& source, int64_t data, const TensorEntry& entry,
-                            const TraceShape& shape, Layout layout) {
-  const StoredType& type = StoredTypeOf(entry);
-  const int64_t vectors = shape.batch * shape.tokens * shape.heads;
-  const int64_t vector_bytes = shape.dim * type.bytes;
-  const int64_t run = std::max<int64_t>(kReadBytes / vector_bytes, 1);
-  TraceTensor tensor{entry.name, shape, std::vector<float>(vectors * shape.dim)};
-  std::vector<uint8_t> bytes;
-  for (int64_t vector = 0; vector < vectors; ++vector) {
-    if (vector % run == 0) {
-      bytes.resize(std::min(run, vectors - vector) * vector_bytes);
-      Require(source.Read(data + entry.begin + vector * vector_bytes, bytes));
-    }
-    const int64_t within = vector % (shape.tokens * shape.heads);
-    const int64_t token =
-        layout == Layout::kHeadMajor ? within % shape.tokens : within / shape.heads;
-    const int64_t head =
-        layout == Layout::kHeadMajor ? within / shape.tokens : within % shape.heads;
-    float* to = tensor.Row(vector / (shape.tokens * shape.heads), token) + head * shape.dim;
-    const uint8_t* from = &bytes[vector % run * vector_bytes];
-    for (int64_t channel = 0; channel < shape.dim; ++channel) {
-      to[channel] = type.load(from + channel * type.bytes);
-      if (!std::isfinite(to[channel])) {
-        Fail("%s is %g at token %d, head %d; values must be finite", Quoted(entry.name, 80),
-             to[channel], token, head);
-      }
-      tensor.largest = std::max(tensor.largest, std::fabs(to[channel]));
+// A layer's Q, K or V, in the file's order.
+class StoredTensor {
+ public:
+  StoredTensor(const TraceFile& file, const TraceLayer& layer, int role)
+      : name_(layer.tensors.qkv[role].name),
+        layout_(layer.axes.layout),
+        shape_(layer.axes.shapes[role]),
+        values_(file.Read(layer.tensors.qkv[role])) {
+    const std::optional<TensorEntry>& scale = layer.tensors.scales[role];
+    if (!scale) return;
+    scales_ = file.Read(*scale);
+    const int64_t count = std::ssize(scales_);
+    if (count != 1 && count != shape_.heads && count != std::ssize(values_) / shape_.dim) {
+      Fail("%s, but must have one scale for %s, one for each head, or one for each token's head",
+           Described(*scale), Quoted(name_, 80));
     }
   }
-  return tensor;
-}
 
-Trace TraceOf(const ByteSource& source, const Options& options) {
-  const std::string header_bytes = ValueOf(ReadHeaderBytes(source));
-  const Header header = ValueOf(ParseHeader(header_bytes, source.size()));
-  const Qkv<TensorEntry> entries = FindQkv(header.tensors, options);
-  for (const TensorEntry& entry : entries) StoredTypeOf(entry);
-  const TraceReading reading = ReadAxes(entries, options);
-  const auto read = [&](int role) {
-    return ReadTraceTensor(source, std::ssize(header_bytes), entries[role], reading.shapes[role],
-                           reading.layout);
-  };
-  return {reading.layout, read(0), read(1), read(2)};
-}
+  // Unmarks the tokens that hold anything but zeros. An empty `blank` has every token marked.
+  std::vector<bool> BlankTokens(int64_t sequence, std::vector<bool> blank = {}) const {
+    blank.resize(shape_.tokens, true);
+    for (int64_t token = 0; token < shape_.tokens; ++token) {
+      for (int64_t head = 0; head < shape_.heads && blank[token]; ++head) {
+        blank[token] = std::ranges::all_of(Vector(shape_.VectorAt(layout_, sequence, token, head)),
+                                           [](float value) { return value == 0; });
+      }
+    }
+    return blank;
+  }
+
+  TraceRows Gather(int64_t sequence, std::span<const int64_t> tokens) const {
+    TraceRows rows{std::ssize(tokens), shape_.heads, shape_.dim, {}};
+    rows.values.reserve(rows.tokens * rows.heads * rows.dim);
+    for (const int64_t token : tokens) {
+      for (int64_t head = 0; head < shape_.heads; ++head) {
+        const int64_t at = shape_.VectorAt(layout_, sequence, token, head);
+        const float scale =
+            scales_[std::ssize(scales_) == shape_.heads ? head : at % scales_.size()];
+        for (const float stored : Vector(at)) {
+          const float value = rows.values.emplace_back(stored * scale);
+          if (!std::isfinite(value)) {
+            Fail("%s is %g at token %d, head %d; values must be finite", Quoted(name_, 80), value,
+                 token, head);
+          }
+          rows.largest = std::max(rows.largest, std::fabs(value));
+        }
+      }
+    }
+    return rows;
+  }
+
+ private:
+  std::span<const float> Vector(int64_t at) const {
+    return std::span(values_).subspan(at * shape_.dim, shape_.dim);
+  }
+
+  std::string name_;
+  Layout layout_;
+  TraceShape shape_;
+  std::vector<float> values_;
+  std::vector<float> scales_{1};
+};
 
 }  // namespace
 
-Trace ReadTrace(const Options& options) {
-  const ByteSource source = ValueOf(ByteSource::Open(options.files[0].c_str()));
-  try {
-    return TraceOf(source, options);
-  } catch (const std::runtime_error& error) {
-    Fail("%s: %s", source.subject(), error.what());
+Trace::Trace(const ByteSource& source, const Options& options) : options_(options), file_(source) {
+  FoundLayers found = FindLayers(file_.tensors(), options);
+  note_ = found.note;
+  for (LayerTensors& tensors : found.layers) {
+    const TraceReading axes =
+        ReadAxes(tensors.qkv, file_.layout() ? file_.layout() : options.layout, options.head_dim);
+    PaddingHints padding(file_, tensors, axes.shapes[1], options.padding);
+    layers_.push_back({std::move(tensors), axes, std::move(padding)});
   }
+}
+
+std::vector<TraceSequence> Trace::Read(const TraceLayer& layer) const {
+  const StoredTensor q(file_, layer, 0);
+  const StoredTensor k(file_, layer, 1);
+  const StoredTensor v(file_, layer, 2);
+  std::vector<TraceSequence> sequences;
+  for (int64_t sequence = 0; sequence < layer.axes.shapes[0].batch; ++sequence) {
+    const RealTokens real = layer.padding.Find(sequence, q.BlankTokens(sequence),
+                                               v.BlankTokens(sequence, k.BlankTokens(sequence)));
+    if (real.queries.empty()) continue;
+    const int64_t steps = std::min(options_.steps, std::ssize(real.queries));
+    sequences.push_back({q.Gather(sequence, std::span(real.queries).last(steps)),
+                         k.Gather(sequence, real.keys), v.Gather(sequence, real.keys)});
+  }
+  if (sequences.empty()) {
+    Fail(
+        "every query in %s is of padding, or of keys and values that are all 0; give --padding "
+        "none if those are real tokens",
+        Quoted(layer.tensors.qkv[0].name, 80));
+  }
+  return sequences;
 }
 
 }  // namespace kvs::command

@@ -1,30 +1,53 @@
-// One layer's queries, keys and values, from a user's safetensors file.
+// A user's queries, keys and values, layer by layer.
 #pragma once
 
 #include <vector>
 
+#include "command/trace_file.h"
+#include "command/trace_padding.h"
 #include "command/trace_shape.h"
 
 namespace kvs::command {
 
-struct TraceTensor {
-  float* Row(int64_t sequence, int64_t token) {
-    return &values[(sequence * shape.tokens + token) * shape.heads * shape.dim];
-  }
+struct TraceRows {
+  float* Row(int64_t token) { return &values[token * heads * dim]; }
 
-  std::string name;
-  TraceShape shape;
-  std::vector<float> values;  // [batch, tokens, heads, dim]
+  int64_t tokens = 0;
+  int64_t heads = 0;
+  int64_t dim = 0;
+  std::vector<float> values;  // [tokens, heads, dim]
   float largest = 0;          // In magnitude.
 };
 
-struct Trace {
-  Layout layout;
-  TraceTensor queries;  // Those of the last tokens.
-  TraceTensor keys;
-  TraceTensor values;
+// Without its padding.
+struct TraceSequence {
+  TraceRows queries;  // Those of the last tokens: at least one, and at most the options' steps.
+  TraceRows keys;
+  TraceRows values;
 };
 
-Trace ReadTrace(const Options& options);
+struct TraceLayer {
+  LayerTensors tensors;
+  TraceReading axes;
+  PaddingHints padding;
+};
+
+class Trace {
+ public:
+  // Settles how every layer is to be read, or throws.
+  Trace(const ByteSource& source, const Options& options);
+
+  const std::vector<TraceLayer>& layers() const { return layers_; }
+  const std::string& note() const { return note_; }
+
+  // At least one. A sequence with no real query is left out.
+  std::vector<TraceSequence> Read(const TraceLayer& layer) const;
+
+ private:
+  const Options& options_;
+  TraceFile file_;
+  std::vector<TraceLayer> layers_;
+  std::string note_;
+};
 
 }  // namespace kvs::command

@@ -2,47 +2,55 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "command/failure.h"
+#include "command/trace_file.h"
 
 namespace kvs::command {
 namespace {
 
-// If both layouts fit, the one that implies more heads than this is rejected.
-constexpr int64_t kMostLikelyHeads = 256;
-// A single head wider than this is probably several heads flattened together.
+// Of several layouts that fit, one that implies more heads or sequences than this is rejected.
+constexpr int64_t kMostLikelyCount = 256;
+// A head wider than this may well be several heads flattened together.
 constexpr int64_t kLargestLikelyHead = 256;
 
-constexpr const char* kRoleWords[3][3] = {
-    {"q", "query", "queries"}, {"k", "key", "keys"}, {"v", "value", "values"}};
-
-bool NamesRole(const std::string& name, int role) {
-  const std::vector<std::string> words =
-      absl::StrSplit(absl::AsciiStrToLower(name), absl::ByAnyChar("._-/: "));
-  return std::ranges::find_first_of(words, kRoleWords[role]) != words.end();
-}
-
-std::string NameList(const std::vector<TensorEntry>& tensors) {
-  constexpr size_t kMostListed = 8;
-  std::vector<std::string> names;
-  for (const TensorEntry& tensor : std::span(tensors).first(std::min(tensors.size(), kMostListed)))
-    names.push_back(Quoted(tensor.name, 80));
-  if (tensors.size() > kMostListed) names.emplace_back("...");
-  return names.empty() ? "none" : absl::StrJoin(names, ", ");
-}
-
-TraceShape ShapeAs(const TensorEntry& tensor, Layout layout, bool joined, int64_t head_dim) {
+// `joined_heads` is 0 unless the last axis holds several.
+TraceShape ShapeAs(const TensorEntry& tensor, Layout layout, int64_t joined_heads) {
   std::vector<int64_t> sizes = tensor.shape;
-  if (joined) {
-    sizes.back() /= head_dim;
-    sizes.push_back(head_dim);
+  if (joined_heads > 0) {
+    sizes.back() /= joined_heads;
+    sizes.insert(sizes.end() - 1, joined_heads);
   }
   if (sizes.size() == 2) return {1, sizes[0], 1, sizes[1]};
-  if (sizes.size() == 3) sizes.insert(sizes.begin(), 1);
+  if (sizes.size() == 3) sizes.insert(sizes.begin() + (layout == Layout::kTokensFirst ? 1 : 0), 1);
   if (layout == Layout::kHeadMajor) std::swap(sizes[1], sizes[2]);
+  if (layout == Layout::kTokensFirst) std::swap(sizes[0], sizes[1]);
   return {sizes[0], sizes[1], sizes[2], sizes[3]};
+}
+
+// Values have as many heads as keys, but may be of another size.
+Qkv<int64_t> JoinedHeads(const Qkv<TensorEntry>& tensors, int64_t head_dim) {
+  const int64_t q_width = tensors[0].shape.back();
+  const int64_t k_width = tensors[1].shape.back();
+  if (head_dim == 0 || (q_width == head_dim && k_width == head_dim)) return {};
+  const Qkv<int64_t> heads{q_width / head_dim, k_width / head_dim, k_width / head_dim};
+  for (int role = 0; role < 3; ++role) {
+    const TensorEntry& tensor = tensors[role];
+    if (tensor.shape.size() > 3 || tensor.shape.back() % (role < 2 ? head_dim : heads[2]) != 0)
+      Fail("%s, which is not heads of --head-dim %d, joined", Described(tensor), head_dim);
+  }
+  return heads;
+}
+
+std::vector<Layout> PossibleLayouts(const TensorEntry& keys, bool joined,
+                                    std::optional<Layout> given) {
+  const size_t axes = keys.shape.size() + (joined ? 1 : 0);
+  const bool may_be_head_major = !joined && axes > 2;
+  if (given && (given != Layout::kHeadMajor || may_be_head_major)) return {*given};
+  std::vector<Layout> layouts{Layout::kTokenMajor};
+  if (may_be_head_major) layouts.push_back(Layout::kHeadMajor);
+  if (axes == 4 && keys.shape[0] > kMostLikelyCount) layouts.push_back(Layout::kTokensFirst);
+  return layouts;
 }
 
 // Says why attention cannot have these shapes, or nothing.
@@ -59,82 +67,65 @@ std::string ShapeError(const Qkv<TraceShape>& shapes) {
   return "";
 }
 
-TraceReading ChooseLayout(const TraceReading& by_token, const TraceReading& by_head,
-                          const std::string& subject) {
-  const std::string token_misfit = ShapeError(by_token.shapes);
-  const std::string head_misfit = ShapeError(by_head.shapes);
-  if (!token_misfit.empty() && token_misfit == head_misfit) Fail("%s: %s", subject, token_misfit);
-  if (!token_misfit.empty() && !head_misfit.empty())
-    Fail("%s: as token-major, %s; as head-major, %s", subject, token_misfit, head_misfit);
-  if (token_misfit.empty() != head_misfit.empty()) return token_misfit.empty() ? by_token : by_head;
-  const bool token_likely = by_token.shapes[0].heads <= kMostLikelyHeads;
-  const bool head_likely = by_head.shapes[0].heads <= kMostLikelyHeads;
-  if (token_likely != head_likely) return token_likely ? by_token : by_head;
-  const TraceShape& k = by_token.shapes[1];
-  Fail(
-      "%s: the layout is ambiguous; give --layout token-major if K has %d tokens of %d heads, or "
-      "--layout head-major if it has %d heads of %d tokens",
-      subject, k.tokens, k.heads, k.tokens, k.heads);
+void KeepThoseThatFit(std::vector<TraceReading>& readings, const std::string& subject) {
+  const std::string first = ShapeError(readings[0].shapes);
+  std::vector<std::string> misfits;
+  bool alike = true;
+  for (const TraceReading& reading : readings) {
+    const std::string misfit = ShapeError(reading.shapes);
+    misfits.push_back(absl::StrFormat("as %s, %s", NameOf(reading.layout), misfit));
+    alike &= misfit == first;
+  }
+  std::erase_if(readings, [](const TraceReading& own) { return !ShapeError(own.shapes).empty(); });
+  if (readings.empty())
+    Fail("%s: %s", subject, alike && misfits.size() > 1 ? first : absl::StrJoin(misfits, "; "));
+}
+
+TraceReading ChooseLayout(std::vector<TraceReading> readings, const std::string& subject) {
+  KeepThoseThatFit(readings, subject);
+  for (const auto count : {&TraceShape::heads, &TraceShape::batch}) {
+    const auto unlikely = [&](const TraceReading& reading) {
+      return reading.shapes[0].*count > kMostLikelyCount;
+    };
+    if (!std::ranges::all_of(readings, unlikely)) std::erase_if(readings, unlikely);
+  }
+  if (readings.size() == 1) return readings[0];
+  std::vector<std::string> choices;
+  for (const auto& [layout, shapes] : readings) {
+    choices.push_back(absl::StrFormat("--layout %s if K has %d tokens of %d heads", NameOf(layout),
+                                      shapes[1].tokens, shapes[1].heads));
+  }
+  Fail("%s: the layout is ambiguous; give %s", subject, absl::StrJoin(choices, ", or "));
 }
 
 }  // namespace
 
-Qkv<TensorEntry> FindQkv(const std::vector<TensorEntry>& tensors, const Options& options) {
-  Qkv<TensorEntry> chosen;
-  for (int role = 0; role < 3; ++role) {
-    std::vector<TensorEntry> found;
-    std::ranges::copy_if(tensors, std::back_inserter(found), [&](const TensorEntry& tensor) {
-      return options.tensors.empty() ? tensor.shape.size() > 1 && NamesRole(tensor.name, role)
-                                     : tensor.name == options.tensors[role];
-    });
-    if (found.size() > 1) {
-      Fail("which tensor holds the %s is ambiguous: %s; choose with --tensors Q,K,V",
-           kRoleWords[role][2], NameList(found));
-    }
-    if (found.empty()) {
-      Fail("it has no tensor %s for the %s; it has %s; choose with --tensors Q,K,V",
-           Quoted(options.tensors.empty() ? kRoleWords[role][0] : options.tensors[role]),
-           kRoleWords[role][2], NameList(tensors));
-    }
-    chosen[role] = found[0];
-  }
-  return chosen;
-}
-
-TraceReading ReadAxes(const Qkv<TensorEntry>& tensors, const Options& options) {
+TraceReading ReadAxes(const Qkv<TensorEntry>& tensors, std::optional<Layout> layout,
+                      int64_t head_dim) {
   std::vector<std::string> parts;
-  bool joined = false;
-  bool has_heads_axis = false;
   for (const TensorEntry& tensor : tensors) {
-    parts.push_back(Quoted(tensor.name, 80) + " is " + TypeAndShape(tensor));
-    if (tensor.shape.size() < 2 || tensor.shape.size() > 4 || tensor.begin == tensor.end)
-      Fail("%s, but must have 2 to 4 axes, none of them empty", parts.back());
-    joined |= options.head_dim > 0 && tensor.shape.back() != options.head_dim;
-    has_heads_axis |= tensor.shape.size() > 2;
+    parts.push_back(Described(tensor));
+    if (tensor.shape.size() < 2 || tensor.shape.size() > 4 || tensor.begin == tensor.end) {
+      Fail("%s, but must have 2 to 4 axes, none of them empty, or 5 if all three stack the layers",
+           parts.back());
+    }
   }
   const std::string subject = absl::StrJoin(parts, ", ");
-  TraceReading by_token{Layout::kTokenMajor, {}};
-  TraceReading by_head{Layout::kHeadMajor, {}};
-  for (int role = 0; role < 3; ++role) {
-    const TensorEntry& tensor = tensors[role];
-    if (joined && (tensor.shape.size() > 3 || tensor.shape.back() % options.head_dim != 0))
-      Fail("%s, which is not heads of --head-dim %d, joined", parts[role], options.head_dim);
-    by_token.shapes[role] = ShapeAs(tensor, Layout::kTokenMajor, joined, options.head_dim);
-    by_head.shapes[role] = ShapeAs(tensor, Layout::kHeadMajor, joined, options.head_dim);
+  const Qkv<int64_t> joined = JoinedHeads(tensors, head_dim);
+  std::vector<TraceReading> readings;
+  for (const Layout possible : PossibleLayouts(tensors[1], joined[1] > 0, layout)) {
+    TraceReading& reading = readings.emplace_back(TraceReading{possible, {}});
+    for (int role = 0; role < 3; ++role)
+      reading.shapes[role] = ShapeAs(tensors[role], possible, joined[role]);
   }
-  const std::optional<Layout> known =
-      joined || !has_heads_axis ? Layout::kTokenMajor : options.layout;
-  const TraceReading reading = !known ? ChooseLayout(by_token, by_head, subject)
-                               : known == Layout::kHeadMajor ? by_head
-                                                             : by_token;
-  if (const std::string misfit = ShapeError(reading.shapes); !misfit.empty())
-    Fail("%s: as %s, %s", subject, NameOf(reading.layout), misfit);
-  const TraceShape& q = reading.shapes[0];
-  if (options.head_dim == 0 && tensors[0].shape.size() < 4 && q.heads == 1 &&
-      q.dim > kLargestLikelyHead) {
+  // Joined heads would leave a batch axis, of one size in Q and K, where this has their heads.
+  const auto may_be_joined = [&](const TraceReading& reading) {
+    const auto& [q, k, v] = reading.shapes;
+    return ShapeError(reading.shapes).empty() && q.heads == k.heads && q.dim > kLargestLikelyHead;
+  };
+  if (head_dim == 0 && tensors[0].shape.size() < 4 && std::ranges::any_of(readings, may_be_joined))
     Fail("%s: the last axis is ambiguous, as one head or several joined; give --head-dim", subject);
-  }
-  return reading;
+  return ChooseLayout(std::move(readings), subject);
 }
 
 }  // namespace kvs::command

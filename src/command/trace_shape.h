@@ -1,18 +1,20 @@
-// Works out which of a trace's tensors are Q, K and V, and what their axes mean.
+// Works out what the axes of a layer's Q, K and V mean.
 #pragma once
 
-#include <array>
-#include <vector>
+#include <optional>
 
-#include "command/options.h"
-#include "file/safetensors.h"
+#include "command/trace_names.h"
 
 namespace kvs::command {
 
-template <class T>
-using Qkv = std::array<T, 3>;
-
 struct TraceShape {
+  // Counts the vectors of `dim` values before this one in the file.
+  int64_t VectorAt(Layout layout, int64_t sequence, int64_t token, int64_t head) const {
+    if (layout == Layout::kHeadMajor) return (sequence * heads + head) * tokens + token;
+    if (layout == Layout::kTokensFirst) return (token * batch + sequence) * heads + head;
+    return (sequence * tokens + token) * heads + head;
+  }
+
   int64_t batch;
   int64_t tokens;
   int64_t heads;
@@ -24,8 +26,8 @@ struct TraceReading {
   Qkv<TraceShape> shapes;
 };
 
-// Each throws, naming the option that would settle it, if there is not exactly one answer.
-Qkv<TensorEntry> FindQkv(const std::vector<TensorEntry>& tensors, const Options& options);
-TraceReading ReadAxes(const Qkv<TensorEntry>& tensors, const Options& options);
+// Throws, naming the option that would settle it, if there is not exactly one answer.
+TraceReading ReadAxes(const Qkv<TensorEntry>& tensors, std::optional<Layout> layout,
+                      int64_t head_dim);
 
 }  // namespace kvs::command
