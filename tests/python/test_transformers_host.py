@@ -23,8 +23,10 @@ def test_the_default_pool_stays_within_the_hosts_limits():
         torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize("action", ["forward", "crop"])
-def test_after_an_interrupt_the_cache_is_right_or_says_that_it_is_not(action):
+@pytest.mark.parametrize(
+    ("action", "files"), [("forward", "transformers._forward"), ("crop", "transformers._cache")]
+)
+def test_after_an_interrupt_the_cache_is_right_or_says_that_it_is_not(action, files):
     (ids, mask), runner, start = prompt(8), model("llama"), cache_for("llama")
     expected = logits_in_steps(runner, ids, mask, [8], cache_for("llama"))[:, -1]
     logits_in_steps(runner, ids, mask, [6], start)
@@ -37,7 +39,7 @@ def test_after_an_interrupt_the_cache_is_right_or_says_that_it_is_not(action):
             logits_in_steps(runner, ids, mask, [7], caches[0])
 
     right = 0
-    for _ in each_interruption(run, "kvsift.transformers._cache"):
+    for _ in each_interruption(run, files):
         with contextlib.suppress(kvsift.Error):
             logits = logits_in_steps(runner, ids, mask, [8], caches[0])[:, -1]
             torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)

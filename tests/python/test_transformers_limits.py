@@ -141,7 +141,9 @@ def test_a_crop_past_what_a_window_kept_changes_no_row():
         ("llama", {"budget": 0.05, "rule": "best"}, "rule is 'best'"),
         ("llama", {"keys": "fib7"}, "fib7"),
         ("t5", {}, "encoder-decoder"),
-        ("qwen3_next", {}, "linear_attention"),
+        ("minimax", {}, "their own class of cache"),
+        ("qwen3_next", {"prefix_bytes": 1}, "prefix_bytes in a model with a recurrent state"),
+        ("llama", {"shift_at": 100}, "shift_at is 100"),
         ("mamba", {}, "no attention heads"),
     ],
 )

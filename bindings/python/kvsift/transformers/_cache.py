@@ -1,86 +1,67 @@
 """A transformers cache whose keys and values live in kvsift."""
 
+import collections
 import copy
-import dataclasses
-from typing import Any
+import json
+from typing import Any, NoReturn
 
 import torch
 import transformers
-from transformers.cache_utils import CacheLayerMixin
 
 import kvsift
 from kvsift import Code, Error, _arguments
+from kvsift._file import Path
 from kvsift._sparse import Sampling
+from kvsift.transformers import _files, _identity
+from kvsift.transformers._forward import ForwardCache
 from kvsift.transformers._handles import handle_for
-from kvsift.transformers._heap import trim_after
-from kvsift.transformers._mask import Mask
-from kvsift.transformers._opaque import Opaque, unsupported
-from kvsift.transformers._pools import Pools, describe_layers
-from kvsift.transformers._rows import Rows
+from kvsift.transformers._latent import keep_latents_of
+from kvsift.transformers._layers import (
+    STATE_IN_MODEL,
+    PagedLayer,
+    keeps_state,
+    likely_shape,
+    make_layers,
+    pad_channels,
+    padded,
+    shared_windows,
+)
+from kvsift.transformers._opaque import unsupported
+from kvsift.transformers._pools import Pools
+from kvsift.transformers._rope import Turn, depends_on_length, find_turns
+from kvsift.transformers._rows import real_up_to, without
 from kvsift.transformers._settings import (
     Budget,
     PerLayer,
     ProfileSource,
+    Shape,
     check_shape,
     layer_settings,
     read_profile,
 )
-from kvsift.transformers._step import Step, custom_step, described_step
+from kvsift.transformers._storage import Storage
+
+PAGE_TOKENS = 64
 
 
-@dataclasses.dataclass(eq=False)
-class NewStates(Opaque):
-    """A step's keys or values, on their way from Cache.update() to kvsift's attention."""
-
-    cache: "Cache"
-    layer: int
-    states: torch.Tensor  # [batch, kv_heads, tokens, dim]
-
-    misuse = (
-        'only kvsift can read a kvsift cache: load the model with attn_implementation="kvsift". '
-        "A model that changes its keys or values after caching them is not supported"
-    )
+def _refuse_change(*_: object) -> NoReturn:
+    raise unsupported("replacing its cache's pool or sequences; use Cache.load() or store()")
 
 
-class _Layer(CacheLayerMixin):
-    """Answers transformers' questions about one layer. It holds no tensor."""
+class _Sequences(list[kvsift.Sequence]):
+    """Changing this list would not change the cache."""
 
-    is_croppable = True
-    supports_early_init = False
-
-    def __init__(self, window: int | None) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.window = window
-        self.is_sliding = window is not None
-        self.length = 0  # Padding included.
-
-    def lazy_initialization(self, *states: Any, **options: Any) -> None:
-        raise unsupported("writing to one layer of its cache, which only a forward pass can fill")
-
-    update = lazy_initialization  # type: ignore[assignment]
-
-    def _refuse_tensor(self, states: object) -> None:
-        if states is not None:  # The base class starts with None.
-            raise unsupported("assigning to the keys or values of a layer of its cache")
-
-    keys = values = property(lambda _: None, _refuse_tensor)
-
-    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        return self.length + query_length, 0
-
-    def get_seq_length(self) -> int:
-        return self.length
-
-    def get_max_length(self) -> int:
-        return -1
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_change
+    append = clear = extend = insert = pop = remove = reverse = _refuse_change
 
 
-class Cache(transformers.Cache):
+class Cache(ForwardCache):
     """Pass it as `past_key_values` to a model loaded with attn_implementation="kvsift".
 
     Args:
         config: The model's configuration.
-        keys, values: Their formats, or a list with one for each layer; "fib4" by default.
+        keys, values: Their formats, or a list with one for each layer; "fib4" by default. MLA's
+            latents have the keys' format.
         budget: As in Sequence.attend(): a count or a share, or a list with one for each layer.
             None attends to every token. So does a step of more than 16 tokens, such as a prefill.
         profile: A kvsift.Profile or its path, which gives whichever of those three is None.
@@ -90,19 +71,18 @@ class Cache(transformers.Cache):
         precision: What a prompt is multiplied in: "int8" or None, as in kvsift.attention(). By
             default, "int8" in layers whose keys or values have 4 bits or fewer.
         keep_reports: Fills `reports`.
+        prefix_bytes: generate() keeps this many bytes of earlier prompts, and starts from the
+            longest that matches. By default it reuses only what the cache now holds.
+        shift_at, shift_keep: Rather than pass `shift_at` tokens, generate() keeps the first
+            `shift_keep` and drops half of the rest; see shift().
         options: Those of kvsift.Cache, such as `context`, `max_tokens` or `max_rollback`. The
-            context follows the model's device, and `recent_format`
-            the model's type. By default the budget is kvsift.host_memory(), which is committed only
-            on use; on a GPU, it holds the model's longest context for each row, within 80% of what
-            is free at the first step.
+            context follows the model's device, and `recent_format` its type. By default the budget
+            is kvsift.host_memory(), which is committed only on use; on a GPU, it holds the model's
+            longest context for each row, within 80% of what is free at the first step.
 
     Attributes:
-        pool: The kvsift.Cache, which copies of this object share.
-        sequences: A kvsift.Sequence for each row of the batch. Padding is not stored.
         reports: By layer with a budget, the batch's kvsift.Report from the last step.
     """
-
-    layers: list[Any]
 
     def __init__(
         self,
@@ -118,249 +98,372 @@ class Cache(transformers.Cache):
         seed: int = 0,
         precision: str | None = "auto",
         keep_reports: bool = False,
+        prefix_bytes: int = 0,
+        shift_at: int | None = None,
+        shift_keep: int = PAGE_TOKENS,
         **options: Any,
     ) -> None:
         if not isinstance(config, transformers.PreTrainedConfig):
             raise _arguments.wrong_type("config", config, "a model's configuration")
-        layers = describe_layers(config)
-        profile = read_profile(profile, config.name_or_path or "", len(layers))
-        settings = layer_settings(len(layers), profile, keys, values, budget, precision)
-        if profile is not None:
-            for number, layer in enumerate(layers):
-                check_shape(profile, number, layer)
-        self._budgets = [own.budget for own in settings]
-        self._sampling: dict[str, Any] = {
-            "seed": seed,
-            "rule": rule,
-            "always_sparse": always_sparse,
-        }
-        Sampling(1, report=False, **self._sampling)  # Refuses bad options now, not in a step.
-        self._keep_reports = _arguments.boolean("keep_reports", keep_reports)
-        if any(self._budgets) and not index:
-            raise Error(f"index is {index!r}, but a budget needs one")
-        layers = [
-            dataclasses.replace(
-                layer, keys=own.keys, values=own.values, index=index if own.budget else None
+        layers = make_layers(config)
+        text: Any = config.get_text_config(decoder=True)
+        count = max(len(layers), text.num_hidden_layers)
+        profile = read_profile(profile, config.name_or_path, count)
+        settings = layer_settings(count, profile, keys, values, budget, index, precision)
+        sampling: dict[str, Any] = {"seed": seed, "rule": rule, "always_sparse": always_sparse}
+        Sampling(1, report=False, **sampling)  # Refuses bad options now, not in a step.
+        self._config = config
+        self._prefix_bytes = _arguments.integer("prefix_bytes", prefix_bytes, 0)
+        self._shift_keep = whole_pages(_arguments.integer("shift_keep", shift_keep, 0))
+        least = self._shift_keep + 2 * PAGE_TOKENS
+        self._shift_at = (
+            None if shift_at is None else _arguments.integer("shift_at", shift_at, least)
+        )
+        stateful = [number for number, layer in enumerate(layers) if keeps_state(layer)]
+        if self._prefix_bytes and (stateful or depends_on_length(config)):
+            raise unsupported(
+                "prefix_bytes in a model with a recurrent state or an indexer, or whose keys "
+                "depend on the length of the context"
             )
-            for layer, own in zip(layers, settings, strict=True)
-        ]
-        super().__init__(layers=[_Layer(layer.window) for layer in layers])
-        self._pools = Pools(config, layers, {"seed": seed} | options)
-        self.pool = self._pools.provisional()
-        self._precisions = [own.precision for own in settings]
-        self._handle = handle_for(self)  # For torch.compile.
-        self._device: torch.device | None = None
-        self.sequences: list[kvsift.Sequence] = []
-        self.reports: dict[int, kvsift.Report] = {}
-        self._real: torch.Tensor | None = None  # Step.real of the last step; never written to.
-        # True while the sequences may be longer than the layers say, as after an interrupted call.
-        self._rows_may_be_ahead = False
-        self._unattended: int | None = None  # The layer whose NewStates attention has yet to get.
-        self._gpu_fault: str | None = None  # What the GPU reported since the last reset().
+
+        planned = {}
+        for number, layer in enumerate(layers):
+            shape = None
+            if isinstance(layer, PagedLayer):
+                shape, layer.settings = likely_shape(text, number), settings[number]
+                planned[number] = layer.settings.layer(shape, layer.window)
+            # Windowed layers often have shapes of their own, so those are checked when they run.
+            if profile is not None and (shape is None or layer.window is None):
+                check_shape(profile, number, shape)
+        pools = Pools(getattr(text, "max_position_embeddings", None), {"seed": seed} | options)
+        storage = Storage(pools, planned, shared_windows(layers, count))
+        keep_reports = _arguments.boolean("keep_reports", keep_reports)
+        super().__init__(layers, storage, profile, sampling, keep_reports)
+        if any(layer.values_in_keys for layer in planned.values()):
+            keep_latents_of(text)
+        self._blank_states = {number: _copied(layers[number]) for number in stateful}
+        self._published_by: str | None = None  # The fingerprint of the stored prefixes' model.
+        self._options = (
+            sampling
+            | options
+            | {  # What load() makes it with.
+                "keys": [own.keys for own in settings],
+                "values": [own.values for own in settings],
+                "budget": [own.budget for own in settings],
+                "index": index,
+                "precision": precision,
+                "keep_reports": keep_reports,
+                "prefix_bytes": prefix_bytes,
+                "shift_at": shift_at,
+                "shift_keep": shift_keep,
+                "context": None,
+            }
+        )
+
+    def _clear(self) -> None:
+        super()._clear()
+        # [batch, first positions], as generate() gave them; -1 is padding.
+        self._ids: torch.Tensor | None = None
+        self._skipped = 0  # The tokens that generate() has dropped after the first `shift_keep`.
+        self._is_shifted = False
+
+    pool = property(
+        lambda self: self._storage.pool,
+        _refuse_change,
+        doc="The kvsift.Cache, which copies share. It has only the layers that store keys.",
+    )
+    sequences = property(
+        lambda self: _Sequences(self._storage.sequences),
+        _refuse_change,
+        doc="A kvsift.Sequence for each row of the batch. Padding is not stored.",
+    )
 
     @property
     def bytes_used(self) -> int:
         """Bytes in the pool's pages, those of copies included."""
-        return self.pool.bytes_used
+        return self._storage.pool.bytes_used
 
     @property
     def batch_size(self) -> int:
-        return len(self.sequences) or -1
+        return len(self._storage.sequences) or -1
 
     @property
     def is_initialized(self) -> bool:
-        return self.get_seq_length() > 0
+        return self._length > 0
 
-    def update(
-        self,
-        key_states: torch.Tensor,
-        value_states: torch.Tensor,
-        layer_idx: int,
-        *arguments: Any,
-        **options: Any,
-    ) -> tuple[Any, Any]:
-        """Passes a model's new keys and values to attention, which reads and then stores them.
+    def describe(self) -> kvsift.Profile:
+        """Gives each layer's shape, formats and share of tokens; shapes are sure after a pass."""
+        layers: list[kvsift.ProfileLayer | None] = [None] * len(self._options["keys"])
+        for number in range(len(layers)):
+            if shape := self._storage.shape(number):
+                layers[number] = self.layers[number].settings.profile_layer(shape)
+        return kvsift.Profile(layers, model=self._config.name_or_path or None)
 
-        Only a forward pass can fill the cache. If attention never gets them, the next call raises.
+    def store(self, key_states: torch.Tensor, value_states: torch.Tensor, layer_idx: int) -> None:
+        """Appends `[batch, kv_heads, tokens, dim]` keys and values that were computed elsewhere.
+
+        They are what a stock cache's layer holds. Give every layer the same tokens.
         """
-        lost, self._unattended = self._unattended, None
-        if lost is not None:
-            raise unsupported(
-                f"filling its cache through update(): the keys last given for layer {lost} never "
-                "reached kvsift's attention, so they were not stored. Run the model on those tokens"
-            )
-        if not 0 <= layer_idx < len(self.layers):
-            raise Error(f"the model has a layer {layer_idx}, which the cache's config lacks")
-        self._unattended = layer_idx
-        return NewStates(self, layer_idx, key_states), NewStates(self, layer_idx, value_states)
-
-    def _attend(
-        self,
-        layer: int,
-        q: torch.Tensor,
-        k: torch.Tensor,
-        v: torch.Tensor,
-        mask: Mask | torch.Tensor | None,
-        **how: Any,
-    ) -> torch.Tensor:
-        """Takes [batch, heads, tokens, dim] and returns [batch, tokens, heads, dim]."""
-        batch, _, tokens, _ = q.shape
-        if layer == 0 and not self.is_initialized:
-            self._start(batch, k)
-        elif self._device not in (None, q.device):
-            raise unsupported(f"one cache on two devices, {self._device} and {q.device}")
-        elif layer == 0 and q.is_cuda:
-            self._check_gpu()
-        step = self._step(layer, batch, tokens, mask)
-        how |= step.masking
-        rows = Rows(batch, tokens, None if step.real is None else step.real[:, step.first_query :])
-        if layer == 0:
-            if self._rows_may_be_ahead:
-                _truncate(self.sequences, self._real, self.get_seq_length())
-            self._rows_may_be_ahead = True
-            # So that an exhausted budget stops the step before any layer has changed.
-            self.pool.reserve(self.sequences, rows.counts)
-        packed = rows.pack(q), rows.pack(k), rows.pack(v)
-        if tokens > 1:
-            how["precision"] = self._precisions[layer]
-        if self._budgets[layer] is not None:
-            how |= self._sampling | {"budget": self._budgets[layer]}
-        if self._keep_reports and "budget" in how:
-            output, self.reports[layer] = self.pool.attend(
-                self.sequences, layer, *packed, offsets=rows.offsets, return_report=True, **how
-            )
-        elif batch == 1:  # Less overhead than a batch of one.
-            output = self.sequences[0].attend(layer, *packed, **how)
-        else:
-            output = self.pool.attend(self.sequences, layer, *packed, offsets=rows.offsets, **how)
-        self.layers[layer].length += tokens
-        self._real, self._rows_may_be_ahead = step.real, False
-        trim_after(output)
-        return rows.unpack(output)
-
-    def _start(self, batch: int, keys: torch.Tensor) -> None:
-        self.pool, self._device = self._pools.for_model(self.pool, batch, keys), keys.device
-        self._replace([self.pool.sequence() for _ in range(batch)], None)
-
-    def _check_gpu(self) -> None:
-        """A GPU stores 0 for a value that the CPU would refuse. No pass may read those zeros."""
-        if self._gpu_fault is None:
-            try:
-                self.pool.context.check()
-                return
-            except Error as failure:
-                if failure.code is not Code.INVALID_ARGUMENT:
-                    raise
-                self._gpu_fault = str(failure)
-        raise Error(
-            f"after an earlier forward pass, {self._gpu_fault}; use reset()",
-            Code.FAILED_PRECONDITION,
+        self._refuse_lost_keys()
+        held = self._paged(_arguments.integer("layer_idx", layer_idx))
+        for name, states in (("key_states", key_states), ("value_states", value_states)):
+            if not isinstance(states, torch.Tensor) or states.ndim != 4:
+                raise _arguments.wrong_type(name, states, "a tensor with 4 axes")
+        if key_states.shape[:3] != value_states.shape[:3]:
+            raise Error(f"the keys are {key_states.shape}, but the values {value_states.shape}")
+        if self._blank_states:
+            raise unsupported("store() in a model with a recurrent state or an indexer")
+        storage = self._storage
+        k, v, rank = (
+            pad_channels(key_states),
+            pad_channels(value_states),
+            padded(key_states.shape[3]),
         )
+        if (storage.layers.get(layer_idx) or kvsift.Layer()).values_in_keys:
+            k, v = pad_channels(torch.cat([key_states, value_states], dim=3)), None  # type: ignore[assignment]
+        if not any(self.layers[number].length for number in self._seen):
+            self._start(k)
+        self._check_rows(k)
+        if layer_idx not in self._seen:
+            self._learn(layer_idx, k, v, rank)
+        storage.journal, self._step, self._has_padding = None, None, True
+        storage.append(layer_idx, held.length, k, v)
+        held.length += k.shape[2]
 
-    def _step(self, layer: int, batch: int, tokens: int, mask: Mask | torch.Tensor | None) -> Step:
-        """Checks that a step follows on from what the layer holds."""
-        held = self.layers[layer]
-        if batch != len(self.sequences):
-            raise Error(
-                f"the batch has {batch} rows, but the cache has {len(self.sequences)}; "
-                "use reset() or batch_repeat_interleave()"
-            )
-        if mask is None:
-            raise unsupported("its cache in a model that builds no mask")
-        if isinstance(mask, torch.Tensor):
-            if held.length != self.layers[-1].length:
-                raise _stopped_part_way(layer, held.length, self.layers[-1].length)
-            return custom_step(mask, tokens, held.length, self._real, held.window)
-        if mask.local_size != held.window:
-            raise Error(
-                f"layer {layer} of the model has the window {mask.local_size}, "
-                f"but the cache's config gives {held.window}"
-            )
-        if mask.queries.start != held.length:
-            raise _stopped_part_way(layer, held.length, mask.queries.start)
-        if self._real is not mask.real:  # Otherwise an earlier layer has checked this mask.
-            stored, wanted = (_prefix(real, batch, held.length) for real in (self._real, mask.real))
-            if not torch.equal(stored, wanted):
-                raise unsupported("changing the attention_mask of tokens that are already cached")
-        return described_step(mask, held.window)
+    def activate_past_recording(self, **options: Any) -> None:
+        """Lets the next crop() undo any number of the tokens from now on, whatever the windows."""
+        self._recording = True
+        for number in self._blank_states:
+            if hasattr(self.layers[number], "activate_past_recording"):
+                self.layers[number].activate_past_recording(**options)
 
     def crop(self, tokens_to_remove: int) -> None:
         """Removes the last -n tokens. A positive n keeps the first n."""
         n = _arguments.integer("tokens_to_remove", tokens_to_remove)
-        length = self.get_seq_length()
+        storage, length = self._storage, self._length
         kept = min(n, length) if n > 0 else max(length + n, 0)
-        if kept == length:
-            return
-        # Cutting forks leaves every row as it was if one of them refuses.
-        forks = [sequence.fork() for sequence in self.sequences]
-        _truncate(forks, self._real, kept)
-        self._rows_may_be_ahead = True
-        for layer in self.layers:
-            layer.length = min(layer.length, kept)
-        self._replace(forks, self._real)
-        self._rows_may_be_ahead = False
+        stateful = [self.layers[number] for number in self._blank_states]
+        recorded = [own for own in stateful if getattr(own, "record_past", True)]
+        if kept < length and len(recorded) < len(stateful):
+            raise Error(
+                "a recurrent state or an indexer can be cropped only after "
+                "activate_past_recording()",
+                Code.FAILED_PRECONDITION,
+            )
+        forks = storage.cut(kept) if kept < length else None
+        for layer in recorded if length else ():
+            layer.crop(kept - length)
+        storage.journal = None
+        if forks is not None:
+            self._rows_may_be_ahead, self._step = True, None
+            self._ids = None if self._ids is None else self._ids[:, :kept]
+            for number in storage.layers:
+                self.layers[number].length = min(self.layers[number].length, kept)
+            storage.replace(forks, None if storage.real is None else storage.real[:, :kept])
+            self._rows_may_be_ahead = False
+
+    def shift(self, keep: int, drop: int, *, model: Any = None) -> int:
+        """Keeps each row's first `keep` tokens, drops the next `drop`, and moves the rest down.
+
+        Both are rounded up to a multiple of 64, and it returns the tokens dropped. Go on as if the
+        text had never had them. The first shift runs the model on one token, to see how its keys
+        turn; a cache that has been in no forward pass needs to be given `model`.
+        """
+        keep = whole_pages(_arguments.integer("keep", keep, 0))
+        drop = whole_pages(_arguments.integer("drop", drop, 0))
+        self._check_whole()
+        storage = self._storage
+        if keep + drop > (fewest := min(storage.counts(self._length), default=0)):
+            raise Error(
+                f"keep and drop round up to {keep} and {drop}, but a row has {fewest} tokens",
+                Code.OUT_OF_RANGE,
+            )
+        if drop == 0:
+            return 0
+        self._find_turns(model or (self._model and self._model()))
+        forks = [row.fork() for row in storage.sequences]
+        for fork in forks:
+            fork.shift(keep=keep, drop=drop)
+        span, real, ids = range(keep, keep + drop), storage.real, self._ids
+        if ids is not None:
+            self._ids = without(ids, real, span) if ids.shape[1] == self._length else None
+        if real is not None:
+            real = without(real_up_to(real, len(real), self._length), real, span)
+        storage.replace(forks, real)
+        for number in self._seen:
+            self.layers[number].length -= drop
+        self._step, self._skipped, self._is_shifted = None, 0, True
+        return drop
+
+    def _find_turns(self, model: Any) -> None:
+        if self._blank_states:
+            raise unsupported("a shift in a model with a recurrent state or an indexer")
+        if not self._storage.turns:
+            if model is None:
+                raise Error("this cache has been in no forward pass, so shift() needs `model`")
+            latents = {i: own.values_in_keys for i, own in self._storage.layers.items()}
+            self._storage.set_turns(find_turns(model, latents))
 
     def reset(self) -> None:
         """Frees every token."""
-        self._replace([], None)
-        self.reports, self._unattended, self._gpu_fault = {}, None, None
-        for layer in self.layers:
-            layer.length = 0
+        self._storage.replace([], None)
+        self._clear()
+        for number, blank in self._blank_states.items():
+            self.layers[number] = _copied(blank)
+        for number in self._storage.layers:
+            self.layers[number].length = 0
 
     def batch_select_indices(self, indices: torch.Tensor) -> None:
         """Keeps these rows, in this order. A row that repeats shares its pages."""
         if not self.is_initialized:
             return
+        storage = self._storage
         try:
             chosen = indices.cpu() if isinstance(indices, torch.Tensor) else indices
-            rows = torch.arange(len(self.sequences))[chosen].reshape(-1)
+            rows = torch.arange(len(storage.sequences))[chosen].reshape(-1)
         except (IndexError, TypeError) as failure:
             raise Error(f"indices must choose rows of the batch: {failure}") from None
-        forks = [self.sequences[row].fork() for row in rows.tolist()]
-        self._replace(forks, None if self._real is None else self._real[rows])
+        forks = [storage.sequences[row].fork() for row in rows.tolist()]
+        for number in self._blank_states:
+            self.layers[number].reorder_cache(rows)
+        self._ids, self._step = None if self._ids is None else self._ids[rows], None
+        storage.replace(forks, None if storage.real is None else storage.real[rows])
 
     def reorder_cache(self, beam_idx: torch.Tensor) -> None:
         self.batch_select_indices(beam_idx)
 
     def batch_repeat_interleave(self, repeats: int) -> None:
-        rows = torch.arange(len(self.sequences))
+        rows = torch.arange(len(self._storage.sequences))
         self.batch_select_indices(rows.repeat_interleave(_arguments.integer("repeats", repeats, 1)))
 
-    def _replace(self, sequences: list[kvsift.Sequence], real: torch.Tensor | None) -> None:
-        old, self.sequences, self._real = self.sequences, sequences, real
-        for sequence in old:
-            sequence.close()
+    def save(self, path: Path) -> None:
+        """Writes every row as it is stored, with the cache's options and its model's identity."""
+        _files.write(path, *self._saved())
+
+    @classmethod
+    def load(
+        cls,
+        path: Path,
+        config: transformers.PreTrainedConfig,
+        *,
+        device: torch.device | str | None = None,
+        **options: Any,
+    ) -> "Cache":
+        """Makes a cache that goes on as the saved one would, bit for bit.
+
+        Another model's name or config is refused here, and other weights in the first forward pass.
+
+        Args:
+            device: The model's; by default, the one that the cache was saved from.
+            options: Take the place of the saved ones, such as `context` or `budget_bytes`.
+        """
+        if not isinstance(config, transformers.PreTrainedConfig):
+            raise _arguments.wrong_type("config", config, "a model's configuration")
+        place = None if device is None else torch.empty(0, device=device).device
+        state, rows = _files.read(path, place)
+        _identity.check_config(state["config"], config)
+        return cls._restored(config, state | ({"device": place} if place else {}), rows, options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._restored, (self._config, *self._saved(), {})
+
+    def _saved(self) -> tuple[dict[str, Any], list[bytes]]:
+        """Returns plain data, and the rows."""
+        self._check_whole()
+        storage = self._storage
+        if max(storage.layers) >= len(self._options["keys"]):
+            raise unsupported("saving the cache of a model that adds layers to it")
+        if self._config.model_type in STATE_IN_MODEL:
+            raise unsupported("saving the cache of a model whose layers hold their own state")
+        rows = [row.to_bytes() for row in storage.sequences] if self._length else []
+        state = {
+            "config": _identity.describe_config(self._config),
+            "options": json.dumps(self._options, default=lambda number: number.item()),
+            "rows": len(rows),
+            "device": storage.device,
+            "recent_format": storage.pool.recent_format,
+            "real": storage.real,
+            "shapes": {number: tuple(storage.shape(number) or ()) for number in storage.layers},
+            "turns": {number: tuple(turn) for number, turn in storage.turns.items()},
+            "lengths": {number: self.layers[number].length for number in self._seen},
+            "states": {number: _plain(self.layers[number]) for number in self._blank_states},
+            "fields": {name: getattr(self, name) for name in _SAVED_FIELDS},
+        }
+        return state, rows
+
+    @classmethod
+    def _restored(
+        cls, config: Any, state: dict[str, Any], rows: list[Any], options: dict[str, Any]
+    ) -> "Cache":
+        saved = json.loads(state["options"])
+        if not options.keys().isdisjoint({"max_tokens", "budget_bytes"}):
+            saved |= {"max_tokens": None, "budget_bytes": None}
+        cache = cls(config, **saved | options)
+        if not rows:
+            return cache
+        storage, layers = cache._storage, cache.layers
+        shapes = {number: Shape(*shape) for number, shape in state["shapes"].items()}
+        storage.reshape(
+            {i: layers[i].settings.layer(own, layers[i].window) for i, own in shapes.items()}
+        )
+        storage.set_turns({number: Turn(*turn) for number, turn in state["turns"].items()})
+        storage.start(len(rows), state["device"], state["recent_format"])
+        real = None if state["real"] is None else state["real"].cpu()
+        # A row that began as a stored prefix has the name that it was found under.
+        files = map(kvsift.File, rows)
+        storage.replace([storage.pool.load(file, model=file.model) for file in files], real)
+        for number, fields in state["states"].items():
+            vars(layers[number]).update(fields)
+            if fields.get("device") is not None:
+                layers[number].device = state["device"]
+        for number, length in state["lengths"].items():
+            layers[number].length = length
+        vars(cache).update(state["fields"])
+        cache._seen, cache._is_unchecked = frozenset(state["lengths"]), True
+        return cache
 
     def __copy__(self) -> "Cache":
         """Forks every row, so the copy shares this cache's pages and budget."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
-        twin._handle = handle_for(twin)
-        twin.layers = [copy.copy(layer) for layer in self.layers]
+        twin._handle, twin._storage = handle_for(twin), copy.copy(self._storage)
+        twin.layers = [_copied(layer) for layer in self.layers]
         twin.reports = dict(self.reports)
-        twin.sequences = [sequence.fork() for sequence in self.sequences]
         return twin
 
     def __deepcopy__(self, memo: object) -> "Cache":
         return copy.copy(self)
 
     def __repr__(self) -> str:
-        return f"<kvsift Cache of {len(self.sequences)} x {self.get_seq_length()} tokens>"
+        return f"<kvsift Cache of {len(self._storage.sequences)} x {self._length} tokens>"
 
 
-def _stopped_part_way(layer: int, held: int, start: int) -> Error:
-    return Error(
-        f"layer {layer} holds {held} tokens, but the step starts at {start}; after a forward pass "
-        "that stopped part-way, use reset()",
-        Code.FAILED_PRECONDITION,
-    )
+_SAVED_FIELDS = ("_first", "_has_padding", "_weights", "_ids", "_skipped", "_is_shifted")
 
 
-def _truncate(rows: list[kvsift.Sequence], real: torch.Tensor | None, positions: int) -> None:
-    """Positions count padding, which the rows do not hold."""
-    for row, count in zip(rows, _prefix(real, len(rows), positions).sum(1), strict=True):
-        row.truncate(int(count))
+def whole_pages(tokens: int) -> int:
+    return -(-tokens // PAGE_TOKENS) * PAGE_TOKENS
 
 
-def _prefix(real: torch.Tensor | None, batch: int, positions: int) -> torch.Tensor:
-    return torch.ones(batch, positions, dtype=torch.bool) if real is None else real[:, :positions]
+def _plain(layer: object) -> dict[str, Any]:
+    """A stock layer's state, less its history of crops, and less what the config decides."""
+    fields = vars(layer).items()
+    return {
+        name: value
+        for name, value in fields
+        if name != "settings" and not isinstance(value, collections.defaultdict)
+    }
+
+
+def _copied(value: Any) -> Any:
+    """Unlike deepcopy(), it also takes tensors that were made with gradients on."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    if isinstance(value, (list, tuple)):
+        return type(value)(map(_copied, value))
+    twin = value
+    if isinstance(value, (dict, PagedLayer)) or keeps_state(value):
+        twin = copy.copy(value)
+        fields = twin if isinstance(twin, dict) else vars(twin)
+        fields.update({name: _copied(own) for name, own in fields.items()})
+    return twin

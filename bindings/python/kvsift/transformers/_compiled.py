@@ -116,33 +116,46 @@ def _describe_mask(
     return owning_handle_for(mask)
 
 
-def _attention_output(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any) -> torch.Tensor:
-    return q.new_empty((torch.sym_max(q.shape[0], k.shape[0]), q.shape[2], q.shape[1], v.shape[3]))
-
-
-# The mask is a Mask's handle, or a caller's with 4 axes. Declaring that the cache's handle changes
-# keeps the calls in their order, and keeps one whose output is unused.
-@_operation(
-    "Tensor q, Tensor k, Tensor v, Tensor? mask, float? scale, float? softcap, Tensor? sinks, "
-    "Tensor(a!)? cache, int layer",
-    _attention_output,
-)
-def _attend(
+def _attention_output(
     q: torch.Tensor,
-    k: torch.Tensor,
-    v: torch.Tensor,
+    k: torch.Tensor | None,
+    v: torch.Tensor | None,
     mask: torch.Tensor | None,
     scale: float | None,
     softcap: float | None,
     sinks: torch.Tensor | None,
     cache: torch.Tensor | None,
     layer: int,
+    value_dim: int = 0,
+) -> torch.Tensor:
+    batch = q.shape[0] if k is None else torch.sym_max(q.shape[0], k.shape[0])
+    return q.new_empty((batch, q.shape[2], q.shape[1], value_dim if v is None else v.shape[3]))
+
+
+# The mask is a Mask's handle, or a caller's with 4 axes. Declaring that the cache's handle changes
+# keeps the calls in their order, and keeps one whose output is unused.
+@_operation(
+    "Tensor q, Tensor? k, Tensor? v, Tensor? mask, float? scale, float? softcap, Tensor? sinks, "
+    "Tensor(a!)? cache, int layer, int value_dim=0",
+    _attention_output,
+)
+def _attend(
+    q: torch.Tensor,
+    k: Any,
+    v: Any,
+    mask: torch.Tensor | None,
+    scale: float | None,
+    softcap: float | None,
+    sinks: torch.Tensor | None,
+    cache: torch.Tensor | None,
+    layer: int,
+    value_dim: int = 0,
 ) -> torch.Tensor:
     inputs = q, k, v, target_of(mask) if mask is not None and mask.ndim == 0 else mask
     if cache is None:
         return attend_to_tensors(*inputs, scale=scale, softcap=softcap, sinks=sinks)
     output: torch.Tensor = target_of(cache)._attend(
-        layer, *inputs, scale=scale, softcap=softcap, sinks=sinks
+        layer, *inputs, scale=scale, softcap=softcap, sinks=sinks, value_dim=value_dim
     )
     return output
 
@@ -156,12 +169,13 @@ def attend(
     cache: Any,
     layer: int,
     q: torch.Tensor,
-    k: torch.Tensor,
-    v: torch.Tensor,
+    k: torch.Tensor | None,
+    v: torch.Tensor | None,
     mask: Mask | torch.Tensor | None,
     scale: float | None,
     softcap: float | None,
     sinks: torch.Tensor | None,
+    value_dim: int,
 ) -> torch.Tensor:
     """Cache._attend() as an operation; or attend_to_tensors(), if `cache` is None."""
     given = mask.handle if isinstance(mask, Mask) else mask
@@ -169,8 +183,8 @@ def attend(
     with torch.no_grad():
         if cache is None:
             return _attend(*inputs, None, layer)
-        length = cache.layers[layer].length + q.shape[2]
-        output = _attend(*inputs, cache._handle, layer)
+        length = cache.layers[layer].length + (0 if k is None else q.shape[2])
+        output = _attend(*inputs, cache._handle, layer, value_dim)
     cache.layers[layer].length = length  # The operation does so too, but unseen by the trace.
     return output
 

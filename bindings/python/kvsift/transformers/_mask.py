@@ -34,6 +34,9 @@ class Mask(Opaque):
     padding: torch.Tensor | None  # The caller's attention_mask.
     build: Callable[[], torch.Tensor]
     handle: torch.Tensor | None = None  # For torch.compile.
+    # By a layer's window, the Step that has translated it, and the result.
+    maskings: dict[int | None, tuple[Any, Any]] = dataclasses.field(default_factory=dict)
+    packings: dict[str, torch.Tensor] = dataclasses.field(default_factory=dict)  # Checked ones.
 
     misuse = (
         "kvsift does not support this model, which changes the attention mask or computes "
@@ -43,6 +46,38 @@ class Mask(Opaque):
 
     def contiguous(self) -> "Mask":
         return self
+
+    def __getitem__(self, index: Any) -> Any:
+        """Layers that share another's keys may run only the queries whose logits are wanted."""
+        whole = slice(None)
+        if isinstance(index, tuple) and len(index) == 4 and index[:2] + index[3:] == (whole,) * 3:
+            rows = index[2]
+            if isinstance(rows, slice) and rows.stop is None and rows.step is None:
+                return self  # Attention calls last().
+        return super().__getitem__(index)
+
+    def last(self, queries: int) -> "Mask":
+        """The mask of the last queries."""
+        if queries >= len(self.queries):
+            return self
+        rows, padding = self.queries[-queries:], self.padding
+        kept = self.keys, self.rule, self.local_size, padding
+        return Mask(self.batch, rows, *kept, lambda: self.visible[:, :, -queries:])
+
+    def check_packing(self, name: str, bounds: torch.Tensor) -> None:
+        """`bounds` are those of packed texts. None may see the one before it."""
+        if self.packings.get(name) is bounds:
+            return
+        tokens = len(self.queries)
+        rows, starts = (bounds[1:-1] // tokens).long(), (bounds[1:-1] % tokens).long()
+        rows, starts = rows[starts > 0], starts[starts > 0]
+        before = starts - 1 + self.queries.start - self.keys.start
+        if len(starts) and (self.rule is not None or self.visible[rows, 0, starts, before].any()):
+            raise Error(
+                f"{name} packs texts together, but the model's mask lets them see each other; give "
+                "position_ids that start again, use_cache=False and no attention_mask"
+            )
+        self.packings[name] = bounds
 
     @functools.cached_property
     def visible(self) -> torch.Tensor:

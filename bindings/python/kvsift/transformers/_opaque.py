@@ -1,6 +1,8 @@
 """Objects that travel through a model in place of tensors."""
 
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
+
+from torch.utils import _pytree
 
 from kvsift import Code, Error
 
@@ -16,14 +18,15 @@ class _MissingAttributeError(Error, AttributeError):
 class Opaque:
     """Only kvsift's attention can read it. Other code that tries gets an error, not bad numbers."""
 
-    misuse: ClassVar[str]
+    misuse: Any  # Says what went wrong.
 
     @classmethod
-    def __torch_function__(cls, *arguments: Any, **options: Any) -> NoReturn:
-        raise Error(cls.misuse, Code.UNIMPLEMENTED)
+    def __torch_function__(cls, function: Any, *arguments: Any, **options: Any) -> NoReturn:
+        misused = next(own for own in _pytree.tree_leaves(arguments) if isinstance(own, Opaque))
+        raise Error(f"{misused.misuse} (it called {function.__name__})", Code.UNIMPLEMENTED)
 
     def __getitem__(self, index: object) -> NoReturn:
         raise Error(self.misuse, Code.UNIMPLEMENTED)
 
     def __getattr__(self, name: str) -> object:
-        raise _MissingAttributeError(self.misuse, Code.UNIMPLEMENTED)
+        raise _MissingAttributeError(f"{self.misuse} (it used {name})", Code.UNIMPLEMENTED)

@@ -29,3 +29,17 @@ class Rows:
         padded = rows.new_zeros(shape)
         padded[self._real] = rows
         return padded
+
+
+def real_up_to(real: torch.Tensor | None, batch: int, positions: int) -> torch.Tensor:
+    """`[batch, positions]` bool. Positions past the end of `real` are real."""
+    if real is None:
+        return torch.ones(batch, positions, dtype=torch.bool, device="cpu")
+    return torch.nn.functional.pad(real, (0, positions - real.shape[1]), value=True)
+
+
+def without(columns: torch.Tensor, real: torch.Tensor | None, span: range) -> torch.Tensor:
+    """Takes `[batch, positions]`, and removes a span of each row's real tokens."""
+    marks = real_up_to(real, len(columns), columns.shape[1]).to(columns.device)
+    rank = marks.cumsum(1) - 1
+    return columns[~(marks & (rank >= span.start) & (rank < span.stop))].view(len(columns), -1)

@@ -3,16 +3,26 @@
 import dataclasses
 import os
 import re
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import kvsift
 from kvsift import Error, _arguments
 from kvsift._sparse import parse_budget
+from kvsift.transformers._identity import same_name
 
 _Value = TypeVar("_Value")
 PerLayer: TypeAlias = _Value | list[_Value] | tuple[_Value, ...]
 Budget: TypeAlias = int | float | None
 ProfileSource: TypeAlias = kvsift.Profile | str | os.PathLike[str] | None
+
+
+class Shape(NamedTuple):
+    """Of a layer's keys and values. The fields are kvsift.Layer's."""
+
+    kv_heads: int
+    head_dim: int
+    value_dim: int
+    values_in_keys: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,10 +32,23 @@ class Settings:
     keys: str
     values: str
     budget: Budget
+    index: str | None
     precision: str | None  # Of a prompt.
 
+    def layer(self, shape: Shape, window: int | None) -> kvsift.Layer:
+        formats = {"keys": self.keys, "values": self._values(shape), "index": self.index}
+        return kvsift.Layer(**shape._asdict() | formats, window=window)
 
-def read_profile(given: ProfileSource, model: str, layers: int) -> kvsift.Profile | None:
+    def profile_layer(self, shape: Shape) -> kvsift.ProfileLayer:
+        share = self.budget if isinstance(self.budget, float) else None
+        sizes, formats = (shape.kv_heads, shape.head_dim), (self.keys, self._values(shape))
+        return kvsift.ProfileLayer(*sizes, *formats, value_dim=shape.value_dim, budget_share=share)
+
+    def _values(self, shape: Shape) -> str:
+        return self.keys if shape.values_in_keys else self.values
+
+
+def read_profile(given: ProfileSource, model: str | None, layers: int) -> kvsift.Profile | None:
     """Refuses a profile of another model. `model` is a config's `name_or_path`."""
     if given is None:
         return None
@@ -34,7 +57,7 @@ def read_profile(given: ProfileSource, model: str, layers: int) -> kvsift.Profil
     profile = given if isinstance(given, kvsift.Profile) else kvsift.Profile.load(given)
     if len(profile.layers) != layers:
         raise Error(f"the profile has {len(profile.layers)} layers, but the model has {layers}")
-    if profile.model and model and _short_name(profile.model) != _short_name(model):
+    if not same_name(profile.model, model):
         raise Error(
             f"the profile is for the model {profile.model!r}, but this is {model!r}; if they are "
             "the same, remove the profile's `model`"
@@ -42,22 +65,14 @@ def read_profile(given: ProfileSource, model: str, layers: int) -> kvsift.Profil
     return profile
 
 
-def _short_name(name_or_path: str) -> str:
-    """A model is the same on the hub, in the hub's cache and in a folder of its name."""
-    snapshot = re.search(r"--([^/\\]+?)[/\\]snapshots[/\\]", name_or_path)
-    parts = re.split(r"--|[/\\]", snapshot[1] if snapshot else name_or_path.rstrip("/\\"))
-    return parts[-1].casefold()
-
-
-def check_shape(profile: kvsift.Profile, number: int, layer: kvsift.Layer | None) -> None:
-    """`layer` is None if the model caches no keys there."""
+def check_shape(profile: kvsift.Profile, number: int, shape: Shape | None) -> None:
+    """`shape` is None if the model caches no keys in that layer."""
     entry = profile.layers[number]
-    theirs = entry and (entry.kv_heads, entry.key_dim, entry.value_dim)
-    ours = layer and (layer.kv_heads, layer.head_dim, layer.value_dim or layer.head_dim)
+    theirs, ours = entry and (entry.kv_heads, entry.key_dim, entry.value_dim), shape and shape[:3]
     if theirs != ours:
         theirs_said, ours_said = (
-            "{} heads with keys of {} and values of {}".format(*shape) if shape else "no cache"
-            for shape in (theirs, ours)
+            "{} heads with keys of {} and values of {}".format(*own) if own else "no cache"
+            for own in (theirs, ours)
         )
         raise Error(
             f"layer {number} has {theirs_said} in the profile, but {ours_said} in the model"
@@ -70,6 +85,7 @@ def layer_settings(
     keys: PerLayer[str | None],
     values: PerLayer[str | None],
     budget: PerLayer[Budget],
+    index: str,
     precision: object,
 ) -> list[Settings]:
     """An argument that is not None takes the place of the profile's choice."""
@@ -88,10 +104,13 @@ def layer_settings(
         share = own if budget is not None else entry.budget_share and float(entry.budget_share)
         if share is not None:
             parse_budget(f"budget[{number}]", share)
+            if not index:
+                raise Error(f"index is {index!r}, but a budget needs one")
         # Beside the error of so few bits, that of a prompt in int8 is small.
         few_bits = _has_few_bits(key_format) or _has_few_bits(value_format)
         rounds = precision == "int8" or (precision == "auto" and few_bits)
-        settings.append(Settings(key_format, value_format, share, "int8" if rounds else None))
+        rest = None if share is None else index, "int8" if rounds else None
+        settings.append(Settings(key_format, value_format, share, *rest))
     return settings
 
 

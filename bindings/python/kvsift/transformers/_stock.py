@@ -14,7 +14,7 @@ def attend_to_tensors(
 ) -> torch.Tensor:
     """Takes [batch, heads, tokens, dim] and returns [batch, tokens, heads, dim]."""
     if isinstance(mask, Mask):
-        keys, masking = _masking(mask, q.shape[2], k.shape[2])
+        keys, masking = _masking(mask.last(q.shape[2]), q.shape[2], k.shape[2])
         k, v = k[:, :, :keys], v[:, :, :keys]
     else:
         masking = {"mask": mask}

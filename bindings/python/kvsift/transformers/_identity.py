@@ -1,0 +1,82 @@
+"""Tells whether keys and values belong to a model."""
+
+import hashlib
+import json
+import re
+import sys
+from types import FrameType
+from typing import Any
+
+import torch
+import transformers
+
+from kvsift import Code, Error
+
+_SAMPLES = 256  # Of each weight.
+# Fields of a config that do not change what a model caches.
+_UNRELATED = re.compile(
+    r"_.*|.*_token_id|output_.*|.*dtype|.*drop(out)?(_prob)?|.*2(id|label)|architectures|auto_map"
+    r"|initializer_range|problem_type|return_dict|transformers.*|use_cache|cache_implementation"
+)
+
+
+def running_model() -> transformers.PreTrainedModel | None:
+    """The innermost model in a forward pass on this thread. transformers shows it to no cache."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code.co_name == "forward":
+            model = frame.f_locals.get("self")
+            if isinstance(model, transformers.PreTrainedModel):
+                return model
+        frame = frame.f_back
+    return None
+
+
+def fingerprint(model: torch.nn.Module) -> str:
+    """Hashes a sample of each weight, rounded to bf16, and which adapters are on."""
+    samples: dict[torch.device, list[torch.Tensor]] = {}
+    for parameter in model.parameters():
+        weight = parameter.data
+        if type(weight) is torch.Tensor and not weight.is_meta:  # Not offloaded, or a wrapper.
+            sample = weight.reshape(-1)[:: weight.numel() // _SAMPLES | 1]
+            samples.setdefault(weight.device, []).append(sample.to(torch.bfloat16))
+    digest = hashlib.sha256()
+    for own in samples.values():
+        digest.update(torch.cat(own).cpu().view(torch.int16).numpy().tobytes())
+    for module in map(vars, model.modules()):
+        if "_active_adapter" in module:
+            digest.update(f"{module['_active_adapter']} {module.get('_disable_adapters')}".encode())
+    return digest.hexdigest()
+
+
+def same_name(a: str | None, b: str | None) -> bool:
+    """A model is the same on the hub, in the hub's cache and in a folder of its name."""
+    return not a or not b or _short_name(a) == _short_name(b)
+
+
+def _short_name(name_or_path: str) -> str:
+    snapshot = re.search(r"--([^/\\]+?)[/\\]snapshots[/\\]", name_or_path)
+    parts = re.split(r"--|[/\\]", snapshot[1] if snapshot else name_or_path.rstrip("/\\"))
+    return parts[-1].casefold()
+
+
+def describe_config(config: transformers.PreTrainedConfig) -> dict[str, Any]:
+    text: Any = config.get_text_config(decoder=True)
+    fields = json.loads(text.to_json_string(use_diff=False))
+    kept = {name: value for name, value in fields.items() if not _UNRELATED.fullmatch(name)}
+    return {"name": config.name_or_path or "", "fields": kept}
+
+
+def check_config(saved: dict[str, Any], config: transformers.PreTrainedConfig) -> None:
+    """`saved` is from describe_config(). Another release of transformers may have more fields."""
+    ours = describe_config(config)
+    if not same_name(saved["name"], ours["name"]):
+        raise other_model(f"it is from {saved['name']!r}, and this is {ours['name']!r}")
+    for name in ("model_type", *saved["fields"]):
+        was = saved["fields"].get(name)
+        if (now := ours["fields"].get(name, was)) != was:
+            raise other_model(f"its {name} is {was!r}, and this one's is {now!r}")
+
+
+def other_model(why: str) -> Error:
+    return Error(f"the cache was saved with another model: {why}", Code.FAILED_PRECONDITION)

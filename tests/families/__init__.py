@@ -1,0 +1,1 @@
+"""Compares every causal family of transformers with eager attention."""
