@@ -41,19 +41,26 @@ struct CosSin {
   float sine;
 };
 
-// In f64, since an f32 angle is off by up to 0.03 radians at a million tokens. This sums the Taylor
-// series of half the angle: a GPU's sincos spills an array to local memory, and libm's is slower.
+// The angle is in f64, since an f32 one is off by up to 0.03 radians at a million tokens. This sums
+// the Taylor series of half of it in `Real`: a GPU's sincos spills an array to local memory, and
+// would not give the host's bits.
+template <class Real = double>
 KVS_PORTABLE_INLINE CosSin CosSinOf(double angle) {
   const double circles = angle * (std::numbers::inv_pi / 2);
-  const double half = (circles - ::rint(circles)) * std::numbers::pi;
-  double sine = 1;
-  double cosine = 1;
+  const auto half = static_cast<Real>((circles - ::rint(circles)) * std::numbers::pi);
+  Real sine = 1;
+  Real cosine = 1;
   for (int n = 16; n > 0; n -= 2) {
-    sine = 1 - half * half * (1.0 / (n * (n + 1))) * sine;
-    cosine = 1 - half * half * (1.0 / (n * (n - 1))) * cosine;
+    sine = 1 - half * half * static_cast<Real>(1.0 / (n * (n + 1))) * sine;
+    cosine = 1 - half * half * static_cast<Real>(1.0 / (n * (n - 1))) * cosine;
   }
   sine *= half;
   return {static_cast<float>(1 - 2 * sine * sine), static_cast<float>(2 * sine * cosine)};
+}
+
+// How so many more positions turn a pair. Many GPUs are slow in f64.
+KVS_PORTABLE_INLINE CosSin TurnOf(const RopeRule& rope, int64_t pair, int64_t positions) {
+  return CosSinOf<float>(static_cast<double>(positions) * rope.frequencies[pair]);
 }
 
 }  // namespace kvs

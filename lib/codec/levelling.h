@@ -72,8 +72,13 @@ class ChannelSpreads {
   // Levelling a model's ordinary large channels hurts, since its queries are large there too. So a
   // channel is left alone up to 4 usual spreads, and brought down to 4 up to 5. Beyond that it is
   // more and more surely an outlier, and is brought lower: down to 2 from 10 on.
-  KVS_PORTABLE float Divisor(int channel) const {
-    const float ratio = spreads_[channel] / usual_spread_;
+  //
+  // RoPE moves a spread between the two channels of a pair as the position grows, so they share
+  // their root mean square. A channel that is not known to turn is its own `partner`.
+  KVS_PORTABLE float Divisor(int channel, int64_t partner) const {
+    const double own = spreads_[channel];
+    const double other = spreads_[partner];
+    const float ratio = static_cast<float>(::sqrt((own * own + other * other) / 2)) / usual_spread_;
     if (!(ratio > 4)) return 1;
     const float divisor = ratio / (ratio < 5 ? 4 : ratio < 10 ? 20 / ratio : 2);
     return divisor < kMaxDivisor ? divisor : kMaxDivisor;

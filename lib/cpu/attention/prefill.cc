@@ -118,7 +118,7 @@ void FitPackingDivisors(const Kernels& kernels, TileSource& source, const Attend
   }
   if (tokens == 0) return;
   const ChannelSpreads channels = meter.Spreads();
-  for (int i = 0; i < dim; ++i) divisors[i] = channels.Divisor(i);
+  for (int i = 0; i < dim; ++i) divisors[i] = channels.Divisor(i, i);
 }
 
 int64_t PrefillWorkerBytes(int64_t rows, int64_t key_dim, int64_t value_dim) {

@@ -27,6 +27,7 @@ ChannelSpreads MeasureChannels(const Kernels& kernels, const WriteArgs& args, co
   const Type unsealed = layer.unsealed().keys->codec().format.type();
   ChannelMeter& meter = buffers.meter;
   meter.Reset();
+  const Turn turn(layer.rope, -fit.offset);
   for (int sample = 0; sample < fit.samples(); ++sample) {
     const PageWrite page = fit.Sample(sample);
     const SlotBits slots = fit.Slots(sample);
@@ -37,7 +38,7 @@ ChannelSpreads MeasureChannels(const Kernels& kernels, const WriteArgs& args, co
                       meter.key());
       } else {
         LoadAsUnsealed(kernels, unsealed, args.keys, page.first_row + slot - page.kept, head,
-                       buffers.bytes, meter.key());
+                       buffers.bytes, meter.key(), turn);
       }
       meter.AddKey();
     }
@@ -63,7 +64,7 @@ Status FitDivisors(Machine machine, const WriteArgs& args) {
         MeasureChannels(machine.kernels, args, fit, head, FitBuffers(arena, dim));
     for (int i = dim - 1; i >= 0; --i) {
       if (fit.divisors != nullptr) {
-        fit.divisors[head * dim + i] = channels.Divisor(i);
+        fit.divisors[head * dim + i] = channels.Divisor(i, args.layer->rope.Partner(i));
       } else if (channels.NeedsDivisor(i)) {
         outliers[item] = i;
       }

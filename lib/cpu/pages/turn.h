@@ -12,7 +12,7 @@ class Turn {
   // `positions` may be negative.
   Turn(const RopeRule& rope, int64_t positions) : rope_(positions != 0 ? rope : RopeRule()) {
     for (int64_t pair = 0; pair < rope_.pairs; ++pair)
-      angles_[pair] = CosSinOf(static_cast<double>(positions) * rope.frequencies[pair]);
+      angles_[pair] = TurnOf(rope, pair, positions);
   }
 
   bool given() const { return rope_.given(); }

@@ -105,9 +105,9 @@ KeyPasses PassesOf(const AttentionCall& call) {
 StatusOr<AttentionRun> RunOf(Queue& queue, const AttentionArgs& args) {
   AttentionRun run;
   KVS_ASSIGN(run.requests, RequestsOf(queue, args));
-  run.marked = args.marked;
-  KVS_ASSIGN(run.rope, ResidentRope(queue, args));
   run.call = CallOf(args, queue.faults());
+  KVS_ASSIGN(run.call.rope, ResidentRope(queue, args));
+  run.call.marked = args.marked || (args.positions.given() && run.call.rope.given());
   run.passes = PassesOf(run.call);
   run.call.blocks.span = run.call.blocks.group = static_cast<int>(args.group());
   run.call.blocks.most_queries = run.requests.max_queries;

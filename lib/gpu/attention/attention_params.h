@@ -65,6 +65,7 @@ struct KeyPass {
   int first_source = 0;  // The others' rotation and scales are as this one's.
   bool listed = false;
   bool centred = false;
+  bool keeps_first = false;  // Its last split has the first tokens that a window keeps.
   int first_part = 0;
   int splits = 1;
   TileMemory memory;
@@ -86,7 +87,7 @@ struct alignas(16) RowTotal {
 };
 
 // [rows, q_heads, parts] states. Each is a RowTotal, then, unless its sum is 0, the weighted sum of
-// the values.
+// the values. Until a tiled kernel writes that, it may keep the row's turned query there.
 struct States {
   static constexpr int64_t FloatsFor(int64_t value_dim) { return 4 + RoundUp(value_dim, 4); }
 
@@ -122,6 +123,11 @@ struct AttentionCall {
   bool values_centred = false;  // They are a slice of centred keys.
   TokenLists lists;
   const SparseRequest* left_out = nullptr;  // [requests], or null. Only their sealed pages.
+  // Given if a request may have offsets, with its frequencies on the device.
+  RopeRule rope;
+  // Whether tokens may be hidden by marks, or meet their offsets in any order. If so, only the
+  // general kernel serves it. Otherwise a job takes its runs one by one.
+  bool marked = false;
 
   KeyPass passes[kSourceKinds];  // z counts through their splits.
   Results results;
@@ -136,16 +142,15 @@ struct NaiveParams {
 
   static constexpr uint32_t kMarked = 1;  // The variant that applies the requests' marks.
 
-  // Besides those, it has five arrays of [rows, width] floats, or six with marks.
-  static constexpr int64_t ArrayBytes(int rows, int width, bool marked) {
-    return int64_t{marked ? 24 : 20} * rows * width;
+  // Besides those, it has five arrays of [rows, width] floats, or six if queries turn.
+  static constexpr int64_t ArrayBytes(int rows, int width, bool turns) {
+    return int64_t{turns ? 24 : 20} * rows * width;
   }
 
   AttentionCall call;
   int rows;
   int pieces;
   int width;
-  RopeRule rope;
 };
 
 // Their variants are TileShape::variant().

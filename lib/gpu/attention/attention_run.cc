@@ -25,6 +25,10 @@ class RunLauncher {
     ReduceParams reduce{};
     int parts = 0;
     for (KeyPass& pass : run_.passes) {
+      // Kept pages are never sealed.
+      pass.keeps_first =
+          call_.options.mask.keep_first > 0 && !pass.listed && pass.sources != 1 << kSealedPages;
+      pass.splits += pass.keeps_first ? 1 : 0;
       pass.first_part = parts;
       parts += pass.splits;
       const KernelChoice& kernel =
@@ -84,7 +88,8 @@ class RunLauncher {
   Status PlaceStates(int parts) {
     States& states = call_.results.states;
     states.parts = parts;
-    states.floats = static_cast<int>(States::FloatsFor(call_.value_dim));
+    states.floats = static_cast<int>(
+        States::FloatsFor(std::max(call_.value_dim, call_.rope.given() ? call_.key_dim : 0)));
     states.batch_rows = batch_rows();
     const int64_t by_request = run_.requests.count * most_queries_;
     if (by_request < query_rows()) states.request_rows = most_queries_;
@@ -130,13 +135,13 @@ class RunLauncher {
     const int width = std::max(call_.key_dim, call_.value_dim);
     int rows = NaiveParams::kMostRows;
     while (rows > 1 &&
-           NaiveParams::kFixedBytes + NaiveParams::ArrayBytes(rows, width, run_.marked) >
+           NaiveParams::kFixedBytes + NaiveParams::ArrayBytes(rows, width, call_.rope.given()) >
                SharedBytesOf(device_))
       rows /= 2;
-    const NaiveParams params{call_, rows, PiecesOf(rows), width, run_.rope};
+    const NaiveParams params{call_, rows, PiecesOf(rows), width};
     grid.x *= params.pieces;
-    return queue_.Launch(params, grid, run_.marked ? NaiveParams::kMarked : 0,
-                         NaiveParams::ArrayBytes(rows, width, run_.marked));
+    return queue_.Launch(params, grid, call_.marked ? NaiveParams::kMarked : 0,
+                         NaiveParams::ArrayBytes(rows, width, call_.rope.given()));
   }
 
   Status Reduce(ReduceParams& params) {

@@ -17,8 +17,6 @@ struct AttentionRun {
   bool decode = true;
   bool wants_hopper = false;
   bool allows_warp_decode = true;  // Off in the self-check of the tiled decode kernel.
-  bool marked = false;             // If so, only the general kernel serves it.
-  RopeRule rope;                   // With its frequencies on the device.
 
   // See ReduceParams.
   Tensor others;

@@ -74,7 +74,8 @@ bool HopperCanServe(const AttentionCall& call, const KeyPass& pass) {
     if (pass.Has(source) && !(BoxesOf(call, source, kKeySide) && BoxesOf(call, source, kValueSide)))
       return false;
   }
-  return HasPlainScores(call) && LiesInChunks(call.queries);
+  return !call.rope.given() && !pass.keeps_first && HasPlainScores(call) &&
+         LiesInChunks(call.queries);
 }
 
 Status LaunchHopper(Queue& queue, const AttentionCall& call, uint32_t variant, Grid grid) {

@@ -71,6 +71,7 @@ StatusOr<ResidentRequests> RequestsOf(Queue& queue, const AttentionArgs& args) {
 
 StatusOr<RopeRule> ResidentRope(Queue& queue, const AttentionArgs& args) {
   RopeRule rope = args.rope;
+  if (rope == args.layer->rope) return rope;  // A cache's is there already.
   if (!args.marked || !rope.given()) return RopeRule();
   KVS_ASSIGN(rope.frequencies, queue.Upload(std::span(rope.frequencies, rope.pairs)));
   return rope;

@@ -73,7 +73,7 @@ KernelChoice SelectKernel(const DeviceInfo& device, const AttentionRun& run, con
   const AttentionCall& call = run.call;
   TileShape tiles = TilesFor(device, run.shape, run.decode);
   tiles.type = OperandTypeOf(call, pass);
-  if (run.shape.naive || run.marked || tiles.type == Type::kF32) return {kGeneral};
+  if (run.shape.naive || call.marked || tiles.type == Type::kF32) return {kGeneral};
 
   // With more heads than its tile has rows, the decode kernel would read the keys more than once.
   if (const HopperShape hopper{tiles.type, tiles.dim};
@@ -85,7 +85,8 @@ KernelChoice SelectKernel(const DeviceInfo& device, const AttentionRun& run, con
   }
   if (StaysInF32(call, pass)) return {kGeneral};
 
-  if (run.decode && run.allows_warp_decode && WarpDecodeTakesHeads(device, run.shape) &&
+  if (run.decode && run.allows_warp_decode && !call.rope.given() &&
+      WarpDecodeTakesHeads(device, run.shape) &&
       IsAvailable<WarpDecodeParams>(device, gpu, kDecodeKernels, tiles.dim)) {
     if (const std::optional<WarpMemory> memory = PlanWarpMemory(device, call, pass))
       return {kWarpDecode, static_cast<uint32_t>(tiles.dim), {}, *memory};

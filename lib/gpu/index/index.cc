@@ -1,5 +1,6 @@
 #include "gpu/index/index.h"
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "gpu/index/top_k.h"
 #include "gpu/pages/gpu_codec.h"
@@ -29,26 +30,36 @@ class GpuQueries final : public DeviceQueries {
   int64_t dim_;
 };
 
-// `divisors` are those of `heads` heads, or null.
+// They are turned back by `offset`, and levelled to match the keys of `keys`.
 Status CodeQueries(Queue& queue, const DeviceCodec& codec, const Tensor& queries, bool quantise,
-                   const float* divisors, int64_t heads, QueriesView to) {
+                   QueriesView to, const IndexView* keys = nullptr, int32_t offset = 0) {
   const CodecView index = CodecViewOf(&codec);
   const TeamPlan teams = PrepareQueriesParams::PlanFor(index);
-  return queue.Launch(PrepareQueriesParams{index, teams, queries, quantise, divisors,
-                                           static_cast<int>(queries.shape[1] / heads), to},
-                      {CeilDiv(queries.vectors(), teams.teams())}, 0, teams.bytes());
+  PrepareQueriesParams params{index, teams, queries, quantise, nullptr, 1, to, {}, offset};
+  if (keys != nullptr) {
+    params.divisors = keys->DivisorsOfHeads();
+    params.group = static_cast<int>(queries.shape[1] / keys->heads);
+    params.rope = keys->layer->rope;
+  }
+  return queue.Launch(params, {CeilDiv(queries.vectors(), teams.teams())}, 0, teams.bytes());
 }
 
-// Prepared queries serve any index, so they are coded again for one that has divisors.
-StatusOr<QueriesView> QueriesFor(Queue& queue, const IndexView& index,
-                                 const DeviceQueries& prepared) {
+using QueriesByRun = absl::InlinedVector<QueriesView, 2>;
+
+// Prepared queries serve any index, so they are coded again for a run with divisors or an offset.
+StatusOr<QueriesByRun> QueriesFor(Queue& queue, const IndexView& index,
+                                  const DeviceQueries& prepared) {
   const auto& queries = static_cast<const GpuQueries&>(prepared);
   const Tensor plain = queries.Plain();
-  if (index.divisors == nullptr || plain.elements() == 0) return queries.View();
-  KVS_ASSIGN(float* floats, queue.Scratch<float>(2 * plain.elements()));
-  KVS_TRY(CodeQueries(queue, index.codec(), plain, queries.quantised(), index.DivisorsOfHeads(),
-                      index.heads, queries.ViewAt(floats)));
-  return queries.ViewAt(floats);
+  QueriesByRun views(index.run_count(), queries.View());
+  for (int64_t run = 0; run < index.run_count() && plain.elements() > 0; ++run) {
+    if (index.divisors == nullptr && index.RunOffset(run) == 0) continue;
+    KVS_ASSIGN(float* floats, queue.Scratch<float>(2 * plain.elements()));
+    views[run] = queries.ViewAt(floats);
+    KVS_TRY(CodeQueries(queue, index.codec(), plain, queries.quantised(), views[run], &index,
+                        index.RunOffset(run)));
+  }
+  return views;
 }
 
 IndexPages PagesOfIndex(const IndexView& index) {
@@ -56,19 +67,20 @@ IndexPages PagesOfIndex(const IndexView& index) {
           index.divisors};
 }
 
-Status LaunchScores(Queue& queue, const IndexView& index, QueriesView queries,
-                    const Tensor& scores) {
+// The last columns of `scores` are those of `tokens`, and any before them are hidden.
+Status LaunchRunScores(Queue& queue, const IndexView& index, Visible tokens, QueriesView queries,
+                       const Tensor& scores) {
   if (scores.elements() == 0) return OkStatus();
   const int64_t group = scores.shape[1] / index.heads;
   const int64_t rows = scores.shape[0] * group;
   const int64_t quads = CeilDiv(rows, kScanRows);
-  const int64_t held = index.tokens - index.first_held;
+  const int64_t held = tokens.size();
   const ScoreIndexParams params{
       PagesOfIndex(index),
       queries,
       static_cast<int>(group),
       static_cast<int>(rows),
-      index.first_held,
+      tokens.begin,
       held,
       ShareOut(queue.gpu(), quads * index.heads, CeilDiv(held, kSpanTokens)),
       scores};
@@ -76,6 +88,19 @@ Status LaunchScores(Queue& queue, const IndexView& index, QueriesView queries,
   const uint32_t variant = ScanVariant(queue.gpu(), codec);
   return queue.Launch(params, {params.share.launched * quads, index.heads}, variant,
                       ScanSharedBytes(codec, variant));
+}
+
+Status LaunchScores(Queue& queue, const IndexView& index, const QueriesByRun& queries,
+                    Tensor scores) {
+  int64_t left = scores.shape[2];
+  for (int64_t run = 0; run < index.run_count(); ++run) {
+    const Visible tokens = index.RunTokens(run);
+    scores.shape[2] = left - (index.tokens - tokens.end);
+    KVS_TRY(LaunchRunScores(queue, index, tokens, queries[run], scores));
+    scores.data += scores.shape[2] * scores.strides[2];
+    left -= scores.shape[2];
+  }
+  return OkStatus();
 }
 
 // Some rows and heads of a [rows, q_heads, ...] tensor.
@@ -88,14 +113,16 @@ Tensor QueryBlockOf(Tensor tensor, RowRange rows, RowRange heads) {
 }
 
 // Scores and ranks those rows' queries of some of the index's heads, in scratch of its own.
-Status SearchWave(const Queue& outer, IndexView index, QueriesView queries, RowRange rows,
+Status SearchWave(const Queue& outer, IndexView index, QueriesByRun queries, RowRange rows,
                   RowRange heads, const TopKOutput& found) {
   Queue queue(outer.gpu(), outer.stream());
   const int64_t group = found.indices.shape[1] / index.heads;
   const RowRange q_heads{heads.first * group, heads.count * group};
-  const int64_t first = rows.first * queries.row_floats + q_heads.first * index.layer->key_dim;
-  queries.plain += first;
-  queries.coded += first;
+  for (QueriesView& view : queries) {
+    const int64_t first = rows.first * view.row_floats + q_heads.first * index.layer->key_dim;
+    view.plain += first;
+    view.coded += first;
+  }
   const int64_t held = index.tokens - index.first_held;
   const int64_t stride = 4 * RoundUp(held, 4);
   const int64_t lines = rows.count * q_heads.count;
@@ -147,13 +174,13 @@ StatusOr<std::unique_ptr<DeviceQueries>> AllocateQueries(Backend& backend, const
 
 Status PrepareQueries(Queue& queue, const DeviceCodec& codec, const Tensor& queries,
                       const DeviceQueries& prepared) {
-  return CodeQueries(queue, codec, queries, prepared.quantised(), nullptr, 1,
+  return CodeQueries(queue, codec, queries, prepared.quantised(),
                      static_cast<const GpuQueries&>(prepared).View());
 }
 
 Status ScoreIndex(Queue& queue, const IndexView& index, const DeviceQueries& queries,
                   const Tensor& scores) {
-  KVS_ASSIGN(const QueriesView coded, QueriesFor(queue, index, queries));
+  KVS_ASSIGN(const QueriesByRun coded, QueriesFor(queue, index, queries));
   return LaunchScores(queue, index, coded, scores);
 }
 
@@ -161,7 +188,7 @@ Status SearchIndex(Queue& queue, const IndexView& index, const DeviceQueries& qu
                    const SearchArgs& args) {
   constexpr int64_t kWaveScores = int64_t{32} << 20;
   if (args.indices.elements() == 0) return OkStatus();
-  KVS_ASSIGN(const QueriesView coded, QueriesFor(queue, index, queries));
+  KVS_ASSIGN(const QueriesByRun coded, QueriesFor(queue, index, queries));
   TopKOutput found{args.indices, args.scores, index.first_held};
   if (!args.head_k.empty()) {
     KVS_ASSIGN(found.wanted, queue.Upload(args.head_k));

@@ -76,6 +76,8 @@ struct PrepareQueriesParams {
   const float* divisors;  // [heads, dim], or null for 1s.
   int group;              // Query heads for each of those.
   QueriesView prepared;
+  RopeRule rope;
+  int32_t offset;  // They are turned back by it.
 };
 
 // x is a block's share of the spans, then its four rows; y is the head.

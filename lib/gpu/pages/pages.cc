@@ -151,7 +151,7 @@ Status ReadPages(Queue& queue, const ReadArgs& args) {
   const Grid grid{CeilDiv(args.first + args.count, kPageTokens) - args.first / kPageTokens,
                   layer.heads, int{args.keys.given()} + int{args.values.given()}};
   return queue.Launch(ReadPagesParams{layer, args.table, args.divisors, args.first, args.count,
-                                      args.keys, args.values, plan},
+                                      args.keys, args.values, args.offsets, plan},
                       grid, 0, plan.bytes());
 }
 

@@ -77,6 +77,7 @@ struct ReadPagesParams {
   int64_t count;
   Tensor keys;  // See ReadArgs.
   Tensor values;
+  const int32_t* offsets;
   TeamPlan plan;
 };
 

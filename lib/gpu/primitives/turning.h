@@ -3,7 +3,7 @@
 
 #include "backend/rope.h"
 #include "gpu/primitives/collectives.h"
-#include "gpu/primitives/elements.h"
+#include "gpu/primitives/octets.h"
 
 namespace kvs::gpu {
 
@@ -12,18 +12,41 @@ KVS_DEVICE float RopeRotated(float own, float other, CosSin angle, bool second) 
   return own * angle.cosine + (second ? other : -other) * angle.sine;
 }
 
+// One channel of a vector that is turned by so many positions. read(channel) gives it unturned.
+template <class Reader>
+KVS_DEVICE float TurnedBy(const RopeRule& rope, int64_t positions, int channel,
+                          const Reader& read) {
+  const int64_t partner = positions != 0 ? rope.Partner(channel) : channel;
+  if (partner == channel) return read(channel);
+  return RopeRotated(read(channel), read(partner), TurnOf(rope, rope.PairOf(channel), positions),
+                     partner < channel);
+}
+
 // One channel of a query that is turned back by `offset` positions.
 KVS_DEVICE float TurnedChannel(const RopeRule& rope, int32_t offset, const Tensor& queries,
                                const uint8_t* query, int channel) {
-  const auto read = [&](int64_t at) {
+  return TurnedBy(rope, -int64_t{offset}, channel, [&](int64_t at) {
     return ReadFloat(queries.type, query + at * queries.strides[3]);
-  };
-  const int64_t place = channel - rope.start;
-  if (offset == 0 || place < 0 || place >= 2 * rope.pairs) return read(channel);
-  const bool second = rope.interleaved ? place % 2 != 0 : place >= rope.pairs;
-  const int64_t pair = rope.interleaved ? place / 2 : place - (second ? rope.pairs : 0);
-  return RopeRotated(read(channel), read(second ? rope.First(pair) : rope.Second(pair)),
-                     CosSinOf(-(offset * rope.frequencies[pair])), second);
+  });
+}
+
+// value(first) to value(first + 7). Moving them in keeps the code short without indexing registers.
+template <class Value>
+KVS_DEVICE Octet OctetOf(int first, const Value& value) {
+  Octet octet{};
+  KVS_NO_UNROLL
+  for (int channel = first; channel < first + 8; ++channel) {
+    KVS_UNROLL
+    for (int i = 0; i < 7; ++i) octet.values[i] = octet.values[i + 1];
+    octet.values[7] = value(channel);
+  }
+  return octet;
+}
+
+// A value that fitted in a type can be turned to a little more.
+KVS_DEVICE float ClampedTo(Type type, float value) {
+  const float limit = type == Type::kF16 ? kF16Max : kBf16Max;
+  return fminf(fmaxf(value, -limit), limit);
 }
 
 // Takes a block through its threads' offsets, starting with `turned`, which its queries have and

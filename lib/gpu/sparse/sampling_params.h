@@ -118,7 +118,7 @@ struct Sampling {
 // x is a block's share of the spans, then its four rows.
 struct ScanCandidatesParams {
   static constexpr char kName[] = "scan_candidates";
-  // The variant of the general scan that applies the requests' marks.
+  // Added to a scan's variant, it applies the requests' marks.
   static constexpr uint32_t kMarked = 16;
 
   Sampling sampling;

@@ -189,9 +189,10 @@ class SparseCall {
         choice_.options,
         rope_};
     const CodecView& index = scan.layer.sealed().index;
-    const uint32_t variant = args_.marked ? kGeneralScan : ScanVariant(gpu, index);
+    const uint32_t variant = ScanVariant(gpu, index);
+    const bool marked = args_.marked || rope_.given();
     KVS_TRY(queue_.Launch(scan, {int64_t{scan.share.launched} * sampling.quads(), heads_, count},
-                          args_.marked ? ScanCandidatesParams::kMarked : variant,
+                          variant | (marked ? ScanCandidatesParams::kMarked : 0),
                           ScanSharedBytes(index, variant)));
     // Each of these blocks reads the summaries of its whole list, so their number is bounded.
     BlockShare share = ShareOut(gpu, count * heads_, sampling.walks());

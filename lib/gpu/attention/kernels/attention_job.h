@@ -54,8 +54,11 @@ struct Job {
   BlockRows rows;
   int kv_head;
   int part;
-  int begin;  // Its tokens: positions, or entries of its list.
+  int begin;  // The tokens of its present run: positions, or entries of its list.
   int end;
+  int split_end;    // Of its last run.
+  int32_t offset;   // The run's. Queries are turned back by it.
+  bool kept;        // Whether its tokens are the first ones that a window keeps.
   int clear_begin;  // Positions that every row sees without a bias.
   int clear_end;
   int left_out_begin;
@@ -99,19 +102,23 @@ KVS_DEVICE Visible OpenList(const TokenLists& lists, Job& job) {
   return {0, std::min<int64_t>(lists.counts[row * positions.shape[1] + list], positions.shape[2])};
 }
 
+KVS_DEVICE Mask RuleOf(const AttentionCall& call, const Job& job) {
+  return job.kept ? call.options.mask.OfKeptTokens() : call.options.mask;
+}
+
 KVS_DEVICE Visible OpenPositions(const AttentionCall& call, const KeyPass& pass, Job& job) {
   const AttentionRequest& request = job.request;
-  const Mask& rule = call.options.mask;
+  const Mask rule = RuleOf(call, job);
   const int64_t first = job.rows.first_query;
   const int64_t last = job.rows.At(call.blocks, job.rows.count - 1).query;
-  const Visible held{pass.sources == 1 << kNewRows ? request.paged_tokens : request.first_held,
+  const Visible held{pass.sources == 1 << kNewRows ? request.paged_tokens : 0,
                      pass.Has(kNewRows) ? request.tokens() : request.paged_tokens};
   const Visible range =
       request.Reach(rule, first, last).Within(Unpadded(call.options, request)).Within(held);
   if (!call.options.slopes.given() && (rule.tree || !call.options.mask_tensor.values.given())) {
     job.clear_begin = AsPosition(rule.Begin(request.QueryPosition(last)));
     job.clear_end =
-        AsPosition(rule.tree ? request.QueryPosition(0)
+        AsPosition(rule.tree ? std::min(request.QueryPosition(0), rule.layer_end)
                              : rule.End(request.QueryPosition(first), request.tokens()));
   }
   if (call.left_out != nullptr && call.left_out[job.rows.request].budget != 0) {
@@ -122,7 +129,44 @@ KVS_DEVICE Visible OpenPositions(const AttentionCall& call, const KeyPass& pass,
   return range;
 }
 
-// By one thread.
+// Moves the job on to the run that begins at its `end`. By one thread.
+//
+// A cache's offsets never rise along its table, and a draw lists its positions in order, so the
+// run's end can be searched for. New rows have no offset.
+KVS_DEVICE void NextRun(const AttentionCall& call, const KeyPass& pass, Job& job) {
+  const int32_t* offsets = job.request.marks.offsets;
+  const int paged_end =
+      pass.listed ? job.split_end
+                  : AsPosition(std::min<int64_t>(job.split_end, job.request.paged_tokens));
+  job.begin = job.end;
+  job.end = job.split_end;
+  job.offset = 0;
+  if (offsets == nullptr || call.marked || job.begin >= paged_end) return;
+  const auto offset_at = [&](int index) {
+    return offsets[(pass.listed ? reinterpret_cast<const int32_t*>(job.positions)[index] : index) /
+                   kPageTokens];
+  };
+  const int32_t offset = offset_at(job.begin);
+  int inside = offset_at(paged_end - 1) == offset ? paged_end - 1 : job.begin;
+  int outside = paged_end;
+  while (outside - inside > 1) {
+    const int middle = inside + (outside - inside) / 2;
+    (offset_at(middle) == offset ? inside : outside) = middle;
+  }
+  job.end = outside;
+  job.offset = offset;
+}
+
+// By the whole block, once it has attended the job's run. False if that was the last.
+KVS_DEVICE bool StartNextRun(const AttentionCall& call, const KeyPass& pass, Job& job) {
+  if (job.end == job.split_end) return false;
+  SyncBlock();
+  if (ThreadIndex() == 0) NextRun(call, pass, job);
+  SyncBlock();
+  return true;
+}
+
+// Leaves it on its first run. By one thread.
 KVS_DEVICE void OpenJob(const AttentionCall& call, const KeyPass& pass, int split,
                         const BlockRows& rows, Job& job) {
   job.request = call.blocks.requests[rows.request];
@@ -130,17 +174,21 @@ KVS_DEVICE void OpenJob(const AttentionCall& call, const KeyPass& pass, int spli
   job.kv_head = BlockY() * call.blocks.span / call.blocks.group;
   job.part = pass.first_part + split;
   job.clear_begin = job.clear_end = job.left_out_begin = job.left_out_end = 0;
+  const int splits = pass.splits - (pass.keeps_first ? 1 : 0);
+  job.kept = split == splits;
   const Visible range = pass.listed ? OpenList(call.lists, job) : OpenPositions(call, pass, job);
-  const Visible own = SplitOf(range, split, pass.splits, call.options.splits > 0);
-  job.begin = own.size() > 0 ? static_cast<int>(own.begin) : 0;
-  job.end = own.size() > 0 ? static_cast<int>(own.end) : 0;
+  const Visible own = job.kept ? range : SplitOf(range, split, splits, call.options.splits > 0);
+  job.end = own.size() > 0 ? static_cast<int>(own.begin) : 0;
+  job.split_end = own.size() > 0 ? static_cast<int>(own.end) : 0;
+  NextRun(call, pass, job);
 }
 
 KVS_DEVICE RowTerms TermsOfRow(const AttentionCall& call, const KeyPass& pass, const Job& job,
                                int row) {
   if (row >= job.rows.count) return {nullptr, 0, 0, 0, 0, 0, kLastPosition, 0, 0};
   const RowPlace place = job.rows.At(call.blocks, row);
-  return TermsOf(call.options, job.request, place.query, place.head, pass.listed);
+  return TermsOf(call.options, RuleOf(call, job), job.request, place.query, place.head,
+                 pass.listed);
 }
 
 KVS_DEVICE const uint8_t* QueryOfRow(const AttentionCall& call, const Job& job, int row) {
@@ -171,7 +219,7 @@ KVS_DEVICE int ListedPosition(const AttentionCall& call, const Job& job, int ent
   const Type type = call.lists.positions.type;
   const int64_t position = ReadInteger(type, job.positions + entry * SizeOf(type));
   if (position == -1) return -1;
-  const bool held = position >= job.request.first_held && position < job.request.paged_tokens;
+  const bool held = job.request.Holds(call.options.mask, position);
   const float natural = job.biases != nullptr ? job.biases[entry] : 0;
   if (!held || !(natural < kInfinity))
     Report(call.options.faults, held ? Fault::kValue : Fault::kPosition);

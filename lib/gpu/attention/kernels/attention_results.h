@@ -19,6 +19,16 @@ KVS_DEVICE float* StatesOfRow(const Results& results, const AttentionRequest& re
                            states.parts * states.floats;
 }
 
+KVS_DEVICE float* StateOfRow(const AttentionCall& call, const Job& job, RowPlace place) {
+  return StatesOfRow(call.results, job.request, job.rows, place) +
+         int64_t{job.part} * call.results.states.floats;
+}
+
+// [key_dim] floats. A pass with means always has states.
+KVS_DEVICE float* TurnedQueryOfRow(const AttentionCall& call, const Job& job, int row) {
+  return StateOfRow(call, job, job.rows.At(call.blocks, row)) + sizeof(RowTotal) / sizeof(float);
+}
+
 KVS_DEVICE uint8_t* ResultOfRow(const Tensor& tensor, const AttentionRequest& request,
                                 RowPlace place) {
   return tensor.At(request.index, request.queries.first + place.query, place.head);
@@ -70,8 +80,7 @@ KVS_DEVICE RowTarget CloseRow(const AttentionCall& call, const Job& job, int row
   const Results& results = call.results;
   const RowPlace place = job.rows.At(call.blocks, row);
   if (results.states.data != nullptr) {
-    float* state = StatesOfRow(results, job.request, job.rows, place) +
-                   int64_t{job.part} * results.states.floats;
+    float* state = StateOfRow(call, job, place);
     Write(total, state);
     return {reinterpret_cast<uint8_t*>(state) + sizeof(RowTotal), 1};
   }

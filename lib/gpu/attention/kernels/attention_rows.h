@@ -69,10 +69,11 @@ KVS_DEVICE int DraftsShownBefore(const DeviceOptions& options, const uint8_t* ro
   return count;
 }
 
-// `query` counts within the request. No rule of positions hides a `listed` key.
-KVS_DEVICE RowTerms TermsOf(const DeviceOptions& options, const AttentionRequest& request,
-                            int64_t query, int64_t head, bool listed) {
-  const Mask& rule = options.mask;
+// `rule` is the options' mask, or that of its kept tokens. `query` counts within the request.
+// No rule of positions hides a `listed` key.
+KVS_DEVICE RowTerms TermsOf(const DeviceOptions& options, const Mask& rule,
+                            const AttentionRequest& request, int64_t query, int64_t head,
+                            bool listed) {
   const MaskTensor& tensor = options.mask_tensor;
   Visible seen = Unpadded(options, request);
   RowTerms row{};

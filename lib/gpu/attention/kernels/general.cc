@@ -40,7 +40,18 @@ class NaiveBlock {
       : params_(params), call_(params.call), pass_(pass), memory_(*Shared<NaiveMemory>()) {}
 
   KVS_DEVICE void Attend() const {
-    Start();
+    for (bool first = true; first || StartNextRun(call_, pass_, memory_.job); first = false) {
+      LoadQueries(job().offset);
+      if (first) Start();
+      AttendRun();
+    }
+    Finish();
+  }
+
+ private:
+  enum Array : int { kQueries, kRotatedQueries, kSums, kLostSums, kMeanSums, kSpare };
+
+  KVS_DEVICE void AttendRun() const {
     [[maybe_unused]] int32_t turned = 0;  // The offset that the queries are turned for.
     for (int64_t first = RoundDown(job().begin, kPageTokens); first < job().end;
          first += kNaiveTokens) {
@@ -59,11 +70,7 @@ class NaiveBlock {
           static_cast<int>(std::min<int64_t>(job().end - first, int64_t{kNaiveTokens})));
       SyncBlock();
     }
-    Finish();
   }
-
- private:
-  enum Array : int { kQueries, kRotatedQueries, kSums, kLostSums, kMeanSums, kSpare };
 
   KVS_DEVICE const Job& job() const { return memory_.job; }
   KVS_DEVICE int rows() const { return job().rows.count; }
@@ -91,17 +98,21 @@ class NaiveBlock {
     const uint8_t* query = QueryOfRow(call_, job(), row);
     for (int i = LaneIndex(); i < call_.key_dim; i += kLanes) {
       Row(kQueries, row)[i] =
-          TurnedChannel(params_.rope, offset, call_.queries, query, i) * call_.options.logits.scale;
+          TurnedChannel(call_.rope, offset, call_.queries, query, i) * call_.options.logits.scale;
       Row(kRotatedQueries, row)[i] = TimesDivisor(Row(kQueries, row)[i], divisors(), i);
     }
     if (CodecOn(kKeySide).fib())
       RotateVector(CodecOn(kKeySide), Row(kRotatedQueries, row),
-                   Row(kMarked ? kSpare : kSums, row));
+                   Row(call_.rope.given() ? kSpare : kSums, row));
+  }
+
+  KVS_DEVICE void LoadQueries(int32_t offset) const {
+    for (int row = WarpIndex(); row < rows(); row += kNaiveTokens / kLanes) LoadQuery(row, offset);
+    SyncBlock();
   }
 
   KVS_DEVICE void Start() const {
     for (int row = WarpIndex(); row < rows(); row += kNaiveTokens / kLanes) {
-      LoadQuery(row, 0);
       for (int i = LaneIndex(); i < params_.width; i += kLanes)
         Row(kSums, row)[i] = Row(kLostSums, row)[i] = Row(kMeanSums, row)[i] = 0;
     }
@@ -192,11 +203,7 @@ class NaiveBlock {
     const auto score = [&](bool now) {
       if (now) Score(token);
     };
-    const auto turn = [&] {
-      for (int row = WarpIndex(); row < rows(); row += kNaiveTokens / kLanes)
-        LoadQuery(row, turned);
-      SyncBlock();
-    };
+    const auto turn = [&] { LoadQueries(turned); };
     ForEachOffset<kNaiveTokens>(true, token.found() ? offset : turned, turned, memory_.reduced,
                                 score, turn);
     return true;

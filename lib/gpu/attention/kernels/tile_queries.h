@@ -3,6 +3,7 @@
 
 #include "gpu/attention/kernels/tile_block.h"
 #include "gpu/primitives/rotation.h"
+#include "gpu/primitives/turning.h"
 
 namespace kvs::gpu {
 
@@ -45,6 +46,17 @@ KVS_DEVICE Octet TimesDivisors(const AttentionCall& call, const Job& job, Octet 
   return query;
 }
 
+// Eight channels of a row's query, turned for the job's run. The scores of means read them again.
+KVS_DEVICE Octet TurnQuery(const AttentionCall& call, const KeyPass& pass, const Job& job, int row,
+                           int channel) {
+  const uint8_t* query = QueryOfRow(call, job, row);
+  const Octet octet = OctetOf(channel, [&](int at) {
+    return TurnedChannel(call.rope, job.offset, call.queries, query, at);
+  });
+  if (pass.centred) Write(octet, TurnedQueryOfRow(call, job, row) + channel);
+  return octet;
+}
+
 // A team of lanes takes a row. It is rotated, and scaled by a power of two to suit f16.
 template <class T>
 KVS_DEVICE void ConvertQueries(const AttentionCall& call, const KeyPass& pass, bool copied) {
@@ -62,7 +74,9 @@ KVS_DEVICE void ConvertQueries(const AttentionCall& call, const KeyPass& pass, b
     Octet octet{};
     if (row < T::job().rows.count && channel < call.key_dim) {
       const uint8_t* query = copied ? operands : QueryOfRow(call, T::job(), row);
-      octet = ReadStrided(call.queries.type, query + channel * stride, stride);
+      octet = T::job().offset != 0
+                  ? TurnQuery(call, pass, T::job(), row, channel)
+                  : ReadStrided(call.queries.type, query + channel * stride, stride);
     }
     if (codec.fib()) {
       Write(TimesDivisors(call, T::job(), octet, channel), vector + channel);
@@ -103,7 +117,7 @@ KVS_DEVICE void LoadQueries(const AttentionCall& call, const KeyPass& pass) {
   AwaitCopies<0>();
   SyncBlock();
   const bool rotated = call.sources[pass.first_source][kKeySide].codec.fib();
-  if (copied && queries.type == T::kType && !rotated) return;
+  if (copied && queries.type == T::kType && !rotated && T::job().offset == 0) return;
   ConvertQueries<T>(call, pass, copied);
   SyncBlock();
 }

@@ -19,22 +19,26 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
     const KeyPass& pass = call.passes[PassIndex(call, split)];
     if (!StartJob(call, pass, split, RowsOfBlock(call.blocks, 1, T::kRows), T::job())) return;
     if (ThreadIndex() < 2) T::route(ThreadIndex()) = pass.memory.sides[ThreadIndex()];
-    LoadQueries<T>(call, pass);
-    if (!T::kPlain) FillTables(call, pass);
     RunningSoftmax<T> softmax;
     typename RunningSoftmax<T>::Parked parked;
     constexpr int kRound = T::kThreads * T::kTokens;
     static_assert(kRound <= kTokensToPark);
+    uint32_t rounds = 0;
     KVS_NO_UNROLL
-    for (uint32_t origin = T::job().begin / T::kTokens * T::kTokens;
-         origin < static_cast<uint32_t>(T::job().end); origin += kRound) {
-      const int tiles = ListTiles<T>(call, pass, origin);
-      if (tiles > 0) AttendTiles(call, pass, tiles, softmax);
-      const Parking when((origin - T::job().begin / T::kTokens * T::kTokens) / kRound,
-                         kTokensToPark / kRound,
-                         origin + kRound >= static_cast<uint32_t>(T::job().end));
-      if (when.due) softmax.Park(when, parked);
-    }
+    do {
+      LoadQueries<T>(call, pass);
+      if (!T::kPlain) FillTables(call, pass);
+      KVS_NO_UNROLL
+      for (uint32_t origin = T::job().begin / T::kTokens * T::kTokens;
+           origin < static_cast<uint32_t>(T::job().end); origin += kRound) {
+        const int tiles = ListTiles<T>(call, pass, origin);
+        if (tiles > 0) AttendTiles(call, pass, tiles, softmax);
+        const Parking when(rounds++, kTokensToPark / kRound,
+                           T::job().end == T::job().split_end &&
+                               origin + kRound >= static_cast<uint32_t>(T::job().end));
+        if (when.due) softmax.Park(when, parked);
+      }
+    } while (StartNextRun(call, pass, T::job()));
     TileOutput<T>::Write(call, pass, softmax);
   }
 

@@ -1,6 +1,7 @@
 // An index's small kernels: its queries, its entries, its Gram table and a search's values.
 #include "gpu/index/scan_params.h"
 #include "gpu/pages/kernels/encoder.h"
+#include "gpu/primitives/turning.h"
 
 namespace kvs::gpu {
 namespace {
@@ -32,8 +33,11 @@ struct PrepareQueriesKernel : KernelOf<PrepareQueriesParams, TeamPlan::kThreads>
     const int64_t first = int64_t{query} * index.dim;
     const float* divisors =
         DivisorsOfHead(params.divisors, query % heads / params.group, index.dim);
+    const auto read = [&](int64_t i) {
+      return ReadFloat(queries.type, queries.At(query / heads, query % heads), static_cast<int>(i));
+    };
     for (int i = team.lane; i < index.dim; i += team.size) {
-      values[i] = real ? ReadFloat(queries.type, queries.At(query / heads, query % heads), i) : 0;
+      values[i] = real ? TurnedBy(params.rope, -params.offset, i, read) : 0;
       if (real) params.prepared.plain[first + i] = values[i];
       values[i] = TimesDivisor(values[i], divisors, i);
     }

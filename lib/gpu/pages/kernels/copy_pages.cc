@@ -105,14 +105,25 @@ struct ReadPagesKernel : KernelOf<ReadPagesParams, TeamPlan::kThreads> {
     const int64_t page = params.first / kPageTokens + BlockX();
     const int64_t first = std::max(params.first, page * kPageTokens);
     const int64_t end = std::min(params.first + params.count, (page + 1) * kPageTokens);
+    const int32_t offset = values || params.offsets == nullptr ? 0 : params.offsets[page];
     const TeamScratch room(params.plan);
     for (int64_t batch = first; batch < end; batch += params.plan.teams()) {
       const int64_t token = batch + room.index;
       room.DecodeToken(params.layer, params.table[page], params.divisors, BlockY(),
                        values ? PageSide::kValues : PageSide::kKeys,
                        static_cast<int>(std::min(token, end - 1) % kPageTokens));
-      if (token < end)
-        room.Store(out.type, out.At(token - params.first, BlockY()), static_cast<int>(out.width()));
+      uint8_t* const to = out.At(std::min(token, end - 1) - params.first, BlockY());
+      const int width = token < end ? static_cast<int>(out.width()) : 0;
+      if (offset == 0) {
+        room.Store(out.type, to, width);
+        continue;
+      }
+      for (int i = room.team.lane; i < width; i += room.team.size) {
+        const float value =
+            TurnedBy(params.layer.rope, offset, i, [&](int64_t at) { return room.values[at]; });
+        WriteFloat(out.type, ClampedTo(out.type, value), to, i);
+      }
+      SyncWarp();
     }
   }
 };

@@ -20,7 +20,8 @@ struct FitDivisorsKernel : KernelOf<FitDivisorsParams, 128> {
       const ChannelSpreads channels(spreads, magnitudes, dim);
       for (int i = ThreadIndex(); i < dim; i += kThreads) {
         if (fit.divisors != nullptr) {
-          fit.divisors[int64_t{BlockY()} * dim + i] = channels.Divisor(i);
+          fit.divisors[int64_t{BlockY()} * dim + i] =
+              channels.Divisor(i, params.layer.rope.Partner(i));
         } else if (channels.NeedsDivisor(i)) {
           Report(params.faults, Fault::kOutlier);
         }

@@ -3,6 +3,7 @@
 
 #include "gpu/pages/kernels/team_room.h"
 #include "gpu/pages/pages_params.h"
+#include "gpu/primitives/turning.h"
 
 namespace kvs::gpu {
 
@@ -41,8 +42,17 @@ KVS_DEVICE Octet TokenOctet(const PageInputs& params, const PageWrite& write, Pa
   }
   const uint8_t* row = AddedRow(params, write, side, head, slot);
   if (row == nullptr) return {};
-  return Checked(ReadOctet(params.InputOf(side).type, row, first), LargestInPage(unsealed.encoding),
-                 params.faults);
+  const Type type = params.InputOf(side).type;
+  const float limit = LargestInPage(unsealed.encoding);
+  const Octet given = Checked(ReadOctet(type, row, first), limit, params.faults);
+  if (write.offset == 0 || side == PageSide::kValues) return given;
+  const auto read = [&](int64_t channel) {
+    const float value = ReadFloat(type, row, static_cast<int>(channel));
+    return fabsf(value) <= limit ? value : 0;
+  };
+  return OctetOf(first, [&](int channel) {
+    return ClampedTo(unsealed.type(), TurnedBy(layer.rope, -write.offset, channel, read));
+  });
 }
 
 // The same, as an unsealed page would hold it, so that no byte depends on the chunking.

@@ -9,8 +9,8 @@ namespace {
 
 template <uint32_t kScan>
 struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan> {
-  static constexpr bool kMarked = kScan == ScanCandidatesParams::kMarked;
-  using OwnScanner = Scanner<kMarked ? kGeneralScan : kScan>;
+  static constexpr bool kMarked = (kScan & ScanCandidatesParams::kMarked) != 0;
+  using OwnScanner = Scanner<kScan & ~ScanCandidatesParams::kMarked>;
 
   struct Slots {
     ScanSlots scan;
@@ -36,8 +36,8 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
         scanner.Put(member, i, value, TimesDivisor(value, divisors, i));
       }
       if (lane != 0 || !params.options.masks_by_tensors()) return;
-      Shared<Slots>()->terms[member] =
-          TermsOf(params.options, list.request, row / list.group, list.HeadOf(row), true);
+      Shared<Slots>()->terms[member] = TermsOf(params.options, params.options.mask, list.request,
+                                               row / list.group, list.HeadOf(row), true);
     });
   }
 
@@ -128,7 +128,9 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
     const int sharers = params.share.For(list.spans());
     if (quad * kScanRows >= list.rows || share >= sharers) return;
     OwnScanner scanner(params.layer, kSharedBytes);
-    int32_t turned = 0;
+    int32_t turned =
+        kMarked ? list.request.marks.Offset(list.first_page + share * (kSpanTokens / kPageTokens))
+                : 0;
     Prepare(params, list, quad * kScanRows, turned, scanner);
     for (int span = share; span < list.spans(); span += sharers) {
       const int first = span * kSpanTokens + 4 * ThreadIndex();
@@ -158,7 +160,9 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
 };
 
 const ScanKernelList<ScanCandidatesKernel> kScanCandidatesKernels;
-const KernelList<ScanCandidatesKernel<ScanCandidatesParams::kMarked>> kMarkedScanKernels;
+template <uint32_t kScan>
+using MarkedScanKernel = ScanCandidatesKernel<kScan | ScanCandidatesParams::kMarked>;
+const ScanKernelList<MarkedScanKernel> kMarkedScanKernels;
 
 }  // namespace
 }  // namespace kvs::gpu
