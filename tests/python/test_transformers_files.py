@@ -85,6 +85,17 @@ def test_other_weights_are_refused_and_change_nothing(saved):
     assert torch.equal(go_on(loaded, same), go_on(filled("llama"), same))
 
 
+@torch.no_grad()
+def test_a_compiled_model_checks_the_weights_too(saved):
+    torch.compiler.reset()
+    runner, step = copy.deepcopy(model("llama")), {"attention_mask": MASK[:, :301]}
+    compiled = torch.compile(runner, backend="eager", fullgraph=True)
+    compiled(IDS[:, 300:301], past_key_values=Cache.load(saved, runner.config), **step)
+    runner.model.layers[0].mlp.up_proj.weight *= 2
+    with pytest.raises(kvsift.Error, match="their weights"):
+        compiled(IDS[:, 300:301], past_key_values=Cache.load(saved, runner.config), **step)
+
+
 @pytest.mark.parametrize("place", [0.001, 0.1, 0.5, 0.999])
 @pytest.mark.parametrize("damage", ["cut", "flip"])
 def test_a_damaged_file(saved, place, damage):

@@ -129,6 +129,14 @@ def test_stored_prefixes_stay_within_their_bytes_and_can_be_saved():
     )
 
 
+def test_tokens_that_came_without_their_ids_are_not_published():
+    cache, ids = cache_for("llama", prefix_bytes=2**24), prompt(100)[0]
+    logits_in_steps(model("llama"), *prompt(90), [90], cache)
+    generated(model("llama"), ids, past_key_values=cache)
+    cache.reset()
+    assert prefilled("llama", ids, past_key_values=cache) == 100
+
+
 def first_layer_only(family, attention):
     """Its keys depend on no other token, so a shift equals never having had the dropped ones."""
     runner = copy.deepcopy(model(family, attention))

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import transformers
+from packaging.version import Version
 from transformers import DataCollatorWithFlattening, DynamicCache
 
 import kvsift.transformers
@@ -19,6 +20,10 @@ from tests.python.models import (
 )
 from tests.python.reference import KERNEL_ERROR, relative_error
 
+recent = pytest.mark.skipif(
+    Version(transformers.__version__) < Version("5.27"), reason="transformers is too old"
+)
+
 
 @pytest.fixture(autouse=True)
 def _no_gradients():
@@ -32,11 +37,11 @@ def _no_gradients():
         "gemma4_text",  # Head sizes by layer, and shared keys.
         "mimo_v2_flash",  # Head counts by layer, and narrow values.
         "deepseek_v3",  # MLA.
-        "deepseek_v32",  # An indexer.
+        pytest.param("deepseek_v32", marks=recent),  # An indexer.
         "qwen3_next",  # Linear attention.
         "falcon_h1",  # A state space and attention in one layer.
         "jetmoe",  # Tiled heads.
-        "dory",  # Loops over its layers.
+        pytest.param("dory", marks=recent),  # Loops over its layers.
     ],
 )
 def test_one_family_of_each_kind(family):
@@ -134,6 +139,14 @@ def test_a_recurrent_state_is_copied_reset_and_not_silently_cropped():
     again = logits_in_steps(runner, ids.repeat(3, 1), mask.repeat(3, 1), [39, 40], cache)
     assert relative_error(again[2:, 39:], expected) < 1e-5
     assert [entry is None for entry in cache.describe().layers] == [True, False]
+
+
+@recent
+def test_rejected_drafts_leave_a_recurrent_state_as_it_was():
+    ids, cache = prompt(10)[0].repeat(1, 3), cache_for("qwen3_5_text")
+    options = {"prompt_lookup_num_tokens": 3, "past_key_values": cache}
+    actual = generated(model("qwen3_5_text"), ids, **options)
+    assert_same_output(actual, generated(model("qwen3_5_text", "eager"), ids))
 
 
 def test_image_tokens_see_each_other_in_a_window():
@@ -238,6 +251,8 @@ def test_a_document_is_never_silently_replaced():
     ):
         with pytest.raises(kvsift.Error, match=r"Cache\.load"):
             change()
+    with pytest.raises(kvsift.Error, match="changing one layer"):
+        cache.layers[0].crop(-1)
     cache.sequences[0].truncate(4)
     with pytest.raises(kvsift.Error, match="holds 4 tokens, but the cache gave it 10"):
         logits_in_steps(model("llama"), ids, mask, [20], cache)

@@ -25,6 +25,7 @@ from kvsift.transformers._layers import (
     pad_channels,
     padded,
     shared_windows,
+    state_of,
 )
 from kvsift.transformers._opaque import unsupported
 from kvsift.transformers._pools import Pools
@@ -112,6 +113,8 @@ class Cache(ForwardCache):
         settings = layer_settings(count, profile, keys, values, budget, index, precision)
         sampling: dict[str, Any] = {"seed": seed, "rule": rule, "always_sparse": always_sparse}
         Sampling(1, report=False, **sampling)  # Refuses bad options now, not in a step.
+        if "rope" in options:
+            raise Error("rope is given, but this cache measures how the model's keys turn")
         self._config = config
         self._prefix_bytes = _arguments.integer("prefix_bytes", prefix_bytes, 0)
         self._shift_keep = whole_pages(_arguments.integer("shift_keep", shift_keep, 0))
@@ -126,14 +129,14 @@ class Cache(ForwardCache):
                 "depend on the length of the context"
             )
 
-        planned = {}
+        planned, kinds = {}, {layer.kind for layer in layers if isinstance(layer, PagedLayer)}
         for number, layer in enumerate(layers):
             shape = None
             if isinstance(layer, PagedLayer):
                 shape, layer.settings = likely_shape(text, number), settings[number]
                 planned[number] = layer.settings.layer(shape, layer.window)
             # Windowed layers often have shapes of their own, so those are checked when they run.
-            if profile is not None and (shape is None or layer.window is None):
+            if profile is not None and (shape is None or layer.window is None or len(kinds) == 1):
                 check_shape(profile, number, shape)
         pools = Pools(getattr(text, "max_position_embeddings", None), {"seed": seed} | options)
         storage = Storage(pools, planned, shared_windows(layers, count))
@@ -165,7 +168,7 @@ class Cache(ForwardCache):
         # [batch, first positions], as generate() gave them; -1 is padding.
         self._ids: torch.Tensor | None = None
         self._skipped = 0  # The tokens that generate() has dropped after the first `shift_keep`.
-        self._is_shifted = False
+        self._is_private = False  # Whether its ids do not decide its keys, as after a shift.
 
     pool = property(
         lambda self: self._storage.pool,
@@ -242,6 +245,9 @@ class Cache(ForwardCache):
         n = _arguments.integer("tokens_to_remove", tokens_to_remove)
         storage, length = self._storage, self._length
         kept = min(n, length) if n > 0 else max(length + n, 0)
+        if kept == 0 < length:
+            self.reset()
+            return
         stateful = [self.layers[number] for number in self._blank_states]
         recorded = [own for own in stateful if getattr(own, "record_past", True)]
         if kept < length and len(recorded) < len(stateful):
@@ -252,7 +258,7 @@ class Cache(ForwardCache):
             )
         forks = storage.cut(kept) if kept < length else None
         for layer in recorded if length else ():
-            layer.crop(kept - length)
+            state_of(layer).crop(kept - length)
         storage.journal = None
         if forks is not None:
             self._rows_may_be_ahead, self._step = True, None
@@ -292,7 +298,7 @@ class Cache(ForwardCache):
         storage.replace(forks, real)
         for number in self._seen:
             self.layers[number].length -= drop
-        self._step, self._skipped, self._is_shifted = None, 0, True
+        self._step, self._skipped, self._is_private = None, 0, True
         return drop
 
     def _find_turns(self, model: Any) -> None:
@@ -325,7 +331,7 @@ class Cache(ForwardCache):
             raise Error(f"indices must choose rows of the batch: {failure}") from None
         forks = [storage.sequences[row].fork() for row in rows.tolist()]
         for number in self._blank_states:
-            self.layers[number].reorder_cache(rows)
+            state_of(self.layers[number]).reorder_cache(rows)
         self._ids, self._step = None if self._ids is None else self._ids[rows], None
         storage.replace(forks, None if storage.real is None else storage.real[rows])
 
@@ -438,7 +444,7 @@ class Cache(ForwardCache):
         return f"<kvsift Cache of {len(self._storage.sequences)} x {self._length} tokens>"
 
 
-_SAVED_FIELDS = ("_first", "_has_padding", "_weights", "_ids", "_skipped", "_is_shifted")
+_SAVED_FIELDS = ("_first", "_has_padding", "_weights", "_ids", "_skipped", "_is_private")
 
 
 def whole_pages(tokens: int) -> int:

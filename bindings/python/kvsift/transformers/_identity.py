@@ -21,13 +21,15 @@ _UNRELATED = re.compile(
 
 
 def running_model() -> transformers.PreTrainedModel | None:
-    """The innermost model in a forward pass on this thread. transformers shows it to no cache."""
+    """The decoder that is in a forward pass on this thread. transformers shows it to no cache."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if frame.f_code.co_name == "forward":
+        if frame.f_code.co_name in ("forward", "_call_impl"):
             model = frame.f_locals.get("self")
+            model = getattr(model, "_orig_mod", model)  # What torch.compile() has wrapped.
             if isinstance(model, transformers.PreTrainedModel):
-                return model
+                decoder = model.get_decoder()  # A compiled pass has only the outermost frame.
+                return decoder if isinstance(decoder, transformers.PreTrainedModel) else model
         frame = frame.f_back
     return None
 

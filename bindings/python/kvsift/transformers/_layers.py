@@ -35,7 +35,9 @@ class PagedLayer:
         super().lazy_initialization(**options)  # type: ignore[misc]  # A recurrent state.
 
     def update(self, *states: Any, **options: Any) -> Any:
-        raise unsupported("writing to one layer of its cache; use the cache's store()")
+        raise unsupported("changing one layer of its cache; use the cache's store() or crop()")
+
+    crop = reset = reorder_cache = batch_repeat_interleave = batch_select_indices = update
 
     def _refuse_tensor(self, states: object) -> None:
         if states is not None:  # Stock layers start with None.
@@ -75,6 +77,11 @@ def _state_class(layer: object) -> type | None:
 def keeps_state(layer: object) -> bool:
     """Whether it holds a recurrent state or an indexer's keys."""
     return _state_class(layer) is not None
+
+
+def state_of(layer: Any) -> Any:
+    """Has the methods of a layer's stock state, which leave any keys and values alone."""
+    return super(PagedLayer, layer) if isinstance(layer, PagedLayer) else layer
 
 
 def make_layers(model_config: transformers.PreTrainedConfig) -> list[Any]:

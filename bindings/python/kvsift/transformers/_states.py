@@ -39,6 +39,11 @@ class NewStates(Opaque):
         length = self.cache.layers[self.layer].length + (0 if self.stored else tokens)
         return batch, heads * self.repeats, length, dim
 
+    def to(self, target: torch.device | torch.dtype) -> "NewStates":
+        if target not in (self.states.device, self.states.dtype):
+            raise unsupported(f"moving cached keys from {self.states.device} to {target}")
+        return self
+
     def repeat(self, *counts: int) -> "NewStates":
         """Tiles the heads, so that query head h reads head `h % kv_heads`."""
         if len(counts) != 4 or (counts[0], *counts[2:]) != (1, 1, 1):

@@ -27,7 +27,7 @@ class Transcript:
 
     def __init__(self, model: Any, cache: Cache, ids: torch.Tensor, given: dict[str, Any]) -> None:
         self.model, self.cache = model, cache
-        self._steps, self._prompt_length = 0, ids.shape[1]
+        self._has_begun, self._is_in_prompt, self._prompt_length = False, True, ids.shape[1]
         settings, mask = given.get("generation_config"), given.get("attention_mask")
         # generate() drops a mask of all ones. A longer one says that the ids are only the new ones.
         width = getattr(settings, "_mask_length", ids.shape[1]) if mask is None else mask.shape[1]
@@ -43,12 +43,13 @@ class Transcript:
         if self._is_whole and model.config.model_type in STATE_IN_MODEL:
             cache.reset()  # The state is that of whatever text the model saw last.
         if not self._is_text:
-            cache._ids = None
+            cache._ids, cache._is_private = None, True
             if cache._skipped and not self._is_whole:
                 raise unsupported("going on after generate() has shifted, without the whole text")
             return
         ids = ids.cpu().masked_fill(~real_up_to(self._real, len(ids), ids.shape[1]), -1)
         self._reuse(ids, is_chunked=getattr(settings, "prefill_chunk_size", None) is not None)
+        cache._is_private |= cache._length > (0 if cache._ids is None else cache._ids.shape[1])
         if cache._prefix_bytes:
             self._find_prefix(ids)
 
@@ -112,7 +113,7 @@ class Transcript:
             if cache._published_by is not None:
                 cache.reset()
             cache._published_by = weights
-        if storage.device is None or cache._is_shifted:
+        if storage.device is None or cache._is_private:
             return
         real = ids[:, :-1] >= 0
         rows = [own[shown].tolist() for own, shown in zip(ids[:, :-1], real, strict=True)]
@@ -136,16 +137,18 @@ class Transcript:
         if self.cache.is_initialized and (not self._is_whole or ids.shape[1] < self._prompt_length):
             raise unsupported("a model that starts again when it is given only part of the text")
         self.cache.reset()
+        self.cache._is_private = not self._is_text
 
     def before_step(self, ids: torch.Tensor, given: dict[str, Any]) -> dict[str, Any]:
         """Returns what to change among the arguments of prepare_inputs_for_generation()."""
         cache, changes = self.cache, {}
-        self._steps += 1
-        if self._steps == 2:
-            self.publish()  # The prompt's end, before any window moves past it.
+        is_first, self._has_begun = not self._has_begun, True
+        if self._is_in_prompt and not given.get("is_first_iteration"):
+            self._is_in_prompt = False
+            self.publish()  # Before any window moves past the prompt's end.
         new = given.get("next_sequence_length") or ids.shape[1]
         is_chunk = "next_sequence_length" not in given
-        if self._steps == 1 and self._is_whole and not is_chunk and cache.is_initialized:
+        if is_first and self._is_whole and not is_chunk and cache.is_initialized:
             new = ids.shape[1] - cache._skipped - cache._length
             if new <= 0:
                 raise Error(
@@ -184,11 +187,11 @@ class Transcript:
         """Keeps the ids of only the tokens that were stored, in memory that the caller lacks."""
         cache = self.cache
         if cache._ids is not None:
-            cache._ids = cache._ids[:, : cache._length].clone()
+            cache._ids = cache._ids[:, : cache._length].clone() if cache._length else None
 
     def publish(self) -> None:
         cache, storage = self.cache, self.cache._storage
-        if not cache._prefix_bytes or cache._ids is None or cache._is_shifted:
+        if not cache._prefix_bytes or cache._ids is None or cache._is_private:
             return
         ids = cache._ids[:, : cache._length].cpu()
         for row, own in zip(storage.sequences, ids, strict=True):
