@@ -81,6 +81,15 @@ def test_inspect_describes_a_file_and_escapes_its_text(tmp_path):
     assert json.loads(run("--json", "inspect", path))["model"] == text
 
 
+def test_inspect_says_where_a_partial_file_starts(tmp_path):
+    sequence = kvsift.Cache(1, 1, 8, 400).sequence()
+    sequence.append(0, *np.ones((2, 400, 1, 8)))
+    sequence.save(tmp_path / "rest", start=300)
+    assert json.loads(run("inspect", tmp_path / "rest", "--json"))["partial_from"] == 300
+    assert "partial" not in run("inspect", FIXTURE)
+    run("verify", tmp_path / "rest")
+
+
 def test_verify_reports_every_file(tmp_path):
     damaged = bytearray(FIXTURE.read_bytes())
     damaged[-1] ^= 1
