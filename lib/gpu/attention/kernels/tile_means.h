@@ -32,8 +32,7 @@ KVS_DEVICE Sums MeanProducts(const AttentionCall& call, const Job& job, int firs
   constexpr int kOctets = kLanePairs > 4 ? kLanePairs / 4 : 1;
   constexpr int kSteps = 4 * kOctets / kLanePairs;
   const bool turned = job.offset != 0;
-  const Type type = turned ? Type::kF32 : call.queries.type;
-  const int64_t stride = turned ? int64_t{sizeof(float)} : call.queries.strides[3];
+  const int64_t stride = call.queries.strides[3];
   const uint8_t* queries[kLaneRows];
   KVS_UNROLL
   for (int slot = 0; slot < kLaneRows; ++slot) {
@@ -56,7 +55,8 @@ KVS_DEVICE Sums MeanProducts(const AttentionCall& call, const Job& job, int firs
       if (channel < call.key_dim && means[slot] != nullptr)
         mean = Read<Chunk>(means[slot] + 2 * channel);
       if (channel < call.key_dim && queries[slot] != nullptr)
-        query = ReadStrided(type, queries[slot] + channel * stride, stride);
+        query = turned ? Read<Octet>(queries[slot] + 4 * channel)
+                       : ReadStrided(call.queries.type, queries[slot] + channel * stride, stride);
       rows.Set(slot, 4 * (at % kOctets), query);
       columns.Set(slot, 4 * (at % kOctets), WidenChunk(call.mean_type, mean));
     }

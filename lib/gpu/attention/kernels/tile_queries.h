@@ -62,14 +62,14 @@ template <class T>
 KVS_DEVICE void ConvertQueries(const AttentionCall& call, const KeyPass& pass, bool copied) {
   constexpr int kTeams = T::kThreads / T::kRowChunks;
   const CodecView& codec = call.sources[pass.first_source][kKeySide].codec;
-  const Team team = TeamOf(T::kRowChunks);
+  const int thread = T::ThreadOfRun();
+  const Team team{thread & (T::kRowChunks - 1), T::kRowChunks};
   const int channel = 8 * team.lane;
   const int64_t stride = call.queries.strides[3];
-  float* const vector =
-      reinterpret_cast<float*>(T::spare()) + ThreadIndex() / T::kRowChunks * 2 * T::kDim;
+  float* const vector = reinterpret_cast<float*>(T::spare()) + thread / T::kRowChunks * 2 * T::kDim;
   KVS_NO_UNROLL
   for (int first = 0; first < T::job().rows.count; first += kTeams) {
-    const int row = first + ThreadIndex() / T::kRowChunks;
+    const int row = first + thread / T::kRowChunks;
     uint8_t* const operands = T::queries() + row * T::kPitch;
     Octet octet{};
     if (row < T::job().rows.count && channel < call.key_dim) {
@@ -102,7 +102,7 @@ KVS_DEVICE void LoadQueries(const AttentionCall& call, const KeyPass& pass) {
                        queries.strides[1] | queries.strides[2];
   const bool copied = SizeOf(queries.type) == 2 && queries.strides[3] == 2 && placing % 16 == 0;
   KVS_NO_UNROLL
-  for (int at = ThreadIndex(); at < T::kRows * T::kRowChunks; at += T::kThreads) {
+  for (int at = T::ThreadOfRun(); at < T::kRows * T::kRowChunks; at += T::kThreads) {
     const int row = at / T::kRowChunks;
     const int channel = at % T::kRowChunks * 8;
     const bool valid = copied && row < T::job().rows.count && channel < call.key_dim;
@@ -110,7 +110,7 @@ KVS_DEVICE void LoadQueries(const AttentionCall& call, const KeyPass& pass) {
                    valid ? QueryOfRow(call, T::job(), row) + 2 * channel : queries.data, valid);
   }
   CommitCopies();
-  if (const int row = ThreadIndex(); row < T::kRows) {
+  if (const int row = T::ThreadOfRun(); row < T::kRows) {
     T::terms()[row] = TermsOfRow(call, pass, T::job(), row);
     T::terms()[row].factor = call.options.logits.scale;
   }
