@@ -128,6 +128,7 @@ class Stepper {
 
   Attended Expected(const Sequence& twin, int64_t layer, const Array& asked) {
     if (sparse == nullptr) {
+      if (twin.Described(layer).keep_first > 0) return twin.Attend(asked, nullptr, layer);
       return ReferenceAttention(asked, twin.Read(layer), {.window = twin.Described(layer).window});
     }
     kvs_sequence* handle = twin.get();

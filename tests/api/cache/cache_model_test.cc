@@ -47,8 +47,10 @@ class Simulation {
       models_.emplace_back();
     }
     const int64_t chosen = random_.Between(0, std::ssize(sequences_) - 1);
-    const int64_t action = random_.Between(0, 9);
-    if (action < 5) {
+    const int64_t action = random_.Between(-1, 9);
+    if (action < 0) {
+      Shift(chosen);
+    } else if (action < 5) {
       Grow(chosen);
     } else if (action < 7) {
       Truncate(chosen);
@@ -152,6 +154,23 @@ class Simulation {
     sequences_[chosen].Truncate(model.length);
   }
 
+  // Without RoPE, pages only move.
+  void Shift(int64_t chosen) {
+    ModelSequence& model = models_[chosen];
+    const int64_t whole = model.length / kPage;
+    if (whole < 2) return;
+    const int64_t keep = random_.Between(1, whole - 1);
+    const int64_t drop = random_.Between(1, whole - keep);
+    Must(kvs_sequence_shift(sequences_[chosen].get(), keep * kPage, drop * kPage, nullptr));
+    model.pages.erase(model.pages.begin() + keep, model.pages.begin() + keep + drop);
+    model.length -= drop * kPage;
+    if (std::cmp_greater_equal(model.reopened_at, keep + drop)) {
+      model.reopened_at -= drop;
+    } else if (std::cmp_greater_equal(model.reopened_at, keep)) {
+      model.reopened = nullptr;
+    }
+  }
+
   kvs_layer layer_;
   Cache cache_;
   SealedPool sealer_;
@@ -165,7 +184,7 @@ TEST_P(CacheModel, RandomOperationsAgreeWithTheModelHeavy) {
   uint64_t seed = 0;
   for (const char* format : {"fib4", "fib3", "fp8"}) {
     Simulation simulation(context(), Layer(2, 16, format), 130'000, ++seed);
-    for (int step = 0; step < 300; ++step) {
+    for (int step = 0; step < 400; ++step) {
       SCOPED_TRACE(testing::Message() << format << ", step " << step);
       simulation.Step();
       ASSERT_NO_FATAL_FAILURE(simulation.ExpectAgreement());

@@ -59,8 +59,15 @@ kvs_layer ChooseLayer(Choices& choose, int64_t index) {
 bool MakeCache(World& world, Choices& choose) {
   world.layers.resize(1 + choose.Below(3));
   std::vector<const kvs_layer*> pointers;
+  const std::vector<double> frequencies(choose.Pick({4, 1, 8}), choose.Real(0.5F));
+  kvs_rope rope{0, choose.OrNull(frequencies.data()), choose.Count(std::ssize(frequencies)),
+                choose.Number(choose.Pick({0, 0, 8})), choose.Flags(KVS_ROPE_INTERLEAVED)};
   for (kvs_layer& layer : world.layers) {
     layer = ChooseLayer(choose, std::ssize(pointers));
+    if (layer.ratio == 0 || choose.Rarely()) {
+      layer.rope = choose.Below(2) != 0 ? choose.Sizing(rope) : nullptr;
+      layer.keep_first = choose.Number(choose.Pick({0, 0, 4, 70}));
+    }
     pointers.push_back(choose.OrNull(&layer));
   }
   auto options = Sized<kvs_cache_options>();
@@ -79,6 +86,7 @@ bool MakeCache(World& world, Choices& choose) {
     return kvs_cache_create(choose.OrNull(Context()), choose.OrNull(pointers.data()),
                             choose.Count(std::ssize(pointers)), choose.Sizing(options), cache);
   });
+  for (kvs_layer& layer : world.layers) layer.rope = nullptr;
   for (Sequence& sequence : world.sequences)
     Make(sequence, [&](auto empty) { return kvs_sequence_create(world.cache.get(), empty); });
   return made;
@@ -125,6 +133,12 @@ bool CallSequence(World& world, Choices& choose) {
           kvs_sequence_truncate(first, choose.Number(batch.length - choose.Below(200))));
     case 3:
       return Reserve(batch, choose);
+    case 5: {
+      const int64_t keep = choose.Number(choose.Below(batch.length / 2 + 1));
+      const int64_t drop = choose.Number(choose.Below(batch.length / 2 + 1));
+      int64_t dropped = 0;
+      return Succeeds(kvs_sequence_shift(first, keep, drop, choose.OrNull(&dropped)));
+    }
     case 4:
       return Succeeds(kvs_sequence_read(first, batch.layer,
                                         choose.Number(choose.Below(batch.length)),
