@@ -70,6 +70,8 @@ class Backend {
   virtual StatusOr<std::unique_ptr<DeviceBuffer>> Allocate(int64_t bytes) = 0;
   // For a block that is committed whole.
   virtual StatusOr<std::unique_ptr<AddressRange>> ReserveAddresses(int64_t bytes) = 0;
+  // False if a range takes all its memory when it is reserved.
+  virtual bool commits_on_demand() const { return true; }
   // For a pool that may never fill, and that commits and decommits whole pages.
   virtual StatusOr<std::unique_ptr<AddressRange>> ReservePages(int64_t page_bytes, int64_t pages) {
     return ReserveAddresses(page_bytes * pages);

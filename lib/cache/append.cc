@@ -10,7 +10,7 @@ Status Append::Prepare() {
     if (const auto& fit = plans_[index].fit) fits_.push_back(*fit);
     reservation_.Add(Chain(index), plans_[index].spares_needed, rows_[index].count);
   }
-  return reservation_.bytes() <= pool->bytes_free() ? Acquire(*pool) : reservation_.Prepare(*pool);
+  return reservation_.Fits(*pool) ? Acquire(*pool) : reservation_.Prepare(*pool);
 }
 
 Status Append::AcquireTogether(std::span<Append* const> appends) {

@@ -15,8 +15,8 @@ Status CheckOptions(const CacheOptions& options) {
   return CheckRange("max_rollback", options.max_rollback, 0, kMaxTokens);
 }
 
-// The most bytes that `tokens` can take in a layer, however they are spread over `sequences`.
-int64_t BytesToHold(const Layer& layer, int64_t tokens, int64_t sequences) {
+// The most pages that `tokens` can take in a layer, however they are spread over `sequences`.
+PageCounts PagesToHold(const Layer& layer, int64_t tokens, int64_t sequences) {
   tokens = std::max<int64_t>(layer.RowsAt(tokens), 1);
   sequences = std::min(sequences, tokens);
   const int64_t first_pages = layer.ExactPages();
@@ -28,7 +28,7 @@ int64_t BytesToHold(const Layer& layer, int64_t tokens, int64_t sequences) {
       std::min(pages, sequences * (layer.MostRecentPages() + first_pages)) + copied;
   // A reservation holds sealed pages while their unsealed sources still live.
   const int64_t sealed = std::min(layer.SealEnd(tokens), sequences * (layer.MostPages() + 1));
-  return layer.Bytes({unsealed, sealed});
+  return {unsealed, sealed};
 }
 
 std::string KernelNameOf(const Backend& backend, const Layer& layer) {
@@ -85,28 +85,35 @@ Status Cache::UploadRopes() {
 }
 
 Status Cache::MakePool(const CacheOptions& options) {
+  const auto share_of = [&](const Layer& layer) {
+    return options.max_tokens > 0 ? PagesToHold(layer, options.max_tokens, options.max_sequences)
+                                  : PageCounts{};
+  };
   int64_t budget = options.budget_bytes;
-  for (const Layer& layer : layers_.stored()) {
-    if (options.max_tokens > 0)
-      budget = SaturatingAdd(budget, BytesToHold(layer, options.max_tokens, options.max_sequences));
-  }
+  for (const Layer& layer : layers_.stored())
+    budget = SaturatingAdd(budget, layer.Bytes(share_of(layer)));
   if (budget > kMaxBudgetBytes) {
     return Invalid(
         "max_tokens is %d, which is too large: it needs more than the largest budget, %d bytes",
         options.max_tokens, kMaxBudgetBytes);
   }
   pool_ = std::make_unique<PagePool>(std::max(budget, options.least_budget));
-  for (Layer& layer : layers_.stored()) {
-    for (int kind = 0; kind <= (layer.seals() ? 1 : 0); ++kind) {
-      PageKind& pages = layer.storage.kinds[kind];
-      KVS_ASSIGN(layer.size_classes[kind],
-                 pool_->ClassFor(*backend_, pages.layout.bytes, kind == kSealed));
-      layer.storage.pooled = true;
-      const AddressRange& range = pool_->range(layer.size_classes[kind]);
-      pages.base = range.data();
-      pages.segments = range.segments();
+  const auto for_each_kind = [&](auto visit) {
+    for (Layer& layer : layers_.stored()) {
+      for (int kind = 0; kind <= (layer.seals() ? 1 : 0); ++kind)
+        visit(layer, kind, layer.storage.kinds[kind]);
     }
-  }
+  };
+  for_each_kind([&](Layer& layer, int kind, const PageKind& pages) {
+    layer.size_classes[kind] =
+        pool_->ClassFor(pages.layout.bytes, kind == kSealed, share_of(layer)[kind]);
+  });
+  KVS_TRY(pool_->Allocate(*backend_));
+  for_each_kind([&](Layer& layer, int kind, PageKind& pages) {
+    layer.storage.pooled = true;
+    pages.base = pool_->base(layer.size_classes[kind]);
+    pages.segments = pool_->segments(layer.size_classes[kind]);
+  });
   return OkStatus();
 }
 

@@ -28,21 +28,35 @@ void GrowCapacity(std::vector<T>& items, size_t size) {
 
 }  // namespace
 
-StatusOr<int> PagePool::ClassFor(Backend& backend, int64_t page_bytes, bool sealed) {
-  for (size_t index = 0; index < classes_.size(); ++index) {
-    if (classes_[index].page_bytes == page_bytes && classes_[index].sealed == sealed)
-      return static_cast<int>(index);
+int PagePool::ClassFor(int64_t page_bytes, bool sealed, int64_t share) {
+  auto found = std::ranges::find_if(classes_, [&](const SizeClass& sizes) {
+    return sizes.page_bytes == page_bytes && sizes.sealed == sealed;
+  });
+  if (found == classes_.end()) found = classes_.emplace(found);
+  found->page_bytes = page_bytes;
+  found->sealed = sealed;
+  found->share += share;
+  return static_cast<int>(found - classes_.begin());
+}
+
+Status PagePool::Allocate(Backend& backend) {
+  if (!backend.commits_on_demand()) {
+    KVS_ASSIGN(const std::shared_ptr<AddressRange> whole, backend.ReserveAddresses(budget_));
+    for (SizeClass& sizes : classes_) sizes.range = whole;
+    block_.emplace(classes_, budget_);
+    return OkStatus();
   }
-  const int64_t pages = std::clamp<int64_t>(budget_ / page_bytes, 1, PageRef::kMaxPages);
-  KVS_ASSIGN(auto range, backend.ReservePages(page_bytes, pages));
-  classes_.push_back({page_bytes, sealed, std::move(range), {}, {}});
-  return static_cast<int>(classes_.size() - 1);
+  for (SizeClass& sizes : classes_) {
+    const int64_t pages = std::clamp<int64_t>(budget_ / sizes.page_bytes, 1, PageRef::kMaxPages);
+    KVS_ASSIGN(sizes.range, backend.ReservePages(sizes.page_bytes, pages));
+  }
+  return OkStatus();
 }
 
 int64_t PagePool::PagesUsed(bool sealed) const {
   int64_t pages = 0;
   for (const SizeClass& sizes : classes_) {
-    if (sizes.sealed == sealed) pages += std::ssize(sizes.references) - std::ssize(sizes.free);
+    if (sizes.sealed == sealed) pages += sizes.owned - std::ssize(sizes.free);
   }
   return pages;
 }
@@ -53,6 +67,14 @@ Status PagePool::CheckRoom(int64_t bytes) const {
       "the cache's budget is exhausted: the call needs %d more bytes, and %d of %d are free%s; "
       "close sequences, or raise max_tokens or budget_bytes",
       bytes, bytes_free() + evictable_, budget_, evictable_ > 0 ? " or evictable" : "");
+}
+
+Status PagePool::NoPlaces() const {
+  return Exhausted(
+      "the cache's budget is exhausted: %d of %d bytes are free or evictable, but on this device "
+      "they lie in gaps too small for the call's pages; close sequences, or raise max_tokens, "
+      "max_sequences or budget_bytes",
+      bytes_free() + evictable_, budget_);
 }
 
 Status PagePool::Take(int size_class, int64_t count, std::vector<uint32_t>& ids) {
@@ -101,6 +123,8 @@ Status PagePool::Take(int size_class, int64_t count, std::vector<uint32_t>& ids)
       static_cast<int64_t>(sizes.free.size() - std::max(remaining, sizes.decommitted)) * bytes;
   sizes.free.resize(remaining);
   sizes.decommitted = still_decommitted;
+  sizes.owned += new_count;
+  sizes.share = std::max(sizes.share, sizes.owned - std::ssize(sizes.free) - sizes.evictable);
   used_ += count * bytes;
   return OkStatus();
 }
@@ -110,7 +134,7 @@ void PagePool::Release(int size_class, uint32_t id) noexcept {
   sizes.range->NoteRelease();
   if (--sizes.references[id].held > 0) return;
   if (sizes.references[id].kept == 0) return Free(sizes, id);
-  evictable_ += sizes.page_bytes;
+  CountEvictable(sizes, 1);
 }
 
 void PagePool::Forget(int size_class, uint32_t id) noexcept {
@@ -118,7 +142,7 @@ void PagePool::Forget(int size_class, uint32_t id) noexcept {
   if (--sizes.references[id].kept > 0) return;
   kept_ -= sizes.page_bytes;
   if (sizes.references[id].held > 0) return;
-  evictable_ -= sizes.page_bytes;
+  CountEvictable(sizes, -1);
   Free(sizes, id);
 }
 
@@ -129,7 +153,7 @@ void PagePool::Free(SizeClass& sizes, uint32_t id) noexcept {
 }
 
 void PagePool::Trim() noexcept {
-  if (idle_bytes_ <= kMostIdleBytes + used_ / kIdleShareOfUse) return;
+  if (shares_block() || idle_bytes_ <= kMostIdleBytes + used_ / kIdleShareOfUse) return;
   for (SizeClass& sizes : classes_) {
     if (sizes.decommitted == sizes.free.size()) continue;
     const auto idle = sizes.free.begin() + static_cast<int64_t>(sizes.decommitted);

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <optional>
 #include <vector>
 
 #include "backend/backend.h"
+#include "cache/pool/shared_block.h"
 
 namespace kvs {
 
@@ -13,10 +14,17 @@ class PagePool {
  public:
   explicit PagePool(int64_t budget) : budget_(budget) {}
 
-  // Returns the size class for such pages, and makes it if it is new. Each class can grow to the
-  // whole budget, so any mix of sizes fits and no page ever moves.
-  StatusOr<int> ClassFor(Backend& backend, int64_t page_bytes, bool sealed);
-  const AddressRange& range(int size_class) const { return *classes_[size_class].range; }
+  // Returns the size class for such pages, and makes it if it is new. max_tokens allows it `share`
+  // more pages. The shares of all classes take no more than the budget.
+  int ClassFor(int64_t page_bytes, bool sealed, int64_t share);
+  // Follows the last ClassFor. Each class can grow to the whole budget, and no page ever moves.
+  Status Allocate(Backend& backend);
+  uint8_t* base(int size_class) const {
+    return classes_[size_class].range->data() + classes_[size_class].origin;
+  }
+  const PageSegments* segments(int size_class) const {
+    return classes_[size_class].range->segments();
+  }
   int64_t page_bytes(int size_class) const { return classes_[size_class].page_bytes; }
 
   int64_t budget() const { return budget_; }
@@ -31,11 +39,26 @@ class PagePool {
     return bytes <= bytes_free() + evictable_ ? OkStatus() : CheckRoom(bytes);
   }
 
+  // Where all classes share one block, pages need places as well as bytes, and Gather must succeed
+  // before they are taken. If it does not, an eviction may help, unless CheckPlaces fails.
+  bool shares_block() const { return block_.has_value(); }
+  ClassCounts NoPages() const { return ClassCounts(classes_.size()); }
+  bool Gather(const ClassCounts& pages) { return block_->Gather(pages); }
+  Status CheckPlacesAfterEviction(const ClassCounts& pages) const {
+    return block_->MayFitAfterEviction(pages) ? OkStatus() : NoPlaces();
+  }
+  Status NoPlaces() const;
+  // Whether taking that many bytes could evict.
+  bool MayEvict(int64_t bytes) const {
+    return evictable_ > 0 && bytes <= bytes_free() + evictable_ &&
+           (bytes > bytes_free() || shares_block());
+  }
+
   // Appends `count` pages, each with one reference, to `ids`; or fails and takes none.
   Status Take(int size_class, int64_t count, std::vector<uint32_t>& ids);
 
   bool IsShared(int size_class, uint32_t id) const {
-    const References& references = classes_[size_class].references[id];
+    const SizeClass::References& references = classes_[size_class].references[id];
     return references.held > 1 || references.kept > 0;
   }
   bool IsEvictable(int size_class, uint32_t id) const {
@@ -45,7 +68,7 @@ class PagePool {
   // Add and drop a sequence's reference (`held`).
   void Share(int size_class, uint32_t id) noexcept {
     SizeClass& sizes = classes_[size_class];
-    if (sizes.references[id].held++ == 0) evictable_ -= sizes.page_bytes;
+    if (sizes.references[id].held++ == 0) CountEvictable(sizes, -1);
   }
   void Release(int size_class, uint32_t id) noexcept;
 
@@ -60,21 +83,10 @@ class PagePool {
   void Trim() noexcept;
 
  private:
-  struct References {
-    uint32_t held = 0;
-    uint32_t kept = 0;
-  };
-
-  struct SizeClass {
-    int64_t page_bytes;
-    bool sealed;
-    std::unique_ptr<AddressRange> range;
-    std::vector<References> references;  // Of every page ever taken.
-    // Free ids, taken from the back. The first `decommitted` have no memory, and are descending.
-    std::vector<uint32_t> free;
-    size_t decommitted = 0;
-  };
-
+  void CountEvictable(SizeClass& sizes, int pages) noexcept {
+    sizes.evictable += pages;
+    evictable_ += pages * sizes.page_bytes;
+  }
   void Free(SizeClass& sizes, uint32_t id) noexcept;
 
   int64_t budget_;
@@ -83,6 +95,7 @@ class PagePool {
   int64_t evictable_ = 0;   // In pages that are kept but not held.
   int64_t idle_bytes_ = 0;  // In free pages that still have memory.
   std::vector<SizeClass> classes_;
+  std::optional<SharedBlock> block_;
 };
 
 }  // namespace kvs

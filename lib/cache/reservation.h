@@ -19,6 +19,10 @@ class Reservation {
   void Add(PageChain& chain, const PageCounts& spares, int64_t tokens);
   int64_t bytes() const { return bytes_; }
 
+  // Whether the pages can be had without an eviction.
+  bool Fits(PagePool& pool) const {
+    return bytes_ <= pool.bytes_free() && (!pool.shares_block() || pool.Gather(Missing(pool)));
+  }
   // Checks that the pages would fit, and makes room in the tables. It takes and evicts no page.
   Status Prepare(const PagePool& pool);
   // Evicts stored prefixes if it must, so it comes after every check that could refuse the call. If
@@ -34,6 +38,7 @@ class Reservation {
     int64_t tokens;
   };
 
+  ClassCounts Missing(const PagePool& pool) const;
   void GiveBack(PagePool& pool) noexcept;
 
   Cache& cache_;

@@ -121,8 +121,7 @@ bool LoadingEvicts(Cache& cache, std::span<const LoadedChain> chains) {
   int64_t bytes = 0;
   for (size_t stored = 0; stored < chains.size(); ++stored)
     bytes = SaturatingAdd(bytes, cache.stored_layers()[stored].Bytes(chains[stored].NewPages()));
-  const Cache::LockedPool pool(cache);
-  return bytes > pool->bytes_free() && pool->CheckRoomAfterEviction(bytes).ok();
+  return Cache::LockedPool(cache)->MayEvict(bytes);
 }
 
 // The source's layers have been checked.

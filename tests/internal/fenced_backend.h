@@ -10,7 +10,7 @@
 
 namespace kvs::test {
 
-class FencedBackend final : public Backend {
+class FencedBackend : public Backend {
  public:
   FencedBackend();
 

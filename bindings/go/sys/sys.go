@@ -858,8 +858,8 @@ type CacheOptions struct {
 	// `sizeof(kvs_cache_options)`.
 	StructSize uint64
 
-	// The most that pages may take, at most 2^44. Memory is committed only as it is used. On the CPU,
-	// so is address space.
+	// The most that pages may take, at most 2^44. Memory is committed only as it is used, except on an
+	// AMD GPU. On the CPU, so is address space.
 	BudgetBytes int64
 
 	// Sizes the budget to hold this many tokens in every layer, in all sequences together.

@@ -541,8 +541,8 @@ typedef struct kvs_layer {
 typedef struct kvs_cache_options {
     // `sizeof(kvs_cache_options)`.
     uint64_t struct_size;
-    // The most that pages may take, at most 2^44. Memory is committed only as it is used. On the
-    // CPU, so is address space.
+    // The most that pages may take, at most 2^44. Memory is committed only as it is used, except on
+    // an AMD GPU. On the CPU, so is address space.
     int64_t budget_bytes;
     // Sizes the budget to hold this many tokens in every layer, in all sequences together.
     int64_t max_tokens;

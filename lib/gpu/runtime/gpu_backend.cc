@@ -55,6 +55,8 @@ class GpuBackend final : public Backend {
     return memory_.ReserveAddresses(bytes);
   }
 
+  bool commits_on_demand() const override { return gpu_->properties().granule_bytes > 0; }
+
   StatusOr<std::unique_ptr<DeviceCodec>> Prepare(Codec codec) override {
     return GpuCodec::Make(*gpu_, std::move(codec));
   }

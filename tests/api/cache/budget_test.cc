@@ -5,6 +5,7 @@
 
 #include "support/cache.h"
 #include "support/errors.h"
+#include "support/plan.h"
 #include "support/process.h"
 #include "support/tensor.h"
 
@@ -181,10 +182,14 @@ TEST_F(Reservation, IsAllOrNothing) {
                     {"budget"}));
   EXPECT_EQ(tight.BytesUsed(), 0);
 
-  const Cache exact(context(), LayersOfEachKind(), Budget(cost));
+  // On AMD the sizes share one block, in which each may lose part of a page.
+  int64_t gaps = 0;
+  for (int64_t layer = 0; layer < 4 && DeviceOf(context()).type == KVS_DEVICE_HIP; ++layer)
+    gaps += tight.Info(layer).unsealed_page_bytes + tight.Info(layer).sealed_page_bytes;
+  const Cache exact(context(), LayersOfEachKind(), Budget(cost + gaps));
   const std::vector<Sequence> granted = three_sequences(exact);
   Must(kvs_batch_reserve(Handles(granted).data(), 3, tokens));
-  EXPECT_EQ(exact.Usage().bytes_free, 0);
+  EXPECT_EQ(exact.Usage().bytes_free, gaps);
   for (size_t i = 0; i < 3; ++i) EXPECT_TRUE(Succeeds(AppendToEveryLayer(granted[i], tokens[i])));
 }
 

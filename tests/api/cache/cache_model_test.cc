@@ -128,10 +128,10 @@ class Simulation {
     const int64_t count = random_.Between(1, random_.Between(0, 1) == 0 ? 4 : 250);
     const Tokens tokens = GaussianTokens(layer_, count, random_);
     const bool reserve = random_.Between(0, 1) == 0;
-    const int32_t code = CodeOf(reserve ? sequence.TryReserve(count) : sequence.TryAppend(tokens));
-    if (code != KVS_OK) {
-      EXPECT_EQ(code, KVS_RESOURCE_EXHAUSTED);
-      EXPECT_GT(sequence.ReserveCost(count), cache_.Usage().bytes_free);
+    if (kvs_error* error = reserve ? sequence.TryReserve(count) : sequence.TryAppend(tokens)) {
+      // Only where all sizes share one block, as on AMD, can free bytes be of no use.
+      const bool fits = sequence.ReserveCost(count) <= cache_.Usage().bytes_free;
+      EXPECT_TRUE(Fails(error, KVS_RESOURCE_EXHAUSTED, {fits ? "gaps" : "budget"}));
       ++refusals_;
       return;
     }

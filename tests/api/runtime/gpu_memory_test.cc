@@ -13,6 +13,7 @@
 #include "kvsift/kvsift.h"
 #include "support/cache.h"
 #include "support/emulator.h"
+#include "support/store.h"
 #include "support/tensor.h"
 
 namespace kvsift::test {
@@ -159,6 +160,37 @@ TEST_F(GpuMemoryUse, FreePagesGiveTheirMemoryToAnotherSize) {
   fill(0, 8, 3);
 }
 
+TEST_F(GpuMemoryUse, ACacheOfSeveralPageSizesTakesNoMoreThanItsBudget) {
+  constexpr int64_t kBudget = int64_t{1} << 30;
+  const int64_t before = FreeBytes();
+  const Cache cache(context(), {Layer(8, 128), Layer(8, 128, "fib2"), Layer(4, 128, "f16")},
+                    Budget(kBudget));
+  const Sequence sequence = cache.NewSequence();
+  Must(sequence.TryReserve(100 * kPage));
+  EXPECT_LE(before - FreeBytes(), kBudget + kBudget / 32);  // Codecs and tables are not pages.
+}
+
+TEST_F(GpuMemoryUse, MaxTokensFitInAnySpreadOnceTheStoreIsFull) {
+  auto options = Sized<kvs_cache_options>();
+  options.max_tokens = 16 * kPage;
+  options.max_sequences = 4;
+  const Model model(context(), {Layer(1, 16), Layer(1, 16, "fib2")}, options);
+  int32_t first_id = 0;
+  for (const int64_t count : {1, 1, 1, 4, 2, 4, 1}) {
+    std::vector<Ids> prompts;
+    std::vector<Sequence> sequences;
+    for (int64_t index = 0; index < count; ++index) {
+      prompts.push_back(CountingIds(options.max_tokens / count, first_id += 10'000));
+      sequences.push_back(model.Fed(prompts.back()));
+    }
+    for (int64_t index = 0; index < count; ++index) {
+      EXPECT_TRUE(model.Holds(sequences[index], prompts[index]));
+      Publish(sequences[index], PromptOf(prompts[index]));
+    }
+  }
+  EXPECT_GT(model.Stored().bytes_evicted, 0);
+}
+
 // Each mapping and unmapping makes the host wait for the device.
 class GpuMappings : public EmulatorTest {
  protected:
@@ -176,6 +208,7 @@ class GpuMappings : public EmulatorTest {
 // The emulator's granule is a 32nd of a real one, so this is a cache of 2 GiB.
 TEST_F(GpuMappings, AreRareWhileACacheGrowsAndWhileRequestsComeAndGo) {
   constexpr int64_t kBudget = 64 << 20;
+  if (DeviceOf(context()).type != KVS_DEVICE_CUDA) GTEST_SKIP() << "only CUDA maps memory";
   const Context logging = MakeContext();
   const Cache cache(logging.get(), {Layer(2, 64)}, Budget(kBudget));
   std::deque<Sequence> sequences;

@@ -698,8 +698,8 @@ const _: () = {
 pub struct kvs_cache_options {
     /// `sizeof(kvs_cache_options)`.
     pub struct_size: u64,
-    /// The most that pages may take, at most 2^44. Memory is committed only as it is used. On the
-    /// CPU, so is address space.
+    /// The most that pages may take, at most 2^44. Memory is committed only as it is used, except
+    /// on an AMD GPU. On the CPU, so is address space.
     pub budget_bytes: i64,
     /// Sizes the budget to hold this many tokens in every layer, in all sequences together.
     pub max_tokens: i64,
