@@ -26,7 +26,7 @@ IN_LLAMA := $(IN_TREE) XDG_CACHE_HOME=$(LLAMA)/cache
 	test test-native test-python test-sanitized test-avx512 test-neon \
 	test-threads fuzz test-abi abi-baseline docs dist test-packages \
 	gpu gpu-all gpu-programs gpu-check gpu-bundle test-gpu-build test-emulated \
-	test-emulated-sanitized test-gpu-drivers \
+	test-emulated-sanitized test-gpu-drivers test-families \
 	llama demo-llama llama-tools-plugin test-llama lint-llama \
 	test-bindings lint-bindings lint lint-native lint-python format bench quality clean
 .NOTPARALLEL:
@@ -69,6 +69,10 @@ test-native: test-programs
 # On a busy machine, PyTorch's spinning threads would make the small models many times slower.
 test-python: all emulator $(VENV)/ready
 	OMP_NUM_THREADS=1 $(IN_TREE) $(VENV)/bin/python -m pytest -q
+
+# Every causal family of transformers against eager attention. `make test` has one of each kind.
+test-families: all $(VENV)/ready
+	$(IN_TREE) $(VENV)/bin/python -m tests.families $(ARGS)
 
 test-bindings: all emulator $(VENV)/ready
 	rm -rf $(FIXTURE) && mkdir -p $(FIXTURE)

@@ -29,9 +29,8 @@ def main(chosen: list[str]) -> int:
             by_verdict[result.verdict].append(family)
     print(f"\ntransformers {transformers.__version__}")
     for verdict, own in by_verdict.items():
-        print(
-            textwrap.fill(f"{verdict} ({len(own)}): {', '.join(own)}", 100, subsequent_indent="  ")
-        )
+        line = f"{verdict} ({len(own)}): {', '.join(own)}"
+        print(textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False))
     matched, refused = len(by_verdict[MATCHES]), len(by_verdict[REFUSED])
     too_few = not chosen and matched < _LEAST_SHARE * (matched + refused)
     return int(too_few or bool(by_verdict[WRONG]))

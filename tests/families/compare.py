@@ -30,11 +30,11 @@ class Result(NamedTuple):
 
 def compare(family: str) -> Result:
     try:
-        eager, expected = _reference(family)
+        config, eager, expected = _reference(family)
     except Exception as failure:
         return Result(NOT_SHRUNK, _said(failure))
     try:
-        model = shrink.build(eager.config, "kvsift")
+        model = shrink.build(config, "kvsift")
     except (KeyError, ValueError) as failure:
         return Result(UNSUITED, f"transformers refuses: {_said(failure)}")
     try:
@@ -54,12 +54,12 @@ def compare(family: str) -> Result:
     return Result(MATCHES, f"error {error:.1e}")
 
 
-def _reference(family: str) -> tuple[Any, torch.Tensor]:
+def _reference(family: str) -> tuple[Any, Any, torch.Tensor]:
     failures = []
     for config in shrink.candidates(family):
         try:
             eager = shrink.build(config, "eager")
-            return eager, _conversation(eager, None, goes_on=False)
+            return config, eager, _conversation(eager, None, goes_on=False)
         except Exception as failure:
             failures.append(failure)
     raise failures[0]
