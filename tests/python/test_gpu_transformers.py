@@ -114,3 +114,15 @@ def test_a_cache_stays_on_one_device_until_it_is_reset(gpu):
     cache.reset()
     model("llama")(ids, past_key_values=cache)
     assert cache.pool.context.device == "cpu"
+
+
+def test_a_saved_cache_goes_back_to_its_gpu_or_to_the_host(gpu, tmp_path):
+    (ids, mask), cache = prompt(8, (0, 2)), cache_for("deepseek_v3")
+    logits_in_steps(moved("deepseek_v3"), ids.cuda(), mask.cuda(), [7], cache)
+    cache.save(tmp_path / "cache")
+    runner = model("deepseek_v3")
+    there = kvsift.transformers.Cache.load(tmp_path / "cache", runner.config)
+    here = kvsift.transformers.Cache.load(tmp_path / "cache", runner.config, device="cpu")
+    assert there.pool.context is gpu
+    logits = logits_in_steps(moved("deepseek_v3"), ids.cuda(), mask.cuda(), [8], there)
+    assert relative_error(on_host(logits), logits_in_steps(runner, ids, mask, [8], here)) < _ERROR

@@ -129,6 +129,12 @@ def test_stored_prefixes_stay_within_their_bytes_and_can_be_saved():
     )
 
 
+def test_a_window_goes_on_from_the_end_of_a_stored_prompt():
+    given = {"past_key_values": cache_for("gemma2", prefix_bytes=2**24)}
+    prompts = DOCUMENT, prompt(30)[0], asked(9, 400), asked(9, 280)
+    assert [prefilled("gemma2", ids, **given) for ids in prompts] == [400, 30, 9, 289]
+
+
 def test_tokens_that_came_without_their_ids_are_not_published():
     cache, ids = cache_for("llama", prefix_bytes=2**24), prompt(100)[0]
     logits_in_steps(model("llama"), *prompt(90), [90], cache)

@@ -209,6 +209,13 @@ def test_after_past_recording_any_crop_is_exact_whatever_the_window(step):
     assert relative_error(*logits) < 1e-3  # Other steps round some keys the other way.
 
 
+def test_drafts_in_layers_that_share_keys():
+    ids, options = prompt(50)[0].repeat(1, 3), {"prompt_lookup_num_tokens": 5}
+    cache = cache_for("gemma4_text")
+    actual = generated(model("gemma4_text"), ids, past_key_values=cache, **options)
+    assert_same_output(actual, generated(model("gemma4_text", "eager"), ids))
+
+
 def test_long_drafts_over_a_window():
     ids = prompt(330)[0]
     ids = torch.cat([ids, ids[:, :3]], dim=1)  # Its end matches its start, so there is a draft.

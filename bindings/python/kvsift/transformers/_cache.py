@@ -1,8 +1,6 @@
 """A transformers cache whose keys and values live in kvsift."""
 
-import collections
 import copy
-import json
 from typing import Any, NoReturn
 
 import torch
@@ -12,12 +10,11 @@ import kvsift
 from kvsift import Code, Error, _arguments
 from kvsift._file import Path
 from kvsift._sparse import Sampling
-from kvsift.transformers import _files, _identity
+from kvsift.transformers import _files, _identity, _saving
 from kvsift.transformers._forward import ForwardCache
 from kvsift.transformers._handles import handle_for
 from kvsift.transformers._latent import keep_latents_of
 from kvsift.transformers._layers import (
-    STATE_IN_MODEL,
     PagedLayer,
     keeps_state,
     likely_shape,
@@ -29,13 +26,12 @@ from kvsift.transformers._layers import (
 )
 from kvsift.transformers._opaque import unsupported
 from kvsift.transformers._pools import Pools
-from kvsift.transformers._rope import Turn, depends_on_length, find_turns
+from kvsift.transformers._rope import depends_on_length, find_turns
 from kvsift.transformers._rows import real_up_to, without
 from kvsift.transformers._settings import (
     Budget,
     PerLayer,
     ProfileSource,
-    Shape,
     check_shape,
     layer_settings,
     read_profile,
@@ -344,7 +340,7 @@ class Cache(ForwardCache):
 
     def save(self, path: Path) -> None:
         """Writes every row as it is stored, with the cache's options and its model's identity."""
-        _files.write(path, *self._saved())
+        _files.write(path, *_saving.snapshot(self))
 
     @classmethod
     def load(
@@ -368,65 +364,13 @@ class Cache(ForwardCache):
         place = None if device is None else torch.empty(0, device=device).device
         state, rows = _files.read(path, place)
         _identity.check_config(state["config"], config)
-        return cls._restored(config, state | ({"device": place} if place else {}), rows, options)
+        cache: Cache = _saving.restore(
+            cls, config, state | ({"device": place} if place else {}), rows, options
+        )
+        return cache
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._restored, (self._config, *self._saved(), {})
-
-    def _saved(self) -> tuple[dict[str, Any], list[bytes]]:
-        """Returns plain data, and the rows."""
-        self._check_whole()
-        storage = self._storage
-        if max(storage.layers) >= len(self._options["keys"]):
-            raise unsupported("saving the cache of a model that adds layers to it")
-        if self._config.model_type in STATE_IN_MODEL:
-            raise unsupported("saving the cache of a model whose layers hold their own state")
-        rows = [row.to_bytes() for row in storage.sequences] if self._length else []
-        state = {
-            "config": _identity.describe_config(self._config),
-            "options": json.dumps(self._options, default=lambda number: number.item()),
-            "rows": len(rows),
-            "device": storage.device,
-            "recent_format": storage.pool.recent_format,
-            "real": storage.real,
-            "shapes": {number: tuple(storage.shape(number) or ()) for number in storage.layers},
-            "turns": {number: tuple(turn) for number, turn in storage.turns.items()},
-            "lengths": {number: self.layers[number].length for number in self._seen},
-            "states": {number: _plain(self.layers[number]) for number in self._blank_states},
-            "fields": {name: getattr(self, name) for name in _SAVED_FIELDS},
-        }
-        return state, rows
-
-    @classmethod
-    def _restored(
-        cls, config: Any, state: dict[str, Any], rows: list[Any], options: dict[str, Any]
-    ) -> "Cache":
-        saved = json.loads(state["options"])
-        if not options.keys().isdisjoint({"max_tokens", "budget_bytes"}):
-            saved |= {"max_tokens": None, "budget_bytes": None}
-        cache = cls(config, **saved | options)
-        if not rows:
-            return cache
-        storage, layers = cache._storage, cache.layers
-        shapes = {number: Shape(*shape) for number, shape in state["shapes"].items()}
-        storage.reshape(
-            {i: layers[i].settings.layer(own, layers[i].window) for i, own in shapes.items()}
-        )
-        storage.set_turns({number: Turn(*turn) for number, turn in state["turns"].items()})
-        storage.start(len(rows), state["device"], state["recent_format"])
-        real = None if state["real"] is None else state["real"].cpu()
-        # A row that began as a stored prefix has the name that it was found under.
-        files = map(kvsift.File, rows)
-        storage.replace([storage.pool.load(file, model=file.model) for file in files], real)
-        for number, fields in state["states"].items():
-            vars(layers[number]).update(fields)
-            if fields.get("device") is not None:
-                layers[number].device = state["device"]
-        for number, length in state["lengths"].items():
-            layers[number].length = length
-        vars(cache).update(state["fields"])
-        cache._seen, cache._is_unchecked = frozenset(state["lengths"]), True
-        return cache
+        return _saving.restore, (type(self), self._config, *_saving.snapshot(self), {})
 
     def __copy__(self) -> "Cache":
         """Forks every row, so the copy shares this cache's pages and budget."""
@@ -444,21 +388,8 @@ class Cache(ForwardCache):
         return f"<kvsift Cache of {len(self._storage.sequences)} x {self._length} tokens>"
 
 
-_SAVED_FIELDS = ("_first", "_has_padding", "_weights", "_ids", "_skipped", "_is_private")
-
-
 def whole_pages(tokens: int) -> int:
     return -(-tokens // PAGE_TOKENS) * PAGE_TOKENS
-
-
-def _plain(layer: object) -> dict[str, Any]:
-    """A stock layer's state, less its history of crops, and less what the config decides."""
-    fields = vars(layer).items()
-    return {
-        name: value
-        for name, value in fields
-        if name != "settings" and not isinstance(value, collections.defaultdict)
-    }
 
 
 def _copied(value: Any) -> Any:

@@ -39,7 +39,8 @@ def fingerprint(model: torch.nn.Module) -> str:
     samples: dict[torch.device, list[torch.Tensor]] = {}
     for parameter in model.parameters():
         weight = parameter.data
-        if type(weight) is torch.Tensor and not weight.is_meta:  # Not offloaded, or a wrapper.
+        # An offloaded weight has no values here, and a sharded or packed one cannot be sliced.
+        if not weight.is_meta and not hasattr(weight, "__tensor_flatten__"):
             sample = weight.reshape(-1)[:: weight.numel() // _SAMPLES | 1]
             samples.setdefault(weight.device, []).append(sample.to(torch.bfloat16))
     digest = hashlib.sha256()

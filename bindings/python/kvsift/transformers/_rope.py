@@ -72,7 +72,9 @@ def find_turns(model: Any, layers: dict[int, bool]) -> dict[int, Turn]:
         ]
         error, best = min(errors)
         if not error < tolerance:
-            raise unsupported(f"a shift in this model: layer {number}'s keys do not just turn")
+            raise unsupported(
+                f"a shift in this model: layer {number}'s keys do not just turn by an inv_freq"
+            )
         if best.frequencies:
             turns[number] = best
     if not turns:
