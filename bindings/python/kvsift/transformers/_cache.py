@@ -142,7 +142,7 @@ class Cache(ForwardCache):
             keep_latents_of(text)
         self._blank_states = {number: _copied(layers[number]) for number in stateful}
         self._published_by: str | None = None  # The fingerprint of the stored prefixes' model.
-        self._options = (
+        self._options: dict[str, Any] = (
             sampling
             | options
             | {  # What load() makes it with.

@@ -105,7 +105,8 @@ def make_layers(model_config: transformers.PreTrainedConfig) -> list[Any]:
             continue
         if type(stock).__module__ != cache_utils.__name__:
             raise unsupported(f"layers that need the model's own {type(stock).__name__}")
-        layer = layers[number] = object.__new__(_paged_class(_state_class(stock)))
+        layer: Any = object.__new__(_paged_class(_state_class(stock)))
+        layers[number] = layer
         vars(layer).update(vars(stock))
         layer.window, layer.length = getattr(stock, "sliding_window", None), 0
         layer.is_sliding = layer.window is not None

@@ -36,8 +36,16 @@ class Settings:
     precision: str | None  # Of a prompt.
 
     def layer(self, shape: Shape, window: int | None) -> kvsift.Layer:
-        formats = {"keys": self.keys, "values": self._values(shape), "index": self.index}
-        return kvsift.Layer(**shape._asdict() | formats, window=window)
+        formats = self.keys, self._values(shape)
+        return kvsift.Layer(
+            shape.kv_heads,
+            shape.head_dim,
+            *formats,
+            index=self.index,
+            value_dim=shape.value_dim,
+            window=window,
+            values_in_keys=shape.values_in_keys,
+        )
 
     def profile_layer(self, shape: Shape) -> kvsift.ProfileLayer:
         share = self.budget if isinstance(self.budget, float) else None

@@ -141,7 +141,8 @@ class Transcript:
 
     def before_step(self, ids: torch.Tensor, given: dict[str, Any]) -> dict[str, Any]:
         """Returns what to change among the arguments of prepare_inputs_for_generation()."""
-        cache, changes = self.cache, {}
+        cache = self.cache
+        changes: dict[str, Any] = {}
         is_first, self._has_begun = not self._has_begun, True
         if self._is_in_prompt and not given.get("is_first_iteration"):
             self._is_in_prompt = False
