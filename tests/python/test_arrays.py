@@ -170,6 +170,13 @@ def test_a_tensor_without_memory_of_its_own_is_refused(kind, role):
         WITHOUT_MEMORY[kind](lambda x: kvsift.attention(**arguments | {role: x}), pair)
 
 
+@pytest.mark.parametrize("kind", WITHOUT_MEMORY)
+def test_a_sequence_refuses_it_among_plain_tensors_too(kind):
+    q, k, v = map(torch.from_numpy, qkv(8, 20))
+    with pytest.raises(kvsift.Error, match=r"^k"):
+        WITHOUT_MEMORY[kind](lambda x: attend(q, x, v), torch.stack([k, k]))
+
+
 class OnGpu(Exporter):
     def __dlpack__(self, **options):
         capsule = super().__dlpack__(**options)

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from kvsift import _arguments
 from kvsift._arguments import Integers
 from kvsift._arrays import borrow
@@ -19,6 +21,7 @@ from kvsift._index import Index
 from kvsift._layer import index_of
 from kvsift._library import NULL, CData, check, ffi, lib
 from kvsift._options import Options, plain_options
+from kvsift._plain_attend import attend_plainly
 from kvsift._prompt import ContentList, Prompt
 from kvsift._saving import Saveable
 from kvsift._sequence_entry_calls import SequenceEntryCalls
@@ -205,11 +208,22 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
         if plain and (scale is None or type(scale) is float):
             rules, append = plain_options(scale, append is not False), None  # It has the flag.
         else:
-            rules = Options(scale, causal, **options)
+            rules, plain = Options(scale, causal, **options), False
         with self._lock:
             if context is not None or self._owned is None:
                 self._open(context)
+            if type(q) is not np.ndarray and plain and chosen is None and out is None:
+                output = attend_plainly(self._alone, layer, q, k, v, rules)
+                if output is not None:
+                    return output
             return self._alone.attend(layer, q, k, v, None, None, chosen, rules, append, out)
+
+    def _decode(self, layer: int, q: Array, k: Array, v: Array, scale: object) -> Array | None:
+        """attend() for a model's `[1, heads, 1, dim]`, without views. See attend_plainly()."""
+        with self._lock:
+            if self._owned is None or type(scale) is not float:
+                return None
+            return attend_plainly(self._alone, layer, q, k, v, plain_options(scale, True), True)
 
     def index(self, layer: int = 0, *, context: Context | None = None) -> Index:
         """Makes a view of a layer's index. It follows this sequence, and keeps its pages alive."""

@@ -54,9 +54,10 @@ def describe_mask(*, attention_mask: torch.Tensor | Mask | None = None, **given:
         return mask
     local_size, device = given.get("local_size"), torch.device(given.get("device", "cpu"))
     function = given.get("mask_function", masking_utils.causal_mask_function)
-    known = _patterns(local_size).items()
-    pattern = next((name for name, own in known if _mask.same_closure(function, own)), None)
-    visible = None
+    pattern, visible = None, None
+    for name, known in _patterns(local_size).items():
+        if _mask.same_closure(function, known):
+            pattern = name
     if pattern is None:
         given["allow_is_causal_skip"] = given["allow_is_bidirectional_skip"] = False
         visible = masking_utils.sdpa_mask(attention_mask=attention_mask, **given)

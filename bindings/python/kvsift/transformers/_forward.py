@@ -134,19 +134,23 @@ class ForwardCache(transformers.Cache):
                 self._learn(layer, k, v, value_dim)
         output = None
         if q is not None and how is not None:
-            how = how | {"scale": scale}
             if softcap is not None:
-                how["softcap"] = softcap
+                how = how | {"softcap": softcap}
             if sinks is not None:
-                how["sinks"] = sinks
-            if tokens > 1:
-                how["precision"] = held.settings.precision
+                how = how | {"sinks": sinks}
             if held.settings.budget is not None:
-                how |= self._sampling | {"budget": held.settings.budget}
-            pack = step.rows.pack
-            packed = pack(q), None if k is None else pack(k), None if v is None else pack(v)
-            output = step.rows.unpack(self._attend_rows(layer, *packed, step.rows, how))
+                how = how | self._sampling | {"budget": held.settings.budget}
             if tokens > 1:
+                how = how | {"precision": held.settings.precision}
+            elif not how and step.rows.counts == [1] and not self._differentiable:
+                storage = self._storage
+                output = storage.sequences[0]._decode(storage.slots[layer], q, k, v, scale)
+            if output is None:
+                rows, how = step.rows, how | {"scale": scale}
+                keys, values = (None if own is None else rows.pack(own) for own in (k, v))
+                output = rows.unpack(
+                    self._attend_rows(layer, rows.pack(q), keys, values, rows, how)
+                )
                 trim_after(output)
         elif k is None:
             raise unsupported("a mask that shows tokens beyond the window of a shared layer")
