@@ -64,6 +64,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[report.Table]]] = {
     "distributed": distributed.run,
     "sizes": sizes.run,
     "model": model.run,
+    "model-threads": model.run_threads,
     **llama.PARTS,
 }
 GROUPS = {

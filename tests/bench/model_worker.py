@@ -1,7 +1,10 @@
 """A contestant of the model section. In its own process, its peak memory stands alone."""
 
 import dataclasses
+import functools
 import statistics
+import time
+from typing import Any
 
 import torch
 import transformers
@@ -13,6 +16,7 @@ from tests.bench.timing import seconds, wait_for_idle_workers
 from tests.quality.workloads import PROSE, SMOLLM2
 
 STEPS = 8  # In one turn.
+SHORT = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,9 +39,8 @@ class Decoder:
         self._ids = tokenizer(PROSE.read_text(), return_tensors="pt", **longest).input_ids
         self._cache: transformers.Cache = transformers.DynamicCache(config=config)
         if setup.formats:
-            context = kvsift.Context(threads=threads)
             self._cache = kvsift.transformers.Cache(
-                config, setup.formats, setup.formats, setup.budget, context=context
+                config, setup.formats, setup.formats, setup.budget
             )
 
     def _forward(self, ids: torch.Tensor) -> torch.Tensor:
@@ -49,6 +52,42 @@ class Decoder:
         prompt = self._ids[:, :-STEPS]
         elapsed = seconds(lambda: self._forward(prompt))
         return {"tokens": self._ids.shape[1], "tokens/s": prompt.shape[1] / elapsed}
+
+    def fill(self, length: int) -> None:
+        """Reaches one turn short of `length` quickly, by repeating a short prompt's keys."""
+        if not self._cache.get_seq_length():
+            self._forward(self._ids[:, : SHORT - STEPS])
+        cache = self._cache
+        if isinstance(cache, kvsift.transformers.Cache) and cache.get_seq_length() < length - STEPS:
+            again = torch.arange(cache.get_seq_length(), length - STEPS) % (SHORT - STEPS)
+            for number, layer in enumerate(cache.layers):
+                held = cache.sequences[0].read(number, 0, SHORT - STEPS)
+                cache.sequences[0].append(number, *(side[again.numpy()] for side in held))
+                layer.length += len(again)
+
+    def attention_turn(self, length: int) -> tuple[float, float]:
+        """A layer's median seconds: in the model's attention function, and in attend() alone."""
+        attention = transformers.AttentionInterface()["kvsift"]
+        inside, inputs = [], {}
+
+        def timed(module: Any, q: Any, k: Any, v: Any, *others: Any, **options: Any) -> Any:
+            start = time.perf_counter()
+            output = attention(module, q, k, v, *others, **options)
+            inside.append(time.perf_counter() - start)
+            inputs[module.layer_idx] = q, k.states, v.states
+            return output
+
+        transformers.AttentionInterface.register("kvsift", timed)
+        self.turn(length)
+        transformers.AttentionInterface.register("kvsift", attention)
+        with self._cache.sequences[0].fork() as fork:
+            calls = [
+                functools.partial(fork.attend, layer, *(states[:, :, 0] for states in given))
+                for layer, given in inputs.items()
+            ]
+            alone = [seconds(call) for call in calls * STEPS]
+        wait_for_idle_workers()
+        return tuple(statistics.median(own[len(own) // 4 :]) for own in (inside, alone))
 
     def turn(self, length: int) -> float:
         """The median seconds of a step, over the last few tokens up to `length`."""

@@ -4,6 +4,7 @@ Every function raises native_build.UnavailableError if it cannot.
 """
 
 import dataclasses
+import os
 import sys
 import tarfile
 from collections.abc import Mapping
@@ -30,6 +31,12 @@ _PACKAGES = {
 class Environment:
     python: str = sys.executable
     variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def adopt(self) -> None:
+        """Takes the variables in a process that has started, but has yet to import kvsift."""
+        os.environ.update(self.variables)
+        if "PYTHONPATH" in self.variables:
+            sys.path.insert(0, self.variables["PYTHONPATH"])
 
 
 def virtual_environment(name: str, build_dir: Path) -> Environment:
