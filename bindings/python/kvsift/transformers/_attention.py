@@ -76,7 +76,9 @@ def _attend(
         return _attend(new, *states, mask, scores, padded(value_dim))[..., :value_dim].contiguous()
     scale, softcap, sinks = scores
     cache, layer = (None, 0) if new is None else (new.cache, new.layer)
-    inputs = (q, None, None, mask) if new is not None and new.stored else (q, k, v, mask)
+    inputs: tuple[torch.Tensor, Any, Any, _Mask] = q, k, v, mask
+    if new is not None and new.stored:
+        inputs = q, None, None, mask
     output: torch.Tensor
     if _compiled.needs_operation(mask):
         output = _compiled.attend(cache, layer, *inputs, scale, softcap, sinks, value_dim)
@@ -103,7 +105,7 @@ def _attend_to_tiled(
         raise unsupported("repeated keys with sinks, grouped queries or a mask for each head")
     grouped = q.unflatten(1, (keys.repeats, -1)).transpose(1, 2).flatten(1, 2)
     output = _attend(keys, grouped, keys.states, v, mask, scores)
-    return output.unflatten(2, (-1, keys.repeats)).transpose(2, 3).flatten(2, 3)
+    return torch.unflatten(output, 2, (-1, keys.repeats)).transpose(2, 3).flatten(2, 3)
 
 
 def _attend_to_latents(keys: Latents, q: torch.Tensor, mask: _Mask, scores: Any) -> torch.Tensor:
@@ -112,7 +114,8 @@ def _attend_to_latents(keys: Latents, q: torch.Tensor, mask: _Mask, scores: Any)
     is_plain = not (_compiled.needs_operation(mask) or new.stored or cache._differentiable)
     if is_plain and cache.layers[new.layer].length == 0:
         # With nothing cached to expand, the expanded form has a third of the products.
-        output = _attend(None, q, *keys.module.expand_kv(*parts), mask, scores)
+        k, v = keys.module.expand_kv(*parts)
+        output = _attend(None, q, k, v, mask, scores)
         cache._attend(new.layer, None, pad_channels(latents), None, mask, value_dim=padded(rank))
         new.stored = True
         return output

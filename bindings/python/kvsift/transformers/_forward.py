@@ -173,11 +173,10 @@ class ForwardCache(transformers.Cache):
         v: torch.Tensor | None,
         rows: Rows,
         how: dict[str, Any],
-    ) -> torch.Tensor:
+    ) -> Any:
         """Takes and returns [rows, heads, dim]. `how` has Sequence.attend()'s other arguments."""
         storage = self._storage
         sequences, slot = storage.sequences, storage.slots[layer]
-        output: torch.Tensor
         if self._keep_reports and "budget" in how:
             output, self.reports[layer] = storage.pool.attend(
                 sequences, slot, q, k, v, offsets=rows.offsets, return_report=True, **how
