@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "barrier.h"
+#include "core/blame.h"
 #include "ops/batch.h"
 
 namespace kvs {
@@ -67,6 +68,13 @@ Status FillAxes(const kvs_tensor& tensor, Tensor& view) {
   return OkStatus();
 }
 
+Status CheckMember(kvs_sequence* const* sequences, int64_t index) {
+  if (sequences[index] == nullptr) return Invalid("sequences[%d] is null", index);
+  if (&sequences[index]->sequence->cache() != &sequences[0]->sequence->cache())
+    return Invalid("sequences[%d] belongs to another cache than sequences[0]", index);
+  return sequences[index]->sequence->CheckNotInStep();
+}
+
 }  // namespace
 
 StatusOr<Tensor> ViewOf(const kvs_tensor* tensor, const char* name, Device device) {
@@ -102,11 +110,7 @@ StatusOr<Sequences> SequencesOf(kvs_sequence* const* sequences, int64_t count) {
   if (count > 0) KVS_TRY(NotNull(sequences, "sequences"));
   Sequences batch;
   for (int64_t index = 0; index < count; ++index) {
-    if (sequences[index] == nullptr) return Invalid("sequences[%d] is null", index);
-    if (&sequences[index]->sequence->cache() != &sequences[0]->sequence->cache()) {
-      return Invalid("sequences[%d] belongs to another cache than sequences[0]", index);
-    }
-    KVS_TRY(sequences[index]->sequence->CheckNotInStep());
+    KVS_TRY(Blame(index, CheckMember(sequences, index)));
     batch.push_back(sequences[index]->sequence.get());
   }
   return batch;

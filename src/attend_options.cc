@@ -51,6 +51,13 @@ Status ViewAttention(const kvs_tensor* queries, const kvs_tensor* output,
   return SetKernelOptions(given.flags, given.splits, given.precision, args);
 }
 
+Status ViewLists(const kvs_tensor* positions, const kvs_tensor* bias, Device device,
+                 AttentionArgs& args) {
+  KVS_ASSIGN(args.positions, ViewOf(positions, "positions", device));
+  KVS_ASSIGN(args.bias, ViewOf(bias, "bias", device));
+  return OkStatus();
+}
+
 Status ViewSparse(const kvs_sparse_options* options, int64_t layer, Device device,
                   SparseArgs& sparse, AttentionArgs& args) {
   KVS_TRY(NotNull(options, "sparse"));

@@ -16,5 +16,7 @@ Status ViewAttention(const kvs_tensor* queries, const kvs_tensor* output,
 // Fills `sparse`, which must outlast the call, and points `args` at it.
 Status ViewSparse(const kvs_sparse_options* options, int64_t layer, Device device,
                   SparseArgs& sparse, AttentionArgs& args);
+Status ViewLists(const kvs_tensor* positions, const kvs_tensor* bias, Device device,
+                 AttentionArgs& args);
 
 }  // namespace kvs

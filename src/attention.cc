@@ -31,6 +31,8 @@ kvs_error* Attend(kvs_sequence* const* sequences, int64_t count, const int64_t* 
     KVS_ASSIGN(call.keys, ViewOf(keys, "keys", device));
     KVS_ASSIGN(call.values, ViewOf(values, "values", device));
     call.append = (given.flags & KVS_ATTEND_NO_APPEND) == 0;
+    call.listed = given.positions != nullptr || given.bias != nullptr;
+    if (call.listed) KVS_TRY(kvs::ViewLists(given.positions, given.bias, device, call.args));
     KVS_TRY(extend(call, device));
     return kvs::Attend(call, stream);
   });
@@ -67,9 +69,8 @@ kvs_error* kvs_batch_attend_positions(kvs_sequence* const* sequences, int64_t co
                                       const kvs_tensor* output, void* stream) {
   return Attend(sequences, count, offsets, layer, queries, keys, values, options, output, stream,
                 [&](AttendCall& call, Device device) -> Status {
-                  call.listed = true;
-                  KVS_ASSIGN(call.args.positions, ViewOf(positions, "positions", device));
-                  KVS_ASSIGN(call.args.bias, ViewOf(bias, "bias", device));
-                  return kvs::OkStatus();
+                  if (std::exchange(call.listed, true))
+                    return kvs::Invalid("options has positions or a bias, and so has the call");
+                  return kvs::ViewLists(positions, bias, device, call.args);
                 });
 }

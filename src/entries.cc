@@ -36,6 +36,27 @@ StatusOr<kvs::CompressArgs> RawRowsOf(const kvs_tensor* values, const kvs_tensor
 
 }  // namespace
 
+StatusOr<kvs::Backend*> kvs::BackendFor(const kvs_context* context,
+                                        const kvs_entry_pages* entries) {
+  if (context != nullptr) return context->backend.get();
+  KVS_ASSIGN(const kvs_entry_pages given, ReadStruct(entries, "entries"));
+  if (given.step == nullptr) return NotNull(context, "context");
+  return &given.step->step->backend();
+}
+
+StatusOr<kvs::StepLayer> kvs::StepLayerOf(const kvs_entry_pages* entries, const Backend& backend,
+                                          const kvs_tensor* offsets, const char* name) {
+  KVS_ASSIGN(const kvs_entry_pages given, ReadStruct(entries, name));
+  if (given.step == nullptr) return StepLayer();
+  if (given.pages != nullptr || given.page_table != nullptr || given.codec != nullptr ||
+      given.scales != nullptr)
+    return Invalid("%s has a step, so its pages, page_table, codec and scales must be null", name);
+  if (&given.step->step->backend() != &backend)
+    return Invalid("the step of %s belongs to another context", name);
+  if (offsets != nullptr) return Invalid("offsets must be null: a step has its batch's");
+  return StepLayer{given.step->step.get(), given.layer};
+}
+
 StatusOr<kvs::EntryPages> kvs::EntryPagesOf(const kvs_entry_pages* entries, const Backend& backend,
                                             const EntryNames& names) {
   KVS_TRY(NotNull(entries, names.whole));
@@ -86,18 +107,23 @@ kvs_error* kvs_compress(kvs_context* context, const kvs_tensor* values, const kv
                         const kvs_transform* transform, const kvs_open_windows* open,
                         const kvs_entry_pages* entries, void* stream) {
   return kvs::Guard([&]() -> Status {
-    KVS_TRY(kvs::NotNull(context, "context"));
-    KVS_TRY(kvs::NotNull(open, "open"));
-    const kvs::Device device = context->backend->device();
-    KVS_ASSIGN(const kvs_open_windows windows, kvs::ReadStruct(open, "open"));
+    KVS_ASSIGN(kvs::Backend* const backend, kvs::BackendFor(context, entries));
+    const kvs::Device device = backend->device();
     KVS_ASSIGN(const kvs::TransformCall call, TransformOf(transform, device));
     KVS_ASSIGN(kvs::CompressArgs args, RawRowsOf(values, gates, bias, device));
-    KVS_ASSIGN(args.entries, kvs::EntryPagesOf(entries, *context->backend));
+    KVS_ASSIGN(const kvs::StepLayer target, kvs::StepLayerOf(entries, *backend, offsets));
+    if (target.step != nullptr) {
+      if (open != nullptr) return kvs::Invalid("open must be null: a step's cache has the state");
+      return kvs::Compress(*target.step, target.layer, args, call, stream);
+    }
+    KVS_TRY(kvs::NotNull(open, "open"));
+    KVS_ASSIGN(const kvs_open_windows windows, kvs::ReadStruct(open, "open"));
+    KVS_ASSIGN(args.entries, kvs::EntryPagesOf(entries, *backend));
     args.ratio = windows.ratio;
     KVS_ASSIGN(args.rings, ViewOf(windows.state, "state", device));
     KVS_ASSIGN(args.ring_ids, ViewOf(windows.state_ids, "state_ids", device));
     KVS_ASSIGN(args.lengths, ViewOf(windows.lengths, "lengths", device));
     KVS_ASSIGN(args.row_offsets, ViewOf(offsets, "offsets", device));
-    return kvs::Compress(*context->backend, args, call, stream);
+    return kvs::Compress(*backend, args, call, stream);
   });
 }

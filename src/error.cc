@@ -3,10 +3,12 @@
 #include <string>
 
 #include "barrier.h"
+#include "core/blame.h"
 
 struct kvs_error {
   int32_t code;
   std::string message;
+  int64_t sequence = KVS_NONE;
 };
 
 namespace kvs {
@@ -37,7 +39,8 @@ kvs_error* Guard(absl::FunctionRef<Status()> body) noexcept {
     const Status status = Catching(body);
     return status.ok()
                ? nullptr
-               : new kvs_error{static_cast<int32_t>(status.code()), std::string(status.message())};
+               : new kvs_error{static_cast<int32_t>(status.code()), std::string(status.message()),
+                               SequenceOf(status).value_or(KVS_NONE)};
   } catch (const std::bad_alloc&) {
     return OutOfMemory();
   }
@@ -49,6 +52,10 @@ int32_t kvs_error_code(const kvs_error* error) { return error == nullptr ? KVS_O
 
 const char* kvs_error_message(const kvs_error* error) {
   return error == nullptr ? "" : error->message.c_str();
+}
+
+int64_t kvs_error_sequence(const kvs_error* error) {
+  return error == nullptr ? KVS_NONE : error->sequence;
 }
 
 void kvs_error_destroy(kvs_error* error) {

@@ -243,7 +243,7 @@ kvs_error* kvs_sequence_move(kvs_sequence* sequence, kvs_cache* cache, const kvs
     KVS_TRY(NotNull(sequence, "sequence"));
     KVS_TRY(NotNull(cache, "cache"));
     const kvs::Sequence& source = *sequence->sequence;
-    KVS_TRY(source.CheckNotInStep());
+    KVS_TRY(source.CheckNotUndoable());
     if (&source.cache() == cache->cache.get()) return kvs::OkStatus();
     auto moved = std::make_shared<kvs::Sequence>(cache->cache);
     const kvs::Sequence* prefix = onto != nullptr ? onto->sequence.get() : nullptr;

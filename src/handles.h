@@ -8,6 +8,7 @@
 #include "kvsift/kvsift.h"
 #include "ops/codec_ops.h"
 #include "ops/index_ops.h"
+#include "ops/step/step.h"
 
 struct kvs_context {
   std::shared_ptr<kvs::Backend> backend;
@@ -22,6 +23,10 @@ struct kvs_cache {
 // Shared with the views of its indexes.
 struct kvs_sequence {
   std::shared_ptr<kvs::Sequence> sequence;
+};
+
+struct kvs_step {
+  std::unique_ptr<kvs::Step> step;
 };
 
 struct kvs_index {

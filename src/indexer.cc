@@ -35,9 +35,12 @@ kvs::StatusOr<kvs::IndexerArgs> IndexerArgsOf(const IndexerRequest& request, kvs
 kvs_error* IndexPages(kvs_context* context, const kvs_entry_pages* entries,
                       const kvs_tensor* offsets, const IndexerRequest& request) {
   return kvs::Guard([&]() -> Status {
-    KVS_TRY(kvs::NotNull(context, "context"));
-    kvs::Backend& backend = *context->backend;
+    KVS_ASSIGN(kvs::Backend* const found, kvs::BackendFor(context, entries));
+    kvs::Backend& backend = *found;
     KVS_ASSIGN(kvs::IndexerArgs args, IndexerArgsOf(request, backend.device()));
+    KVS_ASSIGN(const kvs::StepLayer source, kvs::StepLayerOf(entries, backend, offsets));
+    if (source.step != nullptr)
+      return kvs::RunIndexer(*source.step, source.layer, args, request.selects, request.stream);
     KVS_ASSIGN(args.entries, kvs::EntryPagesOf(entries, backend));
     KVS_ASSIGN(args.row_offsets, ViewOf(offsets, "offsets", backend.device()));
     return kvs::RunIndexer(backend, args, request.selects, request.stream);

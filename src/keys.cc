@@ -49,6 +49,8 @@ kvs_error* AttendToKeys(const KeysArguments& arguments,
     const ThreadLimit limit(given.threads);
     if (given.kv_offsets != nullptr)
       return Invalid("options.kv_offsets is for a cache; give keys.offsets instead");
+    if (given.positions != nullptr || given.bias != nullptr)
+      return Invalid("options.positions and bias are for a cache; give keys.positions instead");
     KeysCall call;
     KVS_TRY(ViewAttention(arguments.queries, arguments.output, given, device, call.args));
     KVS_ASSIGN(call.batch.query_offsets, ViewOf(arguments.offsets, "offsets", device));

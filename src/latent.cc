@@ -28,6 +28,19 @@ kvs::StatusOr<kvs::LatentArgs> LatentArgsOf(const kvs_tensor* queries,
   return args;
 }
 
+// One of the two has a step.
+Status AttendInStep(const kvs_latent_keys& keys, kvs::StepLayer latents, kvs::StepLayer entries,
+                    const kvs::LatentArgs& args, void* stream) {
+  if (keys.latents != nullptr && keys.entries != nullptr && latents.step != entries.step)
+    return kvs::Invalid("latents and entries must be layers of one step, or neither of a step");
+  if (keys.window != 0 || keys.positions != nullptr || keys.cutoff != nullptr)
+    return kvs::Invalid("keys has a window, positions or a cutoff, but a step has its own");
+  kvs::LatentLayers layers;
+  if (latents.step != nullptr) layers.window = latents.layer;
+  if (entries.step != nullptr) layers.entries = entries.layer;
+  return kvs::AttendLatent(*(layers.window ? latents : entries).step, layers, args, stream);
+}
+
 }  // namespace
 
 kvs_error* kvs_batch_attend_latent(kvs_sequence* const* sequences, int64_t count,
@@ -53,11 +66,18 @@ kvs_error* kvs_attention_latent(kvs_context* context, const kvs_tensor* queries,
                                 const kvs_latent_options* options, const kvs_tensor* output,
                                 void* stream) {
   return kvs::Guard([&]() -> Status {
-    KVS_TRY(kvs::NotNull(context, "context"));
-    KVS_TRY(kvs::NotNull(keys, "keys"));
-    kvs::Backend& backend = *context->backend;
     KVS_ASSIGN(const kvs_latent_keys given, kvs::ReadStruct(keys, "keys"));
+    if (keys != nullptr && given.latents == nullptr && given.entries == nullptr)
+      return kvs::Invalid("latents and entries are both null; attention needs at least one");
+    const kvs_entry_pages* either = given.latents != nullptr ? given.latents : given.entries;
+    KVS_ASSIGN(kvs::Backend* const found, kvs::BackendFor(context, either));
+    KVS_TRY(kvs::NotNull(keys, "keys"));
+    kvs::Backend& backend = *found;
     KVS_ASSIGN(kvs::LatentArgs args, LatentArgsOf(queries, options, output, backend.device()));
+    KVS_ASSIGN(const auto latents, kvs::StepLayerOf(given.latents, backend, offsets, "latents"));
+    KVS_ASSIGN(const auto entries, kvs::StepLayerOf(given.entries, backend, offsets));
+    if (latents.step != nullptr || entries.step != nullptr)
+      return AttendInStep(given, latents, entries, args, stream);
     if (given.latents != nullptr) {
       KVS_ASSIGN(args.latents, kvs::EntryPagesOf(given.latents, backend,
                                                  {"latents", "latents.pages", "latents.page_table",

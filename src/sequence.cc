@@ -1,10 +1,25 @@
 #include "arguments.h"
 #include "barrier.h"
 #include "ops/cache_ops.h"
+#include "structs.h"
 
 using kvs::Status;
 using kvs::StatusOr;
 using kvs::Tensor;
+
+namespace {
+
+Status ReserveTokens(kvs_sequence* const* sequences, int64_t count, const int64_t* tokens,
+                     kvs::ReserveOptions options, int64_t* bytes) {
+  if (options.cost_only) KVS_TRY(kvs::NotNull(bytes, "bytes"));
+  KVS_ASSIGN(const kvs::Sequences batch, kvs::SequencesOf(sequences, count));
+  KVS_ASSIGN(const int64_t cost,
+             batch.empty() ? StatusOr<int64_t>(0) : kvs::Reserve(batch, tokens, options));
+  if (bytes != nullptr) *bytes = cost;
+  return kvs::OkStatus();
+}
+
+}  // namespace
 
 std::unique_ptr<kvs_sequence> kvs::EmptySequence(const std::shared_ptr<Cache>& cache) {
   return std::make_unique<kvs_sequence>(kvs_sequence{std::make_shared<Sequence>(cache)});
@@ -79,18 +94,36 @@ kvs_error* kvs_sequence_read(const kvs_sequence* sequence, int64_t layer, int64_
 
 kvs_error* kvs_batch_reserve_cost(kvs_sequence* const* sequences, int64_t count,
                                   const int64_t* tokens, int64_t* bytes) {
+  return kvs::Guard(
+      [&] { return ReserveTokens(sequences, count, tokens, {.cost_only = true}, bytes); });
+}
+
+kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count, const int64_t* tokens) {
+  return kvs::Guard([&] { return ReserveTokens(sequences, count, tokens, {}, nullptr); });
+}
+
+kvs_error* kvs_batch_begin(kvs_sequence* const* sequences, int64_t count, const int64_t* tokens,
+                           uint64_t flags, int64_t* bytes) {
   return kvs::Guard([&]() -> Status {
-    KVS_TRY(kvs::NotNull(bytes, "bytes"));
+    KVS_TRY(kvs::CheckFlags("flags", flags, KVS_BATCH_COST_ONLY));
+    return ReserveTokens(sequences, count, tokens,
+                         {.undoable = true, .cost_only = (flags & KVS_BATCH_COST_ONLY) != 0},
+                         bytes);
+  });
+}
+
+kvs_error* kvs_batch_finish(kvs_sequence* const* sequences, int64_t count) {
+  return kvs::Guard([&]() -> Status {
     KVS_ASSIGN(const kvs::Sequences batch, kvs::SequencesOf(sequences, count));
-    KVS_ASSIGN(*bytes, batch.empty() ? StatusOr<int64_t>(0) : kvs::ReserveCost(batch, tokens));
+    if (!batch.empty()) kvs::KeepBatch(batch);
     return kvs::OkStatus();
   });
 }
 
-kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count, const int64_t* tokens) {
+kvs_error* kvs_batch_undo(kvs_sequence* const* sequences, int64_t count) {
   return kvs::Guard([&]() -> Status {
     KVS_ASSIGN(const kvs::Sequences batch, kvs::SequencesOf(sequences, count));
-    return batch.empty() ? kvs::OkStatus() : kvs::Reserve(batch, tokens);
+    return batch.empty() ? kvs::OkStatus() : kvs::UndoBatch(batch);
   });
 }
 

@@ -1,15 +1,9 @@
-#include "ops/attention/step.h"
-
 #include "arguments.h"
 #include "attend_options.h"
 #include "structs.h"
 
 using kvs::Status;
 using kvs::StatusOr;
-
-struct kvs_step {
-  std::unique_ptr<kvs::Step> step;
-};
 
 namespace {
 
@@ -28,9 +22,13 @@ kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* options, kv
   return kvs::Create(step, "step", [&]() -> StatusOr<std::unique_ptr<kvs_step>> {
     KVS_TRY(kvs::NotNull(cache, "cache"));
     KVS_ASSIGN(const kvs_step_options given, kvs::ReadStruct(options, "options"));
-    const kvs::StepLimits limits{given.max_batch, given.max_queries != 0 ? given.max_queries : 1,
-                                 given.max_keys, given.max_rows,
-                                 kvs::OrDefault(given.workspace_bytes, kDefaultStepWorkspace)};
+    KVS_TRY(kvs::CheckFlags("options.flags", given.flags, KVS_STEP_UNDOABLE));
+    const kvs::StepOptions limits{given.max_batch,
+                                  given.max_queries != 0 ? given.max_queries : 1,
+                                  given.max_keys,
+                                  given.max_rows,
+                                  kvs::OrDefault(given.workspace_bytes, kDefaultStepWorkspace),
+                                  (given.flags & KVS_STEP_UNDOABLE) != 0};
     auto made = std::make_unique<kvs_step>();
     KVS_ASSIGN(made->step, kvs::Step::Make(cache->cache, limits));
     return made;
@@ -74,6 +72,7 @@ kvs_error* kvs_step_attend(kvs_step* step, int64_t layer, const kvs_tensor* quer
     kvs::AttentionArgs args;
     kvs::SparseArgs budget;
     KVS_TRY(kvs::ViewAttention(queries, output, given, device, args));
+    KVS_TRY(kvs::ViewLists(given.positions, given.bias, device, args));
     if (sparse != nullptr) KVS_TRY(kvs::ViewSparse(sparse, layer, device, budget, args));
     return inner.Attend(layer, args, stream);
   });
@@ -81,4 +80,10 @@ kvs_error* kvs_step_attend(kvs_step* step, int64_t layer, const kvs_tensor* quer
 
 kvs_error* kvs_step_finish(kvs_step* step) {
   return WithStep(step, [](kvs::Step& inner, kvs::Device) { return inner.Finish(); });
+}
+
+kvs_error* kvs_step_undo(kvs_step* step, int64_t index) {
+  return WithStep(step, [index](kvs::Step& inner, kvs::Device) {
+    return index == KVS_NONE ? inner.Undo() : inner.Withdraw(index);
+  });
 }

@@ -31,6 +31,9 @@ type AttendOptions struct {
 	Mask Tensor
 	// On a cache, each sequence's rows of the new keys, if they differ from the queries'.
 	KVOffsets []int
+	// On a cache or in a step, [rows, lists, width] integers: the only cached positions that each
+	// query attends to, or -1; and the same shape in float32, added to their scores.
+	Positions, Bias Tensor
 	// Receives the natural log of each denominator: float32 in the queries' shape less its last axis.
 	LSE Tensor
 
@@ -76,5 +79,7 @@ func (c *call) attendOptions(options *AttendOptions, count int64) *sys.AttendOpt
 		AlibiSlopes: c.tensor("AlibiSlopes", &options.AlibiSlopes),
 		Threads:     int64(options.Threads),
 		Precision:   int64(options.Precision),
+		Positions: c.tensor("Positions", &options.Positions),
+		Bias: c.tensor("Bias", &options.Bias),
 	})
 }

@@ -42,6 +42,44 @@ func (b Batch) Reserve(tokens []int) (err error) {
 	return nil
 }
 
+// BeginCost says how many bytes [Batch.Begin] would take, which may be more than are free.
+func (b Batch) BeginCost(tokens []int) (_ int, err error) {
+	c := begin()
+	defer c.end(&err)
+	sequences, count, _ := c.batch(b, toRead)
+	bytes := newValue[int64](c)
+	c.check(sys.BatchBegin(sequences, count, c.counts("tokens", tokens, int(count)), sys.BatchCostOnly, bytes))
+	return int(*bytes), nil
+}
+
+// Begin is [Batch.Reserve], but undoable until [Batch.Finish] or [Batch.Undo]. See [sys.BatchBegin].
+func (b Batch) Begin(tokens []int) (err error) {
+	c := begin()
+	defer c.end(&err)
+	sequences, count, _ := c.batch(b, toChange)
+	c.check(sys.BatchBegin(sequences, count, c.counts("tokens", tokens, int(count)), 0, nil))
+	return nil
+}
+
+// Finish keeps what the sequences were given since [Batch.Begin].
+func (b Batch) Finish() (err error) {
+	c := begin()
+	defer c.end(&err)
+	sequences, count, _ := c.batch(b, toChange)
+	c.check(sys.BatchFinish(sequences, count))
+	return nil
+}
+
+// Undo returns the sequences to exactly where [Batch.Begin] found them. Others that began with them
+// can go on.
+func (b Batch) Undo() (err error) {
+	c := begin()
+	defer c.end(&err)
+	sequences, count, _ := c.batch(b, toChange)
+	c.check(sys.BatchUndo(sequences, count))
+	return nil
+}
+
 // Append adds [rows, KVHeads, dim] floats to a layer, and seals the pages that are due. A layer
 // whose values are in its keys takes no values.
 func (b Batch) Append(layer int, keys, values Tensor) (err error) {

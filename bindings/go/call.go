@@ -106,6 +106,7 @@ func (c *call) check(failure *sys.Error) {
 		return
 	}
 	refusal := &Error{Code: Code(sys.ErrorCode(failure)), Message: goText(sys.ErrorMessage(failure))}
+	refusal.owner = int(sys.ErrorSequence(failure)) + 1
 	sys.ErrorDestroy(failure)
 	if c.listener != nil {
 		refusal.cause = c.listener.err

@@ -76,6 +76,14 @@ func (b Batch) Compress(layer int, rows CompressorRows, transform *Transform) (e
 	return nil
 }
 
+// Compress is [Batch.Compress] in a step. A layer of ratio 4 or 128 needs it once for each batch.
+func (step *Step) Compress(layer int, rows CompressorRows, transform *Transform) error {
+	return step.call(func(c *call, raw *sys.Step) *sys.Error {
+		return sys.Compress(nil, c.tensor("Values", &rows.Values), c.tensor("Gates", &rows.Gates), nil,
+			c.tensor("Bias", &rows.Bias), c.transform(transform), nil, c.stepEntries(raw, layer), c.stream())
+	})
+}
+
 // OpenWindows is the caller's memory for the windows that [Context.Compress] leaves open; see
 // [sys.OpenWindows].
 type OpenWindows struct {

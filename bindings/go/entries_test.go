@@ -64,3 +64,28 @@ func TestACacheAndTheCallersPagesAgree(t *testing.T) {
 	near(t, cached.data, reference(q.data, all, all, seen), 1e-5)
 	near(t, own.data, cached.data, 1e-5)
 }
+
+func TestAStepGivesWhatABatchGives(t *testing.T) {
+	context := newContext()
+	layers := []Layer{{KVHeads: 1, KeyDim: dim, Keys: "f32", Ratio: 1}, {KVHeads: 1, KeyDim: dim, Keys: "f32", Ratio: 4}}
+	cache := must(context.NewCache(layers, CacheOptions{MaxTokens: 1024}))
+	batch := Batch{Sequences: []*Sequence{must(cache.NewSequence())}, Offsets: []int{0, 9}}
+	raw, q := noise(1, 9, 2*dim).Tensor, noise(2, 9, 1, dim).Tensor
+	rows := IndexerRows{Queries: q, Weights: noise(3, 9, 1).Tensor}
+	scores, best, output := floats(9, 4), ints(9, 2), floats(9, 1, dim)
+	step := must(cache.NewStep(StepOptions{MaxBatch: 1, MaxQueries: 9, MaxKeys: 9}))
+	ok(step.Run(batch, must(context.NewStream()), func() error {
+		ok(step.Append(0, q, none))
+		ok(step.Compress(1, CompressorRows{Values: raw, Gates: raw}, nil))
+		ok(step.IndexerScores(1, rows, scores.Tensor))
+		ok(step.IndexerTopK(1, rows, best.Tensor, none))
+		return step.AttendLatent(0, 1, q, nil, output.Tensor)
+	}))
+	plainScores, plainBest, plainOutput := floats(9, 4), ints(9, 2), floats(9, 1, dim)
+	ok(batch.IndexerScores(1, rows, plainScores.Tensor))
+	ok(batch.IndexerTopK(1, rows, plainBest.Tensor, none))
+	ok(batch.AttendLatent(0, 1, q, none, nil, plainOutput.Tensor))
+	equal(t, scores.data, plainScores.data)
+	equal(t, best.data, plainBest.data)
+	equal(t, output.data, plainOutput.data)
+}

@@ -56,7 +56,11 @@ type Error struct {
 	Code    Code
 	Message string // Names the argument, its value and the rule.
 	cause   error
+	owner int // 1 + the index of the sequence that caused it, or 0.
 }
+
+// Sequence gives the index in the batch of the request that caused the error, if one did.
+func (e *Error) Sequence() (index int, ok bool) { return e.owner - 1, e.owner > 0 }
 
 // Error gives the message.
 func (e *Error) Error() string { return "kvsift: " + e.Message }

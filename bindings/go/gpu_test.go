@@ -77,11 +77,12 @@ func stepsOn(t *testing.T, context *Context, replays bool) {
 	}
 	equal(t, panicOf(func() { _ = step.Run(short.Batch(), stream, func() error { panic("a layer") }) }), "a layer")
 	fails(t, step.Run(short.Batch(), stream, func() error { return short.Truncate(2) }), FailedPrecondition, "in use")
-	ok(short.Truncate(2))
+	equal(t, must(short.Length(0)), 2)
 	if replays {
 		fails(t, stream.Check(), InvalidArgument, "not launched")
 	} else {
 		fails(t, step.Run(short.Batch(), stream, func() error { return nil }), FailedPrecondition, "zeros")
+		equal(t, must(short.Length(0)), 2)
 	}
 	ok(stream.Check())
 }

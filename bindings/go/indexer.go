@@ -61,3 +61,19 @@ func (b Batch) IndexerTopK(layer int, rows IndexerRows, indices, scores Tensor) 
 		c.indexerRows(&rows), c.tensor("indices", &indices), c.tensor("scores", &scores), c.stream()))
 	return nil
 }
+
+// IndexerScores is [Batch.IndexerScores] in a step, once the layer has the batch's tokens.
+func (step *Step) IndexerScores(layer int, rows IndexerRows, scores Tensor) error {
+	return step.call(func(c *call, raw *sys.Step) *sys.Error {
+		return sys.IndexerScores(nil, c.indexerRows(&rows), nil, c.stepEntries(raw, layer),
+			c.tensor("scores", &scores), c.stream())
+	})
+}
+
+// IndexerTopK is [Batch.IndexerTopK] in a step, once the layer has the batch's tokens.
+func (step *Step) IndexerTopK(layer int, rows IndexerRows, indices, scores Tensor) error {
+	return step.call(func(c *call, raw *sys.Step) *sys.Error {
+		return sys.IndexerTopK(nil, c.indexerRows(&rows), nil, c.stepEntries(raw, layer),
+			c.tensor("indices", &indices), c.tensor("scores", &scores), c.stream())
+	})
+}

@@ -37,6 +37,21 @@ func (b Batch) AttendLatent(windowLayer, entryLayer int, queries, latents Tensor
 	return nil
 }
 
+// AttendLatent is [Batch.AttendLatent] in a step, once both layers have the batch's tokens.
+func (step *Step) AttendLatent(windowLayer, entryLayer int, queries Tensor, options *LatentOptions, output Tensor) error {
+	return step.call(func(c *call, raw *sys.Step) *sys.Error {
+		keys := sized(c, sys.LatentKeys{})
+		if windowLayer != None {
+			keys.Latents = c.stepEntries(raw, windowLayer)
+		}
+		if entryLayer != None {
+			keys.Entries = c.stepEntries(raw, entryLayer)
+		}
+		return sys.AttentionLatent(nil, c.tensor("queries", &queries), nil, keys, c.latentOptions(options),
+			c.tensor("output", &output), c.stream())
+	})
+}
+
 // LatentKeys are the caller's keys for [Context.AttentionLatent].
 type LatentKeys struct {
 	Latents   *EntryPages // One for each token, the rows' own included; or nil.

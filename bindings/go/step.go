@@ -14,6 +14,8 @@ type StepOptions struct {
 	MaxKeys        int // The most tokens in a sequence, new ones included.
 	MaxRows        int // The most new tokens in all; MaxBatch * MaxQueries by default.
 	WorkspaceBytes int // On a GPU, memory for partial results; 32 MiB by default, or None.
+
+	Undoable bool // Each batch is undoable until it ends, as after Batch.Begin.
 }
 
 // Step splits a forward pass into the host's work and the device's, so that one [Graph] serves
@@ -24,7 +26,7 @@ type Step struct {
 	stream *Stream // That of the batch; nil without one.
 }
 
-// NewStep makes a step. The cache has no entry layers.
+// NewStep makes a step.
 func (cache *Cache) NewStep(options StepOptions) (_ *Step, err error) {
 	c := begin()
 	defer c.end(&err)
@@ -35,6 +37,7 @@ func (cache *Cache) NewStep(options StepOptions) (_ *Step, err error) {
 		MaxKeys:        int64(options.MaxKeys),
 		MaxRows:        int64(options.MaxRows),
 		WorkspaceBytes: int64(options.WorkspaceBytes),
+		Flags: flag(options.Undoable, sys.StepUndoable),
 	}), made))
 	return &Step{handle: c.adopt(unsafe.Pointer(*made), func(p unsafe.Pointer) { sys.StepDestroy((*sys.Step)(p)) })}, nil
 }
@@ -59,8 +62,8 @@ func (step *Step) Close() error {
 // then appends and attends to each layer on that stream, or launches a graph that does. No other
 // call may use the sequences meanwhile.
 //
-// If work fails, Run returns its error. The new tokens stay, and mean nothing in the layers that it
-// did not reach; truncate to undo them.
+// If work fails or misses a layer, Run returns the error and undoes the batch: exactly if it is
+// undoable, and otherwise by truncating.
 func (step *Step) Run(batch Batch, stream *Stream, work func() error) (err error) {
 	c := begin()
 	defer c.end(&err)
@@ -71,18 +74,45 @@ func (step *Step) Run(batch Batch, stream *Stream, work func() error) (err error
 	c.use("stream", stream.handle)
 	sequences, count, offsets := c.batch(batch, toChange)
 	c.check(step.take(stream, func() *sys.Error { return sys.StepBegin(raw, sequences, count, offsets, stream.raw) }))
-	succeeded := false
+	finished := false
 	defer func() {
-		failure := step.take(nil, func() *sys.Error { return sys.StepFinish(raw) })
-		if succeeded {
-			c.check(failure)
-		} else {
-			sys.ErrorDestroy(failure)
+		if !finished {
+			sys.ErrorDestroy(step.take(nil, func() *sys.Error { return sys.StepUndo(raw, sys.None) }))
 		}
 	}()
-	err = work()
-	succeeded = err == nil
-	return err
+	if err := work(); err != nil {
+		return err
+	}
+	c.check(step.take(nil, func() *sys.Error { return sys.StepFinish(raw) }))
+	finished = true
+	return nil
+}
+
+// Undo goes on without one sequence of an undoable batch, such as the one that an [Error.Sequence]
+// names. It is undone when the batch ends. Its rows keep their places, so a call that it made fail
+// can be made again.
+func (step *Step) Undo(index int) error {
+	return step.call(func(c *call, raw *sys.Step) *sys.Error {
+		if index < 0 {
+			c.invalid("index is %d; to undo the whole batch, return an error to Run", index)
+		}
+		return sys.StepUndo(raw, int64(index))
+	})
+}
+
+// call makes one of the calls within a batch or a capture.
+func (step *Step) call(work func(c *call, raw *sys.Step) *sys.Error) (err error) {
+	c := begin()
+	defer c.end(&err)
+	raw := c.useStep(step)
+	step.mutex.Lock()
+	defer step.mutex.Unlock()
+	c.check(work(c, raw))
+	return nil
+}
+
+func (c *call) stepEntries(raw *sys.Step, layer int) *sys.EntryPages {
+	return sized(c, sys.EntryPages{Step: raw, Layer: int64(layer)})
 }
 
 // take begins or finishes a batch.
@@ -98,25 +128,17 @@ func (step *Step) take(stream *Stream, change func() *sys.Error) *sys.Error {
 
 // Append writes one layer's [rows, KVHeads, dim] new tokens, once for each batch. In a capture,
 // tensors have MaxRows rows. Rows past the batch's are neither read nor written.
-func (step *Step) Append(layer int, keys, values Tensor) (err error) {
-	c := begin()
-	defer c.end(&err)
-	raw := c.useStep(step)
-	step.mutex.Lock()
-	defer step.mutex.Unlock()
-	c.check(sys.StepAppend(raw, int64(layer), c.tensor("keys", &keys), c.tensor("values", &values), c.stream()))
-	return nil
+func (step *Step) Append(layer int, keys, values Tensor) error {
+	return step.call(func(c *call, raw *sys.Step) *sys.Error {
+		return sys.StepAppend(raw, int64(layer), c.tensor("keys", &keys), c.tensor("values", &values), c.stream())
+	})
 }
 
 // Attend attends with the new tokens' queries, once the layer is appended; to a sample, unless
 // sparse is nil. Where an option has an axis for sequences, its size is MaxBatch.
-func (step *Step) Attend(layer int, queries Tensor, options *AttendOptions, sparse *SparseOptions, output Tensor) (err error) {
-	c := begin()
-	defer c.end(&err)
-	raw := c.useStep(step)
-	step.mutex.Lock()
-	defer step.mutex.Unlock()
-	c.check(sys.StepAttend(raw, int64(layer), c.tensor("queries", &queries), c.attendOptions(options, notOnCache),
-		c.sparseOptions(sparse), c.tensor("output", &output), c.stream()))
-	return nil
+func (step *Step) Attend(layer int, queries Tensor, options *AttendOptions, sparse *SparseOptions, output Tensor) error {
+	return step.call(func(c *call, raw *sys.Step) *sys.Error {
+		return sys.StepAttend(raw, int64(layer), c.tensor("queries", &queries), c.attendOptions(options, notOnCache),
+			c.sparseOptions(sparse), c.tensor("output", &output), c.stream())
+	})
 }

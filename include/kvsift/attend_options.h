@@ -102,6 +102,11 @@ typedef struct kvs_attend_options {
    * GPU has no use for it. */
   int64_t threads;
   int64_t precision; /**< A #kvs_precision. */
+  /** On a cache or in a step, `[rows, lists, width]` or null: the only cached positions that each
+   * query attends to, under the rules of kvs_batch_attend_positions(). Not for a sparse call. */
+  const kvs_tensor* positions;
+  /** The same shape in f32, added to the scores of `positions`; or null. */
+  const kvs_tensor* bias;
 } kvs_attend_options;
 
 /** @} */

@@ -15,7 +15,7 @@
 #define KVSIFT_ENTRIES_H_
 
 #include "kvsift/codec.h"
-#include "kvsift/sequence.h"
+#include "kvsift/step.h"
 
 /** @addtogroup entries
  * @{ */
@@ -38,6 +38,15 @@ typedef struct kvs_entry_pages {
   /** The bytes that follow the codes in each record, if they are stored in a separate tensor:
    * `[pages, slots, bytes]` uint8, or for "fp8_scaled" `[pages, slots]` f32. Or null. */
   const kvs_tensor* scales;
+  /**
+   * Null; or, in place of the fields above, a step whose batch has the entries in its `layer`. The
+   * call is then one of the step's: it can be captured, and needs no `context`. It acts as the
+   * `kvs_batch_` call does, so it takes no `offsets` or kvs_open_windows, and kvs_latent_keys has
+   * only its two sets of pages. The layers that it reads must have been given the batch's tokens,
+   * latents by kvs_step_append(). A GPU's top-k may fill rows past the batch's with -1.
+   */
+  kvs_step* step;
+  int64_t layer; /**< With `step`, an entry layer. */
 } kvs_entry_pages;
 
 /** Bits of kvs_transform::flags. */
@@ -128,7 +137,7 @@ typedef struct kvs_open_windows {
  * @param offsets `[requests + 1]`: each request's rows.
  * @param bias `[ratio, width]` finite floats, or null.
  * @param transform Applied after pooling, or null.
- * @param open Updated: the ratio and the open windows.
+ * @param open Updated: the ratio and the open windows. Null in a step.
  * @param entries Output: where the entries go.
  * @param stream The device's stream, or null.
  * @return Null, #KVS_INVALID_ARGUMENT, also for an entry that is too large for f16 pages, or

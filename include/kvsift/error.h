@@ -53,6 +53,18 @@ KVS_API int32_t kvs_error_code(const kvs_error* error);
 KVS_API const char* kvs_error_message(const kvs_error* error);
 
 /**
+ * Tells which request of a batch an error is about, such as the one whose row holds a NaN. If
+ * several are at fault, it names one. On a GPU, kvs_context_check() names the first whose keys or
+ * values could not be stored, or whose listed positions were bad. It cannot fail.
+ * @param error An error, or null.
+ * @return An index into the call's `sequences`, or into those of its step; #KVS_NONE for null, or
+ *     if no one sequence is the cause.
+ * @ownership Borrows its arguments.
+ * @thread_safety Any threads at once.
+ */
+KVS_API int64_t kvs_error_sequence(const kvs_error* error);
+
+/**
  * Frees an error. It cannot fail.
  * @param error An error, or null.
  * @ownership Takes the error.

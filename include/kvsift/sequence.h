@@ -167,6 +167,57 @@ KVS_API kvs_error* kvs_batch_reserve_cost(kvs_sequence* const* sequences, int64_
 KVS_API kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count,
                                      const int64_t* tokens);
 
+/** Bits of the flags of kvs_batch_begin(). */
+enum kvs_batch_flag {
+  KVS_BATCH_COST_ONLY = 1 /**< Only say what it would cost. The sequences are then only read. */
+};
+
+/**
+ * Begins an undoable batch: kvs_batch_reserve(), after which kvs_batch_undo() can return any of the
+ * sequences to this point. Until that or kvs_batch_finish(), each holds the pages that its appends
+ * replace or free, so this may cost more than a plain reservation.
+ *
+ * Meanwhile a sequence takes at most its `tokens` in each layer, in any chunks, and also in a
+ * #kvs_step. It can be read, saved and destroyed, but refuses every other change, and every call
+ * that would share its pages.
+ *
+ * @param sequences The batch.
+ * @param count Its size.
+ * @param tokens For each sequence, the most tokens that it will take.
+ * @param flags #kvs_batch_flag bits.
+ * @param[out] bytes Receives what it adds to `bytes_used`. It may be null, except for a cost.
+ * @return Null, #KVS_INVALID_ARGUMENT, #KVS_RESOURCE_EXHAUSTED, or #KVS_FAILED_PRECONDITION if a
+ *     sequence is in such a batch already.
+ * @ownership Borrows its arguments.
+ * @thread_safety Changes the sequences: no other call may be using one.
+ */
+KVS_API kvs_error* kvs_batch_begin(kvs_sequence* const* sequences, int64_t count,
+                                   const int64_t* tokens, uint64_t flags, int64_t* bytes);
+
+/**
+ * Keeps what the sequences were given since kvs_batch_begin(), and frees the pages that they held
+ * for an undo. It skips a sequence that is not in an undoable batch, and needs no memory.
+ * @param sequences Any of the batch's sequences.
+ * @param count Their number.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_FAILED_PRECONDITION if one is in a step.
+ * @ownership Borrows its arguments.
+ * @thread_safety Changes the sequences: no other call may be using one.
+ */
+KVS_API kvs_error* kvs_batch_finish(kvs_sequence* const* sequences, int64_t count);
+
+/**
+ * Returns sequences to exactly where kvs_batch_begin() found them, whichever layers they have been
+ * given since: the same pages, windows, open entries, divisors and reservation. It needs no memory.
+ * The batch's other sequences keep their reservations, and can go on without these.
+ * @param sequences Any of the batch's sequences.
+ * @param count Their number.
+ * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_FAILED_PRECONDITION if one is in a step, or is not
+ *     in an undoable batch.
+ * @ownership Borrows its arguments.
+ * @thread_safety Changes the sequences: no other call may be using one.
+ */
+KVS_API kvs_error* kvs_batch_undo(kvs_sequence* const* sequences, int64_t count);
+
 /**
  * Appends tokens to one layer of every sequence, or of none, and seals the pages that are due. It
  * takes any pages that were not reserved from the budget. The stored bytes do not depend on the

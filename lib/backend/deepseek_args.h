@@ -3,6 +3,7 @@
 // not given only for one request.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "backend/arguments.h"
@@ -22,12 +23,24 @@ struct EntryPages {
   Tensor table;   // [requests, width] integers; or not given, and then there are chains.
   std::span<const EntryChain> chains;
   const PageKind* cached = nullptr;  // With chains: the CPU finds their pages through this.
+  // For a step, whose chains are in device memory: the most entries that one can have.
+  std::optional<int64_t> most_in_step;
+};
+
+// A step's rows, in place of row offsets. The kernels neither read nor write a row of no request,
+// except that a GPU's top-k fills it with -1.
+struct StepRows {
+  std::span<const RowRange> ranges;  // In device memory; a GPU's unused ones are empty.
+  const int32_t* owners;             // [rows] on the device: 1 + each row's request, or 0.
+  int64_t max_queries;               // In one request.
+  std::span<uint8_t> scratch;        // Device memory to use before allocating any.
 };
 
 struct IndexerArgs {
   bool selects() const { return indices.given(); }
 
   EntryPages entries;
+  std::optional<StepRows> step;
   Tensor row_offsets;  // [requests + 1] integers
   Tensor queries;      // [rows, heads, dim]
   Tensor weights;      // [rows, heads]
@@ -58,6 +71,7 @@ struct CompressArgs {
   int64_t ratio = 0;
   int64_t dim = 0;
   Transform transform;
+  std::optional<StepRows> step;
   Tensor row_offsets;
   Tensor lengths;  // [requests] integers: the tokens before these rows.
   Tensor values;   // [rows, width]
@@ -78,6 +92,7 @@ struct CompressArgs {
 struct LatentArgs {
   int64_t requests() const { return (latents.given() ? latents : entries).requests(); }
 
+  std::optional<StepRows> step;
   Tensor row_offsets;
   Tensor queries;    // [rows, heads, dim]
   Tensor positions;  // [rows] integers, if there are latents or frequencies.

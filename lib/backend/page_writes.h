@@ -32,6 +32,7 @@ struct PageWrite {
   Survivors survivors{};            // For a sealed target.
   SlotBits dead = 0;   // Added slots of a sealed target that are not read, and are stored as zeros.
   int32_t offset = 0;  // The page's position offset. Added keys are turned back by it.
+  int32_t sequence = -1;  // Its index in a cache's batch, for a GPU to say whose values are bad.
 };
 
 // Fits divisors to some keys, from the start of a page: `kept` tokens that lie in `held`, then

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backend/attention_args.h"
-#include "core/status.h"
+#include "core/blame.h"
 
 namespace kvs {
 
@@ -28,12 +28,14 @@ inline Status CheckMaskCovers(const AttentionArgs& args, const AttentionRequest&
 // Every backend makes these checks of the requests that are in host memory.
 inline Status CheckRequestSizes(const AttentionArgs& args) {
   for (const AttentionRequest& request : args.requests) {
-    if (args.mask_tensor.values.given()) KVS_TRY(CheckMaskCovers(args, request));
-    if (args.sparse == nullptr) continue;
+    if (args.mask_tensor.values.given())
+      KVS_TRY(Blame(request.index, CheckMaskCovers(args, request)));
+    if (args.sparse == nullptr || request.queries.count == 0) continue;
     const int64_t most = args.sparse->MostDrawn(1, request.tokens());
     if (args.sparse->room() >= most) continue;
-    return Invalid("positions has a capacity of %d; sequences[%d] needs %d", args.sparse->room(),
-                   request.index, most);
+    return OfSequence(request.index,
+                      Invalid("positions has a capacity of %d; sequences[%d] needs %d",
+                              args.sparse->room(), request.index, most));
   }
   return OkStatus();
 }

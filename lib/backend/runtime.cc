@@ -39,6 +39,18 @@ Status Runtime::CopyOnDevice(const void* from, int64_t bytes, void* to, Stream) 
   return CopyNow(from, bytes, to);
 }
 
+Status Runtime::Scatter(std::span<const RowCopy> copies, Stream) {
+  for (const RowCopy& copy : copies) {
+    const auto* from = static_cast<const uint8_t*>(copy.from);
+    for (int64_t row = 0; row < copy.rows; ++row) {
+      uint8_t* to = static_cast<uint8_t*>(copy.to) + row * copy.to_stride;
+      from != nullptr ? std::memcpy(to, from + row * copy.row_bytes, copy.row_bytes)
+                      : std::memset(to, 0, copy.row_bytes);
+    }
+  }
+  return OkStatus();
+}
+
 Status Runtime::BeginCapture(Stream) { return NoGraphs(); }
 
 StatusOr<std::unique_ptr<Graph>> Runtime::EndCapture(Stream) { return NoGraphs(); }

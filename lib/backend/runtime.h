@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 
 #include "backend/arguments.h"
 #include "core/status.h"
@@ -22,6 +23,15 @@ struct MemoryInfo {
   int64_t total_bytes = 0;
 };
 
+// Rows in device memory that are adjacent at `from`, and lie apart at `to`. All is in 4-byte words.
+struct RowCopy {
+  const void* from;  // Null for zeros.
+  void* to;
+  int64_t rows;
+  int64_t row_bytes;
+  int64_t to_stride;
+};
+
 class Runtime {
  public:
   virtual ~Runtime() = default;
@@ -36,6 +46,7 @@ class Runtime {
   virtual Status CopyToDevice(const void* host, int64_t bytes, void* to, Stream stream);
   virtual Status CopyToHost(const void* from, int64_t bytes, void* host, Stream stream);
   virtual Status CopyOnDevice(const void* from, int64_t bytes, void* to, Stream stream);
+  virtual Status Scatter(std::span<const RowCopy> copies, Stream stream);
 
   virtual StatusOr<Stream> CreateStream() { return nullptr; }
   virtual void DestroyStream(Stream /*stream*/) {}

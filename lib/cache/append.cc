@@ -1,12 +1,20 @@
 #include "cache/append.h"
 
+#include "core/blame.h"
+
 namespace kvs {
 
 Status Append::Prepare() {
   plans_.resize(sequences_.size());
   const Cache::LockedPool pool(cache_);
   for (size_t index = 0; index < plans_.size(); ++index) {
-    KVS_TRY(Chain(index).PlanAppend(cache_.backend(), *pool, rows_[index], plans_[index], writes_));
+    const size_t first_write = writes_.size();
+    const Status status =
+        Chain(index).PlanAppend(cache_.backend(), *pool, rows_[index], plans_[index], writes_);
+    if (absl::IsFailedPrecondition(status)) return OfSequence(static_cast<int64_t>(index), status);
+    KVS_TRY(status);
+    for (PageWrite& write : std::span(writes_).subspan(first_write))
+      write.sequence = static_cast<int32_t>(index);
     if (const auto& fit = plans_[index].fit) fits_.push_back(*fit);
     reservation_.Add(Chain(index), plans_[index].spares_needed, rows_[index].count);
   }
@@ -61,6 +69,15 @@ void Append::Advance() noexcept {
   reservation_.Keep();
   for (size_t index = 0; index < plans_.size(); ++index)
     Chain(index).Advance(plans_[index], writes_);
+}
+
+void Append::Omit(size_t index, int64_t removed_rows) noexcept {
+  const auto own = static_cast<int32_t>(index);
+  const auto is_own = [own](const PageWrite& write) { return write.sequence == own; };
+  writes_.erase(std::ranges::remove_if(writes_, is_own).begin(), writes_.end());
+  for (PageWrite& write : writes_) write.first_row -= write.sequence > own ? removed_rows : 0;
+  if (const std::optional<DivisorFit>& fit = plans_[index].fit)
+    std::erase_if(fits_, [&](const DivisorFit& other) { return other.divisors == fit->divisors; });
 }
 
 void Append::Settle() noexcept {

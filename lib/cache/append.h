@@ -36,6 +36,9 @@ class Append {
   // Finish is Advance, then Settle (see PageChain). A step queues its writes between the two.
   void Advance() noexcept;
   void Settle() noexcept;
+  // After Advance, leaves out the writes of a sequence that will be undone. If the input then loses
+  // its rows, later sequences' rows move down; such a layer fits no divisors.
+  void Omit(size_t index, int64_t removed_rows) noexcept;
 
   const AppendPlan& plan(size_t index) const { return plans_[index]; }
   std::span<const PageWrite> writes() const { return writes_; }

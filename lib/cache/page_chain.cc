@@ -84,7 +84,7 @@ void PageChain::DropSpares(PagePool& pool, const PageCounts& kept) noexcept {
     std::vector<uint32_t>& spares = spares_[kind];
     for (; std::ssize(spares) > kept[kind]; spares.pop_back())
       pool.Release(layer_->size_classes[kind], spares.back());
-    if (kept[kind] == 0) spares = std::vector<uint32_t>();
+    if (kept[kind] == 0 && !undoable_length_) spares = std::vector<uint32_t>();
   }
 }
 
@@ -127,6 +127,12 @@ Status PageChain::PlanAppend(Backend& backend, const PagePool& pool, RowRange ro
   plan.divisors = divisors_;
   plan.offset = last_offset();
   if (rows.count == 0) return OkStatus();
+  if (plan.length > undoable_length_.value_or(plan.length)) {
+    return FailedPrecondition(
+        "cannot add %d rows to a layer for which the undoable batch has %d left; finish or undo it "
+        "first",
+        rows.count, *undoable_length_ - length_);
+  }
   plan.oldest_page = std::max(oldest_page_, layer_->OldestKept(length_, plan.length));
   const int64_t end = CeilDiv(plan.length, kPageTokens);
   const Visible due{FirstSealable(), layer_->SealEnd(plan.length)};  // In pages.
@@ -183,7 +189,7 @@ Status PageChain::PlanAppend(Backend& backend, const PagePool& pool, RowRange ro
     plan.spares_needed[kind] =
         std::max<int64_t>(targets[kind] - std::ssize(plan.reusable[kind]), 0);
     // Settle may turn freed pages into spares, and must not allocate.
-    if (reserved_length_ > plan.length) {
+    if (KeepsSparesAt(plan.length)) {
       spares_[kind].reserve(spares_[kind].size() + plan.reusable[kind].size() +
                             plan.given_up.size());
     }
@@ -217,7 +223,7 @@ void PageChain::Advance(const AppendPlan& plan, const PageWrites& writes) noexce
 }
 
 void PageChain::Settle(PagePool& pool, const AppendPlan& plan) noexcept {
-  const bool reserving = reserved_tokens() > 0;
+  const bool reserving = KeepsSparesAt(length_);
   const auto give_up = [&](PageRef page) {
     if (reserving && IsExclusive(pool, page)) return spares_[page.kind()].push_back(page.id());
     Release(pool, page);

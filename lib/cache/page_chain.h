@@ -190,6 +190,10 @@ class PageChain {
   void Shift(PagePool& pool, RowRange dropped) noexcept;
 
  private:
+  friend class ChainCheckpoint;
+
+  // Whether the pages that an append frees become spares.
+  bool KeepsSparesAt(int64_t length) const { return reserved_length_ > length || undoable_length_; }
   bool IsExclusive(const PagePool& pool, PageRef page) const {
     return !pool.IsShared(layer_->ClassOf(page), page.id());
   }
@@ -215,6 +219,7 @@ class PageChain {
   int64_t length_ = 0;
   int64_t oldest_page_ = 0;
   int64_t reserved_length_ = 0;
+  std::optional<int64_t> undoable_length_;  // In an undoable batch, the most that it may reach.
   std::array<std::vector<uint32_t>, 2> spares_;
   ReopenedPage reopened_;
   Divisors divisors_;

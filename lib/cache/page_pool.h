@@ -57,9 +57,10 @@ class PagePool {
   // Appends `count` pages, each with one reference, to `ids`; or fails and takes none.
   Status Take(int size_class, int64_t count, std::vector<uint32_t>& ids);
 
-  bool IsShared(int size_class, uint32_t id) const {
+  // Whether it has more than a holder's `own` references.
+  bool IsShared(int size_class, uint32_t id, uint32_t own = 1) const {
     const SizeClass::References& references = classes_[size_class].references[id];
-    return references.held > 1 || references.kept > 0;
+    return references.held > own || references.kept > 0;
   }
   bool IsEvictable(int size_class, uint32_t id) const {
     return classes_[size_class].references[id].held == 0;

@@ -12,6 +12,7 @@ Sequence::Sequence(std::shared_ptr<Cache> cache)
 
 Sequence::~Sequence() {
   const Cache::LockedPool pool(*cache_);
+  Keep(*pool);
   for (PageChain& chain : chains_) chain.Truncate(*pool, 0);
   pool->Trim();
   --cache_->live_sequences();
@@ -29,6 +30,38 @@ StatusOr<const PageChain*> Sequence::IndexedChainOf(int64_t layer) const {
   return chain;
 }
 
+Status Sequence::CheckNotUndoable() const {
+  KVS_TRY(CheckNotInStep());
+  if (!undoable()) return OkStatus();
+  return FailedPrecondition(
+      "a sequence is in an undoable batch; call kvs_batch_finish or kvs_batch_undo first");
+}
+
+Checkpoint Sequence::CheckpointFor(const PagePool& pool, int64_t tokens) {
+  Checkpoint checkpoint;
+  checkpoint.chains.reserve(chains_.size());
+  for (size_t stored = 0; stored < chains_.size(); ++stored)
+    checkpoint.chains.emplace_back(chains_[stored], pool, RowsToAdd(stored, tokens));
+  return checkpoint;
+}
+
+void Sequence::BeginUndoable(Checkpoint checkpoint) noexcept {
+  checkpoint_ = std::move(checkpoint);
+  for (const ChainCheckpoint& chain : checkpoint_.chains) chain.Begin();
+}
+
+void Sequence::Keep(PagePool& pool) noexcept {
+  for (const ChainCheckpoint& chain : checkpoint_.chains) chain.Keep(pool);
+  checkpoint_ = {};
+  pool.Trim();
+}
+
+void Sequence::Undo(PagePool& pool) noexcept {
+  for (const ChainCheckpoint& chain : checkpoint_.chains) chain.Restore(pool);
+  checkpoint_ = {};
+  pool.Trim();
+}
+
 // After a fork or a publish, pages that the reservation meant to reuse are shared, so take others.
 Status Sequence::RenewReservation(PagePool& pool) {
   Reservation renewal(*cache_);
@@ -42,7 +75,7 @@ Status Sequence::RenewReservation(PagePool& pool) {
 }
 
 Status Sequence::ForkInto(Sequence& fork) {
-  KVS_TRY(CheckNotInStep());
+  KVS_TRY(CheckNotUndoable());
   for (size_t stored = 0; stored < chains_.size(); ++stored) {
     const PageChain& chain = chains_[stored];
     KVS_TRY(
@@ -56,7 +89,7 @@ Status Sequence::ForkInto(Sequence& fork) {
 }
 
 StatusOr<int64_t> Sequence::Publish(const Prompt& prompt) {
-  KVS_TRY(CheckNotInStep());
+  KVS_TRY(CheckNotUndoable());
   const LayerSet& layers = cache_->layers();
   for (int64_t layer = 0; layer < std::ssize(layers.specs()); ++layer) {
     if (const int64_t tokens = Tokens(layers.StoredIndex(layer)); tokens < prompt.length()) {
@@ -112,6 +145,7 @@ int64_t Sequence::PrivateBytes() const {
   const Cache::LockedPool pool(*cache_);
   int64_t bytes = 0;
   for (const PageChain& chain : chains_) bytes += chain.PrivateBytes(*pool);
+  for (const ChainCheckpoint& chain : checkpoint_.chains) bytes += chain.PrivateBytes(*pool);
   return bytes;
 }
 
@@ -122,7 +156,7 @@ int64_t Sequence::LongestLength() const {
 }
 
 Status Sequence::Truncate(int64_t length) {
-  KVS_TRY(CheckNotInStep());
+  KVS_TRY(CheckNotUndoable());
   const int64_t longest = LongestLength();
   if (length < 0 || length > longest) {
     return OutOfRange("length is %d; the sequence can be truncated to 0 to %d tokens", length,
@@ -174,7 +208,7 @@ Status Sequence::CheckShift(int64_t keep, int64_t drop) const {
 }
 
 StatusOr<int64_t> Sequence::Shift(int64_t keep, int64_t drop) {
-  KVS_TRY(CheckNotInStep());
+  KVS_TRY(CheckNotUndoable());
   KVS_TRY(CheckRange("keep", keep, 0, kMaxTokens));
   KVS_TRY(CheckRange("drop", drop, 0, kMaxTokens));
   keep = RoundUp(keep, kPageTokens);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/cache.h"
+#include "cache/checkpoint.h"
 #include "cache/page_chain.h"
 #include "cache/sequence_names.h"
 
@@ -46,6 +47,16 @@ class Sequence {
                     : OkStatus();
   }
 
+  // An undoable batch lasts from BeginUndoable to Keep or Undo. Meanwhile the sequence may be read
+  // and appended to, but its pages may not be shared or cut.
+  bool undoable() const { return !checkpoint_.chains.empty(); }
+  Status CheckNotUndoable() const;  // Nor in a step.
+  Checkpoint CheckpointFor(const PagePool& pool, int64_t tokens);
+  // `checkpoint` holds its pages, and has made room.
+  void BeginUndoable(Checkpoint checkpoint) noexcept;
+  void Keep(PagePool& pool) noexcept;
+  void Undo(PagePool& pool) noexcept;
+
   // `fork` must be an empty sequence of the same cache.
   Status ForkInto(Sequence& fork);
   int64_t LongestLength() const;  // Of its layers.
@@ -72,6 +83,7 @@ class Sequence {
   std::shared_ptr<Cache> cache_;
   std::vector<PageChain> chains_;
   SequenceNames names_;  // Under the pool's lock, since concurrent readers may publish.
+  Checkpoint checkpoint_;
   bool in_step_ = false;
 };
 

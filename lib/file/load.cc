@@ -74,7 +74,7 @@ Status CheckSameTables(const SavedFile& file, const CodecSet& codecs) {
 // A save may give a model and an adapter to a sequence that had no names, and so had its prefix.
 Status CheckOnto(const Sequence& onto, const Cache& cache, const Prompt& names, int64_t start) {
   if (&onto.cache() != &cache) return Invalid("onto is a sequence of another cache");
-  KVS_TRY(onto.CheckNotInStep());
+  KVS_TRY(onto.CheckNotUndoable());
   const SequenceNames kept = onto.names();
   const Prompt theirs = kept.Over({});
   const bool unnamed = theirs.names == Prompt().names;

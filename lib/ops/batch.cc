@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/blame.h"
+
 namespace kvs {
 
 Status CheckDistinct(Batch batch) {
@@ -12,10 +14,11 @@ Status CheckDistinct(Batch batch) {
   std::sort(sorted.begin(), sorted.end());
   for (size_t at = 1; at < sorted.size(); ++at) {
     if (sorted[at].first != sorted[at - 1].first) continue;
-    return Invalid(
-        "sequences[%d] and sequences[%d] are the same; a sequence cannot appear twice in a batch "
-        "that changes it",
-        sorted[at - 1].second, sorted[at].second);
+    return OfSequence(static_cast<int64_t>(sorted[at].second),
+                      Invalid("sequences[%d] and sequences[%d] are the same; a sequence cannot "
+                              "appear twice in a batch "
+                              "that changes it",
+                              sorted[at - 1].second, sorted[at].second));
   }
   return OkStatus();
 }
@@ -59,6 +62,14 @@ Status CheckQueriesAndOutput(const LayerStorage& layer, const Tensor& queries,
                      "[rows, q_heads, value_dim]");
 }
 
+StatusOr<int> AppendedLayer(const Cache& cache, int64_t layer) {
+  KVS_ASSIGN(const int stored, cache.AnyStoredIndex(layer));
+  const Layer& target = cache.stored_layers()[stored];
+  if (!target.has_state()) return stored;
+  return Invalid("layer %d has ratio %d, so its tokens are compressed, not appended", layer,
+                 target.ratio);
+}
+
 Status CheckOwnLayer(const Cache& cache, int64_t layer) {
   if (!cache.IsShared(layer)) return OkStatus();
   return Invalid("layer %d is shared: it reads another layer's keys, so append to that one", layer);
@@ -67,8 +78,8 @@ Status CheckOwnLayer(const Cache& cache, int64_t layer) {
 Status CheckAppendable(Batch batch, int64_t layer, int stored_layer,
                        std::span<const RowRange> rows) {
   KVS_TRY(CheckOwnLayer(batch[0]->cache(), layer));
-  for (size_t index = 0; index < batch.size(); ++index)
-    KVS_TRY(CheckGrowth(batch[index]->chains()[stored_layer], rows[index].count));
+  for (int64_t index = 0; index < std::ssize(batch); ++index)
+    KVS_TRY(Blame(index, CheckGrowth(batch[index]->chains()[stored_layer], rows[index].count)));
   return CheckDistinct(batch);
 }
 

@@ -28,6 +28,8 @@ Status CheckNewTokens(const LayerStorage& layer, const Tensor& keys, const Tenso
 
 Status CheckQueriesAndOutput(const LayerStorage& layer, const Tensor& queries,
                              const Tensor& output);
+// The stored layer of one that takes keys or latents as they are.
+StatusOr<int> AppendedLayer(const Cache& cache, int64_t layer);
 Status CheckOwnLayer(const Cache& cache, int64_t layer);
 
 // Everything that must hold before `rows` can be appended, their contents aside.

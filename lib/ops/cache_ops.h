@@ -5,8 +5,16 @@
 
 namespace kvs {
 
-StatusOr<int64_t> ReserveCost(Batch batch, const int64_t* tokens);
-Status Reserve(Batch batch, const int64_t* tokens);
+struct ReserveOptions {
+  bool undoable = false;
+  bool cost_only = false;
+};
+
+// Returns the cost in bytes.
+StatusOr<int64_t> Reserve(Batch batch, const int64_t* tokens, ReserveOptions options);
+// Each ends an undoable batch.
+void KeepBatch(Batch batch);
+Status UndoBatch(Batch batch);
 
 Status AppendTokens(Batch batch, const int64_t* offsets, int64_t layer, const Tensor& keys,
                     const Tensor& values, Stream stream);

@@ -8,11 +8,14 @@
     <elf-symbol name='kvs_batch_attend_latent' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_attend_positions' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_attend_sparse' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_batch_begin' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_compress' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_batch_finish' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_indexer_scores' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_indexer_top_k' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_reserve' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_batch_reserve_cost' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_batch_undo' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_buffer_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_buffer_data' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_buffer_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -44,6 +47,7 @@
     <elf-symbol name='kvs_error_code' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_error_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_error_message' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_error_sequence' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_file_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_file_get_info' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_file_open' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -119,6 +123,7 @@
     <elf-symbol name='kvs_step_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_step_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_step_finish' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='kvs_step_undo' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_stream_create' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_stream_destroy' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='kvs_stream_synchronize' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -129,6 +134,7 @@
   </elf-function-symbols>
   <elf-variable-symbols>
     <elf-symbol name='enum_kvs_attend_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='enum_kvs_batch_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_code' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_device_type' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_file_kind' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -144,6 +150,7 @@
     <elf-symbol name='enum_kvs_seal_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_sparse_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_sparse_rule' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='enum_kvs_step_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_support' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_transform_flag' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='enum_kvs_type_code' size='4' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -172,6 +179,10 @@
       <enumerator name='KVS_ATTEND_CHUNK_REVEALS' value='32'/>
       <enumerator name='KVS_ATTEND_MASK_REVEALS' value='64'/>
       <enumerator name='KVS_ATTEND_HOPPER' value='128'/>
+    </enum-decl>
+    <enum-decl name='kvs_batch_flag' id='392b0f2c'>
+      <underlying-type type-id='9cac1fee'/>
+      <enumerator name='KVS_BATCH_COST_ONLY' value='1'/>
     </enum-decl>
     <enum-decl name='kvs_code' id='d1a5fce6'>
       <underlying-type type-id='9cac1fee'/>
@@ -262,6 +273,10 @@
       <enumerator name='KVS_RULE_SAMPLE' value='0'/>
       <enumerator name='KVS_RULE_TOP_K' value='1'/>
     </enum-decl>
+    <enum-decl name='kvs_step_flag' id='62265e90'>
+      <underlying-type type-id='9cac1fee'/>
+      <enumerator name='KVS_STEP_UNDOABLE' value='1'/>
+    </enum-decl>
     <enum-decl name='kvs_support' id='493e6082'>
       <underlying-type type-id='9cac1fee'/>
       <enumerator name='KVS_UNSUPPORTED' value='0'/>
@@ -343,7 +358,7 @@
         <var-decl name='alpha' type-id='a0eb0f08' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_attend_options' size-in-bits='896' is-struct='yes' visibility='default' id='1ab4b40b'>
+    <class-decl name='kvs_attend_options' size-in-bits='1024' is-struct='yes' visibility='default' id='1ab4b40b'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -388,6 +403,12 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='832'>
         <var-decl name='precision' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='896'>
+        <var-decl name='positions' type-id='a05336c0' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='960'>
+        <var-decl name='bias' type-id='a05336c0' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_cache_options' size-in-bits='512' is-struct='yes' visibility='default' id='b0158b89'>
@@ -555,7 +576,7 @@
         <var-decl name='lanes' type-id='149c6638' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_entry_pages' size-in-bits='320' is-struct='yes' visibility='default' id='cdc56ef1'>
+    <class-decl name='kvs_entry_pages' size-in-bits='448' is-struct='yes' visibility='default' id='cdc56ef1'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -570,6 +591,12 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='256'>
         <var-decl name='scales' type-id='a05336c0' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='step' type-id='10b30e42' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='layer' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_file_info' size-in-bits='896' is-struct='yes' visibility='default' id='919666ed'>
@@ -1177,7 +1204,7 @@
         <var-decl name='probabilities' type-id='a05336c0' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_step_options' size-in-bits='384' is-struct='yes' visibility='default' id='bffada59'>
+    <class-decl name='kvs_step_options' size-in-bits='448' is-struct='yes' visibility='default' id='bffada59'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -1195,6 +1222,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='320'>
         <var-decl name='workspace_bytes' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='flags' type-id='9c313c2d' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_tensor' size-in-bits='384' is-struct='yes' visibility='default' id='14edf8ef'>
@@ -1483,6 +1513,10 @@
       <parameter type-id='e3256403'/>
       <return type-id='80f4b756'/>
     </function-decl>
+    <function-decl name='kvs_error_sequence' mangled-name='kvs_error_sequence' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_error_sequence'>
+      <parameter type-id='e3256403'/>
+      <return type-id='9da381c4'/>
+    </function-decl>
     <function-decl name='kvs_error_destroy' mangled-name='kvs_error_destroy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_error_destroy'>
       <parameter type-id='f70d5496'/>
       <return type-id='48b5725f'/>
@@ -1598,6 +1632,24 @@
       <parameter type-id='beadc682'/>
       <parameter type-id='9da381c4'/>
       <parameter type-id='505bed1a'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_batch_begin' mangled-name='kvs_batch_begin' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_batch_begin'>
+      <parameter type-id='beadc682'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='505bed1a'/>
+      <parameter type-id='9c313c2d'/>
+      <parameter type-id='cb785ebf'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_batch_finish' mangled-name='kvs_batch_finish' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_batch_finish'>
+      <parameter type-id='beadc682'/>
+      <parameter type-id='9da381c4'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_batch_undo' mangled-name='kvs_batch_undo' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_batch_undo'>
+      <parameter type-id='beadc682'/>
+      <parameter type-id='9da381c4'/>
       <return type-id='f70d5496'/>
     </function-decl>
     <function-decl name='kvs_batch_append' mangled-name='kvs_batch_append' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_batch_append'>
@@ -1755,6 +1807,80 @@
     <function-decl name='kvs_graph_destroy' mangled-name='kvs_graph_destroy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_graph_destroy'>
       <parameter type-id='bf404f34'/>
       <return type-id='48b5725f'/>
+    </function-decl>
+    <function-decl name='kvs_batch_attend_sparse' mangled-name='kvs_batch_attend_sparse' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_batch_attend_sparse'>
+      <parameter type-id='beadc682'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='505bed1a'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='d169ec90'/>
+      <parameter type-id='600820ec'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_batch_attend_positions' mangled-name='kvs_batch_attend_positions' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_batch_attend_positions'>
+      <parameter type-id='beadc682'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='505bed1a'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='d169ec90'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_step_create' mangled-name='kvs_step_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_create'>
+      <parameter type-id='42c671b2'/>
+      <parameter type-id='87d2196a'/>
+      <parameter type-id='b1dfadb8'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_step_destroy' mangled-name='kvs_step_destroy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_destroy'>
+      <parameter type-id='10b30e42'/>
+      <return type-id='48b5725f'/>
+    </function-decl>
+    <function-decl name='kvs_step_begin' mangled-name='kvs_step_begin' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_begin'>
+      <parameter type-id='10b30e42'/>
+      <parameter type-id='beadc682'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='505bed1a'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_step_append' mangled-name='kvs_step_append' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_append'>
+      <parameter type-id='10b30e42'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_step_attend' mangled-name='kvs_step_attend' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_attend'>
+      <parameter type-id='10b30e42'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='d169ec90'/>
+      <parameter type-id='600820ec'/>
+      <parameter type-id='a05336c0'/>
+      <parameter type-id='eaa32e2f'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_step_finish' mangled-name='kvs_step_finish' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_finish'>
+      <parameter type-id='10b30e42'/>
+      <return type-id='f70d5496'/>
+    </function-decl>
+    <function-decl name='kvs_step_undo' mangled-name='kvs_step_undo' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_undo'>
+      <parameter type-id='10b30e42'/>
+      <parameter type-id='9da381c4'/>
+      <return type-id='f70d5496'/>
     </function-decl>
     <function-decl name='kvs_transform_vectors' mangled-name='kvs_transform_vectors' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_transform_vectors'>
       <parameter type-id='73e2bd29'/>
@@ -2066,35 +2192,6 @@
       <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>
     </function-decl>
-    <function-decl name='kvs_batch_attend_sparse' mangled-name='kvs_batch_attend_sparse' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_batch_attend_sparse'>
-      <parameter type-id='beadc682'/>
-      <parameter type-id='9da381c4'/>
-      <parameter type-id='505bed1a'/>
-      <parameter type-id='9da381c4'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='d169ec90'/>
-      <parameter type-id='600820ec'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='eaa32e2f'/>
-      <return type-id='f70d5496'/>
-    </function-decl>
-    <function-decl name='kvs_batch_attend_positions' mangled-name='kvs_batch_attend_positions' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_batch_attend_positions'>
-      <parameter type-id='beadc682'/>
-      <parameter type-id='9da381c4'/>
-      <parameter type-id='505bed1a'/>
-      <parameter type-id='9da381c4'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='d169ec90'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='eaa32e2f'/>
-      <return type-id='f70d5496'/>
-    </function-decl>
     <function-decl name='kvs_attention' mangled-name='kvs_attention' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_attention'>
       <parameter type-id='73e2bd29'/>
       <parameter type-id='a05336c0'/>
@@ -2281,46 +2378,6 @@
       <parameter type-id='80f4b756'/>
       <return type-id='f70d5496'/>
     </function-decl>
-    <function-decl name='kvs_step_create' mangled-name='kvs_step_create' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_create'>
-      <parameter type-id='42c671b2'/>
-      <parameter type-id='87d2196a'/>
-      <parameter type-id='b1dfadb8'/>
-      <return type-id='f70d5496'/>
-    </function-decl>
-    <function-decl name='kvs_step_destroy' mangled-name='kvs_step_destroy' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_destroy'>
-      <parameter type-id='10b30e42'/>
-      <return type-id='48b5725f'/>
-    </function-decl>
-    <function-decl name='kvs_step_begin' mangled-name='kvs_step_begin' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_begin'>
-      <parameter type-id='10b30e42'/>
-      <parameter type-id='beadc682'/>
-      <parameter type-id='9da381c4'/>
-      <parameter type-id='505bed1a'/>
-      <parameter type-id='eaa32e2f'/>
-      <return type-id='f70d5496'/>
-    </function-decl>
-    <function-decl name='kvs_step_append' mangled-name='kvs_step_append' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_append'>
-      <parameter type-id='10b30e42'/>
-      <parameter type-id='9da381c4'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='eaa32e2f'/>
-      <return type-id='f70d5496'/>
-    </function-decl>
-    <function-decl name='kvs_step_attend' mangled-name='kvs_step_attend' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_attend'>
-      <parameter type-id='10b30e42'/>
-      <parameter type-id='9da381c4'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='d169ec90'/>
-      <parameter type-id='600820ec'/>
-      <parameter type-id='a05336c0'/>
-      <parameter type-id='eaa32e2f'/>
-      <return type-id='f70d5496'/>
-    </function-decl>
-    <function-decl name='kvs_step_finish' mangled-name='kvs_step_finish' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_step_finish'>
-      <parameter type-id='10b30e42'/>
-      <return type-id='f70d5496'/>
-    </function-decl>
     <function-decl name='kvs_top_k' mangled-name='kvs_top_k' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='kvs_top_k'>
       <parameter type-id='73e2bd29'/>
       <parameter type-id='a05336c0'/>
@@ -2338,15 +2395,17 @@
     <var-decl name='enum_kvs_kernel_family' type-id='28f6b133' mangled-name='enum_kvs_kernel_family' visibility='default' elf-symbol-id='enum_kvs_kernel_family'/>
     <var-decl name='enum_kvs_rope_flag' type-id='d5e31a02' mangled-name='enum_kvs_rope_flag' visibility='default' elf-symbol-id='enum_kvs_rope_flag'/>
     <var-decl name='enum_kvs_layer_flag' type-id='55d953a7' mangled-name='enum_kvs_layer_flag' visibility='default' elf-symbol-id='enum_kvs_layer_flag'/>
+    <var-decl name='enum_kvs_batch_flag' type-id='392b0f2c' mangled-name='enum_kvs_batch_flag' visibility='default' elf-symbol-id='enum_kvs_batch_flag'/>
     <var-decl name='enum_kvs_scale_rule' type-id='c988c516' mangled-name='enum_kvs_scale_rule' visibility='default' elf-symbol-id='enum_kvs_scale_rule'/>
+    <var-decl name='enum_kvs_sparse_rule' type-id='becf3842' mangled-name='enum_kvs_sparse_rule' visibility='default' elf-symbol-id='enum_kvs_sparse_rule'/>
+    <var-decl name='enum_kvs_sparse_flag' type-id='a17b3106' mangled-name='enum_kvs_sparse_flag' visibility='default' elf-symbol-id='enum_kvs_sparse_flag'/>
+    <var-decl name='enum_kvs_step_flag' type-id='62265e90' mangled-name='enum_kvs_step_flag' visibility='default' elf-symbol-id='enum_kvs_step_flag'/>
     <var-decl name='enum_kvs_transform_flag' type-id='e56d83fc' mangled-name='enum_kvs_transform_flag' visibility='default' elf-symbol-id='enum_kvs_transform_flag'/>
     <var-decl name='enum_kvs_index_flag' type-id='b60ff338' mangled-name='enum_kvs_index_flag' visibility='default' elf-symbol-id='enum_kvs_index_flag'/>
     <var-decl name='enum_kvs_scoring' type-id='75f273bc' mangled-name='enum_kvs_scoring' visibility='default' elf-symbol-id='enum_kvs_scoring'/>
     <var-decl name='enum_kvs_file_kind' type-id='289da664' mangled-name='enum_kvs_file_kind' visibility='default' elf-symbol-id='enum_kvs_file_kind'/>
     <var-decl name='enum_kvs_indexer_flag' type-id='34b16f5d' mangled-name='enum_kvs_indexer_flag' visibility='default' elf-symbol-id='enum_kvs_indexer_flag'/>
     <var-decl name='enum_kvs_seal_flag' type-id='e4030255' mangled-name='enum_kvs_seal_flag' visibility='default' elf-symbol-id='enum_kvs_seal_flag'/>
-    <var-decl name='enum_kvs_sparse_rule' type-id='becf3842' mangled-name='enum_kvs_sparse_rule' visibility='default' elf-symbol-id='enum_kvs_sparse_rule'/>
-    <var-decl name='enum_kvs_sparse_flag' type-id='a17b3106' mangled-name='enum_kvs_sparse_flag' visibility='default' elf-symbol-id='enum_kvs_sparse_flag'/>
     <var-decl name='enum_kvs_gemv_flag' type-id='a259e38f' mangled-name='enum_kvs_gemv_flag' visibility='default' elf-symbol-id='enum_kvs_gemv_flag'/>
     <var-decl name='enum_kvs_support' type-id='493e6082' mangled-name='enum_kvs_support' visibility='default' elf-symbol-id='enum_kvs_support'/>
     <var-decl name='macro_KVS_CONTENT_HASH_BYTES' type-id='9bba8118' mangled-name='macro_KVS_CONTENT_HASH_BYTES' visibility='default' elf-symbol-id='macro_KVS_CONTENT_HASH_BYTES'/>

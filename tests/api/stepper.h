@@ -62,6 +62,7 @@ class Stepper {
   kvs_error* Begin(const std::vector<Twins*>& batch, const std::vector<int64_t>& counts,
                    void* stream = nullptr) {
     batch_ = batch;
+    withdrawn_ = batch.size();
     offsets_ = {0};
     std::vector<kvs_sequence*> handles;
     for (size_t index = 0; index < batch.size(); ++index) {
@@ -94,6 +95,12 @@ class Stepper {
     }
   }
 
+  // Call it before any layer's attention.
+  void Withdraw(int64_t index) {
+    Must(kvs_step_undo(step.get(), index));
+    withdrawn_ = index;
+  }
+
   void FinishAndCheck(void* stream = nullptr) {
     Must(kvs_step_finish(step.get()));
     Must(kvs_context_check(context_, stream));
@@ -108,7 +115,7 @@ class Stepper {
   Cache cache;
   std::unique_ptr<kvs_step, Destroyer<kvs_step_destroy>> step;
   std::deque<Tensor> keys, values, queries, outputs;  // For each layer.
-  const kvs_attend_options* options = nullptr;        // They must leave the results as they are.
+  const kvs_attend_options* options = nullptr;        // Only int32 positions may change results.
   const kvs_sparse_options* sparse = nullptr;
   float key_gain = 1;  // Of the outlier channels.
 
@@ -126,14 +133,24 @@ class Stepper {
     tensor.get();
   }
 
-  Attended Expected(const Sequence& twin, int64_t layer, const Array& asked) {
-    if (sparse == nullptr) {
+  Attended Expected(const Sequence& twin, int64_t layer, const Array& asked, int64_t first_row) {
+    const kvs_tensor* positions = options != nullptr ? options->positions : nullptr;
+    if (sparse == nullptr && positions == nullptr) {
       if (twin.Described(layer).keep_first > 0) return twin.Attend(asked, nullptr, layer);
       return ReferenceAttention(asked, twin.Read(layer), {.window = twin.Described(layer).window});
     }
     kvs_sequence* handle = twin.get();
     Tensor given(asked);
     Tensor output(asked.shape);
+    if (positions != nullptr) {
+      kvs_tensor own = *positions;
+      std::vector<int64_t> shape{asked.rows(), own.shape[1], own.shape[2]};
+      own.shape = shape.data();
+      own.byte_offset += 4 * first_row * shape[1] * shape[2];
+      Must(kvs_batch_attend_positions(&handle, 1, nullptr, layer, given.get(), nullptr, nullptr,
+                                      nullptr, &own, nullptr, output.get(), nullptr));
+      return {output.Read(), {}};
+    }
     Must(kvs_batch_attend_sparse(&handle, 1, nullptr, layer, given.get(), nullptr, nullptr, nullptr,
                                  sparse, output.get(), nullptr));
     return {output.Read(), {}};
@@ -145,12 +162,16 @@ class Stepper {
       return all.Read().Rows(offsets_[index], offsets_[index + 1]);
     };
     const auto& [stepped, appended] = *batch_[index];
+    if (index == withdrawn_) {
+      EXPECT_TRUE(std::isnan(own(outputs[layer]).data[0]));
+      return;
+    }
     if (!IsShared(layer)) appended.Append({own(keys[layer]), own(values[layer])}, layer);
     EXPECT_TRUE(Identical(stepped.Read(layer), appended.Read(layer)));
     if (offsets_[index] == offsets_[index + 1]) return;
-    EXPECT_LE(
-        RelativeError(own(outputs[layer]), Expected(appended, layer, own(queries[layer])).output),
-        KernelTolerance(appended.Described(layer)));
+    EXPECT_LE(RelativeError(own(outputs[layer]),
+                            Expected(appended, layer, own(queries[layer]), offsets_[index]).output),
+              KernelTolerance(appended.Described(layer)));
   }
 
   kvs_context* context_;
@@ -159,6 +180,7 @@ class Stepper {
   int64_t rows_ = 0;
   Random random_{7};
   std::vector<Twins*> batch_;
+  size_t withdrawn_ = 0;
   std::vector<int64_t> offsets_;
 };
 

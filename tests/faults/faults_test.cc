@@ -154,6 +154,37 @@ TEST(Allocations, OfSequencesAndPrefixes) {
   });
 }
 
+TEST(Allocations, OfAnUndoableBatch) {
+  FailEachAllocation("begin, append and undo", [](Scene& s) {
+    kvs_error* error = kvs_batch_begin(&s.handle, 1, &kNewRows, 0, nullptr);
+    if (error != nullptr) return error;
+    for (int64_t layer = 0; layer <= kWindowLayer && error == nullptr; ++layer)
+      error = kvs_batch_append(&s.handle, 1, nullptr, layer, s.rows.get(), s.rows.get(), nullptr);
+    if (error == nullptr) {
+      error = kvs_batch_compress(&s.handle, 1, nullptr, kEntryLayer, s.raw_rows.get(),
+                                 s.raw_rows.get(), nullptr, nullptr, nullptr);
+    }
+    EXPECT_EQ(kvs_batch_undo(&s.handle, 1), nullptr) << "it needs no memory";
+    return error;
+  });
+  FailEachAllocation("an undoable step", [](Scene& s) {
+    const kvs_step_options limits{sizeof(limits), 1, 60, 300, 0, 0, KVS_STEP_UNDOABLE};
+    const int64_t offsets[] = {0, 60};
+    kvs_step* step = nullptr;
+    kvs_error* error = kvs_step_create(s.model.cache().get(), &limits, &step);
+    if (error == nullptr) error = kvs_step_begin(step, &s.handle, 1, offsets, nullptr);
+    if (error == nullptr) error = kvs_step_append(step, 0, s.rows.get(), s.rows.get(), nullptr);
+    const kvs_entry_pages entries{
+        .struct_size = sizeof(entries), .step = step, .layer = kEntryLayer};
+    const kvs_tensor* raw = s.raw_rows.get();
+    if (error == nullptr)
+      error =
+          kvs_compress(nullptr, raw, raw, nullptr, nullptr, nullptr, nullptr, &entries, nullptr);
+    kvs_step_destroy(step);
+    return error;
+  });
+}
+
 TEST(Allocations, OfAppendsAndAttention) {
   for (const int64_t layer : {int64_t{0}, kWindowLayer}) {
     FailEachAllocation("append", [=](Scene& s) {
@@ -261,6 +292,12 @@ TEST(Allocations, OfAnErrorsMessage) {
                     kvs_batch_append(&s.handle, 1, nullptr, 0, s.raw_rows.get(), nullptr, nullptr));
   };
   FailEachAllocation("a wrong shape", refused, true);
+  const Call blamed = [](Scene& s) {
+    std::fill_n(s.row.bytes().begin(), 4, 0xFF);
+    return Excusing(KVS_INVALID_ARGUMENT,
+                    kvs_batch_append(&s.handle, 1, nullptr, 0, s.row.get(), s.row.get(), nullptr));
+  };
+  FailEachAllocation("a request's NaN", blamed, true);
 }
 
 class FileFaults : public testing::Test {

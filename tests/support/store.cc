@@ -89,22 +89,21 @@ kvs_prefix_usage Model::Stored() const {
 }
 
 kvs_error* Model::TryFeed(const Sequence& sequence, const Ids& ids) const {
-  const int64_t length = sequence.Length();
-  if (kvs_error* error = sequence.TryReserve(std::ssize(ids) - length)) return error;
-  for (int64_t index = 0; index < layers(); ++index) {
-    const kvs_layer& layer = given_[index];
-    if ((layer.flags & KVS_LAYER_SHARED) != 0) continue;
-    if (layer.ratio <= 1) {
-      sequence.Append(TokensOfIds(layer, ids, length), index);
-      continue;
-    }
-    Array raw = TokensOfIds(layer, ids, length, RawWidth(layer)).keys;
-    raw.shape = {raw.rows(), raw.dim()};
-    kvs_sequence* handle = sequence.get();
-    Must(kvs_batch_compress(&handle, 1, nullptr, index, Tensor(raw).get(),
-                            Tensor(Array(raw.shape)).get(), nullptr, nullptr, nullptr));
-  }
+  if (kvs_error* error = sequence.TryReserve(std::ssize(ids) - sequence.Length())) return error;
+  for (int64_t index = 0; index < layers(); ++index) FeedLayer(sequence, ids, index);
   return nullptr;
+}
+
+void Model::FeedLayer(const Sequence& sequence, const Ids& ids, int64_t index) const {
+  const kvs_layer& layer = given_[index];
+  const int64_t length = sequence.Length(index);
+  if ((layer.flags & KVS_LAYER_SHARED) != 0) return;
+  if (layer.ratio <= 1) return sequence.Append(TokensOfIds(layer, ids, length), index);
+  Array raw = TokensOfIds(layer, ids, length, RawWidth(layer)).keys;
+  raw.shape = {raw.rows(), raw.dim()};
+  kvs_sequence* handle = sequence.get();
+  Must(kvs_batch_compress(&handle, 1, nullptr, index, Tensor(raw).get(),
+                          Tensor(Array(raw.shape)).get(), nullptr, nullptr, nullptr));
 }
 
 Sequence Model::Fed(const Ids& ids) const {

@@ -38,6 +38,8 @@ class Model {
 
   // Brings every layer up to the length of `ids`, or none.
   kvs_error* TryFeed(const Sequence& sequence, const Ids& ids) const;
+  // The same for one layer, without a reservation. A shared layer is left alone.
+  void FeedLayer(const Sequence& sequence, const Ids& ids, int64_t index) const;
   Sequence Fed(const Ids& ids) const;
   // Every layer's decoded keys and values, or entries, joined.
   std::vector<float> Contents(const Sequence& sequence) const;

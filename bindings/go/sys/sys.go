@@ -38,16 +38,6 @@ const None = -1
 // Tokens in a page.
 const PageTokens = 64
 
-// FileVersion is KVS_FILE_VERSION.
-//
-// The version of the format that this release writes, and the newest that it reads.
-const FileVersion = 2
-
-// SealedPage is KVS_SEALED_PAGE.
-//
-// In an int32 or int64 page table, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
-const SealedPage = -2147483648
-
 // WalkTokens is KVS_WALK_TOKENS.
 //
 // Each run of this many positions is sampled separately, and may exceed its budget by a token.
@@ -62,6 +52,16 @@ const LeastShareTokens = 256
 //
 // A sequence with more queries than this in one call is attended densely.
 const MaxSparseQueries = 16
+
+// FileVersion is KVS_FILE_VERSION.
+//
+// The version of the format that this release writes, and the newest that it reads.
+const FileVersion = 2
+
+// SealedPage is KVS_SEALED_PAGE.
+//
+// In an int32 or int64 page table, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
+const SealedPage = -2147483648
 
 // MaxRank is KVS_MAX_RANK.
 //
@@ -339,10 +339,17 @@ type AttendOptions struct {
 
 	// A kvs_precision.
 	Precision int64
+
+	// On a cache or in a step, `[rows, lists, width]` or null: the only cached positions that each
+	// query attends to, under the rules of kvs_batch_attend_positions(). Not for a sparse call.
+	Positions *Tensor
+
+	// The same shape in f32, added to the scores of `positions`; or null.
+	Bias *Tensor
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(AttendOptions{})-112]
+	_ = [1]int{}[unsafe.Sizeof(AttendOptions{})-128]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.StructSize)-unsafe.Offsetof(C.kvs_attend_options{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Flags)-unsafe.Offsetof(C.kvs_attend_options{}.flags)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Scale)-unsafe.Offsetof(C.kvs_attend_options{}.scale)]
@@ -358,6 +365,8 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.AlibiSlopes)-unsafe.Offsetof(C.kvs_attend_options{}.alibi_slopes)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Threads)-unsafe.Offsetof(C.kvs_attend_options{}.threads)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Precision)-unsafe.Offsetof(C.kvs_attend_options{}.precision)]
+	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Positions)-unsafe.Offsetof(C.kvs_attend_options{}.positions)]
+	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Bias)-unsafe.Offsetof(C.kvs_attend_options{}.bias)]
 )
 
 // Error is kvs_error.
@@ -445,6 +454,29 @@ func ErrorMessage(error *Error) *byte {
 		(*C.kvs_error)(unsafe.Pointer(error)),
 	)
 	return (*byte)(unsafe.Pointer(returned))
+}
+
+// ErrorSequence is kvs_error_sequence.
+//
+// Tells which request of a batch an error is about, such as the one whose row holds a NaN. If
+// several are at fault, it names one. On a GPU, kvs_context_check() names the first whose keys or
+// values could not be stored, or whose listed positions were bad. It cannot fail.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `error`: An error, or null.
+//
+// Returns: An index into the call's `sequences`, or into those of its step; KVS_NONE for null, or
+// if no one sequence is the cause.
+func ErrorSequence(error *Error) int64 {
+	returned := C.kvs_error_sequence(
+		(*C.kvs_error)(unsafe.Pointer(error)),
+	)
+	return int64(returned)
 }
 
 // ErrorDestroy is kvs_error_destroy.
@@ -1343,6 +1375,97 @@ func BatchReserve(sequences **Sequence, count int64, tokens *int64) *Error {
 	return (*Error)(unsafe.Pointer(returned))
 }
 
+// BatchFlag is kvs_batch_flag.
+//
+// Bits of the flags of kvs_batch_begin().
+const (
+	// Only say what it would cost. The sequences are then only read.
+	BatchCostOnly = 1
+)
+
+// BatchBegin is kvs_batch_begin.
+//
+// Begins an undoable batch: kvs_batch_reserve(), after which kvs_batch_undo() can return any of the
+// sequences to this point. Until that or kvs_batch_finish(), each holds the pages that its appends
+// replace or free, so this may cost more than a plain reservation.
+//
+// Meanwhile a sequence takes at most its `tokens` in each layer, in any chunks, and also in a
+// kvs_step. It can be read, saved and destroyed, but refuses every other change, and every call
+// that would share its pages.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
+//
+// Parameters:
+//
+//   - `sequences`: The batch.
+//   - `count`: Its size.
+//   - `tokens`: For each sequence, the most tokens that it will take.
+//   - `flags`: kvs_batch_flag bits.
+//   - `bytes`: Written. Receives what it adds to `bytes_used`. It may be null, except for a cost.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION if a
+// sequence is in such a batch already.
+func BatchBegin(sequences **Sequence, count int64, tokens *int64, flags uint64, bytes *int64) *Error {
+	returned := C.kvs_batch_begin(
+		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
+		C.int64_t(count),
+		(*C.int64_t)(unsafe.Pointer(tokens)),
+		C.uint64_t(flags),
+		(*C.int64_t)(unsafe.Pointer(bytes)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// BatchFinish is kvs_batch_finish.
+//
+// Keeps what the sequences were given since kvs_batch_begin(), and frees the pages that they held
+// for an undo. It skips a sequence that is not in an undoable batch, and needs no memory.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
+//
+// Parameters:
+//
+//   - `sequences`: Any of the batch's sequences.
+//   - `count`: Their number.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if one is in a step.
+func BatchFinish(sequences **Sequence, count int64) *Error {
+	returned := C.kvs_batch_finish(
+		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
+		C.int64_t(count),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// BatchUndo is kvs_batch_undo.
+//
+// Returns sequences to exactly where kvs_batch_begin() found them, whichever layers they have been
+// given since: the same pages, windows, open entries, divisors and reservation. It needs no memory.
+// The batch's other sequences keep their reservations, and can go on without these.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
+//
+// Parameters:
+//
+//   - `sequences`: Any of the batch's sequences.
+//   - `count`: Their number.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if one is in a step, or is not in
+// an undoable batch.
+func BatchUndo(sequences **Sequence, count int64) *Error {
+	returned := C.kvs_batch_undo(
+		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
+		C.int64_t(count),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
 // BatchAppend is kvs_batch_append.
 //
 // Appends tokens to one layer of every sequence, or of none, and seals the pages that are due. It
@@ -2074,6 +2197,441 @@ func GraphDestroy(graph *Graph) {
 	)
 }
 
+// SparseRule is kvs_sparse_rule.
+//
+// How sparse attention chooses tokens.
+const (
+	// Draw each token with a probability p that follows its estimated weight, and divide its true
+	// weight by p. The numerator and the denominator are then unbiased.
+	RuleSample = 0
+
+	// Keep the tokens with each query's largest estimated weights, and renormalise. This is biased,
+	// since it drops the other tokens' attention.
+	RuleTopK = 1
+)
+
+// SparseFlag is kvs_sparse_flag.
+//
+// Bits of kvs_sparse_options::flags.
+const (
+	// Stay sparse even where dense attention would be faster.
+	SparseAlways = 1
+)
+
+// SparseOptions is kvs_sparse_options.
+//
+// Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`.
+type SparseOptions struct {
+	// `sizeof(kvs_sparse_options)`.
+	StructSize uint64
+
+	// How many sealed tokens each KV head reads for a query.
+	BudgetTokens int64
+
+	// The budget as a fraction of each sequence's tokens, new ones included: above 0 and at most 1. It
+	// is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
+	BudgetShare float64
+
+	// Seeds the sampling, together with the layer, the KV head and the sequence's length.
+	Seed uint64
+
+	// A kvs_sparse_rule.
+	Rule int64
+
+	// kvs_sparse_flag bits.
+	Flags uint64
+
+	// Output: `[count]` bool, true for each sequence that was attended densely; or null.
+	Dense *Tensor
+
+	// Output: `[rows, q_heads]` int32, how many tokens each head read, exact ones included; or null.
+	TokensRead *Tensor
+
+	// Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
+	// with p below 1; or null. The larger it is, the noisier the output.
+	SampledShare *Tensor
+
+	// Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded with
+	// -1; or null. It is all -1 for a dense sequence. `capacity` must be at least
+	// `budget + ceil(tokens / KVS_WALK_TOKENS)`, or the sequence's length if that is less. For a
+	// sequence with n queries, count the budget n times; with less room, it is attended densely.
+	Positions *Tensor
+
+	// Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
+	// `positions`.
+	Probabilities *Tensor
+}
+
+var (
+	_ = [1]int{}[unsafe.Sizeof(SparseOptions{})-88]
+	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.StructSize)-unsafe.Offsetof(C.kvs_sparse_options{}.struct_size)]
+	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.BudgetTokens)-unsafe.Offsetof(C.kvs_sparse_options{}.budget_tokens)]
+	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.BudgetShare)-unsafe.Offsetof(C.kvs_sparse_options{}.budget_share)]
+	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Seed)-unsafe.Offsetof(C.kvs_sparse_options{}.seed)]
+	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Rule)-unsafe.Offsetof(C.kvs_sparse_options{}.rule)]
+	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Flags)-unsafe.Offsetof(C.kvs_sparse_options{}.flags)]
+	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Dense)-unsafe.Offsetof(C.kvs_sparse_options{}.dense)]
+	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.TokensRead)-unsafe.Offsetof(C.kvs_sparse_options{}.tokens_read)]
+	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.SampledShare)-unsafe.Offsetof(C.kvs_sparse_options{}.sampled_share)]
+	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Positions)-unsafe.Offsetof(C.kvs_sparse_options{}.positions)]
+	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Probabilities)-unsafe.Offsetof(C.kvs_sparse_options{}.probabilities)]
+)
+
+// BatchAttendSparse is kvs_batch_attend_sparse.
+//
+// Estimates every sealed token's attention weight from the layer's index, samples a budget of those
+// tokens, and attends to them and to all unsealed and new tokens. A sequence's queries share one
+// sample for each KV head. A token's probability is the largest that any one query would give it,
+// so n queries read between 1 and n times the budget.
+//
+// A sealed page is a candidate for sampling if it is not all padding, and the causal mask, window
+// and chunk let every query of the sequence see all of it. Any other visible token is attended
+// exactly. A sequence is attended densely if the budget covers its candidates, if it has more than
+// KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in kvs_sparse_options::positions, or if
+// dense attention is faster. For one seed and instruction set, a sequence that stays sparse gets
+// the same bits whatever the thread count and the rest of the batch.
+//
+// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence in
+// the batch might be sampled, and attends densely where a KV head has more than 8,192 query rows.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
+//
+// Parameters:
+//
+//   - `sequences`: The batch (see sequence.h).
+//   - `count`: Its size.
+//   - `offsets`: Each sequence's rows of `queries`.
+//   - `layer`: A layer that has a kvs_layer::index.
+//   - `queries`: `[rows, q_heads, key_dim]` finite floats.
+//   - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+//   - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+//   - `options`: Options, or null. `splits` applies to dense sequences only.
+//   - `sparse`: The budget, and what to report.
+//   - `output`: Output: `[rows, q_heads, value_dim]` floats.
+//   - `stream`: The device's stream, or null.
+//
+// Returns: Null, an error of kvs_batch_attend(), KVS_INVALID_ARGUMENT for a budget that is 0,
+// negative or NaN, or KVS_FAILED_PRECONDITION if the layer has no index.
+func BatchAttendSparse(sequences **Sequence, count int64, offsets *int64, layer int64, queries *Tensor, keys *Tensor, values *Tensor, options *AttendOptions, sparse *SparseOptions, output *Tensor, stream unsafe.Pointer) *Error {
+	returned := C.kvs_batch_attend_sparse(
+		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
+		C.int64_t(count),
+		(*C.int64_t)(unsafe.Pointer(offsets)),
+		C.int64_t(layer),
+		(*C.kvs_tensor)(unsafe.Pointer(queries)),
+		(*C.kvs_tensor)(unsafe.Pointer(keys)),
+		(*C.kvs_tensor)(unsafe.Pointer(values)),
+		(*C.kvs_attend_options)(unsafe.Pointer(options)),
+		(*C.kvs_sparse_options)(unsafe.Pointer(sparse)),
+		(*C.kvs_tensor)(unsafe.Pointer(output)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// BatchAttendPositions is kvs_batch_attend_positions.
+//
+// Attends to the cached tokens that the caller lists, and to any new keys. It needs no index.
+//
+// A listed token counts once for each time that it is listed, and is seen whatever the causal mask,
+// a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position. New keys
+// are masked as in kvs_batch_attend().
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
+//
+// Parameters:
+//
+//   - `sequences`: The batch (see sequence.h).
+//   - `count`: Its size.
+//   - `offsets`: Each sequence's rows of `queries`.
+//   - `layer`: Counts from 0.
+//   - `queries`: `[rows, q_heads, key_dim]` finite floats.
+//   - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+//   - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+//   - `options`: Options, or null.
+//   - `positions`: `[rows, lists, width]` int32 or int64, in any order; -1 is padding. `lists` is
+//     1, `kv_heads` or `q_heads`.
+//   - `bias`: The same shape in f32, added to the scores after any soft cap; finite or minus
+//     infinity, except at padding, where it is not read. Or null.
+//   - `output`: Output: `[rows, q_heads, value_dim]` floats.
+//   - `stream`: The device's stream, or null.
+//
+// Returns: Null, an error of kvs_batch_attend(), or KVS_OUT_OF_RANGE for a position that the
+// sequence does not hold.
+func BatchAttendPositions(sequences **Sequence, count int64, offsets *int64, layer int64, queries *Tensor, keys *Tensor, values *Tensor, options *AttendOptions, positions *Tensor, bias *Tensor, output *Tensor, stream unsafe.Pointer) *Error {
+	returned := C.kvs_batch_attend_positions(
+		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
+		C.int64_t(count),
+		(*C.int64_t)(unsafe.Pointer(offsets)),
+		C.int64_t(layer),
+		(*C.kvs_tensor)(unsafe.Pointer(queries)),
+		(*C.kvs_tensor)(unsafe.Pointer(keys)),
+		(*C.kvs_tensor)(unsafe.Pointer(values)),
+		(*C.kvs_attend_options)(unsafe.Pointer(options)),
+		(*C.kvs_tensor)(unsafe.Pointer(positions)),
+		(*C.kvs_tensor)(unsafe.Pointer(bias)),
+		(*C.kvs_tensor)(unsafe.Pointer(output)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// Step is kvs_step.
+//
+// Holds the current batch's description on the device, and the kernels' workspace.
+type Step C.kvs_step
+
+// StepFlag is kvs_step_flag.
+//
+// Bits of kvs_step_options::flags.
+const (
+	// Each batch is undoable until it ends, as after kvs_batch_begin(), which also tells the most that
+	// it costs. To undo one later than that, call kvs_batch_begin() instead.
+	StepUndoable = 1
+)
+
+// StepOptions is kvs_step_options.
+//
+// Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight.
+type StepOptions struct {
+	// `sizeof(kvs_step_options)`.
+	StructSize uint64
+
+	// The most sequences: 1 to 65,535.
+	MaxBatch int64
+
+	// The most new tokens in a sequence: 1, the default, to 65,536.
+	MaxQueries int64
+
+	// The most tokens in a sequence, new ones included: 1 to 2^31 - 1.
+	MaxKeys int64
+
+	// The most new tokens in all; `max_batch * max_queries` by default.
+	MaxRows int64
+
+	// On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it in
+	// stream order, which in a graph adds nodes.
+	WorkspaceBytes int64
+
+	// kvs_step_flag bits.
+	Flags uint64
+}
+
+var (
+	_ = [1]int{}[unsafe.Sizeof(StepOptions{})-56]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.StructSize)-unsafe.Offsetof(C.kvs_step_options{}.struct_size)]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxBatch)-unsafe.Offsetof(C.kvs_step_options{}.max_batch)]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxQueries)-unsafe.Offsetof(C.kvs_step_options{}.max_queries)]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxKeys)-unsafe.Offsetof(C.kvs_step_options{}.max_keys)]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxRows)-unsafe.Offsetof(C.kvs_step_options{}.max_rows)]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.WorkspaceBytes)-unsafe.Offsetof(C.kvs_step_options{}.workspace_bytes)]
+	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.Flags)-unsafe.Offsetof(C.kvs_step_options{}.flags)]
+)
+
+// StepCreate is kvs_step_create.
+//
+// Makes a step.
+//
+// Ownership: The caller owns the new handle, which keeps the cache alive.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+//   - `cache`: A cache.
+//   - `options`: Options.
+//   - `step`: Written. Receives the handle; free it with kvs_step_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+func StepCreate(cache *Cache, options *StepOptions, step **Step) *Error {
+	returned := C.kvs_step_create(
+		(*C.kvs_cache)(unsafe.Pointer(cache)),
+		(*C.kvs_step_options)(unsafe.Pointer(options)),
+		(**C.kvs_step)(unsafe.Pointer(step)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StepDestroy is kvs_step_destroy.
+//
+// Finishes any batch that has begun, and frees the step. If a layer was neither appended nor ever
+// captured, the batch is undone, as by kvs_step_undo(). It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle, or a sequence of its batch.
+//
+// Parameters:
+//
+//   - `step`: A step, or null.
+func StepDestroy(step *Step) {
+	C.kvs_step_destroy(
+		(*C.kvs_step)(unsafe.Pointer(step)),
+	)
+}
+
+// StepBegin is kvs_step_begin.
+//
+// Lengthens every layer of every sequence, or of none. It takes any pages that were not reserved
+// from the budget. Until kvs_step_finish(), those sequences refuse every call but
+// kvs_sequence_extent() and kvs_sequence_destroy().
+//
+// Ownership: Keeps the sequences alive until the step finishes.
+//
+// Thread safety: Changes the step and the sequences: no other call may be using one.
+//
+// Parameters:
+//
+//   - `step`: A step that has no batch.
+//   - `sequences`: Different sequences of the step's cache.
+//   - `count`: 0 to `max_batch`.
+//   - `offsets`: `count + 1` offsets of each sequence's rows, in host memory; or null for one each.
+//   - `stream`: The stream that the step's work will go to. It must last until the step finishes.
+//
+// Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
+// KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, a window or a
+// compressor's state would free tokens that the first new row needs, or a sequence's entry layers
+// differ in length.
+func StepBegin(step *Step, sequences **Sequence, count int64, offsets *int64, stream unsafe.Pointer) *Error {
+	returned := C.kvs_step_begin(
+		(*C.kvs_step)(unsafe.Pointer(step)),
+		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
+		C.int64_t(count),
+		(*C.int64_t)(unsafe.Pointer(offsets)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StepAppend is kvs_step_append.
+//
+// Writes one layer's new tokens, and seals the pages that are due. Every layer that is not shared
+// needs this exactly once for each batch; or kvs_compress(), if its ratio is above 1.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the step: no other call may be using it.
+//
+// Parameters:
+//
+//   - `step`: A step that has a batch, unless the stream is being captured.
+//   - `layer`: Counts from 0; not a shared layer.
+//   - `keys`: `[rows, kv_heads, key_dim]` floats.
+//   - `values`: `[rows, kv_heads, value_dim]` floats; null if they are a slice of the keys.
+//   - `stream`: The stream that began the step, or one that is being captured.
+//
+// Returns: Null, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION, or KVS_INVALID_ARGUMENT, also for the
+// values that kvs_batch_append() refuses. After an error it can be called again.
+func StepAppend(step *Step, layer int64, keys *Tensor, values *Tensor, stream unsafe.Pointer) *Error {
+	returned := C.kvs_step_append(
+		(*C.kvs_step)(unsafe.Pointer(step)),
+		C.int64_t(layer),
+		(*C.kvs_tensor)(unsafe.Pointer(keys)),
+		(*C.kvs_tensor)(unsafe.Pointer(values)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StepAttend is kvs_step_attend.
+//
+// Attends with the new tokens' queries, after kvs_step_append() on that layer or its source layer.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the step: no other call may be using it.
+//
+// Parameters:
+//
+//   - `step`: A step that has a batch, unless the stream is being captured.
+//   - `layer`: Counts from 0.
+//   - `queries`: `[rows, q_heads, key_dim]` floats.
+//   - `options`: Options, or null. A step keeps its tokens, so it refuses KVS_ATTEND_NO_APPEND and
+//     KVS_ATTEND_TREE. It takes no `kv_offsets`. Its `positions` may list the new tokens too.
+//   - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
+//   - `output`: Output: `[rows, q_heads, value_dim]` floats.
+//   - `stream`: The stream that began the step, or one that is being captured.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE or KVS_FAILED_PRECONDITION.
+func StepAttend(step *Step, layer int64, queries *Tensor, options *AttendOptions, sparse *SparseOptions, output *Tensor, stream unsafe.Pointer) *Error {
+	returned := C.kvs_step_attend(
+		(*C.kvs_step)(unsafe.Pointer(step)),
+		C.int64_t(layer),
+		(*C.kvs_tensor)(unsafe.Pointer(queries)),
+		(*C.kvs_attend_options)(unsafe.Pointer(options)),
+		(*C.kvs_sparse_options)(unsafe.Pointer(sparse)),
+		(*C.kvs_tensor)(unsafe.Pointer(output)),
+		stream,
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StepFinish is kvs_step_finish.
+//
+// Ends the batch, once all its work or its graph is queued, and frees the pages that it replaced.
+// It does not wait for the device.
+//
+// A layer that was not appended gets zeros for its new tokens, so that its older ones are kept;
+// kvs_step_undo() or a truncation takes them back. An undoable step undoes its batch instead. If
+// that layer was ever captured, only the device can tell that no graph was launched, so it gets
+// zeros in any step, and it is kvs_context_check() that reports it.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the step and its sequences: no other call may be using one.
+//
+// Parameters:
+//
+//   - `step`: A step that has a batch.
+//
+// Returns: Null; KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
+// layer was missed, in which case the batch has ended; or KVS_RESOURCE_EXHAUSTED, after which it
+// can be called again.
+func StepFinish(step *Step) *Error {
+	returned := C.kvs_step_finish(
+		(*C.kvs_step)(unsafe.Pointer(step)),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
+// StepUndo is kvs_step_undo.
+//
+// Takes back the batch's tokens, or one sequence's.
+//
+// With KVS_NONE it ends the batch. An undoable sequence returns exactly to where it became so, as
+// with kvs_batch_undo(); any other is truncated, under the rules of kvs_sequence_truncate(). This
+// also works just after a kvs_step_finish() that gave a layer zeros.
+//
+// With an index, the batch goes on without that sequence, which must be undoable, and is undone
+// when the batch ends. Its rows keep their places, and from now on are neither read nor written, by
+// a graph too. A call that it made fail can be made again as it was.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the step and its sequences: no other call may be using one.
+//
+// Parameters:
+//
+//   - `step`: A step that has a batch.
+//   - `index`: Into the `sequences` of kvs_step_begin(), as from kvs_error_sequence(); or KVS_NONE.
+//
+// Returns: Null; KVS_OUT_OF_RANGE; KVS_FAILED_PRECONDITION if it has no batch, its stream is being
+// captured, or that sequence is not undoable; or KVS_RESOURCE_EXHAUSTED, after which it can be
+// called again.
+func StepUndo(step *Step, index int64) *Error {
+	returned := C.kvs_step_undo(
+		(*C.kvs_step)(unsafe.Pointer(step)),
+		C.int64_t(index),
+	)
+	return (*Error)(unsafe.Pointer(returned))
+}
+
 // EntryPages is kvs_entry_pages.
 //
 // The caller's entries. Entry e of request i is slot `e % slots` of `page_table[i, e / slots]`.
@@ -2094,15 +2652,27 @@ type EntryPages struct {
 	// The bytes that follow the codes in each record, if they are stored in a separate tensor:
 	// `[pages, slots, bytes]` uint8, or for "fp8_scaled" `[pages, slots]` f32. Or null.
 	Scales *Tensor
+
+	// Null; or, in place of the fields above, a step whose batch has the entries in its `layer`. The
+	// call is then one of the step's: it can be captured, and needs no `context`. It acts as the
+	// `kvs_batch_` call does, so it takes no `offsets` or kvs_open_windows, and kvs_latent_keys has
+	// only its two sets of pages. The layers that it reads must have been given the batch's tokens,
+	// latents by kvs_step_append(). A GPU's top-k may fill rows past the batch's with -1.
+	Step *Step
+
+	// With `step`, an entry layer.
+	Layer int64
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(EntryPages{})-40]
+	_ = [1]int{}[unsafe.Sizeof(EntryPages{})-56]
 	_ = [1]int{}[unsafe.Offsetof(EntryPages{}.StructSize)-unsafe.Offsetof(C.kvs_entry_pages{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(EntryPages{}.Pages)-unsafe.Offsetof(C.kvs_entry_pages{}.pages)]
 	_ = [1]int{}[unsafe.Offsetof(EntryPages{}.PageTable)-unsafe.Offsetof(C.kvs_entry_pages{}.page_table)]
 	_ = [1]int{}[unsafe.Offsetof(EntryPages{}.Codec)-unsafe.Offsetof(C.kvs_entry_pages{}.codec)]
 	_ = [1]int{}[unsafe.Offsetof(EntryPages{}.Scales)-unsafe.Offsetof(C.kvs_entry_pages{}.scales)]
+	_ = [1]int{}[unsafe.Offsetof(EntryPages{}.Step)-unsafe.Offsetof(C.kvs_entry_pages{}.step)]
+	_ = [1]int{}[unsafe.Offsetof(EntryPages{}.Layer)-unsafe.Offsetof(C.kvs_entry_pages{}.layer)]
 )
 
 // TransformFlag is kvs_transform_flag.
@@ -2271,7 +2841,7 @@ var (
 //   - `offsets`: `[requests + 1]`: each request's rows.
 //   - `bias`: `[ratio, width]` finite floats, or null.
 //   - `transform`: Applied after pooling, or null.
-//   - `open`: Updated: the ratio and the open windows.
+//   - `open`: Updated: the ratio and the open windows. Null in a step.
 //   - `entries`: Output: where the entries go.
 //   - `stream`: The device's stream, or null.
 //
@@ -3790,191 +4360,6 @@ func PagesRead(format *PageFormat, sealed *Tensor, sources *int64, count int64, 
 	return (*Error)(unsafe.Pointer(returned))
 }
 
-// SparseRule is kvs_sparse_rule.
-//
-// How sparse attention chooses tokens.
-const (
-	// Draw each token with a probability p that follows its estimated weight, and divide its true
-	// weight by p. The numerator and the denominator are then unbiased.
-	RuleSample = 0
-
-	// Keep the tokens with each query's largest estimated weights, and renormalise. This is biased,
-	// since it drops the other tokens' attention.
-	RuleTopK = 1
-)
-
-// SparseFlag is kvs_sparse_flag.
-//
-// Bits of kvs_sparse_options::flags.
-const (
-	// Stay sparse even where dense attention would be faster.
-	SparseAlways = 1
-)
-
-// SparseOptions is kvs_sparse_options.
-//
-// Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`.
-type SparseOptions struct {
-	// `sizeof(kvs_sparse_options)`.
-	StructSize uint64
-
-	// How many sealed tokens each KV head reads for a query.
-	BudgetTokens int64
-
-	// The budget as a fraction of each sequence's tokens, new ones included: above 0 and at most 1. It
-	// is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
-	BudgetShare float64
-
-	// Seeds the sampling, together with the layer, the KV head and the sequence's length.
-	Seed uint64
-
-	// A kvs_sparse_rule.
-	Rule int64
-
-	// kvs_sparse_flag bits.
-	Flags uint64
-
-	// Output: `[count]` bool, true for each sequence that was attended densely; or null.
-	Dense *Tensor
-
-	// Output: `[rows, q_heads]` int32, how many tokens each head read, exact ones included; or null.
-	TokensRead *Tensor
-
-	// Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
-	// with p below 1; or null. The larger it is, the noisier the output.
-	SampledShare *Tensor
-
-	// Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded with
-	// -1; or null. It is all -1 for a dense sequence. `capacity` must be at least
-	// `budget + ceil(tokens / KVS_WALK_TOKENS)`, or the sequence's length if that is less. For a
-	// sequence with n queries, count the budget n times; with less room, it is attended densely.
-	Positions *Tensor
-
-	// Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
-	// `positions`.
-	Probabilities *Tensor
-}
-
-var (
-	_ = [1]int{}[unsafe.Sizeof(SparseOptions{})-88]
-	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.StructSize)-unsafe.Offsetof(C.kvs_sparse_options{}.struct_size)]
-	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.BudgetTokens)-unsafe.Offsetof(C.kvs_sparse_options{}.budget_tokens)]
-	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.BudgetShare)-unsafe.Offsetof(C.kvs_sparse_options{}.budget_share)]
-	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Seed)-unsafe.Offsetof(C.kvs_sparse_options{}.seed)]
-	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Rule)-unsafe.Offsetof(C.kvs_sparse_options{}.rule)]
-	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Flags)-unsafe.Offsetof(C.kvs_sparse_options{}.flags)]
-	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Dense)-unsafe.Offsetof(C.kvs_sparse_options{}.dense)]
-	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.TokensRead)-unsafe.Offsetof(C.kvs_sparse_options{}.tokens_read)]
-	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.SampledShare)-unsafe.Offsetof(C.kvs_sparse_options{}.sampled_share)]
-	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Positions)-unsafe.Offsetof(C.kvs_sparse_options{}.positions)]
-	_ = [1]int{}[unsafe.Offsetof(SparseOptions{}.Probabilities)-unsafe.Offsetof(C.kvs_sparse_options{}.probabilities)]
-)
-
-// BatchAttendSparse is kvs_batch_attend_sparse.
-//
-// Estimates every sealed token's attention weight from the layer's index, samples a budget of those
-// tokens, and attends to them and to all unsealed and new tokens. A sequence's queries share one
-// sample for each KV head. A token's probability is the largest that any one query would give it,
-// so n queries read between 1 and n times the budget.
-//
-// A sealed page is a candidate for sampling if it is not all padding, and the causal mask, window
-// and chunk let every query of the sequence see all of it. Any other visible token is attended
-// exactly. A sequence is attended densely if the budget covers its candidates, if it has more than
-// KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in kvs_sparse_options::positions, or if
-// dense attention is faster. For one seed and instruction set, a sequence that stays sparse gets
-// the same bits whatever the thread count and the rest of the batch.
-//
-// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence in
-// the batch might be sampled, and attends densely where a KV head has more than 8,192 query rows.
-//
-// Ownership: Borrows its arguments, and copies what it stores.
-//
-// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
-// Otherwise it only reads them.
-//
-// Parameters:
-//
-//   - `sequences`: The batch (see sequence.h).
-//   - `count`: Its size.
-//   - `offsets`: Each sequence's rows of `queries`.
-//   - `layer`: A layer that has a kvs_layer::index.
-//   - `queries`: `[rows, q_heads, key_dim]` finite floats.
-//   - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
-//   - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
-//   - `options`: Options, or null. `splits` applies to dense sequences only.
-//   - `sparse`: The budget, and what to report.
-//   - `output`: Output: `[rows, q_heads, value_dim]` floats.
-//   - `stream`: The device's stream, or null.
-//
-// Returns: Null, an error of kvs_batch_attend(), KVS_INVALID_ARGUMENT for a budget that is 0,
-// negative or NaN, or KVS_FAILED_PRECONDITION if the layer has no index.
-func BatchAttendSparse(sequences **Sequence, count int64, offsets *int64, layer int64, queries *Tensor, keys *Tensor, values *Tensor, options *AttendOptions, sparse *SparseOptions, output *Tensor, stream unsafe.Pointer) *Error {
-	returned := C.kvs_batch_attend_sparse(
-		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
-		C.int64_t(count),
-		(*C.int64_t)(unsafe.Pointer(offsets)),
-		C.int64_t(layer),
-		(*C.kvs_tensor)(unsafe.Pointer(queries)),
-		(*C.kvs_tensor)(unsafe.Pointer(keys)),
-		(*C.kvs_tensor)(unsafe.Pointer(values)),
-		(*C.kvs_attend_options)(unsafe.Pointer(options)),
-		(*C.kvs_sparse_options)(unsafe.Pointer(sparse)),
-		(*C.kvs_tensor)(unsafe.Pointer(output)),
-		stream,
-	)
-	return (*Error)(unsafe.Pointer(returned))
-}
-
-// BatchAttendPositions is kvs_batch_attend_positions.
-//
-// Attends to the cached tokens that the caller lists, and to any new keys. It needs no index.
-//
-// A listed token counts once for each time that it is listed, and is seen whatever the causal mask,
-// a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position. New keys
-// are masked as in kvs_batch_attend().
-//
-// Ownership: Borrows its arguments, and copies what it stores.
-//
-// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
-// Otherwise it only reads them.
-//
-// Parameters:
-//
-//   - `sequences`: The batch (see sequence.h).
-//   - `count`: Its size.
-//   - `offsets`: Each sequence's rows of `queries`.
-//   - `layer`: Counts from 0.
-//   - `queries`: `[rows, q_heads, key_dim]` finite floats.
-//   - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
-//   - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
-//   - `options`: Options, or null.
-//   - `positions`: `[rows, lists, width]` int32 or int64, in any order; -1 is padding. `lists` is
-//     1, `kv_heads` or `q_heads`.
-//   - `bias`: The same shape in f32, added to the scores after any soft cap; finite or minus
-//     infinity, except at padding, where it is not read. Or null.
-//   - `output`: Output: `[rows, q_heads, value_dim]` floats.
-//   - `stream`: The device's stream, or null.
-//
-// Returns: Null, an error of kvs_batch_attend(), or KVS_OUT_OF_RANGE for a position that the
-// sequence does not hold.
-func BatchAttendPositions(sequences **Sequence, count int64, offsets *int64, layer int64, queries *Tensor, keys *Tensor, values *Tensor, options *AttendOptions, positions *Tensor, bias *Tensor, output *Tensor, stream unsafe.Pointer) *Error {
-	returned := C.kvs_batch_attend_positions(
-		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
-		C.int64_t(count),
-		(*C.int64_t)(unsafe.Pointer(offsets)),
-		C.int64_t(layer),
-		(*C.kvs_tensor)(unsafe.Pointer(queries)),
-		(*C.kvs_tensor)(unsafe.Pointer(keys)),
-		(*C.kvs_tensor)(unsafe.Pointer(values)),
-		(*C.kvs_attend_options)(unsafe.Pointer(options)),
-		(*C.kvs_tensor)(unsafe.Pointer(positions)),
-		(*C.kvs_tensor)(unsafe.Pointer(bias)),
-		(*C.kvs_tensor)(unsafe.Pointer(output)),
-		stream,
-	)
-	return (*Error)(unsafe.Pointer(returned))
-}
-
 // Keys is kvs_keys.
 //
 // The keys and values of `count` sequences, in one of three layouts. Integers are on the context's
@@ -5219,209 +5604,6 @@ func ProfileSave(path *byte, layers **ProfileLayer, layerCount int64, model *byt
 		(**C.kvs_profile_layer)(unsafe.Pointer(layers)),
 		C.int64_t(layerCount),
 		(*C.char)(unsafe.Pointer(model)),
-	)
-	return (*Error)(unsafe.Pointer(returned))
-}
-
-// Step is kvs_step.
-//
-// Holds the current batch's description on the device, and the kernels' workspace.
-type Step C.kvs_step
-
-// StepOptions is kvs_step_options.
-//
-// Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight.
-type StepOptions struct {
-	// `sizeof(kvs_step_options)`.
-	StructSize uint64
-
-	// The most sequences: 1 to 65,535.
-	MaxBatch int64
-
-	// The most new tokens in a sequence: 1, the default, to 65,536.
-	MaxQueries int64
-
-	// The most tokens in a sequence, new ones included: 1 to 2^31 - 1.
-	MaxKeys int64
-
-	// The most new tokens in all; `max_batch * max_queries` by default.
-	MaxRows int64
-
-	// On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it in
-	// stream order, which in a graph adds nodes.
-	WorkspaceBytes int64
-}
-
-var (
-	_ = [1]int{}[unsafe.Sizeof(StepOptions{})-48]
-	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.StructSize)-unsafe.Offsetof(C.kvs_step_options{}.struct_size)]
-	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxBatch)-unsafe.Offsetof(C.kvs_step_options{}.max_batch)]
-	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxQueries)-unsafe.Offsetof(C.kvs_step_options{}.max_queries)]
-	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxKeys)-unsafe.Offsetof(C.kvs_step_options{}.max_keys)]
-	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.MaxRows)-unsafe.Offsetof(C.kvs_step_options{}.max_rows)]
-	_ = [1]int{}[unsafe.Offsetof(StepOptions{}.WorkspaceBytes)-unsafe.Offsetof(C.kvs_step_options{}.workspace_bytes)]
-)
-
-// StepCreate is kvs_step_create.
-//
-// Makes a step.
-//
-// Ownership: The caller owns the new handle, which keeps the cache alive.
-//
-// Thread safety: Any threads at once.
-//
-// Parameters:
-//
-//   - `cache`: A cache without entry layers.
-//   - `options`: Options.
-//   - `step`: Written. Receives the handle; free it with kvs_step_destroy().
-//
-// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
-func StepCreate(cache *Cache, options *StepOptions, step **Step) *Error {
-	returned := C.kvs_step_create(
-		(*C.kvs_cache)(unsafe.Pointer(cache)),
-		(*C.kvs_step_options)(unsafe.Pointer(options)),
-		(**C.kvs_step)(unsafe.Pointer(step)),
-	)
-	return (*Error)(unsafe.Pointer(returned))
-}
-
-// StepDestroy is kvs_step_destroy.
-//
-// Finishes any batch that has begun, and frees the step. If a layer was neither appended nor ever
-// captured, the batch's tokens are truncated away. It cannot fail.
-//
-// Ownership: Takes the handle.
-//
-// Thread safety: No other call may be using this handle, or a sequence of its batch.
-//
-// Parameters:
-//
-//   - `step`: A step, or null.
-func StepDestroy(step *Step) {
-	C.kvs_step_destroy(
-		(*C.kvs_step)(unsafe.Pointer(step)),
-	)
-}
-
-// StepBegin is kvs_step_begin.
-//
-// Lengthens every layer of every sequence, or of none. It takes any pages that were not reserved
-// from the budget. Until kvs_step_finish(), those sequences refuse every call but
-// kvs_sequence_extent() and kvs_sequence_destroy().
-//
-// Ownership: Keeps the sequences alive until the step finishes.
-//
-// Thread safety: Changes the step and the sequences: no other call may be using one.
-//
-// Parameters:
-//
-//   - `step`: A step that has no batch.
-//   - `sequences`: Different sequences of the step's cache.
-//   - `count`: 0 to `max_batch`.
-//   - `offsets`: `count + 1` offsets of each sequence's rows, in host memory; or null for one each.
-//   - `stream`: The stream that the step's work will go to. It must last until the step finishes.
-//
-// Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
-// KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, or a window would
-// free tokens that the first new query sees.
-func StepBegin(step *Step, sequences **Sequence, count int64, offsets *int64, stream unsafe.Pointer) *Error {
-	returned := C.kvs_step_begin(
-		(*C.kvs_step)(unsafe.Pointer(step)),
-		(**C.kvs_sequence)(unsafe.Pointer(sequences)),
-		C.int64_t(count),
-		(*C.int64_t)(unsafe.Pointer(offsets)),
-		stream,
-	)
-	return (*Error)(unsafe.Pointer(returned))
-}
-
-// StepAppend is kvs_step_append.
-//
-// Writes one layer's new tokens, and seals the pages that are due. Every layer that is not shared
-// needs this exactly once for each batch.
-//
-// Ownership: Borrows its arguments, and copies what it stores.
-//
-// Thread safety: Changes the step: no other call may be using it.
-//
-// Parameters:
-//
-//   - `step`: A step that has a batch, unless the stream is being captured.
-//   - `layer`: Counts from 0; not a shared layer.
-//   - `keys`: `[rows, kv_heads, key_dim]` floats.
-//   - `values`: `[rows, kv_heads, value_dim]` floats; null if they are a slice of the keys.
-//   - `stream`: The stream that began the step, or one that is being captured.
-//
-// Returns: Null, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION, or KVS_INVALID_ARGUMENT, also for the
-// values that kvs_batch_append() refuses. After an error it can be called again.
-func StepAppend(step *Step, layer int64, keys *Tensor, values *Tensor, stream unsafe.Pointer) *Error {
-	returned := C.kvs_step_append(
-		(*C.kvs_step)(unsafe.Pointer(step)),
-		C.int64_t(layer),
-		(*C.kvs_tensor)(unsafe.Pointer(keys)),
-		(*C.kvs_tensor)(unsafe.Pointer(values)),
-		stream,
-	)
-	return (*Error)(unsafe.Pointer(returned))
-}
-
-// StepAttend is kvs_step_attend.
-//
-// Attends with the new tokens' queries, after kvs_step_append() on that layer or its source layer.
-//
-// Ownership: Borrows its arguments.
-//
-// Thread safety: Changes the step: no other call may be using it.
-//
-// Parameters:
-//
-//   - `step`: A step that has a batch, unless the stream is being captured.
-//   - `layer`: Counts from 0.
-//   - `queries`: `[rows, q_heads, key_dim]` floats.
-//   - `options`: Options, or null. A step keeps its tokens, so it refuses KVS_ATTEND_NO_APPEND and
-//     KVS_ATTEND_TREE. It takes no `kv_offsets`.
-//   - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
-//   - `output`: Output: `[rows, q_heads, value_dim]` floats.
-//   - `stream`: The stream that began the step, or one that is being captured.
-//
-// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE or KVS_FAILED_PRECONDITION.
-func StepAttend(step *Step, layer int64, queries *Tensor, options *AttendOptions, sparse *SparseOptions, output *Tensor, stream unsafe.Pointer) *Error {
-	returned := C.kvs_step_attend(
-		(*C.kvs_step)(unsafe.Pointer(step)),
-		C.int64_t(layer),
-		(*C.kvs_tensor)(unsafe.Pointer(queries)),
-		(*C.kvs_attend_options)(unsafe.Pointer(options)),
-		(*C.kvs_sparse_options)(unsafe.Pointer(sparse)),
-		(*C.kvs_tensor)(unsafe.Pointer(output)),
-		stream,
-	)
-	return (*Error)(unsafe.Pointer(returned))
-}
-
-// StepFinish is kvs_step_finish.
-//
-// Ends the batch, once all its work or its graph is queued, and frees the pages that it replaced.
-// It does not wait for the device.
-//
-// A layer that was not appended gets zeros for its new tokens, so that its older ones are kept;
-// truncate to undo the step. If that layer was ever captured, only the device can tell that no
-// graph was launched, so it is kvs_context_check() that reports it.
-//
-// Ownership: Borrows its arguments.
-//
-// Thread safety: Changes the step and its sequences: no other call may be using one.
-//
-// Parameters:
-//
-//   - `step`: A step that has a batch.
-//
-// Returns: Null; KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
-// layer got zeros, in which case the batch has ended; or KVS_RESOURCE_EXHAUSTED, after which it can
-// be called again.
-func StepFinish(step *Step) *Error {
-	returned := C.kvs_step_finish(
-		(*C.kvs_step)(unsafe.Pointer(step)),
 	)
 	return (*Error)(unsafe.Pointer(returned))
 }

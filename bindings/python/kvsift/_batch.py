@@ -40,13 +40,25 @@ class Batch(NamedTuple):
     def offsets(self, name: str, offsets: object) -> CData:
         return NULL if offsets is None else _arguments.integers(name, offsets, self.size + 1)
 
-    def reserve_cost(self, tokens: object) -> int:
-        cost = ffi.new("int64_t*")
-        check(lib.kvs_batch_reserve_cost(self.sequences, self.size, self._counts(tokens), cost))
+    def reserve_cost(self, tokens: object, undoable: object) -> int:
+        given, cost = (self.sequences, self.size, self._counts(tokens)), ffi.new("int64_t*")
+        if _arguments.boolean("undoable", undoable):
+            check(lib.kvs_batch_begin(*given, lib.KVS_BATCH_COST_ONLY, cost))
+        else:
+            check(lib.kvs_batch_reserve_cost(*given, cost))
         return int(cost[0])
 
-    def reserve(self, tokens: object) -> None:
-        check(lib.kvs_batch_reserve(self.sequences, self.size, self._counts(tokens)))
+    def reserve(self, tokens: object, undoable: object) -> None:
+        if undoable is not False and _arguments.boolean("undoable", undoable):
+            check(lib.kvs_batch_begin(self.sequences, self.size, self._counts(tokens), 0, NULL))
+        else:
+            check(lib.kvs_batch_reserve(self.sequences, self.size, self._counts(tokens)))
+
+    def finish(self) -> None:
+        check(lib.kvs_batch_finish(self.sequences, self.size))
+
+    def undo(self) -> None:
+        check(lib.kvs_batch_undo(self.sequences, self.size))
 
     def _counts(self, tokens: object) -> CData:
         counts = [tokens] * self.size if _arguments.is_scalar(tokens) else tokens

@@ -182,6 +182,7 @@ class Cache(CacheEntryCalls, Pool):
         max_queries: int = 1,
         max_rows: int | None = None,
         workspace_bytes: int | None = None,
+        undoable: bool = False,
         context: Context | None = None,
     ) -> Step:
         """Makes a step that a graph can replay. Kernels are launched for its limits.
@@ -191,9 +192,10 @@ class Cache(CacheEntryCalls, Pool):
             max_keys: The most tokens in a sequence, new ones included.
             max_queries, max_rows: The most new tokens in a sequence, and in all.
             workspace_bytes: On a GPU, memory for partial results; 32 MiB by default.
+            undoable: Makes each batch undoable until it ends, as reserve() does.
         """
         require_own(self.context, context)
-        return Step(self, max_batch, max_keys, max_queries, max_rows, workspace_bytes)
+        return Step(self, max_batch, max_keys, max_queries, max_rows, workspace_bytes, undoable)
 
     def load(
         self,
@@ -286,19 +288,42 @@ class Cache(CacheEntryCalls, Pool):
         return PrefixUsage(*(getattr(usage, f.name) for f in dataclasses.fields(PrefixUsage)))
 
     def reserve_cost(
-        self, sequences: Sequences, tokens: int | Integers, *, context: Context | None = None
+        self,
+        sequences: Sequences,
+        tokens: int | Integers,
+        *,
+        undoable: bool = False,
+        context: Context | None = None,
     ) -> int:
         """Says what reserve() would add to `bytes_used`, and changes nothing."""
-        return self._on_batch(sequences, context, Batch.reserve_cost, tokens)
+        return self._on_batch(sequences, context, Batch.reserve_cost, tokens, undoable)
 
     def reserve(
-        self, sequences: Sequences, tokens: int | Integers, *, context: Context | None = None
+        self,
+        sequences: Sequences,
+        tokens: int | Integers,
+        *,
+        undoable: bool = False,
+        context: Context | None = None,
     ) -> None:
         """Sets pages aside in every layer of every sequence, or of none.
 
-        `tokens` is one count for all, or one for each sequence.
+        `tokens` is one count for all, or one for each sequence. If `undoable`, the sequences hold
+        the pages that they replace or free until finish() or undo(). Meanwhile they take at most
+        those tokens, and can otherwise only be read, saved or closed.
         """
-        self._on_batch(sequences, context, Batch.reserve, tokens)
+        self._on_batch(sequences, context, Batch.reserve, tokens, undoable)
+
+    def finish(self, sequences: Sequences, *, context: Context | None = None) -> None:
+        """Keeps the tokens of an undoable reservation. It skips sequences that have none."""
+        self._on_batch(sequences, context, Batch.finish)
+
+    def undo(self, sequences: Sequences, *, context: Context | None = None) -> None:
+        """Returns sequences to exactly where their undoable reservation found them.
+
+        Others that were reserved with them can go on.
+        """
+        self._on_batch(sequences, context, Batch.undo)
 
     def append(
         self,

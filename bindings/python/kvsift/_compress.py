@@ -50,7 +50,7 @@ class Transform:
                 context._pointer(),
                 loans.pointer(vectors.reshaped(with_heads)),
                 loans.integers("positions", positions),
-                _describe(self, loans),
+                describe_transform(self, loans),
                 loans.pointer(output.reshaped(with_heads)),
                 current_stream(context._location),
             )
@@ -58,7 +58,7 @@ class Transform:
         return output.result(x)
 
 
-def _describe(transform: object, loans: Loans) -> CData:
+def describe_transform(transform: object, loans: Loans) -> CData:
     if transform is None:
         return NULL
     if not isinstance(transform, Transform):
@@ -118,7 +118,7 @@ def compress(
             loans.floats("gates", gates),
             loans.row_offsets(row_offsets),
             loans.floats("bias", bias),
-            _describe(transform, loans),
+            describe_transform(transform, loans),
             windows,
             lend_pages(loans, "entries", entries, dim, context, writes=True),
             current_stream(context._location),
@@ -146,7 +146,7 @@ def compress_batch(
             raw.pointer,
             loans.floats("gates", gates),
             loans.floats("bias", bias),
-            _describe(transform, loans),
+            describe_transform(transform, loans),
             current_stream(batch.location),
         )
     )

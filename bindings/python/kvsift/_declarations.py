@@ -16,12 +16,6 @@ DECLARATIONS = r"""
 // Tokens in a page.
 #define KVS_PAGE_TOKENS 64
 
-// The version of the format that this release writes, and the newest that it reads.
-#define KVS_FILE_VERSION 2
-
-// In an int32 or int64 page table, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
-#define KVS_SEALED_PAGE -2147483648
-
 // Each run of this many positions is sampled separately, and may exceed its budget by a token.
 #define KVS_WALK_TOKENS 4096
 
@@ -30,6 +24,12 @@ DECLARATIONS = r"""
 
 // A sequence with more queries than this in one call is attended densely.
 #define KVS_MAX_SPARSE_QUERIES 16
+
+// The version of the format that this release writes, and the newest that it reads.
+#define KVS_FILE_VERSION 2
+
+// In an int32 or int64 page table, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
+#define KVS_SEALED_PAGE -2147483648
 
 // The highest rank of an adapter.
 #define KVS_MAX_RANK 512
@@ -212,6 +212,11 @@ typedef struct kvs_attend_options {
     int64_t threads;
     // A kvs_precision.
     int64_t precision;
+    // On a cache or in a step, `[rows, lists, width]` or null: the only cached positions that each
+    // query attends to, under the rules of kvs_batch_attend_positions(). Not for a sparse call.
+    const kvs_tensor* positions;
+    // The same shape in f32, added to the scores of `positions`; or null.
+    const kvs_tensor* bias;
 } kvs_attend_options;
 
 // Why a call failed. The caller owns it, and any thread may read it.
@@ -271,6 +276,22 @@ int32_t kvs_error_code(const kvs_error* error);
 // Returns: Text that names the argument, its value and the rule; "" for null. It lives as long as
 // the error.
 const char* kvs_error_message(const kvs_error* error);
+
+// Tells which request of a batch an error is about, such as the one whose row holds a NaN. If
+// several are at fault, it names one. On a GPU, kvs_context_check() names the first whose keys or
+// values could not be stored, or whose listed positions were bad. It cannot fail.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `error`: An error, or null.
+//
+// Returns: An index into the call's `sequences`, or into those of its step; KVS_NONE for null, or
+// if no one sequence is the cause.
+int64_t kvs_error_sequence(const kvs_error* error);
 
 // Frees an error. It cannot fail.
 //
@@ -858,6 +879,73 @@ kvs_error* kvs_batch_reserve_cost(
 // Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
 kvs_error* kvs_batch_reserve(kvs_sequence* const* sequences, int64_t count, const int64_t* tokens);
 
+// Bits of the flags of kvs_batch_begin().
+enum kvs_batch_flag {
+    // Only say what it would cost. The sequences are then only read.
+    KVS_BATCH_COST_ONLY = 1,
+};
+
+// Begins an undoable batch: kvs_batch_reserve(), after which kvs_batch_undo() can return any of the
+// sequences to this point. Until that or kvs_batch_finish(), each holds the pages that its appends
+// replace or free, so this may cost more than a plain reservation.
+//
+// Meanwhile a sequence takes at most its `tokens` in each layer, in any chunks, and also in a
+// kvs_step. It can be read, saved and destroyed, but refuses every other change, and every call
+// that would share its pages.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
+//
+// Parameters:
+//
+// - `sequences`: The batch.
+// - `count`: Its size.
+// - `tokens`: For each sequence, the most tokens that it will take.
+// - `flags`: kvs_batch_flag bits.
+// - `bytes`: Written. Receives what it adds to `bytes_used`. It may be null, except for a cost.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION if a
+// sequence is in such a batch already.
+kvs_error* kvs_batch_begin(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* tokens,
+    uint64_t flags,
+    int64_t* bytes);
+
+// Keeps what the sequences were given since kvs_batch_begin(), and frees the pages that they held
+// for an undo. It skips a sequence that is not in an undoable batch, and needs no memory.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
+//
+// Parameters:
+//
+// - `sequences`: Any of the batch's sequences.
+// - `count`: Their number.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if one is in a step.
+kvs_error* kvs_batch_finish(kvs_sequence* const* sequences, int64_t count);
+
+// Returns sequences to exactly where kvs_batch_begin() found them, whichever layers they have been
+// given since: the same pages, windows, open entries, divisors and reservation. It needs no memory.
+// The batch's other sequences keep their reservations, and can go on without these.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the sequences: no other call may be using one.
+//
+// Parameters:
+//
+// - `sequences`: Any of the batch's sequences.
+// - `count`: Their number.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if one is in a step, or is not in
+// an undoable batch.
+kvs_error* kvs_batch_undo(kvs_sequence* const* sequences, int64_t count);
+
 // Appends tokens to one layer of every sequence, or of none, and seals the pages that are due. It
 // takes any pages that were not reserved from the budget. The stored bytes do not depend on the
 // chunking.
@@ -1373,6 +1461,327 @@ kvs_error* kvs_graph_launch(kvs_graph* graph, void* stream);
 // - `graph`: A graph, or null.
 void kvs_graph_destroy(kvs_graph* graph);
 
+// How sparse attention chooses tokens.
+enum kvs_sparse_rule {
+    // Draw each token with a probability p that follows its estimated weight, and divide its true
+    // weight by p. The numerator and the denominator are then unbiased.
+    KVS_RULE_SAMPLE = 0,
+    // Keep the tokens with each query's largest estimated weights, and renormalise. This is biased,
+    // since it drops the other tokens' attention.
+    KVS_RULE_TOP_K = 1,
+};
+
+// Bits of kvs_sparse_options::flags.
+enum kvs_sparse_flag {
+    // Stay sparse even where dense attention would be faster.
+    KVS_SPARSE_ALWAYS = 1,
+};
+
+// Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`.
+typedef struct kvs_sparse_options {
+    // `sizeof(kvs_sparse_options)`.
+    uint64_t struct_size;
+    // How many sealed tokens each KV head reads for a query.
+    int64_t budget_tokens;
+    // The budget as a fraction of each sequence's tokens, new ones included: above 0 and at most 1.
+    // It is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
+    double budget_share;
+    // Seeds the sampling, together with the layer, the KV head and the sequence's length.
+    uint64_t seed;
+    // A kvs_sparse_rule.
+    int64_t rule;
+    // kvs_sparse_flag bits.
+    uint64_t flags;
+    // Output: `[count]` bool, true for each sequence that was attended densely; or null.
+    const kvs_tensor* dense;
+    // Output: `[rows, q_heads]` int32, how many tokens each head read, exact ones included; or
+    // null.
+    const kvs_tensor* tokens_read;
+    // Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
+    // with p below 1; or null. The larger it is, the noisier the output.
+    const kvs_tensor* sampled_share;
+    // Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded with
+    // -1; or null. It is all -1 for a dense sequence. `capacity` must be at least
+    // `budget + ceil(tokens / KVS_WALK_TOKENS)`, or the sequence's length if that is less. For a
+    // sequence with n queries, count the budget n times; with less room, it is attended densely.
+    const kvs_tensor* positions;
+    // Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
+    // `positions`.
+    const kvs_tensor* probabilities;
+} kvs_sparse_options;
+
+// Estimates every sealed token's attention weight from the layer's index, samples a budget of those
+// tokens, and attends to them and to all unsealed and new tokens. A sequence's queries share one
+// sample for each KV head. A token's probability is the largest that any one query would give it,
+// so n queries read between 1 and n times the budget.
+//
+// A sealed page is a candidate for sampling if it is not all padding, and the causal mask, window
+// and chunk let every query of the sequence see all of it. Any other visible token is attended
+// exactly. A sequence is attended densely if the budget covers its candidates, if it has more than
+// KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in kvs_sparse_options::positions, or if
+// dense attention is faster. For one seed and instruction set, a sequence that stays sparse gets
+// the same bits whatever the thread count and the rest of the batch.
+//
+// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence in
+// the batch might be sampled, and attends densely where a KV head has more than 8,192 query rows.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
+//
+// Parameters:
+//
+// - `sequences`: The batch (see sequence.h).
+// - `count`: Its size.
+// - `offsets`: Each sequence's rows of `queries`.
+// - `layer`: A layer that has a kvs_layer::index.
+// - `queries`: `[rows, q_heads, key_dim]` finite floats.
+// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+// - `options`: Options, or null. `splits` applies to dense sequences only.
+// - `sparse`: The budget, and what to report.
+// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, an error of kvs_batch_attend(), KVS_INVALID_ARGUMENT for a budget that is 0,
+// negative or NaN, or KVS_FAILED_PRECONDITION if the layer has no index.
+kvs_error* kvs_batch_attend_sparse(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    int64_t layer,
+    const kvs_tensor* queries,
+    const kvs_tensor* keys,
+    const kvs_tensor* values,
+    const kvs_attend_options* options,
+    const kvs_sparse_options* sparse,
+    const kvs_tensor* output,
+    void* stream);
+
+// Attends to the cached tokens that the caller lists, and to any new keys. It needs no index.
+//
+// A listed token counts once for each time that it is listed, and is seen whatever the causal mask,
+// a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position. New keys
+// are masked as in kvs_batch_attend().
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+// Otherwise it only reads them.
+//
+// Parameters:
+//
+// - `sequences`: The batch (see sequence.h).
+// - `count`: Its size.
+// - `offsets`: Each sequence's rows of `queries`.
+// - `layer`: Counts from 0.
+// - `queries`: `[rows, q_heads, key_dim]` finite floats.
+// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+// - `options`: Options, or null.
+// - `positions`: `[rows, lists, width]` int32 or int64, in any order; -1 is padding. `lists` is 1,
+//   `kv_heads` or `q_heads`.
+// - `bias`: The same shape in f32, added to the scores after any soft cap; finite or minus
+//   infinity, except at padding, where it is not read. Or null.
+// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+// - `stream`: The device's stream, or null.
+//
+// Returns: Null, an error of kvs_batch_attend(), or KVS_OUT_OF_RANGE for a position that the
+// sequence does not hold.
+kvs_error* kvs_batch_attend_positions(
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    int64_t layer,
+    const kvs_tensor* queries,
+    const kvs_tensor* keys,
+    const kvs_tensor* values,
+    const kvs_attend_options* options,
+    const kvs_tensor* positions,
+    const kvs_tensor* bias,
+    const kvs_tensor* output,
+    void* stream);
+
+// Holds the current batch's description on the device, and the kernels' workspace.
+typedef struct kvs_step kvs_step;
+
+// Bits of kvs_step_options::flags.
+enum kvs_step_flag {
+    // Each batch is undoable until it ends, as after kvs_batch_begin(), which also tells the most
+    // that it costs. To undo one later than that, call kvs_batch_begin() instead.
+    KVS_STEP_UNDOABLE = 1,
+};
+
+// Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight.
+typedef struct kvs_step_options {
+    // `sizeof(kvs_step_options)`.
+    uint64_t struct_size;
+    // The most sequences: 1 to 65,535.
+    int64_t max_batch;
+    // The most new tokens in a sequence: 1, the default, to 65,536.
+    int64_t max_queries;
+    // The most tokens in a sequence, new ones included: 1 to 2^31 - 1.
+    int64_t max_keys;
+    // The most new tokens in all; `max_batch * max_queries` by default.
+    int64_t max_rows;
+    // On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it
+    // in stream order, which in a graph adds nodes.
+    int64_t workspace_bytes;
+    // kvs_step_flag bits.
+    uint64_t flags;
+} kvs_step_options;
+
+// Makes a step.
+//
+// Ownership: The caller owns the new handle, which keeps the cache alive.
+//
+// Thread safety: Any threads at once.
+//
+// Parameters:
+//
+// - `cache`: A cache.
+// - `options`: Options.
+// - `step`: Written. Receives the handle; free it with kvs_step_destroy().
+//
+// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* options, kvs_step** step);
+
+// Finishes any batch that has begun, and frees the step. If a layer was neither appended nor ever
+// captured, the batch is undone, as by kvs_step_undo(). It cannot fail.
+//
+// Ownership: Takes the handle.
+//
+// Thread safety: No other call may be using this handle, or a sequence of its batch.
+//
+// Parameters:
+//
+// - `step`: A step, or null.
+void kvs_step_destroy(kvs_step* step);
+
+// Lengthens every layer of every sequence, or of none. It takes any pages that were not reserved
+// from the budget. Until kvs_step_finish(), those sequences refuse every call but
+// kvs_sequence_extent() and kvs_sequence_destroy().
+//
+// Ownership: Keeps the sequences alive until the step finishes.
+//
+// Thread safety: Changes the step and the sequences: no other call may be using one.
+//
+// Parameters:
+//
+// - `step`: A step that has no batch.
+// - `sequences`: Different sequences of the step's cache.
+// - `count`: 0 to `max_batch`.
+// - `offsets`: `count + 1` offsets of each sequence's rows, in host memory; or null for one each.
+// - `stream`: The stream that the step's work will go to. It must last until the step finishes.
+//
+// Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
+// KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, a window or a
+// compressor's state would free tokens that the first new row needs, or a sequence's entry layers
+// differ in length.
+kvs_error* kvs_step_begin(
+    kvs_step* step,
+    kvs_sequence* const* sequences,
+    int64_t count,
+    const int64_t* offsets,
+    void* stream);
+
+// Writes one layer's new tokens, and seals the pages that are due. Every layer that is not shared
+// needs this exactly once for each batch; or kvs_compress(), if its ratio is above 1.
+//
+// Ownership: Borrows its arguments, and copies what it stores.
+//
+// Thread safety: Changes the step: no other call may be using it.
+//
+// Parameters:
+//
+// - `step`: A step that has a batch, unless the stream is being captured.
+// - `layer`: Counts from 0; not a shared layer.
+// - `keys`: `[rows, kv_heads, key_dim]` floats.
+// - `values`: `[rows, kv_heads, value_dim]` floats; null if they are a slice of the keys.
+// - `stream`: The stream that began the step, or one that is being captured.
+//
+// Returns: Null, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION, or KVS_INVALID_ARGUMENT, also for the
+// values that kvs_batch_append() refuses. After an error it can be called again.
+kvs_error* kvs_step_append(
+    kvs_step* step,
+    int64_t layer,
+    const kvs_tensor* keys,
+    const kvs_tensor* values,
+    void* stream);
+
+// Attends with the new tokens' queries, after kvs_step_append() on that layer or its source layer.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the step: no other call may be using it.
+//
+// Parameters:
+//
+// - `step`: A step that has a batch, unless the stream is being captured.
+// - `layer`: Counts from 0.
+// - `queries`: `[rows, q_heads, key_dim]` floats.
+// - `options`: Options, or null. A step keeps its tokens, so it refuses KVS_ATTEND_NO_APPEND and
+//   KVS_ATTEND_TREE. It takes no `kv_offsets`. Its `positions` may list the new tokens too.
+// - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
+// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+// - `stream`: The stream that began the step, or one that is being captured.
+//
+// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE or KVS_FAILED_PRECONDITION.
+kvs_error* kvs_step_attend(
+    kvs_step* step,
+    int64_t layer,
+    const kvs_tensor* queries,
+    const kvs_attend_options* options,
+    const kvs_sparse_options* sparse,
+    const kvs_tensor* output,
+    void* stream);
+
+// Ends the batch, once all its work or its graph is queued, and frees the pages that it replaced.
+// It does not wait for the device.
+//
+// A layer that was not appended gets zeros for its new tokens, so that its older ones are kept;
+// kvs_step_undo() or a truncation takes them back. An undoable step undoes its batch instead. If
+// that layer was ever captured, only the device can tell that no graph was launched, so it gets
+// zeros in any step, and it is kvs_context_check() that reports it.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the step and its sequences: no other call may be using one.
+//
+// Parameters:
+//
+// - `step`: A step that has a batch.
+//
+// Returns: Null; KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
+// layer was missed, in which case the batch has ended; or KVS_RESOURCE_EXHAUSTED, after which it
+// can be called again.
+kvs_error* kvs_step_finish(kvs_step* step);
+
+// Takes back the batch's tokens, or one sequence's.
+//
+// With KVS_NONE it ends the batch. An undoable sequence returns exactly to where it became so, as
+// with kvs_batch_undo(); any other is truncated, under the rules of kvs_sequence_truncate(). This
+// also works just after a kvs_step_finish() that gave a layer zeros.
+//
+// With an index, the batch goes on without that sequence, which must be undoable, and is undone
+// when the batch ends. Its rows keep their places, and from now on are neither read nor written, by
+// a graph too. A call that it made fail can be made again as it was.
+//
+// Ownership: Borrows its arguments.
+//
+// Thread safety: Changes the step and its sequences: no other call may be using one.
+//
+// Parameters:
+//
+// - `step`: A step that has a batch.
+// - `index`: Into the `sequences` of kvs_step_begin(), as from kvs_error_sequence(); or KVS_NONE.
+//
+// Returns: Null; KVS_OUT_OF_RANGE; KVS_FAILED_PRECONDITION if it has no batch, its stream is being
+// captured, or that sequence is not undoable; or KVS_RESOURCE_EXHAUSTED, after which it can be
+// called again.
+kvs_error* kvs_step_undo(kvs_step* step, int64_t index);
+
 // The caller's entries. Entry e of request i is slot `e % slots` of `page_table[i, e / slots]`.
 typedef struct kvs_entry_pages {
     // `sizeof(kvs_entry_pages)`.
@@ -1388,6 +1797,14 @@ typedef struct kvs_entry_pages {
     // The bytes that follow the codes in each record, if they are stored in a separate tensor:
     // `[pages, slots, bytes]` uint8, or for "fp8_scaled" `[pages, slots]` f32. Or null.
     const kvs_tensor* scales;
+    // Null; or, in place of the fields above, a step whose batch has the entries in its `layer`.
+    // The call is then one of the step's: it can be captured, and needs no `context`. It acts as
+    // the `kvs_batch_` call does, so it takes no `offsets` or kvs_open_windows, and kvs_latent_keys
+    // has only its two sets of pages. The layers that it reads must have been given the batch's
+    // tokens, latents by kvs_step_append(). A GPU's top-k may fill rows past the batch's with -1.
+    kvs_step* step;
+    // With `step`, an entry layer.
+    int64_t layer;
 } kvs_entry_pages;
 
 // Bits of kvs_transform::flags.
@@ -1508,7 +1925,7 @@ typedef struct kvs_open_windows {
 // - `offsets`: `[requests + 1]`: each request's rows.
 // - `bias`: `[ratio, width]` finite floats, or null.
 // - `transform`: Applied after pooling, or null.
-// - `open`: Updated: the ratio and the open windows.
+// - `open`: Updated: the ratio and the open windows. Null in a step.
 // - `entries`: Output: where the entries go.
 // - `stream`: The device's stream, or null.
 //
@@ -2560,148 +2977,6 @@ kvs_error* kvs_pages_read(
     const kvs_tensor* values,
     void* stream);
 
-// How sparse attention chooses tokens.
-enum kvs_sparse_rule {
-    // Draw each token with a probability p that follows its estimated weight, and divide its true
-    // weight by p. The numerator and the denominator are then unbiased.
-    KVS_RULE_SAMPLE = 0,
-    // Keep the tokens with each query's largest estimated weights, and renormalise. This is biased,
-    // since it drops the other tokens' attention.
-    KVS_RULE_TOP_K = 1,
-};
-
-// Bits of kvs_sparse_options::flags.
-enum kvs_sparse_flag {
-    // Stay sparse even where dense attention would be faster.
-    KVS_SPARSE_ALWAYS = 1,
-};
-
-// Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`.
-typedef struct kvs_sparse_options {
-    // `sizeof(kvs_sparse_options)`.
-    uint64_t struct_size;
-    // How many sealed tokens each KV head reads for a query.
-    int64_t budget_tokens;
-    // The budget as a fraction of each sequence's tokens, new ones included: above 0 and at most 1.
-    // It is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
-    double budget_share;
-    // Seeds the sampling, together with the layer, the KV head and the sequence's length.
-    uint64_t seed;
-    // A kvs_sparse_rule.
-    int64_t rule;
-    // kvs_sparse_flag bits.
-    uint64_t flags;
-    // Output: `[count]` bool, true for each sequence that was attended densely; or null.
-    const kvs_tensor* dense;
-    // Output: `[rows, q_heads]` int32, how many tokens each head read, exact ones included; or
-    // null.
-    const kvs_tensor* tokens_read;
-    // Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
-    // with p below 1; or null. The larger it is, the noisier the output.
-    const kvs_tensor* sampled_share;
-    // Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded with
-    // -1; or null. It is all -1 for a dense sequence. `capacity` must be at least
-    // `budget + ceil(tokens / KVS_WALK_TOKENS)`, or the sequence's length if that is less. For a
-    // sequence with n queries, count the budget n times; with less room, it is attended densely.
-    const kvs_tensor* positions;
-    // Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
-    // `positions`.
-    const kvs_tensor* probabilities;
-} kvs_sparse_options;
-
-// Estimates every sealed token's attention weight from the layer's index, samples a budget of those
-// tokens, and attends to them and to all unsealed and new tokens. A sequence's queries share one
-// sample for each KV head. A token's probability is the largest that any one query would give it,
-// so n queries read between 1 and n times the budget.
-//
-// A sealed page is a candidate for sampling if it is not all padding, and the causal mask, window
-// and chunk let every query of the sequence see all of it. Any other visible token is attended
-// exactly. A sequence is attended densely if the budget covers its candidates, if it has more than
-// KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in kvs_sparse_options::positions, or if
-// dense attention is faster. For one seed and instruction set, a sequence that stays sparse gets
-// the same bits whatever the thread count and the rest of the batch.
-//
-// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence in
-// the batch might be sampled, and attends densely where a KV head has more than 8,192 query rows.
-//
-// Ownership: Borrows its arguments, and copies what it stores.
-//
-// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
-// Otherwise it only reads them.
-//
-// Parameters:
-//
-// - `sequences`: The batch (see sequence.h).
-// - `count`: Its size.
-// - `offsets`: Each sequence's rows of `queries`.
-// - `layer`: A layer that has a kvs_layer::index.
-// - `queries`: `[rows, q_heads, key_dim]` finite floats.
-// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
-// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
-// - `options`: Options, or null. `splits` applies to dense sequences only.
-// - `sparse`: The budget, and what to report.
-// - `output`: Output: `[rows, q_heads, value_dim]` floats.
-// - `stream`: The device's stream, or null.
-//
-// Returns: Null, an error of kvs_batch_attend(), KVS_INVALID_ARGUMENT for a budget that is 0,
-// negative or NaN, or KVS_FAILED_PRECONDITION if the layer has no index.
-kvs_error* kvs_batch_attend_sparse(
-    kvs_sequence* const* sequences,
-    int64_t count,
-    const int64_t* offsets,
-    int64_t layer,
-    const kvs_tensor* queries,
-    const kvs_tensor* keys,
-    const kvs_tensor* values,
-    const kvs_attend_options* options,
-    const kvs_sparse_options* sparse,
-    const kvs_tensor* output,
-    void* stream);
-
-// Attends to the cached tokens that the caller lists, and to any new keys. It needs no index.
-//
-// A listed token counts once for each time that it is listed, and is seen whatever the causal mask,
-// a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position. New keys
-// are masked as in kvs_batch_attend().
-//
-// Ownership: Borrows its arguments, and copies what it stores.
-//
-// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
-// Otherwise it only reads them.
-//
-// Parameters:
-//
-// - `sequences`: The batch (see sequence.h).
-// - `count`: Its size.
-// - `offsets`: Each sequence's rows of `queries`.
-// - `layer`: Counts from 0.
-// - `queries`: `[rows, q_heads, key_dim]` finite floats.
-// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
-// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
-// - `options`: Options, or null.
-// - `positions`: `[rows, lists, width]` int32 or int64, in any order; -1 is padding. `lists` is 1,
-//   `kv_heads` or `q_heads`.
-// - `bias`: The same shape in f32, added to the scores after any soft cap; finite or minus
-//   infinity, except at padding, where it is not read. Or null.
-// - `output`: Output: `[rows, q_heads, value_dim]` floats.
-// - `stream`: The device's stream, or null.
-//
-// Returns: Null, an error of kvs_batch_attend(), or KVS_OUT_OF_RANGE for a position that the
-// sequence does not hold.
-kvs_error* kvs_batch_attend_positions(
-    kvs_sequence* const* sequences,
-    int64_t count,
-    const int64_t* offsets,
-    int64_t layer,
-    const kvs_tensor* queries,
-    const kvs_tensor* keys,
-    const kvs_tensor* values,
-    const kvs_attend_options* options,
-    const kvs_tensor* positions,
-    const kvs_tensor* bias,
-    const kvs_tensor* output,
-    void* stream);
-
 // The keys and values of `count` sequences, in one of three layouts. Integers are on the context's
 // device, and are int32 or int64 unless a field names one.
 //
@@ -3528,150 +3803,6 @@ kvs_error* kvs_profile_save(
     int64_t layer_count,
     const char* model);
 
-// Holds the current batch's description on the device, and the kernels' workspace.
-typedef struct kvs_step kvs_step;
-
-// Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight.
-typedef struct kvs_step_options {
-    // `sizeof(kvs_step_options)`.
-    uint64_t struct_size;
-    // The most sequences: 1 to 65,535.
-    int64_t max_batch;
-    // The most new tokens in a sequence: 1, the default, to 65,536.
-    int64_t max_queries;
-    // The most tokens in a sequence, new ones included: 1 to 2^31 - 1.
-    int64_t max_keys;
-    // The most new tokens in all; `max_batch * max_queries` by default.
-    int64_t max_rows;
-    // On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it
-    // in stream order, which in a graph adds nodes.
-    int64_t workspace_bytes;
-} kvs_step_options;
-
-// Makes a step.
-//
-// Ownership: The caller owns the new handle, which keeps the cache alive.
-//
-// Thread safety: Any threads at once.
-//
-// Parameters:
-//
-// - `cache`: A cache without entry layers.
-// - `options`: Options.
-// - `step`: Written. Receives the handle; free it with kvs_step_destroy().
-//
-// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
-kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* options, kvs_step** step);
-
-// Finishes any batch that has begun, and frees the step. If a layer was neither appended nor ever
-// captured, the batch's tokens are truncated away. It cannot fail.
-//
-// Ownership: Takes the handle.
-//
-// Thread safety: No other call may be using this handle, or a sequence of its batch.
-//
-// Parameters:
-//
-// - `step`: A step, or null.
-void kvs_step_destroy(kvs_step* step);
-
-// Lengthens every layer of every sequence, or of none. It takes any pages that were not reserved
-// from the budget. Until kvs_step_finish(), those sequences refuse every call but
-// kvs_sequence_extent() and kvs_sequence_destroy().
-//
-// Ownership: Keeps the sequences alive until the step finishes.
-//
-// Thread safety: Changes the step and the sequences: no other call may be using one.
-//
-// Parameters:
-//
-// - `step`: A step that has no batch.
-// - `sequences`: Different sequences of the step's cache.
-// - `count`: 0 to `max_batch`.
-// - `offsets`: `count + 1` offsets of each sequence's rows, in host memory; or null for one each.
-// - `stream`: The stream that the step's work will go to. It must last until the step finishes.
-//
-// Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
-// KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, or a window would
-// free tokens that the first new query sees.
-kvs_error* kvs_step_begin(
-    kvs_step* step,
-    kvs_sequence* const* sequences,
-    int64_t count,
-    const int64_t* offsets,
-    void* stream);
-
-// Writes one layer's new tokens, and seals the pages that are due. Every layer that is not shared
-// needs this exactly once for each batch.
-//
-// Ownership: Borrows its arguments, and copies what it stores.
-//
-// Thread safety: Changes the step: no other call may be using it.
-//
-// Parameters:
-//
-// - `step`: A step that has a batch, unless the stream is being captured.
-// - `layer`: Counts from 0; not a shared layer.
-// - `keys`: `[rows, kv_heads, key_dim]` floats.
-// - `values`: `[rows, kv_heads, value_dim]` floats; null if they are a slice of the keys.
-// - `stream`: The stream that began the step, or one that is being captured.
-//
-// Returns: Null, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION, or KVS_INVALID_ARGUMENT, also for the
-// values that kvs_batch_append() refuses. After an error it can be called again.
-kvs_error* kvs_step_append(
-    kvs_step* step,
-    int64_t layer,
-    const kvs_tensor* keys,
-    const kvs_tensor* values,
-    void* stream);
-
-// Attends with the new tokens' queries, after kvs_step_append() on that layer or its source layer.
-//
-// Ownership: Borrows its arguments.
-//
-// Thread safety: Changes the step: no other call may be using it.
-//
-// Parameters:
-//
-// - `step`: A step that has a batch, unless the stream is being captured.
-// - `layer`: Counts from 0.
-// - `queries`: `[rows, q_heads, key_dim]` floats.
-// - `options`: Options, or null. A step keeps its tokens, so it refuses KVS_ATTEND_NO_APPEND and
-//   KVS_ATTEND_TREE. It takes no `kv_offsets`.
-// - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
-// - `output`: Output: `[rows, q_heads, value_dim]` floats.
-// - `stream`: The stream that began the step, or one that is being captured.
-//
-// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE or KVS_FAILED_PRECONDITION.
-kvs_error* kvs_step_attend(
-    kvs_step* step,
-    int64_t layer,
-    const kvs_tensor* queries,
-    const kvs_attend_options* options,
-    const kvs_sparse_options* sparse,
-    const kvs_tensor* output,
-    void* stream);
-
-// Ends the batch, once all its work or its graph is queued, and frees the pages that it replaced.
-// It does not wait for the device.
-//
-// A layer that was not appended gets zeros for its new tokens, so that its older ones are kept;
-// truncate to undo the step. If that layer was ever captured, only the device can tell that no
-// graph was launched, so it is kvs_context_check() that reports it.
-//
-// Ownership: Borrows its arguments.
-//
-// Thread safety: Changes the step and its sequences: no other call may be using one.
-//
-// Parameters:
-//
-// - `step`: A step that has a batch.
-//
-// Returns: Null; KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or a
-// layer got zeros, in which case the batch has ended; or KVS_RESOURCE_EXHAUSTED, after which it can
-// be called again.
-kvs_error* kvs_step_finish(kvs_step* step);
-
 // Finds the k largest scores of each row, largest first. Ties go to the lower index, and -0 equals
 // +0. NaN is never chosen; minus infinity can be. Places that a row cannot fill get index -1 and
 // value minus infinity. k is the width of `indices`, and may be 0 or exceed a row's length.
@@ -3704,7 +3835,7 @@ SIZES = {
     "kvs_device": 8,
     "kvs_dtype": 4,
     "kvs_tensor": 48,
-    "kvs_attend_options": 112,
+    "kvs_attend_options": 128,
     "kvs_context_options": 56,
     "kvs_rope": 40,
     "kvs_layer": 104,
@@ -3713,7 +3844,9 @@ SIZES = {
     "kvs_layer_info": 88,
     "kvs_codec_options": 32,
     "kvs_codec_info": 40,
-    "kvs_entry_pages": 40,
+    "kvs_sparse_options": 88,
+    "kvs_step_options": 56,
+    "kvs_entry_pages": 56,
     "kvs_transform": 48,
     "kvs_open_windows": 40,
     "kvs_index_options": 48,
@@ -3725,7 +3858,6 @@ SIZES = {
     "kvs_indexer_rows": 48,
     "kvs_page_format_options": 40,
     "kvs_seal_options": 32,
-    "kvs_sparse_options": 88,
     "kvs_keys": 128,
     "kvs_latent_options": 48,
     "kvs_latent_keys": 48,
@@ -3737,7 +3869,6 @@ SIZES = {
     "kvs_prompt": 64,
     "kvs_prefix_usage": 64,
     "kvs_profile_layer": 56,
-    "kvs_step_options": 48,
 }
 OFFSETS = {
     "kvs_device": {
@@ -3774,6 +3905,8 @@ OFFSETS = {
         "alibi_slopes": 88,
         "threads": 96,
         "precision": 104,
+        "positions": 112,
+        "bias": 120,
     },
     "kvs_context_options": {
         "struct_size": 0,
@@ -3852,12 +3985,36 @@ OFFSETS = {
         "block_size": 24,
         "codewords": 32,
     },
+    "kvs_sparse_options": {
+        "struct_size": 0,
+        "budget_tokens": 8,
+        "budget_share": 16,
+        "seed": 24,
+        "rule": 32,
+        "flags": 40,
+        "dense": 48,
+        "tokens_read": 56,
+        "sampled_share": 64,
+        "positions": 72,
+        "probabilities": 80,
+    },
+    "kvs_step_options": {
+        "struct_size": 0,
+        "max_batch": 8,
+        "max_queries": 16,
+        "max_keys": 24,
+        "max_rows": 32,
+        "workspace_bytes": 40,
+        "flags": 48,
+    },
     "kvs_entry_pages": {
         "struct_size": 0,
         "pages": 8,
         "page_table": 16,
         "codec": 24,
         "scales": 32,
+        "step": 40,
+        "layer": 48,
     },
     "kvs_transform": {
         "struct_size": 0,
@@ -3958,19 +4115,6 @@ OFFSETS = {
         "flags": 8,
         "live_slots": 16,
         "threads": 24,
-    },
-    "kvs_sparse_options": {
-        "struct_size": 0,
-        "budget_tokens": 8,
-        "budget_share": 16,
-        "seed": 24,
-        "rule": 32,
-        "flags": 40,
-        "dense": 48,
-        "tokens_read": 56,
-        "sampled_share": 64,
-        "positions": 72,
-        "probabilities": 80,
     },
     "kvs_keys": {
         "struct_size": 0,
@@ -4084,13 +4228,5 @@ OFFSETS = {
         "keys": 32,
         "values": 40,
         "budget_share": 48,
-    },
-    "kvs_step_options": {
-        "struct_size": 0,
-        "max_batch": 8,
-        "max_queries": 16,
-        "max_keys": 24,
-        "max_rows": 32,
-        "workspace_bytes": 40,
     },
 }

@@ -29,8 +29,16 @@ class Code(enum.IntEnum):
 
 
 class Error(Exception):
-    """A call failed and changed nothing. The message names the cause, and `code` its kind."""
+    """A call failed and changed nothing. The message names the cause.
 
-    def __init__(self, message: str, code: Code = Code.INVALID_ARGUMENT) -> None:
+    Attributes:
+        code: Its kind.
+        sequence: The index in the batch of the request that caused it; None if no one request did.
+    """
+
+    def __init__(
+        self, message: str, code: Code = Code.INVALID_ARGUMENT, sequence: int | None = None
+    ) -> None:
         super().__init__(message)
+        self.sequence = sequence
         self.code = code

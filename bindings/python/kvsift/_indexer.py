@@ -10,7 +10,7 @@ from kvsift._context import Context, resolve
 from kvsift._current import current_stream
 from kvsift._entry_pages import EntryPages, lend_pages
 from kvsift._layer import index_of
-from kvsift._library import CData, lib, new_struct
+from kvsift._library import NULL, CData, lib, new_struct
 from kvsift._loans import Loans, shape_of
 from kvsift._types import Array
 
@@ -48,6 +48,9 @@ class IndexerRows:
             self._loans.row_offsets(row_offsets),
             lend_pages(self._loans, "entries", entries, self._dim, context),
         )
+
+    def in_step(self, entries: CData) -> tuple[CData, ...]:
+        return NULL, self._rows, NULL, entries
 
     def scores_in_cache(self, batch: Batch, layer: int, offsets: object, columns: int) -> Array:
         source = self._in_cache(batch, layer, offsets)

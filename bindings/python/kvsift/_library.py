@@ -48,8 +48,9 @@ def check(error: CData) -> None:
         raise _deferred.pop(threading.get_ident())
     if error:
         message, code = to_str(lib.kvs_error_message(error)), lib.kvs_error_code(error)
+        sequence = lib.kvs_error_sequence(error)
         lib.kvs_error_destroy(error)
-        raise Error(message, Code(code))
+        raise Error(message, Code(code), None if sequence == lib.KVS_NONE else sequence)
 
 
 def new_struct(pointer_type: str) -> CData:

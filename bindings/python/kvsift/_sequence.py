@@ -139,9 +139,22 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
             check(lib.kvs_sequence_private_bytes(self._pointer(), size))
         return int(size[0])
 
-    def reserve(self, tokens: int, *, context: Context | None = None) -> None:
-        """Sets pages aside, so that appending this many tokens cannot exhaust the budget."""
-        self._on_batch(context, Batch.reserve, [tokens])
+    def reserve(
+        self, tokens: int, *, undoable: bool = False, context: Context | None = None
+    ) -> None:
+        """Sets pages aside, so that appending this many tokens cannot exhaust the budget.
+
+        If `undoable`, finish() or undo() must follow; see Cache.reserve().
+        """
+        self._on_batch(context, Batch.reserve, [tokens], undoable)
+
+    def finish(self, *, context: Context | None = None) -> None:
+        """Keeps the tokens of an undoable reservation, if it has one."""
+        self._on_batch(context, Batch.finish)
+
+    def undo(self, *, context: Context | None = None) -> None:
+        """Returns to exactly where its undoable reservation found it."""
+        self._on_batch(context, Batch.undo)
 
     def append(
         self, layer: int, k: Array, v: Array | None = None, *, context: Context | None = None

@@ -32,7 +32,7 @@ def on_batch(
         if not isinstance(sequence, Sequence):
             raise _arguments.wrong_type(f"sequences[{i}]", sequence, "a kvsift.Sequence")
         if sequence.cache is not cache:
-            raise Error(f"sequences[{i}] belongs to another cache")
+            raise Error(f"sequences[{i}] belongs to another cache", sequence=i)
 
     def call() -> _Result:
         pointers = ffi.new(_SEQUENCE_ARRAY, [sequence._pointer() for sequence in sequences])

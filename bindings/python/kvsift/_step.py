@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kvsift import _arguments
@@ -13,20 +13,22 @@ from kvsift._batch import Batch, Pool
 from kvsift._context import Context, require_own
 from kvsift._current import current_stream, recorded
 from kvsift._errors import Error
-from kvsift._handle import Handle, create
+from kvsift._handle import create
 from kvsift._layer import index_of
 from kvsift._library import NULL, CData, check, lib, new_struct
 from kvsift._options import Options
 from kvsift._sequence import Sequence
 from kvsift._sequences import Sequences, locks_of, on_batch, with_locks
-from kvsift._sparse import ReportRequest, Sampling, selection
+from kvsift._sparse import Listed, ReportRequest, Sampling, selection
+from kvsift._step_entry_calls import StepEntryCalls
+from kvsift._tensor import Tensor
 from kvsift._types import Array
 
 
-class Step(Handle):
+class Step(StepEntryCalls):
     """Splits a forward pass into the host's work and the device's. Cache.step() makes one.
 
-    append() and attend() only queue kernels, so torch.cuda.graph or a Graph can record them once,
+    Its calls on layers only queue kernels, so torch.cuda.graph or a Graph can record them once,
     with arrays of `max_rows` rows. A replay then serves any batch that begin() has set up. Keep
     the step for as long as a graph of PyTorch's.
 
@@ -43,6 +45,7 @@ class Step(Handle):
         max_queries: int,
         max_rows: int | None,
         workspace_bytes: int | None,
+        undoable: bool,
     ) -> None:
         options = new_struct("kvs_step_options*")
         options.max_batch = self.max_batch = _arguments.integer("max_batch", max_batch, 1)
@@ -50,12 +53,18 @@ class Step(Handle):
         options.max_queries = self.max_queries = _arguments.integer("max_queries", max_queries, 1)
         options.max_rows = _arguments.positive_option("max_rows", max_rows)
         options.workspace_bytes = _arguments.count_option("workspace_bytes", workspace_bytes)
+        if _arguments.boolean("undoable", undoable):
+            options.flags = lib.KVS_STEP_UNDOABLE
         self.max_rows: int = options.max_rows or self.max_batch * self.max_queries
         self.cache: Any = cache
         self._context, self._layers = cache.context, cache.layers
         self._location = cache.context._location
         self._lock = threading.RLock()
-        self._batch: dict[Sequence, int] | None = None  # Each member's rows.
+        self._batch: list[Sequence] | None = None
+        # The layer that an attention call appended last, and if a sequence has left since then, the
+        # same again: that call may have failed, and be made anew.
+        self._last_appended: int | None = None
+        self._repeatable: int | None = None
         self._stream: CData = NULL  # It must last until the batch is finished.
         make, destroy = lib.kvs_step_create, lib.kvs_step_destroy
         self._owned = create("kvs_step", make, destroy, cache._pointer(), options)
@@ -86,7 +95,7 @@ class Step(Handle):
         finish(), the sequences can only be measured or closed.
         """
         require_own(self._context, context)
-        members: dict[Sequence, int] = {}
+        members: list[Sequence] = []
         try:
             self._begin(sequences, offsets, members)
         except BaseException:
@@ -95,19 +104,19 @@ class Step(Handle):
             raise
 
     def _begin(
-        self, sequences: Sequences, offsets: Integers | None, members: dict[Sequence, int]
+        self, sequences: Sequences, offsets: Integers | None, members: list[Sequence]
     ) -> None:
         """Fills `members`, which is `self._batch` exactly if the batch has begun."""
 
         def work(batch: Batch) -> None:
             bounds, stream = batch.offsets("offsets", offsets), current_stream(self._location)
-            rows = itertools.pairwise(range(batch.size + 1) if offsets is None else bounds)
-            members.update(zip(sequences, (end - first for first, end in rows), strict=True))
+            members.extend(sequences)
             arguments = self._pointer(), batch.sequences, batch.size, bounds, stream
             # Ctrl-C could be raised after a plain call, and lose its result. Here it cannot.
             (error,) = itertools.starmap(lib.kvs_step_begin, [arguments])
             if not error:
                 self._batch, self._stream = members, stream
+                self._last_appended = self._repeatable = None
             check(error)
 
         with self._lock:
@@ -116,21 +125,41 @@ class Step(Handle):
     def finish(self) -> None:
         """Ends the batch, once its work or its graph is queued. It does not wait for the device.
 
-        A layer that was neither appended nor ever recorded gets zeros, and that is an error.
+        A layer that was neither appended nor ever recorded gets zeros, and that is an error. An
+        undoable step undoes such a batch instead.
         """
         with self._lock:
-            with_locks(locks_of(self._batch or ()), self._finish)
+            self._end(self._batch or [], lib.kvs_step_finish)
 
-    def _finish(self) -> None:
-        step, finish = self._pointer(), lib.kvs_step_finish
-        self._batch = None  # Most failures end it too. Ctrl-C cannot come before the next call.
-        check(finish(step))
-        self._stream = NULL
+    def undo(self, index: int | None = None) -> None:
+        """Ends the batch and takes its tokens back: exactly if it is undoable, else by truncating.
+
+        With an `index`, such as an Error's `sequence`, an undoable batch goes on without that
+        sequence, which is undone when the batch ends. Its rows keep their places, and are no longer
+        read or written, so a call that it made fail can be made again.
+        """
+        with self._lock:
+            if index is None:
+                self._end(self._batch or [], lib.kvs_step_undo, lib.KVS_NONE)
+                return
+            check(lib.kvs_step_undo(self._pointer(), _arguments.integer("index", index, 0)))
+            self._repeatable = self._last_appended
+
+    def _end(self, members: list[Sequence], call: Callable[..., CData], *arguments: int) -> None:
+        def work() -> None:
+            given = self._pointer(), *arguments
+            results = itertools.starmap(call, [given])
+            self._batch = None  # Most failures end it too. Ctrl-C cannot come before the next line.
+            (error,) = results
+            check(error)
+            self._stream = NULL
+
+        with_locks(locks_of(members), work)
 
     @contextlib.contextmanager
     def batch(self, sequences: Sequences, offsets: Integers | None = None) -> Iterator["Step"]:
-        """begin() and finish() around a block. If that fails, its tokens are truncated away."""
-        members: dict[Sequence, int] = {}
+        """begin() and finish() around a block. If that fails, the batch is undone."""
+        members: list[Sequence] = []
         begun = False
         try:
             self._begin(sequences, offsets, members)
@@ -144,12 +173,10 @@ class Step(Handle):
                 self._undo(members)
             raise
 
-    def _undo(self, members: dict[Sequence, int]) -> None:
-        with contextlib.suppress(Error):
-            self.finish()
-        for sequence, rows in members.items():
-            with contextlib.suppress(Error):
-                sequence.truncate(max(map(sequence.length, range(len(self._layers)))) - rows)
+    def _undo(self, members: list[Sequence]) -> None:
+        """Also serves a batch that has just ended with zeros."""
+        with self._lock, contextlib.suppress(Error):
+            self._end(members, lib.kvs_step_undo, lib.KVS_NONE)
 
     def append(
         self, layer: int, k: Array, v: Array | None = None, *, context: Context | None = None
@@ -157,11 +184,18 @@ class Step(Handle):
         """Writes a layer's `[rows, kv_heads, dim]` new tokens, once for each batch."""
         require_own(self._context, context)
         layer, keys = index_of(self._layers, layer), borrow("k", k)
-        values = None if v is None else borrow("v", v)
+        self._append(layer, keys, None if v is None else borrow("v", v))
+
+    def _append(self, layer: int, keys: Tensor, values: Tensor | None) -> None:
         tensors = keys.pointer, NULL if values is None else values.pointer
         with self._lock:
             step = recorded(self)._pointer()
             check(lib.kvs_step_append(step, layer, *tensors, current_stream(self._location)))
+
+    def _append_for_attention(self, layer: int, keys: Tensor, values: Tensor | None) -> None:
+        if layer != self._repeatable:
+            self._append(layer, keys, values)
+        self._last_appended, self._repeatable = layer, None
 
     def attend(
         self,
@@ -175,6 +209,8 @@ class Step(Handle):
         rule: str = "sample",
         always_sparse: bool = False,
         return_report: ReportRequest = False,
+        positions: Array | None = None,
+        bias: Array | None = None,
         out: Array | None = None,
         context: Context | None = None,
         **options: Any,
@@ -192,7 +228,7 @@ class Step(Handle):
                 "or truncate afterwards"
             )
         layer, queries = index_of(self._layers, layer), borrow("q", q)
-        chosen = selection(budget, seed, rule, always_sparse, return_report, None, None)
+        chosen = selection(budget, seed, rule, always_sparse, return_report, positions, bias)
         rules, info, shape = Options(**options), self._layers[layer], queries.array.shape
         if len(shape) != 3:
             raise Error(f"q has shape {tuple(shape)}, but must be [rows, heads, head_dim]")
@@ -207,9 +243,14 @@ class Step(Handle):
             chosen.add_outputs(
                 queries, self.max_batch, info.kv_heads, lambda: (self.max_queries, self.max_keys)
             )
+        elif isinstance(chosen, Listed):
+            lists, terms = chosen.tensors(queries)
+            rules.pointer.positions = lists.pointer
+            rules.pointer.bias = NULL if terms is None else terms.pointer
         with self._lock:
             if k is not None or v is not None:
-                self.append(layer, k, v)
+                values = None if v is None else borrow("v", v)
+                self._append_for_attention(layer, borrow("k", k), values)
             inputs = recorded(self)._pointer(), layer, queries.pointer, rules.pointer, sparse
             check(lib.kvs_step_attend(*inputs, output.pointer, current_stream(self._location)))
         if isinstance(chosen, Sampling):

@@ -139,9 +139,9 @@ Status CheckRequests(const AttentionArgs& args) {
   for (int64_t index = 0; ranges.given() && index < std::ssize(args.requests); ++index) {
     const int64_t first = IntegerAt(ranges, index, 0);
     const int64_t end = IntegerAt(ranges, index, 1);
-    if (first >= 0 && first <= end) continue;
-    return Invalid("%s[%d] is [%d, %d); a range needs 0 <= first <= end", ranges.name, index, first,
-                   end);
+    if ((first >= 0 && first <= end) || args.requests[index].queries.count == 0) continue;
+    return OfSequence(index, Invalid("%s[%d] is [%d, %d); a range needs 0 <= first <= end",
+                                     ranges.name, index, first, end));
   }
   return args.positions.given() ? CheckPositions(args) : OkStatus();
 }
@@ -153,15 +153,15 @@ Status ReadBatch(std::span<AttentionRequest> requests, AttentionArgs& args) {
     request.index = index;
     request.divisors = batch.divisors;
     KVS_ASSIGN(request.queries, RowsOf(batch.query_offsets, index, args.queries));
-    KVS_TRY(ReadKeys(batch, args, request));
-    KVS_TRY(CheckLimits(batch, request));
+    KVS_TRY(Blame(index, ReadKeys(batch, args, request)));
+    KVS_TRY(Blame(index, CheckLimits(batch, request)));
   }
   KVS_TRY(CheckCoversQueries(batch, args.queries));
   args.requests = requests;
   KVS_TRY(CheckRequests(args));
   if (!batch.page_table.given()) return OkStatus();
   for (AttentionRequest& request : requests) {
-    KVS_TRY(CheckTable(batch, args, request));
+    KVS_TRY(Blame(request.index, CheckTable(batch, args, request)));
     if (args.sparse != nullptr) FindSealedPages(args, request);
   }
   return OkStatus();

@@ -48,7 +48,7 @@ class Compressor {
 
   Status Plan() {
     KVS_ASSIGN(const std::vector<RowRange> ranges,
-               RequestRows(args_.row_offsets, args_.lengths.width(), args_.values));
+               RequestRows(args_.step, args_.row_offsets, args_.lengths.width(), args_.values));
     for (int64_t index = 0; index < std::ssize(ranges); ++index) {
       const CompressRequest& request = requests_.emplace_back(
           CompressRequest{ranges[index], IntegerAt(args_.lengths, index),

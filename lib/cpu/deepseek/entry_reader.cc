@@ -6,8 +6,10 @@
 
 namespace kvs::cpu {
 
-StatusOr<std::vector<RowRange>> RequestRows(const Tensor& row_offsets, int64_t requests,
+StatusOr<std::vector<RowRange>> RequestRows(const std::optional<StepRows>& step,
+                                            const Tensor& row_offsets, int64_t requests,
                                             const Tensor& rows) {
+  if (step) return std::vector(step->ranges.begin(), step->ranges.end());
   if (!row_offsets.given()) return std::vector<RowRange>{{0, rows.shape[0]}};
   const auto offset = [&](int64_t at) { return IntegerAt(row_offsets, at); };
   return RowsByOffsets<std::vector<RowRange>>(row_offsets.name, requests, offset, rows);

@@ -11,7 +11,8 @@
 namespace kvs::cpu {
 
 // Each request's share of `rows`.
-StatusOr<std::vector<RowRange>> RequestRows(const Tensor& row_offsets, int64_t requests,
+StatusOr<std::vector<RowRange>> RequestRows(const std::optional<StepRows>& step,
+                                            const Tensor& row_offsets, int64_t requests,
                                             const Tensor& rows);
 
 // The entries of one request.

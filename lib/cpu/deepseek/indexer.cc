@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/blame.h"
 #include "cpu/deepseek/entries.h"
 #include "cpu/deepseek/entry_reader.h"
 #include "cpu/index/top_k.h"
@@ -131,12 +132,13 @@ class Indexer {
 
   Status Plan() {
     KVS_ASSIGN(const std::vector<RowRange> ranges,
-               RequestRows(args_.row_offsets, args_.entries.requests(), args_.queries));
+               RequestRows(args_.step, args_.row_offsets, args_.entries.requests(), args_.queries));
     int64_t longest = 0;
     for (int64_t request = 0; request < std::ssize(ranges); ++request) {
       if (ranges[request].count == 0) continue;
-      KVS_ASSIGN(const int64_t most, CheckIndexerRequest(args_, request, ranges[request]));
-      longest = std::max(longest, most);
+      const StatusOr<int64_t> most = CheckIndexerRequest(args_, request, ranges[request]);
+      KVS_TRY(Blame(request, most.status()));
+      longest = std::max(longest, *most);
     }
     k_ = args_.selects() ? std::min(args_.indices.width(), longest) : 0;
     const int64_t row_bytes = BytesFor<IndexerQuery>(shape_) + BytesFor<RunningTopK>(k_);

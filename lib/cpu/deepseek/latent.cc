@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/blame.h"
 #include "cpu/attention/merge.h"
 #include "cpu/deepseek/entries.h"
 #include "cpu/deepseek/latent_tiles.h"
@@ -96,13 +97,13 @@ class LatentAttention {
 
   Status Plan() {
     KVS_ASSIGN(const std::vector<RowRange> ranges,
-               RequestRows(args_.row_offsets, args_.requests(), args_.queries));
+               RequestRows(args_.step, args_.row_offsets, args_.requests(), args_.queries));
     int64_t most_tiles = 0;
     for (int64_t request = 0; request < std::ssize(ranges); ++request) {
       for (int64_t i = 0; i < ranges[request].count; ++i) {
-        KVS_ASSIGN(rows_.emplace_back(),
-                   CheckedLatentRow(args_, request, ranges[request].first + i));
-        const int64_t tiles = rows_.back().tiles();
+        const StatusOr<LatentRow> row = CheckedLatentRow(args_, request, ranges[request].first + i);
+        KVS_TRY(Blame(request, row.status()));
+        const int64_t tiles = rows_.emplace_back(*row).tiles();
         most_tiles = std::max(most_tiles, tiles);
         nanoseconds_ = SaturatingAdd(nanoseconds_, (2 * tiles + 1) * (heads_ + 8) * value_dim_);
       }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <optional>
 
+#include "core/blame.h"
 #include "core/tensor_axes.h"
 #include "cpu/runtime/machine.h"
 
@@ -12,8 +13,8 @@ namespace kvs::cpu {
 namespace {
 
 Status NotALogit(const Tensor& tensor, int64_t element, float value) {
-  return Invalid("%s is %g; it must be finite or minus infinity", tensor.ElementName(element),
-                 value);
+  return AtElement(element, Invalid("%s is %g; it must be finite or minus infinity",
+                                    tensor.ElementName(element), value));
 }
 
 // Joins the last axes while they are contiguous, so that vectors are long.
@@ -89,9 +90,11 @@ Status CheckMagnitudes(Machine machine, const Tensor& floats, float limit) {
   if (!bad) return OkStatus();
   const std::string element = floats.ElementName(bad->index);
   if (!std::isfinite(bad->value))
-    return Invalid("%s is %g; it must be finite", element, bad->value);
-  return Invalid("%s is %g, which is too large: its format holds magnitudes up to %g%s", element,
-                 bad->value, limit, limit == kF16Max ? " (f16's range; bf16 holds more)" : "");
+    return AtElement(bad->index, Invalid("%s is %g; it must be finite", element, bad->value));
+  return AtElement(
+      bad->index,
+      Invalid("%s is %g, which is too large: its format holds magnitudes up to %g%s", element,
+              bad->value, limit, limit == kF16Max ? " (f16's range; bf16 holds more)" : ""));
 }
 
 Status CheckLogits(Machine machine, const Tensor& logits) {
@@ -147,13 +150,16 @@ Status CheckPositions(const AttentionArgs& args) {
             LoadIndex(positions.type, entries + entry * SizeOf(positions.type));
         if (position == -1) continue;
         if (!request.Holds(args.mask, position)) {
-          return OutOfRange("%s is %d; the sequence holds positions [%d, %d), and -1 is padding",
-                            positions.ElementName(list * width + entry), position,
-                            request.first_held, request.paged_tokens);
+          return OfSequence(
+              request.index,
+              OutOfRange("%s is %d; the sequence holds positions [%d, %d), and -1 is padding",
+                         positions.ElementName(list * width + entry), position, request.first_held,
+                         request.paged_tokens));
         }
         const float bias =
             biases != nullptr ? LoadUnaligned<float>(biases + entry * sizeof(float)) : 0;
-        if (!(bias < kInfinity)) return NotALogit(args.bias, list * width + entry, bias);
+        if (!(bias < kInfinity))
+          return OfSequence(request.index, NotALogit(args.bias, list * width + entry, bias));
       }
     }
   }

@@ -46,7 +46,7 @@ Status Compress(Queue& queue, const CompressArgs& args) {
   CompressView& view = params.view;
   view = {static_cast<int>(args.ratio),
           static_cast<int>(args.values.width()),
-          {args.row_offsets, requests, rows},
+          RaggedRowsOf(args.step, args.row_offsets, requests, rows),
           args.lengths,
           args.values,
           args.gates,
@@ -61,11 +61,14 @@ Status Compress(Queue& queue, const CompressArgs& args) {
   params.bias = args.bias;
   params.closed = args.closed;
   if (args.state != nullptr) {
-    KVS_ASSIGN(params.state_chains, queue.Upload(args.state_chains));
+    KVS_ASSIGN(params.state_chains,
+               args.step ? args.state_chains.data() : queue.Upload(args.state_chains));
     params.state_base = args.state->unsealed().base;
     params.state_layout = args.state->unsealed().layout;
   }
-  KVS_TRY(queue.Launch(params, {rows / args.ratio + requests}, 0,
+  const int64_t windows = args.step ? requests * CeilDiv(args.step->max_queries, args.ratio)
+                                    : rows / args.ratio + requests;
+  KVS_TRY(queue.Launch(params, {windows}, 0,
                        4 * (params.spare_floats + args.dim) + TurnBytes(args.transform)));
   if (!args.rings.given()) return OkStatus();
   // The rings are overwritten only once every entry has read them.

@@ -52,7 +52,8 @@ struct CompressView {
 };
 
 // A block for each window that may close. Request r's begin at offsets[r] / ratio + r, which needs
-// no running sum. The launch adds shared memory for the entry, its spare floats and RoPE's angles.
+// no running sum; a step's requests have equally many. The launch adds shared memory for the entry,
+// its spare floats and RoPE's angles.
 struct CloseWindowsParams {
   static constexpr char kName[] = "close_windows";
 

@@ -21,6 +21,9 @@ struct RaggedRows {
   Tensor offsets;  // [requests + 1] integers; not given for one request.
   int64_t requests = 0;
   int64_t rows = 0;
+  // A step has these two in place of offsets; see StepRows.
+  const RowRange* ranges = nullptr;
+  const int32_t* owners = nullptr;
 };
 
 // The type that a format is multiplied in. Packed formats are exact in bf16, apart from the scale

@@ -9,7 +9,10 @@ namespace kvs::gpu {
 // The bytes, up to 16, to which each vector of the last axis is aligned.
 int VectorAlignment(const Tensor& tensor);
 
-// Uploads any chains.
+RaggedRows RaggedRowsOf(const std::optional<StepRows>& step, const Tensor& offsets,
+                        int64_t requests, int64_t rows);
+
+// Uploads any chains, unless they are a step's.
 StatusOr<EntrySource> EntrySourceOf(Queue& queue, const EntryPages& pages);
 
 // The most entries that a request can have.

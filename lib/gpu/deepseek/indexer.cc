@@ -48,14 +48,16 @@ Status LaunchIndexerScores(Queue& queue, const IndexerRun& run, Type operands, i
 }  // namespace
 
 Status ScoreEntries(Queue& queue, const IndexerArgs& args) {
-  if ((args.selects() ? args.indices : args.scores).elements() == 0) return OkStatus();
-  IndexerHeadsParams params{{},
-                            {args.row_offsets, args.entries.requests(), args.queries.shape[0]},
-                            args.queries,
-                            args.weights,
-                            args.cutoff,
-                            args.base,
-                            VectorAlignment(args.queries)};
+  const Tensor& result = args.selects() ? args.indices : args.scores;
+  if (args.queries.shape[0] == 0 || result.elements() == 0) return OkStatus();
+  IndexerHeadsParams params{
+      {},
+      RaggedRowsOf(args.step, args.row_offsets, args.entries.requests(), args.queries.shape[0]),
+      args.queries,
+      args.weights,
+      args.cutoff,
+      args.base,
+      VectorAlignment(args.queries)};
   IndexerRun& run = params.run;
   KVS_ASSIGN(run.entries, EntrySourceOf(queue, args.entries));
   run.head_tiles = static_cast<int>(CeilDiv(args.queries.shape[1], kIndexerHeads));

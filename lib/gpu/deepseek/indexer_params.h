@@ -14,7 +14,7 @@ inline constexpr int kTiledIndexerDim = 128;
 struct ScoredRow {
   int32_t live;
   int32_t base;
-  int32_t request;
+  int32_t request;  // -1 for a row that a step leaves out.
 };
 
 // Query heads for the matrix instructions. Each value is split into a 16-bit high term and a 16-bit

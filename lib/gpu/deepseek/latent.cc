@@ -52,7 +52,7 @@ Status AttendLatent(Queue& queue, const LatentArgs& args) {
   const int64_t heads = args.queries.shape[1];
   if (rows == 0) return OkStatus();
   LatentParams params;
-  params.ragged = {args.row_offsets, args.requests(), rows};
+  params.ragged = RaggedRowsOf(args.step, args.row_offsets, args.requests(), rows);
   params.queries = args.queries;
   KVS_ASSIGN(params.latents, EntrySourceOf(queue, args.latents));
   params.window = args.window;
@@ -87,7 +87,8 @@ Status AttendLatent(Queue& queue, const LatentArgs& args) {
   const int dim = static_cast<int>(args.queries.width());
   KVS_TRY(queue.Launch(params, {blocks, results.splits}, LatentVariant(operands, block_rows),
                        operands == Type::kF32 ? GeneralLatentBytes(dim, mixes_groups) : 0));
-  return results.splits > 1 ? queue.Launch(LatentMergeParams{results}, {rows * heads}) : OkStatus();
+  if (results.splits == 1) return OkStatus();
+  return queue.Launch(LatentMergeParams{results, params.ragged.owners}, {rows * heads});
 }
 
 }  // namespace kvs::gpu

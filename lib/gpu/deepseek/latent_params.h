@@ -68,6 +68,7 @@ struct LatentMergeParams {
   static constexpr char kName[] = "latent_merge";
 
   LatentResults results;
+  const int32_t* owners = nullptr;  // As in RaggedRows.
 };
 
 }  // namespace kvs::gpu

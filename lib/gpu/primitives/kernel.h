@@ -49,8 +49,9 @@ KVS_DEVICE T* Shared(int byte_offset = 0) {
   return reinterpret_cast<T*>(SharedBytes() + byte_offset);
 }
 
-KVS_DEVICE void Report(FaultWord word, Fault fault) {
-  AtomicOr(word.bits, 1U << static_cast<uint32_t>(fault));
+KVS_DEVICE void Report(FaultWord word, Fault fault, int sequence = -1) {
+  AtomicOr(&word.record->bits, 1U << static_cast<uint32_t>(fault));
+  if (sequence >= 0) AtomicMin(&word.record->sequence, static_cast<uint32_t>(sequence));
 }
 
 }  // namespace kvs::gpu

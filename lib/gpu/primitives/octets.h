@@ -68,7 +68,7 @@ KVS_DEVICE Octet RoundedTo(Type type, const Octet& octet) {
 }
 
 // Reports values that are NaN or beyond the limit, and puts 0 in their place.
-KVS_DEVICE Octet Checked(Octet octet, float limit, FaultWord faults) {
+KVS_DEVICE Octet Checked(Octet octet, float limit, FaultWord faults, int sequence = -1) {
   bool bad = false;
   KVS_UNROLL
   for (float& value : octet.values) {
@@ -76,7 +76,7 @@ KVS_DEVICE Octet Checked(Octet octet, float limit, FaultWord faults) {
     bad |= !good;
     value = good ? value : 0;
   }
-  if (bad) Report(faults, Fault::kValue);
+  if (bad) Report(faults, Fault::kValue, sequence);
   return octet;
 }
 

@@ -18,9 +18,16 @@ enum class Fault : uint32_t {
   kNotLaunched,
 };
 
-// A bit for each Fault, in device memory. kvs_context_check() reads and clears it.
+// In device memory. kvs_context_check() reads and clears it.
+struct FaultRecord {
+  static constexpr uint32_t kNoSequence = ~0U;
+
+  uint32_t bits = 0;                // One for each Fault.
+  uint32_t sequence = kNoSequence;  // The lowest index in a batch that a kernel has named.
+};
+
 struct FaultWord {
-  uint32_t* bits = nullptr;
+  FaultRecord* record = nullptr;
 };
 
 }  // namespace kvs::gpu

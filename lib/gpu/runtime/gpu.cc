@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "core/blame.h"
 #include "gpu/runtime/arena.h"
 #include "gpu/runtime/checks_params.h"
 #include "gpu/runtime/queue.h"
@@ -68,7 +69,7 @@ StatusOr<std::unique_ptr<Gpu>> Gpu::Open(Driver& driver, int32_t device_type) {
   if (!driver.properties().has_pools) {
     KVS_ASSIGN(gpu->arena_, Arena::Make(*gpu));
   }
-  const uint32_t none = 0;
+  const FaultRecord none;
   KVS_ASSIGN(gpu->faults_, gpu->CopyOf(&none, sizeof(none)));
   return gpu;
 }
@@ -129,8 +130,9 @@ Status Gpu::CopyToHost(const void* from, int64_t bytes, void* host, Stream strea
 Status Gpu::TakeFaults(Stream stream) const {
   if (driver_.IsCapturing(stream))
     return FailedPrecondition("stream is being captured, so it cannot be checked");
-  uint32_t bits = 0;
-  KVS_TRY(CopyToHost(faults_.get(), sizeof(bits), &bits, stream));
+  FaultRecord record;
+  KVS_TRY(CopyToHost(faults_.get(), sizeof(record), &record, stream));
+  const uint32_t bits = record.bits;
   if (bits == 0) return OkStatus();
   KVS_TRY(Queue(*this, stream).Launch(ClearFaultsParams{faults(), bits}, {}));
   KVS_TRY(StatusOf(driver_.Synchronize(stream), "clear the status"));
@@ -139,7 +141,11 @@ Status Gpu::TakeFaults(Stream stream) const {
     if ((bits >> fault & 1) != 0)
       absl::StrAppend(&found, found.empty() ? "" : "; ", kFaultTexts[fault]);
   }
-  return Invalid("kernels skipped bad contents of device memory: %s", found);
+  const bool named = record.sequence != FaultRecord::kNoSequence;
+  const Status error =
+      Invalid("kernels skipped bad contents of device memory: %s%s", found,
+              named ? Formatted(" (first in sequences[%d])", record.sequence) : "");
+  return named ? OfSequence(record.sequence, error) : error;
 }
 
 }  // namespace kvs::gpu

@@ -41,7 +41,7 @@ class Gpu {
   Driver& driver() const { return driver_; }
   const DeviceProperties& properties() const { return driver_.properties(); }
   const DeviceInfo& info() const { return info_; }
-  FaultWord faults() const { return {reinterpret_cast<uint32_t*>(faults_.get())}; }
+  FaultWord faults() const { return {reinterpret_cast<FaultRecord*>(faults_.get())}; }
   // For work that no caller's stream comes with.
   Stream own_stream() const { return own_stream_; }
 

@@ -104,12 +104,12 @@ class GpuBackend final : public Backend {
   }
 
   Status WritePages(const WriteArgs& args, Stream stream) override {
-    return OnPages(*args.layer, args.resident.given(), stream, {},
+    return OnPages(args.layer->pooled, args.resident.given(), stream, {},
                    [&](Queue& queue) { return gpu::WritePages(queue, args); });
   }
 
   Status ReadPages(const ReadArgs& args, Stream stream) override {
-    return OnPages(*args.layer, false, stream, {},
+    return OnPages(args.layer->pooled, false, stream, {},
                    [&](Queue& queue) { return gpu::ReadPages(queue, args); });
   }
 
@@ -119,7 +119,7 @@ class GpuBackend final : public Backend {
       return args.sparse != nullptr ? AttendSparse(queue, args) : gpu::Attend(queue, args);
     };
     if (args.plan == nullptr)
-      return OnPages(*args.layer, args.resident.given(), stream, args.scratch, attend);
+      return OnPages(args.layer->pooled, args.resident.given(), stream, args.scratch, attend);
     const std::span workspace(args.workspace.data, args.workspace.bytes);
     Queue queue(*gpu_, stream, workspace, /*may_allocate=*/false);
     return attend(queue);
@@ -177,18 +177,18 @@ class GpuBackend final : public Backend {
   }
 
   Status ScoreEntries(const IndexerArgs& args, Stream stream) override {
-    return Run(!args.entries.chains.empty(), stream, {},
-               [&](Queue& queue) { return gpu::ScoreEntries(queue, args); });
+    return OnEntries(!args.entries.chains.empty(), args.step, stream,
+                     [&](Queue& queue) { return gpu::ScoreEntries(queue, args); });
   }
 
   Status Compress(const CompressArgs& args, Stream stream) override {
-    return Run(args.state != nullptr, stream, {},
-               [&](Queue& queue) { return gpu::Compress(queue, args); });
+    return OnEntries(args.state != nullptr, args.step, stream,
+                     [&](Queue& queue) { return gpu::Compress(queue, args); });
   }
 
   Status AttendLatent(const LatentArgs& args, Stream stream) override {
-    return Run(!args.latents.chains.empty() || !args.entries.chains.empty(), stream, {},
-               [&](Queue& queue) { return gpu::AttendLatent(queue, args); });
+    return OnEntries(!args.latents.chains.empty() || !args.entries.chains.empty(), args.step,
+                     stream, [&](Queue& queue) { return gpu::AttendLatent(queue, args); });
   }
 
   Status TransformVectors(const TransformArgs& args, Stream stream) override {
@@ -218,10 +218,14 @@ class GpuBackend final : public Backend {
   Status OnPool(Stream stream, Work work) { return Run(true, stream, {}, work); }
 
   // A step, whose descriptions are `resident` on the device, orders its own stream.
-  Status OnPages(const LayerStorage& layer, bool resident, Stream stream,
-                 std::span<uint8_t> scratch, Work work) {
-    if (layer.pooled && resident) KVS_TRY(memory_.CheckUploads());
-    return Run(layer.pooled && !resident, stream, scratch, work);
+  Status OnPages(bool pooled, bool resident, Stream stream, std::span<uint8_t> scratch, Work work) {
+    if (pooled && resident) KVS_TRY(memory_.CheckUploads());
+    return Run(pooled && !resident, stream, scratch, work);
+  }
+
+  Status OnEntries(bool pooled, const std::optional<StepRows>& step, Stream stream, Work work) {
+    return OnPages(pooled, step.has_value(), stream, step ? step->scratch : std::span<uint8_t>(),
+                   work);
   }
 
   std::unique_ptr<Gpu> gpu_;

@@ -114,6 +114,23 @@ Status GpuRuntime::CopyOnDevice(const void* from, int64_t bytes, void* to, Strea
   return StatusOf(driver_.Copy(to, from, bytes, stream), "copy on the device");
 }
 
+Status GpuRuntime::Scatter(std::span<const RowCopy> copies, Stream stream) {
+  while (!copies.empty()) {
+    const int64_t count = std::min<int64_t>(std::ssize(copies), ScatterParams::kMostCopies);
+    ScatterParams params{};
+    int64_t blocks = 0;
+    for (int64_t at = 0; at < count; ++at) {
+      const RowCopy& copy = copies[at];
+      params.copies[at] = {static_cast<const uint32_t*>(copy.from), static_cast<uint32_t*>(copy.to),
+                           copy.rows * copy.row_bytes / 4, copy.row_bytes / 4, copy.to_stride / 4};
+      blocks = std::max(blocks, CeilDiv(params.copies[at].words, 4 * ScatterParams::kThreads));
+    }
+    KVS_TRY(Queue(gpu_, stream).Launch(params, {std::min(blocks, gpu_.info().processors), count}));
+    copies = copies.subspan(count);
+  }
+  return OkStatus();
+}
+
 StatusOr<Stream> GpuRuntime::CreateStream() {
   Stream stream = nullptr;
   KVS_TRY(StatusOf(driver_.CreateStream(&stream), "make a stream"));

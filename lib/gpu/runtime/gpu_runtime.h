@@ -26,6 +26,7 @@ class GpuRuntime final : public Runtime {
   Status CopyToDevice(const void* host, int64_t bytes, void* to, Stream stream) override;
   Status CopyToHost(const void* from, int64_t bytes, void* host, Stream stream) override;
   Status CopyOnDevice(const void* from, int64_t bytes, void* to, Stream stream) override;
+  Status Scatter(std::span<const RowCopy> copies, Stream stream) override;
 
   StatusOr<Stream> CreateStream() override;
   void DestroyStream(Stream stream) override { driver_.DestroyStream(stream); }

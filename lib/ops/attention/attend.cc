@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "cache/append.h"
+#include "core/blame.h"
 #include "core/tensor_axes.h"
 #include "ops/attention/call_checks.h"
 
@@ -28,20 +29,22 @@ StatusOr<Requests> MakeRequests(const AttendCall& call, int stored, const RowRan
                                 const RowRanges& new_rows) {
   const bool sparse = call.args.sparse != nullptr;
   Requests requests;
-  for (size_t index = 0; index < call.batch.size(); ++index) {
+  for (int64_t index = 0; index < std::ssize(call.batch); ++index) {
     const PageChain& chain = call.batch[index]->chains()[stored];
-    KVS_TRY(CheckGrowth(chain, new_rows[index].count));
+    KVS_TRY(Blame(index, CheckGrowth(chain, new_rows[index].count)));
     requests.push_back({queries[index], chain.table().device_data(), chain.length(),
-                        new_rows[index], chain.first_position(), static_cast<int64_t>(index),
+                        new_rows[index], chain.first_position(), index,
                         sparse ? chain.SealedPages() : RowRange(), chain.divisors().data()});
     requests.back().marks.offsets = chain.device_offsets();
     const int64_t oldest = requests.back().Wanted(call.args.mask, 0, 0).begin;
     if (!call.listed && queries[index].count > 0 && oldest < chain.first_position() &&
         !chain.reaches_past_floor()) {
-      return FailedPrecondition(
-          "the queries of sequences[%d] see position %d, but the window has freed the tokens "
-          "before %d; pass a long chunk's keys with its queries, or raise max_rollback",
-          index, oldest, chain.first_position());
+      return OfSequence(
+          index,
+          FailedPrecondition(
+              "the queries of sequences[%d] see position %d, but the window has freed the tokens "
+              "before %d; pass a long chunk's keys with its queries, or raise max_rollback",
+              index, oldest, chain.first_position()));
     }
   }
   return requests;
@@ -68,7 +71,7 @@ Status Attend(AttendCall& call, Stream stream) {
   if (call.listed) KVS_TRY(CheckLists(args));
   KVS_ASSIGN(const RowRanges queries, SplitRows("offsets", call.offsets, count, args.queries));
   KVS_ASSIGN(const RowRanges new_rows, NewRows(call));
-  KVS_TRY(CheckAttention(backend, args, {count}, stream));
+  KVS_TRY(CheckAttention(backend, args, {.count = count, .rows = queries}, stream));
   if (args.sparse != nullptr) KVS_TRY(CheckIndexed(layer, call.layer));
 
   std::optional<Append> append;
@@ -85,8 +88,9 @@ Status Attend(AttendCall& call, Stream stream) {
   // A window may drop the first tokens of a long chunk without writing them.
   const bool writes_all = append && (layer.window == 0 || call.keys.shape[0] <= layer.window);
   const auto check = [&](const Tensor& floats, float limit) {
-    return writes_all ? CheckBeforeCoding(backend, floats, limit, stream)
-                      : backend.CheckMagnitudes(floats, append ? limit : kMaxEncodable, stream);
+    return writes_all ? CheckRowsBeforeCoding(backend, floats, new_rows, limit, stream)
+                      : CheckRowMagnitudes(backend, floats, new_rows,
+                                           append ? limit : kMaxEncodable, stream);
   };
   KVS_TRY(check(call.keys, layer.key_limit));
   KVS_TRY(check(call.values, layer.value_limit));

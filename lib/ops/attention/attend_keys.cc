@@ -141,7 +141,6 @@ Status CheckListsOverPages(const KeysCall& call) {
   const AttentionArgs& args = call.args;
   if (!args.positions.given()) return MustBeNull(args.bias, "without keys.positions");
   if (!call.batch.page_table.given()) return MustBeNull(args.positions, "without a page_table");
-  if (args.sparse != nullptr) return MustBeNull(args.positions, "in a sparse call");
   if (call.plan != nullptr)
     return MustBeNull(args.positions, "in a plan's run; call kvs_attention");
   if (args.queries.rank != 3)

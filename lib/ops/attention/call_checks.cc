@@ -150,27 +150,34 @@ Status CheckOverlaps(const AttentionArgs& args, const Tensor& workspace,
 }
 
 // With four axes a mask's first is for sequences. With two or three, it has the queries' rows.
-Tensor UsedPartOfMask(Tensor mask, const BatchShape& batch) {
-  if (mask.rank < 2) return mask;
-  int64_t& size = mask.shape[mask.rank == 4 ? 0 : mask.rank - 2];
-  size = std::min(size, mask.rank == 4 ? batch.used_sequences : batch.used_rows);
-  return mask;
+Status CheckMaskTerms(Backend& backend, const Tensor& given, OwnedRows rows, Stream stream) {
+  const Tensor mask = WithoutRepeats(given);
+  const auto check = [&](const Tensor& part) { return backend.CheckLogits(part, stream); };
+  const int axis = mask.rank == 4 ? 0 : mask.rank - 2;
+  if (!rows || axis < 0 || mask.shape[axis] == 1) return check(mask);
+  if (mask.rank < 4) return CheckOwnedRows(mask, rows, check, axis);
+  absl::InlinedVector<RowRange, 16> sequences;
+  for (const RowRange& own : *rows)
+    sequences.push_back({std::ssize(sequences), std::min<int64_t>(own.count, 1)});
+  return CheckOwnedRows(mask, sequences, check);
 }
 
 Status CheckContents(Backend& backend, const AttentionArgs& args, const BatchShape& batch,
                      Stream stream) {
-  KVS_TRY(backend.CheckMagnitudes(FirstRows(args.queries, batch.used_rows), kMaxEncodable, stream));
+  KVS_TRY(CheckRowMagnitudes(backend, args.queries, batch.rows, kMaxEncodable, stream));
   if (args.slopes.given()) KVS_TRY(backend.CheckMagnitudes(args.slopes, kMaxSlope, stream));
   if (args.sinks.given()) KVS_TRY(backend.CheckLogits(args.sinks, stream));
   const Tensor& mask = args.mask_tensor.values;
   if (!mask.given() || mask.type == Type::kBool) return OkStatus();
-  return backend.CheckLogits(UsedPartOfMask(mask, batch), stream);
+  return CheckMaskTerms(backend, mask, batch.rows, stream);
 }
 
 }  // namespace
 
 Status CheckLists(const AttentionArgs& args) {
   if (args.naive) return Invalid("flags has KVS_ATTEND_NAIVE; the naive kernel takes no positions");
+  if (args.sparse != nullptr)
+    return Invalid("%s must be null in a sparse call", args.positions.name);
   const int64_t rows = args.queries.shape[0];
   KVS_TRY(CheckIndices(args.positions, {rows, kAnySize, kAnySize}, "[rows, lists, width]"));
   const int64_t lists = args.positions.shape[1];

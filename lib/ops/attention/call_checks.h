@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "ops/batch_rows.h"
 
 namespace kvs {
 
@@ -11,9 +12,7 @@ struct BatchShape {
   int64_t count;
   bool packed_keys = false;
   int64_t key_rows = kAnySize;  // Of a packed or dense tensor that holds all the keys.
-  // A step's tensors may have room for more than its batch. Only these parts' contents are checked.
-  int64_t used_sequences = kInt64Max;
-  int64_t used_rows = kInt64Max;
+  OwnedRows rows{};             // Of the queries. A step's tensors may have more.
 };
 
 // Checks `args.positions` and `args.bias` against packed queries and `args.layer`.

@@ -17,9 +17,25 @@ Status CheckRawRows(CallMemory& memory, CompressArgs& args, const TransformCall&
   if (args.bias.given())
     KVS_TRY(CheckFloats(args.bias, {args.ratio, RawWidth(args)}, "[ratio, width]"));
   KVS_ASSIGN(args.transform, CheckedTransform(memory, call, args.dim, stream));
-  for (const Tensor* floats : {&args.values, &args.gates, &args.bias})
-    KVS_TRY(CheckBeforeCoding(memory.backend(), *floats, kMaxEncodable, stream));
-  return OkStatus();
+  return CheckBeforeCoding(memory.backend(), args.bias, kMaxEncodable, stream);
+}
+
+Status CheckRawContents(Backend& backend, const CompressArgs& args, OwnedRows rows, Stream stream) {
+  KVS_TRY(CheckRowsBeforeCoding(backend, args.values, rows, kMaxEncodable, stream));
+  return CheckRowsBeforeCoding(backend, args.gates, rows, kMaxEncodable, stream);
+}
+
+// Finds a cache's stored layer, gives `args` its sizes, and then is CheckRawRows.
+StatusOr<int> CheckCompressedLayer(CallMemory& memory, const Cache& cache, int64_t layer,
+                                   CompressArgs& args, const TransformCall& call, Stream stream) {
+  KVS_ASSIGN(const int stored, EntryLayer(cache, "layer", layer));
+  const Layer& target = cache.stored_layers()[stored];
+  if (!target.has_state())
+    return Invalid("layer %d has ratio 1, so its tokens are appended, not compressed", layer);
+  args.ratio = target.ratio;
+  args.dim = target.storage.key_dim;
+  KVS_TRY(CheckRawRows(memory, args, call, stream));
+  return stored;
 }
 
 Status CheckRings(const CompressArgs& args) {
@@ -64,6 +80,7 @@ Status Compress(Backend& backend, CompressArgs args, const TransformCall& call, 
   KVS_TRY(CheckRowOffsets(args.row_offsets, args.entries.requests()));
   args.dim = args.entries.dim();
   KVS_TRY(CheckRawRows(memory, args, call, stream));
+  KVS_TRY(CheckRawContents(backend, args, std::nullopt, stream));
   KVS_TRY(CheckRings(args));
   // Codes and scales may interleave in one buffer, so they are not compared with each other.
   for (const Tensor* pages : {&args.entries.codes, &args.entries.scales}) {
@@ -78,16 +95,11 @@ Status Compress(Backend& backend, CompressArgs args, const TransformCall& call, 
 Status Compress(Batch batch, const int64_t* offsets, int64_t layer, CompressArgs args,
                 const TransformCall& call, Stream stream) {
   Cache& cache = batch[0]->cache();
-  KVS_ASSIGN(const int stored, EntryLayer(cache, "layer", layer));
-  const Layer& target = cache.stored_layers()[stored];
-  if (!target.has_state())
-    return Invalid("layer %d has ratio 1, so its tokens are appended, not compressed", layer);
-  const int state = stored + 1;
   CallMemory memory(cache.backend());
-  args.ratio = target.ratio;
-  args.dim = target.storage.key_dim;
-  KVS_TRY(CheckRawRows(memory, args, call, stream));
+  KVS_ASSIGN(const int stored, CheckCompressedLayer(memory, cache, layer, args, call, stream));
+  const int state = stored + 1;
   KVS_ASSIGN(const RowRanges rows, SplitRows("offsets", offsets, std::ssize(batch), args.values));
+  KVS_TRY(CheckRawContents(cache.backend(), args, rows, stream));
   KVS_TRY(CheckAppendable(batch, layer, state, rows));
 
   RowRanges closed;
@@ -109,13 +121,24 @@ Status Compress(Batch batch, const int64_t* offsets, int64_t layer, CompressArgs
   args.state = &cache.stored_layers()[state].storage;
   args.state_chains = memory.Chains(batch, state);
   KVS_TRY(cache.backend().Compress(args, stream));
-  KVS_TRY(CheckBeforeCoding(cache.backend(), args.closed, target.key_limit, stream));
+  KVS_TRY(CheckRowsBeforeCoding(cache.backend(), args.closed, closed,
+                                cache.stored_layers()[stored].key_limit, stream));
   KVS_TRY(Append::AcquireTogether(std::array{&to_entries, &to_state}));
   // Write the state last: it overwrites live pages, so nothing may fail after it.
   KVS_TRY(to_entries.Write(args.closed, {}, stream));
   KVS_TRY(to_state.Commit(args.values, args.gates, stream));
   to_entries.Finish();
   return OkStatus();
+}
+
+Status Compress(Step& step, int64_t layer, CompressArgs args, const TransformCall& call,
+                Stream stream) {
+  CallMemory memory(step.backend());
+  KVS_TRY(CheckCompressedLayer(memory, step.cache(), layer, args, call, stream).status());
+  KVS_TRY(CheckOwnLayer(step.cache(), layer));
+  KVS_ASSIGN(args.step, step.AdmitEntryRows(args.values, stream));
+  KVS_TRY(CheckRawContents(step.backend(), args, step.rows(), stream));
+  return step.Compress(layer, args, stream);
 }
 
 }  // namespace kvs

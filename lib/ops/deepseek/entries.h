@@ -3,7 +3,9 @@
 #pragma once
 
 #include <optional>
+
 #include "ops/deepseek/entry_sources.h"
+#include "ops/step/step.h"
 
 namespace kvs {
 
@@ -14,12 +16,15 @@ Status Compress(Backend& backend, CompressArgs args, const TransformCall& call, 
 // `args` has only the values, the gates and the bias.
 Status Compress(Batch batch, const int64_t* offsets, int64_t layer, CompressArgs args,
                 const TransformCall& call, Stream stream);
+Status Compress(Step& step, int64_t layer, CompressArgs args, const TransformCall& call,
+                Stream stream);
 
 // On a caller's pages. `selects` asks for top-k.
 Status RunIndexer(Backend& backend, IndexerArgs args, bool selects, Stream stream);
 // On a cache, which supplies the entries and the offsets, and any missing base and cutoff.
 Status RunIndexer(Batch batch, const int64_t* offsets, int64_t layer, IndexerArgs args,
                   bool selects, Stream stream);
+Status RunIndexer(Step& step, int64_t layer, IndexerArgs args, bool selects, Stream stream);
 
 struct LatentLayers {
   std::optional<int64_t> window;
@@ -31,5 +36,7 @@ struct LatentLayers {
 Status AttendLatent(Backend& backend, LatentArgs args, Stream stream);
 Status AttendLatent(Batch batch, const int64_t* offsets, const LatentLayers& layers,
                     LatentArgs args, Stream stream);
+// A step's latents have been appended.
+Status AttendLatent(Step& step, const LatentLayers& layers, LatentArgs args, Stream stream);
 
 }  // namespace kvs

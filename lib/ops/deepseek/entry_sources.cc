@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "backend/backend.h"
+#include "core/blame.h"
 
 namespace kvs {
 namespace {
@@ -58,10 +59,8 @@ StatusOr<const DeviceCodec*> CallMemory::CodecFor(const Format& format, int64_t 
 
 std::span<const EntryChain> CallMemory::Chains(Batch batch, int stored_layer) {
   std::vector<EntryChain>& chains = chains_.emplace_back();
-  for (const Sequence* sequence : batch) {
-    const PageChain& chain = sequence->chains()[stored_layer];
-    chains.push_back({chain.table().device_data(), chain.length()});
-  }
+  for (const Sequence* sequence : batch)
+    chains.push_back(EntryChainOf(sequence->chains()[stored_layer]));
   return chains;
 }
 
@@ -102,8 +101,8 @@ StatusOr<int> WholeEntryLayer(const Cache& cache, const char* name, int64_t laye
   return Invalid("%s is %d, which has a window; it must keep all its entries", name, layer);
 }
 
-EntryPages CachedEntries(CallMemory& memory, Batch batch, int stored_layer) {
-  const PageKind& kind = batch[0]->cache().stored_layers()[stored_layer].storage.unsealed();
+EntryPages CachedEntries(const Layer& layer, std::span<const EntryChain> chains) {
+  const PageKind& kind = layer.storage.unsealed();
   const int64_t record_bytes = kind.layout.keys.row_bytes;
   EntryPages pages;
   pages.codec = kind.keys;
@@ -114,19 +113,24 @@ EntryPages CachedEntries(CallMemory& memory, Batch batch, int stored_layer) {
                  {PageRef::kMaxPages, kPageTokens, record_bytes},
                  {kind.layout.bytes, record_bytes, 1}};
   pages.cached = &kind;
-  pages.chains = memory.Chains(batch, stored_layer);
+  pages.chains = chains;
   return pages;
+}
+
+EntryPages CachedEntries(CallMemory& memory, Batch batch, int stored_layer) {
+  return CachedEntries(batch[0]->cache().stored_layers()[stored_layer],
+                       memory.Chains(batch, stored_layer));
 }
 
 StatusOr<std::vector<int64_t>> FirstPositions(Batch batch, int stored_layer,
                                               std::span<const RowRange> rows) {
   std::vector<int64_t> positions;
-  for (size_t index = 0; index < batch.size(); ++index) {
+  for (int64_t index = 0; index < std::ssize(batch); ++index) {
     const int64_t tokens = batch[index]->Tokens(stored_layer);
     if (tokens < rows[index].count) {
-      return FailedPrecondition(
-          "sequences[%d] has %d rows, but the layer has %d tokens; append or compress them first",
-          index, rows[index].count, tokens);
+      return OfSequence(index, FailedPrecondition("sequences[%d] has %d rows, but the layer has %d "
+                                                  "tokens; append or compress them first",
+                                                  index, rows[index].count, tokens));
     }
     positions.push_back(tokens - rows[index].count);
   }

@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "ops/batch.h"
+#include "ops/batch_rows.h"
 
 namespace kvs {
 
@@ -38,6 +39,10 @@ Status CheckRowOffsets(const Tensor& row_offsets, int64_t requests);
 StatusOr<int> EntryLayer(const Cache& cache, const char* name, int64_t layer);
 // The same, but it refuses a windowed layer, for a call that may read any entry.
 StatusOr<int> WholeEntryLayer(const Cache& cache, const char* name, int64_t layer);
+inline EntryChain EntryChainOf(const PageChain& chain) {
+  return {chain.table().device_data(), chain.length()};
+}
+EntryPages CachedEntries(const Layer& layer, std::span<const EntryChain> chains);
 EntryPages CachedEntries(CallMemory& memory, Batch batch, int stored_layer);
 
 // The position of each sequence's first row, if its rows are those of the layer's last tokens.

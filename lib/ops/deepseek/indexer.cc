@@ -19,7 +19,6 @@ Status CheckIndexerOutputs(const IndexerArgs& args, bool selects) {
     if (!args.scores.given()) return OkStatus();
     return CheckTyped(args.scores, Type::kF32, {rows, args.indices.width()}, "[rows, k]");
   }
-  KVS_TRY(CheckIndices(args.base, {args.entries.requests()}, "[requests]"));
   KVS_TRY(CheckFloats(args.scores, {rows, kAnySize}, "[rows, columns]"));
   if (args.scores.width() % 2 == 0) return OkStatus();
   return Invalid(
@@ -28,16 +27,19 @@ Status CheckIndexerOutputs(const IndexerArgs& args, bool selects) {
       args.scores.width());
 }
 
-Status FinishIndexer(Backend& backend, const IndexerArgs& args, bool selects, Stream stream) {
+Status CheckIndexerLimits(const IndexerArgs& args, bool selects) {
   KVS_TRY(CheckIndices(args.cutoff, {args.queries.shape[0]}, "[rows]"));
-  KVS_TRY(CheckIndexerOutputs(args, selects));
+  return selects ? OkStatus() : CheckIndices(args.base, {args.entries.requests()}, "[requests]");
+}
+
+Status FinishIndexer(Backend& backend, const IndexerArgs& args, OwnedRows rows, Stream stream) {
   // Only a caller's pages can overlap the outputs.
   const EntryPages pages = args.entries.table.given() ? args.entries : EntryPages();
   KVS_TRY(CheckOutputs({&args.indices, &args.scores},
                        {&args.queries, &args.weights, &args.row_offsets, &args.base, &args.cutoff,
                         &pages.codes, &pages.scales, &pages.table}));
-  KVS_TRY(CheckBeforeCoding(backend, args.queries, kMaxEncodable, stream));
-  KVS_TRY(CheckBeforeCoding(backend, args.weights, kMaxEncodable, stream));
+  KVS_TRY(CheckRowsBeforeCoding(backend, args.queries, rows, kMaxEncodable, stream));
+  KVS_TRY(CheckRowsBeforeCoding(backend, args.weights, rows, kMaxEncodable, stream));
   return backend.ScoreEntries(args, stream);
 }
 
@@ -48,7 +50,9 @@ Status RunIndexer(Backend& backend, IndexerArgs args, bool selects, Stream strea
   KVS_TRY(CompleteEntryPages(memory, args.entries));
   KVS_TRY(CheckRowOffsets(args.row_offsets, args.entries.requests()));
   KVS_TRY(CheckIndexerQueries(args));
-  return FinishIndexer(backend, args, selects, stream);
+  KVS_TRY(CheckIndexerLimits(args, selects));
+  KVS_TRY(CheckIndexerOutputs(args, selects));
+  return FinishIndexer(backend, args, std::nullopt, stream);
 }
 
 Status RunIndexer(Batch batch, const int64_t* offsets, int64_t layer, IndexerArgs args,
@@ -72,7 +76,25 @@ Status RunIndexer(Batch batch, const int64_t* offsets, int64_t layer, IndexerArg
       KVS_ASSIGN(args.base, memory.Integers("base", first));
     }
   }
-  return FinishIndexer(cache.backend(), args, selects, stream);
+  KVS_TRY(CheckIndexerLimits(args, selects));
+  KVS_TRY(CheckIndexerOutputs(args, selects));
+  return FinishIndexer(cache.backend(), args, rows, stream);
+}
+
+Status RunIndexer(Step& step, int64_t layer, IndexerArgs args, bool selects, Stream stream) {
+  KVS_ASSIGN(const int stored, WholeEntryLayer(step.cache(), "layer", layer));
+  const EntryTables& tables = step.entry_tables();
+  const int64_t ratio = step.cache().stored_layers()[stored].ratio;
+  args.entries = tables.Pages(stored);
+  KVS_TRY(CheckIndexerQueries(args));
+  KVS_TRY(CheckIndexerOutputs(args, selects));
+  if (args.cutoff.given()) KVS_TRY(CheckIndices(args.cutoff, {args.queries.shape[0]}, "[rows]"));
+  if (args.base.given()) KVS_TRY(CheckIndices(args.base, {tables.max_batch()}, "[max_batch]"));
+  if (!args.cutoff.given()) args.cutoff = tables.Cutoffs(ratio);
+  if (!args.base.given()) args.base = tables.Bases(ratio);
+  KVS_ASSIGN(args.step, step.AdmitEntryRows(args.queries, stream));
+  KVS_TRY(step.CheckAppended(layer, stream));
+  return FinishIndexer(step.backend(), args, step.rows(), stream);
 }
 
 }  // namespace kvs

@@ -4,6 +4,7 @@
 
 #include "backend/backend.h"
 #include "cache/append.h"
+#include "core/blame.h"
 
 namespace kvs {
 namespace {
@@ -27,16 +28,13 @@ Status CheckLatentRows(Backend& backend, LatentArgs& args, int64_t dim, int64_t 
   KVS_TRY(CheckOutputs({&args.output, &args.lse},
                        {&args.queries, &args.indices, &args.sinks, &args.frequencies}));
   KVS_TRY(CheckFrequencies(backend, args.frequencies, args.output.width(), stream));
-  KVS_TRY(backend.CheckLogits(args.sinks, stream));
-  return CheckBeforeCoding(backend, args.queries, kMaxEncodable, stream);
+  return backend.CheckLogits(args.sinks, stream);
 }
 
 Status CheckLatentPages(CallMemory& memory, LatentArgs& args) {
   for (EntryPages* pages : {&args.latents, &args.entries}) {
     if (pages->codes.given()) KVS_TRY(CompleteEntryPages(memory, *pages));
   }
-  if (!args.latents.given() && !args.entries.given())
-    return Invalid("latents and entries are both null; attention needs at least one");
   KVS_TRY(CheckRange("window", args.window, 0, kMaxTokens));
   if (!args.entries.given()) {
     if (!args.indices.given() && !args.cutoff.given()) return OkStatus();
@@ -98,32 +96,35 @@ StatusOr<std::vector<int64_t>> LatentPositions(Batch batch, const StoredLatentLa
   } else {
     KVS_ASSIGN(first, FirstPositions(batch, stored.main(), rows));
   }
-  for (size_t index = 0; index < batch.size(); ++index) {
+  for (int64_t index = 0; index < std::ssize(batch); ++index) {
     const int64_t end = first[index] + rows[index].count;
     if (stored.entries && batch[index]->Tokens(*stored.entries) != end) {
-      return FailedPrecondition(
-          "the rows of sequences[%d] end at %d tokens, but entry_layer has %d; give it the same "
-          "tokens first",
-          index, end, batch[index]->Tokens(*stored.entries));
+      return OfSequence(index,
+                        FailedPrecondition("the rows of sequences[%d] end at %d tokens, but "
+                                           "entry_layer has %d; give it the same "
+                                           "tokens first",
+                                           index, end, batch[index]->Tokens(*stored.entries)));
     }
     const PageChain& chain = batch[index]->chains()[stored.main()];
     const int64_t window = chain.layer().window;
     const int64_t oldest = std::max<int64_t>(first[index] - window + 1, 0);
     if (window > 0 && rows[index].count > 0 && oldest < chain.first_position()) {
-      return FailedPrecondition(
-          "the rows of sequences[%d] see position %d, but the window has freed the tokens before "
-          "%d; pass a long chunk's latents with its queries, or raise max_rollback",
-          index, oldest, chain.first_position());
+      return OfSequence(
+          index, FailedPrecondition(
+                     "the rows of sequences[%d] see position %d, but the window has freed the "
+                     "tokens before "
+                     "%d; pass a long chunk's latents with its queries, or raise max_rollback",
+                     index, oldest, chain.first_position()));
     }
   }
   return first;
 }
 
 Status CheckNewLatents(Backend& backend, const Layer& layer, const Tensor& latents,
-                       const LatentArgs& args, Stream stream) {
+                       const LatentArgs& args, OwnedRows rows, Stream stream) {
   KVS_TRY(CheckFloats(latents, {args.queries.shape[0], layer.storage.key_dim}, "[rows, dim]"));
   KVS_TRY(CheckOutputs({&args.output, &args.lse}, {&latents}));
-  return CheckBeforeCoding(backend, latents, layer.key_limit, stream);
+  return CheckRowsBeforeCoding(backend, latents, rows, layer.key_limit, stream);
 }
 
 // Encodes new latents as the layer will store them, so that a token has one value in its own chunk
@@ -149,6 +150,7 @@ Status AttendLatent(Backend& backend, LatentArgs args, Stream stream) {
   KVS_TRY(CheckRowOffsets(args.row_offsets, args.requests()));
   const int64_t dim = (args.latents.given() ? args.latents : args.entries).dim();
   KVS_TRY(CheckLatentRows(backend, args, dim, kAnySize, stream));
+  KVS_TRY(CheckBeforeCoding(backend, args.queries, kMaxEncodable, stream));
   const int64_t rows = args.queries.shape[0];
   if (args.latents.given() || args.frequencies.given() || args.positions.given())
     KVS_TRY(CheckIndices(args.positions, {rows}, "[rows]"));
@@ -170,10 +172,11 @@ Status AttendLatent(Batch batch, const int64_t* offsets, const LatentLayers& lay
   KVS_TRY(
       CheckLatentRows(cache.backend(), args, main.storage.key_dim, main.storage.value_dim, stream));
   KVS_ASSIGN(const RowRanges rows, SplitRows("offsets", offsets, std::ssize(batch), args.queries));
+  KVS_TRY(CheckRowsBeforeCoding(cache.backend(), args.queries, rows, kMaxEncodable, stream));
   std::optional<Append> append;
   if (layers.window && layers.new_latents.given()) {
     KVS_TRY(CheckAppendable(batch, *layers.window, stored.main(), rows));
-    KVS_TRY(CheckNewLatents(cache.backend(), main, layers.new_latents, args, stream));
+    KVS_TRY(CheckNewLatents(cache.backend(), main, layers.new_latents, args, rows, stream));
     KVS_TRY(append.emplace(cache, stored.main(), batch, rows).Prepare());
   }
   KVS_ASSIGN(const std::vector<int64_t> first,
@@ -190,6 +193,27 @@ Status AttendLatent(Batch batch, const int64_t* offsets, const LatentLayers& lay
   if (append) KVS_TRY(EncodeNewLatents(memory, main, layers.new_latents, args, stream));
   KVS_TRY(cache.backend().AttendLatent(args, stream));
   return append ? append->Commit(layers.new_latents, {}, stream) : OkStatus();
+}
+
+Status AttendLatent(Step& step, const LatentLayers& layers, LatentArgs args, Stream stream) {
+  Backend& backend = step.backend();
+  const std::vector<Layer>& all = step.cache().stored_layers();
+  KVS_ASSIGN(const StoredLatentLayers stored, FindLatentLayers(step.cache(), layers, args));
+  const Layer& main = all[stored.main()];
+  KVS_TRY(CheckLatentRows(backend, args, main.storage.key_dim, main.storage.value_dim, stream));
+  KVS_ASSIGN(args.step, step.AdmitEntryRows(args.queries, stream));
+  for (const std::optional<int64_t>& layer : {layers.window, layers.entries}) {
+    if (layer) KVS_TRY(step.CheckAppended(*layer, stream));
+  }
+  KVS_TRY(CheckRowsBeforeCoding(backend, args.queries, step.rows(), kMaxEncodable, stream));
+  const EntryTables& tables = step.entry_tables();
+  args.positions = tables.Positions();
+  args.window = main.window;
+  if (stored.window) args.latents = tables.Pages(*stored.window);
+  if (stored.entries) args.entries = tables.Pages(*stored.entries);
+  if (stored.entries && !args.indices.given())
+    args.cutoff = tables.Cutoffs(all[*stored.entries].ratio);
+  return backend.AttendLatent(args, stream);
 }
 
 }  // namespace kvs

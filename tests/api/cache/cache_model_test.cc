@@ -122,12 +122,22 @@ class Simulation {
     }
   }
 
+  // The model does not change.
+  void AppendAndUndo(const Sequence& sequence, const Tokens& tokens) const {
+    kvs_sequence* handle = sequence.get();
+    const int64_t count = tokens.count();
+    if (CodeOf(kvs_batch_begin(&handle, 1, &count, 0, nullptr)) == KVS_RESOURCE_EXHAUSTED) return;
+    sequence.Append({tokens.values, tokens.keys});
+    Must(kvs_batch_undo(&handle, 1));
+  }
+
   // Appends, with or without a reservation and attention. A full budget may refuse.
   void Grow(int64_t chosen) {
     const Sequence& sequence = sequences_[chosen];
     const int64_t count = random_.Between(1, random_.Between(0, 1) == 0 ? 4 : 250);
     const Tokens tokens = GaussianTokens(layer_, count, random_);
     const bool reserve = random_.Between(0, 1) == 0;
+    if (count % 3 == 0) AppendAndUndo(sequence, tokens);
     if (kvs_error* error = reserve ? sequence.TryReserve(count) : sequence.TryAppend(tokens)) {
       // Only where all sizes share one block, as on AMD, can free bytes be of no use.
       const bool fits = sequence.ReserveCost(count) <= cache_.Usage().bytes_free;

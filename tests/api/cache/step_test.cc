@@ -49,6 +49,29 @@ TEST_F(Steps, AttendSparselyAsABatchDoes) {
   stepper.FinishAndCheck();
 }
 
+TEST_F(Steps, AttendToListedPositionsAsABatchDoes) {
+  Stepper stepper(context(), {Layer(1, 64)},
+                  {.max_batch = 3, .max_queries = 2, .max_keys = 400, .max_rows = 4});
+  Twins sealing = stepper.NewTwins(318);
+  Twins brief = stepper.NewTwins(4);
+  // A row lists sealed, unsealed and new tokens. The last row is past the batch, and is not read.
+  Tensor positions({4, 1, 4}, {70, 318, 3, -1, 319, 200, 200, 0, 4, 1, -1, 2, 9999, -7, 0, 0},
+                   Type::kInt32);
+  auto options = Sized<kvs_attend_options>();
+  options.positions = positions.get();
+  stepper.options = &options;
+  const OwnStream stream(context());
+  Must(stepper.Begin({&sealing, &brief}, {2, 1}, stream.get()));
+  const auto run = [&] { stepper.RunLayers(stream.get()); };
+  GpuUnderTest() == nullptr ? run()
+                            : Must(kvs_graph_launch(stream.Capture(run).get(), stream.get()));
+  const kvs_sparse_options sparse{sizeof(sparse), 9};
+  stepper.sparse = &sparse;
+  EXPECT_TRUE(Invalid(stepper.TryAttend(0, stream.get()), {"positions", "sparse"}));
+  stepper.sparse = nullptr;
+  stepper.FinishAndCheck(stream.get());
+}
+
 TEST_F(Steps, ReportUnusedPlacesAsDense) {
   Stepper stepper(context(), {IndexedLayer(Layer(1, 64))}, {.max_batch = 3, .max_keys = 400});
   Tensor dense(Shape{3}, Type::kBool);
@@ -243,16 +266,13 @@ TEST_F(Steps, UndoAnIncompleteBatchWhenDestroyed) {
   }
 }
 
-TEST_F(Steps, RefuseBadLimitsAndEntryLayers) {
-  kvs_layer entries = Layer(1, 64, "bf16");
-  entries.values = nullptr;
-  entries.ratio = 1;
+TEST_F(Steps, RefuseBadLimitsAndFlags) {
   const auto create = [&](const kvs_layer& layer, kvs_step_options limits) {
     limits.struct_size = sizeof(limits);
     kvs_step* step = nullptr;
     return kvs_step_create(Cache(context(), {layer}).get(), &limits, &step);
   };
-  EXPECT_TRUE(Invalid(create(entries, {.max_batch = 1, .max_keys = 1}), {"entry layers"}));
+  EXPECT_TRUE(Invalid(create(Layer(1, 8), {.max_batch = 1, .max_keys = 1, .flags = 2}), {"flags"}));
   EXPECT_TRUE(Invalid(create(Layer(1, 8), {.max_keys = 1}), {"max_batch"}));
   EXPECT_TRUE(Invalid(create(Layer(1, 8), {.max_batch = 1}), {"max_keys"}));
   EXPECT_TRUE(

@@ -126,9 +126,19 @@ class StoreSimulation {
     return Joined(ids, more);
   }
 
+  // The models do not change.
+  void FeedAndUndo(const Sequence& sequence, const Ids& ids, int64_t count) const {
+    kvs_sequence* handle = sequence.get();
+    if (CodeOf(kvs_batch_begin(&handle, 1, &count, 0, nullptr)) == KVS_RESOURCE_EXHAUSTED) return;
+    for (int64_t layer = 0; layer <= count % model_.layers(); ++layer)
+      model_.FeedLayer(sequence, Joined(ids, CountingIds(count, 7)), layer);
+    Must(kvs_batch_undo(&handle, 1));
+  }
+
   void Grow(int64_t chosen) {
     Holder& holder = holders_[chosen];
     const Ids ids = MoreIds(holder.ids);
+    if (ids.size() % 3 == 0) FeedAndUndo(sequences_[chosen], holder.ids, std::ssize(ids) % 150);
     if (const int32_t code = CodeOf(model_.TryFeed(sequences_[chosen], ids)); code != KVS_OK) {
       EXPECT_EQ(code, KVS_RESOURCE_EXHAUSTED);
       EXPECT_GT(sequences_[chosen].ReserveCost(std::ssize(ids) - std::ssize(holder.ids)),

@@ -15,7 +15,19 @@ bool Reserve(const Batch& batch, Choices& choose) {
   int64_t cost = 0;
   Succeeds(kvs_batch_reserve_cost(batch.sequences.data(), batch.count, choose.OrNull(tokens.data()),
                                   choose.OrNull(&cost)));
-  return Succeeds(kvs_batch_reserve(batch.sequences.data(), batch.count, tokens.data()));
+  switch (tokens.back() % 8) {
+    case 1:
+    case 3:
+      return Succeeds(kvs_batch_begin(batch.sequences.data(), batch.count, tokens.data(),
+                                      choose.Rarely() ? choose.Flags(1) : 0,
+                                      choose.Optional(&cost)));
+    case 5:
+      return Succeeds(kvs_batch_undo(batch.sequences.data(), batch.count));
+    case 7:
+      return Succeeds(kvs_batch_finish(batch.sequences.data(), batch.count));
+    default:
+      return Succeeds(kvs_batch_reserve(batch.sequences.data(), batch.count, tokens.data()));
+  }
 }
 
 template <class Handle, class Save>

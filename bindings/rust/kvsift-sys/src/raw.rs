@@ -19,12 +19,6 @@ pub const KVS_NONE: i64 = -1;
 /// Tokens in a page.
 pub const KVS_PAGE_TOKENS: i64 = 64;
 
-/// The version of the format that this release writes, and the newest that it reads.
-pub const KVS_FILE_VERSION: i64 = 2;
-
-/// In an int32 or int64 page table, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
-pub const KVS_SEALED_PAGE: i64 = -2147483648;
-
 /// Each run of this many positions is sampled separately, and may exceed its budget by a token.
 pub const KVS_WALK_TOKENS: i64 = 4096;
 
@@ -33,6 +27,12 @@ pub const KVS_LEAST_SHARE_TOKENS: i64 = 256;
 
 /// A sequence with more queries than this in one call is attended densely.
 pub const KVS_MAX_SPARSE_QUERIES: i64 = 16;
+
+/// The version of the format that this release writes, and the newest that it reads.
+pub const KVS_FILE_VERSION: i64 = 2;
+
+/// In an int32 or int64 page table, `KVS_SEALED_PAGE + i` stands for page i of the sealed pool.
+pub const KVS_SEALED_PAGE: i64 = -2147483648;
 
 /// The highest rank of an adapter.
 pub const KVS_MAX_RANK: i64 = 512;
@@ -257,14 +257,19 @@ pub struct kvs_attend_options {
     pub threads: i64,
     /// A kvs_precision.
     pub precision: i64,
+    /// On a cache or in a step, `[rows, lists, width]` or null: the only cached positions that each
+    /// query attends to, under the rules of kvs_batch_attend_positions(). Not for a sparse call.
+    pub positions: *const kvs_tensor,
+    /// The same shape in f32, added to the scores of `positions`; or null.
+    pub bias: *const kvs_tensor,
 }
 impl Default for kvs_attend_options {
     fn default() -> Self {
-        Self { struct_size: 112, ..unsafe { zeroed() } }
+        Self { struct_size: 128, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_attend_options>() == 112);
+    assert!(size_of::<kvs_attend_options>() == 128);
     assert!(offset_of!(kvs_attend_options, struct_size) == 0);
     assert!(offset_of!(kvs_attend_options, flags) == 8);
     assert!(offset_of!(kvs_attend_options, scale) == 16);
@@ -280,6 +285,8 @@ const _: () = {
     assert!(offset_of!(kvs_attend_options, alibi_slopes) == 88);
     assert!(offset_of!(kvs_attend_options, threads) == 96);
     assert!(offset_of!(kvs_attend_options, precision) == 104);
+    assert!(offset_of!(kvs_attend_options, positions) == 112);
+    assert!(offset_of!(kvs_attend_options, bias) == 120);
 };
 
 /// Why a call failed. The caller owns it, and any thread may read it.
@@ -345,6 +352,24 @@ extern "C" {
     /// Returns: Text that names the argument, its value and the rule; "" for null. It lives as long
     /// as the error.
     pub fn kvs_error_message(error: *const kvs_error) -> *const c_char;
+}
+
+extern "C" {
+    /// Tells which request of a batch an error is about, such as the one whose row holds a NaN. If
+    /// several are at fault, it names one. On a GPU, kvs_context_check() names the first whose keys
+    /// or values could not be stored, or whose listed positions were bad. It cannot fail.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `error`: An error, or null.
+    ///
+    /// Returns: An index into the call's `sequences`, or into those of its step; KVS_NONE for null,
+    /// or if no one sequence is the cause.
+    pub fn kvs_error_sequence(error: *const kvs_error) -> i64;
 }
 
 extern "C" {
@@ -1133,6 +1158,80 @@ extern "C" {
     ) -> *mut kvs_error;
 }
 
+/// Bits of the flags of kvs_batch_begin().
+pub type kvs_batch_flag = u64;
+/// Only say what it would cost. The sequences are then only read.
+pub const KVS_BATCH_COST_ONLY: kvs_batch_flag = 1;
+
+extern "C" {
+    /// Begins an undoable batch: kvs_batch_reserve(), after which kvs_batch_undo() can return any
+    /// of the sequences to this point. Until that or kvs_batch_finish(), each holds the pages that
+    /// its appends replace or free, so this may cost more than a plain reservation.
+    ///
+    /// Meanwhile a sequence takes at most its `tokens` in each layer, in any chunks, and also in a
+    /// kvs_step. It can be read, saved and destroyed, but refuses every other change, and every
+    /// call that would share its pages.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Changes the sequences: no other call may be using one.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch.
+    /// - `count`: Its size.
+    /// - `tokens`: For each sequence, the most tokens that it will take.
+    /// - `flags`: kvs_batch_flag bits.
+    /// - `bytes`: Written. Receives what it adds to `bytes_used`. It may be null, except for a
+    ///   cost.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_RESOURCE_EXHAUSTED, or KVS_FAILED_PRECONDITION if a
+    /// sequence is in such a batch already.
+    pub fn kvs_batch_begin(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        tokens: *const i64,
+        flags: u64,
+        bytes: *mut i64,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Keeps what the sequences were given since kvs_batch_begin(), and frees the pages that they
+    /// held for an undo. It skips a sequence that is not in an undoable batch, and needs no memory.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Changes the sequences: no other call may be using one.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: Any of the batch's sequences.
+    /// - `count`: Their number.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if one is in a step.
+    pub fn kvs_batch_finish(sequences: *const *mut kvs_sequence, count: i64) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Returns sequences to exactly where kvs_batch_begin() found them, whichever layers they have
+    /// been given since: the same pages, windows, open entries, divisors and reservation. It needs
+    /// no memory. The batch's other sequences keep their reservations, and can go on without these.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Changes the sequences: no other call may be using one.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: Any of the batch's sequences.
+    /// - `count`: Their number.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_FAILED_PRECONDITION if one is in a step, or is
+    /// not in an undoable batch.
+    pub fn kvs_batch_undo(sequences: *const *mut kvs_sequence, count: i64) -> *mut kvs_error;
+}
+
 extern "C" {
     /// Appends tokens to one layer of every sequence, or of none, and seals the pages that are due.
     /// It takes any pages that were not reserved from the budget. The stored bytes do not depend on
@@ -1764,6 +1863,401 @@ extern "C" {
     pub fn kvs_graph_destroy(graph: *mut kvs_graph);
 }
 
+/// How sparse attention chooses tokens.
+pub type kvs_sparse_rule = i32;
+/// Draw each token with a probability p that follows its estimated weight, and divide its true
+/// weight by p. The numerator and the denominator are then unbiased.
+pub const KVS_RULE_SAMPLE: kvs_sparse_rule = 0;
+/// Keep the tokens with each query's largest estimated weights, and renormalise. This is biased,
+/// since it drops the other tokens' attention.
+pub const KVS_RULE_TOP_K: kvs_sparse_rule = 1;
+
+/// Bits of kvs_sparse_options::flags.
+pub type kvs_sparse_flag = u64;
+/// Stay sparse even where dense attention would be faster.
+pub const KVS_SPARSE_ALWAYS: kvs_sparse_flag = 1;
+
+/// Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_sparse_options {
+    /// `sizeof(kvs_sparse_options)`.
+    pub struct_size: u64,
+    /// How many sealed tokens each KV head reads for a query.
+    pub budget_tokens: i64,
+    /// The budget as a fraction of each sequence's tokens, new ones included: above 0 and at most
+    /// 1. It is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
+    pub budget_share: f64,
+    /// Seeds the sampling, together with the layer, the KV head and the sequence's length.
+    pub seed: u64,
+    /// A kvs_sparse_rule.
+    pub rule: i64,
+    /// kvs_sparse_flag bits.
+    pub flags: u64,
+    /// Output: `[count]` bool, true for each sequence that was attended densely; or null.
+    pub dense: *const kvs_tensor,
+    /// Output: `[rows, q_heads]` int32, how many tokens each head read, exact ones included; or
+    /// null.
+    pub tokens_read: *const kvs_tensor,
+    /// Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
+    /// with p below 1; or null. The larger it is, the noisier the output.
+    pub sampled_share: *const kvs_tensor,
+    /// Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded
+    /// with -1; or null. It is all -1 for a dense sequence. `capacity` must be at least
+    /// `budget + ceil(tokens / KVS_WALK_TOKENS)`, or the sequence's length if that is less. For a
+    /// sequence with n queries, count the budget n times; with less room, it is attended densely.
+    pub positions: *const kvs_tensor,
+    /// Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
+    /// `positions`.
+    pub probabilities: *const kvs_tensor,
+}
+impl Default for kvs_sparse_options {
+    fn default() -> Self {
+        Self { struct_size: 88, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_sparse_options>() == 88);
+    assert!(offset_of!(kvs_sparse_options, struct_size) == 0);
+    assert!(offset_of!(kvs_sparse_options, budget_tokens) == 8);
+    assert!(offset_of!(kvs_sparse_options, budget_share) == 16);
+    assert!(offset_of!(kvs_sparse_options, seed) == 24);
+    assert!(offset_of!(kvs_sparse_options, rule) == 32);
+    assert!(offset_of!(kvs_sparse_options, flags) == 40);
+    assert!(offset_of!(kvs_sparse_options, dense) == 48);
+    assert!(offset_of!(kvs_sparse_options, tokens_read) == 56);
+    assert!(offset_of!(kvs_sparse_options, sampled_share) == 64);
+    assert!(offset_of!(kvs_sparse_options, positions) == 72);
+    assert!(offset_of!(kvs_sparse_options, probabilities) == 80);
+};
+
+extern "C" {
+    /// Estimates every sealed token's attention weight from the layer's index, samples a budget of
+    /// those tokens, and attends to them and to all unsealed and new tokens. A sequence's queries
+    /// share one sample for each KV head. A token's probability is the largest that any one query
+    /// would give it, so n queries read between 1 and n times the budget.
+    ///
+    /// A sealed page is a candidate for sampling if it is not all padding, and the causal mask,
+    /// window and chunk let every query of the sequence see all of it. Any other visible token is
+    /// attended exactly. A sequence is attended densely if the budget covers its candidates, if it
+    /// has more than KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in
+    /// kvs_sparse_options::positions, or if dense attention is faster. For one seed and instruction
+    /// set, a sequence that stays sparse gets the same bits whatever the thread count and the rest
+    /// of the batch.
+    ///
+    /// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence
+    /// in the batch might be sampled, and attends densely where a KV head has more than 8,192 query
+    /// rows.
+    ///
+    /// Ownership: Borrows its arguments, and copies what it stores.
+    ///
+    /// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+    /// Otherwise it only reads them.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch (see sequence.h).
+    /// - `count`: Its size.
+    /// - `offsets`: Each sequence's rows of `queries`.
+    /// - `layer`: A layer that has a kvs_layer::index.
+    /// - `queries`: `[rows, q_heads, key_dim]` finite floats.
+    /// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+    /// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+    /// - `options`: Options, or null. `splits` applies to dense sequences only.
+    /// - `sparse`: The budget, and what to report.
+    /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, an error of kvs_batch_attend(), KVS_INVALID_ARGUMENT for a budget that is 0,
+    /// negative or NaN, or KVS_FAILED_PRECONDITION if the layer has no index.
+    pub fn kvs_batch_attend_sparse(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        layer: i64,
+        queries: *const kvs_tensor,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        options: *const kvs_attend_options,
+        sparse: *const kvs_sparse_options,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Attends to the cached tokens that the caller lists, and to any new keys. It needs no index.
+    ///
+    /// A listed token counts once for each time that it is listed, and is seen whatever the causal
+    /// mask, a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position.
+    /// New keys are masked as in kvs_batch_attend().
+    ///
+    /// Ownership: Borrows its arguments, and copies what it stores.
+    ///
+    /// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
+    /// Otherwise it only reads them.
+    ///
+    /// Parameters:
+    ///
+    /// - `sequences`: The batch (see sequence.h).
+    /// - `count`: Its size.
+    /// - `offsets`: Each sequence's rows of `queries`.
+    /// - `layer`: Counts from 0.
+    /// - `queries`: `[rows, q_heads, key_dim]` finite floats.
+    /// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
+    /// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
+    /// - `options`: Options, or null.
+    /// - `positions`: `[rows, lists, width]` int32 or int64, in any order; -1 is padding. `lists`
+    ///   is 1, `kv_heads` or `q_heads`.
+    /// - `bias`: The same shape in f32, added to the scores after any soft cap; finite or minus
+    ///   infinity, except at padding, where it is not read. Or null.
+    /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+    /// - `stream`: The device's stream, or null.
+    ///
+    /// Returns: Null, an error of kvs_batch_attend(), or KVS_OUT_OF_RANGE for a position that the
+    /// sequence does not hold.
+    pub fn kvs_batch_attend_positions(
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        layer: i64,
+        queries: *const kvs_tensor,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        options: *const kvs_attend_options,
+        positions: *const kvs_tensor,
+        bias: *const kvs_tensor,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+/// Holds the current batch's description on the device, and the kernels' workspace.
+#[repr(C)]
+pub struct kvs_step {
+    _data: (),
+    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
+}
+
+/// Bits of kvs_step_options::flags.
+pub type kvs_step_flag = u64;
+/// Each batch is undoable until it ends, as after kvs_batch_begin(), which also tells the most that
+/// it costs. To undo one later than that, call kvs_batch_begin() instead.
+pub const KVS_STEP_UNDOABLE: kvs_step_flag = 1;
+
+/// Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct kvs_step_options {
+    /// `sizeof(kvs_step_options)`.
+    pub struct_size: u64,
+    /// The most sequences: 1 to 65,535.
+    pub max_batch: i64,
+    /// The most new tokens in a sequence: 1, the default, to 65,536.
+    pub max_queries: i64,
+    /// The most tokens in a sequence, new ones included: 1 to 2^31 - 1.
+    pub max_keys: i64,
+    /// The most new tokens in all; `max_batch * max_queries` by default.
+    pub max_rows: i64,
+    /// On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it
+    /// in stream order, which in a graph adds nodes.
+    pub workspace_bytes: i64,
+    /// kvs_step_flag bits.
+    pub flags: u64,
+}
+impl Default for kvs_step_options {
+    fn default() -> Self {
+        Self { struct_size: 56, ..unsafe { zeroed() } }
+    }
+}
+const _: () = {
+    assert!(size_of::<kvs_step_options>() == 56);
+    assert!(offset_of!(kvs_step_options, struct_size) == 0);
+    assert!(offset_of!(kvs_step_options, max_batch) == 8);
+    assert!(offset_of!(kvs_step_options, max_queries) == 16);
+    assert!(offset_of!(kvs_step_options, max_keys) == 24);
+    assert!(offset_of!(kvs_step_options, max_rows) == 32);
+    assert!(offset_of!(kvs_step_options, workspace_bytes) == 40);
+    assert!(offset_of!(kvs_step_options, flags) == 48);
+};
+
+extern "C" {
+    /// Makes a step.
+    ///
+    /// Ownership: The caller owns the new handle, which keeps the cache alive.
+    ///
+    /// Thread safety: Any threads at once.
+    ///
+    /// Parameters:
+    ///
+    /// - `cache`: A cache.
+    /// - `options`: Options.
+    /// - `step`: Written. Receives the handle; free it with kvs_step_destroy().
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
+    pub fn kvs_step_create(
+        cache: *mut kvs_cache,
+        options: *const kvs_step_options,
+        step: *mut *mut kvs_step,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Finishes any batch that has begun, and frees the step. If a layer was neither appended nor
+    /// ever captured, the batch is undone, as by kvs_step_undo(). It cannot fail.
+    ///
+    /// Ownership: Takes the handle.
+    ///
+    /// Thread safety: No other call may be using this handle, or a sequence of its batch.
+    ///
+    /// Parameters:
+    ///
+    /// - `step`: A step, or null.
+    pub fn kvs_step_destroy(step: *mut kvs_step);
+}
+
+extern "C" {
+    /// Lengthens every layer of every sequence, or of none. It takes any pages that were not
+    /// reserved from the budget. Until kvs_step_finish(), those sequences refuse every call but
+    /// kvs_sequence_extent() and kvs_sequence_destroy().
+    ///
+    /// Ownership: Keeps the sequences alive until the step finishes.
+    ///
+    /// Thread safety: Changes the step and the sequences: no other call may be using one.
+    ///
+    /// Parameters:
+    ///
+    /// - `step`: A step that has no batch.
+    /// - `sequences`: Different sequences of the step's cache.
+    /// - `count`: 0 to `max_batch`.
+    /// - `offsets`: `count + 1` offsets of each sequence's rows, in host memory; or null for one
+    ///   each.
+    /// - `stream`: The stream that the step's work will go to. It must last until the step
+    ///   finishes.
+    ///
+    /// Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
+    /// KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, a window or a
+    /// compressor's state would free tokens that the first new row needs, or a sequence's entry
+    /// layers differ in length.
+    pub fn kvs_step_begin(
+        step: *mut kvs_step,
+        sequences: *const *mut kvs_sequence,
+        count: i64,
+        offsets: *const i64,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Writes one layer's new tokens, and seals the pages that are due. Every layer that is not
+    /// shared needs this exactly once for each batch; or kvs_compress(), if its ratio is above 1.
+    ///
+    /// Ownership: Borrows its arguments, and copies what it stores.
+    ///
+    /// Thread safety: Changes the step: no other call may be using it.
+    ///
+    /// Parameters:
+    ///
+    /// - `step`: A step that has a batch, unless the stream is being captured.
+    /// - `layer`: Counts from 0; not a shared layer.
+    /// - `keys`: `[rows, kv_heads, key_dim]` floats.
+    /// - `values`: `[rows, kv_heads, value_dim]` floats; null if they are a slice of the keys.
+    /// - `stream`: The stream that began the step, or one that is being captured.
+    ///
+    /// Returns: Null, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION, or KVS_INVALID_ARGUMENT, also for
+    /// the values that kvs_batch_append() refuses. After an error it can be called again.
+    pub fn kvs_step_append(
+        step: *mut kvs_step,
+        layer: i64,
+        keys: *const kvs_tensor,
+        values: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Attends with the new tokens' queries, after kvs_step_append() on that layer or its source
+    /// layer.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Changes the step: no other call may be using it.
+    ///
+    /// Parameters:
+    ///
+    /// - `step`: A step that has a batch, unless the stream is being captured.
+    /// - `layer`: Counts from 0.
+    /// - `queries`: `[rows, q_heads, key_dim]` floats.
+    /// - `options`: Options, or null. A step keeps its tokens, so it refuses KVS_ATTEND_NO_APPEND
+    ///   and KVS_ATTEND_TREE. It takes no `kv_offsets`. Its `positions` may list the new tokens
+    ///   too.
+    /// - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
+    /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
+    /// - `stream`: The stream that began the step, or one that is being captured.
+    ///
+    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE or KVS_FAILED_PRECONDITION.
+    pub fn kvs_step_attend(
+        step: *mut kvs_step,
+        layer: i64,
+        queries: *const kvs_tensor,
+        options: *const kvs_attend_options,
+        sparse: *const kvs_sparse_options,
+        output: *const kvs_tensor,
+        stream: *mut c_void,
+    ) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Ends the batch, once all its work or its graph is queued, and frees the pages that it
+    /// replaced. It does not wait for the device.
+    ///
+    /// A layer that was not appended gets zeros for its new tokens, so that its older ones are
+    /// kept; kvs_step_undo() or a truncation takes them back. An undoable step undoes its batch
+    /// instead. If that layer was ever captured, only the device can tell that no graph was
+    /// launched, so it gets zeros in any step, and it is kvs_context_check() that reports it.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Changes the step and its sequences: no other call may be using one.
+    ///
+    /// Parameters:
+    ///
+    /// - `step`: A step that has a batch.
+    ///
+    /// Returns: Null; KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or
+    /// a layer was missed, in which case the batch has ended; or KVS_RESOURCE_EXHAUSTED, after
+    /// which it can be called again.
+    pub fn kvs_step_finish(step: *mut kvs_step) -> *mut kvs_error;
+}
+
+extern "C" {
+    /// Takes back the batch's tokens, or one sequence's.
+    ///
+    /// With KVS_NONE it ends the batch. An undoable sequence returns exactly to where it became so,
+    /// as with kvs_batch_undo(); any other is truncated, under the rules of
+    /// kvs_sequence_truncate(). This also works just after a kvs_step_finish() that gave a layer
+    /// zeros.
+    ///
+    /// With an index, the batch goes on without that sequence, which must be undoable, and is
+    /// undone when the batch ends. Its rows keep their places, and from now on are neither read nor
+    /// written, by a graph too. A call that it made fail can be made again as it was.
+    ///
+    /// Ownership: Borrows its arguments.
+    ///
+    /// Thread safety: Changes the step and its sequences: no other call may be using one.
+    ///
+    /// Parameters:
+    ///
+    /// - `step`: A step that has a batch.
+    /// - `index`: Into the `sequences` of kvs_step_begin(), as from kvs_error_sequence(); or
+    ///   KVS_NONE.
+    ///
+    /// Returns: Null; KVS_OUT_OF_RANGE; KVS_FAILED_PRECONDITION if it has no batch, its stream is
+    /// being captured, or that sequence is not undoable; or KVS_RESOURCE_EXHAUSTED, after which it
+    /// can be called again.
+    pub fn kvs_step_undo(step: *mut kvs_step, index: i64) -> *mut kvs_error;
+}
+
 /// The caller's entries. Entry e of request i is slot `e % slots` of `page_table[i, e / slots]`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -1781,19 +2275,30 @@ pub struct kvs_entry_pages {
     /// The bytes that follow the codes in each record, if they are stored in a separate tensor:
     /// `[pages, slots, bytes]` uint8, or for "fp8_scaled" `[pages, slots]` f32. Or null.
     pub scales: *const kvs_tensor,
+    /// Null; or, in place of the fields above, a step whose batch has the entries in its `layer`.
+    /// The call is then one of the step's: it can be captured, and needs no `context`. It acts as
+    /// the `kvs_batch_` call does, so it takes no `offsets` or kvs_open_windows, and
+    /// kvs_latent_keys has only its two sets of pages. The layers that it reads must have been
+    /// given the batch's tokens, latents by kvs_step_append(). A GPU's top-k may fill rows past the
+    /// batch's with -1.
+    pub step: *mut kvs_step,
+    /// With `step`, an entry layer.
+    pub layer: i64,
 }
 impl Default for kvs_entry_pages {
     fn default() -> Self {
-        Self { struct_size: 40, ..unsafe { zeroed() } }
+        Self { struct_size: 56, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_entry_pages>() == 40);
+    assert!(size_of::<kvs_entry_pages>() == 56);
     assert!(offset_of!(kvs_entry_pages, struct_size) == 0);
     assert!(offset_of!(kvs_entry_pages, pages) == 8);
     assert!(offset_of!(kvs_entry_pages, page_table) == 16);
     assert!(offset_of!(kvs_entry_pages, codec) == 24);
     assert!(offset_of!(kvs_entry_pages, scales) == 32);
+    assert!(offset_of!(kvs_entry_pages, step) == 40);
+    assert!(offset_of!(kvs_entry_pages, layer) == 48);
 };
 
 /// Bits of kvs_transform::flags.
@@ -1951,7 +2456,7 @@ extern "C" {
     /// - `offsets`: `[requests + 1]`: each request's rows.
     /// - `bias`: `[ratio, width]` finite floats, or null.
     /// - `transform`: Applied after pooling, or null.
-    /// - `open`: Updated: the ratio and the open windows.
+    /// - `open`: Updated: the ratio and the open windows. Null in a step.
     /// - `entries`: Output: where the entries go.
     /// - `stream`: The device's stream, or null.
     ///
@@ -3314,175 +3819,6 @@ extern "C" {
     ) -> *mut kvs_error;
 }
 
-/// How sparse attention chooses tokens.
-pub type kvs_sparse_rule = i32;
-/// Draw each token with a probability p that follows its estimated weight, and divide its true
-/// weight by p. The numerator and the denominator are then unbiased.
-pub const KVS_RULE_SAMPLE: kvs_sparse_rule = 0;
-/// Keep the tokens with each query's largest estimated weights, and renormalise. This is biased,
-/// since it drops the other tokens' attention.
-pub const KVS_RULE_TOP_K: kvs_sparse_rule = 1;
-
-/// Bits of kvs_sparse_options::flags.
-pub type kvs_sparse_flag = u64;
-/// Stay sparse even where dense attention would be faster.
-pub const KVS_SPARSE_ALWAYS: kvs_sparse_flag = 1;
-
-/// Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct kvs_sparse_options {
-    /// `sizeof(kvs_sparse_options)`.
-    pub struct_size: u64,
-    /// How many sealed tokens each KV head reads for a query.
-    pub budget_tokens: i64,
-    /// The budget as a fraction of each sequence's tokens, new ones included: above 0 and at most
-    /// 1. It is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
-    pub budget_share: f64,
-    /// Seeds the sampling, together with the layer, the KV head and the sequence's length.
-    pub seed: u64,
-    /// A kvs_sparse_rule.
-    pub rule: i64,
-    /// kvs_sparse_flag bits.
-    pub flags: u64,
-    /// Output: `[count]` bool, true for each sequence that was attended densely; or null.
-    pub dense: *const kvs_tensor,
-    /// Output: `[rows, q_heads]` int32, how many tokens each head read, exact ones included; or
-    /// null.
-    pub tokens_read: *const kvs_tensor,
-    /// Output: `[rows, q_heads]` f32, the share of each head's attention that rests on tokens drawn
-    /// with p below 1; or null. The larger it is, the noisier the output.
-    pub sampled_share: *const kvs_tensor,
-    /// Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded
-    /// with -1; or null. It is all -1 for a dense sequence. `capacity` must be at least
-    /// `budget + ceil(tokens / KVS_WALK_TOKENS)`, or the sequence's length if that is less. For a
-    /// sequence with n queries, count the budget n times; with less room, it is attended densely.
-    pub positions: *const kvs_tensor,
-    /// Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
-    /// `positions`.
-    pub probabilities: *const kvs_tensor,
-}
-impl Default for kvs_sparse_options {
-    fn default() -> Self {
-        Self { struct_size: 88, ..unsafe { zeroed() } }
-    }
-}
-const _: () = {
-    assert!(size_of::<kvs_sparse_options>() == 88);
-    assert!(offset_of!(kvs_sparse_options, struct_size) == 0);
-    assert!(offset_of!(kvs_sparse_options, budget_tokens) == 8);
-    assert!(offset_of!(kvs_sparse_options, budget_share) == 16);
-    assert!(offset_of!(kvs_sparse_options, seed) == 24);
-    assert!(offset_of!(kvs_sparse_options, rule) == 32);
-    assert!(offset_of!(kvs_sparse_options, flags) == 40);
-    assert!(offset_of!(kvs_sparse_options, dense) == 48);
-    assert!(offset_of!(kvs_sparse_options, tokens_read) == 56);
-    assert!(offset_of!(kvs_sparse_options, sampled_share) == 64);
-    assert!(offset_of!(kvs_sparse_options, positions) == 72);
-    assert!(offset_of!(kvs_sparse_options, probabilities) == 80);
-};
-
-extern "C" {
-    /// Estimates every sealed token's attention weight from the layer's index, samples a budget of
-    /// those tokens, and attends to them and to all unsealed and new tokens. A sequence's queries
-    /// share one sample for each KV head. A token's probability is the largest that any one query
-    /// would give it, so n queries read between 1 and n times the budget.
-    ///
-    /// A sealed page is a candidate for sampling if it is not all padding, and the causal mask,
-    /// window and chunk let every query of the sequence see all of it. Any other visible token is
-    /// attended exactly. A sequence is attended densely if the budget covers its candidates, if it
-    /// has more than KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in
-    /// kvs_sparse_options::positions, or if dense attention is faster. For one seed and instruction
-    /// set, a sequence that stays sparse gets the same bits whatever the thread count and the rest
-    /// of the batch.
-    ///
-    /// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence
-    /// in the batch might be sampled, and attends densely where a KV head has more than 8,192 query
-    /// rows.
-    ///
-    /// Ownership: Borrows its arguments, and copies what it stores.
-    ///
-    /// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
-    /// Otherwise it only reads them.
-    ///
-    /// Parameters:
-    ///
-    /// - `sequences`: The batch (see sequence.h).
-    /// - `count`: Its size.
-    /// - `offsets`: Each sequence's rows of `queries`.
-    /// - `layer`: A layer that has a kvs_layer::index.
-    /// - `queries`: `[rows, q_heads, key_dim]` finite floats.
-    /// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
-    /// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
-    /// - `options`: Options, or null. `splits` applies to dense sequences only.
-    /// - `sparse`: The budget, and what to report.
-    /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
-    /// - `stream`: The device's stream, or null.
-    ///
-    /// Returns: Null, an error of kvs_batch_attend(), KVS_INVALID_ARGUMENT for a budget that is 0,
-    /// negative or NaN, or KVS_FAILED_PRECONDITION if the layer has no index.
-    pub fn kvs_batch_attend_sparse(
-        sequences: *const *mut kvs_sequence,
-        count: i64,
-        offsets: *const i64,
-        layer: i64,
-        queries: *const kvs_tensor,
-        keys: *const kvs_tensor,
-        values: *const kvs_tensor,
-        options: *const kvs_attend_options,
-        sparse: *const kvs_sparse_options,
-        output: *const kvs_tensor,
-        stream: *mut c_void,
-    ) -> *mut kvs_error;
-}
-
-extern "C" {
-    /// Attends to the cached tokens that the caller lists, and to any new keys. It needs no index.
-    ///
-    /// A listed token counts once for each time that it is listed, and is seen whatever the causal
-    /// mask, a window or a chunk would say; padding, `mask` and ALiBi apply to it by its position.
-    /// New keys are masked as in kvs_batch_attend().
-    ///
-    /// Ownership: Borrows its arguments, and copies what it stores.
-    ///
-    /// Thread safety: Changes the sequences if it appends, and then no other call may be using one.
-    /// Otherwise it only reads them.
-    ///
-    /// Parameters:
-    ///
-    /// - `sequences`: The batch (see sequence.h).
-    /// - `count`: Its size.
-    /// - `offsets`: Each sequence's rows of `queries`.
-    /// - `layer`: Counts from 0.
-    /// - `queries`: `[rows, q_heads, key_dim]` finite floats.
-    /// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
-    /// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
-    /// - `options`: Options, or null.
-    /// - `positions`: `[rows, lists, width]` int32 or int64, in any order; -1 is padding. `lists`
-    ///   is 1, `kv_heads` or `q_heads`.
-    /// - `bias`: The same shape in f32, added to the scores after any soft cap; finite or minus
-    ///   infinity, except at padding, where it is not read. Or null.
-    /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
-    /// - `stream`: The device's stream, or null.
-    ///
-    /// Returns: Null, an error of kvs_batch_attend(), or KVS_OUT_OF_RANGE for a position that the
-    /// sequence does not hold.
-    pub fn kvs_batch_attend_positions(
-        sequences: *const *mut kvs_sequence,
-        count: i64,
-        offsets: *const i64,
-        layer: i64,
-        queries: *const kvs_tensor,
-        keys: *const kvs_tensor,
-        values: *const kvs_tensor,
-        options: *const kvs_attend_options,
-        positions: *const kvs_tensor,
-        bias: *const kvs_tensor,
-        output: *const kvs_tensor,
-        stream: *mut c_void,
-    ) -> *mut kvs_error;
-}
-
 /// The keys and values of `count` sequences, in one of three layouts. Integers are on the context's
 /// device, and are int32 or int64 unless a field names one.
 ///
@@ -4596,192 +4932,6 @@ extern "C" {
         layer_count: i64,
         model: *const c_char,
     ) -> *mut kvs_error;
-}
-
-/// Holds the current batch's description on the device, and the kernels' workspace.
-#[repr(C)]
-pub struct kvs_step {
-    _data: (),
-    _opaque: PhantomData<(*mut u8, PhantomPinned)>,
-}
-
-/// Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct kvs_step_options {
-    /// `sizeof(kvs_step_options)`.
-    pub struct_size: u64,
-    /// The most sequences: 1 to 65,535.
-    pub max_batch: i64,
-    /// The most new tokens in a sequence: 1, the default, to 65,536.
-    pub max_queries: i64,
-    /// The most tokens in a sequence, new ones included: 1 to 2^31 - 1.
-    pub max_keys: i64,
-    /// The most new tokens in all; `max_batch * max_queries` by default.
-    pub max_rows: i64,
-    /// On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it
-    /// in stream order, which in a graph adds nodes.
-    pub workspace_bytes: i64,
-}
-impl Default for kvs_step_options {
-    fn default() -> Self {
-        Self { struct_size: 48, ..unsafe { zeroed() } }
-    }
-}
-const _: () = {
-    assert!(size_of::<kvs_step_options>() == 48);
-    assert!(offset_of!(kvs_step_options, struct_size) == 0);
-    assert!(offset_of!(kvs_step_options, max_batch) == 8);
-    assert!(offset_of!(kvs_step_options, max_queries) == 16);
-    assert!(offset_of!(kvs_step_options, max_keys) == 24);
-    assert!(offset_of!(kvs_step_options, max_rows) == 32);
-    assert!(offset_of!(kvs_step_options, workspace_bytes) == 40);
-};
-
-extern "C" {
-    /// Makes a step.
-    ///
-    /// Ownership: The caller owns the new handle, which keeps the cache alive.
-    ///
-    /// Thread safety: Any threads at once.
-    ///
-    /// Parameters:
-    ///
-    /// - `cache`: A cache without entry layers.
-    /// - `options`: Options.
-    /// - `step`: Written. Receives the handle; free it with kvs_step_destroy().
-    ///
-    /// Returns: Null, KVS_INVALID_ARGUMENT or KVS_RESOURCE_EXHAUSTED.
-    pub fn kvs_step_create(
-        cache: *mut kvs_cache,
-        options: *const kvs_step_options,
-        step: *mut *mut kvs_step,
-    ) -> *mut kvs_error;
-}
-
-extern "C" {
-    /// Finishes any batch that has begun, and frees the step. If a layer was neither appended nor
-    /// ever captured, the batch's tokens are truncated away. It cannot fail.
-    ///
-    /// Ownership: Takes the handle.
-    ///
-    /// Thread safety: No other call may be using this handle, or a sequence of its batch.
-    ///
-    /// Parameters:
-    ///
-    /// - `step`: A step, or null.
-    pub fn kvs_step_destroy(step: *mut kvs_step);
-}
-
-extern "C" {
-    /// Lengthens every layer of every sequence, or of none. It takes any pages that were not
-    /// reserved from the budget. Until kvs_step_finish(), those sequences refuse every call but
-    /// kvs_sequence_extent() and kvs_sequence_destroy().
-    ///
-    /// Ownership: Keeps the sequences alive until the step finishes.
-    ///
-    /// Thread safety: Changes the step and the sequences: no other call may be using one.
-    ///
-    /// Parameters:
-    ///
-    /// - `step`: A step that has no batch.
-    /// - `sequences`: Different sequences of the step's cache.
-    /// - `count`: 0 to `max_batch`.
-    /// - `offsets`: `count + 1` offsets of each sequence's rows, in host memory; or null for one
-    ///   each.
-    /// - `stream`: The stream that the step's work will go to. It must last until the step
-    ///   finishes.
-    ///
-    /// Returns: Null; KVS_INVALID_ARGUMENT, also past a limit; KVS_RESOURCE_EXHAUSTED; or
-    /// KVS_FAILED_PRECONDITION if a batch has begun, the stream is being captured, or a window
-    /// would free tokens that the first new query sees.
-    pub fn kvs_step_begin(
-        step: *mut kvs_step,
-        sequences: *const *mut kvs_sequence,
-        count: i64,
-        offsets: *const i64,
-        stream: *mut c_void,
-    ) -> *mut kvs_error;
-}
-
-extern "C" {
-    /// Writes one layer's new tokens, and seals the pages that are due. Every layer that is not
-    /// shared needs this exactly once for each batch.
-    ///
-    /// Ownership: Borrows its arguments, and copies what it stores.
-    ///
-    /// Thread safety: Changes the step: no other call may be using it.
-    ///
-    /// Parameters:
-    ///
-    /// - `step`: A step that has a batch, unless the stream is being captured.
-    /// - `layer`: Counts from 0; not a shared layer.
-    /// - `keys`: `[rows, kv_heads, key_dim]` floats.
-    /// - `values`: `[rows, kv_heads, value_dim]` floats; null if they are a slice of the keys.
-    /// - `stream`: The stream that began the step, or one that is being captured.
-    ///
-    /// Returns: Null, KVS_OUT_OF_RANGE, KVS_FAILED_PRECONDITION, or KVS_INVALID_ARGUMENT, also for
-    /// the values that kvs_batch_append() refuses. After an error it can be called again.
-    pub fn kvs_step_append(
-        step: *mut kvs_step,
-        layer: i64,
-        keys: *const kvs_tensor,
-        values: *const kvs_tensor,
-        stream: *mut c_void,
-    ) -> *mut kvs_error;
-}
-
-extern "C" {
-    /// Attends with the new tokens' queries, after kvs_step_append() on that layer or its source
-    /// layer.
-    ///
-    /// Ownership: Borrows its arguments.
-    ///
-    /// Thread safety: Changes the step: no other call may be using it.
-    ///
-    /// Parameters:
-    ///
-    /// - `step`: A step that has a batch, unless the stream is being captured.
-    /// - `layer`: Counts from 0.
-    /// - `queries`: `[rows, q_heads, key_dim]` floats.
-    /// - `options`: Options, or null. A step keeps its tokens, so it refuses KVS_ATTEND_NO_APPEND
-    ///   and KVS_ATTEND_TREE. It takes no `kv_offsets`.
-    /// - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
-    /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
-    /// - `stream`: The stream that began the step, or one that is being captured.
-    ///
-    /// Returns: Null, KVS_INVALID_ARGUMENT, KVS_OUT_OF_RANGE or KVS_FAILED_PRECONDITION.
-    pub fn kvs_step_attend(
-        step: *mut kvs_step,
-        layer: i64,
-        queries: *const kvs_tensor,
-        options: *const kvs_attend_options,
-        sparse: *const kvs_sparse_options,
-        output: *const kvs_tensor,
-        stream: *mut c_void,
-    ) -> *mut kvs_error;
-}
-
-extern "C" {
-    /// Ends the batch, once all its work or its graph is queued, and frees the pages that it
-    /// replaced. It does not wait for the device.
-    ///
-    /// A layer that was not appended gets zeros for its new tokens, so that its older ones are
-    /// kept; truncate to undo the step. If that layer was ever captured, only the device can tell
-    /// that no graph was launched, so it is kvs_context_check() that reports it.
-    ///
-    /// Ownership: Borrows its arguments.
-    ///
-    /// Thread safety: Changes the step and its sequences: no other call may be using one.
-    ///
-    /// Parameters:
-    ///
-    /// - `step`: A step that has a batch.
-    ///
-    /// Returns: Null; KVS_FAILED_PRECONDITION if it has no batch, its stream is being captured, or
-    /// a layer got zeros, in which case the batch has ended; or KVS_RESOURCE_EXHAUSTED, after which
-    /// it can be called again.
-    pub fn kvs_step_finish(step: *mut kvs_step) -> *mut kvs_error;
 }
 
 extern "C" {

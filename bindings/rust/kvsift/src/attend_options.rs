@@ -41,6 +41,11 @@ pub struct AttendOptions<'a> {
     pub mask: Option<Tensor<'a>>,
     /// On a cache, each sequence's rows of the new keys, if they differ from the queries'.
     pub kv_offsets: Option<&'a [usize]>,
+    /// On a cache or in a step, `[rows, lists, width]` integers: the only cached positions that
+    /// each query attends to, or -1.
+    pub positions: Option<Tensor<'a>>,
+    /// The same shape in f32, added to the scores of `positions`.
+    pub bias: Option<Tensor<'a>>,
     /// Receives the natural log of each denominator: f32 in the queries' shape less its last axis.
     pub lse: Option<TensorMut<'a>>,
     /// On a cache, attend to the new keys, but do not keep them.
@@ -94,6 +99,8 @@ impl AttendOptions<'_> {
             alibi_slopes: call.tensor(&self.alibi_slopes),
             threads: int(self.threads),
             precision: self.precision as i64,
+            positions: call.tensor(&self.positions),
+            bias: call.tensor(&self.bias),
             ..Default::default()
         }))
     }

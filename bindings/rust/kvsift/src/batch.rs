@@ -1,6 +1,7 @@
 use std::marker::PhantomData;
+use std::ptr;
 
-use crate::call::{int, Call};
+use crate::call::{flag, int, Call};
 use crate::error::check;
 use crate::{sys, Code, Error, Result, Sequence, Tensor};
 
@@ -72,6 +73,19 @@ impl<'a> Batch<'a> {
         Self { offsets: Some(offsets), ..self }
     }
 
+    /// Splits off one sequence, such as the one that an [`Error::sequence`] names, so that the
+    /// others can go on without it. They need new offsets.
+    ///
+    /// # Panics
+    ///
+    /// If `index` is not below [`len`](Self::len).
+    pub fn remove(&mut self, index: usize) -> Self {
+        let mut others = self.members().to_vec();
+        let removed = others.remove(index);
+        (self.members, self.offsets) = (Members::Many(others), None);
+        Self::of(Members::One([removed]), self.is_exclusive)
+    }
+
     #[inline]
     fn members(&self) -> &[RawSequence] {
         match &self.members {
@@ -127,6 +141,47 @@ impl<'a> Batch<'a> {
         let tokens = call.counts("tokens", Some(tokens), self.len())?;
         // SAFETY: there is a count for each sequence, and they are exclusive.
         unsafe { check(sys::kvs_batch_reserve(batch.sequences, batch.count, tokens)) }
+    }
+
+    /// How many bytes [`begin`](Self::begin) would take, which may be more than are free.
+    pub fn begin_cost(&self, tokens: &[usize]) -> Result<usize> {
+        let call = Call::new();
+        let batch = self.for_reading(&call)?;
+        let tokens = call.counts("tokens", Some(tokens), self.len())?;
+        let (flags, mut bytes) = (flag(true, sys::KVS_BATCH_COST_ONLY), 0);
+        // SAFETY: there is a count for each sequence, and they are only read.
+        unsafe {
+            check(sys::kvs_batch_begin(batch.sequences, batch.count, tokens, flags, &mut bytes))
+        }?;
+        Ok(bytes as usize)
+    }
+
+    /// [`reserve`](Self::reserve), but undoable until [`finish`](Self::finish) or
+    /// [`undo`](Self::undo). See [`sys::kvs_batch_begin`].
+    pub fn begin(&mut self, tokens: &[usize]) -> Result<()> {
+        let call = Call::new();
+        let batch = self.for_changing_if(true, &call)?;
+        let tokens = call.counts("tokens", Some(tokens), self.len())?;
+        // SAFETY: there is a count for each sequence, and they are exclusive.
+        unsafe {
+            check(sys::kvs_batch_begin(batch.sequences, batch.count, tokens, 0, ptr::null_mut()))
+        }
+    }
+
+    /// Keeps what the sequences were given since [`begin`](Self::begin).
+    pub fn finish(&mut self) -> Result<()> {
+        let call = Call::new();
+        let batch = self.for_changing_if(true, &call)?;
+        // SAFETY: the sequences are exclusive.
+        unsafe { check(sys::kvs_batch_finish(batch.sequences, batch.count)) }
+    }
+
+    /// Returns the sequences to exactly where [`begin`](Self::begin) found them.
+    pub fn undo(&mut self) -> Result<()> {
+        let call = Call::new();
+        let batch = self.for_changing_if(true, &call)?;
+        // SAFETY: the sequences are exclusive.
+        unsafe { check(sys::kvs_batch_undo(batch.sequences, batch.count)) }
     }
 
     /// Appends `[rows, kv_heads, dim]` floats to a layer, and seals the pages that are due. A layer

@@ -3,7 +3,7 @@ use std::ptr;
 use crate::call::{flag, int, Call};
 use crate::error::check;
 use crate::tensor::Argument;
-use crate::{sys, Batch, Codec, Context, Result, Tensor, TensorMut};
+use crate::{sys, Batch, Codec, Context, Layers, Result, Tensor, TensorMut};
 
 /// DeepSeek's entries in the caller's pages; see [`sys::kvs_entry_pages`]. For
 /// [`Context::compress`], `T` is [`TensorMut`].
@@ -175,6 +175,32 @@ impl Batch<'_> {
                 call.tensor(&rows.gates),
                 call.tensor(&rows.bias),
                 transform.raw(&call)?,
+                call.stream()?,
+            ))
+        }
+    }
+}
+
+impl Layers<'_> {
+    /// [`Batch::compress`] in a step. A layer of ratio 4 or 128 needs it once for each batch.
+    pub fn compress(
+        &mut self,
+        layer: usize,
+        rows: CompressorRows<'_>,
+        transform: &Transform<'_>,
+    ) -> Result<()> {
+        let call = self.call()?;
+        // SAFETY: the views are borrowed, and the step is exclusive.
+        unsafe {
+            check(sys::kvs_compress(
+                ptr::null_mut(),
+                call.tensor(&rows.values),
+                call.tensor(&rows.gates),
+                ptr::null(),
+                call.tensor(&rows.bias),
+                transform.raw(&call)?,
+                ptr::null(),
+                self.entries(layer, &call),
                 call.stream()?,
             ))
         }

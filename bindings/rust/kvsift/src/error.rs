@@ -60,6 +60,7 @@ impl Code {
 pub struct Error {
     code: Code,
     message: String,
+    sequence: Option<usize>,
 }
 
 impl Error {
@@ -73,8 +74,13 @@ impl Error {
         &self.message
     }
 
+    /// The index in the batch of the request that caused it, if one did.
+    pub fn sequence(&self) -> Option<usize> {
+        self.sequence
+    }
+
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), sequence: None }
     }
 
     pub(crate) fn invalid(message: String) -> Self {
@@ -97,6 +103,7 @@ pub(crate) unsafe fn check(error: *mut sys::kvs_error) -> Result<()> {
     }
     let code = Code::from_raw(sys::kvs_error_code(error));
     let message = read_text(sys::kvs_error_message(error));
+    let sequence = usize::try_from(sys::kvs_error_sequence(error)).ok();
     sys::kvs_error_destroy(error);
-    Err(Error { code, message })
+    Err(Error { code, message, sequence })
 }

@@ -1,6 +1,8 @@
+use std::ptr;
+
 use crate::call::{flag, int, Call};
 use crate::error::check;
-use crate::{sys, Batch, Context, EntryPages, Result, Tensor, TensorMut};
+use crate::{sys, Batch, Context, EntryPages, Layers, Result, Tensor, TensorMut};
 
 /// The rows that DeepSeek's lightning indexer scores entries for; see [`sys::kvs_indexer_rows`].
 #[derive(Clone, Copy, Debug)]
@@ -126,6 +128,52 @@ impl Batch<'_> {
                 batch.offsets,
                 int(layer),
                 rows.raw(&call),
+                call.tensor(&indices),
+                call.tensor(&scores),
+                call.stream()?,
+            ))
+        }
+    }
+}
+
+impl Layers<'_> {
+    /// [`Batch::indexer_scores`] in a step, once the layer has the batch's tokens.
+    pub fn indexer_scores(
+        &mut self,
+        layer: usize,
+        rows: &IndexerRows<'_>,
+        scores: TensorMut<'_>,
+    ) -> Result<()> {
+        let call = self.call()?;
+        // SAFETY: the views are borrowed, and the step and the view written are exclusive.
+        unsafe {
+            check(sys::kvs_indexer_scores(
+                ptr::null_mut(),
+                rows.raw(&call),
+                ptr::null(),
+                self.entries(layer, &call),
+                call.tensor(&scores),
+                call.stream()?,
+            ))
+        }
+    }
+
+    /// [`Batch::indexer_top_k`] likewise.
+    pub fn indexer_top_k(
+        &mut self,
+        layer: usize,
+        rows: &IndexerRows<'_>,
+        indices: TensorMut<'_>,
+        scores: Option<TensorMut<'_>>,
+    ) -> Result<()> {
+        let call = self.call()?;
+        // SAFETY: the views are borrowed, and the step and the views written are exclusive.
+        unsafe {
+            check(sys::kvs_indexer_top_k(
+                ptr::null_mut(),
+                rows.raw(&call),
+                ptr::null(),
+                self.entries(layer, &call),
                 call.tensor(&indices),
                 call.tensor(&scores),
                 call.stream()?,

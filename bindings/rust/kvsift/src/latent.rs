@@ -2,7 +2,7 @@ use std::ptr;
 
 use crate::call::{int, Call};
 use crate::error::check;
-use crate::{sys, Batch, Context, EntryPages, Result, Tensor, TensorMut};
+use crate::{sys, Batch, Context, EntryPages, Layers, Result, Tensor, TensorMut};
 
 /// Options of DeepSeek's latent sparse attention.
 #[derive(Debug, Default)]
@@ -114,6 +114,36 @@ impl Context {
                 self.as_ptr(),
                 call.tensor(&queries),
                 call.tensor(&offsets),
+                &keys,
+                options.raw(&call),
+                call.tensor(&output),
+                call.stream()?,
+            ))
+        }
+    }
+}
+
+impl Layers<'_> {
+    /// [`Batch::attend_latent`] in a step, once both layers have the batch's tokens.
+    pub fn attend_latent(
+        &mut self,
+        layers: LatentLayers,
+        queries: Tensor<'_>,
+        options: LatentOptions<'_>,
+        output: TensorMut<'_>,
+    ) -> Result<()> {
+        let call = self.call()?;
+        let keys = sys::kvs_latent_keys {
+            latents: layers.window.map_or(ptr::null(), |layer| self.entries(layer, &call)),
+            entries: layers.entries.map_or(ptr::null(), |layer| self.entries(layer, &call)),
+            ..Default::default()
+        };
+        // SAFETY: the views are borrowed, and the step and the views written are exclusive.
+        unsafe {
+            check(sys::kvs_attention_latent(
+                ptr::null_mut(),
+                call.tensor(&queries),
+                ptr::null(),
                 &keys,
                 options.raw(&call),
                 call.tensor(&output),

@@ -1,7 +1,7 @@
-use std::mem::ManuallyDrop;
+use std::mem;
 use std::ptr;
 
-use crate::call::{int, int_or_default, Call};
+use crate::call::{flag, int, int_or_default, Call};
 use crate::error::check;
 use crate::graph::note_step;
 use crate::handle::{raw_access, Handle};
@@ -21,6 +21,8 @@ pub struct StepOptions {
     pub max_rows: usize,
     /// On a GPU, memory for partial results; 32 MiB by default.
     pub workspace_bytes: Option<usize>,
+    /// Each batch is undoable until it ends, as after [`Batch::begin`].
+    pub undoable: bool,
 }
 
 /// Splits a forward pass into the host's work and the device's, so that one [`Graph`] serves every
@@ -29,18 +31,18 @@ pub struct StepOptions {
 pub struct Step(Handle<sys::kvs_step>);
 raw_access!(Step, kvs_step);
 
-/// Finishes a batch whose work has failed or panicked, while its sequences are still borrowed.
+/// Undoes a batch whose work has failed or panicked, while its sequences are still borrowed.
 struct Unfinished(*mut sys::kvs_step);
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
         // SAFETY: the step and its sequences are exclusive.
-        drop(unsafe { check(sys::kvs_step_finish(self.0)) });
+        drop(unsafe { check(sys::kvs_step_undo(self.0, sys::KVS_NONE)) });
     }
 }
 
 impl Step {
-    /// Makes a step for a cache without entry layers.
+    /// Makes a step.
     pub fn new(cache: &Cache, options: StepOptions) -> Result<Self> {
         let raw = sys::kvs_step_options {
             max_batch: int(options.max_batch),
@@ -48,6 +50,7 @@ impl Step {
             max_keys: int(options.max_keys),
             max_rows: int(options.max_rows),
             workspace_bytes: int_or_default(options.workspace_bytes),
+            flags: flag(options.undoable, sys::KVS_STEP_UNDOABLE),
             ..Default::default()
         };
         // SAFETY: the arguments outlive the call.
@@ -67,8 +70,8 @@ impl Step {
     /// Lengthens every layer of the batch's sequences, by one token each unless it has offsets.
     /// `work` then appends and attends to each layer, or launches a graph that does.
     ///
-    /// If `work` fails, the new tokens stay, and mean nothing in the layers that it did not reach.
-    /// Truncate to undo them.
+    /// If `work` fails or misses a layer, the batch is undone: exactly if it is undoable, and
+    /// otherwise by truncating.
     pub fn run<R>(
         &mut self,
         batch: &mut Batch<'_>,
@@ -84,7 +87,8 @@ impl Step {
         let unfinished = Unfinished(step);
         let result = work(Layers { step: &self.0, stream: Some(stream) })?;
         // SAFETY: likewise.
-        unsafe { check(sys::kvs_step_finish(ManuallyDrop::new(unfinished).0)) }?;
+        unsafe { check(sys::kvs_step_finish(step)) }?;
+        mem::forget(unfinished);
         Ok(result)
     }
 }
@@ -97,11 +101,24 @@ pub struct Layers<'a> {
 }
 
 impl Layers<'_> {
-    fn call(&self) -> Result<Call> {
+    pub(crate) fn call(&self) -> Result<Call> {
         note_step(self.step)?;
         let call = Call::new();
         self.stream.inspect(|stream| call.note_stream(stream));
         Ok(call)
+    }
+
+    pub(crate) fn entries(&self, layer: usize, call: &Call) -> *const sys::kvs_entry_pages {
+        let (step, layer) = (self.step.raw(), int(layer));
+        call.put(sys::kvs_entry_pages { step, layer, ..Default::default() })
+    }
+
+    /// Goes on without one sequence of an undoable batch, such as the one that an
+    /// [`Error::sequence`] names. It is undone when the batch ends. Its rows keep their places, so
+    /// a call that it made fail can be made again.
+    pub fn undo(&mut self, index: usize) -> Result<()> {
+        // SAFETY: the step is exclusive, and so are the sequences of any batch.
+        unsafe { check(sys::kvs_step_undo(self.step.raw(), int(index))) }
     }
 
     /// Writes one layer's `[rows, kv_heads, dim]` new tokens, once for each batch.

@@ -222,7 +222,8 @@ KVS_DEVICE int ListedPosition(const AttentionCall& call, const Job& job, int ent
   const bool held = job.request.Holds(call.options.mask, position);
   const float natural = job.biases != nullptr ? job.biases[entry] : 0;
   if (!held || !(natural < kInfinity))
-    Report(call.options.faults, held ? Fault::kValue : Fault::kPosition);
+    Report(call.options.faults, held ? Fault::kValue : Fault::kPosition,
+           static_cast<int>(job.request.index));
   if (!held || !IsFinite(natural)) return -1;
   bias = fminf(fmaxf(natural * kLog2E, -kF32Max), kF32Max);
   return static_cast<int>(position);

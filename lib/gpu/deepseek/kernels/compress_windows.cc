@@ -168,8 +168,10 @@ struct CloseWindowsKernel : KernelOf<CloseWindowsParams, kCompressThreads> {
   static KVS_DEVICE void Run(const Params& params) {
     const CompressView& view = params.view;
     Memory& memory = *Shared<Memory>();
+    const bool in_step = view.ragged.ranges != nullptr;
+    const int each = in_step ? GridX() / static_cast<int>(view.ragged.requests) : 1;
     const auto first_block = [&](int64_t index) {
-      return FirstRowOf(view.ragged, index) / view.ratio + index;
+      return in_step ? index * each : FirstRowOf(view.ragged, index) / view.ratio + index;
     };
     const auto index = static_cast<int>(LastRequestThat(
         view.ragged, [&](int64_t other) { return first_block(other) <= BlockX(); }));

@@ -30,6 +30,7 @@ KVS_DEVICE int64_t FirstRowOf(const RaggedRows& ragged, int64_t request) {
 
 // None if its offsets are out of order or out of range.
 KVS_DEVICE RowRange RowsOfRequest(const RaggedRows& ragged, int64_t request) {
+  if (ragged.ranges != nullptr) return ragged.ranges[request];
   const int64_t first = FirstRowOf(ragged, request);
   const int64_t end = FirstRowOf(ragged, request + 1);
   if (first < 0 || end < first || end > ragged.rows) return {};
@@ -47,8 +48,14 @@ KVS_DEVICE int64_t LastRequestThat(const RaggedRows& ragged, Begun begun) {
   return low;
 }
 
+// Whether a step's batch leaves the row out. `owners` is null outside a step.
+KVS_DEVICE bool IsUnusedRow(const int32_t* owners, int64_t row) {
+  return owners != nullptr && owners[row] == 0;
+}
+
 // The request that owns a row, or -1. Decode has one row for each request, and needs no search.
 KVS_DEVICE int RequestOfRow(const RaggedRows& ragged, int64_t row) {
+  if (ragged.owners != nullptr) return ragged.owners[row] - 1;
   const auto holds = [&](int64_t request) {
     if (request >= ragged.requests) return false;
     const RowRange rows = RowsOfRequest(ragged, request);
@@ -62,6 +69,7 @@ KVS_DEVICE int RequestOfRow(const RaggedRows& ragged, int64_t row) {
 
 // For the threads of one block.
 KVS_DEVICE void ReportBadOffsets(const RaggedRows& ragged, int threads, FaultWord faults) {
+  if (ragged.ranges != nullptr) return;
   KVS_NO_UNROLL
   for (int64_t i = ThreadIndex(); i <= ragged.requests; i += threads) {
     const int64_t offset = FirstRowOf(ragged, i);

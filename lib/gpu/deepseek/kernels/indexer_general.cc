@@ -12,6 +12,7 @@ KVS_DEVICE float* FloatHeadTile(const IndexerRun& run, int row, int tile) {
 // FibQuant is scored where it is stored, so its queries are rotated.
 struct FloatHeadsKernel : KernelOf<IndexerHeadsParams, IndexerHeadsParams::kThreads> {
   static KVS_DEVICE void Run(const Params& params) {
+    if (SkipsRow(params)) return;
     DescribeScoredRow(params);
     if (WarpIndex() >= Params::kRotators) return;
     const CodecView& codec = params.run.entries.codec;

@@ -17,7 +17,7 @@ KVS_DEVICE ScoredRow CheckedScoredRow(const IndexerHeadsParams& params, int64_t 
   const int64_t live = std::max(base, cutoff);
   if (base >= 0 && cutoff >= 0 && live <= capacity && base <= half && live - base <= half)
     return {static_cast<int32_t>(live), static_cast<int32_t>(base), request};
-  Report(run.faults, Fault::kPosition);
+  Report(run.faults, Fault::kPosition, request);
   return {};
 }
 
@@ -27,6 +27,13 @@ KVS_DEVICE void DescribeScoredRow(const IndexerHeadsParams& params) {
   const int64_t row = params.run.first_row + BlockX();
   if (ThreadIndex() == 0) params.run.scored[BlockX()] = CheckedScoredRow(params, row);
   if (row == 0) ReportBadOffsets(params.ragged, IndexerHeadsParams::kThreads, params.run.faults);
+}
+
+// Likewise, and first. True if a step's batch leaves the block's row out.
+KVS_DEVICE bool SkipsRow(const IndexerHeadsParams& params) {
+  if (!IsUnusedRow(params.ragged.owners, params.run.first_row + BlockX())) return false;
+  if (BlockY() + ThreadIndex() == 0) params.run.scored[BlockX()] = {0, 0, -1};
+  return true;
 }
 
 // Twice the ReLU, in one instruction that also keeps a NaN.
@@ -49,6 +56,7 @@ KVS_DEVICE void WriteEntryScore(const IndexerRun& run, int row, ScoredRow scored
 KVS_DEVICE void ZeroDeadColumns(const IndexerRun& run, int row) {
   if (run.selects) return;
   const ScoredRow scored = run.scored[row];
+  if (scored.request < 0) return;
   const int64_t half = run.scores.shape[1] / 2;
   KVS_NO_UNROLL
   for (int64_t column = int64_t{BlockX()} * kIndexerEntries + ThreadIndex(); column < half;

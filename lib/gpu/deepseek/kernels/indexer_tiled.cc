@@ -30,6 +30,7 @@ struct TiledHeadsKernel
   static_assert(IndexerHeadsParams::kThreads == kIndexerHeads * kHeadPieces);
 
   static KVS_DEVICE void Run(const IndexerHeadsParams& params) {
+    if (SkipsRow(params)) return;
     const int place = ThreadIndex() / kHeadPieces;
     const int piece = ThreadIndex() % kHeadPieces;
     const int64_t row = params.run.first_row + BlockX();

@@ -39,6 +39,7 @@ struct GeneralLatentKernel : KernelOf<LatentParams, kLatentThreads> {
 
   static KVS_DEVICE void Run(const Params& params) {
     const int row = BlockX() / params.head_blocks;
+    if (IsUnusedRow(params.ragged.owners, row)) return;
     const int team = ThreadIndex() / kLatentTeam;
     const int head = BlockX() % params.head_blocks * kTeams + team;
     const bool real = head < params.queries.shape[1];

@@ -41,6 +41,7 @@ struct LatentMergeKernel : KernelOf<LatentMergeParams, kMostLatentSplits> {
     Memory& memory = *Shared<Memory>();
     const int heads = static_cast<int>(results.output.shape[1]);
     const int row = BlockX() / heads;
+    if (IsUnusedRow(params.owners, row)) return;
     const int64_t first = int64_t{BlockX()} * results.splits;
     const LatentState own =
         ThreadIndex() < results.splits ? results.states[first + ThreadIndex()] : LatentState();

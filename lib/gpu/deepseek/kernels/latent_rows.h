@@ -47,7 +47,7 @@ class LatentTiles {
     if (entry < 0 || entry >= EntryCapacity(source, request_)) {
       if (in_window)
         return RecordRow(source.codec, params_.new_records.At(row_ - (window_ - 1 - place)));
-      if (entry != -1) Report(faults(), Fault::kPosition);
+      if (entry != -1) Report(faults(), Fault::kPosition, request_);
       return {};
     }
     const StoredRow stored = LocateEntry(source, request_, entry);

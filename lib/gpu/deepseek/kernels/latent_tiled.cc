@@ -327,6 +327,7 @@ struct TiledLatentKernel : KernelOf<LatentParams, kLatentThreads, LatentVariant(
   static constexpr int kSharedBytes = sizeof(LatentMemory);
 
   static KVS_DEVICE void Run(const LatentParams& params) {
+    if (IsUnusedRow(params.ragged.owners, BlockX() / params.head_blocks)) return;
     LatentBlock<kType, kRows> block(params);
     block.LoadQueries();
     const LatentTiles tiles(params, block.row());

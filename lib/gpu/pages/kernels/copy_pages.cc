@@ -12,15 +12,7 @@ struct UnsealedWriteKernel : PageWriterKernel<PageWriter::kUnsealed> {
       for (int side = 0; side < (params.values.given() ? 2 : 1); ++side)
         Reopen(params, write, static_cast<PageSide>(side));
     });
-    if (params.resident.given() && BlockX() + BlockY() + ThreadIndex() == 0) Account(params);
-  }
-
-  // This is the last kernel of a write.
-  static KVS_DEVICE void Account(const Params& params) {
-    const ResidentWrites& lists = params.resident;
-    if (lists.late_layers == 0) *lists.written = 1;
-    for (int64_t layer = 0; layer < lists.late_layers; ++layer)
-      if (lists.written[layer] == 0) Report(params.faults, Fault::kNotLaunched);
+    NoteWritten(params);
   }
 
   static KVS_DEVICE void Put(const LayerView& layer, const PageWrite& write, PageSide side,
@@ -81,13 +73,14 @@ struct EntryWriteKernel : PageWriterKernel<PageWriter::kEntries> {
       for (int batch = BlockY() * teams; batch < write.added; batch += GridY() * teams) {
         const bool busy = batch + room.index < write.added;
         const int slot = write.kept + batch + room.index;
-        room.LoadChecked(params.keys.type,
-                         busy ? AddedRow(params, write, PageSide::kKeys, 0, slot) : nullptr,
-                         kind.keys.dim, LargestInPage(kind.keys.encoding), params.faults);
+        room.LoadChecked(
+            params.keys.type, busy ? AddedRow(params, write, PageSide::kKeys, 0, slot) : nullptr,
+            kind.keys.dim, LargestInPage(kind.keys.encoding), params.faults, write.sequence);
         EncodeVector(kind.keys, kEntryRule, room.values, room.spare,
                      busy ? PageRow(kind, PageSide::kKeys, page, slot) : StoredRow(), room.team);
       }
     });
+    NoteWritten(params);
   }
 
   static KVS_DEVICE void CopyBytes(const uint8_t* from, uint8_t* to, int bytes) {

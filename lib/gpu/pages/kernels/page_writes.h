@@ -44,7 +44,7 @@ KVS_DEVICE Octet TokenOctet(const PageInputs& params, const PageWrite& write, Pa
   if (row == nullptr) return {};
   const Type type = params.InputOf(side).type;
   const float limit = LargestInPage(unsealed.encoding);
-  const Octet given = Checked(ReadOctet(type, row, first), limit, params.faults);
+  const Octet given = Checked(ReadOctet(type, row, first), limit, params.faults, write.sequence);
   if (write.offset == 0 || side == PageSide::kValues) return given;
   const auto read = [&](int64_t channel) {
     const float value = ReadFloat(type, row, static_cast<int>(channel));
@@ -53,6 +53,15 @@ KVS_DEVICE Octet TokenOctet(const PageInputs& params, const PageWrite& write, Pa
   return OctetOf(first, [&](int channel) {
     return ClampedTo(unsealed.type(), TurnedBy(layer.rope, -write.offset, channel, read));
   });
+}
+
+// For the last kernel of a write.
+KVS_DEVICE void NoteWritten(const WritePagesParams& params) {
+  const ResidentWrites& lists = params.resident;
+  if (!lists.given() || BlockX() + BlockY() + ThreadIndex() != 0) return;
+  if (lists.late_layers == 0) *lists.written = 1;
+  for (int64_t layer = 0; layer < lists.late_layers; ++layer)
+    if (lists.written[layer] == 0) Report(params.faults, Fault::kNotLaunched);
 }
 
 // The same, as an unsealed page would hold it, so that no byte depends on the chunking.

@@ -22,11 +22,11 @@ struct TeamScratch {
 
   // Null gives zeros.
   KVS_DEVICE void LoadChecked(Type type, const uint8_t* vector, int dim, float limit,
-                              FaultWord faults) const {
+                              FaultWord faults, int sequence = -1) const {
     ForEachOctet(dim, [&](int first) {
       Octet octet{};
       if (vector != nullptr)
-        octet = Checked(ReadOctet(type, vector, first, dim - first), limit, faults);
+        octet = Checked(ReadOctet(type, vector, first, dim - first), limit, faults, sequence);
       Write(octet, values + first);
     });
   }

@@ -30,8 +30,10 @@ struct CheckFloatsKernel : KernelOf<CheckFloatsParams, CheckFloatsParams::kThrea
 
 struct ClearFaultsKernel : KernelOf<ClearFaultsParams, 64> {
   static KVS_DEVICE void Run(const Params& params) {
-    uint32_t* const bits = params.faults.bits;
-    if (ThreadIndex() == 0) AtomicOr(bits, AtomicMin(bits, 0) & ~params.read);
+    if (ThreadIndex() != 0) return;
+    FaultRecord* const record = params.faults.record;
+    AtomicOr(&record->sequence, FaultRecord::kNoSequence);
+    AtomicOr(&record->bits, AtomicMin(&record->bits, 0) & ~params.read);
   }
 };
 

@@ -150,3 +150,31 @@ fn a_shift_turns_the_keys_that_it_moves() -> Result<()> {
     assert!(sequence.shift(64, 200).unwrap_err().to_string().contains("past the end"));
     Ok(())
 }
+
+#[test]
+fn a_batch_is_undone_or_goes_on_without_the_request_that_failed() -> Result<()> {
+    let cache = cache_of(&context(), &[indexed_layer()]);
+    let (mut good, mut bad) = (filled(&cache, 191), filled(&cache, 191));
+    let (before, used) = (answer(&bad), cache.usage()?.bytes_used);
+    let (rows, mut spoilt) = (noise(4, &[2, 1, DIM]), noise(4, &[2, 1, DIM]));
+    spoilt.data[DIM] = f32::NAN;
+    let mut batch = Batch::new([&mut good, &mut bad]).with_offsets(&[0, 1, 2]);
+    let cost = batch.begin_cost(&[2, 2])?;
+    batch.begin(&[2, 2])?;
+    assert_eq!(cache.usage()?.bytes_used, used + cost);
+    batch.append(0, rows.view(), Some(rows.view()))?;
+    let failure = batch.append(0, spoilt.view(), Some(rows.view())).unwrap_err();
+    batch.remove(failure.sequence().unwrap()).undo()?;
+    batch.finish()?;
+    assert_eq!((good.length(0)?, bad.length(0)?, answer(&bad)), (192, 191, before));
+
+    let limits = StepOptions { max_batch: 2, max_keys: 200, undoable: true, ..Default::default() };
+    let (stream, mut batch) = (Stream::new(&context())?, Batch::new([&mut good, &mut bad]));
+    Step::new(&cache, limits)?.run(&mut batch, &stream, |mut layers| {
+        let failure = layers.append(0, spoilt.view(), Some(rows.view())).unwrap_err();
+        layers.undo(failure.sequence().unwrap())?;
+        layers.append(0, spoilt.view(), Some(rows.view()))
+    })?;
+    assert_eq!((good.length(0)?, bad.length(0)?), (193, 191));
+    Ok(())
+}

@@ -71,3 +71,30 @@ fn a_cache_and_the_caller_s_pages_agree() -> Result<()> {
     assert_near(&own.data, &cached.data, 1e-5);
     Ok(())
 }
+
+#[test]
+fn a_step_gives_what_a_batch_gives() -> Result<()> {
+    let layer = |ratio| Layer { ratio, keys: Some("f32"), ..Layer::new(1, DIM) };
+    let cache = cache_of(&context(), &[layer(1), layer(4)]);
+    let (raw, q, weights) = (noise(1, &[9, 2 * DIM]), noise(2, &[9, 1, DIM]), noise(3, &[9, 1]));
+    let tokens = CompressorRows { values: raw.view(), gates: raw.view(), bias: None };
+    let rows = IndexerRows::new(q.view(), weights.view());
+    let both = LatentLayers { window: Some(0), entries: Some(1) };
+    let outputs = || (floats(&[9, 4]), zeros::<i32>(&[9, 2]), floats(&[9, 1, DIM]));
+    let (mut stepped, mut plain, mut sequence) = (outputs(), outputs(), cache.sequence()?);
+    let limits = StepOptions { max_batch: 1, max_queries: 9, max_keys: 9, ..Default::default() };
+    let mut batch = sequence.batch().with_offsets(&[0, 9]);
+    Step::new(&cache, limits)?.run(&mut batch, &Stream::new(&context())?, |mut layers| {
+        layers.append(0, q.view(), None)?;
+        layers.compress(1, tokens, &Transform::default())?;
+        layers.indexer_scores(1, &rows, stepped.0.out())?;
+        layers.indexer_top_k(1, &rows, stepped.1.out(), None)?;
+        layers.attend_latent(both, q.view(), Default::default(), stepped.2.out())
+    })?;
+    batch.indexer_scores(1, &rows, plain.0.out())?;
+    batch.indexer_top_k(1, &rows, plain.1.out(), None)?;
+    batch.attend_latent(both, q.view(), None, Default::default(), plain.2.out())?;
+    assert_eq!((stepped.0.data, stepped.1.data), (plain.0.data, plain.1.data));
+    assert_eq!(stepped.2.data, plain.2.data);
+    Ok(())
+}

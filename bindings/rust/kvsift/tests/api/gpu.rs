@@ -83,12 +83,13 @@ fn steps_on(context: &Context, replays: bool) -> Result<()> {
     }
     let panics = || step.run(&mut short.batch(), &stream, |_| -> Result<()> { panic!("a layer") });
     assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
-    short.truncate(2)?;
+    assert_eq!(short.length(0)?, 2);
     if replays {
         assert_fails(stream.check(), Code::InvalidArgument, "not launched");
     } else {
         let nothing = step.run(&mut short.batch(), &stream, |_| Ok(()));
         assert_fails(nothing, Code::FailedPrecondition, "zeros");
+        assert_eq!(short.length(0)?, 2);
     }
     stream.check()
 }
