@@ -138,6 +138,7 @@ def test_the_wheel_is_small_and_typed():
     assert built("*.whl").stat().st_size < 10e6
     names = zipfile.ZipFile(built("*.whl")).namelist()
     assert {"kvsift/py.typed", "kvsift/distributed/__init__.py"} <= set(names)
+    assert {"kvsift/tune/data/text.txt", "kvsift/tune/data/README.md"} <= set(names)
     plugin_sources = {"bindings/ggml/CMakeLists.txt", "include/kvsift/kvsift.h"}
     assert {f"kvsift/llama_cpp/sources/{name}" for name in plugin_sources} <= set(names)
 

@@ -4,15 +4,15 @@ The exit status is 1 if a threshold is missed.
 """
 
 import argparse
-import importlib.util
 import json
 import re
 from pathlib import Path
 
 import transformers
 
-from tests.quality import released, report
+from tests.quality import plot, released, report
 from tests.quality.checkpoints import Checkpoints
+from tests.quality.curve import points
 from tests.quality.measure import Measurement, Runs
 from tests.quality.plan import rows_for
 from tests.quality.workloads import TEXTS, WORKLOADS
@@ -36,8 +36,6 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--seconds needs --resume")
     if arguments.curve and (arguments.rows.pattern or arguments.workloads.pattern):
         parser.error("--curve needs every row and workload")
-    if arguments.curve and importlib.util.find_spec("matplotlib") is None:
-        parser.error("--curve needs matplotlib: pip install '.[plot]'")
     return arguments
 
 
@@ -69,9 +67,6 @@ def main() -> int:
     arguments.json.parent.mkdir(parents=True, exist_ok=True)
     arguments.json.write_text(json.dumps(record, indent=2) + "\n")
     if arguments.curve:
-        from tests.quality import plot  # Nothing else needs matplotlib.
-        from tests.quality.curve import points
-
         plot.draw(results)
         print("\n" + points.time_and_draw(points.from_results(results), points.DATA))
     return 0 if all(verdict["met"] for verdict in verdicts) else 1

@@ -11,6 +11,7 @@ import kvsift
 from tests.quality import experiment, methods
 from tests.quality.checkpoints import Checkpoints, digest
 from tests.quality.methods import Int8Prompt, Kvsift, Method, Stretched, Uncompressed
+from tests.quality.tuned import ByLayer, Tuned
 from tests.quality.workloads import Workload
 
 Scores = dict[str, float]  # kl, top1, perplexity and bytes.
@@ -58,20 +59,24 @@ class Measurement:
         decoded = self._ids[-self._workload.decoded - 1 : -1]
         return experiment.decode(self._model, past, decoded, method, seed)
 
-    def _score(self, method: Method, seed: int) -> Scores:
+    def _score(self, method: Method | Tuned, seed: int) -> Scores:
+        if isinstance(method, Tuned):
+            method = ByLayer(method.fit(self._workload.model, self._checkpoints))
         log_probs, held = reference = self._reference
         if method != Uncompressed():
             log_probs, held = self._decode(self._past, method, seed)
         targets = self._ids[-self._workload.decoded :]
         return {**experiment.compare(reference[0], log_probs, targets), "bytes": held}
 
-    def runs(self, method: Method, seeds: int) -> list[Scores]:
+    def runs(self, method: Method | Tuned, seeds: int) -> list[Scores]:
         """One for the rotation and the draws of each seed from 0."""
         inner = method.method if isinstance(method, Stretched) else method
         sources = {methods.__file__, inspect.getfile(type(inner))}
         code = [digest(*map(Path, sorted(sources)))]
-        if isinstance(inner, Kvsift | Int8Prompt):
+        if isinstance(inner, Kvsift | Int8Prompt | Tuned):
             code += [digest(kvsift.LIBRARY_PATH), kvsift.default_context().instruction_set]
+        if isinstance(method, Tuned):
+            code += [method.fit(self._workload.model, self._checkpoints)]
         return [
             self._step(
                 f"{method.name}, seed {seed}", code, functools.partial(self._score, method, seed)

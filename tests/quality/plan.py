@@ -4,7 +4,8 @@ import dataclasses
 
 from tests.quality.methods import Int8Prompt, Kvsift, Method, RotatedBlocks, Stretched, Uncompressed
 from tests.quality.sparse_methods import ExactTopK, Sparse
-from tests.quality.workloads import ALIKE_STARTS, PROMPTS, TEXTS, Workload
+from tests.quality.tuned import Tuned
+from tests.quality.workloads import ALIKE_STARTS, LARGE, MEDIUM, PROMPTS, TEXTS, Workload
 
 BLOCKS_EVERY_TOKEN = tuple(RotatedBlocks(bits, pages=False) for bits in (4, 5, 8))
 BLOCKS_WITH_PAGES = tuple(RotatedBlocks(bits, pages=True) for bits in (4, 5, 8))
@@ -15,7 +16,7 @@ FIBQUANT = tuple(
     Kvsift(f"fib{keys}", f"fib{values}")
     for keys, values in ((2, 2), (3, 3), (4, 4), (5, 4), (6, 6), (8, 8))
 )
-FIB4, FP8, F16 = Kvsift("fib4", "fib4"), Kvsift("fp8", "fp8"), Kvsift("f16", "f16")
+FIB3, FIB4, FP8, F16 = (Kvsift(name, name) for name in ("fib3", "fib4", "fp8", "f16"))
 
 METHODS: tuple[Method, ...] = (*BLOCKS_EVERY_TOKEN, *BLOCKS_WITH_PAGES, *FIBQUANT, FP8, F16)
 
@@ -39,11 +40,12 @@ CURVE = tuple(
 class Threshold:
     """Bounds a ratio of KL divergences, as a geometric mean over the workloads and seeds."""
 
-    method: Method
+    method: Method | Tuned
     baseline: Method | None  # None is the same method in the first release.
     at_most: float
     workloads: tuple[Workload, ...] = TEXTS
     seeds: int = 1
+    label: str = ""  # Tells it from the same comparison on other workloads.
 
 
 def _long(workloads: tuple[Workload, ...]) -> tuple[Workload, ...]:
@@ -55,7 +57,7 @@ THRESHOLDS = (
     Threshold(FIB4, Q4_EVERY_TOKEN, 0.10),
     Threshold(FIB4, Q4_WITH_PAGES, 0.50),
     Threshold(Kvsift("fib5", "fib4"), Q5_WITH_PAGES, 0.90),
-    Threshold(Kvsift("fib3", "fib3"), Q4_EVERY_TOKEN, 0.33),
+    Threshold(FIB3, Q4_EVERY_TOKEN, 0.33),
     Threshold(SAMPLED_F16, ExactTopK(0.05), 0.50, _long(TEXTS)),
     Threshold(SAMPLED_FIB4, Q4_EVERY_TOKEN, 0.20, _long(TEXTS)),
     *(
@@ -69,8 +71,14 @@ THRESHOLDS = (
     ),
     Threshold(FIB4, None, 1.1, TEXTS, 4),
     Threshold(SAMPLED_FIB4, None, 1.1, _long(TEXTS), 4),
-    Threshold(FIB4, None, 1.0, ALIKE_STARTS, 4),
-    Threshold(SAMPLED_FIB4, None, 1.0, _long(ALIKE_STARTS), 4),
+    Threshold(FIB4, None, 1.0, ALIKE_STARTS, 4, "alike start"),
+    Threshold(SAMPLED_FIB4, None, 1.0, _long(ALIKE_STARTS), 4, "alike start"),
+    Threshold(FIB4, Q4_EVERY_TOKEN, 0.10, (LARGE,), label="1.7B"),
+    *(
+        Threshold(Tuned(bits), baseline, at_most, workloads, label=label)
+        for workloads, label in ((_long(TEXTS), "135M"), (MEDIUM, "360M"))
+        for bits, baseline, at_most in ((3, FIB3, 0.5), (4, FIB4, 0.6))
+    ),
 )
 
 
@@ -90,13 +98,15 @@ LIMITS = tuple(
 )
 
 
-def rows_for(workload: Workload, curve: bool) -> dict[Method, int]:
+def rows_for(workload: Workload, curve: bool) -> dict[Method | Tuned, int]:
     """The methods to run, each with how many seeds it needs."""
-    listed: list[Method] = [Uncompressed()]
+    listed: list[Method | Tuned] = [Uncompressed()]
     if workload in TEXTS:
         listed += METHODS
     if workload in _long(TEXTS):
         listed += (*SPARSE_METHODS, *(CURVE if curve else ()))
+    if workload == LARGE:
+        listed += (Q4_EVERY_TOKEN, Q4_WITH_PAGES, FIB3, FIB4, FP8)
     listed += (limit.method for limit in LIMITS if limit.workload == workload)
     rows = dict.fromkeys(listed, 1)
     for threshold in THRESHOLDS:

@@ -57,7 +57,7 @@ def judge(runs: Runs, released: Runs) -> list[dict]:
         ratio = statistics.geometric_mean(ratios)
         verdicts.append(
             {
-                "method": method + (", alike start" if threshold.workloads[0].alike else ""),
+                "method": ", ".join(filter(None, (method, threshold.label))),
                 "baseline": baseline if threshold.baseline else "the same in the first release",
                 "runs": len(ratios),
                 "runs_wanted": len(threshold.workloads) * threshold.seeds,

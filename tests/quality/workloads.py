@@ -7,6 +7,8 @@ from pathlib import Path
 from tests.quality.checkpoints import digest
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2_360M = "HuggingFaceTB/SmolLM2-360M-Instruct"
+SMOLLM2_1_7B = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 GPT2 = "openai-community/gpt2"
 
 PROSE = Path(__file__).parent / "data/opticks.txt"
@@ -52,4 +54,9 @@ PROMPTS = (
     Workload("SmolLM2 prose, prompt", SMOLLM2, PROSE, 2048, decoded=2047),
     Workload("SmolLM2 code, prompt", SMOLLM2, CODE, 2048, decoded=2047),
 )
-WORKLOADS = (*TEXTS, *ALIKE_STARTS, *PROMPTS)
+MEDIUM = (
+    Workload("SmolLM2-360M prose", SMOLLM2_360M, PROSE, 4096),
+    Workload("SmolLM2-360M code", SMOLLM2_360M, CODE, 4096),
+)
+LARGE = Workload("SmolLM2-1.7B prose", SMOLLM2_1_7B, PROSE, 2048)
+WORKLOADS = (*TEXTS, *ALIKE_STARTS, *PROMPTS, *MEDIUM, LARGE)

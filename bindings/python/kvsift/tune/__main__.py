@@ -1,0 +1,58 @@
+"""Fits each layer's formats to a model, and says whether the result is safe to use.
+
+It writes a profile, which kvsift.transformers and the llama.cpp plug-in load, and a plot.
+"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from kvsift import Error
+from kvsift.tune import Target, Tuner, plot
+
+
+def _parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m kvsift.tune", description=__doc__)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a Hugging Face model's name or folder")
+    add("--text", type=Path, metavar="FILE", help="text like yours (default: prose and code)")
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--bits", type=float, help="the mean bits of a code, 2 to 8 (default: 3)")
+    target.add_argument("--kl", type=float, help="the most KL divergence, in millinats")
+    add("--budget", type=float, help="the mean share that sparse attention reads, such as 0.05")
+    add("--tokens", type=int, help="the context to measure at (default: 2048; 8192 if sparse)")
+    add("--device", default="cpu", help="such as cuda (default: cpu)")
+    add(
+        "-o", "--output", type=Path, metavar="FILE", help="the profile (default: MODEL.kvsift.json)"
+    )
+    return parser.parse_args(argv)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    target = Target(arguments.bits, arguments.kl, arguments.budget)
+    output = arguments.output or Path(f"{Path(arguments.model).resolve().name}.kvsift.json")
+    if output.is_dir() or not os.access(output.parent, os.W_OK):  # Before minutes are spent.
+        raise Error(f'cannot write the profile "{output}": give a file in a writable folder')
+    picture = output.with_name(output.name.removesuffix(".json") + ".png")
+    tokens = target.default_tokens if arguments.tokens is None else arguments.tokens
+    tuner = Tuner(arguments.model, arguments.text, tokens=tokens, device=arguments.device)
+    profile = tuner.fit(target)
+    profile.save(output)
+    report = tuner.judge(profile, target)
+    print(report)
+    plot(report, picture)
+    print(f"\nWrote {output} and {picture}")
+
+
+def main(argv: list[str] | None = None) -> None:
+    try:
+        _run(_parse(argv))
+    except (Error, OSError) as failure:
+        sys.exit(f"kvsift.tune: {failure}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
