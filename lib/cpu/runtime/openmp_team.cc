@@ -20,6 +20,7 @@ int OpenMpTeam::Within(int threads) const {
 void OpenMpTeam::Run(int workers, std::chrono::nanoseconds alone,
                      absl::FunctionRef<void(int)> task) {
   constexpr int kDelaysBetweenTries = 64;
+  constexpr std::chrono::milliseconds kShortestDelay{1};  // Less is only a thread waking up.
   constexpr std::chrono::milliseconds kLongestDelay{10};  // More is a pause, as under a debugger.
   const Clock::time_point start = Clock::now();
   if (start < delay_expires_.load() && alone < delay_.load()) return task(0);
@@ -34,6 +35,7 @@ void OpenMpTeam::Run(int workers, std::chrono::nanoseconds alone,
   };
   parallel_.load()([](void* data) { (*static_cast<decltype(member)*>(data))(); }, &member, members,
                    0);
+  if (delay < kShortestDelay) return;
   delay = std::min<Clock::duration>(delay, kLongestDelay);
   delay_ = delay;
   delay_expires_ = start + kDelaysBetweenTries * delay;

@@ -31,7 +31,7 @@ class OpenMpTeam {
 
   std::atomic<ThreadCount> count_{nullptr};
   std::atomic<os::OpenMpParallel> parallel_{nullptr};  // Set after `count_`.
-  // How long the team last took to gather, and until when that is believed.
+  // The last long wait for the team to gather, and until when another is expected.
   std::atomic<Clock::duration> delay_{};
   std::atomic<Clock::time_point> delay_expires_{};
 };
