@@ -157,7 +157,7 @@ KVS_API kvs_error* kvs_index_codec(const kvs_index* index, kvs_codec** codec);
 KVS_API kvs_error* kvs_index_gram(const kvs_index* index, const kvs_tensor* gram, void* stream);
 
 /**
- * Unpacks the entries of one token or many.
+ * Unpacks the entries of one token or many. They are as stored, so no shift has turned them.
  * @param index An index.
  * @param first The first token to read.
  * @param codes Output: `[count, heads, dim / block_size]` int32, or null.

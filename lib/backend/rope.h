@@ -41,13 +41,11 @@ struct CosSin {
   float sine;
 };
 
-// The angle is in f64, since an f32 one is off by up to 0.03 radians at a million tokens. This sums
-// the Taylor series of half of it in `Real`: a GPU's sincos spills an array to local memory, and
-// would not give the host's bits.
-template <class Real = double>
-KVS_PORTABLE_INLINE CosSin CosSinOf(double angle) {
-  const double circles = angle * (std::numbers::inv_pi / 2);
-  const auto half = static_cast<Real>((circles - ::rint(circles)) * std::numbers::pi);
+// For an angle of at most half a circle either way. This sums the Taylor series of half of it: a
+// GPU's sincos spills an array to local memory, and would not give the host's bits.
+template <class Real>
+KVS_PORTABLE_INLINE CosSin CosSinOfCircles(double circles) {
+  const auto half = static_cast<Real>(circles * std::numbers::pi);
   Real sine = 1;
   Real cosine = 1;
   for (int n = 16; n > 0; n -= 2) {
@@ -58,9 +56,19 @@ KVS_PORTABLE_INLINE CosSin CosSinOf(double angle) {
   return {static_cast<float>(1 - 2 * sine * sine), static_cast<float>(2 * sine * cosine)};
 }
 
-// How so many more positions turn a pair. Many GPUs are slow in f64.
+// In f64, since an f32 angle is off by up to 0.03 radians at a million tokens.
+KVS_PORTABLE_INLINE CosSin CosSinOf(double angle) {
+  const double circles = angle * (std::numbers::inv_pi / 2);
+  return CosSinOfCircles<double>(circles - ::rint(circles));
+}
+
+// How so many more positions turn a pair. Only the angle is in f64, in which many GPUs are slow.
 KVS_PORTABLE_INLINE CosSin TurnOf(const RopeRule& rope, int64_t pair, int64_t positions) {
-  return CosSinOf<float>(static_cast<double>(positions) * rope.frequencies[pair]);
+  // Adding this rounds any angle that a rope can have, and unlike rint it is vectorised.
+  constexpr double kRounder = 0x1.8p52;
+  const double circles =
+      static_cast<double>(positions) * rope.frequencies[pair] * (std::numbers::inv_pi / 2);
+  return CosSinOfCircles<float>(circles - (circles + kRounder - kRounder));
 }
 
 }  // namespace kvs

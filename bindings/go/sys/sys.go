@@ -3157,7 +3157,7 @@ func IndexGram(index *Index, gram *Tensor, stream unsafe.Pointer) *Error {
 
 // IndexRead is kvs_index_read.
 //
-// Unpacks the entries of one token or many.
+// Unpacks the entries of one token or many. They are as stored, so no shift has turned them.
 //
 // Ownership: Borrows its arguments.
 //

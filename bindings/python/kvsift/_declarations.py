@@ -2123,7 +2123,7 @@ kvs_error* kvs_index_codec(const kvs_index* index, kvs_codec** codec);
 // Returns: Null, or KVS_INVALID_ARGUMENT.
 kvs_error* kvs_index_gram(const kvs_index* index, const kvs_tensor* gram, void* stream);
 
-// Unpacks the entries of one token or many.
+// Unpacks the entries of one token or many. They are as stored, so no shift has turned them.
 //
 // Ownership: Borrows its arguments.
 //

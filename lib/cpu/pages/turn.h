@@ -11,25 +11,38 @@ class Turn {
  public:
   // `positions` may be negative.
   Turn(const RopeRule& rope, int64_t positions) : rope_(positions != 0 ? rope : RopeRule()) {
-    for (int64_t pair = 0; pair < rope_.pairs; ++pair)
-      angles_[pair] = TurnOf(rope, pair, positions);
+    for (int64_t pair = 0; pair < rope_.pairs; ++pair) {
+      const CosSin angle = TurnOf(rope_, pair, positions);
+      cosines_[pair] = angle.cosine;
+      sines_[pair] = angle.sine;
+    }
   }
 
   bool given() const { return rope_.given(); }
 
   void Apply(float* vector) const {
-    for (int64_t pair = 0; pair < rope_.pairs; ++pair) {
-      const auto [cosine, sine] = angles_[pair];
-      const float x = vector[rope_.First(pair)];
-      const float y = vector[rope_.Second(pair)];
-      vector[rope_.First(pair)] = x * cosine - y * sine;
-      vector[rope_.Second(pair)] = y * cosine + x * sine;
-    }
+    float* const firsts = vector + rope_.start;
+    rope_.interleaved ? TurnPairs<2>(firsts, firsts + 1)
+                      : TurnPairs<1>(firsts, firsts + rope_.pairs);
   }
 
  private:
+  // A constant stride lets the compiler vectorise it.
+  template <int kStride>
+  void TurnPairs(float* firsts, float* seconds) const {
+    for (int64_t pair = 0; pair < rope_.pairs; ++pair) {
+      const float x = firsts[kStride * pair];
+      const float y = seconds[kStride * pair];
+      const float cosine = cosines_[pair];
+      const float sine = sines_[pair];
+      firsts[kStride * pair] = x * cosine - y * sine;
+      seconds[kStride * pair] = y * cosine + x * sine;
+    }
+  }
+
   RopeRule rope_;
-  std::array<CosSin, RopeRule::kMostPairs> angles_;
+  std::array<float, RopeRule::kMostPairs> cosines_;
+  std::array<float, RopeRule::kMostPairs> sines_;
 };
 
 }  // namespace kvs::cpu

@@ -2729,7 +2729,7 @@ extern "C" {
 }
 
 extern "C" {
-    /// Unpacks the entries of one token or many.
+    /// Unpacks the entries of one token or many. They are as stored, so no shift has turned them.
     ///
     /// Ownership: Borrows its arguments.
     ///

@@ -5,6 +5,10 @@ namespace kvs::gpu {
 namespace {
 
 struct SealKernel : PageWriterKernel<PageWriter::kSealed> {
+#if KVS_LAYOUT_MMA
+  static constexpr int kOccupancy = 4;  // Otherwise the code that turns keys costs every call one.
+#endif
+
   static KVS_DEVICE void Run(const Params& params) {
     const int head = BlockY() / params.side_count;
     const PageSide side = params.sides[BlockY() % params.side_count];
