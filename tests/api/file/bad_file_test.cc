@@ -11,6 +11,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "api/shifting.h"
 #include "support/errors.h"
 #include "support/index.h"
 #include "support/store.h"
@@ -149,6 +150,31 @@ TEST_F(BadFiles, AbsurdClaimsAreRefusedEvenWithTrueChecksums) {
   std::string huge = bytes_;
   huge[7] = 0x7F;
   EXPECT_TRUE(Fails(TryLoad(huge), KVS_DATA_LOSS, {"absurd header"}));
+}
+
+TEST_F(BadFiles, RunsThatNoShiftLeavesAreRefusedEvenWithTrueChecksums) {
+  const Rope rope(1);
+  const kvs_rope fields = rope.Fields();
+  const Model model(context(), {RopedLayer(Layer(1, 8), fields)});
+  const Sequence sequence = model.Fed(CountingIds(400));
+  Shift(sequence, 64, 64);
+  const std::string file = Saved(sequence);
+  for (const auto& [from, to, cause] :
+       {std::tuple("0:0,1:-64", "0:0,1:64", "offsets has"),
+        {"0:0,1:-64", "0:0,9:-64", "offsets has"},
+        {"0:0,1:-64", "0:-64", "offsets has"},
+        {"0:0,1:-64", "1:-64", "offsets has"},
+        {"0:0,1:-64", "0:0,1:-2147483648", "offsets has"},
+        {R"(in_place\":64)", R"(in_place\":640)", "in_place is 640"},
+        {R"(in_place\":64)", R"(in_place\":64,\"opens_sealed\":1)", "opens_sealed is 1"},
+        {R"(in_place\":64)", R"(in_place\":64,\"cut_window\":1)", "cut_window is 1"},
+        {R"(rope\":\"1)", R"(rope\":\"1,x)", "rope is not a list"},
+        {R"(rope_start\":0)", R"(rope_start\":7)", "start = 7"},
+        {R"(rope_start\":0)", R"(rope_layer\":0)", "rope_layer is 0"}}) {
+    EXPECT_TRUE(Fails(TryLoad(Reworded(file, from, to), &model), KVS_DATA_LOSS, {cause})) << to;
+  }
+  const Sequence old = model.Load(Reworded(file, "1:-64", "1:-2147483584"));
+  EXPECT_TRUE(Fails(kvs_sequence_shift(old.get(), 64, 64, nullptr), KVS_OUT_OF_RANGE, {"in all"}));
 }
 
 TEST_F(BadFiles, ValuesThatNoEncoderWritesAreRefusedEvenWithTrueChecksums) {
