@@ -56,7 +56,7 @@ type Error struct {
 	Code    Code
 	Message string // Names the argument, its value and the rule.
 	cause   error
-	owner int // 1 + the index of the sequence that caused it, or 0.
+	owner   int // 1 + the index of the sequence that caused it, or 0.
 }
 
 // Sequence gives the index in the batch of the request that caused the error, if one did.

@@ -35,7 +35,7 @@ func (c *call) use(name string, h *handle) unsafe.Pointer {
 	for {
 		users := h.users.Load()
 		if users&closedBit != 0 {
-			c.refuse(&Error{FailedPrecondition, "the " + name + " is closed", ErrClosed})
+			c.refuse(&Error{Code: FailedPrecondition, Message: "the " + name + " is closed", cause: ErrClosed})
 		}
 		if h.users.CompareAndSwap(users, users+1) {
 			c.handles = append(c.handles, h)

@@ -37,7 +37,7 @@ func (cache *Cache) NewStep(options StepOptions) (_ *Step, err error) {
 		MaxKeys:        int64(options.MaxKeys),
 		MaxRows:        int64(options.MaxRows),
 		WorkspaceBytes: int64(options.WorkspaceBytes),
-		Flags: flag(options.Undoable, sys.StepUndoable),
+		Flags:          flag(options.Undoable, sys.StepUndoable),
 	}), made))
 	return &Step{handle: c.adopt(unsafe.Pointer(*made), func(p unsafe.Pointer) { sys.StepDestroy((*sys.Step)(p)) })}, nil
 }
