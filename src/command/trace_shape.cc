@@ -91,6 +91,7 @@ TraceReading ChooseLayout(std::vector<TraceReading> readings, const std::string&
   }
   if (readings.size() == 1) return readings[0];
   std::vector<std::string> choices;
+  choices.reserve(readings.size());
   for (const auto& [layout, shapes] : readings) {
     choices.push_back(absl::StrFormat("--layout %s if K has %d tokens of %d heads", NameOf(layout),
                                       shapes[1].tokens, shapes[1].heads));

@@ -21,19 +21,21 @@ def attend_plainly(
     batch: Batch,
     layer: int,
     q: Array,
-    k: Array | None,
-    v: Array | None,
+    k: Array,
+    v: Array,
     options: Options,
     head_major: bool = False,
 ) -> Array | None:
     """Returns None, having done nothing, if this way will not do.
 
     If `head_major`, it takes one token's `[1, heads, 1, dim]` and gives `[1, 1, heads, dim]`.
+    `k` and `v` may be None.
     """
     plain = getattr(sys.modules.get("torch"), "Tensor", None)
     if type(layer) is not int or not 0 <= layer < len(batch.layers) or batch.location is not HOST:
         return None
-    inputs = []
+    inputs: list[tuple[CData, object]] = []
+    given: Array
     try:
         for given in (q, k, v):
             if given is None and inputs:
