@@ -132,7 +132,9 @@ Status PagePool::Take(int size_class, int64_t count, std::vector<uint32_t>& ids)
 void PagePool::Release(int size_class, uint32_t id) noexcept {
   SizeClass& sizes = classes_[size_class];
   sizes.range->NoteRelease();
-  if (--sizes.references[id].held > 0) return;
+  --sizes.references[id].held;
+  if (!IsShared(size_class, id)) sizes.references[id].digest = 0;
+  if (sizes.references[id].held > 0) return;
   if (sizes.references[id].kept == 0) return Free(sizes, id);
   CountEvictable(sizes, 1);
 }
@@ -141,6 +143,7 @@ void PagePool::Forget(int size_class, uint32_t id) noexcept {
   SizeClass& sizes = classes_[size_class];
   if (--sizes.references[id].kept > 0) return;
   kept_ -= sizes.page_bytes;
+  if (!IsShared(size_class, id)) sizes.references[id].digest = 0;
   if (sizes.references[id].held > 0) return;
   CountEvictable(sizes, -1);
   Free(sizes, id);

@@ -80,6 +80,15 @@ class PagePool {
   }
   void Forget(int size_class, uint32_t id) noexcept;
 
+  // A full page's digest, or 0 if none was noted. It lasts while the page is shared, since only
+  // then can nobody write to it.
+  uint64_t Digest(int size_class, uint32_t id) const {
+    return classes_[size_class].references[id].digest;
+  }
+  void NoteDigest(int size_class, uint32_t id, uint64_t digest) noexcept {
+    if (IsShared(size_class, id)) classes_[size_class].references[id].digest = digest;
+  }
+
   // Gives the memory of free pages back to the device, once there are more than a few.
   void Trim() noexcept;
 

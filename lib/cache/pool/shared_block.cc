@@ -69,7 +69,7 @@ std::vector<SharedBlock::Obstacle> SharedBlock::ObstaclesFor(const SizeClass& ta
       for (Obstacle& slot : Overlapping(slots, taker, owner, id)) slot = std::max(slot, obstacle);
     };
     for (int64_t id = 0; id < std::ssize(owner.references); ++id) {
-      const auto [held, kept] = owner.references[id];
+      const auto& [held, kept, digest] = owner.references[id];
       if (held > 0 || kept > 0) place(id, held > 0 ? kTaken : kEvictable);
     }
     // The pages that it keeps are those nearest its own end.

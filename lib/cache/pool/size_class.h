@@ -12,8 +12,9 @@ namespace kvs {
 
 struct SizeClass {
   struct References {
-    uint32_t held = 0;  // By sequences.
-    uint32_t kept = 0;  // By the prefix store.
+    uint32_t held = 0;    // By sequences.
+    uint32_t kept = 0;    // By the prefix store.
+    uint64_t digest = 0;  // See PagePool::Digest.
   };
 
   int64_t page_bytes = 0;

@@ -55,7 +55,13 @@ StatusOr<std::vector<uint64_t>> PageDigests(Cache& cache, const PageChain& chain
   const auto page_at = [&](size_t at) { return chain.table()[pages[at]]; };
   std::vector<uint64_t> digests(pages.size());
   std::array<std::vector<size_t>, kPageKinds> unknown;
-  for (size_t at = 0; at < pages.size(); ++at) unknown[page_at(at).kind()].push_back(at);
+  {
+    const Cache::LockedPool pool(cache);
+    for (size_t at = 0; at < pages.size(); ++at) {
+      digests[at] = pool->Digest(layer.ClassOf(page_at(at)), page_at(at).id());
+      if (digests[at] == 0) unknown[page_at(at).kind()].push_back(at);
+    }
+  }
   std::vector<uint8_t*> addresses;
   std::vector<uint8_t> host;
   for (const PageKindIndex kind : {kUnsealed, kSealed}) {
@@ -69,6 +75,9 @@ StatusOr<std::vector<uint64_t>> PageDigests(Cache& cache, const PageChain& chain
       KVS_TRY(cache.backend().CopyToHost({addresses, fields.page_bytes()}, host.data(), stream));
       for (size_t row = 0; row < batch.size(); ++row)
         digests[batch[row]] = fields.Digest(&host[row * fields.page_bytes()]);
+      const Cache::LockedPool pool(cache);
+      for (const size_t at : batch)
+        pool->NoteDigest(layer.size_classes[kind], page_at(at).id(), digests[at]);
     }
   }
   return digests;
