@@ -2,6 +2,7 @@
 //
 // Checksums would stop nearly every mutation, so they are mended first. An input that begins with
 // '[' is a recipe instead: a file's layers, a line break, and bytes to fill its pages with.
+// If those begin with '<', the file is partial.
 #include <algorithm>
 #include <cstring>
 #include <deque>
@@ -68,7 +69,8 @@ std::string FileOfRecipe(std::string_view recipe) {
   kvs::Manifest manifest;
   manifest.records = *records;
   if (layers.find("centred") != std::string_view::npos) manifest.kind = kvs::FileKind::kIndex;
-  if (filling.size() % 2 != 0) manifest.recent_type = kvs::Type::kBf16;
+  if (filling.size() % 2 != 0) manifest.settings.recent_type = kvs::Type::kBf16;
+  if (filling.starts_with('<') && manifest.kind == kvs::FileKind::kSequence) manifest.start = 200;
   const auto outline = kvs::CompleteManifest(manifest);
   if (!outline.ok()) return {};
   const std::vector<kvs::Section> sections = kvs::SectionsOf(manifest);
@@ -173,33 +175,58 @@ void UseLayer(const kvs_cache* cache, kvs_sequence* sequence, int64_t layer, boo
   }
 }
 
-// Null if a codebook would have to be trained, which takes too long.
-Cache CacheFor(const kvs::LayerSet& set, const kvs_file_info& info) {
-  std::deque<std::string> names;
-  const auto name = [&](const kvs::Format& format) {
-    return names.emplace_back(format.name()).c_str();
-  };
-  for (const auto& codec : set.codecs().all()) {
-    if (codec->codec().format.encoding == kvs::Encoding::kFibTrained) return nullptr;
-  }
-  std::deque<kvs_layer> layers;
-  std::vector<const kvs_layer*> pointers;
-  for (const kvs::LayerSpec& spec : set.specs()) {
-    kvs_layer& layer = layers.emplace_back(
-        kvs_layer{sizeof(kvs_layer), spec.heads, spec.key_dim, spec.value_dim, name(spec.keys),
-                  name(spec.values), spec.window, 0, spec.source.value_or(0),
-                  spec.index ? name(*spec.index) : nullptr, spec.ratio});
-    if (spec.source) layer.flags |= KVS_LAYER_SHARED;
-    if (spec.values_in_keys) layer.flags |= KVS_LAYER_VALUES_IN_KEYS;
-    pointers.push_back(&layer);
-  }
+Cache CacheFor(const kvs_file* file) {
   auto options = Sized<kvs_cache_options>();
   options.budget_bytes = 8 * kMostBytes;
-  options.recent_format = info.recent_format;
-  options.seed = info.seed;
   kvs_cache* cache = nullptr;
-  Must(kvs_cache_create(Context(), pointers.data(), std::ssize(pointers), &options, &cache));
+  Must(kvs_cache_create_for_file(Context(), file, &options, &cache));
   return Cache(cache);
+}
+
+// `bytes` must outlive it. Null if it is refused.
+File Opened(const std::string& bytes) {
+  File file;
+  Make(file,
+       [&](auto made) { return kvs_file_open_memory(bytes.data(), std::ssize(bytes), made); });
+  return file;
+}
+
+// Null if it is refused.
+Sequence Loaded(kvs_cache* cache, const kvs_file* file, const kvs_sequence* onto) {
+  auto info = Sized<kvs_file_info>();
+  Must(kvs_file_get_info(file, &info));
+  const kvs_load_options options{sizeof(options), info.model, info.adapter, nullptr, nullptr, onto};
+  Sequence sequence;
+  Make(sequence,
+       [&](auto made) { return kvs_sequence_load(cache, file, &options, nullptr, made); });
+  return sequence;
+}
+
+void LoadOntoItself(kvs_cache* cache, const kvs_sequence* sequence, int64_t start) {
+  auto options = Sized<kvs_save_options>();
+  options.start = start;
+  int64_t size = 0;
+  Must(kvs_sequence_save_to_memory(sequence, nullptr, 0, &options, nullptr, &size));
+  std::string bytes(size, 0);
+  Must(kvs_sequence_save_to_memory(sequence, bytes.data(), size, &options, nullptr, &size));
+  Require(Loaded(cache, Opened(bytes).get(), sequence) != nullptr, "a sequence is its own prefix");
+}
+
+// A file of zeros with the same layers. With `reindexed`, they are empty, and have an index only
+// where they had none.
+std::string ZerosLike(const kvs::SavedFile& saved, bool reindexed) {
+  std::vector<kvs::Record> records = saved.manifest().records;
+  for (size_t layer = 0; reindexed && layer < records.size(); ++layer) {
+    kvs::LayerSpec spec = saved.outline().layers->specs()[layer];
+    const bool adds = !spec.index && spec.ratio == 0;
+    spec.index = adds ? std::optional(*kvs::Format::Parse("fib1", "index")) : std::nullopt;
+    records[layer] = kvs::ShapeRecord(spec);
+  }
+  const bool bf16 = saved.manifest().settings.recent_type == kvs::Type::kBf16;
+  std::string file =
+      FileOfRecipe(kvs::EncodeRecords(records) + '\n' + std::string(bf16 ? 1 : 0, 0));
+  MendChecksums(file);
+  return file;
 }
 
 void UseSequence(const kvs_cache* cache, kvs_sequence* sequence, const kvs::LayerSet& layers,
@@ -207,6 +234,7 @@ void UseSequence(const kvs_cache* cache, kvs_sequence* sequence, const kvs::Laye
   Sequence fork;
   Make(fork, [&](auto made) { return kvs_sequence_fork(sequence, made); });
   Succeeds(kvs_sequence_truncate(sequence, std::max<int64_t>(tokens - tokens % 97, 0)));
+  Succeeds(kvs_sequence_shift(sequence, tokens % 3 * 64, 64, nullptr));
   const int64_t more = 71;
   Succeeds(kvs_batch_reserve(&sequence, 1, &more));
   for (int64_t layer = 0; layer < std::min<int64_t>(std::ssize(layers.specs()), 4); ++layer) {
@@ -216,10 +244,8 @@ void UseSequence(const kvs_cache* cache, kvs_sequence* sequence, const kvs::Laye
 }
 
 void Load(const std::string& bytes) {
-  File file;
-  if (!Make(file,
-            [&](auto made) { return kvs_file_open_memory(bytes.data(), std::ssize(bytes), made); }))
-    return;
+  const File file = Opened(bytes);
+  if (file == nullptr) return;
   auto info = Sized<kvs_file_info>();
   Must(kvs_file_get_info(file.get(), &info));
   std::vector<int32_t> ids(info.token_count);
@@ -238,16 +264,27 @@ void Load(const std::string& bytes) {
   }
   if (info.kind != KVS_FILE_SEQUENCE) return;
   const auto saved = kvs::SavedFile::Open(kvs::ByteSource(Bytes(bytes)));
-  const Cache cache = CacheFor(*saved->outline().layers, info);
-  Sequence sequence;
-  if (cache == nullptr) return;
-  if (Make(sequence, [&](auto made) {
-        return kvs_sequence_load(cache.get(), file.get(), &options, nullptr, made);
-      })) {
-    Require(valid && UsageOf(cache.get()).bytes_used == info.page_bytes, "a load's size");
-    if (info.tokens <= kMostScores)
-      UseSequence(cache.get(), sequence.get(), *saved->outline().layers, info.tokens);
-    sequence.reset();
+  const kvs::LayerSet& layers = *saved->outline().layers;
+  for (const auto& codec : layers.codecs().all()) {
+    if (codec->codec().format.encoding == kvs::Encoding::kFibTrained) return;  // Too slow to train.
+  }
+  const Cache cache = CacheFor(file.get());
+  const auto use = [&](const kvs_cache* holder, const Sequence& sequence) {
+    Require(valid || sequence == nullptr, "only what verifies loads");
+    if (sequence != nullptr && info.tokens <= kMostScores)
+      UseSequence(holder, sequence.get(), layers, info.tokens);
+  };
+  if (const Sequence sequence = Loaded(cache.get(), file.get(), nullptr)) {
+    Require(UsageOf(cache.get()).bytes_used == info.page_bytes, "a load's size");
+    if (info.tokens <= kMostScores) LoadOntoItself(cache.get(), sequence.get(), info.tokens);
+    use(cache.get(), sequence);
+  }
+  if (const std::string zeros = ZerosLike(*saved, false); const File prefix = Opened(zeros))
+    use(cache.get(),
+        Loaded(cache.get(), file.get(), Loaded(cache.get(), prefix.get(), nullptr).get()));
+  if (const std::string empty = ZerosLike(*saved, true); const File settings = Opened(empty)) {
+    const Cache other = CacheFor(settings.get());
+    use(other.get(), Loaded(other.get(), file.get(), nullptr));
   }
   Require(UsageOf(cache.get()).bytes_used == 0, "no page leaks");
 }

@@ -33,22 +33,45 @@ bool Reserve(const Batch& batch, Choices& choose) {
 template <class Handle, class Save>
 bool SaveTo(World& world, Choices& choose, const Handle* handle, Save save) {
   const kvs_metadata items[] = {{choose.Text(), choose.Text()}, {choose.Text(), choose.Text()}};
-  const int32_t ids[] = {1, -2, 3};
+  const int32_t ids[200] = {};  // As CallPrefix publishes.
   kvs_save_options options{0,
                            choose.Text(),
                            choose.Text(),
                            choose.OrNull(items),
                            choose.Count(choose.Below(3)),
                            choose.OrNull(ids),
-                           choose.Count(choose.Below(4)),
+                           choose.Count(choose.Pick({0, 3, 200})),
                            nullptr,
-                           nullptr};
+                           nullptr,
+                           choose.Number(choose.Pick({0, 0, 64, 130, 200}))};
   const kvs_save_options* given = choose.Sizing(options);
   int64_t bytes = 0;
   if (!Succeeds(save(handle, nullptr, 0, given, nullptr, choose.OrNull(&bytes)))) return false;
   world.saved = std::vector<uint8_t>(bytes - (choose.Rarely() ? 1 : 0));
   return Succeeds(
       save(handle, world.saved.data(), std::ssize(world.saved), given, nullptr, &bytes));
+}
+
+// Sends a fork through a cache that is made from the file, and puts it in the sequence's place.
+bool MoveAndReturn(World& world, Choices& choose, const kvs_file* file, Sequence& sequence,
+                   const kvs_sequence* onto) {
+  auto options = Sized<kvs_cache_options>();
+  options.budget_bytes = std::min<int64_t>(choose.Number(choose.Pick({0, 4 << 20})), 4 << 20);
+  options.recent_tokens = choose.Number(0);
+  options.seed = choose.Number(0);
+  Cache spare;
+  Make(spare, [&](auto made) {
+    return kvs_cache_create_for_file(choose.OrNull(Context()), file, choose.Sizing(options), made);
+  });
+  Sequence fork;
+  Make(fork, [&](auto made) { return kvs_sequence_fork(sequence.get(), made); });
+  const bool returned =
+      Succeeds(kvs_sequence_move(fork.get(), spare.get(), choose.Rarely() ? onto : nullptr, nullptr,
+                                 nullptr)) &&
+      Succeeds(
+          kvs_sequence_move(fork.get(), choose.OrNull(world.cache.get()), onto, nullptr, nullptr));
+  if (returned) sequence = std::move(fork);
+  return returned;
 }
 
 }  // namespace
@@ -262,7 +285,11 @@ bool CallPrefix(World& world, Choices& choose) {
 
 bool CallFile(World& world, Choices& choose) {
   Sequence& sequence = AnySequence(world, choose);
-  const int64_t kind = choose.Below(4);
+  const kvs_sequence* onto = choose.Optional(AnySequence(world, choose).get());
+  const int64_t kind = choose.Below(6);
+  if (int64_t bytes = 0; kind == 5)
+    return Succeeds(
+        kvs_sequence_private_bytes(choose.OrNull(sequence.get()), choose.OrNull(&bytes)));
   if (kind == 0)
     return SaveTo(world, choose, choose.OrNull(sequence.get()), kvs_sequence_save_to_memory);
   if (kind == 1) return SaveTo(world, choose, world.index.get(), kvs_index_save_to_memory);
@@ -274,7 +301,8 @@ bool CallFile(World& world, Choices& choose) {
   });
   kvs_file_info info{};
   Succeeds(kvs_file_get_info(file.get(), choose.Sizing(info)));
-  kvs_load_options options{0, choose.Text(), choose.Text(), nullptr, nullptr};
+  kvs_load_options options{0, choose.Text(), choose.Text(), nullptr, nullptr, onto};
+  if (kind == 4) return MoveAndReturn(world, choose, file.get(), sequence, onto);
   if (kind == 2) {
     return Make(sequence, [&](auto loaded) {
       return kvs_sequence_load(choose.OrNull(world.cache.get()), file.get(), choose.Sizing(options),
