@@ -164,6 +164,7 @@ test-sanitized: asan-library test-programs
 	.ci/sanitized asan $(TESTS)/fuzz/kvsift_file_fuzzer tests/fuzz/corpus/file
 	.ci/sanitized asan $(TESTS)/fuzz/kvsift_arguments_fuzzer tests/fuzz/corpus/arguments
 	.ci/sanitized asan build/release/docs/examples/kvsift_quickstart
+	.ci/sanitized asan build/release/docs/examples/kvsift_serve
 	.ci/sanitized asan build/release/docs/examples/kvsift_demo \
 		docs/examples/data/smollm2_trace.bin 8192 >/dev/null
 

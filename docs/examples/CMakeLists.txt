@@ -1,6 +1,7 @@
 add_executable(kvsift_quickstart quickstart.c)
 add_executable(kvsift_demo demo.c)
-foreach(example kvsift_quickstart kvsift_demo)
+add_executable(kvsift_serve serve.c)
+foreach(example kvsift_quickstart kvsift_demo kvsift_serve)
   target_link_libraries(${example} PRIVATE kvsift::kvsift m)
   set_target_properties(${example} PROPERTIES C_STANDARD 99 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF)
 endforeach()
@@ -8,6 +9,8 @@ endforeach()
 add_test(NAME Examples.Quickstart COMMAND kvsift_quickstart)
 set_tests_properties(Examples.Quickstart PROPERTIES
                      PASS_REGULAR_EXPRESSION "^2 sequences share [0-9]+ KiB\n$")
+
+add_test(NAME Examples.Serve COMMAND kvsift_serve)
 
 # A short context keeps the test quick under sanitizers.
 set(trace ${CMAKE_CURRENT_SOURCE_DIR}/data/smollm2_trace.bin)

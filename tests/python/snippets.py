@@ -5,7 +5,8 @@ import textwrap
 from typing import NamedTuple
 
 _BLOCK = re.compile(
-    r"^(?P<indent> *)(?:```(?P<shown>\w*)|<!-- setup (?P<hidden>\w+))\n"
+    r"^(?:<!-- from (?P<source>\S+) -->\n)?"
+    r"(?P<indent> *)(?:```(?P<shown>\w*)|<!-- setup (?P<hidden>\w+))\n"
     r"(?P<code>.*?)^(?P=indent)(?:```|-->)$",
     re.MULTILINE | re.DOTALL,
 )
@@ -30,6 +31,7 @@ class Block(NamedTuple):
     language: str
     line: int
     code: str
+    source: str | None  # The example that it is a part of, from the page's folder.
 
 
 def blocks(text):
@@ -38,6 +40,7 @@ def blocks(text):
             match["shown"] or match["hidden"] or "",
             text.count("\n", 0, match.start("code")) + 1,
             textwrap.dedent(match["code"]),
+            match["source"],
         )
         for match in _BLOCK.finditer(text)
     ]
@@ -55,7 +58,7 @@ def python_program(text, in_llama=False):
 def c_programs(text, name):
     programs, file_scope, body = [], "", ""
     for block in blocks(text):
-        if block.language != "c":
+        if block.language != "c" or block.source:
             continue
         code = f'#line {block.line} "{name}"\n{block.code}'
         if re.search(r"\bint main\(", code):

@@ -74,6 +74,14 @@ def test_c(page, tmp_path):
         run(["./page"], tmp_path)
 
 
+@pytest.mark.parametrize("page", [page for page in PAGES if "<!-- from " in PAGES[page]])
+def test_excerpts_are_parts_of_their_examples(page):
+    for block in snippets.blocks(PAGES[page]):
+        if block.source:
+            example = ((ROOT / page).parent / block.source).read_text()
+            assert " ".join(block.code.split()) in " ".join(example.split()), block.line
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_no_block_is_missed(page):
     found = snippets.blocks(PAGES[page])
