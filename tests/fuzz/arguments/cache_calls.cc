@@ -64,14 +64,15 @@ bool MoveAndReturn(World& world, Choices& choose, const kvs_file* file, Sequence
     return kvs_cache_create_for_file(choose.OrNull(Context()), file, choose.Sizing(options), made);
   });
   Sequence fork;
-  Make(fork, [&](auto made) { return kvs_sequence_fork(sequence.get(), made); });
+  const bool forked =
+      Make(fork, [&](auto made) { return kvs_sequence_fork(sequence.get(), made); });
   const bool returned =
       Succeeds(kvs_sequence_move(fork.get(), spare.get(), choose.Rarely() ? onto : nullptr, nullptr,
                                  nullptr)) &&
       Succeeds(
           kvs_sequence_move(fork.get(), choose.OrNull(world.cache.get()), onto, nullptr, nullptr));
   if (returned) sequence = std::move(fork);
-  return returned;
+  return forked;  // That alone may renew a reservation.
 }
 
 }  // namespace
