@@ -23,7 +23,7 @@ struct Kind {
 
 // Unsealed pages, and sealed ones of three formats, as a profile gives.
 constexpr Kind kProfile[] = {
-    {64 * 64, false, 160}, {17 * 64, true, 3000}, {13 * 64, true, 2000}, {21 * 64, true, 1000}};
+    {4096, false, 160}, {1088, true, 3000}, {832, true, 2000}, {1344, true, 1000}};
 
 class Server {
  public:

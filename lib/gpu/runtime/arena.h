@@ -34,7 +34,9 @@ class Arena {
     Stream stream = nullptr;  // Its last user.
   };
   struct Key {
-    auto operator<=>(const Key&) const = default;
+    bool operator<(const Key& other) const {
+      return capture != other.capture ? capture < other.capture : bytes < other.bytes;
+    }
 
     uint64_t capture;
     int64_t bytes;

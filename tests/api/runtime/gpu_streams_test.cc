@@ -108,8 +108,8 @@ TEST_F(GpuStreams, AStreamMayBeDestroyedAfterAnyCall) {
     kvs_step* step = nullptr;
     Must(kvs_step_create(cache.get(), &limits, &step));
     kvs_step_destroy(step);
-    Must(
-        kvs_copy_to_device(context(), large.data.data(), 4 * 3000, copy.get()->data, stream.get()));
+    Must(kvs_copy_to_device(context(), large.data.data(), 4 * std::ssize(large.data),
+                            copy.get()->data, stream.get()));
     Must(call.Run(stream.get()));
     CheckACacheOn(cache, stream.get());
   }
