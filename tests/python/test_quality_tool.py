@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import types
 
 import pytest
 import torch
@@ -9,7 +10,17 @@ import torch
 import kvsift
 from tests.python.models import cache_for, logits_in_steps, model, prompt
 from tests.python.reference import KERNEL_ERROR, attention, qkv, relative_error
-from tests.quality import experiment, methods, plan, released, report, sparse_methods, workloads
+from tests.quality import (
+    experiment,
+    methods,
+    plan,
+    released,
+    report,
+    retrieval,
+    sparse_methods,
+    tuned,
+    workloads,
+)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
@@ -117,3 +128,34 @@ def test_the_first_releases_figures_cover_their_thresholds():
         for workload in threshold.workloads:
             if threshold.baseline is None and workload.text == workloads.PROSE:
                 assert len(recorded[workload.name][threshold.method.name]) == threshold.seeds
+
+
+def test_a_fitted_profile_gives_each_layer_its_settings():
+    ids, mask = prompt(330)
+    formats = {"keys": ["fib2", "fib5"], "values": ["fib4", "fib3"]}
+    cache = kvsift.transformers.Cache(model("llama").config, precision=None, **formats)
+    stepped = logits_in_steps(model("llama"), ids, mask, range(310, 331), cache)[0, 310:]
+    runner = copy.deepcopy(model("llama", "eager"))
+    method = tuned.ByLayer([("fib2", "fib4", None), ("fib5", "fib3", None)])
+    past = experiment.prefill(runner, ids[0, :310])
+    log_probs, held = experiment.decode(runner, past, ids[0, 310:], method, seed=0)
+    assert relative_error(log_probs, stepped.log_softmax(-1)) < KERNEL_ERROR["fib4"]
+    assert held == cache.bytes_used
+
+
+def test_a_key_is_recalled_only_if_all_of_its_answer_is():
+    def characters(text, verbose):
+        return types.SimpleNamespace(input_ids=list(text.encode()))
+
+    haystack = retrieval.build(characters, "." * 4000, 4000)
+    text = bytes(haystack.ids.tolist()).decode()
+    depths = [text.index(text[answer]) / len(text) for answer in haystack.answers]
+    assert len(text) == 4000
+    assert depths == pytest.approx(retrieval.DEPTHS, abs=0.01)
+    predictions = torch.nn.functional.one_hot(haystack.ids[haystack.context :]).float()
+    predictions[haystack.answers[3].stop - 1 - haystack.context, 0] = 2
+    recalled = haystack.recalled(predictions)
+    assert recalled == [True, True, True, False, True]
+    rows = {method.name: recalled for method in retrieval.METHODS}
+    assert retrieval.is_met(rows)
+    assert not retrieval.is_met(rows | {"float32": [True] * 5})

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import transformers
 
-from tests.quality import plot, released, report
+from tests.quality import plot, released, report, retrieval
 from tests.quality.checkpoints import Checkpoints
 from tests.quality.curve import points
 from tests.quality.measure import Measurement, Runs
@@ -27,7 +27,7 @@ def parse_arguments() -> argparse.Namespace:
             option, type=re.compile, default="", metavar="REGEX", help="only those that match"
         )
     parser.add_argument("--curve", action="store_true", help="also redraws the manual's plots")
-    parser.add_argument("--resume", type=Path, metavar="FOLDER", help="keeps finished steps (2 GB)")
+    parser.add_argument("--resume", type=Path, metavar="FOLDER", help="keeps finished steps (4 GB)")
     parser.add_argument("--seconds", type=float, help="starts no step after this long")
     arguments = parser.parse_args()
     if arguments.seeds is not None and arguments.seeds < 1:
@@ -39,8 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def measure(arguments: argparse.Namespace) -> Runs:
-    checkpoints = Checkpoints(arguments.resume, arguments.seconds)
+def measure(arguments: argparse.Namespace, checkpoints: Checkpoints) -> Runs:
     runs: Runs = {}
     for workload in WORKLOADS:
         measurement = Measurement(workload, checkpoints)
@@ -48,28 +47,35 @@ def measure(arguments: argparse.Namespace) -> Runs:
             if arguments.workloads.search(workload.name) and arguments.rows.search(method.name):
                 row = measurement.runs(method, arguments.seeds or seeds)
                 runs.setdefault(workload.name, {})[method.name] = row
-    if not runs:
-        raise SystemExit("no row matches --rows and --workloads")
     return runs
 
 
 def main() -> int:
     arguments = parse_arguments()
     transformers.logging.disable_progress_bar()
-    runs = measure(arguments)
+    checkpoints = Checkpoints(arguments.resume, arguments.seconds)
+    runs = measure(arguments, checkpoints)
+    retrieves = arguments.workloads.search(retrieval.NAME) and not arguments.rows.pattern
+    recalled = retrieval.measure(checkpoints) if retrieves else {}
+    if not runs and not recalled:
+        raise SystemExit("no row matches --rows and --workloads")
     machine, verdicts = report.describe_machine(), report.judge(runs, released.recorded())
     print(", ".join(f"{name} {value}" for name, value in machine.items()), end="\n\n")
     print(report.format_tables(runs, verdicts))
+    if recalled:
+        print("\n" + retrieval.format_table(recalled))
     # The plots compare rows over the seeds that all of them have.
     texts = {text.name: runs[text.name] for text in TEXTS if text.name in runs}
     results = report.means(texts, arguments.seeds or 1)
     record = {**machine, "results": results, "runs": runs, "thresholds": verdicts}
+    record["retrieval"] = recalled
     arguments.json.parent.mkdir(parents=True, exist_ok=True)
     arguments.json.write_text(json.dumps(record, indent=2) + "\n")
     if arguments.curve:
         plot.draw(results)
         print("\n" + points.time_and_draw(points.from_results(results), points.DATA))
-    return 0 if all(verdict["met"] for verdict in verdicts) else 1
+    met = all(verdict["met"] for verdict in verdicts)
+    return 0 if met and (not recalled or retrieval.is_met(recalled)) else 1
 
 
 if __name__ == "__main__":

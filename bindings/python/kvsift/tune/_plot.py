@@ -47,6 +47,7 @@ def _draw_divergence(axes: Axes, report: Report) -> None:
         axes.axhline(own.millinats, color="grey", linestyle="--", label=f"{own.name} noise")
     axes.set(xlabel=f"Cache at {report.tokens:,} tokens (MB)", ylabel="KL (millinats)")
     axes.set_yscale("log")
+    axes.margins(x=0.08)
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.legend(frameon=False)
