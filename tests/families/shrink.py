@@ -15,7 +15,7 @@ _MOST_PARAMETERS = 40_000_000
 _SIZES = {
     VOCABULARY: "vocab_size vocab_size_per_layer_input encoder_hash_byte_group_vocab",
     64: "hidden_size d_model n_embd embed_dim embedding_size word_embed_proj_dim lru_width "
-    "mamba_d_ssm output_size",
+    "mamba_d_ssm output_size adapter_in_dim adapter_out_dim hidden_size_global",
     32: "intermediate_size moe_intermediate_size shared_expert_intermediate_size ffn_dim n_inner "
     "shared_intermediate_size moe_shared_expert_intermediate_size decoder_ffn_dim encoder_ffn_dim "
     "ffn_hidden_size expert_ffn_hidden_size intermediate_size_mlp dense_intermediate_size dff "
@@ -51,6 +51,7 @@ _ROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 2, 2]}
 OVERRIDES: dict[str, dict[str, Any]] = {
     "bamba": {"attn_layer_indices": [1]},
     "blenderbot": {"max_position_embeddings": 256},
+    "blt": {"num_hidden_layers": 4},
     "cohere_compass_text": {"rope_parameters": {"full_attention": _ROPE}},
     "dbrx": {
         "attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0},
@@ -59,6 +60,7 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "deepseek_v2": _EXPERTS,
     "dots1": _EXPERTS,
     "dots3_note_text": {f"swa_{name}": size for name, size in _WINDOWED_LATENTS.items()},
+    "dots3_note_vision_encoder": {"pyramid_num_routed": [-1]},
     "falcon_h1": {"mamba_d_ssm": 128},
     "gemma3n_text": _SHARING | {"intermediate_size": 32},
     "gemma4_text": _SHARING | {"global_head_dim": 32},
@@ -74,6 +76,7 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "qwen4_exp_text": _INDEXER,
     "reformer": {"axial_pos_embds_dim": (32, 32)},
     "xlm": {"emb_dim": 64},
+    "xlstm": {"hidden_size": 128},
     "xmod": {"default_language": "en_XX"},
     "zaya": {"num_experts_per_tok": 1},
 }

@@ -227,3 +227,115 @@ def test_a_prompt_longer_than_shift_at_comes_in_parts():
         generated(model("llama"), DOCUMENT, **given)
     cache = generated(model("llama"), DOCUMENT, prefill_chunk_size=64, **given).past_key_values
     assert cache.sequences[0].length() == cache.get_seq_length() == 403 - 192
+
+
+def test_a_prompt_that_came_in_parts_is_remembered_whole():
+    given = {"past_key_values": cache_for("llama")}
+    generated(model("llama"), asked(9, 100), new=1, prefill_chunk_size=32, **given)
+    assert prefilled("llama", asked(70, 50), **given) == 70
+
+
+def test_a_held_cache_is_computed_again_by_other_weights():
+    given, runner = {"past_key_values": cache_for("llama")}, copy.deepcopy(model("llama"))
+    assert prefilled("llama", asked(9), runner=runner, **given) == 265
+    runner.model.layers[0].mlp.up_proj.weight.data *= 2
+    assert prefilled("llama", asked(7), runner=runner, reference=runner, **given) == 263
+    assert prefilled("llama", asked(9), **given) == 265
+    assert prefilled("llama", asked(7), **given) == 7
+
+
+def test_prefixes_tell_apart_buffers_and_what_peft_sets():
+    runner, given = copy.deepcopy(model("llama")), {}
+    given |= {"runner": runner, "past_key_values": cache_for("llama", prefix_bytes=2**24)}
+    layer = runner.model.layers[0].self_attn.k_proj
+    layer.register_buffer("qweight", torch.zeros(8, dtype=torch.int32))
+    layer._active_adapter, layer.scaling = ["a"], {"a": 1.0}
+    assert [prefilled("llama", asked(9), **given) for _ in range(2)] == [265, 1]
+    for change in (lambda: layer.qweight.add_(1), lambda: layer.scaling.update(a=0.5)):
+        change()
+        assert prefilled("llama", asked(9), **given) == 265
+    given["past_key_values"].reset()
+    with layer.register_forward_pre_hook(lambda *_: None):  # As for adapter_names.
+        assert prefilled("llama", asked(9), **given) == 265
+
+
+def test_a_prompt_with_other_inputs_must_go_on_from_the_cache():
+    runner, given = model("gpt2"), {"past_key_values": cache_for("gpt2")}
+
+    def run(ids, **options):
+        return generated(runner, ids, token_type_ids=torch.ones_like(ids), **options)
+
+    generated(runner, asked(9, 20), **given)
+    with pytest.raises(kvsift.Error, match="holds 32 tokens, and the prompt goes on from only 20"):
+        run(asked(30, 20), **given)
+    with pytest.raises(kvsift.Error, match="must have more than that, but has 8"):
+        runner.generate(inputs_embeds=torch.ones(1, 8, 128), max_new_tokens=1, **given)
+    given["past_key_values"].reset()
+    reply = run(asked(9, 20), **given).sequences
+    edited = torch.cat([reply[:, :-2], prompt(6)[0]], dim=1)
+    assert_same_output(run(edited, **given), run(edited))
+    with pytest.raises(kvsift.Error, match="from only 20"):
+        generated(runner, asked(40, 20), **pickle.loads(pickle.dumps(given)))
+
+
+def test_padding_that_moves_positions_is_not_published(monkeypatch):
+    runner, cache = model("llama"), cache_for("llama", prefix_bytes=2**24)
+    monkeypatch.setattr(runner, "_prepare_position_ids_for_generation", lambda *_: None)
+    ids, mask = prompt(200, (30,))
+    generated(runner, ids, mask, past_key_values=cache)
+    assert prefilled("llama", ids[:, 30:], past_key_values=cache) == 170
+
+
+def test_a_changed_cache_config_takes_effect():
+    runner, options = copy.deepcopy(model("llama")), {"prefix_bytes": 2**24}
+    for options["keys"] in ("fib2", "fib5"):
+        output = generated(runner, asked(9), cache_implementation="kvsift", cache_config=options)
+        assert output.past_key_values.describe().layers[0].keys == options["keys"]
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_5_text"])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_generate_recovers_from_a_pass_that_stopped_part_way(family, is_first):
+    runner, given, ids = model(family), {"past_key_values": cache_for(family)}, asked(9, 20)
+    if not is_first:
+        ids = generated(runner, ids, **given).sequences
+    with (
+        runner.model.layers[1].register_forward_pre_hook(interrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        generated(runner, ids, **given)
+    with pytest.raises(kvsift.Error, match="part-way"):
+        pickle.dumps(given)
+    assert prefilled(family, ids, **given) == ids.shape[1]
+
+
+def test_a_recurrent_state_that_took_a_refused_step_is_not_used():
+    runner, (ids, mask) = model("qwen3_5_text"), prompt(21)
+    cache = cache_for("qwen3_5_text", max_tokens=128)
+    logits_in_steps(runner, ids, mask, [20], cache)
+    with pytest.raises(kvsift.Error):
+        logits_in_steps(runner, *prompt(4000), [4000], cache)
+    with pytest.raises(kvsift.Error, match="part-way"):
+        runner(ids[:, 20:21], past_key_values=cache)
+
+
+def test_a_cache_works_once_the_model_has_kvsifts_attention():
+    given = {"past_key_values": cache_for("llama")}
+    with pytest.raises(kvsift.Error, match="attn_implementation"):
+        generated(model("llama", "sdpa"), asked(9, 20), **given)
+    assert prefilled("llama", asked(9, 20), **given) == 29
+
+
+@pytest.mark.parametrize("options", [{"num_beams": 2}, {"prompt_lookup_num_tokens": 3}])
+def test_other_searches_shift_too(options):
+    runner, eager = first_layer_only("llama", "kvsift"), first_layer_only("llama", "eager")
+    ids, cache = prompt(32)[0].repeat(1, 8), cache_for("llama", shift_at=256)
+    ids = generated(runner, ids[:, :-4], new=8, past_key_values=cache, **options).sequences
+    assert cache.get_seq_length() == 259 - 64
+    expected = eager(torch.cat([ids[:, :64], ids[:, 128:]], dim=1)).logits[:, -1]
+    actual = generated(runner, ids, new=1, past_key_values=cache).logits[0]
+    torch.testing.assert_close(actual, expected, atol=2e-4, rtol=0)

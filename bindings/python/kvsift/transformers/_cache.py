@@ -24,6 +24,7 @@ from kvsift.transformers._layers import (
     shared_windows,
     state_of,
 )
+from kvsift.transformers._mask import Mask
 from kvsift.transformers._opaque import unsupported
 from kvsift.transformers._pools import Pools
 from kvsift.transformers._rope import depends_on_length, find_turns
@@ -140,7 +141,7 @@ class Cache(ForwardCache):
         super().__init__(layers, storage, profile, sampling, keep_reports)
         if any(layer.values_in_keys for layer in planned.values()):
             keep_latents_of(text)
-        self._blank_states = {number: _copied(layers[number]) for number in stateful}
+        self._blank_states = {number: copied(layers[number]) for number in stateful}
         self._published_by: str | None = None  # The fingerprint of the stored prefixes' model.
         self._options: dict[str, Any] = (
             sampling
@@ -165,6 +166,19 @@ class Cache(ForwardCache):
         self._ids: torch.Tensor | None = None
         self._skipped = 0  # The tokens that generate() has dropped after the first `shift_keep`.
         self._is_private = False  # Whether its ids do not decide its keys, as after a shift.
+        self._has_other_inputs = False  # Whether it holds what ids cannot rebuild, such as images.
+        self._prompt_end = 0  # The positions of generate()'s last prompt.
+
+    def _begin(self, layer: int, keys: torch.Tensor, mask: Mask | torch.Tensor) -> None:
+        try:
+            super()._begin(layer, keys, mask)
+        except BaseException:
+            if self._blank_states:  # Those before this layer have taken the tokens already.
+                self._stop_part_way()
+            raise
+
+    def _stop_part_way(self) -> None:
+        self._fault = self._fault or "an earlier forward pass stopped part-way"
 
     pool = property(
         lambda self: self._storage.pool,
@@ -311,7 +325,7 @@ class Cache(ForwardCache):
         self._storage.replace([], None)
         self._clear()
         for number, blank in self._blank_states.items():
-            self.layers[number] = _copied(blank)
+            self.layers[number] = copied(blank)
         for number in self._storage.layers:
             self.layers[number].length = 0
 
@@ -377,7 +391,7 @@ class Cache(ForwardCache):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         twin._handle, twin._storage = handle_for(twin), copy.copy(self._storage)
-        twin.layers = [_copied(layer) for layer in self.layers]
+        twin.layers = [copied(layer) for layer in self.layers]
         twin.reports = dict(self.reports)
         return twin
 
@@ -392,15 +406,15 @@ def whole_pages(tokens: int) -> int:
     return -(-tokens // PAGE_TOKENS) * PAGE_TOKENS
 
 
-def _copied(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """Unlike deepcopy(), it also takes tensors that were made with gradients on."""
     if isinstance(value, torch.Tensor):
         return value.detach().clone()
     if isinstance(value, (list, tuple)):
-        return type(value)(map(_copied, value))
+        return type(value)(map(copied, value))
     twin = value
     if isinstance(value, (dict, PagedLayer)) or keeps_state(value):
         twin = copy.copy(value)
         fields = twin if isinstance(twin, dict) else vars(twin)
-        fields.update({name: _copied(own) for name, own in fields.items()})
+        fields.update({name: copied(own) for name, own in fields.items()})
     return twin

@@ -53,7 +53,7 @@ class ForwardCache(transformers.Cache):
         # True while the sequences may be longer than the layers say, as after an interrupted call.
         self._rows_may_be_ahead = False
         self._unattended: int | None = None  # The layer whose NewStates attention has yet to get.
-        self._gpu_fault: str | None = None  # What the GPU reported.
+        self._fault: str | None = None  # Why what it holds cannot be used.
         self._weights: str | None = None  # The fingerprint of the model that began to fill it.
         self._is_unchecked = False  # Whether it was loaded, and has yet to meet its model.
 
@@ -223,8 +223,7 @@ class ForwardCache(transformers.Cache):
                 f"the batch has {len(keys)} rows, but the cache has {len(storage.sequences)}; "
                 "use reset() or batch_repeat_interleave()"
             )
-        if keys.is_cuda:
-            self._check_gpu()
+        self._check_faults()
         self._check_lengths()
 
     def _check_lengths(self) -> None:
@@ -241,20 +240,18 @@ class ForwardCache(transformers.Cache):
                 )
         self._rows_may_be_ahead = False
 
-    def _check_gpu(self) -> None:
+    def _check_faults(self) -> None:
         """A GPU stores 0 for a value that the CPU would refuse. No pass may read those zeros."""
-        if self._gpu_fault is None:
+        device = self._storage.device
+        if self._fault is None and device is not None and device.type == "cuda":
             try:
                 self._storage.pool.context.check()
-                return
             except Error as failure:
                 if failure.code is not Code.INVALID_ARGUMENT:
                     raise
-                self._gpu_fault = str(failure)
-        raise Error(
-            f"after an earlier forward pass, {self._gpu_fault}; use reset()",
-            Code.FAILED_PRECONDITION,
-        )
+                self._fault = f"after an earlier forward pass, {failure}"
+        if self._fault is not None:
+            raise Error(f"{self._fault}; use reset()", Code.FAILED_PRECONDITION)
 
     def _check_whole(self) -> None:
         """Refuses a cache that lacks some of what it was given."""
@@ -263,8 +260,7 @@ class ForwardCache(transformers.Cache):
         for layer in self._seen:
             if self.layers[layer].length != self._length:
                 raise _stopped_part_way(layer, self.layers[layer].length, self._length)
-        if self._storage.device is not None and self._storage.device.type == "cuda":
-            self._check_gpu()
+        self._check_faults()
 
     def _meet(self, model: transformers.PreTrainedModel | None) -> None:
         if model is None:

@@ -19,7 +19,7 @@ from transformers import GenerationMixin
 from transformers.generation import configuration_utils
 
 from kvsift import _arguments
-from kvsift.transformers._cache import Cache
+from kvsift.transformers._cache import Cache, copied
 from kvsift.transformers._opaque import unsupported
 from kvsift.transformers._transcript import Transcript
 
@@ -55,6 +55,7 @@ def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
 def _prepare_cache(
     stock: Callable[..., Any],
     model: Any,
+    /,
     generation_config: Any,
     model_kwargs: dict[str, Any],
     *arguments: Any,
@@ -73,7 +74,12 @@ def _prepare_cache(
 
 
 def _decode(
-    stock: Callable[..., Any], model: Any, input_ids: torch.Tensor, *arguments: Any, **options: Any
+    stock: Callable[..., Any],
+    model: Any,
+    /,
+    input_ids: torch.Tensor,
+    *arguments: Any,
+    **options: Any,
 ) -> Any:
     cache, settings = options.get(_CACHE), options.get("generation_config")
     if not isinstance(cache, Cache) or getattr(settings, "is_assistant", False):
@@ -86,6 +92,9 @@ def _decode(
         try:
             with _setting(transcript):
                 output = stock(model, input_ids, *arguments, **options)
+        except BaseException:
+            transcript.fail()
+            raise
         finally:
             cache._recording = was_recording
             transcript.stop()
@@ -95,11 +104,13 @@ def _decode(
     if is_ours and settings is not None and cache._prefix_bytes:
         blank = copy.copy(cache)
         blank.reset()
-        _prefix_stores[model] = settings.cache_config, blank
+        _prefix_stores[model] = copied(settings.cache_config), blank
     return output
 
 
-def _prepare_inputs(stock: Callable[..., Any], model: Any, *arguments: Any, **options: Any) -> Any:
+def _prepare_inputs(
+    stock: Callable[..., Any], model: Any, /, *arguments: Any, **options: Any
+) -> Any:
     transcript = _running.get()
     if transcript is not None and transcript.model is model and len(arguments) <= 1:
         ids = arguments[0] if arguments else options["input_ids"]

@@ -1,5 +1,6 @@
 """Tells whether keys and values belong to a model."""
 
+import collections
 import hashlib
 import json
 import re
@@ -13,6 +14,7 @@ import transformers
 from kvsift import Code, Error
 
 _SAMPLES = 256  # Of each weight.
+_ADAPTER_SETTINGS = ("_active_adapter", "_disable_adapters", "scaling")  # Of PEFT's layers.
 # Fields of a config that do not change what a model caches.
 _UNRELATED = re.compile(
     r"_.*|.*_token_id|output_.*|.*dtype|.*drop(out)?(_prob)?|.*2(id|label)|architectures|auto_map"
@@ -36,20 +38,30 @@ def running_model() -> transformers.PreTrainedModel | None:
 
 def fingerprint(model: torch.nn.Module) -> str:
     """Hashes a sample of each weight, rounded to bf16, and which adapters are on."""
-    samples: dict[torch.device, list[torch.Tensor]] = {}
-    for parameter in model.parameters():
-        weight = parameter.data
-        # An offloaded weight has no values here, and a sharded or packed one cannot be sliced.
-        if not weight.is_meta and not hasattr(weight, "__tensor_flatten__"):
-            sample = weight.reshape(-1)[:: weight.numel() // _SAMPLES | 1]
-            samples.setdefault(weight.device, []).append(sample.to(torch.bfloat16))
-    digest = hashlib.sha256()
+    digest, samples = hashlib.sha256(), collections.defaultdict(list)
+    for module in model.modules():
+        for name, given in (module._parameters | module._buffers).items():  # GPTQ's are buffers.
+            if given is None or name in module._non_persistent_buffers_set:
+                continue
+            weight = given.data
+            # An offloaded weight has no values here, and a sharded or packed one cannot be sliced.
+            if not weight.is_meta and not hasattr(weight, "__tensor_flatten__"):
+                sample = weight.reshape(-1)[:: weight.numel() // _SAMPLES | 1]
+                samples[weight.device].append(sample.to(torch.bfloat16))
+        if _is_adapted(module):
+            digest.update(repr([vars(module).get(name) for name in _ADAPTER_SETTINGS]).encode())
     for own in samples.values():
         digest.update(torch.cat(own).cpu().view(torch.int16).numpy().tobytes())
-    for module in map(vars, model.modules()):
-        if "_active_adapter" in module:
-            digest.update(f"{module['_active_adapter']} {module.get('_disable_adapters')}".encode())
     return digest.hexdigest()
+
+
+def has_adapters_by_row(model: torch.nn.Module) -> bool:
+    """PEFT gives a call's `adapter_names` to its layers through hooks."""
+    return any(_is_adapted(module) and module._forward_pre_hooks for module in model.modules())
+
+
+def _is_adapted(module: torch.nn.Module) -> bool:
+    return "_active_adapter" in vars(module)
 
 
 def same_name(a: str | None, b: str | None) -> bool:

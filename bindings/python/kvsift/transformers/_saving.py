@@ -11,7 +11,8 @@ from kvsift.transformers._opaque import unsupported
 from kvsift.transformers._rope import Turn
 from kvsift.transformers._settings import Shape
 
-_SAVED_FIELDS = ("_first", "_has_padding", "_weights", "_ids", "_skipped", "_is_private")
+_SAVED_FIELDS = ["_first", "_has_padding", "_weights", "_ids", "_skipped", "_is_private"]
+_SAVED_FIELDS += ["_has_other_inputs", "_prompt_end"]
 
 
 def snapshot(cache: Any) -> tuple[dict[str, Any], list[bytes]]:

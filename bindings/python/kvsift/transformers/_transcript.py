@@ -27,31 +27,42 @@ class Transcript:
 
     def __init__(self, model: Any, cache: Cache, ids: torch.Tensor, given: dict[str, Any]) -> None:
         self.model, self.cache = model, cache
-        self._has_begun, self._is_in_prompt, self._prompt_length = False, True, ids.shape[1]
+        self._has_begun, self._is_in_prompt, self._prompt = False, True, ids
         settings, mask = given.get("generation_config"), given.get("attention_mask")
         # generate() drops a mask of all ones. A longer one says that the ids are only the new ones.
         width = getattr(settings, "_mask_length", ids.shape[1]) if mask is None else mask.shape[1]
-        self._is_whole = (
-            ids.ndim == 2 and width == ids.shape[1] and given.get("inputs_embeds") is None
-        )
+        embeddings = given.get("inputs_embeds")
+        self._is_whole = ids.ndim == 2 and width == ids.shape[1] and embeddings is None
         self._real = None if mask is None else mask.bool().cpu()
-        self._is_text = self._is_whole and self._ids_say_all(given)
+        self._is_text = self._ids_say_all(given)
+        cache._refuse_lost_keys()
         if cache._shift_at is not None:
             if cache._has_padding and self._real is not None and not self._real.all():
                 raise unsupported("shift_at in a cache that has stored a batch's padding")
             cache._find_turns(model)  # So that a refusal costs no tokens.
-        if self._is_whole and model.config.model_type in STATE_IN_MODEL:
-            cache.reset()  # The state is that of whatever text the model saw last.
-        if not self._is_text:
-            cache._ids, cache._is_private = None, True
-            if cache._skipped and not self._is_whole:
-                raise unsupported("going on after generate() has shifted, without the whole text")
-            return
-        ids = ids.cpu().masked_fill(~real_up_to(self._real, len(ids), ids.shape[1]), -1)
-        self._reuse(ids, is_chunked=getattr(settings, "prefill_chunk_size", None) is not None)
-        cache._is_private |= cache._length > (0 if cache._ids is None else cache._ids.shape[1])
-        if cache._prefix_bytes:
+        if self._is_whole:
+            ids = ids.cpu().masked_fill(~real_up_to(self._real, len(ids), ids.shape[1]), -1)
+            self._reuse(ids, is_chunked=getattr(settings, "prefill_chunk_size", None) is not None)
+        elif cache._skipped:
+            raise unsupported("going on after generate() has shifted, without the whole text")
+        if self._is_whole or embeddings is not None:
+            length = (ids if embeddings is None else embeddings).shape[1] - cache._skipped
+            if length <= cache._length > 0:
+                raise Error(
+                    f"the cache holds {cache._length} tokens, so the text must have more than "
+                    f"that, but has {length}; use crop() or reset()"
+                )
+        # A model that is given no positions counts the padding among them.
+        counts_padding = given.get("position_ids") is None and bool((ids < 0).any())
+        known = 0 if cache._ids is None else cache._ids.shape[1]
+        cache._is_private |= not self._is_whole or counts_padding or cache._length > known
+        self._note_inputs()
+        if cache._prefix_bytes and not cache._is_private:
             self._find_prefix(ids)
+
+    def _note_inputs(self) -> None:
+        self.cache._has_other_inputs |= not self._is_text
+        self.cache._is_private |= not self._is_text
 
     def _ids_say_all(self, given: dict[str, Any]) -> bool:
         """Whether no image or the like bears on the keys, and the positions are the usual ones."""
@@ -60,19 +71,25 @@ class Transcript:
             is_input = any(isinstance(part, (torch.Tensor, dict)) and len(part) for part in parts)
             if is_input and name not in _TEXT_INPUTS:
                 return False
+        if _identity.has_adapters_by_row(self.model):
+            return False
         positions = given.get("position_ids")
-        if positions is None:
+        if positions is None or not self._is_whole:
             return True
-        real = real_up_to(self._real, 1, self._prompt_length)
-        if positions.shape[-1] != self._prompt_length:
+        real = real_up_to(self._real, 1, self._prompt.shape[1])
+        if positions.shape[-1] != real.shape[1]:
             return False
         return bool(((positions.cpu() == real.cumsum(1) - 1) | ~real).all())
 
     def _reuse(self, ids: torch.Tensor, is_chunked: bool) -> None:
         """Tokens whose ids the cache does not know are trusted, as a stock cache's are."""
-        cache, known = self.cache, self.cache._ids
-        length = cache._length
-        if known is None and length == ids.shape[1]:
+        cache = self.cache
+        if self.model.config.model_type in STATE_IN_MODEL:
+            cache.reset()  # The state is that of whatever text the model saw last.
+        if self._can_start_again() and (cache._fault is not None or self._has_other_weights()):
+            cache.reset()
+        known, length = cache._ids, cache._length
+        if known is None and length == ids.shape[1] and self._can_start_again():
             self._keep(length - 1)
         if known is None or not length:
             return
@@ -86,7 +103,7 @@ class Transcript:
         rows, kept = [], ids.shape[1] - 1  # The last token is needed for its logits.
         for number, own in enumerate(ids[:, :width]):
             matches = (known == own).cumprod(1).sum(1)
-            own_row = number % len(known)
+            own_row = number * len(known) // len(ids)
             rows.append(own_row if matches[own_row] == matches.max() else int(matches.argmax()))
             kept = min(kept, length if matches.max() == width else int(matches.max()))
         if skipped and (not goes_on or min(cache._storage.counts(kept)) <= skipped.start):
@@ -95,25 +112,45 @@ class Transcript:
         if rows != list(range(len(known))):
             cache.batch_select_indices(torch.tensor(rows))
 
+    def _can_start_again(self) -> bool:
+        """The call may lack an earlier image, or have positions that count on the cache."""
+        cache = self.cache
+        return not cache._length or (self._is_text and not cache._has_other_inputs)
+
+    def _has_other_weights(self) -> bool:
+        """Whether generate() has filled the cache with others than the model now has."""
+        cache = self.cache
+        if cache._ids is None or cache._is_unchecked:  # A loaded cache refuses them itself.
+            return False
+        decoder = cache._model and cache._model()
+        is_same = decoder is not None and decoder in self.model.modules()
+        return not is_same or _identity.fingerprint(decoder) != cache._weights
+
     def _keep(self, positions: int) -> None:
         """Keeps none, if the model cannot go on from there."""
         cache = self.cache
         if positions == cache._length:
             return
-        if positions and not cache._blank_states and not depends_on_length(self.model.config):
+        # Equal ids may stand for another image, so only a reply can be cut from such a cache.
+        least = 1 if self._can_start_again() else max(cache._prompt_end, 1)
+        can_cut = not cache._blank_states and not depends_on_length(self.model.config)
+        if positions >= least and can_cut:
             with _unless_freed():
                 cache.crop(positions)
                 return
+        if not self._can_start_again():
+            raise Error(
+                f"the cache holds {cache._length} tokens, and the prompt goes on from only "
+                f"{positions}. The rest cannot be computed again from ids, since images, "
+                "embeddings, positions or adapter_names bear on them; use crop() or reset()",
+                Code.FAILED_PRECONDITION,
+            )
         cache.reset()
 
     def _find_prefix(self, ids: torch.Tensor) -> None:
         cache, storage = self.cache, self.cache._storage
-        weights = _identity.fingerprint(self.model)
-        if weights != cache._published_by:
-            if cache._published_by is not None:
-                cache.reset()
-            cache._published_by = weights
-        if storage.device is None or cache._is_private:
+        cache._published_by = weights = _identity.fingerprint(self.model)
+        if storage.device is None:
             return
         real = ids[:, :-1] >= 0
         rows = [own[shown].tolist() for own, shown in zip(ids[:, :-1], real, strict=True)]
@@ -134,10 +171,11 @@ class Transcript:
 
     def restart(self, ids: torch.Tensor) -> None:
         """Empties the cache, for a model that computes every token again."""
-        if self.cache.is_initialized and (not self._is_whole or ids.shape[1] < self._prompt_length):
+        is_whole = self._is_whole and ids.shape[1] >= self._prompt.shape[1]
+        if self.cache.is_initialized and not is_whole:
             raise unsupported("a model that starts again when it is given only part of the text")
         self.cache.reset()
-        self.cache._is_private = not self._is_text
+        self._note_inputs()
 
     def before_step(self, ids: torch.Tensor, given: dict[str, Any]) -> dict[str, Any]:
         """Returns what to change among the arguments of prepare_inputs_for_generation()."""
@@ -150,13 +188,9 @@ class Transcript:
         new = given.get("next_sequence_length") or ids.shape[1]
         is_chunk = "next_sequence_length" not in given
         if is_first and self._is_whole and not is_chunk and cache.is_initialized:
-            new = ids.shape[1] - cache._skipped - cache._length
-            if new <= 0:
-                raise Error(
-                    f"the cache holds {cache._length} tokens, so the text must have more than "
-                    f"that, but has {ids.shape[1]}; use crop() or reset()"
-                )
-            changes["next_sequence_length"] = new
+            new = changes["next_sequence_length"] = ids.shape[1] - cache._skipped - cache._length
+        if is_chunk and self._is_in_prompt:
+            ids = self._prompt[:, : cache._length + cache._skipped + new]
         if cache._shift_at is not None and cache._length + new > cache._shift_at:
             self._make_room(new, cache._shift_at)
         is_whole = ids.shape[1] == cache._length + cache._skipped + new
@@ -168,7 +202,9 @@ class Transcript:
                 changes["attention_mask"] = mask = without(mask, self._real, skipped)
             if (positions := given.get("position_ids")) is not None:
                 changes["position_ids"] = positions - len(skipped)
-        if self._is_text and is_whole:
+        if self._is_in_prompt:
+            cache._prompt_end = cache._length + new
+        if self._is_whole and is_whole:
             cache._ids = ids if mask is None else ids.masked_fill(mask.to(ids.device) == 0, -1)
         return changes
 
@@ -184,11 +220,21 @@ class Transcript:
             )
         cache._skipped = skipped + cache.shift(keep, drop, model=self.model)
 
+    def fail(self) -> None:
+        """Marks a cache in which a forward pass may have changed only some layers."""
+        cache = self.cache
+        cache._unattended = None
+        lengths = {cache.layers[number].length for number in cache._storage.layers}
+        if len(lengths) > 1 or cache._blank_states:
+            cache._stop_part_way()
+
     def stop(self) -> None:
         """Keeps the ids of only the tokens that were stored, in memory that the caller lacks."""
-        cache = self.cache
-        if cache._ids is not None:
-            cache._ids = cache._ids[:, : cache._length].clone() if cache._length else None
+        cache, ids = self.cache, self.cache._ids
+        if ids is not None and self._is_whole and ids.shape[1] < cache._length:
+            # The model has added tokens of its own, as prompt tuning does.
+            cache._has_other_inputs = cache._is_private = True
+        cache._ids = ids[:, : cache._length].clone() if ids is not None and cache._length else None
 
     def publish(self) -> None:
         cache, storage = self.cache, self.cache._storage
