@@ -20,7 +20,7 @@ WRONG = "wrong"  # Other logits, or an exception that is not kvsift.Error.
 
 _TOLERANCE = 2e-4  # Relative, in each step.
 _PROMPT = 170  # Enough for a window to free a page.
-_LEAKS_PADDING = ("recurrent_gemma",)  # Its convolution reads the outputs at padding.
+_LEAKS_PADDING = ("blt", "recurrent_gemma")  # Patches or convolutions read the outputs at padding.
 
 
 class Result(NamedTuple):

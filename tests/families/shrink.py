@@ -15,7 +15,7 @@ _MOST_PARAMETERS = 40_000_000
 _SIZES = {
     VOCABULARY: "vocab_size vocab_size_per_layer_input encoder_hash_byte_group_vocab",
     64: "hidden_size d_model n_embd embed_dim embedding_size word_embed_proj_dim lru_width "
-    "mamba_d_ssm output_size adapter_in_dim adapter_out_dim hidden_size_global",
+    "mamba_d_ssm output_size adapter_in_dim adapter_input_size adapter_out_dim hidden_size_global",
     32: "intermediate_size moe_intermediate_size shared_expert_intermediate_size ffn_dim n_inner "
     "shared_intermediate_size moe_shared_expert_intermediate_size decoder_ffn_dim encoder_ffn_dim "
     "ffn_hidden_size expert_ffn_hidden_size intermediate_size_mlp dense_intermediate_size dff "

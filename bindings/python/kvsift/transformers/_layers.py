@@ -94,7 +94,7 @@ def make_layers(model_config: transformers.PreTrainedConfig) -> list[Any]:
     if not hasattr(config, "num_hidden_layers"):
         raise unsupported(f"{config.model_type} models, whose config gives no number of layers")
     if not hasattr(config.per_layer_config[0], "num_attention_heads"):
-        raise unsupported(f"{config.model_type} models, which have no attention heads")
+        raise unsupported(f"{config.model_type} models, whose config gives no attention heads")
     try:
         layers: list[Any] = transformers.DynamicCache(config=model_config).layers
     except KeyError as kind:
