@@ -61,10 +61,12 @@ inline uint32_t AtomicMin(uint32_t* to, uint32_t value) {
 }
 
 inline const uint8_t* InGlobalMemory(const uint8_t* address) { return address; }
+inline void AwaitFlatLoads() {}
 
 inline int CountBits(uint64_t bits) { return std::popcount(bits); }
 
 inline float FastExp2(float x) { return emulator::FlushedExp2(x); }
+inline float Saturated(float x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
 inline float WidenF16(uint16_t bits) { return emulator::WidenHalf(bits); }
 inline uint32_t PackF16(float low, float high) { return emulator::PackHalves(low, high); }
 inline uint32_t PackBf16(float low, float high) { return emulator::PackBrainFloats(low, high); }
@@ -85,6 +87,11 @@ inline int DotBytes(uint32_t a, uint32_t b, int sum) {
   return sum + product(0) + product(8) + product(16) + product(24);
 }
 
+inline uint32_t SharedAddress(const void* shared) { return emulator::AddressInShared(shared); }
+inline uint8_t* AtSharedAddress(uint32_t address) {
+  return SharedBytes() + (address - SharedAddress(SharedBytes()));
+}
+
 inline void CopyChunkAsync(void* shared, const void* global, bool valid = true) {
   emulator::StartChunkCopy(shared, global, valid);
 }
@@ -98,11 +105,6 @@ void AwaitCopies(emulator::Site site = emulator::Site::Here()) {
 inline constexpr int kPrefetchBytes = 64;
 // It reads the byte, so that a stray address is found.
 inline void Prefetch(const void* global) { *static_cast<const volatile uint8_t*>(global); }
-
-inline uint32_t SharedAddress(const void* shared) { return emulator::AddressInShared(shared); }
-inline uint8_t* AtSharedAddress(uint32_t address) {
-  return SharedBytes() + (address - SharedAddress(SharedBytes()));
-}
 
 template <bool kTransposed>
 inline void LoadMatrices(uint32_t (&to)[4], const void* shared) {

@@ -8,6 +8,7 @@
 
 #include "gpu/index/scan_params.h"
 #include "gpu/primitives/codes.h"
+#include "gpu/primitives/octets.h"
 
 namespace kvs::gpu {
 
@@ -35,21 +36,34 @@ KVS_DEVICE float ReduceOwnRow(const RowQuad& quad, Combine combine) {
   return value;
 }
 
+// From four adjacent lanes that each have the result of row `lane % 4`.
+KVS_DEVICE RowQuad EveryRow(float own) {
+  RowQuad quad;
+  KVS_UNROLL
+  for (int row = 0; row < kScanRows; ++row)
+    quad[row] = Shuffle(own, (LaneIndex() & -kScanRows) + row);
+  return quad;
+}
+
 // Shared memory for a reduction. The caller needs a barrier between two uses.
 struct RowSlots {
+  // Every thread makes the call. It ends with a barrier.
   template <class Combine>
-  KVS_DEVICE RowQuad Reduce(const RowQuad& quad, Combine combine) {
+  KVS_DEVICE void Gather(const RowQuad& quad, Combine combine) {
     const float own = ReduceOwnRow<kLanes>(quad, combine);
     if (LaneIndex() < kScanRows) warps[WarpIndex()][LaneIndex()] = own;
     SyncBlock();
-    RowQuad result = warps[0];
+  }
+
+  // After that, by any whole warps. A lane gets the result of row `lane % 4`.
+  template <class Combine>
+  KVS_DEVICE float OwnRow(Combine combine) const {
+    constexpr int kGathered = kScanThreads / kLanes * kScanRows;
+    float value = warps[LaneIndex() % kGathered / kScanRows][LaneIndex() % kScanRows];
     KVS_UNROLL
-    for (int warp = 1; warp < kScanThreads / kLanes; ++warp) {
-      const RowQuad other = warps[warp];
-      KVS_UNROLL
-      for (int row = 0; row < kScanRows; ++row) result[row] = combine(result[row], other[row]);
-    }
-    return result;
+    for (int mask = kScanRows; mask < kGathered; mask *= 2)
+      value = combine(value, ShuffleXor(value, mask));
+    return value;
   }
 
   RowQuad warps[kScanThreads / 32];
@@ -98,12 +112,15 @@ class Scanner {
   // Lanes take runs of 8 elements, and this order keeps them out of each other's banks.
   KVS_DEVICE RowQuad& Plain(int i) const { return plain_[i % 8 * (index_.dim / 8) + i / 8]; }
 
-  // `block` is the head's in this lane's sealed page, or null for scores of 0.
+  // `block` is the head's in this lane's sealed page, or null for scores of -infinity.
   KVS_DEVICE void Score(uint8_t* block, ScanScores& scores) const {
     RowQuad centre{};
     uint64_t scales = 0;
-    KVS_UNROLL
-    for (RowQuad& token : scores) token = {};
+    ByteSums sums{};
+    if constexpr (kVariant == kGeneralScan) {
+      KVS_UNROLL
+      for (RowQuad& token : scores) token = {};
+    }
     if (block != nullptr) {
       const SideLayout& layout = layer_.sealed().layout.index;
       const uint8_t* stored = InGlobalMemory(block);
@@ -112,22 +129,29 @@ class Scanner {
       if constexpr (kVariant == kGeneralScan) {
         Multiply(block, scores);
       } else {
-        LookUp(stored + layout.rows + FirstSlot(), scores);
+        LookUp(stored + layout.rows + FirstSlot(), sums);
       }
     }
+    if constexpr (kVariant != kGeneralScan) Separate(sums, scores);
     const float own_centre = ReduceOwnRow<kPageLanes>(centre, Plus());
+    centre = EveryRow(block != nullptr ? own_centre : -kInfinity);
     KVS_UNROLL
-    for (int row = 0; row < kScanRows; ++row) {
-      const float row_centre = Shuffle(own_centre, (LaneIndex() & -kScanRows) + row);
+    for (int token = 0; token < 4; ++token) {
+      const float scale = FromBf16(static_cast<uint16_t>(scales >> (16 * token)));
       KVS_UNROLL
-      for (int token = 0; token < 4; ++token) {
-        const float scale = FromBf16(static_cast<uint16_t>(scales >> (16 * token)));
-        scores[token][row] = fmaf(scores[token][row], scale, row_centre);
-      }
+      for (int row = 0; row < kScanRows; ++row)
+        scores[token][row] = fmaf(scores[token][row], scale, centre[row]);
     }
   }
 
  private:
+  // Of each token's table entries. One 32-bit add sums four rows' bytes. The odd ones, also summed
+  // apart, then recover the even.
+  struct ByteSums {
+    uint32_t whole[4];
+    uint32_t odd[4];
+  };
+
   static constexpr int kBits = kVariant;
   static constexpr uint32_t kEveryByte = 0x01010101;
   static constexpr int kZeroEntry = 128;
@@ -155,7 +179,9 @@ class Scanner {
       for (int row = 0; row < kScanRows; ++row)
         largest[row] = fmaxf(largest[row], fabsf(products[row]));
     }
-    largest = Shared<ScanSlots>()->tables.Reduce(largest, Larger());
+    RowSlots& slots = Shared<ScanSlots>()->tables;
+    slots.Gather(largest, Larger());
+    largest = EveryRow(slots.OwnRow(Larger()));
     RowQuad inverse;
     KVS_UNROLL
     for (int row = 0; row < kScanRows; ++row) {
@@ -179,47 +205,58 @@ class Scanner {
     SyncBlock();
   }
 
-  // Given words with a byte of each of four tokens, byte t of the result is 4 * token t's code.
-  static KVS_DEVICE uint32_t TableOffsets(const uint32_t* words, int code) {
+  // Given words with a byte of each of four tokens, byte t of the result is token t's code.
+  static KVS_DEVICE uint32_t CodesOfTokens(const uint32_t* words, int code) {
     const int byte = code * kBits / 8;
     const int shift = code * kBits % 8;
     const int low_bits = shift + kBits > 8 ? 8 - shift : kBits;
-    const uint32_t low = (words[byte] >> shift & kEveryByte * ((1 << low_bits) - 1)) << 2;
+    const uint32_t low = words[byte] >> shift & kEveryByte * ((1 << low_bits) - 1);
     if (low_bits == kBits) return low;
-    return low | (words[byte + 1] & kEveryByte * ((1 << (kBits - low_bits)) - 1)) << (low_bits + 2);
+    return low | (words[byte + 1] & kEveryByte * ((1 << (kBits - low_bits)) - 1)) << low_bits;
   }
 
-  // One 32-bit add sums four rows' bytes. The odd ones, also summed apart, then recover the even.
-  KVS_DEVICE void LookUp(const uint8_t* codes, ScanScores& scores) const {
+  KVS_DEVICE void LookUp(const uint8_t* codes, ByteSums& sums) const {
     constexpr int kStepBytes = kScanStepCodes * kBits / 8;
-    uint32_t whole[4] = {};
-    uint32_t odd[4] = {};
-    const auto* table = reinterpret_cast<const uint8_t*>(tables_);
-    for (int left = index_.row_bytes; left > 0; left -= kStepBytes) {
+    uint32_t table = SharedAddress(tables_);
+    // A step's words past the first `bytes` are not read. Their tables are zeros.
+    const auto step = [&](int bytes) {
       uint32_t words[kStepBytes];
       KVS_UNROLL
-      for (int byte = 0; byte < kStepBytes; ++byte, codes += kPageTokens)
-        words[byte] = byte < left ? Read<uint32_t>(codes) : 0;
+      for (int byte = 0; byte < kStepBytes; ++byte)
+        words[byte] = byte < bytes ? Read<uint32_t>(codes + byte * kPageTokens) : 0;
       KVS_UNROLL
-      for (int code = 0; code < kScanStepCodes; ++code, table += 4 << kBits) {
-        const uint32_t offsets = TableOffsets(words, code);
+      for (int code = 0; code < kScanStepCodes; ++code) {
+        const uint32_t four = CodesOfTokens(words, code);
         KVS_UNROLL
         for (int token = 0; token < 4; ++token) {
-          const auto entry = Read<uint32_t>(table + PermuteBytes(offsets, 0, 0x4440 + token));
-          whole[token] += entry;
-          odd[token] += PermuteBytes(entry, 0, 0x4341);
+          const uint8_t* first = AtSharedAddress(DotBytes(four, 4U << 8 * token, table));
+          const auto entry = Read<uint32_t>(first + code * (4 << kBits));
+          sums.whole[token] += entry;
+          sums.odd[token] += PermuteBytes(entry, 0, 0x4341);
         }
       }
+      codes += kStepBytes * kPageTokens;
+      table += kScanStepCodes * (4 << kBits);
+    };
+    // That is fib1 at head size 128, whose instructions would otherwise take longer than its bytes.
+    if (kBits == 4 && index_.row_bytes == 2 * kStepBytes) {
+      step(kStepBytes);
+      return step(kStepBytes);
     }
-    const float zero = 0x1p23F + static_cast<float>(kZeroEntry * blocks_);
+    KVS_NO_UNROLL
+    for (int left = index_.row_bytes; left > 0; left -= kStepBytes) step(left);
+  }
+
+  KVS_DEVICE void Separate(const ByteSums& sums, ScanScores& scores) const {
+    const auto zero = static_cast<float>(kZeroEntry * blocks_);
     KVS_UNROLL
     for (int token = 0; token < 4; ++token) {
+      const uint32_t odd = sums.odd[token];
       KVS_UNROLL
       for (int row = 0; row < kScanRows; ++row) {
-        const uint32_t pair = row % 2 != 0 ? odd[token] : whole[token] - (odd[token] << 8);
-        const uint32_t sum =
-            PermuteBytes(pair, std::bit_cast<uint32_t>(0x1p23F), row < 2 ? 0x7410 : 0x7432);
-        scores[token][row] = (std::bit_cast<float>(sum) - zero) * units_[row];
+        const uint32_t pair = row % 2 != 0 ? odd : sums.whole[token] - (odd << 8);
+        const auto sum = static_cast<uint16_t>(pair >> 16 * (row / 2));
+        scores[token][row] = fmaf(sum, units_[row], -zero * units_[row]);
       }
     }
   }
@@ -252,12 +289,9 @@ class Scanner {
     RowQuad sums{};
     for (int run = ThreadIndex() % kPageLanes; run < runs; run += kPageLanes) {
       const auto chunk = Read<Chunk>(mean + sizeof(Chunk) * run);
+      const Octet octet = WidenChunk(layer_.mean_type, chunk);
       KVS_UNROLL
-      for (int i = 0; i < 8; ++i) {
-        const auto bits = static_cast<uint16_t>(chunk.words[i / 2] >> (i % 2 * 16));
-        AddProducts(plain_[i * runs + run],
-                    layer_.mean_type == Type::kF16 ? WidenF16(bits) : FromBf16(bits), sums);
-      }
+      for (int i = 0; i < 8; ++i) AddProducts(plain_[i * runs + run], octet.values[i], sums);
     }
     return sums;
   }

@@ -80,18 +80,19 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
   }
 
   static KVS_DEVICE void Keep(const Sampling& sampling, const SampledList& list, int quad, int span,
-                              const ScanScores& scores) {
+                              const ScanScores& scores, Chunk* estimates) {
     ScanSlots& slots = Shared<Slots>()->scan;
     RowQuad largest;
     KVS_UNROLL
     for (int row = 0; row < kScanRows; ++row) {
-      largest[row] = -kF32Max;
-      KVS_UNROLL
-      for (const RowQuad& token : scores) largest[row] = fmaxf(largest[row], token[row]);
+      largest[row] =
+          fmaxf(fmaxf(scores[0][row], scores[1][row]), fmaxf(scores[2][row], scores[3][row]));
     }
-    largest = slots.largest.Reduce(largest, Larger());
+    slots.largest.Gather(largest, Larger());
+    const float own_largest = fmaxf(slots.largest.OwnRow(Larger()), -kF32Max);
+    largest = EveryRow(own_largest);
 
-    RowQuad sums{};
+    RowQuad sums;
     Chunk bytes;
     KVS_UNROLL
     for (int token = 0; token < 4; ++token) {
@@ -99,24 +100,23 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
       KVS_UNROLL
       for (int row = 0; row < kScanRows; ++row) {
         const float below = scores[token][row] - largest[row];
-        sums[row] += FastExp2(below);
-        // The addition leaves a rounded integer in the low bits.
-        rounded[row] = std::bit_cast<uint32_t>(fmaxf(fmaf(below, 8, 0x1p23F + 255), 0x1p23F));
+        sums[row] = token == 0 ? FastExp2(below) : sums[row] + FastExp2(below);
+        // A subnormal's bits are a rounded integer, and clamping to [0, 1] comes with the product.
+        constexpr float kOne = 0x1p-149F;
+        rounded[row] = std::bit_cast<uint32_t>(Saturated(fmaf(below, 8 * kOne, 255 * kOne)));
       }
       bytes.words[token] = PermuteBytes(PermuteBytes(rounded[0], rounded[1], 0x40),
                                         PermuteBytes(rounded[2], rounded[3], 0x40), 0x5410);
     }
-    Write(bytes, sampling.estimates + (list.number * sampling.quads() + quad) * sampling.stride +
-                     (span * kSpanTokens + 4 * ThreadIndex()));
+    estimates[span * kScanThreads] = bytes;
 
-    sums = slots.sums.Reduce(sums, Plus());
-    if (ThreadIndex() != 0) return;
-    KVS_UNROLL
-    for (int member = 0; member < kScanRows; ++member) {
-      const int row = quad * kScanRows + member;
-      if (row >= list.rows) continue;
+    slots.sums.Gather(sums, Plus());
+    if (WarpIndex() != 0) return;
+    const float own_sum = slots.sums.OwnRow(Plus());
+    if (const int row = quad * kScanRows + LaneIndex();
+        LaneIndex() < kScanRows && row < list.rows) {
       sampling.span_weights[(list.number * sampling.rows + row) * sampling.spans() + span] = {
-          largest[member], sums[member]};
+          own_largest, own_sum};
     }
   }
 
@@ -132,6 +132,8 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
         kMarked ? list.request.marks.Offset(list.first_page + share * (kSpanTokens / kPageTokens))
                 : 0;
     Prepare(params, list, quad * kScanRows, turned, scanner);
+    Chunk* const estimates = reinterpret_cast<Chunk*>(sampling.estimates) + ThreadIndex() +
+                             (list.number * sampling.quads() + quad) * (sampling.stride / 4);
     for (int span = share; span < list.spans(); span += sharers) {
       const int first = span * kSpanTokens + 4 * ThreadIndex();
       const int entry = list.first_page + first / kPageTokens;
@@ -151,10 +153,10 @@ struct ScanCandidatesKernel : KernelOf<ScanCandidatesParams, kScanThreads, kScan
       if (block != nullptr) Adjust(params, list.first_page * kPageTokens + first, scores);
       KVS_UNROLL
       for (int token = 0; token < 4; ++token) {
-        if (block == nullptr || !marks.Shows(entry, first % kPageTokens + token))
+        if (kMarked && (block == nullptr || !marks.Shows(entry, first % kPageTokens + token)))
           scores[token] = {{-kInfinity, -kInfinity, -kInfinity, -kInfinity}};
       }
-      Keep(sampling, list, quad, span, scores);
+      Keep(sampling, list, quad, span, scores, estimates);
     }
   }
 };

@@ -73,6 +73,9 @@ KVS_DEVICE const uint8_t* InGlobalMemory(const uint8_t* address) {
   return address;
 }
 
+// Only AMD needs it.
+KVS_DEVICE void AwaitFlatLoads() {}
+
 KVS_DEVICE int CountBits(uint64_t bits) { return __popcll(bits); }
 
 // Within 2 units in the last place. A subnormal result may be 0.
@@ -80,6 +83,9 @@ KVS_DEVICE float FastExp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+
+// Clamps to [0, 1], and NaN to 0.
+KVS_DEVICE float Saturated(float x) { return __saturatef(x); }
 
 KVS_DEVICE float WidenF16(uint16_t bits) {
   float value;

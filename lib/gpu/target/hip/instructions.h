@@ -90,9 +90,15 @@ KVS_DEVICE const uint8_t* InGlobalMemory(const uint8_t* address) {
   return (const uint8_t*)(Global) reinterpret_cast<uintptr_t>(address);
 }
 
+// Flat loads may land in any order, so while the compiler thinks that one is in flight, each of its
+// waits is for every load. This waits for them all.
+KVS_DEVICE void AwaitFlatLoads() { __builtin_amdgcn_s_waitcnt(0); }
+
 KVS_DEVICE int CountBits(uint64_t bits) { return __builtin_popcountll(bits); }
 
 KVS_DEVICE float FastExp2(float x) { return __builtin_amdgcn_exp2f(x); }
+
+KVS_DEVICE float Saturated(float x) { return fminf(fmaxf(x, 0), 1); }
 
 KVS_DEVICE float WidenF16(uint16_t bits) { return std::bit_cast<_Float16>(bits); }
 
@@ -120,8 +126,19 @@ KVS_DEVICE int DotBytes(uint32_t a, uint32_t b, int sum) {
 #if KVS_LAYOUT_WMMA
   return __builtin_amdgcn_sudot4(true, static_cast<int>(a), true, static_cast<int>(b), sum, false);
 #else
-  return __builtin_amdgcn_sdot4(static_cast<int>(a), static_cast<int>(b), sum, false);
+  // No sum overflows. The saturating form has a destination of its own, which spares a move.
+  return __builtin_amdgcn_sdot4(static_cast<int>(a), static_cast<int>(b), sum, true);
 #endif
+}
+
+using SharedByte = __attribute__((address_space(3))) uint8_t;
+
+KVS_DEVICE uint32_t SharedAddress(const void* shared) {
+  return static_cast<uint32_t>(reinterpret_cast<uintptr_t>((const SharedByte*)shared));
+}
+
+KVS_DEVICE uint8_t* AtSharedAddress(uint32_t address) {
+  return (uint8_t*)reinterpret_cast<SharedByte*>(uintptr_t{address});
 }
 
 // These GPUs have no asynchronous copy of 16 bytes, so it passes through registers at once.
