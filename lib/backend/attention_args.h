@@ -59,6 +59,8 @@ struct AttentionArgs : AttentionOptions {
   std::span<const AttentionRequest> requests;
   ResidentRequests resident;
   const CallerBatch* batch = nullptr;
+  // One for each of a cache's requests, or none. With them a device reads a shared prefix once.
+  std::span<const MirroredRequest> mirrors;
 
   // A call has at most one of the next three: lists of positions, a budget and a plan.
   // Listed positions take the place of the paged tokens, and `mask` does not hide them.

@@ -67,6 +67,16 @@ struct AttentionRequest {
   TableMarks marks{};
 };
 
+// Of shared prefixes that nest, as in a system prompt, examples, a document, and then beams.
+inline constexpr int kMostPrefixLevels = 4;
+
+// A request whose table is on a device, with the host's copy of that table.
+struct MirroredRequest {
+  const AttentionRequest* request;
+  PageList table;
+  TableMarks marks;
+};
+
 // Requests in device memory, of which the host knows only bounds. Unused ones have no queries.
 struct ResidentRequests {
   constexpr bool given() const { return data != nullptr; }

@@ -24,6 +24,11 @@ class PageTable {
     return reinterpret_cast<const int32_t*>(device_bytes()) + capacity_;
   }
 
+  // For a request that has this table's device pointers.
+  MirroredRequest Mirror(const AttentionRequest& request) const {
+    return {&request, data(), {.offsets = request.marks.offsets != nullptr ? offsets() : nullptr}};
+  }
+
   // Makes room, so that changes up to that size cannot fail. Once it has offsets, it keeps them.
   Status Reserve(Backend& backend, FreedPages freed, int64_t pages, bool with_offsets);
 

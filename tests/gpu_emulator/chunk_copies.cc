@@ -1,6 +1,7 @@
 #include "gpu_emulator/chunk_copies.h"
 
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "gpu_emulator/block.h"
@@ -24,6 +25,7 @@ struct ThreadCopies {
 };
 
 ThreadCopies chunk_copies[kMostThreads];
+int64_t copied_bytes = 0;
 
 void LandGroupsBefore(int64_t group) {
   std::vector<ChunkCopy>& pending = chunk_copies[position.thread].pending;
@@ -43,6 +45,7 @@ void StartChunkCopy(void* shared, const void* global, bool valid) {
     Fail("an asynchronous copy from %p is not aligned to 16", global);
   if (valid && !running.memory->Holds(global, kChunkBytes))
     Fail("an asynchronous copy from %p is outside device memory", global);
+  copied_bytes += valid ? kChunkBytes : 0;
   std::memcpy(shared, kSpoilt, kChunkBytes);
   ThreadCopies& copies = chunk_copies[position.thread];
   copies.pending.push_back({shared, valid ? global : kZeros, copies.open_group});
@@ -56,6 +59,8 @@ void AwaitChunkCopies(int pending, Site site) {
 }
 
 void FinishChunkCopies() { chunk_copies[position.thread].pending.clear(); }
+
+int64_t TakeCopiedBytes() { return std::exchange(copied_bytes, 0); }
 
 void DropChunkCopies() {
   for (ThreadCopies& copies : chunk_copies) copies.pending.clear();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <fstream>
 #include <numeric>
 #include <vector>
 
@@ -106,6 +107,9 @@ std::string RunKernel(const KernelLaunch& launch) {
                 position.block[0], position.block[1], position.block[2]) +
            failure;
   }
+  const int64_t copied = TakeCopiedBytes();
+  if (const std::string& log = launch.settings->copy_log; !log.empty())
+    std::ofstream(log, std::ios::app) << copied << '\n';
   return {};
 }
 

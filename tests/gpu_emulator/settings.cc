@@ -82,6 +82,7 @@ std::string ReadSettings(Layout layout, Settings* settings) {
   check("SABOTAGE",
         [&](std::string_view text) { return ParseSabotage(text, &settings->sabotage); });
   settings->launch_log = Variable("LAUNCH_LOG");
+  settings->copy_log = Variable("COPY_LOG");
   settings->mapping_log = Variable("MAPPING_LOG");
   return wrong;
 }

@@ -40,6 +40,7 @@ struct Settings {
   Sabotage sabotage;        // SABOTAGE: barrier|wait|fragment[:kernel[:site]]
   std::string launch_log;   // LAUNCH_LOG: a file that gets each launched kernel's name.
   std::string mapping_log;  // MAPPING_LOG: one that gets a line for each Map and Unmap.
+  std::string copy_log;  // COPY_LOG: one that gets the bytes of each kernel's asynchronous copies.
 };
 
 // Gives what is wrong with the variables, or nothing.

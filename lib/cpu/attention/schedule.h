@@ -5,7 +5,7 @@
 #include <span>
 
 #include "backend/dispatch.h"
-#include "cpu/attention/shared_prefixes.h"
+#include "backend/shared_prefixes.h"
 
 namespace kvs::cpu {
 

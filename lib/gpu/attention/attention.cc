@@ -6,6 +6,7 @@
 #include "gpu/attention/dispatch.h"
 #include "gpu/attention/merge_params.h"
 #include "gpu/attention/select_kernel.h"
+#include "gpu/attention/shared_spans.h"
 #include "gpu/self_test/self_check.h"
 
 namespace kvs::gpu {
@@ -24,7 +25,6 @@ Status AttendDensely(Queue& queue, const AttentionArgs& args, const AttentionRun
   // A planned run must split as its plan did, to fit its workspace.
   DeviceInfo device = gpu.info();
   if (args.plan != nullptr) device.processors = args.workspace.workers;
-  const PlanShape& limits = args.plan != nullptr ? *args.plan : all.shape;
   const int64_t most_decoding = MostDecodingQueries(args.group());
   const auto decodes = [&](const AttentionRequest& request) {
     return request.queries.count > 0 && request.queries.count <= most_decoding;
@@ -37,6 +37,8 @@ Status AttendDensely(Queue& queue, const AttentionArgs& args, const AttentionRun
     if (!decode) blocks.least_queries = std::max(blocks.least_queries, most_decoding + 1);
     if (blocks.most_queries < blocks.least_queries) continue;
     run.decode = decode;
+    if (decode) KVS_TRY(AttendSharedSpans(queue, args, run));
+    const PlanShape& limits = args.plan != nullptr ? *args.plan : run.shape;
     run.passes.front().splits = static_cast<int>(SplitsFor(device, limits, decode));
     DropIdlePasses(args, run.passes);
     if (run.wants_hopper &&

@@ -107,7 +107,11 @@ StatusOr<AttentionRun> RunOf(Queue& queue, const AttentionArgs& args) {
   KVS_ASSIGN(run.requests, RequestsOf(queue, args));
   run.call = CallOf(args, queue.faults());
   KVS_ASSIGN(run.call.rope, ResidentRope(queue, args));
-  run.call.marked = args.marked || (args.positions.given() && run.call.rope.given());
+  const bool takes_runs =
+      args.batch != nullptr && !args.batch->slot_masks.given() && args.sparse == nullptr;
+  run.call.marked =
+      (args.marked && !takes_runs) || (args.positions.given() && run.call.rope.given());
+  run.call.any_offsets = args.marked;
   run.passes = PassesOf(run.call);
   run.call.blocks.span = run.call.blocks.group = static_cast<int>(args.group());
   run.call.blocks.most_queries = run.requests.max_queries;

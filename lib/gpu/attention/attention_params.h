@@ -106,11 +106,19 @@ struct Results {
   FaultWord faults;
 };
 
+// A request's first tokens that were attended together with other requests'.
+struct SharedTokens {
+  int32_t count = 0;
+  int32_t levels = 0;
+  int32_t first_rows[kMostPrefixLevels] = {};  // Of its states from those, one for each level.
+};
+
 inline constexpr int kLeastSplitTokens = 256;  // Unless the caller asks for a number of splits.
 
 struct AttentionCall {
   RowBlocks blocks;
   Tensor queries;
+  const int32_t* query_rows = nullptr;  // If given, the row of `queries` that each row reads.
   DeviceOptions options;
 
   int key_dim = 0;
@@ -123,11 +131,13 @@ struct AttentionCall {
   bool values_centred = false;  // They are a slice of centred keys.
   TokenLists lists;
   const SparseRequest* left_out = nullptr;  // [requests], or null. Only their sealed pages.
+  const SharedTokens* shared = nullptr;     // [requests], or null. They are left out too.
   // Given if a request may have offsets, with its frequencies on the device.
   RopeRule rope;
   // Whether tokens may be hidden by marks, or meet their offsets in any order. If so, only the
   // general kernel serves it. Otherwise a job takes its runs one by one.
   bool marked = false;
+  bool any_offsets = false;  // They are a caller's, which may rise and fall along a table.
 
   KeyPass passes[kSourceKinds];  // z counts through their splits.
   Results results;
@@ -180,6 +190,7 @@ struct ReduceParams {
   Results results;
   Tensor others;  // A further state: an f32 output, or not given.
   Tensor others_lse;
+  const SharedTokens* shared;  // If given, it says which rows of those a request has.
   Tensor sampled_share;
 };
 

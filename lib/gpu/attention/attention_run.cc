@@ -151,6 +151,7 @@ class RunLauncher {
     params.results = call_.results;
     params.others = run_.others;
     params.others_lse = run_.others_lse;
+    params.shared = call_.shared;
     params.sampled_share = run_.sampled_share;
     return queue_.Launch(params, {items_ * params.pieces, q_heads() / blocks_.span});
   }
@@ -166,6 +167,18 @@ class RunLauncher {
 };
 
 }  // namespace
+
+StatusOr<Tensor> ScratchFloats(Queue& queue, const Tensor& like, int rank) {
+  Tensor tensor{"", nullptr, Type::kF32, rank, {1}};
+  int64_t bytes = 4;
+  for (int axis = rank - 1; axis > 0; --axis) {
+    tensor.shape[axis] = like.shape[axis];
+    tensor.strides[axis] = bytes;
+    bytes *= like.shape[axis];
+  }
+  KVS_ASSIGN(tensor.data, queue.Scratch<uint8_t>(bytes));
+  return tensor;
+}
 
 Status LaunchRun(Queue& queue, AttentionRun run) { return RunLauncher(queue, run).Launch(); }
 

@@ -31,4 +31,7 @@ KeyPasses PassesOf(const AttentionCall& call);
 StatusOr<AttentionRun> RunOf(Queue& queue, const AttentionArgs& args);
 Status LaunchRun(Queue& queue, AttentionRun run);
 
+// A tensor of f32 in scratch memory, with the first `rank` axes of one that has a single batch.
+StatusOr<Tensor> ScratchFloats(Queue& queue, const Tensor& like, int rank);
+
 }  // namespace kvs::gpu

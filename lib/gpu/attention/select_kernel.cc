@@ -85,8 +85,7 @@ KernelChoice SelectKernel(const DeviceInfo& device, const AttentionRun& run, con
   }
   if (StaysInF32(call, pass)) return {kGeneral};
 
-  if (run.decode && run.allows_warp_decode && !call.rope.given() &&
-      WarpDecodeTakesHeads(device, run.shape) &&
+  if (run.decode && run.allows_warp_decode && WarpDecodeTakesHeads(device, run.shape) &&
       IsAvailable<WarpDecodeParams>(device, gpu, kDecodeKernels, tiles.dim)) {
     if (const std::optional<WarpMemory> memory = PlanWarpMemory(device, call, pass))
       return {kWarpDecode, static_cast<uint32_t>(tiles.dim), {}, *memory};
@@ -134,7 +133,10 @@ bool UsesMatrixInstructions(const Format& format, int64_t dim) {
 }
 
 bool WarpDecodeTakesHeads(const DeviceInfo& device, const PlanShape& shape) {
-  return IsNvidia(device) && shape.key_dim == PaddedDim(shape) && shape.value_dim == shape.key_dim;
+  const bool streams =
+      shape.keys.encoding == kStreamedEncoding && shape.values.encoding == kStreamedEncoding;
+  return HasWarpDecode(device) && (streams || IsNvidia(device)) &&
+         shape.key_dim == PaddedDim(shape) && shape.value_dim == shape.key_dim;
 }
 
 TileShape TilesFor(const DeviceInfo& device, const PlanShape& shape, bool decode) {

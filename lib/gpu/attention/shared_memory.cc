@@ -187,22 +187,25 @@ std::optional<WarpMemory> PlanWarpMemory(const DeviceInfo& device, const Attenti
   const CodecView& keys = call.sources[pass.first_source][kKeySide].codec;
   const CodecView& values = call.sources[pass.first_source][kValueSide].codec;
   WarpMemory memory;
-  memory.room_bytes = WarpShape::kRoomHeadBytes + (pass.centred ? WarpShape::kLogitsBytes : 0);
+  memory.streamed = IsWholePages(pass) && keys.encoding == kStreamedEncoding &&
+                    values.encoding == kStreamedEncoding;
+  if (!memory.streamed && !IsNvidia(device)) return std::nullopt;
+  const int head_bytes = WarpShape::kRoomHeadBytes + (pass.centred ? WarpShape::kLogitsBytes : 0);
+  int tile_bytes = 0;
   for (const int side : {kKeySide, kValueSide}) {
     WarpSide& staged = memory.sides[side];
     staged.encoding = (side == kKeySide ? keys : values).encoding;
-    const int row_bytes = shape.dim * PairBits(staged.encoding) / 16;
-    staged.row_chunks = row_bytes % 16 == 0 ? row_bytes / 16 : 0;
-    staged.chunk_inverse = static_cast<int>(CeilDiv(16 << 16, row_bytes));
-    staged.tile_chunks = WarpShape::kTokens * row_bytes / 16;
-    staged.padding = StagedPitch(side, row_bytes) - row_bytes;
-    constexpr int kWarpCopyBytes = 32 * 16;  // A chunk for each lane.
-    staged.step = kWarpCopyBytes + kWarpCopyBytes / row_bytes * staged.padding;
-    staged.tile = memory.room_bytes;
-    memory.room_bytes += WarpShape::kTokens * StagedPitch(side, row_bytes);
+    staged.rows = StagedRows::Of(side, staged.encoding, shape.dim);
+    staged.chunk_inverse = static_cast<int>(CeilDiv(16 << 16, staged.rows.row_bytes));
+    staged.tile = head_bytes + tile_bytes;
+    tile_bytes += staged.rows.bytes();
   }
-  if (values.fib()) memory.room_bytes += 16;  // A lane may read a word past its codes.
-  memory.room_bytes = std::max(memory.room_bytes, shape.least_room_bytes());
+  if (memory.streamed) {
+    tile_bytes *= IsNvidia(device) ? WarpShape::kStages : 0;
+  } else if (values.fib()) {
+    tile_bytes += 16;  // A lane may read a word past its codes.
+  }
+  memory.room_bytes = head_bytes + tile_bytes;
 
   WarpSide& key_side = memory.sides[kKeySide];
   WarpSide& value_side = memory.sides[kValueSide];
@@ -215,14 +218,20 @@ std::optional<WarpMemory> PlanWarpMemory(const DeviceInfo& device, const Attenti
     memory.rooms = PlaceCodebook(values, memory.rooms, value_side);
   }
 
-  constexpr int kLeastWarps = 3;
-  int residents = shape.Residents(SharedBytesOf(device));
-  for (; residents > 0 && memory.warps < kLeastWarps; --residents) {
-    const int64_t rooms =
-        (SharedBytesOfBlock(device, residents) - memory.rooms) / memory.room_bytes;
-    memory.warps = static_cast<int>(std::min<int64_t>(rooms, WarpShape::kMostWarps));
+  // As many blocks share a processor as gives it the most warps.
+  int64_t most = 0;
+  for (int residents = shape.Residents(SharedBytesOf(device)); residents > 0; --residents) {
+    const int64_t bytes = SharedBytesOfBlock(device, residents);
+    const int64_t warps = std::min({(bytes - memory.rooms) / memory.room_bytes,
+                                    (bytes - shape.queries_offset()) / shape.sums_bytes(),
+                                    int64_t{WarpShape::kMostWarps}});
+    if (residents * warps <= most) continue;
+    most = residents * warps;
+    memory.warps = static_cast<int>(warps);
   }
-  memory.bytes = memory.rooms + memory.warps * memory.room_bytes;
+  memory.bytes =
+      std::max(memory.rooms + std::max(memory.warps * memory.room_bytes, shape.rotation_bytes()),
+               shape.queries_offset() + memory.warps * shape.sums_bytes());
   return memory.warps >= 2 ? std::optional(memory) : std::nullopt;
 }
 

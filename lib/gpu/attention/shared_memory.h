@@ -12,6 +12,9 @@ namespace kvs::gpu {
 int ComputeCapability(const DeviceInfo& device);
 inline bool IsNvidia(const DeviceInfo& device) { return device.architecture.starts_with("sm_"); }
 inline bool IsHopper(const DeviceInfo& device) { return ComputeCapability(device) == 90; }
+inline bool HasWarpDecode(const DeviceInfo& device) {
+  return IsNvidia(device) || device.architecture.starts_with("gfx9");
+}
 // The most that a block may take.
 int64_t SharedBytesOf(const DeviceInfo& device);
 // Less than an A100, so that pipelines are short and prefill's tiles small.

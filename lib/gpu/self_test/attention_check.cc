@@ -7,13 +7,14 @@
 #include "gpu/attention/attention_run.h"
 #include "gpu/attention/hopper_params.h"
 #include "gpu/attention/shared_memory.h"
+#include "gpu/attention/shared_spans.h"
 #include "gpu/pages/gpu_codec.h"
 #include "gpu/self_test/self_check.h"
 
 namespace kvs::gpu {
 namespace {
 
-// One head of one sequence. Its inputs are laid out in `host`, and lie at the same offsets in
+// One head of some sequences. Its inputs are laid out in `host`, and lie at the same offsets in
 // `memory` once they are uploaded.
 struct AttentionProbe {
   AttentionProbe(const Gpu& on, int dim) : gpu(on) {
@@ -56,16 +57,18 @@ struct AttentionProbe {
     return OkStatus();
   }
 
-  // Runs `args` on the kernel that `choose` asks for, and on the general one.
-  StatusOr<bool> Agrees(const AttentionRequest& request,
+  // Runs `args` on the kernel that `choose` asks for, and on the general one, which shares no
+  // prefix.
+  StatusOr<bool> Agrees(std::span<const AttentionRequest> requests,
                         absl::FunctionRef<void(AttentionRun&)> choose) {
     Queue queue(gpu, gpu.own_stream());
-    args.requests = {&request, 1};
+    args.requests = requests;
     for (const bool naive : {false, true}) {
-      args.output = Vectors(outputs[naive ? 1 : 0], 1, request.queries.count, Type::kF32);
+      args.output = Vectors(outputs[naive ? 1 : 0], 1, args.queries.shape[1], Type::kF32);
       KVS_ASSIGN(AttentionRun run, RunOf(queue, args));
       choose(run);
       run.shape.naive = naive;
+      if (!naive) KVS_TRY(AttendSharedSpans(queue, args, run, /*always=*/true));
       KVS_TRY(LaunchRun(queue, std::move(run)));
     }
     KVS_TRY(gpu.CopyToHost(memory.get(), std::ssize(host), host.data(), queue.stream()));
@@ -86,13 +89,20 @@ struct AttentionProbe {
   std::array<int64_t, 2> outputs{};
 };
 
-// A sealed fib4 page, an f16 page and some bf16 rows: a pass for each route that leans on the
-// layout of an instruction, and for prefill's plain tiles.
-StatusOr<bool> CachedPagesAgree(const Gpu& gpu, bool decode, bool allows_warp_decode) {
+enum class ProbedKernel { kPrefill, kTiledDecode, kWarpDecode };
+
+// Sealed fib4 pages in two runs, an f16 page and some bf16 rows: a pass for each route that leans
+// on the layout of an instruction, and for prefill's plain tiles. Two sequences hold the same
+// pages. The tiled decode kernel reads those once for both. The warps go round their stages in the
+// second run, with one set of rows and with two.
+StatusOr<bool> CachedPagesAgree(const Gpu& gpu, ProbedKernel kernel) {
   constexpr int kDim = 128;
-  constexpr int64_t kPagedTokens = kPageTokens + 20;
+  constexpr int kDistinctPages = 3;
   constexpr int64_t kNewTokens = 20;
-  const int64_t rows = decode ? 12 : 20;
+  const int sealed_entries = kernel == ProbedKernel::kPrefill       ? 1
+                             : kernel == ProbedKernel::kTiledDecode ? 4
+                                                                    : 14;
+  const int64_t rows = kernel == ProbedKernel::kPrefill ? 20 : 12;
   AttentionProbe probe(gpu, kDim);
   std::array<std::unique_ptr<DeviceCodec>, kPageKinds> codecs;
   std::array<int64_t, kPageKinds> pages{};
@@ -102,23 +112,35 @@ StatusOr<bool> CachedPagesAgree(const Gpu& gpu, bool decode, bool allows_warp_de
     const PageLayout layout(1, &codec, &codec, nullptr);
     KVS_ASSIGN(codecs[kind], GpuCodec::Make(gpu, std::move(codec)));
     probe.layer.kinds[kind] = {nullptr, layout, codecs[kind].get(), codecs[kind].get()};
-    pages[kind] = probe.Place(layout.bytes);
+    pages[kind] = probe.Place(kDistinctPages * layout.bytes);
   }
   probe.Draw(pages[kUnsealed], probe.layer.unsealed().layout.bytes, Type::kF16);
   const PageLayout& sealed = probe.layer.sealed().layout;
-  uint8_t* const page = &probe.host[pages[kSealed]];
-  for (int64_t at = 0; at < sealed.bytes; ++at) page[at] = probe.random.Bits() & 0xFF;
-  for (const SideLayout& side : {sealed.keys, sealed.values}) {
-    for (int64_t token = 0; token < kPageTokens; ++token) {
-      StoreFloat(Type::kBf16, static_cast<float>(8 + probe.random.Bits() % 8),
-                 page + side.scales + kScaleBytes * token);
+  for (int64_t id = 0; id < kDistinctPages; ++id) {
+    const int64_t first = pages[kSealed] + id * sealed.bytes;
+    uint8_t* const page = &probe.host[first];
+    for (int64_t at = 0; at < sealed.bytes; ++at) page[at] = probe.random.Bits() & 0xFF;
+    for (const SideLayout& side : {sealed.keys, sealed.values}) {
+      for (int64_t token = 0; token < kPageTokens; ++token) {
+        StoreFloat(Type::kBf16, static_cast<float>(8 + probe.random.Bits() % 8),
+                   page + side.scales + kScaleBytes * token);
+      }
     }
+    probe.Draw(first + sealed.keys.mean, kDim * SizeOf(Type::kF16), Type::kF16);
   }
-  probe.Draw(pages[kSealed] + sealed.keys.mean, kDim * SizeOf(Type::kF16), Type::kF16);
   const int64_t new_rows = probe.DrawVectors(kNewTokens, Type::kBf16);
   const int64_t queries = probe.DrawVectors(rows, Type::kBf16);
-  const int64_t table = probe.Place(2 * sizeof(PageRef));
-  StoreUnaligned(std::array{PageRef(0, true), PageRef(0, false)}, &probe.host[table]);
+  const int64_t table = probe.Place((sealed_entries + 1) * sizeof(PageRef));
+  const int64_t offsets = probe.Place((sealed_entries + 1) * sizeof(int32_t));
+  for (int64_t entry = 0; entry <= sealed_entries; ++entry) {
+    StoreUnaligned(
+        entry < sealed_entries ? PageRef(entry % kDistinctPages, true) : PageRef(0, false),
+        &probe.host[table + sizeof(PageRef) * entry]);
+    StoreUnaligned(int32_t{entry == 0 ? 0 : -64}, &probe.host[offsets + sizeof(int32_t) * entry]);
+  }
+  constexpr std::array kFrequencies{1.0, 0.3, 0.1, 0.03};
+  const int64_t frequencies = probe.Place(sizeof(kFrequencies));
+  StoreUnaligned(kFrequencies, &probe.host[frequencies]);
   KVS_TRY(probe.Upload(rows));
 
   for (const int kind : {kUnsealed, kSealed})
@@ -128,10 +150,26 @@ StatusOr<bool> CachedPagesAgree(const Gpu& gpu, bool decode, bool allows_warp_de
   args.new_rows.keys.rows = args.new_rows.values.rows =
       probe.Vectors(new_rows, 1, kNewTokens, Type::kBf16);
   args.logits.scale = kLog2E * 0.0625F;
-  const PageList list(probe.memory.get() + table, sizeof(PageRef));
-  return probe.Agrees({{0, rows}, list, kPagedTokens, {0, kNewTokens}}, [&](AttentionRun& run) {
-    run.decode = decode;
-    run.allows_warp_decode = allows_warp_decode;
+  args.rope = probe.layer.rope = {reinterpret_cast<const double*>(probe.memory.get() + frequencies),
+                                  kFrequencies.size()};
+
+  const auto request_in = [&](const uint8_t* memory, RowRange own) {
+    return AttentionRequest{
+        .queries = own,
+        .table = {memory + table, sizeof(PageRef)},
+        .paged_tokens = int64_t{sealed_entries} * kPageTokens + 20,
+        .new_rows = {0, kNewTokens},
+        .marks = {.offsets = reinterpret_cast<const int32_t*>(memory + offsets)}};
+  };
+  const std::array requests{request_in(probe.memory.get(), {0, rows - 3}),
+                            request_in(probe.memory.get(), {rows - 3, 3})};
+  const AttentionRequest on_host = request_in(probe.host.data(), {});
+  const std::array<MirroredRequest, 2> mirrors{{{&requests.front(), on_host.table, on_host.marks},
+                                                {&requests.back(), on_host.table, on_host.marks}}};
+  if (kernel == ProbedKernel::kTiledDecode) args.mirrors = mirrors;
+  return probe.Agrees(requests, [&](AttentionRun& run) {
+    run.decode = kernel != ProbedKernel::kPrefill;
+    run.allows_warp_decode = kernel == ProbedKernel::kWarpDecode;
   });
 }
 
@@ -160,7 +198,7 @@ StatusOr<bool> HopperShapeAgrees(const Gpu& gpu, HopperShape shape) {
   args.logits.scale = kLog2E * 2.0F / static_cast<float>(shape.dim);
   const PageList list(probe.memory.get() + table, sizeof(PageRef));
   const AttentionRequest request{{0, kQueries}, list, kPages * kSlots - 5, {0, kQueries}};
-  return probe.Agrees(request, [](AttentionRun& run) {
+  return probe.Agrees({&request, 1}, [](AttentionRun& run) {
     run.decode = false;
     run.wants_hopper = true;
   });
@@ -168,12 +206,14 @@ StatusOr<bool> HopperShapeAgrees(const Gpu& gpu, HopperShape shape) {
 
 }  // namespace
 
-StatusOr<bool> PrefillAgrees(const Gpu& gpu) { return CachedPagesAgree(gpu, false, false); }
+StatusOr<bool> PrefillAgrees(const Gpu& gpu) {
+  return CachedPagesAgree(gpu, ProbedKernel::kPrefill);
+}
 
 StatusOr<bool> DecodeAgrees(const Gpu& gpu) {
-  KVS_ASSIGN(const bool agrees, CachedPagesAgree(gpu, true, /*allows_warp_decode=*/false));
-  if (!agrees || !IsNvidia(gpu.info())) return agrees;
-  return CachedPagesAgree(gpu, true, /*allows_warp_decode=*/true);
+  KVS_ASSIGN(const bool agrees, CachedPagesAgree(gpu, ProbedKernel::kTiledDecode));
+  if (!agrees || !HasWarpDecode(gpu.info())) return agrees;
+  return CachedPagesAgree(gpu, ProbedKernel::kWarpDecode);
 }
 
 StatusOr<bool> HopperAgrees(const Gpu& gpu) {

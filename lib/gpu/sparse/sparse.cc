@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gpu/attention/attention.h"
+#include "gpu/attention/attention_run.h"
 #include "gpu/attention/requests.h"
 #include "gpu/index/index.h"
 #include "gpu/pages/gpu_codec.h"
@@ -24,19 +25,6 @@ SamplingCosts CostsOfSampling(const Gpu& gpu, const LayerStorage& layer) {
                                : int64_t{2} * layer.key_dim;
   return {stored, 2 * stored + (kind.keys->codec().format.compressed() ? mean : 0),
           to_score + kToWeigh};
-}
-
-// A tensor of f32 in scratch memory, with the first `rank` axes of one that has a single batch.
-StatusOr<Tensor> ScratchFloats(Queue& queue, const Tensor& like, int rank) {
-  Tensor tensor{"", nullptr, Type::kF32, rank, {1}};
-  int64_t bytes = 4;
-  for (int axis = rank - 1; axis > 0; --axis) {
-    tensor.shape[axis] = like.shape[axis];
-    tensor.strides[axis] = bytes;
-    bytes *= like.shape[axis];
-  }
-  KVS_ASSIGN(tensor.data, queue.Scratch<uint8_t>(bytes));
-  return tensor;
 }
 
 class SparseCall {

@@ -81,6 +81,11 @@ Status Attend(AttendCall& call, Stream stream) {
   }
   KVS_ASSIGN(const Requests requests, MakeRequests(call, stored, queries, new_rows));
   args.requests = requests;
+  absl::InlinedVector<MirroredRequest, 16> mirrors;
+  for (size_t index = 0; backend.device().type != kHostDevice.type && index < requests.size();
+       ++index)
+    mirrors.push_back(call.batch[index]->chains()[stored].table().Mirror(requests[index]));
+  args.mirrors = mirrors;
   // It bears on the choice of kernel, which a deterministic call must make whatever its batch.
   if (args.deterministic ||
       std::ranges::any_of(requests, &TableMarks::given, &AttentionRequest::marks))

@@ -112,7 +112,7 @@ Status Step::Attend(int64_t layer, AttentionArgs& args, Stream stream) {
   KVS_ASSIGN(const int stored, cache_->StoredIndex(layer));
   const Layer& source = cache_->stored_layers()[stored];
   KVS_TRY(CheckQueriesAndOutput(source.storage, args.queries, args.output));
-  KVS_TRY(Admit(args.queries, stream).status());
+  KVS_ASSIGN(const bool capturing, Admit(args.queries, stream));
   KVS_TRY(CheckAppended(layer, stream));
 
   args.layer = &source.storage;
@@ -126,6 +126,13 @@ Status Step::Attend(int64_t layer, AttentionArgs& args, Stream stream) {
   } else {
     args.requests = requests;
   }
+  // A graph's launches are fixed and its batches are not, so it looks for no shared prefix.
+  absl::InlinedVector<MirroredRequest, 16> mirrors;
+  for (size_t index = 0; resident() && !capturing && index < batch_.size(); ++index) {
+    const PageTable& table = batch_[index]->chains()[stored].table();
+    mirrors.push_back(table.Mirror(description_.OnHost(requests_, stored)[index]));
+  }
+  args.mirrors = mirrors;
   if (args.positions.given() || args.bias.given()) KVS_TRY(CheckLists(args));
   KVS_TRY(CheckAttention(backend(), args, {.count = options_.max_batch, .rows = rows()}, stream));
   if (args.sparse != nullptr) KVS_TRY(CheckIndexed(source, layer));

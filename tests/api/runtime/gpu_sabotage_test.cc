@@ -18,7 +18,8 @@ class Sabotage : public EmulatorTest {
     return {{Source::kPaged, "f16", 16},
             {{kernel.ends_with("decode") ? 1 : 70, 650}},
             {.flags = kernel == "hopper" ? uint64_t{KVS_ATTEND_HOPPER} : 0, .splits = 1},
-            {1, 1, kernel == "decode" ? 56 : 64},
+            // A race shows only in some orders of the warps, and each block has one order.
+            {kernel == "warp_decode" ? 4 : 1, 1, kernel == "decode" ? 56 : 64},
             {.input_type = Type::kF16}};
   }
 

@@ -111,7 +111,8 @@ KVS_DEVICE Visible OpenPositions(const AttentionCall& call, const KeyPass& pass,
   const Mask rule = RuleOf(call, job);
   const int64_t first = job.rows.first_query;
   const int64_t last = job.rows.At(call.blocks, job.rows.count - 1).query;
-  const Visible held{pass.sources == 1 << kNewRows ? request.paged_tokens : 0,
+  const int shared = call.shared != nullptr ? call.shared[job.rows.request].count : 0;
+  const Visible held{pass.sources == 1 << kNewRows ? request.paged_tokens : shared,
                      pass.Has(kNewRows) ? request.tokens() : request.paged_tokens};
   const Visible range =
       request.Reach(rule, first, last).Within(Unpadded(call.options, request)).Within(held);
@@ -142,6 +143,13 @@ KVS_DEVICE void NextRun(const AttentionCall& call, const KeyPass& pass, Job& job
   job.end = job.split_end;
   job.offset = 0;
   if (offsets == nullptr || call.marked || job.begin >= paged_end) return;
+  if (call.any_offsets) {
+    int64_t entry = job.begin / call.page_tokens;
+    job.offset = offsets[entry++];
+    while (entry * call.page_tokens < paged_end && offsets[entry] == job.offset) ++entry;
+    job.end = static_cast<int>(std::min<int64_t>(entry * call.page_tokens, paged_end));
+    return;
+  }
   const auto offset_at = [&](int index) {
     return offsets[(pass.listed ? reinterpret_cast<const int32_t*>(job.positions)[index] : index) /
                    kPageTokens];
@@ -165,6 +173,11 @@ KVS_DEVICE bool StartNextRun(const AttentionCall& call, const KeyPass& pass, Job
   SyncBlock();
   return true;
 }
+
+// ThreadIndex(), for work outside the loop over tiles. Since it seems to depend on the run,
+// nothing that derives from it is hoisted out of the loop over runs, where it would spill
+// registers.
+KVS_DEVICE int ThreadOfRun(const Job& job) { return ThreadIndex() + (job.begin >> 31); }
 
 // Leaves it on its first run. By one thread.
 KVS_DEVICE void OpenJob(const AttentionCall& call, const KeyPass& pass, int split,
@@ -193,7 +206,9 @@ KVS_DEVICE RowTerms TermsOfRow(const AttentionCall& call, const KeyPass& pass, c
 
 KVS_DEVICE const uint8_t* QueryOfRow(const AttentionCall& call, const Job& job, int row) {
   const RowPlace place = job.rows.At(call.blocks, row);
-  return call.queries.At(job.request.index, job.request.queries.first + place.query, place.head);
+  const int64_t own = job.request.queries.first + place.query;
+  return call.queries.At(job.request.index, call.query_rows != nullptr ? call.query_rows[own] : own,
+                         place.head);
 }
 
 // For the block's KV head; null for 1s.

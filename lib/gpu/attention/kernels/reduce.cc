@@ -21,6 +21,7 @@ class RowReduction {
       : params_(params),
         results_(params.results),
         request_(params.blocks.requests[rows.request]),
+        shared_(params.shared != nullptr ? params.shared + rows.request : nullptr),
         place_(rows.At(params.blocks, row)),
         states_(StatesOfRow(results_, request_, rows, place_)),
         memory_(Shared<ReducedRow>()[WarpIndex()]) {}
@@ -45,26 +46,35 @@ class RowReduction {
     return states_ + int64_t{part} * results_.states.floats;
   }
 
+  // The row's further states.
+  KVS_DEVICE int others() const {
+    return shared_ != nullptr ? shared_->levels : params_.others.given() ? 1 : 0;
+  }
+  KVS_DEVICE const uint8_t* RowOfOther(const Tensor& tensor, int other) const {
+    if (shared_ == nullptr) return ResultOfRow(tensor, request_, place_);
+    return tensor.At(0, shared_->first_rows[other] + place_.query, place_.head);
+  }
+  KVS_DEVICE float LseOfOther(int other) const {
+    return Read<float>(RowOfOther(params_.others_lse, other)) * kLog2E;
+  }
+
   KVS_DEVICE void SumTotals() {
     const int parts = results_.states.parts;
     const float sink = SinkOf(results_, place_.head);
-    const float others =
-        params_.others.given()
-            ? Read<float>(ResultOfRow(params_.others_lse, request_, place_)) * kLog2E
-            : -kInfinity;
-    float max = fmaxf(fmaxf(sink, others), -kF32Max);
+    float max = fmaxf(sink, -kF32Max);
+    for (int other = 0; other < others(); ++other) max = fmaxf(max, LseOfOther(other));
     for (int part = LaneIndex(); part < parts; part += kLanes) {
       memory_.totals[part] = Read<RowTotal>(State(part));
       max = fmaxf(max, memory_.totals[part].max);
     }
-    max = WarpReduce(max, Larger());
+    max_ = max = WarpReduce(max, Larger());
     for (int part = LaneIndex(); part < parts; part += kLanes) {
       RowTotal& total = memory_.totals[part];
       total.max = total.sum == 0 ? 0 : FastExp2(total.max - max);
     }
     SyncWarp();
-    others_share_ = FastExp2(others - max);
-    CompensatedSum sum{FastExp2(sink - max) + others_share_};
+    CompensatedSum sum{FastExp2(sink - max)};
+    for (int other = 0; other < others(); ++other) sum.value += FastExp2(LseOfOther(other) - max);
     float sampled = 0;
     for (int part = 0; part < parts; ++part) {
       const RowTotal total = memory_.totals[part];
@@ -105,30 +115,34 @@ class RowReduction {
     return {{sums[0].value, sums[1].value, sums[2].value, sums[3].value}};
   }
 
-  KVS_DEVICE void WriteOutput(const Four& sums, int first) const {
+  KVS_DEVICE void WriteOutput(Four sums, int first) const {
     const Tensor& output = results_.output;
+    for (int other = 0; other < others(); ++other) {
+      const float share = FastExp2(LseOfOther(other) - max_);
+      const uint8_t* from = RowOfOther(params_.others, other);
+      KVS_UNROLL
+      for (int at = 0; at < 4; ++at) {
+        if (share != 0 && first + at < params_.value_dim)
+          sums.values[at] += share / sum_ * ReadFloat(Type::kF32, from, first + at);
+      }
+    }
     uint8_t* to = ResultOfRow(output, request_, place_);
     KVS_UNROLL
     for (int at = 0; at < 4; ++at) {
-      const int channel = first + at;
-      if (channel >= params_.value_dim) continue;
-      float value = sums.values[at];
-      if (others_share_ != 0) {
-        value += others_share_ / sum_ *
-                 ReadFloat(Type::kF32, ResultOfRow(params_.others, request_, place_), channel);
-      }
-      WriteFloat(output.type, AsResult(value), to + channel * output.strides[3]);
+      if (first + at < params_.value_dim)
+        WriteFloat(output.type, AsResult(sums.values[at]), to + (first + at) * output.strides[3]);
     }
   }
 
   const ReduceParams& params_;
   const Results& results_;
   const AttentionRequest& request_;
+  const SharedTokens* shared_;
   RowPlace place_;
   const float* states_;
   ReducedRow& memory_;
   float sum_ = 0;
-  float others_share_ = 0;
+  float max_ = 0;
 };
 
 struct ReduceKernel : KernelOf<ReduceParams, 32 * ReduceParams::kRows> {

@@ -10,8 +10,9 @@ namespace kvs::gpu {
 // its sums in a unit that suits the largest.
 //
 // along(visit) calls visit(score, column) for each of this lane's scores. Every lane of the warp
-// must make each call.
-struct RunningRow {
+// must make each call. Lanes::Across reduces over the lanes that share the row.
+template <class Lanes>
+struct RunningRowOver {
   static constexpr float kHeadroom = 14;
   static constexpr float kLeastUnit = 0x1p-120F;
 
@@ -20,7 +21,7 @@ struct RunningRow {
   KVS_DEVICE float OnlineSoftmax(Along along, bool raise) {
     float max = -kF32Max;
     along([&](float score, int) { max = fmaxf(max, score); });
-    max = AcrossRow(max, Larger());
+    max = Lanes::Across(max, Larger());
     // Subtracting the headroom from a huge logit would round, so it is then left out.
     if (raise && fabsf(max) < 0x1p20F) max -= kHeadroom;
     max = fmaxf(max, total.max);
@@ -51,21 +52,55 @@ struct RunningRow {
     });
     const float before = Unit() * rescale;
     least_unit =
-        fmaxf(fmaxf(least_unit * rescale, kLeastUnit), AcrossRow(largest, Larger()) * 0x1p-14F);
+        fmaxf(fmaxf(least_unit * rescale, kLeastUnit), Lanes::Across(largest, Larger()) * 0x1p-14F);
     const float inverse = InverseOfPower(Unit());
     along([&](float& weight, int) { weight *= inverse; });
     return before * inverse;
   }
 
+  // The short form of OnlineSoftmax and ScaleWeights, which needs no reduction. It keeps the
+  // maximum and the unit, so it lets a weight pass 1. If one of the warp's is too large for that,
+  // it changes nothing and returns false.
+  template <int kCount>
+  KVS_DEVICE bool WeighWithoutRescaling(float (&scores)[kCount], const float (&scales)[kCount]) {
+    constexpr float kMostSum = 32;
+    const float inverse = InverseOfPower(Unit());
+    float weights[kCount];
+    float sum = 0;
+    float largest = 0;
+    KVS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      const float weight = FastExp2(scores[i] - total.max);
+      sum += weight;
+      weights[i] = weight * scales[i] * inverse;
+      largest = fmaxf(largest, fabsf(weights[i]));
+    }
+    if (Ballot(!(sum <= kMostSum && largest <= kF16Max)) != 0) return false;
+    total.sum += sum;
+    KVS_UNROLL
+    for (int i = 0; i < kCount; ++i) scores[i] = weights[i];
+    return true;
+  }
+
   KVS_DEVICE float Unit() const { return PowerOfTwoAbove(least_unit); }
 
   KVS_DEVICE RowTotal WholeTotal(bool listed) const {
-    return {total.max, AcrossRow(total.sum, Plus()), listed ? AcrossRow(total.sampled, Plus()) : 0};
+    return {total.max, Lanes::Across(total.sum, Plus()),
+            listed ? Lanes::Across(total.sampled, Plus()) : 0};
   }
 
   RowTotal total = EmptyTotal();  // Its sums are over this lane's columns.
   float least_unit = kLeastUnit;
 };
+
+// A row of matrix.h's sums.
+struct TileRowLanes {
+  template <class Combine>
+  static KVS_DEVICE float Across(float value, Combine combine) {
+    return AcrossRow(value, combine);
+  }
+};
+using RunningRow = RunningRowOver<TileRowLanes>;
 
 // Of total_of(0) to total_of(count - 1).
 template <class TotalOf>

@@ -43,10 +43,6 @@ struct Tiles {
   }
 
   static KVS_DEVICE Job& job() { return *Shared<Job>(); }
-  // ThreadIndex(), for work outside the loop over tiles. Since it seems to depend on the run,
-  // nothing that derives from it is hoisted out of the loop over runs, where it would spill
-  // registers.
-  static KVS_DEVICE int ThreadOfRun() { return ThreadIndex() + (job().begin >> 31); }
   // A copy of the pass's, in shared memory. Read from the kernel's arguments, all that derives from
   // it would be hoisted out of the tile loop, and spill registers.
   static KVS_DEVICE SideRoute& route(int side) { return Shared<SideRoute>(sizeof(Job))[side]; }

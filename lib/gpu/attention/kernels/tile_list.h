@@ -27,7 +27,7 @@ KVS_DEVICE bool MaskShowsTile(const DeviceOptions& options, int64_t origin, int 
   // No tile is on its way, so their memory is free.
   auto* const shown = reinterpret_cast<uint32_t*>(T::spare());
   int* const unsure = T::list();
-  const int own = T::ThreadOfRun();
+  const int own = ThreadOfRun(T::job());
   shown[own] = wanted && shows(job.rows.count - 1, origin + int64_t{own} * T::kTokens) ? 1 : 0;
   unsure[own] = wanted && shown[own] == 0 ? 1 : 0;
   SyncBlock();
@@ -50,7 +50,7 @@ KVS_DEVICE bool MaskShowsTile(const DeviceOptions& options, int64_t origin, int 
 template <class T>
 KVS_DEVICE int ListTiles(const AttentionCall& call, const KeyPass& pass, int64_t origin) {
   const Job& job = T::job();
-  const int64_t first = origin + int64_t{T::ThreadOfRun()} * T::kTokens;
+  const int64_t first = origin + int64_t{ThreadOfRun(T::job())} * T::kTokens;
   const int ends = EndsFound(call, pass, job, first, T::kTokens);
   const bool clear = ends == 2 && IsClear(job, first, T::kTokens);
   bool wanted = ends > 0;

@@ -62,7 +62,7 @@ template <class T>
 KVS_DEVICE void ConvertQueries(const AttentionCall& call, const KeyPass& pass, bool copied) {
   constexpr int kTeams = T::kThreads / T::kRowChunks;
   const CodecView& codec = call.sources[pass.first_source][kKeySide].codec;
-  const int thread = T::ThreadOfRun();
+  const int thread = ThreadOfRun(T::job());
   const Team team{thread & (T::kRowChunks - 1), T::kRowChunks};
   const int channel = 8 * team.lane;
   const int64_t stride = call.queries.strides[3];
@@ -102,7 +102,7 @@ KVS_DEVICE void LoadQueries(const AttentionCall& call, const KeyPass& pass) {
                        queries.strides[1] | queries.strides[2];
   const bool copied = SizeOf(queries.type) == 2 && queries.strides[3] == 2 && placing % 16 == 0;
   KVS_NO_UNROLL
-  for (int at = T::ThreadOfRun(); at < T::kRows * T::kRowChunks; at += T::kThreads) {
+  for (int at = ThreadOfRun(T::job()); at < T::kRows * T::kRowChunks; at += T::kThreads) {
     const int row = at / T::kRowChunks;
     const int channel = at % T::kRowChunks * 8;
     const bool valid = copied && row < T::job().rows.count && channel < call.key_dim;
@@ -110,7 +110,7 @@ KVS_DEVICE void LoadQueries(const AttentionCall& call, const KeyPass& pass) {
                    valid ? QueryOfRow(call, T::job(), row) + 2 * channel : queries.data, valid);
   }
   CommitCopies();
-  if (const int row = T::ThreadOfRun(); row < T::kRows) {
+  if (const int row = ThreadOfRun(T::job()); row < T::kRows) {
     T::terms()[row] = TermsOfRow(call, pass, T::job(), row);
     T::terms()[row].factor = call.options.logits.scale;
   }

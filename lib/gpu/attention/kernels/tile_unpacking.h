@@ -10,7 +10,7 @@ KVS_DEVICE void FillTable(const CodecView& codec, const SideRoute& side) {
   const int words = TableWords(codec.codewords, codec.block_size);
   const int chunk_shift = side.table_shift - 4;
   KVS_NO_UNROLL
-  for (int first = T::ThreadOfRun(); first < words; first += T::kThreads) {
+  for (int first = ThreadOfRun(T::job()); first < words; first += T::kThreads) {
     const int16_t* levels = codec.levels + (codec.block_size == 1 ? first : 2 * first);
     const uint32_t word = PackPair<T::kType>(levels[0], codec.block_size == 1 ? 0 : levels[1]);
     Chunk* copies = Shared<Chunk>(side.table) + (first << chunk_shift);

@@ -1,18 +1,34 @@
-// Decode on NVIDIA's GPUs. Each warp fetches, unpacks and attends tiles of its own, so no barrier
-// comes between a block's start and its end.
+// Decode in which each warp fetches, unpacks and attends tiles of its own, so that its loop has no
+// barrier. AMD's GPUs have too little shared memory to stage tiles, and take only streamed pages.
+#include "gpu/attention/warp_decode_params.h"
 #include "gpu/primitives/kernel.h"
 
 #if KVS_LAYOUT_MMA
-#include "gpu/attention/kernels/warp_sums.h"
+#include "gpu/attention/kernels/warp/staged_tiles.h"
+#endif
+#if !KVS_LAYOUT_WMMA
+#include "gpu/attention/kernels/warp/sums.h"
+#endif
 
 namespace kvs::gpu {
 namespace {
 
-template <int kDim>
-struct WarpDecodeKernel : KernelOf<WarpDecodeParams, WarpShape::kMostWarps * kLanes, kDim> {
-  using B = WarpBlock<kDim>;
+#if KVS_LAYOUT_MMA
+constexpr int kWarpDecodeThreads = WarpShape::kMostWarps * 32;
+#else
+constexpr int kWarpDecodeThreads = WarpShape::kMostWarps * 64;
+#endif
 
-  static constexpr int kOccupancy = B::Shape().Occupancy();
+template <int kDim>
+struct WarpDecodeKernel : KernelOf<WarpDecodeParams, kWarpDecodeThreads, kDim> {
+  static constexpr int kOccupancy = WarpShape{kDim}.Occupancy();
+
+#if KVS_LAYOUT_WMMA
+  // Never launched: both halves of a warp would look up the same codes. But a library's AMD targets
+  // must all have the same kernels.
+  static KVS_DEVICE void Run(const WarpDecodeParams& /*params*/) {}
+#else
+  using B = WarpBlock<kDim>;
 
   static KVS_DEVICE void Run(const WarpDecodeParams& params) {
     const AttentionCall& call = params.call;
@@ -23,12 +39,51 @@ struct WarpDecodeKernel : KernelOf<WarpDecodeParams, WarpShape::kMostWarps * kLa
     FillCodebooks(call, pass, memory);
     if (!StartJob(call, pass, split, RowsOfBlock(call.blocks, params.pieces, kWarpRows), B::job()))
       return;
-    PrepareWarpQueries<kDim>(call, pass, Shared<float>(memory.rooms));
+#if KVS_LAYOUT_MMA
+    if (!memory.streamed) {
+      AttendOwnTiles<kRowSets, false>(call, pass, memory);
+    } else if (B::job().rows.count > kSetRows) {
+      AttendOwnTiles<kRowSets, true>(call, pass, memory);
+    } else
+#endif
+    {
+      AttendOwnTiles<1, true>(call, pass, memory);
+    }
     SyncBlock();
-    if (const int warp = UniformWarpIndex(); warp < memory.warps)
-      AttendOwnTiles(call, pass, memory, warp);
+    WarpSums<kDim, kRowSets>::Join(call, memory);
+  }
+
+  // Every thread makes the call. Each form has its own loops, or they would share their registers.
+  template <int kSets, bool kStreamed>
+  static KVS_DEVICE void AttendOwnTiles(const AttentionCall& call, const KeyPass& pass,
+                                        const WarpMemory& memory) {
+    const int warp = UniformWarpIndex();
+    WarpRoom& room = B::room(memory, warp < memory.warps ? warp : 0);
+    WarpSums<kDim, kSets> sums(call, pass, memory, room);
+    typename WarpSums<kDim, kSets>::Parked parked;
+    // A product takes half as many tokens as in the other kernels.
+    constexpr int kRoundTokens = WarpRound<kDim>::kTiles * kWarpTokens;
+    constexpr int kRoundsToPark = kTokensToPark / 2 / kRoundTokens;
+    volatile uint32_t rounds = 0;  // Only parking needs it, so it lies beside the parked sums.
+
+    KVS_NO_UNROLL
+    do {
+      PrepareWarpQueries<kDim>(call, pass, Shared<float>(memory.rooms));
+      SyncBlock();
+      KVS_NO_UNROLL
+      for (uint32_t origin = (uint32_t{1} * B::job().begin / kWarpTokens + warp) * kWarpTokens;
+           warp < memory.warps && origin < static_cast<uint32_t>(B::job().end);
+           origin += memory.warps * kRoundTokens) {
+        WarpRound<kDim> round(call, pass, memory, room, origin);
+        if (!round.tiles.empty()) AttendRound<kStreamed>(round, sums);
+        sums.Park(Parking(rounds, kRoundsToPark, false), parked);
+        rounds = rounds + 1;
+      }
+    } while (StartNextRun(call, pass, B::job()));
     SyncBlock();
-    WarpSums<kDim>::Join(call, memory);
+
+    sums.Park(Parking(rounds, kRoundsToPark, true), parked);
+    if (WarpIndex() < memory.warps) sums.Leave();
   }
 
   static KVS_DEVICE void FillCodebooks(const AttentionCall& call, const KeyPass& pass,
@@ -37,32 +92,39 @@ struct WarpDecodeKernel : KernelOf<WarpDecodeParams, WarpShape::kMostWarps * kLa
     for (int side = kKeySide; side <= kValueSide; ++side) {
       const CodecView& codec = call.sources[pass.first_source][side].codec;
       if (codec.fib() && (side == kKeySide || codec.encoding != memory.sides[kKeySide].encoding))
-        FillCodebook<WarpDecodeKernel::kThreads>(codec,
-                                                 AtSharedAddress(B::TableOf(memory.sides[side])));
+        FillCodebook<kWarpDecodeThreads>(codec, AtSharedAddress(B::TableOf(memory.sides[side])));
     }
   }
 
-  static KVS_DEVICE void AttendOwnTiles(const AttentionCall& call, const KeyPass& pass,
-                                        const WarpMemory& memory, int warp) {
-    WarpRoom& room = B::room(memory, warp);
-    WarpSums<kDim> sums(call, pass, memory, room);
-    typename WarpSums<kDim>::Parked parked;
-    constexpr int kOwnTokens = kLanes * kWarpTokens;  // In a round.
-    uint32_t rounds = 0;
-    KVS_NO_UNROLL
-    for (uint32_t origin = (uint32_t{1} * B::job().begin / kWarpTokens + warp) * kWarpTokens;
-         origin < static_cast<uint32_t>(B::job().end); ++rounds) {
-      WarpRound<kDim> round(call, pass, memory, room, origin);
+  template <bool kStreamed, int kSets>
+  static KVS_DEVICE void AttendRound(WarpRound<kDim>& round, WarpSums<kDim, kSets>& sums) {
+    if constexpr (kStreamed) {
+      PageStream<kDim> stream(round);
+      round.FindMeans();
+      sums.HoldQueries();
       KVS_NO_UNROLL
-      while (!round.empty()) sums.Attend(round.Take());
-      origin += memory.warps * kOwnTokens;
-      // A product takes half as many tokens as in the other kernels.
-      const Parking when(rounds, kTokensToPark / 2 / kOwnTokens,
-                         origin >= static_cast<uint32_t>(B::job().end));
-      if (when.due) sums.Park(when, parked);
+      do {
+        KVS_UNROLL
+        for (int turn = 0; turn < PageStream<kDim>::kTurns; ++turn) {
+          stream.StartTurn(turn);
+          if (turn > 0 && round.tiles.empty()) continue;
+          WarpTile tile = round.Next();
+          if (!tile.clear) {
+            round.WriteBiases(round.OwnTokenOf(tile), tile);
+            AwaitFlatLoads();
+          }
+          sums.Attend(tile, stream, turn);
+        }
+      } while (!round.tiles.empty());
+    } else {
+#if KVS_LAYOUT_MMA
+      StagedTiles<kDim> staged(round);
+      KVS_NO_UNROLL
+      while (!round.tiles.empty()) sums.Attend(staged.Take());
+#endif
     }
-    sums.Leave();
   }
+#endif
 };
 
 const KernelList<WarpDecodeKernel<128>> kCommonWarpDecodeKernel;
@@ -73,4 +135,3 @@ const KernelList<WarpDecodeKernel<64>, WarpDecodeKernel<256>> kOtherWarpDecodeKe
 
 }  // namespace
 }  // namespace kvs::gpu
-#endif

@@ -8,7 +8,7 @@
 
 #include "core/arithmetic.h"
 
-namespace kvs::cpu {
+namespace kvs {
 
 class Tables {
  public:
@@ -38,4 +38,4 @@ class Tables {
   std::pmr::monotonic_buffer_resource memory_;
 };
 
-}  // namespace kvs::cpu
+}  // namespace kvs

@@ -1,32 +1,20 @@
-// One block of the warp decode kernel: its lanes' roles, and its shared memory (a "room" a warp).
-//
-// A word of an operand is two channels of one token, which is what a code stands for. Each query
-// row takes two lines of a product. In the values' product, one line has the weights in the low
-// halves of its words and so sums the even channels, and the other the odd ones. Nothing is
-// transposed.
+// The shared memory of one block of the warp decode kernel.
 #pragma once
 
 #include "gpu/attention/kernels/tile_block.h"
-#include "gpu/attention/warp_decode_params.h"
+#include "gpu/attention/kernels/warp/lanes.h"
 
 namespace kvs::gpu {
-
-inline constexpr int kWarpRows = WarpShape::kRows;
-inline constexpr int kWarpTokens = WarpShape::kTokens;
-inline constexpr int kProductTokens = 8;
-inline constexpr int kTokenGroups = kWarpTokens / kProductTokens;
-
-// The query row of a lane's line. Its scores are those of two adjacent tokens in each group.
-KVS_DEVICE int WarpRow(int slot) { return RowAt(slot) / 2; }
-KVS_DEVICE bool HasOddLine() { return RowAt(0) % 2 != 0; }
-KVS_DEVICE int FirstOwnToken(int group) { return group * kProductTokens + DepthAt(0); }
 
 using RowLogits = float[kWarpRows][WarpShape::kLogitsPitch];
 
 struct alignas(16) WarpRoom {
   KVS_DEVICE uint8_t* At(int offset) { return reinterpret_cast<uint8_t*>(this) + offset; }
 
-  float scales[2][kWarpTokens];
+  union {
+    float scales[2][kWarpTokens];
+    uint16_t streamed_scales[WarpShape::kStages][2][kWarpTokens];  // bf16
+  };
   RowLogits biases;
   // Only in a centred pass: for each tile of a round or, in a list, for each token of a tile.
   RowLogits means;
@@ -37,11 +25,19 @@ template <int kDim>
 struct WarpBlock {
   static constexpr WarpShape Shape() { return {kDim}; }
   static constexpr int kPitch = Shape().pitch();
+  // The pairs of channels that a lane reads of a key, and of a value.
+  static constexpr int kKeyPairs = kDim / 2 / kDepthGroups;
+  static constexpr int kValuePairs = kDim / 2 / kTile * kLaneRows;
+  static constexpr int kQueryChunks = kKeyPairs / 4;
 
   static KVS_DEVICE Job& job() { return *Shared<Job>(); }
   static KVS_DEVICE RowTerms* terms() { return Shared<RowTerms>(TileShape::kJobBytes); }
   static KVS_DEVICE float* mean_factors() { return Shared<float>(Shape().mean_factors_offset()); }
   static KVS_DEVICE uint8_t* queries() { return Shared<uint8_t>(Shape().queries_offset()); }
+  // Of the channels that a depth group multiplies. The groups' chunks alternate, to share no bank.
+  static KVS_DEVICE Chunk& QueryChunk(int row, int group, int chunk) {
+    return reinterpret_cast<Chunk*>(queries() + row * kPitch)[chunk * kDepthGroups + group];
+  }
   static KVS_DEVICE uint8_t* mean_terms() { return Shared<uint8_t>(Shape().mean_terms_offset()); }
   static KVS_DEVICE uint32_t TableOf(const WarpSide& side) {
     return SharedAddress(Shared<uint8_t>(side.table)) & -side.table_alignment;
@@ -50,6 +46,9 @@ struct WarpBlock {
     return *Shared<WarpRoom>(memory.rooms + warp * memory.room_bytes);
   }
 };
+
+// Where a lane stands for a token of a tile, or a tile of a round. A wider warp repeats them.
+KVS_DEVICE int OwnPlace() { return LaneIndex() % kWarpTokens; }
 
 constexpr Type OperandTypeFor(Encoding encoding) {
   return encoding == Encoding::kBf16 ? Type::kBf16 : Type::kF16;

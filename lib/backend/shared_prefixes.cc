@@ -1,15 +1,13 @@
-#include "cpu/attention/shared_prefixes.h"
+#include "backend/shared_prefixes.h"
 
 #include <algorithm>
 #include <tuple>
 
-#include "cpu/attention/sources/tile.h"
-
-namespace kvs::cpu {
+namespace kvs {
 namespace {
 
 // Fewer would not repay another state to merge.
-constexpr int64_t kLeastSharedTokens = int64_t{4} * kTileTokens;
+constexpr int64_t kLeastSharedTokens = int64_t{4} * kPageTokens;
 
 // Otherwise requests may see different parts of a prefix, and not hold the rest.
 bool MayShare(const AttentionArgs& args) {
@@ -51,7 +49,7 @@ class PrefixFinder {
   }
 
   int64_t CommonTokens(int64_t a, int64_t b) const {
-    return RoundDown(CommonPages(a, b) * args_.page_tokens(), kTileTokens);
+    return RoundDown(CommonPages(a, b) * args_.page_tokens(), kPageTokens);
   }
 
   // `sorted` all share `covered` tokens, and common[i] is what sorted[i] shares with the next.
@@ -139,4 +137,4 @@ int64_t SharedPrefixes::MostTableBytes(int64_t requests) {
          Tables::BytesFor<SharedSpan>(MostSpans(requests));
 }
 
-}  // namespace kvs::cpu
+}  // namespace kvs

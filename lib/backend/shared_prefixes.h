@@ -5,14 +5,12 @@
 #include <span>
 
 #include "backend/attention_args.h"
-#include "cpu/runtime/tables.h"
+#include "core/tables.h"
 
-namespace kvs::cpu {
+namespace kvs {
 
 // A request with more rows for each KV head is bound by its products and not by reading.
 inline constexpr int64_t kMostSharingRows = 16;
-// As in a system prompt, then examples, then a document, then beams.
-inline constexpr int kMostPrefixLevels = 4;
 
 // Positions that some requests all hold in the same pages, with the same marks.
 struct SharedSpan {
@@ -44,4 +42,4 @@ struct SharedPrefixes {
   std::span<Membership> memberships;  // [requests], or empty if nothing can be shared.
 };
 
-}  // namespace kvs::cpu
+}  // namespace kvs

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/attention/kernels/tile_unpacking.h"
-#include "gpu/attention/kernels/warp_block.h"
+#include "gpu/attention/kernels/warp/block.h"
 
 namespace kvs::gpu {
 
@@ -33,10 +33,11 @@ class StoredPairs {
   static constexpr int kPairBits = PairBits(kEncoding);
   static constexpr int kBytes = kPairs * kPairBits / 8;
 
-  // `offset` is as aligned as kBytes is. `table` is the codebook's shared address.
-  KVS_DEVICE StoredPairs(const uint8_t* tile, int offset, uint32_t table)
-      : own_copy_(table + OwnCopy()) {
-    if constexpr (kBytes % 4 == 0) {
+  // `offset` is as aligned as kBytes is.
+  KVS_DEVICE void Load(const uint8_t* tile, int offset) {
+    if constexpr (kBytes == 2) {
+      words_[0] = Read<uint16_t>(tile + offset);
+    } else if constexpr (kBytes % 4 == 0) {
       constexpr int kRead = std::min(kBytes & -kBytes, 16) / 4;
       KVS_UNROLL
       for (int first = 0; first < kWords; first += kRead) {
@@ -52,20 +53,24 @@ class StoredPairs {
     }
   }
 
-  // Pairs 2 step and 2 step + 1.
-  KVS_DEVICE Words<2> Two(int step) const {
+  // Pairs 2 step and 2 step + 1. `table` is the codebook's shared address.
+  KVS_DEVICE Words<2> Two(int step, uint32_t table) const {
+    const uint32_t own_copy = table + OwnCopy();
+    [[maybe_unused]] const auto word = [&](auto code) {
+      return Read<uint32_t>(Entry(code, own_copy));
+    };
     if constexpr (kEncoding == Encoding::kF16 || kEncoding == Encoding::kBf16) {
       return {{words_[2 * step], words_[2 * step + 1]}};
     } else if constexpr (kEncoding == Encoding::kFp8) {
       return {{Fp8PairAsF16(words_[step], 0), Fp8PairAsF16(words_[step], 1)}};
     } else if constexpr (kBlockSize == 4) {
-      return Read<Words<2>>(Entry(step));
+      return Read<Words<2>>(Entry(step, own_copy));
     } else if constexpr (kBlockSize == 2) {
-      return {{Word(2 * step), Word(2 * step + 1)}};
+      return {{word(2 * step), word(2 * step + 1)}};
     } else {
       static_assert(kBlockSize == 1);
-      return {{LowHalves(Word(4 * step), Word(4 * step + 1)),
-               LowHalves(Word(4 * step + 2), Word(4 * step + 3))}};
+      return {{LowHalves(word(4 * step), word(4 * step + 1)),
+               LowHalves(word(4 * step + 2), word(4 * step + 3))}};
     }
   }
 
@@ -77,31 +82,63 @@ class StoredPairs {
     return LaneIndex() * (kBlockSize == 4 ? 8 : 4) & (WarpShape::kEntryBytes - 1);
   }
 
-  KVS_DEVICE const uint8_t* Entry(int code) const {
+  KVS_DEVICE const uint8_t* Entry(int code, uint32_t own_copy) const {
     constexpr int kBits = TraitsOf(kEncoding).grid.code_bits();
     constexpr int kShift = 7;
     static_assert(WarpShape::kEntryBytes == 1 << kShift);
     const int word = code * kBits / 32;
     const int shift = code * kBits % 32;
     if constexpr (kBits == 8)
-      return AtSharedAddress(DotBytes(words_[word], 0x80U << shift, own_copy_ + (0x7F << kShift)));
+      return AtSharedAddress(DotBytes(words_[word], 0x80U << shift, own_copy + (0x7F << kShift)));
     const uint64_t window =
         words_[word] | (shift + kBits > 32 ? uint64_t{words_[(word + 1) % kWords]} << 32 : 0);
     const uint32_t moved = shift < kShift ? words_[word] << (kShift - shift)
                                           : static_cast<uint32_t>(window >> (shift - kShift));
-    return AtSharedAddress((moved & ((1U << kBits) - 1) << kShift) | own_copy_);
+    return AtSharedAddress((moved & ((1U << kBits) - 1) << kShift) | own_copy);
   }
-  KVS_DEVICE uint32_t Word(int code) const { return Read<uint32_t>(Entry(code)); }
 
-  uint32_t own_copy_;
   uint32_t words_[kWords];
 };
 
-// Calls body(Constant<encoding>()). The default format is tested first.
-template <class Body>
-KVS_DEVICE void WithStoredEncoding(Encoding encoding, Body body) {
-  if (encoding == Encoding::kFib4) return body(Constant<Encoding::kFib4>());
-  WithEncoding<UnpacksToOperands>(encoding, body);
-}
+// Where a lane's share of a tile's keys or values begins.
+struct LaneShare {
+  static KVS_DEVICE LaneShare Of(int side) {
+    return side == kKeySide ? LaneShare{FirstKeyToken(), DepthGroup()}
+                            : LaneShare{FirstValueToken(), RowAt(0)};
+  }
+  // The same. Otherwise every format's addresses would be hoisted out of the tile loop, and spill.
+  KVS_DEVICE LaneShare Unhoisted() const {
+    const uint32_t both = Shuffle(token << 8 | part, LaneIndex());
+    return {static_cast<int>(both >> 8), static_cast<int>(both & 0xFF)};
+  }
+
+  int token;
+  int part;  // Of the row.
+};
+
+// That share: a part of a row for each of its lines.
+template <int kDim, Encoding kEncoding, int kSide>
+struct LaneCodes {
+  static constexpr bool kKeys = kSide == kKeySide;
+  using Pairs =
+      StoredPairs<kEncoding, kKeys ? WarpBlock<kDim>::kKeyPairs : WarpBlock<kDim>::kValuePairs>;
+
+  // No padding lies between a lane's lines, unless it follows every row.
+  static KVS_DEVICE Pairs Line(const uint8_t* tile, StagedRows rows, LaneShare share, int line) {
+    Pairs pairs;
+    pairs.Load(tile + rows.Offset(kKeys ? line * kKeyLineTokens : line),
+               rows.Offset(share.token) + share.part * Pairs::kBytes);
+    return pairs;
+  }
+
+  KVS_DEVICE void Load(const uint8_t* tile, StagedRows rows,
+                       LaneShare share = LaneShare::Of(kSide)) {
+    KVS_UNROLL
+    for (int line = 0; line < kLines; ++line) lines[line] = Line(tile, rows, share, line);
+  }
+
+  static constexpr int kLines = kKeys ? kKeyLines : 2 * kValueSteps;
+  Pairs lines[kLines];
+};
 
 }  // namespace kvs::gpu
