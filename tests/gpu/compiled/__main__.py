@@ -10,16 +10,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.gpu.compiled import code, mocks, rules
+from tests.gpu.compiled import code, counts, mocks, rules
 from tests.gpu.compiled.code import Kernel
 
 MOST_BYTES = 30e6
 CLEAR_CAUSES = r"no \w+ driver is|shows no device|driver is too old|may not open|toolkit's stub"
-
-
-def setting(build: Path, name: str) -> str:
-    cache = (build / "CMakeCache.txt").read_text()
-    return str(re.findall(rf"^{name}:\w+=(.*)", cache, re.MULTILINE)[0])
 
 
 def library_breaches(library: Path) -> Iterator[str]:
@@ -36,7 +31,7 @@ def library_breaches(library: Path) -> Iterator[str]:
 
 def refusal_breaches(build: Path, libkvsift: Path, vendor: str) -> Iterator[str]:
     hidden = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
-    includes = setting(build, "KVSIFT_HIP_INCLUDE_DIR") if vendor == "hip" else ""
+    includes = code.setting(build, "KVSIFT_HIP_INCLUDE_DIR") if vendor == "hip" else ""
     script = Path(__file__).with_name("no_device.py")
     with tempfile.TemporaryDirectory() as folder:
         cases = [(vendor, hidden, CLEAR_CAUSES), *mocks.refusals(vendor, includes, Path(folder))]
@@ -47,12 +42,6 @@ def refusal_breaches(build: Path, libkvsift: Path, vendor: str) -> Iterator[str]
             if done.returncode != 0 or done.stderr or not re.search(message, done.stdout):
                 said = f"{done.stdout}{done.stderr}".strip()
                 yield f"in place of `{message}`, with status {done.returncode}: {said}"
-
-
-def read_kernels(build: Path, library: Path, vendor: str) -> list[Kernel]:
-    if vendor == "hip":
-        return code.hip_kernels(library, Path(setting(build, "KVSIFT_HIP_COMPILER")))
-    return code.cuda_kernels(library, build / "lib/gpu/target/kvsift_cuda")
 
 
 def code_breaches(kernels: list[Kernel]) -> Iterator[str]:
@@ -67,6 +56,7 @@ def code_breaches(kernels: list[Kernel]) -> Iterator[str]:
             f"{sum(kernel.stack_bytes > 0 for kernel in own)} have a stack"
         )
         yield from (f"{architecture}: {breach}" for breach in rules.breaches(own, architecture))
+        yield from (f"{architecture}: {breach}" for breach in counts.breaches(own, architecture))
 
 
 def main() -> int:
@@ -88,7 +78,7 @@ def main() -> int:
         elif vendor == "cuda" and not code.has_cuda_machine_code(library):
             print("  its code is skipped: it has only PTX")
         else:
-            kernels = read_kernels(arguments.build, library, vendor)
+            kernels = code.read_kernels(arguments.build, library)
             found += code_breaches(kernels)
             rows += [
                 f"{k.architecture}\t{k.name}\t{k.registers}\t{k.spilled_bytes}\t{k.stack_bytes}"

@@ -19,6 +19,7 @@ class Kernel:
     spilled_bytes: int
     stack_bytes: int  # Spills, arrays that are not in registers, and calls.
     instructions: set[str]
+    listing: str
 
 
 def output(*command: str | Path, given: str | None = None) -> str:
@@ -68,7 +69,9 @@ def cuda_kernels(library: Path, reports: Path) -> list[Kernel]:
     ):
         for name, text in sections(r"^\s*Function : (\S+)", code):
             instructions = set(re.findall(r"\*/ +(?:@\S+ +)?([A-Z][\w.]+)", text))
-            kernels.append(Kernel(architecture, name, *resources[architecture, name], instructions))
+            kernels.append(
+                Kernel(architecture, name, *resources[architecture, name], instructions, text)
+            )
     return with_plain_names(kernels)
 
 
@@ -104,6 +107,18 @@ def hip_kernels(library: Path, compiler: Path) -> list[Kernel]:
                     spilled_bytes=4 * number(r"\.vgpr_spill_count: +(\d+)", text),
                     stack_bytes=number(r"\.private_segment_fixed_size: +(\d+)", text),
                     instructions=set(re.findall(r"^\t(\w+)", functions[name], re.MULTILINE)),
+                    listing=functions[name],
                 )
             )
     return with_plain_names(kernels)
+
+
+def setting(build: Path, name: str) -> str:
+    cache = (build / "CMakeCache.txt").read_text()
+    return str(re.findall(rf"^{name}:\w+=(.*)", cache, re.MULTILINE)[0])
+
+
+def read_kernels(build: Path, library: Path) -> list[Kernel]:
+    if library.stem == "libkvsift_hip":
+        return hip_kernels(library, Path(setting(build, "KVSIFT_HIP_COMPILER")))
+    return cuda_kernels(library, build / "lib/gpu/target/kvsift_cuda")

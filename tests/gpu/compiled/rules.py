@@ -31,8 +31,9 @@ def breaches(kernels: list[Kernel], architecture: str) -> Iterator[str]:
     """Of one architecture's kernels."""
     wanted = [(name, MATRIX_INSTRUCTION, "matrix instruction") for name in ON_MATRIX_UNITS]
     wanted += [(name, WIDE_LOAD, "load of 16 bytes") for name in STREAMING]
-    if architecture.startswith("sm_"):
-        wanted += [(WARPS, "HMMA", "matrix instruction"), (WARPS, WIDE_LOAD, "load of 16 bytes")]
+    if architecture.startswith(("sm_", "gfx9")):
+        wanted += [(WARPS, MATRIX_INSTRUCTION, "matrix instruction")]
+        wanted += [(WARPS, WIDE_LOAD, "load of 16 bytes")]
     if architecture == "sm_90a":
         wanted += [(HOPPER, "HGMMA", "wgmma"), (HOPPER, "UTMALDG", "bulk tensor copy")]
     if re.match(r"sm_(9|1\d)\d", architecture):  # These are launched before earlier ones end.
