@@ -122,7 +122,7 @@ class Transcript:
         cache = self.cache
         if cache._ids is None or cache._is_unchecked:  # A loaded cache refuses them itself.
             return False
-        decoder = cache._model and cache._model()
+        decoder: Any = cache._model and cache._model()
         is_same = decoder is not None and decoder in self.model.modules()
         return not is_same or _identity.fingerprint(decoder) != cache._weights
 
