@@ -220,6 +220,7 @@ TEST_F(GpuMappings, AreRareWhileACacheGrowsAndWhileRequestsComeAndGo) {
   while (cache.BytesUsed() < kBudget / 10 * 9) admit();
   const int64_t grown = Count("map");
   EXPECT_GT(calls, 4000);
+  EXPECT_GT(grown, 0);
   EXPECT_LE(grown, 40);
   for (int round = 0; round < 100; ++round) {
     sequences.pop_front();
