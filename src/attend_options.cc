@@ -61,6 +61,7 @@ Status ViewLists(const kvs_tensor* positions, const kvs_tensor* bias, Device dev
 Status ViewSparse(const kvs_sparse_options* options, int64_t layer, Device device,
                   SparseArgs& sparse, AttentionArgs& args) {
   KVS_TRY(NotNull(options, "sparse"));
+  if (args.sparse != nullptr) return Invalid("sparse is given, and so is options.sparse");
   KVS_ASSIGN(const kvs_sparse_options given, ReadStruct(options, "sparse"));
   KVS_TRY(CheckFlags("sparse.flags", given.flags, KVS_SPARSE_ALWAYS));
   KVS_TRY(CheckRange("sparse.rule", given.rule, KVS_RULE_SAMPLE, KVS_RULE_TOP_K));

@@ -33,6 +33,9 @@ kvs_error* Attend(kvs_sequence* const* sequences, int64_t count, const int64_t* 
     call.append = (given.flags & KVS_ATTEND_NO_APPEND) == 0;
     call.listed = given.positions != nullptr || given.bias != nullptr;
     if (call.listed) KVS_TRY(kvs::ViewLists(given.positions, given.bias, device, call.args));
+    std::optional<kvs::SparseArgs> budget;
+    if (given.sparse != nullptr)
+      KVS_TRY(kvs::ViewSparse(given.sparse, layer, device, budget.emplace(), call.args));
     KVS_TRY(extend(call, device));
     return kvs::Attend(call, stream);
   });

@@ -55,6 +55,9 @@ kvs_error* AttendToKeys(const KeysArguments& arguments,
     KVS_TRY(ViewAttention(arguments.queries, arguments.output, given, device, call.args));
     KVS_ASSIGN(call.batch.query_offsets, ViewOf(arguments.offsets, "offsets", device));
     KVS_TRY(ViewKeys(arguments.keys, device, call));
+    std::optional<SparseArgs> budget;
+    if (given.sparse != nullptr)
+      KVS_TRY(ViewSparse(given.sparse, call.layer, device, budget.emplace(), call.args));
     KVS_TRY(extend(call, device));
     return AttendKeys(backend, call, arguments.stream);
   });

@@ -3,6 +3,7 @@
 #include "cpu/attention/planned.h"
 #include "gpu/attention/dispatch.h"
 #include "keys.h"
+#include "ops/attention/call_checks.h"
 #include "structs.h"
 
 using kvs::Status;
@@ -50,6 +51,12 @@ StatusOr<kvs::PlanShape> PlanShapeOf(const kvs_plan_shape* shape) {
   read.key_dim = given.key_dim;
   read.value_dim = given.value_dim != 0 ? given.value_dim : given.key_dim;
   read.window = given.window;
+  read.max_listed = given.max_listed;
+  if (given.budget_tokens != 0 || given.budget_share != 0) {
+    const kvs::SparseRule budget{given.budget_tokens, given.budget_share};
+    KVS_TRY(kvs::CheckBudget(budget));
+    read.max_budget = budget.BudgetFor(std::clamp<int64_t>(given.max_keys, 1, kvs::kMaxTokens));
+  }
   KVS_ASSIGN(read.keys, kvs::Format::Parse(given.keys, "shape.keys"));
   KVS_ASSIGN(read.values, kvs::Format::Parse(given.values != nullptr ? given.values : given.keys,
                                              "shape.values"));

@@ -73,7 +73,9 @@ kvs_error* kvs_step_attend(kvs_step* step, int64_t layer, const kvs_tensor* quer
     kvs::SparseArgs budget;
     KVS_TRY(kvs::ViewAttention(queries, output, given, device, args));
     KVS_TRY(kvs::ViewLists(given.positions, given.bias, device, args));
-    if (sparse != nullptr) KVS_TRY(kvs::ViewSparse(sparse, layer, device, budget, args));
+    for (const kvs_sparse_options* either : {given.sparse, sparse}) {
+      if (either != nullptr) KVS_TRY(kvs::ViewSparse(either, layer, device, budget, args));
+    }
     return inner.Attend(layer, args, stream);
   });
 }

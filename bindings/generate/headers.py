@@ -30,6 +30,9 @@ def _type(node: Node) -> model.Type:
         if name in [*compiler.INTEGERS, "void", "char", "float", "double"] or name[:4] == "kvs_":
             return model.Named(name, "const" in node.quals)
         _refuse(node, f"the type {name}; use one of a fixed width")
+    tag = node.type if isinstance(node, c_ast.TypeDecl) else None
+    if isinstance(tag, c_ast.Struct) and tag.decls is None and tag.name[:4] == "kvs_":
+        return model.Named(tag.name, "const" in node.quals)  # A later header declares it.
     _refuse(node, "this type; give it a typedef")
 
 

@@ -34,7 +34,7 @@ def _body(item: model.Declaration) -> list[str]:
         case model.Struct():
             for field in item.fields:
                 lines += [*lay_out(field.doc, "    //"), f"    {_declare(field.type, field.name)};"]
-            return [f"typedef struct {item.name} {{", *lines, f"}} {item.name};"]
+            return [f"struct {item.name} {{", *lines, "};"]
         case model.Function():
             return _function(item)
 
@@ -47,10 +47,12 @@ def _layout(struct: model.Struct) -> str:
 def render(declarations: list[model.Declaration]) -> str:
     source = "\n\n".join("\n".join(lay_out(item.doc, "//") + _body(item)) for item in declarations)
     structs = [item for item in declarations if isinstance(item, model.Struct)]
+    # A struct may point to a later one.
+    names = "".join(f"typedef struct {struct.name} {struct.name};\n" for struct in structs)
     sizes = "".join(f'    "{struct.name}": {struct.size},\n' for struct in structs)
     return (
         '"""The C ABI. Made by `python -m bindings.generate`: do not edit."""\n\n'
-        f'DECLARATIONS = r"""\n{source}\n"""\n\n'
+        f'DECLARATIONS = r"""\n{names}\n{source}\n"""\n\n'
         "# In bytes, as the C compiler has them.\n"
         f"SIZES = {{\n{sizes}}}\n"
         f"OFFSETS = {{\n{''.join(map(_layout, structs))}}}\n"

@@ -34,6 +34,8 @@ type AttendOptions struct {
 	// On a cache or in a step, [rows, lists, width] integers: the only cached positions that each
 	// query attends to, or -1; and the same shape in float32, added to their scores.
 	Positions, Bias Tensor
+	// Makes the call sample within a budget. This is how a plan's run does.
+	Sparse *SparseOptions
 	// Receives the natural log of each denominator: float32 in the queries' shape less its last axis.
 	LSE Tensor
 
@@ -79,7 +81,8 @@ func (c *call) attendOptions(options *AttendOptions, count int64) *sys.AttendOpt
 		AlibiSlopes: c.tensor("AlibiSlopes", &options.AlibiSlopes),
 		Threads:     int64(options.Threads),
 		Precision:   int64(options.Precision),
-		Positions: c.tensor("Positions", &options.Positions),
-		Bias: c.tensor("Bias", &options.Bias),
+		Positions:   c.tensor("Positions", &options.Positions),
+		Bias:        c.tensor("Bias", &options.Bias),
+		Sparse:      c.sparseOptions(options.Sparse),
 	})
 }

@@ -19,6 +19,11 @@ type PlanShape struct {
 	Values     string // Likewise; as Keys by default.
 	Window     int    // If known, the calls' window.
 
+	// For runs with AttendOptions.Sparse, their largest budget: one of these two.
+	BudgetTokens int
+	BudgetShare  float64
+	MaxListed    int // For runs with Keys.Positions, their largest width.
+
 	// As in AttendOptions, for every run.
 	Splits               int
 	Precision            Precision
@@ -60,6 +65,9 @@ func NewPlan(device DeviceInfo, shape PlanShape) (_ *Plan, err error) {
 		Precision:  int64(shape.Precision),
 		Flags: flag(shape.Deterministic, sys.AttendDeterministic) | flag(shape.Naive, sys.AttendNaive) |
 			flag(shape.Hopper, sys.AttendHopper),
+		BudgetTokens: int64(shape.BudgetTokens),
+		BudgetShare:  shape.BudgetShare,
+		MaxListed:    int64(shape.MaxListed),
 	})
 	made := newValue[*sys.Plan](c)
 	c.check(sys.PlanCreate(c.deviceInfo(device), raw, made))

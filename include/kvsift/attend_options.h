@@ -107,6 +107,9 @@ typedef struct kvs_attend_options {
   const kvs_tensor* positions;
   /** The same shape in f32, added to the scores of `positions`; or null. */
   const kvs_tensor* bias;
+  /** A budget, or null. With one, the call samples, as kvs_batch_attend_sparse() and
+   * kvs_attention_sparse() do. This is how a plan's run does. */
+  const struct kvs_sparse_options* sparse;
 } kvs_attend_options;
 
 /** @} */

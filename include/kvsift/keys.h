@@ -71,8 +71,8 @@ typedef struct kvs_keys {
   const kvs_rope* rope;
   /** `[rows, lists, width]`, or null: the only positions that each packed query attends to, under
    * the rules of kvs_batch_attend_positions(). `slot_masks` hides listed tokens too. A window,
-   * chunk or padding then spares no entry of the table from being checked. Not for a plan or a
-   * sparse call. */
+   * chunk or padding then spares no entry of the table from being checked. Not for a sparse
+   * call. */
   const kvs_tensor* positions;
   /** The same shape in f32, added to the scores of `positions`; or null. */
   const kvs_tensor* bias;

@@ -64,6 +64,11 @@ typedef struct kvs_plan_shape {
   uint64_t flags;
   /** A #kvs_precision, for every run. A GPU's plan ignores it, and says so in its `kernel`. */
   int64_t precision;
+  /** For runs with kvs_attend_options::sparse, their largest budget. Give this or `budget_share`,
+   * as in kvs_sparse_options; or neither. */
+  int64_t budget_tokens;
+  double budget_share; /**< See `budget_tokens`. */
+  int64_t max_listed;  /**< For runs with kvs_keys::positions, their largest width; or 0. */
 } kvs_plan_shape;
 
 /** What kvs_plan_get_info() reports. */
@@ -142,8 +147,8 @@ KVS_API kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
  * @param plan A plan.
  * @param queries As for kvs_attention().
  * @param offsets As for kvs_attention().
- * @param keys As for kvs_attention(), without `positions`. On a GPU, `slot_masks` and
- *     `position_offsets` need a plan with #KVS_ATTEND_NAIVE.
+ * @param keys As for kvs_attention(). On a GPU, a dense run with `slot_masks` or `position_offsets`
+ *     needs a plan with #KVS_ATTEND_NAIVE.
  * @param options Options, or null. `splits`, and the flags listed in kvs_plan_shape::flags, must be
  *     0 or as planned.
  * @param workspace At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
@@ -185,7 +190,7 @@ KVS_API kvs_error* kvs_plan_begin(kvs_context* context, const kvs_plan* plan,
 /**
  * Runs one part on the calling thread. Parts run in any order or at once, and never wait for each
  * other; one that finishes early steals work from the others. The output is whole when all have
- * returned.
+ * returned. One part samples the whole of a KV head.
  * @param plan The plan that began the run.
  * @param workspace `[workspace_bytes]` uint8: the one given to kvs_plan_begin().
  * @param part 0 to kvs_plan_info::parts - 1.

@@ -196,7 +196,7 @@ KVS_API kvs_error* kvs_batch_begin(kvs_sequence* const* sequences, int64_t count
 
 /**
  * Keeps what the sequences were given since kvs_batch_begin(), and frees the pages that they held
- * for an undo. It skips a sequence that is not in an undoable batch, and needs no memory.
+ * for an undo. It skips a sequence that is not in an undoable batch.
  * @param sequences Any of the batch's sequences.
  * @param count Their number.
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_FAILED_PRECONDITION if one is in a step.
@@ -207,7 +207,7 @@ KVS_API kvs_error* kvs_batch_finish(kvs_sequence* const* sequences, int64_t coun
 
 /**
  * Returns sequences to exactly where kvs_batch_begin() found them, whichever layers they have been
- * given since: the same pages, windows, open entries, divisors and reservation. It needs no memory.
+ * given since: the same pages, windows, open entries, divisors and reservation. It takes no page.
  * The batch's other sequences keep their reservations, and can go on without these.
  * @param sequences Any of the batch's sequences.
  * @param count Their number.

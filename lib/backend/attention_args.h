@@ -62,7 +62,7 @@ struct AttentionArgs : AttentionOptions {
   // One for each of a cache's requests, or none. With them a device reads a shared prefix once.
   std::span<const MirroredRequest> mirrors;
 
-  // A call has at most one of the next three: lists of positions, a budget and a plan.
+  // A call has lists of positions or a budget, or neither.
   // Listed positions take the place of the paged tokens, and `mask` does not hide them.
   Tensor positions;  // [rows, 1 or heads or q_heads, width] integers; -1 is padding.
   Tensor bias;       // The same shape in f32, or not given.

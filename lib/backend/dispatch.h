@@ -6,6 +6,7 @@
 
 #include "backend/arguments.h"
 #include "backend/attention_options.h"
+#include "backend/sparse_rule.h"
 #include "codec/format.h"
 
 namespace kvs {
@@ -33,6 +34,8 @@ struct DeviceInfo {
 
 struct PlanShape : KernelOptions {
   int64_t group() const { return q_heads / kv_heads; }
+  // The most queries of a sequence that is sampled.
+  int64_t SampledQueries() const { return std::min(max_queries, kMaxSparseQueries); }
   // The most keys that a decoding query reads, in whole tiles.
   int64_t KeysRead() const {
     if (window <= 0 || window >= max_keys) return max_keys;
@@ -49,6 +52,8 @@ struct PlanShape : KernelOptions {
   Format keys;
   Format values;
   int64_t window = 0;
+  int64_t max_budget = 0;  // In tokens, if runs may sample.
+  int64_t max_listed = 0;  // The width of their lists of positions, if they may have any.
 };
 
 // A layer's sizes, and the formats of its sealed pages, or else of its unsealed ones.

@@ -9,7 +9,7 @@ namespace kvs {
 bool IsScannedByTables(const Codec& index) {
   const Format& format = index.format;
   return format.codewords <= kMostTableCodewords && format.code_bits() <= 3 * format.block_size &&
-         index.blocks() <= 256;
+         index.blocks() <= kMostTableBlocks;
 }
 
 PageLayout::PageLayout(int64_t heads, const Codec* key_codec, const Codec* value_codec,

@@ -57,6 +57,7 @@ struct SideLayout {
 // its index holds byte j of all 64 tokens together. Above 3 bits a value, tables of bytes would be
 // too coarse, and above 256 blocks their sums would pass 16 bits.
 inline constexpr int kMostTableCodewords = 32;
+inline constexpr int kMostTableBlocks = 256;
 bool IsScannedByTables(const Codec& index);
 
 struct PageLayout {

@@ -24,12 +24,18 @@ class Tables {
     return SaturatingAdd(SaturatingMul(count, sizeof(T)), alignof(T));
   }
 
+  // For the caller to construct the elements in.
+  template <class T>
+  T* RoomFor(int64_t count) {
+    static_assert(std::is_trivially_destructible_v<T>);
+    return std::pmr::polymorphic_allocator<T>(&memory_).allocate(count);
+  }
+
   // The elements are zero, and outlive this object if `buffer` held them.
   template <class T>
   std::span<T> Take(int64_t count) {
-    static_assert(std::is_trivially_destructible_v<T>);
     if (count == 0) return {};
-    T* array = std::pmr::polymorphic_allocator<T>(&memory_).allocate(count);
+    T* array = RoomFor<T>(count);
     std::uninitialized_value_construct_n(array, count);
     return {array, static_cast<size_t>(count)};
   }

@@ -358,7 +358,7 @@
         <var-decl name='alpha' type-id='a0eb0f08' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_attend_options' size-in-bits='1024' is-struct='yes' visibility='default' id='1ab4b40b'>
+    <class-decl name='kvs_attend_options' size-in-bits='1088' is-struct='yes' visibility='default' id='1ab4b40b'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -409,6 +409,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='960'>
         <var-decl name='bias' type-id='a05336c0' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='1024'>
+        <var-decl name='sparse' type-id='600820ec' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_cache_options' size-in-bits='512' is-struct='yes' visibility='default' id='b0158b89'>
@@ -987,7 +990,7 @@
         <var-decl name='waves_per_eu' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='kvs_plan_shape' size-in-bits='896' is-struct='yes' visibility='default' id='65cd80c3'>
+    <class-decl name='kvs_plan_shape' size-in-bits='1088' is-struct='yes' visibility='default' id='65cd80c3'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='9c313c2d' visibility='default'/>
       </data-member>
@@ -1029,6 +1032,15 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='832'>
         <var-decl name='precision' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='896'>
+        <var-decl name='budget_tokens' type-id='9da381c4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='960'>
+        <var-decl name='budget_share' type-id='a0eb0f08' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='1024'>
+        <var-decl name='max_listed' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='kvs_prefix_usage' size-in-bits='512' is-struct='yes' visibility='default' id='65ce16de'>
@@ -1430,8 +1442,10 @@
     <pointer-type-def type-id='f67b48b3' size-in-bits='64' id='9d1348db'/>
     <qualified-type-def type-id='b0064932' const='yes' id='d43b4dc2'/>
     <pointer-type-def type-id='d43b4dc2' size-in-bits='64' id='015ba438'/>
-    <qualified-type-def type-id='35b0c81e' const='yes' id='397a9ece'/>
+    <qualified-type-def type-id='44272273' const='yes' id='397a9ece'/>
+    <qualified-type-def type-id='35b0c81e' const='yes' id='397a9ecf'/>
     <pointer-type-def type-id='397a9ece' size-in-bits='64' id='600820ec'/>
+    <pointer-type-def type-id='397a9ecf' size-in-bits='64' id='600820ed'/>
     <qualified-type-def type-id='3d2e3bb4' const='yes' id='798d8b04'/>
     <pointer-type-def type-id='798d8b04' size-in-bits='64' id='87d2196a'/>
     <qualified-type-def type-id='83e41d5a' const='yes' id='49ed266a'/>
@@ -1817,7 +1831,7 @@
       <parameter type-id='a05336c0'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='d169ec90'/>
-      <parameter type-id='600820ec'/>
+      <parameter type-id='600820ed'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>
@@ -1868,7 +1882,7 @@
       <parameter type-id='9da381c4'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='d169ec90'/>
-      <parameter type-id='600820ec'/>
+      <parameter type-id='600820ed'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>
@@ -2208,7 +2222,7 @@
       <parameter type-id='a05336c0'/>
       <parameter type-id='f68df803'/>
       <parameter type-id='d169ec90'/>
-      <parameter type-id='600820ec'/>
+      <parameter type-id='600820ed'/>
       <parameter type-id='a05336c0'/>
       <parameter type-id='eaa32e2f'/>
       <return type-id='f70d5496'/>

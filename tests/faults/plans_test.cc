@@ -33,6 +33,27 @@ TEST(Allocations, APlannedRunMakesNone) {
     for (const int64_t part : {0, 1}) Must(planned.RunPart(part));
     EXPECT_EQ(AllocationsMade(), before) << Describe(scenario);
   }
+
+  // Heads that threads share, heads that they take whole, and a list of positions.
+  for (const std::vector<Prompt>& prompts :
+       {std::vector<Prompt>{{1, 5000}, {40, 100}}, std::vector<Prompt>(20, {1, 400})}) {
+    const Storage indexed{.source = Source::kMixed, .format = "fib4", .index = "fib1"};
+    PlacedCall call(context.get(), {indexed, prompts, {}, {1, 4, 32}});
+    kvs_plan_shape shape = TightShape(call.problem.scenario);
+    shape.budget_tokens = shape.max_listed = 64;
+    const PlannedCall planned(call, DeviceOf(context.get()), shape);
+    const kvs_sparse_options sparse{sizeof(sparse), 64, 0, 0, KVS_RULE_SAMPLE, KVS_SPARSE_ALWAYS};
+    const kvs_tensor* lists = call.inputs.Add(Array({call.queries->shape[0], 4, 64}), Type::kInt32);
+    const int64_t before = AllocationsMade();
+    for (const bool listed : {false, true}) {
+      call.options.sparse = listed ? nullptr : &sparse;
+      call.keys.positions = listed ? lists : nullptr;
+      Must(planned.Run());
+      Must(planned.Begin());
+      for (const int64_t part : {0, 1}) Must(planned.RunPart(part));
+    }
+    EXPECT_EQ(AllocationsMade(), before) << prompts.size() << " sequences";
+  }
 }
 
 }  // namespace

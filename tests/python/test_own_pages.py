@@ -115,9 +115,10 @@ class Mirrored:
             pages[self.sources] = np.nan
         self._pages = (*pools, table, tokens)
 
-    def attend(self, q, **options):
+    def attend(self, q, call=kvsift.paged_attention, **options):
         own = {"format": self.format, "sealed": self.sealed, "layer": 1, "causal": True}
-        return kvsift.paged_attention(q, *self._pages, **own, **options)
+        k, v, table, lengths = self._pages
+        return call(q, k, v, page_table=table, lengths=lengths, **own, **options)
 
 
 @pytest.mark.parametrize("name", ["fib4", "fp8", "f16"])
@@ -143,6 +144,16 @@ def test_sparse_attention_draws_what_the_cache_does(budget):
     assert report.dense.tolist() == [False]
     np.testing.assert_array_equal(report.positions[0], expected_report.positions)
     assert relative_error(output, expected) < KERNEL_ERROR["f32"]
+
+
+@pytest.mark.parametrize("chosen", [{"always_sparse": True}, {"positions": [70, 3, -1]}], ids=str)
+def test_a_plan_samples_and_takes_lists(chosen):
+    both, q = Mirrored("fib4"), gaussian(8, 1, 4, 64)
+    expected = both.attend(q, budget=None if "positions" in chosen else 100, **chosen)
+    plan = kvsift.Plan(
+        q_heads=4, kv_heads=2, head_dim=64, keys="fib4", max_keys=4096, budget=100, max_listed=3
+    )
+    assert relative_error(both.attend(q, plan.run, **chosen), expected) < KERNEL_ERROR["f32"]
 
 
 def test_sealing_whole_head_major_pools_of_latents():

@@ -346,10 +346,14 @@ type AttendOptions struct {
 
 	// The same shape in f32, added to the scores of `positions`; or null.
 	Bias *Tensor
+
+	// A budget, or null. With one, the call samples, as kvs_batch_attend_sparse() and
+	// kvs_attention_sparse() do. This is how a plan's run does.
+	Sparse *SparseOptions
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(AttendOptions{})-128]
+	_ = [1]int{}[unsafe.Sizeof(AttendOptions{})-136]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.StructSize)-unsafe.Offsetof(C.kvs_attend_options{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Flags)-unsafe.Offsetof(C.kvs_attend_options{}.flags)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Scale)-unsafe.Offsetof(C.kvs_attend_options{}.scale)]
@@ -367,6 +371,7 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Precision)-unsafe.Offsetof(C.kvs_attend_options{}.precision)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Positions)-unsafe.Offsetof(C.kvs_attend_options{}.positions)]
 	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Bias)-unsafe.Offsetof(C.kvs_attend_options{}.bias)]
+	_ = [1]int{}[unsafe.Offsetof(AttendOptions{}.Sparse)-unsafe.Offsetof(C.kvs_attend_options{}.sparse)]
 )
 
 // Error is kvs_error.
@@ -1421,7 +1426,7 @@ func BatchBegin(sequences **Sequence, count int64, tokens *int64, flags uint64, 
 // BatchFinish is kvs_batch_finish.
 //
 // Keeps what the sequences were given since kvs_batch_begin(), and frees the pages that they held
-// for an undo. It skips a sequence that is not in an undoable batch, and needs no memory.
+// for an undo. It skips a sequence that is not in an undoable batch.
 //
 // Ownership: Borrows its arguments.
 //
@@ -1444,7 +1449,7 @@ func BatchFinish(sequences **Sequence, count int64) *Error {
 // BatchUndo is kvs_batch_undo.
 //
 // Returns sequences to exactly where kvs_batch_begin() found them, whichever layers they have been
-// given since: the same pages, windows, open entries, divisors and reservation. It needs no memory.
+// given since: the same pages, windows, open entries, divisors and reservation. It takes no page.
 // The batch's other sequences keep their reservations, and can go on without these.
 //
 // Ownership: Borrows its arguments.
@@ -4428,7 +4433,7 @@ type Keys struct {
 
 	// `[rows, lists, width]`, or null: the only positions that each packed query attends to, under the
 	// rules of kvs_batch_attend_positions(). `slot_masks` hides listed tokens too. A window, chunk or
-	// padding then spares no entry of the table from being checked. Not for a plan or a sparse call.
+	// padding then spares no entry of the table from being checked. Not for a sparse call.
 	Positions *Tensor
 
 	// The same shape in f32, added to the scores of `positions`; or null.
@@ -4912,10 +4917,20 @@ type PlanShape struct {
 
 	// A kvs_precision, for every run. A GPU's plan ignores it, and says so in its `kernel`.
 	Precision int64
+
+	// For runs with kvs_attend_options::sparse, their largest budget. Give this or `budget_share`, as
+	// in kvs_sparse_options; or neither.
+	BudgetTokens int64
+
+	// See `budget_tokens`.
+	BudgetShare float64
+
+	// For runs with kvs_keys::positions, their largest width; or 0.
+	MaxListed int64
 }
 
 var (
-	_ = [1]int{}[unsafe.Sizeof(PlanShape{})-112]
+	_ = [1]int{}[unsafe.Sizeof(PlanShape{})-136]
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.StructSize)-unsafe.Offsetof(C.kvs_plan_shape{}.struct_size)]
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.MaxBatch)-unsafe.Offsetof(C.kvs_plan_shape{}.max_batch)]
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.MaxQueries)-unsafe.Offsetof(C.kvs_plan_shape{}.max_queries)]
@@ -4930,6 +4945,9 @@ var (
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.Splits)-unsafe.Offsetof(C.kvs_plan_shape{}.splits)]
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.Flags)-unsafe.Offsetof(C.kvs_plan_shape{}.flags)]
 	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.Precision)-unsafe.Offsetof(C.kvs_plan_shape{}.precision)]
+	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.BudgetTokens)-unsafe.Offsetof(C.kvs_plan_shape{}.budget_tokens)]
+	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.BudgetShare)-unsafe.Offsetof(C.kvs_plan_shape{}.budget_share)]
+	_ = [1]int{}[unsafe.Offsetof(PlanShape{}.MaxListed)-unsafe.Offsetof(C.kvs_plan_shape{}.max_listed)]
 )
 
 // PlanInfo is kvs_plan_info.
@@ -5108,8 +5126,8 @@ func PlanGetInfo(plan *Plan, info *PlanInfo) *Error {
 //   - `plan`: A plan.
 //   - `queries`: As for kvs_attention().
 //   - `offsets`: As for kvs_attention().
-//   - `keys`: As for kvs_attention(), without `positions`. On a GPU, `slot_masks` and
-//     `position_offsets` need a plan with KVS_ATTEND_NAIVE.
+//   - `keys`: As for kvs_attention(). On a GPU, a dense run with `slot_masks` or `position_offsets`
+//     needs a plan with KVS_ATTEND_NAIVE.
 //   - `options`: Options, or null. `splits`, and the flags listed in kvs_plan_shape::flags, must be
 //     0 or as planned.
 //   - `workspace`: At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
@@ -5174,7 +5192,7 @@ func PlanBegin(context *Context, plan *Plan, queries *Tensor, offsets *Tensor, k
 //
 // Runs one part on the calling thread. Parts run in any order or at once, and never wait for each
 // other; one that finishes early steals work from the others. The output is whole when all have
-// returned.
+// returned. One part samples the whole of a KV head.
 //
 // Ownership: Borrows its arguments.
 //

@@ -11,7 +11,7 @@ from kvsift._library import check, lib
 from kvsift._marks import Rope
 from kvsift._options import Options
 from kvsift._page_format import PageFormat
-from kvsift._sparse import ReportRequest, Sampling, selection
+from kvsift._sparse import ReportRequest
 from kvsift._types import Array
 
 
@@ -98,7 +98,7 @@ def attention(
         chunk_reveals, mask_reveals, splits, deterministic, naive, return_lse, hopper, threads,
         precision,
     )  # fmt: skip
-    return _dense(Call(q, q_offsets, keys, options, out, context))
+    return _run(Call(q, q_offsets, keys, options, out, context))
 
 
 def paged_attention(
@@ -147,29 +147,16 @@ def paged_attention(
     """
     if page_table is None:
         raise Error("page_table is None, but must be an array; attention() needs none")
-    chosen = selection(budget, seed, rule, always_sparse, return_report, positions, bias)
-    call = Call.of(
+    call = Call.selecting(
         q, k, v, page_table=page_table, lengths=lengths,
         head_major=head_major, format=format, sealed=sealed, layer=layer,
-        slot_masks=slot_masks, position_offsets=position_offsets, rope=rope, **options,
+        slot_masks=slot_masks, position_offsets=position_offsets, rope=rope,
+        budget=budget, seed=seed, rule=rule, always_sparse=always_sparse,
+        return_report=return_report, positions=positions, bias=bias, **options,
     )  # fmt: skip
-    if isinstance(chosen, Sampling):
-        return _sparse(call, chosen, q)
-    if chosen is not None:
-        call.keys.restrict(chosen, call.queries)
-    return _dense(call)
+    return _run(call)
 
 
-def _dense(call: Call) -> Any:
+def _run(call: Call) -> Any:
     check(lib.kvs_attention(call.context, *call.inputs, call.output.pointer, call.stream))
     return call.results()
-
-
-def _sparse(call: Call, chosen: Sampling, like: Array) -> Any:
-    keys, outputs = call.keys, (call.output.pointer, call.stream)
-    kv_heads = 0 if keys.format is None else keys.format.kv_heads  # The library refuses none.
-    chosen.add_outputs(
-        call.queries, keys.count, kv_heads, lambda: (call.most_queries(), keys.longest())
-    )
-    check(lib.kvs_attention_sparse(call.context, *call.inputs, chosen.options, *outputs))
-    return call.results(chosen.report(like, batched=True))

@@ -13,6 +13,7 @@ from kvsift._keys import Keys, borrow_offsets
 from kvsift._library import NULL, CData
 from kvsift._location import HOST
 from kvsift._options import Options
+from kvsift._sparse import ReportRequest, Sampling, selection
 from kvsift._tensor import Tensor
 from kvsift._types import FLOATS, Array
 
@@ -36,6 +37,7 @@ class Call:
         "_host_offsets",
         "_offsets",
         "_options",
+        "_sampling",
         "context",
         "inputs",
         "keys",
@@ -89,6 +91,7 @@ class Call:
                 raise Error(f"out has shape {tuple(out.shape)}, but must be {tuple(wanted)}")
         options.fit(queries)
         self.keys, self._options, self._offsets, self._given = keys, options, offsets, (q, out)
+        self._sampling: Sampling | None = None
         rows = NULL if offsets is None else offsets.pointer
         self.inputs = (queries.pointer, rows, keys.pointer, options.pointer)
 
@@ -109,14 +112,46 @@ class Call:
         keys = Keys(k, v, q_offsets, **layout)
         return Call(q, q_offsets, keys, Options(causal=causal, **arguments), out, context)
 
-    def most_queries(self) -> int:
+    @staticmethod
+    def selecting(
+        q: Array,
+        k: Array,
+        v: Array | None,
+        *,
+        budget: int | float | None = None,
+        seed: int = 0,
+        rule: str = "sample",
+        always_sparse: bool = False,
+        return_report: ReportRequest = False,
+        positions: Array | None = None,
+        bias: Array | None = None,
+        **arguments: Any,
+    ) -> "Call":
+        """of(), with the arguments that choose tokens too."""
+        chosen = selection(budget, seed, rule, always_sparse, return_report, positions, bias)
+        call = Call.of(q, k, v, **arguments)
+        keys = call.keys
+        if isinstance(chosen, Sampling):
+            kv_heads = (
+                0 if keys.format is None else keys.format.kv_heads
+            )  # None is refused.
+            chosen.add_outputs(
+                call.queries, keys.count, kv_heads, lambda: (call._most_queries(), keys.longest())
+            )
+            call._sampling, call._options.pointer.sparse = chosen, chosen.options
+        elif chosen is not None:
+            keys.restrict(chosen, call.queries)
+        return call
+
+    def _most_queries(self) -> int:
         """Bounds one sequence's queries, without reading a GPU's memory."""
         if self._host_offsets is not None:
             return int(np.diff(self._host_offsets.numpy()).max(initial=0))
         return int(self.queries.array.shape[-3])
 
-    def results(self, report: object = None) -> Any:
+    def results(self) -> Any:
         q, out = self._given
+        report = None if self._sampling is None else self._sampling.report(q, batched=True)
         return self._options.results(q, self.output.result(q) if out is None else out, report)
 
 

@@ -1,6 +1,44 @@
 """The C ABI. Made by `python -m bindings.generate`: do not edit."""
 
 DECLARATIONS = r"""
+typedef struct kvs_device kvs_device;
+typedef struct kvs_dtype kvs_dtype;
+typedef struct kvs_tensor kvs_tensor;
+typedef struct kvs_attend_options kvs_attend_options;
+typedef struct kvs_context_options kvs_context_options;
+typedef struct kvs_rope kvs_rope;
+typedef struct kvs_layer kvs_layer;
+typedef struct kvs_cache_options kvs_cache_options;
+typedef struct kvs_cache_usage kvs_cache_usage;
+typedef struct kvs_layer_info kvs_layer_info;
+typedef struct kvs_codec_options kvs_codec_options;
+typedef struct kvs_codec_info kvs_codec_info;
+typedef struct kvs_sparse_options kvs_sparse_options;
+typedef struct kvs_step_options kvs_step_options;
+typedef struct kvs_entry_pages kvs_entry_pages;
+typedef struct kvs_transform kvs_transform;
+typedef struct kvs_open_windows kvs_open_windows;
+typedef struct kvs_index_options kvs_index_options;
+typedef struct kvs_index_info kvs_index_info;
+typedef struct kvs_metadata kvs_metadata;
+typedef struct kvs_save_options kvs_save_options;
+typedef struct kvs_load_options kvs_load_options;
+typedef struct kvs_file_info kvs_file_info;
+typedef struct kvs_indexer_rows kvs_indexer_rows;
+typedef struct kvs_page_format_options kvs_page_format_options;
+typedef struct kvs_seal_options kvs_seal_options;
+typedef struct kvs_keys kvs_keys;
+typedef struct kvs_latent_options kvs_latent_options;
+typedef struct kvs_latent_keys kvs_latent_keys;
+typedef struct kvs_adapter kvs_adapter;
+typedef struct kvs_device_info kvs_device_info;
+typedef struct kvs_plan_shape kvs_plan_shape;
+typedef struct kvs_plan_info kvs_plan_info;
+typedef struct kvs_content kvs_content;
+typedef struct kvs_prompt kvs_prompt;
+typedef struct kvs_prefix_usage kvs_prefix_usage;
+typedef struct kvs_profile_layer kvs_profile_layer;
+
 // Changes when the ABI breaks. It is the number in the SONAME.
 #define KVS_VERSION_MAJOR 0
 
@@ -83,22 +121,22 @@ enum kvs_type_code {
 };
 
 // A device.
-typedef struct kvs_device {
+struct kvs_device {
     // A kvs_device_type.
     int32_t type;
     // Which device of that type.
     int32_t id;
-} kvs_device;
+};
 
 // An element type.
-typedef struct kvs_dtype {
+struct kvs_dtype {
     // A kvs_type_code.
     uint8_t code;
     // Bits in one element.
     uint8_t bits;
     // Must be 1.
     uint16_t lanes;
-} kvs_dtype;
+};
 
 // A view of the caller's memory. A `DLTensor*` can be cast to a pointer to this.
 //
@@ -106,7 +144,7 @@ typedef struct kvs_dtype {
 // elements (the last axis) are adjacent unless a call says otherwise. Other axes may have any
 // stride. An output overlaps neither itself nor an input. Floats are rounded to nearest even, and a
 // result that is too large for its type becomes infinite.
-typedef struct kvs_tensor {
+struct kvs_tensor {
     // May be null only when there are no elements.
     void* data;
     // The context's; pinned memory counts as the CPU's.
@@ -121,7 +159,7 @@ typedef struct kvs_tensor {
     const int64_t* strides;
     // Added to `data`.
     uint64_t byte_offset;
-} kvs_tensor;
+};
 
 // Bits of kvs_attend_options::flags.
 enum kvs_attend_flag {
@@ -167,7 +205,7 @@ enum kvs_precision {
 };
 
 // Options of an attention call. `count` is the number of sequences in its batch.
-typedef struct kvs_attend_options {
+struct kvs_attend_options {
     // `sizeof(kvs_attend_options)`.
     uint64_t struct_size;
     // kvs_attend_flag bits.
@@ -217,7 +255,10 @@ typedef struct kvs_attend_options {
     const kvs_tensor* positions;
     // The same shape in f32, added to the scores of `positions`; or null.
     const kvs_tensor* bias;
-} kvs_attend_options;
+    // A budget, or null. With one, the call samples, as kvs_batch_attend_sparse() and
+    // kvs_attention_sparse() do. This is how a plan's run does.
+    const kvs_sparse_options* sparse;
+};
 
 // Why a call failed. The caller owns it, and any thread may read it.
 typedef struct kvs_error kvs_error;
@@ -357,7 +398,7 @@ enum kvs_kernel_family {
 };
 
 // Options of kvs_context_create().
-typedef struct kvs_context_options {
+struct kvs_context_options {
     // `sizeof(kvs_context_options)`.
     uint64_t struct_size;
     // "cpu", the default; or "cuda" or "hip", optionally with a device's number, as in "cuda:1". A
@@ -376,7 +417,7 @@ typedef struct kvs_context_options {
     void* parallel_for_data;
     // kvs_kernel_family bits: a GPU's fast kernels that are never to be launched.
     uint64_t disabled_kernels;
-} kvs_context_options;
+};
 
 // Lists the instruction sets that this build can run on this processor, fastest first. The names
 // are "avx512vnni" (with VBMI), "avx512", "avx2", "ssse3", "neon_i8mm" (with bf16), "neon_dot" and
@@ -493,7 +534,7 @@ enum kvs_rope_flag {
 
 // How a layer's rotary position embedding turns a key. One more position turns pair i by the angle
 // `a = frequencies[i]`, which maps (x, y) to `(x cos a - y sin a, x sin a + y cos a)`.
-typedef struct kvs_rope {
+struct kvs_rope {
     // `sizeof(kvs_rope)`.
     uint64_t struct_size;
     // `frequency_count` angles in host memory, in radians a position, of magnitude at most 2^20.
@@ -504,7 +545,7 @@ typedef struct kvs_rope {
     int64_t start;
     // kvs_rope_flag bits.
     uint64_t flags;
-} kvs_rope;
+};
 
 // Bits of kvs_layer::flags.
 enum kvs_layer_flag {
@@ -518,7 +559,7 @@ enum kvs_layer_flag {
 };
 
 // Describes one layer.
-typedef struct kvs_layer {
+struct kvs_layer {
     // `sizeof(kvs_layer)`.
     uint64_t struct_size;
     // 1 to 1,024.
@@ -556,10 +597,10 @@ typedef struct kvs_layer {
     // nor sealed. A call's own window, chunks and masks can still hide them, and a search of the
     // index leaves them out once pages are freed. An entry layer keeps none.
     int64_t keep_first;
-} kvs_layer;
+};
 
 // Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`.
-typedef struct kvs_cache_options {
+struct kvs_cache_options {
     // `sizeof(kvs_cache_options)`.
     uint64_t struct_size;
     // The most that pages may take, at most 2^44. Memory is committed only as it is used, except on
@@ -580,10 +621,10 @@ typedef struct kvs_cache_options {
     int64_t max_rollback;
     // Chooses the rotation.
     uint64_t seed;
-} kvs_cache_options;
+};
 
 // What kvs_cache_get_usage() reports. A page that sequences share counts once.
-typedef struct kvs_cache_usage {
+struct kvs_cache_usage {
     // Set by the caller to `sizeof(kvs_cache_usage)`.
     uint64_t struct_size;
     // In pages that are held or reserved: codes, scales and means.
@@ -596,10 +637,10 @@ typedef struct kvs_cache_usage {
     int64_t sealed_pages;
     // Live sequences.
     int64_t sequences;
-} kvs_cache_usage;
+};
 
 // What kvs_cache_get_layer_info() reports. A shared layer reports its source.
-typedef struct kvs_layer_info {
+struct kvs_layer_info {
     // Set by the caller to `sizeof(kvs_layer_info)`.
     uint64_t struct_size;
     // As described.
@@ -623,7 +664,7 @@ typedef struct kvs_layer_info {
     int64_t keep_first;
     // The index's format, or "". It lives as long as the cache.
     const char* index;
-} kvs_layer_info;
+};
 
 // Makes an empty cache.
 //
@@ -915,7 +956,7 @@ kvs_error* kvs_batch_begin(
     int64_t* bytes);
 
 // Keeps what the sequences were given since kvs_batch_begin(), and frees the pages that they held
-// for an undo. It skips a sequence that is not in an undoable batch, and needs no memory.
+// for an undo. It skips a sequence that is not in an undoable batch.
 //
 // Ownership: Borrows its arguments.
 //
@@ -930,7 +971,7 @@ kvs_error* kvs_batch_begin(
 kvs_error* kvs_batch_finish(kvs_sequence* const* sequences, int64_t count);
 
 // Returns sequences to exactly where kvs_batch_begin() found them, whichever layers they have been
-// given since: the same pages, windows, open entries, divisors and reservation. It needs no memory.
+// given since: the same pages, windows, open entries, divisors and reservation. It takes no page.
 // The batch's other sequences keep their reservations, and can go on without these.
 //
 // Ownership: Borrows its arguments.
@@ -1030,7 +1071,7 @@ enum kvs_scale_rule {
 };
 
 // Options of kvs_codec_create(). Only FibQuant formats read them.
-typedef struct kvs_codec_options {
+struct kvs_codec_options {
     // `sizeof(kvs_codec_options)`.
     uint64_t struct_size;
     // Chooses the rotation.
@@ -1044,10 +1085,10 @@ typedef struct kvs_codec_options {
     // Lloyd-Max iterations in each restart: at most 1,000. By default 25, or fewer for a very large
     // N. KVS_NONE keeps the starting codebook.
     int32_t iterations;
-} kvs_codec_options;
+};
 
 // What kvs_codec_get_info() reports.
-typedef struct kvs_codec_info {
+struct kvs_codec_info {
     // Set by the caller to `sizeof(kvs_codec_info)`.
     uint64_t struct_size;
     // Values in a vector.
@@ -1058,7 +1099,7 @@ typedef struct kvs_codec_info {
     int64_t block_size;
     // N; 0 unless the format is FibQuant.
     int64_t codewords;
-} kvs_codec_info;
+};
 
 // Makes a codec. Named formats use built-in tables; "fib(k,N)" trains its codebook.
 //
@@ -1478,7 +1519,7 @@ enum kvs_sparse_flag {
 };
 
 // Options of kvs_batch_attend_sparse(). Give `budget_tokens` or `budget_share`.
-typedef struct kvs_sparse_options {
+struct kvs_sparse_options {
     // `sizeof(kvs_sparse_options)`.
     uint64_t struct_size;
     // How many sealed tokens each KV head reads for a query.
@@ -1508,7 +1549,7 @@ typedef struct kvs_sparse_options {
     // Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
     // `positions`.
     const kvs_tensor* probabilities;
-} kvs_sparse_options;
+};
 
 // Estimates every sealed token's attention weight from the layer's index, samples a budget of those
 // tokens, and attends to them and to all unsealed and new tokens. A sequence's queries share one
@@ -1614,7 +1655,7 @@ enum kvs_step_flag {
 };
 
 // Options of kvs_step_create(). Kernels are launched for these limits, so keep them tight.
-typedef struct kvs_step_options {
+struct kvs_step_options {
     // `sizeof(kvs_step_options)`.
     uint64_t struct_size;
     // The most sequences: 1 to 65,535.
@@ -1630,7 +1671,7 @@ typedef struct kvs_step_options {
     int64_t workspace_bytes;
     // kvs_step_flag bits.
     uint64_t flags;
-} kvs_step_options;
+};
 
 // Makes a step.
 //
@@ -1783,7 +1824,7 @@ kvs_error* kvs_step_finish(kvs_step* step);
 kvs_error* kvs_step_undo(kvs_step* step, int64_t index);
 
 // The caller's entries. Entry e of request i is slot `e % slots` of `page_table[i, e / slots]`.
-typedef struct kvs_entry_pages {
+struct kvs_entry_pages {
     // `sizeof(kvs_entry_pages)`.
     uint64_t struct_size;
     // `[pages, slots, dim]` floats, with `dim` at most 1,024. With a codec, uint8 or fp8: its
@@ -1805,7 +1846,7 @@ typedef struct kvs_entry_pages {
     kvs_step* step;
     // With `step`, an entry layer.
     int64_t layer;
-} kvs_entry_pages;
+};
 
 // Bits of kvs_transform::flags.
 enum kvs_transform_flag {
@@ -1816,7 +1857,7 @@ enum kvs_transform_flag {
 };
 
 // Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, and rounding (`snap`).
-typedef struct kvs_transform {
+struct kvs_transform {
     // `sizeof(kvs_transform)`.
     uint64_t struct_size;
     // kvs_transform_flag bits.
@@ -1830,7 +1871,7 @@ typedef struct kvs_transform {
     const char* snap;
     // Added to the mean square; 1e-6 by default.
     double epsilon;
-} kvs_transform;
+};
 
 // Transforms queries or latents.
 //
@@ -1895,7 +1936,7 @@ kvs_error* kvs_batch_compress(
     void* stream);
 
 // The compressor's state, in the caller's memory: the raw tokens of windows not yet complete.
-typedef struct kvs_open_windows {
+struct kvs_open_windows {
     // `sizeof(kvs_open_windows)`.
     uint64_t struct_size;
     // 4 or 128.
@@ -1909,7 +1950,7 @@ typedef struct kvs_open_windows {
     const kvs_tensor* state_ids;
     // `[requests]` integers: each request's length before this call.
     const kvs_tensor* lengths;
-} kvs_open_windows;
+};
 
 // kvs_batch_compress() into the caller's pages.
 //
@@ -1956,7 +1997,7 @@ enum kvs_index_flag {
 };
 
 // Options of kvs_index_create().
-typedef struct kvs_index_options {
+struct kvs_index_options {
     // `sizeof(kvs_index_options)`.
     uint64_t struct_size;
     // A FibQuant format; "fib1" by default. Small codebooks, such as "fib1" and "fib(4,32)", are
@@ -1970,10 +2011,10 @@ typedef struct kvs_index_options {
     uint64_t flags;
     // A label that kvs_index_get_info() gives back.
     int64_t layer;
-} kvs_index_options;
+};
 
 // What kvs_index_get_info() reports.
-typedef struct kvs_index_info {
+struct kvs_index_info {
     // Set by the caller to `sizeof(kvs_index_info)`.
     uint64_t struct_size;
     // The number of keys in each head.
@@ -2001,7 +2042,7 @@ typedef struct kvs_index_info {
     int64_t bytes;
     // The scan, such as "avx2 fib1:table". It lives as long as the index.
     const char* kernel;
-} kvs_index_info;
+};
 
 // How a query is scored against the keys' codes.
 enum kvs_scoring {
@@ -2259,12 +2300,12 @@ enum kvs_file_kind {
 };
 
 // One item of the caller's own metadata.
-typedef struct kvs_metadata {
+struct kvs_metadata {
     // Unique, and not beginning with "kvsift.".
     const char* key;
     // Any text.
     const char* value;
-} kvs_metadata;
+};
 
 // Receives a save's or a load's progress. It runs on the caller's thread, with no lock held.
 //
@@ -2278,7 +2319,7 @@ typedef struct kvs_metadata {
 typedef int32_t (*kvs_progress_fn)(void* user_data, int64_t done, int64_t total);
 
 // Options of the calls that save. Their text may take 1 MiB in all.
-typedef struct kvs_save_options {
+struct kvs_save_options {
     // `sizeof(kvs_save_options)`.
     uint64_t struct_size;
     // Names the weights; by default the one it has, or "".
@@ -2301,10 +2342,10 @@ typedef struct kvs_save_options {
     // be loaded onto a prefix that has them. It keeps the few that such a prefix has not yet
     // sealed, and any that a shift has moved. If that leaves out none, the file is whole.
     int64_t start;
-} kvs_save_options;
+};
 
 // Options of the calls that load.
-typedef struct kvs_load_options {
+struct kvs_load_options {
     // `sizeof(kvs_load_options)`.
     uint64_t struct_size;
     // Must equal the file's; "" by default.
@@ -2319,11 +2360,11 @@ typedef struct kvs_load_options {
     // pages that a partial file leaves out, and any others that `onto` has with the same bytes. It
     // must have the file's model, adapter and salt, or no names at all if the file has no salt.
     const kvs_sequence* onto;
-} kvs_load_options;
+};
 
 // What kvs_file_get_info() reports. The pointers live as long as the file. `model`, `adapter` and
 // `metadata` may hold control characters, so escape them before printing.
-typedef struct kvs_file_info {
+struct kvs_file_info {
     // Set by the caller to `sizeof(kvs_file_info)`.
     uint64_t struct_size;
     // A kvs_file_kind.
@@ -2354,7 +2395,7 @@ typedef struct kvs_file_info {
     uint64_t seed;
     // A partial file's kvs_save_options::start; 0 if it is whole.
     int64_t start;
-} kvs_file_info;
+};
 
 // Saves a sequence, atomically and durably: even if the process or the machine crashes, `path`
 // holds either what it held before or the whole new file, which is on the disk when the call
@@ -2641,7 +2682,7 @@ enum kvs_indexer_flag {
 
 // The queries, one row for each token. On a cache, `base` and `cutoff` may be null: the rows are
 // then those of the layer's last tokens, and the row at position p sees `(p + 1) / ratio` entries.
-typedef struct kvs_indexer_rows {
+struct kvs_indexer_rows {
     // `sizeof(kvs_indexer_rows)`.
     uint64_t struct_size;
     // kvs_indexer_flag bits.
@@ -2654,7 +2695,7 @@ typedef struct kvs_indexer_rows {
     const kvs_tensor* cutoff;
     // `[requests]` integers: each request's entries before this chunk. Top-k does not read it.
     const kvs_tensor* base;
-} kvs_indexer_rows;
+};
 
 // Scores the caller's entries. The output has two halves of `cap` columns. The first is for earlier
 // chunks: column c scores entry c, if `c < base`. The second is for this chunk: column `cap + c`
@@ -2771,7 +2812,7 @@ kvs_error* kvs_batch_indexer_top_k(
 typedef struct kvs_page_format kvs_page_format;
 
 // Options of kvs_page_format_create().
-typedef struct kvs_page_format_options {
+struct kvs_page_format_options {
     // `sizeof(kvs_page_format_options)`.
     uint64_t struct_size;
     // As in kvs_cache_options.
@@ -2783,7 +2824,7 @@ typedef struct kvs_page_format_options {
     const float* divisors;
     // `kv_heads * key_dim`, or 0.
     int64_t divisor_count;
-} kvs_page_format_options;
+};
 
 // Bits of kvs_seal_options::flags. Sealing each side alone, in either order, gives the bytes of one
 // call.
@@ -2795,7 +2836,7 @@ enum kvs_seal_flag {
 };
 
 // Options of kvs_pages_seal_with().
-typedef struct kvs_seal_options {
+struct kvs_seal_options {
     // `sizeof(kvs_seal_options)`.
     uint64_t struct_size;
     // At most one kvs_seal_flag.
@@ -2807,7 +2848,7 @@ typedef struct kvs_seal_options {
     const uint64_t* live_slots;
     // The most CPU threads for this call. 0, or more than the context has, is all of them.
     int64_t threads;
-} kvs_seal_options;
+};
 
 // Makes a page format. It seals new tokens to the bytes that a cache with these settings and
 // divisors would hold.
@@ -2989,7 +3030,7 @@ kvs_error* kvs_pages_read(
 // Keys and values are not checked, since that would cost as much as a decode step. A token that no
 // query sees may hold anything, unless its page is sealed. Any other that is not finite can make
 // its sequence's output NaN.
-typedef struct kvs_keys {
+struct kvs_keys {
     // `sizeof(kvs_keys)`.
     uint64_t struct_size;
     // Floats or fp8, with 1 to 1,024 heads and channels.
@@ -3029,12 +3070,11 @@ typedef struct kvs_keys {
     const kvs_rope* rope;
     // `[rows, lists, width]`, or null: the only positions that each packed query attends to, under
     // the rules of kvs_batch_attend_positions(). `slot_masks` hides listed tokens too. A window,
-    // chunk or padding then spares no entry of the table from being checked. Not for a plan or a
-    // sparse call.
+    // chunk or padding then spares no entry of the table from being checked. Not for a sparse call.
     const kvs_tensor* positions;
     // The same shape in f32, added to the scores of `positions`; or null.
     const kvs_tensor* bias;
-} kvs_keys;
+};
 
 // Attends to the caller's keys. If sequences with few queries begin with the same pages, that
 // shared prefix is read once for all of them. Sequences and batches may be empty.
@@ -3097,7 +3137,7 @@ kvs_error* kvs_attention_sparse(
     void* stream);
 
 // Options of latent attention.
-typedef struct kvs_latent_options {
+struct kvs_latent_options {
     // `sizeof(kvs_latent_options)`.
     uint64_t struct_size;
     // `[rows, k]` integers: each row's entries, with -1 as padding. An entry that is listed twice
@@ -3112,7 +3152,7 @@ typedef struct kvs_latent_options {
     const kvs_tensor* lse;
     // Multiplies each score; `1 / sqrt(dim)` by default.
     double scale;
-} kvs_latent_options;
+};
 
 // Attends to a cache. The rows are those of each sequence's last tokens, and the row at position p
 // sees `(p + 1) / ratio` entries, so the entry layer must have been given these tokens already.
@@ -3152,7 +3192,7 @@ kvs_error* kvs_batch_attend_latent(
     void* stream);
 
 // The caller's keys for kvs_attention_latent(). The two sets of pages may differ in format.
-typedef struct kvs_latent_keys {
+struct kvs_latent_keys {
     // `sizeof(kvs_latent_keys)`.
     uint64_t struct_size;
     // One for each token, the rows' own included; or null.
@@ -3165,7 +3205,7 @@ typedef struct kvs_latent_keys {
     const kvs_entry_pages* entries;
     // `[rows]` integers: a row sees the entries below this. Null if there are indices.
     const kvs_tensor* cutoff;
-} kvs_latent_keys;
+};
 
 // Attends to the caller's pages.
 //
@@ -3201,7 +3241,7 @@ enum kvs_gemv_flag {
 };
 
 // A low-rank adapter (LoRA).
-typedef struct kvs_adapter {
+struct kvs_adapter {
     // `sizeof(kvs_adapter)`.
     uint64_t struct_size;
     // `[rank, inputs]`, with a rank of 1 to KVS_MAX_RANK.
@@ -3210,7 +3250,7 @@ typedef struct kvs_adapter {
     const kvs_tensor* b;
     // The update is scaled by `alpha / rank`. It has no default: give the rank for a scale of 1.
     double alpha;
-} kvs_adapter;
+};
 
 // Computes `y = A x` or `y += A x` for each row of `x`. `A` is read once for up to 16 rows.
 //
@@ -3298,7 +3338,7 @@ kvs_error* kvs_merge_states(
 typedef struct kvs_plan kvs_plan;
 
 // Describes a device. Planning ignores `failed_kernels`, `id` and `name`.
-typedef struct kvs_device_info {
+struct kvs_device_info {
     // `sizeof(kvs_device_info)`.
     uint64_t struct_size;
     // A kvs_device_type.
@@ -3317,7 +3357,7 @@ typedef struct kvs_device_info {
     int64_t id;
     // A GPU's product name; "" for a CPU.
     const char* name;
-} kvs_device_info;
+};
 
 // How well a device handles a format at a head size.
 enum kvs_support {
@@ -3330,7 +3370,7 @@ enum kvs_support {
 };
 
 // The calls that a plan is for.
-typedef struct kvs_plan_shape {
+struct kvs_plan_shape {
     // `sizeof(kvs_plan_shape)`.
     uint64_t struct_size;
     // The most sequences: 1 to 2^24.
@@ -3359,10 +3399,17 @@ typedef struct kvs_plan_shape {
     uint64_t flags;
     // A kvs_precision, for every run. A GPU's plan ignores it, and says so in its `kernel`.
     int64_t precision;
-} kvs_plan_shape;
+    // For runs with kvs_attend_options::sparse, their largest budget. Give this or `budget_share`,
+    // as in kvs_sparse_options; or neither.
+    int64_t budget_tokens;
+    // See `budget_tokens`.
+    double budget_share;
+    // For runs with kvs_keys::positions, their largest width; or 0.
+    int64_t max_listed;
+};
 
 // What kvs_plan_get_info() reports.
-typedef struct kvs_plan_info {
+struct kvs_plan_info {
     // Set by the caller to `sizeof(kvs_plan_info)`.
     uint64_t struct_size;
     // Such as "avx2 decode f16:f32 f16:f32". It lives as long as the plan.
@@ -3384,7 +3431,7 @@ typedef struct kvs_plan_info {
     int64_t parts;
     // On an AMD GPU, the kernel's occupancy hint; otherwise 0.
     int64_t waves_per_eu;
-} kvs_plan_info;
+};
 
 // Describes a context's device. To plan for a host's own workers, change `processors`.
 //
@@ -3476,8 +3523,8 @@ kvs_error* kvs_plan_get_info(const kvs_plan* plan, kvs_plan_info* info);
 // - `plan`: A plan.
 // - `queries`: As for kvs_attention().
 // - `offsets`: As for kvs_attention().
-// - `keys`: As for kvs_attention(), without `positions`. On a GPU, `slot_masks` and
-//   `position_offsets` need a plan with KVS_ATTEND_NAIVE.
+// - `keys`: As for kvs_attention(). On a GPU, a dense run with `slot_masks` or `position_offsets`
+//   needs a plan with KVS_ATTEND_NAIVE.
 // - `options`: Options, or null. `splits`, and the flags listed in kvs_plan_shape::flags, must be 0
 //   or as planned.
 // - `workspace`: At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
@@ -3530,7 +3577,7 @@ kvs_error* kvs_plan_begin(
 
 // Runs one part on the calling thread. Parts run in any order or at once, and never wait for each
 // other; one that finishes early steals work from the others. The output is whole when all have
-// returned.
+// returned. One part samples the whole of a KV head.
 //
 // Ownership: Borrows its arguments.
 //
@@ -3547,14 +3594,14 @@ kvs_error* kvs_plan_begin(
 kvs_error* kvs_plan_run_part(const kvs_plan* plan, const kvs_tensor* workspace, int64_t part);
 
 // Identifies the input, such as an image, that a run of placeholder tokens stands for.
-typedef struct kvs_content {
+struct kvs_content {
     // The run's first position.
     int64_t first;
     // Its length, at least 1. It may reach past the prompt's end.
     int64_t count;
     // Such as SHA-256. Pad a shorter one with zeros.
     uint8_t hash[32];
-} kvs_content;
+};
 
 // Everything that determines a sequence's keys and values, in host memory. Prompts share pages only
 // if `model`, `adapter` and `salt` are each equal, and only up to the first difference in their
@@ -3563,7 +3610,7 @@ typedef struct kvs_content {
 // A sequence and its forks remember the names (`model`, `adapter` and `salt`) and the contents that
 // it was found, loaded or published with. A later publish or save uses those where the call leaves
 // them out, and is refused if the call gives different ones.
-typedef struct kvs_prompt {
+struct kvs_prompt {
     // `sizeof(kvs_prompt)`.
     uint64_t struct_size;
     // `token_count` ids.
@@ -3580,10 +3627,10 @@ typedef struct kvs_prompt {
     const kvs_content* contents;
     // See `contents`.
     int64_t content_count;
-} kvs_prompt;
+};
 
 // What kvs_prefix_get_usage() reports. The last four are totals since the cache was made.
-typedef struct kvs_prefix_usage {
+struct kvs_prefix_usage {
     // Set by the caller to `sizeof(kvs_prefix_usage)`.
     uint64_t struct_size;
     // Stored prefixes.
@@ -3600,7 +3647,7 @@ typedef struct kvs_prefix_usage {
     int64_t tokens_found;
     // Evicted to make room, or by kvs_prefix_evict().
     int64_t bytes_evicted;
-} kvs_prefix_usage;
+};
 
 // Stores a sequence's first `token_count` tokens. It copies no page, and the sequence goes on as
 // before. If the store already has pages for those tokens, sealed with the same divisors (see
@@ -3694,7 +3741,7 @@ kvs_error* kvs_prefix_get_usage(const kvs_cache* cache, kvs_prefix_usage* usage)
 typedef struct kvs_profile kvs_profile;
 
 // One layer of a profile. Shapes and formats follow the rules of kvs_layer.
-typedef struct kvs_profile_layer {
+struct kvs_profile_layer {
     // Set by the caller to `sizeof(kvs_profile_layer)`.
     uint64_t struct_size;
     // 0 if the layer has no cache of its own. The other fields are then 0 or null.
@@ -3709,7 +3756,7 @@ typedef struct kvs_profile_layer {
     const char* values;
     // As in kvs_sparse_options; 0 for dense attention.
     double budget_share;
-} kvs_profile_layer;
+};
 
 // Loads a profile, and checks every layer.
 //
@@ -3835,7 +3882,7 @@ SIZES = {
     "kvs_device": 8,
     "kvs_dtype": 4,
     "kvs_tensor": 48,
-    "kvs_attend_options": 128,
+    "kvs_attend_options": 136,
     "kvs_context_options": 56,
     "kvs_rope": 40,
     "kvs_layer": 104,
@@ -3863,7 +3910,7 @@ SIZES = {
     "kvs_latent_keys": 48,
     "kvs_adapter": 32,
     "kvs_device_info": 72,
-    "kvs_plan_shape": 112,
+    "kvs_plan_shape": 136,
     "kvs_plan_info": 80,
     "kvs_content": 48,
     "kvs_prompt": 64,
@@ -3907,6 +3954,7 @@ OFFSETS = {
         "precision": 104,
         "positions": 112,
         "bias": 120,
+        "sparse": 128,
     },
     "kvs_context_options": {
         "struct_size": 0,
@@ -4182,6 +4230,9 @@ OFFSETS = {
         "splits": 88,
         "flags": 96,
         "precision": 104,
+        "budget_tokens": 112,
+        "budget_share": 120,
+        "max_listed": 128,
     },
     "kvs_plan_info": {
         "struct_size": 0,

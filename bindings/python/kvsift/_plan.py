@@ -11,6 +11,7 @@ from kvsift._errors import Code, Error
 from kvsift._handle import Handle, create
 from kvsift._library import CData, check, lib, new_struct, to_str
 from kvsift._options import Options
+from kvsift._sparse import parse_budget
 from kvsift._tensor import Tensor, empty_on
 from kvsift._types import BYTES, Array
 
@@ -24,6 +25,9 @@ class Plan(Handle):
         keys, values: Their types, such as "f16", or the format of sealed pages if there are any.
         window: The calls' window if it is known, since it bounds the keys to split.
         splits, deterministic, naive, hopper, precision: As in attention(), for every run.
+        budget: The largest budget of a run, as in paged_attention(). Runs use it unless they give
+            their own, which may be None.
+        max_listed: The largest width of a run's `positions`.
         device: What to plan for; by default, the device of `context`.
         context: Where runs that name none go.
 
@@ -54,6 +58,8 @@ class Plan(Handle):
         naive: bool = False,
         hopper: bool = False,
         precision: str | None = None,
+        budget: int | float | None = None,
+        max_listed: int | None = None,
         device: Device | None = None,
         context: Context | None = None,
     ) -> None:
@@ -73,6 +79,9 @@ class Plan(Handle):
         )  # fmt: skip
         shape.window, shape.splits = rules.pointer.window, rules.pointer.splits
         shape.flags, shape.precision = rules.pointer.flags, rules.pointer.precision
+        if budget is not None:
+            shape.budget_tokens, shape.budget_share = parse_budget("budget", budget)
+        shape.max_listed = _arguments.positive_option("max_listed", max_listed)
 
         self._context = None if context is None else resolve(context)
         if device is not None and not isinstance(device, Device):
@@ -93,7 +102,7 @@ class Plan(Handle):
         self.max_splits: int = info.max_splits
         self.parts: int = info.parts
         self.waves_per_eu: int = info.waves_per_eu
-        self._window = window
+        self._window, self._budget = window, budget
 
     def new_workspace(self) -> Array:
         """Makes a workspace, which serves any number of runs, one at a time.
@@ -106,7 +115,7 @@ class Plan(Handle):
     def run(
         self, q: Array, k: Array, v: Array | None, *, workspace: Array | None = None, **options: Any
     ) -> Any:
-        """attention(), or with `page_table=` dense paged_attention(), within the plan's limits.
+        """attention(), or with `page_table=` paged_attention(), within the plan's limits.
 
         `workspace` is at least `[workspace_bytes]` uint8; by default, a new one.
         """
@@ -133,9 +142,11 @@ class Plan(Handle):
 
     def _call(self, q: Array, k: Array, v: Array | None, options: dict[str, Any]) -> Call:
         options.setdefault("window", self._window)
+        if self._budget is not None and options.get("positions") is None:
+            options.setdefault("budget", self._budget)
         if options.get("context") is None:
             options["context"] = self._context
-        return Call.of(q, k, v, **options)
+        return Call.selecting(q, k, v, **options)
 
     def __repr__(self) -> str:
         return f"<Plan of {self.kernel}, {self.splits} splits, {self.workspace_bytes:,} bytes>"

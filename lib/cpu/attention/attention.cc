@@ -96,11 +96,12 @@ AttentionRun::AttentionRun(const Kernels& kernels, const SpecialisedKernel* spec
           prefill_.worker_bytes()) {}
 
 int64_t AttentionRun::Bytes(const ScheduleSize& size, const LayerStorage& layer,
-                            const SpecialisedKernel* specialised, int64_t workers) {
+                            const SpecialisedKernel* specialised, int64_t workers,
+                            int64_t list_width) {
   constexpr int64_t kBeyondAnyMachine = int64_t{1} << 46;
   if (std::max(size.partial_rows, size.blocks) > kBeyondAnyMachine) return kInt64Max;
   return BytesFor<SharedBuffers>(size, layer.value_dim) +
-         workers * ItemBuffers::Bytes(size, layer, specialised, 0);
+         workers * ItemBuffers::Bytes(size, layer, specialised, list_width);
 }
 
 int64_t AttentionRun::Bytes(int64_t workers) const {

@@ -19,9 +19,9 @@ class AttentionRun {
   AttentionRun(const Kernels& kernels, const SpecialisedKernel* specialised,
                const AttentionArgs& args, int threads, Tables& tables);
 
-  // The most that Bind needs for a call without lists.
+  // The most that Bind needs for a call whose lists, if it has any, are at most `list_width` wide.
   static int64_t Bytes(const ScheduleSize& size, const LayerStorage& layer,
-                       const SpecialisedKernel* specialised, int64_t workers);
+                       const SpecialisedKernel* specialised, int64_t workers, int64_t list_width);
 
   const Schedule& schedule() const { return schedule_; }
   int64_t Bytes(int64_t workers) const;

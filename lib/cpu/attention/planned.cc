@@ -6,6 +6,7 @@
 #include "cpu/attention/attention.h"
 #include "cpu/attention/requests.h"
 #include "cpu/runtime/cpu_backend.h"
+#include "cpu/sparse/sparse.h"
 
 namespace kvs::cpu {
 namespace {
@@ -14,6 +15,7 @@ namespace {
 struct RunRecord {
   explicit RunRecord(const AttentionArgs& given) : layer(*given.layer), args(given) {
     args.layer = &layer;
+    if (given.sparse != nullptr) args.sparse = &sparse.emplace(*given.sparse);
     if (!args.rope.given()) return;
     std::copy_n(given.rope.frequencies, given.rope.pairs, frequencies.begin());
     args.rope.frequencies = frequencies.data();
@@ -23,6 +25,9 @@ struct RunRecord {
   LayerStorage layer;
   AttentionArgs args;
   std::array<double, RopeRule::kMostPairs> frequencies;  // The caller's need not outlast its call.
+  std::optional<SparseArgs> sparse;
+  std::optional<SparseRun> sampled;
+  uint8_t* sampled_memory = nullptr;
   std::optional<AttentionRun> run;
   std::array<std::atomic<bool>, kMaxThreads> started{};
 };
@@ -42,7 +47,7 @@ int64_t PlannedTableBytes(const PlanShape& shape, int workers) {
   const int64_t bytes =
       SaturatingAdd(Tables::BytesFor<AttentionRequest>(shape.max_batch) + kCacheLine,
                     Schedule::MostTableBytes(shape, workers));
-  return RoundDown(bytes, kCacheLine);
+  return RoundDown(SaturatingAdd(bytes, SparseRun::MostTableBytes(shape)), kCacheLine);
 }
 
 bool IsKnownDevice(const DeviceInfo& device) { return IsInstructionSet(device.architecture); }
@@ -57,9 +62,11 @@ Dispatch ChooseDispatch(const DeviceInfo& device, const PlanShape& shape) {
   layer.key_dim = static_cast<int>(shape.key_dim);
   layer.value_dim = static_cast<int>(shape.value_dim);
   const ScheduleSize size = Schedule::Largest(shape, workers);
-  const int64_t run_bytes =
-      SaturatingAdd(AttentionRun::Bytes(size, layer, SelectKernel(shape), workers),
-                    BytePrefill::MostBytes(shape, size, workers));
+  int64_t run_bytes =
+      AttentionRun::Bytes(size, layer, SelectKernel(shape), workers, shape.max_listed);
+  for (const int64_t more :
+       {BytePrefill::MostBytes(shape, size, workers), SparseRun::MostBytes(shape, workers)})
+    run_bytes = SaturatingAdd(run_bytes, more);
   return {
       .kernel = KernelName(device.architecture, shape),
       .workspace_bytes = SaturatingAdd(SaturatingAdd(PlannedTableBytes(shape, workers), run_bytes),
@@ -81,17 +88,26 @@ Status AttendPlanned(Machine machine, const AttentionArgs& args) {
   Tables tables(start + kRecordBytes, table_bytes, false);
   KVS_TRY(ReadBatch(tables.Take<AttentionRequest>(args.batch->count), record.args));
 
-  AttentionRun& run = record.run.emplace(machine.kernels, SelectKernel(*args.plan), record.args,
+  // The requests that are not sampled are attended as in any run.
+  SparseRun* const sampled =
+      record.sparse ? &record.sampled.emplace(machine.kernels, record.args, tables) : nullptr;
+  AttentionRun& run = record.run.emplace(machine.kernels, SelectKernel(*args.plan),
+                                         sampled != nullptr ? sampled->dense() : record.args,
                                          workspace.workers, tables);
-  uint8_t* const memory = start + kRecordBytes + table_bytes;
+  record.sampled_memory = start + kRecordBytes + table_bytes;
+  uint8_t* const memory =
+      record.sampled_memory + (sampled != nullptr ? sampled->Bytes(workspace.workers) : 0);
   if (run.Bytes(workspace.workers) > workspace.data + workspace.bytes - memory)
     return absl::InternalError("the plan's workspace is too small for a call within its limits");
   run.Bind(memory);
+  if (sampled != nullptr) sampled->StartReports();
   if (workspace.defer) {
     record.tag = TagOf(workspace);
-  } else {
-    run.WorkOn(machine.executor, workspace.workers);
+    return OkStatus();
   }
+  if (sampled != nullptr)
+    sampled->WorkOn(machine.executor, workspace.workers, record.sampled_memory);
+  run.WorkOn(machine.executor, workspace.workers);
   return OkStatus();
 }
 
@@ -102,6 +118,7 @@ Status RunPart(const Workspace& workspace, int64_t part) {
   RunRecord& record = *std::launder(reinterpret_cast<RunRecord*>(start));
   if (record.started[part].exchange(true))
     return FailedPrecondition("part %d has been run; call kvs_plan_begin again first", part);
+  if (record.sampled) record.sampled->Work(part, record.sampled_memory);
   if (record.run) record.run->Work(part);
   return OkStatus();
 }

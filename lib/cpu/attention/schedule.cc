@@ -235,6 +235,12 @@ ScheduleSize Schedule::Largest(const PlanShape& shape, int threads) {
                     .most_rows = std::min(std::max(request_rows, sharing_rows * shape.max_batch),
                                           BlockRows(shape)),
                     .most_tokens = shape.max_keys};
+  if (shape.max_listed > 0) {
+    // A block has the rows that share a list: from one head to a group.
+    size.blocks = SaturatingMul(shape.max_batch * shape.max_queries, shape.q_heads);
+    size.most_rows = std::max(size.most_rows, shape.group());
+    size.most_tokens = std::max(size.most_tokens, shape.max_listed);
+  }
   if (MaySweep(shape)) {
     const int64_t swept_rows = std::min(request_rows, kMostDirectRows) * shape.kv_heads;
     size.most_rows = std::max(size.most_rows, std::min<int64_t>(swept_rows, kChunkRows));

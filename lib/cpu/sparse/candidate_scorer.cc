@@ -8,9 +8,9 @@
 
 namespace kvs::cpu {
 
-CandidateBuffers::CandidateBuffers(Arena& arena, const LayerStorage& layer, int64_t rows)
-    : queries(ScanQueries(arena, rows, layer.sealed().index->codec())),
-      scoring(arena, layer.key_dim),
+CandidateBuffers::CandidateBuffers(Arena& arena, const Codec& index, int64_t rows)
+    : queries(ScanQueries(arena, rows, index)),
+      scoring(arena, index.dim),
       scores(arena.Take<float>(rows * OddLines(kSpanTokens))),
       outputs(arena.Take<float*>(rows)),
       visible(arena.Take<Visible>(rows)),
@@ -25,7 +25,7 @@ CandidateScorer::CandidateScorer(const Kernels& kernels, const AttentionArgs& ar
       request_(rows.request()),
       head_(head),
       draw_(draw),
-      buffers_(arena, *args.layer, rows.count()),
+      buffers_(arena, args.layer->sealed().index->codec(), rows.count()),
       masks_(MasksOf(kernels, args, buffers_.row_masks)),
       coded_offset_(coded_offset) {
   if (masks_) rows.Describe(buffers_.visible, buffers_.row_masks);

@@ -10,7 +10,7 @@ namespace kvs::cpu {
 inline constexpr int64_t kSpanTokens = 1024;  // Scores become weights while still in L1.
 
 struct CandidateBuffers {
-  CandidateBuffers(Arena& arena, const LayerStorage& layer, int64_t rows);
+  CandidateBuffers(Arena& arena, const Codec& index, int64_t rows);
 
   QuerySet queries;
   ScoreBuffers scoring;

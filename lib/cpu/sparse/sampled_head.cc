@@ -8,6 +8,20 @@
 
 namespace kvs::cpu {
 
+SampledArrays::SampledArrays(Arena& arena, const Sizes& sizes) {
+  const int64_t rows = sizes.queries * sizes.group;
+  packed = arena.Take<uint32_t>(sizes.queries * CeilDiv(sizes.group, 4) * sizes.tokens);
+  spans = arena.Take<SpanWeight>(CeilDiv(sizes.tokens, kSpanTokens) * rows);
+  weights = reinterpret_cast<float*>(packed);
+  mean_scores = arena.Take<float>(sizes.tokens / kPageTokens * rows + 3);
+  totals = arena.Take<SpanWeight>(rows);
+  part_weights = arena.Take<double>(sizes.queries * sizes.parts);
+  factors = arena.Take<float>(sizes.queries);
+  drawn = arena.Take<ListedToken>(sizes.tokens);
+  drawn_counts = arena.Take<int64_t>(sizes.parts);
+  states.emplace(arena, (sizes.parts + 1) * rows, sizes.value_dim);
+}
+
 int64_t SampledHead::PartTokens(int64_t tokens, int64_t heads) {
   const int64_t parts = std::max<int64_t>(64 / heads, 8);
   return std::clamp<int64_t>(CeilDiv(tokens, parts * kWalkTokens), 1, 4) * kWalkTokens;
@@ -55,16 +69,33 @@ SampledHead::SampledHead(const Kernels& kernels, const AttentionArgs& args,
       parts_(CeilDiv(tokens_, part_tokens_)),
       scan_pieces_(parts_) {}
 
-int64_t SampledHead::WorkerBytes() const {
-  return std::max({BytesFor<CandidateBuffers>(*args_.layer, rows_.count()),
-                   BytesFor<DrawBuffers>(*args_.layer, rows_.count()),
-                   sparse_.top_k ? BytesFor<Selector>(candidates_.budget, tokens_) : 0});
+int64_t SampledHead::WorkerBytes(const LayerStorage& layer, const Codec& index, int64_t rows,
+                                 int64_t tokens, int64_t selected) {
+  return std::max({BytesFor<CandidateBuffers>(index, rows), BytesFor<DrawBuffers>(layer, rows),
+                   selected > 0 ? BytesFor<Selector>(selected, tokens) : 0});
 }
 
-int64_t SampledHead::SharedBytes() const {
-  Arena measure;
-  SampledHead(*this).Bind(measure);
-  return measure.used();
+int64_t SampledHead::WorkerBytes() const {
+  const LayerStorage& layer = *args_.layer;
+  return WorkerBytes(layer, layer.sealed().index->codec(), rows_.count(), tokens_,
+                     sparse_.top_k ? candidates_.budget : 0);
+}
+
+int64_t SampledHead::MostBytes(const PlanShape& shape) {
+  LayerStorage layer;
+  layer.key_dim = static_cast<int>(shape.key_dim);
+  layer.value_dim = static_cast<int>(shape.value_dim);
+  // The index whose queries have the largest tables.
+  Codec index;
+  index.dim = layer.key_dim;
+  index.format.block_size = CeilDiv(layer.key_dim, kMostTableBlocks);
+  index.format.codewords = 2;
+  const int64_t queries = shape.SampledQueries();
+  const int64_t tokens = RoundUp(shape.max_keys, kPageTokens);
+  const SampledArrays::Sizes sizes{queries, shape.group(), tokens, CeilDiv(tokens, kWalkTokens),
+                                   layer.value_dim};
+  return BytesFor<SampledArrays>(sizes) +
+         WorkerBytes(layer, index, queries * shape.group(), tokens, shape.max_budget);
 }
 
 void SampledHead::RunAlone(Arena arena) {
@@ -73,19 +104,6 @@ void SampledHead::RunAlone(Arena arena) {
   for (int phase = 0; phase < kPhases; ++phase) {
     for (int64_t item = 0; item < items(); ++item) Run(phase, item, arena);
   }
-}
-
-void SampledHead::Bind(Arena& arena) {
-  packed_ = arena.Take<uint32_t>(queries() * query_stride());
-  spans_ = arena.Take<SpanWeight>(spans() * rows_.count());
-  weights_ = reinterpret_cast<float*>(packed_);
-  mean_scores_ = arena.Take<float>(candidates_.pages.count * rows_.count() + 3);
-  totals_ = arena.Take<SpanWeight>(rows_.count());
-  part_weights_ = arena.Take<double>(queries() * parts_);
-  factors_ = arena.Take<float>(queries());
-  drawn_ = arena.Take<ListedToken>(tokens_);
-  drawn_counts_ = arena.Take<int64_t>(parts_);
-  states_.emplace(arena, (parts_ + 1) * rows_.count(), args_.layer->value_dim);
 }
 
 void SampledHead::Run(int phase, int64_t item, Arena arena) {
@@ -109,7 +127,7 @@ void SampledHead::AttendOthers(Arena arena) const {
                      {candidates_.pages, candidates_.gaps.entries > 0});
   rows_.Attend(tiles, buffers.kernel);
   if (args_.mask.keep_first > 0) rows_.AddKeptTokens(0, buffers.kernel, buffers.gather);
-  buffers.kernel.state.CopyTo(states_->From(parts_ * rows_.count()), rows_.count());
+  buffers.kernel.state.CopyTo(arrays_.states->From(parts_ * rows_.count()), rows_.count());
 }
 
 void SampledHead::Scan(RowRange part, Arena arena) {
@@ -118,8 +136,8 @@ void SampledHead::Scan(RowRange part, Arena arena) {
   for (int64_t first = part.first; first < part.first + part.count; first += kSpanTokens) {
     const int64_t count = std::min(kSpanTokens, tokens_ - first);
     scorer.Weigh({(first_position_ + first) / kPageTokens, count / kPageTokens},
-                 {mean_scores_ + first / kPageTokens * rows, packed_ + first, tokens_,
-                  spans_ + first / kSpanTokens * rows});
+                 {arrays_.mean_scores + first / kPageTokens * rows, arrays_.packed + first, tokens_,
+                  arrays_.spans + first / kSpanTokens * rows});
   }
   // On a single thread, the next part finds the coded queries still in the scratch.
   if (alone_) coded_offset_ = scorer.coded_offset();
@@ -127,17 +145,17 @@ void SampledHead::Scan(RowRange part, Arena arena) {
 
 void SampledHead::SumRows() const {
   const int64_t rows = rows_.count();
-  const PartialState others = states_->From(parts_ * rows);
+  const PartialState others = arrays_.states->From(parts_ * rows);
 
   for (int64_t row = 0; row < rows; ++row) {
     float max = std::max(others.max[row], rows_.Sink(row));
     for (int64_t span = 0; span < spans(); ++span)
-      max = std::max(max, spans_[span * rows + row].max);
+      max = std::max(max, arrays_.spans[span * rows + row].max);
     float sum =
         others.sum[row] * std::exp2(others.max[row] - max) + std::exp2(rows_.Sink(row) - max);
     for (int64_t at = row; at < spans() * rows; at += rows)
-      sum += spans_[at].sum * std::exp2(spans_[at].max - max);
-    totals_[row] = {max, sum};
+      sum += arrays_.spans[at].sum * std::exp2(arrays_.spans[at].max - max);
+    arrays_.totals[row] = {max, sum};
   }
 }
 
@@ -146,42 +164,42 @@ void SampledHead::WeighCandidates(int64_t part, int64_t query, Arena arena) cons
   const int64_t rows = group();
   const std::span factors(arena.Take<float>(RoundUp(rows, 4)), RoundUp(rows, 4));
   std::fill(factors.begin(), factors.end(), 0.0F);
-  const SpanWeight* totals = totals_ + query * rows;
+  const SpanWeight* totals = arrays_.totals + query * rows;
   const RowRange range = Part(part);
   double weight = static_cast<double>(range.count) * kLeastWeight;
   for (int64_t first = range.first; first < range.first + range.count; first += kSpanTokens) {
-    const SpanWeight* span = spans_ + first / kSpanTokens * rows_.count() + query * rows;
+    const SpanWeight* span = arrays_.spans + first / kSpanTokens * rows_.count() + query * rows;
     for (int64_t row = 0; row < rows; ++row) {
       factors[row] = std::exp2(span[row].max - totals[row].max) / totals[row].sum;
       weight += factors[row] * span[row].sum;
     }
     const int64_t at = query * query_stride() + first;
-    kernels_.sum_weights(packed_ + at, tokens_, factors, std::min(kSpanTokens, tokens_ - first),
-                         weights_ + at);
+    kernels_.sum_weights(arrays_.packed + at, tokens_, factors,
+                         std::min(kSpanTokens, tokens_ - first), arrays_.weights + at);
   }
-  part_weights_[query * parts_ + part] = weight;
+  arrays_.part_weights[query * parts_ + part] = weight;
 }
 
 void SampledHead::Choose(int64_t query, Arena arena) const {
-  const std::span weights(weights_ + query * query_stride(), tokens_);
+  const std::span weights(arrays_.weights + query * query_stride(), tokens_);
   const int64_t budget = candidates_.budget;
   if (sparse_.top_k) {
     KeepLargest(kernels_, Selector(arena, budget, tokens_), weights, budget);
-    factors_[query] = 1;
+    arrays_.factors[query] = 1;
     return;
   }
-  const double* parts = part_weights_ + query * parts_;
-  factors_[query] =
+  const double* parts = arrays_.part_weights + query * parts_;
+  arrays_.factors[query] =
       SolveFactor(kernels_, weights, std::accumulate(parts, parts + parts_, 0.0), budget);
 }
 
 // Appends the tokens of the walk that begins at candidate `first`, and returns the end.
 ListedToken* SampledHead::Draw(int64_t first, const WalkBuffers& buffers,
                                ListedToken* drawn) const {
-  const std::span weights(weights_ + first, std::min(kWalkTokens, tokens_ - first));
-  float factor = factors_[0];
+  const std::span weights(arrays_.weights + first, std::min(kWalkTokens, tokens_ - first));
+  float factor = arrays_.factors[0];
   if (queries() > 1) {
-    kernels_.join_queries(weights.data(), query_stride(), std::span(factors_, queries()),
+    kernels_.join_queries(weights.data(), query_stride(), std::span(arrays_.factors, queries()),
                           std::ssize(weights));
     factor = 1;
   }
@@ -194,7 +212,7 @@ ListedToken* SampledHead::Draw(int64_t first, const WalkBuffers& buffers,
 void SampledHead::AttendDrawn(int64_t part, Arena arena) {
   const DrawBuffers buffers(arena, *args_.layer, rows_.count());
   const RowRange range = Part(part);
-  ListedToken* const drawn = drawn_ + range.first;
+  ListedToken* const drawn = arrays_.drawn + range.first;
   ListedToken* end = drawn;
   for (int64_t first = range.first; first < range.first + range.count; first += kWalkTokens)
     end = Draw(first, buffers.walk, end);
@@ -202,19 +220,20 @@ void SampledHead::AttendDrawn(int64_t part, Arena arena) {
     end = std::remove_if(drawn, end,
                          [&](ListedToken token) { return !request_.ShowsSealed(token.position); });
   }
-  drawn_counts_[part] = end - drawn;
+  arrays_.drawn_counts[part] = end - drawn;
   ListedTiles tiles(args_, request_, head_, {drawn, end},
-                    {mean_scores_, candidates_.pages.first, rows_.count()});
+                    {arrays_.mean_scores, candidates_.pages.first, rows_.count()});
   rows_.Attend(tiles, buffers.kernel);
-  buffers.kernel.state.CopyTo(states_->From(part * rows_.count()), rows_.count());
+  buffers.kernel.state.CopyTo(arrays_.states->From(part * rows_.count()), rows_.count());
   if (++std::atomic_ref(finished_) < parts_) return;
-  const StateRun states{*states_, parts_ + 1, rows_.count()};
+  const StateRun states{*arrays_.states, parts_ + 1, rows_.count()};
   WriteResults(kernels_, args_, rows_, {&states, 1}, buffers.merged, sparse_.sampled_share);
   Report();
 }
 
 void SampledHead::Report() const {
-  const int64_t drawn = std::accumulate(drawn_counts_, drawn_counts_ + parts_, int64_t{0});
+  const int64_t drawn =
+      std::accumulate(arrays_.drawn_counts, arrays_.drawn_counts + parts_, int64_t{0});
   for (int64_t row = 0; sparse_.tokens_read.given() && row < rows_.count(); ++row) {
     const auto [token, head] = rows_.Locate(row);
     const int64_t query = token - request_.queries.first;
@@ -225,7 +244,8 @@ void SampledHead::Report() const {
   if (!sparse_.positions.given()) return;
   int64_t place = 0;
   for (int64_t part = 0; part < parts_; ++part) {
-    for (const ListedToken& token : std::span(drawn_ + Part(part).first, drawn_counts_[part])) {
+    for (const ListedToken& token :
+         std::span(arrays_.drawn + Part(part).first, arrays_.drawn_counts[part])) {
       if (place == sparse_.positions.width()) return;
       StoreUnaligned(token.position, sparse_.positions.At(request_.index, head_, place));
       if (sparse_.probabilities.given())

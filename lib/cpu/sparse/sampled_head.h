@@ -10,6 +10,31 @@
 
 namespace kvs::cpu {
 
+// The memory that one head's items share.
+struct SampledArrays {
+  struct Sizes {
+    int64_t queries;
+    int64_t group;
+    int64_t tokens;  // Candidates, in whole pages.
+    int64_t parts;
+    int value_dim;
+  };
+
+  SampledArrays() = default;
+  SampledArrays(Arena& arena, const Sizes& sizes);
+
+  uint32_t* packed = nullptr;       // [queries, quads of its rows, tokens]: a byte of weight a row.
+  float* weights = nullptr;         // Summed over a query's rows. They replace its first quad.
+  SpanWeight* spans = nullptr;      // [spans, rows]
+  SpanWeight* totals = nullptr;     // [rows]: the estimated denominators.
+  float* mean_scores = nullptr;     // [pages, rows]
+  double* part_weights = nullptr;   // [queries, parts]
+  float* factors = nullptr;         // [queries]: what turns a weight into a chance.
+  ListedToken* drawn = nullptr;     // [tokens]; each part fills the start of its own range.
+  int64_t* drawn_counts = nullptr;  // [parts]
+  std::optional<PartialState> states;  // [parts + 1, rows]
+};
+
 // Each query weighs the candidates as it would alone, and a token gets the largest of its chances.
 //
 // The candidates are cut into parts by their number and the layer's heads alone, and every sum runs
@@ -38,10 +63,13 @@ class SampledHead {
   int64_t items() const { return scan_pieces_ + 1; }
   int64_t nanoseconds() const { return tokens_ * rows_.count() * 2; }
   int64_t WorkerBytes() const;
-  int64_t SharedBytes() const;
+  int64_t SharedBytes() const { return BytesFor<SampledArrays>(sizes()); }
+  // Both together, for any head of a plan.
+  static int64_t MostBytes(const PlanShape& shape);
+  const AttentionRequest& request() const { return request_; }
 
   // Takes the memory that its items share.
-  void Bind(Arena& arena);
+  void Bind(Arena& arena) { arrays_ = SampledArrays(arena, sizes()); }
   void Run(int phase, int64_t item, Arena arena);
   // Every phase of every item, on this thread and in its scratch.
   void RunAlone(Arena arena);
@@ -49,6 +77,12 @@ class SampledHead {
  private:
   struct DrawBuffers;
 
+  // `selected` is the budget of top-k, or 0.
+  static int64_t WorkerBytes(const LayerStorage& layer, const Codec& index, int64_t rows,
+                             int64_t tokens, int64_t selected);
+  SampledArrays::Sizes sizes() const {
+    return {queries(), group(), tokens_, parts_, args_.layer->value_dim};
+  }
   // Counted from the first candidate.
   RowRange Part(int64_t part) const {
     return {part * part_tokens_, std::min(part_tokens_, tokens_ - part * part_tokens_)};
@@ -81,17 +115,7 @@ class SampledHead {
   int64_t parts_;
   int64_t scan_pieces_;  // At least `parts_`.
 
-  uint32_t* packed_ =
-      nullptr;  // [queries, quads of its rows, tokens]: a byte of weight for each row.
-  float* weights_ = nullptr;            // Summed over a query's rows. They replace its first quad.
-  SpanWeight* spans_ = nullptr;         // [spans, rows]
-  SpanWeight* totals_ = nullptr;        // [rows]: the estimated denominators.
-  float* mean_scores_ = nullptr;        // [pages, rows]
-  double* part_weights_ = nullptr;      // [queries, parts]
-  float* factors_ = nullptr;            // [queries]: what turns a weight into a chance.
-  ListedToken* drawn_ = nullptr;        // [tokens]; each part fills the start of its own range.
-  int64_t* drawn_counts_ = nullptr;     // [parts]
-  std::optional<PartialState> states_;  // [parts + 1, rows]
+  SampledArrays arrays_;
   bool alone_ = false;
   std::optional<int32_t> coded_offset_;  // If alone: that of the queries that the last scan left.
   int64_t finished_ = 0;

@@ -1,11 +1,10 @@
 #include "cpu/sparse/sparse.h"
 
 #include <algorithm>
-#include <vector>
+#include <array>
+#include <memory>
 
-#include "absl/container/inlined_vector.h"
 #include "cpu/attention/attention.h"
-#include "cpu/sparse/sampled_head.h"
 
 namespace kvs::cpu {
 namespace {
@@ -77,80 +76,129 @@ void ReportDense(const AttentionArgs& args, const SparseArgs& sparse,
   }
 }
 
-// Runs as many heads from the front as make a wave, and returns the rest.
-std::span<SampledHead> RunWave(Machine machine, std::span<SampledHead> heads) {
-  int64_t bytes = 0;
-  Workload work{0, 0, 0};
-  absl::InlinedVector<int64_t, 16> item_ends;
-  for (SampledHead& head : heads) {
-    if (bytes >= kWaveBytesPerThread * machine.executor.threads()) break;
-    bytes += head.SharedBytes();
-    item_ends.push_back(work.items += head.items());
-    work.nanoseconds += head.nanoseconds();
-    work.scratch_bytes = std::max(work.scratch_bytes, head.WorkerBytes());
+}  // namespace
+
+SparseRun::SparseRun(const Kernels& kernels, const AttentionArgs& args, Tables& tables)
+    : args_(args), dense_(args) {
+  const SparseArgs& sparse = *args.sparse;
+  const int64_t requests = std::ssize(args.requests);
+  auto* const dense = tables.RoomFor<AttentionRequest>(requests);
+  auto* const heads = tables.RoomFor<SampledHead>(requests * args.layer->heads);
+  size_t dense_count = 0;
+  size_t head_count = 0;
+  for (const AttentionRequest& request : args.requests) {
+    const SparseRequest draw = WithoutPadding(sparse.Candidates(request, args.mask, sparse.room()),
+                                              Unpadded(args, request));
+    if (draw.budget == 0 ||
+        !(sparse.always ||
+          SparseIsFaster(kernels.speeds, *args.layer, request.queries.count, args.group(), draw))) {
+      std::construct_at(dense + dense_count++, request);
+      continue;
+    }
+    for (int64_t head = 0; head < args.layer->heads; ++head)
+      std::construct_at(heads + head_count++, kernels, args, request, draw, head);
+    shared_bytes_ = std::max(shared_bytes_, heads[head_count - 1].SharedBytes());
+    worker_bytes_ = std::max(worker_bytes_, heads[head_count - 1].WorkerBytes());
   }
-  const ScratchStore::Lease lease(machine.executor.scratch(), bytes);
-  Arena shared(lease.data());
-  for (SampledHead& head : heads.first(item_ends.size())) head.Bind(shared);
-  machine.executor.ForEachInPasses(
-      work, SampledHead::kPhases, [&](int phase, int64_t item, Arena arena) {
-        const auto end = std::upper_bound(item_ends.begin(), item_ends.end(), item);
-        SampledHead& head = heads[end - item_ends.begin()];
-        head.Run(phase, item - (*end - head.items()), arena);
+  dense_.requests = {dense, dense_count};
+  heads_ = {heads, head_count};
+  item_ends_ = tables.Take<int64_t>(std::ssize(heads_));
+}
+
+int64_t SparseRun::MostTableBytes(const PlanShape& shape) {
+  if (shape.max_budget == 0) return 0;
+  const int64_t heads = shape.max_batch * shape.kv_heads;
+  return Tables::BytesFor<AttentionRequest>(shape.max_batch) +
+         Tables::BytesFor<SampledHead>(heads) + Tables::BytesFor<int64_t>(heads);
+}
+
+int64_t SparseRun::MostBytes(const PlanShape& shape, int64_t workers) {
+  return shape.max_budget == 0 ? 0 : SaturatingMul(workers, SampledHead::MostBytes(shape));
+}
+
+void SparseRun::StartReports() const {
+  const SparseArgs& sparse = *args_.sparse;
+  Fill(sparse.dense, uint8_t{1});  // A step's report has places beyond its requests.
+  Fill(sparse.positions, int32_t{-1});
+  Fill(sparse.probabilities, 0.0F);
+  for (const AttentionRequest& request : dense_.requests) ReportDense(args_, sparse, request);
+  if (!sparse.dense.given()) return;
+  for (const SampledHead& head : heads_) *sparse.dense.At(head.request().index) = 0;
+}
+
+void SparseRun::Work(int64_t worker, uint8_t* memory) {
+  for (int64_t head = next_head_++; head < std::ssize(heads_); head = next_head_++)
+    heads_[head].RunAlone(Arena(memory + Bytes(worker)));
+}
+
+std::span<SampledHead> SparseRun::RunWave(Executor& executor, int64_t workers, uint8_t* memory,
+                                          std::span<SampledHead> heads) {
+  const int64_t room = memory != nullptr ? workers * shared_bytes_ : kInt64Max;
+  int64_t bytes = 0;
+  int64_t items = 0;
+  int64_t nanoseconds = 0;
+  size_t count = 0;
+  for (; count < heads.size() && bytes < kWaveBytesPerThread * workers; ++count) {
+    const int64_t own = heads[count].SharedBytes();
+    if (own > room - bytes) break;
+    bytes += own;
+    item_ends_[count] = items += heads[count].items();
+    nanoseconds += heads[count].nanoseconds();
+  }
+  workers = std::min<int64_t>({workers, executor.WorkersFor(nanoseconds), items});
+  std::optional<ScratchStore::Lease> lease;
+  if (memory == nullptr)
+    memory = lease.emplace(executor.scratch(), bytes + workers * worker_bytes_).data();
+  Arena shared(memory);
+  for (SampledHead& head : heads.first(count)) head.Bind(shared);
+
+  const std::span<const int64_t> ends = item_ends_.first(count);
+  std::array<std::atomic<int64_t>, SampledHead::kPhases> next{};
+  executor.ForEachInPasses(
+      {workers, nanoseconds}, SampledHead::kPhases, [&](int phase, int64_t worker, Arena) {
+        for (int64_t item = next[phase]++; item < items; item = next[phase]++) {
+          const auto end = std::ranges::upper_bound(ends, item);
+          SampledHead& head = heads[end - ends.begin()];
+          head.Run(phase, item - (*end - head.items()),
+                   Arena(memory + bytes + worker * worker_bytes_));
+        }
       });
-  return heads.subspan(item_ends.size());
+  return heads.subspan(count);
 }
 
 // If the heads divide evenly among the threads, each takes whole heads, which needs no barriers and
 // keeps its data in its own caches. The results are the same either way.
-void RunHeads(Machine machine, std::span<SampledHead> heads) {
-  Workload work{std::ssize(heads), 0, 0};
+void SparseRun::WorkOn(Executor& executor, int64_t workers, uint8_t* memory) {
+  const int64_t count = std::ssize(heads_);
+  if (count == 0) return;
+  int64_t nanoseconds = 0;
   int64_t longest = 0;
-  for (const SampledHead& head : heads) {
+  for (const SampledHead& head : heads_) {
     longest = std::max(longest, head.nanoseconds());
-    work.nanoseconds += head.nanoseconds();
-    work.scratch_bytes = std::max(work.scratch_bytes, head.SharedBytes() + head.WorkerBytes());
+    nanoseconds += head.nanoseconds();
   }
-  const int64_t threads = machine.executor.threads();
-  const bool alike = work.nanoseconds == longest * work.items;
-  if (threads == 1 || (alike && work.items % threads == 0) ||
-      work.nanoseconds >= 8 * threads * longest) {
-    return machine.executor.ForEach(
-        work, [heads](int64_t head, Arena arena) { heads[head].RunAlone(arena); });
+  workers = std::min<int64_t>(workers, executor.threads());
+  const int64_t awake = std::min<int64_t>(workers, executor.WorkersFor(nanoseconds));
+  const bool alike = nanoseconds == longest * count;
+  if (workers == 1 || (alike && count % workers == 0) || nanoseconds >= 8 * workers * longest) {
+    const int64_t busy = std::min(awake, count);
+    std::optional<ScratchStore::Lease> lease;
+    if (memory == nullptr) memory = lease.emplace(executor.scratch(), Bytes(busy)).data();
+    return executor.ForEach({busy, nanoseconds},
+                            [&](int64_t worker, Arena) { Work(worker, memory); });
   }
-  const int workers = machine.executor.WorkersFor(work.nanoseconds);
-  for (SampledHead& head : heads) head.ShareThreads(work.items, workers);
-  while (!heads.empty()) heads = RunWave(machine, heads);
+  for (SampledHead& head : heads_) head.ShareThreads(count, awake);
+  for (std::span<SampledHead> left = heads_; !left.empty();)
+    left = RunWave(executor, workers, memory, left);
 }
 
-}  // namespace
-
 void AttendSparse(Machine machine, const AttentionArgs& args) {
-  const SparseArgs& sparse = *args.sparse;
-  std::vector<AttentionRequest> dense_requests;
-  std::vector<SampledHead> heads;
-  Fill(sparse.dense, uint8_t{1});  // A step's report has places beyond its requests.
-  for (const AttentionRequest& request : args.requests) {
-    const SparseRequest draw = WithoutPadding(sparse.Candidates(request, args.mask, sparse.room()),
-                                              Unpadded(args, request));
-    const bool dense =
-        draw.budget == 0 ||
-        !(sparse.always || SparseIsFaster(machine.kernels.speeds, *args.layer,
-                                          request.queries.count, args.group(), draw));
-    if (sparse.dense.given()) *sparse.dense.At(request.index) = dense ? 1 : 0;
-    if (dense) {
-      dense_requests.push_back(request);
-      ReportDense(args, sparse, request);
-    }
-    for (int64_t head = 0; !dense && head < args.layer->heads; ++head)
-      heads.emplace_back(machine.kernels, args, request, draw, head);
-  }
-  Fill(sparse.positions, int32_t{-1});
-  Fill(sparse.probabilities, 0.0F);
-  RunHeads(machine, heads);
-  AttentionArgs dense_args = args;
-  dense_args.requests = dense_requests;
-  Attend(machine, dense_args);
+  uint8_t buffer[8192];
+  Tables tables(buffer, sizeof(buffer), true);
+  SparseRun run(machine.kernels, args, tables);
+  run.StartReports();
+  run.WorkOn(machine.executor, machine.executor.threads());
+  Attend(machine, run.dense());
 }
 
 }  // namespace kvs::cpu

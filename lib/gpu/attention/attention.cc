@@ -19,12 +19,17 @@ void DropIdlePasses(const AttentionArgs& args, KeyPasses& passes) {
   while (passes.size() > 1 && !passes.front().Has(kNewRows)) passes.erase(passes.begin());
 }
 
+// A planned run must split as its plan did, to fit its workspace.
+DeviceInfo DeviceToSplitFor(const Gpu& gpu, const AttentionArgs& args) {
+  DeviceInfo device = gpu.info();
+  if (args.plan != nullptr) device.processors = args.workspace.workers;
+  return device;
+}
+
 // Sequences that decode go to one kernel, and the others to another.
 Status AttendDensely(Queue& queue, const AttentionArgs& args, const AttentionRun& all) {
   const Gpu& gpu = queue.gpu();
-  // A planned run must split as its plan did, to fit its workspace.
-  DeviceInfo device = gpu.info();
-  if (args.plan != nullptr) device.processors = args.workspace.workers;
+  const DeviceInfo device = DeviceToSplitFor(gpu, args);
   const int64_t most_decoding = MostDecodingQueries(args.group());
   const auto decodes = [&](const AttentionRequest& request) {
     return request.queries.count > 0 && request.queries.count <= most_decoding;
@@ -55,11 +60,11 @@ Status AttendLists(Queue& queue, const AttentionArgs& args, AttentionRun run) {
   RowBlocks& blocks = run.call.blocks;
   blocks.by_query = true;
   if (args.positions.shape[1] > args.layer->heads) blocks.span = 1;
-  run.shape.max_queries = 1;
-  run.shape.max_keys = args.positions.width();
-  run.shape.window = 0;
+  const DeviceInfo device = DeviceToSplitFor(queue.gpu(), args);
   const int64_t lists = SaturatingMul(args.queries.shape[1], args.q_heads() / blocks.span);
-  run.passes.front().splits = static_cast<int>(ListSplitsFor(queue.gpu().info(), run.shape, lists));
+  run.passes.front().splits = static_cast<int>(
+      args.plan != nullptr ? PlannedListSplits(device, *args.plan)
+                           : ListSplitsFor(device, run.shape, args.positions.width(), lists));
   return LaunchRun(queue, std::move(run));
 }
 

@@ -6,6 +6,7 @@
 #include "gpu/attention/hopper_params.h"
 #include "gpu/attention/select_kernel.h"
 #include "gpu/attention/shared_memory.h"
+#include "gpu/sparse/sparse.h"
 
 namespace kvs::gpu {
 namespace {
@@ -18,6 +19,10 @@ constexpr int64_t kMostFixedSplits = 32;
 
 int64_t SplitsWithin(int64_t most, int64_t keys) {
   return std::clamp<int64_t>(std::min(most, keys / kLeastSplitTokens), 1, kMostChosenSplits);
+}
+
+int64_t FixedSplitsFor(const PlanShape& shape) {
+  return SplitsWithin(std::min(kFixedBlocks / shape.kv_heads, kMostFixedSplits), shape.max_keys);
 }
 
 // Blocks run in waves of `places`, so the best split count nearly fills a whole number of waves.
@@ -61,15 +66,45 @@ int64_t RowBlocksOf(const DeviceInfo& device, const PlanShape& shape, bool decod
   return SaturatingMul(shape.max_batch, CeilDiv(rows, TilesFor(device, shape, decode).rows()));
 }
 
-// A run's states, and the list of its blocks.
-int64_t RunBytes(const DeviceInfo& device, const PlanShape& shape, bool decode, int64_t splits) {
+// Only these plans take position offsets.
+bool MayTurn(const PlanShape& shape) {
+  return shape.naive || shape.max_budget > 0 || shape.max_listed > 0;
+}
+
+// A run's states, for so many queries in each sequence, and the list of its blocks.
+int64_t RunBytes(const PlanShape& shape, int64_t queries, int64_t parts, int64_t blocks) {
+  const int64_t rows = SaturatingMul(shape.max_batch * queries, shape.q_heads);
+  const int64_t width = std::max(shape.value_dim, MayTurn(shape) ? shape.key_dim : 0);
+  const int64_t states = SaturatingMul(rows, 4 * parts * States::FloatsFor(width));
+  const int64_t list = SaturatingMul(blocks, sizeof(RowBlock));
+  return SaturatingAdd(SaturatingAdd(states, list), 2 * Queue::kScratchAlignment);
+}
+
+int64_t DenseRunBytes(const DeviceInfo& device, const PlanShape& shape, bool decode,
+                      int64_t splits) {
   const bool seals = shape.keys.compressed() || shape.values.compressed();
   const int64_t parts = splits + (seals ? 1 : 0);
-  const int64_t rows = SaturatingMul(shape.max_batch * MostQueries(shape, decode), shape.q_heads);
-  const int64_t states =
-      SaturatingMul(rows, parts > 1 ? 4 * parts * States::FloatsFor(shape.value_dim) : 0);
-  const int64_t list = SaturatingMul(RowBlocksOf(device, shape, decode), sizeof(RowBlock));
-  return SaturatingAdd(SaturatingAdd(states, list), 2 * Queue::kScratchAlignment);
+  return RunBytes(shape, MostQueries(shape, decode), parts > 1 ? parts : 0,
+                  RowBlocksOf(device, shape, decode));
+}
+
+// What runs with lists of positions, or with a budget, take beyond a dense one.
+int64_t SelectionBytes(const DeviceInfo& device, const PlanShape& shape) {
+  const int64_t blocks = SaturatingMul(shape.max_batch * (shape.max_queries + 1),
+                                       CeilDiv(shape.group(), WarpShape::kRows));
+  int64_t bytes = 0;
+  if (shape.max_listed > 0) {
+    const int64_t splits = PlannedListSplits(device, shape);
+    bytes = RunBytes(shape, shape.max_queries, splits + 1, blocks);
+  }
+  if (shape.max_budget == 0) return bytes;
+  // The drawn tokens are split as a deterministic call's are. The dense sequences only merge.
+  const int64_t splits = FixedSplitsFor(shape);
+  for (const int64_t more :
+       {RunBytes(shape, shape.SampledQueries(), splits, blocks),
+        RunBytes(shape, shape.max_queries, 0, blocks), MostSamplingBytes(shape)})
+    bytes = SaturatingAdd(bytes, more);
+  return bytes;
 }
 
 Dispatch MakeDispatch(const DeviceInfo& device, const PlanShape& shape) {
@@ -87,8 +122,10 @@ Dispatch MakeDispatch(const DeviceInfo& device, const PlanShape& shape) {
   if (shape.precision != Precision::kDefault) dispatch.kernel += " (ignores precision)";
   dispatch.splits = SplitsFor(device, shape, decode);
   dispatch.workspace_bytes = shape.max_batch * sizeof(AttentionRequest) + Queue::kScratchAlignment;
-  // Only such a plan takes position offsets, and so a frequency for each pair of channels.
-  if (shape.naive) dispatch.workspace_bytes += shape.key_dim / 2 * 8 + Queue::kScratchAlignment;
+  // A frequency for each pair of channels, which a sampled run uploads three times.
+  if (MayTurn(shape))
+    dispatch.workspace_bytes += 3 * (shape.key_dim / 2 * 8 + Queue::kScratchAlignment);
+  dispatch.workspace_bytes = SaturatingAdd(dispatch.workspace_bytes, SelectionBytes(device, shape));
   PlanShape longest = shape;
   longest.max_keys = kLongestContext;
   longest.window = 0;
@@ -98,7 +135,7 @@ Dispatch MakeDispatch(const DeviceInfo& device, const PlanShape& shape) {
     const int64_t splits = SplitsFor(device, longest, decoding);
     dispatch.max_splits = std::max(dispatch.max_splits, splits);
     dispatch.workspace_bytes =
-        SaturatingAdd(dispatch.workspace_bytes, RunBytes(device, shape, decoding, splits));
+        SaturatingAdd(dispatch.workspace_bytes, DenseRunBytes(device, shape, decoding, splits));
   }
   if (!IsNvidia(device))
     dispatch.occupancy =
@@ -117,10 +154,7 @@ int64_t MostDecodingQueries(int64_t group) { return std::max<int64_t>(32 / group
 
 int64_t SplitsFor(const DeviceInfo& device, const PlanShape& shape, bool decode) {
   if (shape.splits > 0) return shape.splits;
-  if (shape.deterministic) {
-    const int64_t most = std::min(kFixedBlocks / shape.kv_heads, kMostFixedSplits);
-    return decode ? SplitsWithin(most, shape.max_keys) : 1;
-  }
+  if (shape.deterministic) return decode ? FixedSplitsFor(shape) : 1;
   if (shape.requested_kernels != 0 && SelectKernel(device, shape, decode) == KernelKind::kHopper) {
     // One of its blocks fills a multiprocessor.
     const int64_t rows = (decode ? 1 : shape.max_queries) * shape.group();
@@ -132,9 +166,17 @@ int64_t SplitsFor(const DeviceInfo& device, const PlanShape& shape, bool decode)
                        SaturatingMul(RowBlocksOf(device, shape, decode), shape.kv_heads));
 }
 
-int64_t ListSplitsFor(const DeviceInfo& device, const PlanShape& shape, int64_t blocks) {
+int64_t ListSplitsFor(const DeviceInfo& device, PlanShape shape, int64_t width, int64_t blocks) {
   if (shape.splits > 0) return shape.splits;
+  shape.max_queries = 1;
+  shape.max_keys = width;
+  shape.window = 0;
   return shape.deterministic ? 1 : FillingSplits(device, shape, true, blocks);
+}
+
+int64_t PlannedListSplits(const DeviceInfo& device, const PlanShape& shape) {
+  const int64_t blocks = SaturatingMul(shape.max_batch * shape.max_queries, shape.kv_heads);
+  return ListSplitsFor(device, shape, shape.max_listed, blocks);
 }
 
 const DispatchRules kCudaRules{

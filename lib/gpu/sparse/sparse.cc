@@ -27,6 +27,57 @@ SamplingCosts CostsOfSampling(const Gpu& gpu, const LayerStorage& layer) {
           to_score + kToWeigh};
 }
 
+// Stands for a Queue, and adds up the scratch memory that is asked of it.
+struct ScratchCounter {
+  template <class T>
+  StatusOr<T*> Scratch(int64_t count) {
+    bytes = SaturatingAdd(bytes, SaturatingMul(count, sizeof(T)));
+    bytes = SaturatingAdd(bytes, Queue::kScratchAlignment);
+    return nullptr;
+  }
+
+  int64_t bytes = 0;
+};
+
+template <class Memory>
+Status PlaceLists(Memory& memory, int64_t count, DrawnLists& lists) {
+  const int64_t places = SaturatingMul(count, lists.capacity);
+  KVS_ASSIGN(lists.positions, memory.template Scratch<int32_t>(places));
+  KVS_ASSIGN(lists.biases, memory.template Scratch<float>(places));
+  KVS_ASSIGN(lists.counts, memory.template Scratch<int32_t>(count));
+  return OkStatus();
+}
+
+template <class Memory>
+Status PlaceWave(Memory& memory, int64_t lists, Sampling& sampling) {
+  const int64_t queries = sampling.queries();
+  KVS_ASSIGN(sampling.estimates,
+             memory.template Scratch<uint32_t>(lists * sampling.quads() * sampling.stride));
+  KVS_ASSIGN(sampling.span_weights,
+             memory.template Scratch<SpanWeight>(lists * sampling.rows * sampling.spans()));
+  KVS_ASSIGN(sampling.levels, memory.template Scratch<uint8_t>(lists * queries * sampling.stride));
+  KVS_ASSIGN(sampling.histograms,
+             memory.template Scratch<uint16_t>(lists * queries * sampling.walks() * kWeightLevels));
+  if (queries > 1) {
+    KVS_ASSIGN(sampling.walk_sums, memory.template Scratch<uint64_t>(lists * sampling.walks()));
+  }
+  return OkStatus();
+}
+
+// Requests run in waves of this many, which reuse one scratch buffer, to bound its size.
+int64_t WaveOf(const Sampling& sampling, int64_t heads, int64_t requests) {
+  constexpr int64_t kWaveBytes = int64_t{256} << 20;
+  const int64_t each =
+      heads * sampling.stride * (int64_t{4} * sampling.quads() + sampling.queries());
+  return std::clamp<int64_t>(kWaveBytes / each, 1, std::min<int64_t>(requests, Grid::kMaxYZ));
+}
+
+Sampling LargestSampling(const PlanShape& shape) {
+  const int64_t rows = std::min<int64_t>(shape.SampledQueries() * shape.group(), kMostSampledRows);
+  return {nullptr, nullptr, static_cast<int>(shape.group()), static_cast<int>(rows),
+          RoundUp(shape.max_keys, kSpanTokens)};
+}
+
 class SparseCall {
  public:
   SparseCall(Queue& queue, const AttentionArgs& args)
@@ -121,10 +172,7 @@ class SparseCall {
     KVS_ASSIGN(others.output, ScratchFloats(queue_, args_.output, 4));
     KVS_ASSIGN(others.lse, ScratchFloats(queue_, args_.output, 3));
     KVS_TRY(AttendUnsampled(queue_, others, draws_));
-    const int64_t lists = args_.resident.count * heads_;
-    KVS_ASSIGN(lists_.positions, queue_.Scratch<int32_t>(SaturatingMul(lists, lists_.capacity)));
-    KVS_ASSIGN(lists_.biases, queue_.Scratch<float>(SaturatingMul(lists, lists_.capacity)));
-    KVS_ASSIGN(lists_.counts, queue_.Scratch<int32_t>(lists));
+    KVS_TRY(PlaceLists(queue_, args_.resident.count * heads_, lists_));
     KVS_ASSIGN(rope_, ResidentRope(queue_, args_));
     KVS_TRY(DrawInWaves(others.lse));
     return AttendDrawn(queue_, args_,
@@ -132,28 +180,16 @@ class SparseCall {
                         others.output, others.lse, sparse_.sampled_share});
   }
 
-  // Runs the requests in waves that reuse one scratch buffer, to bound its size.
   Status DrawInWaves(const Tensor& others_lse) {
-    constexpr int64_t kWaveBytes = int64_t{256} << 20;
     Sampling sampling{args_.resident.data, draws_, choice_.group,
                       static_cast<int>(choice_.most_rows),
                       RoundUp(choice_.most_tokens, kSpanTokens)};
     const int64_t count = args_.resident.count;
-    const int64_t queries = sampling.queries();
-    const int64_t wave = std::clamp<int64_t>(
-        kWaveBytes / (heads_ * sampling.stride * (int64_t{4} * sampling.quads() + queries)), 1,
-        std::min<int64_t>(count, Grid::kMaxYZ));
+    // A planned run's waves must be no larger than its workspace was made for.
+    const int64_t wave =
+        WaveOf(args_.plan != nullptr ? LargestSampling(*args_.plan) : sampling, heads_, count);
     const int64_t lists = wave * heads_;
-    KVS_ASSIGN(sampling.estimates,
-               queue_.Scratch<uint32_t>(lists * sampling.quads() * sampling.stride));
-    KVS_ASSIGN(sampling.span_weights,
-               queue_.Scratch<SpanWeight>(lists * sampling.rows * sampling.spans()));
-    KVS_ASSIGN(sampling.levels, queue_.Scratch<uint8_t>(lists * queries * sampling.stride));
-    KVS_ASSIGN(sampling.histograms,
-               queue_.Scratch<uint16_t>(lists * queries * sampling.walks() * kWeightLevels));
-    if (queries > 1) {
-      KVS_ASSIGN(sampling.walk_sums, queue_.Scratch<uint64_t>(lists * sampling.walks()));
-    }
+    KVS_TRY(PlaceWave(queue_, lists, sampling));
     DrawnLists drawn = lists_;
     for (int64_t first = 0;;) {
       KVS_TRY(Draw(sampling, std::min(wave, count - first), others_lse, drawn));
@@ -205,6 +241,21 @@ class SparseCall {
 };
 
 }  // namespace
+
+int64_t MostSamplingBytes(const PlanShape& shape) {
+  ScratchCounter counter;
+  const int64_t rows = SaturatingMul(shape.max_batch * shape.max_queries, shape.q_heads);
+  counter.Scratch<SparseRequest>(shape.max_batch).IgnoreError();
+  for (const int64_t floats : {shape.value_dim, int64_t{1}})  // The other tokens' states.
+    counter.Scratch<float>(SaturatingMul(rows, floats)).IgnoreError();
+  DrawnLists lists;
+  lists.capacity = DrawCapacity(shape.SampledQueries(), shape.max_budget, shape.max_keys);
+  PlaceLists(counter, shape.max_batch * shape.kv_heads, lists).IgnoreError();
+  Sampling sampling = LargestSampling(shape);
+  const int64_t wave = WaveOf(sampling, shape.kv_heads, shape.max_batch);
+  PlaceWave(counter, wave * shape.kv_heads, sampling).IgnoreError();
+  return counter.bytes;
+}
 
 Status AttendSparse(Queue& queue, const AttentionArgs& args) {
   if (args.batch != nullptr && args.batch->count == 0) return OkStatus();

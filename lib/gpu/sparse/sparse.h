@@ -5,6 +5,9 @@
 
 namespace kvs::gpu {
 
+// The scratch memory that a planned run takes for its draws, besides that of its attention.
+int64_t MostSamplingBytes(const PlanShape& shape);
+
 Status AttendSparse(Queue& queue, const AttentionArgs& args);
 
 }  // namespace kvs::gpu

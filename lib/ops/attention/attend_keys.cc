@@ -141,8 +141,6 @@ Status CheckListsOverPages(const KeysCall& call) {
   const AttentionArgs& args = call.args;
   if (!args.positions.given()) return MustBeNull(args.bias, "without keys.positions");
   if (!call.batch.page_table.given()) return MustBeNull(args.positions, "without a page_table");
-  if (call.plan != nullptr)
-    return MustBeNull(args.positions, "in a plan's run; call kvs_attention");
   if (args.queries.rank != 3)
     return Invalid("queries has a batch axis; keys.positions takes [rows, q_heads, key_dim]");
   return CheckLists(args);

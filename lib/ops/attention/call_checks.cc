@@ -90,18 +90,6 @@ Status CheckOptions(const AttentionArgs& args, int64_t count) {
   return CheckIndices(AnyStrides(args.key_ranges), {count, 2}, "[count, 2]");
 }
 
-Status CheckBudget(const SparseArgs& sparse) {
-  if (sparse.budget_tokens < 0)
-    return Invalid("budget_tokens is %d; it must be positive", sparse.budget_tokens);
-  if (!(sparse.budget_share >= 0 && sparse.budget_share <= 1))
-    return Invalid("budget_share is %g; it must be above 0 and at most 1", sparse.budget_share);
-  if ((sparse.budget_tokens == 0) == (sparse.budget_share == 0)) {
-    return Invalid("budget_tokens is %d and budget_share is %g; exactly one must be above 0",
-                   sparse.budget_tokens, sparse.budget_share);
-  }
-  return OkStatus();
-}
-
 Status CheckSparse(const AttentionArgs& args, int64_t count) {
   const SparseArgs& sparse = *args.sparse;
   if (args.naive) return Invalid("flags has KVS_ATTEND_NAIVE; the naive kernel is not sparse");
@@ -145,8 +133,8 @@ Status CheckOverlaps(const AttentionArgs& args, const Tensor& workspace,
   };
   const SparseArgs* sparse = args.sparse;
   if (sparse == nullptr) return check({&output, &lse, &workspace});
-  return check({&output, &lse, &sparse->dense, &sparse->tokens_read, &sparse->sampled_share,
-                &sparse->positions, &sparse->probabilities});
+  return check({&output, &lse, &workspace, &sparse->dense, &sparse->tokens_read,
+                &sparse->sampled_share, &sparse->positions, &sparse->probabilities});
 }
 
 // With four axes a mask's first is for sequences. With two or three, it has the queries' rows.
@@ -173,6 +161,18 @@ Status CheckContents(Backend& backend, const AttentionArgs& args, const BatchSha
 }
 
 }  // namespace
+
+Status CheckBudget(const SparseRule& sparse) {
+  if (sparse.budget_tokens < 0)
+    return Invalid("budget_tokens is %d; it must be positive", sparse.budget_tokens);
+  if (!(sparse.budget_share >= 0 && sparse.budget_share <= 1))
+    return Invalid("budget_share is %g; it must be above 0 and at most 1", sparse.budget_share);
+  if ((sparse.budget_tokens == 0) == (sparse.budget_share == 0)) {
+    return Invalid("budget_tokens is %d and budget_share is %g; exactly one must be above 0",
+                   sparse.budget_tokens, sparse.budget_share);
+  }
+  return OkStatus();
+}
 
 Status CheckLists(const AttentionArgs& args) {
   if (args.naive) return Invalid("flags has KVS_ATTEND_NAIVE; the naive kernel takes no positions");

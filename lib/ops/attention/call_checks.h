@@ -15,6 +15,7 @@ struct BatchShape {
   OwnedRows rows{};             // Of the queries. A step's tensors may have more.
 };
 
+Status CheckBudget(const SparseRule& sparse);
 // Checks `args.positions` and `args.bias` against packed queries and `args.layer`.
 Status CheckLists(const AttentionArgs& args);
 

@@ -39,6 +39,9 @@ Status CheckPlanShape(const PlanShape& shape) {
   KVS_TRY(CheckHolds("key_dim", shape.key_dim, "keys", shape.keys));
   KVS_TRY(CheckHolds("value_dim", shape.value_dim, "values", shape.values));
   KVS_TRY(CheckRange("window", shape.window, 0, kMaxTokens));
+  KVS_TRY(CheckRange("max_listed", shape.max_listed, 0, kMaxTokens));
+  if (shape.naive && (shape.max_budget > 0 || shape.max_listed > 0))
+    return Invalid("flags has KVS_ATTEND_NAIVE; the naive kernel takes no budget and no positions");
   return CheckRange("splits", shape.splits, 0, kMaxSplits);
 }
 
@@ -52,6 +55,21 @@ Status CheckPlannedFormat(const char* subject, const DeviceCodec* sealed, const 
   const Format given = sealed != nullptr ? sealed->codec().format : Format::Of(rows.type);
   if (given == planned) return OkStatus();
   return Invalid("%s is %s; the plan is for %s", subject, given.name(), planned.name());
+}
+
+Status CheckSelection(const AttentionArgs& args, const PlanShape& shape) {
+  if (args.positions.given() &&
+      (shape.max_listed == 0 || args.positions.width() > shape.max_listed)) {
+    return Invalid("%s has a width of %d; the plan's max_listed is %d", args.positions.name,
+                   args.positions.width(), shape.max_listed);
+  }
+  if (args.sparse == nullptr) return OkStatus();
+  if (shape.max_budget == 0)
+    return Invalid("options.sparse is given, but the plan has no budget_tokens or budget_share");
+  const int64_t budget = std::min(args.sparse->BudgetFor(shape.max_keys), shape.max_keys);
+  if (budget <= shape.max_budget) return OkStatus();
+  return Invalid("options.sparse has a budget of %d tokens at max_keys; the plan's is %d", budget,
+                 shape.max_budget);
 }
 
 }  // namespace
@@ -106,7 +124,9 @@ Status Plan::Admit(const DeviceInfo& device, AttentionArgs& args, CallerBatch& b
     return Invalid("options.precision asks for int8, and the plan's precision does not");
   if ((args.requested_kernels & ~shape_.requested_kernels) != 0)
     return Invalid("options.flags asks for an optional GPU kernel, and the plan's flags do not");
-  if (batch.marked() && device_.type != kHostDevice.type && !shape_.naive) {
+  KVS_TRY(CheckSelection(args, shape_));
+  const bool dense = args.sparse == nullptr && !args.positions.given();
+  if (dense && batch.marked() && device_.type != kHostDevice.type && !shape_.naive) {
     return Invalid(
         "keys has slot_masks or position_offsets, which only a GPU's general kernel takes; "
         "plan with KVS_ATTEND_NAIVE");

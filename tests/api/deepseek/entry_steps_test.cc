@@ -24,12 +24,13 @@ class EntrySteps : public ContextTest {
     return std::ranges::all_of(array.data, [](float value) { return std::isnan(value); });
   }
 
-  void Prepare(const char* format, const std::vector<int64_t>& lengths) {
+  void Prepare(const char* format, const std::vector<int64_t>& lengths,
+               uint64_t flags = KVS_STEP_UNDOABLE) {
     const std::vector layers{EntryLayer(kDim, format, 1, 16), EntryLayer(kDim, format, 4),
                              EntryLayer(kDim, format, 128)};
     model_.emplace(context(), layers);
     stream_.emplace(context());
-    const kvs_step_options limits{sizeof(limits), 4, 9, 320, kRows, 1 << 20, KVS_STEP_UNDOABLE};
+    const kvs_step_options limits{sizeof(limits), 4, 9, 320, kRows, 1 << 20, flags};
     kvs_step* made = nullptr;
     Must(kvs_step_create(model_->cache().get(), &limits, &made));
     step_.reset(made);
@@ -218,6 +219,18 @@ TEST_F(EntrySteps, GoOnWithoutTheRequestThatFailed) {
   }
   Must(kvs_step_undo(step_.get(), 1));
   RunAndCheck(1);
+}
+
+// The forks share their last pages, so the missed layers have older rows to move.
+TEST_F(EntrySteps, KeepOlderEntriesWhenABatchIsTruncatedAway) {
+  Prepare("bf16", {127, 254}, 0);
+  Must(Begin({0, 1}, {3, 2}));
+  if (GpuUnderTest() != nullptr) graph_ = stream_->Capture([&] { RunBlock(); });
+  Must(kvs_step_undo(step_.get(), KVS_NONE));
+  EXPECT_EQ(CodeOf(kvs_context_check(context(), stream_->get())) != KVS_OK, graph_ != nullptr)
+      << "only a graph that was not launched is reported";
+  Must(Begin({1, 0}, {4, 2}));
+  RunAndCheck();
 }
 
 TEST_F(EntrySteps, RefuseCallsOutOfOrderAndWhatAStepHasItself) {

@@ -178,6 +178,76 @@ TEST_P(MaskedSelection, OneDrawCrossesTheRunsOfSeveralWalksHeavy) {
                               KVS_RULE_SAMPLE);
 }
 
+// Plans with the least room. The batch has sampled sequences, a short one and a prompt.
+void ExpectPlannedDraws(kvs_context* context, const Scenario& scenario, kvs_sparse_rule rule) {
+  SCOPED_TRACE(Describe(scenario));
+  PlacedCall call(context, scenario);
+  const int64_t count = std::ssize(scenario.prompts);
+  const Shape room{count, scenario.heads.kv_heads, 3 * kTableBudget + 2};
+  Tensor positions(room, Type::kInt32);
+  Tensor probabilities(room);
+  kvs_sparse_options sparse = TokenBudget(kTableBudget, 1, rule);
+  sparse.positions = positions.get();
+  sparse.probabilities = probabilities.get();
+  Must(call.AttendSparse(sparse));
+  const Array drawn = positions.Read();
+  EXPECT_GE(drawn.data[kTableBudget / 2], 0);
+  std::vector<Attended> expected;
+  for (int64_t prompt = 0; prompt < count; ++prompt) {
+    expected.push_back(call.problem.Expected(
+        prompt, BiasOfDraw(call.problem, prompt, drawn, probabilities.Read())));
+  }
+
+  kvs_plan_shape shape = TightShape(scenario);
+  shape.flags = 0;
+  shape.budget_tokens = kTableBudget;
+  const PlannedCall planned(call, DeviceOf(context), shape);
+  const int64_t parts = planned.plan.Info().parts;
+  for (const bool in_parts : {false, true}) {
+    if (in_parts && parts == 0) continue;
+    call.ClearResults();
+    Tensor again(room, Type::kInt32);
+    kvs_sparse_options brief = sparse;
+    brief.positions = again.get();
+    call.options.sparse = &brief;
+    Must(in_parts ? planned.Begin() : planned.Run());
+    brief = {};  // The parts need only the tensors' data.
+    for (int64_t part = parts; in_parts && part-- > 0;) Must(planned.RunPart(part));
+    EXPECT_TRUE(Identical(again.Read(), drawn));
+    EXPECT_TRUE(call.Gave(expected) && planned.workspace.GuardsIntact());
+  }
+}
+
+TEST_P(MaskedSelection, APlanDrawsWhatAPlainCallDoes) {
+  const Scenario ragged{OwnIndexedPages({}), {{1, 700}, {3, 903}, {1, 70}, {20, 300}}};
+  ExpectPlannedDraws(context(), ragged, KVS_RULE_SAMPLE);
+  ExpectPlannedDraws(context(), {OwnIndexedPages({}, "f16", "fib2"), {{2, 700}}}, KVS_RULE_TOP_K);
+  ExpectPlannedDraws(context(),
+                     {OwnIndexedPages({true, 2}), {{1, 903}}, {}, {2, 2, 96, 64, Values::kSlice}},
+                     KVS_RULE_SAMPLE);
+  if (GpuUnderTest() != nullptr) return;
+  // Three threads share two heads, in phases.
+  ExpectPlannedDraws(MakeContext(3).get(), {OwnIndexedPages({}), {{1, 5000}}}, KVS_RULE_SAMPLE);
+}
+
+TEST_P(MaskedSelection, APlanRefusesALargerBudgetThanItsOwn) {
+  PlacedCall call(context(), {OwnIndexedPages({}), {{1, 700}}});
+  const kvs_sparse_options sparse = ShareBudget(0.5);
+  call.options.sparse = &sparse;
+  EXPECT_TRUE(Invalid(call.AttendSparse(sparse), {"options.sparse"}));
+  EXPECT_TRUE(Invalid(PlannedCall(call).Run(), {"options.sparse", "no budget"}));
+  kvs_plan_shape shape = TightShape(call.problem.scenario);
+  shape.budget_tokens = 349;
+  const kvs_device_info device = DeviceOf(context());
+  EXPECT_TRUE(Invalid(PlannedCall(call, device, shape).Run(), {"350", "349"}));
+  EXPECT_TRUE(call.Unwritten());
+  kvs_plan* plan = nullptr;
+  shape.flags = KVS_ATTEND_NAIVE;
+  EXPECT_TRUE(Invalid(kvs_plan_create(&device, &shape, &plan), {"naive", "budget"}));
+  shape.budget_share = 0.5;
+  EXPECT_TRUE(Invalid(kvs_plan_create(&device, &shape, &plan), {"exactly one"}));
+}
+
 // Each run has one key that matches the query, but only once its offset has turned it.
 TEST_P(MaskedSelection, TheIndexIsScannedWithEachRunsQuery) {
   Problem problem({OwnIndexedPages({true, 2}), {{1, 1300}}, {}, {1, 1, 64}});
@@ -286,6 +356,13 @@ void ExpectListsOverOwnPages(kvs_context* context, const Storage& storage, int64
   call.keys.bias = call.inputs.Add(terms);
   Must(call.Attend());
   EXPECT_TRUE(call.Gave(expected)) << lists << " lists";
+  kvs_plan_shape limits = TightShape(call.problem.scenario);
+  limits.flags = 0;
+  limits.max_listed = kWidth;
+  call.ClearResults();
+  const PlannedCall planned(call, DeviceOf(context), limits);
+  Must(planned.Run());
+  EXPECT_TRUE(call.Gave(expected) && planned.workspace.GuardsIntact()) << lists << " planned";
 }
 
 TEST_P(MaskedSelection, ListsOverOwnPagesMatchTheReference) {

@@ -43,6 +43,10 @@ class CallerAttention {
     }
     ChooseQueries();
     if (form >= 12) ChooseMarksAndLists(width);
+    if (layout == 3 && choose.Below(2) == 1) {
+      sparse_ = ChooseSparseOptions(choose, count_, rows(), heads_, kv_heads_);
+      options_.sparse = choose.Sizing(sparse_);
+    }
   }
 
   bool Attend() {
@@ -202,6 +206,8 @@ class CallerAttention {
         choose_.Number(options_.window),
         options_.splits,
         options_.flags & (KVS_ATTEND_DETERMINISTIC | KVS_ATTEND_NAIVE | KVS_ATTEND_HOPPER)};
+    if (options_.sparse != nullptr) shape.budget_tokens = choose_.Number(300);
+    if (keys_.positions != nullptr) shape.max_listed = choose_.Number(70);
     Plan plan;
     Make(plan, [&](auto made) {
       return kvs_plan_create(choose_.Sizing(device), choose_.Sizing(shape), made);
@@ -222,6 +228,7 @@ class CallerAttention {
   kvs_rope rope_{};
   kvs_keys keys_ = Sized<kvs_keys>();
   kvs_attend_options options_{};
+  kvs_sparse_options sparse_{};
   const kvs_tensor* queries_ = nullptr;
   const kvs_tensor* offsets_ = nullptr;
   const kvs_tensor* output_ = nullptr;

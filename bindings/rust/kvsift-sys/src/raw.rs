@@ -262,14 +262,17 @@ pub struct kvs_attend_options {
     pub positions: *const kvs_tensor,
     /// The same shape in f32, added to the scores of `positions`; or null.
     pub bias: *const kvs_tensor,
+    /// A budget, or null. With one, the call samples, as kvs_batch_attend_sparse() and
+    /// kvs_attention_sparse() do. This is how a plan's run does.
+    pub sparse: *const kvs_sparse_options,
 }
 impl Default for kvs_attend_options {
     fn default() -> Self {
-        Self { struct_size: 128, ..unsafe { zeroed() } }
+        Self { struct_size: 136, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_attend_options>() == 128);
+    assert!(size_of::<kvs_attend_options>() == 136);
     assert!(offset_of!(kvs_attend_options, struct_size) == 0);
     assert!(offset_of!(kvs_attend_options, flags) == 8);
     assert!(offset_of!(kvs_attend_options, scale) == 16);
@@ -287,6 +290,7 @@ const _: () = {
     assert!(offset_of!(kvs_attend_options, precision) == 104);
     assert!(offset_of!(kvs_attend_options, positions) == 112);
     assert!(offset_of!(kvs_attend_options, bias) == 120);
+    assert!(offset_of!(kvs_attend_options, sparse) == 128);
 };
 
 /// Why a call failed. The caller owns it, and any thread may read it.
@@ -1198,7 +1202,7 @@ extern "C" {
 
 extern "C" {
     /// Keeps what the sequences were given since kvs_batch_begin(), and frees the pages that they
-    /// held for an undo. It skips a sequence that is not in an undoable batch, and needs no memory.
+    /// held for an undo. It skips a sequence that is not in an undoable batch.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -1215,8 +1219,8 @@ extern "C" {
 
 extern "C" {
     /// Returns sequences to exactly where kvs_batch_begin() found them, whichever layers they have
-    /// been given since: the same pages, windows, open entries, divisors and reservation. It needs
-    /// no memory. The batch's other sequences keep their reservations, and can go on without these.
+    /// been given since: the same pages, windows, open entries, divisors and reservation. It takes
+    /// no page. The batch's other sequences keep their reservations, and can go on without these.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -3873,8 +3877,8 @@ pub struct kvs_keys {
     pub rope: *const kvs_rope,
     /// `[rows, lists, width]`, or null: the only positions that each packed query attends to, under
     /// the rules of kvs_batch_attend_positions(). `slot_masks` hides listed tokens too. A window,
-    /// chunk or padding then spares no entry of the table from being checked. Not for a plan or a
-    /// sparse call.
+    /// chunk or padding then spares no entry of the table from being checked. Not for a sparse
+    /// call.
     pub positions: *const kvs_tensor,
     /// The same shape in f32, added to the scores of `positions`; or null.
     pub bias: *const kvs_tensor,
@@ -4319,14 +4323,21 @@ pub struct kvs_plan_shape {
     pub flags: u64,
     /// A kvs_precision, for every run. A GPU's plan ignores it, and says so in its `kernel`.
     pub precision: i64,
+    /// For runs with kvs_attend_options::sparse, their largest budget. Give this or `budget_share`,
+    /// as in kvs_sparse_options; or neither.
+    pub budget_tokens: i64,
+    /// See `budget_tokens`.
+    pub budget_share: f64,
+    /// For runs with kvs_keys::positions, their largest width; or 0.
+    pub max_listed: i64,
 }
 impl Default for kvs_plan_shape {
     fn default() -> Self {
-        Self { struct_size: 112, ..unsafe { zeroed() } }
+        Self { struct_size: 136, ..unsafe { zeroed() } }
     }
 }
 const _: () = {
-    assert!(size_of::<kvs_plan_shape>() == 112);
+    assert!(size_of::<kvs_plan_shape>() == 136);
     assert!(offset_of!(kvs_plan_shape, struct_size) == 0);
     assert!(offset_of!(kvs_plan_shape, max_batch) == 8);
     assert!(offset_of!(kvs_plan_shape, max_queries) == 16);
@@ -4341,6 +4352,9 @@ const _: () = {
     assert!(offset_of!(kvs_plan_shape, splits) == 88);
     assert!(offset_of!(kvs_plan_shape, flags) == 96);
     assert!(offset_of!(kvs_plan_shape, precision) == 104);
+    assert!(offset_of!(kvs_plan_shape, budget_tokens) == 112);
+    assert!(offset_of!(kvs_plan_shape, budget_share) == 120);
+    assert!(offset_of!(kvs_plan_shape, max_listed) == 128);
 };
 
 /// What kvs_plan_get_info() reports.
@@ -4494,8 +4508,8 @@ extern "C" {
     /// - `plan`: A plan.
     /// - `queries`: As for kvs_attention().
     /// - `offsets`: As for kvs_attention().
-    /// - `keys`: As for kvs_attention(), without `positions`. On a GPU, `slot_masks` and
-    ///   `position_offsets` need a plan with KVS_ATTEND_NAIVE.
+    /// - `keys`: As for kvs_attention(). On a GPU, a dense run with `slot_masks` or
+    ///   `position_offsets` needs a plan with KVS_ATTEND_NAIVE.
     /// - `options`: Options, or null. `splits`, and the flags listed in kvs_plan_shape::flags, must
     ///   be 0 or as planned.
     /// - `workspace`: At least `[workspace_bytes]` uint8, with any contents. It is overwritten.
@@ -4554,7 +4568,7 @@ extern "C" {
 extern "C" {
     /// Runs one part on the calling thread. Parts run in any order or at once, and never wait for
     /// each other; one that finishes early steals work from the others. The output is whole when
-    /// all have returned.
+    /// all have returned. One part samples the whole of a KV head.
     ///
     /// Ownership: Borrows its arguments.
     ///

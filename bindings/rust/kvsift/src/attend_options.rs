@@ -1,5 +1,7 @@
+use std::ptr;
+
 use crate::call::{flag, int, Call};
-use crate::{sys, Error, Result, Tensor, TensorMut};
+use crate::{sys, Error, Result, SparseOptions, Tensor, TensorMut};
 
 /// What a prompt's keys and values are multiplied in.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -46,6 +48,8 @@ pub struct AttendOptions<'a> {
     pub positions: Option<Tensor<'a>>,
     /// The same shape in f32, added to the scores of `positions`.
     pub bias: Option<Tensor<'a>>,
+    /// Makes the call sample within a budget. This is how a [`Plan`](crate::Plan)'s run does.
+    pub sparse: Option<SparseOptions<'a>>,
     /// Receives the natural log of each denominator: f32 in the queries' shape less its last axis.
     pub lse: Option<TensorMut<'a>>,
     /// On a cache, attend to the new keys, but do not keep them.
@@ -101,6 +105,7 @@ impl AttendOptions<'_> {
             precision: self.precision as i64,
             positions: call.tensor(&self.positions),
             bias: call.tensor(&self.bias),
+            sparse: self.sparse.as_ref().map_or(ptr::null(), |sparse| sparse.raw(call)),
             ..Default::default()
         }))
     }

@@ -2,7 +2,7 @@ use crate::call::{flag, int, read_text, Call};
 use crate::error::check;
 use crate::handle::{raw_access, Handle};
 use crate::{
-    sys, AttendOptions, Context, DeviceInfo, Keys, Precision, QueryRows, Result, TensorMut,
+    sys, AttendOptions, Budget, Context, DeviceInfo, Keys, Precision, QueryRows, Result, TensorMut,
 };
 
 /// The calls that a plan is for.
@@ -38,6 +38,10 @@ pub struct PlanShape<'a> {
     pub hopper: bool,
     /// As in [`AttendOptions`], for every run.
     pub precision: Precision,
+    /// For runs with [`AttendOptions::sparse`], their largest budget.
+    pub budget: Option<Budget>,
+    /// For runs with [`Keys::positions`], their largest width.
+    pub max_listed: usize,
 }
 
 /// What [`Plan::info`] reports.
@@ -73,6 +77,7 @@ impl Plan {
     /// Makes a plan.
     pub fn new(device: &DeviceInfo, shape: PlanShape<'_>) -> Result<Self> {
         let call = Call::new();
+        let (budget_tokens, budget_share) = shape.budget.map_or((0, 0.0), Budget::raw);
         let device = device.raw(&call)?;
         let raw = sys::kvs_plan_shape {
             max_batch: int(shape.max_batch),
@@ -87,6 +92,9 @@ impl Plan {
             window: int(shape.window),
             splits: int(shape.splits),
             precision: shape.precision as i64,
+            budget_tokens,
+            budget_share,
+            max_listed: int(shape.max_listed),
             flags: flag(shape.deterministic, sys::KVS_ATTEND_DETERMINISTIC)
                 | flag(shape.naive, sys::KVS_ATTEND_NAIVE)
                 | flag(shape.hopper, sys::KVS_ATTEND_HOPPER),

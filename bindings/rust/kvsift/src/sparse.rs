@@ -19,6 +19,16 @@ pub enum Budget {
     Share(f64),
 }
 
+impl Budget {
+    /// A count and a share, one of which is 0.
+    pub(crate) fn raw(self) -> (i64, f64) {
+        match self {
+            Self::Tokens(tokens) => (int(tokens), 0.0),
+            Self::Share(share) => (0, share),
+        }
+    }
+}
+
 /// How sparse attention chooses tokens.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[repr(i32)]
@@ -70,10 +80,7 @@ impl SparseOptions<'_> {
     }
 
     pub(crate) fn raw(&self, call: &Call) -> *const sys::kvs_sparse_options {
-        let (budget_tokens, budget_share) = match self.budget {
-            Budget::Tokens(tokens) => (int(tokens), 0.0),
-            Budget::Share(share) => (0, share),
-        };
+        let (budget_tokens, budget_share) = self.budget.raw();
         call.put(sys::kvs_sparse_options {
             budget_tokens,
             budget_share,
