@@ -19,11 +19,10 @@ class Tuned:
     """Stands for the profile that meets a target on the workload's model."""
 
     bits: int
-    budget: float | None = None
 
     @property
     def name(self) -> str:
-        return f"tuned to {self.bits} bits" + (f" and {self.budget:.0%}" if self.budget else "")
+        return f"tuned to {self.bits} bits"
 
     def fit(self, model: str, checkpoints: Checkpoints) -> list[tuple[str, str, float | None]]:
         """Returns each layer's keys, values and budget."""
@@ -35,8 +34,7 @@ def _fit(tuned: Tuned, model: str, checkpoints: Checkpoints):
     def compute():
         from kvsift.tune import Target  # The first release, which this tool also runs, lacks it.
 
-        target = Target(tuned.bits, budget=tuned.budget)
-        profile = _tuner(model, target.default_tokens).fit(target)
+        profile = _tuner(model).fit(Target(tuned.bits))
         return [(layer.keys, layer.values, layer.budget_share) for layer in profile.layers]
 
     code = digest(*sorted(_PACKAGE.glob("*.py")), _PACKAGE / "data/text.txt", kvsift.LIBRARY_PATH)
@@ -44,10 +42,10 @@ def _fit(tuned: Tuned, model: str, checkpoints: Checkpoints):
 
 
 @functools.lru_cache(maxsize=1)
-def _tuner(model: str, tokens: int):
+def _tuner(model: str):
     from kvsift.tune import Tuner
 
-    return Tuner(model, tokens=tokens, verbose=False)
+    return Tuner(model, verbose=False)
 
 
 class ByLayer:

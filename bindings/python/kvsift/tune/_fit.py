@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import functools
+import statistics
 from typing import Any
 
 from kvsift import Code, Codec, Error, Profile, ProfileLayer
@@ -128,13 +129,20 @@ class Fitter:
         parts = []
         with self._progress("Trying budgets", len(indexes)) as advance:
             for index in indexes:
-                costs = {s: self._cost(index, {"budget_share": s}) for s in shares - {1}} | {1: 0}
-                layer = self._layers[index]
+                layer, costs = self._layers[index], self._budget_costs(index, shares)
                 parts.append(Part(layer.kv_heads * (layer.key_dim + _value_dim(layer)), costs))
                 advance(1)
         *_, rates = allocations(parts, budget)
         changes = [(i, {"budget_share": s}) for i, s in zip(indexes, rates, strict=True) if s < 1]
         return _changed(self._plain, changes)
+
+    def _budget_costs(self, index: int, shares: set[float]) -> dict[float, float]:
+        """Fits one curve to all the shares, since rare misses make each one's own cost noisy."""
+        curve = {share: (1 - share) / share**2 for share in shares | {1}}
+        height = statistics.fmean(
+            self._cost(index, {"budget_share": share}) / curve[share] for share in shares - {1}
+        )
+        return {share: height * relative for share, relative in curve.items()}
 
     def _cost(self, index: int, change: dict[str, Any]) -> float:
         """That of one change to a layer that is otherwise dense and in 16 bits."""
