@@ -70,10 +70,11 @@ struct WarpDecodeKernel : KernelOf<WarpDecodeParams, kWarpDecodeThreads, kDim> {
     do {
       PrepareWarpQueries<kDim>(call, pass, Shared<float>(memory.rooms));
       SyncBlock();
+      const uint32_t own = Shuffle(ThreadOfRun(B::job()) / kLanes, 0);
+      uint32_t origin = (uint32_t{1} * B::job().begin / kWarpTokens + own) * kWarpTokens;
+      if (own >= static_cast<uint32_t>(memory.warps)) origin = B::job().end;
       KVS_NO_UNROLL
-      for (uint32_t origin = (uint32_t{1} * B::job().begin / kWarpTokens + warp) * kWarpTokens;
-           warp < memory.warps && origin < static_cast<uint32_t>(B::job().end);
-           origin += memory.warps * kRoundTokens) {
+      for (; origin < static_cast<uint32_t>(B::job().end); origin += memory.warps * kRoundTokens) {
         WarpRound<kDim> round(call, pass, memory, room, origin);
         if (!round.tiles.empty()) AttendRound<kStreamed>(round, sums);
         sums.Park(Parking(rounds, kRoundsToPark, false), parked);

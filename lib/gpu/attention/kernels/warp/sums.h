@@ -155,8 +155,9 @@ class WarpSums {
   using OwnScores = float[kOwnTokens];
   using Scales = OwnScores[2];
 
-  // A second set's sums take the registers that the queries would.
-  static constexpr bool kHoldsQueries = kSets == 1;
+  // A second set's sums take the registers that the queries would. So do the widest tiles, where
+  // those in flight are in registers.
+  static constexpr bool kHoldsQueries = kSets == 1 && (kCopiesAsynchronously || kDim < 256);
 
   struct Left {
     RowTotal total;
