@@ -8,6 +8,14 @@
 namespace kvs::command {
 namespace {
 
+// Whether scales are flat, or have the tensor's axes in its order. Axes of size 1 do not count.
+bool AxesAgree(std::vector<int64_t> scales, std::vector<int64_t> tensor) {
+  tensor.pop_back();
+  std::erase(scales, 1);
+  std::erase(tensor, 1);
+  return scales.size() < 2 || std::ranges::mismatch(tensor, scales).in1 == tensor.end();
+}
+
 // A layer's Q, K or V, in the file's order.
 class StoredTensor {
  public:
@@ -20,9 +28,13 @@ class StoredTensor {
     if (!scale) return;
     scales_ = file.Read(*scale);
     const int64_t count = std::ssize(scales_);
-    if (count != 1 && count != shape_.heads && count != std::ssize(values_) / shape_.dim) {
-      Fail("%s, but must have one scale for %s, one for each head, or one for each token's head",
-           Described(*scale), Quoted(name_, 80));
+    const bool by_token = count == std::ssize(values_) / shape_.dim &&
+                          AxesAgree(scale->shape, layer.tensors.qkv[role].shape);
+    if (count != 1 && count != shape_.heads && !by_token) {
+      Fail(
+          "%s, but must have one scale for %s, one for each head, or one for each token's head, "
+          "with the axes in the same order",
+          Described(*scale), Quoted(name_, 80));
     }
   }
 
@@ -79,7 +91,7 @@ Trace::Trace(const ByteSource& source, const Options& options) : options_(option
   for (LayerTensors& tensors : found.layers) {
     const TraceReading axes =
         ReadAxes(tensors.qkv, file_.layout() ? file_.layout() : options.layout, options.head_dim);
-    PaddingHints padding(file_, tensors, axes.shapes[1], options.padding);
+    PaddingHints padding(file_, tensors, axes.shapes, options.padding);
     layers_.push_back({std::move(tensors), axes, std::move(padding)});
   }
 }

@@ -22,7 +22,7 @@ constexpr int64_t kMostStackedLayers = 1 << 14;
 constexpr const char* kRoleWords[3][5] = {{"q", "query", "queries", "xq", "qcur"},
                                           {"k", "key", "keys", "xk", "kcur"},
                                           {"v", "value", "values", "xv", "vcur"}};
-constexpr const char* kScaleWords[] = {"scale", "scales", "descale", "inv"};
+constexpr const char* kScaleWords[] = {"scale", "scales", "descale", "inv", "scaling", "factor"};
 // A name that ends in one of these, or in a scale's, is only about Q, K or V.
 constexpr const char* kAboutWords[] = {"mask", "weight", "bias", "grad", "positions"};
 
@@ -57,6 +57,7 @@ Numbers NumbersIn(const std::string& name) {
   for (const std::string& digits : SplitName(name, absl::ascii_isdigit)) {
     if (int64_t number = 0; absl::SimpleAtoi(digits, &number)) numbers.push_back(number);
   }
+  if (name.ends_with("_2d") || name.ends_with("_4d")) numbers.pop_back();  // It counts axes.
   return numbers;
 }
 
@@ -264,7 +265,8 @@ FoundLayers FindLayers(const std::vector<TensorEntry>& tensors, const Options& o
     }
     if (numbers.empty() && groups.size() > 1) FailOnRivals(candidates);
     LayerTensors layer{numbers, ChooseQkv(group), {}, numbered[{}]};
-    if (const Numbers own = NumbersIn(layer.qkv[1].name); !own.empty())
+    // "batch0.attention_mask" is also of "batch0.layer3.k".
+    for (Numbers own = NumbersIn(layer.qkv[1].name); !own.empty(); own.pop_back())
       layer.others.insert(layer.others.end(), numbered[own].begin(), numbered[own].end());
     AddLayers(std::move(layer), found.layers);
   }

@@ -1,6 +1,7 @@
 // Tells a trace's real tokens from padding and from a cache's unused slots.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "command/trace_file.h"
@@ -18,7 +19,7 @@ struct RealTokens {
 class PaddingHints {
  public:
   // Throws, naming the option that would settle it, if they can be read in two ways.
-  PaddingHints(const TraceFile& file, const LayerTensors& layer, const TraceShape& keys,
+  PaddingHints(const TraceFile& file, const LayerTensors& layer, const Qkv<TraceShape>& shapes,
                Padding padding);
 
   // The arguments mark the sequence's tokens that hold only zeros: in Q, and in both K and V.
@@ -28,14 +29,19 @@ class PaddingHints {
  private:
   // [batch][width]. It is narrower than the keys if they end in unused slots.
   using Hidden = std::vector<std::vector<bool>>;
+  struct Mask {
+    std::string described;
+    Hidden hidden;
+  };
 
   void AddMask(const TensorEntry& tensor, const std::vector<float>& values, bool hides_with_zero);
   void AddLengths(const TensorEntry& tensor, const std::vector<float>& values);
 
+  int64_t queries_;
   TraceShape keys_;
   Padding padding_;
   std::vector<int64_t> lengths_;
-  std::vector<Hidden> masks_;
+  std::vector<Mask> masks_;
 };
 
 }  // namespace kvs::command

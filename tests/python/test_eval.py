@@ -201,6 +201,8 @@ def test_eval_applies_the_scales_of_fp8(evaluate):
         expected = evaluate(trace() | {name: stored[name].float() * scale for name in "kv"})
         assert evaluate(stored | {"k_scale": scale, "v_descale": scale}) == expected
         assert evaluate(stored | {"kv_scale": scale}) == expected
+    assert evaluate(stored | {"kv_cache_scaling_factor": scale}) == expected
+    assert "same order" in evaluate(stored | {"k_scale": scale.transpose(0, 1)}, status=1)
 
 
 def padded(tensors, before, after, value, names="kv"):
@@ -220,6 +222,13 @@ def test_eval_leaves_padding_out(evaluate, report):
         (padded(trace(), 0, 50, torch.nan) | {"cache_seqlens": torch.tensor([400])}, ()),
         (padded(trace(), 50, 0, 1) | {"attention_mask": left[None].long()}, ()),
         (padded(trace(), 50, 0, 1) | {"attn_mask": additive}, ()),
+        (padded(trace(), 50, 0, 1) | {"attn_mask": additive[0, 0]}, ()),
+        (padded(trace(), 50, 0, 1) | {"attention_masks": left}, ()),
+        (padded(trace(), 50, 0, 1) | {"attention_mask_4d": additive}, ()),
+        (padded(trace(), 50, 0, 1) | {"attention_mask": left, "seq_lens": left.sum()}, ()),
+        (padded(trace(), 50, 0, 0) | {"seq_lens": left.sum()}, ()),
+        (padded(trace(), 0, 50, 1) | {"input_lengths": left.sum()}, ()),
+        (padded(trace(), 50, 0, 0) | {"position_ids": (left.cumsum(0) - 1).where(left, 1)}, ()),
         (padded(padded(trace(), 50, 0, 1), 0, 70, 0) | {"attention_mask": left}, ()),
         (padded(trace(), 50, 0, 1) | {"key_padding_mask": ~left}, ("--padding", "1")),
         (padded(trace(), 50, 0, 1) | {"key_padding_mask": left}, ("--padding", "0")),
@@ -227,8 +236,22 @@ def test_eval_leaves_padding_out(evaluate, report):
         (trace() | {"causal_mask": torch.ones(400, 400).triu(1), "loss_mask": left[:400]}, ()),
     ]:
         assert evaluate(tensors, *QUICK, *options) == expected
+    named = {f"batch0.layer3.{name}": t for name, t in padded(trace(), 50, 0, 1).items()}
+    assert evaluate(named | {"batch0.attention_mask": left}) == expected
     facts = report(padded(trace(), 50, 600, 0))
     assert (facts["tokens"], facts["tokens_left_out"]) == (400, 650)
+
+
+def test_eval_stops_where_a_mask_or_positions_contradict_the_keys(evaluate):
+    real = torch.arange(400) >= torch.tensor([[50], [0]])
+    batch = each(lambda t: torch.stack([t, t]), trace(queries=400, q_heads=2))
+    for tensors, message in [
+        (trace() | {"attention_mask": real[0, :380]}, "mask of every token"),  # The prompt's.
+        (each(joined, batch) | {"attention_mask": real}, "a batch of 1; give --head-dim"),
+        (batch | {"attention_mask": real.T}, "save the mask as [batch, tokens]"),
+        (trace() | {"position_ids": torch.arange(400)[None] % 250}, "packed together"),
+    ]:
+        assert message in evaluate(tensors, status=1)
 
 
 def test_eval_gives_each_row_of_a_batch_its_own_length(evaluate):
