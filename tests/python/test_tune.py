@@ -8,6 +8,7 @@ import re
 
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
 import kvsift.transformers
 from kvsift import Profile, ProfileLayer
@@ -17,7 +18,7 @@ from kvsift.tune._costs import Costs
 from kvsift.tune._fit import uniform
 from kvsift.tune._passage import Passage
 from kvsift.tune._progress import Progress
-from kvsift.tune._trial import try_profile
+from kvsift.tune._trial import compare, try_profile
 from tests.python.models import logits_in_steps, model, prompt
 
 FAMILIES = ["llama", "gemma2", "gpt_oss", "llama4_text", "gpt2"]
@@ -154,7 +155,7 @@ def test_bf16_weights_hide_nothing_and_are_left_as_they_were():
     before = copy.deepcopy(narrow)
     reports = []
     for runner in narrow, copy.deepcopy(narrow).float():
-        with torch.inference_mode():
+        with torch.inference_mode(), torch.autocast("cpu", enabled=runner is narrow):
             own = Tuner(runner, IDS[:512], verbose=False)
             reports.append(own.judge(own.fit(Target(6)), Target(6)))
     noisy, clean = reports
@@ -176,6 +177,7 @@ def test_bf16_weights_hide_nothing_and_are_left_as_they_were():
         (1, None, "Safe: it changes predictions less than the model's own bfloat16"),
         (3, None, "Safe: it hardly .* fib3, it has 0.30 times the KL at 1.00 times the size"),
         (8, 2, "Usable: .* misses the target of 2 millinats"),
+        (float("nan"), 2, "Not safe: .* misses"),
         (30, None, "Not safe: .* fib3 is as good and no larger"),
     ],
 )
@@ -199,6 +201,7 @@ def test_the_verdict(millinats, target, words):
         ({"tokens": 100}, "tokens is 100, but must be at least 256"),
         ({"text": IDS[:511]}, "too short: it has 511 tokens, and needs 512"),
         ({"text": []}, "too short: it has 0 tokens"),
+        ({"text": IDS[:300].repeat(4)}, "100% of the text to judge on repeats the 576 tokens"),
         ({"text": IDS + 50}, "token id .*, but the model's are 0 to 96"),
         ({"text": IDS.view(2, -1)}, r"shape \(2, 512\)"),
         ({"text": {"ids": IDS}}, "text has type dict"),
@@ -210,6 +213,31 @@ def test_the_verdict(millinats, target, words):
 def test_bad_input_is_explained(arguments, message):
     with pytest.raises(kvsift.Error, match=message):
         tune(**{"model": lopsided(), "text": IDS} | arguments)
+
+
+def test_nan_predictions_are_not_taken_for_agreement():
+    reference = torch.tensor([[0, 1, -torch.inf]]).log_softmax(-1)
+    assert compare(reference, reference).tolist() == [[0, 1]]
+    assert compare(reference, reference * torch.nan)[0, 0].isnan()
+
+
+@pytest.mark.parametrize(
+    ("family", "for_inference", "message"),
+    [
+        ("bloom", False, "BloomForCausalLM has its own attention"),
+        ("mistral", False, "every layer has a window"),
+        ("mistral", True, "outside torch.inference_mode"),
+    ],
+)
+def test_a_model_that_cannot_be_fitted_is_explained_and_unchanged(family, for_inference, message):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "vocab_size": 97, "sliding_window": 300}
+    config = AutoConfig.for_model(family, num_hidden_layers=1, num_attention_heads=8, **sizes)
+    with torch.inference_mode(for_inference):
+        runner = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    with pytest.raises(kvsift.Error, match=message):
+        tune(runner, IDS, budget=0.5, verbose=False)
+    assert runner.config._attn_implementation == "eager"
+    assert all(parameter.requires_grad for parameter in runner.parameters())
 
 
 def test_another_models_profile_is_not_judged():

@@ -1,13 +1,15 @@
 """`python -m kvsift.tune`, and the texts that it reads."""
 
 import re
+import shutil
 
 import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 import kvsift.transformers
+from kvsift.tune import Tuner
 from kvsift.tune.__main__ import main
 from kvsift.tune._text import DEFAULT_TEXT, read_text, split_text
 from kvsift.tune._tuner import DEFAULT_SPARSE_TOKENS
@@ -56,6 +58,9 @@ def test_it_writes_a_profile_that_a_cache_loads(folder, tmp_path, monkeypatch, c
         ("--text paper.pdf", '"paper.pdf" is not plain text'),
         ("--bits 1", "cannot be met"),
         ("-o absent/profile.json", "cannot write the profile"),
+        ("-o short.txt/profile.json", "cannot write the profile .* Not a directory"),
+        ("-o .", "not a plain file"),
+        ("-o short.txt", '"short.txt" exists and is no profile'),
         ("--device abacus", "abacus"),
     ],
 )
@@ -68,7 +73,20 @@ def test_it_explains_a_failure_and_writes_nothing(
         (tmp_path / name).write_bytes(contents)
     with pytest.raises(SystemExit, match=message):
         main([str(folder), *arguments.split()])
-    assert {path.name for path in tmp_path.iterdir()} == files.keys()
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
+
+
+def test_a_fit_outlives_its_output_folder(folder, tmp_path, monkeypatch):
+    output, fit = tmp_path / "out/profile.json", Tuner.fit
+    output.parent.mkdir()
+    kvsift.Profile([kvsift.ProfileLayer(1, 64)]).save(output)  # An earlier run's may be replaced.
+    monkeypatch.setattr(Tuner, "fit", lambda *given: shutil.rmtree(output.parent) or fit(*given))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.chdir(folder)
+    with pytest.raises(SystemExit, match=r"the profile is in .* instead"):
+        main([".", "--tokens", "256", "-o", str(output)])
+    (spare,) = tmp_path.glob("*/profile.json")
+    kvsift.transformers.Cache(AutoConfig.from_pretrained(folder), profile=spare)  # Not named ".".
 
 
 def test_a_folder_without_a_model_or_a_tokenizer_is_explained(tmp_path):
@@ -85,6 +103,12 @@ def test_a_text_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
     path = tmp_path / "my text.txt"
     path.write_text(TEXT, encoding, newline=newline)
     assert read_text(path) == read_text(str(path)) == read_text(TEXT) == TEXT
+
+
+def test_an_encoding_that_a_text_only_mentions_is_not_used(tmp_path):
+    page = '<meta charset="iso-8859-1">\n' + TEXT
+    (tmp_path / "page").write_text(page, "utf-8")
+    assert read_text(tmp_path / "page") == page
 
 
 def test_both_halves_begin_as_the_model_expects(folder):

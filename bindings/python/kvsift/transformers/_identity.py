@@ -66,7 +66,8 @@ def _is_adapted(module: torch.nn.Module) -> bool:
 
 def same_name(a: str | None, b: str | None) -> bool:
     """A model is the same on the hub, in the hub's cache and in a folder of its name."""
-    return not a or not b or _short_name(a) == _short_name(b)
+    names = {_short_name(name or "") for name in (a, b)}
+    return len(names - {"", ".", ".."}) < 2  # Those name no model.
 
 
 def _short_name(name_or_path: str) -> str:

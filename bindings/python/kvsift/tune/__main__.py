@@ -4,11 +4,11 @@ It writes a profile, which kvsift.transformers and the llama.cpp plug-in load, a
 """
 
 import argparse
-import os
 import sys
+import tempfile
 from pathlib import Path
 
-from kvsift import Error
+from kvsift import Error, Profile
 from kvsift.tune import Target, Tuner, plot
 
 
@@ -29,16 +29,40 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+def _check_outputs(output: Path, picture: Path) -> None:
+    """Finds what it can before minutes are spent. Only an earlier profile is replaced."""
+    try:
+        tempfile.TemporaryFile(dir=output.parent).close()
+    except OSError as failure:
+        raise Error(f'cannot write the profile "{output}": {failure.strerror}') from None
+    for path in output, picture:
+        if path.exists() and not path.is_file():
+            raise Error(f'cannot write "{path}", which is not a plain file; give another -o')
+    if output.exists() and output.stat().st_size:
+        try:
+            Profile.load(output)
+        except Error:
+            raise Error(f'"{output}" exists and is no profile; give another -o') from None
+
+
+def _save(profile: Profile, output: Path) -> None:
+    try:
+        profile.save(output)
+    except Error as failure:
+        spare = Path(tempfile.mkdtemp(prefix="kvsift-")) / output.name
+        profile.save(spare)
+        raise Error(f'{failure}; the profile is in "{spare}" instead') from None
+
+
 def _run(arguments: argparse.Namespace) -> None:
     target = Target(arguments.bits, arguments.kl, arguments.budget)
     output = arguments.output or Path(f"{Path(arguments.model).resolve().name}.kvsift.json")
-    if output.is_dir() or not os.access(output.parent, os.W_OK):  # Before minutes are spent.
-        raise Error(f'cannot write the profile "{output}": give a file in a writable folder')
-    picture = output.with_name(output.name.removesuffix(".json") + ".png")
+    picture = output.parent / (output.name.removesuffix(".json") + ".png")
+    _check_outputs(output, picture)
     tokens = target.default_tokens if arguments.tokens is None else arguments.tokens
     tuner = Tuner(arguments.model, arguments.text, tokens=tokens, device=arguments.device)
     profile = tuner.fit(target)
-    profile.save(output)
+    _save(profile, output)
     report = tuner.judge(profile, target)
     print(report)
     plot(report, picture)

@@ -125,7 +125,8 @@ class Fitter:
             return self._plain
         least = lib.KVS_LEAST_SHARE_TOKENS / self._passage.tokens
         shares = {min(max(float(f"{budget * f:.6g}"), least), 1) for f in _BUDGET_FACTORS}
-        indexes = _budgeted(self._passage)
+        if not (indexes := _budgeted(self._passage)):
+            raise Error("a budget cannot be met: every layer has a window, and those stay dense")
         parts = []
         with self._progress("Trying budgets", len(indexes)) as advance:
             for index in indexes:

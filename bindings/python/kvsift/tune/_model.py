@@ -25,6 +25,7 @@ def _load(kind: Any, what: str, name: str | os.PathLike[str], **options: Any) ->
         raise Error(f'cannot load {what} of "{name}": {failure}', Code.NOT_FOUND) from None
 
 
+@torch.inference_mode(False)
 def load_model(name: str | os.PathLike[str], device: str) -> transformers.PreTrainedModel:
     """In the type that it was saved in."""
     try:
@@ -57,7 +58,12 @@ def on_kvsift(model: transformers.PreTrainedModel) -> Iterator[None]:
     try:
         model.eval().requires_grad_(False)
         model.set_attn_implementation("kvsift")
-        with torch.inference_mode(False), torch.no_grad():
+        if model.config.get_text_config(decoder=True)._attn_implementation != "kvsift":
+            raise Error(
+                f"{type(model).__name__} has its own attention, which kvsift cannot replace"
+            )
+        no_autocast = torch.autocast(model.device.type, enabled=False)
+        with torch.inference_mode(False), torch.no_grad(), no_autocast:
             yield
     finally:
         model.set_attn_implementation(attention)

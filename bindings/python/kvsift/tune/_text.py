@@ -44,7 +44,7 @@ def _read_file(path: Path) -> str:
         raise Error(f'cannot read the text "{path}": {failure.strerror}', code) from None
     if len(data) > _MOST_FILE_BYTES:
         raise Error(f'the text "{path}" is over 1 GiB; only its start is used, so cut it')
-    decoded = charset_normalizer.from_bytes(data).best()
+    decoded = charset_normalizer.from_bytes(data, preemptive_behaviour=False).best()
     if decoded is None or data.startswith(b"%PDF-"):
         raise Error(f'"{path}" is not plain text; save it as text in UTF-8')
     return str(decoded)
@@ -70,3 +70,14 @@ def split_text(
             f"is fitted and half judged, and no page is sealed before token {FIRST_TO_SEE_SEALED}"
         )
     return text[:each], torch.cat([start, text[each:]])[:each]
+
+
+def check_held_out(fitted: torch.Tensor, held_out: torch.Tensor) -> None:
+    """Refuses a text that was lengthened by repeating it."""
+    seen, runs = (ids.unfold(0, PAGE_TOKENS, 1).tolist() for ids in (fitted, held_out))
+    known = set(map(tuple, seen))
+    if (share := sum(tuple(run) in known for run in runs) / len(runs)) > 0.5:
+        raise Error(
+            f"{share:.0%} of the text to judge on repeats the {len(fitted)} tokens to fit on, so "
+            "it is not held out; give a text that does not repeat itself"
+        )

@@ -30,7 +30,7 @@ class Trial:
 def compare(reference: torch.Tensor, log_probs: torch.Tensor) -> torch.Tensor:
     """Returns `[tokens, 2]`: the KL divergence in millinats, and 1 where the top token is kept."""
     # p (q / p - 1) sums to 0. It cancels the normalisers' rounding, which would swamp a small KL.
-    log_ratio = (log_probs - reference).nan_to_num(0).clamp(-80, 80)
+    log_ratio = (log_probs - reference).masked_fill(reference.isneginf(), 0).clamp(-80, 80)
     kl = (reference.exp() * (log_ratio.expm1() - log_ratio)).sum(-1)
     return torch.stack([1000 * kl, reference.argmax(-1) == log_probs.argmax(-1)], dim=1)
 

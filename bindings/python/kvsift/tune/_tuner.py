@@ -21,7 +21,7 @@ from kvsift.tune._model import (
 from kvsift.tune._passage import Passage
 from kvsift.tune._progress import Progress
 from kvsift.tune._report import OwnType, Report
-from kvsift.tune._text import LEAST_TOKENS, Text, read_text, split_text
+from kvsift.tune._text import LEAST_TOKENS, Text, check_held_out, read_text, split_text
 from kvsift.tune._trial import compare, try_profile
 
 Model: TypeAlias = str | os.PathLike[str] | transformers.PreTrainedModel
@@ -109,6 +109,7 @@ class Tuner:
                 f"the text has the token id {outside[0]}, but the model's are 0 to "
                 f"{config.vocab_size - 1}"
             )
+        check_held_out(*ids)
         self._fitted, self._held_out = ids.to(self._model.device)
         self._fitter: Fitter | None = None
 
@@ -128,7 +129,7 @@ class Tuner:
         """Runs the held-out text through the real kernels, with the profile and uniform formats."""
         kvsift.transformers.Cache(self._model.config, profile=profile)  # Refuses another model's.
         with on_kvsift(self._model):
-            own_type = _own_type(self._model, self._held_out[-_NOISE_TOKENS:])
+            own_type = _own_type(self._model, self._held_out[:_NOISE_TOKENS])
             with in_float32(self._model):
                 return self._report(profile, target, own_type)
 
@@ -193,11 +194,13 @@ def _loaded(model: object, device: str) -> transformers.PreTrainedModel:
         raise _arguments.wrong_type("model", model, "a transformers model or its name")
     if model.get_output_embeddings() is None:
         raise Error(f"{type(model).__name__} predicts no tokens; load it by AutoModelForCausalLM")
+    if any(parameter.is_inference() for parameter in model.parameters()):
+        raise Error("fitting takes gradients, so load the model outside torch.inference_mode()")
     return model
 
 
 def _own_type(model: transformers.PreTrainedModel, ids: torch.Tensor) -> OwnType:
-    """Rounding hardly depends on the context, so a short one will do."""
+    """Rounding hardly depends on the context, so the start of a text will do."""
     with in_float32(model):
         reference = predict(model, ids, kvsift.transformers.Cache(model.config, "f32", "f32"))
     cache = kvsift.transformers.Cache(model.config, "f32", "f32")
