@@ -246,7 +246,7 @@ kvs_error* kvs_sequence_move(kvs_sequence* sequence, kvs_cache* cache, const kvs
     KVS_TRY(source.CheckNotUndoable());
     if (&source.cache() == cache->cache.get()) return kvs::OkStatus();
     auto moved = std::make_shared<kvs::Sequence>(cache->cache);
-    const kvs::Sequence* prefix = onto != nullptr ? onto->sequence.get() : nullptr;
+    kvs::Sequence* prefix = onto != nullptr ? onto->sequence.get() : nullptr;
     const Status status = kvs::CopySequence(source, stream, prefix, *moved, cache_stream);
     if (!status.ok()) return kvs::About("the sequence", status);
     sequence->sequence = std::move(moved);

@@ -73,7 +73,9 @@ typedef struct kvs_load_options {
   void* progress_data;      /**< Passed to `progress`. */
   /** A sequence of the same cache, which the call only reads; or null. The new sequence shares the
    * pages that a partial file leaves out, and any others that `onto` has with the same bytes. It
-   * must have the file's model, adapter and salt, or no names at all if the file has no salt. */
+   * must have the file's model, adapter and salt, or no names at all if the file has no salt. It
+   * keeps its reservation, as when it is forked. If its window has freed tokens that no query sees,
+   * the new sequence lacks them too. */
   const kvs_sequence* onto;
 } kvs_load_options;
 

@@ -62,7 +62,6 @@ void Sequence::Undo(PagePool& pool) noexcept {
   pool.Trim();
 }
 
-// After a fork or a publish, pages that the reservation meant to reuse are shared, so take others.
 Status Sequence::RenewReservation(PagePool& pool) {
   Reservation renewal(*cache_);
   for (PageChain& chain : chains_) {
@@ -138,6 +137,7 @@ Status Sequence::Allocate(std::span<const LoadedChain> loaded, const Prompt& nam
   reservation.Keep();
   for (size_t stored = 0; stored < chains_.size(); ++stored)
     chains_[stored].AdoptSpares(*pool, loaded[stored], std::move(divisors[stored]));
+  names_.CutTo(TokensInPlace());
   return OkStatus();
 }
 

@@ -76,8 +76,10 @@ class Sequence {
   // For a load: gives an empty sequence its names and pages. The caller fills the new ones.
   Status Allocate(std::span<const LoadedChain> loaded, const Prompt& names);
 
- private:
+  // Once its pages are shared, its reservation cannot reuse them, so this takes others.
   Status RenewReservation(PagePool& pool);
+
+ private:
   Status CheckShift(int64_t keep, int64_t drop) const;
 
   std::shared_ptr<Cache> cache_;

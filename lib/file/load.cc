@@ -125,8 +125,8 @@ bool LoadingEvicts(Cache& cache, std::span<const LoadedChain> chains) {
 }
 
 // The source's layers have been checked.
-Status LoadChains(const PageSource& source, const Sequence* onto, Progress progress,
-                  Sequence& sequence, Stream stream) {
+Status LoadChains(const PageSource& source, Sequence* onto, Progress progress, Sequence& sequence,
+                  Stream stream) {
   Cache& cache = sequence.cache();
   const Prompt names = source.manifest.labels.Names();
   std::optional<Sequence> hit;
@@ -138,17 +138,17 @@ Status LoadChains(const PageSource& source, const Sequence* onto, Progress progr
         "out",
         source.manifest.start);
   } else if (source.file != nullptr) {
-    onto = &hit.emplace(sequence.shared_cache());
-    KVS_TRY(FindStoredPrefix(*source.file, *hit));
+    KVS_TRY(FindStoredPrefix(*source.file, hit.emplace(sequence.shared_cache())));
   }
+  const Sequence* prefix = hit && hit->LongestLength() > 0 ? &*hit : onto;
 
   std::vector<ChainLoader> loaders;
   std::vector<LoadedChain> chains;
   for (int stored = 0; stored < std::ssize(sequence.chains()); ++stored) {
     ChainLoader& loader = loaders.emplace_back(source, stored, cache, stream);
+    if (prefix != nullptr) loader.FollowWindow(prefix->chains()[stored]);
     KVS_TRY(loader.Plan());
-    if (onto != nullptr && (!hit || hit->LongestLength() > 0))
-      KVS_TRY(loader.Share(onto->chains()[stored], progress));
+    if (prefix != nullptr) KVS_TRY(loader.Share(prefix->chains()[stored], progress));
     chains.push_back(loader.loaded());
   }
   // Hold only the pages that will be shared, so that the rest of a hit can be evicted.
@@ -165,7 +165,7 @@ Status LoadChains(const PageSource& source, const Sequence* onto, Progress progr
   KVS_TRY(sequence.Allocate(chains, names));
   for (size_t stored = 0; stored < loaders.size(); ++stored)
     KVS_TRY(loaders[stored].Fill(sequence.chains()[stored], progress));
-  return OkStatus();
+  return onto != nullptr ? onto->RenewReservation(*Cache::LockedPool(cache)) : OkStatus();
 }
 
 // A trained codebook comes from the file, and is not trained again.
@@ -207,7 +207,7 @@ Status LoadSequence(const SavedFile& file, const LoadOptions& options, Sequence&
   return LoadChains(source, options.onto, progress, sequence, stream);
 }
 
-Status CopySequence(const Sequence& source, Stream source_stream, const Sequence* onto,
+Status CopySequence(const Sequence& source, Stream source_stream, Sequence* onto,
                     Sequence& sequence, Stream stream) {
   Manifest manifest = DescribeSequence(source);
   manifest.labels.SetNames(source.names().Over({}));

@@ -12,14 +12,14 @@ struct LoadOptions {
   std::string_view model;
   std::string_view adapter;
   Progress progress;
-  const Sequence* onto = nullptr;
+  Sequence* onto = nullptr;
 };
 
 // `sequence` is empty. If this fails, it must be destroyed.
 Status LoadSequence(const SavedFile& file, const LoadOptions& options, Sequence& sequence,
                     Stream stream);
 // Likewise from `source`, whose device has `source_stream`.
-Status CopySequence(const Sequence& source, Stream source_stream, const Sequence* onto,
+Status CopySequence(const Sequence& source, Stream source_stream, Sequence* onto,
                     Sequence& sequence, Stream stream);
 StatusOr<Index> LoadKeySet(const SavedFile& file, const LoadOptions& options,
                            const std::shared_ptr<Backend>& backend, Stream stream);

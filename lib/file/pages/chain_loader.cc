@@ -38,7 +38,8 @@ ChainLoader::ChainLoader(const PageSource& source, int stored, Cache& cache, Str
       layer_(cache.stored_layers()[stored]),
       stream_(stream),
       sections_(SectionsOfChain(source.sections, stored)),
-      same_index_(IndexFormatOf(*saved_.storage) == IndexFormatOf(layer_.storage)) {}
+      same_index_(IndexFormatOf(*saved_.storage) == IndexFormatOf(layer_.storage)),
+      loaded_{saved_.extent, {}, {}} {}
 
 const Section* ChainLoader::SectionOf(ChainPart part) const {
   const auto found = std::ranges::find(sections_, part, &Section::part);
@@ -54,13 +55,27 @@ PageKindIndex ChainLoader::KindAt(int64_t page) const {
   return page >= sealed.first && page < sealed.first + sealed.count ? kSealed : kUnsealed;
 }
 
+void ChainLoader::FollowWindow(const PageChain& prefix) {
+  ChainExtent& extent = loaded_.extent;
+  const int64_t start = std::min(source_.manifest.start, extent.length);
+  const int64_t left_out = saved_.left_out[kUnsealed] + saved_.left_out[kSealed];
+  if (left_out == 0 || prefix.LeastLength() > start) return;
+  const int64_t sealed_end = extent.sealed.first + extent.sealed.count;
+  const FreedPages freed =
+      layer_.FreedBefore(std::min(prefix.oldest_page(), extent.freed().PageAfter(left_out)));
+  if (freed.end <= extent.oldest_page || (extent.survivors > 0 && sealed_end < freed.end)) return;
+  extent.kept_pages = freed.first;
+  extent.oldest_page = freed.end;
+  extent.sealed = {freed.end, std::max<int64_t>(sealed_end - freed.end, 0)};
+}
+
 Status ChainLoader::Plan() {
   divisors_.assign(layer_.storage.key_channels(), 1.0F);
   if (const Section* section = SectionOf(ChainPart::kDivisors))
     KVS_TRY(source_.read_rows(*section, {0, section->rows}, BytesOf(std::span(divisors_)).data()));
 
   // Uncompressed pages are sealed only for an index, and only FibQuant has divisors.
-  ChainExtent& extent = loaded_.extent = saved_.extent;
+  ChainExtent& extent = loaded_.extent;
   if (layer_.seals() != source_.layers.stored()[stored_].seals()) {
     const int64_t first = std::max(extent.oldest_page, layer_.ExactPages());
     extent.sealed = {first, std::max<int64_t>(layer_.SealEnd(extent.length) - first, 0)};
@@ -126,7 +141,16 @@ void ChainLoader::SharePage(const PageChain& prefix, int64_t page) {
 Status ChainLoader::ShareLeftOut(const PageChain& prefix, bool decodes_alike) {
   const Section* section = SectionOf(ChainPart::kLeftOut);
   if (section == nullptr) return OkStatus();
-  const std::vector<int64_t> pages = saved_.LeftOutPages();
+  std::vector<int64_t> pages = saved_.LeftOutPages();
+  std::vector<uint64_t> digests(pages.size());
+  KVS_TRY(source_.read_rows(*section, {0, section->rows}, BytesOf(std::span(digests)).data()));
+  const FreedPages freed = loaded_.extent.freed();
+  const auto first_freed = std::ranges::lower_bound(pages, freed.first) - pages.begin();
+  const auto freed_end = std::ranges::lower_bound(pages, freed.end) - pages.begin();
+  pages.erase(pages.begin() + first_freed, pages.begin() + freed_end);
+  digests.erase(digests.begin() + first_freed, digests.begin() + freed_end);
+  if (pages.empty()) return OkStatus();
+
   const auto refuse = [&](const char* cause, int64_t page) {
     const int64_t tokens = kPageTokens * std::max<int64_t>(layer_.ratio, 1);
     return FailedPrecondition(
@@ -138,8 +162,6 @@ Status ChainLoader::ShareLeftOut(const PageChain& prefix, bool decodes_alike) {
     if (prefix.table()[page].sealed() && !decodes_alike)
       return refuse("it has other divisors for", page);
   }
-  std::vector<uint64_t> digests(pages.size());
-  KVS_TRY(source_.read_rows(*section, {0, section->rows}, BytesOf(std::span(digests)).data()));
   KVS_ASSIGN(const std::vector<uint64_t> theirs, PageDigests(cache_, prefix, pages, stream_));
 
   // Sealing leaves uncompressed tokens as they are, so those pages may be sealed or not.

@@ -27,6 +27,9 @@ class ChainLoader {
  public:
   ChainLoader(const PageSource& source, int stored, Cache& cache, Stream stream);
 
+  // Gives up those left-out pages that the window of `prefix` has freed, if it is still a prefix at
+  // the file's start: no query sees them, and they were held only for a truncation. Before Plan.
+  void FollowWindow(const PageChain& prefix);
   // Reads the divisors, and works out which pages and divisors the chain will have.
   Status Plan();
   // Takes the pages that the file leaves out from `prefix`, which must have them, and any others

@@ -123,6 +123,24 @@ TEST_F(SequenceNames, LaterContentsJoinAndReplaceCutOnes) {
   ExpectInherited(sequence);
 }
 
+TEST_F(SequenceNames, ContentsThatAShiftMovedAreReplacedAfterALoadToo) {
+  const Ids all = CountingIds(256);
+  const Sequence sequence = model.Fed(all);
+  const kvs_content before{130, 100, {9}};
+  const kvs_content after{66, 100, {9}};
+  kvs_prompt prompt = PromptOf(all);
+  prompt.contents = &before;
+  prompt.content_count = 1;
+  Publish(sequence, prompt);
+  Must(kvs_prefix_clear(model.cache().get()));
+  Must(kvs_sequence_shift(sequence.get(), 64, 64, nullptr));
+  const Sequence loaded = model.Load(Saved(sequence));
+  prompt.token_count = 192;
+  prompt.contents = &after;
+  EXPECT_EQ(Publish(sequence, prompt), 64);
+  EXPECT_EQ(Publish(loaded, prompt), 64);
+}
+
 TEST_F(SequenceNames, ARetryAfterAnyCutKeepsThem) {
   for (const int64_t cut : {0, 10, 64, 100}) {
     const Sequence sequence = model.Fed(ids);

@@ -111,6 +111,46 @@ TEST_F(Resume, ThePrefixMayHaveGrownOrBeenComputedAgain) {
   }
 }
 
+TEST_F(Resume, AHitWhoseWindowHasMovedOnIsStillThePrefix) {
+  for (const char* format : {"fib4", "f16"}) {
+    for (const int64_t keep_first : {0, 70}) {
+      SCOPED_TRACE(testing::Message() << format << ", keep_first " << keep_first);
+      kvs_layer windowed = WindowedLayer(Layer(1, 8, format), 200);
+      windowed.keep_first = keep_first;
+      const Model model(context(), {windowed, Layer(1, 8)});
+      const Sequence request = Continued(model, model.Fed(ids_), ids_, 5);
+      const Ids longer = CountingIds(660);
+      Publish(model.Fed(longer), PromptOf(longer));
+      const Sequence hit = model.Find(PromptOf(ids_));
+      ASSERT_GT(hit.First(), request.First());
+
+      const std::string bytes = SavedFrom(request, 640);
+      const Sequence loaded = model.Load(bytes, &hit);
+      EXPECT_EQ(loaded.First(), hit.First());
+      const Ids all = Joined(ids_, CountingIds(105, 5000));
+      for (const Sequence* each : {&request, &loaded}) Must(model.TryFeed(*each, all));
+      EXPECT_TRUE(Saved(loaded) == Saved(request));
+
+      const Sequence too_far = model.Fed(CountingIds(1000));
+      EXPECT_TRUE(Refuses(model, bytes, &too_far, "does not hold"));
+    }
+  }
+}
+
+TEST_F(Resume, ThePrefixKeepsItsReservation) {
+  const Model model(context(), {WindowedLayer(Layer(1, 8), 200)});
+  for (const int64_t start : {0, 640}) {
+    const Sequence prefix = model.Fed(ids_);
+    Must(prefix.TryReserve(400));
+    const Sequence loaded = model.Load(SavedFrom(prefix, start), &prefix);
+    const int64_t reserved = model.cache().BytesUsed();
+    for (int64_t length = 650; length <= 1040; length += 10) {
+      model.FeedLayer(prefix, CountingIds(length), 0);
+      ASSERT_LE(model.cache().BytesUsed(), reserved) << length;
+    }
+  }
+}
+
 TEST_F(Resume, AShiftedRequestLeavesOutOnlyWhatStayedInPlace) {
   const double frequencies[] = {1, 0.1, 0.01, 0.001};
   auto rope = Sized<kvs_rope>();
