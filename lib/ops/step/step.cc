@@ -238,8 +238,9 @@ Status Step::Begin(std::vector<std::shared_ptr<Sequence>> sequences, const int64
   KVS_TRY(SplitBatch(offsets));
   if (options_.undoable) MakeUndoable();
   KVS_TRY(PrepareAppends());
-  // The last batch may still be reading the description on another stream.
-  KVS_TRY(runtime.Join(stream, stream != stream_));
+  // The last batch may still be reading the description on another stream, even if its handle was
+  // the same: another thread's default stream, or one that has been destroyed.
+  KVS_TRY(runtime.Join(stream, /*after_others=*/true));
 
   begun_ = true;
   stream_ = stream;

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <deque>
 #include <filesystem>
 #include <thread>
 
@@ -141,6 +142,45 @@ TEST_F(GpuStreams, TheLegacyAndPerThreadHandlesShareACache) {
     std::thread([&] { CheckACacheOn(cache, kPerThreadStream); }).join();
     CheckACacheOn(cache, stream.get());
   }
+}
+
+// No page changes hands between the batches, so only the step orders them.
+TEST_F(GpuStreams, AStepsBatchesAreOrderedOnTwoStreamsOfOneHandle) {
+  const Cache cache(context(), {layer_});
+  const auto rows = [&](int64_t first, int64_t end) {
+    return Tokens{tokens_.keys.Rows(first, end), tokens_.values.Rows(first, end)};
+  };
+  const Sequence sequence = cache.NewSequence(rows(0, kPage - 3));
+  kvs_sequence* handle = sequence.get();
+  const kvs_step_options limits{.struct_size = sizeof(limits), .max_batch = 1, .max_keys = kPage};
+  kvs_step* step = nullptr;
+  Must(kvs_step_create(cache.get(), &limits, &step));
+  std::deque<Tensor> added;
+  for (int64_t row = kPage - 3; row < kPage; ++row) {
+    added.emplace_back(rows(row, row + 1).keys).get();
+    added.emplace_back(rows(row, row + 1).values).get();
+  }
+  Tensor queries(queries_);
+  Tensor output(queries_.shape);
+  for (Tensor* tensor : {&queries, &output}) tensor->get();
+  const auto run = [&](size_t batch) {
+    Must(kvs_step_begin(step, &handle, 1, nullptr, kPerThreadStream));
+    Must(kvs_step_append(step, 0, added[2 * batch].get(), added[2 * batch + 1].get(),
+                         kPerThreadStream));
+    if (batch == 2) {
+      Must(kvs_step_attend(step, 0, queries.get(), nullptr, nullptr, output.get(),
+                           kPerThreadStream));
+    }
+    Must(kvs_step_finish(step));
+  };
+  run(0);
+  run(1);
+  std::thread([&] {
+    run(2);
+    Must(kvs_context_check(context(), kPerThreadStream));
+  }).join();
+  ExpectRight(output);
+  kvs_step_destroy(step);
 }
 
 TEST_F(GpuStreams, ABrokenCaptureIsReportedAndItsStreamWorksAfterwards) {
