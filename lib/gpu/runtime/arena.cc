@@ -33,15 +33,14 @@ void Arena::Destroy(const Block& block) noexcept {
   if (block.freed != nullptr) driver_.DestroyEvent(block.freed);
 }
 
-Arena::Blocks::node_type Arena::Reuse(uint64_t owner, Stream stream, uint64_t capture,
-                                      int64_t bytes) {
-  const auto end = freed_.upper_bound({owner, BlockBytes(bytes)});
-  for (auto found = freed_.lower_bound({owner, bytes}); found != end; ++found) {
+// A capture reuses only its own blocks. Some releases of HIP break it if any event is queried.
+Arena::Blocks::node_type Arena::Reuse(Stream stream, uint64_t capture, int64_t bytes) {
+  const auto end = freed_.upper_bound({capture, BlockBytes(bytes)});
+  for (auto found = freed_.lower_bound({capture, bytes}); found != end; ++found) {
     const Block& block = found->second;
-    // HIP reuses a stream's handle only after that stream's work. A graph may run on any stream.
-    const bool in_order =
-        block.stream == stream && owner == capture && (capture != 0 || !IsPerThread(stream));
-    if (in_order || (owner == 0 && driver_.HasPassed(block.freed))) return freed_.extract(found);
+    // HIP reuses a stream's handle only after that stream's work.
+    const bool in_order = block.stream == stream && (capture != 0 || !IsPerThread(stream));
+    if (in_order || (capture == 0 && driver_.HasPassed(block.freed))) return freed_.extract(found);
   }
   return {};
 }
@@ -49,8 +48,7 @@ Arena::Blocks::node_type Arena::Reuse(uint64_t owner, Stream stream, uint64_t ca
 DriverResult Arena::AllocateOn(Stream stream, int64_t bytes, void** data) {
   const uint64_t capture = driver_.CaptureId(stream);
   const std::lock_guard lock(mutex_);
-  Blocks::node_type node = Reuse(capture, stream, capture, bytes);
-  if (node.empty() && capture != 0) node = Reuse(0, stream, capture, bytes);
+  Blocks::node_type node = Reuse(stream, capture, bytes);
   const absl::Cleanup undo = [&] {
     if (!node.empty()) Destroy(node.mapped());
   };
@@ -66,7 +64,6 @@ DriverResult Arena::AllocateOn(Stream stream, int64_t bytes, void** data) {
     }
     if (!result.ok()) return result;
   }
-  node.key().capture = capture;
   node.mapped().stream = stream;
   void* const block = node.mapped().data;
   taken_[block].swap(node);

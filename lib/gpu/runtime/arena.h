@@ -45,8 +45,8 @@ class Arena {
 
   explicit Arena(const Gpu& gpu) : gpu_(gpu), driver_(gpu.driver()) {}
 
-  // A freed block of `owner` that `stream` may use in `capture`, or an empty node.
-  Blocks::node_type Reuse(uint64_t owner, Stream stream, uint64_t capture, int64_t bytes);
+  // A freed block that `stream` may use in `capture`, or an empty node.
+  Blocks::node_type Reuse(Stream stream, uint64_t capture, int64_t bytes);
   bool TrimLocked(uint64_t capture) noexcept;
   void Destroy(const Block& block) noexcept;
 

@@ -221,10 +221,9 @@ class VendorDriver final : public Driver {
   DriverResult AwaitEvent(Event event) override {
     return Run([&] { return KVS_RUNTIME(EventSynchronize)(EventOf(event)); });
   }
-  // After a fault nothing runs any more, so that counts as passed.
+  // A query that is refused says nothing of the work, which may still be running.
   bool HasPassed(Event event) override {
-    return OnDevice([&] { return KVS_RUNTIME(EventQuery)(EventOf(event)); }) !=
-           KVS_RUNTIME(ErrorNotReady);
+    return OnDevice([&] { return KVS_RUNTIME(EventQuery)(EventOf(event)); }) == kSuccess;
   }
 
   // The default stream is as good as captured while a stream that waits for it is.

@@ -102,6 +102,17 @@ TEST_F(VendorRuntime, TheApplicationsGlobalCaptureSurvivesOurCallsButNotItsOwn) 
   ResetAfterBrokenCapture();
 }
 
+// Some releases of HIP refuse every query while any thread captures in the global mode.
+TEST_F(VendorRuntime, AnEventWhoseQueryIsRefusedHasNotPassed) {
+  Driver::Event event = nullptr;
+  Must(driver().CreateEvent(&event));
+  machine.query_error = KVS_RUNTIME(ErrorStreamCaptureUnsupported);
+  EXPECT_FALSE(driver().HasPassed(event));
+  machine = {};
+  EXPECT_TRUE(driver().HasPassed(event));
+  driver().DestroyEvent(event);
+}
+
 TEST_F(VendorRuntime, AnotherThreadMayEndOurCapture) {
   Driver::Graph graph = nullptr;
   Must(driver().BeginCapture(stream()));

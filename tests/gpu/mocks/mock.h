@@ -25,6 +25,7 @@ struct Machine {
   Error start_error = kSuccess;   // Of counting the devices.
   int driver_version = 13'000;    // CUDA's; 0 for no driver.
   Error access_error = kSuccess;  // Of cuMemSetAccess.
+  Error query_error = kSuccess;   // Of querying an event.
   int access_calls = 0;
   int memory_handles = 0;  // That are not released, or still mapped.
 };

@@ -238,6 +238,7 @@ Error KVS_RUNTIME(EventSynchronize)(VendorEvent event) {
   return Unsafe([&] { return Hardware().AwaitEvent(event); });
 }
 Error KVS_RUNTIME(EventQuery)(VendorEvent event) {
+  if (machine.query_error != kSuccess) return Return(machine.query_error);
   if (const Error error = Unsafe(Done)) return error;
   return Hardware().HasPassed(event) ? kSuccess : Return(KVS_RUNTIME(ErrorNotReady));
 }
