@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from tests.gpu import case_lists
-from tests.gpu.check import report
+from tests.gpu.check import report, suites
 from tests.gpu.check.benchmark import Benchmark, Measurement
 from tests.gpu.check.setting import Setting
 from tests.gpu.check.workloads import COPY, WORKLOADS
-from tests.gpu.programs import OUT_OF_TIME, Program
+from tests.gpu.programs import OUT_OF_TIME, Outcome, Program
 
 # Speaks as GoogleTest does, and each test does what its name says.
 FAKE = """
@@ -76,6 +76,22 @@ def test_lists_choose_tests_and_refuse_a_stale_pattern(tmp_path):
     path.write_text("A.*\n-A.quick\n")
     with pytest.raises(ValueError, match=r"list\.txt:2: no test matches A\.quick"):
         case_lists.select(path, tests, everything=True)
+
+
+def test_cases_that_measure_or_fill_the_devices_memory_run_alone(monkeypatch):
+    names = ["A.one", "GpuMemoryUse.Exhaustion", "A.two"]
+    runs = []
+
+    def run(_, tests, deadline):
+        runs.append(tests)
+        return [Outcome(name, "passed") for name in tests]
+
+    monkeypatch.setattr(Program, "tests", lambda _: dict.fromkeys(names, "any_test.cc"))
+    monkeypatch.setattr(Program, "run", run)
+    monkeypatch.setattr(suites, "listed_cases", lambda tests, everything: list(tests))
+    outcomes = suites.cases(Setting("cuda", Path(), None, False), time.monotonic() + 60)
+    assert runs[0] == ["GpuMemoryUse.Exhaustion"]
+    assert sorted(outcome.name for outcome in outcomes) == sorted(names)
 
 
 @pytest.mark.parametrize(

@@ -55,9 +55,9 @@ PlannedCall::PlannedCall(PlacedCall& call, const kvs_device_info& device,
 PlannedCall::PlannedCall(PlacedCall& call)
     : PlannedCall(call, DeviceOf(call.context()), TightShape(call.problem.scenario)) {}
 
-kvs_error* PlannedCall::Run() const {
+kvs_error* PlannedCall::Run(void* stream) const {
   return kvs_plan_run(call_.context(), plan.get(), call_.queries, call_.offsets, &call_.keys,
-                      &call_.options, workspace.get(), call_.output, nullptr);
+                      &call_.options, workspace.get(), call_.output, stream);
 }
 
 kvs_error* PlannedCall::Begin() const {

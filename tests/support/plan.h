@@ -30,7 +30,7 @@ class PlannedCall {
   PlannedCall(PlacedCall& call, const kvs_device_info& device, const kvs_plan_shape& shape);
   explicit PlannedCall(PlacedCall& call);
 
-  kvs_error* Run() const;
+  kvs_error* Run(void* stream = nullptr) const;
   kvs_error* Begin() const;
   kvs_error* RunPart(int64_t part) const;
 

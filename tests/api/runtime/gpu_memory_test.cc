@@ -142,9 +142,10 @@ TEST_F(GpuMemoryUse, ManyShortLivedStreamsShareACache) {
 TEST_F(GpuMemoryUse, FreePagesGiveTheirMemoryToAnotherSize) {
   const kvs_layer first = Layer(8, 128, "f32");
   const kvs_layer second = Layer(4, 128, "f32");
-  const Cache cache(context(), {first, second});
+  // Twelve of the pieces that are mapped, which on a real card take 32 MiB each.
+  const int64_t bytes = int64_t{IsEmulated(context()) ? 12 : 384} << 20;
+  const Cache cache(context(), {first, second}, Budget(4 * bytes));
   const int64_t before = FreeBytes();
-  const int64_t bytes = int64_t{12} << 20;
   const auto fill = [&](int64_t layer, int64_t heads, float value) {
     const Array rows({bytes / (heads * 128 * 8), heads, 128}, value);
     const Sequence sequence = cache.NewSequence();

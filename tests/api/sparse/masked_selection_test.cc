@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/streams.h"
 #include "support/errors.h"
 #include "support/plan.h"
 #include "support/random_scenario.h"
@@ -216,6 +217,14 @@ void ExpectPlannedDraws(kvs_context* context, const Scenario& scenario, kvs_spar
     EXPECT_TRUE(Identical(again.Read(), drawn));
     EXPECT_TRUE(call.Gave(expected) && planned.workspace.GuardsIntact());
   }
+  if (GpuUnderTest() == nullptr) return;
+  call.ClearResults();
+  call.options.sparse = &sparse;
+  const OwnStream stream(context);
+  const OwnGraph graph = stream.Capture([&] { Must(planned.Run(stream.get())); });
+  Must(kvs_graph_launch(graph.get(), stream.get()));
+  Must(kvs_context_check(context, stream.get()));
+  EXPECT_TRUE(call.Gave(expected)) << "in a graph";
 }
 
 TEST_P(MaskedSelection, APlanDrawsWhatAPlainCallDoes) {

@@ -12,6 +12,8 @@ from tests.gpu.programs import Outcome, Program
 
 HOPPER_LIST = "hopper"
 GRAPH_SOURCE = "gpu_step_test.cc"
+# These measure the device's free memory or take all of it, so no other process may be using it.
+LONE_SUITE = "GpuMemoryUse."
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 PATIENCE = 60
 
@@ -64,9 +66,11 @@ def cases(setting: Setting, deadline: float) -> list[Outcome]:
     tests = program.tests()
     names = listed_cases(tests, everything=not setting.emulator)
     names = [name for name in names if tests[name] != GRAPH_SOURCE]
+    outcomes = program.run([name for name in names if name.startswith(LONE_SUITE)], deadline)
+    names = [name for name in names if not name.startswith(LONE_SUITE)]
     # The host's reference takes most of the time, so several processes share the device.
     count = min(max(len(os.sched_getaffinity(0)) // 2, 1), 8)
-    return in_parallel(lambda part: program.run(names[part::count], deadline), count)
+    return outcomes + in_parallel(lambda part: program.run(names[part::count], deadline), count)
 
 
 def sanitizer(setting: Setting, deadline: float) -> list[Outcome]:
@@ -78,6 +82,7 @@ def sanitizer(setting: Setting, deadline: float) -> list[Outcome]:
         raise CannotRunError("compute-sanitizer is not on PATH or in /usr/local/cuda/bin")
     program = api_tests(setting)
     names = listed_cases(program.tests(), everything=False)
+    names = [name for name in names if not name.startswith(LONE_SUITE)]
 
     def run(index: int) -> list[Outcome]:
         kind = SANITIZER_TOOLS[index]

@@ -56,7 +56,7 @@ COPY = Workload("copy", "bf16", 1, 1 << 30)
 WORKLOADS: dict[Workload, Target | None] = {
     COPY: None,
     Workload("decode", "bf16", 8, 32768): Target("bandwidth", 0.85),
-    Workload("decode", "fib4", 8, 32768, 2): Target("best", 2),
+    Workload("decode", "fib4", 8, 32768, 2): Target("best", 2.5),
     Workload("prefill", "bf16", 2, 8192): Target("flash", 1),
     Workload("prefill", "bf16", 8, 32768): Target("flash", 1),
     Workload("gemv", "bf16", 14336, 4096, 4): Target("cuBLAS", 1),

@@ -118,6 +118,8 @@ TEST_F(Instructions, ArithmeticIsIeeeAndNotFused) {
     in[thread] = {BitsOf(a), BitsOf(b), BitsOf(-product), BitsOf(0x1p-140F), BitsOf(exponent)};
     expected[thread] = {0, BitsOf(std::fma(a, b, -product)), BitsOf(a / b), BitsOf(std::sqrt(a)),
                         BitsOf(a * 0x1p-140F)};
+    // The index scan rounds and clamps in one step, with subnormals.
+    expected[thread][6] = static_cast<uint32_t>(std::max(std::rint(255 + 8.0 * exponent), 0.0));
     powers[thread] = static_cast<float>(std::exp2(double{exponent}));
   }
   Words found = Launch(kArithmetic, in);

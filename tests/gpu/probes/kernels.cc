@@ -90,6 +90,7 @@ KVS_DEVICE void Arithmetic(const uint32_t* in, uint32_t* out) {
   out[3] = AsBits(sqrtf(a));
   out[4] = AsBits(a * AsFloat(in[3]));
   out[5] = AsBits(FastExp2(AsFloat(in[4])));
+  out[6] = AsBits(Saturated(fmaf(AsFloat(in[4]), 0x1p-146F, 255 * 0x1p-149F)));
 }
 
 // The first thread's words gather the results: three in global memory, then three from shared.
