@@ -74,7 +74,7 @@ void Append::Advance() noexcept {
 void Append::Omit(size_t index, int64_t removed_rows) noexcept {
   const auto own = static_cast<int32_t>(index);
   const auto is_own = [own](const PageWrite& write) { return write.sequence == own; };
-  writes_.erase(std::ranges::remove_if(writes_, is_own).begin(), writes_.end());
+  writes_.erase(std::remove_if(writes_.begin(), writes_.end(), is_own), writes_.end());
   for (PageWrite& write : writes_) write.first_row -= write.sequence > own ? removed_rows : 0;
   if (const std::optional<DivisorFit>& fit = plans_[index].fit)
     std::erase_if(fits_, [&](const DivisorFit& other) { return other.divisors == fit->divisors; });

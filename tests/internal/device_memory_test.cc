@@ -60,7 +60,7 @@ class DeviceMemory : public testing::Test {
     ASSERT_OK(parent.ForkInto(*child));
     ASSERT_OK(child->Truncate(700));
     const int64_t more = 3;
-    ASSERT_OK(Reserve(children, &more));
+    ASSERT_OK(Reserve(children, &more, {}).status());
     SparseArgs sparse;
     sparse.budget_tokens = 100;
     sparse.always = true;

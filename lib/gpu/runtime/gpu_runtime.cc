@@ -123,7 +123,8 @@ Status GpuRuntime::Scatter(std::span<const RowCopy> copies, Stream stream) {
       const RowCopy& copy = copies[at];
       params.copies[at] = {static_cast<const uint32_t*>(copy.from), static_cast<uint32_t*>(copy.to),
                            copy.rows * copy.row_bytes / 4, copy.row_bytes / 4, copy.to_stride / 4};
-      blocks = std::max(blocks, CeilDiv(params.copies[at].words, 4 * ScatterParams::kThreads));
+      blocks =
+          std::max(blocks, CeilDiv(params.copies[at].words, int64_t{4} * ScatterParams::kThreads));
     }
     KVS_TRY(Queue(gpu_, stream).Launch(params, {std::min(blocks, gpu_.info().processors), count}));
     copies = copies.subspan(count);

@@ -123,7 +123,9 @@ TEST_F(DecodeLogs, ASharedPrefixIsReadOnce) {
   if (DeviceOf(context()).type != KVS_DEVICE_CUDA) GTEST_SKIP() << "it is not NVIDIA's";
   constexpr int64_t kShared = 1536;
   constexpr int64_t kDim = 128;
-  for (const auto& [format, row_bytes] : {std::pair{"fib4", kDim / 2}, {"f16", 2 * kDim}}) {
+  for (const auto& pages : {std::pair{"fib4", kDim / 2}, {"f16", 2 * kDim}}) {
+    const char* const format = pages.first;
+    const int64_t row_bytes = pages.second;
     const auto prefixes_read = [&](int count, uint64_t flags = 0) {
       const auto bytes = Logged<int64_t>(
           "COPY_LOG",

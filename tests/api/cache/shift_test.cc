@@ -13,7 +13,7 @@
 namespace kvsift::test {
 namespace {
 
-KVSIFT_KERNEL_SUITE(Shifted);
+KVSIFT_KERNEL_SUITE(AfterShift);
 using Shifts = ContextTest;
 using GpuShifts = GpuTest;
 
@@ -26,7 +26,7 @@ Sequence InThreeRuns(const Cache& cache, const kvs_layer& layer, Random& random,
   return sequence;
 }
 
-TEST_P(Shifted, DecodeAndPrefillMatchTheReference) {
+TEST_P(AfterShift, DecodeAndPrefillMatchTheReference) {
   const Rope halves(32);
   const Rope some(8, 16, true);
   for (const auto& [format, rope] : {std::pair("fib4", &halves), {"f16", &some}, {"fp8", &some}}) {
@@ -47,7 +47,7 @@ TEST_P(Shifted, DecodeAndPrefillMatchTheReference) {
   }
 }
 
-TEST_P(Shifted, QueriesAreTurnedBeforeTheyAreLevelled) {
+TEST_P(AfterShift, QueriesAreTurnedBeforeTheyAreLevelled) {
   const Rope rope(32);
   const kvs_rope fields = rope.Fields();
   const kvs_layer layer = RopedLayer(IndexedLayer(Layer(1, 64)), fields);
@@ -58,7 +58,7 @@ TEST_P(Shifted, QueriesAreTurnedBeforeTheyAreLevelled) {
   EXPECT_TRUE(AttendsToWhatItHolds(sequence, Gaussian({2, 2, 64}, random()).Scaled(0.1F)));
 }
 
-TEST_P(Shifted, ABatchMixesForksThatShiftedDifferently) {
+TEST_P(AfterShift, ABatchMixesForksThatShiftedDifferently) {
   const Rope rope(32);
   const kvs_rope fields = rope.Fields();
   const kvs_layer layer = RopedLayer(Layer(1, 64), fields);
@@ -83,7 +83,7 @@ TEST_P(Shifted, ABatchMixesForksThatShiftedDifferently) {
   }
 }
 
-TEST_P(Shifted, OneDrawSpansAllRunsAndFindsTheKeyThatMatters) {
+TEST_P(AfterShift, OneDrawSpansAllRunsAndFindsTheKeyThatMatters) {
   const Rope rope(32);
   const kvs_rope fields = rope.Fields();
   const kvs_layer layer = RopedLayer(IndexedLayer(Layer(1, 64)), fields);
@@ -103,7 +103,7 @@ TEST_P(Shifted, OneDrawSpansAllRunsAndFindsTheKeyThatMatters) {
   EXPECT_TRUE(MatchesItsDraw({{GaussianRequest(sequence, 4, random(), 2, 2)}}, TokenBudget(60)));
 }
 
-TEST_P(Shifted, ListedPositionsMayComeInAnyOrder) {
+TEST_P(AfterShift, ListedPositionsMayComeInAnyOrder) {
   const Rope rope(32);
   const kvs_rope fields = rope.Fields();
   const kvs_layer layer = RopedLayer(Layer(1, 64), fields);

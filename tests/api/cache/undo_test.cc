@@ -440,7 +440,7 @@ TEST_F(UndoSteps, LeaveARequestOutOfAGraph) {
   const OwnStream stream(context());
   Must(stepper_->Begin(batch_, {}, stream.get()));
   const OwnGraph graph = stream.Capture([&] { stepper_->RunLayers(stream.get()); });
-  Spoil(stepper_->values[2], 2 * 64);
+  Spoil(stepper_->values[2], int64_t{2} * 64);
   ASSERT_EQ(Culprit(context(), kvs_graph_launch(graph.get(), stream.get()), stream.get()), 2);
   Must(kvs_step_undo(step(), KVS_NONE));
   ExpectUntouched();

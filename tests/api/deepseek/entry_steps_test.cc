@@ -209,7 +209,7 @@ TEST_F(EntrySteps, GoOnWithoutTheRequestThatFailed) {
   Prepare("f32", {3, 127, 255});
   Must(Begin({0, 1, 2}, {2, 5, 1}));
   for (const int64_t input : {kFine, kQueries}) {
-    std::fill_n(inputs_[input].bytes().begin() + 4 * 3 * 2 * kDim, 4, 0xFF);
+    std::fill_n(inputs_[input].bytes().begin() + int64_t{4} * 3 * 2 * kDim, 4, 0xFF);
     inputs_[input].get();
   }
   if (GpuUnderTest() == nullptr) {
