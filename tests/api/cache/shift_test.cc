@@ -13,7 +13,7 @@
 namespace kvsift::test {
 namespace {
 
-KVSIFT_KERNEL_SUITE(AfterShift);
+KVSIFT_KERNEL_SUITE(ShiftedRuns);
 using Shifts = ContextTest;
 using GpuShifts = GpuTest;
 
@@ -26,7 +26,7 @@ Sequence InThreeRuns(const Cache& cache, const kvs_layer& layer, Random& random,
   return sequence;
 }
 
-TEST_P(AfterShift, DecodeAndPrefillMatchTheReference) {
+TEST_P(ShiftedRuns, DecodeAndPrefillMatchTheReference) {
   const Rope halves(32);
   const Rope some(8, 16, true);
   for (const auto& [format, rope] : {std::pair("fib4", &halves), {"f16", &some}, {"fp8", &some}}) {
@@ -47,7 +47,7 @@ TEST_P(AfterShift, DecodeAndPrefillMatchTheReference) {
   }
 }
 
-TEST_P(AfterShift, QueriesAreTurnedBeforeTheyAreLevelled) {
+TEST_P(ShiftedRuns, QueriesAreTurnedBeforeTheyAreLevelled) {
   const Rope rope(32);
   const kvs_rope fields = rope.Fields();
   const kvs_layer layer = RopedLayer(IndexedLayer(Layer(1, 64)), fields);
@@ -58,7 +58,7 @@ TEST_P(AfterShift, QueriesAreTurnedBeforeTheyAreLevelled) {
   EXPECT_TRUE(AttendsToWhatItHolds(sequence, Gaussian({2, 2, 64}, random()).Scaled(0.1F)));
 }
 
-TEST_P(AfterShift, ABatchMixesForksThatShiftedDifferently) {
+TEST_P(ShiftedRuns, ABatchMixesForksThatShiftedDifferently) {
   const Rope rope(32);
   const kvs_rope fields = rope.Fields();
   const kvs_layer layer = RopedLayer(Layer(1, 64), fields);
@@ -83,7 +83,7 @@ TEST_P(AfterShift, ABatchMixesForksThatShiftedDifferently) {
   }
 }
 
-TEST_P(AfterShift, OneDrawSpansAllRunsAndFindsTheKeyThatMatters) {
+TEST_P(ShiftedRuns, OneDrawSpansAllRunsAndFindsTheKeyThatMatters) {
   const Rope rope(32);
   const kvs_rope fields = rope.Fields();
   const kvs_layer layer = RopedLayer(IndexedLayer(Layer(1, 64)), fields);
@@ -103,7 +103,7 @@ TEST_P(AfterShift, OneDrawSpansAllRunsAndFindsTheKeyThatMatters) {
   EXPECT_TRUE(MatchesItsDraw({{GaussianRequest(sequence, 4, random(), 2, 2)}}, TokenBudget(60)));
 }
 
-TEST_P(AfterShift, ListedPositionsMayComeInAnyOrder) {
+TEST_P(ShiftedRuns, ListedPositionsMayComeInAnyOrder) {
   const Rope rope(32);
   const kvs_rope fields = rope.Fields();
   const kvs_layer layer = RopedLayer(Layer(1, 64), fields);
