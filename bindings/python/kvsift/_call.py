@@ -132,9 +132,7 @@ class Call:
         call = Call.of(q, k, v, **arguments)
         keys = call.keys
         if isinstance(chosen, Sampling):
-            kv_heads = (
-                0 if keys.format is None else keys.format.kv_heads
-            )  # None is refused.
+            kv_heads = 0 if keys.format is None else keys.format.kv_heads  # None is refused.
             chosen.add_outputs(
                 call.queries, keys.count, kv_heads, lambda: (call._most_queries(), keys.longest())
             )
