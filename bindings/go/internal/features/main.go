@@ -119,7 +119,7 @@ func features(tokens, heads, qHeads, dim, rows, batch int) (_ map[string]func(),
 		"read": func() {
 			check(sequence.Read(0, 0, out(tokens, heads, dim), first(values, tokens, heads, dim)))
 		},
-		"save": func() { saved = must(sequence.Bytes(nil)) },
+		"save": func() { saved = must(sequence.AppendBytes(saved[:0], nil)) },
 		"load": func() {
 			file := must(kvsift.OpenBytes(saved))
 			check(must(cache.Load(file, nil)).Close())
