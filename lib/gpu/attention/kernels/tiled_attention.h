@@ -23,19 +23,21 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
     typename RunningSoftmax<T>::Parked parked;
     constexpr int kRound = T::kThreads * T::kTokens;
     static_assert(kRound <= kTokensToPark);
-    uint32_t rounds = 0;
+    // Both counters change once a round. Being volatile leaves their registers to the tiles' loop.
+    volatile uint32_t rounds = 0;
     KVS_NO_UNROLL
     do {
       LoadQueries<T>(call, pass);
       if (!T::kPlain) FillTables(call, pass);
       KVS_NO_UNROLL
-      for (uint32_t origin = T::job().begin / T::kTokens * T::kTokens;
-           origin < static_cast<uint32_t>(T::job().end); origin += kRound) {
+      for (volatile uint32_t origin = T::job().begin / T::kTokens * T::kTokens;
+           origin < static_cast<uint32_t>(T::job().end); origin = origin + kRound) {
         const int tiles = ListTiles<T>(call, pass, origin);
         if (tiles > 0) AttendTiles(call, pass, tiles, softmax);
-        const Parking when(rounds++, kTokensToPark / kRound,
+        const Parking when(rounds, kTokensToPark / kRound,
                            T::job().end == T::job().split_end &&
                                origin + kRound >= static_cast<uint32_t>(T::job().end));
+        rounds = rounds + 1;
         if (when.due) softmax.Park(when, parked);
       }
     } while (StartNextRun(call, pass, T::job()));
