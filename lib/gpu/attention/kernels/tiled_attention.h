@@ -23,14 +23,13 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
     typename RunningSoftmax<T>::Parked parked;
     constexpr int kRound = T::kThreads * T::kTokens;
     static_assert(kRound <= kTokensToPark);
-    // Both counters change once a round. Being volatile leaves their registers to the tiles' loop.
-    volatile uint32_t rounds = 0;
+    RoundCounter rounds = 0;
     KVS_NO_UNROLL
     do {
       LoadQueries<T>(call, pass);
       if (!T::kPlain) FillTables(call, pass);
       KVS_NO_UNROLL
-      for (volatile uint32_t origin = T::job().begin / T::kTokens * T::kTokens;
+      for (RoundCounter origin = T::job().begin / T::kTokens * T::kTokens;
            origin < static_cast<uint32_t>(T::job().end); origin = origin + kRound) {
         const int tiles = ListTiles<T>(call, pass, origin);
         if (tiles > 0) AttendTiles(call, pass, tiles, softmax);
@@ -45,6 +44,10 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
   }
 
  private:
+  // Changes once a round. On NVIDIA, being volatile leaves its register to the tiles' loop; on AMD
+  // that would take more.
+  using RoundCounter = std::conditional_t<kCopiesAsynchronously, volatile uint32_t, uint32_t>;
+
   // With WMMA, both halves of a warp would look up the same codes.
   static constexpr bool kMayUseRegisters = T::kDecode && T::kType == Type::kF16 && kDepthGroups > 1;
 
