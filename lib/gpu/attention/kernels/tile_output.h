@@ -17,7 +17,7 @@ class TileOutput {
       if (LeadsRow()) TotalOf(T::kDecode ? WarpIndex() : 0, T::Row(row_tile, slot)) = total;
     });
     SyncBlock();
-    if (const int row = ThreadIndex(); row < T::job().rows.count)
+    if (const int row = ThreadOfRun(T::job()); row < T::job().rows.count)
       targets()[row] = CloseRow(call, T::job(), row, JoinedTotal(row));
 
     float factors[T::kRowTiles][kLaneRows];
@@ -85,9 +85,9 @@ class TileOutput {
   }
 
   static KVS_DEVICE void Store(const AttentionCall& call, int first_row) {
-    const int channel = ThreadIndex() % T::kRowChunks * 8;
+    const int channel = ThreadOfRun(T::job()) % T::kRowChunks * 8;
     KVS_NO_UNROLL
-    for (int row = ThreadIndex() / T::kRowChunks;
+    for (int row = ThreadOfRun(T::job()) / T::kRowChunks;
          row < kStagedRows && first_row + row < T::job().rows.count && channel < call.value_dim;
          row += T::kThreads / T::kRowChunks) {
       WriteToTarget(call.results, targets()[first_row + row], Read<Octet>(Staged(row) + channel),
