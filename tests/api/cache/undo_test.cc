@@ -300,6 +300,7 @@ TEST_F(Undo, EveryErrorOfOneRequestNamesIt) {
   if (GpuUnderTest() != nullptr) GTEST_SKIP() << "a GPU does not refuse contents";
   const Model model(context(), {Layer(1, 8), EntryLayer(8, "f16", 4), EntryLayer(8, "f16", 1)});
   std::vector<Sequence> sequences;
+  sequences.reserve(3);
   for (int index = 0; index < 3; ++index) sequences.push_back(model.Fed(CountingIds(11)));
   const std::vector<kvs_sequence*> batch = Handles(sequences);
   const std::vector<int64_t> offsets{0, 2, 3, 4};
