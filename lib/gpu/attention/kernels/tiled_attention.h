@@ -30,7 +30,7 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
       if (!T::kPlain) FillTables(call, pass);
       KVS_NO_UNROLL
       for (RoundCounter origin = T::job().begin / T::kTokens * T::kTokens;
-           origin < static_cast<uint32_t>(T::job().end); origin = origin + kRound) {
+           origin < static_cast<uint32_t>(T::job().end);) {
         const int tiles = ListTiles<T>(call, pass, origin);
         if (tiles > 0) AttendTiles(call, pass, tiles, softmax);
         const Parking when(rounds, kTokensToPark / kRound,
@@ -38,6 +38,7 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
                                origin + kRound >= static_cast<uint32_t>(T::job().end));
         rounds = rounds + 1;
         if (when.due) softmax.Park(when, parked);
+        origin = origin + kRound;
       }
     } while (StartNextRun(call, pass, T::job()));
     TileOutput<T>::Write(call, pass, softmax);
