@@ -11,6 +11,14 @@ target_link_libraries(kvsift_settings INTERFACE
 # A feature's kernels/ folder is compiled apart: for each instruction set, or for each GPU target.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
 list(FILTER sources EXCLUDE REGEX "/(kernels|simd|target)/")
+# core/os has a folder for each system, and posix/ for what Linux and macOS share.
+set(other_systems_Linux "macos|windows")
+set(other_systems_Darwin "linux|windows")
+set(other_systems_Windows "linux|macos|posix")
+if(NOT DEFINED other_systems_${CMAKE_SYSTEM_NAME})
+  message(FATAL_ERROR "kvsift runs on Linux, macOS and Windows, not ${CMAKE_SYSTEM_NAME}")
+endif()
+list(FILTER sources EXCLUDE REGEX "^core/os/(${other_systems_${CMAKE_SYSTEM_NAME}})/")
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/simd/*.cc cpu/*/kernels/*.cc)
 
 add_library(kvsift_internals STATIC ${sources})

@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <string>
 #include <utility>
 
 #include "core/status.h"
 
 namespace kvs::os {
 
+// An open file: a descriptor, or on Windows a handle, of which only 32 bits count.
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}
@@ -43,31 +43,22 @@ class InputFile {
   int64_t size_ = 0;
 };
 
-// A file that replaces its path atomically, once it is complete. Until then it is unnamed
-// (O_TMPFILE) where possible, so a killed process leaves nothing behind. A new file is private to
-// its owner, and one that replaces another keeps that one's permissions.
+// A file that replaces its path atomically, once it is complete. Where the system allows, a process
+// that is killed before then leaves nothing behind. A new file is private to its owner, and one
+// that replaces another keeps that one's permissions.
 class ReplacementFile {
  public:
   static StatusOr<std::unique_ptr<ReplacementFile>> Create(const char* path, int64_t bytes);
 
   ReplacementFile(const ReplacementFile&) = delete;
   ReplacementFile& operator=(const ReplacementFile&) = delete;
-  ~ReplacementFile();
+  virtual ~ReplacementFile() = default;
 
-  Status Write(int64_t offset, std::span<const uint8_t> from);
-  Status Commit();
+  virtual Status Write(int64_t offset, std::span<const uint8_t> from) = 0;
+  virtual Status Commit() = 0;
 
- private:
+ protected:
   ReplacementFile() = default;
-
-  Status OpenFile();
-
-  Descriptor folder_;
-  Descriptor file_;
-  std::string name_;
-  std::string temporary_name_;
-  bool has_temporary_name_ = false;
-  int64_t flushed_ = 0;  // Writeback has been started for the bytes before this.
 };
 
 bool IsTerminal(int descriptor);

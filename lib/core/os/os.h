@@ -11,13 +11,16 @@
 
 namespace kvs::os {
 
-// The machine's memory, within the limits of the process and of its cgroup.
+// The machine's memory, within the limits of the process and of its cgroup or job.
 int64_t UsableMemoryBytes();
 
 std::optional<std::string> Environment(const char* name);
 
 // The folder of the library or program that holds this code.
 std::string OwnFolder();
+
+// The file of a shared library: "kvsift" is libkvsift.so, libkvsift.dylib or kvsift.dll.
+std::string LibraryFileName(const std::string& name);
 
 // Loads a shared library for good, and finds one of its exports.
 StatusOr<void*> LoadSymbol(const std::string& path, const char* name);
@@ -27,14 +30,5 @@ uint64_t ForkGeneration();
 
 // Starts a thread that takes none of the host's signals. Empty if the system refuses.
 std::optional<std::thread> StartThread(std::function<void()> body);
-
-// Linux's control groups, version 1 or 2, set the next two limits. Each is the tightest among the
-// process's own group and that group's parents, or kInt64Max if there is none.
-
-// The quota of processor time, rounded up to whole processors.
-int64_t CgroupProcessors();
-
-// The bytes beyond which the process is throttled or killed.
-int64_t CgroupMemoryBytes();
 
 }  // namespace kvs::os

@@ -3,12 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "core/os/processors.h"
 #include "cpu/runtime/kernels.h"
 #include "hwy/targets.h"
-
-#if HWY_ARCH_ARM
-#include <sys/auxv.h>
-#endif
 
 namespace kvs::cpu {
 namespace {
@@ -19,9 +16,9 @@ constexpr int64_t kArmDot = 1;
 constexpr int64_t kArmI8mmAndBf16 = 2;
 
 int64_t ProcessorFeatures() {
-  constexpr uint64_t kBoth = HWCAP2_I8MM | HWCAP2_BF16;
-  return ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? kArmDot : kArmBaseline) |
-         ((getauxval(AT_HWCAP2) & kBoth) == kBoth ? kArmI8mmAndBf16 : kArmBaseline);
+  const os::ArmFeatures has = os::FindArmFeatures();
+  return (has.dot ? kArmDot : kArmBaseline) |
+         (has.i8mm && has.bf16 ? kArmI8mmAndBf16 : kArmBaseline);
 }
 #else
 int64_t ProcessorFeatures() { return hwy::SupportedTargets(); }

@@ -33,15 +33,15 @@ StatusOr<Device> ParseDevice(std::string_view name) {
 
 StatusOr<Driver*> LoadDriver(Device device) {
   const char* family = device.type == kCudaType ? "cuda" : "hip";
+  const std::string file = os::LibraryFileName(Formatted("kvsift_%s", family));
   const std::string path =
-      Formatted("%s/libkvsift_%s.so",
-                os::Environment("KVSIFT_BACKEND_PATH").value_or(os::OwnFolder()), family);
+      os::Environment("KVSIFT_BACKEND_PATH").value_or(os::OwnFolder()) + "/" + file;
   const StatusOr<void*> symbol = os::LoadSymbol(path, kOpenDriverSymbol);
   if (!symbol.ok()) {
     return absl::UnimplementedError(
         Formatted("device \"%s\" needs a backend library, which did not load: %s. Put "
-                  "libkvsift_%s.so beside libkvsift, or name its folder in KVSIFT_BACKEND_PATH",
-                  family, symbol.status().message(), family));
+                  "%s beside libkvsift, or name its folder in KVSIFT_BACKEND_PATH",
+                  family, symbol.status().message(), file));
   }
   Driver* driver = nullptr;
   DriverResult result;

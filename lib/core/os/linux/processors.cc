@@ -1,5 +1,11 @@
 #include "core/os/processors.h"
 
+#include <dlfcn.h>
+#include <link.h>
+#include <sched.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -9,14 +15,8 @@
 #include <thread>
 #include <vector>
 
+#include "core/os/linux/cgroup.h"
 #include "core/os/os.h"
-
-#ifdef __linux__
-#include <dlfcn.h>
-#include <link.h>
-#include <sched.h>
-#include <unistd.h>
-#endif
 
 namespace kvs::os {
 namespace {
@@ -25,8 +25,6 @@ struct Affinity {
   ProcessorSet processors;
   bool pinned_by_openmp = false;
 };
-
-#ifdef __linux__
 
 // 0 is the calling thread.
 ProcessorSet AffinityOf(pid_t thread) {
@@ -102,12 +100,6 @@ Affinity FindAffinity() {
   return affinity;
 }
 
-#else
-
-Affinity FindAffinity() { return {}; }
-
-#endif
-
 }  // namespace
 
 ProcessorSet ProcessAffinity() { return FindAffinity().processors; }
@@ -123,9 +115,7 @@ int UsableProcessors() {
   return static_cast<int>(std::clamp<int64_t>(count, 1, CgroupProcessors()));
 }
 
-void WidenAffinity([[maybe_unused]] const ProcessorSet& more,
-                   [[maybe_unused]] int threads) noexcept {
-#ifdef __linux__
+void WidenAffinity(const ProcessorSet& more, int threads) noexcept {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0 || CPU_COUNT(&allowed) >= threads)
     return;
@@ -133,7 +123,14 @@ void WidenAffinity([[maybe_unused]] const ProcessorSet& more,
     if (more[id]) CPU_SET(id, &allowed);
   }
   sched_setaffinity(0, sizeof(allowed), &allowed);
-#endif
 }
+
+#ifdef __aarch64__
+ArmFeatures FindArmFeatures() {
+  return {.dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0,
+          .i8mm = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0,
+          .bf16 = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0};
+}
+#endif
 
 }  // namespace kvs::os

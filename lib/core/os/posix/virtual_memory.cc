@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "core/arithmetic.h"
+#include "core/os/posix/system.h"
 
 namespace kvs::os {
 namespace {
@@ -62,23 +63,10 @@ bool VirtualMemory::Close(int64_t offset, int64_t bytes) {
   return true;
 }
 
-void VirtualMemory::AllowHugePages([[maybe_unused]] int64_t offset, [[maybe_unused]] int64_t bytes,
-                                   [[maybe_unused]] bool allowed) {
-#ifdef MADV_HUGEPAGE
-  madvise(data_ + offset, bytes, allowed ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-#endif
-}
-
 void VirtualMemory::Discard(int64_t offset, int64_t bytes) {
   const int64_t begin = RoundUp(offset, SystemPageBytes());
   const int64_t end = RoundDown(offset + bytes, SystemPageBytes());
-  if (end <= begin) return;
-#ifdef MADV_FREE
-  // This splits a huge page that the range covers in part. Unsplit, the whole of it would stay
-  // charged to the process's cgroup until the system ran short of memory.
-  madvise(data_ + begin, end - begin, MADV_FREE);
-#endif
-  madvise(data_ + begin, end - begin, MADV_DONTNEED);
+  if (end > begin) DiscardPages(data_ + begin, end - begin);
 }
 
 }  // namespace kvs::os

@@ -1,4 +1,4 @@
-#include "core/os/os.h"
+#include "core/os/linux/cgroup.h"
 
 #include <algorithm>
 #include <fstream>
@@ -10,6 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "core/arithmetic.h"
+#include "core/os/posix/system.h"
 
 namespace kvs::os {
 namespace {
@@ -90,7 +91,7 @@ int64_t CgroupProcessors() {
   return least;
 }
 
-int64_t CgroupMemoryBytes() {
+int64_t ContainerMemoryBytes() {
   int64_t least = kInt64Max;
   for (const std::string& folder : GroupFolders("memory")) {
     for (const char* file : {"/memory.max", "/memory.high", "/memory.limit_in_bytes"}) {

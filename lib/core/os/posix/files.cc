@@ -4,20 +4,18 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#ifdef __linux__
-#include <sys/xattr.h>
-#endif
 
 #include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <climits>
+#include <string>
 #include <system_error>
+
+#include "core/os/posix/system.h"
 
 namespace kvs::os {
 namespace {
-
-constexpr const char* kOwnDescriptors = "/proc/self/fd";
 
 absl::StatusCode CodeOfError(int error) {
   using absl::StatusCode;
@@ -49,13 +47,6 @@ Status Failure(const char* action, int error = errno) {
           Formatted("cannot %s: %s", action, std::generic_category().message(error))};
 }
 
-template <class Call>
-auto Uninterrupted(Call call) {
-  for (;;) {
-    if (const auto result = call(); result >= 0 || errno != EINTR) return result;
-  }
-}
-
 Status CheckRegular(const struct stat& facts) {
   if (S_ISREG(facts.st_mode)) return OkStatus();
   return Invalid("it is %s; a regular file is needed",
@@ -85,17 +76,13 @@ StatusOr<std::string> FinalPath(std::string path) {
 }
 
 // Gives a private file the access that was granted to the one that it replaces, and never more.
-void InheritAccess(int file, int folder, [[maybe_unused]] const char* path,
-                   const struct stat& old) {
+void InheritAccess(int file, int folder, const char* path, const struct stat& old) {
   struct stat place {};
   if (fstat(folder, &place) != 0) return;
   // In a world-writable folder, another user may have planted the old file to gain access.
   if (old.st_uid != geteuid() && (place.st_mode & S_IWOTH) != 0) return;
-  bool same_group = fchown(file, static_cast<uid_t>(-1), old.st_gid) == 0;
-#ifdef __linux__
-  // With an access control list, the group's bits are the list's mask and not the group's rights.
-  same_group = same_group && getxattr(path, "system.posix_acl_access", nullptr, 0) <= 0;
-#endif
+  const bool same_group =
+      fchown(file, static_cast<uid_t>(-1), old.st_gid) == 0 && !GroupBitsAreMask(path);
   fchmod(file, old.st_mode & (S_IRWXU | S_IRWXO | (same_group ? S_IRWXG : 0)));
 }
 
@@ -104,6 +91,27 @@ std::string TemporaryName() {
   return Formatted(".kvsift-%x-%x-%x.tmp", getpid(),
                    std::chrono::system_clock::now().time_since_epoch().count(), ++count);
 }
+
+class PosixReplacement final : public ReplacementFile {
+ public:
+  ~PosixReplacement() override {
+    if (has_temporary_name_) unlinkat(folder_.get(), temporary_name_.c_str(), 0);
+  }
+
+  Status Open(const char* path, int64_t bytes);
+  Status Write(int64_t offset, std::span<const uint8_t> from) override;
+  Status Commit() override;
+
+ private:
+  Status OpenFile();
+
+  Descriptor folder_;
+  Descriptor file_;
+  std::string name_;
+  std::string temporary_name_ = TemporaryName();
+  bool has_temporary_name_ = false;
+  int64_t flushed_ = 0;  // Writeback has been started for the bytes before this.
+};
 
 }  // namespace
 
@@ -135,60 +143,49 @@ Status InputFile::Read(int64_t offset, std::span<uint8_t> to) const {
   return OkStatus();
 }
 
-void InputFile::WillRead([[maybe_unused]] int64_t offset, [[maybe_unused]] int64_t bytes) const {
-#ifdef POSIX_FADV_WILLNEED
-  posix_fadvise(file_.get(), offset, bytes, POSIX_FADV_WILLNEED);
-#endif
-}
-
 StatusOr<std::unique_ptr<ReplacementFile>> ReplacementFile::Create(const char* path,
                                                                    int64_t bytes) {
+  auto made = std::make_unique<PosixReplacement>();
+  KVS_TRY(made->Open(path, bytes));
+  return made;
+}
+
+Status PosixReplacement::Open(const char* path, int64_t bytes) {
   struct stat old {};
   const bool replaces = stat(path, &old) == 0;
   if (!replaces && errno != ENOENT) return Failure("make it");
   if (replaces) KVS_TRY(CheckRegular(old));
   KVS_TRY(CheckSizeLimit(bytes));
 
-  std::unique_ptr<ReplacementFile> made(new ReplacementFile);
   KVS_ASSIGN(const std::string target, FinalPath(path));
   const size_t name_start = target.rfind('/') + 1;
-  made->name_ = target.substr(name_start);
-  made->temporary_name_ = TemporaryName();
+  name_ = target.substr(name_start);
   const std::string folder = name_start == 0 ? "." : target.substr(0, name_start);
-  made->folder_ = Descriptor(
+  folder_ = Descriptor(
       Uninterrupted([&] { return open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); }));
-  if (!made->folder_.valid()) return Failure("open its folder");
-  KVS_TRY(made->OpenFile());
-  if (replaces) InheritAccess(made->file_.get(), made->folder_.get(), path, old);
-#ifdef __linux__
+  if (!folder_.valid()) return Failure("open its folder");
+  KVS_TRY(OpenFile());
+  if (replaces) InheritAccess(file_.get(), folder_.get(), path, old);
   // Learns of a full disk at once, where the file system can tell.
-  if (Uninterrupted([&] { return fallocate(made->file_.get(), 0, 0, bytes); }) != 0 &&
+  if (Uninterrupted([&] { return Preallocate(file_.get(), bytes); }) != 0 &&
       CodeOfError(errno) == absl::StatusCode::kResourceExhausted) {
     return Failure("make room for it");
   }
-#endif
-  return made;
+  return OkStatus();
 }
 
-Status ReplacementFile::OpenFile() {
-  const auto open_as = [&](const char* name, int flags) {
-    file_ = Descriptor(Uninterrupted([&] {
-      return openat(folder_.get(), name, O_WRONLY | O_CLOEXEC | flags, S_IRUSR | S_IWUSR);
-    }));
-    return file_.valid();
-  };
-#ifdef O_TMPFILE
-  if (access(kOwnDescriptors, X_OK) == 0 && open_as(".", O_TMPFILE)) return OkStatus();
-#endif
-  has_temporary_name_ = open_as(temporary_name_.c_str(), O_CREAT | O_EXCL);
+Status PosixReplacement::OpenFile() {
+  file_ = OpenUnnamedFile(folder_.get());
+  if (file_.valid()) return OkStatus();
+  file_ = Descriptor(Uninterrupted([&] {
+    return openat(folder_.get(), temporary_name_.c_str(), O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL,
+                  S_IRUSR | S_IWUSR);
+  }));
+  has_temporary_name_ = file_.valid();
   return has_temporary_name_ ? OkStatus() : Failure("make a file in its folder");
 }
 
-ReplacementFile::~ReplacementFile() {
-  if (has_temporary_name_) unlinkat(folder_.get(), temporary_name_.c_str(), 0);
-}
-
-Status ReplacementFile::Write(int64_t offset, std::span<const uint8_t> from) {
+Status PosixReplacement::Write(int64_t offset, std::span<const uint8_t> from) {
   while (!from.empty()) {
     const ssize_t count =
         Uninterrupted([&] { return pwrite(file_.get(), from.data(), from.size(), offset); });
@@ -196,23 +193,19 @@ Status ReplacementFile::Write(int64_t offset, std::span<const uint8_t> from) {
     from = from.subspan(count);
     offset += count;
   }
-#ifdef SYNC_FILE_RANGE_WRITE
   // Start writeback this often, so that it overlaps with the rest of the save.
   constexpr int64_t kFlushBytes = int64_t{16} << 20;
   for (; offset - flushed_ >= kFlushBytes; flushed_ += kFlushBytes)
-    sync_file_range(file_.get(), flushed_, kFlushBytes, SYNC_FILE_RANGE_WRITE);
-#endif
+    StartWriteback(file_.get(), flushed_, kFlushBytes);
   return OkStatus();
 }
 
-Status ReplacementFile::Commit() {
-  if (Uninterrupted([&] { return fsync(file_.get()); }) != 0) return Failure("write it");
+Status PosixReplacement::Commit() {
+  if (Uninterrupted([&] { return FlushToDisk(file_.get()); }) != 0) return Failure("write it");
   const int folder = folder_.get();
   const char* name = temporary_name_.c_str();
   if (!has_temporary_name_) {
-    const std::string link = Formatted("%s/%d", kOwnDescriptors, file_.get());
-    if (Uninterrupted(
-            [&] { return linkat(AT_FDCWD, link.c_str(), folder, name, AT_SYMLINK_FOLLOW); }) != 0)
+    if (Uninterrupted([&] { return NameFile(file_.get(), folder, name); }) != 0)
       return Failure("name it");
     has_temporary_name_ = true;
   }
@@ -220,7 +213,7 @@ Status ReplacementFile::Commit() {
     return Failure("replace it");
   has_temporary_name_ = false;
   // Some file systems cannot flush a folder, and have no need to.
-  if (Uninterrupted([&] { return fsync(folder); }) != 0 && errno != EINVAL)
+  if (Uninterrupted([&] { return FlushToDisk(folder); }) != 0 && errno != EINVAL)
     return Failure("flush its folder, so it may not outlast a power cut");
   return OkStatus();
 }

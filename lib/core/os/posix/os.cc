@@ -9,13 +9,14 @@
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
-#include <fstream>
+
+#include "core/os/posix/system.h"
 
 namespace kvs::os {
 
 int64_t UsableMemoryBytes() {
   int64_t bytes =
-      std::min(int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE), CgroupMemoryBytes());
+      std::min(int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE), ContainerMemoryBytes());
   for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
     rlimit limit{};
     if (getrlimit(resource, &limit) == 0 && limit.rlim_cur < static_cast<rlim_t>(bytes))
@@ -28,23 +29,6 @@ std::optional<std::string> Environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets one.
   if (value == nullptr || *value == '\0') return std::nullopt;
   return value;
-}
-
-std::string OwnFolder() {
-  static const char kInThisLibrary = 0;
-  Dl_info info{};
-  if (dladdr(&kInThisLibrary, &info) == 0 || info.dli_fname == nullptr) return ".";
-  // dladdr gives the path as it was loaded, which may be relative; /proc has the absolute one.
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) {
-    const size_t path = line.find('/');
-    if (path != std::string::npos &&
-        std::strtoull(line.c_str(), nullptr, 16) == reinterpret_cast<uintptr_t>(info.dli_fbase)) {
-      return line.substr(path, line.rfind('/') - path);
-    }
-  }
-  const std::string given = info.dli_fname;
-  return given.substr(0, given.rfind('/'));
 }
 
 StatusOr<void*> LoadSymbol(const std::string& path, const char* name) {
