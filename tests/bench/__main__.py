@@ -74,6 +74,12 @@ GROUPS = {
     "indexer": list(indexer.PARTS),
     "surface": list(surface.PARTS),
     "llama": list(llama.PARTS),
+    # What docs/performance.md reports.
+    "manual": [
+        *("llama-depths", "llama-smollm2", "llama-memory", *speedups.PARTS, "decode", "shapes"),
+        *("break-even", "index", "top-k", "cliffs", *surface.PARTS, *indexer.PARTS, "linear"),
+        *("overhead", "memory", "files", "prefixes", "shift", "distributed", "model"),
+    ],
 }
 BUILD_DIR = Path(__file__).resolve().parents[2] / "build" / "bench"
 
@@ -138,18 +144,20 @@ def main() -> int:
     started = time.monotonic()
     sections: dict[str, list[report.Table]] = {}
     chosen = [part for name in arguments.only or SECTIONS for part in GROUPS.get(name, [name])]
+    arguments.json.parent.mkdir(parents=True, exist_ok=True)
     for name in chosen:
         sections[name] = []
         for table in noting_load(SECTIONS[name](bench)):
             print(f"\n{report.format_table(table)}", flush=True)
             sections[name].append(table)
+        # After each section, so that a run that is stopped keeps what it has measured.
+        results = {own: [table.to_json() for table in tables] for own, tables in sections.items()}
+        arguments.json.write_text(json.dumps({**setting, "sections": results}, indent=1) + "\n")
+        report.progress(f"{name} ended after {time.monotonic() - started:.0f} s")
 
     targets = [t for tables in sections.values() for table in tables for t in table.targets]
     if targets:
         print(f"\n{report.format_targets(targets)}")
-    arguments.json.parent.mkdir(parents=True, exist_ok=True)
-    results = {name: [table.to_json() for table in tables] for name, tables in sections.items()}
-    arguments.json.write_text(json.dumps({**setting, "sections": results}, indent=1) + "\n")
     print(f"\nTook {time.monotonic() - started:.0f} s. Wrote {arguments.json}")
     return int(arguments.strict and not all(target.met for target in targets))
 
