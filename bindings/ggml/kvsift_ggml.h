@@ -26,7 +26,7 @@ typedef struct kvsift_ggml_options {
   uint64_t struct_size;   /**< `sizeof(kvsift_ggml_options)`. */
   const char* keys;       /**< The keys' format; "fib4" by default. */
   const char* values;     /**< The values' format; "fib4" by default. */
-  double budget;          /**< Sampling: a share up to 1, or else a count of tokens. 0 is dense. */
+  double budget;          /**< The read budget: a share up to 1, or else a count. 0 is dense. */
   const char* profile;    /**< The path of a profile, in place of `keys` and `values`. */
   kvsift_ggml_log_fn log; /**< Called from any thread. By default, lines go to stderr. */
   void* log_data;         /**< Passed to `log`. */

@@ -1,4 +1,15 @@
 // One layer's K and V tensors, held in kvsift's pages. To llama.cpp they are still rows of f16.
+// A sequence's first page and newest two stay in f16, and the others are sealed. When llama.cpp:
+// - Removes tokens: the mask hides their slots. An idle sequence looks like an ended one, so a page
+//   is freed only when its cells are overwritten or cleared.
+// - Copies a sequence: a unified cache shares its pages. Between streams, their bytes are copied.
+// - Shifts positions: the distance is recorded, and queries are turned to match.
+// - Saves a state: the pages are decoded to f16.
+// - Restores one: a page that gets the same tokens gets the same codes.
+//
+// A sealed key is encoded a second time, which adds to its error, in two cases. One is a restore
+// that gives it other neighbours or follows a shift; further restores then add nothing. The other
+// is packing, of pages that removals have left sparse or of the remnants of overwritten requests.
 #pragma once
 
 #include <unordered_set>

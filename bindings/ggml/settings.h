@@ -1,4 +1,4 @@
-// The formats and the sparse budget of each layer.
+// The formats and the read budget of each layer.
 #pragma once
 
 #include <optional>

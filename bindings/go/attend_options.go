@@ -34,7 +34,7 @@ type AttendOptions struct {
 	// On a cache or in a step, [rows, lists, width] integers: the only cached positions that each
 	// query attends to, or -1; and the same shape in float32, added to their scores.
 	Positions, Bias Tensor
-	// Makes the call sample within a budget. This is how a plan's run does.
+	// Makes the call sample within a read budget, as a plan's run needs.
 	Sparse *SparseOptions
 	// Receives the natural log of each denominator: float32 in the queries' shape less its last axis.
 	LSE Tensor

@@ -33,7 +33,7 @@ func (b Batch) ReserveCost(tokens []int) (_ int, err error) {
 }
 
 // Reserve sets aside pages in every layer for tokens[i] more tokens of sequence i, so that
-// appending them cannot exhaust the budget.
+// appending them cannot exceed the cache's capacity.
 func (b Batch) Reserve(tokens []int) (err error) {
 	c := begin()
 	defer c.end(&err)

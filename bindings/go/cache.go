@@ -12,7 +12,7 @@ const PageTokens = sys.PageTokens
 // CacheOptions are those of [Context.NewCache]. Give BudgetBytes or MaxTokens.
 type CacheOptions struct {
 	BudgetBytes  int    // The most that pages may take. Memory is committed only as it is used.
-	MaxTokens    int    // Sizes the budget to hold this many tokens in every layer, in all.
+	MaxTokens    int    // The capacity in tokens: this many in every layer, in all sequences.
 	MaxSequences int    // How many sequences those tokens may be spread over; 16 by default.
 	RecentFormat string // The type of unsealed pages and page means: "f16" by default, or "bf16".
 	RecentTokens int    // A page is sealed once this many tokens follow it; 64 by default, or None.
@@ -23,7 +23,7 @@ type CacheOptions struct {
 // CacheUsage is what [Cache.Usage] reports. A page that sequences share counts once.
 type CacheUsage struct {
 	BytesUsed     int // In pages that are held or reserved.
-	BytesFree     int // The budget less BytesUsed.
+	BytesFree     int // The capacity less BytesUsed.
 	UnsealedPages int // Held or reserved, over all layers.
 	SealedPages   int // Held or reserved, over all layers.
 	Sequences     int // Live sequences.
@@ -68,7 +68,7 @@ func (c *call) cache(cache *Cache) *sys.Cache {
 // Close frees the handle. The pages go once its sequences are closed too.
 func (cache *Cache) Close() error { return (*handle)(cache).close() }
 
-// Usage reports how much of the budget is in use.
+// Usage reports how much of the capacity is in use.
 func (cache *Cache) Usage() (_ CacheUsage, err error) {
 	c := begin()
 	defer c.end(&err)

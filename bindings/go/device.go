@@ -112,7 +112,7 @@ func HostMemory() (_ int, err error) {
 	return int(*bytes), nil
 }
 
-// Memory measures a GPU's memory in bytes, as for choosing a cache's budget.
+// Memory measures a GPU's memory in bytes, as for choosing a cache's capacity.
 func (context *Context) Memory() (free, total int, err error) {
 	c := begin()
 	defer c.end(&err)

@@ -14,6 +14,22 @@
 //   - Goroutines may share any handle. A call that would use a sequence while another changes it
 //     fails with [FailedPrecondition].
 //   - A call that fails changes no cache.
+//   - A call whose tensors are on different streams is refused; see [Buffer.MoveTo].
+//   - Slices are pinned for a call and never copied. A [Run], and a [File] in memory, keep theirs
+//     until they are closed.
+//   - A panic in a callback does not cross C. It is raised again when the call returns.
+//
+// # Where to look
+//
+//   - Sparse attention: [Batch.AttendSparse].
+//   - Your own tensors or pages: [Context.Attention], [Keys], [PageFormat].
+//   - No allocation, or your own goroutines: [Plan.Run], [Plan.Begin], [ParallelFor].
+//   - A GPU's graphs: [Step], [Graph].
+//   - Saving and loading: [Sequence.Save], [Cache.Load], [Profile].
+//   - Shared prefixes: [Sequence.Publish], [Cache.FindPrefix].
+//   - Search and encoding: [Index], [Codec].
+//   - DeepSeek's layers: [Batch.Compress], [Batch.IndexerTopK], [Batch.AttendLatent].
+//   - Small operations: [Context.MergeStates], [Context.TopK], [Context.Lora].
 //
 // Package [kvsift/sys] has the full rules of each C function.
 package kvsift

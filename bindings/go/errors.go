@@ -17,7 +17,7 @@ const (
 	InvalidArgument    Code = sys.InvalidArgument    // A shape, type, option or value breaks a rule.
 	NotFound           Code = sys.NotFound           // A file or folder does not exist.
 	PermissionDenied   Code = sys.PermissionDenied   // The file system refused access.
-	ResourceExhausted  Code = sys.ResourceExhausted  // The budget, memory or disk is used up.
+	ResourceExhausted  Code = sys.ResourceExhausted  // The capacity, memory or disk is used up.
 	FailedPrecondition Code = sys.FailedPrecondition // The object's state does not allow the call.
 	OutOfRange         Code = sys.OutOfRange         // A layer or position does not exist.
 	Unimplemented      Code = sys.Unimplemented      // This build or processor lacks it.

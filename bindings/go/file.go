@@ -20,7 +20,7 @@ type FileInfo struct {
 	Kind           FileKind
 	Version        int               // Of the format.
 	Bytes          int               // The whole file's.
-	PageBytes      int               // What its pages take from a cache's budget.
+	PageBytes      int               // How much of a cache's capacity its pages take.
 	Tokens         int               // The longest layer's length.
 	Model, Adapter string            // As saved.
 	Metadata       map[string]string // As saved.

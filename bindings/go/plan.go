@@ -19,7 +19,7 @@ type PlanShape struct {
 	Values     string // Likewise; as Keys by default.
 	Window     int    // If known, the calls' window.
 
-	// For runs with AttendOptions.Sparse, their largest budget: one of these two.
+	// For runs with AttendOptions.Sparse, their largest read budget: one of these two.
 	BudgetTokens int
 	BudgetShare  float64
 	MaxListed    int // For runs with Keys.Positions, their largest width.

@@ -5,7 +5,7 @@ import "kvsift/sys"
 const (
 	// WalkTokens is the length of the runs in which tokens are drawn. Each may take one too many.
 	WalkTokens = sys.WalkTokens
-	// LeastShareTokens is the least that a budget given as a share comes to.
+	// LeastShareTokens is the least that a read budget given as a share comes to.
 	LeastShareTokens = sys.LeastShareTokens
 	// MaxSparseQueries is the most queries with which a sequence may stay sparse in one call.
 	MaxSparseQueries = sys.MaxSparseQueries
@@ -20,8 +20,8 @@ const (
 	RuleTopK   SparseRule = sys.RuleTopK   // Keep the largest estimates, and drop the rest.
 )
 
-// SparseOptions are the budget of a sparse call, and its optional reports; see [sys.SparseOptions].
-// Give BudgetTokens or BudgetShare.
+// SparseOptions are the read budget of a sparse call, and its optional reports; see
+// [sys.SparseOptions]. Give BudgetTokens or BudgetShare.
 type SparseOptions struct {
 	BudgetTokens int     // How many sealed tokens each KV head reads for a query.
 	BudgetShare  float64 // The same as a share of each sequence's tokens: above 0 and at most 1.

@@ -26,8 +26,8 @@ Commands:
   info            List the devices, instruction sets and kernels.
   inspect FILE    Describe a saved sequence or index, from its header.
   verify FILE...  Check every byte of saved sequences or indexes.
-  eval TRACE      Measure bytes, error and time for each format and budget, on each
-                  layer's queries, keys and values in a safetensors file.
+  eval TRACE      Measure bytes, error and time for each format and read budget, on
+                  each layer's queries, keys and values in a safetensors file.
   run TOOL ...    Run one of llama.cpp's tools with its KV cache in kvsift.
 
 Options:
@@ -38,8 +38,8 @@ Options:
 
 Options of eval:
   --formats LIST   Formats, or KEYS/VALUES pairs (f16,fp8,fib8,fib6,fib4,fib3,fib2).
-  --budgets LIST   Each is dense, a count of tokens or a share (dense,10%,5%).
-  --index FORMAT   The index that a budget scans (fib1).
+  --budgets LIST   Read budgets: dense, a count of tokens or a share (dense,10%,5%).
+  --index FORMAT   The index that sparse attention scans (fib1).
   --steps N        Decode the last N queries (64).
   --scale X        Multiply scores by X (one over the root of the head size).
   --threads N      Use N threads (every processor).
@@ -49,15 +49,30 @@ Options of eval:
   --padding VALUE  0 or 1, whichever marks padding in the trace's mask; or none.
   --head-dim N     The head size, if the last axis joins all heads.
 
+How eval reads a trace:
+  Names    Any with q, query or queries as a word, such as query_states; likewise for
+           keys and values. Weights and other tensors are ignored.
+  Layers   Numbers in the names, as in layers.3.q; or the first of five axes.
+  Types    f32, f16, bf16, f64 or fp8. A k_scale or v_scale multiplies fp8: whole, by
+           head, or by token and head. Beyond f16's range, unsealed pages are bf16.
+  Axes     [tokens, heads, dim] or [heads, tokens, dim]; if both fit, the one with at
+           most 256 heads. A last axis of at most 256 is one head.
+  Batch    An optional first axis, or the second after more than 256 tokens. The
+           results cover all its sequences.
+  Padding  Tokens are left out if their keys and values are all 0, if an attention_mask
+           or an additive mask hides them, or if they lie past seq_lens.
+
 Options of run, which come before the tool:
   --keys FORMAT    The keys' format (fib4).
   --values FORMAT  The values' format (fib4).
-  --budget BUDGET  Dense, a count of tokens or a share to sample (dense).
+  --budget BUDGET  The read budget: dense, a count of tokens or a share (dense).
   --profile FILE   Each layer's formats, in place of --keys and --values.
   --plugin FILE    The plug-in that was built for the tool (the one beside libkvsift).
+KVSIFT_KEYS, KVSIFT_VALUES, KVSIFT_BUDGET, KVSIFT_PROFILE and KVSIFT_GGML_PLUGIN stand in
+for those.
 
 The exit status is 0 on success, 1 on failure, and 2 for a wrong command line. Once a tool
-has started, it is the tool's.
+has started, it is the tool's. Text from a file is printed in ASCII, with JSON's escapes.
 )";
 
 namespace {

@@ -1,6 +1,25 @@
 """Attention over paged, compressed KV caches.
 
-Import kvsift.transformers to run a Hugging Face model on it.
+Make a Cache, then a Sequence for each request, and call Sequence.attend() for each layer of each
+step. Engines that own their pages call paged_attention(). Import kvsift.transformers to run a
+Hugging Face model.
+
+Arrays:
+    They come from NumPy, PyTorch or any library with DLPack. They are read in place unless they are
+    float64, misaligned or byte-swapped, or have a strided last axis; attention(), paged_attention()
+    and plans read the last of those in place too. Pinned host memory counts as the CPU's. A tensor
+    with no memory of its own is refused: a DTensor or another wrapper, a fake or meta tensor, or
+    one inside torch.vmap. On a GPU, only PyTorch's tensors are ever converted.
+
+    Results are made by the query's library, or by NumPy if that has no `from_dlpack`.
+
+Contexts:
+    A cache, codec or index runs on the `context` that it was made with, and its methods refuse any
+    other. A function or an Index that names none takes default_context() of its arrays' device.
+
+Ctrl-C:
+    It is raised when the library returns, so a call has happened whole or not at all. It cancels a
+    save or a load, undoes a step's begin() or batch() block, and leaves no lock held.
 """
 
 from kvsift._attention import attention, paged_attention

@@ -61,9 +61,9 @@ class Cache(CacheEntryCalls, Pool):
         layers: A count of equal layers, or a list of Layer.
         kv_heads, head_dim, keys, values, index, value_dim, window, rope, keep_first: As in Layer,
             for every layer that does not give its own.
-        max_tokens: Sizes the budget to hold this many tokens, in all sequences together.
+        max_tokens: The capacity: how many tokens it must hold, in all sequences together.
         max_sequences: How many sequences `max_tokens` may be spread over; 16 by default.
-        budget_bytes: The budget itself, in place of `max_tokens`. Memory is committed on use.
+        budget_bytes: A memory limit, in place of `max_tokens`. Memory is committed on use.
         recent_format: The type of unsealed pages: "f16" or "bf16".
         recent_tokens: A page is sealed once this many tokens follow it; 64 by default.
         max_rollback: Truncating by this many tokens loses nothing; 64 by default.

@@ -57,7 +57,7 @@ class File(Handle):
     Attributes:
         kind: "sequence" or "index".
         version: Of the format.
-        bytes, page_bytes: The file's size, and what its pages take from a cache's budget.
+        bytes, page_bytes: The file's size, and how much of a cache's capacity its pages take.
         tokens: The longest layer's length.
         start: A partial file's: it is loaded onto a prefix of this many tokens. Otherwise 0.
         model, adapter, metadata: As saved.

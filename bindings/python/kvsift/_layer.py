@@ -19,7 +19,7 @@ class Layer:
         kv_heads: Heads of keys and values.
         head_dim: Values in a key: a multiple of 8.
         keys, values: Their formats.
-        index: The format of an index over the sealed keys, which a budget needs. True means
+        index: The format of an index over the sealed keys, for sparse attention. True means
             DEFAULT_INDEX_FORMAT, and False none.
         value_dim: Values in a value; `head_dim` by default.
         window: A query sees this many tokens, its own included, and older pages are freed.

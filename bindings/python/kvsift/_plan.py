@@ -25,8 +25,8 @@ class Plan(Handle):
         keys, values: Their types, such as "f16", or the format of sealed pages if there are any.
         window: The calls' window if it is known, since it bounds the keys to split.
         splits, deterministic, naive, hopper, precision: As in attention(), for every run.
-        budget: The largest budget of a run, as in paged_attention(). Runs use it unless they give
-            their own, which may be None.
+        budget: The largest read budget of a run, as in paged_attention(). Runs use it unless they
+            give their own, which may be None.
         max_listed: The largest width of a run's `positions`.
         device: What to plan for; by default, the device of `context`.
         context: Where runs that name none go.

@@ -1,4 +1,4 @@
-"""Profiles: each layer's formats and sparse budget, in a file."""
+"""Profiles: each layer's formats and read budget, in a file."""
 
 import dataclasses
 import os

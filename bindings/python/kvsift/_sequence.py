@@ -142,7 +142,7 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
     def reserve(
         self, tokens: int, *, undoable: bool = False, context: Context | None = None
     ) -> None:
-        """Sets pages aside, so that appending this many tokens cannot exhaust the budget.
+        """Sets pages aside, so that appending this many tokens cannot exceed the capacity.
 
         If `undoable`, finish() or undo() must follow; see Cache.reserve().
         """
@@ -192,19 +192,20 @@ class Sequence(SequenceEntryCalls, Saveable, Handle):
             k, v: New `[tokens, kv_heads, dim]` keys and values, which follow the cached ones.
                 They are attended exactly as given, then appended unless they are a `tree`'s.
             scale: Multiplies each score; 1 / sqrt(head_dim) by default.
-            budget: How many sealed tokens each KV head reads for a query: a count (int), or a share
-                of the context (float, at most 1; never under 256 tokens). The layer needs an index.
-                The call goes dense if that is faster, or if it has more than 16 queries.
+            budget: The read budget: how many sealed tokens each KV head reads for a query, on top
+                of the unsealed and new ones. An int is a count. A float of at most 1 is a share of
+                the context, and never under 256 tokens. The layer needs an index. The call goes
+                dense if that is faster, if this covers every token, or with over 16 queries.
             seed: With the layer, the head and the length, this decides the draw.
             rule: "sample" draws a weighted sample; "top_k" keeps the largest and renormalises.
             always_sparse: Does not go dense just because that would be faster.
-            positions: In place of a budget, the cached tokens to read, whatever the mask says; -1
+            positions: In place of `budget`, the cached tokens to read, whatever the mask says; -1
                 is padding. `[width]`, `[tokens, width]` or `[tokens, lists, width]`, where lists is
                 1, kv_heads or q_heads.
             bias: The shape of `positions`; added to their scores after any soft cap.
             append: False leaves `k` and `v` out of the cache. True is refused with a `tree`.
             causal: If False, a query sees later keys too.
-            return_report: With a budget, also returns a Report. "positions" adds the draw to it.
+            return_report: With `budget`, also returns a Report. "positions" adds the draw to it.
             out: Receives the output, in place of a new array.
             options: As in kvsift.attention(): `window`, `chunk`, `softcap`, `sinks`, `mask`,
                 `tree`, `key_ranges`, `chunk_reveals`, `mask_reveals`, `alibi_slopes`, `splits`,

@@ -1,4 +1,4 @@
-"""The ways to attend to only some of a cache's tokens: a budget, or the caller's list."""
+"""The ways to attend to only some of a cache's tokens: a read budget, or the caller's list."""
 
 import dataclasses
 import math
@@ -23,7 +23,7 @@ _RULES = {"sample": lib.KVS_RULE_SAMPLE, "top_k": lib.KVS_RULE_TOP_K}
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Report:
-    """What a call with a budget read. A batch adds a leading axis of sequences where marked *.
+    """What a sparse call read. A batch adds a leading axis of sequences where marked *.
 
     Attributes:
         dense: * Whether the sequence was attended densely. On a GPU it is always an array.

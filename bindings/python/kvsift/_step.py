@@ -32,6 +32,9 @@ class Step(StepEntryCalls):
     with arrays of `max_rows` rows. A replay then serves any batch that begin() has set up. Keep
     the step for as long as a graph of PyTorch's.
 
+    If a batch's graph is not replayed, its new tokens are zeros and Context.check() raises. A
+    replay outside any batch appends and attends to nothing.
+
     Attributes:
         cache: The Cache that made it.
         max_batch, max_queries, max_keys, max_rows: Its limits.

@@ -18,6 +18,8 @@ class Stream:
     PyTorch's do too. Outside one, calls follow PyTorch's current stream or CuPy's, so their users
     need none. It is freed when it is collected. On a CPU it does nothing.
 
+    The current stream is passed to each array's `__dlpack__`, so its earlier work comes first.
+
     Args:
         context: Names the device.
         handle: A `cudaStream_t` or `hipStream_t` of the caller's, which must outlive its use. By

@@ -23,7 +23,7 @@ def top_k(
 
     Args:
         scores: `[rows, columns]` or `[columns]` floats. On the CPU, float64 is compared
-            without rounding.
+            without rounding, at the cost of a second pass. A GPU refuses it.
         k: May be 0, or exceed a row's length.
         lengths: How many columns of each row count: one integer for each, or one for all.
 

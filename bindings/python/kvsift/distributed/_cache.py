@@ -30,6 +30,8 @@ class Cache(Handle):
     """kvsift.Cache, with each rank holding a share of every sequence's pages.
 
     Every rank makes it, and then calls append() and attend() with the same arguments and arrays.
+    A page holds the same tokens as in one process. Each rank keeps its own first and newest pages
+    in 16 bits, so a few more tokens are exact.
 
     Args:
         layers, kv_heads, head_dim, options: As in kvsift.Cache. No layer may have a window or a
@@ -130,8 +132,8 @@ class Cache(Handle):
     ) -> Any:
         """As in kvsift.Cache. Each rank attends to its own tokens, and one exchange merges them.
 
-        With a budget each rank draws from its own tokens: that share of them, or its part of that
-        count.
+        With a read budget, each rank draws from its own tokens, independently. A count is divided
+        by the `shares`. A share applies to each rank's tokens, and is at least 256 of them.
         """
 
         def work() -> tuple[str, Floats, Step]:

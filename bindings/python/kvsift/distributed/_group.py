@@ -42,7 +42,9 @@ _connections: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDiction
 class Group:
     """Ranks that hold one context between them. They talk over groups of their own.
 
-    They agree on each call over gloo. GPU tensors then go from device to device.
+    They agree on each call over gloo. GPU tensors then go from device to device. A call waits for
+    its exchange, and at the timeout aborts it, so that the GPU can be used again.
+
     It starts torch.distributed from torchrun's variables, unless the program has done so.
 
     Args:

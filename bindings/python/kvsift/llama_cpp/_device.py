@@ -51,7 +51,7 @@ class Device:
     Args:
         keys: The keys' format; "fib4" by default.
         values: The values' format; "fib4" by default.
-        budget: Samples this many tokens (an int) or this share of them (a float). None is dense.
+        budget: The read budget: a count of tokens from 2 (int), or a share (float). None is dense.
         profile: A profile or its path, in place of `keys` and `values`.
 
     Attributes:

@@ -18,12 +18,17 @@ class Llama(llama_cpp.Llama):
     """`llama_cpp.Llama` with its KV cache in kvsift. The weights stay on the CPU.
 
     `n_gpu_layers` defaults to -1 and `flash_attn` to True, since kvsift needs both. A setting that
-    leaves kvsift idle gives a `Notice`, and the model then runs as in `llama_cpp.Llama`.
+    leaves kvsift idle gives a `Notice`, and the model then runs as in `llama_cpp.Llama`. Those are
+    `n_gpu_layers=0`, `flash_attn=False`, `offload_kqv=False`, a `type_k` or `type_v` other than
+    f16, a `split_mode` by row or tensor, and another `main_gpu`.
+
+    States pass between the two classes, and a `llama_cpp.Llama` in the same process is unaffected.
+    If load_state() runs out of memory, it raises and resets the model.
 
     Args:
         keys: The keys' format; "fib4" by default.
         values: The values' format; "fib4" by default.
-        budget: Samples this many tokens (an int) or this share of them (a float). None is dense.
+        budget: The read budget: a count of tokens from 2 (int), or a share (float). None is dense.
         profile: A profile or its path, in place of `keys` and `values`.
         **options: Those of `llama_cpp.Llama`.
     """

@@ -6,6 +6,12 @@ Importing this module registers cache_implementation="kvsift" and attn_implement
 
     model = AutoModelForCausalLM.from_pretrained(name, attn_implementation="kvsift")
     model.generate(ids, past_key_values=kvsift.transformers.Cache(model.config))
+
+With a stock cache or use_cache=False, such a model's attention runs in kvsift, uncompressed.
+
+Under torch.compile, attention is the custom operation torch.ops.kvsift.attend. A decode step
+compiles twice, for its first length and then for any, and serves every cache. Direct calls of
+kvsift.attention() or Sequence.attend() break the graph.
 """
 
 from transformers import AttentionInterface, AttentionMaskInterface

@@ -56,14 +56,26 @@ class _Sequences(list[kvsift.Sequence]):
 class Cache(ForwardCache):
     """Pass it as `past_key_values` to a model loaded with attn_implementation="kvsift".
 
+    Each layer takes its shape from its first keys and values. Padding is not stored, so logits at
+    padding positions mean nothing. Beams and copies share pages, and one capacity. A layer that
+    reads another's keys stores nothing, and a windowed layer frees its old pages. `pool` and
+    `sequences` number only the layers that have keys.
+
+    generate() reuses the tokens that its prompt starts with, unless a window has freed them, a
+    recurrent state has moved on, the weights or adapters have changed, or the last call stopped
+    part-way.
+
+    On a GPU, a forward pass waits only at its start, to read the padding and call Context.check().
+    Once a pass has stored a key or value that is not finite, every later one raises until reset().
+
     Args:
         config: The model's configuration.
         keys, values: Their formats, or a list with one for each layer; "fib4" by default. MLA's
             latents have the keys' format.
-        budget: As in Sequence.attend(): a count or a share, or a list with one for each layer.
+        budget: The read budget, as in Sequence.attend(), or a list with one for each layer.
             None attends to every token. So does a step of more than 16 tokens, such as a prefill.
         profile: A kvsift.Profile or its path, which gives whichever of those three is None.
-        index: The format of the index that each layer with a budget gets.
+        index: The format of the index that each layer with a read budget gets.
         rule, always_sparse: As in Sequence.attend().
         seed: Chooses the rotation and the draws.
         precision: What a prompt is multiplied in: "int8" or None, as in kvsift.attention(). By
@@ -74,12 +86,12 @@ class Cache(ForwardCache):
         shift_at, shift_keep: Rather than pass `shift_at` tokens, generate() keeps the first
             `shift_keep` and drops half of the rest; see shift().
         options: Those of kvsift.Cache, such as `context`, `max_tokens` or `max_rollback`. The
-            context follows the model's device, and `recent_format` its type. By default the budget
-            is kvsift.host_memory(), which is committed only on use; on a GPU, it holds the model's
-            longest context for each row, within 80% of what is free at the first step.
+            context follows the model's device, and `recent_format` its type. The default capacity
+            is kvsift.host_memory(), which is committed only on use. On a GPU, it is the model's
+            longest context for each row and one more, within 80% of what is free at the first step.
 
     Attributes:
-        reports: By layer with a budget, the batch's kvsift.Report from the last step.
+        reports: By layer with a read budget, the batch's kvsift.Report from the last step.
     """
 
     def __init__(
@@ -244,14 +256,21 @@ class Cache(ForwardCache):
         held.length += k.shape[2]
 
     def activate_past_recording(self, **options: Any) -> None:
-        """Lets the next crop() undo any number of the tokens from now on, whatever the windows."""
+        """Lets the next crop() undo any number of the tokens from now on, whatever the windows.
+
+        The tokens since the last crop are then also held uncompressed.
+        """
         self._recording = True
         for number in self._blank_states:
             if hasattr(self.layers[number], "activate_past_recording"):
                 self.layers[number].activate_past_recording(**options)
 
     def crop(self, tokens_to_remove: int) -> None:
-        """Removes the last -n tokens. A positive n keeps the first n."""
+        """Removes the last -n tokens. A positive n keeps the first n.
+
+        A windowed layer may refuse to drop more than `max_rollback` (64) tokens, unless
+        activate_past_recording() came first, as it does in assisted decoding.
+        """
         n = _arguments.integer("tokens_to_remove", tokens_to_remove)
         storage, length = self._storage, self._length
         kept = min(n, length) if n > 0 else max(length + n, 0)
@@ -353,7 +372,10 @@ class Cache(ForwardCache):
         self.batch_select_indices(rows.repeat_interleave(_arguments.integer("repeats", repeats, 1)))
 
     def save(self, path: Path) -> None:
-        """Writes every row as it is stored, with the cache's options and its model's identity."""
+        """Writes every row as it is stored, with the cache's options and its model's identity.
+
+        Recurrent states are saved too. The weights are identified by a sample of each.
+        """
         _files.write(path, *_saving.snapshot(self))
 
     @classmethod
@@ -387,7 +409,7 @@ class Cache(ForwardCache):
         return _saving.restore, (type(self), self._config, *_saving.snapshot(self), {})
 
     def __copy__(self) -> "Cache":
-        """Forks every row, so the copy shares this cache's pages and budget."""
+        """Forks every row, so the copy shares this cache's pages and capacity."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         twin._handle, twin._storage = handle_for(twin), copy.copy(self._storage)

@@ -17,7 +17,7 @@ class Pools:
 
     def __init__(self, longest: int | None, options: dict[str, Any]) -> None:
         self._longest = longest or _MOST_TOKENS
-        self._rows = 1  # What the last default budget was for.
+        self._rows = 1  # What the last default capacity was for.
         self._options = {name: value for name, value in options.items() if value is not None}
         self._is_sized = not self._options.keys().isdisjoint({"max_tokens", "budget_bytes"})
 
@@ -56,7 +56,7 @@ class Pools:
             return kvsift.Cache(layers, **options)
         if not isinstance(context, kvsift.Context) or context._location is HOST:
             budget = kvsift.host_memory()
-        else:  # Some GPUs commit a whole budget at once, so ask for no more than can be used.
+        else:  # Some GPUs commit it all at once, so ask for no more than can be used.
             tokens = min((self._rows + 1) * self._longest, _MOST_TOKENS)
             sizes: dict[str, Any] = {
                 "max_tokens": tokens,

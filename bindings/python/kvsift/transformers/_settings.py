@@ -1,4 +1,4 @@
-"""Each layer's formats and sparse budget, from a cache's arguments or from a profile."""
+"""Each layer's formats and read budget, from a cache's arguments or from a profile."""
 
 import dataclasses
 import os

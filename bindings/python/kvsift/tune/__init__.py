@@ -1,4 +1,4 @@
-"""Fits each layer's formats and sparse budget to a transformers model.
+"""Fits each layer's formats and read budget to a transformers model.
 
     profile = kvsift.tune.tune("HuggingFaceTB/SmolLM2-135M-Instruct", bits=3)
     cache = kvsift.transformers.Cache(model.config, profile=profile)

@@ -20,7 +20,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--bits", type=float, help="the mean bits of a code, 2 to 8 (default: 3)")
     target.add_argument("--kl", type=float, help="the most KL divergence, in millinats")
-    add("--budget", type=float, help="the mean share that sparse attention reads, such as 0.05")
+    add("--budget", type=float, help="the mean read budget, as a share such as 0.05")
     add("--tokens", type=int, help="the context to measure at (default: 2048; 8192 if sparse)")
     add("--device", default="cpu", help="such as cuda (default: cpu)")
     add(

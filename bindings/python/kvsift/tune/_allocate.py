@@ -1,4 +1,4 @@
-"""Shares out bits, or a sparse budget, where they remove the most divergence."""
+"""Shares out bits, or a read budget, where they remove the most divergence."""
 
 import dataclasses
 import math

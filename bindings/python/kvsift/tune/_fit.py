@@ -1,4 +1,4 @@
-"""Chooses each layer's formats and budget from their estimated costs."""
+"""Chooses each layer's formats and read budget from their estimated costs."""
 
 import bisect
 import dataclasses
@@ -24,7 +24,7 @@ def format_of(bits: float) -> str:
 
 
 def uniform(passage: Passage, format: str, budget: float | None = None) -> Profile:
-    """Gives every layer that has a cache the same format, and the same budget if it takes one."""
+    """Gives every layer that has a cache the same format, and the same read budget if any."""
     formats = [(index, {"keys": format, "values": format}) for index in passage.layers]
     budgets = [(index, {"budget_share": budget}) for index in _budgeted(passage)]
     return _changed(_changed(passage.shapes, formats), budgets)
@@ -50,7 +50,7 @@ def check_budget(budget: float, tokens: int) -> None:
     if budget * tokens < least:
         raise Error(
             f"a budget of {budget:g} cannot be measured on {tokens} tokens, because a layer reads "
-            f"at least {least}; raise the budget, or `tokens` and the length of the text"
+            f"at least {least}; raise the read budget, or `tokens` and the length of the text"
         )
 
 
@@ -89,7 +89,7 @@ class Fitter:
                 return trial.millinats
 
             if (least := measured(ordered[-1])) > millinats:
-                advice = "raise the target" + (" or the budget" if budget else "")
+                advice = "raise the target" + (" or the read budget" if budget else "")
                 raise Error(
                     f"a KL of {millinats:g} millinats cannot be met: the widest formats give "
                     f"{least:.3g}; {advice}",
@@ -128,7 +128,7 @@ class Fitter:
         if not (indexes := _budgeted(self._passage)):
             raise Error("a budget cannot be met: every layer has a window, and those stay dense")
         parts = []
-        with self._progress("Trying budgets", len(indexes)) as advance:
+        with self._progress("Trying read budgets", len(indexes)) as advance:
             for index in indexes:
                 layer, costs = self._layers[index], self._budget_costs(index, shares)
                 parts.append(Part(layer.kv_heads * (layer.key_dim + _value_dim(layer)), costs))

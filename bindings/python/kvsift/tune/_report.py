@@ -33,7 +33,7 @@ class Report:
         profile: What was judged.
         tuned: Its trial.
         uniform: By format, those with one format in every layer, from the smallest to f16.
-        sparse: The same for a few formats with one budget in every layer, if there is a budget.
+        sparse: The same for a few formats with one read budget in every layer, if the fit had one.
         own_type: The model's own noise.
         tokens, judged: The length of the text, and how many of its predictions were compared.
         target: The KL that was asked for, in millinats; or None.

@@ -28,7 +28,7 @@ Model: TypeAlias = str | os.PathLike[str] | transformers.PreTrainedModel
 
 DEFAULT_BITS = 3.0
 DEFAULT_TOKENS = 2048
-DEFAULT_SPARSE_TOKENS = 8192  # In fewer, the least budget is most of a small share.
+DEFAULT_SPARSE_TOKENS = 8192  # In fewer, the least read budget is most of a small share.
 _FITTED_SPAN, _JUDGED_SPAN = 256, 128
 _NOISE_TOKENS = 128
 
@@ -40,7 +40,9 @@ class Target:
     Attributes:
         bits: The most that the stored codes may have on average, counted as in "fib3": 2 to 8.
         kl: The most KL divergence, in millinats. The profile takes the fewest bits that meet it.
-        budget: The mean share of the tokens that sparse attention reads; None for dense.
+            It aims a quarter lower on the fitted text, since other texts often diverge more.
+        budget: The mean read budget of the layers that have no window, as a share of the tokens;
+            None for dense. It must come to at least 256 tokens of the measured context.
     """
 
     bits: float | None = None
@@ -70,8 +72,8 @@ class Target:
 class Tuner:
     """Measures a model once, and then fits any number of profiles to it.
 
-    A call runs the model in float32, at 4 bytes a parameter, and then leaves it as it was. No other
-    thread may use the model meanwhile.
+    A call runs the model in float32, at 4 bytes a parameter, since 16-bit rounding would hide a
+    small error. It then leaves the model as it was. No other thread may use it meanwhile.
 
     Args:
         model: A causal language model that kvsift.transformers runs, or its name or folder.
@@ -114,7 +116,7 @@ class Tuner:
         self._fitter: Fitter | None = None
 
     def fit(self, target: Target) -> Profile:
-        """Gives each layer the formats, and any budget, that meet the target with the least KL."""
+        """Gives each layer the formats, and any read budget, that best meet the target."""
         if target.budget:
             check_budget(target.budget, len(self._fitted))
         with on_kvsift(self._model), in_float32(self._model):
@@ -175,7 +177,7 @@ def tune(
     Args:
         model, text, tokenizer: As in Tuner.
         bits, kl, budget: As in Target. By default, a mean of 3 bits with dense attention.
-        tokens: As in Tuner: by default 2,048, or 8,192 with a budget.
+        tokens: As in Tuner: by default 2,048, or 8,192 with a read budget.
         verbose: If False it only fits, and prints nothing.
     """
     target = Target(bits, kl, budget)

@@ -48,7 +48,7 @@ pub struct AttendOptions<'a> {
     pub positions: Option<Tensor<'a>>,
     /// The same shape in f32, added to the scores of `positions`.
     pub bias: Option<Tensor<'a>>,
-    /// Makes the call sample within a budget. This is how a [`Plan`](crate::Plan)'s run does.
+    /// Makes the call sample within a read budget, as a [`Plan`](crate::Plan)'s run needs.
     pub sparse: Option<SparseOptions<'a>>,
     /// Receives the natural log of each denominator: f32 in the queries' shape less its last axis.
     pub lse: Option<TensorMut<'a>>,

@@ -134,7 +134,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Sets aside pages in every layer for `tokens[i]` more tokens of sequence i, so that appending
-    /// them cannot exhaust the budget.
+    /// them cannot exceed the cache's capacity.
     pub fn reserve(&mut self, tokens: &[usize]) -> Result<()> {
         let call = Call::new();
         let batch = self.for_changing_if(true, &call)?;

@@ -11,7 +11,7 @@ pub const PAGE_TOKENS: usize = sys::KVS_PAGE_TOKENS as usize;
 pub struct CacheOptions<'a> {
     /// The most that pages may take. Memory is committed only as it is used.
     pub budget_bytes: usize,
-    /// Sizes the budget to hold this many tokens in every layer, in all sequences together.
+    /// The capacity in tokens: this many in every layer, in all sequences together.
     pub max_tokens: usize,
     /// With `max_tokens`, how many sequences those tokens may be spread over; 16 by default.
     pub max_sequences: usize,
@@ -46,7 +46,7 @@ impl CacheOptions<'_> {
 pub struct CacheUsage {
     /// In pages that are held or reserved.
     pub bytes_used: usize,
-    /// The budget less `bytes_used`.
+    /// The capacity less `bytes_used`.
     pub bytes_free: usize,
     /// Held or reserved, over all layers.
     pub unsealed_pages: usize,
@@ -77,7 +77,7 @@ impl Cache {
         .map(Self)
     }
 
-    /// Reports how much of the budget is in use.
+    /// Reports how much of the capacity is in use.
     pub fn usage(&self) -> Result<CacheUsage> {
         // SAFETY: the function fills the struct.
         let raw = unsafe { self.0.ask(sys::kvs_cache_get_usage) }?;

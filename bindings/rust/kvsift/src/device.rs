@@ -165,7 +165,7 @@ impl Context {
         self.device_info().map(|info| Device { kind: info.kind, id: info.id })
     }
 
-    /// Measures a GPU's memory, as for choosing a cache's budget.
+    /// Measures a GPU's memory, as for choosing a cache's capacity.
     pub fn memory(&self) -> Result<Memory> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: the handle is live.

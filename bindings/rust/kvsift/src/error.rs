@@ -18,7 +18,7 @@ pub enum Code {
     NotFound,
     /// The file system refused access.
     PermissionDenied,
-    /// The cache's budget, the memory or the disk is used up.
+    /// The cache's capacity, the memory or the disk is used up.
     ResourceExhausted,
     /// The object's state does not allow the call.
     FailedPrecondition,

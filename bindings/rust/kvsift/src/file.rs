@@ -33,7 +33,7 @@ pub struct FileInfo {
     pub version: u32,
     /// The whole file's.
     pub bytes: usize,
-    /// What its pages take from a cache's budget.
+    /// How much of a cache's capacity its pages take.
     pub page_bytes: usize,
     /// The longest layer's length.
     pub tokens: usize,

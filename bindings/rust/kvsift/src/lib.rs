@@ -11,6 +11,20 @@
 //! - Every handle is `Send` and `Sync`, and keeps working when its parents are dropped. Changing a
 //!   sequence takes `&mut`.
 //! - A call that fails changes no cache.
+//! - A call whose tensors are on different streams is refused; see [`Buffer::move_to`].
+//! - Strides cannot be negative. For those, give a handle's `as_ptr()` to [`sys`].
+//!
+//! | For | Use |
+//! |---|---|
+//! | Sparse attention | [`Batch::attend_sparse`] |
+//! | Your own tensors or pages | [`Context::attention`], [`Keys`], [`PageFormat`] |
+//! | No allocation, or your own threads | [`Plan::run`], [`Plan::begin`], [`ParallelFor`] |
+//! | A GPU's graphs | [`Step`], [`Graph`] |
+//! | Saving and loading | [`Sequence::save`], [`Cache::load`], [`Profile`] |
+//! | Shared prefixes | [`Sequence::publish`], [`Cache::find_prefix`] |
+//! | Search and encoding | [`Index`], [`Codec`] |
+//! | DeepSeek's layers | [`Batch::compress`], [`Batch::indexer_top_k`], [`Batch::attend_latent`] |
+//! | Small operations | [`Context::merge_states`], [`Context::top_k`], [`Context::lora`] |
 //!
 //! The C function that a method names has the full rules, in the documentation of [`sys`].
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]

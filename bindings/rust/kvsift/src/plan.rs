@@ -38,7 +38,7 @@ pub struct PlanShape<'a> {
     pub hopper: bool,
     /// As in [`AttendOptions`], for every run.
     pub precision: Precision,
-    /// For runs with [`AttendOptions::sparse`], their largest budget.
+    /// For runs with [`AttendOptions::sparse`], their largest read budget.
     pub budget: Option<Budget>,
     /// For runs with [`Keys::positions`], their largest width.
     pub max_listed: usize,

@@ -7,7 +7,7 @@ pub const WALK_TOKENS: usize = sys::KVS_WALK_TOKENS as usize;
 /// A sequence with more queries than this in one call is attended densely.
 pub const MAX_SPARSE_QUERIES: usize = sys::KVS_MAX_SPARSE_QUERIES as usize;
 
-/// A budget given as a share is never less than this many tokens.
+/// A read budget given as a share is never less than this many tokens.
 pub const LEAST_SHARE_TOKENS: usize = sys::KVS_LEAST_SHARE_TOKENS as usize;
 
 /// How many sealed tokens each KV head reads.
@@ -40,7 +40,7 @@ pub enum SparseRule {
     TopK = sys::KVS_RULE_TOP_K,
 }
 
-/// The budget of a sparse call, and what it is to report; see [`sys::kvs_sparse_options`].
+/// The read budget of a sparse call, and what it is to report; see [`sys::kvs_sparse_options`].
 #[derive(Debug)]
 pub struct SparseOptions<'a> {
     /// How many sealed tokens each KV head reads for a query.
