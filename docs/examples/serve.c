@@ -1,4 +1,4 @@
-// A continuous-batching server for a toy model: arrivals, a shared system prompt, a full budget,
+// A continuous-batching server for a toy model: arrivals, a shared system prompt, a full cache,
 // preemption, context shift and a request that fails. It checks each result against exact
 // attention.
 #include <kvsift/kvsift.h>
@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum { kLayers = 2, kDim = 64, kPairs = kDim / 2 };  // One head.
-enum { kRequests = 6, kChunk = 128, kSystemPrompt = 512, kContext = 832, kBudget = 448 << 10 };
+enum { kRequests = 6, kChunk = 128, kSystemPrompt = 512, kContext = 832, kCapacity = 448 << 10 };
 enum { kQuery, kKey, kValue, kPoison = -1 };
 
 typedef struct {
@@ -155,7 +155,7 @@ static Request* take(Batch* batch, int64_t index) {
 // Reserves the whole step's pages, and preempts the request that frees most until they fit.
 static void begin(Batch* batch) {
   while (is_full(kvs_batch_begin(batch->sequences, batch->count, batch->tokens, 0, NULL))) {
-    require(batch->count > 1, "the budget is too small for one request");
+    require(batch->count > 1, "the cache is too small for one request");
     int64_t victim = 1, most = 0, bytes = 0;  // Never the oldest, so that one always finishes.
     for (int i = 1; i < batch->count; ++i) {
       check(kvs_sequence_private_bytes(batch->sequences[i], &bytes));
@@ -263,10 +263,10 @@ int main(void) {
   const kvs_layer layer = {
       .struct_size = sizeof layer, .kv_heads = 1, .key_dim = kDim, .rope = &rope};  // In fib4.
   const kvs_layer* layers[kLayers] = {&layer, &layer};
-  const kvs_cache_options budget = {.struct_size = sizeof budget, .budget_bytes = kBudget};
+  const kvs_cache_options options = {.struct_size = sizeof options, .budget_bytes = kCapacity};
   kvs_context* context = NULL;
   check(kvs_context_create(NULL, &context));
-  check(kvs_cache_create(context, layers, kLayers, &budget, &cache));
+  check(kvs_cache_create(context, layers, kLayers, &options, &cache));
 
   for (int now = 0, seen = 0; finished < kRequests; ++now) {
     require(now < 1000, "the server is stuck");

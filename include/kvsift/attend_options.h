@@ -6,7 +6,20 @@
  * biased and masked. Keys have positions from 0, and queries align at the bottom right: of n
  * queries over t keys, query i has position `t - n + i`. A query sees a key only if every mask that
  * is set allows it. A row that sees no key gives output 0 and a log-sum-exp of minus infinity (or
- * its sink). Runs of 64 keys that a block of queries cannot see are skipped.
+ * its sink). Runs of 64 keys that a block of queries cannot see are skipped. A score beyond f32's
+ * range gives NaN.
+ *
+ * Sums are f32 or exact integers, so they do not drift over long contexts. Against float64 over the
+ * stored values, an output's relative error is at most 1e-5 for f32, 2e-3 for f16, and 1e-2 for
+ * bf16 and fp8. For FibQuant on unit Gaussian inputs it is at most 1.5%, or a quarter of the
+ * codec's own error if that is less. With heavy tails, offsets, outlier channels or sharp peaks it
+ * is at most 2%, or half of the codec's own error if that is more. On a processor with a bf16 dot
+ * product, prefill with bf16 queries and values rounds its weights to bf16.
+ *
+ * If several sequences' tables begin with the same 256 or more tokens, with the same slot masks and
+ * position offsets, those pages are read once for all of them. Such prefixes may nest. This applies
+ * to sequences with at most 16 query rows for each KV head, and not under a window, a chunk or
+ * padding, nor with #KVS_ATTEND_DETERMINISTIC.
  */
 #ifndef KVSIFT_ATTEND_OPTIONS_H_
 #define KVSIFT_ATTEND_OPTIONS_H_
@@ -21,7 +34,9 @@ enum kvs_attend_flag {
   KVS_ATTEND_NO_APPEND = 1,  /**< On a cache, attend to the new keys, but do not keep them. */
   KVS_ATTEND_NOT_CAUSAL = 2, /**< A query sees later keys too. */
   /** A sequence gets the same bits whatever the thread count and the rest of the batch, on one
-   * instruction set. Shared pages are then read by each sequence, not once for the batch. */
+   * instruction set. They still depend on how a prompt is cut into chunks, and on a GPU on whether
+   * rows are contiguous and aligned. Shared pages are then read by each sequence, not once for the
+   * batch. */
   KVS_ATTEND_DETERMINISTIC = 4,
   /** Use the slow reference kernel: all scores, a softmax, then the product with the values. Not
    * for sparse or listed attention. */
@@ -31,16 +46,17 @@ enum kvs_attend_flag {
    * and a draft sees itself and its ancestors. For windows, chunks and ALiBi, a draft's position is
    * its parent's plus 1. Nothing is appended. */
   KVS_ATTEND_TREE = 16,
-  /** Makes `chunk` add keys, not hide them: a query sees its whole chunk, and also what the causal
-   * mask and `window` allow. */
+  /** Makes `chunk` add keys, not hide them, as in block-causal models: a query sees its whole
+   * chunk, and also what the causal mask and `window` allow. Padding and hidden slots stay
+   * hidden. */
   KVS_ATTEND_CHUNK_REVEALS = 32,
   /** Makes a bool `mask` add keys, not hide them: a query sees those that it marks, and also what
-   * the causal mask, `window` and `chunk` allow. Not with #KVS_ATTEND_TREE. */
+   * the causal mask, `window` and `chunk` allow. Padding and hidden slots stay hidden. Not with
+   * #KVS_ATTEND_TREE. */
   KVS_ATTEND_MASK_REVEALS = 64,
   /** On an NVIDIA Hopper GPU, use FlashAttention-3 for the calls that it can serve; a plan's
-   * `kernel` tells which. It has not been verified on hardware, so it runs only on request. The
-   * first such call on a device runs its self-check, and waits for that. Other devices ignore it.
-   */
+   * `kernel` tells which. It runs only on request. The first such call on a device runs its
+   * self-check, and waits for that. Other devices ignore it. */
   KVS_ATTEND_HOPPER = 128
 };
 
@@ -50,12 +66,22 @@ enum kvs_precision {
   KVS_PRECISION_DEFAULT = 0,
   /**
    * On a CPU, round queries, keys, values and weights to 8-bit integers, which makes a long prompt
-   * about twice as fast. On Gaussian inputs the relative error is about 2%. What a cache stores is
-   * not rounded.
+   * faster. Keys are first centred, and their outlier channels scaled down, as for sealing. On
+   * Gaussian inputs the relative error is about 2%, and it grows with the spread of the scores.
+   * What a cache stores is not rounded. A GPU ignores the option.
    *
-   * A sequence's first 64 keys stay as they are, and so do keys within 32 positions of the query.
-   * So does a sequence whose queries times `q_heads / kv_heads` number under 96, and a call that
-   * is naive, or reads a sample or a list of positions. A GPU ignores it.
+   * These are not rounded:
+   * - a sequence's first 64 keys, and each run of 64 within 32 positions of a block of up to 192
+   *   queries, since they hold much of the weight;
+   * - a sequence, or its last block, with under 96 query rows for each KV head (240 over fib6 and
+   *   fib8 pages), since packing would cost more than it saves;
+   * - sealed pages whose values are a slice of their keys, and heads whose `key_dim + value_dim`
+   *   passes 1,706;
+   * - a call that is naive, or reads a sample or a list of positions.
+   *
+   * Keys and values are packed once for all the queries, in up to 48 MiB of scratch. Any that do
+   * not fit are packed again for each block of queries. Sealed pages with both sides in fib1 to
+   * fib5 use the same kernel without this option, within FibQuant's bounds on the error.
    */
   KVS_PRECISION_INT8 = 1
 };
@@ -89,7 +115,8 @@ typedef struct kvs_attend_options {
   /**
    * Bool, in which true is visible; or floats, finite or minus infinity, that are added to the
    * scores; or null. It may have any strides. An axis of size 1, or a missing first one, is
-   * broadcast.
+   * broadcast. Among floats only minus infinity hides a key. The type's lowest number also gives a
+   * weight of 0, but its key is read, and a row of nothing else does not count as empty.
    *
    * If it has four axes, or the queries have a batch axis, it is `[count, q_heads, queries, keys]`,
    * sized for the longest sequence. Otherwise it is `[q_heads, rows, keys]`, with a row for each
@@ -107,8 +134,8 @@ typedef struct kvs_attend_options {
   const kvs_tensor* positions;
   /** The same shape in f32, added to the scores of `positions`; or null. */
   const kvs_tensor* bias;
-  /** A budget, or null. With one, the call samples, as kvs_batch_attend_sparse() and
-   * kvs_attention_sparse() do. This is how a plan's run does. */
+  /** A read budget, or null. With one, the call samples as kvs_batch_attend_sparse() and
+   * kvs_attention_sparse() do. A plan's run takes its read budget here. */
   const struct kvs_sparse_options* sparse;
 } kvs_attend_options;
 

@@ -4,7 +4,15 @@
  *
  * A page holds 64 tokens of one layer. In a layer whose format is fp8 or FibQuant, a sequence's
  * first page and its newest pages stay in 16 bits, and the others are sealed: keys are centred on
- * the page's mean, and keys and values are encoded. f32, f16 and bf16 are stored as they are.
+ * the page's mean, and keys and values are encoded. f32, f16 and bf16 are stored as they are. A
+ * sealed page's bytes depend only on its own tokens, as rounded to the unsealed type, and on the
+ * divisors (see pages.h) that the sequence fitted to its first 128 tokens. Chunking, forks, prefix
+ * hits and files do not change them. A long append is sealed straight from the input, so it needs
+ * no extra pages.
+ *
+ * A cache's capacity is the most memory that its pages may take. Page tables lie outside it, and
+ * take 4 to 5 bytes for each page of each sequence, or twice that after a shift. So do a sequence's
+ * divisors, which take 4 bytes for each key channel of each layer, and which its forks share.
  *
  * An entry layer (kvs_layer::ratio) holds DeepSeek's latents, compressed entries or indexer keys;
  * see entries.h. Its page holds 64 entries, which are encoded as they arrive and never sealed.
@@ -66,9 +74,11 @@ typedef struct kvs_layer {
   int64_t value_dim;    /**< Likewise; `key_dim` by default. */
   const char* keys;     /**< The keys' format (see codec.h); "fib4" by default. */
   const char* values;   /**< The values' format; "fib4" by default. */
-  /** If not 0, a query sees this many tokens, its own included, and older pages are freed. If other
-   * layers share this one, old pages are kept until the next append so that those layers can read
-   * them, and `max_tokens` sizes the layer as if it had no window. */
+  /** If not 0, a query sees this many tokens, its own included, and older pages are freed. They are
+   * freed during an append, so pass a long chunk's keys together with its queries: attending after
+   * a separate append is refused if it needs a freed token. If other layers share this one, old
+   * pages are kept until the next append so that those layers can read them, and `max_tokens` sizes
+   * the layer as if it had no window. */
   int64_t window;
   uint64_t flags;       /**< #kvs_layer_flag bits. */
   int64_t source_layer; /**< With #KVS_LAYER_SHARED, the earlier layer to read. */
@@ -79,7 +89,7 @@ typedef struct kvs_layer {
    * with kvs_batch_append() at ratio 1, or kvs_batch_compress() at 4 or 128. It has one head and no
    * index, its values are its keys' first channels, and only ratio 1 may have a window. `keys` is
    * "bf16" by default, and may be any codec's format but "fp8". The raw tokens that await
-   * compression count against the budget too. */
+   * compression count against the capacity too. */
   int64_t ratio;
   /** How the model has turned the keys that it appends, for kvs_sequence_shift(); or null. With
    * #KVS_LAYER_VALUES_IN_KEYS, its channels must follow the values'. The two channels of a pair get
@@ -94,13 +104,13 @@ typedef struct kvs_layer {
 /** Options of kvs_cache_create(). Give `budget_bytes` or `max_tokens`. */
 typedef struct kvs_cache_options {
   uint64_t struct_size; /**< `sizeof(kvs_cache_options)`. */
-  /** The most that pages may take, at most 2^44. Memory is committed only as it is used, except on
-   * an AMD GPU. On the CPU, so is address space. */
+  /** The capacity in bytes, at most 2^44. Memory is committed only as it is used, except on an AMD
+   * GPU. On the CPU, so is address space. */
   int64_t budget_bytes;
-  /** Sizes the budget to hold this many tokens in every layer, in all sequences together. */
+  /** Sizes the capacity to hold this many tokens in every layer, in all sequences together. */
   int64_t max_tokens;
-  /** With `max_tokens`, how many sequences those tokens may be spread over; 16 by default. It
-   * sizes the budget and limits nothing else. */
+  /** With `max_tokens`, how many sequences those tokens may be spread over; 16 by default. It sizes
+   * the capacity and limits nothing else. */
   int64_t max_sequences;
   /** The type of unsealed pages and page means: "f16", the default, or "bf16". */
   const char* recent_format;
@@ -116,8 +126,8 @@ typedef struct kvs_cache_options {
 /** What kvs_cache_get_usage() reports. A page that sequences share counts once. */
 typedef struct kvs_cache_usage {
   uint64_t struct_size;   /**< Set by the caller to `sizeof(kvs_cache_usage)`. */
-  int64_t bytes_used;     /**< In pages that are held or reserved: codes, scales and means. */
-  int64_t bytes_free;     /**< The budget less `bytes_used`. */
+  int64_t bytes_used;     /**< In pages that are held or reserved: codes, scales, means, index. */
+  int64_t bytes_free;     /**< The capacity less `bytes_used`. */
   int64_t unsealed_pages; /**< Held or reserved, over all layers. */
   int64_t sealed_pages;   /**< Held or reserved, over all layers. */
   int64_t sequences;      /**< Live sequences. */
@@ -148,7 +158,7 @@ typedef struct kvs_layer_info {
  * @param options Options.
  * @param[out] cache Receives the handle; free it with kvs_cache_destroy().
  * @return Null, #KVS_INVALID_ARGUMENT, or #KVS_RESOURCE_EXHAUSTED if a GPU cannot reserve address
- *     space for the budget.
+ *     space for the capacity.
  * @ownership The caller owns the new handle, which keeps the context alive.
  * @thread_safety Any threads at once.
  */
@@ -165,7 +175,7 @@ KVS_API kvs_error* kvs_cache_create(kvs_context* context, const kvs_layer* const
 KVS_API void kvs_cache_destroy(kvs_cache* cache);
 
 /**
- * Reports how much of the budget is in use.
+ * Reports how much of the capacity is in use.
  * @param cache A cache.
  * @param[in,out] usage Filled up to its `struct_size`.
  * @return Null, or #KVS_INVALID_ARGUMENT.

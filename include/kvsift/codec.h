@@ -18,6 +18,8 @@
  * - "fp8_scaled": `dim` bytes of e4m3fn, then one f32 scale. 132 bytes at size 128.
  * - "fp8_latent": `dim - 64` bytes of e4m3fn, the last 64 channels in bf16, then an exponent for
  *   each 64 e4m3fn channels, padded with zeros to a multiple of 8. 584 bytes at size 512.
+ *
+ * The size is a multiple of 32 for "fp4", and of 64, from 128, for "fp8_latent".
  */
 #ifndef KVSIFT_CODEC_H_
 #define KVSIFT_CODEC_H_
@@ -50,7 +52,8 @@ typedef struct kvs_codec_options {
   /** If not 0, also encodes u times 0.93 and 1.07 and keeps the best cosine, as pages do for keys.
    */
   int32_t search_gains;
-  /** Lloyd-Max restarts for "fib(k,N)": at most 64. By default 4, or fewer for a very large N. */
+  /** Lloyd-Max restarts for "fib(k,N)": at most 64. By default 4, or fewer where training would
+   * take more than seconds (N above about 2,000). */
   int32_t restarts;
   /** Lloyd-Max iterations in each restart: at most 1,000. By default 25, or fewer for a very large
    * N. #KVS_NONE keeps the starting codebook. */
@@ -67,7 +70,9 @@ typedef struct kvs_codec_info {
 } kvs_codec_info;
 
 /**
- * Makes a codec. Named formats use built-in tables; "fib(k,N)" trains its codebook.
+ * Makes a codec. Named formats use built-in tables. "fib(k,N)" trains its codebook, on at least
+ * `30 N` samples. Training uses the system's maths library, so the last bits may differ between
+ * machines. A process keeps the last 16 codebooks that it trained.
  * @param context The device that encodes and decodes.
  * @param format The format's name.
  * @param dim Values in a vector: 1 to 16,384.

@@ -16,9 +16,13 @@ extern "C" {
 
 /**
  * A device and its threads. Any number of threads may share one; a call that finds the built-in
- * workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
- * its own when it first needs them. Workers inherit the CPU affinity of the thread that starts them
- * if it covers at least `threads` processors, and otherwise run on any of the process's.
+ * workers busy runs on its own thread.
+ *
+ * The workers start on first use, spin for 100 microseconds after a call, and then sleep. They take
+ * none of the host's signals. A context with more threads than processors does not spin, and runs
+ * at most two for each processor. A child of `fork` starts its own workers when it first needs
+ * them. Workers inherit the CPU affinity of the thread that starts them if it covers at least
+ * `threads` processors, and otherwise run on any of the process's.
  */
 typedef struct kvs_context kvs_context;
 
@@ -64,8 +68,9 @@ typedef struct kvs_context_options {
    * GPU ignores `threads`, `instruction_set`, `parallel_for` and `parallel_for_data`. */
   const char* device;
   /** Threads that work on a call, the caller's included: at most 1,024. By default, the processors
-   * that this process may use, within the quotas of its cgroup and that group's parents. If OpenMP
-   * has pinned the caller, those are OpenMP's places, up to `OMP_NUM_THREADS`. */
+   * that this process may use, within the quotas of its cgroup and that group's parents. Pinning
+   * only the calling thread does not lower that. If OpenMP has pinned the caller, the processors
+   * are OpenMP's places, up to `OMP_NUM_THREADS`. */
   int64_t threads;
   /** One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else the
    * fastest. */
@@ -88,7 +93,7 @@ typedef struct kvs_context_options {
 KVS_API const char* kvs_instruction_set(int64_t index);
 
 /**
- * Measures the most memory that this process can use, as for choosing a cache's budget: the
+ * Measures the most memory that this process can use, as for choosing a cache's capacity: the
  * machine's, within the limits of the process, of its cgroup and of that group's parents.
  * @param[out] bytes Receives the size, which includes what is in use.
  * @return Null, or #KVS_INVALID_ARGUMENT.
@@ -125,6 +130,8 @@ KVS_API void kvs_context_destroy(kvs_context* context);
  * thread's team and takes at most `count()` threads. The runtime is the one that `count`'s library
  * uses. If that has none, and in a child of `fork`, where OpenMP may hang, the built-in workers run
  * within the same count. A context with a `parallel_for` takes only the count, and a GPU's neither.
+ * If a busy machine keeps one of the team waiting for over a millisecond, short calls run on the
+ * caller's thread alone for a while.
  * @param context A context.
  * @param count Called several times in each call, on the caller's thread.
  * @return Null, or #KVS_INVALID_ARGUMENT.

@@ -43,7 +43,7 @@ typedef struct kvs_graph kvs_graph;
 KVS_API kvs_error* kvs_context_check(kvs_context* context, void* stream);
 
 /**
- * Reports a GPU's memory, as for choosing a cache's budget.
+ * Reports a GPU's memory, as for choosing a cache's capacity.
  * @param context A context.
  * @param[out] bytes_free If not null, receives how much is free.
  * @param[out] bytes_total If not null, receives how much there is.

@@ -10,6 +10,16 @@
  * These calls, and those of indexer.h and latent.h, only borrow their arguments. One that fails
  * writes nothing, but a GPU skips bad contents of tensors, and kvs_context_check() reports them.
  * Threads may call at once, unless one changes a sequence, page or state that another uses.
+ *
+ * What a GPU does with bad contents:
+ *
+ * - A query, weight, raw value or frequency that is not finite or is above 2^100 is taken as 0, and
+ *   a bad sink is left out.
+ * - A channel of a compressed entry that is too large for f16 pages is stored as 0.
+ * - If a request's offsets are bad, its rows have no entries or keys, and are not compressed.
+ * - If a `base`, `cutoff` or position is bad, the row has no entries, or no window.
+ * - An entry whose index or page id is bad scores 0, and is not chosen, attended or stored.
+ * - A request whose length or state id is bad, or whose state id is given twice, is not compressed.
  */
 #ifndef KVSIFT_ENTRIES_H_
 #define KVSIFT_ENTRIES_H_
@@ -51,8 +61,9 @@ typedef struct kvs_entry_pages {
 
 /** Bits of kvs_transform::flags. */
 enum kvs_transform_flag {
-  KVS_TRANSFORM_NORM = 1,    /**< Divide by the root mean square. `norm_weights` implies this. */
-  KVS_TRANSFORM_HADAMARD = 2 /**< Multiply by Sylvester's Hadamard matrix / sqrt(dim). */
+  KVS_TRANSFORM_NORM = 1, /**< Divide by the root mean square. `norm_weights` implies this. */
+  /** Multiply by Sylvester's Hadamard matrix / sqrt(dim). `dim` must be a power of two. */
+  KVS_TRANSFORM_HADAMARD = 2
 };
 
 /** Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, and rounding (`snap`). */
@@ -96,6 +107,9 @@ KVS_API kvs_error* kvs_transform_vectors(kvs_context* context, const kvs_tensor*
  * the lower half of the channels of the four tokens before. The mean is then transformed at
  * position `e * ratio`.
  *
+ * The sequence keeps the raw rows in f32 pages, which are forked, truncated and saved with it. They
+ * are freed as a window's pages are, so a cut deeper than `max_rollback` tokens may be refused.
+ *
  * @param sequences The batch (see sequence.h).
  * @param count Its size.
  * @param offsets Each sequence's rows.
@@ -121,10 +135,11 @@ typedef struct kvs_open_windows {
   int64_t ratio;        /**< 4 or 128. */
   /** Input and output: `[states, ring, 2 * width]` f32. Token p's values, then its gates, are kept
    * in row `p % ring`. `ring` is at least 8 at ratio 4 and 128 at ratio 128; each row beyond that
-   * lets the caller roll back one more token. */
+   * lets the caller roll back one more token, by passing a smaller length. To fork a request, copy
+   * its ring. */
   const kvs_tensor* state;
   /** `[requests]` different integers: each request's index into `state`; or null for 0, 1, 2 and
-   * on. */
+   * on. A GPU takes at most 65,536. */
   const kvs_tensor* state_ids;
   const kvs_tensor* lengths; /**< `[requests]` integers: each request's length before this call. */
 } kvs_open_windows;

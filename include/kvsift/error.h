@@ -24,7 +24,7 @@ enum kvs_code {
   KVS_INVALID_ARGUMENT = 3,    /**< A shape, type, option or value breaks a rule. */
   KVS_NOT_FOUND = 5,           /**< A file or folder does not exist. */
   KVS_PERMISSION_DENIED = 7,   /**< The file system refused access. */
-  KVS_RESOURCE_EXHAUSTED = 8,  /**< The cache's budget, the memory or the disk is used up. */
+  KVS_RESOURCE_EXHAUSTED = 8,  /**< The cache's capacity, the memory or the disk is used up. */
   KVS_FAILED_PRECONDITION = 9, /**< The object's state does not allow the call. */
   KVS_OUT_OF_RANGE = 11,       /**< A layer or position does not exist. */
   KVS_UNIMPLEMENTED = 12,      /**< This build or processor lacks what was asked for. */

@@ -7,6 +7,9 @@
  *
  * A failure of the file system gives #KVS_NOT_FOUND, #KVS_PERMISSION_DENIED,
  * #KVS_RESOURCE_EXHAUSTED for a full disk, or #KVS_UNAVAILABLE. These calls wait for `stream`.
+ * Messages escape any text that comes from a file.
+ *
+ * Checksums detect accidents, not forgery: a forged file loads safely, but holds the forger's keys.
  */
 #ifndef KVSIFT_FILE_H_
 #define KVSIFT_FILE_H_
@@ -47,7 +50,8 @@ typedef struct kvs_metadata {
  */
 typedef int32_t (*kvs_progress_fn)(void* user_data, int64_t done, int64_t total);
 
-/** Options of the calls that save. Their text may take 1 MiB in all. */
+/** Options of the calls that save. Their text may take 1 MiB in all. `model` and `adapter` name
+ * only the file, and do not change the sequence. */
 typedef struct kvs_save_options {
   uint64_t struct_size;         /**< `sizeof(kvs_save_options)`. */
   const char* model;            /**< Names the weights; by default the one it has, or "". */
@@ -60,7 +64,8 @@ typedef struct kvs_save_options {
   void* progress_data;          /**< Passed to `progress`. */
   /** If not 0, a sequence's file is partial: it leaves out the pages before this token, and must be
    * loaded onto a prefix that has them. It keeps the few that such a prefix has not yet sealed, and
-   * any that a shift has moved. If that leaves out none, the file is whole. */
+   * any that a shift has moved. For the others it has a digest each, so a prefix that was computed
+   * again will do only if it came out the same. If no page can be left out, the file is whole. */
   int64_t start;
 } kvs_save_options;
 
@@ -106,6 +111,16 @@ typedef struct kvs_file_info {
  * holds either what it held before or the whole new file, which is on the disk when the call
  * returns. It only reads the sequence, and does not save a reservation. The file records the
  * sequence's model, adapter, salt and contents; see kvs_prompt.
+ *
+ * The file is written beside `path`, flushed, and renamed over it. A killed save can leave a
+ * `.kvsift-*.tmp` file behind. A replaced file keeps its group too. The group loses access if it
+ * cannot be kept, or if the old file has an access control list. Another user's file, in a folder
+ * that anyone can write to, is replaced by a private one.
+ *
+ * Unused slots are written as zeros, so a file holds no row of another sequence or of a truncated
+ * token. But a sealed page that was cut keeps the mean of all its keys, from which the sum of the
+ * removed ones can be estimated. To leave no trace of them, cut at a multiple of 64, and append the
+ * rest again.
  * @param sequence A sequence.
  * @param path A regular file to make or replace, or a symbolic link to one. A new file is private
  *     to its owner, and a replaced one keeps its permissions.
@@ -224,7 +239,8 @@ KVS_API kvs_error* kvs_file_read_token_ids(const kvs_file* file, int32_t* token_
  * @param file A file.
  * @param progress Or null.
  * @param progress_data Passed to `progress`.
- * @return Null, #KVS_DATA_LOSS, or a failure of the file system.
+ * @return Null; #KVS_DATA_LOSS for a changed byte, a value that is not finite or a code that its
+ *     codebook lacks; or a failure of the file system.
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once.
  */
@@ -235,7 +251,15 @@ KVS_API kvs_error* kvs_file_verify(const kvs_file* file, kvs_progress_fn progres
  * Makes a sequence that gives the saved one's results, bit for bit on the same kernels, and has its
  * model, adapter, salt and contents. Without `onto`, it shares the pages that the prefix store has
  * for the file's token ids and names, as far as their bytes are the file's.
- * @param cache A cache with the same layers, `recent_format` and `seed`. Its device, budget,
+ *
+ * A load that fails leaves the cache as it was. One that would evict stored prefixes therefore
+ * verifies the whole file first. Progress then follows that pass, and the load cannot be cancelled
+ * after it.
+ *
+ * A cache trains its own "fib(k,N)" codebooks, whose last bits can depend on the system's maths
+ * library, and refuses a file whose codebook differs. Use the named formats for sequences that move
+ * between machines.
+ * @param cache A cache with the same layers, `recent_format` and `seed`. Its device, capacity,
  *     `recent_tokens` and `max_rollback` may differ. So may a layer's `index`: the file's is then
  *     dropped, and the cache's is built from the stored keys.
  * @param file A saved sequence.

@@ -38,8 +38,9 @@ enum kvs_index_flag {
 /** Options of kvs_index_create(). */
 typedef struct kvs_index_options {
   uint64_t struct_size; /**< `sizeof(kvs_index_options)`. */
-  /** A FibQuant format; "fib1" by default. Small codebooks, such as "fib1" and
-   * "fib(4,32)", are scanned fastest, and then the other named ones. */
+  /** A FibQuant format; "fib1" by default. Codebooks with N up to 32 and at most 3 bits a value,
+   * such as "fib1" and "fib(4,32)", are scanned fastest, through tables. A CPU scans the other
+   * named formats in integers. Anything else is multiplied in f32, which is much slower. */
   const char* format;
   const char* value_format; /**< How to keep the values (see codec.h); by default, as given. */
   uint64_t seed;            /**< Chooses the rotation. */

@@ -8,8 +8,16 @@
  *
  * f32 entries are multiplied in f32. With others, a GPU keeps 16 bits of each query value. A CPU
  * rounds both sides to 16-bit integers, which moves a score by about 2e-4 of a typical one at size
- * 128; but "fp4" entries with queries snapped to FP4 (kvs_transform::snap) are exact, and faster.
- * A vector whose large channels would leave the others too few bits is multiplied in f32.
+ * 128; but "fp4" entries with queries snapped to FP4 (kvs_transform::snap) are multiplied exactly
+ * in 8-bit integers, which is faster, unless an entry's scales differ by more than 4 times. A
+ * vector in which over 3/8 of the channels would keep fewer than 8 bits is multiplied in f32. On
+ * Gaussian data the relative error is under 1e-6 in f32 and for snapped FP4, under 3e-4 in 16-bit
+ * integers at size 128 (it grows with the root of the size), and under 1e-5 on a GPU.
+ *
+ * A GPU uses matrix instructions if the size is 32, 64, 96 or 128, the format is neither f32 nor
+ * FibQuant, and entries and queries are aligned to 4 bytes. Anything else runs in f32, and is much
+ * slower. Pass bf16 queries, f16 ones with f16 entries, or snapped FP4 ones: finer types double the
+ * products.
  *
  * entries.h has the rules of ownership and threads.
  */
@@ -65,9 +73,13 @@ KVS_API kvs_error* kvs_indexer_scores(kvs_context* context, const kvs_indexer_ro
                                       const kvs_tensor* scores, void* stream);
 
 /**
- * Finds each row's k best entries below its cutoff, best first, in bounded scratch memory.
- * Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and
- * minus infinity.
+ * Finds each row's k best entries below its cutoff, best first, in bounded scratch memory. Ties go
+ * to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1 and minus
+ * infinity.
+ *
+ * A CPU keeps at most 1,024 of a row's scores at a time. A GPU keeps those of as many rows as fit
+ * in 128 MiB, or of one. It sizes a row by the page table's width, so a table much wider than its
+ * entries costs launches.
  * @param context The device.
  * @param rows The queries.
  * @param offsets `[requests + 1]`: each request's rows (see entries.h).

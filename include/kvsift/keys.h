@@ -28,6 +28,7 @@ extern "C" {
  * | packed | `[rows, kv_heads, key_dim]` | `offsets`, unless `count` is 1 | |
  * | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` and later |
  *
+ * Queries, masks, offsets and page ids in host memory are checked before any output is written.
  * Keys and values are not checked, since that would cost as much as a decode step. A token that no
  * query sees may hold anything, unless its page is sealed. Any other that is not finite can make
  * its sequence's output NaN.
@@ -52,7 +53,9 @@ typedef struct kvs_keys {
    * not read. A page may be listed more than once. */
   const kvs_tensor* page_table;
   /** The format of the pages in `sealed`, or null. With one, `keys` and `values` have 64 slots a
-   * page and no scales, and the page table may name sealed pages (see #KVS_SEALED_PAGE). */
+   * page and no scales, and the page table may name sealed pages (see #KVS_SEALED_PAGE). With the
+   * same pages sealed under the same divisors, the results have the bits that a cache would give;
+   * on a GPU, only if rows are contiguous and aligned to 16 bytes. */
   const kvs_page_format* format;
   /** `[sealed_pages, sealed_page_bytes]` uint8, from kvs_pages_seal(); or null. */
   const kvs_tensor* sealed;
@@ -60,12 +63,15 @@ typedef struct kvs_keys {
   int64_t layer;
   /** `[count, width]` int64 with adjacent columns, for pages of up to 64 slots; or null. Slot s of
    * that entry of the table may be seen only if bit s is set, whatever else would reveal it. Hidden
-   * slots keep their positions. An entry whose mask is 0 is neither read nor checked. */
+   * slots keep their positions, so masks, windows and ALiBi count them. A page that shows one slot
+   * costs as much as a full one. An entry whose mask is 0 is neither read nor checked. */
   const kvs_tensor* slot_masks;
   /** `[count, width]` int32 with adjacent columns, or null. That entry's keys are attended as if
    * `rope` had turned them by so many more positions: the query is turned back, and no key changes.
    * Masks, windows and ALiBi still go by the place in the table. Adjacent entries with one offset
-   * form a run, and each run costs about as much as one or two more pages. */
+   * form a run, and the query is turned again for each run, with float64 angles. If a page's tokens
+   * have moved by different distances, list it once for each distance, with a mask of those
+   * slots. */
   const kvs_tensor* position_offsets;
   /** Needed with `position_offsets`. If `values` is null, its channels must follow the values'. */
   const kvs_rope* rope;
@@ -103,13 +109,14 @@ KVS_API kvs_error* kvs_attention(kvs_context* context, const kvs_tensor* queries
 /**
  * kvs_batch_attend_sparse() over the caller's pages. Each sequence makes one draw from the shown
  * slots of the sealed pages that all its queries see, wherever in its table they lie and whatever
- * their offsets. A budget's share is of its length, which counts hidden slots.
+ * their offsets. `budget_share` is a share of the sequence's length, which counts hidden slots, so
+ * give `budget_tokens` if most slots are hidden. `tokens_read` leaves hidden slots out.
  * @param context The device that holds the tensors.
  * @param queries `[rows, q_heads, key_dim]` finite floats.
  * @param offsets As for kvs_attention().
  * @param keys Paged keys whose format has an index.
  * @param options Options, or null.
- * @param sparse The budget, and what to report.
+ * @param sparse The read budget, and what to report.
  * @param output Output: `[rows, q_heads, value_dim]` floats.
  * @param stream The device's stream, or null.
  * @return Null, an error of kvs_attention(), or #KVS_FAILED_PRECONDITION without an index.

@@ -3,12 +3,21 @@
  * @brief Latent sparse attention, as in DeepSeek-V3.2 and V4.
  *
  * Every head of a row attends to the same keys: a sliding window of latents that ends at the row's
- * own token, and some entries. Either part may be left out. A key's first `value_dim` channels are
- * also its value. A row with no key gives output 0, and its sink or minus infinity as log-sum-exp.
+ * own token, and some entries. Either part may be left out, and a recent token may count through
+ * both. A key's first `value_dim` channels are also its value. A row with no key gives output 0,
+ * and its sink or minus infinity as log-sum-exp.
  *
- * With f32 or FibQuant keys the arithmetic is f32. With others, an output's relative error is under
- * 1e-3, even where a few channels are far larger than the rest. On a GPU, with bf16 queries and
- * output, it is under 4e-3 on Gaussian data.
+ * With f32 or FibQuant keys the arithmetic is f32, and an output's relative error is under 1e-5.
+ * With others, a CPU multiplies in 16-bit integers, and the error is under 1e-3. That holds even
+ * where a few channels are far larger than the rest, since the CPU multiplies in f32 wherever
+ * rounding would cost more.
+ *
+ * A GPU uses matrix instructions if the size is a multiple of 16 up to 576, `value_dim` is at most
+ * 512, both parts or neither are f16, neither is f32 or FibQuant, and entries and queries are
+ * aligned to 4 bytes. Anything else runs in f32, and is much slower. Pass bf16 queries and outputs,
+ * or f16 ones with f16 entries: finer types double the products. On Gaussian data the error is
+ * under 4e-3 with bf16 queries and outputs, 5e-4 if all is f16, and 1e-5 with f32 queries and
+ * outputs.
  *
  * entries.h has the rules of ownership and threads.
  */

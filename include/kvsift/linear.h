@@ -2,9 +2,9 @@
  * @file
  * @brief Matrix-vector products and low-rank adapters.
  *
- * Tensors are floats, each of its own type, and sums are f32. Floats are not checked: NaN and
- * infinity pass through as in IEEE arithmetic. On one instruction set, a row of `y` gets the same
- * bits whatever the thread count and the other rows.
+ * Tensors are floats, each of its own type. Sums and `A x` are f32, and `y` is rounded once. Floats
+ * are not checked: NaN and infinity pass through as in IEEE arithmetic. On one instruction set, a
+ * row of `y` gets the same bits whatever the thread count and the other rows.
  */
 #ifndef KVSIFT_LINEAR_H_
 #define KVSIFT_LINEAR_H_
@@ -40,7 +40,9 @@ typedef struct kvs_adapter {
 } kvs_adapter;
 
 /**
- * Computes `y = A x` or `y += A x` for each row of `x`. `A` is read once for up to 16 rows.
+ * Computes `y = A x` or `y += A x` for each row of `x`. `A` is read once for up to 16 rows. On a
+ * GPU that needs `a` and `x` of one 16-bit type, at least 128 inputs in a multiple of 8, and rows
+ * of `a` aligned to 16 bytes; otherwise `A` is read once for 8 rows.
  * @param context The device that holds the tensors.
  * @param a `[outputs, inputs]`, with any row stride. On the CPU it may be transposed, with a
  *     stride of 1 on its first axis, and so may an adapter's matrices.
@@ -58,8 +60,9 @@ KVS_API kvs_error* kvs_gemv(kvs_context* context, const kvs_tensor* a, const kvs
 /**
  * Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter. Adapters may
  * differ in rank, alpha and type. An adapter is read once for up to 16 of its rows, wherever they
- * lie; on a GPU, once for its rows in each run of 8. A GPU leaves a row with a bad id alone, and
- * tells kvs_context_check().
+ * lie; on a GPU, once for its rows in each run of 8, so sorting the rows helps there. A GPU takes
+ * two launches for up to 64 adapters, and another for each further 70 or so. It leaves a row with a
+ * bad id alone, and tells kvs_context_check().
  * @param context The device that holds the tensors.
  * @param adapters `count` pointers to descriptors. One that no row names may be null.
  * @param count 0 to 65,536.

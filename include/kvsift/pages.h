@@ -120,8 +120,9 @@ KVS_API kvs_error* kvs_pages_fit_divisors(const kvs_page_format* format, const k
  * the result onto that page or onto a copy of its bytes. The unchanged tokens then keep their codes
  * and the page keeps its mean, so their error does not grow. If the new keys lie so far from that
  * mean that it would cost the page more than it saves, all its keys are encoded afresh. A page that
- * is read and sealed whole onto any other page keeps its error too. A target of zero bytes is the
- * quickest to seal onto.
+ * is read and sealed whole onto any other page keeps its error too, but keys that are mixed from
+ * several pages onto a fresh one are encoded as new keys. A target of zero bytes is the quickest to
+ * seal onto.
  *
  * @param format A page format.
  * @param keys `[pages, 64, kv_heads, key_dim]` floats.
@@ -149,7 +150,7 @@ KVS_API kvs_error* kvs_pages_seal(const kvs_page_format* format, const kvs_tenso
  * @param format A page format.
  * @param keys `[pages, 64, kv_heads, key_dim]` floats; null with #KVS_SEAL_VALUES_ONLY.
  * @param values `[pages, 64, kv_heads, value_dim]` floats; null with #KVS_SEAL_KEYS_ONLY, or if
- * they are a slice of the keys.
+ *     they are a slice of the keys.
  * @param sources `count` page indices into the tensors, in host memory; or null for the first
  *     `count`.
  * @param targets `count` different page indices into `sealed`; likewise.

@@ -3,7 +3,9 @@
  * @brief Choosing an attention kernel ahead of time, and running it without allocating.
  *
  * A plan is a pure function of a device's description and a shape, so it can be made for a device
- * that is not there.
+ * that is not there. Besides the CPU's instruction sets, the rules cover NVIDIA's GPUs from
+ * "sm_80", and AMD's "gfx90a", "gfx942" and "gfx1100". On a GPU, a sequence with one query, or with
+ * at most 32 query rows for each KV head, goes to a decode kernel whatever else is in its batch.
  */
 #ifndef KVSIFT_PLAN_H_
 #define KVSIFT_PLAN_H_
@@ -64,8 +66,8 @@ typedef struct kvs_plan_shape {
   uint64_t flags;
   /** A #kvs_precision, for every run. A GPU's plan ignores it, and says so in its `kernel`. */
   int64_t precision;
-  /** For runs with kvs_attend_options::sparse, their largest budget. Give this or `budget_share`,
-   * as in kvs_sparse_options; or neither. */
+  /** For runs with kvs_attend_options::sparse, their largest read budget. Give this or
+   * `budget_share`, as in kvs_sparse_options; or neither. */
   int64_t budget_tokens;
   double budget_share; /**< See `budget_tokens`. */
   int64_t max_listed;  /**< For runs with kvs_keys::positions, their largest width; or 0. */
@@ -75,11 +77,13 @@ typedef struct kvs_plan_shape {
 typedef struct kvs_plan_info {
   uint64_t struct_size; /**< Set by the caller to `sizeof(kvs_plan_info)`. */
   const char* kernel;   /**< Such as "avx2 decode f16:f32 f16:f32". It lives as long as the plan. */
-  int64_t workspace_bytes; /**< What a run needs. */
-  int64_t max_batch;       /**< As planned. */
-  int64_t max_queries;     /**< As planned. */
-  int64_t max_keys;        /**< As planned. */
-  int64_t splits;          /**< The split-K count for a full batch at the longest lengths. */
+  /** What a run needs. It grows with the keys only for the naive kernel or a read budget, and on a
+   * CPU by up to 48 MiB with `precision`. */
+  int64_t workspace_bytes;
+  int64_t max_batch;   /**< As planned. */
+  int64_t max_queries; /**< As planned. */
+  int64_t max_keys;    /**< As planned. */
+  int64_t splits;      /**< The split-K count for a full batch at the longest lengths. */
   /** The largest split-K count of any run. It does not depend on `max_keys`, so one captured graph
    * serves every length. */
   int64_t max_splits;

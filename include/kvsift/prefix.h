@@ -4,8 +4,11 @@
  *
  * The store shares pages as a fork does, and keeps them after their sequences are gone. They count
  * in `bytes_used`. When a call needs more than is free, pages that no sequence holds are evicted,
- * least recently used first. If evicting them all would not free enough, none is evicted. A call
- * that is refused evicts nothing.
+ * least recently used first and from the end of a prompt towards its start. If evicting them all
+ * would not free enough, none is evicted. A call that is refused evicts nothing.
+ *
+ * The store's own tables lie outside the cache's capacity. They take about 500 bytes for each 64
+ * distinct tokens, and for each stored prefix about 50 bytes a page plus 4 for each layer.
  *
  * Any thread may make these calls at any time. Publishing counts as reading its sequence.
  */
@@ -38,7 +41,10 @@ typedef struct kvs_content {
  *
  * A sequence and its forks remember the names (`model`, `adapter` and `salt`) and the contents that
  * it was found, loaded or published with. A later publish or save uses those where the call leaves
- * them out, and is refused if the call gives different ones.
+ * them out or gives them as empty, and is refused if the call gives different ones. It may add a
+ * name that the sequence lacks. To publish one prompt for several tenants, fork it first. The names
+ * outlast a miss and a cut to 0, so that a request can be retried. The contents past a cut are
+ * inherited too, unless the call gives its own.
  */
 typedef struct kvs_prompt {
   uint64_t struct_size;        /**< `sizeof(kvs_prompt)`. */
@@ -69,9 +75,10 @@ typedef struct kvs_prefix_usage {
  * before. If the store already has pages for those tokens, sealed with the same divisors (see
  * pages.h), it keeps those. Comparing divisors may wait for a GPU.
  *
- * A layer with a window or a compressor has freed its older tokens, so a hit must end near the
- * published length. Publish at each length that later requests will share, such as the end of a
- * system prompt.
+ * A layer with a window or a compressor has freed its older tokens, so a hit can end only where the
+ * publisher still held the window before that point, which covers at least its last `max_rollback`
+ * tokens. Publish at each length that later requests will share, such as the end of a system
+ * prompt. Each such length keeps one window's pages.
  *
  * @param sequence A sequence. It keeps its reservation.
  * @param prompt Its tokens, or the first of them. Every layer must have reached that length.
@@ -86,8 +93,10 @@ KVS_API kvs_error* kvs_prefix_publish(kvs_sequence* sequence, const kvs_prompt* 
 
 /**
  * Finds the longest stored prefix of a prompt from which every layer can resume. A hit ends at a
- * multiple of #KVS_PAGE_TOKENS or where a published prompt ended. The time that it takes depends on
- * the prompt and not on the store.
+ * multiple of #KVS_PAGE_TOKENS or where a published prompt ended, unless that was within a sealed
+ * page. If it ends in sealed pages, its last 64 tokens have the format's error, where a fresh
+ * prefill would still hold them in 16 bits. The time that it takes depends on the prompt and not on
+ * the store.
  * @param cache A cache.
  * @param prompt A request. Leave out its last token, so that one remains to compute logits from.
  * @param[out] length Receives the hit's length; 0 for none.

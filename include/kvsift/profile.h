@@ -1,9 +1,19 @@
 /**
  * @file
- * @brief Profiles: files that give each layer of a model its formats and its sparse budget.
+ * @brief Profiles: files that give each layer of a model its formats and its read budget.
  *
  * A profile is a JSON file of at most 4 MiB, which may be edited by hand. It records each layer's
- * shape, so that an engine can refuse one that was made for another model.
+ * shape, so that an engine can refuse one that was made for another model. It is UTF-8, with or
+ * without a byte-order mark, and holds one object with these fields, in any order:
+ *
+ * - `kvsift_profile`: the version, #KVS_PROFILE_VERSION.
+ * - `model`: an optional name.
+ * - `layers`: an item for each layer of the model, from layer 0. An item is `null` if the layer has
+ *   no cache of its own. Otherwise it has `kv_heads`, `key_dim`, `value_dim`, `keys`, `values` and
+ *   `budget_share`, as in kvs_profile_layer. A `budget_share` that is absent, `null` or 0 means
+ *   dense attention.
+ *
+ * A field that is missing, unknown, repeated or out of range is refused.
  */
 #ifndef KVSIFT_PROFILE_H_
 #define KVSIFT_PROFILE_H_

@@ -40,7 +40,7 @@ KVS_API kvs_error* kvs_sequence_create(kvs_cache* cache, kvs_sequence** sequence
  * Makes a sequence with the same tokens. No page is copied until one of the two writes to it.
  * @param sequence The sequence to copy. It keeps its reservation; the fork has none.
  * @param[out] fork Receives the handle; free it with kvs_sequence_destroy().
- * @return Null, or #KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the budget cannot
+ * @return Null, or #KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the capacity cannot
  *     cover the copy-on-write pages that the reservation now needs.
  * @ownership The caller owns the new handle, which keeps the cache alive.
  * @thread_safety Any threads at once, while no call is changing `sequence`.
@@ -86,13 +86,14 @@ KVS_API kvs_error* kvs_sequence_private_bytes(const kvs_sequence* sequence, int6
  *
  * The tokens that remain keep their values, however often it is cut. After a cut into a sealed
  * page, the next append decodes that page into an unsealed one. The sequence holds both until the
- * page is sealed again, when the remaining tokens get their old codes back. Even a cut to 0 keeps
- * the sequence's model, adapter and salt; see kvs_prompt.
+ * page is sealed again, when the remaining tokens get their old codes back. If fewer than 128
+ * tokens and no sealed page remain, the divisors are fitted again. Even a cut to 0 keeps the
+ * sequence's model, adapter and salt; see kvs_prompt.
  *
  * @param sequence A sequence.
  * @param length 0 to the longest layer's length.
  * @return Null, #KVS_OUT_OF_RANGE, or #KVS_FAILED_PRECONDITION if a window has freed tokens that
- *     the next query would see.
+ *     the next query would see. A cut that leaves only `keep_first` tokens is always allowed.
  * @ownership Borrows its arguments.
  * @thread_safety Changes the sequence: no other call may be using it.
  */
@@ -105,11 +106,14 @@ KVS_API kvs_error* kvs_sequence_truncate(kvs_sequence* sequence, int64_t length)
  * It frees whole pages, takes none and encodes nothing, so no error builds up. In a layer with a
  * kvs_layer::rope, the moved keys count as turned back to their new positions, in attention, reads
  * and searches. That is a pure rotation: a scale such as YaRN's is not applied again, and the
- * frequencies must not change with the length. New keys are stored turned, and a channel that
- * passes the page's range by it is clamped. A layer without a `rope` only loses the pages.
+ * frequencies must not change with the length. New keys are stored turned to match the last page,
+ * so shifting with a constant `keep` leaves only two runs of offsets. A channel that this turn
+ * takes beyond the page's range is clamped. A layer without a `rope` only loses the pages. With a
+ * `keep` of 0, the new first page may be a sealed one.
  *
  * What a window has freed stays hidden, even if the window now reaches back to it. Only the tokens
- * that no shift has moved can be published as a prefix.
+ * that no shift has moved can be published as a prefix. A shifted sequence's file loads only into a
+ * cache with the same `rope`; before a shift, either cache may leave `rope` out.
  *
  * @param sequence A sequence without entry layers. It can drop 2^31 - 1 tokens in all.
  * @param keep Tokens that stay in place, rounded up to whole pages; at least every `keep_first`.
@@ -154,8 +158,8 @@ KVS_API kvs_error* kvs_batch_reserve_cost(kvs_sequence* const* sequences, int64_
 
 /**
  * Sets aside pages for every layer of every sequence, or for none. Appending up to that many tokens
- * to each layer, in any chunks, then cannot exhaust the budget. Reserved pages that were not needed
- * are freed when the last of those tokens is appended. A smaller request leaves a larger
+ * to each layer, in any chunks, then cannot exhaust the capacity. Reserved pages that were not
+ * needed are freed when the last of those tokens is appended. A smaller request leaves a larger
  * reservation as it is.
  * @param sequences The batch.
  * @param count Its size.
@@ -175,7 +179,8 @@ enum kvs_batch_flag {
 /**
  * Begins an undoable batch: kvs_batch_reserve(), after which kvs_batch_undo() can return any of the
  * sequences to this point. Until that or kvs_batch_finish(), each holds the pages that its appends
- * replace or free, so this may cost more than a plain reservation.
+ * replace or free, so this may cost more than a plain reservation. kvs_cache_options::max_tokens
+ * sets no room aside for those pages.
  *
  * Meanwhile a sequence takes at most its `tokens` in each layer, in any chunks, and also in a
  * #kvs_step. It can be read, saved and destroyed, but refuses every other change, and every call
@@ -219,8 +224,8 @@ KVS_API kvs_error* kvs_batch_finish(kvs_sequence* const* sequences, int64_t coun
 KVS_API kvs_error* kvs_batch_undo(kvs_sequence* const* sequences, int64_t count);
 
 /**
- * Appends tokens to one layer of every sequence, or of none, and seals the pages that are due. It
- * takes any pages that were not reserved from the budget. The stored bytes do not depend on the
+ * Appends tokens to one layer of every sequence, or of none, and seals the pages that are due. Any
+ * pages that were not reserved come from the free capacity. The stored bytes do not depend on the
  * chunking.
  * @param sequences The batch.
  * @param count Its size.

@@ -72,8 +72,8 @@ KVS_API kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* opt
 KVS_API void kvs_step_destroy(kvs_step* step);
 
 /**
- * Lengthens every layer of every sequence, or of none. It takes any pages that were not reserved
- * from the budget. Until kvs_step_finish(), those sequences refuse every call but
+ * Lengthens every layer of every sequence, or of none. Any pages that were not reserved come from
+ * the free capacity. Until kvs_step_finish(), those sequences refuse every call but
  * kvs_sequence_extent() and kvs_sequence_destroy().
  * @param step A step that has no batch.
  * @param sequences Different sequences of the step's cache.
@@ -108,12 +108,13 @@ KVS_API kvs_error* kvs_step_append(kvs_step* step, int64_t layer, const kvs_tens
 
 /**
  * Attends with the new tokens' queries, after kvs_step_append() on that layer or its source layer.
+ * The queries therefore see the new tokens as they are stored, not as they were given.
  * @param step A step that has a batch, unless the stream is being captured.
  * @param layer Counts from 0.
  * @param queries `[rows, q_heads, key_dim]` floats.
  * @param options Options, or null. A step keeps its tokens, so it refuses #KVS_ATTEND_NO_APPEND and
  *     #KVS_ATTEND_TREE. It takes no `kv_offsets`. Its `positions` may list the new tokens too.
- * @param sparse A budget; or null to attend densely. A graph replays the same seed.
+ * @param sparse A read budget; or null to attend densely. A graph replays the same seed.
  * @param output Output: `[rows, q_heads, value_dim]` floats.
  * @param stream The stream that began the step, or one that is being captured.
  * @return Null, #KVS_INVALID_ARGUMENT, #KVS_OUT_OF_RANGE or #KVS_FAILED_PRECONDITION.
@@ -156,7 +157,7 @@ KVS_API kvs_error* kvs_step_finish(kvs_step* step);
  *
  * @param step A step that has a batch.
  * @param index Into the `sequences` of kvs_step_begin(), as from kvs_error_sequence(); or
- * #KVS_NONE.
+ *     #KVS_NONE.
  * @return Null; #KVS_OUT_OF_RANGE; #KVS_FAILED_PRECONDITION if it has no batch, its stream is being
  *     captured, or that sequence is not undoable; or #KVS_RESOURCE_EXHAUSTED, after which it can be
  *     called again.

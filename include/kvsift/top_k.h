@@ -27,7 +27,8 @@ extern "C" {
  * @param indices Output: `[rows, k]` int32 or int64.
  * @param values Output: `[rows, k]` f32, or null.
  * @param stream The device's stream, or null.
- * @return Null, or #KVS_INVALID_ARGUMENT.
+ * @return Null, or #KVS_INVALID_ARGUMENT. A GPU takes a row whose length is out of range as empty,
+ *     and tells kvs_context_check().
  * @ownership Borrows its arguments.
  * @thread_safety Any threads at once, with different outputs.
  */

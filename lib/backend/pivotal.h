@@ -1,4 +1,6 @@
 // Ordered pivotal sampling, in Chromy's sequential form. The CPU and the GPU share this part.
+// It spreads the draw evenly along the context. Unlike systematic sampling, it takes periodic data,
+// such as tables and logs, about as well as independent draws do, whatever the period.
 //
 // A walk adds up its tokens' chances. The count that it has taken is always the sum's whole part,
 // or one more ("ahead"), and it is ahead with a probability equal to the sum's fraction. So each

@@ -12,7 +12,7 @@
 namespace kvs {
 
 struct CacheOptions {
-  int64_t budget_bytes = 0;  // If 0, max_tokens and max_sequences size the budget.
+  int64_t budget_bytes = 0;  // If 0, max_tokens and max_sequences size the capacity.
   int64_t max_tokens = 0;
   int64_t max_sequences = 16;
   Type recent_type = Type::kF16;

@@ -1,4 +1,4 @@
-// Reference-counted pages of several sizes, under one byte budget. Not thread-safe.
+// Reference-counted pages of several sizes, under one memory limit. Not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -15,9 +15,9 @@ class PagePool {
   explicit PagePool(int64_t budget) : budget_(budget) {}
 
   // Returns the size class for such pages, and makes it if it is new. max_tokens allows it `share`
-  // more pages. The shares of all classes take no more than the budget.
+  // more pages. The shares of all classes take no more than the capacity.
   int ClassFor(int64_t page_bytes, bool sealed, int64_t share);
-  // Follows the last ClassFor. Each class can grow to the whole budget, and no page ever moves.
+  // Follows the last ClassFor. Each class can grow to the whole capacity, and no page ever moves.
   Status Allocate(Backend& backend);
   uint8_t* base(int size_class) const {
     return classes_[size_class].range->data() + classes_[size_class].origin;

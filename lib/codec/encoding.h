@@ -1,4 +1,19 @@
 // The limits of the formats, and how codes are chosen and packed. GPU kernels read this too.
+//
+// Named FibQuant formats give the same bytes on every device, and tests pin them. So these steps
+// are part of the format. All are in f32, sums run in order of index, and no multiply is fused with
+// an add.
+//   1. Divide the vector by the power of two at or below its largest magnitude. If that is below
+//      2^-100, the vector is zero and its scale is 0. Otherwise divide by its length.
+//   2. Rotate it to get u: signs times 1 / sqrt(size), butterflies at strides 1, 2, 4 and so on,
+//      then the Hartley sums. See rotation.h.
+//   3. Scale u to a fixed point in which the largest level is near 8,192. With k of 2 or 4, round
+//      to integers and take the nearest codeword in integer arithmetic; ties go to the lower entry.
+//      With k of 1, take the nearest level; ties go up. format_table.h gives each code's bits.
+//   4. For keys, repeat step 3 with the other kGains, and keep the codes with the best cosine.
+//   5. Round the scale, by its ScaleRule, to bf16. Pages take the unbiased one, since with the
+//      plain norm decoded vectors are short and every score shrinks.
+// Codes are packed least significant bit first, and each vector is padded to a whole byte.
 #pragma once
 
 #include <cstdint>

@@ -3,6 +3,9 @@
 //
 // FibQuant has one scale for a whole vector, so outlier channels cost the others their precision.
 // Keys are thus encoded as (key - page mean) / divisors, and queries are multiplied to match.
+//
+// A sequence fits them to its tokens 1 to 127 as rounded to the unsealed type, or to tokens 64 to
+// 127 under a window of 64 or less. A standalone index fits them to pages spread over its keys.
 #pragma once
 
 #include <bit>

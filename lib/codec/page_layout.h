@@ -8,7 +8,8 @@
 //   index scales [64] bf16, likewise
 //   value rows   [64, row_bytes], unless values are a slice of the keys
 //   value scales [64] bf16, if values are compressed
-// Each part is padded with zeros to a multiple of 64 bytes.
+// Each part is padded with zeros to a multiple of 64 bytes. Rows are token-major, so that one token
+// is one short read.
 //
 // A page of an entry layer is [64, record_bytes] instead: each entry's codes, then its scales.
 #pragma once

@@ -1,5 +1,5 @@
 // The rules for sealing tokens that a caller has read from a sealed page. GPU kernels read this
-// too. docs/formats.md describes them.
+// too, and give the same bytes.
 //
 // If the target still holds those tokens, they are survivors and keep their codes. Otherwise they
 // encode to their old codes only about their old mean. Their own mean is that plus the mean of the

@@ -24,7 +24,7 @@ Status CopySequence(const Sequence& source, Stream source_stream, Sequence* onto
 StatusOr<Index> LoadKeySet(const SavedFile& file, const LoadOptions& options,
                            const std::shared_ptr<Backend>& backend, Stream stream);
 
-// `options` began as the file's settings. Without a budget, it gets one that holds the file.
+// `options` began as the file's settings. Without a capacity, it gets one that holds the file.
 StatusOr<std::shared_ptr<Cache>> MakeCacheFor(const SavedFile& file,
                                               std::shared_ptr<Backend> backend,
                                               CacheOptions options);

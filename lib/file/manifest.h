@@ -72,7 +72,7 @@ struct Manifest {
   FileKind kind = FileKind::kSequence;
   Labels labels;
   int64_t token_count = 0;
-  CacheOptions settings;  // With no budget. An index has only the seed.
+  CacheOptions settings;  // With no capacity. An index has only the seed.
   int64_t start = 0;      // Of a partial file.
   std::vector<Record> records;
   std::vector<SavedChain> chains;

@@ -1,4 +1,4 @@
-// Profile files: each layer's shape, formats and sparse budget. docs/files.md gives the format.
+// Profile files: each layer's shape, formats and read budget. kvsift/profile.h gives the format.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Places the pages of all sizes in one block of the budget's length, for a device that cannot
+// Places the pages of all sizes in one block of the cache's capacity, for a device that cannot
 // commit memory on demand.
 //
 // Page `id` of a class lies at `origin + id * page_bytes`, so the classes' slots overlap, and a

@@ -29,6 +29,7 @@ struct PackedTile {
 };
 
 // One head's tiles at consecutive positions, which the first block to need them packs for the rest.
+// A block that finds a tile half packed packs its own copy, so no worker waits.
 // A tile's state is one of these two, or else an odd hash of all that its packing depended on.
 struct SharedTiles {
   static constexpr uint64_t kEmpty = 0;

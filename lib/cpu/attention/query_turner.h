@@ -1,5 +1,6 @@
 // Turns queries back by a run's position offset, which scores its keys as if they had been turned
-// forward.
+// forward. Each tile has one offset, and a kernel turns and codes its queries again when that
+// changes, so runs need no states or work items of their own.
 #pragma once
 
 #include "cpu/attention/buffers.h"

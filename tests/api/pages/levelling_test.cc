@@ -35,7 +35,7 @@ double KeyError(const Array& stored, const Array& given, float gain) {
                        Stretched(given, given.heads(), 1 / gain));
 }
 
-// By the definition in docs/formats.md, in float64, for [128, heads, dim] keys.
+// By the definition in lib/codec/levelling.h, in float64, for [128, heads, dim] keys.
 std::vector<double> ReferenceDivisors(const Array& keys) {
   std::vector<double> divisors;
   for (int64_t head = 0; head < keys.heads(); ++head) {

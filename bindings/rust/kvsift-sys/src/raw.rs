@@ -19,10 +19,10 @@ pub const KVS_NONE: i64 = -1;
 /// Tokens in a page.
 pub const KVS_PAGE_TOKENS: i64 = 64;
 
-/// Each run of this many positions is sampled separately, and may exceed its budget by a token.
+/// Each run of this many positions is sampled separately, and may add one token to the read budget.
 pub const KVS_WALK_TOKENS: i64 = 4096;
 
-/// A budget given as a share is never less than this many tokens.
+/// A read budget given as a share is never less than this many tokens.
 pub const KVS_LEAST_SHARE_TOKENS: i64 = 256;
 
 /// A sequence with more queries than this in one call is attended densely.
@@ -175,7 +175,9 @@ pub const KVS_ATTEND_NO_APPEND: kvs_attend_flag = 1;
 /// A query sees later keys too.
 pub const KVS_ATTEND_NOT_CAUSAL: kvs_attend_flag = 2;
 /// A sequence gets the same bits whatever the thread count and the rest of the batch, on one
-/// instruction set. Shared pages are then read by each sequence, not once for the batch.
+/// instruction set. They still depend on how a prompt is cut into chunks, and on a GPU on whether
+/// rows are contiguous and aligned. Shared pages are then read by each sequence, not once for the
+/// batch.
 pub const KVS_ATTEND_DETERMINISTIC: kvs_attend_flag = 4;
 /// Use the slow reference kernel: all scores, a softmax, then the product with the values. Not for
 /// sparse or listed attention.
@@ -185,15 +187,16 @@ pub const KVS_ATTEND_NAIVE: kvs_attend_flag = 8;
 /// and a draft sees itself and its ancestors. For windows, chunks and ALiBi, a draft's position is
 /// its parent's plus 1. Nothing is appended.
 pub const KVS_ATTEND_TREE: kvs_attend_flag = 16;
-/// Makes `chunk` add keys, not hide them: a query sees its whole chunk, and also what the causal
-/// mask and `window` allow.
+/// Makes `chunk` add keys, not hide them, as in block-causal models: a query sees its whole chunk,
+/// and also what the causal mask and `window` allow. Padding and hidden slots stay hidden.
 pub const KVS_ATTEND_CHUNK_REVEALS: kvs_attend_flag = 32;
 /// Makes a bool `mask` add keys, not hide them: a query sees those that it marks, and also what the
-/// causal mask, `window` and `chunk` allow. Not with KVS_ATTEND_TREE.
+/// causal mask, `window` and `chunk` allow. Padding and hidden slots stay hidden. Not with
+/// KVS_ATTEND_TREE.
 pub const KVS_ATTEND_MASK_REVEALS: kvs_attend_flag = 64;
 /// On an NVIDIA Hopper GPU, use FlashAttention-3 for the calls that it can serve; a plan's `kernel`
-/// tells which. It has not been verified on hardware, so it runs only on request. The first such
-/// call on a device runs its self-check, and waits for that. Other devices ignore it.
+/// tells which. It runs only on request. The first such call on a device runs its self-check, and
+/// waits for that. Other devices ignore it.
 pub const KVS_ATTEND_HOPPER: kvs_attend_flag = 128;
 
 /// What a prompt's keys and values are multiplied in.
@@ -201,12 +204,26 @@ pub type kvs_precision = i32;
 /// Floats, or integers that lose little beside a sealed format's own error.
 pub const KVS_PRECISION_DEFAULT: kvs_precision = 0;
 /// On a CPU, round queries, keys, values and weights to 8-bit integers, which makes a long prompt
-/// about twice as fast. On Gaussian inputs the relative error is about 2%. What a cache stores is
-/// not rounded.
+/// faster. Keys are first centred, and their outlier channels scaled down, as for sealing. On
+/// Gaussian inputs the relative error is about 2%, and it grows with the spread of the scores. What
+/// a cache stores is not rounded. A GPU ignores the option.
 ///
-/// A sequence's first 64 keys stay as they are, and so do keys within 32 positions of the query. So
-/// does a sequence whose queries times `q_heads / kv_heads` number under 96, and a call that is
-/// naive, or reads a sample or a list of positions. A GPU ignores it.
+/// These are not rounded:
+///
+/// a sequence's first 64 keys, and each run of 64 within 32 positions of a block of up to 192
+/// queries, since they hold much of the weight;
+///
+/// a sequence, or its last block, with under 96 query rows for each KV head (240 over fib6 and fib8
+/// pages), since packing would cost more than it saves;
+///
+/// sealed pages whose values are a slice of their keys, and heads whose `key_dim + value_dim`
+/// passes 1,706;
+///
+/// a call that is naive, or reads a sample or a list of positions.
+///
+/// Keys and values are packed once for all the queries, in up to 48 MiB of scratch. Any that do not
+/// fit are packed again for each block of queries. Sealed pages with both sides in fib1 to fib5 use
+/// the same kernel without this option, within FibQuant's bounds on the error.
 pub const KVS_PRECISION_INT8: kvs_precision = 1;
 
 /// Options of an attention call. `count` is the number of sequences in its batch.
@@ -243,7 +260,8 @@ pub struct kvs_attend_options {
     pub key_ranges: *const kvs_tensor,
     /// Bool, in which true is visible; or floats, finite or minus infinity, that are added to the
     /// scores; or null. It may have any strides. An axis of size 1, or a missing first one, is
-    /// broadcast.
+    /// broadcast. Among floats only minus infinity hides a key. The type's lowest number also gives
+    /// a weight of 0, but its key is read, and a row of nothing else does not count as empty.
     ///
     /// If it has four axes, or the queries have a batch axis, it is
     /// `[count, q_heads, queries, keys]`, sized for the longest sequence. Otherwise it is
@@ -262,8 +280,8 @@ pub struct kvs_attend_options {
     pub positions: *const kvs_tensor,
     /// The same shape in f32, added to the scores of `positions`; or null.
     pub bias: *const kvs_tensor,
-    /// A budget, or null. With one, the call samples, as kvs_batch_attend_sparse() and
-    /// kvs_attention_sparse() do. This is how a plan's run does.
+    /// A read budget, or null. With one, the call samples as kvs_batch_attend_sparse() and
+    /// kvs_attention_sparse() do. A plan's run takes its read budget here.
     pub sparse: *const kvs_sparse_options,
 }
 impl Default for kvs_attend_options {
@@ -312,7 +330,7 @@ pub const KVS_INVALID_ARGUMENT: kvs_code = 3;
 pub const KVS_NOT_FOUND: kvs_code = 5;
 /// The file system refused access.
 pub const KVS_PERMISSION_DENIED: kvs_code = 7;
-/// The cache's budget, the memory or the disk is used up.
+/// The cache's capacity, the memory or the disk is used up.
 pub const KVS_RESOURCE_EXHAUSTED: kvs_code = 8;
 /// The object's state does not allow the call.
 pub const KVS_FAILED_PRECONDITION: kvs_code = 9;
@@ -390,9 +408,13 @@ extern "C" {
 }
 
 /// A device and its threads. Any number of threads may share one; a call that finds the built-in
-/// workers busy runs on its own thread. The workers sleep when idle, and a child of `fork` starts
-/// its own when it first needs them. Workers inherit the CPU affinity of the thread that starts
-/// them if it covers at least `threads` processors, and otherwise run on any of the process's.
+/// workers busy runs on its own thread.
+///
+/// The workers start on first use, spin for 100 microseconds after a call, and then sleep. They
+/// take none of the host's signals. A context with more threads than processors does not spin, and
+/// runs at most two for each processor. A child of `fork` starts its own workers when it first
+/// needs them. Workers inherit the CPU affinity of the thread that starts them if it covers at
+/// least `threads` processors, and otherwise run on any of the process's.
 #[repr(C)]
 pub struct kvs_context {
     _data: (),
@@ -451,8 +473,8 @@ pub struct kvs_context_options {
     pub device: *const c_char,
     /// Threads that work on a call, the caller's included: at most 1,024. By default, the
     /// processors that this process may use, within the quotas of its cgroup and that group's
-    /// parents. If OpenMP has pinned the caller, those are OpenMP's places, up to
-    /// `OMP_NUM_THREADS`.
+    /// parents. Pinning only the calling thread does not lower that. If OpenMP has pinned the
+    /// caller, the processors are OpenMP's places, up to `OMP_NUM_THREADS`.
     pub threads: i64,
     /// One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else
     /// the fastest.
@@ -498,7 +520,7 @@ extern "C" {
 }
 
 extern "C" {
-    /// Measures the most memory that this process can use, as for choosing a cache's budget: the
+    /// Measures the most memory that this process can use, as for choosing a cache's capacity: the
     /// machine's, within the limits of the process, of its cgroup and of that group's parents.
     ///
     /// Ownership: Borrows its arguments.
@@ -556,7 +578,8 @@ extern "C" {
     /// calling thread's team and takes at most `count()` threads. The runtime is the one that
     /// `count`'s library uses. If that has none, and in a child of `fork`, where OpenMP may hang,
     /// the built-in workers run within the same count. A context with a `parallel_for` takes only
-    /// the count, and a GPU's neither.
+    /// the count, and a GPU's neither. If a busy machine keeps one of the team waiting for over a
+    /// millisecond, short calls run on the caller's thread alone for a while.
     ///
     /// Ownership: `count` must outlive the context and all that is made from it.
     ///
@@ -673,9 +696,11 @@ pub struct kvs_layer {
     pub keys: *const c_char,
     /// The values' format; "fib4" by default.
     pub values: *const c_char,
-    /// If not 0, a query sees this many tokens, its own included, and older pages are freed. If
-    /// other layers share this one, old pages are kept until the next append so that those layers
-    /// can read them, and `max_tokens` sizes the layer as if it had no window.
+    /// If not 0, a query sees this many tokens, its own included, and older pages are freed. They
+    /// are freed during an append, so pass a long chunk's keys together with its queries: attending
+    /// after a separate append is refused if it needs a freed token. If other layers share this
+    /// one, old pages are kept until the next append so that those layers can read them, and
+    /// `max_tokens` sizes the layer as if it had no window.
     pub window: i64,
     /// kvs_layer_flag bits.
     pub flags: u64,
@@ -688,7 +713,7 @@ pub struct kvs_layer {
     /// it with kvs_batch_append() at ratio 1, or kvs_batch_compress() at 4 or 128. It has one head
     /// and no index, its values are its keys' first channels, and only ratio 1 may have a window.
     /// `keys` is "bf16" by default, and may be any codec's format but "fp8". The raw tokens that
-    /// await compression count against the budget too.
+    /// await compression count against the capacity too.
     pub ratio: i64,
     /// How the model has turned the keys that it appends, for kvs_sequence_shift(); or null. With
     /// KVS_LAYER_VALUES_IN_KEYS, its channels must follow the values'. The two channels of a pair
@@ -727,13 +752,13 @@ const _: () = {
 pub struct kvs_cache_options {
     /// `sizeof(kvs_cache_options)`.
     pub struct_size: u64,
-    /// The most that pages may take, at most 2^44. Memory is committed only as it is used, except
-    /// on an AMD GPU. On the CPU, so is address space.
+    /// The capacity in bytes, at most 2^44. Memory is committed only as it is used, except on an
+    /// AMD GPU. On the CPU, so is address space.
     pub budget_bytes: i64,
-    /// Sizes the budget to hold this many tokens in every layer, in all sequences together.
+    /// Sizes the capacity to hold this many tokens in every layer, in all sequences together.
     pub max_tokens: i64,
     /// With `max_tokens`, how many sequences those tokens may be spread over; 16 by default. It
-    /// sizes the budget and limits nothing else.
+    /// sizes the capacity and limits nothing else.
     pub max_sequences: i64,
     /// The type of unsealed pages and page means: "f16", the default, or "bf16".
     pub recent_format: *const c_char,
@@ -769,9 +794,9 @@ const _: () = {
 pub struct kvs_cache_usage {
     /// Set by the caller to `sizeof(kvs_cache_usage)`.
     pub struct_size: u64,
-    /// In pages that are held or reserved: codes, scales and means.
+    /// In pages that are held or reserved: codes, scales, means, index.
     pub bytes_used: i64,
-    /// The budget less `bytes_used`.
+    /// The capacity less `bytes_used`.
     pub bytes_free: i64,
     /// Held or reserved, over all layers.
     pub unsealed_pages: i64,
@@ -859,7 +884,7 @@ extern "C" {
     /// - `cache`: Written. Receives the handle; free it with kvs_cache_destroy().
     ///
     /// Returns: Null, KVS_INVALID_ARGUMENT, or KVS_RESOURCE_EXHAUSTED if a GPU cannot reserve
-    /// address space for the budget.
+    /// address space for the capacity.
     pub fn kvs_cache_create(
         context: *mut kvs_context,
         layers: *const *const kvs_layer,
@@ -883,7 +908,7 @@ extern "C" {
 }
 
 extern "C" {
-    /// Reports how much of the budget is in use.
+    /// Reports how much of the capacity is in use.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -962,7 +987,7 @@ extern "C" {
     /// - `sequence`: The sequence to copy. It keeps its reservation; the fork has none.
     /// - `fork`: Written. Receives the handle; free it with kvs_sequence_destroy().
     ///
-    /// Returns: Null, or KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the budget
+    /// Returns: Null, or KVS_RESOURCE_EXHAUSTED if `sequence` has a reservation and the capacity
     /// cannot cover the copy-on-write pages that the reservation now needs.
     pub fn kvs_sequence_fork(
         sequence: *mut kvs_sequence,
@@ -1035,8 +1060,9 @@ extern "C" {
     ///
     /// The tokens that remain keep their values, however often it is cut. After a cut into a sealed
     /// page, the next append decodes that page into an unsealed one. The sequence holds both until
-    /// the page is sealed again, when the remaining tokens get their old codes back. Even a cut to
-    /// 0 keeps the sequence's model, adapter and salt; see kvs_prompt.
+    /// the page is sealed again, when the remaining tokens get their old codes back. If fewer than
+    /// 128 tokens and no sealed page remain, the divisors are fitted again. Even a cut to 0 keeps
+    /// the sequence's model, adapter and salt; see kvs_prompt.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -1048,7 +1074,7 @@ extern "C" {
     /// - `length`: 0 to the longest layer's length.
     ///
     /// Returns: Null, KVS_OUT_OF_RANGE, or KVS_FAILED_PRECONDITION if a window has freed tokens
-    /// that the next query would see.
+    /// that the next query would see. A cut that leaves only `keep_first` tokens is always allowed.
     pub fn kvs_sequence_truncate(sequence: *mut kvs_sequence, length: i64) -> *mut kvs_error;
 }
 
@@ -1060,12 +1086,14 @@ extern "C" {
     /// It frees whole pages, takes none and encodes nothing, so no error builds up. In a layer with
     /// a kvs_layer::rope, the moved keys count as turned back to their new positions, in attention,
     /// reads and searches. That is a pure rotation: a scale such as YaRN's is not applied again,
-    /// and the frequencies must not change with the length. New keys are stored turned, and a
-    /// channel that passes the page's range by it is clamped. A layer without a `rope` only loses
-    /// the pages.
+    /// and the frequencies must not change with the length. New keys are stored turned to match the
+    /// last page, so shifting with a constant `keep` leaves only two runs of offsets. A channel
+    /// that this turn takes beyond the page's range is clamped. A layer without a `rope` only loses
+    /// the pages. With a `keep` of 0, the new first page may be a sealed one.
     ///
     /// What a window has freed stays hidden, even if the window now reaches back to it. Only the
-    /// tokens that no shift has moved can be published as a prefix.
+    /// tokens that no shift has moved can be published as a prefix. A shifted sequence's file loads
+    /// only into a cache with the same `rope`; before a shift, either cache may leave `rope` out.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -1140,7 +1168,7 @@ extern "C" {
 
 extern "C" {
     /// Sets aside pages for every layer of every sequence, or for none. Appending up to that many
-    /// tokens to each layer, in any chunks, then cannot exhaust the budget. Reserved pages that
+    /// tokens to each layer, in any chunks, then cannot exhaust the capacity. Reserved pages that
     /// were not needed are freed when the last of those tokens is appended. A smaller request
     /// leaves a larger reservation as it is.
     ///
@@ -1171,6 +1199,7 @@ extern "C" {
     /// Begins an undoable batch: kvs_batch_reserve(), after which kvs_batch_undo() can return any
     /// of the sequences to this point. Until that or kvs_batch_finish(), each holds the pages that
     /// its appends replace or free, so this may cost more than a plain reservation.
+    /// kvs_cache_options::max_tokens sets no room aside for those pages.
     ///
     /// Meanwhile a sequence takes at most its `tokens` in each layer, in any chunks, and also in a
     /// kvs_step. It can be read, saved and destroyed, but refuses every other change, and every
@@ -1238,8 +1267,8 @@ extern "C" {
 
 extern "C" {
     /// Appends tokens to one layer of every sequence, or of none, and seals the pages that are due.
-    /// It takes any pages that were not reserved from the budget. The stored bytes do not depend on
-    /// the chunking.
+    /// Any pages that were not reserved come from the free capacity. The stored bytes do not depend
+    /// on the chunking.
     ///
     /// Ownership: Borrows its arguments, and copies what it stores.
     ///
@@ -1342,7 +1371,8 @@ pub struct kvs_codec_options {
     /// If not 0, also encodes u times 0.93 and 1.07 and keeps the best cosine, as pages do for
     /// keys.
     pub search_gains: i32,
-    /// Lloyd-Max restarts for "fib(k,N)": at most 64. By default 4, or fewer for a very large N.
+    /// Lloyd-Max restarts for "fib(k,N)": at most 64. By default 4, or fewer where training would
+    /// take more than seconds (N above about 2,000).
     pub restarts: i32,
     /// Lloyd-Max iterations in each restart: at most 1,000. By default 25, or fewer for a very
     /// large N. KVS_NONE keeps the starting codebook.
@@ -1393,7 +1423,9 @@ const _: () = {
 };
 
 extern "C" {
-    /// Makes a codec. Named formats use built-in tables; "fib(k,N)" trains its codebook.
+    /// Makes a codec. Named formats use built-in tables. "fib(k,N)" trains its codebook, on at
+    /// least `30 N` samples. Training uses the system's maths library, so the last bits may differ
+    /// between machines. A process keeps the last 16 codebooks that it trained.
     ///
     /// Ownership: The caller owns the new handle, which keeps the context alive.
     ///
@@ -1572,7 +1604,7 @@ extern "C" {
 }
 
 extern "C" {
-    /// Reports a GPU's memory, as for choosing a cache's budget.
+    /// Reports a GPU's memory, as for choosing a cache's capacity.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -1889,8 +1921,8 @@ pub struct kvs_sparse_options {
     pub struct_size: u64,
     /// How many sealed tokens each KV head reads for a query.
     pub budget_tokens: i64,
-    /// The budget as a fraction of each sequence's tokens, new ones included: above 0 and at most
-    /// 1. It is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
+    /// The read budget as a fraction of each sequence's tokens, new ones included: above 0 and at
+    /// most 1. It is rounded to the nearest count, and raised to KVS_LEAST_SHARE_TOKENS.
     pub budget_share: f64,
     /// Seeds the sampling, together with the layer, the KV head and the sequence's length.
     pub seed: u64,
@@ -1909,7 +1941,8 @@ pub struct kvs_sparse_options {
     /// Output: `[count, kv_heads, capacity]` int32, the drawn positions in rising order, padded
     /// with -1; or null. It is all -1 for a dense sequence. `capacity` must be at least
     /// `budget + ceil(tokens / KVS_WALK_TOKENS)`, or the sequence's length if that is less. For a
-    /// sequence with n queries, count the budget n times; with less room, it is attended densely.
+    /// sequence with n queries, count the read budget n times; with less room, it is attended
+    /// densely.
     pub positions: *const kvs_tensor,
     /// Output: the same shape in f32, each drawn token's p, padded with 0; or null. It needs
     /// `positions`.
@@ -1936,22 +1969,29 @@ const _: () = {
 };
 
 extern "C" {
-    /// Estimates every sealed token's attention weight from the layer's index, samples a budget of
-    /// those tokens, and attends to them and to all unsealed and new tokens. A sequence's queries
-    /// share one sample for each KV head. A token's probability is the largest that any one query
-    /// would give it, so n queries read between 1 and n times the budget.
+    /// Estimates every sealed token's attention weight from the layer's index, samples as many of
+    /// those tokens as the read budget allows, and attends to them and to all unsealed and new
+    /// tokens. A sequence's queries share one sample for each KV head. A token's probability is the
+    /// largest that any one query would give it, so n queries read between 1 and n times the read
+    /// budget. With KVS_RULE_TOP_K they read every token that any of them would keep. On a CPU,
+    /// each KV head in progress needs 4 bytes of scratch for each token, query and four query
+    /// heads.
     ///
     /// A sealed page is a candidate for sampling if it is not all padding, and the causal mask,
     /// window and chunk let every query of the sequence see all of it. Any other visible token is
-    /// attended exactly. A sequence is attended densely if the budget covers its candidates, if it
-    /// has more than KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in
-    /// kvs_sparse_options::positions, or if dense attention is faster. For one seed and instruction
-    /// set, a sequence that stays sparse gets the same bits whatever the thread count and the rest
-    /// of the batch.
+    /// attended exactly. A sequence is attended densely if the read budget covers its candidates,
+    /// if it has more than KVS_MAX_SPARSE_QUERIES queries, if its draw might not fit in
+    /// kvs_sparse_options::positions, or if dense attention is expected to be faster, which depends
+    /// on the instruction set. For one seed and instruction set, a sequence that stays sparse gets
+    /// the same bits whatever the thread count and the rest of the batch.
     ///
     /// A GPU draws other tokens than the CPU for the same seed. It ignores `splits` if any sequence
     /// in the batch might be sampled, and attends densely where a KV head has more than 8,192 query
-    /// rows.
+    /// rows. Sampling takes it more launches, so without KVS_SPARSE_ALWAYS a whole batch goes dense
+    /// unless it may save 256 KiB of reads for each of the device's processors. Scratch memory is
+    /// sized for the longest sequence, a step's `max_keys` or the width of a caller's table; beyond
+    /// 256 MiB, sequences take turns with it. In a step or over a caller's pages, a `positions`
+    /// report with too little room for one query is cut short, and kvs_context_check() says so.
     ///
     /// Ownership: Borrows its arguments, and copies what it stores.
     ///
@@ -1968,12 +2008,12 @@ extern "C" {
     /// - `keys`: `[new_rows, kv_heads, key_dim]` floats, or null.
     /// - `values`: `[new_rows, kv_heads, value_dim]` floats, or null.
     /// - `options`: Options, or null. `splits` applies to dense sequences only.
-    /// - `sparse`: The budget, and what to report.
+    /// - `sparse`: The read budget, and what to report.
     /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
     /// - `stream`: The device's stream, or null.
     ///
-    /// Returns: Null, an error of kvs_batch_attend(), KVS_INVALID_ARGUMENT for a budget that is 0,
-    /// negative or NaN, or KVS_FAILED_PRECONDITION if the layer has no index.
+    /// Returns: Null, an error of kvs_batch_attend(), KVS_INVALID_ARGUMENT for a read budget that
+    /// is 0, negative or NaN, or KVS_FAILED_PRECONDITION if the layer has no index.
     pub fn kvs_batch_attend_sparse(
         sequences: *const *mut kvs_sequence,
         count: i64,
@@ -2019,7 +2059,7 @@ extern "C" {
     /// - `stream`: The device's stream, or null.
     ///
     /// Returns: Null, an error of kvs_batch_attend(), or KVS_OUT_OF_RANGE for a position that the
-    /// sequence does not hold.
+    /// sequence does not hold. A GPU takes that as padding, and tells kvs_context_check().
     pub fn kvs_batch_attend_positions(
         sequences: *const *mut kvs_sequence,
         count: i64,
@@ -2121,8 +2161,8 @@ extern "C" {
 }
 
 extern "C" {
-    /// Lengthens every layer of every sequence, or of none. It takes any pages that were not
-    /// reserved from the budget. Until kvs_step_finish(), those sequences refuse every call but
+    /// Lengthens every layer of every sequence, or of none. Any pages that were not reserved come
+    /// from the free capacity. Until kvs_step_finish(), those sequences refuse every call but
     /// kvs_sequence_extent() and kvs_sequence_destroy().
     ///
     /// Ownership: Keeps the sequences alive until the step finishes.
@@ -2181,7 +2221,7 @@ extern "C" {
 
 extern "C" {
     /// Attends with the new tokens' queries, after kvs_step_append() on that layer or its source
-    /// layer.
+    /// layer. The queries therefore see the new tokens as they are stored, not as they were given.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -2195,7 +2235,7 @@ extern "C" {
     /// - `options`: Options, or null. A step keeps its tokens, so it refuses KVS_ATTEND_NO_APPEND
     ///   and KVS_ATTEND_TREE. It takes no `kv_offsets`. Its `positions` may list the new tokens
     ///   too.
-    /// - `sparse`: A budget; or null to attend densely. A graph replays the same seed.
+    /// - `sparse`: A read budget; or null to attend densely. A graph replays the same seed.
     /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
     /// - `stream`: The stream that began the step, or one that is being captured.
     ///
@@ -2309,7 +2349,7 @@ const _: () = {
 pub type kvs_transform_flag = u64;
 /// Divide by the root mean square. `norm_weights` implies this.
 pub const KVS_TRANSFORM_NORM: kvs_transform_flag = 1;
-/// Multiply by Sylvester's Hadamard matrix / sqrt(dim).
+/// Multiply by Sylvester's Hadamard matrix / sqrt(dim). `dim` must be a power of two.
 pub const KVS_TRANSFORM_HADAMARD: kvs_transform_flag = 2;
 
 /// Optional steps on a vector, in this order: RMS norm, RoPE, Hadamard, and rounding (`snap`).
@@ -2383,6 +2423,10 @@ extern "C" {
     /// with the lower half of the channels of the four tokens before. The mean is then transformed
     /// at position `e * ratio`.
     ///
+    /// The sequence keeps the raw rows in f32 pages, which are forked, truncated and saved with it.
+    /// They are freed as a window's pages are, so a cut deeper than `max_rollback` tokens may be
+    /// refused.
+    ///
     /// Ownership: Borrows its arguments, and copies what it stores.
     ///
     /// Thread safety: Changes the sequences: no other call may be using one.
@@ -2423,10 +2467,11 @@ pub struct kvs_open_windows {
     pub ratio: i64,
     /// Input and output: `[states, ring, 2 * width]` f32. Token p's values, then its gates, are
     /// kept in row `p % ring`. `ring` is at least 8 at ratio 4 and 128 at ratio 128; each row
-    /// beyond that lets the caller roll back one more token.
+    /// beyond that lets the caller roll back one more token, by passing a smaller length. To fork a
+    /// request, copy its ring.
     pub state: *const kvs_tensor,
     /// `[requests]` different integers: each request's index into `state`; or null for 0, 1, 2 and
-    /// on.
+    /// on. A GPU takes at most 65,536.
     pub state_ids: *const kvs_tensor,
     /// `[requests]` integers: each request's length before this call.
     pub lengths: *const kvs_tensor,
@@ -2505,8 +2550,9 @@ pub const KVS_INDEX_NO_CENTRING: kvs_index_flag = 1;
 pub struct kvs_index_options {
     /// `sizeof(kvs_index_options)`.
     pub struct_size: u64,
-    /// A FibQuant format; "fib1" by default. Small codebooks, such as "fib1" and "fib(4,32)", are
-    /// scanned fastest, and then the other named ones.
+    /// A FibQuant format; "fib1" by default. Codebooks with N up to 32 and at most 3 bits a value,
+    /// such as "fib1" and "fib(4,32)", are scanned fastest, through tables. A CPU scans the other
+    /// named formats in integers. Anything else is multiplied in f32, which is much slower.
     pub format: *const c_char,
     /// How to keep the values (see codec.h); by default, as given.
     pub value_format: *const c_char,
@@ -2923,7 +2969,8 @@ const _: () = {
 /// Returns: 0 to go on. Anything else ends the call with KVS_CANCELLED.
 pub type kvs_progress_fn = Option<unsafe extern "C" fn(user_data: *mut c_void, done: i64, total: i64) -> i32>;
 
-/// Options of the calls that save. Their text may take 1 MiB in all.
+/// Options of the calls that save. Their text may take 1 MiB in all. `model` and `adapter` name
+/// only the file, and do not change the sequence.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_save_options {
@@ -2947,7 +2994,9 @@ pub struct kvs_save_options {
     pub progress_data: *mut c_void,
     /// If not 0, a sequence's file is partial: it leaves out the pages before this token, and must
     /// be loaded onto a prefix that has them. It keeps the few that such a prefix has not yet
-    /// sealed, and any that a shift has moved. If that leaves out none, the file is whole.
+    /// sealed, and any that a shift has moved. For the others it has a digest each, so a prefix
+    /// that was computed again will do only if it came out the same. If no page can be left out,
+    /// the file is whole.
     pub start: i64,
 }
 impl Default for kvs_save_options {
@@ -3070,6 +3119,16 @@ extern "C" {
     /// holds either what it held before or the whole new file, which is on the disk when the call
     /// returns. It only reads the sequence, and does not save a reservation. The file records the
     /// sequence's model, adapter, salt and contents; see kvs_prompt.
+    ///
+    /// The file is written beside `path`, flushed, and renamed over it. A killed save can leave a
+    /// `.kvsift-*.tmp` file behind. A replaced file keeps its group too. The group loses access if
+    /// it cannot be kept, or if the old file has an access control list. Another user's file, in a
+    /// folder that anyone can write to, is replaced by a private one.
+    ///
+    /// Unused slots are written as zeros, so a file holds no row of another sequence or of a
+    /// truncated token. But a sealed page that was cut keeps the mean of all its keys, from which
+    /// the sum of the removed ones can be estimated. To leave no trace of them, cut at a multiple
+    /// of 64, and append the rest again.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -3274,7 +3333,8 @@ extern "C" {
     /// - `progress`: Or null.
     /// - `progress_data`: Passed to `progress`.
     ///
-    /// Returns: Null, KVS_DATA_LOSS, or a failure of the file system.
+    /// Returns: Null; KVS_DATA_LOSS for a changed byte, a value that is not finite or a code that
+    /// its codebook lacks; or a failure of the file system.
     pub fn kvs_file_verify(
         file: *const kvs_file,
         progress: kvs_progress_fn,
@@ -3287,13 +3347,21 @@ extern "C" {
     /// has its model, adapter, salt and contents. Without `onto`, it shares the pages that the
     /// prefix store has for the file's token ids and names, as far as their bytes are the file's.
     ///
+    /// A load that fails leaves the cache as it was. One that would evict stored prefixes therefore
+    /// verifies the whole file first. Progress then follows that pass, and the load cannot be
+    /// cancelled after it.
+    ///
+    /// A cache trains its own "fib(k,N)" codebooks, whose last bits can depend on the system's
+    /// maths library, and refuses a file whose codebook differs. Use the named formats for
+    /// sequences that move between machines.
+    ///
     /// Ownership: The caller owns the new handle, which keeps the cache alive.
     ///
     /// Thread safety: Any threads at once, while no call is changing `onto`.
     ///
     /// Parameters:
     ///
-    /// - `cache`: A cache with the same layers, `recent_format` and `seed`. Its device, budget,
+    /// - `cache`: A cache with the same layers, `recent_format` and `seed`. Its device, capacity,
     ///   `recent_tokens` and `max_rollback` may differ. So may a layer's `index`: the file's is
     ///   then dropped, and the cache's is built from the stored keys.
     /// - `file`: A saved sequence.
@@ -3466,6 +3534,10 @@ extern "C" {
     /// Finds each row's k best entries below its cutoff, best first, in bounded scratch memory.
     /// Ties go to the lower entry, and NaN is never chosen. Places that a row cannot fill get -1
     /// and minus infinity.
+    ///
+    /// A CPU keeps at most 1,024 of a row's scores at a time. A GPU keeps those of as many rows as
+    /// fit in 128 MiB, or of one. It sizes a row by the page table's width, so a table much wider
+    /// than its entries costs launches.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -3720,7 +3792,8 @@ extern "C" {
     /// their codes and the page keeps its mean, so their error does not grow. If the new keys lie
     /// so far from that mean that it would cost the page more than it saves, all its keys are
     /// encoded afresh. A page that is read and sealed whole onto any other page keeps its error
-    /// too. A target of zero bytes is the quickest to seal onto.
+    /// too, but keys that are mixed from several pages onto a fresh one are encoded as new keys. A
+    /// target of zero bytes is the quickest to seal onto.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -3833,6 +3906,7 @@ extern "C" {
 /// | packed | `[rows, kv_heads, key_dim]` | `offsets`, unless `count` is 1 | |
 /// | paged | `[pages, slots, kv_heads, key_dim]` | `page_table`, `lengths` | `format` and later |
 ///
+/// Queries, masks, offsets and page ids in host memory are checked before any output is written.
 /// Keys and values are not checked, since that would cost as much as a decode step. A token that no
 /// query sees may hold anything, unless its page is sealed. Any other that is not finite can make
 /// its sequence's output NaN.
@@ -3859,7 +3933,9 @@ pub struct kvs_keys {
     /// not read. A page may be listed more than once.
     pub page_table: *const kvs_tensor,
     /// The format of the pages in `sealed`, or null. With one, `keys` and `values` have 64 slots a
-    /// page and no scales, and the page table may name sealed pages (see KVS_SEALED_PAGE).
+    /// page and no scales, and the page table may name sealed pages (see KVS_SEALED_PAGE). With the
+    /// same pages sealed under the same divisors, the results have the bits that a cache would
+    /// give; on a GPU, only if rows are contiguous and aligned to 16 bytes.
     pub format: *const kvs_page_format,
     /// `[sealed_pages, sealed_page_bytes]` uint8, from kvs_pages_seal(); or null.
     pub sealed: *const kvs_tensor,
@@ -3867,12 +3943,15 @@ pub struct kvs_keys {
     pub layer: i64,
     /// `[count, width]` int64 with adjacent columns, for pages of up to 64 slots; or null. Slot s
     /// of that entry of the table may be seen only if bit s is set, whatever else would reveal it.
-    /// Hidden slots keep their positions. An entry whose mask is 0 is neither read nor checked.
+    /// Hidden slots keep their positions, so masks, windows and ALiBi count them. A page that shows
+    /// one slot costs as much as a full one. An entry whose mask is 0 is neither read nor checked.
     pub slot_masks: *const kvs_tensor,
     /// `[count, width]` int32 with adjacent columns, or null. That entry's keys are attended as if
     /// `rope` had turned them by so many more positions: the query is turned back, and no key
     /// changes. Masks, windows and ALiBi still go by the place in the table. Adjacent entries with
-    /// one offset form a run, and each run costs about as much as one or two more pages.
+    /// one offset form a run, and the query is turned again for each run, with float64 angles. If a
+    /// page's tokens have moved by different distances, list it once for each distance, with a mask
+    /// of those slots.
     pub position_offsets: *const kvs_tensor,
     /// Needed with `position_offsets`. If `values` is null, its channels must follow the values'.
     pub rope: *const kvs_rope,
@@ -3945,7 +4024,9 @@ extern "C" {
 extern "C" {
     /// kvs_batch_attend_sparse() over the caller's pages. Each sequence makes one draw from the
     /// shown slots of the sealed pages that all its queries see, wherever in its table they lie and
-    /// whatever their offsets. A budget's share is of its length, which counts hidden slots.
+    /// whatever their offsets. `budget_share` is a share of the sequence's length, which counts
+    /// hidden slots, so give `budget_tokens` if most slots are hidden. `tokens_read` leaves hidden
+    /// slots out.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -3958,7 +4039,7 @@ extern "C" {
     /// - `offsets`: As for kvs_attention().
     /// - `keys`: Paged keys whose format has an index.
     /// - `options`: Options, or null.
-    /// - `sparse`: The budget, and what to report.
+    /// - `sparse`: The read budget, and what to report.
     /// - `output`: Output: `[rows, q_heads, value_dim]` floats.
     /// - `stream`: The device's stream, or null.
     ///
@@ -4145,7 +4226,9 @@ const _: () = {
 };
 
 extern "C" {
-    /// Computes `y = A x` or `y += A x` for each row of `x`. `A` is read once for up to 16 rows.
+    /// Computes `y = A x` or `y += A x` for each row of `x`. `A` is read once for up to 16 rows. On
+    /// a GPU that needs `a` and `x` of one 16-bit type, at least 128 inputs in a multiple of 8, and
+    /// rows of `a` aligned to 16 bytes; otherwise `A` is read once for 8 rows.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -4175,8 +4258,9 @@ extern "C" {
 extern "C" {
     /// Computes `y += (alpha / rank) B (A x)` for each row of `x`, with that row's adapter.
     /// Adapters may differ in rank, alpha and type. An adapter is read once for up to 16 of its
-    /// rows, wherever they lie; on a GPU, once for its rows in each run of 8. A GPU leaves a row
-    /// with a bad id alone, and tells kvs_context_check().
+    /// rows, wherever they lie; on a GPU, once for its rows in each run of 8, so sorting the rows
+    /// helps there. A GPU takes two launches for up to 64 adapters, and another for each further 70
+    /// or so. It leaves a row with a bad id alone, and tells kvs_context_check().
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -4324,8 +4408,8 @@ pub struct kvs_plan_shape {
     pub flags: u64,
     /// A kvs_precision, for every run. A GPU's plan ignores it, and says so in its `kernel`.
     pub precision: i64,
-    /// For runs with kvs_attend_options::sparse, their largest budget. Give this or `budget_share`,
-    /// as in kvs_sparse_options; or neither.
+    /// For runs with kvs_attend_options::sparse, their largest read budget. Give this or
+    /// `budget_share`, as in kvs_sparse_options; or neither.
     pub budget_tokens: i64,
     /// See `budget_tokens`.
     pub budget_share: f64,
@@ -4366,7 +4450,8 @@ pub struct kvs_plan_info {
     pub struct_size: u64,
     /// Such as "avx2 decode f16:f32 f16:f32". It lives as long as the plan.
     pub kernel: *const c_char,
-    /// What a run needs.
+    /// What a run needs. It grows with the keys only for the naive kernel or a read budget, and on
+    /// a CPU by up to 48 MiB with `precision`.
     pub workspace_bytes: i64,
     /// As planned.
     pub max_batch: i64,
@@ -4619,7 +4704,10 @@ const _: () = {
 ///
 /// A sequence and its forks remember the names (`model`, `adapter` and `salt`) and the contents
 /// that it was found, loaded or published with. A later publish or save uses those where the call
-/// leaves them out, and is refused if the call gives different ones.
+/// leaves them out or gives them as empty, and is refused if the call gives different ones. It may
+/// add a name that the sequence lacks. To publish one prompt for several tenants, fork it first.
+/// The names outlast a miss and a cut to 0, so that a request can be retried. The contents past a
+/// cut are inherited too, unless the call gives its own.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct kvs_prompt {
@@ -4700,9 +4788,10 @@ extern "C" {
     /// as before. If the store already has pages for those tokens, sealed with the same divisors
     /// (see pages.h), it keeps those. Comparing divisors may wait for a GPU.
     ///
-    /// A layer with a window or a compressor has freed its older tokens, so a hit must end near the
-    /// published length. Publish at each length that later requests will share, such as the end of
-    /// a system prompt.
+    /// A layer with a window or a compressor has freed its older tokens, so a hit can end only
+    /// where the publisher still held the window before that point, which covers at least its last
+    /// `max_rollback` tokens. Publish at each length that later requests will share, such as the
+    /// end of a system prompt. Each such length keeps one window's pages.
     ///
     /// Ownership: Copies the prompt, and shares the sequence's pages.
     ///
@@ -4725,8 +4814,10 @@ extern "C" {
 
 extern "C" {
     /// Finds the longest stored prefix of a prompt from which every layer can resume. A hit ends at
-    /// a multiple of KVS_PAGE_TOKENS or where a published prompt ended. The time that it takes
-    /// depends on the prompt and not on the store.
+    /// a multiple of KVS_PAGE_TOKENS or where a published prompt ended, unless that was within a
+    /// sealed page. If it ends in sealed pages, its last 64 tokens have the format's error, where a
+    /// fresh prefill would still hold them in 16 bits. The time that it takes depends on the prompt
+    /// and not on the store.
     ///
     /// Ownership: The caller owns any new sequence, which keeps the cache alive.
     ///
@@ -4969,7 +5060,8 @@ extern "C" {
     /// - `values`: Output: `[rows, k]` f32, or null.
     /// - `stream`: The device's stream, or null.
     ///
-    /// Returns: Null, or KVS_INVALID_ARGUMENT.
+    /// Returns: Null, or KVS_INVALID_ARGUMENT. A GPU takes a row whose length is out of range as
+    /// empty, and tells kvs_context_check().
     pub fn kvs_top_k(
         context: *mut kvs_context,
         scores: *const kvs_tensor,

@@ -1,6 +1,8 @@
 // The decode kernel: a few query rows of each head over a source of tiles. Keys and values are
 // multiplied as they are read, and the softmax takes four rows at once. The two sides are handled
-// apart, so any pair of formats runs here.
+// apart, so any pair of formats runs here. With a dot product of bytes, values go from their loads
+// to their products in registers. Without one, each panel of values is staged while the one before
+// it is multiplied.
 #include <algorithm>
 #include <cmath>
 #include <functional>

@@ -1,5 +1,5 @@
 // FibQuant encoding, one vector to a lane. The order of operations is part of the format
-// (docs/formats.md), so no multiply is fused with an add.
+// (codec/encoding.h), so no multiply is fused with an add.
 #include <algorithm>
 #include <span>
 

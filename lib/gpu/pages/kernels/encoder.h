@@ -1,5 +1,5 @@
 // Encodes a vector in any format to the CPU's bytes. The order of operations is part of the format
-// (docs/formats.md).
+// (codec/encoding.h).
 #pragma once
 
 #include "codec/grid.h"
