@@ -32,8 +32,8 @@
 /** Sets an option to zero, where 0 would select a default that is not zero. */
 #define KVS_NONE (-1)
 
-/** Marks an exported function. */
-#if defined(__GNUC__)
+/** Marks an exported function. Windows needs no mark, to link the DLL or the static library. */
+#if defined(__GNUC__) && !defined(_WIN32)
 #define KVS_API __attribute__((visibility("default")))
 #else
 #define KVS_API

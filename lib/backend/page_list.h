@@ -26,7 +26,7 @@ class PageList {
  private:
   KVS_PORTABLE uint32_t Entry(int64_t page) const {
     uint32_t bits = 0;
-    __builtin_memcpy(&bits, __builtin_assume_aligned(entries_ + page * stride_, 4), 4);
+    KVS_COPY_ALIGNED(&bits, entries_ + page * stride_, 4);
     return bits;
   }
 

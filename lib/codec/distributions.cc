@@ -3,14 +3,10 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/os/os.h"
+
 namespace kvs {
 namespace {
-
-// std::lgamma writes a global, so threads cannot share it.
-double LogGamma(double x) {
-  int sign = 0;
-  return lgamma_r(x, &sign);
-}
 
 // The hypergeometric series for I(x; a, b), whose terms shrink when x is below the mean.
 double BetaSeries(double x, double a, double b, double log_beta) {
@@ -26,7 +22,7 @@ double BetaSeries(double x, double a, double b, double log_beta) {
 }  // namespace
 
 double BetaQuantile(double probability, double a, double b) {
-  const double log_beta = LogGamma(a) + LogGamma(b) - LogGamma(a + b);
+  const double log_beta = os::LogGamma(a) + os::LogGamma(b) - os::LogGamma(a + b);
   double low = 0;
   double high = 1;
   double x = a / (a + b);

@@ -7,6 +7,7 @@
 #include "codec/fibquant.h"
 #include "core/arithmetic.h"
 #include "core/numbers.h"
+#include "core/portable.h"
 #include "core/random.h"
 
 namespace kvs {
@@ -77,7 +78,7 @@ class Lloyd {
           for (int i = 0; i < kBatch; ++i)
             distance[i] += (column[i] - centre) * (column[i] - centre);
         }
-#pragma GCC unroll 1
+        KVS_UNROLL_BY(1)
         for (int i = 0; i < kBatch; ++i) {
           nearest[i] = std::max(nearest[i], word & -static_cast<int32_t>(distance[i] < least[i]));
           least[i] = std::min(least[i], distance[i]);

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "core/portable.h"
+
 namespace kvs {
 
 inline constexpr int64_t kInt64Max = std::numeric_limits<int64_t>::max();
@@ -16,12 +18,12 @@ constexpr int64_t RoundDown(int64_t value, int64_t step) { return value / step *
 // Operands are not negative.
 constexpr int64_t SaturatingAdd(int64_t a, int64_t b) {
   int64_t sum = 0;
-  return __builtin_add_overflow(a, b, &sum) ? kInt64Max : sum;
+  return KVS_ADD_OVERFLOWS(a, b, &sum) ? kInt64Max : sum;
 }
 
 constexpr int64_t SaturatingMul(int64_t a, int64_t b) {
   int64_t product = 0;
-  return __builtin_mul_overflow(a, b, &product) ? kInt64Max : product;
+  return KVS_MUL_OVERFLOWS(a, b, &product) ? kInt64Max : product;
 }
 
 }  // namespace kvs

@@ -25,6 +25,9 @@ std::string LibraryFileName(const std::string& name);
 // Loads a shared library for good, and finds one of its exports.
 StatusOr<void*> LoadSymbol(const std::string& path, const char* name);
 
+// std::lgamma, without its write to a global, which threads cannot share.
+double LogGamma(double x);
+
 // Differs between a process and any child of fork(), in which the parent's threads do not exist.
 uint64_t ForkGeneration();
 

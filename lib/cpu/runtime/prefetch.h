@@ -1,4 +1,4 @@
-// Prefetching, in assembly because GCC deletes loops and functions that only call its built-in.
+// Prefetching, at once or from a queue.
 #pragma once
 
 #include <algorithm>
@@ -7,34 +7,19 @@
 #include <span>
 #include <utility>
 
+#include "core/portable.h"
 #include "cpu/runtime/scratch.h"
 
 namespace kvs::cpu {
 
 // Into the second-level cache. The address is an integer because it may lie past the end of
 // anything; a prefetch never faults.
-[[gnu::always_inline]] inline void Prefetch(uintptr_t address, int64_t bytes = 1) {
-  for (int64_t at = 0; at < bytes; at += kCacheLine) {
-#if defined(__x86_64__) && defined(__clang__)  // It lacks the "p" constraint.
-    asm volatile("prefetcht1 (%0)" : : "r"(address + at));
-#elif defined(__x86_64__)
-    asm volatile("prefetcht1 %a0" : : "p"(address + at));
-#else
-    asm volatile("prfm pldl2keep, [%0]" : : "r"(address + at));
-#endif
-  }
+KVS_ALWAYS_INLINE inline void Prefetch(uintptr_t address, int64_t bytes = 1) {
+  for (int64_t at = 0; at < bytes; at += kCacheLine) KVS_PREFETCH_TO_L2(address + at);
 }
 
 // One line, into the first-level cache.
-[[gnu::always_inline]] inline void PrefetchNear(uintptr_t address) {
-#if defined(__x86_64__) && defined(__clang__)
-  asm volatile("prefetcht0 (%0)" : : "r"(address));
-#elif defined(__x86_64__)
-  asm volatile("prefetcht0 %a0" : : "p"(address));
-#else
-  asm volatile("prfm pldl1keep, [%0]" : : "r"(address));
-#endif
-}
+KVS_ALWAYS_INLINE inline void PrefetchNear(uintptr_t address) { KVS_PREFETCH_TO_L1(address); }
 
 // Scattered cache lines that a later tile will read. A burst of prefetches stalls or is mostly
 // dropped (64 at a time take nearly three times as long), so kernels issue a few between steps.
@@ -47,7 +32,7 @@ class PrefetchQueue {
   void Clear() { next_ = end_ = lines_.data(); }
 
   // Once the queue is full, more is left to be fetched when it is read.
-  [[gnu::always_inline]] void Add(uintptr_t row, int64_t bytes) {
+  KVS_ALWAYS_INLINE void Add(uintptr_t row, int64_t bytes) {
     uintptr_t* end = end_;
     for (uintptr_t line = row & ~uintptr_t{kCacheLine - 1};
          line < row + bytes && end != lines_.end(); line += kCacheLine) {
@@ -55,12 +40,12 @@ class PrefetchQueue {
     }
     end_ = end;
   }
-  [[gnu::always_inline]] void Add(const uint8_t* row, int64_t bytes) {
+  KVS_ALWAYS_INLINE void Add(const uint8_t* row, int64_t bytes) {
     Add(reinterpret_cast<uintptr_t>(row), bytes);
   }
 
   // The line that holds this byte.
-  [[gnu::always_inline]] void Add(const uint8_t* byte) {
+  KVS_ALWAYS_INLINE void Add(const uint8_t* byte) {
     if (end_ != lines_.end()) *end_++ = reinterpret_cast<uintptr_t>(byte);
   }
   // The line that holds this byte of each row.
@@ -72,10 +57,10 @@ class PrefetchQueue {
   }
 
   // Eight at once overlap their TLB misses, and are still few enough not to be dropped.
-  [[gnu::always_inline]] void LongStep() {
+  KVS_ALWAYS_INLINE void LongStep() {
     if (end_ - next_ >= 8) Take(8);
   }
-  [[gnu::always_inline]] void Step() {
+  KVS_ALWAYS_INLINE void Step() {
     due_ = !due_;
     if (due_) LongStep();
   }
@@ -85,7 +70,7 @@ class PrefetchQueue {
   void Drain() { Take(end_ - next_); }
 
  private:
-  [[gnu::always_inline]] void Take(int64_t count) {
+  KVS_ALWAYS_INLINE void Take(int64_t count) {
     for (const uintptr_t line : std::span(std::exchange(next_, next_ + count), count))
       Prefetch(line);
   }

@@ -15,9 +15,10 @@
 #include <cstring>
 #include <type_traits>
 
+#include "core/portable.h"
 #include "hwy/highway.h"
 
-#define KVS_UNROLL _Pragma("GCC unroll 32")
+#define KVS_UNROLL KVS_UNROLL_BY(32)
 
 // The width of x86's vectors, or 0 on Arm, and x86's intrinsic of that name for that width.
 #define KVS_X86_BITS (HWY_ARCH_X86 * HWY_MAX_BYTES * 8)
@@ -28,10 +29,6 @@
 #else
 #define KVS_X86(name) _mm_##name
 #endif
-
-// Arm's sets differ only in these instructions. They are assembly in code compiled for Armv8.0,
-// because a -march flag would let later instructions into shared inline functions.
-#define KVS_ARM_DOT(instruction) ".arch armv8.2-a+dotprod+i8mm+bf16\n\t" instruction
 
 HWY_BEFORE_NAMESPACE();
 namespace kvs::cpu::KVS_ISA {
@@ -110,7 +107,7 @@ template <class V>
 HWY_INLINE V Pinned(V v) {
 #if HWY_ARCH_X86
   auto raw = v.raw;
-  asm("" : "+v"(raw));
+  KVS_X86_PIN_VECTOR(raw);
   return V{raw};
 #else
   return v;
@@ -120,13 +117,13 @@ HWY_INLINE V Pinned(V v) {
 // Otherwise GCC gives each unrolled load an offset of its own, and keeps most of them on the stack.
 template <class T>
 HWY_INLINE T* PinnedPointer(T* pointer) {
-  asm("" : "+r"(pointer));
+  KVS_PIN_INTEGER(pointer);
   return pointer;
 }
 
 // Likewise, an index that serves several arrays stays one register.
 HWY_INLINE int64_t PinnedInteger(int64_t value) {
-  asm("" : "+r"(value));
+  KVS_PIN_INTEGER(value);
   return value;
 }
 
@@ -144,7 +141,7 @@ HWY_INLINE void WithConstant(int64_t count, const Use& use) {
 HWY_INLINE void AddProduct(Floats& sum, Floats a, Floats b) {
 #if KVS_X86_BITS >= 256
   auto raw = sum.raw;  // Naming the element of an array would keep all of it in memory.
-  asm("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  KVS_X86_ACCUMULATE("vfmadd231ps", raw, a.raw, b.raw);
   sum = Floats{raw};
 #else
   sum = hn::MulAdd(a, b, sum);
@@ -254,7 +251,7 @@ HWY_INLINE Quad JoinEach(const Floats* four) {
 HWY_INLINE Ints DotWords(Ints sum, Words a, Words b) {
 #if KVS_HAS_BYTE_DOT && HWY_ARCH_X86
   // In assembly, because some Highway releases leave VNNI out of their targets' features.
-  asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  KVS_X86_ACCUMULATE("vpdpwssd", sum.raw, a.raw, b.raw);
   return sum;
 #elif HWY_ARCH_X86
   return hn::Add(sum, Ints{KVS_X86(madd_epi16)(a.raw, b.raw)});
@@ -299,17 +296,13 @@ inline constexpr int kLargestUnsignedByte = KVS_HAS_SIGNED_DOT ? 127 : 255;
 // Adds each lane's four products. Without KVS_HAS_BYTE_DOT, DotBytePairs's limit holds.
 HWY_INLINE Ints DotBytes(Ints sum, Bytes unsigned_bytes, Bytes signed_bytes) {
 #if KVS_HAS_SIGNED_DOT
-  asm(KVS_ARM_DOT("sdot %0.4s, %1.16b, %2.16b")
-      : "+w"(sum.raw)
-      : "w"(unsigned_bytes.raw), "w"(signed_bytes.raw));
+  KVS_ARM_ACCUMULATE("sdot", "16b", sum.raw, unsigned_bytes.raw, signed_bytes.raw);
   return sum;
 #elif KVS_HAS_BYTE_DOT && HWY_ARCH_ARM
-  asm(KVS_ARM_DOT("usdot %0.4s, %1.16b, %2.16b")
-      : "+w"(sum.raw)
-      : "w"(unsigned_bytes.raw), "w"(signed_bytes.raw));
+  KVS_ARM_ACCUMULATE("usdot", "16b", sum.raw, unsigned_bytes.raw, signed_bytes.raw);
   return sum;
 #elif KVS_HAS_BYTE_DOT
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
+  KVS_X86_ACCUMULATE("vpdpbusd", sum.raw, unsigned_bytes.raw, signed_bytes.raw);
   return sum;
 #else
   return AddWordPairs(sum, DotBytePairs(unsigned_bytes, signed_bytes));
@@ -407,7 +400,7 @@ HWY_INLINE Bytes SelectByBit(Bytes codes, Bytes yes, Bytes no) {
   // In assembly, because GCC adds a comparison to the intrinsic.
   const Words top = kBit == 7 ? AsWords(codes) : hn::ShiftLeft<7 - kBit>(AsWords(codes));
   Bytes chosen;
-  asm("vpblendvb %3, %2, %1, %0" : "=x"(chosen.raw) : "x"(no.raw), "x"(yes.raw), "x"(top.raw));
+  KVS_X86_BLEND_BYTES(chosen.raw, no.raw, yes.raw, top.raw);
   return chosen;
 #else
   return hn::IfThenElse(hn::TestBit(codes, hn::Set(kU8, 1 << kBit)), yes, no);

@@ -418,7 +418,7 @@ DriverResult OpenOnce(int device, Driver** driver) {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] OpenDriver kvs_open_driver;
+extern "C" KVS_VISIBLE OpenDriver kvs_open_driver;
 
 void kvs_open_driver(int version, int device, Driver** driver, DriverResult* result) {
   *driver = nullptr;

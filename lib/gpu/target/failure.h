@@ -4,13 +4,14 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "core/portable.h"
 #include "gpu/runtime/driver.h"
 
 namespace kvs::gpu {
 
 // The arguments may not point to the text of an earlier failure.
-[[gnu::format(printf, 2, 3)]] inline DriverResult Failure(DriverResult::Kind kind,
-                                                          const char* format, ...) {
+KVS_PRINTF_LIKE(2, 3)
+inline DriverResult Failure(DriverResult::Kind kind, const char* format, ...) {
   thread_local char text[512];
   va_list arguments;
   va_start(arguments, format);

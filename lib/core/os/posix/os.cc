@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 
@@ -37,6 +38,11 @@ StatusOr<void*> LoadSymbol(const std::string& path, const char* name) {
   if (symbol != nullptr) return symbol;
   const char* cause = dlerror();  // NOLINT(concurrency-mt-unsafe): each thread has its own.
   return absl::NotFoundError(cause != nullptr ? cause : path);
+}
+
+double LogGamma(double x) {
+  int sign = 0;
+  return lgamma_r(x, &sign);
 }
 
 uint64_t ForkGeneration() {

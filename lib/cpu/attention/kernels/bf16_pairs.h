@@ -15,7 +15,7 @@ inline constexpr bool kMayPairBf16 = true;
 inline bool HasBf16Dot() { return true; }
 #elif KVS_HAS_BF16_DOT
 inline constexpr bool kMayPairBf16 = true;
-inline bool HasBf16Dot() { return __builtin_cpu_supports("avx512bf16"); }
+inline bool HasBf16Dot() { return KVS_X86_SUPPORTS("avx512bf16"); }
 #else
 inline constexpr bool kMayPairBf16 = false;
 inline bool HasBf16Dot() { return false; }
@@ -26,9 +26,9 @@ HWY_INLINE void AddBf16Pairs(Floats& sum, Floats a, Floats b) {
 #if KVS_HAS_BF16_DOT && !defined(KVS_BF16_STAND_IN)
   auto raw = sum.raw;
 #if HWY_ARCH_ARM
-  asm(KVS_ARM_DOT("bfdot %0.4s, %1.8h, %2.8h") : "+w"(raw) : "w"(a.raw), "w"(b.raw));
+  KVS_ARM_ACCUMULATE("bfdot", "8h", raw, a.raw, b.raw);
 #else
-  asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  KVS_X86_ACCUMULATE("vdpbf16ps", raw, a.raw, b.raw);
 #endif
   sum = Floats{raw};
 #else

@@ -35,9 +35,7 @@ inline constexpr int kRunBudget = 32767 / kLargestPackedByte;
 // DotBytes of keys, which have seven bits, or of weights less kWeightBias.
 HWY_INLINE Ints DotPacked(Ints sum, Bytes first, Bytes signed_bytes) {
 #if KVS_HAS_SIGNED_DOT
-  asm(KVS_ARM_DOT("sdot %0.4s, %1.16b, %2.16b")
-      : "+w"(sum.raw)
-      : "w"(first.raw), "w"(signed_bytes.raw));
+  KVS_ARM_ACCUMULATE("sdot", "16b", sum.raw, first.raw, signed_bytes.raw);
   return sum;
 #else
   return DotBytes(sum, first, signed_bytes);
@@ -52,7 +50,7 @@ using RegisterTile = V[kTileWidth][kGroupVectors];
 HWY_INLINE Words InOrder(Words words) {
 #if HWY_ARCH_X86
   auto raw = words.raw;
-  asm volatile("" : "+v"(raw));
+  KVS_X86_PIN_VECTOR_IN_ORDER(raw);
   return Words{raw};
 #else
   return words;

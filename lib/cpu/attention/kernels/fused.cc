@@ -40,7 +40,7 @@ HWY_INLINE bool Split(const float* products, const float* scales, const float* s
   Floats own[kRows];
   for (int r = 0; r < kRows; ++r) own[r] = Splat(shifts[r]);
   Floats top[2] = {hn::Zero(kF32), hn::Zero(kF32)};
-#pragma GCC unroll 2
+  KVS_UNROLL_BY(2)
   for (int64_t at = 0; at < kTileTokens; at += kLanes) {
     const Floats scale = LoadFloats(scales + at);
     Floats x[kRows];
@@ -63,7 +63,7 @@ template <int kRows, size_t kTerms>
 HWY_INLINE void Join(const SplitScores& split, const float (&terms)[kTerms], const float* scales,
                      float* weights, Floats (&sums)[kRows]) {
   for (Floats& sum : sums) sum = hn::Zero(kF32);
-#pragma GCC unroll 2
+  KVS_UNROLL_BY(2)
   for (int64_t at = 0; at < kTileTokens; at += kLanes) {
     const Floats scale = LoadFloats(scales + at);
     Floats x[kRows];

@@ -74,7 +74,7 @@ HWY_NOINLINE void MultiplyPanel(const Product& product, int64_t row, const TileS
     for (auto& some : sums) {
       for (Ints& sum : some) sum = hn::Zero(kI32);
     }
-#pragma GCC unroll 1
+    KVS_UNROLL_BY(1)
     for (int64_t quad = 0; quad < kTokenQuads; ++quad) {
       Bytes codes[4];
       reader.Next(codes_in_panel == kVectorBytes, first == 0 && row == 0, codes);
@@ -129,7 +129,7 @@ HWY_NOINLINE void MultiplyAndStage(const Product& product, const float* panel,
     const int32_t* const weights = static_cast<const int32_t*>(product.a) + r * kCodedWeightStride;
     const float* const gain = product.gain + r;
     float* out = product.c + r * product.c_stride;
-#pragma GCC unroll 1
+    KVS_UNROLL_BY(1)
     for (const float* from = panel; from != end; from += kValues * kLanes) {
       Ints sums[kValues];
       for (Ints& sum : sums) sum = hn::Zero(kI32);
@@ -151,7 +151,7 @@ HWY_NOINLINE void MultiplyAndStage(const Product& product, const float* panel,
       out += kValues * kLanes;
     }
   }
-#pragma GCC unroll 1
+  KVS_UNROLL_BY(1)
   for (int64_t quad = 4 * rows; quad < kTokenQuads; ++quad) stage([](int64_t) {});
 }
 

@@ -116,7 +116,7 @@ HWY_NOINLINE void ScoreTurn(const Turn& given) {
     }
     if ((token + kTokens) % kJoined != 0) continue;
     float* const scores = turn.c + token + kTokens - kJoined;
-#pragma GCC unroll 1
+    KVS_UNROLL_BY(1)
     for (int64_t at = 0; at < kJoined; at += 4) {
       KVS_UNROLL
       for (int64_t r = 0; r < kRows; ++r)
@@ -146,7 +146,7 @@ HWY_NOINLINE void WeighTurn(const Turn& given) {
     const int64_t byte = turn.offset + column * SizeOf(kType);
     const float* weights = turn.a;
     const uintptr_t* const end = turn.tokens + turn.count;
-#pragma GCC unroll 1
+    KVS_UNROLL_BY(1)
     for (const uintptr_t* tokens = turn.tokens; tokens != end; tokens += kRound) {
       KVS_UNROLL
       for (int t = 0; t < kRound; ++t) {

@@ -218,7 +218,7 @@ class GroupAttention {
     Floats not_finite = sum;  // NaN if a weight is.
     for (int64_t run = 0; run < kValueSteps; run += kValueRunSteps) {
       Floats words[2] = {hn::Zero(kF32), hn::Zero(kF32)};
-#pragma GCC unroll 1
+      KVS_UNROLL_BY(1)
       for (int64_t step = run; step < run + kValueRunSteps; ++step) {
         float* const at = scores + step * kGroupRows;
         Floats w[4];
@@ -268,7 +268,7 @@ class GroupAttention {
       sums[i] = Splat(static_cast<float>(phase >> 8) * 0x1p-24F);
     }
     Ints before = hn::Zero(kI32);
-#pragma GCC unroll 2
+    KVS_UNROLL_BY(2)
     for (int64_t step = 0; step < kValueSteps; ++step, weights += kGroupRows) {
       Ints joined = hn::Zero(kI32);
       KVS_UNROLL

@@ -26,7 +26,7 @@ void StageValuesAs(const TileSide& values, RowRange columns, float* staged, int6
     const int64_t vectors = whole ? 4 : std::min<int64_t>((end - code) / kLanes, 3);
     const int64_t plane_step = Decode::kWords ? kTokenQuads * stride : vectors * kLanes;
     float* out = staged + (code - first) * kValues;
-#pragma GCC unroll 1
+    KVS_UNROLL_BY(1)
     for (int64_t quad = 0; quad < kTokenQuads; ++quad, out += stride) {
       prefetcher.Step(4 * kPackedBytes);
       Bytes codes[4];

@@ -61,7 +61,7 @@ HWY_INLINE void DotTile(const RowTile& tile, const float* x, int64_t x_stride, f
     } else {
       // The full tile has no register to spare, and unrolling makes GCC spill its sums.
       for (int64_t at = column; at < column + kLineColumns; at += kLanes) {
-        asm("" : "+r"(at));
+        KVS_PIN_INTEGER(at);
         AddColumns<kType, kVectors, false>(tile, x, x_stride, at, zero, sums);
       }
     }

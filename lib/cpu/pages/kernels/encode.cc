@@ -96,7 +96,7 @@ class GridSearch {
           hn::Or(hn::And(x[2 * p], hn::Set(kI32, 0xFFFF)), hn::ShiftLeft<16>(x[2 * p + 1])));
     }
     Ints best = hn::Set(kI32, INT32_MIN);
-#pragma GCC unroll 8
+    KVS_UNROLL_BY(8)
     for (int entry = 0; entry < kEntries; ++entry) {
       Ints score = hn::Set(kI32, entries_[entry].offset);
       for (int64_t p = 0; p < kPairs; ++p) {

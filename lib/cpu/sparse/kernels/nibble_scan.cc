@@ -173,7 +173,7 @@ class PageProducts {
     for (Words& total : totals) total = hn::Set(kI16, start_);
     const uint8_t* sums = sums_ + row * kTileTokens;
     const uint8_t* const end = sums + groups_ * kGroupSumBytes;
-#pragma GCC unroll 1
+    KVS_UNROLL_BY(1)
     do {
       KVS_UNROLL
       for (int64_t v = 0; v < kWordVectors; v += 2) {
