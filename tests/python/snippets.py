@@ -1,4 +1,17 @@
-"""Finds the code in a Markdown page. docs/design.md gives the rules."""
+"""Finds the code in a Markdown page, for the tests to run.
+
+- A page's Python blocks run in order as one program; under `torchrun`, if a comment in the page
+  says `run with torchrun`.
+- Python blocks that name `llama_cpp` are a program apart, which `make test-llama` runs beside a
+  tiny `model.gguf`.
+- A C block with `main` is a program. A page's other C blocks are joined into one, with the usual
+  headers and `check()`: at file scope if they begin with `static`, `typedef` or `#`, and otherwise
+  in `main`.
+- A C block after the comment `from FILE` is not run, but must be a part of that example.
+- A page with the comment `run on a GPU` runs on one, or else on the emulator.
+- An HTML comment whose first line says `setup c` or `setup python` is a block that readers do not
+  see.
+"""
 
 import re
 import textwrap

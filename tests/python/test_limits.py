@@ -27,7 +27,7 @@ ROW = ones(1, 1, 8)
 LIMITS = {
     "Threads": (1024, "1,024", lambda n: kvsift.Context(threads=n)),
     "Layers": (4096, "4,096", sequence),
-    "Budget": (2**44, "2^44", lambda n: sequence(budget_bytes=n)),
+    "Capacity": (2**44, "2^44", lambda n: sequence(budget_bytes=n)),
     "KV heads": (1024, "1,024", lambda n: sequence(kv_heads=n)),
     "Query or": (65536, "65,536", lambda n: kvsift.attention(ones(1, n, 8), ROW, ROW)),
     "Size of a head": (1024, "1,024", lambda n: sequence(head_dim=n)),
