@@ -1,12 +1,10 @@
-include(dependencies.cmake)
+add_subdirectory(dependencies)
 
 add_library(kvsift_settings INTERFACE)
 target_include_directories(kvsift_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 # Encoding gives the same bytes everywhere only if the compiler fuses no multiply with an add.
 target_compile_options(kvsift_settings INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra)
-target_link_libraries(kvsift_settings INTERFACE
-  absl::cleanup absl::function_ref absl::inlined_vector absl::status absl::statusor absl::str_format
-  absl::strings hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(kvsift_settings INTERFACE kvsift_dependencies)
 
 # A feature's kernels/ folder is compiled apart: for each instruction set, or for each GPU target.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
@@ -23,6 +21,9 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/simd/*.cc cpu/*/kernels/*.cc)
 
 add_library(kvsift_internals STATIC ${sources})
 target_link_libraries(kvsift_internals PUBLIC kvsift_settings)
+if(TARGET kvsift_bundled)
+  target_sources(kvsift_internals PRIVATE $<TARGET_OBJECTS:kvsift_bundled>)
+endif()
 
 # Parsing these would take most of the build's time.
 set(KVSIFT_COMMON_HEADERS

@@ -5,10 +5,9 @@ target_include_directories(kvsift PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(kvsift PRIVATE kvsift_internals)
 target_compile_definitions(kvsift PRIVATE KVS_VERSION_TEXT="${PROJECT_VERSION}")
-# A user's linker looks beside this library only for what it names itself, so a bundle names all.
 target_link_options(kvsift PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-  LINKER:--$<$<BOOL:${KVSIFT_BUNDLE}>:no->as-needed)
+  LINKER:--as-needed LINKER:--gc-sections)
 set_target_properties(kvsift PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

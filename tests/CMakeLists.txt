@@ -1,4 +1,12 @@
-find_package(GTest REQUIRED)
+find_package(GTest QUIET)
+if(NOT TARGET GTest::gtest_main)
+  kvsift_get_sources(googletest)
+  set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+  set(BUILD_GMOCK OFF)
+  set(INSTALL_GTEST OFF)
+  add_subdirectory(${googletest_sources} googletest EXCLUDE_FROM_ALL SYSTEM)
+  target_compile_options(gtest PRIVATE -O0)
+endif()
 find_package(Threads REQUIRED)
 include(GoogleTest)
 
@@ -19,6 +27,12 @@ target_link_libraries(kvsift_test_support PUBLIC kvsift::kvsift GTest::gtest_mai
 file(GLOB_RECURSE api_test_sources CONFIGURE_DEPENDS ${suite_patterns})
 add_executable(kvsift_api_tests ${api_test_sources})
 target_link_libraries(kvsift_api_tests PRIVATE kvsift_test_support ${CMAKE_DL_LIBS})
+# A copy, so that a cross build sees no other header of the machine that builds it.
+find_file(KVSIFT_DLPACK_HEADER dlpack/dlpack.h PATHS /usr/include NO_CMAKE_FIND_ROOT_PATH)
+if(KVSIFT_DLPACK_HEADER)
+  configure_file(${KVSIFT_DLPACK_HEADER} include/dlpack/dlpack.h COPYONLY)
+  target_include_directories(kvsift_api_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
+endif()
 # For gpu/runtime/driver.h, through which a test plays an application that calls a GPU's runtime.
 target_include_directories(kvsift_api_tests PRIVATE ${PROJECT_SOURCE_DIR}/lib)
 

@@ -1,15 +1,6 @@
 # What `cmake --install` and the wheel hold. No installed file names the prefix, so it can be moved.
 include(CMakePackageConfigHelpers)
 
-function(kvsift_bundle library_folder notice_folder)
-  # Unlike a RUNPATH, an RPATH also serves the copies' own dependencies.
-  target_link_options(kvsift PRIVATE LINKER:--disable-new-dtags)
-  set_target_properties(kvsift PROPERTIES INSTALL_RPATH $ORIGIN)
-  install(CODE "set(library \"$<TARGET_FILE:kvsift>\")\nset(folder \"${library_folder}\")")
-  install(SCRIPT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/copy_dependencies.cmake)
-  install(FILES ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/THIRD_PARTY.txt DESTINATION ${notice_folder})
-endfunction()
-
 if(SKBUILD)
   set(library_folder kvsift)
   set(notice_folder kvsift)
@@ -17,12 +8,9 @@ else()
   set(library_folder ${CMAKE_INSTALL_LIBDIR})
   set(notice_folder ${CMAKE_INSTALL_DOCDIR})
 endif()
-if(KVSIFT_BUNDLE)
-  kvsift_bundle(${library_folder} ${notice_folder})
-else()
-  # Abseil and Highway may be shared libraries that lie outside the loader's path.
-  set_target_properties(kvsift PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-endif()
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/THIRD_PARTY.txt DESTINATION ${notice_folder})
+# An installed Abseil and Highway may be shared libraries that lie outside the loader's path.
+set_target_properties(kvsift PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 # libkvsift looks for these beside itself. `--component gpu` installs them alone.
 foreach(backend kvsift_cuda kvsift_hip)
@@ -38,12 +26,8 @@ if(KVSIFT_BUILD_COMMAND)
     file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
     set(command_folder ${CMAKE_INSTALL_BINDIR})
   endif()
-  set_target_properties(kvsift_command PROPERTIES INSTALL_RPATH $ORIGIN/${to_library})
-  if(KVSIFT_BUNDLE)
-    target_link_options(kvsift_command PRIVATE LINKER:--disable-new-dtags)
-  else()
-    set_target_properties(kvsift_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  endif()
+  set_target_properties(kvsift_command PROPERTIES
+    INSTALL_RPATH $ORIGIN/${to_library} INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS kvsift_command DESTINATION ${command_folder})
 endif()
 
