@@ -88,7 +88,7 @@ Status Snapshot::ShareInto(Backend& backend, PagePool& pool, std::span<PageChain
   for (size_t stored = 0; stored < chains.size(); ++stored) {
     const Chain& chain = chains_[stored];
     const std::span pages(chain.pages);
-    const int64_t kept = std::min(chain.freed.first, std::ssize(pages));
+    const int64_t kept = std::min<int64_t>(chain.freed.first, std::ssize(pages));
     chains[stored].Share(
         pool, chain.layer->RowsAt(length),
         {chain.freed.end, pages.subspan(kept), chain.reopened, chain.divisors, pages.first(kept)});

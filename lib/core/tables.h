@@ -2,20 +2,22 @@
 #pragma once
 
 #include <memory>
-#include <memory_resource>
+#include <new>
 #include <span>
 #include <type_traits>
+#include <utility>
+#include <vector>
 
 #include "core/arithmetic.h"
 
 namespace kvs {
 
+// Not std::pmr's monotonic buffer, which macOS has only from version 14.
 class Tables {
  public:
   // Once `buffer` is used up, it takes from the heap if it `may_grow`, or else throws.
   Tables(uint8_t* buffer, int64_t bytes, bool may_grow)
-      : memory_(buffer, bytes,
-                may_grow ? std::pmr::new_delete_resource() : std::pmr::null_memory_resource()) {}
+      : next_(buffer), left_(bytes), may_grow_(may_grow) {}
 
   // The most that Take uses up.
   template <class T>
@@ -28,7 +30,10 @@ class Tables {
   template <class T>
   T* RoomFor(int64_t count) {
     static_assert(std::is_trivially_destructible_v<T>);
-    return std::pmr::polymorphic_allocator<T>(&memory_).allocate(count);
+    const size_t bytes = BytesFor<T>(count) - alignof(T);
+    while (std::align(alignof(T), bytes, next_, left_) == nullptr) Grow(BytesFor<T>(count));
+    left_ -= bytes;
+    return static_cast<T*>(std::exchange(next_, static_cast<uint8_t*>(next_) + bytes));
   }
 
   // The elements are zero, and outlive this object if `buffer` held them.
@@ -41,7 +46,17 @@ class Tables {
   }
 
  private:
-  std::pmr::monotonic_buffer_resource memory_;
+  void Grow(int64_t bytes) {
+    if (!may_grow_) throw std::bad_alloc();
+    const int64_t with_spare = SaturatingMul(bytes, 2);
+    next_ = grown_.emplace_back(std::make_unique_for_overwrite<uint8_t[]>(with_spare)).get();
+    left_ = with_spare;
+  }
+
+  void* next_;
+  size_t left_;
+  bool may_grow_;
+  std::vector<std::unique_ptr<uint8_t[]>> grown_;
 };
 
 }  // namespace kvs

@@ -105,7 +105,7 @@ std::vector<TraceSequence> Trace::Read(const TraceLayer& layer) const {
     const RealTokens real = layer.padding.Find(sequence, q.BlankTokens(sequence),
                                                v.BlankTokens(sequence, k.BlankTokens(sequence)));
     if (real.queries.empty()) continue;
-    const int64_t steps = std::min(options_.steps, std::ssize(real.queries));
+    const int64_t steps = std::min<int64_t>(options_.steps, std::ssize(real.queries));
     sequences.push_back({q.Gather(sequence, std::span(real.queries).last(steps)),
                          k.Gather(sequence, real.keys), v.Gather(sequence, real.keys)});
   }

@@ -75,7 +75,7 @@ PlacedKeys::PlacedKeys(kvs_context* context, Problem& problem)
 
 void PlacedKeys::ArrangeRows() {
   int64_t longest = 0;
-  for (const auto& rows : rows_) longest = std::max(longest, std::ssize(rows));
+  for (const auto& rows : rows_) longest = std::max<int64_t>(longest, std::ssize(rows));
   const bool dense = storage_.source == Source::kDense;
   std::vector<int64_t> offsets = {0};
   for (std::vector<int64_t>& rows : rows_) {

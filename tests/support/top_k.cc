@@ -27,7 +27,7 @@ Ranking SortedTopK(const Array& scores, int64_t k, const std::vector<int64_t>& l
       if (!std::isnan(row[i])) order.push_back(i);
     }
     std::ranges::stable_sort(order, [row](int64_t a, int64_t b) { return row[a] > row[b]; });
-    for (int64_t place = 0; place < std::min(k, std::ssize(order)); ++place) {
+    for (int64_t place = 0; place < std::min<int64_t>(k, std::ssize(order)); ++place) {
       ranking.indices.data[line * k + place] = static_cast<float>(order[place]);
       ranking.scores.data[line * k + place] = row[order[place]];
     }

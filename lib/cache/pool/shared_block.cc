@@ -15,7 +15,7 @@ std::span<T> Overlapping(std::vector<T>& slots, const SizeClass& taker, const Si
                          int64_t id) {
   const int64_t begin = owner.origin + id * owner.page_bytes - taker.origin;
   const int64_t end = std::max<int64_t>(begin + owner.page_bytes, 0);
-  const int64_t last = std::min(CeilDiv(end, taker.page_bytes), std::ssize(slots));
+  const int64_t last = std::min<int64_t>(CeilDiv(end, taker.page_bytes), std::ssize(slots));
   return std::span(slots).first(last).subspan(
       std::clamp<int64_t>(begin / taker.page_bytes, 0, last));
 }
@@ -40,7 +40,8 @@ SharedBlock::SharedBlock(std::span<SizeClass> classes, int64_t bytes)
         std::min((bytes_ - sizes.origin) / sizes.page_bytes, PageRef::kMaxPages));
     sizes.free.reserve(sizes.references.size());
     const int64_t first = begin / sizes.page_bytes;
-    for (int64_t id = std::min(first + sizes.share, std::ssize(sizes.references)); id-- > first;)
+    for (int64_t id = std::min<int64_t>(first + sizes.share, std::ssize(sizes.references));
+         id-- > first;)
       sizes.free.push_back(static_cast<uint32_t>(id));
     sizes.owned = std::ssize(sizes.free);
   }

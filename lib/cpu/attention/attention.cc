@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/inlined_vector.h"
+#include "core/atomic.h"
 #include "cpu/attention/sources/listed_pool_tiles.h"
 #include "cpu/attention/sources/request_tiles.h"
 #include "cpu/runtime/machine.h"
@@ -205,7 +206,7 @@ void AttentionRun::AttendList(const Block& block, int64_t split, const ItemBuffe
 }
 
 void AttentionRun::Deliver(const Block& block, float* merged) {
-  if (++std::atomic_ref(finished_[schedule_.IndexOf(block)]) < block.parts) return;
+  if (++AsAtomic(finished_[schedule_.IndexOf(block)]) < block.parts) return;
   absl::InlinedVector<StateRun, kMostPrefixLevels + 1> runs;
   const auto add = [&](const Block& source, int64_t first_row) {
     runs.push_back(

@@ -87,7 +87,8 @@ class Compressor {
   // The rings are overwritten only once every entry has read them.
   void Run() const {
     const int64_t rings = args_.rings.given() ? std::ssize(requests_) : 0;
-    const Workload work{std::max(std::ssize(closed_), rings), PoolingNanoseconds() + rings * width_,
+    const Workload work{std::max<int64_t>(std::ssize(closed_), rings),
+                        PoolingNanoseconds() + rings * width_,
                         closed_.empty() ? 0 : BytesFor<CompressBuffers>(args_)};
     machine_.executor.ForEachInPasses(work, rings > 0 ? 2 : 1,
                                       [&](int pass, int64_t item, Arena arena) {

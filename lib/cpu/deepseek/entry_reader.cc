@@ -59,7 +59,8 @@ CodeRows EntryReader::Locate(int64_t entry) const {
 void EntryReader::List(int64_t first, std::span<EntryRef> entries) const {
   while (!entries.empty()) {
     const CodeRows page = Locate(first);
-    const int64_t count = std::min(pages_.slots() - first % pages_.slots(), std::ssize(entries));
+    const int64_t count =
+        std::min<int64_t>(pages_.slots() - first % pages_.slots(), std::ssize(entries));
     for (int64_t i = 0; i < count; ++i)
       entries[i] = {page.codes + i * page.code_stride, page.scales + i * page.scale_stride};
     first += count;

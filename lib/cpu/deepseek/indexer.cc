@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/atomic.h"
 #include "core/blame.h"
 #include "cpu/deepseek/entries.h"
 #include "cpu/deepseek/entry_reader.h"
@@ -226,7 +227,7 @@ class Indexer {
   }
 
   void ScoreSpans(IndexerBlock& block, IndexerItem& item) const {
-    const auto take_span = [&] { return std::atomic_ref(block.next_span)++ * kIndexerSpan; };
+    const auto take_span = [&] { return AsAtomic(block.next_span)++ * kIndexerSpan; };
     int64_t first = take_span();
     if (first >= block.entries) return;
     const std::span rows(item.rows.data(), block.rows.count);
@@ -275,10 +276,10 @@ class Indexer {
     for (int64_t r = 0; r < block.rows.count && splits_ > 1; ++r) {
       const int64_t row = block.rows.first + r;
       const std::span<Selector::Key> best = item.best[r].Best();
-      const int64_t at = std::atomic_ref(found_counts_[row]).fetch_add(std::ssize(best));
+      const int64_t at = AsAtomic(found_counts_[row]).fetch_add(std::ssize(best));
       std::copy(best.begin(), best.end(), list_of(row) + at);
     }
-    if (++std::atomic_ref(block.finished) < splits_) return;
+    if (++AsAtomic(block.finished) < splits_) return;
     for (int64_t r = 0; r < block.rows.count; ++r) {
       const int64_t row = block.rows.first + r;
       Selector::Write(

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/atomic.h"
 #include "cpu/attention/sources/cache_tiles.h"
 #include "cpu/index/top_k.h"
 #include "cpu/pages/read_pages.h"
@@ -136,8 +137,8 @@ class Search {
   std::span<Selector::Key> Keys(int64_t query) const {
     return {Row<Selector::Key>(query), static_cast<size_t>(Scan::Parts(index_) * k_)};
   }
-  std::atomic_ref<float> Floor(int64_t query) const {
-    return std::atomic_ref(Row<float>(query)[2 * Keys(query).size()]);
+  std::atomic<float>& Floor(int64_t query) const {
+    return AsAtomic(Row<float>(query)[2 * Keys(query).size()]);
   }
   int64_t WantedBy(int64_t query) const {
     return args_.head_k.empty() ? k_ : args_.head_k[query / queries_.rows()];

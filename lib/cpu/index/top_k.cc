@@ -110,7 +110,7 @@ std::span<Selector::Key> Selector::Rank(const Kernels& kernels, Type type, const
     RadixSort(keys, spare_, [](Key key) { return ~static_cast<uint32_t>(key); });
   }
   RadixSort(keys, spare_, [](Key key) { return ~static_cast<uint32_t>(key >> 32); });
-  return keys.first(std::min(k, std::ssize(keys)));
+  return keys.first(std::min<int64_t>(k, std::ssize(keys)));
 }
 
 std::span<Selector::Key> Selector::Select(const Kernels& kernels, Type type, const uint8_t* scores,

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/atomic.h"
 #include "cpu/attention/sources/request_tiles.h"
 
 namespace kvs::cpu {
@@ -225,7 +226,7 @@ void SampledHead::AttendDrawn(int64_t part, Arena arena) {
                     {arrays_.mean_scores, candidates_.pages.first, rows_.count()});
   rows_.Attend(tiles, buffers.kernel);
   buffers.kernel.state.CopyTo(arrays_.states->From(part * rows_.count()), rows_.count());
-  if (++std::atomic_ref(finished_) < parts_) return;
+  if (++AsAtomic(finished_) < parts_) return;
   const StateRun states{*arrays_.states, parts_ + 1, rows_.count()};
   WriteResults(kernels_, args_, rows_, {&states, 1}, buffers.merged, sparse_.sampled_share);
   Report();

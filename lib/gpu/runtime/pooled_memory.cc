@@ -120,7 +120,7 @@ class PooledMemory::MappedRange final : public AddressRange {
 
   void Decommit(int64_t offset, int64_t bytes) noexcept override {
     const std::lock_guard lock(memory_.mutex_);
-    const int64_t end = std::min((offset + bytes) / piece_bytes_, std::ssize(pieces_));
+    const int64_t end = std::min<int64_t>((offset + bytes) / piece_bytes_, std::ssize(pieces_));
     for (int64_t piece = CeilDiv(offset, piece_bytes_); piece < end; ++piece) {
       if (pieces_[piece] == kInUse) Set(piece, kIdle);
     }

@@ -188,8 +188,8 @@ void Step::ChooseSlots() noexcept {
   int64_t writes = 0;
   int64_t fits = 0;
   for (const Append& append : appends_) {
-    writes = std::max(writes, std::ssize(append.writes()));
-    fits = std::max(fits, std::ssize(append.fits()));
+    writes = std::max<int64_t>(writes, std::ssize(append.writes()));
+    fits = std::max<int64_t>(fits, std::ssize(append.fits()));
   }
   description_.Use(requests_, std::ssize(batch_));
   description_.Use(writes_, writes);

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <string>
-#include <thread>
 
 #include "support/errors.h"
 
@@ -130,8 +130,9 @@ TEST_P(IndexScan, PreparedQueriesServeEveryLikeIndexAgainAndAgain) {
   for (const Layout layout : {Layout::kPadded, Layout::kHeadMajor, Layout::kReversedRows}) {
     EXPECT_TRUE(Identical(second.Score(query, layout), expected));
   }
-  std::jthread other([&] { EXPECT_TRUE(Identical(second.Score(query), expected)); });
+  auto other = std::async(std::launch::async, [&] { return second.Score(query); });
   EXPECT_TRUE(Identical(second.Score(query), expected));
+  EXPECT_TRUE(Identical(other.get(), expected));
 }
 
 TEST_P(IndexScan, SearchRanksTheScoresAndReturnsTheirValues) {

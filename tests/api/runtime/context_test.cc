@@ -68,9 +68,10 @@ struct HostPool {
 
   static void ThreadForEachTask(void* self, int64_t count, kvs_task_fn task, void* task_data) {
     Record(self, count);
-    std::vector<std::jthread> threads;
+    std::vector<std::thread> threads;
     threads.reserve(count);
     for (int64_t index = 0; index < count; ++index) threads.emplace_back(task, task_data, index);
+    for (std::thread& thread : threads) thread.join();
   }
 
   Context NewContext(kvs_parallel_for_fn parallel_for, int64_t threads) {

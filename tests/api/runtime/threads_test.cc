@@ -19,7 +19,7 @@ using Role = std::function<void(Random&)>;
 // Each role has a thread, and repeats until every one has had that many turns.
 void RunTogether(const std::vector<Role>& roles, int turns) {
   std::atomic<size_t> finished{0};
-  std::vector<std::jthread> threads;
+  std::vector<std::thread> threads;
   threads.reserve(roles.size());
   for (size_t index = 0; index < roles.size(); ++index) {
     threads.emplace_back([&, index] {
@@ -31,6 +31,7 @@ void RunTogether(const std::vector<Role>& roles, int turns) {
       }
     });
   }
+  for (std::thread& thread : threads) thread.join();
 }
 
 class Threads : public ContextTest {

@@ -7,6 +7,7 @@
 #include <functional>
 #include <numeric>
 
+#include "core/atomic.h"
 #include "core/random.h"
 #include "cpu/attention/kernels/packing.h"
 #include "cpu/attention/kernels/softmax.h"
@@ -387,7 +388,7 @@ class PrefillAttention {
     if (index < 0 || index >= shared.tiles.count || tile.count < kTileTokens)
       return pack(prefill_.span, span_size_);
     const uint64_t hash = MixBits(divisors_hash_ + seen) | 1;
-    const std::atomic_ref state(shared.states[index]);
+    std::atomic<uint64_t>& state = AsAtomic(shared.states[index]);
     uint64_t found = state.load(std::memory_order_acquire);
     if (found == hash) return TileAt(shared.memory, index);
     if (found != SharedTiles::kEmpty ||

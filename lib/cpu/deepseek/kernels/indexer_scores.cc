@@ -105,8 +105,8 @@ void ScoreStaged(const HeadPanels& panels, int64_t heads, const StagedEntries& s
     whole ? AddPanel<Policy, kHeadVectors>(panels, head, staged, count, ahead, totals)
           : AddPanel<Policy, 1>(panels, head, staged, count, ahead, totals);
     head += (whole ? kHeadVectors : 1) * kLanes;
-    ahead.entries =
-        ahead.entries.subspan(std::min(CeilDiv(count, kEntriesAtOnce), std::ssize(ahead.entries)));
+    ahead.entries = ahead.entries.subspan(
+        std::min<int64_t>(CeilDiv(count, kEntriesAtOnce), std::ssize(ahead.entries)));
   }
   for (int64_t first = 0; first < count; first += 4) {
     Floats four[4];
@@ -126,7 +126,7 @@ void ScoreEntries(const IndexerShape& shape, std::span<const EntryRef> entries,
                                     : StagedEntries{buffers.words, dim / 2, dim / 2, {}};
   StagedEntries bytes{buffers.bytes, dim / 4, dim / 4, {}};
   const auto tile_from = [&](int64_t first) {
-    first = std::min(first, std::ssize(entries));
+    first = std::min<int64_t>(first, std::ssize(entries));
     return entries.subspan(first, std::min(kIndexerTile, std::ssize(entries) - first));
   };
   for (int64_t first = 0; first < std::ssize(entries); first += kIndexerTile) {
@@ -135,7 +135,7 @@ void ScoreEntries(const IndexerShape& shape, std::span<const EntryRef> entries,
     int largest_byte = 0;
     bool wide_staged = false;
     for (const IndexerRow& row : rows) {
-      const int64_t count = std::min(row.count - first, std::ssize(tile));
+      const int64_t count = std::min<int64_t>(row.count - first, std::ssize(tile));
       if (count <= 0) continue;
       const IndexerQuery& query = row.query;
       if (query.largest_byte > 0 && largest_byte == 0)
