@@ -3,6 +3,10 @@ cmake_minimum_required(VERSION 3.25)
 file(STRINGS include/kvsift/base.h version REGEX "^#define KVS_VERSION_")
 string(REGEX MATCHALL "[0-9]+" version "${version}")
 list(JOIN version . version)
+# Otherwise a Mac builds only for its own version. From 12 on, macOS describes its processor.
+if(NOT DEFINED ENV{MACOSX_DEPLOYMENT_TARGET})
+  set(CMAKE_OSX_DEPLOYMENT_TARGET 12.0 CACHE STRING "The oldest macOS to run on")
+endif()
 project(kvsift VERSION ${version} LANGUAGES C CXX)
 
 include(GNUInstallDirs)

@@ -23,7 +23,7 @@ LLAMA_DEMO := docs/examples/llama
 IN_LLAMA := $(IN_TREE) XDG_CACHE_HOME=$(LLAMA)/cache
 
 .PHONY: all setup demo emulator asan-library tsan-library test-programs \
-	test test-native test-python test-sanitized test-avx512 test-neon \
+	test test-native test-python test-sanitized test-avx512 test-neon test-libcxx test-macos-build \
 	test-threads fuzz test-abi abi-baseline docs dist test-packages \
 	gpu gpu-all gpu-programs gpu-check gpu-bundle test-gpu-build test-emulated \
 	test-emulated-sanitized test-gpu-drivers test-families \
@@ -192,6 +192,30 @@ test-avx512: test-programs
 test-neon: FILTER ?= -*Heavy*:Contexts.ChildOfForkRunsAndDestroys
 test-neon: | setup
 	tests/cpu_emulation/neon.sh '--gtest_filter=$(FILTER)'
+
+# SETS chooses instruction sets and SUITES the files of tests/api, as in SETS='avx2;neon'.
+CHOSEN = '-DKVSIFT_INSTRUCTION_SETS=$(SETS)' '-DKVSIFT_SUITES=$(or $(SUITES),*)'
+PORTED := kvsift_command kvsift_quickstart kvsift_demo kvsift_serve kvsift_api_tests
+
+# The stacks are as small as those of a Mac's threads.
+test-libcxx: FILTER ?= *
+test-libcxx: | setup
+	@$(INSTALL) clang-19 libc++-19-dev libc++abi-19-dev
+	cmake --preset libcxx $(CHOSEN)
+	cmake --build build/libcxx -j $(JOBS) --target $(PORTED)
+	ulimit -s 512 && build/libcxx/tests/kvsift_api_tests --gtest_brief=1 '--gtest_filter=$(FILTER)'
+	ctest --test-dir build/libcxx --output-on-failure -R '^(Abi\.(Exports|Headers)|Examples)'
+
+build/macos-sdk/ready: tests/macos/sdk.sh
+	PYTHON=$(PYTHON) $<
+
+test-macos-build: build/macos-sdk/ready | setup
+	cmake --preset macos $(CHOSEN)
+	cmake --build build/macos -j $(JOBS) --target $(PORTED)
+	rm -rf build/macos/installed
+	cmake --install build/macos --prefix build/macos/installed
+	cmake -DPREFIX=build/macos/installed -DNM=llvm-nm-19 -DOBJDUMP=llvm-objdump-19 \
+		-P tests/macos/check.cmake
 
 # The backends whose toolkits are found, for this machine's cards. GPU_OPTIONS go to CMake.
 gpu: all

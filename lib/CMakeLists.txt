@@ -4,6 +4,8 @@ add_library(kvsift_settings INTERFACE)
 target_include_directories(kvsift_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 # Encoding gives the same bytes everywhere only if the compiler fuses no multiply with an add.
 target_compile_options(kvsift_settings INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra)
+# Without it, Apple's math.h leaves out lgamma_r.
+target_compile_definitions(kvsift_settings INTERFACE $<$<PLATFORM_ID:Darwin>:_REENTRANT>)
 target_link_libraries(kvsift_settings INTERFACE kvsift_dependencies)
 
 # A feature's kernels/ folder is compiled apart: for each instruction set, or for each GPU target.
@@ -31,12 +33,16 @@ set(KVSIFT_COMMON_HEADERS
   <absl/container/inlined_vector.h> <absl/status/statusor.h> <absl/strings/str_format.h>)
 target_precompile_headers(kvsift_settings INTERFACE ${KVSIFT_COMMON_HEADERS})
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+set(machine ${CMAKE_SYSTEM_PROCESSOR})
+if(APPLE AND CMAKE_OSX_ARCHITECTURES)
+  set(machine ${CMAKE_OSX_ARCHITECTURES})
+endif()
+if(machine MATCHES "^(x86_64|AMD64|amd64)$")
   set(processor x86)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+elseif(machine MATCHES "^(aarch64|arm64)$")
   set(processor arm)
 else()
-  message(FATAL_ERROR "kvsift has kernels for x86-64 and 64-bit Arm, not ${CMAKE_SYSTEM_PROCESSOR}")
+  message(FATAL_ERROR "kvsift builds for x86-64 or for 64-bit Arm, not ${machine}")
 endif()
 
 # Compiles the CPU's kernels for one set. On x86 it needs a Highway target, whose instructions are
@@ -73,7 +79,8 @@ function(kvsift_add_instruction_set name architecture needs)
     target_compile_definitions(kvsift_${name} PRIVATE HWY_BASELINE_TARGETS=${needs})
   else()
     # The kernels need vectors of a fixed size, and no cryptography, which some boards lack.
-    target_compile_options(kvsift_${name} PRIVATE -march=armv8-a)
+    # Apple's default, the M1, suits them.
+    target_compile_options(kvsift_${name} PRIVATE $<$<NOT:$<PLATFORM_ID:Darwin>>:-march=armv8-a>)
     # Before it allots registers, GCC would hoist a register tile's loads until its sums spill.
     target_compile_options(kvsift_${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
   endif()

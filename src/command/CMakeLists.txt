@@ -3,7 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(kvsift_command ${sources})
 target_link_libraries(kvsift_command PRIVATE kvsift::kvsift kvsift_internals ${CMAKE_DL_LIBS})
 target_include_directories(kvsift_command PRIVATE ..)
-target_link_options(kvsift_command PRIVATE LINKER:--as-needed)
+target_link_options(kvsift_command PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--as-needed>)
 # The library does the work, and the JSON header is slow to compile.
 target_compile_options(kvsift_command PRIVATE -O1)
 set_target_properties(kvsift_command PROPERTIES

@@ -10,11 +10,16 @@ foreach(header IN LISTS headers)
   list(APPEND declared ${declarations})
 endforeach()
 
-execute_process(COMMAND ${NM} --dynamic --defined-only ${LIBRARY} OUTPUT_VARIABLE symbols
+set(visible --dynamic)
+if(LIBRARY MATCHES "dylib$")
+  set(visible --extern-only)
+endif()
+execute_process(COMMAND ${NM} ${visible} --defined-only ${LIBRARY} OUTPUT_VARIABLE symbols
                 COMMAND_ERROR_IS_FATAL ANY)
 # Type A is a version node, which is not a symbol that a program can use.
 string(REGEX MATCHALL " [B-Za-z] [^@\n]+" exported "${symbols}")
 list(TRANSFORM exported REPLACE ".* " "")
+list(TRANSFORM exported REPLACE "^_kvs_" "kvs_")  # As Mach-O spells a C name.
 
 set(missing ${declared})
 list(REMOVE_ITEM missing ${exported})
@@ -29,6 +34,9 @@ endif()
 
 file(STRINGS ${HEADER_DIR}/base.h major REGEX "define KVS_VERSION_MAJOR")
 string(REGEX MATCH "[0-9]+" major "${major}")
+if(LIBRARY MATCHES "dylib$")  # tests/macos/check.cmake checks its name.
+  return()
+endif()
 execute_process(COMMAND ${READELF} --dynamic ${LIBRARY} OUTPUT_VARIABLE dynamic_section
                 COMMAND_ERROR_IS_FATAL ANY)
 if(NOT dynamic_section MATCHES "SONAME[^\n]*\\[libkvsift\\.so\\.${major}\\]")

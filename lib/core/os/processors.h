@@ -12,7 +12,7 @@ using ProcessorSet = std::bitset<1024>;
 ProcessorSet ProcessAffinity();
 
 // The size of that set, within the quota of the cgroup or job. If OpenMP has pinned the caller, it
-// is also at most OMP_NUM_THREADS.
+// is also at most OMP_NUM_THREADS. A Mac's efficiency cores do not count.
 int UsableProcessors();
 
 // A new thread inherits its starter's affinity. This adds `more` to the calling thread's, unless it

@@ -29,6 +29,8 @@ std::string OwnFolder() {
 
 std::string LibraryFileName(const std::string& name) { return "lib" + name + ".so"; }
 
+void* PreemptingSymbol(const char* name) { return dlsym(RTLD_DEFAULT, name); }
+
 bool ForkedBeforeLoad() {
   constexpr uint64_t kForkedWithoutExec = 0x40;
   std::string line;

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
@@ -16,6 +17,9 @@
 
 namespace kvs::os {
 namespace {
+
+// macOS refuses a read or a write of 2 GiB.
+size_t OneTransfer(size_t bytes) { return std::min(bytes, size_t{1} << 30); }
 
 absl::StatusCode CodeOfError(int error) {
   using absl::StatusCode;
@@ -36,6 +40,7 @@ absl::StatusCode CodeOfError(int error) {
       return StatusCode::kResourceExhausted;
     case ENAMETOOLONG:
     case ELOOP:
+    case EILSEQ:  // macOS takes only UTF-8 names.
       return StatusCode::kInvalidArgument;
     default:
       return StatusCode::kUnavailable;
@@ -133,8 +138,8 @@ StatusOr<InputFile> InputFile::Open(const char* path) {
 
 Status InputFile::Read(int64_t offset, std::span<uint8_t> to) const {
   while (!to.empty()) {
-    const ssize_t count =
-        Uninterrupted([&] { return pread(file_.get(), to.data(), to.size(), offset); });
+    const ssize_t count = Uninterrupted(
+        [&] { return pread(file_.get(), to.data(), OneTransfer(to.size()), offset); });
     if (count < 0) return Failure("read it");
     if (count == 0) return absl::DataLossError("it was cut short after it was opened");
     to = to.subspan(count);
@@ -187,8 +192,8 @@ Status PosixReplacement::OpenFile() {
 
 Status PosixReplacement::Write(int64_t offset, std::span<const uint8_t> from) {
   while (!from.empty()) {
-    const ssize_t count =
-        Uninterrupted([&] { return pwrite(file_.get(), from.data(), from.size(), offset); });
+    const ssize_t count = Uninterrupted(
+        [&] { return pwrite(file_.get(), from.data(), OneTransfer(from.size()), offset); });
     if (count <= 0) return Failure("write it", count < 0 ? errno : EIO);
     from = from.subspan(count);
     offset += count;

@@ -12,7 +12,7 @@ namespace kvs::os {
 // The loader's own order, so that a preloaded runtime wins here as it does for that library.
 OpenMpParallel OpenMpOf(const void* code) {
   constexpr const char* kName = "GOMP_parallel";
-  void* found = dlsym(RTLD_DEFAULT, kName);
+  void* found = PreemptingSymbol(kName);
   if (Dl_info holder{}; found == nullptr && dladdr(code, &holder) != 0)
     found = LoadSymbol(holder.dli_fname, kName).value_or(nullptr);
   return reinterpret_cast<OpenMpParallel>(found);

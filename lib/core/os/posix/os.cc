@@ -56,7 +56,7 @@ std::optional<std::thread> StartThread(std::function<void()> body) {
   sigset_t previous;
   sigfillset(&blocked);
   // Leave fault signals unblocked, so that the host's crash handler still sees them.
-  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&blocked, fault);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP}) sigdelset(&blocked, fault);
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
   std::optional<std::thread> thread;
   try {

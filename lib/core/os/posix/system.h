@@ -23,6 +23,9 @@ int64_t ContainerMemoryBytes();
 // Whether the process was a child of fork() already when this library was loaded.
 bool ForkedBeforeLoad();
 
+// The export that the loader would prefer to that of a library's own dependencies, or null.
+void* PreemptingSymbol(const char* name);
+
 // Takes the memory from whole pages, which stay mapped and then hold anything.
 void DiscardPages(uint8_t* pages, int64_t bytes);
 
