@@ -58,9 +58,20 @@ class Backend {
     const bool attends = node.op == GGML_OP_FLASH_ATTN_EXT;
     Cache* cache = CacheOf(device_, attends ? node.src[kKeySource] : &node);
     if (cache != nullptr && cache->Compute(node, planners_, team_.threads())) return;
-    Yield(&node, node);
-    for (const ggml_tensor* source : node.src) Yield(source, node);
-    team_.Run(&node);
+    try {
+      Yield(&node, node);
+      for (const ggml_tensor* source : node.src) Yield(source, node);
+      team_.Run(&node);
+    } catch (...) {
+      // llama.cpp would decode as if a shift were done, and later repeat it in every layer. Some
+      // shifts copy the keys out and back.
+      if (node.op == GGML_OP_ROPE || node.op == GGML_OP_CPY) {
+        for (const ggml_tensor* keys : {&node, node.src[0]}) {
+          if (Cache* shifted = CacheOf(device_, keys)) shifted->AbandonShift();
+        }
+      }
+      throw;
+    }
   }
 
   void Yield(const ggml_tensor* tensor, const ggml_tensor& user) {

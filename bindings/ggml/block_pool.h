@@ -31,10 +31,10 @@ class BlockPool {
     return block;
   }
 
-  // It cannot fail.
+  // It cannot fail. The block stays readable, since a table names one for each hidden page too.
   void Give(int32_t block) {
     for (int part = 0; part < 2; ++part)
-      parts_[part].Release(block * part_bytes_[part], part_bytes_[part]);
+      parts_[part].Discard(block * part_bytes_[part], part_bytes_[part]);
     free_.push_back(block);
   }
 

@@ -32,7 +32,7 @@ ggml_status InitTensor(ggml_backend_buffer_t handle, ggml_tensor* tensor) {
                                 ggml_type_name(tensor->type) +
                                 "; leave it f16, and choose kvsift's formats instead");
     }
-    if (!buffer.cache) buffer.cache = std::make_unique<Cache>(device);
+    if (!buffer.cache) buffer.cache = std::make_unique<Cache>(device, buffer.memory);
     handle->buft = device.paged_type();
   });
 }
@@ -83,10 +83,16 @@ bool CopyTensor(ggml_backend_buffer_t handle, const ggml_tensor* from, ggml_tens
 }
 
 void Clear(ggml_backend_buffer_t handle, uint8_t value) {
-  const Buffer& buffer = Buffer::Of(handle);
+  Buffer& buffer = Buffer::Of(handle);
   if (buffer.cache) buffer.cache->Clear();
-  if (value == 0) return buffer.memory.Release(0, buffer.memory.size());
-  std::memset(buffer.memory.data(), value, buffer.memory.size());
+  if (value != 0) {
+    buffer.device.log().Guard([&] {
+      buffer.memory.Commit();
+      std::memset(buffer.memory.data(), value, buffer.memory.size());
+    });
+  } else if (!buffer.cache) {
+    buffer.memory.Zero();
+  }
 }
 
 ggml_backend_buffer_i BufferFunctions() {

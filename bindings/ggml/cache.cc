@@ -73,6 +73,12 @@ class Cache::Access {
     if (member_.held != nullptr) cache_.Account(*member_.held);
   }
 
+  // Whether the tensor is in no layer. If so, the buffer's own memory is made ready for it.
+  bool InOwnMemory() const {
+    if (member_.held == nullptr) cache_.memory_.Commit();
+    return member_.held == nullptr;
+  }
+
   Held* held() const { return member_.held; }
   Layer& layer() const { return *member_.held->layer; }
   Side side() const { return member_.side; }
@@ -84,7 +90,8 @@ class Cache::Access {
 };
 
 // A state may be restored before any graph has told the number of threads.
-Cache::Cache(Device& device) : device_(device), context_(team_.MakeContext()) {
+Cache::Cache(Device& device, Mapping& memory)
+    : device_(device), memory_(memory), context_(team_.MakeContext()) {
   team_.SetThreads(static_cast<int>(
       std::min<int64_t>(kvs_context_threads(context_.get()), GGML_DEFAULT_N_THREADS)));
 }
@@ -131,7 +138,6 @@ void Cache::Learn(const ggml_tensor& attention) {
     layer = std::make_unique<Layer>(context_.get(), team_, index, *shape,
                                     static_cast<Cell>(keys->ne[1]), settings);
   } catch (const Failure& failure) {
-    if (failure.code == KVS_RESOURCE_EXHAUSTED) throw;
     return Refuse(attention, failure.what());
   }
   Member& value_member = members_[values];
@@ -153,6 +159,12 @@ bool Cache::Compute(const ggml_tensor& node, Planners& planners, int threads) {
   const bool attends = node.op == GGML_OP_FLASH_ATTN_EXT;
   const Access access(*this, attends ? *node.src[kKeySource] : node);
   if (!wrong_profile_.empty()) throw Failure(wrong_profile_);
+  if (attends && half_shifted_) {
+    throw Failure(
+        "a shift failed when memory ran out, and left the keys at wrong positions; "
+        "clear the context's memory with llama_memory_clear, or make a new context",
+        KVS_DATA_LOSS);
+  }
   if (!profile_checked_) device_.CheckProfileLayers();
   profile_checked_ = true;
   if (access.held() == nullptr) return false;
@@ -185,6 +197,7 @@ bool Cache::Attend(Held& held, const ggml_tensor& node, Planners& planners) {
 
 void Cache::Yield(const ggml_tensor& tensor, const ggml_tensor& user) {
   const Access access(*this, tensor);
+  memory_.Commit();
   if (access.held() != nullptr) Release(*access.held());
   members_.try_emplace(RootOf(&tensor));
   if (access.held() != nullptr) {
@@ -197,6 +210,11 @@ void Cache::Yield(const ggml_tensor& tensor, const ggml_tensor& user) {
   }
 }
 
+void Cache::AbandonShift() {
+  const std::scoped_lock lock(mutex_);
+  half_shifted_ = true;
+}
+
 void Cache::Release(Held& held) {
   for (int side = 0; side < held.layer->shape().sides(); ++side)
     held.layer->ReadAll(static_cast<Side>(side), static_cast<Half*>(held.roots[side]->data));
@@ -206,7 +224,7 @@ void Cache::Release(Held& held) {
 
 bool Cache::Read(const ggml_tensor& tensor, size_t first, std::span<uint8_t> bytes) {
   const Access access(*this, tensor);
-  if (access.held() == nullptr) return false;
+  if (access.InOwnMemory()) return false;
   ForEachPiece(tensor, first, bytes, [&](const Extent& extent, size_t offset, size_t size) {
     uint8_t* piece = &bytes[offset];
     if (extent.Fits(piece))
@@ -221,7 +239,7 @@ bool Cache::Read(const ggml_tensor& tensor, size_t first, std::span<uint8_t> byt
 
 bool Cache::Write(const ggml_tensor& tensor, size_t first, std::span<const uint8_t> bytes) {
   const Access access(*this, tensor);
-  if (access.held() == nullptr) {
+  if (access.InOwnMemory()) {
     members_.try_emplace(RootOf(&tensor));
     return false;
   }
@@ -264,6 +282,8 @@ void Cache::Clear() {
     if (held.layer) held.layer->Clear();
     Account(held);
   }
+  memory_.Decommit();
+  half_shifted_ = false;
 }
 
 void Cache::Account(Held& held) noexcept {

@@ -16,7 +16,9 @@ using Planners = std::list<Planner>;
 // Any threads may use it at once. Its methods throw.
 class Cache {
  public:
-  explicit Cache(Device& device);
+  // `memory` is the buffer's own. Clear() decommits it, and it is committed again only for a tensor
+  // that lies there, so that Windows does not charge the process for the f16 cache as well.
+  Cache(Device& device, Mapping& memory);
   ~Cache();
 
   // The number in a name such as cache_k_l7, or -1 for any other tensor.
@@ -30,6 +32,8 @@ class Cache {
   bool Compute(const ggml_tensor& node, Planners& planners, int threads);
   // Moves a tensor's layer, if it has one, to the buffer's own memory for good.
   void Yield(const ggml_tensor& tensor, const ggml_tensor& user);
+  // For a K-shift that failed outside a layer. Attention then fails until Clear().
+  void AbandonShift();
 
   // `first` counts bytes from the tensor's data. They return false if it is not in a layer.
   bool Read(const ggml_tensor& tensor, size_t first, std::span<uint8_t> bytes);
@@ -60,6 +64,7 @@ class Cache {
   bool Attend(Held& held, const ggml_tensor& node, Planners& planners);
 
   Device& device_;
+  Mapping& memory_;
   std::mutex mutex_;
   Team team_;
   OwnedContext context_;
@@ -67,6 +72,7 @@ class Cache {
   std::map<const ggml_tensor*, Member> members_;
   std::string wrong_profile_;  // Found while scheduling, when no failure can be reported.
   bool profile_checked_ = false;
+  bool half_shifted_ = false;
 };
 
 }  // namespace kvs_ggml

@@ -23,12 +23,15 @@ struct Log {
     try {
       work();
       return GGML_STATUS_SUCCESS;
+    } catch (const OutOfMemory& failure) {
+      Write(KVS_RESOURCE_EXHAUSTED, failure.what());
+      return GGML_STATUS_ALLOC_FAILED;
     } catch (const std::bad_alloc&) {
       Write(KVS_RESOURCE_EXHAUSTED, "out of memory for the KV cache");
       return GGML_STATUS_ALLOC_FAILED;
     } catch (const Failure& failure) {
       Write(failure.code, failure.what());
-      return failure.code == KVS_RESOURCE_EXHAUSTED ? GGML_STATUS_ALLOC_FAILED : GGML_STATUS_FAILED;
+      return GGML_STATUS_FAILED;
     } catch (const std::exception& failure) {
       Write(KVS_INTERNAL, failure.what());
       return GGML_STATUS_FAILED;

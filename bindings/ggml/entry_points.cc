@@ -1,11 +1,11 @@
 // What the plug-in exports: the calls of kvsift_ggml.h, and the one that ggml's loader looks for.
-#include <charconv>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
+#include <sstream>
 
 #include "device.h"
 #include "host_check.h"
+#include "os/os.h"
 
 namespace kvs_ggml {
 namespace {
@@ -16,16 +16,13 @@ size_t SharedSize(const Struct& given) {
   return std::min<size_t>(given.struct_size, sizeof(Struct));
 }
 
-const char* Variable(const char* name) {
-  return std::getenv(name);  // NOLINT(concurrency-mt-unsafe): llama.cpp reads its own likewise.
-}
-
-double BudgetOf(const char* variable) {
-  const std::string_view text = variable != nullptr ? variable : "";
+// Apple's libc++ has no from_chars() for floats.
+double BudgetOf(const std::string& variable) {
+  std::istringstream text(variable);
+  text.imbue(std::locale::classic());
   double budget = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), budget);
-  if (text.empty() || (error == std::errc() && end == text.end())) return budget;
-  throw Failure("KVSIFT_BUDGET is '" + std::string(text) +
+  if (variable.empty() || ((text >> budget) && text.eof())) return budget;
+  throw Failure("KVSIFT_BUDGET is '" + variable +
                 "'; it must be a share such as 0.05, or a number of tokens");
 }
 
@@ -34,11 +31,14 @@ class LoadedDevice {
  public:
   LoadedDevice() {
     Log{}.Guard([&] {
+      const std::string keys = os::Environment("KVSIFT_KEYS");
+      const std::string values = os::Environment("KVSIFT_VALUES");
+      const std::string profile = os::Environment("KVSIFT_PROFILE");
       auto options = Sized<kvsift_ggml_options>();
-      options.keys = Variable("KVSIFT_KEYS");
-      options.values = Variable("KVSIFT_VALUES");
-      options.budget = BudgetOf(Variable("KVSIFT_BUDGET"));
-      options.profile = Variable("KVSIFT_PROFILE");
+      options.keys = keys.c_str();
+      options.values = values.c_str();
+      options.budget = BudgetOf(os::Environment("KVSIFT_BUDGET"));
+      options.profile = profile.c_str();
       device_ = kvsift_ggml_device_create(&options);
     });
   }

@@ -10,7 +10,13 @@
 
 #include <stdint.h>
 
+#if !defined(_WIN32)
 #define KVSIFT_GGML_API __attribute__((visibility("default")))
+#elif defined(ggml_kvsift_EXPORTS)
+#define KVSIFT_GGML_API __declspec(dllexport)
+#else
+#define KVSIFT_GGML_API __declspec(dllimport)
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -27,7 +33,7 @@ typedef struct kvsift_ggml_options {
   const char* keys;       /**< The keys' format; "fib4" by default. */
   const char* values;     /**< The values' format; "fib4" by default. */
   double budget;          /**< The read budget: a share up to 1, or else a count. 0 is dense. */
-  const char* profile;    /**< The path of a profile, in place of `keys` and `values`. */
+  const char* profile;    /**< The UTF-8 path of a profile, in place of `keys` and `values`. */
   kvsift_ggml_log_fn log; /**< Called from any thread. By default, lines go to stderr. */
   void* log_data;         /**< Passed to `log`. */
 } kvsift_ggml_options;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <new>
 #include <stdexcept>
 #include <string>
 
@@ -21,6 +22,21 @@ struct Failure : std::runtime_error {
   int32_t code;
 };
 
+// Memory that kvsift or ggml could not get is handled as the plug-in's own is.
+class OutOfMemory : public std::bad_alloc {
+ public:
+  explicit OutOfMemory(const std::string& message) : cause_(message) {}
+  const char* what() const noexcept override { return cause_.what(); }
+
+ private:
+  std::runtime_error cause_;
+};
+
+[[noreturn]] inline void Throw(const std::string& message, int32_t code) {
+  if (code == KVS_RESOURCE_EXHAUSTED) throw OutOfMemory(message);
+  throw Failure(message, code);
+}
+
 template <class Handle, void (*kDestroy)(Handle*)>
 using Owned = std::unique_ptr<Handle, std::integral_constant<decltype(kDestroy), kDestroy>>;
 using OwnedContext = Owned<kvs_context, kvs_context_destroy>;
@@ -28,7 +44,7 @@ using OwnedFormat = Owned<kvs_page_format, kvs_page_format_destroy>;
 
 inline void Check(kvs_error* result) {
   const Owned<kvs_error, kvs_error_destroy> error(result);
-  if (error) throw Failure(kvs_error_message(result), kvs_error_code(result));
+  if (error) Throw(kvs_error_message(result), kvs_error_code(result));
 }
 
 // One of the ABI's structs, with every option at its default.

@@ -1,4 +1,4 @@
-// Memory straight from the system, which is committed when first written and can be given back.
+// Memory straight from the system, which is resident once written and can be given back.
 #pragma once
 
 #include <cstddef>
@@ -19,13 +19,22 @@ class Mapping {
   void Grow(size_t bytes);
   // For memory that is used in pieces much smaller than a huge page.
   void AvoidHugePages() const;
-  // Gives back the system's pages that lie wholly in the range. They then read as zeros.
-  void Release(size_t first, size_t bytes) const;
+  // Gives back the system's pages that lie wholly in the range. They then hold anything.
+  void Discard(size_t first, size_t bytes) const;
+  void Zero() const;
+  // Keeps only the addresses. Nothing may use them before Commit(), after which they read as zeros.
+  void Decommit();
+  // Does nothing unless it is decommitted. Throws std::bad_alloc.
+  void Commit();
   void Unmap();
 
  private:
+  void Reserve(size_t bytes);
+
   uint8_t* data_ = nullptr;
   size_t size_ = 0;
+  size_t reserved_ = 0;
+  bool committed_ = true;
 };
 
 }  // namespace kvs_ggml

@@ -16,11 +16,24 @@ float Mismatch(const std::vector<float>& first, const std::vector<float>& second
   return worst;
 }
 
+// Pages of floats need no format, so kvsift would refuse their shape only as it attends.
+void CheckFloatShape(const LayerShape& shape) {
+  constexpr int64_t kLargest = 1024;  // As kvs_keys says.
+  const int64_t channels = std::max(shape.key_dim, shape.value_dim);
+  if (std::max(shape.heads, channels) <= kLargest) return;
+  throw Failure("they have " + std::to_string(shape.heads) + " KV heads of " +
+                std::to_string(channels) + " channels, and kvsift takes at most " +
+                std::to_string(kLargest) + " of either");
+}
+
 }  // namespace
 
 PageFormats::PageFormats(kvs_context* context, const LayerShape& shape, LayerSettings settings)
     : context_(context), shape_(shape), settings_(std::move(settings)) {
-  if (!settings_.seals()) return;
+  if (!settings_.seals()) {
+    CheckFloatShape(shape_);
+    return;
+  }
   unlevelled_ = settings_.MakeFormat(context_, shape_, {});
   auto info = Sized<kvs_layer_info>();
   Check(kvs_page_format_get_info(unlevelled_.get(), &info));

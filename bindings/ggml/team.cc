@@ -53,9 +53,9 @@ void Team::SetThreads(int threads) {
 void Team::Run(ggml_tensor* node) {
   const ggml_status status = Compute(node);
   if (status == GGML_STATUS_SUCCESS) return;
-  throw Failure(std::string("ggml's CPU backend failed on ") + node->name + ": " +
-                    ggml_status_to_string(status),
-                status == GGML_STATUS_ALLOC_FAILED ? KVS_RESOURCE_EXHAUSTED : KVS_INTERNAL);
+  Throw(std::string("ggml's CPU backend failed on ") + node->name + ": " +
+            ggml_status_to_string(status),
+        status == GGML_STATUS_ALLOC_FAILED ? KVS_RESOURCE_EXHAUSTED : KVS_INTERNAL);
 }
 
 // Without OpenMP a CPU backend starts new threads for each graph, so kvsift keeps its own.

@@ -121,6 +121,34 @@ def fail_in_turn(path, prepare):
     return spared
 
 
+def fail_in_a_shift_that_is_no_plain_turn(path):
+    """It moves each layer in turn to llama.cpp's own cache, and shifts it there."""
+    left, refusals = allocations_left(), 0
+    with host_of(path) as stock:
+        shift(stock)()
+        references = [stock.append(TEXT[:3]) for _ in range(2)]
+        stock.clear()
+        fresh = stock.append(TEXT[:3])
+
+    for spared in itertools.chain(range(10), itertools.count(10, STRIDE)):
+        with device_of("f16") as device, host_of(path, device) as host:
+            shift(host)()
+            left.value, done = spared, 0
+            for _ in references:
+                try:
+                    assert_close(references[done], host.append(TEXT[:3]), "f16")
+                    done += 1
+                except HostError:
+                    refusals += 1
+            struck, left.value = left.value < 0, -1
+            if not struck:
+                break
+            assert all("memory" in str(failure) for failure in device.failures)
+            host.clear()
+            assert_close(fresh, host.append(TEXT[:3]), "f16")
+    return refusals
+
+
 def fail_to_load_a_state(path):
     llm = Llama(str(path), n_threads=1, n_threads_batch=1, verbose=False)
     text = "A prompt that fills a few pages. " * 8
@@ -148,6 +176,11 @@ def child(tmp_path_factory):
 @pytest.mark.parametrize("prepare", CASES)
 def test_each_allocation_may_fail(child, model_path, prepare):
     assert child.submit(fail_in_turn, model_path(), prepare).result() > 30
+
+
+def test_a_failed_shift_is_not_applied_twice(child, model_path):
+    path = model_path("normed_keys")
+    assert child.submit(fail_in_a_shift_that_is_no_plain_turn, path).result() > 0
 
 
 def test_the_class_goes_on_after_a_state_that_did_not_fit(child, model_path):

@@ -5,6 +5,7 @@ import pytest
 from tests.llama import models, scenarios
 from tests.llama.comparison import (
     BOUNDS,
+    TEXT,
     assert_close,
     assert_like_stock,
     assert_served,
@@ -110,6 +111,16 @@ def test_what_kvsift_cannot_take_runs_as_in_stock(model_path, family, options, c
         (notice,) = device.notices
     assert cause in notice
     assert_close(stock_logits(path, scenario, "streams", **options), logits, "f16")
+
+
+@pytest.mark.parametrize("name", ["f16", "fib4"])
+def test_heads_that_are_too_wide_run_as_in_stock(tmp_path, name):
+    path = models.llama(head_dim=1088).save(tmp_path / "model.gguf")
+    with device_of(name) as device, host_of(path, device) as host, host_of(path) as stock:
+        assert_close(stock.append(TEXT[:70]), host.append(TEXT[:70]), "f16")
+        assert (device.usage.layers, device.failures) == (0, [])
+        (notice,) = device.notices
+    assert "1088" in notice
 
 
 FAULTS = {
