@@ -325,7 +325,7 @@ def test_building_without_an_index_names_the_remedy(tmp_path):
     done = python("-m", "kvsift.llama_cpp", XDG_CACHE_HOME=tmp_path, **variables)
     assert done.returncode == 1
     assert re.search("pip cannot fetch .* KVSIFT_GGML_PLUGIN", done.stderr)
-    assert [path.name for path in tmp_path.glob("kvsift/*/*")] == ["lock"]
+    assert {path.name for path in tmp_path.glob("kvsift/*/*")} <= {"lock"}
 
 
 def test_a_cache_folder_that_cannot_be_made_names_the_remedy(model_path):

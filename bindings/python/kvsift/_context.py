@@ -159,9 +159,12 @@ def use_torch_threads() -> None:
     """Beside PyTorch's spinning threads, a pool of kvsift's own would slow both."""
     global _torch_thread_count
     if _torch_thread_count is None:
-        library = ctypes.CDLL(sys.modules["torch._C"].__file__)
         # at::get_num_threads(), unlike OpenMP's own count, is right in a new thread too.
-        address = ctypes.cast(library["_ZN2at15get_num_threadsEv"], ctypes.c_void_p).value
+        if sys.platform == "win32":  # A DLL's symbols do not include its dependencies'.
+            count = ctypes.CDLL("torch_cpu.dll")["?get_num_threads@at@@YAHXZ"]
+        else:
+            count = ctypes.CDLL(sys.modules["torch._C"].__file__)["_ZN2at15get_num_threadsEv"]
+        address = ctypes.cast(count, ctypes.c_void_p).value
         _torch_thread_count = ffi.cast("kvs_thread_count_fn", address)
         _move_default_to_torch()
 

@@ -1,7 +1,9 @@
-"""Loads libkvsift.so, and turns its errors into exceptions."""
+"""Loads the library, and turns its errors into exceptions."""
 
+import ctypes
 import functools
 import os
+import sys
 import threading
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,16 +15,24 @@ from kvsift._errors import Code, Error
 
 CData: TypeAlias = Any  # A cffi value, whose fields are known only at run time.
 
-LIBRARY_PATH = Path(os.environ.get("KVSIFT_LIBRARY") or Path(__file__).with_name("libkvsift.so"))
+_NAME = {"win32": "kvsift.dll", "darwin": "libkvsift.dylib"}.get(sys.platform, "libkvsift.so")
+LIBRARY_PATH = Path(os.environ.get("KVSIFT_LIBRARY") or Path(__file__).with_name(_NAME))
 
 ffi: Any = cffi.FFI()
 ffi.cdef(DECLARATIONS)
+
+
+def load_for_good(path: Path) -> Any:
+    """Unlike cffi, ctypes never unloads a library, and on Windows looks beside it for its DLLs."""
+    return ffi.dlopen(ffi.cast("void*", ctypes.CDLL(str(path.absolute()))._handle))
+
+
 try:
-    lib: Any = ffi.dlopen(str(LIBRARY_PATH.absolute()))
+    lib: Any = load_for_good(LIBRARY_PATH)
 except OSError as failure:
     raise ImportError(
         f"cannot load {LIBRARY_PATH}; install kvsift with pip, or set KVSIFT_LIBRARY to a built "
-        f"libkvsift.so ({failure})"
+        f"{_NAME} ({failure})"
     ) from None
 
 NULL: CData = ffi.NULL

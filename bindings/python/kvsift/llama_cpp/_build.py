@@ -4,7 +4,6 @@ A plug-in fits one llama.cpp, and pip's extras cannot affect a wheel's build, so
 plug-in's sources.
 """
 
-import fcntl
 import hashlib
 import os
 import platform
@@ -17,12 +16,22 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import filelock
 import llama_cpp
 
 from kvsift._errors import Code, Error
 from kvsift._library import LIBRARY_PATH, VERSION
 
-_NAME = "libggml-kvsift.so"
+if sys.platform == "win32":
+    _NAME, _TOOLS = "ggml-kvsift.dll", "a C++20 compiler, such as Visual Studio's Build Tools"
+    _USER_CACHE = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
+elif sys.platform == "darwin":
+    _NAME, _TOOLS = "libggml-kvsift.so", "make and a C++20 compiler, from `xcode-select --install`"
+    _USER_CACHE = "~/Library/Caches"
+else:
+    _NAME = "libggml-kvsift.so"
+    _TOOLS = "make and a C++20 compiler, such as Debian's g++, which CXX may name"
+    _USER_CACHE = "~/.cache"
 _PACKAGE = Path(__file__).resolve().parent
 # The wheel's `sources` is laid out as the repository is.
 _ROOT = _PACKAGE / "sources" if (_PACKAGE / "sources").is_dir() else _PACKAGE.parents[3]
@@ -35,14 +44,13 @@ def plugin_path() -> Path:
     """The file that KVSIFT_GGML_PLUGIN names, or else the cached build, made if need be."""
     if ready := os.environ.get("KVSIFT_GGML_PLUGIN"):
         return Path(ready).absolute()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(_USER_CACHE)).absolute()
     versions = f"{VERSION}-llama-cpp-python-{llama_cpp.__version__}"
     plugin = cache / "kvsift" / f"{versions}-{_fingerprint()}" / _NAME
     try:
         if not plugin.exists():
             plugin.parent.mkdir(parents=True, exist_ok=True)
-            with open(plugin.with_name("lock"), "w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with filelock.FileLock(plugin.with_name("lock")):
                 if not plugin.exists():
                     _build(plugin)
     except OSError as failure:
@@ -56,7 +64,7 @@ def plugin_path() -> Path:
 
 def _fingerprint() -> str:
     """Of the sources, and of what the result links to: machines may share a home folder."""
-    links = platform.machine(), platform.libc_ver(), LIBRARY_PATH.resolve().name
+    links = sys.platform, platform.machine(), platform.libc_ver(), LIBRARY_PATH.resolve().name
     digest = hashlib.sha256(repr(links).encode())
     for path in sorted([*_PROJECT.rglob("*"), *_INCLUDE.rglob("*")]):
         if path.suffix in (".h", ".cc", ".txt", ".map", ".cmake"):
@@ -82,20 +90,19 @@ def _build(plugin: Path) -> None:
         build = Path(folder, "build")
         definitions = {
             "CMAKE_BUILD_TYPE": "Release",
-            "LLAMA_CPP_DIR": headers,
-            "KVSIFT_LIBRARY": LIBRARY_PATH.absolute(),
-            "KVSIFT_INCLUDE_DIR": _INCLUDE,
+            "LLAMA_CPP_DIR": headers.as_posix(),
+            "KVSIFT_LIBRARY": LIBRARY_PATH.absolute().as_posix(),
+            "KVSIFT_INCLUDE_DIR": _INCLUDE.as_posix(),
         }
         options = [f"-D{name}={value}" for name, value in definitions.items()]
         _say("compiling")
         _run(
             [cmake, "-S", str(_PROJECT), "-B", str(build), *options],
-            "cannot configure the llama.cpp plug-in; it needs make and a C++20 compiler, such as "
-            "Debian's g++, which CXX may name",
+            f"cannot configure the llama.cpp plug-in; it needs {_TOOLS}",
             Code.FAILED_PRECONDITION,
         )
         _run(
-            [cmake, "--build", str(build), "--parallel", str(len(os.sched_getaffinity(0)))],
+            [cmake, "--build", str(build), "--config", "Release"],
             f"the llama.cpp plug-in does not compile for llama-cpp-python {version}; use a C++20 "
             "compiler, and a version that kvsift's manual lists",
             Code.FAILED_PRECONDITION,

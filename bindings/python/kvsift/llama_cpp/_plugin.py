@@ -3,13 +3,14 @@
 import ctypes
 import functools
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
 import llama_cpp.llama_cpp
 
 from kvsift._errors import Code, Error
-from kvsift._library import ffi
+from kvsift._library import ffi, load_for_good
 
 # As in bindings/ggml/kvsift_ggml.h.
 ffi.cdef("""
@@ -35,12 +36,14 @@ void kvsift_ggml_device_get_usage(void* device, kvsift_ggml_usage* usage);
 
 @functools.cache
 def load(path: Path) -> Any:
-    # The plug-in finds ggml in the global scope. The wheel has several copies of each library, so
-    # only libllama's own dependencies are certain to be the ones in use.
-    ctypes.CDLL(llama_cpp.llama_cpp._lib._name, os.RTLD_GLOBAL | os.RTLD_NOLOAD)
+    # Windows finds ggml's DLLs, and kvsift's, by name among those that are loaded.
+    if sys.platform != "win32":
+        # The plug-in finds ggml in the global scope. The wheel has several copies of each library,
+        # so only libllama's own dependencies are certain to be the ones in use.
+        ctypes.CDLL(llama_cpp.llama_cpp._lib._name, os.RTLD_GLOBAL | os.RTLD_NOLOAD)
     llama_cpp.llama_cpp.llama_backend_init()  # Loads the CPU backend, where it is a module.
     try:
-        plugin = ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
+        plugin = load_for_good(path)
         _ = plugin.kvsift_ggml_device_create
     except (OSError, AttributeError) as failure:
         raise Error(

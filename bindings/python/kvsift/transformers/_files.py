@@ -41,7 +41,7 @@ def write(path: Path, state: dict[str, Any], rows: list[bytes]) -> None:
             draft = os.path.join(folder, "cache")
             safetensors.numpy.save_file(tensors, draft, metadata)
             os.chmod(draft, 0o600)
-            with open(draft, "rb") as file:
+            with open(draft, "r+b") as file:  # Windows flushes only a file open for writing.
                 os.fsync(file.fileno())
             os.replace(draft, target)
     except (OSError, safetensors.SafetensorError) as failure:

@@ -5,11 +5,12 @@ reuse. Without trimming, a process grows by about two activations for each layer
 """
 
 import ctypes
+import sys
 
 import torch
 
 _LARGE_BYTES = 2**21
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
 def trim_after(activation: torch.Tensor) -> None:

@@ -4,6 +4,7 @@ It writes a profile, which kvsift.transformers and the llama.cpp plug-in load, a
 """
 
 import argparse
+import io
 import sys
 import tempfile
 from pathlib import Path
@@ -70,6 +71,8 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot take every path.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run(_parse(argv))
     except (Error, OSError) as failure:

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::ffi::{c_char, c_void, CStr};
 use std::mem::{align_of, size_of, MaybeUninit};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 
@@ -99,8 +98,9 @@ impl Call {
         text.into().map_or(Ok(ptr::null()), |text| self.terminated(name, text.as_bytes()))
     }
 
+    /// The system's own bytes on Unix, and UTF-8 on Windows, as the library takes them.
     pub fn path(&self, path: &Path) -> Result<*const c_char> {
-        self.terminated("path", path.as_os_str().as_bytes())
+        self.terminated("path", path.as_os_str().as_encoded_bytes())
     }
 
     pub fn note_stream(&self, stream: &Stream) {
