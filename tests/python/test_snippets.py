@@ -89,14 +89,18 @@ def test_no_block_is_missed(page):
     assert 2 * len(found) == PAGES[page].count("```") + 2 * PAGES[page].count("<!-- setup")
 
 
-@pytest.mark.parametrize("page", PAGES)
+def without_blocks(path):
+    return re.sub(r"```.*?```", "", path.read_text(), flags=re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md", "docs/examples/data/README.md"])
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[page], flags=re.DOTALL)
+    prose = re.sub(r"`[^`\n]*`", "", without_blocks(ROOT / page))
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = (ROOT / page).parent / file if file else ROOT / page
         assert target.exists(), file
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", without_blocks(target).lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], file
 
 
