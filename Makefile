@@ -24,7 +24,7 @@ IN_LLAMA := $(IN_TREE) XDG_CACHE_HOME=$(LLAMA)/cache
 
 .PHONY: all setup demo emulator asan-library tsan-library test-programs \
 	test test-native test-python test-sanitized test-avx512 test-neon test-libcxx test-macos-build \
-	test-threads fuzz test-abi abi-baseline docs dist test-packages \
+	test-windows test-threads fuzz test-abi abi-baseline docs dist test-packages \
 	gpu gpu-all gpu-programs gpu-check gpu-bundle test-gpu-build test-emulated \
 	test-emulated-sanitized test-gpu-drivers test-families \
 	llama demo-llama llama-tools-plugin test-llama lint-llama \
@@ -216,6 +216,17 @@ test-macos-build: build/macos-sdk/ready | setup
 	cmake --install build/macos --prefix build/macos/installed
 	cmake -DPREFIX=build/macos/installed -DNM=llvm-nm-19 -DOBJDUMP=llvm-objdump-19 \
 		-P tests/macos/check.cmake
+
+# Each program runs once, since Wine takes longer to start than most tests take.
+test-windows: FILTER ?= *
+test-windows: | setup
+	@$(INSTALL) clang-19 lld-19 llvm-19 g++-mingw-w64-x86-64-posix wine64
+	cmake --preset windows $(CHOSEN)
+	cmake --build build/windows -j $(JOBS)
+	tests/windows/check_dll.sh build/windows
+	for program in build/windows/tests/*/*_tests.exe build/windows/tests/*_tests.exe; do \
+		tests/windows/wine.sh $$program --gtest_brief=1 '--gtest_filter=$(FILTER)' || exit; done
+	ctest --test-dir build/windows/docs/examples --output-on-failure
 
 # The backends whose toolkits are found, for this machine's cards. GPU_OPTIONS go to CMake.
 gpu: all

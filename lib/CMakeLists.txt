@@ -7,6 +7,15 @@ target_compile_options(kvsift_settings INTERFACE -ffp-contract=off -fno-math-err
 # Without it, Apple's math.h leaves out lgamma_r.
 target_compile_definitions(kvsift_settings INTERFACE $<$<PLATFORM_ID:Darwin>:_REENTRANT>)
 target_link_libraries(kvsift_settings INTERFACE kvsift_dependencies)
+if(WIN32)
+  target_compile_definitions(kvsift_settings INTERFACE NOMINMAX WIN32_LEAN_AND_MEAN)
+  # Compiled apart, so that only the command links what they need.
+  set_source_files_properties(core/os/windows/console.cc core/os/windows/process.cc
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
+if(MINGW)  # Its C++ runtime is no part of Windows.
+  target_link_options(kvsift_settings INTERFACE -static)
+endif()
 
 # A feature's kernels/ folder is compiled apart: for each instruction set, or for each GPU target.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)

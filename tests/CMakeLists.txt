@@ -14,17 +14,30 @@ include(GoogleTest)
 # cross-compiled and run in an emulator. --gtest_filter=-*Heavy* leaves out the slow tests.
 set(KVSIFT_SUITES "*" CACHE STRING "Patterns of the suites in api/ to build, such as index;top_k")
 list(TRANSFORM KVSIFT_SUITES REPLACE ".+" "api/\\0_test.cc" OUTPUT_VARIABLE suite_patterns)
+if(WIN32)
+  add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN)
+  add_library(kvsift_test_system STATIC support/system/windows.cc)
+else()
+  add_library(kvsift_test_system STATIC support/system/posix.cc support/system/proc.cc)
+endif()
+# Of lib/, the tests take only declarations: UTF-8 paths, and the interface of a GPU's driver.
+target_include_directories(kvsift_test_system PUBLIC . ${PROJECT_SOURCE_DIR}/lib)
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(kvsift_test_support STATIC ${support_sources})
 # Checking the tests' own arithmetic would only slow the sanitized run.
 target_compile_options(kvsift_test_support PRIVATE -O1 PUBLIC -fno-sanitize=undefined)
 target_compile_features(kvsift_test_support PUBLIC cxx_std_20)
-target_include_directories(kvsift_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(kvsift_test_support
   INTERFACE KVSIFT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(kvsift_test_support PUBLIC kvsift::kvsift GTest::gtest_main Threads::Threads)
+target_link_libraries(kvsift_test_support
+  PUBLIC kvsift::kvsift kvsift_test_system GTest::gtest_main Threads::Threads)
 
 file(GLOB_RECURSE api_test_sources CONFIGURE_DEPENDS ${suite_patterns})
+if(WIN32)
+  message(STATUS "kvsift: leaving out tests/api/*/gpu_*, since Windows has no GPU backend")
+  list(FILTER api_test_sources EXCLUDE REGEX "/gpu_[^/]*$")
+endif()
 add_executable(kvsift_api_tests ${api_test_sources})
 target_link_libraries(kvsift_api_tests PRIVATE kvsift_test_support ${CMAKE_DL_LIBS})
 # A copy, so that a cross build sees no other header of the machine that builds it.
@@ -33,8 +46,10 @@ if(KVSIFT_DLPACK_HEADER)
   configure_file(${KVSIFT_DLPACK_HEADER} include/dlpack/dlpack.h COPYONLY)
   target_include_directories(kvsift_api_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
 endif()
-# For gpu/runtime/driver.h, through which a test plays an application that calls a GPU's runtime.
-target_include_directories(kvsift_api_tests PRIVATE ${PROJECT_SOURCE_DIR}/lib)
+target_compile_definitions(kvsift_api_tests PRIVATE KVSIFT_LIBRARY_SUFFIX="${CMAKE_SHARED_LIBRARY_SUFFIX}")
+if(MINGW)  # std::async shares variables with GCC's library, which keeps them in this way.
+  target_compile_options(kvsift_api_tests PRIVATE -femulated-tls)
+endif()
 
 # The loops that matter are in support/. Optimising the suites would only slow the build.
 target_compile_options(kvsift_api_tests PRIVATE -O0)
@@ -50,16 +65,25 @@ add_test(NAME Abi.HeadersCompileAlone
                  -DCXX_COMPILER=${CMAKE_CXX_COMPILER}
                  -P ${CMAKE_CURRENT_SOURCE_DIR}/api/check_headers.cmake)
 
+add_test(NAME Portability.ExtensionsAndSystemHeadersStayAtHome
+         COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/api/check_portability.cmake)
+
 get_target_property(library_type kvsift TYPE)
-if(library_type STREQUAL "SHARED_LIBRARY")
+if(library_type STREQUAL "SHARED_LIBRARY" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   add_test(NAME Abi.ExportsMatchTheHeaders
            COMMAND ${CMAKE_COMMAND} -DHEADER_DIR=${header_dir} -DLIBRARY=$<TARGET_FILE:kvsift>
                    -DNM=${CMAKE_NM} -DREADELF=${CMAKE_READELF}
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/api/check_exports.cmake)
 endif()
 
-add_subdirectory(gpu_emulator)
-add_subdirectory(faults)
-add_subdirectory(fuzz)
-add_subdirectory(gpu)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_subdirectory(gpu_emulator)
+  add_subdirectory(faults)
+  add_subdirectory(fuzz)
+  add_subdirectory(gpu)
+elseif(MINGW)
+  add_subdirectory(faults)
+  add_subdirectory(windows)
+endif()
 add_subdirectory(internal)

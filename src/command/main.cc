@@ -3,6 +3,7 @@
 
 #include "command/commands.h"
 #include "command/failure.h"
+#include "core/os/console.h"
 
 namespace kvs::command {
 namespace {
@@ -49,11 +50,7 @@ int Run(const Options& options) {
   return kSuccess;
 }
 
-}  // namespace
-}  // namespace kvs::command
-
-int main(int count, char** words) {
-  using namespace kvs::command;
+int Main(int count, char** words) {
   try {
     return Run(ParseOptions(count, words));
   } catch (const UsageError& error) {
@@ -67,3 +64,8 @@ int main(int count, char** words) {
   }
   return kFailure;
 }
+
+}  // namespace
+}  // namespace kvs::command
+
+int main(int count, char** words) { return kvs::os::RunMain(count, words, kvs::command::Main); }

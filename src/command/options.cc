@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdlib>
 #include <span>
 
 #include "absl/strings/ascii.h"
@@ -15,6 +14,7 @@
 #include "absl/strings/strip.h"
 #include "codec/format.h"
 #include "command/failure.h"
+#include "core/os/os.h"
 #include "file/text.h"
 
 namespace kvs::command {
@@ -293,12 +293,7 @@ Options ParseRun(int count, char** words) {
 
 }  // namespace
 
-std::optional<std::string> Variable(const char* name) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has started.
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return {};
-  return value;
-}
+std::optional<std::string> Variable(const char* name) { return os::Environment(name); }
 
 const char* NameOf(Layout layout) { return kLayoutNames[static_cast<int>(layout)]; }
 

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "core/os/files.h"
+#include "core/os/console.h"
 
 namespace kvs::command {
 namespace {
@@ -12,7 +12,7 @@ constexpr const char* kClearLine = "\r\033[K";
 }  // namespace
 
 ProgressLine::ProgressLine(bool quiet)
-    : terminal_(os::IsTerminal(fileno(stderr))),
+    : terminal_(os::ErrorsGoToTerminal()),
       interval_(std::chrono::milliseconds(terminal_ ? 200 : 2000)),
       due_(quiet ? Clock::time_point::max() : Clock::now() + interval_) {}
 

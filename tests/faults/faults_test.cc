@@ -394,9 +394,13 @@ TEST_F(FileFaults, AFailedMoveOrPartialSaveLeavesTheSequence) {
 }
 
 TEST_F(FileFaults, AnInterruptedCallIsRepeated) {
+#ifdef _WIN32
+  GTEST_SKIP() << "no signal interrupts a call on Windows";
+#else
   FailEachUseOfASave({Resource::kDisk, EINTR, false}, KVS_OK);
   FailEachUse(
       {Resource::kDisk, EINTR, false}, [&](Scene& s) { return Load(s); }, true, KVS_OK);
+#endif
 }
 
 TEST_F(FileFaults, AnIndexWithoutMemoryIsNotLoaded) {

@@ -1,17 +1,12 @@
 #include "faults/injection.h"
 
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstddef>
-#include <cstdio>
-#include <cstdlib>
 #include <new>
+
+#include "faults/system_calls.h"
 
 namespace kvsift::test {
 namespace {
@@ -22,18 +17,10 @@ std::atomic<int64_t> uses_left{0};
 std::atomic<int64_t> allocations_made{0};
 std::atomic<int64_t> live_allocations{0};
 
-bool Strikes(Resource resource) {
-  if (!armed || resource != planned.resource) return false;
-  const int64_t left = uses_left--;
-  if (left > 0 || (left < 0 && !planned.lasting)) return false;
-  errno = planned.error;
-  return true;
-}
-
 void* TryAllocate(size_t size, std::align_val_t alignment = {}) noexcept {
-  void* memory = nullptr;
   const size_t boundary = std::max(static_cast<size_t>(alignment), alignof(std::max_align_t));
-  if (Strikes(Resource::kMemory) || posix_memalign(&memory, boundary, size) != 0) return nullptr;
+  void* memory = Strikes(Resource::kMemory) ? nullptr : AllocateAligned(size, boundary);
+  if (memory == nullptr) return nullptr;
   ++allocations_made;
   ++live_allocations;
   return memory;
@@ -46,17 +33,18 @@ void* Allocate(size_t size, std::align_val_t alignment = {}) {
 
 void Deallocate(void* memory) noexcept {
   if (memory != nullptr) --live_allocations;
-  std::free(memory);
-}
-
-// Calls the C library's function of that name, unless the fault strikes.
-template <class Result, class... Args>
-Result Forward(Resource resource, const char* name, Result failure, Args... args) {
-  if (Strikes(resource)) return failure;
-  return reinterpret_cast<Result (*)(Args...)>(dlsym(RTLD_NEXT, name))(args...);
+  FreeAligned(memory);
 }
 
 }  // namespace
+
+bool Strikes(Resource resource) {
+  if (!armed || resource != planned.resource) return false;
+  const int64_t left = uses_left--;
+  if (left > 0 || (left < 0 && !planned.lasting)) return false;
+  errno = planned.error;
+  return true;
+}
 
 void ArmFault(const Fault& fault, int64_t spared) {
   planned = fault;
@@ -76,8 +64,6 @@ int64_t LiveAllocations() { return live_allocations; }
 
 using kvsift::test::Allocate;
 using kvsift::test::Deallocate;
-using kvsift::test::Forward;
-using kvsift::test::Resource;
 using kvsift::test::TryAllocate;
 
 // A sanitizer has its own version of each form, so none can be left to its default.
@@ -94,43 +80,3 @@ void operator delete(void* memory, size_t) noexcept { Deallocate(memory); }
 void operator delete[](void* memory, size_t) noexcept { Deallocate(memory); }
 void operator delete(void* memory, std::align_val_t) noexcept { Deallocate(memory); }
 void operator delete(void* memory, size_t, std::align_val_t) noexcept { Deallocate(memory); }
-
-#pragma GCC visibility push(default)
-extern "C" {
-
-void* mmap(void* at, size_t size, int access, int flags, int file, off_t offset) noexcept {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return Forward(Resource::kMemory, "mmap", MAP_FAILED, at, size, access, flags, file, offset);
-}
-
-int mprotect(void* at, size_t size, int access) noexcept {
-  return Forward(Resource::kMemory, "mprotect", -1, at, size, access);
-}
-
-// These two move only part of a large request, as they may.
-ssize_t pread(int file, void* to, size_t size, off_t offset) {
-  return Forward(Resource::kDisk, "pread", ssize_t{-1}, file, to, std::min<size_t>(size, 5000),
-                 offset);
-}
-
-ssize_t pwrite(int file, const void* from, size_t size, off_t offset) {
-  return Forward(Resource::kDisk, "pwrite", ssize_t{-1}, file, from, std::min<size_t>(size, 5000),
-                 offset);
-}
-
-int fallocate(int file, int mode, off_t offset, off_t size) {
-  return Forward(Resource::kDisk, "fallocate", -1, file, mode, offset, size);
-}
-
-int fsync(int file) { return Forward(Resource::kDisk, "fsync", -1, file); }
-
-int linkat(int from_folder, const char* from, int to_folder, const char* to, int flags) noexcept {
-  return Forward(Resource::kDisk, "linkat", -1, from_folder, from, to_folder, to, flags);
-}
-
-int renameat(int from_folder, const char* from, int to_folder, const char* to) noexcept {
-  return Forward(Resource::kDisk, "renameat", -1, from_folder, from, to_folder, to);
-}
-
-}  // extern "C"
-#pragma GCC visibility pop

@@ -7,8 +7,8 @@
 namespace kvsift::test {
 
 enum class Resource : uint8_t {
-  kMemory,  // operator new, mmap and mprotect.
-  kDisk     // pread, pwrite, fallocate, fsync, linkat and renameat.
+  kMemory,  // operator new, and mapping or committing memory.
+  kDisk     // Reading, writing, sizing, flushing and naming a file.
 };
 
 struct Fault {

@@ -1,19 +1,19 @@
 #include "fenced_backend.h"
 
-#include <sys/mman.h>
-
 #include <cstring>
 
 #include "cpu/runtime/cpu_backend.h"
+#include "support/system.h"
 
 namespace kvs::test {
+
+using kvsift::test::SetAccessible;
 
 class FencedBackend::Memory final : public DeviceBuffer, public AddressRange {
  public:
   Memory(FencedBackend& backend, int64_t bytes)
-      : backend_(backend),
-        bytes_(bytes),
-        data_(mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+      : backend_(backend), bytes_(bytes), data_(kvsift::test::MapZeros(bytes)) {
+    SetAccessible(data_, bytes, false);
     backend_.mappings_[data_] = bytes;
   }
   Memory(const Memory&) = delete;
@@ -21,7 +21,7 @@ class FencedBackend::Memory final : public DeviceBuffer, public AddressRange {
 
   ~Memory() override {
     backend_.mappings_.erase(data_);
-    munmap(data_, bytes_);
+    kvsift::test::Unmap(data_, bytes_);
   }
 
   uint8_t* data() const override { return static_cast<uint8_t*>(data_); }
@@ -52,9 +52,9 @@ class FencedBackend::Memory final : public DeviceBuffer, public AddressRange {
 FencedBackend::FencedBackend() : inner_(*cpu::MakeBackend({})) {}
 
 void FencedBackend::Open(const std::function<void()>& body) {
-  for (const auto& [data, bytes] : mappings_) mprotect(data, bytes, PROT_READ | PROT_WRITE);
+  for (const auto& [data, bytes] : mappings_) SetAccessible(data, bytes, true);
   body();
-  for (const auto& [data, bytes] : mappings_) mprotect(data, bytes, PROT_NONE);
+  for (const auto& [data, bytes] : mappings_) SetAccessible(data, bytes, false);
 }
 
 Status FencedBackend::Spend() {

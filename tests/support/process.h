@@ -1,4 +1,4 @@
-// What Linux reports about this process.
+// What the system reports about this process.
 #ifndef KVSIFT_TESTS_SUPPORT_PROCESS_H_
 #define KVSIFT_TESTS_SUPPORT_PROCESS_H_
 

@@ -5,14 +5,19 @@
 #include <filesystem>
 #include <fstream>
 #include <numeric>
+#include <random>
 #include <sstream>
 #include <stdexcept>
 
+#include "core/os/paths.h"
 #include "kvsift/entries.h"
 #include "support/errors.h"
 #include "support/tensor.h"
 
 namespace kvsift::test {
+
+using kvs::os::PathOf;
+using kvs::os::TextOf;
 namespace {
 
 int64_t RawWidth(const kvs_layer& layer) { return (layer.ratio == 4 ? 2 : 1) * layer.key_dim; }
@@ -236,27 +241,30 @@ kvs_file_info InfoOf(const File& file) {
 
 std::string ReadWholeFile(const std::string& path) {
   std::ostringstream bytes;
-  bytes << std::ifstream(path, std::ios::binary).rdbuf();
+  bytes << std::ifstream(PathOf(path), std::ios::binary).rdbuf();
   return bytes.str();
 }
 
 void WriteWholeFile(const std::string& path, const std::string& bytes) {
-  std::ofstream(path, std::ios::binary) << bytes;
+  std::ofstream(PathOf(path), std::ios::binary) << bytes;
 }
 
-Folder::Folder() : path_(testing::TempDir() + "kvsift-XXXXXX") {
-  if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make " + path_);
+Folder::Folder() {
+  do {
+    path_ = TextOf(std::filesystem::path(testing::TempDir())) + "kvsift é 缓存 " +
+            std::to_string(std::random_device()());
+  } while (!std::filesystem::create_directory(PathOf(path_)));
 }
 
 Folder::~Folder() {
   std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
+  std::filesystem::remove_all(PathOf(path_), ignored);
 }
 
 std::vector<std::string> Folder::Names() const {
   std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(path_))
-    names.push_back(entry.path().filename());
+  for (const auto& entry : std::filesystem::directory_iterator(PathOf(path_)))
+    names.push_back(TextOf(entry.path().filename()));
   std::sort(names.begin(), names.end());
   return names;
 }

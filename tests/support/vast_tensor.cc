@@ -1,10 +1,9 @@
 #include "support/vast_tensor.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <stdexcept>
 #include <utility>
+
+#include "support/system.h"
 
 namespace kvsift::test {
 
@@ -17,10 +16,7 @@ VastTensor::VastTensor(Shape shape, int64_t stride, Type type)
     strides_[axis - 1] = strides_[axis] * shape_[axis];
   }
   strides_.front() = stride;
-  void* data = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (data == MAP_FAILED) throw std::runtime_error("the addresses cannot be reserved");
-  view_ = {.data = data,
+  view_ = {.data = MapZeros(bytes_),
            .device = {KVS_DEVICE_CPU, 0},
            .ndim = static_cast<int32_t>(shape_.size()),
            .dtype = DtypeOf(type),
@@ -29,7 +25,7 @@ VastTensor::VastTensor(Shape shape, int64_t stride, Type type)
            .byte_offset = 0};
 }
 
-VastTensor::~VastTensor() { munmap(view_.data, bytes_); }
+VastTensor::~VastTensor() { Unmap(view_.data, bytes_); }
 
 uint8_t* VastTensor::At(int64_t index) const {
   return static_cast<uint8_t*>(view_.data) + index * strides_.front() * view_.dtype.bits / 8;
@@ -41,9 +37,7 @@ void VastTensor::Write(int64_t index, const Array& values) {
 }
 
 void VastTensor::Forbid(int64_t begin, int64_t end) {
-  if (mprotect(At(begin), At(end) - At(begin), PROT_NONE) != 0) {
-    throw std::runtime_error("the addresses cannot be protected");
-  }
+  SetAccessible(At(begin), At(end) - At(begin), false);
 }
 
 Array VastTensor::Read(int64_t index, const Shape& shape) const {

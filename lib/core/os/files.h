@@ -61,6 +61,4 @@ class ReplacementFile {
   ReplacementFile() = default;
 };
 
-bool IsTerminal(int descriptor);
-
 }  // namespace kvs::os

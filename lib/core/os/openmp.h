@@ -3,8 +3,8 @@
 
 namespace kvs::os {
 
-// GOMP_parallel, which GCC's, LLVM's and Intel's runtimes all export. Each thread of the caller's
-// team runs `body(data)`.
+// GOMP_parallel, or an adapter for a runtime that lacks it. Each thread of the caller's team runs
+// `body(data)`.
 using OpenMpParallel = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
 
 // That of the library or program which holds `code`; null if it has none.

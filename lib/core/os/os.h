@@ -3,9 +3,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
-#include <thread>
 
 #include "core/status.h"
 
@@ -28,10 +28,18 @@ StatusOr<void*> LoadSymbol(const std::string& path, const char* name);
 // std::lgamma, without its write to a global, which threads cannot share.
 double LogGamma(double x);
 
-// Differs between a process and any child of fork(), in which the parent's threads do not exist.
+// Changes when the other threads have vanished: in a child of fork(), and on Windows once the
+// process has begun to end.
 uint64_t ForkGeneration();
 
-// Starts a thread that takes none of the host's signals. Empty if the system refuses.
-std::optional<std::thread> StartThread(std::function<void()> body);
+// Its destructor waits until the body has returned. A body that has not begun by then may never
+// run.
+class Thread {
+ public:
+  virtual ~Thread() = default;
+};
+
+// Starts a thread that takes none of the host's signals. Null if the system refuses.
+std::unique_ptr<Thread> StartThread(std::function<void()> body) noexcept;
 
 }  // namespace kvs::os

@@ -15,7 +15,7 @@ inline constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 // touched.
 class VirtualMemory {
  public:
-  // Aligned to a huge page, if it can hold one.
+  // Aligned to a huge page, if it can hold one and the system has them.
   static StatusOr<std::unique_ptr<VirtualMemory>> Reserve(int64_t bytes);
 
   VirtualMemory(const VirtualMemory&) = delete;

@@ -5,7 +5,6 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "core/os/os.h"
@@ -60,7 +59,7 @@ class ThreadPool::Workers {
   ~Workers() {
     stopping_ = true;
     posted_.Notify();
-    for (std::thread& thread : threads_) thread.join();
+    threads_.clear();
   }
 
   bool inherited() const { return generation_ != os::ForkGeneration(); }
@@ -87,9 +86,9 @@ class ThreadPool::Workers {
       return;
     }
     while (threads_.size() < helpers) {
-      std::optional<std::thread> thread = os::StartThread([this] { Serve(); });
+      std::unique_ptr<os::Thread> thread = os::StartThread([this] { Serve(); });
       if (!thread) return;
-      threads_.push_back(*std::move(thread));
+      threads_.push_back(std::move(thread));
     }
   }
 
@@ -107,7 +106,7 @@ class ThreadPool::Workers {
 
   const ThreadPool& pool_;
   const uint64_t generation_ = os::ForkGeneration();
-  std::vector<std::thread> threads_;
+  std::vector<std::unique_ptr<os::Thread>> threads_;
   absl::FunctionRef<void(int)>* task_ = nullptr;
   std::atomic<bool> busy_{false};
   std::atomic<bool> stopping_{false};

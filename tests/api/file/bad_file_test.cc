@@ -1,9 +1,11 @@
 // Files that are damaged, foreign or not the cache's, and saves that cannot finish.
 #include <gtest/gtest.h>
+#ifndef _WIN32
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <csignal>
 #include <cstring>
@@ -12,6 +14,7 @@
 #include <xxhash.h>
 
 #include "api/shifting.h"
+#include "core/os/paths.h"
 #include "support/errors.h"
 #include "support/index.h"
 #include "support/store.h"
@@ -71,6 +74,7 @@ class BadFiles : public ContextTest {
     return error;
   }
 
+#ifndef _WIN32
   // Runs `body` in a child process, and returns its status.
   template <class Body>
   static int StatusOfChild(Body body) {
@@ -80,6 +84,7 @@ class BadFiles : public ContextTest {
     waitpid(child, &status, 0);
     return status;
   }
+#endif
 
   const kvs_layer layer_ = IndexedLayer(Layer(1, 8, "fib1"));
   const Ids ids_ = CountingIds(192);
@@ -258,16 +263,22 @@ TEST_F(BadFiles, BadLabelsAreRefusedBeforeAnyFileIsMade) {
 }
 
 TEST_F(BadFiles, BadPathsAreNamed) {
-  ASSERT_EQ(mkfifo((folder_ / "pipe").c_str(), 0600), 0);
+#ifdef _WIN32
+  const std::string pipe = R"(\\.\pipe\kvsift)";
+#else
+  const std::string pipe = folder_ / "pipe";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
   ASSERT_EQ(symlink("loop", (folder_ / "loop").c_str()), 0);
+  EXPECT_TRUE(Invalid(TrySave(folder_ / "loop"), {"loop"}));
+  EXPECT_TRUE(Invalid(TryOpen(folder_ / "loop"), {"loop"}));
+#endif
   for (const bool saving : {false, true}) {
     const auto attempt = [&](const std::string& path) {
       return saving ? TrySave(path) : TryOpen(path);
     };
-    EXPECT_TRUE(Fails(attempt(folder_ / "absent/a\n"), KVS_NOT_FOUND, {"absent/a\\n"}));
+    EXPECT_TRUE(Fails(attempt(folder_ / "absent/a\x7F"), KVS_NOT_FOUND, {"absent/a\\x7f"}));
     EXPECT_TRUE(Invalid(attempt(folder_ / ""), {"a folder"}));
-    EXPECT_TRUE(Invalid(attempt(folder_ / "pipe"), {"regular file"}));
-    EXPECT_TRUE(Invalid(attempt(folder_ / "loop"), {"loop"}));
+    EXPECT_TRUE(Invalid(attempt(pipe), {"regular file"}));
     EXPECT_TRUE(Invalid(attempt(""), {"empty"}));
   }
 }
@@ -275,13 +286,16 @@ TEST_F(BadFiles, BadPathsAreNamed) {
 TEST_F(BadFiles, AFileThatShrinksOnceOpenIsAnError) {
   WriteWholeFile(folder_ / "a", bytes_);
   const File file = OpenPath(folder_ / "a");
-  ASSERT_EQ(truncate((folder_ / "a").c_str(), std::ssize(bytes_) - 100), 0);
+  std::filesystem::resize_file(kvs::os::PathOf(folder_ / "a"), bytes_.size() - 100);
   std::unique_ptr<Sequence> loaded;
   EXPECT_TRUE(Fails(model_.TryLoad(file.get(), loaded), KVS_DATA_LOSS, {"cut short"}));
 }
 
 // Passing that limit would raise SIGXFSZ. tests/faults has the full disk.
 TEST_F(BadFiles, ALimitOnFileSizesLeavesTheOldFileAndTheProcess) {
+#ifdef _WIN32
+  GTEST_SKIP() << "Windows has no limit on a process's files";
+#else
   WriteWholeFile(folder_ / "a", "old");
   EXPECT_EQ(StatusOfChild([&] {
               const rlimit limit{1000, 1000};
@@ -290,9 +304,13 @@ TEST_F(BadFiles, ALimitOnFileSizesLeavesTheOldFileAndTheProcess) {
             }),
             0);
   EXPECT_EQ(ReadWholeFile(folder_ / "a"), "old");
+#endif
 }
 
 TEST_F(BadFiles, AKillAtAnyStageOfASaveLeavesTheOldFile) {
+#ifdef _WIN32
+  GTEST_SKIP() << "it needs fork(); tests/windows kills a save in its own way";
+#else
   WriteWholeFile(folder_ / "a", "old");
   int stage = 0;
   for (;; ++stage) {
@@ -309,6 +327,7 @@ TEST_F(BadFiles, AKillAtAnyStageOfASaveLeavesTheOldFile) {
   }
   EXPECT_GT(stage, 4);
   EXPECT_TRUE(ReadWholeFile(folder_ / "a") == bytes_);
+#endif
 }
 
 }  // namespace

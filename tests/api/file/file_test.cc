@@ -187,6 +187,9 @@ TEST_F(Files, LabelsAndTokenIdsComeBack) {
 }
 
 TEST_F(Files, SavingKeepsLinksPermissionsAndOpenHandles) {
+#ifdef _WIN32
+  GTEST_SKIP() << "Windows has no modes; tests/windows checks access lists";
+#else
   const Model model(context(), {Layer(1, 8)});
   const Folder folder;
   ASSERT_EQ(symlink("target", (folder / "link").c_str()), 0);
@@ -201,9 +204,13 @@ TEST_F(Files, SavingKeepsLinksPermissionsAndOpenHandles) {
   struct stat facts {};
   ASSERT_EQ(stat((folder / "target").c_str(), &facts), 0);
   EXPECT_EQ(facts.st_mode & 0777, 0664U);
+#endif
 }
 
 TEST_F(Files, NewOnesArePrivateWhateverTheUmask) {
+#ifdef _WIN32
+  GTEST_SKIP() << "Windows has no modes; tests/windows checks access lists";
+#else
   const Model model(context(), {Layer(1, 8)});
   const Folder folder;
   const mode_t original = umask(0);
@@ -214,9 +221,13 @@ TEST_F(Files, NewOnesArePrivateWhateverTheUmask) {
   struct stat facts {};
   ASSERT_EQ(stat((folder / "new").c_str(), &facts), 0);
   EXPECT_EQ(facts.st_mode & 0777, 0600U);
+#endif
 }
 
 TEST_F(Files, ReplacingKeepsTheGroupButNotAStrangersPermissionsInAnOpenFolder) {
+#ifdef _WIN32
+  GTEST_SKIP() << "Windows has no modes; tests/windows checks access lists";
+#else
   const Model model(context(), {Layer(1, 8)});
   const Folder folder;
   const std::string path = folder / "theirs";
@@ -232,6 +243,7 @@ TEST_F(Files, ReplacingKeepsTheGroupButNotAStrangersPermissionsInAnOpenFolder) {
     EXPECT_EQ(facts.st_mode & 0777, kept_mode);
     EXPECT_EQ(facts.st_gid == kStranger, kept_mode == 0660U);
   }
+#endif
 }
 
 TEST_F(Files, ProgressRisesToTheSizeAndCanCancel) {

@@ -1,7 +1,9 @@
 // Contexts: their threads, a host's parallel-for, fork(), and sharing between host threads.
 #include <gtest/gtest.h>
+#ifndef _WIN32
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -16,6 +18,7 @@
 #include "support/errors.h"
 #include "support/placed_call.h"
 #include "support/process.h"
+#include "support/system.h"
 
 namespace kvsift::test {
 namespace {
@@ -35,6 +38,7 @@ bool ThreadCountFallsTo(int64_t expected) {
   return ThreadCount() <= expected;
 }
 
+#ifndef _WIN32
 // Runs `body` in a child of fork(), which an alarm ends if it hangs.
 template <typename Body>
 bool SucceedsInChild(const Body& body) {
@@ -50,6 +54,7 @@ bool SucceedsInChild(const Body& body) {
   int status = -1;
   return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
+#endif
 
 struct HostPool {
   std::atomic<int64_t> calls = 0;
@@ -119,17 +124,13 @@ TEST(Contexts, ListsKnownInstructionSetsFastestFirst) {
 
 TEST(Contexts, DefaultsToTheEnvironmentThenTheFastest) {
   const std::vector<std::string> names = InstructionSets();
-  // NOLINTBEGIN(concurrency-mt-unsafe): the child has one thread.
-  EXPECT_TRUE(SucceedsInChild([&] {
-    const auto chosen = [](const char* name) {
-      return kvs_context_instruction_set(MakeContext(1, name).get());
-    };
-    unsetenv("KVSIFT_ISA");
-    if (chosen(nullptr) != names.front()) return false;
-    setenv("KVSIFT_ISA", names.back().c_str(), 1);
-    return chosen(nullptr) == names.back() && chosen(names.front().c_str()) == names.front();
-  }));
-  // NOLINTEND(concurrency-mt-unsafe)
+  const auto chosen = [](const std::string& variable, const char* option) -> std::string {
+    const ScopedVariable set("KVSIFT_ISA", variable);
+    return kvs_context_instruction_set(MakeContext(1, option).get());
+  };
+  EXPECT_EQ(chosen("", nullptr), names.front());
+  EXPECT_EQ(chosen(names.back(), nullptr), names.back());
+  EXPECT_EQ(chosen(names.back(), names.front().c_str()), names.front());
 }
 
 TEST(Contexts, ReportsItsThreads) {
@@ -159,6 +160,9 @@ TEST(Contexts, WorkersSleepWhenIdleAndStopWithTheLastHandle) {
 }
 
 TEST(Contexts, ChildOfForkRunsAndDestroys) {
+#ifdef _WIN32
+  GTEST_SKIP() << "Windows has no fork()";
+#else
   Context context = MakeContext(2);
   const kvs_layer layer = Layer(2, 64);
   Random random(1);
@@ -184,6 +188,7 @@ TEST(Contexts, ChildOfForkRunsAndDestroys) {
     return destroy_all();
   }));
   EXPECT_TRUE(same_answer()) << "the child's writes reached the parent";
+#endif
 }
 
 TEST(Contexts, HostParallelForReplacesTheWorkers) {

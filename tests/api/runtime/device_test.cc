@@ -8,6 +8,7 @@
 
 #include "api/streams.h"
 #include "kvsift/kvsift.h"
+#include "support/system.h"
 
 namespace kvsift::test {
 namespace {
@@ -74,22 +75,18 @@ kvs_error* TryDevice(const char* name, uint64_t disabled_kernels = 0) {
   return error;
 }
 
-// NOLINTBEGIN(concurrency-mt-unsafe): no other thread is running.
 TEST(CpuContexts, WorkAfterAGpuWasRefused) {
-  const char* folder = std::getenv("KVSIFT_BACKEND_PATH");
-  const std::string before = folder != nullptr ? folder : "";
-  setenv("KVSIFT_BACKEND_PATH", "/no/such/folder", 1);
-  EXPECT_TRUE(Fails(TryDevice("cuda"), KVS_UNIMPLEMENTED, {"/no/such/folder/libkvsift_cuda.so"}));
-  EXPECT_TRUE(
-      Fails(TryDevice("hip:3"), KVS_UNIMPLEMENTED, {"libkvsift_hip.so", "KVSIFT_BACKEND_PATH"}));
-  setenv("KVSIFT_BACKEND_PATH", before.c_str(), 1);
+  const ScopedVariable folder("KVSIFT_BACKEND_PATH", "/no/such/folder");
+  EXPECT_TRUE(Fails(TryDevice("cuda"), KVS_UNIMPLEMENTED,
+                    {"/no/such/folder/", "kvsift_cuda" KVSIFT_LIBRARY_SUFFIX}));
+  EXPECT_TRUE(Fails(TryDevice("hip:3"), KVS_UNIMPLEMENTED,
+                    {"kvsift_hip" KVSIFT_LIBRARY_SUFFIX, "KVSIFT_BACKEND_PATH"}));
   for (const char* name :
        {"cuda:", "cuda:-1", "cuda: 1", "cuda:1x", "cuda:99999999999", "CUDA", ""})
     EXPECT_TRUE(Fails(TryDevice(name), KVS_UNIMPLEMENTED, {"must be", "cuda:1"})) << name;
   EXPECT_TRUE(Invalid(TryDevice("cpu", 1 << 20), {"disabled_kernels"}));
   EXPECT_TRUE(Succeeds(TryDevice("cpu")));
 }
-// NOLINTEND(concurrency-mt-unsafe)
 
 }  // namespace
 }  // namespace kvsift::test

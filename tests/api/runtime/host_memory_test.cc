@@ -1,6 +1,8 @@
 // What a cache on the CPU costs its process: addresses, charged memory and resident memory.
 #include <gtest/gtest.h>
+#ifndef _WIN32
 #include <sys/resource.h>
+#endif
 
 #include "kvsift/index.h"
 #include "support/cache.h"
@@ -108,6 +110,9 @@ TEST_F(HostMemory, FreedPagesAreNotChargedAndCannotComeBackHeavy) {
 }
 
 TEST_F(HostMemory, ACallThatMeetsTheAddressLimitGivesBackWhatItTookHeavy) {
+#ifdef _WIN32
+  GTEST_SKIP() << "Windows has no limit on addresses";
+#else
   const Sequence sequence = cache_.NewSequence(page_);
   rlimit original{};
   getrlimit(RLIMIT_AS, &original);
@@ -122,6 +127,7 @@ TEST_F(HostMemory, ACallThatMeetsTheAddressLimitGivesBackWhatItTookHeavy) {
   EXPECT_LT(after - before, 32 * kMiB);
   EXPECT_TRUE(Succeeds(enough));
   EXPECT_TRUE(Identical(sequence.Read(), page_));
+#endif
 }
 
 }  // namespace

@@ -5,21 +5,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <atomic>
 #include <cerrno>
-#include <chrono>
 #include <climits>
 #include <string>
 #include <system_error>
 
+#include "core/os/file_parts.h"
 #include "core/os/posix/system.h"
 
 namespace kvs::os {
 namespace {
-
-// macOS refuses a read or a write of 2 GiB.
-size_t OneTransfer(size_t bytes) { return std::min(bytes, size_t{1} << 30); }
 
 absl::StatusCode CodeOfError(int error) {
   using absl::StatusCode;
@@ -53,9 +48,7 @@ Status Failure(const char* action, int error = errno) {
 }
 
 Status CheckRegular(const struct stat& facts) {
-  if (S_ISREG(facts.st_mode)) return OkStatus();
-  return Invalid("it is %s; a regular file is needed",
-                 S_ISDIR(facts.st_mode) ? "a folder" : "a device, pipe or socket");
+  return S_ISREG(facts.st_mode) ? OkStatus() : NotRegular(S_ISDIR(facts.st_mode));
 }
 
 // Writing past RLIMIT_FSIZE raises SIGXFSZ, which would kill the host process.
@@ -91,12 +84,6 @@ void InheritAccess(int file, int folder, const char* path, const struct stat& ol
   fchmod(file, old.st_mode & (S_IRWXU | S_IRWXO | (same_group ? S_IRWXG : 0)));
 }
 
-std::string TemporaryName() {
-  static std::atomic<uint64_t> count{0};
-  return Formatted(".kvsift-%x-%x-%x.tmp", getpid(),
-                   std::chrono::system_clock::now().time_since_epoch().count(), ++count);
-}
-
 class PosixReplacement final : public ReplacementFile {
  public:
   ~PosixReplacement() override {
@@ -113,7 +100,7 @@ class PosixReplacement final : public ReplacementFile {
   Descriptor folder_;
   Descriptor file_;
   std::string name_;
-  std::string temporary_name_ = TemporaryName();
+  std::string temporary_name_ = TemporaryName(getpid());
   bool has_temporary_name_ = false;
   int64_t flushed_ = 0;  // Writeback has been started for the bytes before this.
 };
@@ -141,7 +128,7 @@ Status InputFile::Read(int64_t offset, std::span<uint8_t> to) const {
     const ssize_t count = Uninterrupted(
         [&] { return pread(file_.get(), to.data(), OneTransfer(to.size()), offset); });
     if (count < 0) return Failure("read it");
-    if (count == 0) return absl::DataLossError("it was cut short after it was opened");
+    if (count == 0) return CutShort();
     to = to.subspan(count);
     offset += count;
   }
@@ -222,7 +209,5 @@ Status PosixReplacement::Commit() {
     return Failure("flush its folder, so it may not outlast a power cut");
   return OkStatus();
 }
-
-bool IsTerminal(int descriptor) { return isatty(descriptor) != 0; }
 
 }  // namespace kvs::os

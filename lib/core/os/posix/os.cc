@@ -10,10 +10,23 @@
 #include <cmath>
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 
 #include "core/os/posix/system.h"
 
 namespace kvs::os {
+namespace {
+
+class JoinedThread final : public Thread {
+ public:
+  explicit JoinedThread(std::function<void()> body) : thread_(std::move(body)) {}
+  ~JoinedThread() override { thread_.join(); }
+
+ private:
+  std::thread thread_;
+};
+
+}  // namespace
 
 int64_t UsableMemoryBytes() {
   int64_t bytes =
@@ -51,16 +64,16 @@ uint64_t ForkGeneration() {
   return counting ? generation.load(std::memory_order_relaxed) : static_cast<uint64_t>(getpid());
 }
 
-std::optional<std::thread> StartThread(std::function<void()> body) {
+std::unique_ptr<Thread> StartThread(std::function<void()> body) noexcept {
   sigset_t blocked;
   sigset_t previous;
   sigfillset(&blocked);
   // Leave fault signals unblocked, so that the host's crash handler still sees them.
   for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP}) sigdelset(&blocked, fault);
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-  std::optional<std::thread> thread;
+  std::unique_ptr<Thread> thread;
   try {
-    thread.emplace(std::move(body));
+    thread = std::make_unique<JoinedThread>(std::move(body));
   } catch (const std::exception&) {
     thread.reset();
   }
