@@ -9,10 +9,10 @@ target_compile_definitions(kvsift_settings INTERFACE $<$<PLATFORM_ID:Darwin>:_RE
 target_link_libraries(kvsift_settings INTERFACE kvsift_dependencies)
 if(WIN32)
   target_compile_definitions(kvsift_settings INTERFACE NOMINMAX WIN32_LEAN_AND_MEAN)
-  # Compiled apart, so that only the command links what they need.
-  set_source_files_properties(core/os/windows/console.cc core/os/windows/process.cc
-                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
+# Compiled apart, so that only the command links what they need.
+set_source_files_properties(core/os/windows/console.cc core/os/windows/process.cc
+                            core/os/posix/process.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(MINGW)  # Its C++ runtime is no part of Windows.
   target_link_options(kvsift_settings INTERFACE -static)
 endif()

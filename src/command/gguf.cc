@@ -4,6 +4,8 @@
 #include <fstream>
 #include <iterator>
 
+#include "core/os/paths.h"
+
 namespace kvs::command {
 namespace {
 
@@ -34,8 +36,8 @@ void SkipValue(std::istream& file, uint32_t type) {
 }  // namespace
 
 std::optional<int64_t> ReadLayerCount(const std::string& path) {
-  if (std::error_code error; !std::filesystem::is_regular_file(path, error)) return {};
-  std::ifstream file(path, std::ios::binary);
+  if (std::error_code error; !std::filesystem::is_regular_file(os::PathOf(path), error)) return {};
+  std::ifstream file(os::PathOf(path), std::ios::binary);
   if (ReadNumber<uint32_t>(file) != kGgufMagic) return {};
   file.ignore(sizeof(uint32_t) + sizeof(uint64_t));  // The version and the count of tensors.
   for (auto pairs = ReadNumber<uint64_t>(file); pairs > 0 && file.good(); --pairs) {

@@ -1,7 +1,5 @@
 #include "command/llama_tool.h"
 
-#include <filesystem>
-
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -11,8 +9,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "command/gguf.h"
-#include "command/options.h"
+#include "core/os/os.h"
+#include "core/os/paths.h"
 
 namespace kvs::command {
 namespace {
@@ -69,10 +69,15 @@ bool IsOff(const std::string& value) {
   return value == "0" || value == "off" || value == "false" || value == "disabled";
 }
 
+// On Windows and macOS, a program's name may be typed in any case.
+std::string ToolName(const std::string& program) {
+  const std::string file = absl::AsciiStrToLower(os::TextOf(os::PathOf(program).filename()));
+  return std::string(absl::StripSuffix(file, ".exe"));
+}
+
 class Planner {
  public:
-  explicit Planner(const Words& words)
-      : words_(words), tool_(std::filesystem::path(words[0]).filename()) {
+  explicit Planner(const Words& words) : words_(words), tool_(ToolName(words[0])) {
     plan_.words = words;
   }
 
@@ -101,9 +106,10 @@ class Planner {
     const Words flags = absl::StrSplit(setting.flags, ' ');
     std::vector<Choice> given;
     if (setting.variable != nullptr && !is_bench()) {
-      if (const auto value = Variable(setting.variable)) given = {{setting.variable, *value}};
+      if (const auto value = os::Environment(setting.variable))
+        given = {{setting.variable, *value}};
       const std::string negated = absl::StrReplaceAll(setting.variable, {{"_ARG_", "_ARG_NO_"}});
-      if (const auto value = Variable(negated.c_str())) given = {{negated, *value}};
+      if (const auto value = os::Environment(negated.c_str())) given = {{negated, *value}};
     }
     for (size_t index = 1; index < words_.size(); ++index) {
       const std::string flag = absl::StrReplaceAll(words_[index], {{"_", "-"}});

@@ -16,8 +16,9 @@ int64_t UsableMemoryBytes();
 
 std::optional<std::string> Environment(const char* name);
 
-// The folder of the library or program that holds this code.
-std::string OwnFolder();
+// The folder of the library or program that holds an address.
+std::string FolderOf(const void* address);
+inline std::string OwnFolder() { return FolderOf(reinterpret_cast<const void*>(&OwnFolder)); }
 
 // The file of a shared library: "kvsift" is libkvsift.so, libkvsift.dylib or kvsift.dll.
 std::string LibraryFileName(const std::string& name);

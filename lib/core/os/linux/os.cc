@@ -10,10 +10,9 @@
 
 namespace kvs::os {
 
-std::string OwnFolder() {
-  static const char kInThisLibrary = 0;
+std::string FolderOf(const void* address) {
   Dl_info info{};
-  if (dladdr(&kInThisLibrary, &info) == 0 || info.dli_fname == nullptr) return ".";
+  if (dladdr(address, &info) == 0 || info.dli_fname == nullptr) return ".";
   // dladdr gives the path as it was loaded, which may be relative; /proc has the absolute one.
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {

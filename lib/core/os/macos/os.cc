@@ -11,10 +11,9 @@ namespace kvs::os {
 int64_t ContainerMemoryBytes() { return kInt64Max; }
 
 // Not dladdr(), whose path may be relative to a working folder that has since changed.
-std::string OwnFolder() {
+std::string FolderOf(const void* address) {
   char file[PROC_PIDPATHINFO_MAXSIZE] = {};
-  if (proc_regionfilename(getpid(), reinterpret_cast<uintptr_t>(&OwnFolder), file, sizeof(file)) <=
-      0)
+  if (proc_regionfilename(getpid(), reinterpret_cast<uintptr_t>(address), file, sizeof(file)) <= 0)
     return ".";
   const std::string path = file;
   return path.substr(0, path.rfind('/'));

@@ -76,9 +76,9 @@ std::optional<std::string> Environment(const char* name) {
   return Narrow(value);
 }
 
-std::string OwnFolder() {
-  const std::wstring path = FilledText([](wchar_t* text, DWORD size) {
-    return GetModuleFileNameW(ModuleHolding(&kInThisModule), text, size);
+std::string FolderOf(const void* address) {
+  const std::wstring path = FilledText([&](wchar_t* text, DWORD size) {
+    return GetModuleFileNameW(ModuleHolding(address), text, size);
   });
   return Narrow(path.substr(0, path.rfind(L'\\')));
 }
