@@ -3,6 +3,7 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 VENV ?= build/venv
+PREFIX ?= $(HOME)/.local
 IN_TREE := PYTHONPATH=bindings/python KVSIFT_LIBRARY=$(CURDIR)/build/release/libkvsift.so
 PACKAGE_VENV := build/package-venv
 VERSION := $(shell sed -n 's/^.define KVS_VERSION_[A-Z]* //p' include/kvsift/base.h | paste -sd .)
@@ -22,9 +23,9 @@ LLAMA_DEMO := docs/examples/llama
 # kvsift.llama_cpp keeps the plug-in that it builds here, and not in the user's cache.
 IN_LLAMA := $(IN_TREE) XDG_CACHE_HOME=$(LLAMA)/cache
 
-.PHONY: all setup demo emulator asan-library tsan-library test-programs \
+.PHONY: all install setup demo emulator asan-library tsan-library test-programs \
 	test test-native test-python test-sanitized test-avx512 test-neon test-libcxx test-macos-build \
-	test-windows test-threads fuzz test-abi abi-baseline docs dist test-packages \
+	test-windows test-threads fuzz test-abi abi-baseline docs dist test-packages test-dependencies \
 	gpu gpu-all gpu-programs gpu-check gpu-bundle test-gpu-build test-emulated \
 	test-emulated-sanitized test-gpu-drivers test-families \
 	llama demo-llama llama-tools-plugin test-llama lint-llama \
@@ -32,7 +33,10 @@ IN_LLAMA := $(IN_TREE) XDG_CACHE_HOME=$(LLAMA)/cache
 .NOTPARALLEL:
 
 all: build/release/build.ninja
-	$(BUILD) --target kvsift kvsift_command
+	$(BUILD) --target kvsift_installed
+
+install: all
+	cmake --install build/release --prefix "$(PREFIX)"
 
 setup:
 	@$(INSTALL) g++ cmake ninja-build libabsl-dev libhwy-dev libgtest-dev libdlpack-dev \
@@ -195,7 +199,7 @@ test-neon: | setup
 
 # SETS chooses instruction sets and SUITES the files of tests/api, as in SETS='avx2;neon'.
 CHOSEN = '-DKVSIFT_INSTRUCTION_SETS=$(SETS)' '-DKVSIFT_SUITES=$(or $(SUITES),*)'
-PORTED := kvsift_command kvsift_quickstart kvsift_demo kvsift_serve kvsift_api_tests
+PORTED := kvsift_installed kvsift_quickstart kvsift_demo kvsift_serve kvsift_api_tests
 
 # The stacks are as small as those of a Mac's threads.
 test-libcxx: FILTER ?= *
@@ -296,25 +300,40 @@ $(PACKAGE_VENV)/ready: tests/packages/requirements.txt
 
 # Writes the release archive, the sdist, and a wheel made from that sdist, to dist/. With
 # KVSIFT_GPU=auto, the archive and the wheel hold the GPU backends too, for every architecture.
+dist test-packages: export CMAKE_CXX_COMPILER_LAUNCHER := $(CURDIR)/.ci/compile-once
+dist test-packages: export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+dist: export KVSIFT_BUNDLE := ON
 dist: export KVSIFT_GPU ?= none
 dist: export KVSIFT_CUDA_ARCHITECTURES ?= all
 dist: export KVSIFT_HIP_ARCHITECTURES ?= all
 dist: $(PACKAGE_VENV)/ready | setup
-	rm -rf dist
+	rm -rf dist build/wheel
 	cmake -S . -B build/archive -G Ninja -DKVSIFT_BUNDLE=ON -DKVSIFT_BUILD_TESTS=OFF \
-		-DKVSIFT_BUILD_EXAMPLES=OFF -DKVSIFT_GPU="$$KVSIFT_GPU" \
+		-DKVSIFT_BUILD_EXAMPLES=OFF -DKVSIFT_SOURCES_DIR=build/sources -DKVSIFT_GPU="$$KVSIFT_GPU" \
 		-DKVSIFT_CUDA_ARCHITECTURES="$$KVSIFT_CUDA_ARCHITECTURES" \
 		-DKVSIFT_HIP_ARCHITECTURES="$$KVSIFT_HIP_ARCHITECTURES"
-	cmake --build build/archive -j $(JOBS)
+	cmake --build build/archive
 	cd build/archive && cpack
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PACKAGE_VENV)/bin/python -m build --outdir dist
-	cp build/archive/kvsift-$(VERSION)-*.tar.gz dist
+	$(PACKAGE_VENV)/bin/python -m build --outdir build/wheel
+	PATH="$(CURDIR)/$(PACKAGE_VENV)/bin:$$PATH" \
+		auditwheel repair --exclude 'libamdhip64.so*' --wheel-dir dist build/wheel/*.whl
+	cp build/wheel/*.tar.gz build/archive/kvsift-$(VERSION)-*.tar.gz dist
 
-# Compiles the library five times.
-test-packages: dist
+test-packages: $(LLAMA)/wheel/ready dist
 	@$(INSTALL) git
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) .ci/with-bindings \
-		$(PACKAGE_VENV)/bin/python -m pytest -v tests/packages
+	.ci/with-bindings $(PACKAGE_VENV)/bin/python -m pytest -v tests/packages $(ARGS)
+
+# The C suites, on a library that is built with conda-forge's current releases.
+test-dependencies: CURRENT := $(CURDIR)/build/current
+test-dependencies: FILTER ?= -*Heavy*
+test-dependencies: test-programs
+	micromamba create --quiet --yes --prefix $(CURRENT)/packages --channel conda-forge \
+		libabseil libhwy nlohmann_json xxhash
+	cmake --preset release -B $(CURRENT) -DCMAKE_PREFIX_PATH=$(CURRENT)/packages \
+		-DKVSIFT_BUNDLE=OFF -DKVSIFT_BUILD_TESTS=OFF '-DKVSIFT_INSTRUCTION_SETS=$(SETS)'
+	cmake --build $(CURRENT) -j $(JOBS) --target kvsift
+	LD_LIBRARY_PATH=$(CURRENT):$(CURRENT)/packages/lib \
+		$(TESTS)/kvsift_api_tests --gtest_brief=1 '--gtest_filter=$(FILTER)'
 
 lint: lint-native lint-python
 

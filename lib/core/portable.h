@@ -10,6 +10,7 @@
 
 #define KVS_ALWAYS_INLINE [[gnu::always_inline]]
 #define KVS_VISIBLE [[gnu::visibility("default")]]
+#define KVS_WEAK [[gnu::weak]]
 #define KVS_PRINTF_LIKE(format_at, first_at) [[gnu::format(printf, format_at, first_at)]]
 
 #define KVS_PRAGMA(text) _Pragma(#text)

@@ -1,9 +1,9 @@
 #include "file/manifest.h"
 
 #include <algorithm>
+#include <charconv>
 #include <optional>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -34,8 +34,14 @@ constexpr const char* kLayersKey = "kvsift.layers";
 
 // Metadata must be text, so a salt and hashes, which may be any bytes, are in hexadecimal.
 std::optional<std::string> FromHex(const std::string& text) {
-  if (text.size() % 2 != 0 || !std::ranges::all_of(text, absl::ascii_isxdigit)) return std::nullopt;
-  return absl::HexStringToBytes(text);
+  if (text.size() % 2 != 0) return std::nullopt;
+  std::string bytes;
+  for (const char* pair = text.data(); pair != text.data() + text.size(); pair += 2) {
+    uint8_t byte = 0;
+    if (std::from_chars(pair, pair + 2, byte, 16).ptr != pair + 2) return std::nullopt;
+    bytes.push_back(static_cast<char>(byte));
+  }
+  return bytes;
 }
 
 Status ParseSalt(const std::string& text, std::string& salt) {

@@ -4,39 +4,35 @@
 working tree.
 """
 
-import os
+import json
 import re
 import shutil
-import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-EXAMPLES = ROOT / "docs/examples"
-# These would let a route use the checkout, or some other copy of the library.
-LEAKS = (
-    "PYTHONPATH",
-    "KVSIFT_LIBRARY",
-    "KVSIFT_LIB_DIR",
-    "LD_LIBRARY_PATH",
-    "LIBRARY_PATH",
-    "PKG_CONFIG_PATH",
+from tests.packages.support import (
+    EXAMPLES,
+    ROOT,
+    assert_quickstart,
+    attempt,
+    build_consumer,
+    built,
+    found_in,
+    library_folder,
+    needs,
+    run,
 )
 
+IN_LLAMA_CPP = """
+from kvsift.llama_cpp import Llama
+from models import FAMILIES
 
-def run(folder, *command, **variables):
-    environment = {name: value for name, value in os.environ.items() if name not in LEAKS}
-    environment |= {name: str(value) for name, value in variables.items()}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
-    return done.stdout
-
-
-def assert_quickstart(output):
-    assert re.search(r"^2 sequences share [1-9]\d* KiB$", output, re.MULTILINE), output
+llm = Llama(str(FAMILIES["llama"]().save("model.gguf")), n_ctx=1024, verbose=False)
+llm.eval([1, 2, 3] * 200)
+print(llm.usage.bytes_saved)
+"""
 
 
 def assert_tour(output):
@@ -44,94 +40,53 @@ def assert_tour(output):
 
 
 def assert_self_contained(library):
-    """Nothing but the C and C++ run-time libraries comes from elsewhere."""
     assert library.stat().st_size < 8e6
-    needed = re.findall(r"(\S+) => (\S+)", run(library.parent, "ldd", library))
-    elsewhere = {name for name, path in needed if Path(path).parent != library.parent}
-    assert {name.partition(".")[0] for name in elsewhere} <= {
-        *("libc", "libm", "libdl", "librt", "libpthread", "libgcc_s", "libstdc++")
-    }
+    assert needs(library) == set()
+    exported = run(library.parent, "nm", "--dynamic", "--defined-only", "--just-symbols", library)
+    assert {name[:4] for name in exported.split()} == {"kvs_"}
 
 
 def assert_command(command):
     assert re.search(r"\d+\.\d+\.\d+", run(command.parent, command, "--version"))
 
 
-def built(pattern):
-    (path,) = ROOT.glob(f"dist/{pattern}")
-    return path
+def loaded_from(prefix):
+    return found_in(prefix) | {"LD_LIBRARY_PATH": library_folder(prefix)}
 
 
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    copy = tmp_path_factory.mktemp("repository")
-    for name in run(ROOT, "git", "ls-files", "-co", "--exclude-standard").splitlines():
-        if (ROOT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
-    run(copy, "git", "init", "--initial-branch=main")
-    run(copy, "git", "add", ".")
-    run(copy, "git", "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "Snapshot")
-    return copy
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("archive")
-    run(folder, "tar", "--strip-components=1", "-xf", built("*-linux-*.tar.gz"))
-    return folder
-
-
-def library_folder(prefix):
-    (library,) = prefix.glob("lib*/libkvsift.so")
-    return library.parent
-
-
-def found_in(prefix):
-    folder = library_folder(prefix)
-    return {"PKG_CONFIG_PATH": folder / "pkgconfig", "LD_LIBRARY_PATH": folder}
-
-
-def build_consumer(folder, *options):
-    shutil.copytree(ROOT / "tests/packages/consumer", folder, dirs_exist_ok=True)
+def build_with_pkg_config(folder, package, variables):
     shutil.copy(EXAMPLES / "quickstart.c", folder)
-    run(folder, "cmake", "-B", "build", "-G", "Ninja", *options)
-    run(folder, "cmake", "--build", "build")
-    assert_quickstart(run(folder, "build/quickstart"))
-
-
-def build_with_pkg_config(folder, prefix):
-    shutil.copy(EXAMPLES / "quickstart.c", folder)
-    command = "cc quickstart.c $(pkg-config --cflags --libs kvsift) -o quickstart && ./quickstart"
-    assert_quickstart(run(folder, "sh", "-c", command, **found_in(prefix)))
+    command = f"cc quickstart.c $(pkg-config --cflags --libs {package}) && ./a.out"
+    assert_quickstart(run(folder, "sh", "-c", command, **variables))
 
 
 def test_archive_with_find_package_and_pkg_config(prefix, tmp_path):
     assert_self_contained(library_folder(prefix) / "libkvsift.so")
     build_consumer(tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
-    build_with_pkg_config(tmp_path, prefix)
+    build_with_pkg_config(tmp_path, "kvsift", loaded_from(prefix))
     assert_command(prefix / "bin/kvsift")
+    assert needs(prefix / "bin/kvsift") == {"libkvsift"}
 
 
-def test_linking_to_the_archive_needs_no_other_abseil(prefix, tmp_path):
-    shutil.copy(EXAMPLES / "quickstart.c", tmp_path)
-    flags = f"-I{prefix}/include", f"-L{library_folder(prefix)}", "-lkvsift", "-Wl,--verbose"
-    found = re.findall(
-        r"found lib(?:absl|hwy)\S+ at (\S+)", run(tmp_path, "cc", "quickstart.c", *flags)
-    )
-    assert {Path(path).parent for path in found} <= {library_folder(prefix)}
+def test_the_static_library_links_alone(prefix, tmp_path):
+    build_consumer(tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}", "-DLIBRARY=kvsift::static")
+    build_with_pkg_config(tmp_path, "kvsift-static", found_in(prefix))
+    assert needs(tmp_path / "build/quickstart") == needs(tmp_path / "a.out") == set()
 
 
 def test_fetch_content_then_add_subdirectory_then_install(repository, tmp_path):
+    """With the system's Abseil and Highway. The other routes compile every instruction set."""
     parent, installed, moved = tmp_path / "parent", tmp_path / "installed", tmp_path / "moved"
-    build_consumer(parent, f"-DREPOSITORY={repository.as_uri()}")
+    build_consumer(
+        parent, f"-DREPOSITORY={repository.as_uri()}", "-DKVSIFT_INSTRUCTION_SETS=ssse3;neon"
+    )
     source = parent / "build/_deps/kvsift-src"
     build_consumer(parent, "-DREPOSITORY=", f"-DSOURCE={source}", "-DKVSIFT_INSTALL=ON")
     run(parent, "cmake", "--install", "build", "--prefix", installed)
     shutil.rmtree(parent)
     installed.rename(moved)
     build_consumer(tmp_path / "user", f"-DCMAKE_PREFIX_PATH={moved}")
-    build_with_pkg_config(tmp_path, moved)
+    build_with_pkg_config(tmp_path, "kvsift", loaded_from(moved))
 
 
 def test_the_wheel_is_small_and_typed():
@@ -143,11 +98,24 @@ def test_the_wheel_is_small_and_typed():
     assert {f"kvsift/llama_cpp/sources/{name}" for name in plugin_sources} <= set(names)
 
 
+def test_the_wheel_is_manylinux_and_holds_one_library(tmp_path):
+    wheel = built("*.whl")
+    report = json.loads(run(tmp_path, sys.executable, "-m", "auditwheel", "show", "--json", wheel))
+    assert report["overall_tag"].startswith("manylinux")
+    assert report["overall_tag"] in wheel.name
+    libraries = [name for name in zipfile.ZipFile(wheel).namelist() if ".so" in name]
+    assert [name for name in libraries if "libkvsift_" not in name] == ["kvsift/libkvsift.so"]
+
+
+def new_pip(folder):
+    run(folder, sys.executable, "-m", "venv", "--without-pip", "venv")
+    return [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python"]
+
+
 @pytest.mark.parametrize("route", ["the wheel that was built from the sdist", "a git URL"])
 def test_pip(repository, tmp_path, route):
     package = f"git+{repository.as_uri()}" if "git" in route else built("*.whl")
-    run(tmp_path, sys.executable, "-m", "venv", "--without-pip", "venv")
-    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
+    pip = new_pip(tmp_path)
     run(tmp_path, *pip, "install", "--no-compile", package)
     installed = re.findall(r"^[\w-]+", run(tmp_path, *pip, "freeze", "--all"), re.MULTILINE)
     assert set(installed) == {"kvsift", "numpy", "cffi", "pycparser"}
@@ -158,26 +126,65 @@ def test_pip(repository, tmp_path, route):
     assert_command(tmp_path / "venv/bin/kvsift")
 
 
-@pytest.mark.parametrize("library", ["from the archive", "built by cargo"])
-def test_cargo_from_a_git_url(repository, prefix, tmp_path, library):
-    (tmp_path / "src").mkdir()
-    shutil.copy(ROOT / "bindings/rust/kvsift/examples/tour.rs", tmp_path / "src/main.rs")
-    (tmp_path / "Cargo.toml").write_text(
-        '[package]\nname = "consumer"\nversion = "0.0.0"\nedition = "2021"\n'
-        f'[dependencies]\nkvsift = {{ git = "{repository.as_uri()}" }}\n'
+def test_the_llama_extra(tmp_path):
+    wheels = ("--find-links", ROOT / "build/llama/wheel", "--only-binary", "llama-cpp-python")
+    package = f"{built('*.whl')}[llama]"
+    run(tmp_path, *new_pip(tmp_path), "install", "--no-compile", *wheels, package, "gguf")
+    shutil.copy(ROOT / "tests/llama/models.py", tmp_path)
+    saved = run(tmp_path, "venv/bin/python", "-c", IN_LLAMA_CPP, XDG_CACHE_HOME=tmp_path / "cache")
+    assert int(saved) > 0
+
+
+def cargo(action, folder, repository, example="tour", features=(), **variables):
+    (folder / "src").mkdir()
+    shutil.copy(ROOT / f"bindings/rust/kvsift/examples/{example}.rs", folder / "src/main.rs")
+    (folder / "Cargo.toml").write_text(
+        '[package]\nname = "consumer"\nversion = "0.0.0"\nedition = "2021"\n[dependencies]\n'
+        f'kvsift = {{ git = "{repository.as_uri()}", features = {list(features)} }}\n'
     )
+    folders = {"CARGO_HOME": folder / "home", "CARGO_TARGET_DIR": folder / "target"}
+    return run(folder, "cargo", action, **folders, **variables)
+
+
+@pytest.mark.parametrize("library", ["from the archive", "built by cargo"])
+def test_a_rust_program_runs_outside_cargo(repository, prefix, tmp_path, library):
     variables = found_in(prefix) if "archive" in library else {"PKG_CONFIG_LIBDIR": tmp_path}
-    folders = {"CARGO_HOME": tmp_path / "home", "CARGO_TARGET_DIR": tmp_path / "target"}
-    assert_tour(run(tmp_path, "cargo", "run", **folders, **variables))
+    cargo("build", tmp_path, repository, **variables)
     compiled = any(tmp_path.glob("target/**/CMakeCache.txt"))
     assert compiled == (library == "built by cargo")
+    program = (tmp_path / "target/debug/consumer").rename(tmp_path / "consumer")
+    shutil.rmtree(tmp_path / "target")
+    assert needs(program) == set()
+    assert_tour(run(tmp_path, program))
 
 
-def test_go_through_a_replace_directive(repository, prefix, tmp_path):
-    shutil.copy(ROOT / "bindings/go/examples/tour/main.go", tmp_path)
-    run(tmp_path, "go", "mod", "init", "consumer")
-    module = repository / "bindings/go"
-    run(tmp_path, "go", "mod", "edit", "-require=kvsift@v0.0.0", f"-replace=kvsift={module}")
-    # Go's cache does not notice that pkg-config's answer has changed.
-    cache = {"GOCACHE": tmp_path / "cache", "GOPROXY": "off"}
-    assert_tour(run(tmp_path, "go", "run", ".", **cache, **found_in(prefix)))
+def test_rust_can_link_the_shared_library(repository, prefix, tmp_path):
+    assert_tour(cargo("run", tmp_path, repository, features=["shared"], **found_in(prefix)))
+    assert needs(tmp_path / "target/debug/consumer") == {"libkvsift"}
+
+
+def test_rust_looks_for_the_installed_gpu_backends(repository, prefix, tmp_path):
+    installed = shutil.copytree(prefix, tmp_path / "installed", symlinks=True)
+    backend = library_folder(installed) / "libkvsift_cuda.so"
+    backend.write_text("The loader's error names the file that it tried.")
+    cargo("build", tmp_path, repository, example="gpu", **found_in(installed))
+    assert str(backend) in attempt(tmp_path, "target/debug/consumer").stderr
+
+
+def build_go(folder, module, **variables):
+    shutil.copy(ROOT / "bindings/go/examples/tour/main.go", folder)
+    run(folder, "go", "mod", "init", "consumer")
+    run(folder, "go", "mod", "edit", "-require=kvsift@v0.0.0", f"-replace=kvsift={module}")
+    run(folder, "go", "build", GOPROXY="off", **variables)
+    return folder / "consumer"
+
+
+def test_go_from_the_archive_needs_no_library(prefix, tmp_path):
+    program = build_go(tmp_path, prefix / "share/kvsift/go", PKG_CONFIG="false")
+    assert needs(program) == set()
+    assert_tour(run(tmp_path, program))
+
+
+def test_go_from_a_clone_uses_the_installed_library(repository, prefix, tmp_path):
+    program = build_go(tmp_path, repository / "bindings/go", **found_in(prefix))
+    assert_tour(run(tmp_path, program, **loaded_from(prefix)))

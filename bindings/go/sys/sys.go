@@ -7,7 +7,6 @@
 // header's in the place of a field, or if this package is newer than that header.
 package sys
 
-// #cgo pkg-config: kvsift
 // #include <kvsift/kvsift.h>
 import "C"
 

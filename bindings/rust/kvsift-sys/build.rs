@@ -1,9 +1,10 @@
-//! Finds libkvsift.so in `KVSIFT_LIB_DIR`, or else with pkg-config, or else builds it with CMake.
+//! Finds kvsift in `KVSIFT_LIB_DIR`, or else with pkg-config, or else builds it with CMake. It links
+//! the static library if there is one, unless the feature `shared` is on.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, os};
+use std::{env, fs};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -52,16 +53,68 @@ fn build(out_dir: &Path) -> Result<PathBuf> {
         .arg(source)
         .arg("-B")
         .arg(&folder)
-        .args(["-DCMAKE_BUILD_TYPE=Release", "-DKVSIFT_BUILD_TESTS=OFF"])
-        .args(["-DKVSIFT_BUILD_EXAMPLES=OFF", "-DKVSIFT_GPU=none"])
+        .args(["-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_INSTALL_LIBDIR=lib", "-DKVSIFT_GPU=none"])
+        .args(["TESTS", "EXAMPLES", "COMMAND"].map(|part| format!("-DKVSIFT_BUILD_{part}=OFF")))
         .args(setting("KVSIFT_CMAKE_ARGS").unwrap_or_default().split_whitespace()))?;
-    run(Command::new("cmake").arg("--build").arg(&folder).args([
-        "--target",
-        "kvsift",
-        "--parallel",
-        &env::var("NUM_JOBS")?,
-    ]))?;
-    Ok(folder)
+    let cmake = |action| {
+        let mut command = Command::new("cmake");
+        command.arg(action).arg(&folder).args(["--config", "Release"]);
+        command
+    };
+    run(cmake("--build").args(["--parallel", &env::var("NUM_JOBS")?]))?;
+    run(cmake("--install").arg("--prefix").arg(out_dir))?;
+    Ok(out_dir.join("lib"))
+}
+
+/// Puts a file where the linker, `cargo run` and `cargo test` look.
+fn provide(file: &Path, alias: &Path) -> Result<()> {
+    let found = file.canonicalize().map_err(|error| format!("{}: {error}", file.display()))?;
+    if !found.starts_with(Path::new(&env::var("OUT_DIR")?).canonicalize()?) {
+        println!("cargo:rerun-if-changed={}", found.display());
+    }
+    if alias.symlink_metadata().is_ok() {
+        fs::remove_file(alias)?;
+    }
+    // Through a link, the library still finds the GPU backends that lie beside it.
+    #[cfg(unix)]
+    std::os::unix::fs::symlink(found, alias)?;
+    #[cfg(not(unix))]
+    fs::copy(found, alias)?;
+    Ok(())
+}
+
+/// `pc` is the text of kvsift-static.pc, which names the C and C++ runtimes.
+fn link_static(folder: &Path, pc: &str, out_dir: &Path) -> Result<()> {
+    provide(&folder.join("libkvsift.a"), &out_dir.join("libkvsift.a"))?;
+    println!("cargo:rustc-link-lib=static=kvsift");
+    for runtime in pc.split_whitespace().filter_map(|word| word.strip_prefix("-l")) {
+        println!("cargo:rustc-link-lib=dylib={runtime}");
+    }
+    if ["cuda", "hip"].iter().any(|name| folder.join(format!("libkvsift_{name}.so")).exists()) {
+        println!("cargo:rustc-cfg=installed_backends");
+        println!("cargo:rustc-env=KVSIFT_BACKEND_FOLDER={}", folder.display());
+    }
+    Ok(())
+}
+
+fn link_shared(folder: &Path, out_dir: &Path) -> Result<()> {
+    let (for_linker, for_loader) = match env::var("CARGO_CFG_TARGET_OS")?.as_str() {
+        "windows" if is_msvc() => ("kvsift.lib", "kvsift.dll".into()),
+        "windows" => ("libkvsift.dll.a", "kvsift.dll".into()),
+        "macos" => ("libkvsift.dylib", format!("libkvsift.{MAJOR}.dylib")),
+        _ => ("libkvsift.so", format!("libkvsift.so.{MAJOR}")),
+    };
+    provide(&folder.join(for_linker), &out_dir.join(for_linker))?;
+    // An installed DLL lies with the programs.
+    let places = [folder.join(&for_loader), folder.join("../bin").join(&for_loader)];
+    let loaded = places.into_iter().find(|path| path.exists()).unwrap_or(folder.join(for_linker));
+    provide(&loaded, &out_dir.join(for_loader))?;
+    println!("cargo:rustc-link-lib=dylib=kvsift");
+    Ok(())
+}
+
+fn is_msvc() -> bool {
+    env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|name| name == "msvc")
 }
 
 fn link() -> Result<()> {
@@ -72,21 +125,17 @@ fn link() -> Result<()> {
             format!("pkg-config finds no kvsift {MAJOR}.{MINOR}, and building it failed: {error}")
         })?,
     };
-    let library = folder.join("libkvsift.so");
-    let found =
-        library.canonicalize().map_err(|error| format!("{}: {error}", library.display()))?;
-    println!("cargo:rerun-if-changed={}", found.display());
-    // `cargo run` and `cargo test` tell the loader only of folders that lie within their own.
-    for name in ["libkvsift.so".into(), format!("libkvsift.so.{MAJOR}")] {
-        let alias = out_dir.join(name);
-        if alias.is_symlink() {
-            fs::remove_file(&alias)?;
+    let folder = folder.canonicalize().map_err(|error| format!("{}: {error}", folder.display()))?;
+    // MSVC's linker cannot take the static library's C++.
+    let shared = env::var("CARGO_FEATURE_SHARED").is_ok() || is_msvc();
+    match fs::read_to_string(folder.join("pkgconfig/kvsift-static.pc")) {
+        Ok(pc) if !shared && folder.join("libkvsift.a").exists() => {
+            link_static(&folder, &pc, &out_dir)?
         }
-        os::unix::fs::symlink(&found, alias)?;
+        _ => link_shared(&folder, &out_dir)?,
     }
     println!("cargo:rustc-link-search=native={}", out_dir.display());
-    println!("cargo:rustc-link-lib=dylib=kvsift");
-    println!("cargo:lib_dir={}", folder.canonicalize()?.display());
+    println!("cargo:lib_dir={}", folder.display());
     Ok(())
 }
 

@@ -6,7 +6,14 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "core/os/os.h"
+#include "core/portable.h"
 #include "gpu/runtime/gpu.h"
+
+// A program that links the static library may define this, as Rust's do, to name the backends'
+// folder.
+extern "C" {
+KVS_WEAK const char* kvsift_backend_folder = nullptr;
+}
 
 namespace kvs::gpu {
 namespace {
@@ -34,8 +41,8 @@ StatusOr<Device> ParseDevice(std::string_view name) {
 StatusOr<Driver*> LoadDriver(Device device) {
   const char* family = device.type == kCudaType ? "cuda" : "hip";
   const std::string file = os::LibraryFileName(Formatted("kvsift_%s", family));
-  const std::string path =
-      os::Environment("KVSIFT_BACKEND_PATH").value_or(os::OwnFolder()) + "/" + file;
+  const std::string folder = kvsift_backend_folder ? kvsift_backend_folder : os::OwnFolder();
+  const std::string path = os::Environment("KVSIFT_BACKEND_PATH").value_or(folder) + "/" + file;
   const StatusOr<void*> symbol = os::LoadSymbol(path, kOpenDriverSymbol);
   if (!symbol.ok()) {
     return absl::UnimplementedError(

@@ -12,5 +12,6 @@ else()
   find_package(kvsift 0.1 REQUIRED)
 endif()
 
+set(LIBRARY kvsift::kvsift CACHE STRING "Or kvsift::static")
 add_executable(quickstart quickstart.c)
-target_link_libraries(quickstart PRIVATE kvsift::kvsift)
+target_link_libraries(quickstart PRIVATE ${LIBRARY})

@@ -11,3 +11,9 @@ compile_error!("kvsift needs a 64-bit target");
 mod raw;
 
 pub use raw::*;
+
+/// Tells the static library where the GPU backends that were installed with it lie.
+#[cfg(installed_backends)]
+#[no_mangle]
+#[used]
+static mut kvsift_backend_folder: *const u8 = concat!(env!("KVSIFT_BACKEND_FOLDER"), "\0").as_ptr();
