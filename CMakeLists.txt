@@ -11,6 +11,11 @@ project(kvsift VERSION ${version} LANGUAGES C CXX)
 
 include(GNUInstallDirs)
 
+if(WIN32 AND NOT "${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_FRONTEND_VARIANT}" STREQUAL "Clang-GNU")
+  message(FATAL_ERROR "On Windows, build kvsift with clang++: GCC misaligns AVX values on the stack, "
+                      "and MSVC lacks inline assembly. Any compiler can use the DLL.")
+endif()
+
 if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
   set(developing ON)
 else()
@@ -28,7 +33,7 @@ endif()
 set(KVSIFT_BUNDLE ${bundle} CACHE STRING
     "Build Abseil and Highway in: ON, auto (if their sources can be had), or OFF (if not installed)")
 set(KVSIFT_INSTRUCTION_SETS "" CACHE STRING "The kernels to build, such as avx2; empty for all")
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CROSSCOMPILING)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CROSSCOMPILING AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
   set(backends auto)
 else()
   set(backends none)
