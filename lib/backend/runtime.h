@@ -42,6 +42,8 @@ class Runtime {
   // Its release waits for the device.
   virtual StatusOr<std::shared_ptr<void>> AllocateForCaller(int64_t bytes);
 
+  // Takes what CopyToDevice needs for so many bytes, so that it cannot then run out of memory.
+  virtual Status PrepareCopies(int64_t /*bytes*/) { return OkStatus(); }
   // The first two are done with the host's memory when they return.
   virtual Status CopyToDevice(const void* host, int64_t bytes, void* to, Stream stream);
   virtual Status CopyToHost(const void* from, int64_t bytes, void* host, Stream stream);

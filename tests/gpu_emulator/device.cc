@@ -297,6 +297,7 @@ class Device final : public gpu::Driver {
   Result Take(Memory::Kind kind, int64_t bytes, void** data) {
     if (bytes < 0) return {Result::kInvalid, "the size is negative"};
     if (kind == Memory::kDevice && !HasRoom(bytes)) return kNoRoom;
+    if (kind == Memory::kPinned && settings_.pinned == 0) return kNoRoom;
     void* taken = memory_.Allocate(kind, bytes);
     if (taken == nullptr) return kNoRoom;
     *data = taken;

@@ -71,6 +71,7 @@ std::string ReadSettings(Layout layout, Settings* settings) {
   });
   if (layout != Layout::kMma) settings->granule_bytes = settings->pools = 0;
   number("POOLS", 0, &settings->pools);
+  number("PINNED", 0, &settings->pinned);
   number("DEVICES", 0, &settings->devices);
   number("PROCESSORS", 1, &settings->processors);
   number("SEED", 0, &settings->seed);

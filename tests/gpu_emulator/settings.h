@@ -37,6 +37,7 @@ struct Settings {
   int64_t memory_bytes = int64_t{4} << 30;     // MEMORY
   int64_t granule_bytes = 64 << 10;            // GRANULE; 0 for no reserved addresses, as on AMD.
   int pools = 1;            // POOLS; 0 for no memory in a stream's order, as on AMD.
+  int pinned = 1;           // PINNED; 0 for no pinned host memory.
   Sabotage sabotage;        // SABOTAGE: barrier|wait|fragment[:kernel[:site]]
   std::string launch_log;   // LAUNCH_LOG: a file that gets each launched kernel's name.
   std::string mapping_log;  // MAPPING_LOG: one that gets a line for each Map and Unmap.

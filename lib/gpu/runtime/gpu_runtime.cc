@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kStageBytes = int64_t{2} << 20;
 constexpr int64_t kMostCapturedBytes = 65536;
 
+bool FitsOneLaunch(int64_t bytes) { return bytes / 4 <= UploadParams::kMostWords; }
+
 class DriverGraph final : public Graph {
  public:
   DriverGraph(const Gpu& gpu, uint64_t capture) : gpu_(gpu), capture_(capture) {}
@@ -67,16 +69,26 @@ StatusOr<std::shared_ptr<void>> GpuRuntime::AllocateForCaller(int64_t bytes) {
   return std::shared_ptr<void>(std::move(memory));
 }
 
-Status GpuRuntime::CopyThroughStage(const void* host, int64_t bytes, void* to, Stream stream) {
-  const char* action = "copy to the device";
+Status GpuRuntime::MakeStages() {
+  const char* action = "take pinned memory for copies to the device";
   const std::lock_guard lock(stage_mutex_);
   if (stage_relay_ == nullptr) KVS_TRY(StatusOf(driver_.CreateStream(&stage_relay_), action));
-  // Allocate all the buffers first, so that a copy cannot run out of memory part-way.
   for (Stage& stage : stages_) {
     if (stage.event == nullptr) KVS_TRY(StatusOf(driver_.CreateEvent(&stage.event), action));
     if (stage.data == nullptr)
       KVS_TRY(StatusOf(driver_.AllocatePinned(kStageBytes, &stage.data), action));
   }
+  return OkStatus();
+}
+
+Status GpuRuntime::PrepareCopies(int64_t bytes) {
+  return FitsOneLaunch(bytes) ? OkStatus() : MakeStages();
+}
+
+Status GpuRuntime::CopyThroughStage(const void* host, int64_t bytes, void* to, Stream stream) {
+  const char* action = "copy to the device";
+  KVS_TRY(MakeStages());
+  const std::lock_guard lock(stage_mutex_);
   const Stage& stage = stages_[stages_used_++ % stages_.size()];
   KVS_TRY(StatusOf(driver_.AwaitEvent(stage.event), action));
   std::memcpy(stage.data, host, bytes);
@@ -94,7 +106,7 @@ Status GpuRuntime::CopyToDevice(const void* host, int64_t bytes, void* to, Strea
         "4-byte words, and at most %d bytes",
         bytes, kMostCapturedBytes);
   }
-  if (capturing || (whole_words && bytes / 4 <= UploadParams::kMostWords))
+  if (capturing || (whole_words && FitsOneLaunch(bytes)))
     return Queue(gpu_, stream).UploadTo(to, host, bytes);
   for (int64_t done = 0; done < bytes; done += kStageBytes) {
     KVS_TRY(CopyThroughStage(static_cast<const uint8_t*>(host) + done,

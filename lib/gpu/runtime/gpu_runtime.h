@@ -23,6 +23,7 @@ class GpuRuntime final : public Runtime {
   StatusOr<MemoryInfo> Memory() const override;
   StatusOr<std::shared_ptr<void>> AllocateForCaller(int64_t bytes) override;
 
+  Status PrepareCopies(int64_t bytes) override;
   Status CopyToDevice(const void* host, int64_t bytes, void* to, Stream stream) override;
   Status CopyToHost(const void* from, int64_t bytes, void* host, Stream stream) override;
   Status CopyOnDevice(const void* from, int64_t bytes, void* to, Stream stream) override;
@@ -52,6 +53,8 @@ class GpuRuntime final : public Runtime {
   static StreamKey KeyOf(Stream stream) {
     return {stream, IsPerThread(stream) ? std::this_thread::get_id() : std::thread::id()};
   }
+  // Takes all the stages at once, so that a copy cannot run out of memory part-way.
+  Status MakeStages();
   Status CopyThroughStage(const void* host, int64_t bytes, void* to, Stream stream);
   // Whether the stream works again, after the end of a capture has failed.
   bool LeaveBrokenCapture(Stream stream);

@@ -8,6 +8,7 @@ Status StepDescription::Allocate(Backend& backend, Stream stream) {
   host_ = std::make_unique_for_overwrite<uint8_t[]>(bytes_);
   if (backend.reads_host_memory()) return OkStatus();
   runtime_ = &backend.runtime();
+  KVS_TRY(runtime_->PrepareCopies(bytes_));  // A batch is sent after it has begun.
   KVS_ASSIGN(device_, runtime_->AllocateForCaller(2 * bytes_));
   const RowCopy zeros{nullptr, device(), 1, bytes_, bytes_};
   return runtime_->Scatter({&zeros, 1}, stream);

@@ -192,6 +192,36 @@ TEST_F(GpuMemoryUse, MaxTokensFitInAnySpreadOnceTheStoreIsFull) {
   EXPECT_GT(model.Stored().bytes_evicted, 0);
 }
 
+using PinnedMemory = EmulatorTest;
+
+// A large batch is described through it, and kvs_step_begin cannot fail once it has begun one.
+TEST_F(PinnedMemory, IsTakenWhenAStepIsMade) {
+  const auto limits = kvs_step_options{.struct_size = sizeof(kvs_step_options),
+                                       .max_batch = 64,
+                                       .max_keys = 64,
+                                       .workspace_bytes = 1};
+  const Context own = MakeContext();
+  const Cache cache(own.get(), {Layer(1, 64)});
+  std::vector<Sequence> sequences;
+  while (std::ssize(sequences) < limits.max_batch) sequences.push_back(cache.NewSequence());
+  const auto unpinned = [](const auto& call) {
+    const EmulatorVariable none("PINNED", "0");
+    MakeContext();
+    kvs_error* error = call();
+    const EmulatorVariable some("PINNED", "1");
+    MakeContext();
+    return error;
+  };
+  kvs_step* step = nullptr;
+  const auto make = [&] { return kvs_step_create(cache.get(), &limits, &step); };
+  EXPECT_TRUE(Fails(unpinned(make), KVS_RESOURCE_EXHAUSTED, {"pinned"}));
+  Must(make());
+  EXPECT_TRUE(Succeeds(unpinned([&] {
+    return kvs_step_begin(step, Handles(sequences).data(), limits.max_batch, nullptr, nullptr);
+  })));
+  kvs_step_destroy(step);
+}
+
 // Each mapping and unmapping makes the host wait for the device.
 class GpuMappings : public EmulatorTest {
  protected:
