@@ -59,7 +59,7 @@ struct AttentionArgs : AttentionOptions {
   std::span<const AttentionRequest> requests;
   ResidentRequests resident;
   const CallerBatch* batch = nullptr;
-  // One for each of a cache's requests, or none. With them a device reads a shared prefix once.
+  // One for each of a cache's requests, or none. They show a device's host code what is shared.
   std::span<const MirroredRequest> mirrors;
 
   // A call has lists of positions or a budget, or neither.

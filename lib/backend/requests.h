@@ -1,6 +1,7 @@
 // The sequences of an attention call. Both the host and GPU kernels read these.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 
 #include "backend/mask.h"
@@ -19,6 +20,16 @@ struct RowRange {
 struct SealedGaps {
   int32_t entries = 0;  // That are unsealed, or show no slot.
   int32_t slots = 0;    // All those entries', and the others' hidden ones.
+};
+
+// All that decides what an entry of a page table adds to attention.
+struct TableEntry {
+  constexpr auto operator<=>(const TableEntry&) const = default;
+
+  bool sealed = false;
+  uint32_t page = 0;
+  SlotBits shown = 0;
+  int32_t offset = 0;
 };
 
 // One sequence of a batch. Its keys are the paged tokens, then its rows of the new keys.
@@ -47,6 +58,12 @@ struct AttentionRequest {
            (position >= first_held || position < mask.keep_first);
   }
 
+  KVS_PORTABLE TableEntry Entry(int64_t entry) const {
+    const SlotBits shown = marks.Shown(entry);
+    if (shown == 0) return {};
+    const PageRef page = table[entry];
+    return {page.sealed(), page.id(), shown, marks.Offset(entry)};
+  }
   // The slots that an entry shows, if its page is sealed.
   KVS_PORTABLE SlotBits SealedSlots(int64_t entry) const {
     return table[entry].sealed() ? marks.Shown(entry) : 0;
@@ -69,6 +86,10 @@ struct AttentionRequest {
 
 // Of shared prefixes that nest, as in a system prompt, examples, a document, and then beams.
 inline constexpr int kMostPrefixLevels = 4;
+// Fewer would not repay another state to merge.
+inline constexpr int64_t kLeastSharedTokens = int64_t{4} * kPageTokens;
+// A request with more rows for each KV head is bound by its products and not by reading.
+inline constexpr int64_t kMostSharingRows = 16;
 
 // A request whose table is on a device, with the host's copy of that table.
 struct MirroredRequest {

@@ -1,30 +1,10 @@
 #include "backend/shared_prefixes.h"
 
 #include <algorithm>
-#include <tuple>
+#include <utility>
 
 namespace kvs {
 namespace {
-
-// Fewer would not repay another state to merge.
-constexpr int64_t kLeastSharedTokens = int64_t{4} * kPageTokens;
-
-// Otherwise requests may see different parts of a prefix, and not hold the rest.
-bool MayShare(const AttentionArgs& args) {
-  const Mask& mask = args.mask;
-  return args.requests.size() > 1 && !args.deterministic && !args.naive &&
-         !args.positions.given() && !args.key_ranges.given() && mask.layer_window == 0 &&
-         mask.window == 0 && mask.chunk == 0;
-}
-
-// All that decides what an entry of a table adds to attention.
-std::tuple<bool, uint32_t, SlotBits, int32_t> EntryOf(const AttentionRequest& request,
-                                                      int64_t entry) {
-  const SlotBits shown = request.marks.Shown(entry);
-  if (shown == 0) return {};
-  const PageRef page = request.table[entry];
-  return {page.sealed(), page.id(), shown, request.marks.Offset(entry)};
-}
 
 class PrefixFinder {
  public:
@@ -45,7 +25,7 @@ class PrefixFinder {
     const int64_t page = CommonPages(a, b);
     if (page == FullPages(a) || page == FullPages(b))
       return std::pair(FullPages(a), a) < std::pair(FullPages(b), b);
-    return EntryOf(args_.requests[a], page) < EntryOf(args_.requests[b], page);
+    return args_.requests[a].Entry(page) < args_.requests[b].Entry(page);
   }
 
   int64_t CommonTokens(int64_t a, int64_t b) const {
@@ -79,7 +59,7 @@ class PrefixFinder {
     const int64_t pages = std::min(FullPages(a), FullPages(b));
     int64_t page = 0;
     if (first.marks.given() || second.marks.given()) {
-      while (page < pages && EntryOf(first, page) == EntryOf(second, page)) ++page;
+      while (page < pages && first.Entry(page) == second.Entry(page)) ++page;
     } else {
       while (page < pages && first.table[page] == second.table[page]) ++page;
     }
@@ -109,8 +89,15 @@ class PrefixFinder {
 
 }  // namespace
 
+// Otherwise requests may see different parts of a prefix, and not hold the rest.
+bool MaySharePrefixes(const AttentionArgs& args) {
+  const Mask& mask = args.mask;
+  return !args.deterministic && !args.naive && !args.positions.given() &&
+         !args.key_ranges.given() && mask.layer_window == 0 && mask.window == 0 && mask.chunk == 0;
+}
+
 SharedPrefixes::SharedPrefixes(const AttentionArgs& args, int64_t most_rows, Tables& tables) {
-  if (!MayShare(args)) return;
+  if (args.requests.size() < 2 || !MaySharePrefixes(args)) return;
   PrefixFinder finder(args, most_rows, *this);
   const int64_t requests = std::ssize(args.requests);
   std::span<int64_t> sorted = tables.Take<int64_t>(requests);

@@ -9,8 +9,8 @@
 
 namespace kvs {
 
-// A request with more rows for each KV head is bound by its products and not by reading.
-inline constexpr int64_t kMostSharingRows = 16;
+// Whether the call's options let its requests share a prefix.
+bool MaySharePrefixes(const AttentionArgs& args);
 
 // Positions that some requests all hold in the same pages, with the same marks.
 struct SharedSpan {

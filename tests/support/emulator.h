@@ -2,8 +2,15 @@
 #ifndef KVSIFT_TESTS_SUPPORT_EMULATOR_H_
 #define KVSIFT_TESTS_SUPPORT_EMULATOR_H_
 
+#include <unistd.h>
+
+#include <cstdio>
 #include <cstdlib>
+#include <fstream>
+#include <iterator>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "support/context.h"
 #include "support/plan.h"
@@ -25,15 +32,42 @@ class EmulatorVariable {
   std::string name_;
 };
 
+// A file to which the emulator logs, once a context has been made.
+class EmulatorLog {
+ public:
+  explicit EmulatorLog(const std::string& name)
+      : path_(testing::TempDir() + "kvsift_" + name + std::to_string(getpid())),
+        variable_(name, path_) {}
+  ~EmulatorLog() { std::remove(path_.c_str()); }
+
+  // What it logs of `work`, which must wait for its kernels.
+  template <class Entry, class Work>
+  std::vector<Entry> During(const Work& work) const {
+    std::remove(path_.c_str());
+    work();
+    std::ifstream lines(path_);
+    return {std::istream_iterator<Entry>(lines), std::istream_iterator<Entry>()};
+  }
+
+ private:
+  std::string path_;
+  EmulatorVariable variable_;
+};
+
+inline constexpr std::string_view kEmulatorName = "kvsift emulator";
+
+// Perhaps behind a mock of a vendor's runtime, which adds to its name.
 inline bool IsEmulated(kvs_context* context) {
-  return DeviceOf(context).name == std::string("kvsift emulator");
+  return std::string_view(DeviceOf(context).name).starts_with(kEmulatorName);
 }
 
+// For tests that set its variables. A mock reads those only once in a process.
 class EmulatorTest : public GpuTest {
  protected:
   void SetUp() override {
     GpuTest::SetUp();
-    if (!IsSkipped() && !IsEmulated(context())) GTEST_SKIP() << "the GPU is not emulated";
+    if (!IsSkipped() && DeviceOf(context()).name != kEmulatorName)
+      GTEST_SKIP() << "it needs the emulator's settings";
   }
 };
 

@@ -42,7 +42,7 @@ Status AttendDensely(Queue& queue, const AttentionArgs& args, const AttentionRun
     if (!decode) blocks.least_queries = std::max(blocks.least_queries, most_decoding + 1);
     if (blocks.most_queries < blocks.least_queries) continue;
     run.decode = decode;
-    if (decode) KVS_TRY(AttendSharedSpans(queue, args, run));
+    if (decode) KVS_TRY(AttendSharedSpans(queue, device, args, run));
     const PlanShape& limits = args.plan != nullptr ? *args.plan : run.shape;
     run.passes.front().splits = static_cast<int>(SplitsFor(device, limits, decode));
     DropIdlePasses(args, run.passes);

@@ -65,6 +65,7 @@ struct KeyPass {
   int first_source = 0;  // The others' rotation and scales are as this one's.
   bool listed = false;
   bool centred = false;
+  bool shares = false;       // It leaves out each request's SharedTokens.
   bool keeps_first = false;  // Its last split has the first tokens that a window keeps.
   int first_part = 0;
   int splits = 1;
@@ -93,6 +94,7 @@ struct States {
 
   float* data = nullptr;  // Null if blocks write results.
   int parts = 0;
+  int rotated_parts = 0;  // The first ones, whose sums the reduction must turn back.
   int floats = 0;
   int64_t request_rows = 0;  // If not 0, each request has that many; else they are the queries'.
   int64_t batch_rows = 0;    // Between entries of the queries' batch axis.
@@ -106,19 +108,39 @@ struct Results {
   FaultWord faults;
 };
 
-// A request's first tokens that were attended together with other requests'.
-struct SharedTokens {
-  int32_t count = 0;
-  int32_t levels = 0;
-  int32_t first_rows[kMostPrefixLevels] = {};  // Of its states from those, one for each level.
+// Where a request's states from the pieces of one shared span lie. See shared_spans_params.h.
+struct SpanStates {
+  int32_t first_row;
+  int32_t row_stride;  // From one piece to the next.
+  int32_t pieces;
 };
 
-inline constexpr int kLeastSplitTokens = 256;  // Unless the caller asks for a number of splits.
+// A request's first tokens, which were attended together with other requests'.
+struct SharedTokens {
+  int32_t count;
+  int32_t levels;
+  SpanStates spans[kMostPrefixLevels];
+};
+
+// The query that a row of a piece stands for.
+struct MemberQuery {
+  int32_t request;
+  int32_t query;  // Within it.
+  int32_t batch;  // Where it is in the queries.
+  int32_t row;
+};
+
+// Unless the caller asks for a number of splits.
+inline constexpr int kLeastSplitTokens = 256;
+inline constexpr int64_t kMostChosenSplits = 64;
 
 struct AttentionCall {
   RowBlocks blocks;
   Tensor queries;
-  const int32_t* query_rows = nullptr;  // If given, the row of `queries` that each row reads.
+  // Given if the requests are pieces of shared spans: the call's own requests, and for each of the
+  // pieces' rows a query of those.
+  const AttentionRequest* members = nullptr;
+  const MemberQuery* member_queries = nullptr;
   DeviceOptions options;
 
   int key_dim = 0;
@@ -131,7 +153,7 @@ struct AttentionCall {
   bool values_centred = false;  // They are a slice of centred keys.
   TokenLists lists;
   const SparseRequest* left_out = nullptr;  // [requests], or null. Only their sealed pages.
-  const SharedTokens* shared = nullptr;     // [requests], or null. They are left out too.
+  const SharedTokens* shared = nullptr;     // [requests], or null.
   // Given if a request may have offsets, with its frequencies on the device.
   RopeRule rope;
   // Whether tokens may be hidden by marks, or meet their offsets in any order. If so, only the
@@ -185,12 +207,13 @@ struct ReduceParams {
   RowBlocks blocks;
   int pieces;
   int value_dim;
-  int rotated_parts;  // The first ones.
+  Tensor queries;
   CodecView values;
   Results results;
   Tensor others;  // A further state: an f32 output, or not given.
   Tensor others_lse;
-  const SharedTokens* shared;  // If given, it says which rows of those a request has.
+  const SharedTokens* shared;  // If given, it says which of `span_states` a request has.
+  States span_states;
   Tensor sampled_share;
 };
 

@@ -22,31 +22,30 @@ class RunLauncher {
 
   Status Launch() {
     if (run_.requests.count == 0 || most_queries_ < blocks_.least_queries) return OkStatus();
-    ReduceParams reduce{};
-    int parts = 0;
+    States& states = call_.results.states;
     for (KeyPass& pass : run_.passes) {
       // Kept pages are never sealed.
       pass.keeps_first =
           call_.options.mask.keep_first > 0 && !pass.listed && pass.sources != 1 << kSealedPages;
       pass.splits += pass.keeps_first ? 1 : 0;
-      pass.first_part = parts;
-      parts += pass.splits;
+      pass.first_part = states.parts;
+      states.parts += pass.splits;
       const KernelChoice& kernel =
           kernels_.emplace_back(SelectKernel(device_, run_, pass, &queue_.gpu()));
       pass.memory = kernel.tile_memory;
       // The fast kernels leave FibQuant values rotated, for the reduction to undo.
       const CodecView& values = call_.sources[pass.first_source][kValueSide].codec;
-      if (kernel.kind == KernelKind::kGeneral || !values.fib()) continue;
-      reduce.rotated_parts = pass.splits;
-      reduce.values = values;
+      if (kernel.kind != KernelKind::kGeneral && values.fib()) states.rotated_parts = pass.splits;
     }
     KVS_TRY(PlaceBlocks());
-    const bool reduces = parts != 1 || reduce.rotated_parts > 0 || run_.others.given();
-    if (reduces) KVS_TRY(PlaceStates(parts));
+    const bool of_pieces = call_.members != nullptr;
+    const bool reduces = !of_pieces && (states.parts != 1 || states.rotated_parts > 0 ||
+                                        run_.others.given() || call_.shared != nullptr);
+    if (reduces || of_pieces) KVS_TRY(PlaceStates());
     for (auto kernel = kernels_.begin(); kernel != kernels_.end(); ++kernel) {
       if (std::find(kernels_.begin(), kernel, *kernel) == kernel) KVS_TRY(LaunchPasses(*kernel));
     }
-    return reduces ? Reduce(reduce) : OkStatus();
+    return reduces ? Reduce() : OkStatus();
   }
 
  private:
@@ -85,9 +84,8 @@ class RunLauncher {
                          {});
   }
 
-  Status PlaceStates(int parts) {
+  Status PlaceStates() {
     States& states = call_.results.states;
-    states.parts = parts;
     states.floats = static_cast<int>(
         States::FloatsFor(std::max(call_.value_dim, call_.rope.given() ? call_.key_dim : 0)));
     states.batch_rows = batch_rows();
@@ -95,7 +93,7 @@ class RunLauncher {
     if (by_request < query_rows()) states.request_rows = most_queries_;
     const int64_t rows = SaturatingMul(std::min(by_request, query_rows()), q_heads());
     KVS_ASSIGN(states.data,
-               queue_.Scratch<float>(SaturatingMul(rows, int64_t{parts} * states.floats)));
+               queue_.Scratch<float>(SaturatingMul(rows, int64_t{states.parts} * states.floats)));
     return OkStatus();
   }
 
@@ -144,14 +142,18 @@ class RunLauncher {
                          NaiveParams::ArrayBytes(rows, width, call_.rope.given()));
   }
 
-  Status Reduce(ReduceParams& params) {
+  Status Reduce() {
+    ReduceParams params{};
     params.blocks = blocks_;
     params.pieces = PiecesOf(ReduceParams::kRows);
     params.value_dim = call_.value_dim;
+    params.queries = call_.queries;
+    params.values = call_.sources[kSealedPages][kValueSide].codec;
     params.results = call_.results;
     params.others = run_.others;
     params.others_lse = run_.others_lse;
     params.shared = call_.shared;
+    params.span_states = run_.span_states;
     params.sampled_share = run_.sampled_share;
     return queue_.Launch(params, {items_ * params.pieces, q_heads() / blocks_.span});
   }
@@ -181,5 +183,10 @@ StatusOr<Tensor> ScratchFloats(Queue& queue, const Tensor& like, int rank) {
 }
 
 Status LaunchRun(Queue& queue, AttentionRun run) { return RunLauncher(queue, run).Launch(); }
+
+StatusOr<States> LaunchPieces(Queue& queue, AttentionRun run) {
+  KVS_TRY(RunLauncher(queue, run).Launch());
+  return run.call.results.states;
+}
 
 }  // namespace kvs::gpu

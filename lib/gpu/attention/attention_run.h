@@ -22,6 +22,7 @@ struct AttentionRun {
   Tensor others;
   Tensor others_lse;
   Tensor sampled_share;
+  States span_states;
 };
 
 // Passes depend on the layer and the tensors' types, not on the batch. The first usually has most
@@ -30,6 +31,8 @@ KeyPasses PassesOf(const AttentionCall& call);
 // A run of all the call's sequences, with one split a pass. It uploads their requests.
 StatusOr<AttentionRun> RunOf(Queue& queue, const AttentionArgs& args);
 Status LaunchRun(Queue& queue, AttentionRun run);
+// For a run of the pieces of shared spans, whose states another run reduces.
+StatusOr<States> LaunchPieces(Queue& queue, AttentionRun run);
 
 // A tensor of f32 in scratch memory, with the first `rank` axes of one that has a single batch.
 StatusOr<Tensor> ScratchFloats(Queue& queue, const Tensor& like, int rank);

@@ -6,13 +6,13 @@
 #include "gpu/attention/hopper_params.h"
 #include "gpu/attention/select_kernel.h"
 #include "gpu/attention/shared_memory.h"
+#include "gpu/attention/shared_spans.h"
 #include "gpu/sparse/sparse.h"
 
 namespace kvs::gpu {
 namespace {
 
 constexpr int64_t kLongestContext = int64_t{1} << 31;
-constexpr int64_t kMostChosenSplits = 64;
 // A deterministic decode ignores the device and the batch, and gives a sequence this many blocks.
 constexpr int64_t kFixedBlocks = 256;
 constexpr int64_t kMostFixedSplits = 32;
@@ -71,11 +71,14 @@ bool MayTurn(const PlanShape& shape) {
   return shape.naive || shape.max_budget > 0 || shape.max_listed > 0;
 }
 
+int64_t StateWidth(const PlanShape& shape) {
+  return std::max(shape.value_dim, MayTurn(shape) ? shape.key_dim : 0);
+}
+
 // A run's states, for so many queries in each sequence, and the list of its blocks.
 int64_t RunBytes(const PlanShape& shape, int64_t queries, int64_t parts, int64_t blocks) {
   const int64_t rows = SaturatingMul(shape.max_batch * queries, shape.q_heads);
-  const int64_t width = std::max(shape.value_dim, MayTurn(shape) ? shape.key_dim : 0);
-  const int64_t states = SaturatingMul(rows, 4 * parts * States::FloatsFor(width));
+  const int64_t states = SaturatingMul(rows, 4 * parts * States::FloatsFor(StateWidth(shape)));
   const int64_t list = SaturatingMul(blocks, sizeof(RowBlock));
   return SaturatingAdd(SaturatingAdd(states, list), 2 * Queue::kScratchAlignment);
 }
@@ -84,7 +87,8 @@ int64_t DenseRunBytes(const DeviceInfo& device, const PlanShape& shape, bool dec
                       int64_t splits) {
   const bool seals = shape.keys.compressed() || shape.values.compressed();
   const int64_t parts = splits + (seals ? 1 : 0);
-  return RunBytes(shape, MostQueries(shape, decode), parts > 1 ? parts : 0,
+  return RunBytes(shape, MostQueries(shape, decode),
+                  parts > 1 || (decode && shape.max_batch > 1) ? parts : 0,
                   RowBlocksOf(device, shape, decode));
 }
 
@@ -126,6 +130,8 @@ Dispatch MakeDispatch(const DeviceInfo& device, const PlanShape& shape) {
   if (MayTurn(shape))
     dispatch.workspace_bytes += 3 * (shape.key_dim / 2 * 8 + Queue::kScratchAlignment);
   dispatch.workspace_bytes = SaturatingAdd(dispatch.workspace_bytes, SelectionBytes(device, shape));
+  dispatch.workspace_bytes =
+      SaturatingAdd(dispatch.workspace_bytes, MostSharingBytes(device, shape, StateWidth(shape)));
   PlanShape longest = shape;
   longest.max_keys = kLongestContext;
   longest.window = 0;
@@ -139,7 +145,7 @@ Dispatch MakeDispatch(const DeviceInfo& device, const PlanShape& shape) {
   }
   if (!IsNvidia(device))
     dispatch.occupancy =
-        kind == KernelKind::kGeneral ? 1 : TilesFor(device, shape, decode).Occupancy(false);
+        kind == KernelKind::kGeneral ? 1 : TilesFor(device, shape, decode).Occupancy();
   return dispatch;
 }
 

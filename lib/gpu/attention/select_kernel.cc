@@ -142,7 +142,7 @@ bool WarpDecodeTakesHeads(const DeviceInfo& device, const PlanShape& shape) {
 TileShape TilesFor(const DeviceInfo& device, const PlanShape& shape, bool decode) {
   const int dim = PaddedDim(shape);
   const bool cramped = !IsNvidia(device) || (dim == 128 && HasLittleSharedMemory(device));
-  return {decode, Type::kF16, dim, dim == 256 || (!decode && cramped)};
+  return {MatrixLayoutOf(device), decode, Type::kF16, dim, dim == 256 || (!decode && cramped)};
 }
 
 }  // namespace kvs::gpu

@@ -34,8 +34,8 @@ bool RowsLieInChunks(const AttentionCall& call, const KeyPass& pass, int side, T
   return true;
 }
 
-SideRoute RouteOf(const DeviceInfo& device, const TileShape& shape, const AttentionCall& call,
-                  const KeyPass& pass, int side) {
+SideRoute RouteOf(const TileShape& shape, const AttentionCall& call, const KeyPass& pass,
+                  int side) {
   const CodecView& codec = call.sources[pass.first_source][side].codec;
   const int dim = side == kKeySide ? call.key_dim : call.value_dim;
   const bool f16 = shape.type == Type::kF16;
@@ -43,7 +43,7 @@ SideRoute RouteOf(const DeviceInfo& device, const TileShape& shape, const Attent
   int row_bytes = dim;
   if (codec.fib()) {
     const bool direct = shape.decode && f16 && codec.encoding == Encoding::kFib4 &&
-                        dim == shape.dim && !device.architecture.starts_with("gfx11");
+                        dim == shape.dim && shape.layout != MatrixLayout::kWmma;
     route.route = direct ? Route::kRegisters : Route::kTable;
     row_bytes = codec.row_bytes;
   } else if (RowsLieInChunks(call, pass, side, shape.type)) {
@@ -158,8 +158,7 @@ TileMemory PlanTileMemory(const DeviceInfo& device, const TileShape& shape,
   const bool nvidia = IsNvidia(device);
   const int deepest = !nvidia ? 1 : shape.decode ? TileMemory::kMostDepth : 2;
   const int64_t whole = SharedBytesOf(device);
-  TileMemory routes{{RouteOf(device, shape, call, pass, kKeySide),
-                     RouteOf(device, shape, call, pass, kValueSide)}};
+  TileMemory routes{{RouteOf(shape, call, pass, kKeySide), RouteOf(shape, call, pass, kValueSide)}};
   for (int residents = shape.Residents(whole); residents > 0; --residents) {
     const int64_t budget = SharedBytesOfBlock(device, residents);
     for (const Choice choice : kChoices) {

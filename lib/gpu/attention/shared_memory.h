@@ -12,8 +12,12 @@ namespace kvs::gpu {
 int ComputeCapability(const DeviceInfo& device);
 inline bool IsNvidia(const DeviceInfo& device) { return device.architecture.starts_with("sm_"); }
 inline bool IsHopper(const DeviceInfo& device) { return ComputeCapability(device) == 90; }
+inline MatrixLayout MatrixLayoutOf(const DeviceInfo& device) {
+  if (IsNvidia(device)) return MatrixLayout::kMma;
+  return device.architecture.starts_with("gfx9") ? MatrixLayout::kMfma : MatrixLayout::kWmma;
+}
 inline bool HasWarpDecode(const DeviceInfo& device) {
-  return IsNvidia(device) || device.architecture.starts_with("gfx9");
+  return MatrixLayoutOf(device) != MatrixLayout::kWmma;
 }
 // The most that a block may take.
 int64_t SharedBytesOf(const DeviceInfo& device);

@@ -7,7 +7,11 @@
 
 namespace kvs::gpu {
 
+// The matrix instructions of NVIDIA's GPUs, of AMD's CDNA and of its RDNA3.
+enum class MatrixLayout : uint8_t { kMma, kMfma, kWmma };
+
 // In decode, the warps share the rows and divide each tile's tokens. In prefill, the reverse.
+// Neither the variant nor the threads may differ between AMD's two layouts.
 struct TileShape {
   static constexpr int kJobBytes = 256;
   static constexpr int kRowTermsBytes = 40;
@@ -19,9 +23,13 @@ struct TileShape {
     return static_cast<uint32_t>(dim) << 4 | (plain ? 8 : 0) | (small ? 4 : 0) |
            static_cast<uint32_t>(type);
   }
-  constexpr int rows() const { return decode ? 16 : small ? 64 : 128; }
+  constexpr bool nvidia() const { return layout == MatrixLayout::kMma; }
+  // So many warps find the same scores, and each sums its own part of the values' channels. With
+  // WMMA, the sums of 256 channels would take half of a lane's registers.
+  constexpr int value_parts() const { return layout == MatrixLayout::kWmma && dim == 256 ? 2 : 1; }
+  constexpr int rows() const { return decode ? 16 : (small ? 64 : 128) / value_parts(); }
   constexpr int tokens() const { return small || (!decode && !plain) ? 32 : 64; }
-  constexpr int threads() const { return decode ? 2 * tokens() : 128; }
+  constexpr int threads() const { return decode && nvidia() ? 2 * tokens() : 128; }
   // Of a row of 16-bit elements. The padding keeps rows off each other's banks.
   constexpr int pitch() const { return 2 * dim + 16; }
   // Scores against the pages' means are found for this many tiles at once.
@@ -29,9 +37,9 @@ struct TileShape {
 
   // NVIDIA: blocks on a multiprocessor. AMD: waves on an execution unit. The widest heads need all
   // the registers.
-  constexpr int Occupancy(bool nvidia) const {
+  constexpr int Occupancy() const {
     if (dim == 256) return 1;
-    return nvidia && (decode || small) ? 3 : 2;
+    return nvidia() && (decode || small) ? 3 : 2;
   }
   // The blocks that should share a processor with that much shared memory.
   constexpr int Residents(int64_t shared_bytes) const {
@@ -44,6 +52,7 @@ struct TileShape {
   constexpr int queries_offset() const { return list_offset() + 4 * threads() + 16; }
   constexpr int fixed_bytes() const { return queries_offset() + rows() * pitch(); }
 
+  MatrixLayout layout;
   bool decode;
   Type type;  // Of the operands: f16 or bf16.
   int dim;    // 64, 128 or 256. Narrower heads are padded.

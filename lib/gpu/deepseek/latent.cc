@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "gpu/attention/shared_memory.h"
 #include "gpu/deepseek/entry_source.h"
 #include "gpu/deepseek/latent_params.h"
 
@@ -17,7 +18,7 @@ Type LatentOperands(const Gpu& gpu, const LatentParams& params) {
                      params.results.value_dim() <= kTiledLatentValueDim &&
                      params.query_alignment >= 4 &&
                      (!params.entries.given() || TiledOperandsOf(params.entries) == operands) &&
-                     gpu.CanLaunch<LatentParams>(LatentVariant(operands, 32));
+                     gpu.CanLaunch<LatentParams>(LatentVariant(operands, 16));
   return tiled ? operands : Type::kF32;
 }
 
@@ -31,10 +32,8 @@ int LatentTerms(Type operands, const LatentArgs& args) {
 // Larger blocks unpack each key fewer times. Smaller ones fill the device with fewer splits.
 int LatentBlockRows(const Gpu& gpu, Type operands, int64_t rows, int64_t lines) {
   if (operands == Type::kF32) return kGeneralLatentHeads;
-  // RDNA3 holds each operand twice, which leaves too few registers for 32 rows.
-  const bool rdna = std::string_view(gpu.properties().architecture).starts_with("gfx11");
-  const bool small = rdna || lines <= 16 || 8 * rows * CeilDiv(lines, 16) <= gpu.info().processors;
-  return small && gpu.CanLaunch<LatentParams>(LatentVariant(operands, 16)) ? 16 : 32;
+  if (MatrixLayoutOf(gpu.info()) == MatrixLayout::kWmma) return kMostWmmaLatentRows;
+  return lines <= 16 || 8 * rows * CeilDiv(lines, 16) <= gpu.info().processors ? 16 : 32;
 }
 
 int64_t MostLatentTiles(const LatentArgs& args) {

@@ -38,6 +38,9 @@ constexpr uint32_t LatentVariant(Type operands, int rows) {
   return operands == Type::kF32 ? 0 : static_cast<uint32_t>(operands) << 8 | rows;
 }
 
+// RDNA3 holds each operand twice, which leaves too few registers for 32 rows.
+inline constexpr int kMostWmmaLatentRows = 16;
+
 // The general kernel's shared memory: a key for each head's threads to decode, then room to undo
 // their rotation or else the output's RoPE.
 constexpr int GeneralLatentBytes(int dim, bool mixes_groups) {

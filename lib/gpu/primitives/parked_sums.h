@@ -9,6 +9,14 @@ namespace kvs::gpu {
 
 inline constexpr int kTokensToPark = 1 << 15;
 
+// A variable that changes once a round of tiles. On NVIDIA, being volatile leaves its register to
+// the loop over tiles; on AMD that would take more.
+#if KVS_LAYOUT_MMA
+using RoundCounter = volatile uint32_t;
+#else
+using RoundCounter = uint32_t;
+#endif
+
 // What happens after a step of a loop over keys, where `period` steps make kTokensToPark.
 struct Parking {
   KVS_DEVICE Parking(uint32_t step, uint32_t period, bool is_last)

@@ -7,7 +7,7 @@
 namespace kvs::gpu {
 
 // Changes with anything in this file, in a *_params.h, or in what they include.
-inline constexpr int kDriverVersion = 7;
+inline constexpr int kDriverVersion = 8;
 inline constexpr int kMostParamsBytes = 4096;
 
 struct [[nodiscard]] DriverResult {

@@ -68,7 +68,8 @@ struct AttentionProbe {
       KVS_ASSIGN(AttentionRun run, RunOf(queue, args));
       choose(run);
       run.shape.naive = naive;
-      if (!naive) KVS_TRY(AttendSharedSpans(queue, args, run, /*always=*/true));
+      if (shares && !naive)
+        KVS_TRY(AttendSharedSpans(queue, gpu.info(), args, run, /*always=*/true));
       KVS_TRY(LaunchRun(queue, std::move(run)));
     }
     KVS_TRY(gpu.CopyToHost(memory.get(), std::ssize(host), host.data(), queue.stream()));
@@ -84,6 +85,7 @@ struct AttentionProbe {
   Random random{1};
   LayerStorage layer;
   AttentionArgs args;
+  bool shares = false;
   std::vector<uint8_t> host;
   DeviceMemory memory;
   std::array<int64_t, 2> outputs{};
@@ -153,7 +155,8 @@ StatusOr<bool> CachedPagesAgree(const Gpu& gpu, ProbedKernel kernel) {
   args.rope = probe.layer.rope = {reinterpret_cast<const double*>(probe.memory.get() + frequencies),
                                   kFrequencies.size()};
 
-  const auto request_in = [&](const uint8_t* memory, RowRange own) {
+  const uint8_t* const memory = probe.memory.get();
+  const auto request_of = [&](RowRange own) {
     return AttentionRequest{
         .queries = own,
         .table = {memory + table, sizeof(PageRef)},
@@ -161,12 +164,8 @@ StatusOr<bool> CachedPagesAgree(const Gpu& gpu, ProbedKernel kernel) {
         .new_rows = {0, kNewTokens},
         .marks = {.offsets = reinterpret_cast<const int32_t*>(memory + offsets)}};
   };
-  const std::array requests{request_in(probe.memory.get(), {0, rows - 3}),
-                            request_in(probe.memory.get(), {rows - 3, 3})};
-  const AttentionRequest on_host = request_in(probe.host.data(), {});
-  const std::array<MirroredRequest, 2> mirrors{{{&requests.front(), on_host.table, on_host.marks},
-                                                {&requests.back(), on_host.table, on_host.marks}}};
-  if (kernel == ProbedKernel::kTiledDecode) args.mirrors = mirrors;
+  const std::array requests{request_of({0, rows - 3}), request_of({rows - 3, 3})};
+  probe.shares = kernel == ProbedKernel::kTiledDecode;
   return probe.Agrees(requests, [&](AttentionRun& run) {
     run.decode = kernel != ProbedKernel::kPrefill;
     run.allows_warp_decode = kernel == ProbedKernel::kWarpDecode;

@@ -126,7 +126,7 @@ Status Step::Attend(int64_t layer, AttentionArgs& args, Stream stream) {
   } else {
     args.requests = requests;
   }
-  // A graph's launches are fixed and its batches are not, so it looks for no shared prefix.
+  // A graph's launches are fixed and its batches are not, so it is not told of this one's tables.
   absl::InlinedVector<MirroredRequest, 16> mirrors;
   for (size_t index = 0; resident() && !capturing && index < batch_.size(); ++index) {
     const PageTable& table = batch_[index]->chains()[stored].table();

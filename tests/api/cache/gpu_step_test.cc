@@ -31,6 +31,29 @@ TEST_F(GpuGraphs, AStepReplaysWithNewLengthsAndMembers) {
   replay({&split, &fork});
 }
 
+// The limits are high enough for any GPU to look for shared prefixes.
+TEST_F(GpuGraphs, AStepReplaysAsItsSharedPrefixesChange) {
+  Stepper stepper(context(), {Layer(1, 64)},
+                  {.max_batch = 6, .max_queries = 9, .max_keys = 1 << 16});
+  stepper.key_gain = 30;
+  const OwnStream stream(context());
+  Twins root = stepper.NewTwins(510);
+  Twins stranger = stepper.NewTwins(400);
+  Twins fork = root.Fork();
+  Must(stepper.Begin({}, {}, stream.get()));
+  Must(kvs_step_finish(stepper.step.get()));
+  const OwnGraph graph = stream.Capture([&] { stepper.RunLayers(stream.get()); });
+  const auto replay = [&](const std::vector<Twins*>& batch, const std::vector<int64_t>& counts) {
+    Must(stepper.Begin(batch, counts, stream.get()));
+    Must(kvs_graph_launch(graph.get(), stream.get()));
+    stepper.FinishAndCheck(stream.get());
+  };
+  replay({&root, &stranger, &fork}, {1, 1, 3});
+  replay({&stranger, &root}, {1, 2});
+  Twins beams[] = {stranger.Fork(), fork.Fork()};
+  replay({&beams[0], &fork, &beams[1], &stranger, &root}, {8, 1, 9, 1, 0});
+}
+
 TEST_F(GpuGraphs, AReplayOutsideABatchDoesNothing) {
   Stepper stepper(context(), {Layer(1, 64)}, {.max_batch = 1, .max_keys = 100});
   const OwnStream stream(context());

@@ -296,6 +296,25 @@ TEST_F(Undo, AnErrorNamesTheRequestAndTheOthersGoOn) {
   Must(kvs_context_check(context(), nullptr));
 }
 
+TEST_F(Undo, AnErrorNamesTheRequestWhoseQueryIsNotFinite) {
+  for (const char* format : {"fib4", "f16", "bf16", "f32"}) {
+    const Model model(context(), {Layer(1, 64, format)});
+    std::vector<Sequence> sequences;
+    for (const int64_t length : {50, 200, 50}) sequences.push_back(model.Fed(CountingIds(length)));
+    for (const int64_t rows : {1, 40}) {
+      const int64_t offsets[] = {0, 1, 1 + rows, 2 + rows};
+      Tensor queries(Gaussian({2 + rows, 1, 64}, random()));
+      Spoil(queries, rows * 64 + 9);
+      Tensor output(Shape{2 + rows, 1, 64});
+      EXPECT_EQ(Culprit(context(),
+                        kvs_batch_attend(Handles(sequences).data(), 3, offsets, 0, queries.get(),
+                                         nullptr, nullptr, nullptr, output.get(), nullptr)),
+                1)
+          << format << rows;
+    }
+  }
+}
+
 TEST_F(Undo, EveryErrorOfOneRequestNamesIt) {
   if (GpuUnderTest() != nullptr) GTEST_SKIP() << "a GPU does not refuse contents";
   const Model model(context(), {Layer(1, 8), EntryLayer(8, "f16", 4), EntryLayer(8, "f16", 1)});
@@ -433,6 +452,15 @@ TEST_F(UndoSteps, GoOnWithoutTheRequestThatFailed) {
   for (const int64_t layer : {0, 1, 2}) Must(stepper_->TryAttend(layer));
   stepper_->FinishAndCheck();
   ExpectUntouched();
+}
+
+TEST_F(UndoSteps, NameTheRequestWhoseQueryIsNotFinite) {
+  Prepare(KVS_STEP_UNDOABLE);
+  Must(stepper_->Begin(batch_, {}));
+  Spoil(stepper_->queries[0], stepper_->queries[0].get()->shape[1] * 64);
+  Must(stepper_->TryAppend(0));
+  EXPECT_EQ(Culprit(context(), stepper_->TryAttend(0)), 1);
+  Must(kvs_step_undo(step(), KVS_NONE));
 }
 
 TEST_F(UndoSteps, LeaveARequestOutOfAGraph) {

@@ -41,7 +41,12 @@ class EntryPools {
   }
 
   kvs_entry_pages operator[](int64_t copy) const {
-    return {sizeof(kvs_entry_pages), pools_[copy].get(), table_.get(), codec_.get(), nullptr};
+    kvs_entry_pages pages{};
+    pages.struct_size = sizeof(pages);
+    pages.pages = pools_[copy].get();
+    pages.page_table = table_.get();
+    pages.codec = codec_.get();
+    return pages;
   }
   double bytes() const { return static_cast<double>(pools_[0].bytes()); }
 

@@ -16,8 +16,8 @@ ON_MATRIX_UNITS = (
 STREAMING = (*ON_MATRIX_UNITS, "^Gemv")
 WARPS = "^WarpDecode"
 HOPPER = "^Hopper"
-# Kernels for heads above 128 may spill.
-WIDE_HEADS = r"\b(192|256|512|576)u?\b|Latent"
+# These have no body there, and are never launched.
+UNUSED = {"gfx1100": r"^WarpDecode|^TiledLatentKernel<\d+, 32>"}
 
 MATRIX_INSTRUCTION = r"HG?MMA|v_mfma_f32|v_wmma_f32"
 WIDE_LOAD = r"LDG\S*\.128|UTMALDG|(global|flat|buffer)_load_(dwordx4|b128)"
@@ -38,11 +38,13 @@ def breaches(kernels: list[Kernel], architecture: str) -> Iterator[str]:
         wanted += [(HOPPER, "HGMMA", "wgmma"), (HOPPER, "UTMALDG", "bulk tensor copy")]
     if re.match(r"sm_(9|1\d)\d", architecture):  # These are launched before earlier ones end.
         wanted += [("", "ACQBULK", "wait for the kernels before it")]
+    if unused := UNUSED.get(architecture):
+        kernels = [kernel for kernel in kernels if not re.search(unused, kernel.name)]
     for pattern, instruction, what in wanted:
         family = [kernel for kernel in kernels if re.search(pattern, kernel.name)]
         if not family:
             yield f"no kernel is named like {pattern}"
         yield from (f"{k.name} has no {what}" for k in family if not has(k, instruction))
     for kernel in kernels:
-        if kernel.spilled_bytes > 0 and not re.search(WIDE_HEADS, kernel.name):
+        if kernel.spilled_bytes > 0:
             yield f"{kernel.name} spills {kernel.spilled_bytes} bytes"

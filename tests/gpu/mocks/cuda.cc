@@ -231,7 +231,7 @@ Error cudaGetDriverEntryPointByVersion(const char* name, void** function, unsign
 
 Error cudaGetDeviceProperties(cudaDeviceProp* all, int device) {
   const gpu::DeviceProperties& properties = Hardware(device).properties();
-  std::snprintf(all->name, sizeof(all->name), "%s", properties.name);
+  std::snprintf(all->name, sizeof(all->name), "%.200s behind a mock", properties.name);
   all->major = CapabilityOf(Hardware(device)) / 10;
   all->minor = CapabilityOf(Hardware(device)) % 10;
   all->multiProcessorCount = properties.processors;

@@ -21,7 +21,7 @@ Error hipSetDevice(int device) {
 
 Error hipGetDeviceProperties(hipDeviceProp_t* all, int device) {
   const gpu::DeviceProperties& properties = Hardware(device).properties();
-  std::snprintf(all->name, sizeof(all->name), "%s", properties.name);
+  std::snprintf(all->name, sizeof(all->name), "%.200s behind a mock", properties.name);
   std::snprintf(all->gcnArchName, sizeof(all->gcnArchName), "%s:sramecc+:xnack-",
                 properties.architecture);
   all->multiProcessorCount = properties.processors;

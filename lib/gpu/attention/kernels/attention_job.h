@@ -106,17 +106,40 @@ KVS_DEVICE Mask RuleOf(const AttentionCall& call, const Job& job) {
   return job.kept ? call.options.mask.OfKeptTokens() : call.options.mask;
 }
 
+// Whether a tensor may bias or hide keys that come before the queries. A tree masks only its
+// drafts.
+KVS_DEVICE bool BiasesPastKeys(const DeviceOptions& options) {
+  return options.slopes.given() || (!options.mask.tree && options.mask_tensor.values.given());
+}
+
+// True only if those positions are all in sealed pages, which are another pass's.
+KVS_DEVICE bool IsLeftToSealedPass(const KeyPass& pass, const AttentionRequest& request,
+                                   Visible range) {
+  const RowRange sealed = request.sealed;
+  return !pass.Has(kSealedPages) && !pass.listed && request.gaps.entries == 0 &&
+         range.begin >= sealed.first * kPageTokens &&
+         range.end <= std::min((sealed.first + sealed.count) * kPageTokens, request.paged_tokens);
+}
+
+// A piece of a shared span comes before all its rows' queries.
+KVS_DEVICE Visible OpenPiece(const AttentionCall& call, const KeyPass& pass, Job& job) {
+  const Visible range{job.request.first_held, job.request.paged_tokens};
+  if (!BiasesPastKeys(call.options)) job.clear_end = kLastPosition;
+  return IsLeftToSealedPass(pass, job.request, range) ? Visible{0, 0} : range;
+}
+
 KVS_DEVICE Visible OpenPositions(const AttentionCall& call, const KeyPass& pass, Job& job) {
+  if (call.members != nullptr) return OpenPiece(call, pass, job);
   const AttentionRequest& request = job.request;
   const Mask rule = RuleOf(call, job);
   const int64_t first = job.rows.first_query;
   const int64_t last = job.rows.At(call.blocks, job.rows.count - 1).query;
-  const int shared = call.shared != nullptr ? call.shared[job.rows.request].count : 0;
+  const int shared = pass.shares ? call.shared[job.rows.request].count : 0;
   const Visible held{pass.sources == 1 << kNewRows ? request.paged_tokens : shared,
                      pass.Has(kNewRows) ? request.tokens() : request.paged_tokens};
   const Visible range =
       request.Reach(rule, first, last).Within(Unpadded(call.options, request)).Within(held);
-  if (!call.options.slopes.given() && (rule.tree || !call.options.mask_tensor.values.given())) {
+  if (!BiasesPastKeys(call.options)) {
     job.clear_begin = AsPosition(rule.Begin(request.QueryPosition(last)));
     job.clear_end =
         AsPosition(rule.tree ? std::min(request.QueryPosition(0), rule.layer_end)
@@ -200,15 +223,25 @@ KVS_DEVICE RowTerms TermsOfRow(const AttentionCall& call, const KeyPass& pass, c
                                int row) {
   if (row >= job.rows.count) return {nullptr, 0, 0, 0, 0, 0, kLastPosition, 0, 0};
   const RowPlace place = job.rows.At(call.blocks, row);
-  return TermsOf(call.options, RuleOf(call, job), job.request, place.query, place.head,
-                 pass.listed);
+  const AttentionRequest* request = call.blocks.requests + job.rows.request;
+  int64_t query = place.query;
+  if (call.members != nullptr) {
+    const MemberQuery& member = call.member_queries[job.request.queries.first + query];
+    request = call.members + member.request;
+    query = member.query;
+  }
+  return TermsOf(call.options, RuleOf(call, job), *request, query, place.head, pass.listed);
 }
 
 KVS_DEVICE const uint8_t* QueryOfRow(const AttentionCall& call, const Job& job, int row) {
   const RowPlace place = job.rows.At(call.blocks, row);
-  const int64_t own = job.request.queries.first + place.query;
-  return call.queries.At(job.request.index, call.query_rows != nullptr ? call.query_rows[own] : own,
-                         place.head);
+  int64_t batch = job.request.index;
+  int64_t own = job.request.queries.first + place.query;
+  if (call.members != nullptr) {
+    batch = call.member_queries[own].batch;
+    own = call.member_queries[own].row;
+  }
+  return call.queries.At(batch, own, place.head);
 }
 
 // For the block's KV head; null for 1s.

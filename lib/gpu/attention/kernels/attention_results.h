@@ -50,6 +50,18 @@ KVS_DEVICE void WriteLse(const Results& results, const AttentionRequest& request
   Write(lse, ResultOfRow(results.lse, request, place));
 }
 
+// A query that is not finite spoils its row's sum, so only then is it read again.
+KVS_DEVICE void CheckQuery(const Tensor& queries, FaultWord faults, const AttentionRequest& request,
+                           RowPlace place, float sum) {
+  if (sum < kInfinity) return;
+  const uint8_t* query = ResultOfRow(queries, request, place);
+  KVS_NO_UNROLL
+  for (int channel = 0; channel < queries.shape[3]; ++channel) {
+    if (!IsFinite(ReadFloat(queries.type, query + channel * queries.strides[3])))
+      return Report(faults, Fault::kValue, static_cast<int>(request.index));
+  }
+}
+
 // A weight of 0 gives 0 even for a NaN, as in a state never written or a token that the row hides.
 KVS_DEVICE float Weighted(float weight, float value) { return weight == 0 ? 0 : weight * value; }
 
@@ -89,6 +101,7 @@ KVS_DEVICE RowTarget CloseRow(const AttentionCall& call, const Job& job, int row
   const float share = total.sum == 0 ? 0 : FastExp2(total.max - max);
   const float sum = FastExp2(sink - max) + total.sum * share;
   WriteLse(results, job.request, place, max, sum);
+  CheckQuery(call.queries, results.faults, job.request, place, sum);
   return {ResultOfRow(results.output, job.request, place), share == 0 ? 0 : share / sum};
 }
 

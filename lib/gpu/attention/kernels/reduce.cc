@@ -10,6 +10,7 @@ namespace {
 struct ReducedRow {
   static constexpr int kMostRotated = 256;
 
+  const float* states[ReduceParams::kMostParts];
   RowTotal totals[ReduceParams::kMostParts];  // Each max becomes that part's share.
   alignas(16) float rotated[kMostRotated];
   float spare[kMostRotated];
@@ -21,75 +22,92 @@ class RowReduction {
       : params_(params),
         results_(params.results),
         request_(params.blocks.requests[rows.request]),
-        shared_(params.shared != nullptr ? params.shared + rows.request : nullptr),
         place_(rows.At(params.blocks, row)),
-        states_(StatesOfRow(results_, request_, rows, place_)),
-        memory_(Shared<ReducedRow>()[WarpIndex()]) {}
+        memory_(Shared<ReducedRow>()[WarpIndex()]) {
+    ListStates(rows, true);
+    rotated_parts_ = parts_;
+    ListStates(rows, false);
+    SyncWarp();
+  }
 
   KVS_DEVICE void Run() {
     SumTotals();
     const int dim = params_.value_dim;
-    if (params_.rotated_parts > 0) {
+    if (rotated_parts_ > 0) {
       for (int first = 4 * LaneIndex(); first < dim; first += 4 * kLanes)
-        Write(Add({}, 0, params_.rotated_parts, first), memory_.rotated + first);
+        Write(Add({}, 0, rotated_parts_, first), memory_.rotated + first);
       UnrotateVector(params_.values, memory_.rotated, memory_.spare);
     }
     for (int first = 4 * LaneIndex(); first < dim; first += 4 * kLanes) {
-      const Four start = params_.rotated_parts > 0 ? Read<Four>(memory_.rotated + first) : Four();
-      WriteOutput(Add(start, params_.rotated_parts, results_.states.parts, first), first);
+      const Four start = rotated_parts_ > 0 ? Read<Four>(memory_.rotated + first) : Four();
+      WriteOutput(Add(start, rotated_parts_, parts_, first), first);
     }
     SyncWarp();
   }
 
  private:
-  KVS_DEVICE const float* State(int part) const {
-    return states_ + int64_t{part} * results_.states.floats;
+  // Appends the row's states that are rotated, or those that are not: its own, then its spans'.
+  KVS_DEVICE void ListStates(const BlockRows& rows, bool rotated) {
+    List(results_.states, rotated, StatesOfRow(results_, request_, rows, place_));
+    if (params_.shared == nullptr) return;
+    const States& spans = params_.span_states;
+    const SharedTokens& shared = params_.shared[rows.request];
+    const int64_t head_floats = int64_t{spans.parts} * spans.floats;
+    const int64_t row_floats = results_.output.shape[2] * head_floats;
+    for (int level = 0; level < shared.levels; ++level) {
+      const SpanStates& span = shared.spans[level];
+      List(spans, rotated,
+           spans.data + (span.first_row + place_.query) * row_floats + place_.head * head_floats,
+           span.pieces, span.row_stride * row_floats);
+    }
   }
+  // Those of `rows` rows of `states`, which lie `stride` floats apart.
+  KVS_DEVICE void List(const States& states, bool rotated, const float* first, int rows = 1,
+                       int64_t stride = 0) {
+    const int begin = rotated ? 0 : states.rotated_parts;
+    const int count = (rotated ? states.rotated_parts : states.parts) - begin;
+    for (int at = LaneIndex(); at < rows * count; at += kLanes)
+      memory_.states[parts_ + at] =
+          first + at / count * stride + int64_t{begin + at % count} * states.floats;
+    parts_ += rows * count;
+  }
+  KVS_DEVICE const float* State(int part) const { return memory_.states[part]; }
 
-  // The row's further states.
-  KVS_DEVICE int others() const {
-    return shared_ != nullptr ? shared_->levels : params_.others.given() ? 1 : 0;
-  }
-  KVS_DEVICE const uint8_t* RowOfOther(const Tensor& tensor, int other) const {
-    if (shared_ == nullptr) return ResultOfRow(tensor, request_, place_);
-    return tensor.At(0, shared_->first_rows[other] + place_.query, place_.head);
-  }
-  KVS_DEVICE float LseOfOther(int other) const {
-    return Read<float>(RowOfOther(params_.others_lse, other)) * kLog2E;
+  KVS_DEVICE float LseOfOthers() const {
+    if (!params_.others.given()) return -kInfinity;
+    return Read<float>(ResultOfRow(params_.others_lse, request_, place_)) * kLog2E;
   }
 
   KVS_DEVICE void SumTotals() {
-    const int parts = results_.states.parts;
     const float sink = SinkOf(results_, place_.head);
-    float max = fmaxf(sink, -kF32Max);
-    for (int other = 0; other < others(); ++other) max = fmaxf(max, LseOfOther(other));
-    for (int part = LaneIndex(); part < parts; part += kLanes) {
+    float max = fmaxf(fmaxf(sink, -kF32Max), LseOfOthers());
+    for (int part = LaneIndex(); part < parts_; part += kLanes) {
       memory_.totals[part] = Read<RowTotal>(State(part));
       max = fmaxf(max, memory_.totals[part].max);
     }
     max_ = max = WarpReduce(max, Larger());
-    for (int part = LaneIndex(); part < parts; part += kLanes) {
+    for (int part = LaneIndex(); part < parts_; part += kLanes) {
       RowTotal& total = memory_.totals[part];
       total.max = total.sum == 0 ? 0 : FastExp2(total.max - max);
     }
     SyncWarp();
-    CompensatedSum sum{FastExp2(sink - max)};
-    for (int other = 0; other < others(); ++other) sum.value += FastExp2(LseOfOther(other) - max);
+    CompensatedSum sum{FastExp2(sink - max) + FastExp2(LseOfOthers() - max)};
     float sampled = 0;
-    for (int part = 0; part < parts; ++part) {
+    for (int part = 0; part < parts_; ++part) {
       const RowTotal total = memory_.totals[part];
       sum.Add(total.sum * total.max);
       sampled += total.sampled * total.max;
     }
     sum_ = sum.value;
     SyncWarp();
-    for (int part = LaneIndex(); part < parts; part += kLanes) {
+    for (int part = LaneIndex(); part < parts_; part += kLanes) {
       float& share = memory_.totals[part].max;
       share = share == 0 ? 0 : share / sum_;
     }
     SyncWarp();
     if (LaneIndex() != 0) return;
     WriteLse(results_, request_, place_, max, sum_);
+    CheckQuery(params_.queries, results_.faults, request_, place_, sum_);
     if (const Tensor& shares = params_.sampled_share; shares.given()) {
       Write(sampled == 0 ? 0 : fminf(sampled / sum_, 1),
             shares.At(request_.queries.first + place_.query, place_.head));
@@ -117,9 +135,9 @@ class RowReduction {
 
   KVS_DEVICE void WriteOutput(Four sums, int first) const {
     const Tensor& output = results_.output;
-    for (int other = 0; other < others(); ++other) {
-      const float share = FastExp2(LseOfOther(other) - max_);
-      const uint8_t* from = RowOfOther(params_.others, other);
+    if (params_.others.given()) {
+      const float share = FastExp2(LseOfOthers() - max_);
+      const uint8_t* from = ResultOfRow(params_.others, request_, place_);
       KVS_UNROLL
       for (int at = 0; at < 4; ++at) {
         if (share != 0 && first + at < params_.value_dim)
@@ -137,10 +155,10 @@ class RowReduction {
   const ReduceParams& params_;
   const Results& results_;
   const AttentionRequest& request_;
-  const SharedTokens* shared_;
   RowPlace place_;
-  const float* states_;
   ReducedRow& memory_;
+  int parts_ = 0;
+  int rotated_parts_ = 0;
   float sum_ = 0;
   float max_ = 0;
 };

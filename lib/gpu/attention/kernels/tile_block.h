@@ -7,10 +7,13 @@
 namespace kvs::gpu {
 
 #if KVS_LAYOUT_MMA
-inline constexpr bool kCopiesAsynchronously = true;
+inline constexpr MatrixLayout kMatrixLayout = MatrixLayout::kMma;
+#elif KVS_LAYOUT_MFMA
+inline constexpr MatrixLayout kMatrixLayout = MatrixLayout::kMfma;
 #else
-inline constexpr bool kCopiesAsynchronously = false;
+inline constexpr MatrixLayout kMatrixLayout = MatrixLayout::kWmma;
 #endif
+inline constexpr bool kCopiesAsynchronously = kMatrixLayout == MatrixLayout::kMma;
 
 template <bool kIsDecode, Type kOperandType, int kHeadDim, bool kIsSmall, bool kIsPlain = false>
 struct Tiles {
@@ -18,21 +21,37 @@ struct Tiles {
   static constexpr Type kType = kOperandType;
   static constexpr int kDim = kHeadDim;
   static constexpr bool kPlain = kIsPlain;
-  static constexpr TileShape Shape() { return {kDecode, kType, kDim, kIsSmall, kPlain}; }
+  static constexpr TileShape Shape() {
+    return {kMatrixLayout, kDecode, kType, kDim, kIsSmall, kPlain};
+  }
 
   static constexpr int kRows = Shape().rows();
   static constexpr int kTokens = Shape().tokens();
   static constexpr int kThreads = Shape().threads();
   static constexpr int kPitch = Shape().pitch();
-  static constexpr int kWarps = kThreads / kLanes;
   static constexpr int kSteps = kDim / kTile;
   static constexpr int kRowChunks = kDim / 8;
 
-  // A warp's part of the scores.
-  static constexpr int kRowTiles = kRows / kTile / (kDecode ? 1 : kWarps);
-  static constexpr int kColumnTiles = kTokens / kTile / (kDecode ? kWarps : 1);
-  static KVS_DEVICE int FirstRow() { return kDecode ? 0 : WarpIndex() * kRowTiles * kTile; }
-  static KVS_DEVICE int FirstColumn() { return kDecode ? WarpIndex() * kColumnTiles * kTile : 0; }
+  // For the loop over tiles. With WMMA, what derives from it is worked out again for each tile, and
+  // so takes no registers in between.
+  static KVS_DEVICE int Thread() {
+    return kMatrixLayout == MatrixLayout::kWmma ? ThreadOfRun(job()) : ThreadIndex();
+  }
+
+  // A warp's part of the values' channels.
+  static constexpr int kValueParts = Shape().value_parts();
+  static constexpr int kValueSteps = kSteps / kValueParts;
+  static KVS_DEVICE int FirstChannel() {
+    return Thread() / kLanes % kValueParts * kValueSteps * kTile;
+  }
+
+  // Its part of the scores.
+  static constexpr int kScoreParts = kThreads / kLanes / kValueParts;
+  static constexpr int kRowTiles = kRows / kTile / (kDecode ? 1 : kScoreParts);
+  static constexpr int kColumnTiles = kTokens / kTile / (kDecode ? kScoreParts : 1);
+  static KVS_DEVICE int ScorePart() { return Thread() / kLanes / kValueParts; }
+  static KVS_DEVICE int FirstRow() { return kDecode ? 0 : ScorePart() * kRowTiles * kTile; }
+  static KVS_DEVICE int FirstColumn() { return kDecode ? ScorePart() * kColumnTiles * kTile : 0; }
   static KVS_DEVICE int Row(int tile, int slot) { return FirstRow() + tile * kTile + RowAt(slot); }
   static KVS_DEVICE int Column(int tile, int element) {
     return FirstColumn() + tile * kTile + ColumnAt(element);

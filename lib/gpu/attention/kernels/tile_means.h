@@ -99,7 +99,9 @@ struct MeanScores {
     for (int part = 0; part < (T::kDecode ? T::kColumnTiles : T::kRowTiles); ++part) {
       const int row = T::kDecode ? 0 : T::FirstRow() + part * kTile;
       const int column = T::kDecode ? T::FirstColumn() + part * kTile : 0;
-      if (row >= job.rows.count || (!pass.listed && tile + column >= tiles)) break;
+      if (T::FirstChannel() > 0 || row >= job.rows.count ||
+          (!pass.listed && tile + column >= tiles))
+        break;
       const uint8_t* means[kLaneRows];
       KVS_UNROLL
       for (int slot = 0; slot < kLaneRows; ++slot) means[slot] = mean_of(column + RowAt(slot));

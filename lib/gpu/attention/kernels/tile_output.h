@@ -14,7 +14,8 @@ class TileOutput {
     const SourceSide& values = call.sources[pass.first_source][kValueSide];
     TileScores<T>::ForEachRow([&](int row_tile, int slot) {
       const RowTotal total = softmax.rows[row_tile][slot].WholeTotal(T::kDecode && pass.listed);
-      if (LeadsRow()) TotalOf(T::kDecode ? WarpIndex() : 0, T::Row(row_tile, slot)) = total;
+      if (LeadsRow() && T::FirstChannel() == 0)
+        TotalOf(T::kDecode ? T::ScorePart() : 0, T::Row(row_tile, slot)) = total;
     });
     SyncBlock();
     if (const int row = ThreadOfRun(T::job()); row < T::job().rows.count)
@@ -30,7 +31,7 @@ class TileOutput {
     const bool by_lines = T::kDecode && pass.memory.sides[kValueSide].route == Route::kRegisters;
     KVS_NO_UNROLL
     for (int turn = 0; turn < kTurns; ++turn) {
-      if (WarpIndex() * kTurns / T::kWarps == turn)
+      if (T::ScorePart() * kTurns / T::kScoreParts == turn)
         Stage(softmax, factors, OperandUnit(values.codec), by_lines, T::kDecode && turn > 0);
       SyncBlock();
       if (T::kDecode && turn + 1 < kTurns) continue;
@@ -41,10 +42,10 @@ class TileOutput {
 
  private:
   // In decode each warp adds its sums in turn. In prefill, half of the rows fit over the queries.
-  static constexpr int kTurns = T::kDecode ? T::kWarps : 2;
+  static constexpr int kTurns = T::kDecode ? T::kScoreParts : 2;
   static constexpr int kStagedRows = T::kDecode ? T::kRows : T::kRows / 2;
   static constexpr int kPitch = T::kDim + 4;
-  static constexpr int kTotals = (T::kDecode ? T::kWarps : 1) * T::kRows;
+  static constexpr int kTotals = (T::kDecode ? T::kScoreParts : 1) * T::kRows;
   static_assert(4 * kStagedRows * kPitch + (kTotals + T::kRows) * 16 <=
                 T::kRows * T::kPitch + TileShape::kLeastSpareBytes);
 
@@ -60,7 +61,7 @@ class TileOutput {
 
   static KVS_DEVICE RowTotal JoinedTotal(int row) {
     if (!T::kDecode) return TotalOf(0, row);
-    return JoinTotals(T::kWarps, [row](int warp) { return TotalOf(warp, row); });
+    return JoinTotals(T::kScoreParts, [row](int warp) { return TotalOf(warp, row); });
   }
 
   // See AccumulateFib4 for sums that are `by_lines`.
@@ -72,10 +73,10 @@ class TileOutput {
       KVS_UNROLL
       for (int element = 0; element < kLaneSums; ++element) {
         const int slot = RowSlot(element);
-        float* to = Staged(T::Row(row_tile, slot) % kStagedRows) +
+        float* to = Staged(T::Row(row_tile, slot) % kStagedRows) + T::FirstChannel() +
                     ColumnAt(element) * (by_lines ? T::kSteps : 1);
         KVS_UNROLL
-        for (int tile = 0; tile < T::kSteps; ++tile) {
+        for (int tile = 0; tile < T::kValueSteps; ++tile) {
           float& sum = to[tile * (by_lines ? 1 : kTile)];
           sum = fmaf(softmax.sums[row_tile][tile].values[element] * unit, factors[row_tile][slot],
                      adds ? sum : 0);

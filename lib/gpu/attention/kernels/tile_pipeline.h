@@ -48,10 +48,10 @@ class TilePipeline {
   // A thread takes one side of one token. It returns the scale still on its way from memory, and
   // gives it to KeepScale a tile later.
   KVS_DEVICE uint32_t FindTokens(int tile) const {
-    if (tile >= tiles_ || ThreadIndex() >= 2 * T::kTokens) return 0;
+    if (tile >= tiles_ || T::Thread() >= 2 * T::kTokens) return 0;
     const Job& job = T::job();
-    const int side = ThreadIndex() / T::kTokens;
-    const int at = ThreadIndex() % T::kTokens;
+    const int side = T::Thread() / T::kTokens;
+    const int at = T::Thread() % T::kTokens;
     const int index = ListedTile{T::list()[tile]}.first() + at;
     const int nearest = std::clamp(index, job.begin, job.end - 1);
     const Token token = FindToken(call_, pass_, job, nearest);
@@ -78,8 +78,8 @@ class TilePipeline {
   }
 
   KVS_DEVICE void KeepScale(int tile, uint32_t bits) const {
-    if (T::kPlain || ThreadIndex() >= 2 * T::kTokens) return;
-    TokensOf(tile).scales[ThreadIndex() / T::kTokens][ThreadIndex() % T::kTokens] =
+    if (T::kPlain || T::Thread() >= 2 * T::kTokens) return;
+    TokensOf(tile).scales[T::Thread() / T::kTokens][T::Thread() % T::kTokens] =
         ScaleFromBits(pass_, bits);
   }
 
@@ -114,18 +114,18 @@ class TilePipeline {
     const SideRoute side = T::route(step & 1);
     if (step >= 2 * tiles_ || (!T::kPlain && !side.staged)) return;
     if (T::kPlain || side.route == Route::kCopy) {
-      const int chunk = ThreadIndex() % T::kRowChunks;
+      const int chunk = T::Thread() % T::kRowChunks;
       const bool within = chunk < side.row_chunks;
       KVS_UNROLL
       for (int index = 0; index < kChunks; ++index) {
-        const int token = ThreadIndex() / T::kRowChunks + index * (T::kThreads / T::kRowChunks);
+        const int token = T::Thread() / T::kRowChunks + index * (T::kThreads / T::kRowChunks);
         visit(index, token * T::kPitch + 16 * chunk, token, 16 * chunk, within);
       }
     } else {
       // No code is longer than a byte for each channel.
       KVS_UNROLL
       for (int index = 0; index < kChunks / 2; ++index) {
-        const int at = ThreadIndex() + index * T::kThreads;
+        const int at = T::Thread() + index * T::kThreads;
         const int token = at >> side.row_shift;
         const int chunk = at - (token << side.row_shift);
         if (token < T::kTokens && chunk < side.row_chunks)

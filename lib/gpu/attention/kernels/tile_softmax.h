@@ -11,7 +11,7 @@ template <class T>
 struct RunningSoftmax {
   using Scores = TileScores<T>;
   using Tokens = TileTokens<T::kTokens>;
-  using Parked = ParkedSums<T::kRowTiles * kLaneRows, T::kSteps * kLaneSums / kLaneRows>;
+  using Parked = ParkedSums<T::kRowTiles * kLaneRows, T::kValueSteps * kLaneSums / kLaneRows>;
 
   KVS_DEVICE RunningSoftmax() : sums{} {}
 
@@ -55,7 +55,7 @@ struct RunningSoftmax {
     });
   }
 
-  Sums sums[T::kRowTiles][T::kSteps];
+  Sums sums[T::kRowTiles][T::kValueSteps];
   RunningRow rows[T::kRowTiles][kLaneRows];
 };
 

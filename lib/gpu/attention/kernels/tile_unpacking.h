@@ -101,11 +101,11 @@ KVS_DEVICE const uint8_t* Unpacked(const AttentionCall& call, const KeyPass& pas
   const SideRoute route = T::route(side);
   if (T::kPlain || route.route == Route::kCopy || route.route == Route::kRegisters) return slot;
   uint8_t* const tile = Shared<uint8_t>(pass.memory.unpacked);
-  const int chunk = ThreadIndex() % T::kRowChunks;
+  const int chunk = T::Thread() % T::kRowChunks;
   const bool within = 8 * chunk < (side == kKeySide ? call.key_dim : call.value_dim);
   const auto fill = [&](auto make) {
     KVS_NO_UNROLL
-    for (int token = ThreadIndex() / T::kRowChunks; token < T::kTokens;
+    for (int token = T::Thread() / T::kRowChunks; token < T::kTokens;
          token += T::kThreads / T::kRowChunks) {
       Chunk made{};
       if (within) made = make(token, tokens.rows[side][token]);

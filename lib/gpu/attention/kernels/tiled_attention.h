@@ -11,7 +11,7 @@ namespace kvs::gpu {
 
 template <class KernelParams, class T>
 struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()> {
-  static constexpr int kOccupancy = T::Shape().Occupancy(kCopiesAsynchronously);
+  static constexpr int kOccupancy = T::Shape().Occupancy();
 
   static KVS_DEVICE void Run(const KernelParams& params) {
     const AttentionCall& call = params.call;
@@ -45,10 +45,6 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
   }
 
  private:
-  // Changes once a round. On NVIDIA, being volatile leaves its register to the tiles' loop; on AMD
-  // that would take more.
-  using RoundCounter = std::conditional_t<kCopiesAsynchronously, volatile uint32_t, uint32_t>;
-
   // With WMMA, both halves of a warp would look up the same codes.
   static constexpr bool kMayUseRegisters = T::kDecode && T::kType == Type::kF16 && kDepthGroups > 1;
 
@@ -141,11 +137,11 @@ struct TiledAttention : KernelOf<KernelParams, T::kThreads, T::Shape().variant()
         return;
       }
     }
-    values += T::FirstColumn() * T::kPitch;
+    values += T::FirstColumn() * T::kPitch + 2 * T::FirstChannel();
     KVS_UNROLL
     for (int tile = 0; tile < T::kColumnTiles; ++tile) {
       KVS_UNROLL
-      for (int step = 0; step < T::kSteps; ++step) {
+      for (int step = 0; step < T::kValueSteps; ++step) {
         const ColumnOperand columns =
             LoadColumnsTransposed(values + (tile * T::kPitch + 2 * step) * kTile, T::kPitch);
         KVS_UNROLL

@@ -64,7 +64,7 @@ struct WarpDecodeKernel : KernelOf<WarpDecodeParams, kWarpDecodeThreads, kDim> {
     // A product takes half as many tokens as in the other kernels.
     constexpr int kRoundTokens = WarpRound<kDim>::kTiles * kWarpTokens;
     constexpr int kRoundsToPark = kTokensToPark / 2 / kRoundTokens;
-    volatile uint32_t rounds = 0;  // Only parking needs it, so it lies beside the parked sums.
+    RoundCounter rounds = 0;
 
     KVS_NO_UNROLL
     do {

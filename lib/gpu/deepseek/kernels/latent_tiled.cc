@@ -327,6 +327,10 @@ struct TiledLatentKernel : KernelOf<LatentParams, kLatentThreads, LatentVariant(
   static constexpr int kSharedBytes = sizeof(LatentMemory);
 
   static KVS_DEVICE void Run(const LatentParams& params) {
+#if KVS_LAYOUT_WMMA
+    // It is never launched, but a library's AMD targets must all have the same kernels.
+    if constexpr (kRows > kMostWmmaLatentRows) return;
+#endif
     if (IsUnusedRow(params.ragged.owners, BlockX() / params.head_blocks)) return;
     LatentBlock<kType, kRows> block(params);
     block.LoadQueries();
@@ -355,10 +359,10 @@ struct TiledLatentKernel : KernelOf<LatentParams, kLatentThreads, LatentVariant(
   }
 };
 
-const KernelList<TiledLatentKernel<Type::kBf16, 32>> kTiledLatentKernels;
+const KernelList<TiledLatentKernel<Type::kBf16, 16>, TiledLatentKernel<Type::kBf16, 32>>
+    kTiledLatentKernels;
 #ifndef KVS_FEW_KERNELS
-const KernelList<TiledLatentKernel<Type::kBf16, 16>, TiledLatentKernel<Type::kF16, 16>,
-                 TiledLatentKernel<Type::kF16, 32>>
+const KernelList<TiledLatentKernel<Type::kF16, 16>, TiledLatentKernel<Type::kF16, 32>>
     kMoreLatentKernels;
 #endif
 

@@ -38,12 +38,7 @@ class WarpRound {
       : call(call), pass(pass), memory(memory), room(room), origin_(origin) {
     const Job& job = B::job();
     const int64_t first = FirstToken(OwnPlace());
-    const RowRange sealed = job.request.sealed;
-    const bool another_pass =
-        !pass.Has(kSealedPages) && !pass.listed && job.request.gaps.entries == 0 &&
-        first >= sealed.first * kPageTokens &&
-        first + kWarpTokens <=
-            std::min((sealed.first + sealed.count) * kPageTokens, job.request.paged_tokens);
+    const bool another_pass = IsLeftToSealedPass(pass, job.request, {first, first + kWarpTokens});
     const int ends = another_pass ? 0 : EndsFound(call, pass, job, first, kWarpTokens);
     tiles.places = Ballot(ends > 0);
     clear_ = Ballot(ends == 2 && IsClear(job, first, kWarpTokens));
