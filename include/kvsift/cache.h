@@ -59,7 +59,7 @@ typedef struct kvs_rope {
 enum kvs_layer_flag {
   /** Cross-layer KV sharing: the layer stores nothing and reads kvs_layer::source_layer, whose
    * shape, formats and window it has. Its own `window` is 0 or the same, and its other fields are
-   * not read. */
+   * not read. Attend to it after its source has appended, and pass no new keys. */
   KVS_LAYER_SHARED = 1,
   /** Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls
    * take a null `values`. */
@@ -107,7 +107,10 @@ typedef struct kvs_cache_options {
   /** The capacity in bytes, at most 2^44. Memory is committed only as it is used, except on an AMD
    * GPU. On the CPU, so is address space. */
   int64_t budget_bytes;
-  /** Sizes the capacity to hold this many tokens in every layer, in all sequences together. */
+  /** Sizes the capacity to hold this many tokens in every layer, in all sequences together.
+   * Unsealed pages that a live sequence shares with the prefix store cannot be reused. So in a
+   * nearly full cache, a sequence that has published may need up to `recent_tokens` of room beyond
+   * this, and is refused without it. */
   int64_t max_tokens;
   /** With `max_tokens`, how many sequences those tokens may be spread over; 16 by default. It sizes
    * the capacity and limits nothing else. */

@@ -22,7 +22,8 @@ extern "C" {
  * none of the host's signals. A context with more threads than processors does not spin, and runs
  * at most two for each processor. A child of `fork` starts its own workers when it first needs
  * them. Workers inherit the CPU affinity of the thread that starts them if it covers at least
- * `threads` processors, and otherwise run on any of the process's.
+ * `threads` processors, and otherwise run on any of the process's. On Windows, the library stays
+ * loaded once it has started a worker.
  */
 typedef struct kvs_context kvs_context;
 
@@ -68,9 +69,10 @@ typedef struct kvs_context_options {
    * GPU ignores `threads`, `instruction_set`, `parallel_for` and `parallel_for_data`. */
   const char* device;
   /** Threads that work on a call, the caller's included: at most 1,024. By default, the processors
-   * that this process may use, within the quotas of its cgroup and that group's parents. Pinning
-   * only the calling thread does not lower that. If OpenMP has pinned the caller, the processors
-   * are OpenMP's places, up to `OMP_NUM_THREADS`. */
+   * that this process may use, within the quotas of its cgroup and that group's parents, or of its
+   * job on Windows. On macOS, efficiency cores are left out. Pinning only the calling thread does
+   * not lower that. If OpenMP has pinned the caller, the processors are OpenMP's places, up to
+   * `OMP_NUM_THREADS`. */
   int64_t threads;
   /** One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else the
    * fastest. */
@@ -94,7 +96,8 @@ KVS_API const char* kvs_instruction_set(int64_t index);
 
 /**
  * Measures the most memory that this process can use, as for choosing a cache's capacity: the
- * machine's, within the limits of the process, of its cgroup and of that group's parents.
+ * machine's, within the limits of the process and of its cgroup and that group's parents, or its
+ * job on Windows.
  * @param[out] bytes Receives the size, which includes what is in use.
  * @return Null, or #KVS_INVALID_ARGUMENT.
  * @ownership Borrows its arguments.

@@ -3,11 +3,13 @@
  * @brief Saving sequences and indexes to files or memory, loading them, and moving sequences.
  *
  * A file is in the safetensors format, has a checksum over every byte, and does not depend on the
- * device. The same contents and options always give the same bytes. Text is UTF-8.
+ * device. The same contents and options always give the same bytes. Text is UTF-8, and so are
+ * paths, on Windows too. There a name with a character that Windows reserves is refused.
  *
  * A failure of the file system gives #KVS_NOT_FOUND, #KVS_PERMISSION_DENIED,
- * #KVS_RESOURCE_EXHAUSTED for a full disk, or #KVS_UNAVAILABLE. These calls wait for `stream`.
- * Messages escape any text that comes from a file.
+ * #KVS_RESOURCE_EXHAUSTED for a full disk, or #KVS_UNAVAILABLE. These calls wait for `stream`. On
+ * Windows, a call waits half a second for a file that another process holds without sharing it, and
+ * then gives #KVS_UNAVAILABLE. Messages escape any text that comes from a file.
  *
  * Checksums detect accidents, not forgery: a forged file loads safely, but holds the forger's keys.
  */
@@ -113,9 +115,11 @@ typedef struct kvs_file_info {
  * sequence's model, adapter, salt and contents; see kvs_prompt.
  *
  * The file is written beside `path`, flushed, and renamed over it. A killed save can leave a
- * `.kvsift-*.tmp` file behind. A replaced file keeps its group too. The group loses access if it
- * cannot be kept, or if the old file has an access control list. Another user's file, in a folder
- * that anyone can write to, is replaced by a private one.
+ * `.kvsift-*.tmp` file behind. On Linux and macOS, a replaced file keeps its group too. The group
+ * loses access if it cannot be kept, or if the old file has an access control list. Another user's
+ * file, in a folder that anyone can write to, is replaced by a private one. On Windows, a replaced
+ * file keeps its access list, a read-only file is not replaced, and only NTFS replaces a file that
+ * is open for reading.
  *
  * Unused slots are written as zeros, so a file holds no row of another sequence or of a truncated
  * token. But a sealed page that was cut keeps the mean of all its keys, from which the sum of the

@@ -527,7 +527,8 @@ func ErrorDestroy(error *Error) {
 // none of the host's signals. A context with more threads than processors does not spin, and runs
 // at most two for each processor. A child of `fork` starts its own workers when it first needs
 // them. Workers inherit the CPU affinity of the thread that starts them if it covers at least
-// `threads` processors, and otherwise run on any of the process's.
+// `threads` processors, and otherwise run on any of the process's. On Windows, the library stays
+// loaded once it has started a worker.
 type Context C.kvs_context
 
 // TaskFn is kvs_task_fn.
@@ -598,9 +599,10 @@ type ContextOptions struct {
 	Device *byte
 
 	// Threads that work on a call, the caller's included: at most 1,024. By default, the processors
-	// that this process may use, within the quotas of its cgroup and that group's parents. Pinning
-	// only the calling thread does not lower that. If OpenMP has pinned the caller, the processors are
-	// OpenMP's places, up to `OMP_NUM_THREADS`.
+	// that this process may use, within the quotas of its cgroup and that group's parents, or of its
+	// job on Windows. On macOS, efficiency cores are left out. Pinning only the calling thread does
+	// not lower that. If OpenMP has pinned the caller, the processors are OpenMP's places, up to
+	// `OMP_NUM_THREADS`.
 	Threads int64
 
 	// One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else the
@@ -653,7 +655,8 @@ func InstructionSet(index int64) *byte {
 // HostMemory is kvs_host_memory.
 //
 // Measures the most memory that this process can use, as for choosing a cache's capacity: the
-// machine's, within the limits of the process, of its cgroup and of that group's parents.
+// machine's, within the limits of the process and of its cgroup and that group's parents, or its
+// job on Windows.
 //
 // Ownership: Borrows its arguments.
 //
@@ -833,6 +836,7 @@ var (
 const (
 	// Cross-layer KV sharing: the layer stores nothing and reads kvs_layer::source_layer, whose shape,
 	// formats and window it has. Its own `window` is 0 or the same, and its other fields are not read.
+	// Attend to it after its source has appended, and pass no new keys.
 	LayerShared = 1
 
 	// Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls take
@@ -925,7 +929,10 @@ type CacheOptions struct {
 	// GPU. On the CPU, so is address space.
 	BudgetBytes int64
 
-	// Sizes the capacity to hold this many tokens in every layer, in all sequences together.
+	// Sizes the capacity to hold this many tokens in every layer, in all sequences together. Unsealed
+	// pages that a live sequence shares with the prefix store cannot be reused. So in a nearly full
+	// cache, a sequence that has published may need up to `recent_tokens` of room beyond this, and is
+	// refused without it.
 	MaxTokens int64
 
 	// With `max_tokens`, how many sequences those tokens may be spread over; 16 by default. It sizes
@@ -3588,9 +3595,11 @@ var (
 // sequence's model, adapter, salt and contents; see kvs_prompt.
 //
 // The file is written beside `path`, flushed, and renamed over it. A killed save can leave a
-// `.kvsift-*.tmp` file behind. A replaced file keeps its group too. The group loses access if it
-// cannot be kept, or if the old file has an access control list. Another user's file, in a folder
-// that anyone can write to, is replaced by a private one.
+// `.kvsift-*.tmp` file behind. On Linux and macOS, a replaced file keeps its group too. The group
+// loses access if it cannot be kept, or if the old file has an access control list. Another user's
+// file, in a folder that anyone can write to, is replaced by a private one. On Windows, a replaced
+// file keeps its access list, a read-only file is not replaced, and only NTFS replaces a file that
+// is open for reading.
 //
 // Unused slots are written as zeros, so a file holds no row of another sequence or of a truncated
 // token. But a sealed page that was cut keeps the mean of all its keys, from which the sum of the

@@ -371,7 +371,8 @@ void kvs_error_destroy(kvs_error* error);
 // none of the host's signals. A context with more threads than processors does not spin, and runs
 // at most two for each processor. A child of `fork` starts its own workers when it first needs
 // them. Workers inherit the CPU affinity of the thread that starts them if it covers at least
-// `threads` processors, and otherwise run on any of the process's.
+// `threads` processors, and otherwise run on any of the process's. On Windows, the library stays
+// loaded once it has started a worker.
 typedef struct kvs_context kvs_context;
 
 // One share of a call's work.
@@ -428,9 +429,10 @@ struct kvs_context_options {
     // GPU ignores `threads`, `instruction_set`, `parallel_for` and `parallel_for_data`.
     const char* device;
     // Threads that work on a call, the caller's included: at most 1,024. By default, the processors
-    // that this process may use, within the quotas of its cgroup and that group's parents. Pinning
-    // only the calling thread does not lower that. If OpenMP has pinned the caller, the processors
-    // are OpenMP's places, up to `OMP_NUM_THREADS`.
+    // that this process may use, within the quotas of its cgroup and that group's parents, or of
+    // its job on Windows. On macOS, efficiency cores are left out. Pinning only the calling thread
+    // does not lower that. If OpenMP has pinned the caller, the processors are OpenMP's places, up
+    // to `OMP_NUM_THREADS`.
     int64_t threads;
     // One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else the
     // fastest.
@@ -459,7 +461,8 @@ struct kvs_context_options {
 const char* kvs_instruction_set(int64_t index);
 
 // Measures the most memory that this process can use, as for choosing a cache's capacity: the
-// machine's, within the limits of the process, of its cgroup and of that group's parents.
+// machine's, within the limits of the process and of its cgroup and that group's parents, or its
+// job on Windows.
 //
 // Ownership: Borrows its arguments.
 //
@@ -577,7 +580,7 @@ struct kvs_rope {
 enum kvs_layer_flag {
     // Cross-layer KV sharing: the layer stores nothing and reads kvs_layer::source_layer, whose
     // shape, formats and window it has. Its own `window` is 0 or the same, and its other fields are
-    // not read.
+    // not read. Attend to it after its source has appended, and pass no new keys.
     KVS_LAYER_SHARED = 1,
     // Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls
     // take a null `values`.
@@ -635,6 +638,9 @@ struct kvs_cache_options {
     // GPU. On the CPU, so is address space.
     int64_t budget_bytes;
     // Sizes the capacity to hold this many tokens in every layer, in all sequences together.
+    // Unsealed pages that a live sequence shares with the prefix store cannot be reused. So in a
+    // nearly full cache, a sequence that has published may need up to `recent_tokens` of room
+    // beyond this, and is refused without it.
     int64_t max_tokens;
     // With `max_tokens`, how many sequences those tokens may be spread over; 16 by default. It
     // sizes the capacity and limits nothing else.
@@ -2459,9 +2465,11 @@ struct kvs_file_info {
 // sequence's model, adapter, salt and contents; see kvs_prompt.
 //
 // The file is written beside `path`, flushed, and renamed over it. A killed save can leave a
-// `.kvsift-*.tmp` file behind. A replaced file keeps its group too. The group loses access if it
-// cannot be kept, or if the old file has an access control list. Another user's file, in a folder
-// that anyone can write to, is replaced by a private one.
+// `.kvsift-*.tmp` file behind. On Linux and macOS, a replaced file keeps its group too. The group
+// loses access if it cannot be kept, or if the old file has an access control list. Another user's
+// file, in a folder that anyone can write to, is replaced by a private one. On Windows, a replaced
+// file keeps its access list, a read-only file is not replaced, and only NTFS replaces a file that
+// is open for reading.
 //
 // Unused slots are written as zeros, so a file holds no row of another sequence or of a truncated
 // token. But a sealed page that was cut keeps the mean of all its keys, from which the sum of the

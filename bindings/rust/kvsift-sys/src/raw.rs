@@ -414,7 +414,8 @@ extern "C" {
 /// take none of the host's signals. A context with more threads than processors does not spin, and
 /// runs at most two for each processor. A child of `fork` starts its own workers when it first
 /// needs them. Workers inherit the CPU affinity of the thread that starts them if it covers at
-/// least `threads` processors, and otherwise run on any of the process's.
+/// least `threads` processors, and otherwise run on any of the process's. On Windows, the library
+/// stays loaded once it has started a worker.
 #[repr(C)]
 pub struct kvs_context {
     _data: (),
@@ -473,8 +474,9 @@ pub struct kvs_context_options {
     pub device: *const c_char,
     /// Threads that work on a call, the caller's included: at most 1,024. By default, the
     /// processors that this process may use, within the quotas of its cgroup and that group's
-    /// parents. Pinning only the calling thread does not lower that. If OpenMP has pinned the
-    /// caller, the processors are OpenMP's places, up to `OMP_NUM_THREADS`.
+    /// parents, or of its job on Windows. On macOS, efficiency cores are left out. Pinning only the
+    /// calling thread does not lower that. If OpenMP has pinned the caller, the processors are
+    /// OpenMP's places, up to `OMP_NUM_THREADS`.
     pub threads: i64,
     /// One of kvs_instruction_set()'s names. By default, the environment's `KVSIFT_ISA`, or else
     /// the fastest.
@@ -521,7 +523,8 @@ extern "C" {
 
 extern "C" {
     /// Measures the most memory that this process can use, as for choosing a cache's capacity: the
-    /// machine's, within the limits of the process, of its cgroup and of that group's parents.
+    /// machine's, within the limits of the process and of its cgroup and that group's parents, or
+    /// its job on Windows.
     ///
     /// Ownership: Borrows its arguments.
     ///
@@ -675,6 +678,7 @@ const _: () = {
 pub type kvs_layer_flag = u64;
 /// Cross-layer KV sharing: the layer stores nothing and reads kvs_layer::source_layer, whose shape,
 /// formats and window it has. Its own `window` is 0 or the same, and its other fields are not read.
+/// Attend to it after its source has appended, and pass no new keys.
 pub const KVS_LAYER_SHARED: kvs_layer_flag = 1;
 /// Values are the first `value_dim` channels of the keys, as in MLA, and are not stored. Calls take
 /// a null `values`.
@@ -756,6 +760,9 @@ pub struct kvs_cache_options {
     /// AMD GPU. On the CPU, so is address space.
     pub budget_bytes: i64,
     /// Sizes the capacity to hold this many tokens in every layer, in all sequences together.
+    /// Unsealed pages that a live sequence shares with the prefix store cannot be reused. So in a
+    /// nearly full cache, a sequence that has published may need up to `recent_tokens` of room
+    /// beyond this, and is refused without it.
     pub max_tokens: i64,
     /// With `max_tokens`, how many sequences those tokens may be spread over; 16 by default. It
     /// sizes the capacity and limits nothing else.
@@ -3121,9 +3128,11 @@ extern "C" {
     /// sequence's model, adapter, salt and contents; see kvs_prompt.
     ///
     /// The file is written beside `path`, flushed, and renamed over it. A killed save can leave a
-    /// `.kvsift-*.tmp` file behind. A replaced file keeps its group too. The group loses access if
-    /// it cannot be kept, or if the old file has an access control list. Another user's file, in a
-    /// folder that anyone can write to, is replaced by a private one.
+    /// `.kvsift-*.tmp` file behind. On Linux and macOS, a replaced file keeps its group too. The
+    /// group loses access if it cannot be kept, or if the old file has an access control list.
+    /// Another user's file, in a folder that anyone can write to, is replaced by a private one. On
+    /// Windows, a replaced file keeps its access list, a read-only file is not replaced, and only
+    /// NTFS replaces a file that is open for reading.
     ///
     /// Unused slots are written as zeros, so a file holds no row of another sequence or of a
     /// truncated token. But a sealed page that was cut keeps the mean of all its keys, from which
