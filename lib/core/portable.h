@@ -36,10 +36,10 @@
 // code compiled for Armv8.0, since a -march flag would let later instructions into shared inline
 // code.
 #define KVS_X86_ACCUMULATE(name, sum, a, b) asm(name " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
-#define KVS_ARM_ACCUMULATE(name, lanes, sum, a, b)                                   \
-  asm(".arch armv8.2-a+dotprod+i8mm+bf16\n\t" name " %0.4s, %1." lanes ", %2." lanes \
-      : "+w"(sum)                                                                    \
-      : "w"(a), "w"(b))
+
+// Armv8.6 has them all, but Xcode 15's assembler heeds it only beside an extension it knows.
+#define KVS_ARM_ACCUMULATE(name, lanes, sum, a, b) \
+  asm(".arch armv8.6-a+crc\n\t" name " %0.4s, %1." lanes ", %2." lanes : "+w"(sum) : "w"(a), "w"(b))
 
 // The bytes of `yes` where those of `top` are negative, and otherwise those of `no`.
 #define KVS_X86_BLEND_BYTES(chosen, no, yes, top) \
