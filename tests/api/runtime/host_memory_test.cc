@@ -18,11 +18,13 @@ constexpr int64_t kVastBudget = int64_t{1} << 42;
 
 class HostMemory : public ContextTest {
  protected:
-  // Sequences of one page of 16 KiB each, which take their pages in order.
+  int64_t PageBytes() const { return 2 * kPage * layer_.key_dim * int64_t{sizeof(float)}; }
+
+  // Sequences of one page each, which take their pages in order.
   std::vector<Sequence> Fill(int64_t bytes) {
     Tensor rows(page_.keys);
     std::vector<Sequence> sequences;
-    while (std::ssize(sequences) * 16384 < bytes) {
+    while (std::ssize(sequences) * PageBytes() < bytes) {
       kvs_sequence* handle = sequences.emplace_back(cache_.NewSequence()).get();
       Must(kvs_batch_append(&handle, 1, nullptr, 0, rows.get(), rows.get(), nullptr));
     }
@@ -107,6 +109,25 @@ TEST_F(HostMemory, FreedPagesAreNotChargedAndCannotComeBackHeavy) {
   Thin(again, 100);
   EXPECT_GT(resident - ResidentBytes(), 130 * kMiB);
   EXPECT_LT(HugePageEligibleBytes() - allowed_before, 10 * kMiB);
+}
+
+// tests/large_pages runs this with system pages of 16 and 64 KiB too.
+TEST_F(HostMemory, PagesThatShareSystemPagesAreFreedAndSpareTheirNeighboursHeavy) {
+  for (const int64_t dim : {8, 24, 136}) {  // Pages of 4, 12 and 68 KiB.
+    layer_ = Layer(1, dim, "f32");
+    cache_ = Cache(context(), {layer_}, Budget(kVastBudget));
+    page_ = GaussianTokens(layer_, kPage, random());
+    std::vector<Sequence> sequences = Fill(24 * kMiB);
+    const int64_t resident = ResidentBytes();
+    // About 24 pages stay, and each pins 128 KiB at most. 4 MiB may be kept for reuse.
+    const size_t step = kMiB / PageBytes() + 1;
+    Thin(sequences, step);
+    EXPECT_GT(resident - ResidentBytes(), 15 * kMiB) << dim;
+
+    std::vector<Sequence> in_the_holes = Fill(24 * kMiB);
+    Thin(in_the_holes, 7);
+    Thin(sequences, step);
+  }
 }
 
 TEST_F(HostMemory, ACallThatMeetsTheAddressLimitGivesBackWhatItTookHeavy) {

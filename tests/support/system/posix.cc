@@ -1,10 +1,25 @@
 #include <sys/mman.h>
 
+#include <ctime>
 #include <stdexcept>
 
+#include "support/process.h"
 #include "support/system.h"
 
 namespace kvsift::test {
+namespace {
+
+double Seconds(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
+
+}  // namespace
+
+double OtherThreadsCpuSeconds() {
+  return Seconds(CLOCK_PROCESS_CPUTIME_ID) - Seconds(CLOCK_THREAD_CPUTIME_ID);
+}
 
 void SetVariable(const std::string& name, const std::string& value) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe)

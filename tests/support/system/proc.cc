@@ -1,6 +1,5 @@
 #include "support/process.h"
 
-#include <ctime>
 #include <fstream>
 #include <stdexcept>
 #include <string>
@@ -14,12 +13,6 @@ int64_t StatusField(const std::string& name) {
     if (line.starts_with(name)) return std::stoll(line.substr(name.size()));
   }
   throw std::runtime_error("/proc/self/status has no " + name);
-}
-
-double Seconds(clockid_t clock) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
 }
 
 }  // namespace
@@ -42,9 +35,5 @@ int64_t HugePageEligibleBytes() {
 }
 
 int64_t ThreadCount() { return StatusField("Threads:"); }
-
-double OtherThreadsCpuSeconds() {
-  return Seconds(CLOCK_PROCESS_CPUTIME_ID) - Seconds(CLOCK_THREAD_CPUTIME_ID);
-}
 
 }  // namespace kvsift::test
