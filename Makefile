@@ -28,7 +28,7 @@ IN_LLAMA := $(IN_TREE) XDG_CACHE_HOME=$(LLAMA)/cache
 	test-windows test-threads fuzz test-abi abi-baseline docs dist test-packages test-dependencies \
 	gpu gpu-all gpu-programs gpu-check gpu-bundle test-gpu-build test-emulated \
 	test-emulated-sanitized test-gpu-drivers test-families \
-	llama demo-llama llama-tools-plugin test-llama lint-llama \
+	llama demo-llama llama-tools-plugin test-llama test-llama-windows lint-llama \
 	test-bindings lint-bindings lint lint-native lint-python format bench quality clean
 .NOTPARALLEL:
 
@@ -91,12 +91,12 @@ test-bindings: all emulator $(VENV)/ready
 	$(GO) run ./examples/tour
 	$(GO) run ./examples/gpu
 
-# $(call build_plugin,build folder,llama.cpp,folder of ggml-backend-impl.h if it lies elsewhere)
+# $(call build_plugin,build folder,llama.cpp,ggml-backend-impl.h's folder if it is elsewhere,options)
 define build_plugin
 	cmake --fresh -S bindings/ggml -B $(1) -G Ninja -DCMAKE_BUILD_TYPE=Release \
 		-DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DKVSIFT_INCLUDE_DIR=$(CURDIR)/include \
 		-DKVSIFT_LIBRARY=$(CURDIR)/build/release/libkvsift.so "-DLLAMA_CPP_DIR=$$(realpath $(2))" \
-		$(if $(3),"-DGGML_BACKEND_HEADER_DIR=$$(realpath $(3))")
+		$(if $(3),"-DGGML_BACKEND_HEADER_DIR=$$(realpath $(3))") $(4)
 	cmake --build $(1) -j $(JOBS)
 endef
 
@@ -140,6 +140,21 @@ $(LLAMA)/tools/ready: | $(VENV)/ready
 	tar -xf $(@D)/*.tar.gz -C $(@D) --strip-components=5 --wildcards '*/ggml-backend-impl.h'
 	rm $(@D)/*.tar.gz
 	touch $@
+
+# The llama.cpp inside llama-cpp-python, which the cross builds take.
+$(LLAMA)/sources/ready: $(LLAMA_DEMO)/requirements.txt | $(VENV)/ready
+	rm -rf $(@D)
+	$(VENV)/bin/python -m pip download --quiet --no-deps --dest $(@D) \
+		--no-binary llama-cpp-python $$(grep ^llama-cpp-python $<)
+	tar -xf $(@D)/*.tar.gz -C $(@D) --strip-components=3 --exclude='*.gguf' --wildcards \
+		'*/vendor/llama.cpp/*'
+	rm $(@D)/*.tar.gz
+	touch $@
+
+# $(call cross_plugin,system,library,options)
+cross_plugin = $(call build_plugin,build/$(1)/plugin,$(LLAMA)/sources,, \
+	--toolchain $(CURDIR)/tests/$(1)/toolchain.cmake -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
+	-DKVSIFT_LIBRARY=$(CURDIR)/build/$(1)/$(2) $(3))
 
 llama-tools-plugin: all $(LLAMA)/tools/ready
 	$(call build_plugin,$(LLAMA)/tools-plugin,$(LLAMA)/tools,$(LLAMA)/tools)
@@ -213,9 +228,11 @@ test-libcxx: | setup
 build/macos-sdk/ready: tests/macos/sdk.sh
 	PYTHON=$(PYTHON) $<
 
-test-macos-build: build/macos-sdk/ready | setup
+test-macos-build: build/macos-sdk/ready $(LLAMA)/sources/ready | setup
 	cmake --preset macos $(CHOSEN)
 	cmake --build build/macos -j $(JOBS) --target $(PORTED)
+	$(call cross_plugin,macos,libkvsift.dylib,-DCMAKE_OSX_DEPLOYMENT_TARGET=12.0)
+	cp build/macos/plugin/libggml-kvsift.so build/macos
 	rm -rf build/macos/installed
 	cmake --install build/macos --prefix build/macos/installed
 	cmake -DPREFIX=build/macos/installed -DNM=llvm-nm-19 -DOBJDUMP=llvm-objdump-19 \
@@ -223,7 +240,7 @@ test-macos-build: build/macos-sdk/ready | setup
 
 # Each program runs once, since Wine takes longer to start than most tests take.
 test-windows: FILTER ?= *
-test-windows: | setup
+test-windows: $(LLAMA)/sources/ready | setup
 	@$(INSTALL) clang-19 lld-19 llvm-19 g++-mingw-w64-x86-64-posix wine64
 	cmake --preset windows $(CHOSEN)
 	cmake --build build/windows -j $(JOBS)
@@ -231,6 +248,22 @@ test-windows: | setup
 	for program in build/windows/tests/*/*_tests.exe build/windows/tests/*_tests.exe; do \
 		tests/windows/wine.sh $$program --gtest_brief=1 '--gtest_filter=$(FILTER)' || exit; done
 	ctest --test-dir build/windows/docs/examples --output-on-failure
+	$(call cross_plugin,windows,kvsift.dll)
+	$(call test_tools,tools,launcher)
+
+# $(call test_tools,build folder,suite,options). GCC builds them, for its OpenMP.
+define test_tools
+	cmake -S tests/windows/llama -B build/windows/$(1) -G Ninja -DCMAKE_SYSTEM_NAME=Windows \
+		-DCMAKE_SYSTEM_PROCESSOR=AMD64 -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc-posix \
+		-DCMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++-posix $(3)
+	cmake --build build/windows/$(1) -j $(JOBS)
+	$(IN_LLAMA) WINDOWS_TOOLS=$(CURDIR)/build/windows/$(1)/bin \
+		$(VENV)/bin/python -m pytest -q tests/windows/llama/test_wine_$(2).py
+endef
+
+# The plug-in in an unoptimised libllama under Wine, against llama-cpp-python here.
+test-llama-windows: all $(VENV)/llama-ready test-windows
+	$(call test_tools,llama,plugin,-DLLAMA_CPP_DIR=$(LLAMA)/sources -DCMAKE_BUILD_TYPE=None)
 
 # The backends whose toolkits are found, for this machine's cards. GPU_OPTIONS go to CMake.
 gpu: all

@@ -8,13 +8,13 @@ set(GGML_BACKEND_HEADER_DIR "" CACHE PATH "The folder of ggml-backend-impl.h, if
 set(KVSIFT_LIBRARY "" CACHE FILEPATH "libkvsift.so, libkvsift.dylib or kvsift.dll")
 set(KVSIFT_INCLUDE_DIR ${CMAKE_CURRENT_SOURCE_DIR}/../../include CACHE PATH "kvsift's headers")
 
-find_path(ggml_headers ggml-backend.h NO_CACHE NO_DEFAULT_PATH
+find_path(ggml_headers ggml-backend.h NO_CACHE NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH
   PATHS ${LLAMA_CPP_DIR} PATH_SUFFIXES ggml/include include)
 if(NOT ggml_headers)
   message(FATAL_ERROR "LLAMA_CPP_DIR is '${LLAMA_CPP_DIR}', which has no ggml-backend.h. "
     "Set it to llama.cpp's sources, or to the prefix where it is installed.")
 endif()
-find_path(backend_header ggml-backend-impl.h NO_CACHE NO_DEFAULT_PATH
+find_path(backend_header ggml-backend-impl.h NO_CACHE NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH
   PATHS ${GGML_BACKEND_HEADER_DIR} ${LLAMA_CPP_DIR} PATH_SUFFIXES ggml/src include)
 if(NOT backend_header)
   message(FATAL_ERROR "'${LLAMA_CPP_DIR}' has no ggml-backend-impl.h, which llama.cpp does not "
@@ -48,7 +48,8 @@ elseif(APPLE)
   target_link_libraries(ggml-kvsift PRIVATE ${KVSIFT_LIBRARY})
   target_link_options(ggml-kvsift PRIVATE LINKER:-undefined,dynamic_lookup
     LINKER:-exported_symbols_list,${CMAKE_CURRENT_SOURCE_DIR}/os/macos.txt)
-  set_target_properties(ggml-kvsift PROPERTIES BUILD_RPATH @loader_path)
+  cmake_path(GET KVSIFT_LIBRARY PARENT_PATH library_folder)
+  set_target_properties(ggml-kvsift PROPERTIES BUILD_RPATH "@loader_path;${library_folder}")
 else()
   target_sources(ggml-kvsift PRIVATE os/posix.cc os/linux.cc)
   target_link_libraries(ggml-kvsift PRIVATE ${KVSIFT_LIBRARY})

@@ -136,7 +136,7 @@ class Table {
 
 void ListEntries(const std::vector<Table>& tables, Plan& plan) {
   for (const Table& table : tables) {
-    plan.width = std::max(plan.width, std::ssize(table.entries()));
+    plan.width = std::max<int64_t>(plan.width, std::ssize(table.entries()));
     plan.longest = std::max<int64_t>(plan.longest, plan.lengths.emplace_back(table.length()));
   }
   const size_t size = tables.size() * plan.width;

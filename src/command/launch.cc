@@ -15,7 +15,7 @@ namespace {
 constexpr const char* kBackendPath = "GGML_BACKEND_PATH";
 
 std::string AbsolutePath(const std::string& path) {
-  return os::TextOf(std::filesystem::absolute(os::PathOf(path)));
+  return os::TextOf(std::filesystem::absolute(os::PathOf(path)).make_preferred());
 }
 
 // Returns the name by which the tool can load it.

@@ -25,3 +25,17 @@ expect(bin/kvsift LC_RPATH path @loader_path/../lib)
 foreach(file lib/libkvsift.dylib bin/kvsift)
   expect(${file} LC_BUILD_VERSION minos 12.0)
 endforeach()
+
+# The plug-in exports only its entry points, and leaves only ggml's symbols to its host.
+set(plugin lib/libggml-kvsift.so)
+expect(${plugin} LC_LOAD_DYLIB name /usr/lib/libSystem.B.dylib ${install_name})
+execute_process(COMMAND ${NM} -g -m ${PREFIX}/${plugin} OUTPUT_VARIABLE symbols
+                COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX REPLACE "[^\n]*(\\(from lib[A-Za-z]+\\)| _ggml_[a-z0-9_]+ \\(dynamically looked up\\))\n"
+       "" symbols "${symbols}")
+string(REGEX MATCHALL " _[A-Za-z0-9_]+" symbols "${symbols}")
+string(CONCAT symbols ${symbols})
+set(device _kvsift_ggml_device)
+if(NOT symbols STREQUAL " _ggml_backend_init ${device}_create ${device}_destroy ${device}_get_usage")
+  message(FATAL_ERROR "${plugin} exports, or looks for,${symbols}")
+endif()

@@ -6,7 +6,7 @@ build=$(cd "$(dirname "$0")/../.." && pwd)/build/windows
 openmp=$(x86_64-w64-mingw32-gcc-posix -print-file-name=libgomp-1.dll)
 
 export WINEPREFIX=$build/wine WINEDEBUG=-all LC_ALL=C.UTF-8
-export WINEPATH="$build;$(dirname "$openmp");/usr/x86_64-w64-mingw32/lib"
+export WINEPATH=${WINEPATH-"$build;$(dirname "$openmp");/usr/x86_64-w64-mingw32/lib"}
 # No installers, no entries in the desktop's menus, and no debugger to wait for after a crash.
 export WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d'
 exec timeout --foreground 1800 /usr/lib/wine/wine64 "$@"
