@@ -58,7 +58,11 @@ bool DisarmFault() {
 }
 
 int64_t AllocationsMade() { return allocations_made; }
-int64_t LiveAllocations() { return live_allocations; }
+
+int64_t LiveAllocations() {
+  AwaitEndingThreads();
+  return live_allocations;
+}
 
 }  // namespace kvsift::test
 

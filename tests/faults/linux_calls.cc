@@ -22,6 +22,9 @@ Result Forward(Resource resource, const char* name, Result failure, Args... args
 
 }  // namespace
 
+// They have been joined.
+void AwaitEndingThreads() {}
+
 void* AllocateAligned(size_t size, size_t boundary) {
   void* memory = nullptr;
   return posix_memalign(&memory, boundary, size) == 0 ? memory : nullptr;

@@ -14,6 +14,9 @@ inline constexpr size_t kMostTransferred = 5000;
 // Counts a use. If it is to fail, this sets errno.
 bool Strikes(Resource resource);
 
+// Returns once the threads of destroyed contexts have freed their own memory.
+void AwaitEndingThreads();
+
 // Null if there is no memory.
 void* AllocateAligned(size_t size, size_t boundary);
 void FreeAligned(void* memory);

@@ -5,7 +5,12 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "core/os/windows/modules.h"
 #include "faults/system_calls.h"
+#include "support/process.h"
+
+// LLD would lead __real_ back to the wrapper, since these are imports.
+#define REAL(call) kvs::os::Export<decltype(call)>(GetModuleHandleW(L"kernel32.dll"), #call)
 
 namespace kvsift::test {
 namespace {
@@ -22,37 +27,37 @@ DWORD Part(DWORD size) { return std::min<DWORD>(size, kMostTransferred); }
 
 }  // namespace
 
+void AwaitEndingThreads() {
+  constexpr int64_t kOwnThreads = 2;  // This one, and one with which GoogleTest watches it.
+  for (int attempt = 0; attempt < 1000 && ThreadCount() > kOwnThreads; ++attempt) Sleep(1);
+}
+
 void* AllocateAligned(size_t size, size_t boundary) { return _aligned_malloc(size, boundary); }
 void FreeAligned(void* memory) { _aligned_free(memory); }
 
 extern "C" {
 
-decltype(VirtualAlloc) __real_VirtualAlloc;
 void* __wrap_VirtualAlloc(void* at, SIZE_T size, DWORD kind, DWORD access) {
-  return Refuses(Resource::kMemory) ? nullptr : __real_VirtualAlloc(at, size, kind, access);
+  return Refuses(Resource::kMemory) ? nullptr : REAL(VirtualAlloc)(at, size, kind, access);
 }
 
-decltype(ReadFile) __real_ReadFile;
 BOOL __wrap_ReadFile(HANDLE file, void* to, DWORD size, DWORD* count, OVERLAPPED* at) {
-  return !Refuses(Resource::kDisk) && __real_ReadFile(file, to, Part(size), count, at);
+  return !Refuses(Resource::kDisk) && REAL(ReadFile)(file, to, Part(size), count, at);
 }
 
-decltype(WriteFile) __real_WriteFile;
 BOOL __wrap_WriteFile(HANDLE file, const void* from, DWORD size, DWORD* count, OVERLAPPED* at) {
-  return !Refuses(Resource::kDisk) && __real_WriteFile(file, from, Part(size), count, at);
+  return !Refuses(Resource::kDisk) && REAL(WriteFile)(file, from, Part(size), count, at);
 }
 
-decltype(FlushFileBuffers) __real_FlushFileBuffers;
 BOOL __wrap_FlushFileBuffers(HANDLE file) {
-  return !Refuses(Resource::kDisk) && __real_FlushFileBuffers(file);
+  return !Refuses(Resource::kDisk) && REAL(FlushFileBuffers)(file);
 }
 
 // Sizing and renaming can fail. Marking a file for deletion needs no room.
-decltype(SetFileInformationByHandle) __real_SetFileInformationByHandle;
 BOOL __wrap_SetFileInformationByHandle(HANDLE file, FILE_INFO_BY_HANDLE_CLASS kind, void* value,
                                        DWORD size) {
   return (kind == FileDispositionInfo || !Refuses(Resource::kDisk)) &&
-         __real_SetFileInformationByHandle(file, kind, value, size);
+         REAL(SetFileInformationByHandle)(file, kind, value, size);
 }
 
 }  // extern "C"

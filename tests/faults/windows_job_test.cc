@@ -40,7 +40,7 @@ TEST(Jobs, TheTighterLimitOnMemoryCounts) {
   const auto usable = [](DWORD flags) {
     job_limits.BasicLimitInformation.LimitFlags = flags;
     int64_t bytes = 0;
-    Must(kvs_context_get_memory(MakeContext().get(), nullptr, &bytes));
+    Must(kvs_host_memory(&bytes));
     return bytes;
   };
   job_limits.ProcessMemoryLimit = 2'000'000;

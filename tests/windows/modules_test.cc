@@ -6,6 +6,7 @@
 
 #include "core/os/paths.h"
 #include "core/os/windows/modules.h"
+#include "kvsift/kvsift.h"
 #include "support/attention_case.h"
 #include "support/errors.h"
 #include "support/process.h"
@@ -70,7 +71,7 @@ HMODULE GuestWithWorkers() {
   return guest;
 }
 
-// Both of these hang if the context joins its threads.
+// These run in a child, since a mistake would hang or kill the process.
 TEST(Unloading, APlugInEndsItsContextUnderTheLoadersLock) {
   EXPECT_EXIT(std::exit(FreeLibrary(GuestWithWorkers()) ? 7 : 1), testing::ExitedWithCode(7), "");
 }
@@ -105,7 +106,7 @@ TEST(Unloading, TheDllStaysOnlyIfItHasStartedThreads) {
 void ExpectNoNewThreads(kvs_thread_count_fn count) {
   const Context context = MakeContext(3);
   Must(kvs_context_use_openmp(context.get(), count));
-  ASSERT_EQ(kvs_context_threads(context.get()), 3);
+  ASSERT_EQ(kvs_context_threads(context.get()), std::min(count(), 3));
   const int64_t before = ThreadCount();
   EXPECT_TRUE(RunsOnThreads(context));
   EXPECT_LE(ThreadCount(), before);

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <functional>
+#include <mutex>
 #include <thread>
 
 #include "kvsift/sparse.h"
@@ -91,6 +92,10 @@ TEST_F(Threads, ASchedulerForksFindsEvictsAndSavesWhileWorkersAttend) {
     EXPECT_LE(model_.Stored().bytes_stored, 800'000);
   };
   const Role archivist = [&](Random&) {
+#ifdef _WIN32  // A file that std::ifstream has open cannot be replaced there.
+    static std::mutex turn;
+    const std::lock_guard lock(turn);
+#endif
     Must(kvs_sequence_save(shared_.get(), (folder / "a").c_str(), nullptr, nullptr));
     EXPECT_TRUE(ReadWholeFile(folder / "a") == bytes);
     std::unique_ptr<Sequence> loaded;
