@@ -1,4 +1,4 @@
-"""Abseil and Highway: where their sources come from, and that a host never meets kvsift's copies."""
+"""Abseil and Highway: where their sources come from, and that a host never meets our copies."""
 
 import re
 import shutil
