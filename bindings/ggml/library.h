@@ -9,6 +9,7 @@
 #include <new>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "kvsift/kvsift.h"
 
@@ -25,11 +26,11 @@ struct Failure : std::runtime_error {
 // Memory that kvsift or ggml could not get is handled as the plug-in's own is.
 class OutOfMemory : public std::bad_alloc {
  public:
-  explicit OutOfMemory(const std::string& message) : cause_(message) {}
-  const char* what() const noexcept override { return cause_.what(); }
+  explicit OutOfMemory(std::string message) : message_(std::move(message)) {}
+  const char* what() const noexcept override { return message_.c_str(); }
 
  private:
-  std::runtime_error cause_;
+  std::string message_;
 };
 
 [[noreturn]] inline void Throw(const std::string& message, int32_t code) {
