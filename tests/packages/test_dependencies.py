@@ -66,6 +66,21 @@ def test_a_host_keeps_its_own_copies(prefix, tmp_path, package):
     assert re.fullmatch(r"DATA_LOSS: .*null.*", said)
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["before", "after"])
+def test_a_parent_project_finds_its_own_abseil(repository, tmp_path, order):
+    both = ["find_package(absl REQUIRED)", f'add_subdirectory("{repository}" kvsift)'][::order]
+    lines = ["cmake_minimum_required(VERSION 3.25)", "project(host CXX)", *both]
+    lines += ["add_executable(host host.cc)"]
+    lines += ["target_link_libraries(host kvsift::static absl::status)"]
+    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
+    (tmp_path / "host.cc").write_text(HOST)
+    sources = f"-DKVSIFT_SOURCES_DIR={ROOT}/build/sources"
+    run(tmp_path, "cmake", "-B", "build", "-G", "Ninja", "-DKVSIFT_BUNDLE=ON", sources)
+    link = run(tmp_path, "ninja", "-C", "build", "-t", "commands", "-s", "host")
+    assert "libkvsift.a" in link
+    assert "libabsl_status.so" in link
+
+
 def test_their_repositories_serve_a_machine_without_apt(repository, tmp_path):
     origins = (ROOT / "lib/dependencies/sources.cmake").read_text()
     for name, path, tag in re.findall(r"origin_(absl|hwy) \S+ \S+ (\S+) (\S+)\)", origins):
