@@ -19,7 +19,10 @@ if [ ! -e "$state/ready" ]; then
   # shellcheck disable=SC2016  # apt expands these.
   apt-get indextargets --no-release-info --format 'deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)' |
     grep -E " ${UBUNTU_CODENAME:-$VERSION_CODENAME} (main|universe)$" | sort -u >"$state/sources.list"
-  private_apt apt-get -qq update
+  # The system's hooks would work on its own caches. apt leaves out a repository whose key it does
+  # not know, which is no matter if another one has the package.
+  echo '#clear APT::Update;' >"$state/no-hooks.conf"
+  private_apt apt-get -c "$state/no-hooks.conf" -qq update || true
   private_apt apt-cache showsrc --only-source "$package" | grep -q '^Version:'
   touch "$state/ready"
 fi
@@ -29,4 +32,7 @@ if dpkg --compare-versions "$version" lt "$least"; then
   echo "$package is at $version, and kvsift needs $least" >&2
   exit 1
 fi
-private_apt apt-get -qq source --only-source --download-only --tar-only "$package=$version"
+private_apt apt-get -qq source --only-source --download-only --tar-only "$package=$version" || {
+  rm "$state/ready" # The lists may be out of date.
+  exit 1
+}
