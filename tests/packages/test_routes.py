@@ -163,12 +163,13 @@ def test_rust_can_link_the_shared_library(repository, prefix, tmp_path):
     assert needs(tmp_path / "target/debug/consumer") == {"libkvsift"}
 
 
-def test_rust_looks_for_the_installed_gpu_backends(repository, prefix, tmp_path):
+def test_rust_looks_for_gpu_backends_installed_or_beside_it(repository, prefix, tmp_path):
     installed = shutil.copytree(prefix, tmp_path / "installed", symlinks=True)
-    backend = library_folder(installed) / "libkvsift_cuda.so"
-    backend.write_text("The loader's error names the file that it tried.")
     cargo("build", tmp_path, repository, example="gpu", **found_in(installed))
-    assert str(backend) in attempt(tmp_path, "target/debug/consumer").stderr
+    for folder in (library_folder(installed), tmp_path / "target/debug"):
+        backend = folder / "libkvsift_cuda.so"
+        backend.write_text("The loader's error names the file that it tried.")
+        assert str(backend) in attempt(tmp_path, "target/debug/consumer").stderr
 
 
 def build_go(folder, module, **variables):

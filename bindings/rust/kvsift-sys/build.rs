@@ -90,7 +90,8 @@ fn link_static(folder: &Path, pc: &str, out_dir: &Path) -> Result<()> {
     for runtime in pc.split_whitespace().filter_map(|word| word.strip_prefix("-l")) {
         println!("cargo:rustc-link-lib=dylib={runtime}");
     }
-    if ["cuda", "hip"].iter().any(|name| folder.join(format!("libkvsift_{name}.so")).exists()) {
+    // An installed library may get its GPU backends after this build.
+    if !folder.starts_with(out_dir.canonicalize()?) {
         println!("cargo:rustc-cfg=installed_backends");
         println!("cargo:rustc-env=KVSIFT_BACKEND_FOLDER={}", folder.display());
     }

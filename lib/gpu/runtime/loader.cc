@@ -5,12 +5,13 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "core/os/files.h"
 #include "core/os/os.h"
 #include "core/portable.h"
 #include "gpu/runtime/gpu.h"
 
-// A program that links the static library may define this, as Rust's do, to name the backends'
-// folder.
+// A program that links the static library may define this, as Rust's do, to name a folder for
+// the backends that do not lie beside it.
 extern "C" {
 KVS_WEAK const char* kvsift_backend_folder = nullptr;
 }
@@ -41,7 +42,11 @@ StatusOr<Device> ParseDevice(std::string_view name) {
 StatusOr<Driver*> LoadDriver(Device device) {
   const char* family = device.type == kCudaType ? "cuda" : "hip";
   const std::string file = os::LibraryFileName(Formatted("kvsift_%s", family));
-  const std::string folder = kvsift_backend_folder ? kvsift_backend_folder : os::OwnFolder();
+  std::string folder = os::OwnFolder();
+  if (kvsift_backend_folder != nullptr &&
+      !os::InputFile::Open((folder + "/" + file).c_str()).ok()) {
+    folder = kvsift_backend_folder;
+  }
   const std::string path = os::Environment("KVSIFT_BACKEND_PATH").value_or(folder) + "/" + file;
   const StatusOr<void*> symbol = os::LoadSymbol(path, kOpenDriverSymbol);
   if (!symbol.ok()) {
