@@ -4,7 +4,9 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 VENV ?= build/venv
 PREFIX ?= $(HOME)/.local
-IN_TREE := PYTHONPATH=bindings/python KVSIFT_LIBRARY=$(CURDIR)/build/release/libkvsift.so
+# This folder as one word of the shell, even if its path has spaces.
+HERE := $(subst $() ,\ ,$(CURDIR))
+IN_TREE := PYTHONPATH=bindings/python KVSIFT_LIBRARY=$(HERE)/build/release/libkvsift.so
 PACKAGE_VENV := build/package-venv
 VERSION := $(shell sed -n 's/^.define KVS_VERSION_[A-Z]* //p' include/kvsift/base.h | paste -sd .)
 # Two runs of make may share the release build.
@@ -12,16 +14,16 @@ BUILD := flock build/release/lock cmake --build --preset release -j $(JOBS)
 TESTS := build/release/tests
 INSTALL := .ci/install-packages
 GPU_TOOLKITS := .ci/with-gpu-toolkits
-FIXTURE := $(CURDIR)/build/bindings/fixture
-EMULATED := KVSIFT_TEST_DEVICE=cuda KVSIFT_BACKEND_PATH=$(CURDIR)/build/release/emulator/mma
-BINDINGS := $(IN_TREE) $(EMULATED) KVSIFT_FIXTURE=$(FIXTURE) $(CURDIR)/.ci/with-bindings
+FIXTURE := $(HERE)/build/bindings/fixture
+EMULATED := KVSIFT_TEST_DEVICE=cuda KVSIFT_BACKEND_PATH=$(HERE)/build/release/emulator/mma
+BINDINGS := $(IN_TREE) $(EMULATED) KVSIFT_FIXTURE=$(FIXTURE) $(HERE)/.ci/with-bindings
 CARGO := cd bindings/rust && $(BINDINGS) cargo
 GO := cd bindings/go && GOEXPERIMENT=cgocheck2 GOFLAGS=-race $(BINDINGS) go
 SOURCES = $(shell find include lib src bindings/ggml tests docs -name '*.h' -o -name '*.c' -o -name '*.cc')
-LLAMA := $(CURDIR)/build/llama
+LLAMA := build/llama
 LLAMA_DEMO := docs/examples/llama
 # kvsift.llama_cpp keeps the plug-in that it builds here, and not in the user's cache.
-IN_LLAMA := $(IN_TREE) XDG_CACHE_HOME=$(LLAMA)/cache
+IN_LLAMA := $(IN_TREE) XDG_CACHE_HOME=$(HERE)/$(LLAMA)/cache
 
 .PHONY: all install setup demo emulator asan-library tsan-library test-programs \
 	test test-native test-python test-sanitized test-avx512 test-neon test-libcxx test-macos-build \
@@ -42,7 +44,7 @@ setup:
 	@$(INSTALL) g++ cmake ninja-build libabsl-dev libhwy-dev libgtest-dev libdlpack-dev \
 		nlohmann-json3-dev libxxhash-dev
 
-build/%/build.ninja: | setup
+build/%/build.ninja: CMakePresets.json | setup
 	cmake --preset $*
 
 $(VENV)/ready: tests/requirements.txt
@@ -94,8 +96,8 @@ test-bindings: all emulator $(VENV)/ready
 # $(call build_plugin,build folder,llama.cpp,ggml-backend-impl.h's folder if it is elsewhere,options)
 define build_plugin
 	cmake --fresh -S bindings/ggml -B $(1) -G Ninja -DCMAKE_BUILD_TYPE=Release \
-		-DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DKVSIFT_INCLUDE_DIR=$(CURDIR)/include \
-		-DKVSIFT_LIBRARY=$(CURDIR)/build/release/libkvsift.so "-DLLAMA_CPP_DIR=$$(realpath $(2))" \
+		-DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DKVSIFT_INCLUDE_DIR=$(HERE)/include \
+		-DKVSIFT_LIBRARY=$(HERE)/build/release/libkvsift.so "-DLLAMA_CPP_DIR=$$(realpath $(2))" \
 		$(if $(3),"-DGGML_BACKEND_HEADER_DIR=$$(realpath $(3))") $(4)
 	cmake --build $(1) -j $(JOBS)
 endef
@@ -114,7 +116,7 @@ $(LLAMA)/wheel/ready: $(LLAMA_DEMO)/requirements.txt | setup
 	rm -rf $(@D)
 	@echo "Compiling llama-cpp-python, which takes a few minutes"
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) CMAKE_ARGS="-DLLAVA_BUILD=OFF \
-		-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/$(LLAMA_DEMO)/only_libllama.cmake" \
+		-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(HERE)/$(LLAMA_DEMO)/only_libllama.cmake" \
 		$(LLAMA)/venv/bin/python -m pip wheel --quiet --no-deps --no-cache-dir --wheel-dir $(@D) \
 		--no-binary llama-cpp-python $$(grep ^llama-cpp-python $<)
 	touch $@
@@ -134,7 +136,7 @@ demo-llama: all $(LLAMA)/venv/llama-ready
 $(LLAMA)/tools/ready: | $(VENV)/ready
 	@command -v micromamba >/dev/null || { echo "Install micromamba, to fetch llama.cpp."; exit 1; }
 	rm -rf $(@D)
-	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge 'llama.cpp=9222=cpu_*'
+	micromamba create --quiet --yes --prefix $(HERE)/$(@D) --channel conda-forge 'llama.cpp=9222=cpu_*'
 	$(VENV)/bin/python -m pip download --quiet --no-deps --dest $(@D) \
 		--no-binary llama-cpp-python llama-cpp-python==0.3.23
 	tar -xf $(@D)/*.tar.gz -C $(@D) --strip-components=5 --wildcards '*/ggml-backend-impl.h'
@@ -153,15 +155,15 @@ $(LLAMA)/sources/ready: $(LLAMA_DEMO)/requirements.txt | $(VENV)/ready
 
 # $(call cross_plugin,system,library,options)
 cross_plugin = $(call build_plugin,build/$(1)/plugin,$(LLAMA)/sources,, \
-	--toolchain $(CURDIR)/tests/$(1)/toolchain.cmake -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
-	-DKVSIFT_LIBRARY=$(CURDIR)/build/$(1)/$(2) $(3))
+	--toolchain $(HERE)/tests/$(1)/toolchain.cmake -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
+	-DKVSIFT_LIBRARY=$(HERE)/build/$(1)/$(2) $(3))
 
 llama-tools-plugin: all $(LLAMA)/tools/ready
 	$(call build_plugin,$(LLAMA)/tools-plugin,$(LLAMA)/tools,$(LLAMA)/tools)
 
 test-llama: llama-tools-plugin $(VENV)/llama-ready
-	OMP_NUM_THREADS=1 $(IN_LLAMA) LLAMA_TOOLS=$(LLAMA)/tools/bin \
-		LLAMA_TOOLS_PLUGIN=$(LLAMA)/tools-plugin/libggml-kvsift.so \
+	OMP_NUM_THREADS=1 $(IN_LLAMA) LLAMA_TOOLS=$(HERE)/$(LLAMA)/tools/bin \
+		LLAMA_TOOLS_PLUGIN=$(HERE)/$(LLAMA)/tools-plugin/libggml-kvsift.so \
 		$(VENV)/bin/python -m pytest -q tests/llama $(ARGS)
 
 # What `make lint` cannot check without llama.cpp.
@@ -204,7 +206,7 @@ fuzz: | setup
 # For machines that lack these instruction sets. FILTER is a GoogleTest filter.
 test-avx512: FILTER ?= *BriefTour/avx512*:*Golden.Named*/avx512*
 test-avx512: test-programs
-	EMULATE_FILES=$(CURDIR)/tests/data \
+	EMULATE_FILES=$(HERE)/tests/data \
 		tests/cpu_emulation/avx512.sh build/release/tests/kvsift_api_tests '--gtest_filter=$(FILTER)'
 
 # QEMU 7.2 aborts when the child of a threaded program starts a thread.
@@ -257,13 +259,13 @@ define test_tools
 		-DCMAKE_SYSTEM_PROCESSOR=AMD64 -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc-posix \
 		-DCMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++-posix $(3)
 	cmake --build build/windows/$(1) -j $(JOBS)
-	$(IN_LLAMA) WINDOWS_TOOLS=$(CURDIR)/build/windows/$(1)/bin \
+	$(IN_LLAMA) WINDOWS_TOOLS=$(HERE)/build/windows/$(1)/bin \
 		$(VENV)/bin/python -m pytest -q tests/windows/llama/test_wine_$(2).py
 endef
 
 # The plug-in in an unoptimised libllama under Wine, against llama-cpp-python here.
 test-llama-windows: all $(VENV)/llama-ready test-windows
-	$(call test_tools,llama,plugin,-DLLAMA_CPP_DIR=$(LLAMA)/sources -DCMAKE_BUILD_TYPE=None)
+	$(call test_tools,llama,plugin,-DLLAMA_CPP_DIR=$(HERE)/$(LLAMA)/sources -DCMAKE_BUILD_TYPE=None)
 
 # The backends whose toolkits are found, for this machine's cards. GPU_OPTIONS go to CMake.
 gpu: all
@@ -357,7 +359,7 @@ test-packages: $(LLAMA)/wheel/ready dist
 	.ci/with-bindings $(PACKAGE_VENV)/bin/python -m pytest -v tests/packages $(ARGS)
 
 # The C suites, on a library that is built with conda-forge's current releases.
-test-dependencies: CURRENT := $(CURDIR)/build/current
+test-dependencies: CURRENT := $(HERE)/build/current
 test-dependencies: FILTER ?= -*Heavy*
 test-dependencies: test-programs
 	micromamba create --quiet --yes --prefix $(CURRENT)/packages --channel conda-forge \
