@@ -346,7 +346,7 @@ dist: $(PACKAGE_VENV)/ready | setup
 	cmake -S . -B build/archive -G Ninja -DKVSIFT_BUNDLE=ON -DKVSIFT_BUILD_TESTS=OFF \
 		-DKVSIFT_BUILD_EXAMPLES=OFF -DKVSIFT_SOURCES_DIR=build/sources -DKVSIFT_GPU="$$KVSIFT_GPU" \
 		-DKVSIFT_CUDA_ARCHITECTURES="$$KVSIFT_CUDA_ARCHITECTURES" \
-		-DKVSIFT_HIP_ARCHITECTURES="$$KVSIFT_HIP_ARCHITECTURES"
+		-DKVSIFT_HIP_ARCHITECTURES="$$KVSIFT_HIP_ARCHITECTURES" $(CMAKE_ARGS)
 	cmake --build build/archive
 	cd build/archive && cpack
 	$(PACKAGE_VENV)/bin/python -m build --outdir build/wheel
