@@ -4,10 +4,11 @@ target_compile_options(kvsift_fault_tests PRIVATE -O0)
 target_link_libraries(kvsift_fault_tests PRIVATE kvsift_test_support ${CMAKE_DL_LIBS})
 if(WIN32)
   # A DLL keeps its own operator new, so the library's objects are linked in.
-  target_sources(kvsift_fault_tests PRIVATE windows_calls.cc windows_job_test.cc $<TARGET_OBJECTS:kvsift>)
+  target_sources(kvsift_fault_tests PRIVATE windows_calls.cc windows_job_test.cc
+                 windows_share_test.cc $<TARGET_OBJECTS:kvsift>)
   target_link_libraries(kvsift_fault_tests PRIVATE $<LINK_ONLY:kvsift_internals>)
   foreach(call VirtualAlloc ReadFile WriteFile FlushFileBuffers SetFileInformationByHandle
-               QueryInformationJobObject)
+               GetDriveTypeW QueryInformationJobObject)
     target_link_options(kvsift_fault_tests PRIVATE LINKER:--wrap=${call})
   endforeach()
 else()

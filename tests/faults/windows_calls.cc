@@ -1,4 +1,6 @@
 // The linker sends the library's calls here (--wrap).
+#include "faults/windows_calls.h"
+
 #include <malloc.h>
 #include <windows.h>
 
@@ -15,6 +17,8 @@
 namespace kvsift::test {
 namespace {
 
+bool marked_for_deletion = false;
+
 bool Refuses(Resource resource) {
   if (!Strikes(resource)) return false;
   SetLastError(errno == ENOSPC   ? ERROR_DISK_FULL
@@ -26,6 +30,8 @@ bool Refuses(Resource resource) {
 DWORD Part(DWORD size) { return std::min<DWORD>(size, kMostTransferred); }
 
 }  // namespace
+
+bool on_network_drive = false;
 
 void AwaitEndingThreads() {
   constexpr int64_t kOwnThreads = 2;  // This one, and one with which GoogleTest watches it.
@@ -46,6 +52,10 @@ BOOL __wrap_ReadFile(HANDLE file, void* to, DWORD size, DWORD* count, OVERLAPPED
 }
 
 BOOL __wrap_WriteFile(HANDLE file, const void* from, DWORD size, DWORD* count, OVERLAPPED* at) {
+  if (on_network_drive && marked_for_deletion) {
+    SetLastError(ERROR_ACCESS_DENIED);
+    return FALSE;
+  }
   return !Refuses(Resource::kDisk) && REAL(WriteFile)(file, from, Part(size), count, at);
 }
 
@@ -53,9 +63,15 @@ BOOL __wrap_FlushFileBuffers(HANDLE file) {
   return !Refuses(Resource::kDisk) && REAL(FlushFileBuffers)(file);
 }
 
+UINT __wrap_GetDriveTypeW(const wchar_t* root) {
+  marked_for_deletion = false;  // It is asked once for each new file.
+  return on_network_drive ? DRIVE_REMOTE : REAL(GetDriveTypeW)(root);
+}
+
 // Sizing and renaming can fail. Marking a file for deletion needs no room.
 BOOL __wrap_SetFileInformationByHandle(HANDLE file, FILE_INFO_BY_HANDLE_CLASS kind, void* value,
                                        DWORD size) {
+  if (kind == FileDispositionInfo) marked_for_deletion = *static_cast<BOOLEAN*>(value) != 0;
   return (kind == FileDispositionInfo || !Refuses(Resource::kDisk)) &&
          REAL(SetFileInformationByHandle)(file, kind, value, size);
 }

@@ -75,13 +75,17 @@ bool AnyUserMayAddFiles(const std::wstring& folder) {
 SecurityDescriptor PrivateAccess() {
   const CallerId user(TokenUser);
   if (user.get() == nullptr) return {};
-  alignas(DWORD) uint8_t room[sizeof(ACL) + sizeof(ACCESS_ALLOWED_ACE) + SECURITY_MAX_SID_SIZE];
+  // Outside a domain, a file server knows the caller by another id, which it makes the owner.
+  SID owner{SID_REVISION, 1, {SECURITY_CREATOR_SID_AUTHORITY}, {SECURITY_CREATOR_OWNER_RIGHTS_RID}};
+  constexpr size_t kEntryBytes = sizeof(ACCESS_ALLOWED_ACE) + SECURITY_MAX_SID_SIZE;
+  alignas(DWORD) uint8_t room[sizeof(ACL) + 2 * kEntryBytes];
   const auto list = reinterpret_cast<PACL>(room);
   SECURITY_DESCRIPTOR parts;
   DWORD size = sizeof(parts) + sizeof(room);
   SecurityDescriptor security(size);
   const bool made = InitializeAcl(list, sizeof(room), ACL_REVISION) &&
                     AddAccessAllowedAce(list, ACL_REVISION, FILE_ALL_ACCESS, user.get()) &&
+                    AddAccessAllowedAce(list, ACL_REVISION, FILE_ALL_ACCESS, &owner) &&
                     InitializeSecurityDescriptor(&parts, SECURITY_DESCRIPTOR_REVISION) &&
                     SetSecurityDescriptorDacl(&parts, TRUE, list, FALSE) &&
                     // It inherits nothing from its folder.

@@ -121,7 +121,15 @@ StatusOr<std::wstring> FinalPath(const char* path) {
   return target;
 }
 
-// Until it is committed, the file is marked for the system to delete once its handle closes.
+bool IsOnLocalDrive(const std::wstring& folder) {
+  std::wstring volume(folder.size() + MAX_PATH, L'\0');
+  if (!GetVolumePathNameW(folder.c_str(), volume.data(), volume.size())) return false;
+  const UINT kind = GetDriveTypeW(volume.c_str());
+  return kind == DRIVE_FIXED || kind == DRIVE_REMOVABLE;
+}
+
+// Until it is committed, a local file is marked for the system to delete once its handle closes.
+// Some network drives cannot write a file that has that mark.
 class WindowsReplacement final : public ReplacementFile {
  public:
   ~WindowsReplacement() override {
@@ -139,7 +147,7 @@ class WindowsReplacement final : public ReplacementFile {
         HandleToLong(CreateFileW(temporary.c_str(), GENERIC_WRITE | DELETE, kShareAll, &security,
                                  CREATE_NEW, FILE_ATTRIBUTE_NORMAL, nullptr)));
     if (!file_.valid()) return Failure("make a file in its folder");
-    DeleteOnClose(true);
+    marked_ = IsOnLocalDrive(folder) && DeleteOnClose(true) == 0;
     // Learns of a full disk at once.
     FILE_END_OF_FILE_INFO end{};
     end.EndOfFile.QuadPart = bytes;
@@ -163,7 +171,7 @@ class WindowsReplacement final : public ReplacementFile {
 
   Status Commit() override {
     if (!FlushFileBuffers(HandleOf(file_))) return Failure("write it");
-    if (const DWORD error = DeleteOnClose(false)) return Failure("keep it", error);
+    if (const DWORD error = marked_ ? DeleteOnClose(false) : 0) return Failure("keep it", error);
     if (const DWORD error = OnceFree([&] { return Rename(); })) return Failure("replace it", error);
     committed_ = true;
     // This flushes the record of its new name.
@@ -208,6 +216,7 @@ class WindowsReplacement final : public ReplacementFile {
 
   Descriptor file_;
   std::wstring target_;
+  bool marked_ = false;
   bool committed_ = false;
 };
 
