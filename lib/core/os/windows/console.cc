@@ -22,6 +22,27 @@ DWORD ErrorConsoleMode() {
   return GetConsoleMode(GetStdHandle(STD_ERROR_HANDLE), &mode) ? mode : 0;
 }
 
+// Sets the console to UTF-8 and escape sequences while it lives. The console outlives this program.
+class ConsoleSettings {
+ public:
+  ConsoleSettings() {
+    SetConsoleOutputCP(CP_UTF8);
+    SetConsoleMode(GetStdHandle(STD_ERROR_HANDLE), mode_ | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
+  }
+  ConsoleSettings(const ConsoleSettings&) = delete;
+  ConsoleSettings& operator=(const ConsoleSettings&) = delete;
+
+  ~ConsoleSettings() {
+    std::fflush(nullptr);
+    SetConsoleMode(GetStdHandle(STD_ERROR_HANDLE), mode_);
+    SetConsoleOutputCP(code_page_);
+  }
+
+ private:
+  UINT code_page_ = GetConsoleOutputCP();
+  DWORD mode_ = ErrorConsoleMode();
+};
+
 }  // namespace
 
 int RunMain(int count, char** words, int (*body)(int, char**)) {
@@ -36,16 +57,8 @@ int RunMain(int count, char** words, int (*body)(int, char**)) {
   for (int index = 0; index < count; ++index) words[index] = texts[index].data();
 
   for (FILE* stream : {stdout, stderr}) _setmode(_fileno(stream), _O_BINARY);
-  const UINT code_page = GetConsoleOutputCP();
-  const DWORD mode = ErrorConsoleMode();
-  SetConsoleOutputCP(CP_UTF8);
-  SetConsoleMode(GetStdHandle(STD_ERROR_HANDLE), mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING);
-  const int status = body(count, words);
-  // The console outlives this program.
-  std::fflush(nullptr);
-  SetConsoleMode(GetStdHandle(STD_ERROR_HANDLE), mode);
-  SetConsoleOutputCP(code_page);
-  return status;
+  static const ConsoleSettings settings;  // Static, so that exit() undoes them too.
+  return body(count, words);
 }
 
 bool ErrorsGoToTerminal() { return (ErrorConsoleMode() & ENABLE_VIRTUAL_TERMINAL_PROCESSING) != 0; }

@@ -2,6 +2,8 @@
 
 #include <windows.h>
 
+#include <cstdlib>
+
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -101,7 +103,7 @@ Status ReplaceProcess(std::vector<std::string> words) {
   WaitForSingleObject(program.hProcess, INFINITE);
   DWORD status = 1;
   GetExitCodeProcess(program.hProcess, &status);
-  ExitProcess(status);
+  std::exit(static_cast<int>(status));
 }
 
 }  // namespace kvs::os
