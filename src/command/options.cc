@@ -276,7 +276,7 @@ Options ParseRun(int count, char** words) {
   options.command = "run";
   std::array<RunOption, std::size(kRunVariables)> given;
   for (size_t index = 0; index < given.size(); ++index) {
-    if (const auto value = Variable(kRunVariables[index]))
+    if (const auto value = os::Environment(kRunVariables[index]))
       given[index] = {kRunVariables[index], *value};
   }
   for (int index = 0, flag = 0; (flag = NextFlag(count, words, "+:h", kRunFlags, index)) != -1;) {
@@ -292,8 +292,6 @@ Options ParseRun(int count, char** words) {
 }
 
 }  // namespace
-
-std::optional<std::string> Variable(const char* name) { return os::Environment(name); }
 
 const char* NameOf(Layout layout) { return kLayoutNames[static_cast<int>(layout)]; }
 

@@ -62,9 +62,6 @@ struct Options {
 
 extern const char* const kHelp;
 
-// An environment variable, unless it is unset or empty.
-std::optional<std::string> Variable(const char* name);
-
 // Throws UsageError.
 Options ParseOptions(int count, char** words);
 
