@@ -11,9 +11,10 @@ project(kvsift VERSION ${version} LANGUAGES C CXX)
 
 include(GNUInstallDirs)
 
-if(WIN32 AND NOT "${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_FRONTEND_VARIANT}" STREQUAL "Clang-GNU")
-  message(FATAL_ERROR "On Windows, build kvsift with clang++: GCC misaligns AVX values on the stack, "
-                      "and MSVC lacks inline assembly. Any compiler can use the DLL.")
+# GCC misaligns AVX values on the stack there, and MSVC lacks inline assembly and getopt.h.
+if(WIN32 AND NOT (MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang"))
+  message(FATAL_ERROR "On Windows, build kvsift with Clang for MinGW-w64, as in MSYS2, and not with "
+                      "${CMAKE_CXX_COMPILER}. Any compiler can use the DLL.")
 endif()
 
 if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)

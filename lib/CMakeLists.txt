@@ -14,7 +14,7 @@ endif()
 set_source_files_properties(core/os/windows/console.cc core/os/windows/process.cc
                             core/os/posix/process.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(MINGW)  # Its C++ runtime is no part of Windows.
-  target_link_options(kvsift_settings INTERFACE -static)
+  target_link_options(kvsift_settings INTERFACE -static -pthread)
 endif()
 
 # A feature's kernels/ folder is compiled apart: for each instruction set, or for each GPU target.
