@@ -48,6 +48,8 @@ fn build(out_dir: &Path) -> Result<PathBuf> {
         println!("cargo:rerun-if-changed={}", source.join(part).display());
     }
     let folder = out_dir.join("build");
+    // CMake's default there is MSVC, which cannot build the library.
+    let for_windows = ["-GNinja", "-DCMAKE_C_COMPILER=clang", "-DCMAKE_CXX_COMPILER=clang++"];
     run(Command::new("cmake")
         .arg("-S")
         .arg(source)
@@ -55,6 +57,7 @@ fn build(out_dir: &Path) -> Result<PathBuf> {
         .arg(&folder)
         .args(["-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_INSTALL_LIBDIR=lib", "-DKVSIFT_GPU=none"])
         .args(["TESTS", "EXAMPLES", "COMMAND"].map(|part| format!("-DKVSIFT_BUILD_{part}=OFF")))
+        .args(if cfg!(windows) { &for_windows[..] } else { &[] })
         .args(setting("KVSIFT_CMAKE_ARGS").unwrap_or_default().split_whitespace()))?;
     let cmake = |action| {
         let mut command = Command::new("cmake");
@@ -100,12 +103,13 @@ fn link_static(folder: &Path, pc: &str, out_dir: &Path) -> Result<()> {
 
 fn link_shared(folder: &Path, out_dir: &Path) -> Result<()> {
     let (for_linker, for_loader) = match env::var("CARGO_CFG_TARGET_OS")?.as_str() {
-        "windows" if is_msvc() => ("kvsift.lib", "kvsift.dll".into()),
         "windows" => ("libkvsift.dll.a", "kvsift.dll".into()),
         "macos" => ("libkvsift.dylib", format!("libkvsift.{MAJOR}.dylib")),
         _ => ("libkvsift.so", format!("libkvsift.so.{MAJOR}")),
     };
-    provide(&folder.join(for_linker), &out_dir.join(for_linker))?;
+    // MSVC's linker takes MinGW's import library, under its own name for one.
+    let alias = if is_msvc() { "kvsift.lib" } else { for_linker };
+    provide(&folder.join(for_linker), &out_dir.join(alias))?;
     // An installed DLL lies with the programs.
     let places = [folder.join(&for_loader), folder.join("../bin").join(&for_loader)];
     let loaded = places.into_iter().find(|path| path.exists()).unwrap_or(folder.join(for_linker));
