@@ -14,42 +14,24 @@ source "$(dirname "$0")/common.sh"
 
 target=kvsift_api_tests
 [[ ${1:-} != --count ]] || target=kvsift
-readonly sysroot=$build/arm64-sysroot # Also named in aarch64.cmake.
-
-fetch_sysroot() (
-  mkdir -p "$build"
-  work=$(mktemp -d "$sysroot.XXXXXX")
-  trap 'rm -rf "$work"' EXIT
-  cd "$work"
-  private_apt "$work/apt" arm64 apt-get -qq update
-  # The runtime packages' names change with the Debian release.
-  runtimes=$(private_apt "$work/apt" arm64 apt-cache depends libabsl-dev libhwy-dev |
-    awk '/Depends: lib(absl|hwy)/ { print $2 }')
-  # shellcheck disable=SC2086  # One package a word.
-  private_apt "$work/apt" arm64 apt-get -qq download \
-    libabsl-dev libhwy-dev libgtest-dev libgmock-dev nlohmann-json3-dev libxxhash-dev $runtimes
-  for deb in *.deb; do dpkg -x "$deb" root; done
-  mv -T root "$sysroot"
-)
 
 install_missing g++-aarch64-linux-gnu qemu-user cmake ninja-build
-[[ -d $sysroot ]] || fetch_sysroot >&2
 
 # Test discovery runs the executable during the build, so it needs the CPU too.
 export QEMU_CPU=${EMULATE_CPU:-max,sve=off,sme=off,pauth=off}
 [[ -f $build/neon/build.ninja ]] ||
   cmake -S "$repo" -B "$build/neon" -G Ninja -DCMAKE_BUILD_TYPE=Release \
+    -DKVSIFT_BUNDLE=ON -DKVSIFT_SOURCES_DIR="$build/sources" \
     --toolchain "$repo/tests/cpu_emulation/aarch64.cmake" >&2
 cmake --build "$build/neon" --target "$target" \
   --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2
 
-emulate=(qemu-aarch64 -L /usr/aarch64-linux-gnu
-  -E "LD_LIBRARY_PATH=$build/neon:$sysroot/usr/lib/aarch64-linux-gnu")
+emulate=(qemu-aarch64 -L /usr/aarch64-linux-gnu -E "LD_LIBRARY_PATH=$build/neon")
 
 if [[ $target == kvsift ]]; then
   program=$build/neon/counted_calls
   aarch64-linux-gnu-gcc -O2 -I "$repo/include" "$repo/tests/cpu_emulation/counted_calls.c" \
-    -L "$build/neon" -lkvsift -Wl,--allow-shlib-undefined -o "$program"
+    -L "$build/neon" -lkvsift -o "$program"
   for set in neon neon_dot neon_i8mm; do
     # QEMU lists a block's instructions before it first runs, and names it whenever it does.
     KVSIFT_ISA=$set "${emulate[@]}" -d in_asm,exec,nochain "$program" 2>&1 >"$program.names" |
