@@ -48,13 +48,7 @@ build/%/build.ninja: CMakePresets.json | setup
 	cmake --preset $*
 
 $(VENV)/ready: tests/requirements.txt
-	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(INSTALL) python3 python3-venv
-	$(PYTHON) -m venv $(VENV)
-	@# uv unpacks PyTorch several times faster, but does not read pip's settings.
-	$(VENV)/bin/python -m pip install --quiet uv
-	$(VENV)/bin/python -m pip config list | grep -q index-url || \
-		$(VENV)/bin/uv pip install --quiet --no-cache --python $(VENV) -r $< || true
-	$(VENV)/bin/python -m pip install --quiet --no-compile --requirement $<
+	.ci/make-venv $(PYTHON) $(VENV) $<
 	touch $@
 
 demo: build/release/build.ninja

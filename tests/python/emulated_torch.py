@@ -7,6 +7,7 @@ and graphs do not run.
 """
 
 import contextlib
+import functools
 import types
 from unittest import mock
 
@@ -22,6 +23,10 @@ _aten = torch.ops.aten
 _ALLOCATIONS = {_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty}
 _INDEXING = {_aten.index, _aten.index_put, _aten.index_put_, _aten._index_put_impl_}
 _READS = {_aten._local_scalar_dense, _aten.is_nonzero, _aten.equal, _aten.nonzero}
+_IDLE_GUARD = """
+#include <c10/core/impl/FakeGuardImpl.h>
+C10_REGISTER_GUARD_IMPL(CUDA, c10::impl::FakeGuardImpl<c10::DeviceType::CUDA>)
+"""
 
 
 class _Storage:
@@ -160,6 +165,19 @@ class Gpu(TorchDispatchMode):
         return ffi.cast("void*", self.handle)
 
 
+@functools.cache
+def _ignore_device_guards():
+    """Gives "cuda" a guard that needs no driver. A CPU build of PyTorch has none to switch to."""
+    if torch.backends.cuda.is_built():
+        torch._C._ensureCUDADeviceGuardSet()
+    else:
+        from torch.utils.cpp_extension import load_inline  # It needs setuptools.
+
+        load_inline(
+            "idle_cuda_guard", _IDLE_GUARD, is_python_module=False, no_implicit_headers=True
+        )
+
+
 @contextlib.contextmanager
 def emulating(context):
     """Yields the Gpu."""
@@ -179,7 +197,7 @@ def emulating(context):
         "CUDAGraph": gpu.new_graph,
         "graph": gpu.graph,
     }
-    torch._C._ensureCUDADeviceGuardSet()  # One that does nothing, since there is no driver.
+    _ignore_device_guards()
     with contextlib.ExitStack() as stack:
         for patch in (
             mock.patch.multiple(torch.cuda, **cuda),

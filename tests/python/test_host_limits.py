@@ -150,7 +150,7 @@ def pin():
 def test_a_caller_that_openmp_has_pinned_still_gets_every_processor():
     code = """
 import ctypes
-ctypes.CDLL("libgomp.so.1")
+ctypes.CDLL("libgomp.so.1").omp_get_place_num()  # LLVM's pins at the first call.
 assert len(os.sched_getaffinity(0)) == 1
 work(kvsift.Context())"""
     pinning = {"OMP_PROC_BIND": "close", "OMP_PLACES": "threads"}
