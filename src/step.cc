@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "arguments.h"
 #include "attend_options.h"
 #include "structs.h"
@@ -7,7 +9,12 @@ using kvs::StatusOr;
 
 namespace {
 
-constexpr int64_t kDefaultStepWorkspace = int64_t{32} << 20;
+// The states of shared prefixes grow with the rows that decode. This is enough for 32 heads of 128.
+int64_t DefaultStepWorkspace(const kvs_step_options& limits) {
+  const int64_t rows = std::clamp<int64_t>(limits.max_batch, 1, 1024) *
+                       std::clamp<int64_t>(limits.max_queries, 1, 4);
+  return (int64_t{32} << 20) + std::min<int64_t>(rows, 1024) * (128 << 10);
+}
 
 kvs_error* WithStep(kvs_step* step, absl::FunctionRef<Status(kvs::Step&, kvs::Device)> body) {
   return kvs::Guard([&]() -> Status {
@@ -23,12 +30,13 @@ kvs_error* kvs_step_create(kvs_cache* cache, const kvs_step_options* options, kv
     KVS_TRY(kvs::NotNull(cache, "cache"));
     KVS_ASSIGN(const kvs_step_options given, kvs::ReadStruct(options, "options"));
     KVS_TRY(kvs::CheckFlags("options.flags", given.flags, KVS_STEP_UNDOABLE));
-    const kvs::StepOptions limits{given.max_batch,
-                                  given.max_queries != 0 ? given.max_queries : 1,
-                                  given.max_keys,
-                                  given.max_rows,
-                                  kvs::OrDefault(given.workspace_bytes, kDefaultStepWorkspace),
-                                  (given.flags & KVS_STEP_UNDOABLE) != 0};
+    const kvs::StepOptions limits{
+        given.max_batch,
+        given.max_queries != 0 ? given.max_queries : 1,
+        given.max_keys,
+        given.max_rows,
+        kvs::OrDefault(given.workspace_bytes, DefaultStepWorkspace(given)),
+        (given.flags & KVS_STEP_UNDOABLE) != 0};
     auto made = std::make_unique<kvs_step>();
     KVS_ASSIGN(made->step, kvs::Step::Make(cache->cache, limits));
     return made;

@@ -13,7 +13,7 @@ type StepOptions struct {
 	MaxQueries     int // The most new tokens in a sequence; 1 by default.
 	MaxKeys        int // The most tokens in a sequence, new ones included.
 	MaxRows        int // The most new tokens in all; MaxBatch * MaxQueries by default.
-	WorkspaceBytes int // On a GPU, memory for partial results; 32 MiB by default, or None.
+	WorkspaceBytes int // On a GPU, memory for partial results; 32 to 160 MiB by default, or None.
 
 	Undoable bool // Each batch is undoable until it ends, as after Batch.Begin.
 }

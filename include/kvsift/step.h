@@ -44,8 +44,8 @@ typedef struct kvs_step_options {
   int64_t max_queries;  /**< The most new tokens in a sequence: 1, the default, to 65,536. */
   int64_t max_keys;     /**< The most tokens in a sequence, new ones included: 1 to 2^31 - 1. */
   int64_t max_rows;     /**< The most new tokens in all; `max_batch * max_queries` by default. */
-  /** On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it
-   * in stream order, which in a graph adds nodes. */
+  /** On a GPU, memory for partial results; by default 32 to 160 MiB, as the limits grow. A call
+   * that needs more allocates it in stream order, which in a graph adds nodes. */
   int64_t workspace_bytes;
   uint64_t flags; /**< #kvs_step_flag bits. */
 } kvs_step_options;

@@ -1,7 +1,6 @@
 // The sequences of an attention call. Both the host and GPU kernels read these.
 #pragma once
 
-#include <compare>
 #include <cstdint>
 
 #include "backend/mask.h"
@@ -20,16 +19,6 @@ struct RowRange {
 struct SealedGaps {
   int32_t entries = 0;  // That are unsealed, or show no slot.
   int32_t slots = 0;    // All those entries', and the others' hidden ones.
-};
-
-// All that decides what an entry of a page table adds to attention.
-struct TableEntry {
-  constexpr auto operator<=>(const TableEntry&) const = default;
-
-  bool sealed = false;
-  uint32_t page = 0;
-  SlotBits shown = 0;
-  int32_t offset = 0;
 };
 
 // One sequence of a batch. Its keys are the paged tokens, then its rows of the new keys.
@@ -58,12 +47,6 @@ struct AttentionRequest {
            (position >= first_held || position < mask.keep_first);
   }
 
-  KVS_PORTABLE TableEntry Entry(int64_t entry) const {
-    const SlotBits shown = marks.Shown(entry);
-    if (shown == 0) return {};
-    const PageRef page = table[entry];
-    return {page.sealed(), page.id(), shown, marks.Offset(entry)};
-  }
   // The slots that an entry shows, if its page is sealed.
   KVS_PORTABLE SlotBits SealedSlots(int64_t entry) const {
     return table[entry].sealed() ? marks.Shown(entry) : 0;

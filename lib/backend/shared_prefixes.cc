@@ -1,10 +1,19 @@
 #include "backend/shared_prefixes.h"
 
 #include <algorithm>
-#include <utility>
+#include <tuple>
 
 namespace kvs {
 namespace {
+
+// All that decides what an entry of a table adds to attention.
+std::tuple<bool, uint32_t, SlotBits, int32_t> EntryOf(const AttentionRequest& request,
+                                                      int64_t entry) {
+  const SlotBits shown = request.marks.Shown(entry);
+  if (shown == 0) return {};
+  const PageRef page = request.table[entry];
+  return {page.sealed(), page.id(), shown, request.marks.Offset(entry)};
+}
 
 class PrefixFinder {
  public:
@@ -25,7 +34,7 @@ class PrefixFinder {
     const int64_t page = CommonPages(a, b);
     if (page == FullPages(a) || page == FullPages(b))
       return std::pair(FullPages(a), a) < std::pair(FullPages(b), b);
-    return args_.requests[a].Entry(page) < args_.requests[b].Entry(page);
+    return EntryOf(args_.requests[a], page) < EntryOf(args_.requests[b], page);
   }
 
   int64_t CommonTokens(int64_t a, int64_t b) const {
@@ -59,7 +68,7 @@ class PrefixFinder {
     const int64_t pages = std::min(FullPages(a), FullPages(b));
     int64_t page = 0;
     if (first.marks.given() || second.marks.given()) {
-      while (page < pages && first.Entry(page) == second.Entry(page)) ++page;
+      while (page < pages && EntryOf(first, page) == EntryOf(second, page)) ++page;
     } else {
       while (page < pages && first.table[page] == second.table[page]) ++page;
     }

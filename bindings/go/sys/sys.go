@@ -2469,8 +2469,8 @@ type StepOptions struct {
 	// The most new tokens in all; `max_batch * max_queries` by default.
 	MaxRows int64
 
-	// On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it in
-	// stream order, which in a graph adds nodes.
+	// On a GPU, memory for partial results; by default 32 to 160 MiB, as the limits grow. A call that
+	// needs more allocates it in stream order, which in a graph adds nodes.
 	WorkspaceBytes int64
 
 	// kvs_step_flag bits.

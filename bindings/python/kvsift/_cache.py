@@ -191,7 +191,7 @@ class Cache(CacheEntryCalls, Pool):
             max_batch: The most sequences.
             max_keys: The most tokens in a sequence, new ones included.
             max_queries, max_rows: The most new tokens in a sequence, and in all.
-            workspace_bytes: On a GPU, memory for partial results; 32 MiB by default.
+            workspace_bytes: On a GPU, memory for partial results; 32 to 160 MiB by default.
             undoable: Makes each batch undoable until it ends, as reserve() does.
         """
         require_own(self.context, context)

@@ -1717,8 +1717,8 @@ struct kvs_step_options {
     int64_t max_keys;
     // The most new tokens in all; `max_batch * max_queries` by default.
     int64_t max_rows;
-    // On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it
-    // in stream order, which in a graph adds nodes.
+    // On a GPU, memory for partial results; by default 32 to 160 MiB, as the limits grow. A call
+    // that needs more allocates it in stream order, which in a graph adds nodes.
     int64_t workspace_bytes;
     // kvs_step_flag bits.
     uint64_t flags;

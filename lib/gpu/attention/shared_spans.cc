@@ -141,11 +141,15 @@ Status AttendSharedSpans(Queue& queue, const DeviceInfo& device, const Attention
     return OkStatus();
 
   const int64_t blocks = FinderBlocks(shape);
+  // The prefill kernel unpacks codes into shared memory, which takes longer than decoding them
+  // twice.
+  const bool unpacks = !pieces.decode && pieces.passes.front().centred;
   FindSpansParams find{.requests = run.requests.data,
                        .count = run.requests.count,
                        .options = run.call.options,
                        .page_tokens = static_cast<int>(run.call.page_tokens),
                        .member_queries = static_cast<int>(MostMemberQueries(shape)),
+                       .least_members = unpacks ? 3U : 2U,
                        .room = room};
   KVS_ASSIGN(find.shared, queue.Scratch<SharedTokens>(find.count));
   KVS_ASSIGN(find.pieces, queue.Scratch<AttentionRequest>(blocks * room.pieces));

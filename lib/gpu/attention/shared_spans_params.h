@@ -20,6 +20,7 @@ struct SpanRoom {
 };
 
 // A block takes kRequests adjacent requests, and finds what those share among themselves.
+// Their tables have no slot masks.
 struct FindSpansParams {
   static constexpr char kName[] = "find_spans";
   static constexpr int kRequests = 512;
@@ -28,7 +29,8 @@ struct FindSpansParams {
   int64_t count;
   DeviceOptions options;
   int page_tokens;
-  int member_queries;  // A request with more shares nothing.
+  int member_queries;      // A request with more shares nothing.
+  uint32_t least_members;  // In a span.
   SpanRoom room;
 
   SharedTokens* shared = nullptr;      // [count]

@@ -40,6 +40,7 @@ TEST_F(GpuGraphs, AStepReplaysAsItsSharedPrefixesChange) {
   Twins root = stepper.NewTwins(510);
   Twins stranger = stepper.NewTwins(400);
   Twins fork = root.Fork();
+  Twins third = root.Fork();
   Must(stepper.Begin({}, {}, stream.get()));
   Must(kvs_step_finish(stepper.step.get()));
   const OwnGraph graph = stream.Capture([&] { stepper.RunLayers(stream.get()); });
@@ -48,10 +49,10 @@ TEST_F(GpuGraphs, AStepReplaysAsItsSharedPrefixesChange) {
     Must(kvs_graph_launch(graph.get(), stream.get()));
     stepper.FinishAndCheck(stream.get());
   };
-  replay({&root, &stranger, &fork}, {1, 1, 3});
+  replay({&root, &stranger, &fork, &third}, {1, 1, 3, 2});
   replay({&stranger, &root}, {1, 2});
   Twins beams[] = {stranger.Fork(), fork.Fork()};
-  replay({&beams[0], &fork, &beams[1], &stranger, &root}, {8, 1, 9, 1, 0});
+  replay({&beams[0], &fork, &beams[1], &stranger, &root, &third}, {9, 1, 8, 1, 1, 1});
 }
 
 TEST_F(GpuGraphs, AReplayOutsideABatchDoesNothing) {

@@ -2110,8 +2110,8 @@ pub struct kvs_step_options {
     pub max_keys: i64,
     /// The most new tokens in all; `max_batch * max_queries` by default.
     pub max_rows: i64,
-    /// On a GPU, memory for partial results; 32 MiB by default. A call that needs more allocates it
-    /// in stream order, which in a graph adds nodes.
+    /// On a GPU, memory for partial results; by default 32 to 160 MiB, as the limits grow. A call
+    /// that needs more allocates it in stream order, which in a graph adds nodes.
     pub workspace_bytes: i64,
     /// kvs_step_flag bits.
     pub flags: u64,

@@ -19,7 +19,7 @@ pub struct StepOptions {
     pub max_keys: usize,
     /// The most new tokens in all; `max_batch * max_queries` by default.
     pub max_rows: usize,
-    /// On a GPU, memory for partial results; 32 MiB by default.
+    /// On a GPU, memory for partial results; 32 to 160 MiB by default.
     pub workspace_bytes: Option<usize>,
     /// Each batch is undoable until it ends, as after [`Batch::begin`].
     pub undoable: bool,

@@ -9,6 +9,39 @@ namespace {
 
 constexpr int kSpanRequests = FindSpansParams::kRequests;
 
+constexpr int64_t kComparedEntries = 8;
+
+// Compares kComparedEntries of `entries`, `step` apart. Gives the first that differs, or their end.
+// It loads them all before it uses any, so that the loads overlap.
+KVS_DEVICE int64_t FirstDifference(const AttentionRequest& a, const AttentionRequest& b,
+                                   Visible entries, int step) {
+  struct Loaded {
+    PageRef pages[kComparedEntries];
+    int32_t offsets[kComparedEntries];
+  };
+  const auto entry = [&](int64_t at) {
+    return std::min(entries.begin + at * step, entries.end - 1);
+  };
+  const auto load = [&](const AttentionRequest& request) {
+    Loaded loaded{};
+    KVS_UNROLL
+    for (int at = 0; at < kComparedEntries; ++at) loaded.pages[at] = request.table[entry(at)];
+    if (request.marks.offsets == nullptr) return loaded;
+    KVS_UNROLL
+    for (int at = 0; at < kComparedEntries; ++at)
+      loaded.offsets[at] = request.marks.offsets[entry(at)];
+    return loaded;
+  };
+  const Loaded of_a = load(a);
+  const Loaded of_b = load(b);
+  int64_t first = entries.end;
+  KVS_UNROLL
+  for (int at = kComparedEntries - 1; at >= 0; --at) {
+    if (of_a.pages[at] != of_b.pages[at] || of_a.offsets[at] != of_b.offsets[at]) first = entry(at);
+  }
+  return first;
+}
+
 // Each array has an item for each request.
 struct SpanLevel {
   int leaders[kSpanRequests];      // Of the span that it is a member of, or -1.
@@ -22,7 +55,8 @@ struct SpanMemory {
   uint64_t
       keys[kSpanRequests];  // Equal if two requests may share the next tokens; 0 if one cannot.
   int queries[kSpanRequests];
-  int limits[kSpanRequests];  // The tokens that all the members of its span have.
+  int limits[kSpanRequests];        // The tokens that all the members of its span have.
+  uint32_t members[kSpanRequests];  // Of the span that it leads.
   int first_rows[kSpanRequests];
   int64_t sums[kSpanRequests / 32];
 };
@@ -94,13 +128,14 @@ class SpanFinder {
     const Visible entries{begin / params_.page_tokens,
                           CeilDiv(begin + kLeastSharedTokens, params_.page_tokens)};
     memory_.keys[own_] =
-        joins ? uint64_t{parent + 1U} << 32 | Request(own_).Entry(entries.end - 1).page : 0;
+        joins ? uint64_t{parent + 1U} << 32 | Request(own_).table[entries.end - 1].id() : 0;
     spans.ends[own_] = tokens;
-    spans.totals[own_] = 0;
+    spans.totals[own_] = memory_.members[own_] = 0;
     SyncBlock();
     const int leader = spans.leaders[own_] = joins ? FirstAlike(entries) : -1;
     if (joins) {
       AtomicAdd(&spans.totals[leader], memory_.queries[own_]);
+      AtomicAdd(&memory_.members[leader], 1);
       AtomicMin(&spans.ends[leader], tokens);
     }
     if (BlockReduce<kSpanRequests>(int64_t{joins && leader != own_ ? 1 : 0}, Plus(),
@@ -116,8 +151,7 @@ class SpanFinder {
     for (int member = WarpIndex(); member < count_; member += kSpanRequests / kLanes)
       EndAtDifference(level, member);
     SyncBlock();
-    if (joins && spans.totals[leader] == static_cast<uint32_t>(memory_.queries[own_]))
-      spans.leaders[own_] = -1;
+    if (joins && memory_.members[leader] < params_.least_members) spans.leaders[own_] = -1;
     SyncBlock();
     return true;
   }
@@ -126,10 +160,11 @@ class SpanFinder {
   KVS_DEVICE int FirstAlike(Visible entries) const {
     for (int other = 0; other < own_; ++other) {
       if (memory_.keys[other] != memory_.keys[own_]) continue;
-      bool alike = true;
-      for (int64_t entry = entries.begin; entry < entries.end; ++entry)
-        alike &= Request(other).Entry(entry) == Request(own_).Entry(entry);
-      if (alike) return other;
+      int64_t first = entries.begin;
+      while (first < entries.end &&
+             FirstDifference(Request(other), Request(own_), {first, entries.end}, 1) == entries.end)
+        first += kComparedEntries;
+      if (first >= entries.end) return other;
     }
     return own_;
   }
@@ -142,12 +177,12 @@ class SpanFinder {
     const AttentionRequest own = Request(member);
     const AttentionRequest other = Request(leader);
     const int64_t entries = CeilDiv(memory_.limits[member], params_.page_tokens);
-    int64_t common = entries;
-    // It does not stop at a difference, so that many loads can be in flight.
-    for (int64_t entry = BeginOf(level, member) / params_.page_tokens + LaneIndex();
-         entry < entries; entry += kLanes)
-      common = own.Entry(entry) == other.Entry(entry) ? common : std::min(common, entry);
-    if (common < entries) AtomicMin(&spans.ends[leader], TokensOf(common));
+    for (int64_t first = BeginOf(level, member) / params_.page_tokens; first < entries;
+         first += kComparedEntries * kLanes) {
+      const int64_t common = FirstDifference(own, other, {first + LaneIndex(), entries}, kLanes);
+      if (common < entries) AtomicMin(&spans.ends[leader], TokensOf(common));
+      if (Ballot(common < entries) != 0) return;
+    }
   }
 
   KVS_DEVICE int TokensOfSpan(int level, int leader) const {

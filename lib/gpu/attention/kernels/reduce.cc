@@ -7,11 +7,18 @@
 namespace kvs::gpu {
 namespace {
 
+// A RowTotal without its padding, so that two blocks fit in AMD's shared memory.
+struct PartTotal {
+  float max;
+  float sum;
+  float sampled;
+};
+
 struct ReducedRow {
   static constexpr int kMostRotated = 256;
 
   const float* states[ReduceParams::kMostParts];
-  RowTotal totals[ReduceParams::kMostParts];  // Each max becomes that part's share.
+  PartTotal totals[ReduceParams::kMostParts];  // Each max becomes that part's share.
   alignas(16) float rotated[kMostRotated];
   float spare[kMostRotated];
 };
@@ -82,19 +89,20 @@ class RowReduction {
     const float sink = SinkOf(results_, place_.head);
     float max = fmaxf(fmaxf(sink, -kF32Max), LseOfOthers());
     for (int part = LaneIndex(); part < parts_; part += kLanes) {
-      memory_.totals[part] = Read<RowTotal>(State(part));
-      max = fmaxf(max, memory_.totals[part].max);
+      const auto total = Read<RowTotal>(State(part));
+      memory_.totals[part] = {total.max, total.sum, total.sampled};
+      max = fmaxf(max, total.max);
     }
     max_ = max = WarpReduce(max, Larger());
     for (int part = LaneIndex(); part < parts_; part += kLanes) {
-      RowTotal& total = memory_.totals[part];
+      PartTotal& total = memory_.totals[part];
       total.max = total.sum == 0 ? 0 : FastExp2(total.max - max);
     }
     SyncWarp();
     CompensatedSum sum{FastExp2(sink - max) + FastExp2(LseOfOthers() - max)};
     float sampled = 0;
     for (int part = 0; part < parts_; ++part) {
-      const RowTotal total = memory_.totals[part];
+      const PartTotal total = memory_.totals[part];
       sum.Add(total.sum * total.max);
       sampled += total.sampled * total.max;
     }
@@ -165,6 +173,7 @@ class RowReduction {
 
 struct ReduceKernel : KernelOf<ReduceParams, 32 * ReduceParams::kRows> {
   static constexpr int kSharedBytes = ReduceParams::kRows * sizeof(ReducedRow);
+  static_assert(kSharedBytes <= 32 << 10);
 
   static KVS_DEVICE void Run(const Params& params) {
     const BlockRows rows = RowsOfBlock(params.blocks, params.pieces, Params::kRows);
