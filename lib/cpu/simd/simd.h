@@ -91,7 +91,17 @@ HWY_INLINE Floats AtLeast(Floats least, Floats v) {
 #endif
 }
 
-HWY_INLINE float SumOf(Floats v) { return hn::GetLane(hn::SumOfLanes(kF32, v)); }
+// Adds half to half, so that rotating the lanes changes no bit. On x86, the order of Highway's
+// SumOfLanes differs between its releases.
+template <class D = hn::ScalableTag<float>>
+HWY_INLINE float SumOf(hn::Vec<D> v) {
+  if constexpr (HWY_ARCH_X86 && hn::MaxLanes(D()) > 1) {
+    const hn::Half<D> half;
+    return SumOf<hn::Half<D>>(hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+  } else {
+    return hn::GetLane(hn::SumOfLanes(D(), v));
+  }
+}
 HWY_INLINE float MaxOf(Floats v) { return hn::GetLane(hn::MaxOfLanes(kF32, v)); }
 
 // Bit i is lane i.
